@@ -1,0 +1,1 @@
+//! Decides on spending, reserves budget and signs receipts.

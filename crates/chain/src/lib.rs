@@ -1,0 +1,1 @@
+//! JSON-RPC reads, and finding an authorization on chain.

@@ -1,0 +1,1 @@
+//! Reads YAML settings and reports every problem with its place.

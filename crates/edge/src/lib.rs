@@ -1,0 +1,1 @@
+//! Listeners, tokens, access rules, outbound connections, SSE and telemetry.

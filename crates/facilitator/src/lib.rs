@@ -1,0 +1,1 @@
+//! The x402 facilitator: verifies payments and settles them on chain.

@@ -1,0 +1,1 @@
+//! Spending policy: facts in, decision out.

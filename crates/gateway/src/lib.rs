@@ -1,0 +1,1 @@
+//! The agents' way out: buys tool calls that the authority approved.

@@ -1,0 +1,1 @@
+//! Amounts, networks, addresses and the asset table.

@@ -1,0 +1,1 @@
+//! Charges for the tools of an unmodified MCP server.

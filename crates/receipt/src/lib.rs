@@ -1,0 +1,1 @@
+//! Actions, receipts, grants, nonces and the messages between buyer roles.

@@ -1,0 +1,1 @@
+//! CEL expressions over the facts of a call.

@@ -1,0 +1,1 @@
+//! Holds the payment key, and limits that no approval can raise.

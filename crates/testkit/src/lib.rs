@@ -1,0 +1,1 @@
+//! Test fixtures shared by Bursar's crates.
