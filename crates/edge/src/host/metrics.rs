@@ -1,0 +1,66 @@
+//! Prometheus metrics.
+
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use prometheus_client::metrics::counter::Counter;
+use prometheus_client::metrics::family::Family;
+use prometheus_client::registry::{Metric, Registry};
+
+/// The metrics of one process. Labels are `'static`, so nothing that a caller sends can add a series.
+#[derive(Clone)]
+pub struct Metrics {
+    registry: Arc<Mutex<Registry>>,
+    refusals: Counters,
+    paid_calls: Counters,
+    events: Counters,
+}
+
+impl Metrics {
+    /// The media type of [`Metrics::encode`].
+    pub const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
+
+    /// Counts a refusal in `bursar_refusals_total`.
+    pub fn refused(&self, role: &'static str, code: &'static str) {
+        self.refusals.get_or_create(&[("role", role), ("code", code)]).inc();
+    }
+
+    /// Counts a call that was paid for in `bursar_paid_calls_total`. The binding is `http` or `mcp`.
+    pub fn paid(&self, role: &'static str, binding: &'static str) {
+        self.paid_calls.get_or_create(&[("role", role), ("binding", binding)]).inc();
+    }
+
+    /// Counts something else worth an alert, such as `unexplained_transfer`, in `bursar_events_total`.
+    pub fn event(&self, role: &'static str, event: &'static str) {
+        self.events.get_or_create(&[("role", role), ("event", event)]).inc();
+    }
+
+    /// Adds a role's own metric as `bursar_NAME`.
+    pub fn register(&self, name: &str, help: &str, metric: impl Metric) {
+        self.registry.lock().register(name, help, metric);
+    }
+
+    /// Every metric, as Prometheus scrapes it.
+    pub fn encode(&self) -> String {
+        let mut text = String::new();
+        prometheus_client::encoding::text::encode(&mut text, &self.registry.lock()).expect("a string accepts any text");
+        text
+    }
+}
+
+impl Default for Metrics {
+    fn default() -> Self {
+        let mut registry = Registry::with_prefix("bursar");
+        let mut counters = |name, help| {
+            let family = Counters::default();
+            registry.register(name, help, family.clone());
+            family
+        };
+        let refusals = counters("refusals", "Requests refused");
+        let paid_calls = counters("paid_calls", "Tool calls paid for");
+        let events = counters("events", "Events that deserve attention");
+        Self { registry: Arc::new(Mutex::new(registry)), refusals, paid_calls, events }
+    }
+}
+
+type Counters = Family<[(&'static str, &'static str); 2], Counter>;

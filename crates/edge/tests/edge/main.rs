@@ -1,0 +1,1 @@
+//! The edge, tested through its public interface.
