@@ -1,0 +1,63 @@
+//! Why an expression was refused at load, or gave no answer when run.
+
+use cel::ExecutionError;
+
+/// A fault in an expression's text: the operator's to fix.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+pub enum CompileError {
+    /// It is not CEL.
+    #[error("not valid CEL: {0}")]
+    Syntax(String),
+    /// It is longer than the limit, in bytes.
+    #[error("the expression is longer than {0} bytes")]
+    TooLong(usize),
+    /// It nests deeper than the limit.
+    #[error("the expression nests more than {0} levels deep")]
+    TooDeep(usize),
+    /// It calls a function that does not exist.
+    #[error("unknown function `{0}`")]
+    UnknownFunction(String),
+    /// It names a variable or field that does not exist where it is used.
+    #[error("unknown name `{name}`; expected one of: {known}")]
+    UnknownName {
+        /// The name as written.
+        name: String,
+        /// The names that exist there.
+        known: String,
+    },
+    /// It could compare `payment.payTo` with an address that can never equal it.
+    #[error("`payment.payTo` is in lower case, so write {0} in lower case too")]
+    AddressCase(String),
+}
+
+/// Why an expression gave no usable answer. It never quotes a value, so it is safe to log.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+pub enum EvalError {
+    /// The call lacks a variable or field that the expression reads.
+    #[error("{0} is missing")]
+    Missing(String),
+    /// An operation failed.
+    #[error("{0}")]
+    Failed(String),
+    /// The result is not of the kind that was asked for.
+    #[error("the result is not {0}")]
+    WrongResult(&'static str),
+}
+
+impl EvalError {
+    /// Restates an error of the interpreter, whose own messages quote arguments and claims.
+    pub(crate) fn redacted(error: &ExecutionError, source: &str) -> Self {
+        use ExecutionError::*;
+        match error {
+            NoSuchKey(name) | UndeclaredReference(name) if source.contains(name.as_str()) => {
+                Self::Missing(format!("`{name}`"))
+            }
+            NoSuchKey(_) | UndeclaredReference(_) | IndexOutOfBounds(_) => Self::Missing("an element".into()),
+            NoSuchOverload(_) | UnexpectedType { .. } => Self::Failed(error.to_string()),
+            DivisionByZero(_) | RemainderByZero(_) => Self::Failed("division by zero".into()),
+            Overflow(..) => Self::Failed("integer overflow".into()),
+            FunctionError { function, .. } => Self::Failed(format!("`{function}` failed")),
+            _ => Self::Failed("an operand has the wrong type".into()),
+        }
+    }
+}
