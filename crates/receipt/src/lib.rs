@@ -1,1 +1,25 @@
-//! Actions, receipts, grants, nonces and the messages between buyer roles.
+//! What the buyer's roles say to each other, and how each proves it. No I/O.
+//!
+//! An [`Action`] names one call and its payment. The authority answers it with a [`Receipt`] for the gateway and, on a
+//! permit, a [`Grant`] for the signer. Both commit to the action's digest, and so does the nonce that reaches the chain.
+
+mod action;
+mod authorize;
+mod claims;
+mod id;
+mod keys;
+mod refusal;
+pub mod routes;
+mod sign;
+mod text;
+
+pub use action::{Action, Payment, Principal, Request};
+pub use authorize::{Authorize, Earlier, Echo, Outcome, Permit, Proposal, Report, Terms};
+pub use claims::{Decision, GATEWAY_AUDIENCE, Grant, ISSUER, Invalid, Receipt, SIGNER_AUDIENCE, Verified};
+pub use id::{NotAReceiptId, ReceiptId};
+pub use keys::{KeyError, ReceiptKey, ReceiptKeys};
+pub use refusal::{Code, Refusal};
+pub use sign::{Payer, Sign, SignRequest, Signature};
+
+/// The `v` of every action, receipt and grant.
+pub const VERSION: u32 = 1;

@@ -1,0 +1,173 @@
+//! What the gateway asks of the authority, and tells it afterwards.
+//!
+//! A *purchase* is one receipt id, one action and at most one transfer. Each agent call that is given it, the first or
+//! a retry that joins, is an *attempt*, with a number of its own and a [`Report`] of its own.
+
+use alloy_primitives::{Address, B256};
+use async_trait::async_trait;
+use bursar_money::Network;
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::{
+    Action, ReceiptId, Refusal,
+    text::{base64url, decimal},
+};
+
+/// The authority, in this process or across the network.
+#[async_trait]
+pub trait Authorize: Send + Sync {
+    /// Reserves budget for a new purchase, or joins an earlier one.
+    async fn authorize(&self, proposal: Proposal) -> Result<Permit, Refusal>;
+
+    /// Records how an attempt ended. A report may be lost, doubled or late: none moves money or frees budget.
+    async fn report(&self, report: Report) -> Result<(), Refusal>;
+}
+
+/// A call that a vendor wants paid for. It holds the agent's token and arguments, so it has no `Debug`.
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct Proposal {
+    /// The agent's bearer token, which the authority validates for itself.
+    pub token: String,
+    /// The target's name in the policy.
+    pub target: String,
+    /// Where the call goes.
+    pub url: String,
+    /// The unpaid request's body, which the authority parses for itself.
+    #[serde(with = "base64url")]
+    pub body: Bytes,
+    /// The agent's headers that go to the vendor, as names and values.
+    pub headers: Vec<(String, String)>,
+    /// The agent's `Bursar-Task` header.
+    pub task: Option<String>,
+    /// The agent's idempotency key, from either carrier.
+    pub idempotency_key: Option<String>,
+    /// The signer's wallet.
+    pub payer: Address,
+    /// The offer that the gateway chose.
+    pub terms: Terms,
+    /// That offer in the vendor's own words.
+    pub echo: Echo,
+    /// How long from now the gateway may work on this call. Silence for longer means that it went undelivered.
+    /// It is a span and not an instant so that the two roles' clocks need not agree.
+    pub deadline_seconds: u64,
+}
+
+/// What an offer asks for.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct Terms {
+    /// The x402 scheme.
+    pub scheme: String,
+    /// The chain.
+    pub network: Network,
+    /// The token's contract.
+    pub asset: Address,
+    /// The payee.
+    pub pay_to: Address,
+    /// In the token's smallest units.
+    #[serde(with = "decimal")]
+    pub amount: u128,
+    /// How long the vendor wants the payment to stay spendable.
+    pub max_timeout_seconds: u64,
+}
+
+/// The parts of a challenge that a payment must repeat exactly. The authority keeps them and does not read them.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Echo {
+    /// The chosen element of `accepts`.
+    pub offer: Value,
+    /// The challenge's `resource`.
+    pub resource: Option<Value>,
+    /// The challenge's `extensions`.
+    pub extensions: Option<Value>,
+}
+
+/// Leave to pay. On a join, `action` and `echo` are the earlier purchase's, whatever the vendor asks now.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Permit {
+    /// Names the purchase.
+    pub receipt_id: ReceiptId,
+    /// Names this attempt at it, from 1. The [`Report`] repeats it.
+    pub attempt: u32,
+    /// The signed [`Receipt`](crate::Receipt), for the enforcement point.
+    pub receipt: String,
+    /// The signed [`Grant`](crate::Grant), for the signer.
+    pub grant: String,
+    /// What was approved.
+    pub action: Action,
+    /// What the payment must repeat.
+    pub echo: Echo,
+    /// What is known so far, if this attempt joins an earlier purchase.
+    pub earlier: Option<Earlier>,
+}
+
+/// What became of all the earlier attempts at a purchase.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Earlier {
+    /// The furthest that any of them got. One that has not reported counts as [`Outcome::Unknown`].
+    pub outcome: Outcome,
+    /// Whether the chain shows the transfer. If not, the payment is still held.
+    pub settled: bool,
+    /// The chain's transaction once `settled`; until then the one that the vendor claimed.
+    pub transaction: Option<B256>,
+    /// The vendor's last reason for giving no result.
+    pub reason: Option<String>,
+}
+
+/// How far an attempt got. The order matters: of several outcomes, the greatest is the one that stands.
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Serialize,
+    Deserialize,
+    strum::Display,
+    strum::EnumString,
+    strum::IntoStaticStr,
+)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
+pub enum Outcome {
+    /// This attempt certainly sent no payment.
+    NeverSent,
+    /// The payment left, and the vendor's last word was "pending: send it again".
+    Pending,
+    /// The payment may have left, and no result came.
+    Unknown,
+    /// The agent hung up, and the payment may have left. Say so at once: until then its retry is a second purchase.
+    Undelivered,
+    /// The agent got the result.
+    Delivered,
+}
+
+impl Outcome {
+    /// Whether a payment with this history may go even to a vendor that does not advertise `payment-identifier`.
+    pub fn is_safe_to_send(self) -> bool {
+        self <= Self::Pending
+    }
+}
+
+/// How one attempt ended. An attempt may report more than once.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct Report {
+    /// From the [`Permit`].
+    pub receipt_id: ReceiptId,
+    /// From the [`Permit`].
+    pub attempt: u32,
+    /// What this attempt did, leaving earlier ones aside.
+    pub outcome: Outcome,
+    /// Why no result came, in the words of the vendor or of the role that refused.
+    pub reason: Option<String>,
+    /// The transaction that the vendor claims. Only the chain can confirm it.
+    pub transaction: Option<B256>,
+}

@@ -1,0 +1,78 @@
+//! The receipt's id, and the two values derived from it: the nonce and the payment identifier.
+
+use std::{fmt, str::FromStr};
+
+use alloy_primitives::{B256, hex};
+use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
+
+/// Names one decision, and on a permit the purchase: `rcpt_`, then in hex 48 bits of time and 128 random bits.
+///
+/// The time comes first so that ids sort by age and new ones land together in an index.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
+pub struct ReceiptId([u8; 22]);
+
+/// Text that is not a [`ReceiptId`].
+#[derive(Debug, thiserror::Error)]
+#[error("a receipt id is `rcpt_` and 44 hex digits")]
+pub struct NotAReceiptId;
+
+impl ReceiptId {
+    /// `random` must be unguessable: it is all that keeps the payment identifier secret.
+    pub fn new(unix_millis: u64, random: [u8; 16]) -> Self {
+        let mut id = [0; 22];
+        id[..6].copy_from_slice(&unix_millis.to_be_bytes()[2..]);
+        id[6..].copy_from_slice(&random);
+        Self(id)
+    }
+
+    /// The EIP-3009 nonce. The token accepts it once, so one receipt makes at most one transfer.
+    pub fn nonce(&self, canonical_digest: B256) -> B256 {
+        B256::new(self.tagged("bursar/nonce/v1").chain_update(canonical_digest).finalize().into())
+    }
+
+    /// The id for x402's `payment-identifier` extension. Unlike the nonce, it never appears on chain.
+    pub fn payment_identifier(&self) -> String {
+        format!("pay_{}", hex::encode(&self.tagged("bursar/payment-identifier/v1").finalize()[..16]))
+    }
+
+    fn tagged(&self, tag: &str) -> Sha256 {
+        Sha256::new_with_prefix(tag).chain_update(self.to_string())
+    }
+}
+
+impl fmt::Display for ReceiptId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "rcpt_{}", hex::encode(self.0))
+    }
+}
+
+impl fmt::Debug for ReceiptId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}
+
+impl FromStr for ReceiptId {
+    type Err = NotAReceiptId;
+
+    fn from_str(text: &str) -> Result<Self, NotAReceiptId> {
+        let digits = text.strip_prefix("rcpt_").ok_or(NotAReceiptId)?;
+        hex::decode_to_array(digits).map(Self).map_err(|_| NotAReceiptId)
+    }
+}
+
+impl TryFrom<String> for ReceiptId {
+    type Error = NotAReceiptId;
+
+    fn try_from(text: String) -> Result<Self, NotAReceiptId> {
+        text.parse()
+    }
+}
+
+impl From<ReceiptId> for String {
+    fn from(id: ReceiptId) -> Self {
+        id.to_string()
+    }
+}

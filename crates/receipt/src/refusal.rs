@@ -1,0 +1,82 @@
+//! The buyer side's refusals.
+
+use serde::{Deserialize, Serialize};
+
+/// A role's "no", in a form that the gateway can hand to the agent.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
+#[error("{code}: {message}")]
+pub struct Refusal {
+    /// The stable name of the cause.
+    pub code: Code,
+    /// What happened and what to do next.
+    pub message: String,
+    /// The signed denial, when the authority got as far as an action to deny.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub receipt: Option<String>,
+}
+
+impl Refusal {
+    /// A refusal with no receipt.
+    pub fn new(code: Code, message: impl Into<String>) -> Self {
+        Self { code, message: message.into(), receipt: None }
+    }
+}
+
+/// Every code that an agent can get from the gateway, as it is spelled in `Bursar-Refusal`.
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Hash,
+    Serialize,
+    Deserialize,
+    strum::Display,
+    strum::EnumString,
+    strum::IntoStaticStr,
+)]
+#[serde(rename_all = "SCREAMING_SNAKE_CASE")]
+#[strum(serialize_all = "SCREAMING_SNAKE_CASE")]
+pub enum Code {
+    /// The agent sent payment material of its own.
+    AgentPaymentRefused,
+    /// The vendor made no offer that is fully understood.
+    UnsupportedTerms,
+    /// The idempotency key belongs to another call.
+    IdempotencyConflict,
+    /// No rule permits the payment, one denies it, or no budget covers it.
+    PolicyDenied,
+    /// The policy does not list the payee for this target.
+    PayeeNotAllowed,
+    /// The price is above the matching rule's ceiling.
+    CeilingExceeded,
+    /// A budget has too little left.
+    BudgetExceeded,
+    /// The price is above `approvalAbove`.
+    ApprovalRequired,
+    /// An operator has stopped this spending.
+    Frozen,
+    /// The payment is past one of the signer's own limits.
+    SignerLimit,
+    /// The signer does not list the payee.
+    SignerPayee,
+    /// The signer does not list the asset.
+    SignerAsset,
+    /// The signer does not accept the grant.
+    GrantInvalid,
+    /// The request about to leave is not the one that was approved.
+    DigestMismatch,
+    /// The enforcement point does not accept the receipt.
+    ReceiptInvalid,
+    /// The gateway's copy of the policy denies what the authority permitted.
+    PolicyDiverged,
+    /// The payment left and no result came. Money may have moved.
+    OutcomeUnknown,
+    /// The wallet's last known balance is too low.
+    WalletEmpty,
+    /// A role, its store or the vendor is down. No payment left.
+    Unavailable,
+}

@@ -1,0 +1,45 @@
+//! What the gateway asks of the signer.
+
+use std::fmt;
+
+use alloy_primitives::{Address, FixedBytes};
+use async_trait::async_trait;
+use serde::{Deserialize, Serialize};
+
+use crate::Refusal;
+
+/// The signer, in this process or across the network.
+#[async_trait]
+pub trait Sign: Send + Sync {
+    /// The wallet that the signer pays from. It fails while the signer cannot sign, so it is also the health probe.
+    async fn payer(&self) -> Result<Payer, Refusal>;
+
+    /// Signs the grant's action. Asked again under the same receipt id, even once the payment has expired, it gives
+    /// the same signature and counts the payment once.
+    async fn sign(&self, request: SignRequest) -> Result<Signature, Refusal>;
+}
+
+/// The signer's wallet.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Payer {
+    /// Its address, the same on every network.
+    pub address: Address,
+}
+
+/// All that a caller can give the signer. There is no field for a hash or for bytes.
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct SignRequest {
+    /// A [`Grant`](crate::Grant), as the authority signed it.
+    pub grant: String,
+}
+
+/// An EIP-3009 signature: `r`, `s`, `v`. Whoever holds it can move the money, so `Debug` hides it.
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Signature(pub FixedBytes<65>);
+
+impl fmt::Debug for Signature {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Signature(..)")
+    }
+}
