@@ -1,1 +1,3 @@
 //! Test fixtures shared by Bursar's crates.
+
+pub mod mcp;
