@@ -1,3 +1,4 @@
 //! Test fixtures shared by Bursar's crates.
 
 pub mod mcp;
+pub mod database;

@@ -1,0 +1,188 @@
+//! SQLite: a file for each role, in WAL mode, synced at every commit.
+
+use std::{
+    fs::{DirBuilder, File},
+    io::ErrorKind,
+    os::unix::fs::{DirBuilderExt, OpenOptionsExt},
+    path::{Path, PathBuf},
+    sync::Arc,
+    time::Duration,
+};
+
+use rusqlite::{ErrorCode, OpenFlags, Statement, types::ValueRef};
+
+use crate::{Access, Kind, Row, Schema, StoreError, Value, connection::Connection};
+
+/// How long to wait for another process's write to finish.
+const LOCK_TIMEOUT: Duration = Duration::from_secs(10);
+const CACHED_STATEMENTS: usize = 128;
+
+pub(crate) struct Sqlite {
+    file: PathBuf,
+    schema: Schema,
+    open: Option<rusqlite::Connection>,
+    reading: bool,
+}
+
+impl Sqlite {
+    pub(crate) fn in_folder(folder: &Path, schema: Schema) -> Self {
+        Self { file: folder.join(format!("{}.db", schema.name)), schema, open: None, reading: false }
+    }
+
+    pub(crate) fn in_memory(schema: Schema) -> Result<Self, StoreError> {
+        let database = configure(rusqlite::Connection::open_in_memory()?)?;
+        database.execute_batch(&schema.create_version_table())?;
+        Ok(Self { file: PathBuf::new(), schema, open: Some(database), reading: false })
+    }
+
+    fn open_file(&self) -> Result<rusqlite::Connection, StoreError> {
+        if !self.file.try_exists().map_err(|cause| self.file_error(cause))? {
+            return Err(self.schema.missing_from(self.file.display()));
+        }
+        let flags = OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX;
+        rusqlite::Connection::open_with_flags(&self.file, flags)
+            .and_then(configure)
+            .map_err(|cause| self.file_error(cause))
+    }
+
+    /// Makes the folder and an empty file that only this user can read. SQLite gives its side files the same mode.
+    fn create_file(&self) -> std::io::Result<()> {
+        if let Some(folder) = self.file.parent() {
+            DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
+        }
+        match File::options().write(true).create_new(true).mode(0o600).open(&self.file) {
+            Err(cause) if cause.kind() != ErrorKind::AlreadyExists => Err(cause),
+            _ => Ok(()),
+        }
+    }
+
+    fn file_error(&self, cause: impl std::fmt::Display) -> StoreError {
+        StoreError::unavailable(format!("{}: {cause}", self.file.display()))
+    }
+
+    fn database(&self) -> Result<&rusqlite::Connection, StoreError> {
+        self.open.as_ref().ok_or_else(|| self.file_error("not open"))
+    }
+
+    fn prepare(&self, sql: &str) -> Result<rusqlite::CachedStatement<'_>, StoreError> {
+        let statement = self.database()?.prepare_cached(sql)?;
+        if self.reading && !statement.readonly() {
+            return Err(StoreError::statement("a read cannot write"));
+        }
+        Ok(statement)
+    }
+}
+
+impl Connection for Sqlite {
+    fn create(&mut self) -> Result<(), StoreError> {
+        self.create_file().map_err(|cause| self.file_error(cause))?;
+        let database = self.open_file()?;
+        database.pragma_update(None, "journal_mode", "WAL")?;
+        Ok(database.execute_batch(&self.schema.create_version_table())?)
+    }
+
+    fn begin(&mut self, access: Access) -> Result<(), StoreError> {
+        if self.open.is_none() {
+            let database = self.open_file()?;
+            if !database.table_exists(None, format!("{}_version", self.schema.name).as_str())? {
+                return Err(self.schema.missing_from(self.file.display()));
+            }
+            self.open = Some(database);
+        }
+        self.reading = access == Access::Read;
+        self.script_lazily(if self.reading { "BEGIN" } else { "BEGIN IMMEDIATE" })
+    }
+
+    fn script(&mut self, sql: &str) -> Result<(), StoreError> {
+        Ok(self.database()?.execute_batch(sql)?)
+    }
+
+    /// There is no round trip to save, but these few statements are worth keeping compiled.
+    fn script_lazily(&mut self, sql: &'static str) -> Result<(), StoreError> {
+        self.database()?.prepare_cached(sql)?.raw_execute()?;
+        Ok(())
+    }
+
+    fn execute(&mut self, sql: &str, runs: &[&[Value]]) -> Result<u64, StoreError> {
+        let mut statement = self.prepare(sql)?;
+        runs.iter().try_fold(0, |changed, params| {
+            bind(&mut statement, params)?;
+            Ok(changed + statement.raw_execute()? as u64)
+        })
+    }
+
+    fn query(&mut self, sql: &str, params: &[Value]) -> Result<Vec<Row>, StoreError> {
+        let mut statement = self.prepare(sql)?;
+        bind(&mut statement, params)?;
+        let names: Arc<[String]> = statement.column_names().map(String::from).collect();
+        let read = |row: &rusqlite::Row| {
+            let values = (0..names.len()).map(|column| value(row.get_ref(column)?)).collect::<Result<_, _>>()?;
+            Ok(Row { names: names.clone(), values })
+        };
+        statement.raw_query().and_then(read).collect()
+    }
+
+    fn spellings(&self) -> [(&'static str, &'static str); 4] {
+        [
+            ("{text}", "TEXT"),
+            ("{bytes}", "BLOB"),
+            ("{serial}", "INTEGER PRIMARY KEY AUTOINCREMENT"),
+            ("{clustered}", "WITHOUT ROWID"),
+        ]
+    }
+}
+
+fn configure(database: rusqlite::Connection) -> rusqlite::Result<rusqlite::Connection> {
+    database.busy_timeout(LOCK_TIMEOUT)?;
+    database.set_prepared_statement_cache_capacity(CACHED_STATEMENTS);
+    // `fullfsync` matters on macOS, whose plain fsync leaves data in the drive's cache.
+    database.execute_batch(
+        "PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; PRAGMA foreign_keys = ON; PRAGMA temp_store = MEMORY;
+         PRAGMA journal_size_limit = 67108864",
+    )?;
+    Ok(database)
+}
+
+/// To SQLite `$2` is a name, and its slots follow the order of first use.
+fn bind(statement: &mut Statement, params: &[Value]) -> Result<(), StoreError> {
+    let slots = statement.parameter_count();
+    let mismatch = || StoreError::statement(format!("its parameters are not exactly $1 to ${}", params.len()));
+    if slots != params.len() {
+        return Err(mismatch());
+    }
+    for slot in 1..=slots {
+        let number = statement.parameter_name(slot).and_then(|name| name.strip_prefix('$')?.parse::<usize>().ok());
+        match number.and_then(|number| params.get(number.checked_sub(1)?)).ok_or_else(mismatch)? {
+            Value::Null(_) => statement.raw_bind_parameter(slot, rusqlite::types::Null),
+            Value::Integer(number) => {
+                statement.raw_bind_parameter(slot, i64::try_from(*number).map_err(StoreError::statement)?)
+            }
+            Value::Text(text) => statement.raw_bind_parameter(slot, text),
+            Value::Bytes(bytes) => statement.raw_bind_parameter(slot, bytes),
+        }?;
+    }
+    Ok(())
+}
+
+fn value(column: ValueRef) -> Result<Value, StoreError> {
+    Ok(match column {
+        ValueRef::Null => Value::Null(Kind::Bytes),
+        ValueRef::Integer(number) => Value::Integer(number.into()),
+        ValueRef::Text(text) => Value::Text(String::from_utf8(text.to_vec()).map_err(StoreError::corrupt)?),
+        ValueRef::Blob(bytes) => Value::Bytes(bytes.to_vec()),
+        ValueRef::Real(_) => return Err(StoreError::corrupt("a floating-point number")),
+    })
+}
+
+impl From<rusqlite::Error> for StoreError {
+    fn from(cause: rusqlite::Error) -> Self {
+        use ErrorCode::*;
+        match cause.sqlite_error_code() {
+            Some(DatabaseBusy | DiskFull | SystemIoFailure | CannotOpen | ReadOnly | OutOfMemory) => {
+                Self::unavailable(cause)
+            }
+            Some(DatabaseCorrupt | NotADatabase) => Self::corrupt(cause),
+            _ => Self::statement(cause),
+        }
+    }
+}

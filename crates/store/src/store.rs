@@ -1,0 +1,130 @@
+//! The handle through which a role reads and writes.
+
+use std::{sync::Arc, time::Duration};
+
+use parking_lot::Mutex;
+use tokio::sync::oneshot;
+
+use crate::{
+    Access, Fault, Group, Location, Schema, StoreError, Tx,
+    connection::Connection,
+    fault::Faults,
+    sqlite::Sqlite,
+    worker::{Job, Worker},
+};
+
+/// How long a caller waits, time in the queue included.
+const DEADLINE: Duration = Duration::from_secs(30);
+const READERS: usize = 2;
+
+/// One role's database. Clones share its connections and queues.
+#[derive(Clone)]
+pub struct Store {
+    writer: Option<Worker>,
+    readers: Worker,
+    pub(crate) faults: Faults,
+}
+
+impl Store {
+    /// Creates the database, or upgrades it, and opens it.
+    pub async fn migrate(location: &Location, schema: &Schema) -> Result<Self, StoreError> {
+        let mut connection = location.connection(*schema);
+        tokio::task::spawn_blocking(move || connection.create()).await.map_err(StoreError::unavailable)??;
+        Self::open(location, schema).await
+    }
+
+    /// Opens the database and upgrades it. One that is missing, or from a later version, is refused.
+    pub async fn open(location: &Location, &schema: &Schema) -> Result<Self, StoreError> {
+        let writer = Worker::spawn(vec![location.connection(schema)], Access::Write)?;
+        // No deadline: a migration takes as long as its tables need.
+        let upgraded = enqueue(&writer, move |tx| schema.upgrade(tx))?;
+        upgraded.await.map_err(StoreError::unavailable)??;
+        Ok(Self { writer: Some(writer), readers: readers(location, schema)?, faults: Faults::default() })
+    }
+
+    /// Opens the database for reports. It must be at this program's version, and nothing is ever written.
+    pub async fn open_read_only(location: &Location, &schema: &Schema) -> Result<Self, StoreError> {
+        let store = Self { writer: None, readers: readers(location, schema)?, faults: Faults::default() };
+        if store.read(move |tx| schema.version(tx)).await? < schema.migrations.len() {
+            return Err(StoreError::Older(schema.name));
+        }
+        Ok(store)
+    }
+
+    /// A fresh SQLite database in memory, which runs every operation at once on the caller's thread.
+    pub fn in_memory(&schema: &Schema) -> Result<Self, StoreError> {
+        let mut connection = Sqlite::in_memory(schema)?;
+        let mut tx = Tx::begin(&mut connection, Access::Write);
+        schema.upgrade(&mut tx)?;
+        tx.commit()?;
+        let connection: Arc<Mutex<dyn Connection>> = Arc::new(Mutex::new(connection));
+        let inline = |access| Worker::Inline(connection.clone(), access);
+        Ok(Self { writer: Some(inline(Access::Write)), readers: inline(Access::Read), faults: Faults::default() })
+    }
+
+    /// Another handle on the same data, which asks `choose` before each operation whether to fail it.
+    pub fn with_faults(&self, choose: impl Fn(Access) -> Option<Fault> + Send + Sync + 'static) -> Self {
+        Self { faults: Faults(Some(Arc::new(choose))), ..self.clone() }
+    }
+
+    /// Runs `work` as the only writer, and answers once its changes are on disk.
+    ///
+    /// The write is queued when the future is first polled, and from then on completes even if that is dropped.
+    pub async fn write<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&mut Tx) -> Result<T, StoreError> + Send + 'static,
+    ) -> Result<T, StoreError> {
+        self.faults.around(Access::Write, async { answer(enqueue(self.writer()?, work)?).await }).await
+    }
+
+    /// Runs `work` on a snapshot that holds every acknowledged write.
+    pub async fn read<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&mut Tx) -> Result<T, StoreError> + Send + 'static,
+    ) -> Result<T, StoreError> {
+        self.faults.around(Access::Read, async { answer(enqueue(&self.readers, work)?).await }).await
+    }
+
+    /// A kind of write that is applied many at a time, so that a hot row is read and updated once for all of them.
+    ///
+    /// `apply` returns one output for each operation, in order. It must have no effects outside the transaction,
+    /// because if it fails it is run again on each operation alone.
+    pub fn group<Op: Send + 'static, Out: Send + 'static>(
+        &self,
+        apply: impl Fn(&mut Tx, &[Op]) -> Result<Vec<Out>, StoreError> + Send + Sync + 'static,
+    ) -> Group<Op, Out> {
+        Group::new(self.clone(), Box::new(apply))
+    }
+
+    /// Whether the database answers.
+    pub async fn ping(&self) -> Result<(), StoreError> {
+        self.read(|_| Ok(())).await
+    }
+
+    pub(crate) fn writer(&self) -> Result<&Worker, StoreError> {
+        self.writer.as_ref().ok_or(StoreError::ReadOnly)
+    }
+}
+
+type Reply<T> = oneshot::Receiver<Result<T, StoreError>>;
+
+pub(crate) async fn answer<T>(reply: Reply<T>) -> Result<T, StoreError> {
+    tokio::time::timeout(DEADLINE, reply).await.map_err(|_| StoreError::Timeout)?.map_err(StoreError::unavailable)?
+}
+
+fn enqueue<T: Send + 'static>(
+    worker: &Worker,
+    work: impl FnOnce(&mut Tx) -> Result<T, StoreError> + Send + 'static,
+) -> Result<Reply<T>, StoreError> {
+    let (caller, reply) = oneshot::channel();
+    let job: Job = Box::new(|tx| {
+        let outcome = tx.isolated(work);
+        Box::new(|committed| drop(caller.send(committed.and(outcome))))
+    });
+    worker.enqueue(job).map(|()| reply)
+}
+
+fn readers(location: &Location, schema: Schema) -> Result<Worker, StoreError> {
+    let connections = (0..READERS).map(|_| location.connection(schema)).collect();
+    Worker::spawn(connections, Access::Read)
+}

@@ -1,0 +1,84 @@
+//! A transaction, and the savepoints that keep the closures sharing it apart.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+use crate::{Access, Row, StoreError, Value, connection::Connection};
+
+/// An open transaction. Once a statement has failed, the closure that ran it fails too, whatever it returns.
+pub struct Tx<'a> {
+    connection: &'a mut dyn Connection,
+    /// A database may abandon a transaction at an error, and would run later statements outside it.
+    failure: Option<StoreError>,
+}
+
+impl<'a> Tx<'a> {
+    /// Runs a statement, and counts the rows it changed. Use [`Tx::query`] for one with `RETURNING`.
+    pub fn execute<P: AsRef<[Value]>>(&mut self, sql: &str, params: P) -> Result<u64, StoreError> {
+        self.attempt(|connection| connection.execute(sql, &[params.as_ref()]))
+    }
+
+    /// Runs a statement for each list of parameters, in order and in one round trip. Counts the rows changed.
+    pub fn execute_many<P: AsRef<[Value]>>(
+        &mut self,
+        sql: &str,
+        runs: impl IntoIterator<Item = P>,
+    ) -> Result<u64, StoreError> {
+        let runs: Vec<P> = runs.into_iter().collect();
+        let runs: Vec<&[Value]> = runs.iter().map(P::as_ref).collect();
+        self.attempt(|connection| connection.execute(sql, &runs))
+    }
+
+    /// Every row of a query.
+    pub fn query<P: AsRef<[Value]>>(&mut self, sql: &str, params: P) -> Result<Vec<Row>, StoreError> {
+        self.attempt(|connection| connection.query(sql, params.as_ref()))
+    }
+
+    /// The first row of a query, if it has one.
+    pub fn query_opt<P: AsRef<[Value]>>(&mut self, sql: &str, params: P) -> Result<Option<Row>, StoreError> {
+        Ok(self.query(sql, params)?.into_iter().next())
+    }
+
+    /// The first row of a query that must have one.
+    pub fn query_one<P: AsRef<[Value]>>(&mut self, sql: &str, params: P) -> Result<Row, StoreError> {
+        self.query_opt(sql, params)?.ok_or_else(|| StoreError::corrupt(format!("no row for `{sql}`")))
+    }
+
+    /// Runs several statements with no parameters, filling in the placeholders of [`crate::Schema`].
+    pub fn script(&mut self, sql: &str) -> Result<(), StoreError> {
+        let spellings = self.connection.spellings();
+        let sql = spellings.iter().fold(sql.to_owned(), |sql, (placeholder, word)| sql.replace(placeholder, word));
+        self.attempt(|connection| connection.script(&sql))
+    }
+
+    /// A transaction that could not begin fails every statement, and its commit, with the cause.
+    pub(crate) fn begin(connection: &'a mut dyn Connection, access: Access) -> Self {
+        Self { failure: connection.begin(access).err(), connection }
+    }
+
+    /// Runs `work` so that its failure undoes its own statements only.
+    pub(crate) fn isolated<T>(&mut self, work: impl FnOnce(&mut Tx) -> Result<T, StoreError>) -> Result<T, StoreError> {
+        self.attempt(|connection| connection.script_lazily("SAVEPOINT work"))?;
+        let outcome = catch_unwind(AssertUnwindSafe(|| work(self)))
+            .unwrap_or_else(|_| Err(StoreError::statement("its closure panicked")));
+        let outcome = self.failure.take().map_or(outcome, Err);
+        self.failure = match &outcome {
+            Ok(_) => self.connection.script_lazily("RELEASE work").err(),
+            Err(cause) => self.connection.script("ROLLBACK TO work; RELEASE work").err().map(|_| cause.clone()),
+        };
+        outcome
+    }
+
+    pub(crate) fn commit(mut self) -> Result<(), StoreError> {
+        self.attempt(|connection| connection.script("COMMIT")).inspect_err(|_| {
+            // This fails only when the transaction is already gone.
+            let _ = self.connection.script("ROLLBACK");
+        })
+    }
+
+    fn attempt<T>(&mut self, step: impl FnOnce(&mut dyn Connection) -> Result<T, StoreError>) -> Result<T, StoreError> {
+        if let Some(failure) = &self.failure {
+            return Err(failure.clone());
+        }
+        step(self.connection).inspect_err(|failure| self.failure = Some(failure.clone()))
+    }
+}

@@ -1,0 +1,78 @@
+//! The threads that own connections, and the bounded queues that feed them.
+
+use std::sync::{
+    Arc,
+    mpsc::{self, SyncSender, TrySendError},
+};
+
+use parking_lot::Mutex;
+
+use crate::{Access, StoreError, Tx, connection::Connection};
+
+/// How many operations may wait in one queue. The next is shed with [`StoreError::Overloaded`].
+pub const QUEUE_LIMIT: usize = 4096;
+
+/// Each job is a savepoint, and past 64 of those in a transaction PostgreSQL slows every reader.
+const JOBS_PER_COMMIT: usize = 64;
+
+/// Work for a transaction. It returns what to do once the commit has succeeded or failed.
+pub(crate) type Job = Box<dyn FnOnce(&mut Tx) -> Acknowledge + Send>;
+pub(crate) type Acknowledge = Box<dyn FnOnce(Result<(), StoreError>)>;
+
+#[derive(Clone)]
+pub(crate) enum Worker {
+    Threads(SyncSender<Job>),
+    /// Runs each job at once on the caller's thread, so that a simulation is repeatable.
+    Inline(Arc<Mutex<dyn Connection>>, Access),
+}
+
+impl Worker {
+    /// Starts a thread for each connection. They finish the queue and stop when the last handle is dropped.
+    pub(crate) fn spawn(connections: Vec<Box<dyn Connection>>, access: Access) -> Result<Self, StoreError> {
+        let (sender, queue) = mpsc::sync_channel::<Job>(QUEUE_LIMIT);
+        let queue = Arc::new(Mutex::new(queue));
+        let (name, together) = match access {
+            Access::Read => ("store-reader", 1),
+            Access::Write => ("store-writer", JOBS_PER_COMMIT),
+        };
+        for mut connection in connections {
+            let queue = queue.clone();
+            // A group is whatever arrived during the last commit, so nobody waits for one to fill.
+            let next_group = move || {
+                let queue = queue.lock();
+                let first = queue.recv().ok()?;
+                Some([first].into_iter().chain(queue.try_iter()).take(together).collect())
+            };
+            let serve = move || {
+                while let Some(jobs) = next_group() {
+                    transact(&mut *connection, access, jobs);
+                }
+            };
+            std::thread::Builder::new().name(name.into()).spawn(serve).map_err(StoreError::unavailable)?;
+        }
+        Ok(Self::Threads(sender))
+    }
+
+    pub(crate) fn enqueue(&self, job: Job) -> Result<(), StoreError> {
+        match self {
+            Self::Threads(queue) => queue.try_send(job).map_err(|refusal| match refusal {
+                TrySendError::Full(_) => StoreError::Overloaded,
+                TrySendError::Disconnected(_) => StoreError::unavailable("its thread has stopped"),
+            }),
+            Self::Inline(connection, access) => {
+                transact(&mut *connection.lock(), *access, vec![job]);
+                Ok(())
+            }
+        }
+    }
+}
+
+/// Runs the jobs in one transaction. None hears of its result before the commit.
+fn transact(connection: &mut dyn Connection, access: Access, jobs: Vec<Job>) {
+    let mut tx = Tx::begin(connection, access);
+    let waiting: Vec<Acknowledge> = jobs.into_iter().map(|job| job(&mut tx)).collect();
+    let committed = tx.commit();
+    for acknowledge in waiting {
+        acknowledge(committed.clone());
+    }
+}
