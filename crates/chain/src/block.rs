@@ -1,0 +1,80 @@
+//! Blocks: the head at a finality, and the block at a height or a time.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use alloy_primitives::{B256, U64};
+use schemars::JsonSchema;
+use serde::{Deserialize, Deserializer, Serialize};
+use serde_json::json;
+
+use crate::{Call, Chain, ChainError};
+
+/// How settled a block must be before anything is concluded from it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Finality {
+    /// The newest block, which a reorganisation may still undo.
+    Latest,
+    /// A block that an honest majority will not undo.
+    Safe,
+    /// A block that the chain's consensus has finalized.
+    #[default]
+    Finalized,
+}
+
+/// A block's place and time.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+pub struct Block {
+    /// Its height.
+    #[serde(deserialize_with = "quantity")]
+    pub number: u64,
+    /// What tells it from another block of that height.
+    pub hash: B256,
+    /// Seconds since the Unix epoch, by the chain's clock.
+    #[serde(deserialize_with = "quantity")]
+    pub timestamp: u64,
+}
+
+impl Chain {
+    /// The newest block of the configured finality.
+    pub async fn head(&self) -> Result<Block, ChainError> {
+        self.ask(Call::new("eth_getBlockByNumber", json!([self.finality, false]))).await
+    }
+
+    /// The block at a height that the chain is known to have reached.
+    pub async fn block(&self, number: u64) -> Result<Block, ChainError> {
+        self.ask::<Option<Block>>(by_number(number)).await?.ok_or(ChainError::OutOfStep(number))
+    }
+
+    /// The newest block up to `head` that is older than `timestamp`, or else the first block of all.
+    pub async fn block_before(&self, timestamp: u64, head: &Block) -> Result<Block, ChainError> {
+        // Recent times are the usual ones, and old blocks may be pruned: stride backwards first, and only then bisect.
+        let (mut older, mut newer, mut stride) = (*head, *head, 16);
+        while older.timestamp >= timestamp && older.number > 0 {
+            newer = older;
+            older = self.block(older.number.saturating_sub(stride)).await?;
+            stride = stride.saturating_mul(4);
+        }
+        while older.timestamp < timestamp && older.number + 1 < newer.number {
+            match self.block(older.number.midpoint(newer.number)).await? {
+                middle if middle.timestamp < timestamp => older = middle,
+                middle => newer = middle,
+            }
+        }
+        Ok(older)
+    }
+
+    /// Those of the blocks at `numbers` that the node has, by hash. A hash that is absent is not known to be canonical.
+    pub(crate) async fn canonical(&self, numbers: BTreeSet<u64>) -> Result<BTreeMap<B256, Block>, ChainError> {
+        let blocks = self.ask_each::<Option<Block>>(numbers.into_iter().map(by_number).collect()).await?;
+        Ok(blocks.into_iter().flatten().map(|block| (block.hash, block)).collect())
+    }
+}
+
+pub(crate) fn by_number(number: u64) -> Call {
+    Call::new("eth_getBlockByNumber", json!([U64::from(number), false]))
+}
+
+pub(crate) fn quantity<'de, D: Deserializer<'de>>(deserializer: D) -> Result<u64, D::Error> {
+    U64::deserialize(deserializer).map(|quantity| quantity.to())
+}

@@ -1,0 +1,74 @@
+//! Why a read failed. No message holds the provider's URL, which may contain an API key.
+
+use alloy_primitives::Bytes;
+use bursar_money::Network;
+use serde_json::Value;
+
+/// A read that told us nothing. It is always safe to ask again.
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum ChainError {
+    /// No answer came.
+    #[error("the RPC provider cannot be reached: {0}")]
+    Unreachable(String),
+    /// The provider asked us to slow down, and went on asking.
+    #[error("the RPC provider is limiting our rate")]
+    RateLimited,
+    /// The request or its answer was more than one side accepts.
+    #[error("the RPC request or its answer is too large")]
+    TooLarge,
+    /// The node answered with an error.
+    #[error("the RPC provider refused: {0}")]
+    Rejected(#[from] Rejection),
+    /// The answer is not what the method returns.
+    #[error("the RPC provider's answer cannot be read: {0}")]
+    Malformed(String),
+    /// The node lacks a block that we know of, or holds a different one.
+    #[error("the RPC provider is behind, or on another fork, at block {0}")]
+    OutOfStep(u64),
+    /// The URL leads to another network than the one it is configured for.
+    #[error("the RPC provider for {configured} serves chain {served}")]
+    WrongChain {
+        /// The network in the configuration.
+        configured: Network,
+        /// The chain id that the provider gave.
+        served: u64,
+    },
+}
+
+/// A JSON-RPC error from a node.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{message} (code {code})")]
+pub struct Rejection {
+    /// The JSON-RPC error code.
+    pub code: i64,
+    /// The node's words, cut to a length that suits a log line.
+    pub message: String,
+    /// What the contract returned, when a call reverted.
+    pub data: Option<Bytes>,
+}
+
+impl Rejection {
+    /// Whether the node ran the call and the contract refused it.
+    pub fn is_revert(&self) -> bool {
+        self.code == 3 || self.mentions(&["revert"])
+    }
+
+    pub(crate) fn read(error: &Value) -> Self {
+        Self {
+            code: error["code"].as_i64().unwrap_or_default(),
+            message: error["message"].as_str().unwrap_or("no message").chars().take(200).collect(),
+            data: error["data"].as_str().and_then(|hex| hex.parse().ok()),
+        }
+    }
+
+    /// Providers share no code for this: -32005 means "too fast" at one and "too many logs" at the next.
+    pub(crate) fn is_rate_limit(&self) -> bool {
+        const WORDS: &[&str] = &["rate limit", "rate exceeded", "request limit", "too many requests", "per second"];
+        !self.is_revert() && (self.code == 429 || self.mentions(WORDS))
+    }
+
+    fn mentions(&self, phrases: &[&str]) -> bool {
+        let message = self.message.to_lowercase();
+        phrases.iter().any(|phrase| message.contains(phrase))
+    }
+}

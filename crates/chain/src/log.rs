@@ -1,0 +1,94 @@
+//! Logs and receipts, read within the provider's limits on ranges and results.
+
+use alloy_primitives::{Address, B256, Bytes, U64};
+use alloy_sol_types::SolEvent;
+use serde::Deserialize;
+use serde_json::json;
+
+use crate::{
+    Block, Call, Chain, ChainError,
+    block::{by_number, quantity},
+};
+
+/// An event that a contract emitted.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Log {
+    pub(crate) address: Address,
+    pub(crate) topics: Vec<B256>,
+    pub(crate) data: Bytes,
+    #[serde(deserialize_with = "quantity")]
+    pub(crate) block_number: u64,
+    pub(crate) block_hash: B256,
+    pub(crate) transaction_hash: B256,
+    #[serde(deserialize_with = "quantity")]
+    pub(crate) log_index: u64,
+}
+
+/// What a mined transaction did.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Receipt {
+    /// The transaction.
+    pub transaction_hash: B256,
+    /// The height of its block.
+    #[serde(deserialize_with = "quantity")]
+    pub block_number: u64,
+    /// The hash of its block.
+    pub block_hash: B256,
+    /// 1 if it succeeded, 0 if it reverted.
+    #[serde(deserialize_with = "quantity")]
+    pub status: u64,
+    /// Its events, in order.
+    pub logs: Vec<Log>,
+}
+
+impl Log {
+    /// This log as an `E`, if it is one.
+    pub fn decode<E: SolEvent>(&self) -> Option<E> {
+        E::decode_raw_log(&self.topics, &self.data).ok()
+    }
+}
+
+impl Chain {
+    /// Each transaction's receipt, if the node has one. Its block need not be final.
+    pub async fn receipts(&self, transactions: &[B256]) -> Result<Vec<Option<Receipt>>, ChainError> {
+        let calls = transactions.iter().map(|hash| Call::new("eth_getTransactionReceipt", json!([hash])));
+        self.ask_each(calls.collect()).await
+    }
+
+    /// The matching logs of as many blocks of `from..=to` as the provider serves at once, and the last such block.
+    pub(crate) async fn logs(
+        &self,
+        contract: Address,
+        topics: &[Vec<B256>],
+        from: u64,
+        to: u64,
+    ) -> Result<(Vec<Log>, Block), ChainError> {
+        let range = &self.provider.log_range;
+        loop {
+            let size = range.get().min(to - from + 1);
+            let last = from + size - 1;
+            let filter = json!({"address": contract, "topics": topics, "fromBlock": U64::from(from), "toBlock": U64::from(last)});
+            // A lagging node answers "no logs" for blocks that it lacks. Sharing a batch, and so as a rule a backend,
+            // with a request for the last block exposes it.
+            let logs = match self.together([by_number(last), Call::new("eth_getLogs", json!([filter]))]).await {
+                Ok([block, logs]) => {
+                    let block = block.read::<Option<Block>>()?.ok_or(ChainError::OutOfStep(last))?;
+                    logs.read::<Vec<Log>>().map(|logs| (logs, block))
+                }
+                Err(error) => Err(error),
+            };
+            match logs {
+                Ok((mut logs, block)) => {
+                    range.served(size);
+                    logs.retain(|log| log.address == contract);
+                    logs.sort_by_key(|log| (log.block_number, log.log_index));
+                    return Ok((logs, block));
+                }
+                Err(ChainError::Rejected(_) | ChainError::TooLarge) if size > 1 => range.refused(size),
+                Err(error) => return Err(error),
+            }
+        }
+    }
+}

@@ -1,0 +1,158 @@
+//! Gets every call answered, within the provider's limits on batches and rates.
+
+use std::{sync::Arc, time::Duration};
+
+use alloy_primitives::U64;
+use bursar_money::Network;
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+use tokio::sync::OnceCell;
+
+use crate::{Chain, ChainError, Rejection, Transport, Tuning, allowance::Allowance};
+
+const FIRST_BACK_OFF: Duration = Duration::from_millis(200);
+const BACK_OFFS: u32 = 5;
+
+/// A JSON-RPC method and its parameters.
+#[derive(Clone)]
+pub struct Call {
+    method: &'static str,
+    params: Value,
+}
+
+/// What a node said to one call.
+#[derive(Clone)]
+pub struct Answer(Result<Value, Rejection>);
+
+impl Call {
+    /// `params` is a JSON array.
+    pub fn new(method: &'static str, params: Value) -> Self {
+        Self { method, params }
+    }
+}
+
+impl Answer {
+    /// The result as a `T`, or the node's rejection.
+    pub fn read<T: DeserializeOwned>(self) -> Result<T, ChainError> {
+        serde_json::from_value(self.0?).map_err(|error| ChainError::Malformed(error.to_string()))
+    }
+
+    fn from_response(response: &mut Value) -> Option<Self> {
+        match response.get("error").filter(|error| !error.is_null()) {
+            Some(error) => Some(Self(Err(Rejection::read(error)))),
+            None => response.get_mut("result").map(|result| Self(Ok(result.take()))),
+        }
+    }
+}
+
+impl Chain {
+    /// Confirms that the provider serves the configured network. No other call is sent until it has.
+    pub async fn check_id(&self) -> Result<(), ChainError> {
+        let Provider { network, identified, .. } = &*self.provider;
+        let identify = || async {
+            let answer = self.provider.answers(&[Call::new("eth_chainId", json!([]))]).await?.swap_remove(0);
+            match answer.read::<U64>()?.to() {
+                served if served == network.chain_id() => Ok(()),
+                served => Err(ChainError::WrongChain { configured: *network, served }),
+            }
+        };
+        identified.get_or_try_init(identify).await.copied()
+    }
+
+    /// One answer for each call, in order, from as few requests as the provider allows.
+    pub async fn batch(&self, calls: &[Call]) -> Result<Vec<Answer>, ChainError> {
+        self.check_id().await?;
+        self.provider.answers(calls).await
+    }
+
+    /// [`Chain::batch`] for calls of different kinds, whose answers are then taken apart by position.
+    pub async fn together<const N: usize>(&self, calls: [Call; N]) -> Result<[Answer; N], ChainError> {
+        let answers = self.batch(&calls).await?;
+        Ok(std::array::from_fn(|position| answers[position].clone()))
+    }
+
+    /// The result of one call.
+    pub async fn ask<T: DeserializeOwned>(&self, call: Call) -> Result<T, ChainError> {
+        self.batch(&[call]).await?.swap_remove(0).read()
+    }
+
+    pub(crate) async fn ask_each<T: DeserializeOwned>(&self, calls: Vec<Call>) -> Result<Vec<T>, ChainError> {
+        self.batch(&calls).await?.into_iter().map(Answer::read).collect()
+    }
+}
+
+/// A node, and what has been learned about it.
+pub(crate) struct Provider {
+    pub(crate) network: Network,
+    pub(crate) log_range: Allowance,
+    batch_size: Allowance,
+    transport: Arc<dyn Transport>,
+    identified: OnceCell<()>,
+}
+
+impl Provider {
+    pub(crate) fn new(network: Network, transport: Arc<dyn Transport>, tuning: &Tuning) -> Self {
+        Self {
+            network,
+            log_range: Allowance::new(tuning.log_range.max(1).into()),
+            batch_size: Allowance::new(tuning.batch_size.max(1).into()),
+            transport,
+            identified: OnceCell::new(),
+        }
+    }
+
+    async fn answers(&self, calls: &[Call]) -> Result<Vec<Answer>, ChainError> {
+        let mut answers = Vec::with_capacity(calls.len());
+        let mut back_offs = 0;
+        while answers.len() < calls.len() {
+            let waiting = &calls[answers.len()..];
+            let size = self.batch_size.get().min(waiting.len() as u64);
+            match self.exchange(&waiting[..size as usize]).await {
+                Ok(served) => {
+                    self.batch_size.served(served.len() as u64);
+                    answers.extend(served);
+                    back_offs = 0;
+                }
+                Err(ChainError::RateLimited) if back_offs < BACK_OFFS => {
+                    // Each call in a batch counts towards the rate, so a batch can be too large ever to pass.
+                    self.batch_size.refused(size);
+                    tokio::time::sleep(FIRST_BACK_OFF * (1 << back_offs)).await;
+                    back_offs += 1;
+                }
+                Err(ChainError::TooLarge) if size > 1 => self.batch_size.refused(size),
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(answers)
+    }
+
+    /// The answers to at least one of `calls`, from the first up to where the provider stopped serving.
+    async fn exchange(&self, calls: &[Call]) -> Result<Vec<Answer>, ChainError> {
+        let request = |(id, call): (usize, &Call)| json!({"jsonrpc": "2.0", "id": id, "method": call.method, "params": call.params});
+        let body = match calls {
+            [only] => request((0, only)),
+            _ => calls.iter().enumerate().map(request).collect(),
+        };
+        let mut responses = match self.transport.exchange(body).await? {
+            Value::Array(responses) => responses,
+            response => vec![response],
+        };
+        responses.sort_by_key(|response| response["id"].as_u64());
+        let in_step = responses.len() == calls.len() && responses.iter().zip(0..).all(|(r, id)| r["id"] == id);
+        let answers: Option<Vec<_>> = responses.iter_mut().map(Answer::from_response).collect();
+        let mut answers = answers.ok_or_else(|| ChainError::Malformed("neither a result nor an error".into()))?;
+
+        let limited = answers.iter().position(|answer| answer.0.as_ref().is_err_and(Rejection::is_rate_limit));
+        match (in_step, limited) {
+            (true, None) => Ok(answers),
+            (true, Some(served @ 1..)) => Ok(answers.drain(..served).collect()),
+            (_, Some(_)) => Err(ChainError::RateLimited),
+            // A batch is refused with one error for the whole, in words that differ at every provider.
+            (false, None) if calls.len() > 1 => Err(ChainError::TooLarge),
+            (false, None) => Err(match answers.pop() {
+                Some(Answer(Err(rejection))) => rejection.into(),
+                _ => ChainError::Malformed("it answers another request".into()),
+            }),
+        }
+    }
+}
