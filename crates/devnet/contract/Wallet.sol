@@ -1,0 +1,13 @@
+// SPDX-License-Identifier: Apache-2.0
+pragma solidity 0.8.39;
+
+/// The smallest ERC-1271 payer: it stands behind whatever its deployer signs.
+/// Bytes after the first 65 are ignored, so that it can stand in for wallets whose signatures are longer.
+contract Wallet {
+    address private immutable owner = msg.sender;
+
+    function isValidSignature(bytes32 digest, bytes calldata signature) external view returns (bytes4) {
+        address signer = ecrecover(digest, uint8(signature[64]), bytes32(signature[:32]), bytes32(signature[32:64]));
+        return signer == owner ? this.isValidSignature.selector : bytes4(0);
+    }
+}

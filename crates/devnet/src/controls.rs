@@ -1,0 +1,110 @@
+//! What tests and the demo may do to the chain, and no JSON-RPC caller can.
+//!
+//! Those that mine do so at once, even while mining is paused, and panic if the block cannot be written.
+
+use std::time::Duration;
+
+use alloy_primitives::{Address, B256, Bytes, TxKind};
+use alloy_sol_types::SolCall;
+use bursar_chain::token::balanceOfCall;
+use revm::context::TxEnv;
+
+use crate::{
+    CHAIN_ID, Devnet, Limits, TOKEN, evm,
+    node::{code, message},
+    pool::Pool,
+};
+
+const WRITABLE: &str = "the devnet's folder is writable";
+
+impl Devnet {
+    /// Gives `account` ether for gas, and mints it `units` of the token.
+    pub fn fund(&self, account: Address, units: u128) {
+        self.node.lock().fund(account, units).expect(WRITABLE);
+    }
+
+    /// The units of the token that `owner` holds.
+    pub fn balance(&self, owner: Address) -> u128 {
+        let ledger = &self.node.lock().ledger;
+        let data = balanceOfCall { owner }.abi_encode().into();
+        let call = TxEnv { kind: TOKEN.into(), data, chain_id: Some(CHAIN_ID), ..TxEnv::default() };
+        let output = evm::call(&ledger.state(), &ledger.head().header, call).ok().and_then(|it| it.into_output());
+        let units = output.and_then(|output| balanceOfCall::abi_decode_returns(&output).ok());
+        units.expect("the token answers balanceOf").saturating_to()
+    }
+
+    /// The chain's clock: the timestamp of its newest block.
+    pub fn time(&self) -> u64 {
+        self.node.lock().ledger.head().header.timestamp
+    }
+
+    /// Calls the token as `sender`, who must have been funded but whose key is not needed.
+    /// Returns the transaction's hash if it succeeded.
+    pub fn call_token(&self, sender: Address, calldata: impl Into<Bytes>) -> Option<B256> {
+        let mut node = self.node.lock();
+        node.impersonate(sender, [message(TOKEN.into(), calldata.into())]).expect(WRITABLE);
+        node.ledger.head().transactions.iter().find(|mined| mined.succeeded).map(|mined| mined.hash)
+    }
+
+    /// Deploys an ERC-1271 wallet that stands behind the signatures of `owner`, and returns its address.
+    pub fn deploy_wallet(&self, owner: Address) -> Address {
+        self.fund(owner, 0);
+        let mut node = self.node.lock();
+        let wallet = owner.create(node.ledger.state().account(owner).nonce);
+        node.impersonate(owner, [message(TxKind::Create, code(include_str!("../contract/Wallet.hex")))])
+            .expect(WRITABLE);
+        wallet
+    }
+
+    /// Mines whatever is waiting, or else an empty block.
+    pub fn mine(&self) {
+        self.node.lock().mine(true).expect(WRITABLE);
+    }
+
+    /// Stops the miner. Transactions are still accepted, and wait.
+    pub fn pause(&self) {
+        self.node.lock().paused = true;
+    }
+
+    /// Starts the miner again.
+    pub fn resume(&self) {
+        self.node.lock().paused = false;
+        self.work.notify_one();
+    }
+
+    /// Puts the chain's clock forward, and mines.
+    pub fn advance(&self, by: Duration) {
+        self.node.lock().clock_lead += by;
+        self.mine();
+    }
+
+    /// Replaces the newest `depth` blocks with a longer run of empty ones. Their transactions are forgotten.
+    pub fn reorg(&self, depth: u64) {
+        self.node.lock().reorg(depth).expect(WRITABLE);
+    }
+
+    /// How many transactions wait for a block.
+    pub fn waiting(&self) -> usize {
+        self.node.lock().pool.len()
+    }
+
+    /// Forgets the transactions that wait, as a node does when it restarts.
+    pub fn drop_waiting(&self) {
+        self.node.lock().pool = Pool::default();
+    }
+
+    /// Keeps `safe` and `finalized` this many blocks behind `latest`. At first they are level.
+    pub fn set_finality_lag(&self, blocks: u64) {
+        self.node.lock().finality_lag = blocks;
+    }
+
+    /// Sets the base fee of the blocks to come. Transactions that offer less wait.
+    pub fn set_base_fee(&self, wei: u64) {
+        self.node.lock().base_fee = wei;
+    }
+
+    /// Refuses requests as a public provider would.
+    pub fn set_limits(&self, limits: Limits) {
+        self.node.lock().limits = limits;
+    }
+}

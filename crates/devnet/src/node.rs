@@ -1,0 +1,171 @@
+//! Makes blocks.
+
+use std::{
+    io,
+    path::Path,
+    time::{Duration, SystemTime},
+};
+
+use alloy_consensus::{Transaction as _, TxEip1559};
+use alloy_eips::Encodable2718;
+use alloy_primitives::{Address, Bytes, Keccak256, TxKind, U256, address, hex};
+use alloy_sol_types::{SolCall, sol};
+
+use crate::{
+    CHAIN_ID, Limits, TOKEN,
+    evm::{self, BLOCK_GAS_LIMIT},
+    journal::Journal,
+    ledger::{Block, Header, Ledger, Mined, Sealed},
+    pool::Pool,
+    state::Changes,
+    transaction::Transaction,
+};
+
+/// Holds all the ether. Nobody has its key.
+const FAUCET: Address = address!("0x000000000000000000000000000000000fa0ce70");
+const GAS_MONEY_WEI: u128 = 100 * 10u128.pow(18);
+/// 0.01 gwei, about what Base charges when it is quiet.
+const BASE_FEE_WEI: u64 = 10_000_000;
+
+sol! { function mint(address to, uint256 value); }
+
+pub(crate) struct Node {
+    pub(crate) ledger: Ledger,
+    pub(crate) pool: Pool,
+    journal: Option<Journal>,
+    /// Tells a block from the one that it replaces, which may have the same parent, time and contents.
+    reorgs: u64,
+    pub(crate) base_fee: u64,
+    pub(crate) clock_lead: Duration,
+    pub(crate) finality_lag: u64,
+    pub(crate) limits: Limits,
+    pub(crate) paused: bool,
+}
+
+impl Node {
+    pub(crate) fn open(folder: Option<&Path>) -> io::Result<Self> {
+        let mut ledger = Ledger::default();
+        let journal = folder.map(|folder| Journal::open(folder, &mut ledger)).transpose()?;
+        let mut node = Self {
+            ledger,
+            pool: Pool::default(),
+            journal,
+            reorgs: 0,
+            base_fee: BASE_FEE_WEI,
+            clock_lead: Duration::ZERO,
+            finality_lag: 0,
+            limits: Limits::default(),
+            paused: false,
+        };
+        if node.ledger.len() == 0 {
+            let mut state = node.ledger.state_at(0);
+            state.conjure(TOKEN, U256::ZERO, code(include_str!("../contract/Token.hex")));
+            state.conjure(FAUCET, U256::from(u128::MAX), Bytes::new());
+            let header = Header { timestamp: node.now(), base_fee: BASE_FEE_WEI, ..Header::default() };
+            node.seal(&Header::default(), header, Vec::new(), state.changes)?;
+        }
+        Ok(node)
+    }
+
+    /// Mines the waiting transactions that can be mined. With none, it makes a block only if `even_if_empty`.
+    pub(crate) fn mine(&mut self, even_if_empty: bool) -> io::Result<()> {
+        let mut ready = self.pool.ready(&self.ledger.state(), self.base_fee);
+        if ready.is_empty() && even_if_empty {
+            self.extend(self.ledger.head().header, &[])?;
+        }
+        while !ready.is_empty() {
+            let taken = self.extend(self.ledger.head().header, &ready)?;
+            for transaction in ready.drain(..taken) {
+                self.pool.remove(transaction.from, transaction.body.nonce());
+            }
+        }
+        Ok(())
+    }
+
+    /// Gives `account` gas money and `units` of the token, in one block.
+    pub(crate) fn fund(&mut self, account: Address, units: u128) -> io::Result<()> {
+        let mint = mintCall { to: account, value: U256::from(units) }.abi_encode();
+        let gas = TxEip1559 { to: account.into(), value: U256::from(GAS_MONEY_WEI), ..TxEip1559::default() };
+        self.impersonate(FAUCET, [gas, message(TOKEN.into(), mint.into())])
+    }
+
+    /// Mines a block of transactions from `sender`, whose key is not needed. Nonces and fees are filled in.
+    pub(crate) fn impersonate<const N: usize>(&mut self, sender: Address, messages: [TxEip1559; N]) -> io::Result<()> {
+        let complete = |(message, nonce)| {
+            let max_fee_per_gas = self.base_fee.into();
+            let unsigned = TxEip1559 { chain_id: CHAIN_ID, nonce, gas_limit: 5_000_000, max_fee_per_gas, ..message };
+            Transaction::impersonating(sender, unsigned)
+        };
+        let nonces = self.ledger.state().account(sender).nonce..;
+        let transactions: Vec<_> = messages.into_iter().zip(nonces).map(complete).collect();
+        self.extend(self.ledger.head().header, &transactions).map(drop)
+    }
+
+    /// Replaces the newest `depth` blocks with one more than as many empty ones.
+    pub(crate) fn reorg(&mut self, depth: u64) -> io::Result<()> {
+        let fork = self.ledger.head().header.number.saturating_sub(depth);
+        self.reorgs += 1;
+        for height in fork..=fork + depth {
+            let parent = self.ledger.block(height).expect("the fork point, or the block just made").header;
+            self.extend(parent, &[])?;
+        }
+        Ok(())
+    }
+
+    /// Seals a block on `parent`, and says how many of `candidates` it got through. Invalid ones are passed over.
+    fn extend(&mut self, parent: Header, candidates: &[Transaction]) -> io::Result<usize> {
+        // Blocks may share a second, so that a burst of them does not push the chain's clock into the future.
+        let timestamp = self.now().max(parent.timestamp);
+        let header = Header { number: parent.number + 1, timestamp, base_fee: self.base_fee, ..Header::default() };
+        let mut state = self.ledger.state_at(parent.number);
+        let (mut transactions, mut gas_left, mut taken) = (Vec::new(), BLOCK_GAS_LIMIT, 0);
+        while let Some(candidate) = candidates.get(taken).filter(|it| it.body.gas_limit() <= gas_left) {
+            taken += 1;
+            match evm::transact(&mut state, &header, candidate.environment()) {
+                Ok(result) => {
+                    gas_left -= result.tx_gas_used();
+                    transactions.push(Mined {
+                        hash: candidate.hash(),
+                        from: candidate.from,
+                        raw: candidate.body.encoded_2718().into(),
+                        succeeded: result.is_success(),
+                        gas_used: result.tx_gas_used(),
+                        logs: if result.is_success() { result.into_logs().into() } else { Box::default() },
+                    });
+                }
+                Err(reason) => {
+                    tracing::warn!(transaction = %candidate.hash(), %reason, "dropped an invalid transaction")
+                }
+            }
+        }
+        self.seal(&parent, header, transactions, state.changes)?;
+        Ok(taken)
+    }
+
+    fn seal(&mut self, parent: &Header, header: Header, transactions: Vec<Mined>, changes: Changes) -> io::Result<()> {
+        let mut hash = Keccak256::new();
+        hash.update(parent.hash);
+        hash.update(header.timestamp.to_be_bytes());
+        hash.update(self.reorgs.to_be_bytes());
+        transactions.iter().for_each(|mined| hash.update(mined.hash));
+        let block = Block { header: Header { hash: hash.finalize(), ..header }, transactions: transactions.into() };
+        let sealed = Sealed { block, changes };
+        if let Some(journal) = &mut self.journal {
+            journal.append(&sealed)?;
+        }
+        self.ledger.push(sealed);
+        Ok(())
+    }
+
+    fn now(&self) -> u64 {
+        (SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default() + self.clock_lead).as_secs()
+    }
+}
+
+pub(crate) fn message(to: TxKind, input: Bytes) -> TxEip1559 {
+    TxEip1559 { to, input, ..TxEip1559::default() }
+}
+
+pub(crate) fn code(compiled: &str) -> Bytes {
+    hex::decode(compiled.trim()).expect("the compiler writes hexadecimal").into()
+}

@@ -1,0 +1,38 @@
+// Recompiles the devnet's contracts and fails unless the compiled code in the repository agrees.
+// With --write, updates that code instead.
+import { readFileSync, writeFileSync } from "node:fs";
+import solc from "solc";
+
+const folder = new URL("../crates/devnet/contract/", import.meta.url);
+// The token's code is placed at genesis as it runs; a wallet is deployed by a transaction.
+const forms = { Token: "deployedBytecode", Wallet: "bytecode" };
+
+for (const [name, form] of Object.entries(forms)) {
+  const source = `${name}.sol`;
+  const input = {
+    language: "Solidity",
+    sources: { [source]: { content: readFileSync(new URL(source, folder), "utf8") } },
+    settings: {
+      evmVersion: "cancun",
+      viaIR: true,
+      optimizer: { enabled: true, runs: 100_000 },
+      metadata: { appendCBOR: false },
+      outputSelection: { "*": { "*": [`evm.${form}.object`] } },
+    },
+  };
+  const output = JSON.parse(solc.compile(JSON.stringify(input)));
+  if (output.errors?.length) {
+    console.error(output.errors.map((error) => error.formattedMessage).join("\n"));
+    process.exit(1);
+  }
+
+  const compiled = `${output.contracts[source][name].evm[form].object}\n`;
+  const stored = new URL(`${name}.hex`, folder);
+  if (process.argv.includes("--write")) {
+    writeFileSync(stored, compiled);
+  } else if (readFileSync(stored, "utf8") !== compiled) {
+    console.error(`${name}.hex is not what ${source} compiles to. Run: node interop/contract.mjs --write`);
+    process.exit(1);
+  }
+  console.log(`${name}.hex agrees with ${source}`);
+}
