@@ -2,3 +2,5 @@
 
 pub mod mcp;
 pub mod database;
+pub mod wallet;
+pub mod issuer;

@@ -14,12 +14,14 @@ use serde::de::DeserializeOwned;
 use tokio::time::{Instant, timeout};
 
 use super::pool::Pool;
+use crate::ClientTls;
 use crate::body::{self, ReadError};
 
 /// Sends requests. It follows no redirect, uses no proxy, and never repeats a request that may have left.
 #[derive(Clone)]
 pub struct Client {
     transport: Arc<dyn Transport>,
+    tls: Option<ClientTls>,
 }
 
 /// The network: real connections, or a simulation's.
@@ -72,11 +74,19 @@ impl Client {
 
     /// A client over another network.
     pub fn new(transport: impl Transport + 'static) -> Self {
-        Self { transport: Arc::new(transport) }
+        Self { transport: Arc::new(transport), tls: None }
+    }
+
+    /// The same client with a peer's own `tls:` settings, if it has any.
+    pub fn with_tls(&self, tls: Option<ClientTls>) -> Self {
+        Self { transport: self.transport.clone(), tls }
     }
 
     /// Sends a request and waits at most `within` for the head of the answer. The body streams.
-    pub async fn send(&self, request: Request<Bytes>, within: Duration) -> Result<Response<Body>, SendError> {
+    pub async fn send(&self, mut request: Request<Bytes>, within: Duration) -> Result<Response<Body>, SendError> {
+        if let Some(tls) = &self.tls {
+            request.extensions_mut().insert(tls.clone());
+        }
         let late = |_| SendError::MaybeSent(format!("timed out after {within:?}"));
         timeout(within, self.transport.send(request)).await.map_err(late)?
     }

@@ -2,6 +2,9 @@
 
 use std::sync::Arc;
 
+use axum::Router;
+use axum::routing::get;
+use http::header::CONTENT_TYPE;
 use parking_lot::Mutex;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
@@ -45,6 +48,12 @@ impl Metrics {
         let mut text = String::new();
         prometheus_client::encoding::text::encode(&mut text, &self.registry.lock()).expect("a string accepts any text");
         text
+    }
+
+    /// `GET /metrics`.
+    pub fn router(&self) -> Router {
+        let metrics = self.clone();
+        Router::new().route("/metrics", get(async move || ([(CONTENT_TYPE, Self::CONTENT_TYPE)], metrics.encode())))
     }
 }
 

@@ -11,6 +11,7 @@ pub use client::{CallError, Client, SendError, Transport};
 pub use clock::Clock;
 pub use entropy::Entropy;
 pub use metrics::Metrics;
+pub(crate) use pool::{Pool, system_roots};
 pub use tasks::Tasks;
 
 /// A role's only source of time, randomness, concurrency and outbound HTTP. Clones share everything.

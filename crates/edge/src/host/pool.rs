@@ -14,12 +14,14 @@ use hyper_rustls::{HttpsConnector, MaybeHttpsStream};
 use hyper_util::client::legacy;
 use hyper_util::client::legacy::connect::HttpConnector;
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
-use rustls::{ClientConfig, ConfigBuilder, RootCertStore, WantsVerifier};
+use rustls::{ClientConfig, RootCertStore};
 use tokio::net::TcpStream;
 use tower::ServiceExt;
 use tower::util::BoxCloneSyncService;
 
 use super::{SendError, Transport};
+use crate::ClientTls;
+use crate::tls::client_builder;
 
 /// Covers name resolution, TCP and the TLS handshake.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
@@ -36,7 +38,7 @@ type Connector = BoxCloneSyncService<Uri, MaybeHttpsStream<TokioIo<TcpStream>>, 
 
 impl Pool {
     pub(crate) fn system() -> Self {
-        Self::new(client_tls().with_root_certificates(system_roots()).with_no_client_auth())
+        Self::new(client_builder().with_root_certificates(system_roots()).with_no_client_auth())
     }
 
     pub(crate) fn new(tls: ClientConfig) -> Self {
@@ -57,21 +59,16 @@ impl Pool {
 
 #[async_trait]
 impl Transport for Pool {
-    // hyper moves a request to another connection only if it had not begun to write it, which is always safe.
-    async fn send(&self, request: Request<Bytes>) -> Result<Response<Body>, SendError> {
-        match self.0.request(request.map(Full::new)).await {
+    async fn send(&self, mut request: Request<Bytes>) -> Result<Response<Body>, SendError> {
+        let own = request.extensions_mut().remove::<ClientTls>();
+        let Self(pool) = own.as_ref().map_or(self, |tls| &tls.0);
+        // hyper moves a request to another connection only if it had not begun to write it, which is always safe.
+        match pool.request(request.map(Full::new)).await {
             Ok(answer) => Ok(answer.map(Body::new)),
             Err(error) if error.is_connect() => Err(SendError::NotSent(root_cause(&error))),
             Err(error) => Err(SendError::MaybeSent(root_cause(&error))),
         }
     }
-}
-
-/// The start of every outbound TLS configuration.
-pub(crate) fn client_tls() -> ConfigBuilder<ClientConfig, WantsVerifier> {
-    ClientConfig::builder_with_provider(rustls::crypto::aws_lc_rs::default_provider().into())
-        .with_safe_default_protocol_versions()
-        .expect("aws-lc supports the default versions")
 }
 
 /// The machine's certificate authorities. A machine with none can still speak plain HTTP.

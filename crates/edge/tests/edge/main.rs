@@ -1,1 +1,1 @@
-//! The edge, tested through its public interface.
+//! The edge, through its public interface and real loopback sockets.

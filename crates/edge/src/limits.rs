@@ -1,0 +1,62 @@
+//! The `limits:` block of a gateway or a paywall.
+
+use std::num::NonZeroU32;
+use std::time::Duration;
+
+use bursar_config::{ByteSize, Span};
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+/// Bounds on what a caller or an upstream can make a role hold or wait for.
+#[derive(Debug, Clone, Copy, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase", deny_unknown_fields)]
+pub struct Limits {
+    /// The largest request body.
+    pub request_body: ByteSize,
+    /// The largest result that is held in memory. One that is only relayed may be any size.
+    pub held_result: ByteSize,
+    /// How deep a request's JSON may nest.
+    pub json_depth: u8,
+    /// The largest payment header.
+    pub payment_header: ByteSize,
+    /// How long a paid result is kept for a retry.
+    pub stored_results: Span,
+    /// How many paid calls may be under way at once.
+    pub in_flight: NonZeroU32,
+    /// How long a request's body may take to arrive.
+    pub request_timeout: Span,
+    /// How long an upstream may stay silent while its answer is awaited.
+    pub upstream_idle: Span,
+}
+
+impl Limits {
+    /// `heldResult`, in bytes.
+    pub fn held_result(&self) -> usize {
+        self.held_result.0
+    }
+
+    /// `upstreamIdle`.
+    pub fn upstream_idle(&self) -> Duration {
+        self.upstream_idle.0
+    }
+
+    /// `inFlight`.
+    pub fn in_flight(&self) -> usize {
+        self.in_flight.get() as usize
+    }
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self {
+            request_body: ByteSize::mib(4),
+            held_result: ByteSize::mib(16),
+            json_depth: 64,
+            payment_header: ByteSize::kib(16),
+            stored_results: Span::from_secs(24 * 3600),
+            in_flight: const { NonZeroU32::new(4096).unwrap() },
+            request_timeout: Span::from_secs(30),
+            upstream_idle: Span::from_secs(3600),
+        }
+    }
+}

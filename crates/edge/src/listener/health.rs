@@ -1,0 +1,25 @@
+//! The two routes that a supervisor polls.
+
+use std::time::Duration;
+
+use axum::Router;
+use axum::routing::get;
+use http::StatusCode;
+
+/// `/healthz`, which says that the process answers, and `/readyz`, which asks `ready` and is 503 with its reason.
+/// Neither needs a credential, so the reason must hold no secret.
+pub fn health<Ready>(ready: impl Fn() -> Ready + Clone + Send + Sync + 'static) -> Router
+where
+    Ready: Future<Output = Result<(), String>> + Send,
+{
+    let readiness = move || async move {
+        let late = |_| Err(format!("no answer within {PATIENCE:?}"));
+        match tokio::time::timeout(PATIENCE, ready()).await.unwrap_or_else(late) {
+            Ok(()) => (StatusCode::OK, "ready\n".to_owned()),
+            Err(reason) => (StatusCode::SERVICE_UNAVAILABLE, format!("not ready: {reason}\n")),
+        }
+    };
+    Router::new().route("/healthz", get(async || "ok\n")).route("/readyz", get(readiness))
+}
+
+const PATIENCE: Duration = Duration::from_secs(5);

@@ -1,0 +1,19 @@
+//! Carrying requests to an upstream and its answers back.
+
+mod answer;
+mod backend_auth;
+pub(crate) mod headers;
+mod responder;
+
+use http::HeaderMap;
+use http::header::CONTENT_TYPE;
+
+pub use answer::{Answer, AnswerError, Incoming};
+pub use backend_auth::{BackendAuth, BackendAuthConfig, KeyConfig, Location};
+pub use headers::Crossing;
+pub use responder::{Delivery, Responder, respond};
+
+pub(crate) fn is_event_stream(headers: &HeaderMap) -> bool {
+    let media_type = headers.get(CONTENT_TYPE).and_then(|value| value.to_str().ok()?.split(';').next());
+    media_type.is_some_and(|media_type| media_type.trim().eq_ignore_ascii_case("text/event-stream"))
+}
