@@ -47,19 +47,19 @@ impl Connection for Postgres {
             Access::Write => format!("BEGIN ISOLATION LEVEL READ COMMITTED; LOCK {name}_version IN EXCLUSIVE MODE"),
         };
         // A restart of the server shows only when the old connection is next used, and need not fail this caller.
-        if let Some(session) = &mut self.session {
+        // One that cannot begin is not kept: it may lead to a server that is no longer the primary.
+        if let Some(mut session) = self.session.take() {
             let begun = session.briefly(&begin);
             if !session.is_lost() {
-                return begun;
+                return begun.map(|()| self.session = Some(session));
             }
         }
-        self.session = None;
         let mut session = Session::connect(&self.server, self.schema)?;
         let exists = format!("SELECT 1 WHERE to_regclass('{name}_version') IS NOT NULL");
         if session.run(async |client| client.query_opt(&exists, &[]).await)?.is_none() {
             return Err(self.schema.missing_from(&self.server));
         }
-        self.session.insert(session).briefly(&begin)
+        session.briefly(&begin).map(|()| self.session = Some(session))
     }
 
     fn script(&mut self, sql: &str) -> Result<(), StoreError> {
