@@ -1,1 +1,22 @@
 //! Reads YAML settings and reports every problem with its place.
+//!
+//! A [`Document`] keeps each value's line and its text as written, so an unquoted address or `0.10` is never taken
+//! for a number on the way to the type that wants it.
+
+mod decode;
+mod document;
+mod environment;
+mod file;
+mod problems;
+mod quantity;
+mod secret;
+mod tree;
+mod url;
+
+pub use document::{Document, parse};
+pub use file::{FileError, FilePath, FileSource};
+pub use problems::{Problem, Problems};
+pub use quantity::{ByteSize, Span};
+pub use secrecy::{ExposeSecret, SecretString};
+pub use secret::Secret;
+pub use url::HttpUrl;

@@ -1,0 +1,62 @@
+//! Files that settings name.
+
+use std::{
+    ops::Deref,
+    path::{Path, PathBuf},
+};
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+/// A path. A relative one starts at the folder of the file that names it.
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(rename = "FilePath")]
+pub struct FilePath(PathBuf);
+
+/// A file with nothing secret in it, written `{file: PATH}`.
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct FileSource {
+    /// Where it is.
+    pub file: FilePath,
+}
+
+/// A file could not be read.
+#[derive(Debug, thiserror::Error)]
+#[error("cannot read {}: {cause}", path.display())]
+pub struct FileError {
+    path: PathBuf,
+    cause: std::io::Error,
+}
+
+impl FilePath {
+    /// The file's text, without the byte-order mark that some editors add.
+    pub fn read(&self) -> Result<String, FileError> {
+        let text = std::fs::read_to_string(&self.0).map_err(|cause| FileError { path: self.0.clone(), cause })?;
+        Ok(text.trim_start_matches('\u{feff}').to_owned())
+    }
+}
+
+impl FileSource {
+    /// The file's text.
+    pub fn read(&self) -> Result<String, FileError> {
+        self.file.read()
+    }
+}
+
+impl<P: Into<PathBuf>> From<P> for FilePath {
+    fn from(path: P) -> Self {
+        Self(path.into())
+    }
+}
+
+impl Deref for FilePath {
+    type Target = Path;
+
+    fn deref(&self) -> &Path {
+        &self.0
+    }
+}
+
+/// The serde name of [`FilePath`], by which the decoder knows to prefix the folder.
+pub(crate) const RELATIVE_TO_FOLDER: &str = "FilePath";

@@ -1,0 +1,112 @@
+//! Turns the YAML parser's events into a tree that remembers paths and lines.
+
+use std::collections::BTreeMap;
+
+use serde_saphyr::granit_parser::{Event, Parser, ScalarStyle, ScanError, Span};
+
+use crate::problems::{Problem, Problems, join};
+
+#[derive(Clone, Debug)]
+pub(crate) enum Node {
+    /// A key with nothing after it.
+    Empty,
+    Scalar {
+        text: String,
+        quoted: bool,
+    },
+    List(Vec<Node>),
+    Map(Vec<(String, Node)>),
+}
+
+/// The root, and the line of each path. `None` if the text is not YAML.
+pub(crate) fn build(text: &str, problems: &mut Problems) -> Option<(Node, BTreeMap<String, usize>)> {
+    let mut events = Parser::new_from_str(text.trim_start_matches('\u{feff}'));
+    let mut builder = Builder { events: &mut events, anchors: BTreeMap::new(), lines: BTreeMap::new(), problems };
+    match builder.root() {
+        Ok(root) => Some((root, builder.lines)),
+        Err(error) => {
+            problems.push(Problem { path: String::new(), line: Some(error.marker().line()), message: error.info() });
+            None
+        }
+    }
+}
+
+struct Builder<'a, 'text> {
+    events: &'a mut dyn Iterator<Item = Result<(Event<'text>, Span), ScanError>>,
+    anchors: BTreeMap<usize, Node>,
+    lines: BTreeMap<String, usize>,
+    problems: &'a mut Problems,
+}
+
+impl Builder<'_, '_> {
+    fn root(&mut self) -> Result<Node, ScanError> {
+        let root = self.node("")?.map_or(Node::Empty, |(root, _)| root);
+        match self.node("")? {
+            None | Some((Node::Empty, _)) => Ok(root),
+            Some((_, span)) => Err(ScanError::new(span.start, "a second YAML document starts here; keep one a file")),
+        }
+    }
+
+    /// The next node, or `None` at the end of the enclosing list, map or file.
+    fn node(&mut self, path: &str) -> Result<Option<(Node, Span)>, ScanError> {
+        while let Some((event, span)) = self.events.next().transpose()? {
+            let (node, anchor) = match event {
+                Event::Scalar { style: ScalarStyle::Plain { .. }, anchor_id, .. } if span.is_empty() => {
+                    (Node::Empty, anchor_id)
+                }
+                Event::Scalar { tag: Some(_), .. } => {
+                    return Err(ScanError::new(
+                        span.start,
+                        "YAML reads a leading `!` as a tag; put this value in quotes",
+                    ));
+                }
+                Event::Scalar { value, style, anchor_id, .. } => (
+                    Node::Scalar { text: value.into_owned(), quoted: !matches!(style, ScalarStyle::Plain { .. }) },
+                    anchor_id,
+                ),
+                Event::SequenceStart { anchor_id, .. } => (self.list(path)?, anchor_id),
+                Event::MappingStart { anchor_id, .. } => (self.map(path)?, anchor_id),
+                Event::Alias { anchor_id, .. } => match self.anchors.get(&anchor_id) {
+                    Some(node) => (node.clone(), 0),
+                    None => return Err(ScanError::new(span.start, "this alias refers to the value that holds it")),
+                },
+                Event::SequenceEnd { .. } | Event::MappingEnd { .. } => break,
+                _ => continue,
+            };
+            if anchor != 0 {
+                self.anchors.insert(anchor, node.clone());
+            }
+            return Ok(Some((node, span)));
+        }
+        Ok(None)
+    }
+
+    fn list(&mut self, path: &str) -> Result<Node, ScanError> {
+        let mut items = Vec::new();
+        loop {
+            let path = format!("{path}[{}]", items.len());
+            let Some((item, span)) = self.node(&path)? else { return Ok(Node::List(items)) };
+            self.lines.insert(path, span.start.line());
+            items.push(item);
+        }
+    }
+
+    fn map(&mut self, path: &str) -> Result<Node, ScanError> {
+        let mut entries: Vec<(String, Node)> = Vec::new();
+        while let Some((key, span)) = self.node(path)? {
+            let Node::Scalar { text: key, .. } = key else {
+                return Err(ScanError::new(span.start, "a key must be plain text"));
+            };
+            let (path, line) = (join(path, &key), span.start.line());
+            let value = self.node(&path)?.map_or(Node::Empty, |(value, _)| value);
+            let first = *self.lines.entry(path.clone()).or_insert(line);
+            if entries.iter().any(|(earlier, _)| *earlier == key) {
+                let message = format!("this key is repeated; it first stands on line {first}");
+                self.problems.push(Problem { path, line: Some(line), message });
+            } else {
+                entries.push((key, value));
+            }
+        }
+        Ok(Node::Map(entries))
+    }
+}
