@@ -1,0 +1,102 @@
+//! Budgets, and the totals within one that a purchase counts towards.
+
+use std::fmt::Display;
+
+use bursar_money::Value;
+use bursar_rules::{Expression, Facts};
+use jiff::Timestamp;
+
+use crate::policy::Condition;
+use crate::window::Schedule;
+use crate::{Denial, DenialCode, Window};
+
+/// A limit on spending in one currency: one shared total, or a total for each key.
+#[derive(Clone, Debug)]
+pub struct Budget {
+    pub(crate) name: String,
+    pub(crate) when: Condition,
+    pub(crate) per: Option<Expression>,
+    pub(crate) limit: Value,
+    pub(crate) schedule: Schedule,
+}
+
+/// One total that a purchase must fit. Budget, key and currency name it together; keep them apart when storing it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Charge {
+    /// The budget's name.
+    pub budget: String,
+    /// A value of the budget's `per`. Empty for a shared total.
+    pub key: String,
+    /// The most that the total may reach.
+    pub limit: Value,
+    /// Which reservations the total covers.
+    pub window: Window,
+}
+
+impl Budget {
+    /// Its name, unique in the policy.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// Its `per` expression as written, unless it is one shared total.
+    pub fn per(&self) -> Option<&str> {
+        self.per.as_ref().map(Expression::source)
+    }
+
+    /// The most that each of its totals may reach.
+    pub fn limit(&self) -> Value {
+        self.limit
+    }
+
+    /// Its window as people say it, such as `month (Europe/Berlin)` or `rolling 1day`.
+    pub fn schedule(&self) -> impl Display {
+        &self.schedule
+    }
+
+    /// The window that holds `now`.
+    pub fn window_at(&self, now: Timestamp) -> Window {
+        self.schedule.window_at(now)
+    }
+
+    /// Empty if the budget does not apply.
+    pub(crate) fn charges(&self, facts: &Facts, now: Timestamp) -> Result<Vec<Charge>, Denial> {
+        if !self.when.holds(facts).map_err(|error| self.unusable(error))? {
+            return Ok(Vec::new());
+        }
+        let window = self.window_at(now);
+        let charge = |key| Charge { budget: self.name.clone(), key, limit: self.limit, window };
+        Ok(self.keys(facts)?.into_iter().map(charge).collect())
+    }
+
+    /// Whether an agent could get a fresh total, or none, by inventing a task or an argument.
+    pub(crate) fn agent_can_steer(&self) -> bool {
+        self.when.0.iter().chain(&self.per).any(|expression| expression.reads_task() || expression.reads_arguments())
+    }
+
+    fn keys(&self, facts: &Facts) -> Result<Vec<String>, Denial> {
+        let Some(per) = &self.per else { return Ok(vec![String::new()]) };
+        let keys = per.keys(facts).map_err(|error| self.unusable(error))?;
+        if keys.len() > MAX_KEYS {
+            return Err(self.unusable(format_args!("it gives more than {MAX_KEYS} keys")));
+        }
+        if keys.iter().any(|key| key.len() > MAX_KEY_BYTES || key.contains(char::is_control)) {
+            return Err(self.unusable(format_args!("a key is over {MAX_KEY_BYTES} bytes or has a control character")));
+        }
+        Ok(keys)
+    }
+
+    fn unusable(&self, why: impl Display) -> Denial {
+        let needs = self.per().map(|per| format!(" It is kept per `{per}`.")).unwrap_or_default();
+        let message = format!(
+            "The budget `{}` cannot be evaluated for this call ({why}), so it denies.{needs} \
+             Send what it needs, or ask an operator about the budget.",
+            self.name
+        );
+        Denial::new(DenialCode::PolicyDenied, message)
+    }
+}
+
+// Keys can come from an agent's arguments, and each becomes a row of the ledger.
+const MAX_KEYS: usize = 256;
+const MAX_KEY_BYTES: usize = 512;

@@ -1,0 +1,77 @@
+//! The question put to the gate, and its two answers.
+
+use bursar_money::{Address, Network, Value};
+use serde_json::{Map, Value as Json};
+
+use crate::Charge;
+
+/// A call and the payment that its vendor asks for.
+#[derive(Clone, Copy)]
+pub struct Purchase<'a> {
+    /// The claims of the agent's validated token.
+    pub claims: &'a Map<String, Json>,
+    /// The target's name in the gateway's configuration.
+    pub target: &'a str,
+    /// The vendor's own name for the tool.
+    pub tool: &'a str,
+    /// The call's arguments.
+    pub arguments: Option<&'a Json>,
+    /// The `Bursar-Task` header.
+    pub task: Option<&'a str>,
+    /// The chain.
+    pub network: Network,
+    /// The token's contract.
+    pub asset: Address,
+    /// The payee.
+    pub pay_to: Address,
+    /// The price, in the token's smallest units.
+    pub amount_units: u128,
+}
+
+/// The policy allows the purchase, if every charge fits its budget.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Permit {
+    /// The first rule that matched.
+    pub rule: String,
+    /// That rule's ceiling, in units of the purchase's asset.
+    pub ceiling_units: u128,
+    /// Whether the price is above that rule's `approvalAbove`.
+    pub needs_approval: bool,
+    /// What the purchase counts as in each budget.
+    pub value: Value,
+    /// Never empty, and no two share both budget and key.
+    pub charges: Vec<Charge>,
+}
+
+/// The policy does not allow the purchase.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{message}")]
+pub struct Denial {
+    /// The kind of denial.
+    pub code: DenialCode,
+    /// The rule that decided, if one did.
+    pub rule: Option<String>,
+    /// What stood in the way and what to do next. It quotes no argument and no claim.
+    pub message: String,
+}
+
+/// The kinds of [`Denial`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum DenialCode {
+    /// The asset is not listed, a rule denies, no rule permits, or no budget can be charged.
+    PolicyDenied,
+    /// The payee is not listed for the target.
+    PayeeNotAllowed,
+    /// The price is above the matching rule's ceiling.
+    CeilingExceeded,
+}
+
+impl Denial {
+    pub(crate) fn new(code: DenialCode, message: String) -> Self {
+        Self { code, rule: None, message }
+    }
+
+    pub(crate) fn by(self, rule: &str) -> Self {
+        Self { rule: Some(rule.to_owned()), ..self }
+    }
+}

@@ -1,0 +1,181 @@
+//! The policy, and the order in which it judges a purchase.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use bursar_money::{Address, Asset, Currency};
+use bursar_rules::{EvalError, Expression, Facts, Payment};
+use jiff::Timestamp;
+
+use crate::DenialCode::{CeilingExceeded, PayeeNotAllowed, PolicyDenied};
+use crate::{Budget, Charge, Denial, Permit, Purchase};
+
+/// Who may spend, on what, and how much. Whatever no rule permits is denied.
+#[derive(Clone, Debug)]
+pub struct Policy {
+    pub(crate) version: String,
+    pub(crate) assets: Vec<Asset>,
+    pub(crate) max_validity: Duration,
+    pub(crate) payees: BTreeMap<String, BTreeSet<Address>>,
+    pub(crate) deny_rules: BTreeMap<String, Condition>,
+    pub(crate) permit_rules: Vec<PermitRule>,
+    pub(crate) budgets: Vec<Budget>,
+}
+
+impl Policy {
+    /// Judges a purchase. `now` only places the budgets' windows.
+    pub fn decide(&self, purchase: &Purchase, now: Timestamp) -> Result<Permit, Denial> {
+        let (pay_to, token) = (format!("{:#x}", purchase.pay_to), format!("{:#x}", purchase.asset));
+        let (amount_units, network) = (purchase.amount_units, purchase.network.to_string());
+        let facts = Facts::default()
+            .jwt(purchase.claims)
+            .tool(purchase.tool, purchase.target)
+            .arguments(purchase.arguments)
+            .task(purchase.task)
+            .payment(Payment { amount_units, pay_to: &pay_to, network: &network, asset: &token });
+
+        let asset = self.listed_asset(purchase)?;
+        self.no_rule_denies(&facts)?;
+        let (rule, allowance) = self.first_rule_that_permits(&facts, asset)?;
+        self.payee_is_listed(purchase)?;
+        allowance.covers(amount_units, asset, rule)?;
+        Ok(Permit {
+            rule: rule.to_owned(),
+            ceiling_units: allowance.ceiling_units,
+            needs_approval: allowance.approval_above_units.is_some_and(|threshold| amount_units > threshold),
+            value: asset.value_of(amount_units),
+            charges: self.charges(&facts, asset.currency, now)?,
+        })
+    }
+
+    /// A digest of what the policy means. Layout, comments and the spelling of amounts leave it unchanged.
+    pub fn version(&self) -> &str {
+        &self.version
+    }
+
+    /// The longest that a signed payment may stay spendable.
+    pub fn max_validity(&self) -> Duration {
+        self.max_validity
+    }
+
+    /// The assets that may be spent.
+    pub fn assets(&self) -> &[Asset] {
+        &self.assets
+    }
+
+    /// Each target that may be paid, with each of its payees.
+    pub fn payees(&self) -> impl Iterator<Item = (&str, Address)> {
+        self.payees.iter().flat_map(|(target, payees)| payees.iter().map(move |payee| (target.as_str(), *payee)))
+    }
+
+    /// The budgets, in the order of the file.
+    pub fn budgets(&self) -> &[Budget] {
+        &self.budgets
+    }
+
+    fn listed_asset(&self, purchase: &Purchase) -> Result<&Asset, Denial> {
+        let Purchase { network, asset: token, .. } = *purchase;
+        self.assets.iter().find(|asset| asset.network == network && asset.address == token).ok_or_else(|| {
+            let message = format!(
+                "The spending policy does not allow the token {token} on {network}. \
+                 Use another vendor, or ask an operator to add it to `assets`."
+            );
+            Denial::new(PolicyDenied, message)
+        })
+    }
+
+    fn no_rule_denies(&self, facts: &Facts) -> Result<(), Denial> {
+        for (name, condition) in &self.deny_rules {
+            let why = match condition.holds(facts) {
+                Ok(false) => continue,
+                Ok(true) => "forbids paying for this call".to_owned(),
+                Err(error) => format!("cannot be evaluated for this call ({error}), so it denies"),
+            };
+            let message = format!("The rule `{name}` {why}. Do without the call, or ask an operator about the rule.");
+            return Err(Denial::new(PolicyDenied, message).by(name));
+        }
+        Ok(())
+    }
+
+    fn first_rule_that_permits(&self, facts: &Facts, asset: &Asset) -> Result<(&str, &Allowance), Denial> {
+        let mut matching = self.permit_rules.iter().filter(|rule| rule.when.holds(facts) == Ok(true));
+        matching.find_map(|rule| Some((rule.name.as_str(), rule.allowance_in(asset)?))).ok_or_else(|| {
+            let message = format!("No rule permits this agent to pay {asset} for this call. Ask an operator for one.");
+            Denial::new(PolicyDenied, message)
+        })
+    }
+
+    fn payee_is_listed(&self, Purchase { target, pay_to, .. }: &Purchase) -> Result<(), Denial> {
+        if self.payees.get(*target).is_some_and(|payees| payees.contains(pay_to)) {
+            return Ok(());
+        }
+        let message = format!(
+            "{pay_to} is not a payee of `{target}` in the spending policy. \
+             Ask an operator to confirm the address with the vendor and add it to `payees`."
+        );
+        Err(Denial::new(PayeeNotAllowed, message))
+    }
+
+    fn charges(&self, facts: &Facts, currency: Currency, now: Timestamp) -> Result<Vec<Charge>, Denial> {
+        let mut charges = Vec::new();
+        let mut bounded = false;
+        for budget in self.budgets.iter().filter(|budget| budget.limit().currency == currency) {
+            let own = budget.charges(facts, now)?;
+            bounded |= !own.is_empty() && !budget.agent_can_steer();
+            charges.extend(own);
+        }
+        if bounded {
+            return Ok(charges);
+        }
+        let lack = if charges.is_empty() {
+            format!("No budget in {currency} applies to this call")
+        } else {
+            "Every budget that applies to this call depends on its task or arguments, which an agent can invent".into()
+        };
+        Err(Denial::new(PolicyDenied, format!("{lack}. Ask an operator for a budget such as `per: agent`.")))
+    }
+}
+
+/// A `when`. One that was left out always holds.
+#[derive(Clone, Debug)]
+pub(crate) struct Condition(pub Option<Expression>);
+
+impl Condition {
+    pub fn holds(&self, facts: &Facts) -> Result<bool, EvalError> {
+        self.0.as_ref().map_or(Ok(true), |when| when.holds(facts))
+    }
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct PermitRule {
+    pub name: String,
+    pub when: Condition,
+    /// One for each asset that the ceiling is an amount of: a ceiling in dollars permits no payment in euros.
+    pub allowances: Vec<(Asset, Allowance)>,
+}
+
+impl PermitRule {
+    fn allowance_in(&self, asset: &Asset) -> Option<&Allowance> {
+        self.allowances.iter().find(|(own, _)| own == asset).map(|(_, allowance)| allowance)
+    }
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Allowance {
+    pub ceiling_units: u128,
+    pub approval_above_units: Option<u128>,
+}
+
+impl Allowance {
+    fn covers(&self, amount_units: u128, asset: &Asset, rule: &str) -> Result<(), Denial> {
+        if amount_units <= self.ceiling_units {
+            return Ok(());
+        }
+        let (price, ceiling) = (asset.show(amount_units), asset.show(self.ceiling_units));
+        let message = format!(
+            "The price of {price} is above the ceiling of {ceiling} in the rule `{rule}`. \
+             Make a cheaper call, or ask an operator to raise the ceiling."
+        );
+        Err(Denial::new(CeilingExceeded, message).by(rule))
+    }
+}

@@ -1,0 +1,45 @@
+//! The `policyVersion`: a digest of everything that can change a decision, and of nothing else.
+
+use std::collections::BTreeMap;
+
+use bursar_rules::Expression;
+use serde_json::{Value, json};
+use sha2::{Digest, Sha256};
+
+use crate::policy::{Condition, PermitRule};
+use crate::{Budget, Policy};
+
+/// Only the permit rules keep their order, since only theirs has a meaning.
+pub(crate) fn of(policy: &Policy) -> String {
+    let Policy { version: _, assets, max_validity, payees, deny_rules, permit_rules, budgets } = policy;
+    let meaning = json!([
+        Value::from_iter(assets.iter().map(|asset| json!([
+            asset.network,
+            asset.address,
+            asset.decimals,
+            asset.currency
+        ]))),
+        max_validity.as_secs(),
+        payees,
+        Value::from_iter(deny_rules.iter().map(|(name, when)| json!([name, condition(when)]))),
+        Value::from_iter(permit_rules.iter().map(permit_rule)),
+        BTreeMap::from_iter(budgets.iter().map(budget)),
+    ]);
+    Sha256::digest(meaning.to_string()).iter().fold("sha256:".to_owned(), |text, byte| format!("{text}{byte:02x}"))
+}
+
+fn permit_rule(PermitRule { name, when, allowances }: &PermitRule) -> Value {
+    let allowances = allowances.iter().map(|(asset, allowance)| {
+        let approval_above = allowance.approval_above_units.map(|units| units.to_string());
+        json!([asset.network, asset.address, allowance.ceiling_units.to_string(), approval_above])
+    });
+    json!([name, condition(when), Value::from_iter(allowances)])
+}
+
+fn budget(Budget { name, when, per, limit, schedule }: &Budget) -> (&str, Value) {
+    (name, json!([condition(when), per.as_ref().map(Expression::canonical), limit, schedule.to_string()]))
+}
+
+fn condition(when: &Condition) -> &str {
+    when.0.as_ref().map_or("true", Expression::canonical)
+}
