@@ -1,1 +1,10 @@
-//! x402 and MCP messages, strict JSON and EIP-3009 hashing.
+//! x402 and MCP messages, strict JSON and EIP-3009 hashing. No I/O.
+
+mod eip3009;
+pub mod json;
+pub mod mcp;
+mod text;
+pub mod x402;
+
+pub use eip3009::{Authorization, SignatureError};
+pub use text::excerpt;

@@ -1,0 +1,100 @@
+//! The digest that says whether two requests are the same call.
+
+use std::collections::BTreeMap;
+
+use alloy_primitives::B256;
+use serde::Serialize;
+use serde_json::Value;
+use sha2::{Digest, Sha256};
+
+use super::{Message, meta};
+use crate::json::has_inexact_number;
+
+impl Message {
+    /// The `paramsDigest`: it covers `params` and the forwarded `headers`, less what changes between retries.
+    ///
+    /// It is SHA-256 over a tag, the count of headers, each header's name and value in sorted order, and `params`.
+    /// The count is eight big-endian bytes, and so is the length before each name and value. `params` is in RFC 8785
+    /// form unless that would round a number; then the tag differs and its members are hashed as they were written.
+    pub fn params_digest<N: AsRef<str>, V: AsRef<[u8]>>(&self, headers: impl IntoIterator<Item = (N, V)>) -> B256 {
+        let (tag, params) = match self.params_as_written() {
+            Some(written) => ("bursar/params-bytes/v1", written),
+            None => ("bursar/params/v1", self.params_canonical()),
+        };
+        let mut headers: Vec<(String, Vec<u8>)> = headers
+            .into_iter()
+            .filter(|(name, _)| !PASSING_HEADERS.iter().any(|passing| passing.eq_ignore_ascii_case(name.as_ref())))
+            .map(|(name, value)| (name.as_ref().to_ascii_lowercase(), value.as_ref().to_vec()))
+            .collect();
+        headers.sort();
+
+        let length = |length: usize| (length as u64).to_be_bytes();
+        let mut hash = Sha256::new_with_prefix(tag).chain_update(length(headers.len()));
+        for part in headers.iter().flat_map(|(name, value)| [name.as_bytes(), value]) {
+            hash.update(length(part.len()));
+            hash.update(part);
+        }
+        B256::new(hash.chain_update(params).finalize().into())
+    }
+
+    /// The lasting part of `params` as it was written, if that holds a number which RFC 8785 would round.
+    fn params_as_written(&self) -> Option<Vec<u8>> {
+        if !has_inexact_number(self.bytes()) {
+            return None;
+        }
+        let mut params = self.edit().into_params();
+        params.edit_meta(|meta| meta.retain(lasts));
+        Some(params.to_bytes()).filter(|written| has_inexact_number(written)).map(Vec::from)
+    }
+
+    fn params_canonical(&self) -> Vec<u8> {
+        #[derive(Serialize)]
+        #[serde(untagged)]
+        enum Member<'a> {
+            Whole(&'a Value),
+            Meta(BTreeMap<&'a String, &'a Value>),
+        }
+        let members = self.params().into_iter().flatten().filter_map(|(key, value)| {
+            if key != "_meta" {
+                return Some((key, Member::Whole(value)));
+            }
+            let lasting: BTreeMap<_, _> = value.as_object()?.iter().filter(|(key, _)| lasts(key)).collect();
+            (!lasting.is_empty()).then_some((key, Member::Meta(lasting)))
+        });
+        serde_json_canonicalizer::to_vec(&members.collect::<BTreeMap<_, _>>()).expect("these values were JSON")
+    }
+}
+
+fn lasts(meta_key: &str) -> bool {
+    !PASSING_META.contains(&meta_key)
+}
+
+const PASSING_META: &[&str] = &[
+    meta::PAYMENT,
+    meta::IDEMPOTENCY_KEY,
+    "traceparent",
+    "tracestate",
+    "baggage",
+    // Claude Code's trace id, which is new for each try.
+    "claudecode/toolUseId",
+    "progressToken",
+    meta::PROTOCOL_VERSION,
+    meta::CLIENT_CAPABILITIES,
+    "io.modelcontextprotocol/clientInfo",
+    "io.modelcontextprotocol/logLevel",
+];
+
+const PASSING_HEADERS: &[&str] = &[
+    "payment-signature",
+    "x-payment",
+    "traceparent",
+    "tracestate",
+    "baggage",
+    "mcp-session-id",
+    "mcp-protocol-version",
+    "mcp-method",
+    "mcp-name",
+    "accept",
+    "content-type",
+    "content-length",
+];

@@ -1,0 +1,197 @@
+//! A message from a client: a request, a notification, or its response to a request of the server's.
+
+use bytes::Bytes;
+use serde::Serialize;
+use serde_json::{Map, Value};
+
+use super::{TOOLS_CALL, meta};
+use crate::excerpt;
+use crate::json::{self, JsonError, Object, differs_only_by_case};
+
+/// One JSON-RPC message that every parser reads the same way, with the bytes that it came in.
+#[derive(Clone)]
+pub struct Message {
+    bytes: Bytes,
+    members: Map<String, Value>,
+}
+
+/// Why a body is not such a message.
+#[derive(Debug, thiserror::Error)]
+pub enum MessageError {
+    /// JSON-RPC's parse error.
+    #[error("the body is not JSON: {0}")]
+    NotJson(JsonError),
+    /// JSON-RPC's invalid request.
+    #[error("{0}")]
+    Malformed(String),
+}
+
+/// A message being changed. Whatever is not touched, the arguments above all, stays byte for byte.
+pub struct Edit {
+    envelope: Object,
+    params: Object,
+}
+
+impl Message {
+    /// Parses strictly: no repeated key, no batch, no known key in another case, no tool call without an id.
+    pub fn parse(bytes: Bytes, max_depth: u8) -> Result<Self, MessageError> {
+        let members = match json::parse(&bytes, max_depth) {
+            Ok(Value::Object(members)) => members,
+            Ok(Value::Array(_)) => return Err(malformed("JSON-RPC batches are not accepted; send one message")),
+            Ok(_) => return Err(malformed("a JSON-RPC message is an object")),
+            Err(error) if error.is_syntax() => return Err(MessageError::NotJson(error)),
+            Err(error) => return Err(malformed(error)),
+        };
+        let message = Self { bytes, members };
+        message.check_envelope()?;
+        message.check_params()?;
+        Ok(message)
+    }
+
+    /// The body as it arrived.
+    pub fn bytes(&self) -> &Bytes {
+        &self.bytes
+    }
+
+    /// A notification has none.
+    pub fn id(&self) -> Option<&Value> {
+        self.members.get("id")
+    }
+
+    /// A response has none.
+    pub fn method(&self) -> Option<&str> {
+        self.members.get("method")?.as_str()
+    }
+
+    /// The tool's name, if this is a tool call. Such a message always has an id.
+    pub fn tool(&self) -> Option<&str> {
+        self.name().filter(|_| self.method() == Some(TOOLS_CALL))
+    }
+
+    /// The tool that is called, the prompt that is got or the resource that is read.
+    pub fn name(&self) -> Option<&str> {
+        self.param(self.name_key()?)?.as_str()
+    }
+
+    /// All of `params`.
+    pub fn params(&self) -> Option<&Map<String, Value>> {
+        self.members.get("params")?.as_object()
+    }
+
+    /// A member of `params`, unless it is null.
+    pub fn param(&self, key: &str) -> Option<&Value> {
+        self.params()?.get(key).filter(|value| !value.is_null())
+    }
+
+    /// In a tool call, these are an object.
+    pub fn arguments(&self) -> Option<&Value> {
+        self.param("arguments")
+    }
+
+    /// A member of `params._meta`, unless it is null.
+    pub fn meta(&self, key: &str) -> Option<&Value> {
+        self.param("_meta")?.get(key).filter(|value| !value.is_null())
+    }
+
+    /// Starts a changed copy.
+    pub fn edit(&self) -> Edit {
+        let envelope = Object::parse(&self.bytes).expect("these bytes passed a stricter parse");
+        Edit { params: envelope.object("params").unwrap_or_default(), envelope }
+    }
+
+    fn name_key(&self) -> Option<&'static str> {
+        match self.method()? {
+            TOOLS_CALL | "prompts/get" => Some("name"),
+            "resources/read" => Some("uri"),
+            _ => None,
+        }
+    }
+
+    fn check_envelope(&self) -> Result<(), MessageError> {
+        let has = |key| self.members.contains_key(key);
+        check_spelling(&self.members, &["jsonrpc", "id", "method", "params", "result", "error"])?;
+        require(self.members.get("jsonrpc").is_some_and(|version| version == "2.0"), r#"`jsonrpc` must be "2.0""#)?;
+        if !has("method") {
+            return require(has("result") != has("error"), "a message needs one of `method`, `result` and `error`");
+        }
+        require(!has("result") && !has("error"), "a message cannot be both a request and a response")?;
+        let method = self.method().ok_or_else(|| malformed("`method` must be a string"))?;
+        let lookalike = method != TOOLS_CALL && method.trim() == TOOLS_CALL;
+        require(!lookalike && !differs_only_by_case(method.trim(), TOOLS_CALL), "the method is spelled `tools/call`")?;
+        match self.id() {
+            Some(id) => require(id.is_string() || id.is_i64() || id.is_u64(), "`id` must be a string or an integer"),
+            None => require(method != TOOLS_CALL, "a `tools/call` needs an `id`"),
+        }
+    }
+
+    fn check_params(&self) -> Result<(), MessageError> {
+        let is_object = |value: Option<&Value>| value.is_none_or(|value| value.is_object() || value.is_null());
+        require(is_object(self.members.get("params")), "`params` must be an object")?;
+        require(is_object(self.param("_meta")), "`_meta` must be an object")?;
+        if let Some(params) = self.params() {
+            check_spelling(params, &["name", "uri", "arguments", "_meta", "task", "inputResponses", "requestState"])?;
+        }
+        if let Some(Value::Object(members)) = self.param("_meta") {
+            check_spelling(members, &[meta::PAYMENT, meta::IDEMPOTENCY_KEY, meta::PROTOCOL_VERSION])?;
+        }
+        if let Some(key) = self.name_key().filter(|_| self.name().is_none()) {
+            return Err(malformed(format!("`params.{key}` must be a string")));
+        }
+        require(self.tool().is_none() || is_object(self.arguments()), "`arguments` must be an object")
+    }
+}
+
+impl Edit {
+    /// Sets a member of `params._meta`.
+    pub fn with_meta(mut self, key: &str, value: &impl Serialize) -> Self {
+        self.params.edit_meta(|meta| meta.set(key, value));
+        self
+    }
+
+    /// Removes a member of `params._meta`.
+    pub fn without_meta(mut self, key: &str) -> Self {
+        self.params.edit_meta(|meta| meta.retain(|other| other != key));
+        self
+    }
+
+    /// Makes any other change to `params`.
+    pub fn with_params(mut self, edit: impl FnOnce(&mut Object)) -> Self {
+        edit(&mut self.params);
+        self
+    }
+
+    /// Replaces the id.
+    pub fn with_id(mut self, id: &Value) -> Self {
+        self.envelope.set("id", id);
+        self
+    }
+
+    /// The changed message.
+    pub fn finish(mut self) -> Bytes {
+        if !self.params.is_empty() || self.envelope.contains("params") {
+            self.envelope.set_object("params", self.params);
+        }
+        self.envelope.to_bytes()
+    }
+
+    pub(super) fn into_params(self) -> Object {
+        self.params
+    }
+}
+
+fn check_spelling(members: &Map<String, Value>, known: &[&str]) -> Result<(), MessageError> {
+    for key in members.keys().filter(|key| !known.contains(&key.as_str())) {
+        if let Some(known) = known.iter().find(|known| differs_only_by_case(key, known)) {
+            return Err(malformed(format!("the key {:?} differs from {known:?} only by case", excerpt(key, 64))));
+        }
+    }
+    Ok(())
+}
+
+fn require(holds: bool, otherwise: &str) -> Result<(), MessageError> {
+    if holds { Ok(()) } else { Err(malformed(otherwise)) }
+}
+
+fn malformed(reason: impl ToString) -> MessageError {
+    MessageError::Malformed(reason.to_string())
+}

@@ -1,0 +1,35 @@
+//! MCP's JSON-RPC messages, as a relay needs them: checked, read and lightly edited, but never rebuilt.
+
+mod digest;
+mod message;
+mod reply;
+mod routing;
+
+pub use message::{Edit, Message, MessageError};
+pub use reply::{Ending, Reply, ReplyError};
+pub use routing::{Era, HeaderMismatch, header_text};
+
+/// The one method that can have a price.
+pub const TOOLS_CALL: &str = "tools/call";
+/// The first protocol version without sessions.
+pub const STATELESS_VERSION: &str = "2026-07-28";
+
+/// Keys of `_meta`.
+pub mod meta {
+    /// In a request: the protocol version, from 2026-07-28 on.
+    pub const PROTOCOL_VERSION: &str = "io.modelcontextprotocol/protocolVersion";
+    /// In a request: what the client can do, from 2026-07-28 on.
+    pub const CLIENT_CAPABILITIES: &str = "io.modelcontextprotocol/clientCapabilities";
+    /// In a request: the x402 payment.
+    pub const PAYMENT: &str = "x402/payment";
+    /// In a request: the agent's idempotency key.
+    pub const IDEMPOTENCY_KEY: &str = "bursar/idempotency-key";
+    /// In a result: the x402 settlement.
+    pub const PAYMENT_RESPONSE: &str = "x402/payment-response";
+    /// In a result: what the gateway paid.
+    pub const PURCHASE: &str = "bursar/payment";
+    /// In a result: why Bursar refused.
+    pub const REFUSAL: &str = "bursar/refusal";
+    /// In a listed tool: its advertised price.
+    pub const PRICE: &str = "bursar/price";
+}

@@ -1,0 +1,171 @@
+//! A server's JSON-RPC response. Only its outer levels are opened, so a result passes through undisturbed.
+
+use bytes::Bytes;
+use serde::Serialize;
+use serde_json::{Value, json};
+
+use super::meta;
+use crate::json::{JsonError, Object};
+
+/// A result or an error. Clones share their bytes.
+#[derive(Clone, Debug)]
+pub struct Reply {
+    envelope: Object,
+    result: Option<Object>,
+}
+
+/// How a call ended. Only [`Ending::Complete`] is worth paying for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Ending {
+    /// A finished result.
+    Complete,
+    /// A result with `isError`.
+    ToolError,
+    /// The server wants more from the client, in another round.
+    InputRequired,
+    /// A task's handle, or a `resultType` that is not known here: the real result would come by another route.
+    Deferred,
+    /// A JSON-RPC error.
+    ProtocolError,
+}
+
+/// Why bytes are not a response.
+#[derive(Debug, thiserror::Error)]
+pub enum ReplyError {
+    /// They, or their result, are not one JSON object.
+    #[error("it is not a JSON-RPC response: {0}")]
+    Json(#[from] JsonError),
+    /// They have both or neither.
+    #[error("it is not a JSON-RPC response: it needs one of `result` and `error`")]
+    Shape,
+}
+
+impl Reply {
+    /// Reads a response.
+    pub fn parse(bytes: &Bytes) -> Result<Self, ReplyError> {
+        let envelope = Object::parse(bytes)?;
+        let present = |key| envelope.raw(key).filter(|raw| raw != "null");
+        let result = match (present("result"), present("error")) {
+            (Some(result), None) => Some(Object::parse(&result)?),
+            (None, Some(_)) => None,
+            _ => return Err(ReplyError::Shape),
+        };
+        Ok(Self { envelope, result })
+    }
+
+    /// A finished result with these members.
+    pub fn complete(id: &Value, mut result: Object) -> Self {
+        // Required from 2026-07-28 on, and ignored before.
+        result.set("resultType", "complete");
+        Self { envelope: envelope(id), result: Some(result) }
+    }
+
+    /// A tool result with `isError` and this text.
+    pub fn tool_error(id: &Value, text: &str) -> Self {
+        let mut result = Object::default();
+        result.set("content", &json!([{ "type": "text", "text": text }]));
+        result.set("isError", &true);
+        Self::complete(id, result)
+    }
+
+    /// One of Bursar's refusals as a tool result. Its text is the code and then the `sentence`.
+    pub fn refusal(id: &Value, code: &str, sentence: &str) -> Self {
+        Self::tool_error(id, &format!("{code}: {sentence}")).with_meta(meta::REFUSAL, &json!({ "code": code }))
+    }
+
+    /// A JSON-RPC error.
+    pub fn error(id: &Value, code: i32, message: &str) -> Self {
+        let mut envelope = envelope(id);
+        envelope.set("error", &json!({ "code": code, "message": message }));
+        Self { envelope, result: None }
+    }
+
+    /// The request that it answers.
+    pub fn id(&self) -> Option<Value> {
+        self.envelope.read("id")
+    }
+
+    /// How the call ended.
+    pub fn ending(&self) -> Ending {
+        let Some(result) = &self.result else { return Ending::ProtocolError };
+        if result.raw("isError").is_some_and(|flag| flag != "false" && flag != "null") {
+            return Ending::ToolError;
+        }
+        match result.read::<Value>("resultType").unwrap_or_default() {
+            Value::Null if result.contains("task") && !result.contains("content") => Ending::Deferred,
+            Value::Null => Ending::Complete,
+            named if named == "complete" => Ending::Complete,
+            named if named == "input_required" => Ending::InputRequired,
+            _ => Ending::Deferred,
+        }
+    }
+
+    /// The result's members. An error has none.
+    pub fn result(&self) -> Option<&Object> {
+        self.result.as_ref()
+    }
+
+    /// The result's members, to change.
+    pub fn result_mut(&mut self) -> Option<&mut Object> {
+        self.result.as_mut()
+    }
+
+    /// A member of the result's `_meta`.
+    pub fn meta(&self, key: &str) -> Option<Value> {
+        self.result()?.object("_meta")?.read(key)
+    }
+
+    /// An error's message, or the text that a result's content begins with.
+    pub fn text(&self) -> Option<String> {
+        match &self.result {
+            Some(result) => Object::parse(result.elements("content")?.first()?).ok()?.read("text"),
+            None => self.envelope.object("error")?.read("message"),
+        }
+    }
+
+    /// The same response, to another request.
+    pub fn with_id(mut self, id: &Value) -> Self {
+        self.envelope.set("id", id);
+        self
+    }
+
+    /// Sets a member of the result's `_meta`. An error stays as it is.
+    pub fn with_meta(mut self, key: &str, value: &impl Serialize) -> Self {
+        if let Some(result) = &mut self.result {
+            result.edit_meta(|meta| meta.set(key, value));
+        }
+        self
+    }
+
+    /// Removes a member of the result's `_meta`.
+    pub fn without_meta(mut self, key: &str) -> Self {
+        if let Some(result) = &mut self.result {
+            result.edit_meta(|meta| meta.retain(|other| other != key));
+        }
+        self
+    }
+
+    /// Filters and edits a list in the result, such as `tools`. An entry that is not an object is dropped.
+    pub fn retain_listed(&mut self, list: &str, mut keep: impl FnMut(&mut Object) -> bool) {
+        let Some(result) = self.result.as_mut().filter(|result| result.contains(list)) else { return };
+        let entries = result.elements(list).unwrap_or_default();
+        let entries = entries.iter().filter_map(|entry| Object::parse(entry).ok());
+        result.set_objects(list, entries.filter_map(|mut entry| keep(&mut entry).then_some(entry)));
+    }
+
+    /// The response as JSON. It holds a line break wherever the server put one.
+    pub fn to_bytes(&self) -> Bytes {
+        let mut envelope = self.envelope.clone();
+        if let Some(result) = &self.result {
+            envelope.set_object("result", result.clone());
+        }
+        envelope.to_bytes()
+    }
+}
+
+fn envelope(id: &Value) -> Object {
+    let mut envelope = Object::default();
+    envelope.set("jsonrpc", "2.0");
+    envelope.set("id", id);
+    envelope
+}

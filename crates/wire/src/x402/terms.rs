@@ -1,0 +1,77 @@
+//! A seller's terms, which the specification calls `PaymentRequired`.
+
+use http::HeaderMap;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::{VERSION, header};
+use crate::json::{self, DEFAULT_DEPTH};
+use crate::mcp::{Ending, Reply};
+use crate::text::typed;
+
+/// What a call costs. Offers, resource and extensions stay as the seller wrote them, since a payment must echo them.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Terms {
+    /// Always [`VERSION`].
+    pub x402_version: u64,
+    /// Why they were sent.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub error: Option<String>,
+    /// What is for sale: `url`, and perhaps `description` and `mimeType`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub resource: Option<Value>,
+    /// The ways to pay. [`Offer::read`](super::Offer::read) reads one.
+    pub accepts: Vec<Value>,
+    /// What else the seller supports.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub extensions: Option<Value>,
+}
+
+/// A seller asked for payment in a way that cannot be read.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{0}")]
+pub struct UnreadableTerms(String);
+
+impl Terms {
+    /// Reads terms of this version of x402.
+    pub fn read(terms: &Value) -> Result<Self, UnreadableTerms> {
+        if let Some(version) = terms["x402Version"].as_u64().filter(|version| *version != VERSION) {
+            return Err(UnreadableTerms(format!("the terms are in x402 version {version}, not {VERSION}")));
+        }
+        typed(terms).map_err(|cause| UnreadableTerms(format!("the terms cannot be read: {cause}")))
+    }
+
+    /// The HTTP binding: the terms in `PAYMENT-REQUIRED`, if that is there.
+    pub fn in_headers(headers: &HeaderMap) -> Result<Option<Self>, UnreadableTerms> {
+        let unreadable = |cause: &dyn ToString| {
+            UnreadableTerms(format!("the PAYMENT-REQUIRED header cannot be read: {}", cause.to_string()))
+        };
+        match headers.get_all(header::PAYMENT_REQUIRED).iter().collect::<Vec<_>>()[..] {
+            [] => Ok(None),
+            [value] => Self::read(&header::decode(value).map_err(|cause| unreadable(&cause))?).map(Some),
+            _ => Err(unreadable(&"it is repeated")),
+        }
+    }
+
+    /// The MCP binding: the terms in an `isError` result's `structuredContent`, or else in its first text.
+    pub fn in_reply(reply: &Reply) -> Result<Option<Self>, UnreadableTerms> {
+        let Some(result) = reply.result().filter(|_| reply.ending() == Ending::ToolError) else { return Ok(None) };
+        let as_terms = |json: &[u8]| {
+            let value = json::parse(json, DEFAULT_DEPTH).ok()?;
+            (value.get("x402Version").is_some() && value.get("accepts").is_some()).then_some(value)
+        };
+        let structured = result.raw("structuredContent").and_then(|json| as_terms(&json));
+        structured.or_else(|| as_terms(reply.text()?.as_bytes())).as_ref().map(Self::read).transpose()
+    }
+
+    /// The challenge of the MCP binding, in answer to the request `id`.
+    pub fn to_reply(&self, id: &Value) -> Reply {
+        let text = serde_json::to_string(self).expect("terms have only string keys");
+        let mut reply = Reply::tool_error(id, &text);
+        if let Some(result) = reply.result_mut() {
+            result.set("structuredContent", self);
+        }
+        reply
+    }
+}

@@ -1,0 +1,58 @@
+use bursar_wire::json::{self, Object, canonical, has_inexact_number};
+
+#[test]
+fn a_repeated_key_is_refused_at_any_level_and_in_any_spelling() {
+    for text in [r#"{"a":1,"a":1}"#, r#"[{"b":{"a":1,"\u0061":2}}]"#] {
+        let error = json::parse(text.as_bytes(), 64).unwrap_err();
+        assert!(error.to_string().contains(r#"the key "a" is repeated"#), "{error}");
+        assert!(!error.is_syntax());
+    }
+}
+
+#[test]
+fn nesting_is_allowed_up_to_the_limit_and_the_refusal_names_it() {
+    let nested = |depth| "[".repeat(depth) + &"]".repeat(depth);
+    assert!(json::parse(nested(64).as_bytes(), 64).is_ok());
+    for depth in [65, 100_000] {
+        assert!(json::parse(nested(depth).as_bytes(), 64).unwrap_err().to_string().contains("depth limit of 64"));
+    }
+}
+
+#[test]
+fn the_canonical_form_sorts_by_utf16_and_writes_numbers_as_javascript_does() {
+    let value = json::parse(r#"{"\uFB33":1.50, "😀":1e21, "a":[1.0, 1e-7, "\u000a\u00e9"]}"#.as_bytes(), 64).unwrap();
+    assert_eq!(
+        String::from_utf8(canonical(&value)).unwrap(),
+        "{\"a\":[1,1e-7,\"\\né\"],\"😀\":1e+21,\"\u{FB33}\":1.5}"
+    );
+}
+
+#[test]
+fn only_numbers_that_canonicalisation_would_change_are_inexact() {
+    let exact = ["0", "-1", "0.1", "-0.5", "1.50", "1e2", "1E+21", "0e9", "9007199254740992", "0.30000000000000004"];
+    for number in exact {
+        assert!(!has_inexact_number(format!("[true,{number}]").as_bytes()), "{number}");
+    }
+    let inexact = [
+        "9007199254740993",
+        "-9007199254740993",
+        "0.10000000000000001",
+        "1e-400",
+        "-0",
+        "-0.0",
+        "1e-99999999999999999999",
+    ];
+    for number in inexact {
+        assert!(has_inexact_number(format!(r#"{{"a\\":[1,{number}]}}"#).as_bytes()), "{number}");
+    }
+    assert!(!has_inexact_number(br#"["9007199254740993", "\" 9007199254740993"]"#));
+}
+
+#[test]
+fn editing_one_member_leaves_the_others_byte_for_byte() {
+    let mut object = Object::parse(&r#"{"a": {"n": 1.10,  "s": "\ud800"}, "b": 2, "c": 3}"#.into()).unwrap();
+    object.set("b", "two");
+    object.remove("c");
+    object.edit_meta(|meta| meta.set("k", &true));
+    assert_eq!(object.to_bytes(), r#"{"a":{"n": 1.10,  "s": "\ud800"},"b":"two","_meta":{"k":true}}"#);
+}
