@@ -29,7 +29,8 @@ impl Issuer {
 
     /// An issuer with another name.
     pub fn named(name: &str) -> Self {
-        let key = EncodingKey::from_ec_der(rcgen::KeyPair::generate().expect("a P-256 key").serialized_der());
+        let pair = rcgen::KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256).expect("a P-256 key");
+        let key = EncodingKey::from_ec_pem(pair.serialize_pem().as_bytes()).expect("a key in PEM");
         let mut public = Jwk::from_encoding_key(&key, Algorithm::ES256).expect("a public key");
         public.common.key_id = Some(format!("{:016x}", rand::random::<u64>()));
         let issuer = Self { name: name.into(), key, public, file: NamedTempFile::new().expect("a temporary file") };

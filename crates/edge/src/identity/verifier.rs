@@ -25,7 +25,7 @@ pub struct Verifier {
 /// Why a token was not accepted. No message quotes the token.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
 pub enum TokenError {
-    /// It is not a JWT, or its `alg` is `none` or unheard of.
+    /// It is not a JWT, its `alg` is `none` or unheard of, or it has a `crit` extension.
     #[error("the token is not a signed JWT")]
     Malformed,
     /// Its `iss` is not configured.
@@ -130,6 +130,9 @@ impl Verifier {
 
         // What the token says of itself only chooses the keys to check it with.
         let claimed = jsonwebtoken::dangerous::insecure_decode::<Claimed>(token).map_err(|_| TokenError::Malformed)?;
+        if claimed.header.crit.is_some() {
+            return Err(TokenError::Malformed);
+        }
         let issuer = self.issuer(&claimed.claims.iss.ok_or(TokenError::Claim("iss"))?)?;
         SignatureAlgorithm::of(claimed.header.alg)
             .filter(|algorithm| issuer.algorithms.as_ref().is_none_or(|accepted| accepted.contains(algorithm)))

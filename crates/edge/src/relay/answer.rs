@@ -54,6 +54,14 @@ pub enum AnswerError {
     Ended,
 }
 
+impl Incoming {
+    /// The message, whatever its kind.
+    pub fn bytes(&self) -> &Bytes {
+        let (Self::Progress(bytes) | Self::Request(bytes) | Self::Notification(bytes) | Self::Response(bytes)) = self;
+        bytes
+    }
+}
+
 impl Answer {
     /// Takes an answer whose head has arrived.
     pub fn new(answer: Response<Body>, limits: &Limits) -> Self {
@@ -115,7 +123,9 @@ fn classify(message: Bytes, limit: usize) -> Result<Incoming, AnswerError> {
     if message.len() > limit {
         return Err(ReadError::TooLarge(limit).into());
     }
-    let shape: Shape = serde_json::from_slice(&message).map_err(|_| AnswerError::Malformed)?;
+    // serde would also read a struct from an array.
+    let shape = serde_json::from_slice(&message).ok().filter(|_| message.trim_ascii_start().starts_with(b"{"));
+    let shape: Shape = shape.ok_or(AnswerError::Malformed)?;
     let kind = match shape.method.as_deref() {
         // First, so that nothing with a result is ever passed on as interim.
         _ if shape.result || shape.error => Incoming::Response,
