@@ -1,6 +1,6 @@
 //! What the roles share where they meet the outside: the host they run on, listeners, identity, entry and relaying.
 //!
-//! A request comes in through a [`Listener`] and is checked by an `Entry`. The role sends it to an `Upstream`,
+//! A request comes in through a [`Listener`] and is checked by an [`Entry`]. The role sends it to an [`Upstream`],
 //! and either passes the answer straight back, or reads it as an [`Answer`] and replies through a [`Responder`].
 
 pub mod body;

@@ -1,7 +1,9 @@
 //! Refusals at the door, in the forms that MCP gives them.
 
-use axum::response::{IntoResponse, Json, Response};
-use http::header::{ALLOW, CACHE_CONTROL, RETRY_AFTER, WWW_AUTHENTICATE};
+use axum::body::Body;
+use axum::response::{IntoResponse, Response};
+use bytes::Bytes;
+use http::header::{ALLOW, CACHE_CONTROL, CONTENT_TYPE, RETRY_AFTER, WWW_AUTHENTICATE};
 use http::{HeaderName, HeaderValue, StatusCode};
 use serde_json::{Value, json};
 
@@ -76,6 +78,11 @@ impl Rejection {
         self.0.fault.codes().0
     }
 
+    /// What was wrong and what to do next, in words fit for the caller.
+    pub fn reason(&self) -> &str {
+        &self.0.reason
+    }
+
     pub(crate) fn unknown_caller() -> Self {
         Fault::Unauthenticated.because("this listener answers only its configured callers")
     }
@@ -102,14 +109,23 @@ impl Rejection {
 
 impl IntoResponse for Rejection {
     fn into_response(self) -> Response {
-        let Details { fault, reason, id, header } = *self.0;
+        Response::<Bytes>::from(self).map(Body::from)
+    }
+}
+
+impl From<Rejection> for Response<Bytes> {
+    fn from(rejection: Rejection) -> Self {
+        let Details { fault, reason, id, header } = *rejection.0;
         let (code, status, number) = fault.codes();
         let error = json!({ "code": number, "message": format!("{code}: {reason}"), "data": { "code": code } });
         let mut body = json!({ "jsonrpc": "2.0", "error": error });
         if let Some(id) = id {
             body["id"] = id;
         }
-        let mut response = (status, [(REFUSAL_HEADER, code), (CACHE_CONTROL, "no-store")], Json(body)).into_response();
+        let mut response = Response::new(body.to_string().into());
+        *response.status_mut() = status;
+        let fixed = [(REFUSAL_HEADER, code), (CACHE_CONTROL, "no-store"), (CONTENT_TYPE, "application/json")];
+        response.headers_mut().extend(fixed.map(|(name, value)| (name, HeaderValue::from_static(value))));
         response.headers_mut().extend(header);
         response
     }

@@ -1,13 +1,26 @@
 //! Telling a client where to get a token: RFC 9728 metadata, and the `WWW-Authenticate` challenge that points to it.
 
+use axum::Router;
+use axum::response::Json;
+use axum::routing::get;
 use bursar_config::HttpUrl;
-use http::HeaderValue;
+use http::{HeaderValue, StatusCode, Uri};
 use serde_json::{Map, Value};
 
-use crate::{IssuerConfig, TokenError};
+use crate::{Entry, IssuerConfig, TokenError};
+
+/// The routes that serve the metadata, with no token needed. `entry` gives the current one, so that they follow a reload.
+pub fn resource_metadata(entry: impl Fn() -> Entry + Clone + Send + Sync + 'static) -> Router {
+    let metadata = get(async move |uri: Uri| {
+        let (entry, path) = (entry(), uri.path().split_once(WELL_KNOWN).unwrap_or_default().1);
+        let resource = entry.0.authentication.as_ref().map(|authentication| &authentication.resource);
+        resource.and_then(|resource| resource.metadata(path)).map(Json).ok_or(StatusCode::NOT_FOUND)
+    });
+    Router::new().route(WELL_KNOWN, metadata.clone()).route(&format!("{WELL_KNOWN}/{{*path}}"), metadata)
+}
 
 /// Where the metadata is served. The resource's own path follows.
-pub(super) const WELL_KNOWN: &str = "/.well-known/oauth-protected-resource";
+const WELL_KNOWN: &str = "/.well-known/oauth-protected-resource";
 
 /// This server as OAuth sees it. Its address comes from the configuration, never from a request's `Host`.
 pub(super) struct Resource {
@@ -36,7 +49,7 @@ impl Resource {
     }
 
     /// The metadata of the endpoint at `path`, if the server's address is known.
-    pub(super) fn metadata(&self, path: &str) -> Option<Value> {
+    fn metadata(&self, path: &str) -> Option<Value> {
         let mut fields = self.fields.clone();
         fields.insert("resource".into(), self.name(path)?.0.as_str().into());
         Some(fields.into())

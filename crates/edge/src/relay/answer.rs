@@ -7,6 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use axum::body::Body;
+use bursar_config::{ByteSize, Span};
 use bytes::Bytes;
 use futures_util::stream::{self, BoxStream, StreamExt};
 use http::{HeaderMap, Response, StatusCode};
@@ -44,7 +45,7 @@ pub enum Incoming {
 #[derive(Debug, Clone, thiserror::Error)]
 pub enum AnswerError {
     /// It was too large, too slow or cut off.
-    #[error(transparent)]
+    #[error("{}", name_the_limit(.0))]
     Read(#[from] ReadError),
     /// An event was not a JSON-RPC message.
     #[error("an event is not a JSON-RPC message")]
@@ -88,6 +89,14 @@ impl Answer {
                 message => interim(message),
             }
         }
+    }
+}
+
+fn name_the_limit(error: &ReadError) -> String {
+    match error {
+        ReadError::TooLarge(limit) => format!("the answer is over `limits.heldResult` ({})", ByteSize(*limit)),
+        ReadError::TimedOut(idle) => format!("the upstream was silent for `limits.upstreamIdle` ({})", Span(*idle)),
+        ReadError::Broken(_) => error.to_string(),
     }
 }
 

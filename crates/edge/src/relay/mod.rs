@@ -3,7 +3,9 @@
 mod answer;
 mod backend_auth;
 pub(crate) mod headers;
+mod listing;
 mod responder;
+mod upstream;
 
 use http::HeaderMap;
 use http::header::CONTENT_TYPE;
@@ -12,6 +14,7 @@ pub use answer::{Answer, AnswerError, Incoming};
 pub use backend_auth::{BackendAuth, BackendAuthConfig, KeyConfig, Location};
 pub use headers::Crossing;
 pub use responder::{Delivery, Responder, respond};
+pub use upstream::Upstream;
 
 pub(crate) fn is_event_stream(headers: &HeaderMap) -> bool {
     let media_type = headers.get(CONTENT_TYPE).and_then(|value| value.to_str().ok()?.split(';').next());

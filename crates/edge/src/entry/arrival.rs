@@ -1,0 +1,133 @@
+//! A request on its way through the door: first read, then admitted.
+
+use std::ops::Deref;
+use std::sync::Arc;
+
+use axum::body::Body;
+use bursar_wire::excerpt;
+use bursar_wire::mcp::{Message, MessageError};
+use bytes::Bytes;
+use http::request::Parts;
+use http::{HeaderMap, Method, Uri};
+use serde_json::Value;
+
+use super::{Entry, Fault, Item, Rejection, named};
+use crate::body::{self, ReadError};
+use crate::relay::headers;
+use crate::{Host, Identity, Limits};
+
+/// A request that is within the limits and has one meaning, from a caller whom the mode lets in.
+#[non_exhaustive]
+pub struct Arrival {
+    /// Who sent it, unless they are anonymous.
+    pub caller: Option<Arc<Identity>>,
+    /// POST, GET or DELETE.
+    pub method: Method,
+    /// Where it was sent.
+    pub uri: Uri,
+    /// Every header, unfiltered.
+    pub headers: HeaderMap,
+    /// The body of a POST. Any other body is ignored.
+    pub message: Option<Message>,
+}
+
+/// An [`Arrival`] that the access rules allow, and which can no longer be changed. Only this can go upstream.
+pub struct Admitted {
+    arrival: Arrival,
+    target: String,
+    pub(crate) entry: Entry,
+}
+
+impl Arrival {
+    /// The JSON-RPC id, for an answer to repeat.
+    pub fn id(&self) -> Option<Value> {
+        self.message.as_ref()?.id().cloned()
+    }
+
+    /// The JSON-RPC method.
+    pub fn rpc_method(&self) -> Option<&str> {
+        self.message.as_ref()?.method()
+    }
+
+    /// The body as it arrived.
+    pub fn body(&self) -> Bytes {
+        self.message.as_ref().map(|message| message.bytes().clone()).unwrap_or_default()
+    }
+
+    pub(super) async fn read(
+        caller: Option<Arc<Identity>>,
+        Parts { method, uri, headers, .. }: Parts,
+        body: Body,
+        limits: &Limits,
+    ) -> Result<Self, Rejection> {
+        let message = match method {
+            Method::POST => Some(read_message(&headers, body, limits).await?),
+            Method::GET | Method::DELETE => None,
+            _ => return Err(Fault::Method.because("an MCP endpoint takes POST, GET and DELETE")),
+        };
+        Ok(Self { caller, method, uri, headers, message })
+    }
+}
+
+impl Admitted {
+    /// The target that it was admitted to.
+    pub fn target(&self) -> &str {
+        &self.target
+    }
+
+    pub(super) fn check(arrival: Arrival, target: &str, entry: &Entry) -> Result<Self, Rejection> {
+        if let Some(message) = arrival.message.as_ref().filter(|_| !entry.access().is_empty()) {
+            for item in named::items(message)? {
+                if !entry.access().permit(arrival.caller.as_deref(), target, item, message.arguments()) {
+                    let (Item::Tool(name) | Item::Prompt(name) | Item::Resource(name)) = item;
+                    let reason = format!("the access rules refuse this use of {:?}", excerpt(name, 128));
+                    return Err(Fault::Denied.because(reason + "; ask the operator for access"));
+                }
+            }
+        }
+        Ok(Self { arrival, target: target.into(), entry: entry.clone() })
+    }
+
+    pub(crate) fn unavailable(&self, reason: &str, host: &Host) -> Rejection {
+        self.entry.recorded(Fault::Unavailable.because(reason).answering(self.id()), host)
+    }
+}
+
+impl Deref for Admitted {
+    type Target = Arrival;
+
+    fn deref(&self) -> &Arrival {
+        &self.arrival
+    }
+}
+
+pub(super) fn check_headers(sent: &HeaderMap, limits: &Limits) -> Result<(), Rejection> {
+    if let Some(name) = headers::repeated(sent).map(|name| name.as_str()) {
+        let routes = name.starts_with("mcp-") && name != "mcp-session-id";
+        let fault = if routes { Fault::HeaderMismatch } else { Fault::Malformed };
+        return Err(fault.because(format!("the {} header is repeated; send it once", excerpt(name, 64))));
+    }
+    let limit = limits.payment_header;
+    if headers::PAYMENT_OUTWARD.iter().filter_map(|name| sent.get(*name)).any(|payment| payment.len() > limit.0) {
+        return Err(Fault::HeaderTooLarge.because(format!("the payment is over `limits.paymentHeader` ({limit})")));
+    }
+    Ok(())
+}
+
+async fn read_message(headers: &HeaderMap, body: Body, limits: &Limits) -> Result<Message, Rejection> {
+    let (size, time) = (limits.request_body, limits.request_timeout);
+    let bytes = body::read_within(body, size.0, time.0).await.map_err(|error| match error {
+        ReadError::TooLarge(_) => {
+            Fault::BodyTooLarge.because(format!("the body is over `limits.requestBody` ({size})"))
+        }
+        ReadError::TimedOut(_) => Fault::Slow.because(format!("the body took over `limits.requestTimeout` ({time})")),
+        ReadError::Broken(_) => Fault::Malformed.because(error),
+    })?;
+    let message = Message::parse(bytes, limits.json_depth).map_err(|error| match error {
+        MessageError::NotJson(_) => Fault::NotJson.because(error),
+        MessageError::Malformed(_) => Fault::Malformed.because(error),
+    })?;
+    let mismatch = |error| Fault::HeaderMismatch.because(error).answering(message.id().cloned());
+    message.check_headers(headers).map_err(mismatch)?;
+    Ok(message)
+}

@@ -1,0 +1,50 @@
+//! Which tools, prompts and resources a message would use.
+
+use bursar_wire::json::differs_only_by_case;
+use bursar_wire::mcp::Message;
+use serde_json::{Map, Value};
+
+use super::{Fault, Item, Rejection};
+
+/// Everything that the access rules must permit before the message may pass.
+pub(super) fn items(message: &Message) -> Result<Vec<Item<'_>>, Rejection> {
+    let params = message.params();
+    Ok(match message.method().unwrap_or_default() {
+        "tools/call" => vec![Item::Tool(text(params, "name")?)],
+        "prompts/get" => vec![Item::Prompt(text(params, "name")?)],
+        "resources/read" | "resources/subscribe" => vec![Item::Resource(text(params, "uri")?)],
+        "completion/complete" => {
+            let reference = member(params, "ref")?.and_then(Value::as_object);
+            match text(reference, "type")? {
+                "ref/prompt" => vec![Item::Prompt(text(reference, "name")?)],
+                "ref/resource" => vec![Item::Resource(text(reference, "uri")?)],
+                _ => return Err(Fault::Malformed.because("`ref.type` must be `ref/prompt` or `ref/resource`")),
+            }
+        }
+        "subscriptions/listen" => {
+            let wanted = member(params, "notifications")?.and_then(Value::as_object);
+            let Some(uris) = member(wanted, "resourceSubscriptions")? else { return Ok(Vec::new()) };
+            let uris =
+                uris.as_array().and_then(|uris| uris.iter().map(|uri| uri.as_str().map(Item::Resource)).collect());
+            uris.ok_or_else(|| Fault::Malformed.because("`resourceSubscriptions` must be a list of strings"))?
+        }
+        _ => Vec::new(),
+    })
+}
+
+type Object<'a> = Option<&'a Map<String, Value>>;
+
+fn text<'a>(object: Object<'a>, key: &str) -> Result<&'a str, Rejection> {
+    member(object, key)?
+        .and_then(Value::as_str)
+        .ok_or_else(|| Fault::Malformed.because(format!("`{key}` must be a string")))
+}
+
+/// A server that ignores case could act on another member than the one that the rules saw.
+fn member<'a>(object: Object<'a>, key: &str) -> Result<Option<&'a Value>, Rejection> {
+    let Some(object) = object else { return Ok(None) };
+    if object.keys().any(|other| differs_only_by_case(other, key)) {
+        return Err(Fault::Malformed.because(format!("a key differs from {key:?} only by case")));
+    }
+    Ok(object.get(key).filter(|value| !value.is_null()))
+}
