@@ -1,1 +1,18 @@
-//! Holds the payment key, and limits that no approval can raise.
+//! The signer holds the payment key, and limits that no approval can raise.
+//!
+//! Its only input is a grant. It builds the message itself, so it has no way to sign a hash or bytes from a caller.
+
+mod config;
+mod key;
+mod ledger;
+mod limits;
+mod per_currency;
+pub mod report;
+mod server;
+mod signer;
+
+pub use config::{Config, Settings};
+pub use key::generate_key;
+pub use ledger::SCHEMA;
+pub use per_currency::PerCurrency;
+pub use signer::Signer;

@@ -3,7 +3,7 @@
 mod commits;
 mod faults;
 mod migrations;
-mod server;
+mod postgres;
 mod sqlite_files;
 mod urls;
 mod values;

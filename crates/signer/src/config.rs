@@ -1,0 +1,123 @@
+//! The `signer:` section, and the settings that it resolves to.
+
+use std::{collections::BTreeSet, net::IpAddr};
+
+use bursar_config::{FileSource, Problems, Secret, Span};
+use bursar_edge::{CallerConfig, Callers, ServerTlsConfig, Socket};
+use bursar_money::{Address, Asset, AssetRef, Assets, ConfiguredAddress};
+use bursar_receipt::ReceiptKeys;
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use crate::{
+    PerCurrency,
+    key::Key,
+    limits::{Limits, Payable},
+};
+
+/// The signer holds the payment key, and limits that no approval can raise.
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+#[schemars(rename = "SignerConfig")]
+pub struct Config {
+    /// The port for gateways in other processes. Without it, the signer does not listen.
+    pub port: Option<u16>,
+    /// The address to listen on. Loopback by default.
+    pub bind: Option<IpAddr>,
+    /// The listener's certificate.
+    pub tls: Option<ServerTlsConfig>,
+    /// The gateways that may call the listener.
+    #[serde(default)]
+    pub callers: Vec<CallerConfig>,
+    /// The payment key: 32 bytes in hex.
+    pub key: Secret,
+    /// The authority's public keys, as a JWKS.
+    pub receipt_keys: FileSource,
+    /// The tokens that it pays in.
+    pub assets: Vec<AssetRef>,
+    /// The addresses that it pays.
+    pub payees: Vec<ConfiguredAddress>,
+    /// The most that one payment may be.
+    pub max_per_payment: PerCurrency,
+    /// The most that it signs for in one UTC day, over all agents and instances.
+    pub max_per_day: PerCurrency,
+    /// The longest that a signature may stay spendable. 5m by default.
+    pub max_validity: Option<Span>,
+    /// How far the authority's clock may be ahead of this one. 10s by default.
+    pub clock_skew: Option<Span>,
+}
+
+/// A [`Config`] whose files are read and whose values are checked.
+pub struct Settings {
+    /// Where to listen, if gateways call from other processes.
+    pub socket: Option<Socket>,
+    pub(crate) callers: Callers,
+    pub(crate) key: Key,
+    pub(crate) receipt_keys: ReceiptKeys,
+    pub(crate) limits: Limits,
+}
+
+impl Config {
+    /// Reads the keys and checks every value, recording each problem under its key.
+    pub fn resolve(&self, assets: &Assets, problems: &mut Problems) -> Option<Settings> {
+        let known = problems.len();
+        let socket = self.socket(problems);
+        let callers = problems.within("callers", |problems| Callers::resolve(&self.callers, problems));
+        let key = problems.check("key", Key::load(&self.key));
+        let jwks = problems.check("receiptKeys", self.receipt_keys.read());
+        let receipt_keys = jwks.and_then(|jwks| problems.check("receiptKeys", ReceiptKeys::parse(&jwks)));
+        let limits = self.limits(assets, problems);
+        let settings = Settings { socket, callers: callers?, key: key?, receipt_keys: receipt_keys?, limits: limits? };
+        (problems.len() == known).then_some(settings)
+    }
+
+    fn socket(&self, problems: &mut Problems) -> Option<Socket> {
+        let Some(port) = self.port else {
+            if self.bind.is_some() || self.tls.is_some() || !self.callers.is_empty() {
+                problems.add("", "`bind`, `tls` and `callers` describe a listener: give it a `port`, or remove them");
+            }
+            return None;
+        };
+        if self.callers.is_empty() {
+            problems.add("port", "nobody could call this port: list each gateway under `callers`, or remove it");
+        }
+        Socket::resolve(self.bind, port, self.tls.as_ref(), problems)
+    }
+
+    fn limits(&self, table: &Assets, problems: &mut Problems) -> Option<Limits> {
+        let max_validity = self.max_validity.unwrap_or(Span::from_secs(300));
+        if max_validity.as_secs() == 0 {
+            problems.add("maxValidity", "a payment needs at least 1s in which to be settled");
+        }
+        if self.assets.is_empty() {
+            problems.add("assets", "list at least one, such as eip155:8453/USDC");
+        }
+        let resolve = |(index, asset)| problems.check(format!("assets[{index}]"), table.resolve(asset));
+        let assets: Vec<&Asset> = self.assets.iter().enumerate().filter_map(resolve).collect();
+        if assets.is_empty() {
+            return None;
+        }
+        let per_payment = problems.check("maxPerPayment", self.max_per_payment.for_each_of(&assets));
+        let per_day = problems.check("maxPerDay", self.max_per_day.for_each_of(&assets));
+        let payable =
+            |(asset, (per_payment, per_day)): (&Asset, _)| Payable { asset: asset.clone(), per_payment, per_day };
+        Some(Limits {
+            assets: assets.into_iter().zip(per_payment?.into_iter().zip(per_day?)).map(payable).collect(),
+            payees: self.payees.iter().map(|payee| payee.0).collect::<BTreeSet<_>>(),
+            max_validity,
+            clock_skew: self.clock_skew.unwrap_or(Span::from_secs(10)),
+        })
+    }
+}
+
+impl Settings {
+    /// The wallet that the key pays from.
+    pub fn payer(&self) -> Address {
+        self.key.address
+    }
+
+    /// The tokens that it pays in.
+    pub fn assets(&self) -> impl Iterator<Item = &Asset> {
+        self.limits.assets.iter().map(|payable| &payable.asset)
+    }
+}

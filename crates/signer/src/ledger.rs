@@ -1,0 +1,166 @@
+//! The signer's record of what it has agreed to sign, and the daily totals.
+
+use std::{
+    collections::{BTreeMap, btree_map::Entry},
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+};
+
+use alloy_primitives::{B256, U256};
+use bursar_money::Currency;
+use bursar_receipt::{Code, ReceiptId, Refusal};
+use bursar_store::{Group, Param, Schema, Store, StoreError, Tx, params};
+use bursar_wire::Authorization;
+
+use crate::limits::{Admitted, grant_invalid};
+
+/// The signer's tables.
+pub const SCHEMA: Schema = Schema { name: "signer", migrations: &[include_str!("../migrations/1.sql")] };
+
+pub(crate) const DAY_SECONDS: u64 = 86_400;
+const IDS_PER_QUERY: usize = 256;
+
+pub(crate) struct Ledger {
+    store: Store,
+    records: Group<Arc<Admitted>, Result<Attempt, Refusal>>,
+    last_write_failed: AtomicBool,
+}
+
+/// A payment that is on disk and counted. Only [`Ledger::record`] makes one.
+pub(crate) struct Recorded {
+    payment: Arc<Admitted>,
+    pub(crate) attempt: Attempt,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Attempt {
+    First,
+    Retry,
+}
+
+impl Ledger {
+    pub(crate) fn new(store: Store) -> Self {
+        Self { records: store.group(record_all), store, last_write_failed: AtomicBool::new(false) }
+    }
+
+    /// Counts the payment against the limits and records it, unless its receipt is on record already.
+    pub(crate) async fn record(&self, payment: Admitted) -> Result<Recorded, Refusal> {
+        let payment = Arc::new(payment);
+        let attempt = self.note(self.records.submit(payment.clone()).await)??;
+        Ok(Recorded { payment, attempt })
+    }
+
+    /// Whether a payment could be recorded now.
+    pub(crate) async fn probe(&self) -> Result<(), Refusal> {
+        // A full disk still answers reads, so after a failure only a write shows that service is back.
+        if self.last_write_failed.load(Ordering::Relaxed) {
+            let write = self.store.write(|tx| tx.execute("UPDATE signer_probe SET writes = writes + 1", []));
+            return self.note(write.await).map(drop);
+        }
+        self.store.ping().await.map_err(unavailable)
+    }
+
+    fn note<T>(&self, written: Result<T, StoreError>) -> Result<T, Refusal> {
+        self.last_write_failed.store(written.is_err(), Ordering::Relaxed);
+        written.map_err(unavailable)
+    }
+}
+
+impl Recorded {
+    /// The EIP-712 hash, under the domain in the signer's own asset table and the nonce derived from the receipt.
+    pub(crate) fn signing_hash(&self) -> B256 {
+        let (grant, payment) = (self.payment.grant(), &self.payment.grant().action.payment);
+        let authorization = Authorization {
+            from: payment.payer,
+            to: payment.pay_to,
+            value: U256::from(payment.amount),
+            valid_after: U256::from(payment.valid_after),
+            valid_before: U256::from(payment.valid_before),
+            nonce: grant.nonce(),
+        };
+        authorization.signing_hash(self.payment.asset())
+    }
+}
+
+fn record_all(tx: &mut Tx, payments: &[Arc<Admitted>]) -> Result<Vec<Result<Attempt, Refusal>>, StoreError> {
+    let mut digests = recorded_digests(tx, payments)?;
+    let mut totals = day_totals(tx, payments)?;
+    let mut new = Vec::new();
+    let mut decide = |payment: &Arc<Admitted>| match digests.entry(payment.grant().receipt_id) {
+        Entry::Occupied(digest) if *digest.get() == payment.grant().canonical_digest => Ok(Attempt::Retry),
+        // Another action has another nonce, so signing it would let one receipt make two transfers.
+        Entry::Occupied(_) => Err(grant_invalid("its receipt has already been used for another action")),
+        Entry::Vacant(digest) => {
+            let total = totals.get_mut(&day_of(payment)).expect("every payment's day was read");
+            *total = payment.count_onto(*total)?;
+            digest.insert(payment.grant().canonical_digest);
+            new.push(row_of(payment));
+            Ok(Attempt::First)
+        }
+    };
+    let decisions = payments.iter().map(&mut decide).collect();
+
+    if tx.execute_many("INSERT INTO signer_payments VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9)", new)? > 0 {
+        tx.execute_many(
+            "INSERT INTO signer_days VALUES ($1, $2, $3)
+             ON CONFLICT (day, currency) DO UPDATE SET micros = excluded.micros",
+            totals.iter().map(|((day, currency), micros)| params![day, currency.to_string(), micros]),
+        )?;
+    }
+    Ok(decisions)
+}
+
+fn recorded_digests(tx: &mut Tx, payments: &[Arc<Admitted>]) -> Result<BTreeMap<ReceiptId, B256>, StoreError> {
+    let mut digests = BTreeMap::new();
+    for payments in payments.chunks(IDS_PER_QUERY) {
+        // Padding with repeats keeps the number of distinct statements small enough to stay prepared.
+        let slots = payments.len().next_power_of_two();
+        let ids = payments.iter().cycle().take(slots).map(|payment| payment.grant().receipt_id.to_string().to_value());
+        let list = (1..=slots).map(|slot| format!("${slot}")).collect::<Vec<_>>().join(", ");
+        let sql = format!("SELECT receipt_id, canonical_digest FROM signer_payments WHERE receipt_id IN ({list})");
+        for row in tx.query(&sql, ids.collect::<Vec<_>>())? {
+            digests.insert(row.get::<String>(0)?.parse().map_err(StoreError::corrupt)?, row.get(1)?);
+        }
+    }
+    Ok(digests)
+}
+
+fn day_totals(tx: &mut Tx, payments: &[Arc<Admitted>]) -> Result<BTreeMap<(u64, Currency), u64>, StoreError> {
+    let mut totals: BTreeMap<_, _> = payments.iter().map(|payment| (day_of(payment), 0)).collect();
+    for ((day, currency), micros) in &mut totals {
+        let sql = "SELECT micros FROM signer_days WHERE day = $1 AND currency = $2";
+        *micros = tx.query_opt(sql, params![*day, currency.to_string()])?.map_or(Ok(0), |row| row.get(0))?;
+    }
+    Ok(totals)
+}
+
+fn day_of(payment: &Admitted) -> (u64, Currency) {
+    (payment.asked_at() / DAY_SECONDS, payment.asset().currency)
+}
+
+fn row_of(admitted: &Admitted) -> [bursar_store::Value; 9] {
+    let (grant, payment) = (admitted.grant(), &admitted.grant().action.payment);
+    params![
+        grant.receipt_id.to_string(),
+        grant.canonical_digest,
+        admitted.asked_at(),
+        payment.network.to_string(),
+        payment.asset,
+        payment.payer,
+        payment.pay_to,
+        payment.amount,
+        payment.valid_before,
+    ]
+}
+
+/// The cause goes to the log alone: it can name files and servers, and a refusal reaches the agent.
+fn unavailable(cause: StoreError) -> Refusal {
+    tracing::warn!(role = "signer", %cause, "the database failed");
+    let state = if cause == StoreError::Overloaded { "overloaded" } else { "unavailable" };
+    Refusal::new(
+        Code::Unavailable,
+        format!("The signer's database is {state}, so it signed nothing. Try again shortly."),
+    )
+}

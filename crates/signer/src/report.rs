@@ -1,0 +1,84 @@
+//! What the signer has agreed to sign, for reports.
+
+use alloy_primitives::B256;
+use bursar_money::{Address, Network, Value};
+use bursar_receipt::ReceiptId;
+use bursar_store::{Row, Store, StoreError, params};
+use jiff::{Timestamp, civil::Date, tz::TimeZone};
+use serde::Serialize;
+
+use crate::ledger::DAY_SECONDS;
+
+/// One recorded payment. Whether it was ever settled is the authority's to say.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Payment {
+    /// The purchase.
+    pub receipt_id: ReceiptId,
+    /// When it was first asked for.
+    pub recorded_at: Timestamp,
+    /// The chain.
+    pub network: Network,
+    /// The token's contract.
+    pub asset: Address,
+    /// The wallet.
+    pub payer: Address,
+    /// The payee.
+    pub pay_to: Address,
+    /// In the token's smallest units, in decimal.
+    pub amount: String,
+    /// The authorization's nonce.
+    pub nonce: B256,
+    /// Unix seconds, exclusive.
+    pub valid_before: u64,
+}
+
+/// What was counted against `maxPerDay` on one day, in one currency.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct Day {
+    /// The day, in UTC.
+    pub date: Date,
+    /// The sum of its payments.
+    pub signed: Value,
+}
+
+/// The newest `limit` payments, to `pay_to` if that is given.
+pub async fn payments(store: &Store, pay_to: Option<Address>, limit: u32) -> Result<Vec<Payment>, StoreError> {
+    let sql = "SELECT * FROM signer_payments WHERE $1 IS NULL OR pay_to = $1 ORDER BY receipt_id DESC LIMIT $2";
+    store.read(move |tx| tx.query(sql, params![pay_to, limit])?.iter().map(payment).collect()).await
+}
+
+/// The newest `limit` daily totals.
+pub async fn days(store: &Store, limit: u32) -> Result<Vec<Day>, StoreError> {
+    let sql = "SELECT * FROM signer_days ORDER BY day DESC, currency LIMIT $1";
+    store.read(move |tx| tx.query(sql, params![limit])?.iter().map(day).collect()).await
+}
+
+fn payment(row: &Row) -> Result<Payment, StoreError> {
+    let receipt_id: ReceiptId = parsed(row, "receipt_id")?;
+    Ok(Payment {
+        receipt_id,
+        recorded_at: moment(row.get("recorded_at")?)?,
+        network: parsed(row, "network")?,
+        asset: row.get("asset")?,
+        payer: row.get("payer")?,
+        pay_to: row.get("pay_to")?,
+        amount: row.get("amount_units")?,
+        nonce: receipt_id.nonce(row.get("canonical_digest")?),
+        valid_before: row.get("valid_before")?,
+    })
+}
+
+fn day(row: &Row) -> Result<Day, StoreError> {
+    let midnight = moment(row.get::<u64>("day")?.saturating_mul(DAY_SECONDS))?;
+    let signed = Value { currency: parsed(row, "currency")?, micros: row.get("micros")? };
+    Ok(Day { date: TimeZone::UTC.to_datetime(midnight).date(), signed })
+}
+
+fn moment(seconds: u64) -> Result<Timestamp, StoreError> {
+    Timestamp::from_second(seconds.try_into().map_err(StoreError::corrupt)?).map_err(StoreError::corrupt)
+}
+
+fn parsed<T: std::str::FromStr<Err: std::fmt::Display>>(row: &Row, column: &str) -> Result<T, StoreError> {
+    row.get::<String>(column)?.parse().map_err(StoreError::corrupt)
+}

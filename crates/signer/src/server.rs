@@ -1,0 +1,47 @@
+//! The signer over HTTP, for gateways in other processes.
+
+use std::time::Duration;
+
+use axum::{Json, Router, body::Body, extract::State, routing::post};
+use bursar_edge::{body, health};
+use bursar_receipt::{
+    Payer, Refusal, Sign, SignRequest, Signature,
+    routes::{self, Answer},
+};
+
+use crate::{Signer, limits::grant_invalid};
+
+/// A grant is about 1 KiB, and grows only with a URL, a tool's name and an agent's.
+const BODY_LIMIT: usize = 256 << 10;
+const BODY_TIMEOUT: Duration = Duration::from_secs(10);
+
+impl Signer {
+    /// The signer's two routes, open to its `callers` alone, and the health routes.
+    pub fn router(&self) -> Router {
+        let calls = Router::new().route(routes::PAYER, post(payer)).route(routes::SIGN, post(sign));
+        let signer = self.clone();
+        let ready = move || {
+            let signer = signer.clone();
+            async move { signer.payer().await.map(drop).map_err(|refusal| refusal.message) }
+        };
+        self.settings.load().callers.guard(calls.with_state(self.clone()), "signer", &self.host).merge(health(ready))
+    }
+
+    fn unreadable(&self, reason: impl std::fmt::Display) -> Refusal {
+        self.refused(None, grant_invalid(reason))
+    }
+}
+
+async fn payer(State(signer): State<Signer>) -> Json<Answer<Payer>> {
+    Json(signer.payer().await.into())
+}
+
+async fn sign(State(signer): State<Signer>, body: Body) -> Json<Answer<Signature>> {
+    let signed = async {
+        let body = body::read_within(body, BODY_LIMIT, BODY_TIMEOUT).await.map_err(|cause| signer.unreadable(cause))?;
+        let request: SignRequest = serde_json::from_slice(&body)
+            .map_err(|_| signer.unreadable(r#"the body must be exactly {"grant": "JWS"}"#))?;
+        signer.sign(request).await
+    };
+    Json(signed.await.into())
+}

@@ -1,0 +1,70 @@
+//! The role: from a grant to a signature.
+
+use std::sync::Arc;
+
+use arc_swap::ArcSwap;
+use async_trait::async_trait;
+use bursar_edge::Host;
+use bursar_receipt::{Payer, ReceiptId, Refusal, Sign, SignRequest, Signature};
+use bursar_store::Store;
+
+use crate::{
+    Settings,
+    ledger::{Attempt, Ledger},
+    limits::grant_invalid,
+};
+
+/// Signs what the authority has granted, within limits of its own. Clones share everything.
+#[derive(Clone)]
+pub struct Signer {
+    pub(crate) settings: Arc<ArcSwap<Settings>>,
+    pub(crate) host: Host,
+    ledger: Arc<Ledger>,
+}
+
+impl Signer {
+    /// A signer over a store of [`SCHEMA`](crate::SCHEMA). It has no background work.
+    pub fn new(settings: Settings, store: Store, host: Host) -> Self {
+        Self { settings: Arc::new(ArcSwap::from_pointee(settings)), host, ledger: Arc::new(Ledger::new(store)) }
+    }
+
+    /// Replaces the keys and limits for later requests. The day's total stays, as do the listener and its callers.
+    pub fn reload(&self, settings: Settings) {
+        self.settings.store(Arc::new(settings));
+    }
+
+    /// Logs and counts a refusal on its way out.
+    pub(crate) fn refused(&self, receipt_id: Option<ReceiptId>, refusal: Refusal) -> Refusal {
+        let receipt_id = receipt_id.map(tracing::field::display);
+        tracing::info!(role = "signer", receipt_id, code = %refusal.code, reason = refusal.message, "refused");
+        self.host.metrics.refused("signer", refusal.code.into());
+        refusal
+    }
+}
+
+#[async_trait]
+impl Sign for Signer {
+    async fn payer(&self) -> Result<Payer, Refusal> {
+        self.ledger.probe().await?;
+        Ok(Payer { address: self.settings.load().payer() })
+    }
+
+    async fn sign(&self, request: SignRequest) -> Result<Signature, Refusal> {
+        let (settings, now) = (self.settings.load_full(), self.host.clock.seconds());
+
+        // 1. Verify the grant, and recompute the digest from its action.
+        let grant = settings.receipt_keys.verify_grant(&request.grant, now);
+        let grant = grant.map_err(|invalid| self.refused(None, grant_invalid(invalid)))?;
+        let receipt_id = grant.receipt_id;
+        let refused = |refusal| self.refused(Some(receipt_id), refusal);
+        // 2. Check the wallet, the asset and the payee.
+        let admitted = settings.limits.admit(grant, settings.payer(), now).map_err(refused)?;
+        // 3. Apply the limits and record the payment, in one durable step.
+        let recorded = self.ledger.record(admitted).await.map_err(refused)?;
+        // 4. Build the EIP-712 message, and sign it.
+        let signature = settings.key.sign(&recorded);
+
+        tracing::info!(role = "signer", %receipt_id, retry = recorded.attempt == Attempt::Retry, "signed");
+        Ok(signature)
+    }
+}
