@@ -1,0 +1,102 @@
+//! Earlier purchases, as retries and the gateways' reports find them.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use alloy_primitives::B256;
+use bursar_receipt::{Earlier, Report};
+use bursar_store::{Row, StoreError, Tx, params};
+
+use super::{from_json, parsed, query_in, to_json};
+use crate::{
+    ask::Ask,
+    purchase::{Purchase, RetryKey},
+};
+
+/// The purchases that a group of calls might join, oldest first under each retry key.
+pub struct Candidates(BTreeMap<B256, Vec<Candidate>>);
+
+/// What a call is to the purchases before it.
+pub enum Relation {
+    Fresh,
+    Retry(Box<Purchase>, Earlier),
+    /// Its idempotency key belongs to another call.
+    Conflict,
+}
+
+struct Candidate {
+    purchase: Purchase,
+    is_joined: bool,
+}
+
+impl Candidates {
+    /// Calls still under way, and delivered ones, are not read, however many identical ones there are.
+    pub fn load(tx: &mut Tx, keys: BTreeSet<B256>, now: u64) -> Result<Self, StoreError> {
+        let sql = "SELECT * FROM authority_payments WHERE joinable_at <= $1 AND retry_key IN ({keys})";
+        let mut purchases = read_all(&query_in(tx, sql, &params![now], keys)?)?;
+        purchases.sort_by_key(|purchase| purchase.id);
+        let mut candidates = Self(BTreeMap::new());
+        purchases.into_iter().for_each(|purchase| candidates.add(purchase));
+        Ok(candidates)
+    }
+
+    pub fn add(&mut self, purchase: Purchase) {
+        self.0.entry(purchase.retry.digest).or_default().push(Candidate { purchase, is_joined: false });
+    }
+
+    /// Joins the purchase that `ask` is a retry of, if there is one.
+    pub fn join(&mut self, ask: &Ask) -> Relation {
+        let Some(candidates) = self.0.get_mut(&ask.retry.digest) else { return Relation::Fresh };
+        if candidates.iter().any(|it| it.purchase.action.request != ask.action.request) {
+            return Relation::Conflict;
+        }
+        let Some(found) = candidates.iter_mut().find(|it| it.purchase.is_joined_by(ask)) else {
+            return Relation::Fresh;
+        };
+        let earlier = found.purchase.join(ask.deadline);
+        found.is_joined = true;
+        Relation::Retry(Box::new(found.purchase.clone()), earlier)
+    }
+
+    /// Records the joins, and takes purchases that can no longer be joined out of the way of later calls.
+    pub fn save(self, tx: &mut Tx, now: u64) -> Result<(), StoreError> {
+        let changed = self.0.values().flatten().filter(|it| it.is_joined || it.purchase.joinable_at(now).is_none());
+        save_attempts(tx, changed.map(|it| &it.purchase), now)
+    }
+}
+
+/// Records reports, each with the time at which it came. Says of each whether it names a purchase.
+pub fn hear(tx: &mut Tx, reports: &[(Report, u64)]) -> Result<Vec<bool>, StoreError> {
+    let ids: BTreeSet<_> = reports.iter().map(|(report, _)| report.receipt_id.to_string()).collect();
+    let rows = query_in(tx, "SELECT * FROM authority_payments WHERE id IN ({keys}) AND state <> 'denied'", &[], ids)?;
+    let mut purchases: BTreeMap<_, _> = read_all(&rows)?.into_iter().map(|it| (it.id, it)).collect();
+    let hear = |(report, _): &(Report, u64)| purchases.get_mut(&report.receipt_id).map(|it| it.attempts.hear(report));
+    let known = reports.iter().map(hear).map(|heard| heard.is_some()).collect();
+    save_attempts(tx, purchases.values(), reports.iter().map(|(_, now)| *now).min().unwrap_or(0))?;
+    Ok(known)
+}
+
+fn save_attempts<'a>(tx: &mut Tx, purchases: impl Iterator<Item = &'a Purchase>, now: u64) -> Result<(), StoreError> {
+    tx.execute_many(
+        "UPDATE authority_payments SET attempts = $2, joinable_at = $3 WHERE id = $1",
+        purchases.map(|it| params![it.id.to_string(), to_json(&it.attempts), it.joinable_at(now)]),
+    )?;
+    Ok(())
+}
+
+fn read_all(rows: &[Row]) -> Result<Vec<Purchase>, StoreError> {
+    let read = |row: &Row| {
+        Ok(Purchase {
+            id: parsed(row, "id")?,
+            state: parsed(row, "state")?,
+            reserved_at: row.get("decided_at")?,
+            action: from_json(row, "action")?,
+            echo: from_json(row, "echo")?,
+            policy_version: row.get("policy_version")?,
+            ceiling_units: row.get("ceiling_units")?,
+            retry: RetryKey { digest: row.get("retry_key")?, is_explicit: row.get("has_key")? },
+            attempts: from_json(row, "attempts")?,
+            transaction: row.get("transaction_hash")?,
+        })
+    };
+    rows.iter().map(read).collect()
+}

@@ -1,0 +1,177 @@
+//! What each budget has held and settled, for any kind of window.
+//!
+//! Reservations are summed in slices of one second. A total is the sum of its slices from some second on, and is
+//! brought to a window by adding or dropping only the slices in between. So no window scans payments, and a budget
+//! keeps its history when its limit, window or time zone changes.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use alloy_primitives::B256;
+use bursar_gate::Window;
+use bursar_money::Currency;
+use bursar_store::{Row, StoreError, Tx, params};
+use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
+
+use super::{query_in, to_json};
+
+/// One key of one budget.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct BudgetKey {
+    /// The budget's name.
+    pub budget: String,
+    /// A value of its `per`. Empty for a shared total.
+    pub key: String,
+}
+
+/// Millionths of a currency, or a change in them.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub struct Sums {
+    pub held: i64,
+    pub settled: i64,
+}
+
+/// The sums of the slices from `since` on.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub struct Total {
+    since: u64,
+    pub sums: Sums,
+    last_reserved_at: u64,
+}
+
+/// The totals that one transaction touches. Each is read once and written once, however many payments it takes.
+pub struct Totals {
+    stored: BTreeMap<B256, Total>,
+    touched: BTreeMap<B256, (BudgetKey, Currency, Total)>,
+    slices: BTreeMap<(B256, u64), Sums>,
+}
+
+impl BudgetKey {
+    pub(crate) fn id(&self, currency: Currency) -> B256 {
+        B256::new(Sha256::digest(to_json(&(&self.budget, &self.key, currency))).into())
+    }
+}
+
+impl Sums {
+    /// What counts against a limit.
+    pub fn used(self) -> u64 {
+        self.held.unsigned_abs() + self.settled.unsigned_abs()
+    }
+
+    pub fn plus(self, other: Self) -> Self {
+        Self { held: self.held.saturating_add(other.held), settled: self.settled.saturating_add(other.settled) }
+    }
+
+    pub fn minus(self, other: Self) -> Self {
+        self.plus(Self { held: -other.held, settled: -other.settled })
+    }
+}
+
+/// The first second whose reservations count. No window has a last one: what a clock that ran ahead reserved counts.
+pub fn start_of(window: Window, now: u64) -> u64 {
+    match window {
+        Window::Calendar { start, .. } => start.as_second().try_into().unwrap_or(0),
+        Window::Total => 0,
+        Window::Rolling(length) => now.saturating_sub(length.as_secs() + u64::from(length.subsec_nanos() > 0)),
+    }
+}
+
+impl Total {
+    pub fn read(row: &Row) -> Result<Self, StoreError> {
+        let sums = Sums { held: row.get("held")?, settled: row.get("settled")? };
+        Ok(Self { since: row.get("since")?, sums, last_reserved_at: row.get("last_reserved_at")? })
+    }
+
+    /// The same total over the window that begins at `start`.
+    pub fn moved(self, tx: &mut Tx, id: B256, start: u64) -> Result<Self, StoreError> {
+        let sums = if start == self.since {
+            self.sums
+        } else if start > self.last_reserved_at {
+            Sums::default()
+        } else if start > self.since {
+            self.sums.minus(sum_of_slices(tx, id, self.since, start)?)
+        } else {
+            self.sums.plus(sum_of_slices(tx, id, start, self.since)?)
+        };
+        Ok(Self { since: start, sums, ..self })
+    }
+}
+
+impl Totals {
+    /// Reads the totals with these ids. No others may be used afterwards.
+    pub fn load(tx: &mut Tx, ids: BTreeSet<B256>) -> Result<Self, StoreError> {
+        let rows = query_in(tx, "SELECT * FROM authority_totals WHERE id IN ({keys})", &[], ids)?;
+        let stored =
+            rows.iter().map(|row| Ok((row.get("id")?, Total::read(row)?))).collect::<Result<_, StoreError>>()?;
+        Ok(Self { stored, touched: BTreeMap::new(), slices: BTreeMap::new() })
+    }
+
+    /// What counts against a budget in the window that begins at `start`.
+    pub fn used(&mut self, tx: &mut Tx, key: &BudgetKey, currency: Currency, start: u64) -> Result<u64, StoreError> {
+        let id = key.id(currency);
+        let mut total = *self.touch(id, key, currency);
+        if total.since != start {
+            if self.slices.range((id, 0)..=(id, u64::MAX)).next().is_some() {
+                self.save_slices(tx)?;
+            }
+            total = total.moved(tx, id, start)?;
+            *self.touch(id, key, currency) = total;
+        }
+        Ok(total.sums.used())
+    }
+
+    /// Records a change in what was reserved at `reserved_at`.
+    pub fn add(&mut self, key: &BudgetKey, currency: Currency, reserved_at: u64, change: Sums) {
+        let id = key.id(currency);
+        let total = self.touch(id, key, currency);
+        total.last_reserved_at = total.last_reserved_at.max(reserved_at);
+        if reserved_at >= total.since {
+            total.sums = total.sums.plus(change);
+        }
+        let slice = self.slices.entry((id, reserved_at)).or_default();
+        *slice = slice.plus(change);
+    }
+
+    pub fn save(mut self, tx: &mut Tx) -> Result<(), StoreError> {
+        self.save_slices(tx)?;
+        // A key that has only ever been refused needs no row.
+        let changed = self
+            .touched
+            .iter()
+            .filter(|(id, (.., total))| total.last_reserved_at > 0 && self.stored.get(*id) != Some(total));
+        tx.execute_many(
+            "INSERT INTO authority_totals (id, budget, budget_key, currency, since, held, settled, last_reserved_at)
+             VALUES ($1, $2, $3, $4, $5, $6, $7, $8)
+             ON CONFLICT (id) DO UPDATE SET since = $5, held = $6, settled = $7, last_reserved_at = $8",
+            changed.map(|(id, (key, currency, Total { since, sums, last_reserved_at }))| {
+                params![id, key.budget, key.key, currency.to_string(), since, sums.held, sums.settled, last_reserved_at]
+            }),
+        )?;
+        Ok(())
+    }
+
+    fn touch(&mut self, id: B256, key: &BudgetKey, currency: Currency) -> &mut Total {
+        let first = || (key.clone(), currency, self.stored.get(&id).copied().unwrap_or_default());
+        &mut self.touched.entry(id).or_insert_with(first).2
+    }
+
+    fn save_slices(&mut self, tx: &mut Tx) -> Result<(), StoreError> {
+        let slices = std::mem::take(&mut self.slices);
+        tx.execute_many(
+            "INSERT INTO authority_slices (total, reserved_at, held, settled) VALUES ($1, $2, $3, $4)
+             ON CONFLICT (total, reserved_at)
+             DO UPDATE SET held = authority_slices.held + $3, settled = authority_slices.settled + $4",
+            slices.into_iter().map(|((id, at), change)| params![id, at, change.held, change.settled]),
+        )?;
+        Ok(())
+    }
+}
+
+fn sum_of_slices(tx: &mut Tx, id: B256, from: u64, before: u64) -> Result<Sums, StoreError> {
+    let row = tx.query_one(
+        "SELECT CAST(COALESCE(SUM(held), 0) AS BIGINT), CAST(COALESCE(SUM(settled), 0) AS BIGINT)
+         FROM authority_slices WHERE total = $1 AND reserved_at >= $2 AND reserved_at < $3",
+        params![id, from, before],
+    )?;
+    Ok(Sums { held: row.get(0)?, settled: row.get(1)? })
+}

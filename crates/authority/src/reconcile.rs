@@ -1,0 +1,210 @@
+//! Brings the ledger into line with the chain.
+//!
+//! Logs are the quick way to see settlements, and may miss some. A state read at expiry is the sure way, and the only
+//! one that releases. Every step can be repeated, so any number of instances may run this at once.
+
+use std::time::Duration;
+
+use bursar_chain::{Block, Chain, ChainError, Cursor, Finality};
+use bursar_money::Address;
+use bursar_store::StoreError;
+use tokio::time::{sleep, timeout};
+
+use crate::{
+    Authority, ROLE,
+    ledger::{
+        resolve::{self, News, Stretch},
+        wallets::{Balance, Wallet, WalletKey},
+    },
+};
+
+const STATE_READS_PER_COMMIT: usize = 500;
+const LONGEST_BACK_OFF: Duration = Duration::from_secs(15);
+/// How long the first purchase from a wallet waits to learn its balance.
+const FIRST_LOOK: Duration = Duration::from_secs(5);
+
+/// Why a pass stopped early. Whatever it did not reach stays held, and the next pass takes it up.
+#[derive(Debug, thiserror::Error)]
+pub enum ReconcileError {
+    /// The chain could not be read.
+    #[error(transparent)]
+    Chain(#[from] ChainError),
+    /// The ledger could not be read or written.
+    #[error(transparent)]
+    Store(#[from] StoreError),
+}
+
+impl Authority {
+    /// Starts reconciling each network in the background, for as long as the host lives.
+    pub fn start(&self) {
+        for chain in self.chains.iter() {
+            self.host.tasks.background(self.clone().keep_reconciling(chain.clone()));
+        }
+    }
+
+    /// Reconciles every network once.
+    pub async fn reconcile(&self) -> Result<(), ReconcileError> {
+        let mut outcome = Ok(());
+        for chain in self.chains.iter() {
+            outcome = outcome.and(self.reconcile_network(chain).await);
+        }
+        outcome
+    }
+
+    /// Watches `payer` in each of the policy's assets from now on, rather than from its first purchase.
+    pub async fn watch(&self, payer: Address) -> Result<(), StoreError> {
+        for asset in self.settings.load_full().policy.assets() {
+            self.open_wallet(WalletKey { network: asset.network, asset: asset.address, payer }).await?;
+        }
+        Ok(())
+    }
+
+    /// Tries once for each wallet to learn its balance before it pays. Budgets do not depend on it, so it may fail.
+    pub(crate) async fn meet(&self, chain: &Chain, key: WalletKey) {
+        let look = async {
+            let wallet = self.open_wallet(key).await?;
+            match wallet.balance {
+                Some(_) => Ok(()),
+                None => self.follow(chain, wallet, &chain.head().await?).await,
+            }
+        };
+        let met = self.met.lock().entry(key).or_default().clone();
+        met.get_or_init(async || drop(timeout(FIRST_LOOK, look).await)).await;
+    }
+
+    async fn keep_reconciling(self, chain: Chain) {
+        let mut rest = chain.poll_interval();
+        loop {
+            rest = match self.reconcile_network(&chain).await {
+                Ok(()) => chain.poll_interval(),
+                Err(error) => {
+                    tracing::warn!(role = ROLE, network = %chain.network(), %error, "cannot reconcile; payments stay held");
+                    self.host.metrics.event(ROLE, "reconcile_failed");
+                    rest.saturating_mul(2).min(LONGEST_BACK_OFF).max(chain.poll_interval())
+                }
+            };
+            sleep(rest).await;
+        }
+    }
+
+    async fn reconcile_network(&self, chain: &Chain) -> Result<(), ReconcileError> {
+        let mut wallets = self.store.read(Wallet::all).await?;
+        wallets.retain(|wallet| wallet.key.network == chain.network());
+        if wallets.is_empty() {
+            return Ok(());
+        }
+        let (head, mut outcome) = (chain.head().await?, Ok(()));
+        // A provider that will not serve logs must not keep expired reservations held, nor one wallet another's.
+        for wallet in wallets {
+            outcome = outcome.and(self.follow(chain, wallet, &head).await);
+            outcome = outcome.and(self.conclude(chain, wallet.id, head).await);
+        }
+        outcome
+    }
+
+    /// Reads a wallet's logs up to `head`, and then its balance.
+    async fn follow(&self, chain: &Chain, wallet: Wallet, head: &Block) -> Result<(), ReconcileError> {
+        let mut from = wallet.cursor;
+        loop {
+            let after = match from {
+                // This node lags behind one that was read before, and knows nothing new.
+                Some(cursor) if cursor.number > head.number => return Ok(()),
+                Some(cursor) => cursor,
+                None => chain.block_before(wallet.watched_since, head).await?.into(),
+            };
+            let scan = chain.scan(wallet.key.asset, wallet.key.payer, after, head).await?;
+            let (to, is_done) = (scan.cursor, scan.cursor.number >= head.number);
+            let is_rewound = !is_done && to.number <= after.number;
+            let undone_after = if is_rewound { Some(self.last_standing(chain, wallet.id, to).await?) } else { None };
+            let balance = if is_done { Some(balance(chain, wallet.key, head).await?) } else { None };
+            if from == Some(to) && balance == wallet.balance {
+                return Ok(());
+            }
+
+            let (stretch, now) =
+                (Stretch { from, to, outflows: scan.outflows, undone_after, balance }, self.host.clock.seconds());
+            let Some(news) = self.store.write(move |tx| resolve::follow(tx, wallet.id, &stretch, now)).await? else {
+                return Ok(());
+            };
+            if is_rewound {
+                tracing::warn!(role = ROLE, network = %chain.network(), block = after.number, "the chain was reorganised");
+                self.host.metrics.event(ROLE, "reorg");
+            }
+            self.announce(&news, chain);
+            if is_done {
+                return Ok(());
+            }
+            from = Some(to);
+        }
+    }
+
+    /// Reads the state of every reservation that has expired by `head`, or that a log says was cancelled.
+    async fn conclude(&self, chain: &Chain, wallet: i64, head: Block) -> Result<(), ReconcileError> {
+        loop {
+            let due =
+                self.store.read(move |tx| resolve::due(tx, wallet, head.timestamp, STATE_READS_PER_COMMIT)).await?;
+            if due.is_empty() {
+                return Ok(());
+            }
+            let fates = chain.fates_at(&due, &head).await?;
+            let fates: Vec<_> = due.iter().map(|authorization| authorization.nonce).zip(fates).collect();
+            let now = self.host.clock.seconds();
+            let news = self.store.write(move |tx| resolve::conclude(tx, wallet, &fates, head, now)).await?;
+            self.announce(&news, chain);
+        }
+    }
+
+    /// The height up to which recorded settlements are still on the chain, given that those up to `sure` are.
+    async fn last_standing(&self, chain: &Chain, wallet: i64, sure: Cursor) -> Result<u64, ReconcileError> {
+        let mut before = i64::MAX.unsigned_abs();
+        while let Some(block) =
+            self.store.read(move |tx| resolve::last_settlement(tx, wallet, sure.number, before)).await?
+        {
+            if chain.block(block.number).await?.hash == block.hash {
+                return Ok(block.number);
+            }
+            before = block.number;
+        }
+        Ok(sure.number)
+    }
+
+    async fn open_wallet(&self, key: WalletKey) -> Result<Wallet, StoreError> {
+        let now = self.host.clock.seconds();
+        self.store.write(move |tx| Wallet::open(tx, key, now)).await
+    }
+
+    fn announce(&self, news: &News, chain: &Chain) {
+        let network = chain.network();
+        for (receipt, state) in &news.moved {
+            tracing::debug!(role = ROLE, %network, %receipt, %state, "reconciled");
+        }
+        for alert in &news.alerts {
+            let (pay_to, units) = alert.transfer.unzip();
+            tracing::error!(
+                role = ROLE,
+                alert = %alert.kind,
+                %network,
+                transaction = %alert.transaction,
+                pay_to = pay_to.map(tracing::field::display),
+                units,
+                receipt = alert.receipt.map(tracing::field::display),
+                "money left the wallet otherwise than the ledger expected",
+            );
+            self.host.metrics.event(ROLE, alert.kind.into());
+        }
+    }
+}
+
+async fn balance(
+    chain: &Chain,
+    WalletKey { asset, payer, .. }: WalletKey,
+    head: &Block,
+) -> Result<Balance, ChainError> {
+    let final_units = chain.balance(asset, payer, head).await?;
+    let newest = match chain.finality() {
+        Finality::Latest => *head,
+        Finality::Safe | Finality::Finalized => chain.with_finality(Finality::Latest).head().await?,
+    };
+    let latest_units = if newest == *head { final_units } else { chain.balance(asset, payer, &newest).await? };
+    Ok(Balance { final_units, latest_units, at: newest.timestamp })
+}

@@ -1,0 +1,101 @@
+//! The wallets as they were last seen, and the alerts raised about them.
+
+use alloy_primitives::{Address, B256};
+use bursar_money::Network;
+use bursar_receipt::ReceiptId;
+use bursar_store::{Row, Store, StoreError, params};
+use jiff::Timestamp;
+use serde::Serialize;
+
+use super::{AlertKind, instant};
+use crate::ledger::{parsed, wallets::Wallet};
+
+/// One token in one paying account. Amounts are in the token's smallest units.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct WalletRow {
+    /// The chain.
+    pub network: Network,
+    /// The token's contract.
+    pub asset: Address,
+    /// The account.
+    pub payer: Address,
+    /// Its last known balance.
+    pub balance: Option<String>,
+    /// The time of the block that showed that balance.
+    pub balance_at: Option<Timestamp>,
+    /// What held payments could still take.
+    pub held: String,
+    /// What is left for new payments.
+    pub spendable: Option<String>,
+    /// The last block whose logs have been read.
+    pub scanned_block: Option<u64>,
+}
+
+/// A transfer that the ledger did not expect.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct AlertRow {
+    /// Rises with each alert.
+    pub id: i64,
+    /// When it was noticed.
+    pub time: Timestamp,
+    /// What was wrong.
+    pub kind: AlertKind,
+    /// The chain.
+    pub network: Network,
+    /// The token's contract.
+    pub asset: Address,
+    /// The wallet.
+    pub payer: Address,
+    /// Who received the money, where the logs showed it.
+    pub pay_to: Option<Address>,
+    /// How many units, where the logs showed it.
+    pub amount: Option<String>,
+    /// The transaction.
+    pub transaction: B256,
+    /// Its block's height.
+    pub block: u64,
+    /// The receipt whose nonce it used.
+    pub receipt_id: Option<ReceiptId>,
+}
+
+/// Every wallet that is watched.
+pub async fn wallets(store: &Store) -> Result<Vec<WalletRow>, StoreError> {
+    let show = |wallet: Wallet| {
+        Ok(WalletRow {
+            network: wallet.key.network,
+            asset: wallet.key.asset,
+            payer: wallet.key.payer,
+            balance: wallet.balance.map(|balance| balance.latest_units.to_string()),
+            balance_at: wallet.balance.map(|balance| instant(balance.at)).transpose()?,
+            held: wallet.held_units.to_string(),
+            spendable: wallet.spendable_units().map(|units| units.to_string()),
+            scanned_block: wallet.cursor.map(|cursor| cursor.number),
+        })
+    };
+    store.read(Wallet::all).await?.into_iter().map(show).collect()
+}
+
+/// The newest alerts, newest first.
+pub async fn alerts(store: &Store, limit: u32) -> Result<Vec<AlertRow>, StoreError> {
+    let sql = "SELECT alert.*, network, asset, payer FROM authority_alerts alert
+               JOIN authority_wallets ON authority_wallets.id = alert.wallet ORDER BY alert.id DESC LIMIT $1";
+    let read = |row: &Row| {
+        let receipt: Option<String> = row.get("receipt")?;
+        Ok(AlertRow {
+            id: row.get("id")?,
+            time: instant(row.get("raised_at")?)?,
+            kind: parsed(row, "kind")?,
+            network: parsed(row, "network")?,
+            asset: row.get("asset")?,
+            payer: row.get("payer")?,
+            pay_to: row.get("pay_to")?,
+            amount: row.get("amount_units")?,
+            transaction: row.get("transaction_hash")?,
+            block: row.get("block_number")?,
+            receipt_id: receipt.map(ReceiptId::try_from).transpose().map_err(StoreError::corrupt)?,
+        })
+    };
+    store.read(move |tx| tx.query(sql, params![limit])?.iter().map(read).collect()).await
+}

@@ -1,0 +1,203 @@
+//! When a call joins an earlier purchase, and when it is a new one.
+
+use alloy_primitives::B256;
+use bursar_authority::report::State;
+use bursar_receipt::{Authorize, Code, Earlier, Outcome, Proposal, ReceiptId, Report};
+use futures_util::future::join_all;
+use serde_json::json;
+
+use crate::world::*;
+
+fn keyed(world: &World, agent: &str) -> Proposal {
+    Proposal { idempotency_key: Some("order-1".into()), ..world.proposal(agent) }
+}
+
+#[tokio::test]
+async fn a_key_joins_under_a_fresh_receipt_whatever_the_vendor_asks_now() {
+    let world = World::new("[{name: each, per: agent, limit: $0.01, window: total}]").await;
+    let first = world.permit(keyed(&world, "alice")).await;
+    world.tell(&first, Outcome::Delivered).await;
+    let transaction = world.settle(&first);
+    world.reconcile().await;
+    world.wait(86_400);
+
+    let mut retry = keyed(&world, "alice");
+    (retry.terms.amount, retry.echo.offer) = (900_000, json!("dearer"));
+    let second = world.instance().await.authorize(retry).await.unwrap();
+    assert_eq!((second.receipt_id, &second.action, &second.echo), (first.receipt_id, &first.action, &first.echo));
+    let earlier = Earlier { outcome: Outcome::Delivered, settled: true, transaction: Some(transaction), reason: None };
+    assert_eq!((second.attempt, &second.earlier), (2, &Some(earlier)));
+    assert!(world.keys().verify_receipt(&first.receipt, world.now()).is_err());
+    assert_eq!(
+        world.keys().verify_receipt(&second.receipt, world.now()).unwrap().nonce(),
+        world.transfer(&first).nonce
+    );
+    assert_eq!(world.keys().verify_grant(&second.grant, world.now()).unwrap().action, first.action);
+    assert_eq!(world.budget().await, ["0.01", "0.00", "0.00"]);
+}
+
+#[tokio::test]
+async fn concurrent_calls_with_one_key_on_two_instances_are_one_purchase() {
+    let world = World::new(FIVE_EACH).await;
+    let instances = [world.authority.clone(), world.instance().await];
+    let permits = join_all((0..40).map(|n| instances[n % 2].authorize(keyed(&world, "alice")))).await;
+    let mut attempts: Vec<_> = permits.into_iter().map(Result::unwrap).map(|it| (it.receipt_id, it.attempt)).collect();
+    attempts.sort();
+    let payments = world.payments().await;
+    assert_eq!((payments.len(), payments[0].attempts), (1, 40));
+    assert_eq!(attempts, (1..=40).map(|attempt| (payments[0].receipt_id, attempt)).collect::<Vec<_>>());
+    assert_eq!(world.budget().await, ["0.00", "0.01", "0.04"]);
+}
+
+#[tokio::test]
+async fn a_key_belongs_to_one_call_of_one_agent() {
+    let world = World::new(FIVE_EACH).await;
+    let first = world.permit(keyed(&world, "alice")).await;
+    let changes: [fn(&mut Proposal); 3] = [
+        |it| it.body = call("report.daily", json!({ "day": "friday" })).into(),
+        |it| it.body = call("report.weekly", json!({ "day": "monday" })).into(),
+        |it| it.url.push('x'),
+    ];
+    for change in changes {
+        let mut other = keyed(&world, "alice");
+        change(&mut other);
+        assert_eq!(world.refusal(other).await, Code::IdempotencyConflict);
+    }
+    assert_ne!(world.permit(keyed(&world, "bob")).await.receipt_id, first.receipt_id);
+    assert_eq!(world.count(State::Held).await, 2);
+}
+
+#[tokio::test]
+async fn a_denial_does_not_use_up_a_key() {
+    let world = World::new(FIVE_EACH).await;
+    let denied = Proposal { body: call("export.all", json!({})).into(), ..keyed(&world, "alice") };
+    assert_eq!(world.refusal(denied).await, Code::PolicyDenied);
+    assert_eq!(world.permit(keyed(&world, "alice")).await.earlier, None);
+}
+
+#[tokio::test]
+async fn once_the_chain_has_released_a_purchase_a_retry_buys_afresh() {
+    let world = World::new(FIVE_EACH).await;
+    for proposal in [keyed(&world, "alice"), world.proposal("alice")] {
+        let first = world.permit(proposal.clone()).await;
+        world.tell(&first, Outcome::Unknown).await;
+        world.advance_chain(TIMEOUT);
+        world.wait(TIMEOUT);
+        let joined = world.permit(proposal.clone()).await;
+        assert_eq!(joined.receipt_id, first.receipt_id);
+        world.tell(&joined, Outcome::NeverSent).await;
+
+        world.reconcile().await;
+        let fresh = world.permit(proposal.clone()).await;
+        assert!(fresh.receipt_id != first.receipt_id && fresh.earlier.is_none());
+        world.tell(&fresh, Outcome::Unknown).await;
+        assert_eq!(world.permit(proposal).await.receipt_id, fresh.receipt_id);
+    }
+}
+
+#[tokio::test]
+async fn with_no_key_only_a_purchase_known_to_be_undelivered_is_joined() {
+    use Outcome::*;
+    let world = World::new(FIVE_EACH).await;
+    let cases = [
+        (None, false),
+        (Some(Delivered), false),
+        (Some(Undelivered), true),
+        (Some(Unknown), true),
+        (Some(Pending), true),
+        (Some(NeverSent), true),
+    ];
+    for (outcome, joins) in cases {
+        let agent = format!("{outcome:?}");
+        let first = world.permit(world.proposal(&agent)).await;
+        if let Some(outcome) = outcome {
+            world.tell(&first, outcome).await;
+        }
+        let another_call = Proposal { body: call("report.daily", json!({})).into(), ..world.proposal(&agent) };
+        assert_eq!(world.permit(another_call).await.earlier, None);
+        let second = world.permit(world.proposal(&agent)).await;
+        assert_eq!(second.receipt_id == first.receipt_id, joins, "{outcome:?}");
+        assert_eq!(second.earlier.map(|earlier| earlier.outcome), outcome.filter(|_| joins));
+    }
+}
+
+#[tokio::test]
+async fn silence_past_the_deadline_counts_as_undelivered_for_ten_minutes() {
+    for (seconds, joins) in [(DEADLINE, false), (DEADLINE + 1, true), (599, true), (600, false)] {
+        let world = World::new(FIVE_EACH).await;
+        let first = world.permit(world.proposal("alice")).await;
+        world.wait(seconds);
+        let second = world.permit(world.proposal("alice")).await;
+        assert_eq!(second.receipt_id == first.receipt_id, joins, "{seconds}");
+        assert_eq!(second.earlier.map(|earlier| earlier.outcome), joins.then_some(Outcome::Unknown));
+    }
+}
+
+#[tokio::test]
+async fn an_undelivered_purchase_goes_to_one_of_several_identical_calls() {
+    let world = World::new(FIVE_EACH).await;
+    let first = world.permit(world.proposal("alice")).await;
+    world.tell(&first, Outcome::Undelivered).await;
+    let permits = join_all((0..3).map(|_| world.permit(world.proposal("alice")))).await;
+    assert_eq!(permits.iter().filter(|permit| permit.receipt_id == first.receipt_id).count(), 1);
+    assert_eq!(world.budget().await, ["0.00", "0.03", "0.02"]);
+}
+
+#[tokio::test]
+async fn a_payment_that_never_left_is_not_reused_when_too_little_of_its_validity_remains() {
+    let world = World::new(FIVE_EACH).await;
+    let first = world.permit(world.proposal("alice")).await;
+    world.tell(&first, Outcome::NeverSent).await;
+    world.wait(TIMEOUT / 2);
+    assert_eq!(world.permit(world.proposal("alice")).await.earlier, None);
+}
+
+#[tokio::test]
+async fn a_new_offer_or_a_denial_matters_to_a_retry_only_if_the_payment_never_left() {
+    let world = World::new(FIVE_EACH).await;
+    for (outcome, joins) in [(Outcome::NeverSent, false), (Outcome::Unknown, true)] {
+        let agent = outcome.to_string();
+        let first = world.permit(world.proposal(&agent)).await;
+        world.tell(&first, outcome).await;
+
+        let mut cheaper = world.proposal(&agent);
+        cheaper.terms.amount -= 1;
+        let second = world.permit(cheaper).await;
+        assert_eq!(second.receipt_id == first.receipt_id, joins, "{outcome}");
+        world.tell(&second, Outcome::NeverSent).await;
+
+        let no_department = Proposal { token: world.issuer.token(&agent), ..world.proposal(&agent) };
+        let third = world.authority.authorize(no_department).await.map(|it| it.receipt_id).map_err(|it| it.code);
+        assert_eq!(third, if joins { Ok(first.receipt_id) } else { Err(Code::PolicyDenied) });
+    }
+}
+
+#[tokio::test]
+async fn late_and_doubled_reports_never_make_a_sent_payment_look_unsent() {
+    let world = World::new(FIVE_EACH).await;
+    let first = world.permit(keyed(&world, "alice")).await;
+    let (reason, transaction) = (Some("payment failed".to_owned()), Some(B256::repeat_byte(1)));
+    let unknown = Report { reason: reason.clone(), transaction, ..report_of(&first, Outcome::Unknown) };
+    for report in [unknown.clone(), report_of(&first, Outcome::Pending), unknown] {
+        world.authority.report(report).await.unwrap();
+    }
+    let second = world.permit(keyed(&world, "alice")).await;
+    let unsent = Report { reason: Some("the signer is down".into()), ..report_of(&second, Outcome::NeverSent) };
+    world.authority.report(unsent).await.unwrap();
+
+    let third = world.permit(keyed(&world, "alice")).await;
+    assert_eq!(third.earlier, Some(Earlier { outcome: Outcome::Unknown, settled: false, transaction, reason }));
+    assert_eq!(world.payment(&first).await.transaction, None);
+}
+
+#[tokio::test]
+async fn a_report_of_no_purchase_is_refused() {
+    let world = World::new(FIVE_EACH).await;
+    let permit = world.permit(world.proposal("alice")).await;
+    world.refusal(world.changed(|it| it.terms.amount = 900_000)).await;
+    let denied = world.payments().await.into_iter().find(|row| row.state == State::Denied).unwrap();
+    for receipt_id in [ReceiptId::new(1, [1; 16]), denied.receipt_id] {
+        let report = Report { receipt_id, ..report_of(&permit, Outcome::Delivered) };
+        assert_eq!(world.authority.report(report).await.unwrap_err().code, Code::ReceiptInvalid);
+    }
+}
