@@ -149,8 +149,7 @@ struct Standing {
 
 impl Books {
     fn load(tx: &mut Tx, wallet: Wallet, nonces: BTreeSet<B256>) -> Result<Self, StoreError> {
-        // The sum keeps the planner from preferring an index of all the wallet's payments.
-        let sql = format!("{RESERVATIONS} WHERE wallet + 0 = $1 AND nonce IN ({{keys}})");
+        let sql = format!("{RESERVATIONS} WHERE wallet = $1 AND nonce IN ({{keys}})");
         let reservations = read_all(&query_in(tx, &sql, &params![wallet.id], nonces)?)?;
         Ok(Self { wallet, reservations, alerts: Vec::new() })
     }

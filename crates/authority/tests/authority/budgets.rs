@@ -154,6 +154,22 @@ async fn a_release_frees_the_window_in_which_it_was_reserved_and_no_other() {
     assert_eq!(world.budget().await, ["0.00", "0.05", "0.00"]);
 }
 
+#[tokio::test]
+async fn a_window_can_pass_between_two_calls_of_one_commit() {
+    let world = World::new("[{name: each, per: agent, limit: $0.02, rolling: 10s}]").await;
+    world.buy("bob").await;
+    // The calls gather into one group while the writer is kept busy.
+    let (release, released) = std::sync::mpsc::channel();
+    let busy = world.store.write(move |_| Ok(released.recv()));
+    let calls = join_all([0, 6, 0, 6, 0].map(async |seconds| {
+        world.wait(seconds);
+        world.authority.authorize(world.proposal("alice")).await.is_ok()
+    }));
+    let (_, permitted, _) = tokio::join!(biased; busy, calls, async { release.send(()) });
+    assert_eq!(permitted, [true, true, false, true, false]);
+    assert_eq!(world.budget().await, ["0.00", "0.02", "0.00"]);
+}
+
 /// The model is the definition: sum the payments. Calls made together carry different times into one group.
 #[tokio::test]
 async fn a_rolling_total_equals_the_sum_of_its_payments_whatever_the_clock_does() {

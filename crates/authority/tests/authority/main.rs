@@ -9,5 +9,6 @@ mod providers;
 mod reconciliation;
 mod reports;
 mod retries;
+mod versions;
 mod wallet;
 mod world;

@@ -102,7 +102,11 @@ impl World {
     }
 
     pub async fn with_funds(budgets: &str, units: u128) -> Self {
-        let (database, issuer, payer) = (Database::fresh().await, Issuer::new(), Wallet::random());
+        Self::on(Database::fresh().await, budgets, units).await
+    }
+
+    pub async fn on(database: Database, budgets: &str, units: u128) -> Self {
+        let (issuer, payer) = (Issuer::new(), Wallet::random());
         let (store, files) = (database.store(&SCHEMA).await, Files::new(&issuer, budgets));
         let devnet = Devnet::start().await.unwrap();
         devnet.pause();
