@@ -4,10 +4,9 @@ import { readFileSync, writeFileSync } from "node:fs";
 import solc from "solc";
 
 const folder = new URL("../crates/devnet/contract/", import.meta.url);
-// The token's code is placed at genesis as it runs; a wallet is deployed by a transaction.
-const forms = { Token: "deployedBytecode", Wallet: "bytecode" };
 
-for (const [name, form] of Object.entries(forms)) {
+// Each is placed at genesis, so what is stored is the code as it runs, with no constructor.
+for (const name of ["Token", "Factory", "Multicall"]) {
   const source = `${name}.sol`;
   const input = {
     language: "Solidity",
@@ -17,16 +16,18 @@ for (const [name, form] of Object.entries(forms)) {
       viaIR: true,
       optimizer: { enabled: true, runs: 100_000 },
       metadata: { appendCBOR: false },
-      outputSelection: { "*": { "*": [`evm.${form}.object`] } },
+      outputSelection: { "*": { "*": ["evm.deployedBytecode.object"] } },
     },
   };
   const output = JSON.parse(solc.compile(JSON.stringify(input)));
   if (output.errors?.length) {
-    console.error(output.errors.map((error) => error.formattedMessage).join("\n"));
+    console.error(
+      output.errors.map((/** @type {{formattedMessage: string}} */ error) => error.formattedMessage).join("\n"),
+    );
     process.exit(1);
   }
 
-  const compiled = `${output.contracts[source][name].evm[form].object}\n`;
+  const compiled = `${output.contracts[source][name].evm.deployedBytecode.object}\n`;
   const stored = new URL(`${name}.hex`, folder);
   if (process.argv.includes("--write")) {
     writeFileSync(stored, compiled);

@@ -20,6 +20,7 @@ mod transport;
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 pub use alloy_primitives::B256;
+use alloy_primitives::{Address, address};
 pub use block::{Block, Finality};
 use bursar_money::Network;
 pub use config::{Config, NetworkConfig, Tuning};
@@ -31,6 +32,9 @@ pub use scan::{Cursor, Movement, Outflow, Scan};
 pub use transport::{HttpTransport, Transport};
 
 use crate::rpc::Provider;
+
+/// Where Multicall3 is, on every chain that has it.
+pub const MULTICALL: Address = address!("0xcA11bde05977b3631167028862bE2a173976CA11");
 
 /// One network, seen through one provider. Clones share the connection and what was learned of its limits.
 #[derive(Clone)]

@@ -4,18 +4,16 @@
 
 use std::time::Duration;
 
-use alloy_primitives::{Address, B256, Bytes, TxKind};
-use alloy_sol_types::SolCall;
+use alloy_primitives::{Address, B256, Bytes};
+use alloy_sol_types::{SolCall, sol};
 use bursar_chain::token::balanceOfCall;
 use revm::context::TxEnv;
 
-use crate::{
-    CHAIN_ID, Devnet, Limits, TOKEN, evm,
-    node::{code, message},
-    pool::Pool,
-};
+use crate::{CHAIN_ID, Devnet, Limits, TOKEN, WALLET_FACTORY, evm, node::message, pool::Pool};
 
 const WRITABLE: &str = "the devnet's folder is writable";
+
+sol! { function deploy(address owner) returns (address); }
 
 impl Devnet {
     /// Gives `account` ether for gas, and mints it `units` of the token.
@@ -25,12 +23,7 @@ impl Devnet {
 
     /// The units of the token that `owner` holds.
     pub fn balance(&self, owner: Address) -> u128 {
-        let ledger = &self.node.lock().ledger;
-        let data = balanceOfCall { owner }.abi_encode().into();
-        let call = TxEnv { kind: TOKEN.into(), data, chain_id: Some(CHAIN_ID), ..TxEnv::default() };
-        let output = evm::call(&ledger.state(), &ledger.head().header, call).ok().and_then(|it| it.into_output());
-        let units = output.and_then(|output| balanceOfCall::abi_decode_returns(&output).ok());
-        units.expect("the token answers balanceOf").saturating_to()
+        self.view(TOKEN, &balanceOfCall { owner }).expect("the token answers balanceOf").saturating_to()
     }
 
     /// The chain's clock: the timestamp of its newest block.
@@ -48,12 +41,16 @@ impl Devnet {
 
     /// Deploys an ERC-1271 wallet that stands behind the signatures of `owner`, and returns its address.
     pub fn deploy_wallet(&self, owner: Address) -> Address {
+        let (wallet, deployment) = self.plan_wallet(owner);
         self.fund(owner, 0);
-        let mut node = self.node.lock();
-        let wallet = owner.create(node.ledger.state().account(owner).nonce);
-        node.impersonate(owner, [message(TxKind::Create, code(include_str!("../contract/Wallet.hex")))])
-            .expect(WRITABLE);
+        self.node.lock().impersonate(owner, [message(WALLET_FACTORY.into(), deployment)]).expect(WRITABLE);
         wallet
+    }
+
+    /// Where the wallet of `owner` will be, and the calldata by which the factory makes it. Each owner gets one.
+    pub fn plan_wallet(&self, owner: Address) -> (Address, Bytes) {
+        let deployment = deployCall { owner };
+        (self.view(WALLET_FACTORY, &deployment).expect("the owner has no wallet yet"), deployment.abi_encode().into())
     }
 
     /// Mines whatever is waiting, or else an empty block.
@@ -106,5 +103,13 @@ impl Devnet {
     /// Refuses requests as a public provider would.
     pub fn set_limits(&self, limits: Limits) {
         self.node.lock().limits = limits;
+    }
+
+    fn view<C: SolCall>(&self, contract: Address, call: &C) -> Option<C::Return> {
+        let ledger = &self.node.lock().ledger;
+        let data = call.abi_encode().into();
+        let call = TxEnv { kind: contract.into(), data, chain_id: Some(CHAIN_ID), ..TxEnv::default() };
+        let result = evm::call(&ledger.state(), &ledger.head().header, call).ok().filter(|it| it.is_success())?;
+        C::abi_decode_returns(result.output()?).ok()
     }
 }

@@ -15,10 +15,15 @@ mod running;
 mod state;
 mod transaction;
 
-use std::{io, sync::Arc, time::Duration};
+use std::{
+    io,
+    sync::Arc,
+    time::{Duration, UNIX_EPOCH},
+};
 
 use alloy_primitives::{Address, address};
 use axum::{Json, Router, body::Bytes, extract::State, http::StatusCode, routing::post};
+use bursar_chain::{ChainError, Transport};
 use bursar_money::{Asset, Assets, Network};
 pub use config::{Account, Config, Settings};
 use parking_lot::Mutex;
@@ -37,6 +42,8 @@ use crate::node::Node;
 pub const NETWORK: Network = Network::BASE_SEPOLIA;
 /// Where its token is.
 pub const TOKEN: Address = address!("0x036CbD53842c5426634e7929541eC2318f3dCF7e");
+/// Where its factory of ERC-1271 wallets is.
+pub const WALLET_FACTORY: Address = address!("0x0000000000000000000000000000000000006492");
 
 const CHAIN_ID: u64 = NETWORK.chain_id();
 
@@ -57,7 +64,12 @@ pub fn asset() -> Asset {
 impl Devnet {
     /// Loads the chain, or begins one. It is then for the caller to serve [`Self::router`] and run [`Self::miner`].
     pub fn open(settings: Settings) -> io::Result<Self> {
-        let mut node = Node::open(settings.folder.as_deref())?;
+        Self::open_with_clock(settings, || UNIX_EPOCH.elapsed().unwrap_or_default())
+    }
+
+    /// [`Self::open`] for a simulation, whose `clock` gives the time since the Unix epoch.
+    pub fn open_with_clock(settings: Settings, clock: impl Fn() -> Duration + Send + 'static) -> io::Result<Self> {
+        let mut node = Node::open(settings.folder.as_deref(), Box::new(clock))?;
         for (account, units) in settings.accounts {
             let known = node.ledger.state().account(account);
             if known.balance.is_zero() && known.nonce == 0 {
@@ -94,16 +106,25 @@ impl Devnet {
             }
         }
     }
+
+    fn answer(&self, body: &[u8]) -> Value {
+        let mut node = self.node.lock();
+        let answer = rpc::answer(&mut node, body);
+        if node.pool.len() > 0 {
+            self.work.notify_one();
+        }
+        answer
+    }
+}
+
+/// Answers on the caller's thread, with no socket, so that a simulation stays deterministic.
+#[async_trait::async_trait]
+impl Transport for Devnet {
+    async fn exchange(&self, request: Value) -> Result<Value, ChainError> {
+        Ok(self.answer(request.to_string().as_bytes()))
+    }
 }
 
 async fn answer(State(devnet): State<Devnet>, body: Bytes) -> Result<Json<Value>, StatusCode> {
-    let answering = spawn_blocking(move || {
-        let mut node = devnet.node.lock();
-        let answer = rpc::answer(&mut node, &body);
-        if node.pool.len() > 0 {
-            devnet.work.notify_one();
-        }
-        Json(answer)
-    });
-    answering.await.map_err(|_| StatusCode::SERVICE_UNAVAILABLE)
+    spawn_blocking(move || Json(devnet.answer(&body))).await.map_err(|_| StatusCode::SERVICE_UNAVAILABLE)
 }

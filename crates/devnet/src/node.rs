@@ -1,18 +1,15 @@
 //! Makes blocks.
 
-use std::{
-    io,
-    path::Path,
-    time::{Duration, SystemTime},
-};
+use std::{io, path::Path, time::Duration};
 
 use alloy_consensus::{Transaction as _, TxEip1559};
 use alloy_eips::Encodable2718;
 use alloy_primitives::{Address, Bytes, Keccak256, TxKind, U256, address, hex};
 use alloy_sol_types::{SolCall, sol};
+use bursar_chain::MULTICALL;
 
 use crate::{
-    CHAIN_ID, Limits, TOKEN,
+    CHAIN_ID, Limits, TOKEN, WALLET_FACTORY,
     evm::{self, BLOCK_GAS_LIMIT},
     journal::Journal,
     ledger::{Block, Header, Ledger, Mined, Sealed},
@@ -29,7 +26,11 @@ const BASE_FEE_WEI: u64 = 10_000_000;
 
 sol! { function mint(address to, uint256 value); }
 
+/// Tells the time since the Unix epoch.
+pub(crate) type Clock = Box<dyn Fn() -> Duration + Send>;
+
 pub(crate) struct Node {
+    clock: Clock,
     pub(crate) ledger: Ledger,
     pub(crate) pool: Pool,
     journal: Option<Journal>,
@@ -43,10 +44,11 @@ pub(crate) struct Node {
 }
 
 impl Node {
-    pub(crate) fn open(folder: Option<&Path>) -> io::Result<Self> {
+    pub(crate) fn open(folder: Option<&Path>, clock: Clock) -> io::Result<Self> {
         let mut ledger = Ledger::default();
         let journal = folder.map(|folder| Journal::open(folder, &mut ledger)).transpose()?;
         let mut node = Self {
+            clock,
             ledger,
             pool: Pool::default(),
             journal,
@@ -60,6 +62,8 @@ impl Node {
         if node.ledger.len() == 0 {
             let mut state = node.ledger.state_at(0);
             state.conjure(TOKEN, U256::ZERO, code(include_str!("../contract/Token.hex")));
+            state.conjure(WALLET_FACTORY, U256::ZERO, code(include_str!("../contract/Factory.hex")));
+            state.conjure(MULTICALL, U256::ZERO, code(include_str!("../contract/Multicall.hex")));
             state.conjure(FAUCET, U256::from(u128::MAX), Bytes::new());
             let header = Header { timestamp: node.now(), base_fee: BASE_FEE_WEI, ..Header::default() };
             node.seal(&Header::default(), header, Vec::new(), state.changes)?;
@@ -158,7 +162,7 @@ impl Node {
     }
 
     fn now(&self) -> u64 {
-        (SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default() + self.clock_lead).as_secs()
+        ((self.clock)() + self.clock_lead).as_secs()
     }
 }
 
@@ -166,6 +170,6 @@ pub(crate) fn message(to: TxKind, input: Bytes) -> TxEip1559 {
     TxEip1559 { to, input, ..TxEip1559::default() }
 }
 
-pub(crate) fn code(compiled: &str) -> Bytes {
+fn code(compiled: &str) -> Bytes {
     hex::decode(compiled.trim()).expect("the compiler writes hexadecimal").into()
 }

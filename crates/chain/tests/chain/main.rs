@@ -1,1 +1,76 @@
-//! Tests.
+//! The chain client against the devnet, and against providers that misbehave in front of it.
+#![allow(clippy::unwrap_used)]
+
+mod config;
+mod fates;
+mod providers;
+mod scan;
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use bursar_chain::{B256, Chain, ChainError, Fate, HttpTransport, Transport, Tuning};
+use bursar_devnet::{Devnet, NETWORK, Running};
+use bursar_money::Address;
+use bursar_testkit::wallet::{Signed, Wallet};
+use serde_json::Value;
+
+const PAYEE: Address = Address::repeat_byte(0x11);
+
+/// A devnet that mines only when told to, and a funded payer.
+struct World {
+    devnet: Running,
+    payer: Wallet,
+}
+
+impl World {
+    async fn new() -> Self {
+        let (devnet, payer) = (Devnet::start().await.unwrap(), Wallet::random());
+        devnet.pause();
+        devnet.fund(payer.address(), 1_000_000);
+        Self { devnet, payer }
+    }
+
+    fn sign(&self, value: u128) -> Signed {
+        self.payer.sign(self.payer.transfer(&bursar_devnet::asset(), PAYEE, value, self.devnet.time() + 3600))
+    }
+
+    fn submit(&self, signed: &Signed) -> B256 {
+        self.devnet.call_token(self.payer.address(), signed.calldata()).unwrap()
+    }
+
+    fn mine(&self, blocks: u64) {
+        (0..blocks).for_each(|_| self.devnet.mine());
+    }
+
+    async fn fate(&self, signed: &Signed) -> Fate {
+        self.devnet.chain().fates(&[signed.authorization()]).await.unwrap()[0]
+    }
+
+    /// The chain through a provider that sees each call and may alter the response to it.
+    fn through(&self, alter: impl Fn(&Value, &mut Value) + Send + Sync + 'static) -> Chain {
+        let node = HttpTransport::new(self.devnet.url().parse().unwrap()).unwrap();
+        Chain::new(NETWORK, Arc::new(Altering { node, alter }), Tuning::default())
+    }
+}
+
+struct Altering<F> {
+    node: HttpTransport,
+    alter: F,
+}
+
+#[async_trait]
+impl<F: Fn(&Value, &mut Value) + Send + Sync> Transport for Altering<F> {
+    async fn exchange(&self, request: Value) -> Result<Value, ChainError> {
+        let mut answer = self.node.exchange(request.clone()).await?;
+        match (&request, &mut answer) {
+            (Value::Array(calls), Value::Array(responses)) => {
+                calls.iter().zip(responses.iter_mut()).for_each(|(call, response)| (self.alter)(call, response));
+                // JSON-RPC allows any order.
+                responses.reverse();
+            }
+            (call, response) => (self.alter)(call, response),
+        }
+        Ok(answer)
+    }
+}

@@ -1,0 +1,24 @@
+// SPDX-License-Identifier: Apache-2.0
+pragma solidity 0.8.39;
+
+/// Stands in for Multicall3, of which Bursar calls one function.
+contract Multicall {
+    struct Step {
+        address target;
+        bool mayFail;
+        bytes input;
+    }
+
+    struct Outcome {
+        bool succeeded;
+        bytes output;
+    }
+
+    function aggregate3(Step[] calldata steps) external payable returns (Outcome[] memory outcomes) {
+        outcomes = new Outcome[](steps.length);
+        for (uint256 i; i < steps.length; i++) {
+            (outcomes[i].succeeded, outcomes[i].output) = steps[i].target.call(steps[i].input);
+            require(outcomes[i].succeeded || steps[i].mayFail, "Multicall3: call failed");
+        }
+    }
+}

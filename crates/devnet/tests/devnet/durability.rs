@@ -1,0 +1,52 @@
+//! A devnet with a folder outlives its process.
+
+use std::{fs, io::Write, path::Path};
+
+use bursar_config::Problems;
+use bursar_devnet::{Config, Devnet};
+use bursar_testkit::wallet::Wallet;
+
+use crate::{PAYEE, payment};
+
+#[test]
+fn a_restart_keeps_balances_and_nonces_and_funds_nobody_twice() {
+    let (folder, wallet) = (tempfile::tempdir().unwrap(), Wallet::random());
+    let devnet = open(folder.path(), &wallet).unwrap();
+    let (kept, undone) = (payment(&devnet, &wallet, 300), payment(&devnet, &wallet, 5));
+    devnet.call_token(wallet.address(), kept.calldata()).unwrap();
+    devnet.call_token(wallet.address(), undone.calldata()).unwrap();
+    devnet.reorg(1);
+    drop(devnet);
+    let mut journal = fs::File::options().append(true).open(folder.path().join("blocks.jsonl")).unwrap();
+    journal.write_all(br#"{"block":{"header":{"num"#).unwrap();
+
+    for _ in 0..2 {
+        let devnet = open(folder.path(), &wallet).unwrap();
+        assert_eq!([devnet.balance(wallet.address()), devnet.balance(PAYEE)], [999_700, 300]);
+        assert!(devnet.call_token(wallet.address(), kept.calldata()).is_none());
+    }
+}
+
+#[test]
+fn a_damaged_journal_is_refused_and_left_as_it_is() {
+    let (folder, wallet) = (tempfile::tempdir().unwrap(), Wallet::random());
+    drop(open(folder.path(), &wallet).unwrap());
+    let path = folder.path().join("blocks.jsonl");
+    let damaged = fs::read_to_string(&path).unwrap().replacen("header", "hxader", 1);
+    fs::write(&path, &damaged).unwrap();
+
+    assert!(open(folder.path(), &wallet).err().unwrap().to_string().contains("damaged at byte 0"));
+    assert_eq!(fs::read_to_string(&path).unwrap(), damaged);
+}
+
+#[test]
+fn two_devnets_cannot_share_a_folder() {
+    let (folder, wallet) = (tempfile::tempdir().unwrap(), Wallet::random());
+    let _first = open(folder.path(), &wallet).unwrap();
+    assert!(open(folder.path(), &wallet).err().unwrap().to_string().contains("another devnet"));
+}
+
+fn open(folder: &Path, wallet: &Wallet) -> std::io::Result<Devnet> {
+    let yaml = format!("accounts: [{{address: {}, balance: $1}}]", wallet.address());
+    Devnet::open(bursar_config::parse::<Config>(&yaml).unwrap().resolve(folder, &mut Problems::default()).unwrap())
+}
