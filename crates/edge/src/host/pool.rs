@@ -60,6 +60,9 @@ impl Pool {
 #[async_trait]
 impl Transport for Pool {
     async fn send(&self, mut request: Request<Bytes>) -> Result<Response<Body>, SendError> {
+        if request.uri().scheme().is_none() {
+            return Err(SendError::NotSent("the URL is not one that HTTP can carry".into()));
+        }
         let own = request.extensions_mut().remove::<ClientTls>();
         let Self(pool) = own.as_ref().map_or(self, |tls| &tls.0);
         // hyper moves a request to another connection only if it had not begun to write it, which is always safe.

@@ -16,7 +16,7 @@ use crate::fixture::{World, faulty_keys, parse, resolved, serve, text};
 #[tokio::test]
 async fn a_caller_may_call_exactly_the_tools_that_it_is_shown() {
     let issuer = Issuer::new();
-    let token = bearer(issuer.token_with("alice", json!({ "dept": "eng" })));
+    let token = bearer(issuer.token_with("alice", json!({ "dept": "eng", "scope": "openid tools" })));
     let headers = [("authorization", token.as_str())];
     let (read, write) = ("mcp.tool.name == 'read'", "mcp.tool.name == 'write'");
     for (rules, expected) in [
@@ -29,6 +29,8 @@ async fn a_caller_may_call_exactly_the_tools_that_it_is_shown() {
         (json!([{ "require": "jwt.dept == 'eng'" }, write]), vec!["write"]),
         (json!([{ "require": "jwt.dept == 'ops'" }, write]), vec![]),
         (json!(["mcp.tool.target == 'acme' && agent.endsWith('#alice')"]), vec!["read", "write"]),
+        (json!([{ "require": "'tools' in jwt.scope.split(' ')" }, read]), vec!["read"]),
+        (json!([{ "deny": format!("has(mcp.tool) && {write}") }]), vec!["read"]),
         (json!(["jwt.missing == 1", read]), vec!["read"]),
         (json!([{ "deny": "jwt.missing == 1" }]), vec![]),
         (json!([{ "require": "jwt.missing == 1" }]), vec![]),

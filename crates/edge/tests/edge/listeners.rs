@@ -4,11 +4,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use axum::{Router, routing};
-use bursar_edge::{BindError, Host, InFlight, Listener, Socket, body, health};
+use bursar_edge::{BindError, Delivery, Host, InFlight, Listener, Responder, Socket, body, health, respond};
 use bursar_testkit::mcp::MockMcp;
 use bytes::Bytes;
-use http::{Request, StatusCode};
-use tokio::io::AsyncReadExt;
+use http::{Request, Response, StatusCode};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::Notify;
 
@@ -71,6 +71,30 @@ async fn a_drain_waits_for_neither_silent_connections_nor_listening_streams() {
     assert!(body::read(stream.into_body(), 1024, PATIENCE).await.is_ok(), "the stream ends cleanly");
 }
 
+#[tokio::test]
+async fn work_sees_its_caller_hang_up_and_a_drain_lets_it_finish() {
+    for streaming in [false, true] {
+        let (host, (report, mut reports)) = (Host::system(), tokio::sync::mpsc::unbounded_channel());
+        let (own_host, tasks) = (host.clone(), host.tasks.clone());
+        let work = async move |mut responder: Responder| {
+            if streaming {
+                responder.interim(b"{}");
+            }
+            report.send(None).unwrap();
+            responder.abandoned().await;
+            tasks.draining().await;
+            report.send(Some(responder.finish(Response::new("{}".into())).await)).unwrap();
+        };
+        let url = serve(Router::new().fallback(async move || respond(&own_host, work).await), None, &host).await;
+        let mut caller = TcpStream::connect(url.trim_start_matches("http://")).await.unwrap();
+        caller.write_all(b"POST / HTTP/1.1\r\nhost: role\r\n\r\n").await.unwrap();
+        reports.recv().await.unwrap();
+        drop(caller);
+        assert_eq!(host.tasks.shutdown(PATIENCE).await, 0);
+        assert_eq!(reports.recv().await.unwrap(), Some(Delivery::Abandoned));
+    }
+}
+
 #[tokio::test(start_paused = true)]
 async fn loops_outlive_detached_work_and_work_past_the_grace_is_counted() {
     let tasks = Host::system().tasks;
@@ -96,7 +120,9 @@ fn load_past_the_limit_is_shed_until_a_slot_is_given_back() {
 #[tokio::test]
 async fn only_a_request_that_never_left_is_reported_as_not_sent() {
     let (client, (_port, closed)) = (Host::system().client, closed_port());
-    assert!(!get(&client, &closed).await.unwrap_err().may_have_been_sent());
+    for url in [closed.as_str(), "/relative"] {
+        assert!(!get(&client, url).await.unwrap_err().may_have_been_sent());
+    }
 
     let rude = TcpListener::bind("127.0.0.1:0").await.unwrap();
     let url = format!("http://{}", rude.local_addr().unwrap());

@@ -1,7 +1,8 @@
 //! What crosses to an upstream, and what comes back.
 
 use axum::response::IntoResponse;
-use bursar_edge::{Answer, Incoming, Limits};
+use bursar_edge::body::ReadError;
+use bursar_edge::{Answer, AnswerError, Incoming, Limits};
 use bursar_testkit::issuer::Issuer;
 use bursar_testkit::mcp::{MockMcp, SESSION, Script};
 use http::{HeaderMap, Method, StatusCode};
@@ -44,6 +45,16 @@ async fn a_call_goes_byte_for_byte_and_its_progress_returns_before_its_result_ex
     door.mock.release();
     assert!(String::from_utf8_lossy(&answer.response(drop).await.unwrap()).contains("done"));
     assert_eq!(door.mock.received()[0].body, body);
+}
+
+#[tokio::test]
+async fn a_stream_that_breaks_upstream_does_not_end_cleanly_for_the_caller() {
+    let door = Door::open("{}").await;
+    door.mock.tool("echo", Script::crash().progress(1)).hold();
+    let response = door.host.client.send(door.request(Method::POST, "/mcp", call("echo"), &[]), PATIENCE).await;
+    let mut answer = Answer::new(response.unwrap(), &Limits::default());
+    door.mock.release();
+    assert!(matches!(answer.response(drop).await, Err(AnswerError::Read(ReadError::Broken(_)))));
 }
 
 #[tokio::test]

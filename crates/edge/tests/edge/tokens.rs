@@ -95,11 +95,16 @@ async fn rsa_and_elliptic_keys_verify_unless_their_algorithm_is_left_out() {
 }
 
 #[tokio::test]
-async fn a_token_that_demands_an_extension_is_refused() {
+async fn an_unknown_header_field_is_ignored_unless_the_token_demands_it() {
     let (key, world) = (key_for(Algorithm::ES256), World::default());
     world.publish(KEYS, json!({ "keys": [Jwk::from_encoding_key(&key, Algorithm::ES256).unwrap()] }));
-    let header = Header { crit: Some(vec!["b64".into()]), ..Header::new(Algorithm::ES256) };
-    assert_eq!(remote("").verify(&sign(&header, &key), &world.host()).await.err(), Some(TokenError::Malformed));
+    for (header, expected) in [
+        (json!({ "alg": "ES256", "typ": "at+jwt", "ver": 2 }), None),
+        (json!({ "alg": "ES256", "ver": 2, "crit": ["ver"] }), Some(TokenError::Malformed)),
+    ] {
+        let token = sign(&serde_json::from_value(header).unwrap(), &key);
+        assert_eq!(remote("").verify(&token, &world.host()).await.err(), expected);
+    }
 }
 
 #[tokio::test]
