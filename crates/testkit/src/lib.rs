@@ -4,3 +4,4 @@ pub mod mcp;
 pub mod database;
 pub mod wallet;
 pub mod issuer;
+pub mod facilitator;

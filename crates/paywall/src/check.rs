@@ -1,0 +1,130 @@
+//! The local checks on a payment, in their order of precedence. Each gives the type that the next one needs.
+
+use std::time::Duration;
+
+use alloy_primitives::U256;
+use bursar_money::Asset;
+use bursar_wire::SignatureError;
+use bursar_wire::x402::{self, EXACT, Payment, UnsupportedOffer};
+
+use crate::price::{Price, Quote};
+use crate::refusal::{Code, Refusal};
+use crate::settings::Validity;
+use crate::{Offer, Shop};
+
+/// A payment of this call's price, to the configured payee.
+pub struct Matched<'a> {
+    payment: &'a Payment,
+    sum: Sum<'a>,
+}
+
+/// One that also leaves time for the work and for its settlement.
+pub struct Timely<'a>(Matched<'a>);
+
+/// One whose signature has been looked at. Nothing else can be claimed.
+pub struct Checked<'a> {
+    sum: Sum<'a>,
+    signer: Signer,
+}
+
+/// What is being paid, in the configuration's words and not the buyer's.
+#[derive(Clone, Copy)]
+pub struct Sum<'a> {
+    pub offer: &'a Offer,
+    pub units: u128,
+    pub price: &'a Price,
+}
+
+/// Who stands behind a signature.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Signer {
+    /// The payer's key.
+    Key,
+    /// Perhaps the payer's contract. Only the facilitator can tell.
+    Contract,
+}
+
+pub fn against_terms<'a>(payment: &'a Payment, quote: &'a Quote, offers: &'a [Offer]) -> Result<Matched<'a>, Refusal> {
+    let Payment { accepted, authorization, .. } = payment;
+    require(accepted.scheme == EXACT, Code::UnsupportedScheme, "only the exact scheme is accepted")?;
+    if let Err(unsupported @ UnsupportedOffer::Extra(..)) = x402::Offer::read(&payment.json["accepted"]) {
+        return Err(Code::UnsupportedScheme.because(unsupported));
+    }
+    let on_network = |offer: &Offer| Some(offer.asset.network) == accepted.network();
+    require(offers.iter().any(on_network), Code::WrongNetwork, "that network is not accepted")?;
+    let is_taken = |(offer, _): &(&Offer, _)| on_network(offer) && Some(offer.asset.address) == accepted.asset();
+    let taken = offers.iter().zip(quote.amounts_units.iter().copied()).find(is_taken);
+    let (offer, units) = taken.ok_or_else(|| Code::WrongAsset.because("that asset is not accepted"))?;
+
+    if authorization.to != offer.pay_to || accepted.pay_to() != Some(offer.pay_to) {
+        return Err(Code::WrongPayee.because(format!("the payee is {}", offer.pay_to)));
+    }
+    if let Some(offered) = [authorization.value, accepted.amount].into_iter().find(|sum| *sum != U256::from(units)) {
+        return Err(Code::AmountMismatch.because(format!("this call costs {units} units, not {offered}")));
+    }
+    Ok(Matched { payment, sum: Sum { offer, units, price: &quote.price } })
+}
+
+impl<'a> Matched<'a> {
+    /// The token excludes both ends of the window.
+    pub fn in_time(self, validity: &Validity, now_seconds: u64) -> Result<Timely<'a>, Refusal> {
+        let Payment { accepted, authorization, .. } = self.payment;
+        require(authorization.valid_after < U256::from(now_seconds), Code::NotYetValid, "validAfter has not passed")?;
+        let left = Duration::from_secs(authorization.valid_before.saturating_to::<u64>().saturating_sub(now_seconds));
+        require(!left.is_zero(), Code::Expired, "validBefore has passed")?;
+
+        let needed = validity.settle_margin + self.sum.price.time_before_settlement();
+        if left < needed {
+            let cause = format!("{left:?} of validity are left, and the call and its settlement need {needed:?}");
+            return Err(Code::InsufficientSettlementTime.because(cause));
+        }
+        if accepted.max_timeout_seconds != validity.asked_seconds {
+            return Err(Code::TimeoutMismatch.because(format!("maxTimeoutSeconds is {}", validity.asked_seconds)));
+        }
+        if left > validity.longest + validity.clock_skew {
+            return Err(
+                Code::TimeoutTooLong.because(format!("a payment may be valid for {:?} at most", validity.longest))
+            );
+        }
+        Ok(Timely(self))
+    }
+}
+
+impl<'a> Timely<'a> {
+    pub async fn signed(self, shop: &Shop) -> Result<Checked<'a>, Refusal> {
+        let Matched { payment, sum } = self.0;
+        Ok(Checked { signer: signer(payment, &sum.offer.asset, shop).await?, sum })
+    }
+}
+
+impl<'a> Checked<'a> {
+    pub fn sum(&self) -> Sum<'a> {
+        self.sum
+    }
+
+    pub fn signer(&self) -> Signer {
+        self.signer
+    }
+}
+
+/// A contract wallet's signature may look just like a wrong key's, so the chain is asked which the payer is.
+pub async fn signer(payment: &Payment, asset: &Asset, shop: &Shop) -> Result<Signer, Refusal> {
+    let payer = payment.authorization.from;
+    let fault = match payment.authorization.signer(asset, &payment.signature) {
+        Ok(signer) if signer == payer => return Ok(Signer::Key),
+        // It may carry the wallet's deployment (ERC-6492), so no code need be there yet.
+        Err(SignatureError::Length) if payment.signature.len() > 65 => return Ok(Signer::Contract),
+        Ok(_) => "the signature is not the payer's".to_owned(),
+        Err(error) => error.to_string(),
+    };
+    match shop.evidence(asset.network).is_contract(payer).await {
+        Some(true) => Ok(Signer::Contract),
+        Some(false) => Err(Code::BadSignature.because(fault)),
+        None => Err(Code::BadSignature
+            .because(format!("{fault}, and the chain cannot be asked whether the payer is a contract"))),
+    }
+}
+
+fn require(holds: bool, code: Code, otherwise: &str) -> Result<(), Refusal> {
+    if holds { Ok(()) } else { Err(code.because(otherwise)) }
+}

@@ -1,0 +1,48 @@
+//! The way to the table: through the store, at the host's time.
+
+use std::time::Duration;
+
+use bursar_edge::Host;
+use bursar_store::{Store, StoreError};
+
+use super::{Table, Timing};
+
+/// The pauses before a write is tried again. A blink of the database should not cost a tool's work.
+const PAUSES: [Duration; 2] = [Duration::from_millis(50), Duration::from_millis(400)];
+
+/// Every claim, of every instance that shares the store.
+pub struct Claims {
+    pub store: Store,
+    pub host: Host,
+    pub timing: Timing,
+}
+
+impl Claims {
+    pub async fn read<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&mut Table) -> Result<T, StoreError> + Send + 'static,
+    ) -> Result<T, StoreError> {
+        let (now_ms, timing) = (self.host.clock.millis(), self.timing);
+        self.store.read(move |tx| work(&mut Table { tx, now_ms, timing })).await
+    }
+
+    /// A write that failed may still have landed, so `work` must be safe to repeat.
+    pub async fn write<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&mut Table) -> Result<T, StoreError> + Clone + Send + 'static,
+    ) -> Result<T, StoreError> {
+        let mut pauses = PAUSES.into_iter();
+        loop {
+            let (work, now_ms, timing) = (work.clone(), self.host.clock.millis(), self.timing);
+            match (self.store.write(move |tx| work(&mut Table { tx, now_ms, timing })).await, pauses.next()) {
+                (Err(StoreError::Unavailable(_)), Some(pause)) => tokio::time::sleep(pause).await,
+                (outcome, _) => return outcome,
+            }
+        }
+    }
+
+    /// A name for one request's hold on a claim. It is odd, so never that of nobody.
+    pub fn new_owner(&self) -> i64 {
+        i64::from_le_bytes(self.host.entropy.bytes()) | 1
+    }
+}

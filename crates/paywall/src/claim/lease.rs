@@ -1,0 +1,79 @@
+//! One request's right to move a claim on.
+
+use bytes::Bytes;
+
+use super::{Claim, Claims, Event};
+use crate::refusal::Refusal;
+
+/// A claim as its owner last wrote it. If anyone else has written it since, every further write is refused.
+pub struct Lease<'a> {
+    claims: &'a Claims,
+    claim: Claim,
+    owner: i64,
+}
+
+impl<'a> Lease<'a> {
+    /// The lease that comes with a new claim.
+    pub fn of_new(claims: &'a Claims, claim: Claim) -> Self {
+        Self { claims, owner: claim.owner, claim }
+    }
+
+    /// A bid for a claim that nobody is working on. The first write wins it, or shows that it was lost.
+    pub fn bid(claims: &'a Claims, claim: Claim) -> Self {
+        Self { claims, owner: claims.new_owner(), claim }
+    }
+
+    pub fn claim(&self) -> &Claim {
+        &self.claim
+    }
+
+    /// Whether the last write was this request's.
+    pub fn is_held(&self) -> bool {
+        self.claim.owner == self.owner
+    }
+
+    pub async fn record(&mut self, event: Event) -> Result<(), Refusal> {
+        self.write(event, None).await
+    }
+
+    /// Stores the tool's result in the same transaction.
+    pub async fn record_with(&mut self, event: Event, result: Bytes) -> Result<(), Refusal> {
+        self.write(event, Some(result)).await
+    }
+
+    /// Runs `work`, and keeps the lease from lapsing meanwhile.
+    pub async fn during<T>(&self, work: impl Future<Output = T>) -> T {
+        tokio::select! {
+            biased;
+            output = work => output,
+            never = self.keep_renewing() => match never {},
+        }
+    }
+
+    async fn keep_renewing(&self) -> std::convert::Infallible {
+        let (id, owner) = (self.claim.id, self.owner);
+        loop {
+            tokio::time::sleep(self.claims.timing.lease / 3).await;
+            // The fence, not the lease, is what keeps two owners apart, so the work can go on.
+            if let Err(error) = self.claims.write(move |table| table.renew(id, owner)).await {
+                tracing::warn!(%error, sale = id, "cannot renew a lease");
+            }
+        }
+    }
+
+    async fn write(&mut self, event: Event, result: Option<Bytes>) -> Result<(), Refusal> {
+        let (claims, owner, claim) = (self.claims, self.owner, self.claim.clone());
+        let next = claim.progress.after(event, &claim.order, claims.host.clock.millis(), &claims.timing);
+        let next = next.ok_or_else(|| {
+            tracing::error!(sale = claim.id, state = ?claim.progress.state, "an event does not fit its claim");
+            self.claim.refusal()
+        })?;
+        let written = next.clone();
+        if !claims.write(move |table| table.advance(&claim, &written, owner, result)).await? {
+            return Err(self.claim.refusal());
+        }
+        (self.claim.progress, self.claim.owner) = (next, owner);
+        self.claim.fence += 1;
+        Ok(())
+    }
+}

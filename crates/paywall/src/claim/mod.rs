@@ -1,0 +1,97 @@
+//! A claim: the durable record that one authorization is buying one call.
+
+mod claims;
+mod lease;
+mod standing;
+mod state;
+mod table;
+
+use bursar_chain::{Authorization, B256, Since};
+use bursar_money::{Address, Network, Value};
+use bursar_wire::x402::Settlement;
+
+pub use claims::Claims;
+pub use lease::Lease;
+pub use standing::{Attempt, Standing};
+pub use state::{Delivery, Event, Flow, Progress, State, Timing};
+pub use table::{Outcome, SCHEMA, Table, read};
+
+use crate::refusal::{Code, Refusal};
+
+/// A SHA-256 hash.
+pub type Digest = [u8; 32];
+
+/// A row of the table.
+#[derive(Clone, Debug)]
+pub struct Claim {
+    pub id: i64,
+    pub order: Order,
+    pub progress: Progress,
+    /// Rises with every change, so that a write based on an older reading changes nothing.
+    pub fence: i64,
+    /// The random number of whoever made the last change, and holds the lease if there is one.
+    pub owner: i64,
+}
+
+/// What the token contract lets happen only once.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Key {
+    pub network: Network,
+    pub asset: Address,
+    pub payer: Address,
+    pub nonce: B256,
+}
+
+/// The part of a claim that never changes: which payment, for which call.
+#[derive(Clone, Debug)]
+pub struct Order {
+    pub key: Key,
+    pub attempt: Attempt,
+    pub tool: String,
+    pub pay_to: Address,
+    pub amount_units: u128,
+    pub value: Value,
+    pub valid_before: u64,
+    pub flow: Flow,
+    pub claimed_at_ms: i64,
+}
+
+impl Claim {
+    /// The answer to a request for this claim that cannot have its result now.
+    pub fn refusal(&self) -> Refusal {
+        let (code, otherwise) = match self.progress.state {
+            State::Claimed | State::Paid | State::Serving | State::Settled => {
+                (Code::PaymentInProgress, "another request is using this payment")
+            }
+            State::Settling | State::Unknown => (Code::SettlementPending, "the payment is being settled"),
+            State::Unserved => (Code::PaidUnserved, "the tool failed"),
+            State::Failed => (Code::SettlementFailed, "the payment was not made"),
+            State::Interrupted => (Code::Interrupted, "the call was cut off"),
+        };
+        Refusal {
+            transaction: self.progress.transaction,
+            pending: (code == Code::SettlementPending).then_some((self.order.key.network, self.order.key.payer)),
+            ..code.because(self.progress.reason.as_deref().unwrap_or(otherwise))
+        }
+    }
+
+    /// What the buyer is told of a payment that was made.
+    pub fn settlement(&self) -> Settlement {
+        Settlement::paid(self.order.key.network, self.order.key.payer, self.progress.transaction)
+    }
+}
+
+impl Order {
+    /// The transfer to look for on chain.
+    pub fn authorization(&self) -> Authorization {
+        Authorization {
+            asset: self.key.asset,
+            from: self.key.payer,
+            to: self.pay_to,
+            value: self.amount_units,
+            nonce: self.key.nonce,
+            valid_before: self.valid_before,
+            since: Since::Time(self.claimed_at_ms.unsigned_abs() / 1000),
+        }
+    }
+}

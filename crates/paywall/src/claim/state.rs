@@ -1,0 +1,187 @@
+//! The life of a claim, as one pure function.
+//!
+//! ```text
+//! settle last:   claimed ─▶ settling (result stored) ─▶ settled
+//! settle first:  claimed ─▶ settling ─▶ serving ─▶ settled (result stored) | unserved
+//! either:        claimed ─▶ failed | interrupted                                     nothing charged
+//!                settling ◀▶ unknown ─▶ failed | settled | paid ─▶ serving | unserved
+//! ```
+
+use std::time::Duration;
+
+use bursar_chain::B256;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::Order;
+use crate::refusal::one_line;
+
+/// Where a sale stands.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::IntoStaticStr, strum::EnumString)]
+#[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
+pub enum State {
+    /// The payment is being verified, or the tool is running.
+    Claimed,
+    /// `/settle` may have been sent.
+    Settling,
+    /// `/settle` did not report success, and the chain has not yet said what happened.
+    Unknown,
+    /// Settled first. The tool runs when the buyer repeats the call.
+    Paid,
+    /// Settled first, and the tool is running.
+    Serving,
+    /// Paid, and the result was stored.
+    Settled,
+    /// Paid, and there will be no result: a refund is owed.
+    Unserved,
+    /// Not charged: refused, answered with an error, or shown by the chain to be unpaid.
+    Failed,
+    /// Not charged: cut off while the tool may have run.
+    Interrupted,
+}
+
+/// When a payment is settled.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Flow {
+    /// Before the tool runs.
+    First,
+    /// After the tool has succeeded.
+    #[default]
+    Last,
+}
+
+/// Whether a settled result has reached its buyer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::IntoStaticStr, strum::EnumString)]
+#[strum(serialize_all = "lowercase")]
+pub enum Delivery {
+    Waiting,
+    /// Only without a payment id, when the result may be handed over just once.
+    Underway,
+    Done,
+}
+
+/// The part of a claim that changes.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Progress {
+    pub state: State,
+    pub delivery: Delivery,
+    pub may_try_again: bool,
+    pub transaction: Option<B256>,
+    pub reason: Option<String>,
+    /// When the claim next needs attention: its lease ends, the chain is asked again, or its result is pruned.
+    pub due_ms: Option<i64>,
+}
+
+/// What can happen to a claim.
+#[derive(Clone, Debug)]
+pub enum Event {
+    /// There is nothing to charge for, and this is why.
+    Failed(String),
+    /// The tool gave no answer, and may have run.
+    CutOff(String),
+    /// `/settle` is about to be sent.
+    Submitting,
+    /// `/settle` said something other than success.
+    Doubted { transaction: Option<B256>, reason: String },
+    /// The money has moved.
+    Paid(Option<B256>),
+    /// The chain shows that the money can never move.
+    Void(&'static str),
+    /// The buyer has come back for what was paid.
+    Returned,
+    /// The tool of a call that was settled first has succeeded.
+    Served,
+    /// The last byte of the result has left.
+    Delivered,
+    /// The buyer hung up before that.
+    Abandoned,
+    /// `due_ms` has passed.
+    Due,
+}
+
+/// The spans that decide when a claim is due.
+#[derive(Clone, Copy, Debug)]
+pub struct Timing {
+    pub lease: Duration,
+    pub keep_results: Duration,
+    pub clock_skew: Duration,
+}
+
+impl Progress {
+    pub fn claimed(now_ms: i64, timing: &Timing) -> Self {
+        let (state, delivery, due_ms) = (State::Claimed, Delivery::Waiting, Some(timing.lease_end_ms(now_ms)));
+        Self { state, delivery, may_try_again: false, transaction: None, reason: None, due_ms }
+    }
+
+    /// The claim after `event`, or `None` if that cannot happen to it. A claim that is due and has no next state is over.
+    pub fn after(&self, event: Event, order: &Order, now_ms: i64, timing: &Timing) -> Option<Self> {
+        use State::*;
+        let to = |state| Self { state, reason: None, ..self.clone() };
+        let because = |state, reason: &str| Self { reason: Some(one_line(reason)), ..to(state) };
+        let settled = |delivery| Self { delivery, ..to(Settled) };
+        // A buyer with an id can always ask again, so that delivery is taken for done and costs no write.
+        let delivering =
+            || settled(if order.attempt.payment_id.is_some() { Delivery::Done } else { Delivery::Underway });
+
+        let next = match (self.state, event, order.flow) {
+            (Claimed, Event::Failed(why), _) => Self { may_try_again: true, ..because(Failed, &why) },
+            (Claimed, Event::CutOff(why), _) => because(Interrupted, &why),
+            (Claimed, Event::Due, Flow::First) => Self { may_try_again: true, ..because(Failed, OWNER_GONE) },
+            (Claimed, Event::Due, Flow::Last) => because(Interrupted, OWNER_GONE),
+            (Claimed | Unknown, Event::Submitting, _) => to(Settling),
+
+            (Settling, Event::Doubted { transaction, reason }, _) => {
+                Self { transaction: transaction.or(self.transaction), ..because(Unknown, &reason) }
+            }
+            (Settling, Event::Due, _) => because(Unknown, OWNER_GONE),
+            (Settling, Event::Paid(transaction), Flow::Last) => Self { transaction, ..delivering() },
+            (Settling, Event::Paid(transaction), Flow::First) => Self { transaction, ..to(Serving) },
+
+            (Unknown, Event::Due, _) => self.clone(),
+            (Unknown, Event::Paid(transaction), Flow::Last) => Self { transaction, ..settled(Delivery::Waiting) },
+            (Unknown, Event::Paid(transaction), Flow::First) => Self { transaction, ..to(Paid) },
+            (Settling | Unknown, Event::Void(why), _) => Self { transaction: None, ..because(Failed, why) },
+
+            (Paid, Event::Returned, _) => to(Serving),
+            (Paid, Event::Due, _) => because(Unserved, "the buyer did not come back"),
+            (Serving, Event::Served, _) => delivering(),
+            (Serving, Event::Failed(why) | Event::CutOff(why), _) => because(Unserved, &why),
+            (Serving, Event::Due, _) => because(Unserved, OWNER_GONE),
+
+            (Settled, Event::Returned, _) if self.delivery == Delivery::Waiting => delivering(),
+            (Settled, Event::Delivered, _) if self.delivery == Delivery::Underway => settled(Delivery::Done),
+            (Settled, Event::Abandoned, _) => settled(Delivery::Waiting),
+            (Settled, Event::Due, _) if self.delivery == Delivery::Underway => settled(Delivery::Waiting),
+            _ => return None,
+        };
+        Some(Self { due_ms: Some(next.next_due_ms(order, now_ms, timing)), ..next })
+    }
+
+    fn next_due_ms(&self, order: &Order, now_ms: i64, timing: &Timing) -> i64 {
+        match (self.state, self.delivery) {
+            (State::Claimed | State::Settling | State::Serving, _) | (_, Delivery::Underway) => {
+                timing.lease_end_ms(now_ms)
+            }
+            // The older the doubt, the less often it is worth asking.
+            (State::Unknown, _) => now_ms + ((now_ms - order.claimed_at_ms) / 16).clamp(500, 60_000),
+            _ => {
+                let expiry_ms = millis(Duration::from_secs(order.valid_before).saturating_add(timing.clock_skew));
+                expiry_ms.max(now_ms + millis(timing.keep_results))
+            }
+        }
+    }
+}
+
+impl Timing {
+    pub fn lease_end_ms(&self, now_ms: i64) -> i64 {
+        now_ms + millis(self.lease)
+    }
+}
+
+const OWNER_GONE: &str = "the paywall stopped during the call";
+
+fn millis(span: Duration) -> i64 {
+    span.as_millis().try_into().unwrap_or(i64::MAX)
+}

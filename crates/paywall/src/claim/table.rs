@@ -1,0 +1,213 @@
+//! The claims' tables, and every statement that changes them.
+
+use std::str::FromStr;
+
+use bursar_money::Value;
+use bursar_store::{Row, Schema, StoreError, Tx, params};
+use bytes::Bytes;
+
+use super::{Attempt, Claim, Event, Flow, Key, Order, Progress, Standing, State, Timing};
+
+/// The paywall's tables.
+pub const SCHEMA: Schema = Schema { name: "paywall", migrations: &[include_str!("../../migrations/1.sql")] };
+
+/// The statements of one transaction, at one moment.
+pub struct Table<'t, 'c> {
+    pub tx: &'t mut Tx<'c>,
+    pub now_ms: i64,
+    pub timing: Timing,
+}
+
+/// What came of trying to claim.
+pub enum Outcome {
+    Claimed(Claim),
+    /// Another claim decides the request.
+    Preceded(Standing),
+    /// The payer has too much unsettled work for what they are known to hold.
+    Crowded,
+}
+
+impl Table<'_, '_> {
+    /// How a request stands to the claims on its authorization and on its id.
+    pub fn standing(&mut self, key: &Key, attempt: &Attempt) -> Result<Standing, StoreError> {
+        let of_nonce = self.of_key(key)?;
+        let sql = "SELECT * FROM paywall_claims WHERE payment_id = $1 AND state NOT IN ('failed', 'interrupted')";
+        let of_id = attempt.payment_id.map(|id| self.tx.query_opt(sql, params![id])).transpose()?.flatten();
+        Ok(attempt.standing(of_nonce, of_id.as_ref().map(read).transpose()?))
+    }
+
+    /// Claims unless another claim precedes. Past `trusted` unsettled calls, the payer's `funds` must cover them all.
+    pub fn claim(
+        &mut self,
+        order: Order,
+        owner: i64,
+        trusted: u64,
+        funds: Option<Value>,
+    ) -> Result<Outcome, StoreError> {
+        let failed = match self.standing(&order.key, &order.attempt)? {
+            Standing::New => None,
+            Standing::TryAgain(failed) => Some(failed),
+            // An earlier try of this write landed, and its acknowledgement was lost.
+            Standing::Retry(claim) if claim.owner == owner => return Ok(Outcome::Claimed(claim)),
+            other => return Ok(Outcome::Preceded(other)),
+        };
+        let (calls, owed_micros) = self.unsettled(&order.key)?;
+        if calls >= trusted && funds.is_none_or(|funds| owed_micros.saturating_add(order.value.micros) > funds.micros) {
+            return Ok(Outcome::Crowded);
+        }
+        if let Some(failed) = failed {
+            self.tx.execute("DELETE FROM paywall_claims WHERE id = $1", params![failed.id])?;
+        }
+        let progress = Progress::claimed(self.now_ms, &self.timing);
+        let id = self.insert(&order, &progress, owner)?;
+        Ok(Outcome::Claimed(Claim { id, order, progress, fence: 0, owner }))
+    }
+
+    /// Moves `claim` on to `next`, unless someone else has changed it. Repeating a write that landed succeeds.
+    pub fn advance(
+        &mut self,
+        claim: &Claim,
+        next: &Progress,
+        owner: i64,
+        result: Option<Bytes>,
+    ) -> Result<bool, StoreError> {
+        let sql = "UPDATE paywall_claims SET state = $1, delivery = $2, may_try_again = $3, transaction_hash = $4,
+                       reason = $5, due_ms = $6, owner = $7, fence = $8
+                   WHERE id = $9 AND (fence = $10 AND owner = $11 OR fence = $8 AND owner = $7)";
+        let (state, delivery): (&str, &str) = (next.state.into(), next.delivery.into());
+        #[rustfmt::skip]
+        let values = params![
+            state, delivery, next.may_try_again, next.transaction, next.reason, next.due_ms, owner, claim.fence + 1,
+            claim.id, claim.fence, claim.owner,
+        ];
+        let advanced = self.tx.execute(sql, values)? == 1;
+        if let Some(result) = result.filter(|_| advanced) {
+            let sql = "INSERT INTO paywall_results (claim, result) VALUES ($1, $2) ON CONFLICT (claim) DO NOTHING";
+            self.tx.execute(sql, params![claim.id, result])?;
+        }
+        Ok(advanced)
+    }
+
+    /// Applies what the chain has shown to a claim that is still unknown. One that a retry has taken is left to it.
+    pub fn conclude(&mut self, key: &Key, event: Event) -> Result<Option<(i64, State)>, StoreError> {
+        let Some(claim) = self.of_key(key)?.filter(|claim| claim.progress.state == State::Unknown) else {
+            return Ok(None);
+        };
+        let Some(next) = claim.progress.after(event, &claim.order, self.now_ms, &self.timing) else { return Ok(None) };
+        Ok(self.advance(&claim, &next, NOBODY, None)?.then_some((claim.id, next.state)))
+    }
+
+    pub fn renew(&mut self, id: i64, owner: i64) -> Result<(), StoreError> {
+        let sql = "UPDATE paywall_claims SET due_ms = $1 WHERE id = $2 AND owner = $3
+                   AND (state IN ('claimed', 'settling', 'serving') OR delivery = 'underway')";
+        self.tx.execute(sql, params![self.timing.lease_end_ms(self.now_ms), id, owner]).map(drop)
+    }
+
+    pub fn due(&mut self, limit: usize) -> Result<Vec<Claim>, StoreError> {
+        let sql = "SELECT * FROM paywall_claims WHERE due_ms <= $1 ORDER BY due_ms, id LIMIT $2";
+        self.tx.query(sql, params![self.now_ms, limit])?.iter().map(read).collect()
+    }
+
+    /// Moves on a claim that is due, or prunes it if it is over. Returns it as it now stands.
+    pub fn attend(&mut self, claim: Claim) -> Result<Option<Claim>, StoreError> {
+        let Some(progress) = claim.progress.after(Event::Due, &claim.order, self.now_ms, &self.timing) else {
+            return self.prune(&claim).map(|()| None);
+        };
+        if claim.progress.state == State::Unknown {
+            // Only the next look moves, which is no reason to fence off a retry.
+            self.tx
+                .execute("UPDATE paywall_claims SET due_ms = $1 WHERE id = $2", params![progress.due_ms, claim.id])?;
+        } else {
+            self.advance(&claim, &progress, NOBODY, None)?;
+        }
+        Ok(Some(Claim { progress, ..claim }))
+    }
+
+    pub fn result(&mut self, id: i64) -> Result<Option<Bytes>, StoreError> {
+        let row = self.tx.query_opt("SELECT result FROM paywall_results WHERE claim = $1", params![id])?;
+        row.map(|row| row.get(0)).transpose()
+    }
+
+    /// A claim on which money moved stays for good, as the record of the sale.
+    fn prune(&mut self, claim: &Claim) -> Result<(), StoreError> {
+        let sql = match claim.progress.state {
+            State::Failed | State::Interrupted => "DELETE FROM paywall_claims WHERE id = $1",
+            _ => "UPDATE paywall_claims SET payment_id = NULL, due_ms = NULL, fence = fence + 1 WHERE id = $1",
+        };
+        self.tx.execute("DELETE FROM paywall_results WHERE claim = $1", params![claim.id])?;
+        self.tx.execute(sql, params![claim.id]).map(drop)
+    }
+
+    fn of_key(&mut self, key: &Key) -> Result<Option<Claim>, StoreError> {
+        let sql = "SELECT * FROM paywall_claims WHERE nonce = $1 AND payer = $2 AND asset = $3 AND network = $4";
+        let row = self.tx.query_opt(sql, params![key.nonce, key.payer, key.asset, key.network.to_string()])?;
+        row.as_ref().map(read).transpose()
+    }
+
+    fn unsettled(&mut self, key: &Key) -> Result<(u64, u64), StoreError> {
+        let sql = "SELECT COUNT(*), CAST(COALESCE(SUM(value_micros), 0) AS BIGINT) FROM paywall_claims
+                   WHERE payer = $1 AND asset = $2 AND network = $3 AND state IN ('claimed', 'settling', 'unknown')";
+        let row = self.tx.query_one(sql, params![key.payer, key.asset, key.network.to_string()])?;
+        Ok((row.get(0)?, row.get(1)?))
+    }
+
+    fn insert(&mut self, order: &Order, progress: &Progress, owner: i64) -> Result<i64, StoreError> {
+        let sql =
+            "INSERT INTO paywall_claims (network, asset, payer, nonce, call_digest, caller, payment_id, seal, tool,
+                       pay_to, amount_units, currency, value_micros, valid_before, settle_first, claimed_at_ms,
+                       due_ms, owner, state, delivery, may_try_again, fence)
+                   VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17, $18,
+                       'claimed', 'waiting', 0, 0)
+                   RETURNING id";
+        let Order { key, attempt, value, .. } = order;
+        #[rustfmt::skip]
+        let values = params![
+            key.network.to_string(), key.asset, key.payer, key.nonce,
+            attempt.call, attempt.caller, attempt.payment_id, attempt.seal,
+            order.tool, order.pay_to, order.amount_units, value.currency.to_string(), value.micros,
+            order.valid_before, order.flow == Flow::First, order.claimed_at_ms, progress.due_ms, owner,
+        ];
+        self.tx.query_one(sql, values)?.get(0)
+    }
+}
+
+/// Reads a whole row of `paywall_claims`.
+pub fn read(row: &Row) -> Result<Claim, StoreError> {
+    let order = Order {
+        key: Key {
+            network: parsed(row, "network")?,
+            asset: row.get("asset")?,
+            payer: row.get("payer")?,
+            nonce: row.get("nonce")?,
+        },
+        attempt: Attempt {
+            call: row.get("call_digest")?,
+            caller: row.get("caller")?,
+            payment_id: row.get("payment_id")?,
+            seal: row.get("seal")?,
+        },
+        tool: row.get("tool")?,
+        pay_to: row.get("pay_to")?,
+        amount_units: row.get("amount_units")?,
+        value: Value { currency: parsed(row, "currency")?, micros: row.get("value_micros")? },
+        valid_before: row.get("valid_before")?,
+        flow: if row.get("settle_first")? { Flow::First } else { Flow::Last },
+        claimed_at_ms: row.get("claimed_at_ms")?,
+    };
+    let progress = Progress {
+        state: parsed(row, "state")?,
+        delivery: parsed(row, "delivery")?,
+        may_try_again: row.get("may_try_again")?,
+        transaction: row.get("transaction_hash")?,
+        reason: row.get("reason")?,
+        due_ms: row.get("due_ms")?,
+    };
+    Ok(Claim { id: row.get("id")?, order, progress, fence: row.get("fence")?, owner: row.get("owner")? })
+}
+
+/// The owner of a claim that no request is working on.
+const NOBODY: i64 = 0;
+
+fn parsed<T: FromStr<Err: std::fmt::Display>>(row: &Row, column: &str) -> Result<T, StoreError> {
+    row.get::<String>(column)?.parse().map_err(StoreError::corrupt)
+}

@@ -1,0 +1,97 @@
+//! The `paywall:` section, as written.
+
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+use std::num::NonZeroU32;
+
+use bursar_config::{HttpUrl, Span};
+use bursar_edge::{BackendAuthConfig, ClientTlsConfig, Limits, PoliciesConfig, ServerTlsConfig};
+use bursar_money::{ConfiguredAddress, Network};
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use crate::price::PriceConfig;
+
+/// Charges for the tools of an MCP server that knows nothing about payments.
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct Config {
+    /// The port to listen on.
+    pub port: u16,
+    /// The address to listen on. Default: loopback.
+    pub bind: Option<IpAddr>,
+    /// Serves HTTPS.
+    pub tls: Option<ServerTlsConfig>,
+    /// Where buyers reach the paywall, without `/mcp`. The terms name it. Default: the listening address.
+    pub public_url: Option<HttpUrl>,
+    /// The MCP server.
+    pub upstream: UpstreamConfig,
+    /// The x402 facilitator that verifies and settles.
+    pub facilitator: FacilitatorConfig,
+    /// The ways to pay.
+    pub accepts: Vec<OfferConfig>,
+    /// Prices by tool name or by pattern, where `*` is any text. A tool that nothing matches is hidden and refused.
+    pub prices: BTreeMap<String, PriceConfig>,
+    /// How long buyers are asked to make a payment valid for. Default: 60.
+    pub max_timeout_seconds: Option<NonZeroU32>,
+    /// The longest validity that is accepted. Default: `maxTimeoutSeconds`.
+    pub max_validity: Option<Span>,
+    /// How far ahead a buyer's clock may be. Default: 10s.
+    pub clock_skew: Option<Span>,
+    /// The part of a payment's validity that is kept for settling it. Default: 15s; at least 6s.
+    pub settle_margin: Option<Span>,
+    /// Delivers only once the chain shows the transfer at the network's `finality`, not on the facilitator's word.
+    #[serde(default)]
+    pub confirm_on_chain: bool,
+    /// Refuses a payment that has no `payment-identifier` id.
+    #[serde(default)]
+    pub require_payment_id: bool,
+    /// How many unsettled calls a payer may have before their balance must cover them all. Default: 8.
+    pub max_unsettled: Option<NonZeroU32>,
+    /// How long after an instance dies its calls are taken over. Default: 15s.
+    pub lease: Option<Span>,
+    /// Who may call, and what.
+    #[serde(default)]
+    pub policies: PoliciesConfig,
+    /// Bounds on sizes, times and load.
+    #[serde(default)]
+    pub limits: Limits,
+}
+
+/// The MCP server behind the paywall.
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct UpstreamConfig {
+    /// Its Streamable HTTP endpoint.
+    pub url: HttpUrl,
+    /// The credential to show it. Default: that of `policies`.
+    pub backend_auth: Option<BackendAuthConfig>,
+    /// A private certificate authority, or a client certificate.
+    pub tls: Option<ClientTlsConfig>,
+}
+
+/// An x402 v2 facilitator.
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct FacilitatorConfig {
+    /// The URL that `/verify` and `/settle` are under.
+    pub url: HttpUrl,
+    /// How long to wait for an answer. Default: 30s.
+    pub timeout: Option<Span>,
+    /// The key to show it.
+    pub backend_auth: Option<BackendAuthConfig>,
+    /// A private certificate authority, or a client certificate.
+    pub tls: Option<ClientTlsConfig>,
+}
+
+/// A way to pay.
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct OfferConfig {
+    /// The chain.
+    pub network: Network,
+    /// The token, by symbol or address.
+    pub asset: String,
+    /// Who is paid.
+    pub pay_to: ConfiguredAddress,
+}

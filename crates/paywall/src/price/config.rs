@@ -1,0 +1,134 @@
+//! A price as it is written.
+
+use std::borrow::Cow;
+use std::fmt;
+
+use bursar_config::{Problems, Span};
+use bursar_money::Amount;
+use bursar_rules::{Expression, Purpose};
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
+use serde::de::value::MapAccessDeserializer;
+use serde::de::{self, MapAccess, Visitor};
+use serde::{Deserialize, Deserializer};
+
+use super::{Formula, Offer, Price};
+use crate::claim::Flow;
+
+/// Some facilitators and clients refuse a longer one.
+const MAX_DESCRIPTION_CHARACTERS: usize = 500;
+
+/// `free`, an amount, or a mapping that says more.
+#[derive(Clone, Debug)]
+pub struct PriceConfig(Option<Details>);
+
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+struct Details {
+    /// The same price for every call.
+    amount: Option<Amount>,
+    /// What a call costs before its size is counted.
+    base: Option<Amount>,
+    /// What each 1,024 bytes cost, rounded up.
+    per_kilobyte: Option<Amount>,
+    /// The string argument that is measured. Default: all the arguments, as canonical JSON.
+    of: Option<String>,
+    /// A CEL expression over `arguments` that gives the price in the token's units.
+    units: Option<Expression>,
+    /// `first` settles before the tool runs, for long or streaming tools.
+    #[serde(default)]
+    settle: Flow,
+    /// How long the tool may run. Default: as long as the payment allows.
+    timeout: Option<Span>,
+    /// What the terms say is being bought.
+    description: Option<String>,
+}
+
+impl PriceConfig {
+    /// `None` if the tool is free, or if a problem was recorded.
+    pub(crate) fn resolve(&self, offers: &[Offer], problems: &mut Problems) -> Option<Price> {
+        let details = self.0.as_ref()?;
+        if details.description.as_ref().is_some_and(|text| text.chars().count() > MAX_DESCRIPTION_CHARACTERS) {
+            problems.add("description", format!("this is longer than {MAX_DESCRIPTION_CHARACTERS} characters"));
+        }
+        if details.timeout.is_some_and(|timeout| timeout.0.is_zero()) {
+            problems.add("timeout", "this must be longer than zero");
+        }
+        let (timeout, description) = (details.timeout.map(Into::into), details.description.clone());
+        Some(Price { formula: details.formula(offers, problems)?, flow: details.settle, timeout, description })
+    }
+}
+
+impl Details {
+    fn formula(&self, offers: &[Offer], problems: &mut Problems) -> Option<Formula> {
+        for (key, amount) in [("", &self.amount), ("base", &self.base), ("perKilobyte", &self.per_kilobyte)] {
+            amount.iter().for_each(|amount| check_amount(key, amount, offers, problems));
+        }
+        match self.clone() {
+            Self { amount: Some(amount), base: None, per_kilobyte: None, of: None, units: None, .. }
+            | Self { amount: None, base: Some(amount), per_kilobyte: None, of: None, units: None, .. } => {
+                Some(Formula::Fixed(amount))
+            }
+            Self { amount: None, base, per_kilobyte: Some(per_kilobyte), of, units: None, .. } => {
+                Some(Formula::Sized { base: base.unwrap_or(Amount::units(0)), per_kilobyte, of })
+            }
+            Self { amount: None, base: None, per_kilobyte: None, of: None, units: Some(expression), .. } => {
+                problems.check("units", expression.check_for(Purpose::Price));
+                let worth = |offer: &Offer| (offer.asset.currency, offer.asset.decimals);
+                if offers.windows(2).any(|pair| worth(&pair[0]) != worth(&pair[1])) {
+                    problems.add("units", "a unit is worth different sums in the assets under `accepts`");
+                }
+                Some(Formula::Computed(expression))
+            }
+            _ => {
+                problems.add("", "a price has one of `amount`, `perKilobyte` (with `base` and `of`) and `units`");
+                None
+            }
+        }
+    }
+}
+
+fn check_amount(key: &str, amount: &Amount, offers: &[Offer], problems: &mut Problems) {
+    let assets: Vec<_> = offers.iter().map(|offer| &offer.asset).collect();
+    let exact = assets.iter().all(|asset| problems.check(key, amount.units_of(asset)).is_some());
+    // A buyer picks the cheapest offer, so the same number of units must be the same sum in each.
+    if exact && assets.len() > 1 {
+        problems.check(key, amount.value_in(&assets));
+    }
+}
+
+impl<'de> Deserialize<'de> for PriceConfig {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_any(ShortOrLong).map(Self)
+    }
+}
+
+impl JsonSchema for PriceConfig {
+    fn schema_name() -> Cow<'static, str> {
+        "Price".into()
+    }
+
+    fn json_schema(generator: &mut SchemaGenerator) -> Schema {
+        json_schema!({ "anyOf": [{ "const": "free" }, generator.subschema_for::<Amount>(), Details::json_schema(generator)] })
+    }
+}
+
+struct ShortOrLong;
+
+impl<'de> Visitor<'de> for ShortOrLong {
+    type Value = Option<Details>;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("`free`, an amount such as $0.02, or a mapping with `amount`, `perKilobyte` or `units`")
+    }
+
+    fn visit_str<E: de::Error>(self, text: &str) -> Result<Self::Value, E> {
+        if text.eq_ignore_ascii_case("free") {
+            return Ok(None);
+        }
+        Ok(Some(Details { amount: Some(text.parse().map_err(E::custom)?), ..Details::default() }))
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, map: A) -> Result<Self::Value, A::Error> {
+        Details::deserialize(MapAccessDeserializer::new(map)).map(Some)
+    }
+}

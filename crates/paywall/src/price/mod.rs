@@ -1,0 +1,152 @@
+//! What a call costs: a pure function of the tool's name and its arguments.
+
+mod config;
+mod list;
+mod spelling;
+
+use std::fmt::{self, Display};
+use std::sync::Arc;
+use std::time::Duration;
+
+use bursar_money::{Address, Amount, Asset};
+use bursar_rules::{Expression, Facts};
+use bursar_wire::json::{canonical, differs_only_by_case};
+use serde_json::{Value, json};
+
+pub use self::config::PriceConfig;
+pub use self::list::PriceList;
+use crate::TARGET;
+use crate::claim::Flow;
+use crate::refusal::{Code, Refusal};
+
+/// A way to pay.
+#[derive(Clone, Debug)]
+pub struct Offer {
+    /// The token.
+    pub asset: Asset,
+    /// Who is paid.
+    pub pay_to: Address,
+}
+
+/// The price of a tool that is not free.
+#[derive(Debug)]
+pub struct Price {
+    formula: Formula,
+    pub flow: Flow,
+    pub timeout: Option<Duration>,
+    pub description: Option<String>,
+}
+
+/// The price of one call, in each asset on offer.
+pub struct Quote {
+    pub price: Arc<Price>,
+    /// In the order of the offers.
+    pub amounts_units: Vec<u128>,
+}
+
+#[derive(Debug)]
+enum Formula {
+    Fixed(Amount),
+    Sized { base: Amount, per_kilobyte: Amount, of: Option<String> },
+    Computed(Expression),
+}
+
+impl Price {
+    /// `None` if these arguments cost nothing.
+    pub fn quote(
+        self: &Arc<Self>,
+        tool: &str,
+        arguments: Option<&Value>,
+        offers: &[Offer],
+    ) -> Result<Option<Quote>, Refusal> {
+        let unpriceable =
+            |cause: &dyn Display| Code::Unpriceable.because(format!("no price for these arguments: {cause}"));
+        let nothing = Amount::units(0);
+        let (base, each, count) = match &self.formula {
+            Formula::Fixed(amount) => (amount, &nothing, 0),
+            Formula::Sized { base, per_kilobyte, of } => {
+                (base, per_kilobyte, size(arguments, of.as_deref()).div_ceil(1024) as u128)
+            }
+            Formula::Computed(expression) => {
+                if let Some(key) = arguments.and_then(|arguments| miscased(arguments, expression.source())) {
+                    return Err(unpriceable(&format!("a key differs from `{key}` only by case")));
+                }
+                let facts = Facts::default().tool(tool, TARGET).arguments(arguments);
+                (&nothing, &Amount::units(1), expression.units(&facts).map_err(|error| unpriceable(&error))?)
+            }
+        };
+        let amount = |offer: &Offer| {
+            let rest = each.units_of(&offer.asset).ok()?.checked_mul(count)?;
+            base.units_of(&offer.asset).ok()?.checked_add(rest)
+        };
+        let amounts: Vec<_> =
+            offers.iter().map(amount).collect::<Option<_>>().ok_or_else(|| unpriceable(&"it is too large"))?;
+        Ok(amounts.iter().any(|units| *units > 0).then(|| Quote { price: self.clone(), amounts_units: amounts }))
+    }
+
+    /// The price as `tools/list` shows it.
+    pub fn advertised(&self, offers: &[Offer]) -> Value {
+        let accept = |Offer { asset, pay_to }: &Offer| {
+            let units = |amount: &Amount| json!(amount.units_of(asset).ok().map(|units| units.to_string()));
+            let (address, pay_to) = (asset.address.to_string(), pay_to.to_string());
+            let mut accept = json!({ "scheme": "exact", "network": asset.network, "asset": address, "payTo": pay_to });
+            match &self.formula {
+                Formula::Fixed(amount) => accept["amount"] = units(amount),
+                Formula::Computed(expression) => accept["units"] = json!(expression.source()),
+                Formula::Sized { base, per_kilobyte, of } => {
+                    (accept["base"], accept["perKilobyte"]) = (units(base), units(per_kilobyte));
+                    if let Some(of) = of {
+                        accept["of"] = json!(of);
+                    }
+                }
+            }
+            accept
+        };
+        let accepts: Vec<_> = offers.iter().map(accept).collect();
+        json!({ "text": self.formula.to_string(), "settle": self.flow, "accepts": accepts })
+    }
+
+    /// The least time that the tool must be given before its payment is settled.
+    pub fn time_before_settlement(&self) -> Duration {
+        self.timeout.filter(|_| self.flow == Flow::Last).unwrap_or(Duration::from_secs(5))
+    }
+}
+
+impl Display for Formula {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Fixed(amount) => amount.fmt(f),
+            Self::Sized { base, per_kilobyte, of } => {
+                write!(f, "{base} + {per_kilobyte} per kilobyte of {}", of.as_deref().unwrap_or("arguments"))
+            }
+            Self::Computed(expression) => write!(f, "({}) units", expression.source()),
+        }
+    }
+}
+
+/// The bytes of the string that `of` names. Where there is no such string, or a server that ignores case could read
+/// another in its place, all the arguments count: no shape of them makes the work cheaper.
+fn size(arguments: Option<&Value>, of: Option<&str>) -> usize {
+    let named = || {
+        let (members, of) = (arguments?.as_object()?, of?);
+        members.get(of).filter(|_| !members.keys().any(|key| differs_only_by_case(key, of)))?.as_str()
+    };
+    named().map_or_else(|| arguments.map_or("{}".len(), |arguments| canonical(arguments).len()), str::len)
+}
+
+/// A word of the expression that some key spells in another case: the price would miss it, and the server might not.
+fn miscased<'a>(arguments: &Value, source: &'a str) -> Option<&'a str> {
+    let is_break = |letter: char| !letter.is_alphanumeric() && letter != '_';
+    let not_a_function = |piece: &&str| !piece.ends_with('(');
+    let words =
+        || source.split_inclusive(is_break).filter(not_a_function).map(|piece| piece.trim_end_matches(is_break));
+    match arguments {
+        Value::Array(elements) => elements.iter().find_map(|element| miscased(element, source)),
+        Value::Object(members) => members.iter().find_map(|(key, value)| {
+            let read = words().any(|word| word == key);
+            let twin = |word: &&str| differs_only_by_case(key, word) && (!read || members.contains_key(*word));
+            words().find(twin).or_else(|| miscased(value, source).filter(|_| read))
+        }),
+        _ => None,
+    }
+}

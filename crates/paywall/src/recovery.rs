@@ -1,0 +1,70 @@
+//! The background round: lapsed leases, unknown settlements and old results. Any instance does it for all of them.
+
+use std::collections::BTreeMap;
+
+use bursar_money::Network;
+use bursar_store::StoreError;
+
+use crate::claim::{Claim, Order, State, Table};
+use crate::{ROLE, Shop};
+
+/// Small enough that payments queued behind the transaction hardly notice it.
+const BATCH: usize = 200;
+
+impl Shop {
+    /// Attends to a batch of the claims that are due, and says whether more may be.
+    pub(crate) async fn recover(&self) -> Result<bool, StoreError> {
+        if self.claims.read(|table| table.due(1)).await?.is_empty() {
+            return Ok(false);
+        }
+        let attended = self.claims.write(attend).await?;
+        let more = attended.len() == BATCH;
+
+        let mut unknown = BTreeMap::<Network, Vec<Order>>::new();
+        for (before, claim) in attended {
+            let Some(Claim { id, order, progress, .. }) = claim else { continue };
+            if progress.state != before {
+                self.note(id, progress.state);
+            }
+            if progress.state == State::Unknown {
+                unknown.entry(order.key.network).or_default().push(order);
+            }
+        }
+        for (network, orders) in unknown {
+            self.resolve(network, orders).await?;
+        }
+        Ok(more)
+    }
+
+    /// Whatever the chain does not decide is due again soon.
+    async fn resolve(&self, network: Network, orders: Vec<Order>) -> Result<(), StoreError> {
+        let authorizations: Vec<_> = orders.iter().map(Order::authorization).collect();
+        let verdicts = self.evidence(network).verdicts(&authorizations).await.unwrap_or_else(|error| {
+            tracing::warn!(%error, %network, "cannot look up unknown settlements");
+            Vec::new()
+        });
+        let decided = orders.iter().zip(verdicts).filter_map(|(order, verdict)| Some((order.key, verdict?)));
+        let decided: Vec<_> = decided.collect();
+        if decided.is_empty() {
+            return Ok(());
+        }
+        let conclude = move |table: &mut Table| {
+            decided.into_iter().map(|(key, verdict)| table.conclude(&key, verdict)).collect::<Result<Vec<_>, _>>()
+        };
+        for (id, state) in self.claims.write(conclude).await?.into_iter().flatten() {
+            self.note(id, state);
+        }
+        Ok(())
+    }
+
+    fn note(&self, sale: i64, state: State) {
+        let state: &str = state.into();
+        tracing::info!(role = ROLE, sale, state, "recovered");
+        self.host.metrics.event(ROLE, state);
+    }
+}
+
+/// Each claim's earlier state, and the claim as it now stands unless it was pruned.
+fn attend(table: &mut Table) -> Result<Vec<(State, Option<Claim>)>, StoreError> {
+    table.due(BATCH)?.into_iter().map(|claim| Ok((claim.progress.state, table.attend(claim)?))).collect()
+}

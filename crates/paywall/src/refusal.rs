@@ -1,0 +1,114 @@
+//! Every way the paywall says no: a stable code, a status, and what the buyer should do next.
+
+use std::fmt::{self, Display};
+
+use bursar_chain::B256;
+use bursar_money::{Address, Network};
+use bursar_store::StoreError;
+use http::StatusCode;
+
+/// In order of precedence, after the two that concern the call rather than its payment.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::IntoStaticStr)]
+#[strum(serialize_all = "SCREAMING_SNAKE_CASE")]
+pub enum Code {
+    UnknownTool,
+    Unpriceable,
+    UnsupportedVersion,
+    Malformed,
+    UnsupportedScheme,
+    WrongNetwork,
+    WrongAsset,
+    WrongPayee,
+    AmountMismatch,
+    Replay,
+    PaymentIdConflict,
+    PaymentInProgress,
+    SettlementPending,
+    NotYetValid,
+    Expired,
+    InsufficientSettlementTime,
+    TimeoutMismatch,
+    TimeoutTooLong,
+    BadSignature,
+    PaymentRejected,
+    SettlementFailed,
+    Interrupted,
+    PaidUnserved,
+    Unavailable,
+}
+
+/// A code and its cause. The cause goes to the buyer and to the log, so it holds no secret and no argument.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Refusal {
+    pub code: Code,
+    pub cause: String,
+    pub transaction: Option<B256>,
+    /// The network and the payer of a settlement that is still open.
+    pub pending: Option<(Network, Address)>,
+}
+
+impl Code {
+    pub fn because(self, cause: impl Display) -> Refusal {
+        Refusal { code: self, cause: one_line(cause), transaction: None, pending: None }
+    }
+
+    pub fn name(self) -> &'static str {
+        self.into()
+    }
+
+    /// The status in the HTTP binding. Only a 402 carries terms, so whatever may have been paid is never one.
+    pub fn status(self) -> StatusCode {
+        match self {
+            Self::UnknownTool | Self::Unpriceable | Self::Malformed => StatusCode::BAD_REQUEST,
+            Self::Replay | Self::PaymentIdConflict => StatusCode::CONFLICT,
+            Self::PaymentInProgress | Self::SettlementPending | Self::Unavailable => StatusCode::SERVICE_UNAVAILABLE,
+            Self::PaidUnserved => StatusCode::BAD_GATEWAY,
+            _ => StatusCode::PAYMENT_REQUIRED,
+        }
+    }
+
+    /// Whether the buyer should come back in a moment with the same request.
+    pub fn is_temporary(self) -> bool {
+        self.status() == StatusCode::SERVICE_UNAVAILABLE
+    }
+
+    fn advice(self) -> &'static str {
+        match self {
+            Self::UnknownTool => "Use a name from tools/list.",
+            Self::Unpriceable => "Check the arguments against the tool's input schema.",
+            Self::Malformed => "Send an x402 v2 payment for the exact scheme.",
+            Self::Replay => "Each call needs an authorization of its own.",
+            Self::PaymentIdConflict => "Repeat the first request exactly, or use a new id.",
+            Self::PaymentInProgress | Self::SettlementPending => "Send the same payment again; do not sign a new one.",
+            Self::SettlementFailed | Self::Interrupted => "Nothing was charged. Sign a new payment to try again.",
+            Self::PaidUnserved => "The payment is listed for a refund; contact the seller.",
+            Self::Unavailable => "Nothing was charged. Try again later.",
+            _ => "Sign a payment for the terms in `accepts`.",
+        }
+    }
+}
+
+impl Display for Refusal {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}: {}", self.code.name(), self.cause)?;
+        if let Some(transaction) = self.transaction {
+            write!(f, " (transaction {transaction})")?;
+        }
+        write!(f, ". {}", self.code.advice())
+    }
+}
+
+/// Without its store the paywall cannot tell a new payment from one that it has settled.
+impl From<StoreError> for Refusal {
+    fn from(error: StoreError) -> Self {
+        tracing::error!(%error, "the paywall's store failed");
+        Code::PaymentInProgress.because("the paywall's store is unavailable")
+    }
+}
+
+/// Causes quote other servers, and end up in a header, a log line and a database column.
+pub fn one_line(cause: impl Display) -> String {
+    let mut line: String = cause.to_string().chars().map(|c| if c.is_control() { ' ' } else { c }).collect();
+    line.truncate(line.floor_char_boundary(240));
+    line
+}

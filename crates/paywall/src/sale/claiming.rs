@@ -1,0 +1,119 @@
+//! Making a checked payment this request's alone.
+
+use bursar_edge::Crossing;
+use bursar_money::Value;
+use bursar_rules::agent_name;
+use bursar_wire::x402::Payment;
+use sha2::{Digest as _, Sha256};
+
+use super::Sale;
+use crate::call::Call;
+use crate::check::{Checked, Signer, Sum};
+use crate::claim::{Attempt, Claim, Digest, Event, Key, Lease, Order, Outcome, Standing};
+use crate::facilitator::Verified;
+use crate::refusal::{Code, Refusal};
+
+pub enum Claimed<'a> {
+    Ours(Lease<'a>, Verified),
+    /// A copy of this request got there first.
+    Earlier(Claim),
+}
+
+pub fn attempt(call: &Call, payment: &Payment) -> Attempt {
+    let Payment { authorization: signed, signature, id, .. } = payment;
+    let numbers = [signed.value, signed.valid_after, signed.valid_before].map(|number| number.to_be_bytes::<32>());
+    let principal = call.admitted.caller.as_ref().map(|caller| &caller.principal);
+    Attempt {
+        call: call.message().params_digest(&Crossing::Mcp.outward(&call.admitted.headers)).0,
+        caller: principal.map(|principal| agent_name(&principal.iss, &principal.sub)),
+        payment_id: id.as_ref().map(|id| hash(&[signed.from.as_slice(), id.as_bytes()])),
+        seal: hash(&[
+            signed.from.as_slice(),
+            signed.to.as_slice(),
+            numbers.as_flattened(),
+            signed.nonce.as_slice(),
+            signature,
+        ]),
+    }
+}
+
+impl<'a> Sale<'a> {
+    /// A payment whose network or asset cannot even be named has no claim.
+    pub(super) async fn standing(&self) -> Result<Standing, Refusal> {
+        let (Some(key), attempt) = (self.key(), self.attempt.clone()) else { return Ok(Standing::New) };
+        Ok(self.shop.claims.read(move |table| table.standing(&key, &attempt)).await?)
+    }
+
+    pub(super) async fn claim(&self, checked: &Checked<'_>) -> Result<Claimed<'a>, Refusal> {
+        let (shop, sum) = (self.shop, checked.sum());
+        if shop.host.tasks.is_draining() {
+            return Err(Code::Unavailable.because("the paywall is shutting down"));
+        }
+        let order = self.order(sum);
+        let submission = self.submission(&sum.offer.asset, order.pay_to, order.amount_units, order.flow);
+        let verify = || shop.settings.facilitator.verify(submission.clone(), &shop.host);
+        // Nothing is claimed on a signature that may be a stranger's, or anyone could burn a payer's nonce.
+        let vouched = if checked.signer() == Signer::Contract { Some(verify().await?) } else { None };
+
+        let mut outcome = self.try_claim(order.clone(), None).await?;
+        if matches!(outcome, Outcome::Crowded) {
+            let funds = shop.evidence(order.key.network).funds(&sum.offer.asset, order.key.payer).await;
+            outcome = self.try_claim(order, funds).await?;
+        }
+        let mut lease = match outcome {
+            Outcome::Claimed(claim) => Lease::of_new(&shop.claims, claim),
+            Outcome::Preceded(standing) => {
+                return Ok(Claimed::Earlier(
+                    standing.precedent()?.expect("only a retry or a refusal precedes a claim"),
+                ));
+            }
+            Outcome::Crowded => {
+                let cause = "this payer is past `maxUnsettled` calls, with no balance in sight to cover another";
+                return Err(Code::PaymentInProgress.because(cause));
+            }
+        };
+        let verdict = match vouched {
+            Some(verified) => Ok(verified),
+            None => lease.during(verify()).await,
+        };
+        match verdict {
+            Ok(verified) => Ok(Claimed::Ours(lease, verified)),
+            Err(refusal) => lease.record(Event::Failed(refusal.cause.clone())).await.and(Err(refusal)),
+        }
+    }
+
+    async fn try_claim(&self, order: Order, funds: Option<Value>) -> Result<Outcome, Refusal> {
+        let (owner, trusted) = (self.shop.claims.new_owner(), self.shop.settings.max_unsettled);
+        Ok(self.shop.claims.write(move |table| table.claim(order, owner, trusted, funds)).await?)
+    }
+
+    pub(super) fn key(&self) -> Option<Key> {
+        let Payment { accepted, authorization, .. } = self.payment;
+        Some(Key {
+            network: accepted.network()?,
+            asset: accepted.asset()?,
+            payer: authorization.from,
+            nonce: authorization.nonce,
+        })
+    }
+
+    fn order(&self, Sum { offer, units, price }: Sum) -> Order {
+        let (asset, signed) = (&offer.asset, &self.payment.authorization);
+        Order {
+            key: Key { network: asset.network, asset: asset.address, payer: signed.from, nonce: signed.nonce },
+            attempt: self.attempt.clone(),
+            tool: self.call.tool(),
+            pay_to: offer.pay_to,
+            amount_units: units,
+            value: asset.value_of(units),
+            valid_before: signed.valid_before.saturating_to(),
+            flow: price.flow,
+            claimed_at_ms: self.shop.host.clock.millis(),
+        }
+    }
+}
+
+/// Only the last part varies in length.
+fn hash(parts: &[&[u8]]) -> Digest {
+    parts.iter().fold(Sha256::new(), Sha256::chain_update).finalize().into()
+}

@@ -1,0 +1,95 @@
+//! One payment, from its checks to the delivery of what it bought. It runs to its end even if the buyer hangs up.
+
+mod claiming;
+mod retry;
+mod settling;
+mod work;
+
+use bursar_edge::{Responder, Slot};
+use bursar_wire::mcp::Reply;
+use bursar_wire::x402::Payment;
+use http::Response;
+
+use self::claiming::Claimed;
+use crate::call::Call;
+use crate::claim::{Attempt, Delivery, Event, Flow, Lease, State};
+use crate::refusal::Refusal;
+use crate::{ROLE, Shop, check};
+
+struct Sale<'a> {
+    shop: &'a Shop,
+    call: &'a Call,
+    payment: &'a Payment,
+    attempt: Attempt,
+}
+
+/// What the buyer gets, short of a refusal.
+enum Goods<'a> {
+    /// A result whose claim is settled.
+    Paid(Box<Lease<'a>>, Response<Reply>),
+    /// The upstream's error or request for input, which costs nothing.
+    Unpaid(Response<Reply>),
+}
+
+pub async fn sell(call: Call, payment: Payment, mut responder: Responder, _slot: Slot) {
+    let sale = Sale { shop: &call.shop, call: &call, payment: &payment, attempt: claiming::attempt(&call, &payment) };
+    let response = match sale.transact(&mut responder).await {
+        Ok(Goods::Paid(lease, result)) => return sale.deliver(*lease, result, responder).await,
+        Ok(Goods::Unpaid(answer)) => {
+            tracing::info!(role = ROLE, tool = call.tool(), ending = ?answer.body().ending(), "not charged");
+            call.deliver(answer, None)
+        }
+        Err(refusal) => call.refuse(&refusal, responder.is_streaming()),
+    };
+    responder.finish(response).await;
+}
+
+impl<'a> Sale<'a> {
+    async fn transact(&self, responder: &mut Responder) -> Result<Goods<'a>, Refusal> {
+        // A retry is recognised before prices and validity are looked at.
+        let precedent = self.standing().await?.precedent();
+        if let Ok(Some(claim)) = &precedent
+            && self.is_from_payer_of(claim).await?
+        {
+            return self.resume(claim.clone(), responder).await;
+        }
+
+        // 3. Check.
+        let (settings, quote) = (&self.shop.settings, self.call.quote.as_ref().map_err(Clone::clone)?);
+        let matched = check::against_terms(self.payment, quote, &settings.offers)?;
+        precedent?;
+        let checked = matched.in_time(&settings.validity, self.shop.host.clock.seconds())?.signed(self.shop).await?;
+
+        // 4. Claim, and verify.
+        let (mut lease, verified) = match self.claim(&checked).await? {
+            Claimed::Ours(lease, verified) => (lease, verified),
+            Claimed::Earlier(claim) => return self.resume(claim, responder).await,
+        };
+
+        // 5. Run, store and settle, or settle, run and store.
+        match lease.claim().order.flow {
+            Flow::Last => self.run_then_settle(lease, verified, responder).await,
+            Flow::First => {
+                lease.record(Event::Submitting).await?;
+                self.settle(&mut lease).await?;
+                self.run_as_paid(lease, responder).await
+            }
+        }
+    }
+
+    async fn deliver(&self, mut lease: Lease<'a>, result: Response<Reply>, responder: Responder) {
+        let claim = lease.claim();
+        assert_eq!(claim.progress.state, State::Settled, "a result leaves only once it is paid for");
+        let response = self.call.deliver(result, Some(&claim.settlement()));
+        let completed = lease.during(responder.finish(response)).await == bursar_edge::Delivery::Completed;
+        let (sale, order) = (claim.id, &claim.order);
+        tracing::info!(role = ROLE, sale, tool = order.tool, payer = %order.key.payer, units = %order.amount_units, completed, "delivered");
+        let event = match (completed, claim.progress.delivery) {
+            (true, Delivery::Underway) => Event::Delivered,
+            (false, _) if lease.is_held() => Event::Abandoned,
+            _ => return,
+        };
+        // If this is lost the lease lapses, and the result goes back to waiting.
+        let _ = lease.record(event).await;
+    }
+}

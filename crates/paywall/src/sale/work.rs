@@ -1,0 +1,80 @@
+//! Running the tool, before its payment is settled or after.
+
+use std::time::Duration;
+
+use bursar_edge::Responder;
+use bursar_wire::mcp::Ending;
+use bursar_wire::x402::header;
+
+use super::{Goods, Sale};
+use crate::claim::{Event, Flow, Lease};
+use crate::facilitator::Verified;
+use crate::refusal::{Code, Refusal};
+use crate::tool::{self, Run};
+
+impl<'a> Sale<'a> {
+    pub(super) async fn run_then_settle(
+        &self,
+        mut lease: Lease<'a>,
+        _: Verified,
+        responder: &mut Responder,
+    ) -> Result<Goods<'a>, Refusal> {
+        let left = self.validity_left(&lease).saturating_sub(self.shop.settings.validity.settle_margin);
+        if left.is_zero() {
+            let refusal = Code::InsufficientSettlementTime.because("verifying the payment used up the tool's time");
+            return lease.record(Event::Failed(refusal.cause.clone())).await.and(Err(refusal));
+        }
+        let limit = self.timeout().map_or(left, |timeout| timeout.min(left));
+        let cause = match lease.during(tool::run(self.call, Flow::Last, Some(limit), responder)).await {
+            Run::Answered(answer) if answer.body().ending() != Ending::Complete => {
+                lease.record(Event::Failed(without_result(answer.body().ending()))).await?;
+                return Ok(Goods::Unpaid(*answer));
+            }
+            Run::Answered(result) if !self.validity_left(&lease).is_zero() => {
+                lease.record_with(Event::Submitting, result.body().to_bytes()).await?;
+                self.settle(&mut lease).await?;
+                return Ok(Goods::Paid(Box::new(lease), *result));
+            }
+            Run::Down(cause) => {
+                return lease.record(Event::Failed(cause.clone())).await.and(Err(Code::Unavailable.because(cause)));
+            }
+            Run::Answered(_) => "the payment expired while the tool ran".into(),
+            Run::CutOff(cause) => cause,
+        };
+        lease.record(Event::CutOff(cause)).await?;
+        Err(lease.claim().refusal())
+    }
+
+    /// A request for input is what this round bought: the next round is a purchase of its own.
+    pub(super) async fn run_as_paid(
+        &self,
+        mut lease: Lease<'a>,
+        responder: &mut Responder,
+    ) -> Result<Goods<'a>, Refusal> {
+        responder.stream_headers().insert(header::PAYMENT_RESPONSE, header::encode(&lease.claim().settlement()));
+        let cause = match lease.during(tool::run(self.call, Flow::First, self.timeout(), responder)).await {
+            Run::Answered(result) if matches!(result.body().ending(), Ending::Complete | Ending::InputRequired) => {
+                lease.record_with(Event::Served, result.body().to_bytes()).await?;
+                return Ok(Goods::Paid(Box::new(lease), *result));
+            }
+            Run::Answered(answer) => without_result(answer.body().ending()),
+            Run::Down(cause) | Run::CutOff(cause) => cause,
+        };
+        lease.record(Event::Failed(cause)).await?;
+        Err(lease.claim().refusal())
+    }
+
+    pub(super) fn validity_left(&self, lease: &Lease) -> Duration {
+        let now = Duration::from_millis(self.shop.host.clock.millis().unsigned_abs());
+        Duration::from_secs(lease.claim().order.valid_before).saturating_sub(now)
+    }
+
+    fn timeout(&self) -> Option<Duration> {
+        self.call.quote.as_ref().ok()?.price.timeout
+    }
+}
+
+/// The tool's own words may quote the arguments, so they are not recorded.
+fn without_result(ending: Ending) -> String {
+    if ending == Ending::InputRequired { "the tool asked for input" } else { "the tool answered with an error" }.into()
+}

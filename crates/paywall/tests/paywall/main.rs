@@ -1,0 +1,15 @@
+//! The paywall between a scripted MCP server and a facilitator that really settles on the devnet.
+#![allow(clippy::unwrap_used)]
+
+mod access;
+mod config;
+mod faults;
+mod measured;
+mod prices;
+mod refusals;
+mod reply;
+mod retries;
+mod selling;
+mod settle_first;
+mod settlement;
+mod world;

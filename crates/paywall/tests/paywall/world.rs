@@ -1,0 +1,193 @@
+//! Everything around a paywall, and any number of instances of it.
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicI64;
+use std::sync::atomic::Ordering::SeqCst;
+use std::time::Duration;
+
+use axum::body::Body;
+use bursar_config::Problems;
+use bursar_devnet::{Devnet, Running};
+use bursar_edge::{Clock, Host};
+use bursar_money::{Address, Assets};
+use bursar_paywall::report::{self, Filter, Sale, State};
+use bursar_paywall::{Config, Paywall, SCHEMA, Settings};
+use bursar_store::Store;
+use bursar_testkit::database::Database;
+use bursar_testkit::facilitator::MockFacilitator;
+use bursar_testkit::mcp::{MockMcp, Script};
+use bursar_testkit::wallet::{Transfer, Wallet};
+use jiff::{SignedDuration, Timestamp};
+use serde_json::{Value, json};
+use tokio::task::JoinHandle;
+use tower::ServiceExt;
+
+use crate::reply::{Ask, Reply, call};
+
+pub const PAYEE: Address = Address::repeat_byte(0x11);
+pub const FUNDS: u128 = 1_000_000;
+/// What `report` and `stream` cost.
+pub const PRICE: u128 = 20_000;
+/// What they answer.
+pub const SECRET: &str = "the priced result";
+
+pub struct World {
+    pub devnet: Running,
+    pub mcp: MockMcp,
+    pub facilitator: MockFacilitator,
+    pub payer: Wallet,
+    /// The section that instances are started with.
+    pub config: Value,
+    pub store: Store,
+    lead_seconds: Arc<AtomicI64>,
+    database: Database,
+}
+
+#[derive(Clone)]
+pub struct Instance {
+    pub paywall: Paywall,
+    pub host: Host,
+}
+
+pub fn report() -> Ask {
+    call("report", json!({ "topic": "rivers" }))
+}
+
+impl World {
+    pub async fn new() -> Self {
+        let (devnet, mcp, payer) = (Devnet::start().await.unwrap(), MockMcp::default(), Wallet::random());
+        devnet.fund(payer.address(), FUNDS);
+        mcp.tool("report", Script::text(SECRET)).tool("stream", Script::text(SECRET));
+        let facilitator = MockFacilitator::new(&devnet);
+        let config = json!({
+            "port": 4021,
+            "upstream": { "url": mcp.start().await },
+            "facilitator": { "url": facilitator.start().await },
+            "accepts": [{ "network": "eip155:84532", "asset": "USDC", "payTo": PAYEE }],
+            "lease": "30s",
+            "prices": {
+                "report": "$0.02",
+                "stream": { "amount": "0.02 USDC", "settle": "first" },
+                "text.wordfreq": { "base": "1000 units", "perKilobyte": "100 units", "of": "text" },
+                "echo": "free",
+            },
+        });
+        let database = Database::fresh().await;
+        let store = database.store(&SCHEMA).await;
+        Self { devnet, mcp, facilitator, payer, config, store, lead_seconds: Arc::default(), database }
+    }
+
+    pub fn settings(&self) -> Result<Settings, Problems> {
+        let config: Config = bursar_config::parse(&self.config.to_string())?;
+        let mut problems = Problems::default();
+        config.resolve(&Assets::built_in(), &self.devnet.chains(), &mut problems).ok_or(problems)
+    }
+
+    /// An instance with its own connections to the one database.
+    pub async fn start(&self) -> Instance {
+        self.start_on(self.database.store(&SCHEMA).await)
+    }
+
+    pub fn start_on(&self, store: Store) -> Instance {
+        let host = Host { clock: self.clock(), ..Host::system() };
+        let settings = self.settings().unwrap_or_else(|problems| panic!("{problems}"));
+        let paywall = Paywall::new(settings, store, self.devnet.chains(), host.clone());
+        paywall.start();
+        Instance { paywall, host }
+    }
+
+    /// Puts every clock forward, the chain's too.
+    pub fn skip(&self, seconds: u32) {
+        self.lead_seconds.fetch_add(seconds.into(), SeqCst);
+        self.devnet.advance(Duration::from_secs(seconds.into()));
+    }
+
+    pub fn now(&self) -> u64 {
+        self.clock().seconds()
+    }
+
+    pub fn transfer(&self, terms: &Value) -> Transfer {
+        Transfer { valid_before: self.now() + 60, ..self.payer.transfer_for(terms) }
+    }
+
+    /// A payment of what the instance asks for this call.
+    pub async fn payment(&self, paywall: &Instance, call: &Ask) -> Value {
+        let terms = paywall.terms(call).await;
+        self.payer.sign(self.transfer(&terms)).payment(&terms)
+    }
+
+    pub async fn buy(&self, paywall: &Instance, call: &Ask) -> Reply {
+        paywall.send(&call.paying(&self.payment(paywall, call).await)).await
+    }
+
+    /// How many times a tool has run, and what the chain says the payee has been paid.
+    pub fn runs_and_takings(&self) -> (usize, u128) {
+        (self.mcp.runs(), self.devnet.balance(PAYEE))
+    }
+
+    pub async fn sales(&self) -> Vec<Sale> {
+        report::sales(&self.store, &Filter::default()).await.unwrap()
+    }
+
+    /// The states that `bursar sales` lists for the operator's attention.
+    pub async fn unresolved(&self) -> Vec<State> {
+        let sales = report::sales(&self.store, &Filter { unresolved: true, ..Filter::default() }).await.unwrap();
+        sales.iter().map(|sale| sale.state).collect()
+    }
+
+    /// Waits until the newest sale is in this state.
+    pub async fn reaches(&self, state: State) -> Sale {
+        eventually(async || self.sales().await.into_iter().next().filter(|sale| sale.state == state)).await
+    }
+
+    fn clock(&self) -> Clock {
+        let lead = self.lead_seconds.clone();
+        Clock::new(move || Timestamp::now() + SignedDuration::from_secs(lead.load(SeqCst)))
+    }
+}
+
+impl Instance {
+    pub async fn send(&self, ask: &Ask) -> Reply {
+        Reply::read(self.paywall.router().oneshot(ask.request("").map(Body::from)).await.unwrap()).await
+    }
+
+    /// Sends in the background. Aborting the handle hangs up.
+    pub fn begin(&self, ask: &Ask) -> JoinHandle<Reply> {
+        let (instance, ask) = (self.clone(), ask.clone());
+        tokio::spawn(async move { instance.send(&ask).await })
+    }
+
+    pub async fn get(&self, path: &str) -> u16 {
+        let request = http::Request::get(path).body(Body::empty()).unwrap();
+        self.paywall.router().oneshot(request).await.unwrap().status().as_u16()
+    }
+
+    pub async fn terms(&self, call: &Ask) -> Value {
+        let reply = self.send(call).await;
+        reply.decoded("payment-required").unwrap_or_else(|| panic!("no terms in {reply:?}"))["accepts"][0].take()
+    }
+}
+
+pub async fn hang_up(call: JoinHandle<Reply>) {
+    call.abort();
+    call.await.unwrap_err();
+}
+
+/// The limit only turns a hang into a failure.
+pub async fn eventually<T>(look: impl AsyncFn() -> Option<T>) -> T {
+    for _ in 0..3000 {
+        if let Some(found) = look().await {
+            return found;
+        }
+        tokio::time::sleep(Duration::from_millis(20)).await;
+    }
+    panic!("it never happened");
+}
+
+/// A loopback port that is held, and refuses connections.
+pub fn closed_port() -> (tokio::net::TcpSocket, String) {
+    let socket = tokio::net::TcpSocket::new_v4().unwrap();
+    socket.bind(([127, 0, 0, 1], 0).into()).unwrap();
+    let url = format!("http://{}", socket.local_addr().unwrap());
+    (socket, url)
+}
