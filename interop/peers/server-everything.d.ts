@@ -1,0 +1,2 @@
+// The reference server is published without types.
+declare module "@modelcontextprotocol/server-everything/*";

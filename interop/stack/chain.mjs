@@ -1,0 +1,109 @@
+// An anvil chain with the test token on it, and assertions about what moved there.
+import assert from "node:assert/strict";
+import { readFileSync } from "node:fs";
+import { erc20Abi, getAddress, parseAbi, parseEther, parseEventLogs, toHex } from "viem";
+import { generatePrivateKey, privateKeyToAccount } from "viem/accounts";
+import { CHAIN_ID, HOST, TOKEN, chainClient } from "../peers/loopback.mjs";
+import { freePort, here, serve } from "./processes.mjs";
+
+/** @typedef {import("viem").Address} Address */
+
+/** A throwaway key with its account. */
+export function newWallet() {
+  const key = generatePrivateKey();
+  return { key, ...privateKeyToAccount(key) };
+}
+
+export class Chain {
+  static async start() {
+    const port = await freePort();
+    const platform = `${process.platform}-${process.arch === "x64" ? "amd64" : process.arch}`;
+    const anvil = here(`node_modules/@foundry-rs/anvil-${platform}/bin/anvil`);
+    const chain = new Chain(
+      await serve("anvil", port, anvil, ["--host", HOST, "--port", `${port}`, "--chain-id", `${CHAIN_ID}`]),
+    );
+    const code = readFileSync(here("../crates/devnet/contract/Token.hex"), "utf8").trim();
+    await chain.#cheat("anvil_setCode", [TOKEN, `0x${code}`]);
+    await chain.giveGas(chain.client.account.address);
+    return chain;
+  }
+
+  /** @param {string} rpc */
+  constructor(rpc) {
+    this.rpc = rpc;
+    this.client = chainClient(rpc, newWallet());
+  }
+
+  /** @param {Address} address */
+  giveGas(address) {
+    return this.#cheat("anvil_setBalance", [address, toHex(parseEther("100"))]);
+  }
+
+  /** @param {Address} address */
+  async giveTokens(address) {
+    const abi = parseAbi(["function mint(address to, uint256 value)"]);
+    const hash = await this.client.writeContract({
+      address: TOKEN,
+      abi,
+      functionName: "mint",
+      args: [address, 1_000_000_000n],
+    });
+    await this.client.waitForTransactionReceipt({ hash });
+  }
+
+  /**
+   * Mines a block this far in the future.
+   * @param {number} seconds
+   */
+  async skip(seconds) {
+    await this.#cheat("evm_increaseTime", [toHex(seconds)]);
+    await this.#cheat("evm_mine", []);
+  }
+
+  /** @param {Address} address */
+  balance(address) {
+    return this.client.readContract({ address: TOKEN, abi: erc20Abi, functionName: "balanceOf", args: [address] });
+  }
+
+  /**
+   * Runs `work`, and asserts that meanwhile `from` lost and `to` gained exactly `units`.
+   * @template T
+   * @param {{from: Address, to: Address}} parties
+   * @param {number} units
+   * @param {() => Promise<T>} work
+   */
+  async moves({ from, to }, units, work) {
+    const balances = () => Promise.all([this.balance(from), this.balance(to)]);
+    const before = await balances();
+    const outcome = await work();
+    const after = await balances();
+    const moved = { lost: before[0] - after[0], gained: after[1] - before[1] };
+    const story = `expected ${units} units to move, but the payer lost ${moved.lost} and the payee gained ${moved.gained}`;
+    assert.deepEqual(moved, { lost: BigInt(units), gained: BigInt(units) }, `${story}: ${JSON.stringify(outcome)}`);
+    return outcome;
+  }
+
+  /**
+   * Asserts that the transaction made this one transfer, and gives the account that submitted it.
+   * @param {import("viem").Hash} hash
+   * @param {{from: Address, to: Address}} parties
+   * @param {number} units
+   */
+  async submitterOf(hash, { from, to }, units) {
+    const receipt = await this.client.getTransactionReceipt({ hash });
+    const transfers = parseEventLogs({ abi: erc20Abi, eventName: "Transfer", logs: receipt.logs });
+    assert.deepEqual(
+      transfers.map((transfer) => transfer.args),
+      [{ from, to, value: BigInt(units) }],
+    );
+    return getAddress(receipt.from);
+  }
+
+  /**
+   * @param {string} method
+   * @param {string[]} params
+   */
+  #cheat(method, params) {
+    return this.client.transport.request({ method, params });
+  }
+}
