@@ -9,6 +9,7 @@ mod prices;
 mod refusals;
 mod reply;
 mod retries;
+mod sales;
 mod selling;
 mod settle_first;
 mod settlement;

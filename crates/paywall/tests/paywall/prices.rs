@@ -1,5 +1,6 @@
 //! What calls cost, and what discovery shows.
 
+use bursar_money::Address;
 use bursar_testkit::mcp::Script;
 use serde_json::{Value, json};
 
@@ -163,4 +164,28 @@ async fn a_reload_changes_the_price_of_the_next_call() {
     assert_eq!(paywall.send(&report().paying(&stale)).await.refusal(), (402, "AMOUNT_MISMATCH"));
     world.buy(&paywall, &report()).await.bought();
     assert_eq!(world.runs_and_takings(), (1, 2 * PRICE));
+}
+
+#[tokio::test]
+async fn one_price_is_stated_in_each_assets_own_units_and_offers_cannot_be_mixed() {
+    let mut world = World::new().await;
+    let (token, its_payee) = (Address::repeat_byte(0x33), Address::repeat_byte(0x44));
+    let declared = json!({ "address": token, "name": "Fine", "version": "1", "decimals": 18, "currency": "USD" });
+    let name = "eip155:84532/FINE".parse().unwrap();
+    world.assets.declare(&name, &serde_json::from_value(declared).unwrap()).unwrap();
+    let offer = json!({ "network": "eip155:84532", "asset": "FINE", "payTo": its_payee });
+    world.config["accepts"].as_array_mut().unwrap().push(offer);
+    world.config["prices"] = json!({ "report": "20000 units" });
+    assert!(world.settings().err().unwrap().to_string().contains("different sums"));
+    world.config["prices"] = json!({ "report": "$0.02" });
+    let paywall = world.start().await;
+
+    let offers = paywall.send(&report()).await.decoded("payment-required").unwrap()["accepts"].take();
+    assert_eq!([&offers[0]["amount"], &offers[1]["amount"]], ["20000", "20000000000000000"]);
+    let mut mixed = world.payer.pay(&offers[0]);
+    mixed["accepted"]["asset"] = json!(token);
+    assert_eq!(paywall.send(&report().paying(&mixed)).await.refusal(), (402, "WRONG_PAYEE"));
+    (mixed["accepted"]["payTo"], mixed["payload"]["authorization"]["to"]) = (json!(its_payee), json!(its_payee));
+    assert_eq!(paywall.send(&report().paying(&mixed)).await.refusal(), (402, "AMOUNT_MISMATCH"));
+    assert_eq!(world.runs_and_takings(), (0, 0));
 }

@@ -203,3 +203,18 @@ async fn the_facilitator_is_sent_what_was_checked_and_never_the_payment_id() {
     assert_eq!([&request["paymentRequirements"], &request["paymentPayload"]["accepted"]], [&checked["accepted"]; 2]);
     assert!(!request.to_string().contains("pay_"));
 }
+
+#[tokio::test]
+async fn a_result_under_a_failing_status_is_neither_charged_nor_passed_on() {
+    let world = World::new().await;
+    let paywall = world.start().await;
+    let paid = report().paying(&world.payment(&paywall, &report()).await);
+    for (upstream, buyer) in [(500, 503), (401, 503), (402, 503), (307, 503), (400, 400)] {
+        let body = json!({ "jsonrpc": "2.0", "id": 1, "result": { "content": [{ "type": "text", "text": SECRET }] } });
+        let status = StatusCode::from_u16(upstream).unwrap();
+        world.mcp.tool("report", Script::http(move |_| (status, axum::Json(body.clone())).into_response()));
+        let reply = paywall.send(&paid).await;
+        assert!(reply.status == buyer && !reply.text.contains(SECRET), "{upstream}: {reply:?}");
+    }
+    assert_eq!(world.runs_and_takings(), (5, 0));
+}

@@ -38,6 +38,7 @@ pub struct World {
     pub payer: Wallet,
     /// The section that instances are started with.
     pub config: Value,
+    pub assets: Assets,
     pub store: Store,
     lead_seconds: Arc<AtomicI64>,
     database: Database,
@@ -74,13 +75,23 @@ impl World {
         });
         let database = Database::fresh().await;
         let store = database.store(&SCHEMA).await;
-        Self { devnet, mcp, facilitator, payer, config, store, lead_seconds: Arc::default(), database }
+        Self {
+            devnet,
+            mcp,
+            facilitator,
+            payer,
+            config,
+            assets: Assets::built_in(),
+            store,
+            lead_seconds: Arc::default(),
+            database,
+        }
     }
 
     pub fn settings(&self) -> Result<Settings, Problems> {
         let config: Config = bursar_config::parse(&self.config.to_string())?;
         let mut problems = Problems::default();
-        config.resolve(&Assets::built_in(), &self.devnet.chains(), &mut problems).ok_or(problems)
+        config.resolve(&self.assets, &self.devnet.chains(), &mut problems).ok_or(problems)
     }
 
     /// An instance with its own connections to the one database.
