@@ -1,0 +1,106 @@
+//! The `payments:` block, which makes a gateway a buyer.
+
+use std::time::Duration;
+
+use bursar_config::{ByteSize, FilePath, FileSource, HttpUrl, Problems, Secret, SecretString, Span};
+use bursar_edge::{ClientTls, ClientTlsConfig};
+use bursar_gate::Policy;
+use bursar_money::Assets;
+use bursar_receipt::ReceiptKeys;
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use crate::enforcement::EnforcementPoint;
+
+/// How the gateway buys.
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct PaymentsConfig {
+    /// The gateway's own copy of the spending policy.
+    pub policy: FilePath,
+    /// The authority's public keys.
+    pub receipt_keys: FileSource,
+    /// The authority, unless it runs in this process.
+    pub authority: Option<PeerConfig>,
+    /// The signer, unless it runs in this process.
+    pub signer: Option<PeerConfig>,
+    /// How long the authority or the signer may take to answer. 15s by default.
+    pub peer_timeout: Option<Span>,
+    /// How long past the end of a payment's validity its result is awaited. 30s by default.
+    pub grace: Option<Span>,
+    /// The least time that a vendor who settles first is given to answer. 5m by default.
+    pub upfront_timeout: Option<Span>,
+    /// The memory for paid results that wait for a retry. 32 MiB by default.
+    pub kept_results: Option<ByteSize>,
+}
+
+/// A role in another process.
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct PeerConfig {
+    /// Its listener.
+    pub url: HttpUrl,
+    /// The token by which it knows this gateway.
+    pub token: Option<Secret>,
+    /// Its private certificate authority, and this gateway's own certificate.
+    pub tls: Option<ClientTlsConfig>,
+}
+
+pub struct Payments {
+    pub enforcement: EnforcementPoint,
+    pub assets: Assets,
+    pub authority: Option<Peer>,
+    pub signer: Option<Peer>,
+    pub peer_timeout: Duration,
+    pub grace: Duration,
+    pub upfront_timeout: Duration,
+    pub kept_bytes: usize,
+}
+
+#[derive(Clone)]
+pub struct Peer {
+    pub url: HttpUrl,
+    pub token: Option<SecretString>,
+    pub tls: Option<ClientTls>,
+}
+
+impl PaymentsConfig {
+    pub(super) fn resolve(&self, assets: &Assets, problems: &mut Problems) -> Option<Payments> {
+        let policy = problems.check("policy", self.policy.read()).and_then(|yaml| {
+            let policy = Policy::parse(&self.policy, &yaml, assets);
+            policy.map_err(|lines| lines.iter().for_each(|line| problems.add("policy", line))).ok()
+        });
+        let keys = problems.check("receiptKeys", self.receipt_keys.read());
+        let keys = keys.and_then(|jwks| problems.check("receiptKeys", ReceiptKeys::parse(&jwks)));
+        let mut peer = |key, config: &Option<PeerConfig>| problems.within(key, |p| Some(config.as_ref()?.resolve(p)));
+        let (authority, signer) = (peer("authority", &self.authority), peer("signer", &self.signer));
+        let peer_timeout = self.peer_timeout.unwrap_or(Span::from_secs(15)).0;
+        if peer_timeout.is_zero() {
+            problems.add("peerTimeout", "no role can answer in no time; the default is 15s");
+        }
+        Some(Payments {
+            enforcement: EnforcementPoint::new(keys?, policy?),
+            assets: assets.clone(),
+            authority,
+            signer,
+            peer_timeout,
+            grace: self.grace.unwrap_or(Span::from_secs(30)).0,
+            upfront_timeout: self.upfront_timeout.unwrap_or(Span::from_secs(300)).0,
+            kept_bytes: self.kept_results.unwrap_or(ByteSize::mib(32)).0,
+        })
+    }
+}
+
+impl PeerConfig {
+    fn resolve(&self, problems: &mut Problems) -> Peer {
+        if self.token.is_none() && self.tls.as_ref().is_none_or(|tls| tls.cert.is_none()) {
+            problems
+                .add("", "this role answers only callers that it knows; give a `token`, or `tls.cert` and `tls.key`");
+        }
+        Peer {
+            url: self.url.clone(),
+            token: self.token.as_ref().and_then(|token| problems.check("token", token.read())),
+            tls: self.tls.as_ref().and_then(|tls| problems.within("tls", |problems| tls.resolve(problems))),
+        }
+    }
+}

@@ -1,0 +1,96 @@
+//! Reports that the authority has not yet acknowledged.
+//!
+//! The authority tells a stock client's retry from a new purchase by these reports. So each is repeated until it is
+//! heard, and a call is not proposed while a report about the same call is owed.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use alloy_primitives::B256;
+use bursar_edge::Host;
+use bursar_receipt::{Action, Code, Outcome, Principal, ReceiptId, Refusal, Report};
+use parking_lot::Mutex;
+use tokio::time::{Instant, sleep};
+
+use crate::ROLE;
+use crate::peers::Peers;
+
+/// Longer than the time in which a call with no key can join a purchase.
+const REPEATED_FOR: Duration = Duration::from_secs(15 * 60);
+const FIRST_PAUSE: Duration = Duration::from_millis(250);
+const LONGEST_PAUSE: Duration = Duration::from_secs(10);
+
+/// Its size is bounded by the purchases in flight, since an authority that takes no reports gives no permits.
+#[derive(Clone, Default)]
+pub struct Reports(Arc<Mutex<BTreeMap<Key, Owed>>>);
+
+impl Reports {
+    /// Tells the authority now, or failing that in the background.
+    pub async fn file(&self, report: Report, about: &Action, peers: &Peers, host: &Host) {
+        let key = (about.request.params_digest, report.receipt_id, report.attempt, report.outcome);
+        let owed = || Owed { agent: about.principal.clone(), report: report.clone() };
+        // An identical call need not wait for news of a delivery: until the deadline it is a new purchase anyway.
+        if report.outcome != Outcome::Delivered {
+            self.0.lock().insert(key, owed());
+        }
+        if self.send(key, report.clone(), peers).await.is_err() {
+            self.0.lock().insert(key, owed());
+            host.tasks.detach(self.clone().repeat(key, peers.clone(), host.clone()));
+        }
+    }
+
+    /// Sends whatever is owed about this agent's earlier tries at the call with this digest.
+    pub async fn catch_up(&self, agent: &Principal, digest: impl Fn() -> B256, peers: &Peers) -> Result<(), Refusal> {
+        if self.0.lock().is_empty() {
+            return Ok(());
+        }
+        let first = (digest(), ReceiptId::new(0, [0; 16]), 0, Outcome::NeverSent);
+        let owed: Vec<_> = {
+            let all = self.0.lock();
+            let same_call = all.range(first..).take_while(|(key, _)| key.0 == first.0);
+            same_call.filter(|(_, owed)| owed.agent == *agent).map(|(key, owed)| (*key, owed.report.clone())).collect()
+        };
+        for (key, report) in owed {
+            self.send(key, report, peers).await?;
+        }
+        Ok(())
+    }
+
+    async fn repeat(self, key: Key, peers: Peers, host: Host) {
+        let (started, mut pause) = (Instant::now(), FIRST_PAUSE);
+        while !host.tasks.is_draining() && started.elapsed() < REPEATED_FOR {
+            tokio::select! {
+                biased;
+                () = host.tasks.draining() => {}
+                () = sleep(pause) => pause = LONGEST_PAUSE.min(pause * 2),
+            }
+            let Some(report) = self.0.lock().get(&key).map(|owed| owed.report.clone()) else { return };
+            if self.send(key, report, &peers).await.is_ok() {
+                return;
+            }
+        }
+        self.0.lock().remove(&key);
+        tracing::warn!(role = ROLE, receipt = %key.1, outcome = %key.3, "the authority never took this report");
+        host.metrics.event(ROLE, "report_lost");
+    }
+
+    /// An error means that it is still owed. Any other refusal would only be given again.
+    async fn send(&self, key: Key, report: Report, peers: &Peers) -> Result<(), Refusal> {
+        match peers.report(report).await {
+            Err(refusal) if refusal.code == Code::Unavailable => Err(refusal),
+            _ => {
+                self.0.lock().remove(&key);
+                Ok(())
+            }
+        }
+    }
+}
+
+/// The call's digest, the purchase, the attempt and how it ended.
+type Key = (B256, ReceiptId, u32, Outcome);
+
+struct Owed {
+    agent: Principal,
+    report: Report,
+}

@@ -1,0 +1,130 @@
+//! The authority and the signer, in this process or across the network.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use bursar_edge::{CallError, Client, Host};
+use bursar_receipt::routes::{self, Answer};
+use bursar_receipt::{Authorize, Payer, Permit, Proposal, Refusal, Report, Sign, SignRequest, Signature};
+use http::StatusCode;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use crate::ROLE;
+use crate::config::{Payments, Peer};
+use crate::refusal::unavailable;
+
+/// The roles that run in the gateway's process.
+#[derive(Clone)]
+pub struct LocalPeers {
+    pub authority: Option<Arc<dyn Authorize>>,
+    pub signer: Option<Arc<dyn Sign>>,
+}
+
+/// A gateway that pays has no way to reach this role.
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+#[error("`payments` needs the {0}: add the section `{0}:`, or say where it runs with `payments.{0}.url`")]
+pub struct MissingPeer(pub &'static str);
+
+/// Both roles, with one bound on how long either may take.
+#[derive(Clone)]
+pub struct Peers {
+    authority: Arc<dyn Authorize>,
+    signer: Arc<dyn Sign>,
+    patience: Duration,
+}
+
+impl Peers {
+    pub fn new(payments: &Payments, local: &LocalPeers, host: &Host) -> Result<Self, MissingPeer> {
+        let remote = |role, peer: &Option<Peer>| {
+            peer.clone().map(|peer| Arc::new(Remote { role, client: host.client.with_tls(peer.tls.clone()), peer }))
+        };
+        let authority = remote(AUTHORITY, &payments.authority).map(|remote| remote as Arc<dyn Authorize>);
+        let signer = remote(SIGNER, &payments.signer).map(|remote| remote as Arc<dyn Sign>);
+        Ok(Self {
+            authority: authority.or(local.authority.clone()).ok_or(MissingPeer(AUTHORITY))?,
+            signer: signer.or(local.signer.clone()).ok_or(MissingPeer(SIGNER))?,
+            patience: payments.peer_timeout,
+        })
+    }
+
+    pub async fn authorize(&self, proposal: Proposal) -> Result<Permit, Refusal> {
+        self.await_answer(AUTHORITY, self.authority.authorize(proposal)).await
+    }
+
+    pub async fn report(&self, report: Report) -> Result<(), Refusal> {
+        self.await_answer(AUTHORITY, self.authority.report(report)).await
+    }
+
+    pub async fn payer(&self) -> Result<Payer, Refusal> {
+        self.await_answer(SIGNER, self.signer.payer()).await
+    }
+
+    pub async fn sign(&self, grant: String) -> Result<Signature, Refusal> {
+        self.await_answer(SIGNER, self.signer.sign(SignRequest { grant })).await
+    }
+
+    async fn await_answer<T>(
+        &self,
+        role: &str,
+        answer: impl Future<Output = Result<T, Refusal>>,
+    ) -> Result<T, Refusal> {
+        let late = |_| Err(unavailable(&format!("The {role} did not answer within {:?}", self.patience)));
+        tokio::time::timeout(self.patience, answer).await.unwrap_or_else(late)
+    }
+}
+
+const AUTHORITY: &str = "authority";
+const SIGNER: &str = "signer";
+
+/// A role's HTTP routes. A request is sent once: a repeated proposal could reserve twice.
+struct Remote {
+    role: &'static str,
+    peer: Peer,
+    client: Client,
+}
+
+impl Remote {
+    async fn post<T: DeserializeOwned>(&self, route: &str, message: &impl Serialize) -> Result<T, Refusal> {
+        // `Peers` keeps the time, for local and remote roles alike.
+        const UNTIMED: Duration = Duration::from_secs(86_400);
+        let (role, url) = (self.role, self.peer.url.with_path(route));
+        let answer = self.client.post_json::<Answer<T>>(url.as_str(), self.peer.token.as_ref(), message, UNTIMED).await;
+        answer.map(Result::from).unwrap_or_else(|error| {
+            let trouble = match &error {
+                CallError::Status(StatusCode::UNAUTHORIZED, _) => "does not accept this gateway's credential".into(),
+                CallError::Status(status, _) => format!("answered {status}"),
+                // The parser's own message could quote a signature.
+                CallError::Json(_) => "gave an answer that cannot be read".into(),
+                CallError::Send(_) | CallError::Read(_) => {
+                    tracing::warn!(role = ROLE, peer = role, site = url.site(), %error, "cannot reach a role");
+                    "cannot be reached".to_owned()
+                }
+            };
+            Err(unavailable(&format!("The {role} {trouble}")))
+        })
+    }
+}
+
+#[async_trait]
+impl Authorize for Remote {
+    async fn authorize(&self, proposal: Proposal) -> Result<Permit, Refusal> {
+        self.post(routes::AUTHORIZE, &proposal).await
+    }
+
+    async fn report(&self, report: Report) -> Result<(), Refusal> {
+        self.post(routes::REPORT, &report).await
+    }
+}
+
+#[async_trait]
+impl Sign for Remote {
+    async fn payer(&self) -> Result<Payer, Refusal> {
+        self.post(routes::PAYER, &()).await
+    }
+
+    async fn sign(&self, request: SignRequest) -> Result<Signature, Refusal> {
+        self.post(routes::SIGN, &request).await
+    }
+}

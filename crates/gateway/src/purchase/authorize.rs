@@ -1,0 +1,148 @@
+//! Step 3: ask the authority, and learn whether this call joins an earlier purchase.
+
+use std::time::Duration;
+
+use bursar_config::ExposeSecret;
+use bursar_edge::Slot;
+use bursar_gate::Purchase;
+use bursar_receipt::{Outcome, Permit, Proposal, Refusal, Terms};
+use bursar_wire::x402::{EXACT, Flow, Offer, identifier};
+use tokio::time::Instant;
+
+use super::offers::{self, Choice};
+use super::witness::{Binding, Witnessed};
+use super::{Buyer, hung_up, unless};
+use crate::call::Call;
+use crate::enforcement::Agent;
+use crate::line::Line;
+use crate::memory::KeyTurn;
+use crate::refusal::unavailable;
+
+/// The authority's leave for one attempt at a purchase. Only this module makes one.
+pub struct Permitted {
+    pub permit: Permit,
+    pub binding: Binding,
+    /// When this attempt must have ended. After it, the authority takes silence to mean "undelivered".
+    pub deadline: Instant,
+    pub has_key: bool,
+    _private: (),
+}
+
+/// What an attempt holds until it has reported.
+pub struct Place<'a> {
+    _slot: Slot,
+    _turn: Option<KeyTurn<'a>>,
+}
+
+impl Buyer {
+    pub(super) async fn authorize(
+        &self,
+        call: &Call,
+        agent: Agent<'_>,
+        witnessed: Witnessed,
+        line: &Line,
+    ) -> Result<(Place<'_>, Permitted), Refusal> {
+        let Choice { offer, echo } = self.choose(call, agent, &witnessed)?;
+        let idempotency_key = call.idempotency_key();
+        let ready = self.get_ready(call, agent, idempotency_key.clone());
+        let (place, payer) = unless(line.gone(), ready).await.ok_or_else(hung_up)??;
+
+        let allowed = self.time_allowed(&offer);
+        let deadline = Instant::now() + allowed;
+        let Offer { network, asset, pay_to, amount_units: amount, max_timeout_seconds, .. } = offer;
+        let headers = call.forwarded_headers();
+        let headers =
+            headers.iter().map(|(name, value)| (name.to_string(), String::from_utf8_lossy(value.as_bytes()).into()));
+        let proposal = Proposal {
+            token: agent.identity.token().expose_secret().to_owned(),
+            target: call.target.name.clone(),
+            url: call.target.upstream.url().to_string(),
+            body: call.unpaid_body(),
+            headers: headers.collect(),
+            task: call.task.clone(),
+            idempotency_key,
+            payer,
+            terms: Terms { scheme: EXACT.into(), network, asset, pay_to, amount, max_timeout_seconds },
+            echo,
+            deadline_seconds: allowed.as_secs(),
+        };
+        let has_key = proposal.idempotency_key.is_some();
+        // Not given up if the agent goes: a reservation that nobody reports on would read as "may have been sent".
+        let permit = self.peers.authorize(proposal).await?;
+        Ok((place, Permitted { permit, binding: witnessed.binding(), deadline, has_key, _private: () }))
+    }
+
+    fn choose(&self, call: &Call, agent: Agent, witnessed: &Witnessed) -> Result<Choice, Refusal> {
+        let permits = |offer: &Offer| {
+            let purchase = Purchase {
+                claims: &agent.identity.claims,
+                target: &call.target.name,
+                tool: call.tool(),
+                arguments: call.message().arguments(),
+                task: agent.task,
+                network: offer.network,
+                asset: offer.asset,
+                pay_to: offer.pay_to,
+                amount_units: offer.amount_units,
+            };
+            self.payments.enforcement.policy().decide(&purchase, self.host.clock.now()).is_ok()
+        };
+        offers::choose(witnessed.terms(), &self.payments.assets, self.entry.limits().payment_header.0, permits)
+    }
+
+    /// Everything that could stop a purchase once budget is held, and can be found out before.
+    async fn get_ready(
+        &self,
+        call: &Call,
+        agent: Agent<'_>,
+        key: Option<String>,
+    ) -> Result<(Place<'_>, bursar_money::Address), Refusal> {
+        let (memory, principal) = (&self.memory, &agent.identity.principal);
+        let full = || unavailable("The gateway has as many purchases under way as `limits.inFlight` allows");
+        let slot = memory.in_flight.admit().ok_or_else(full)?;
+        // Copies of one keyed call go in turn, so that each joins a purchase whose outcome the authority has heard.
+        let turn = match key {
+            Some(key) => {
+                Some(memory.key_turns.take((principal.iss.clone(), principal.sub.clone(), key, call.digest())).await)
+            }
+            None => None,
+        };
+        if self.host.tasks.is_draining() {
+            return Err(unavailable("The gateway is shutting down"));
+        }
+        let payer = memory.wallet.address(&self.peers).await?;
+        memory.reports.catch_up(principal, || call.digest(), &self.peers).await?;
+        Ok((Place { _slot: slot, _turn: turn }, payer))
+    }
+
+    /// A paid call may take as long as its authorization allows. One that is settled first has no such bound.
+    fn time_allowed(&self, offer: &Offer) -> Duration {
+        let payments = &self.payments;
+        let validity = Duration::from_secs(offer.max_timeout_seconds).min(payments.enforcement.policy().max_validity());
+        let least = if offer.flow == Flow::Upfront { payments.upfront_timeout } else { Duration::ZERO };
+        Duration::from_secs((validity + payments.grace).max(least).as_secs())
+    }
+}
+
+impl Permitted {
+    /// The furthest that any earlier attempt got.
+    pub fn history(&self) -> Outcome {
+        self.permit.earlier.as_ref().map_or(Outcome::NeverSent, |earlier| earlier.outcome)
+    }
+
+    /// Whether the vendor said, when the purchase began, that it knows a repeated payment from a new call.
+    pub fn vendor_recognises_retries(&self) -> bool {
+        identifier::is_advertised(self.permit.echo.extensions.as_ref())
+    }
+
+    /// Refuses a join that would run the tool a second time, or send a payment that can no longer be taken.
+    pub fn may_be_sent(&self, now_seconds: u64) -> Result<(), Refusal> {
+        if !self.history().is_safe_to_send() && !self.vendor_recognises_retries() {
+            return Err(unavailable("It is not sent again, because this vendor would run the tool a second time"));
+        }
+        if self.history() == Outcome::NeverSent && now_seconds >= self.permit.action.payment.valid_before {
+            return Err(unavailable("This call's payment expired unsent, and the chain has yet to release it"));
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,79 @@
+//! Choosing among a vendor's offers. Nothing here does I/O.
+
+use std::fmt::Display;
+
+use bursar_money::Assets;
+use bursar_receipt::{Code, Echo, Refusal};
+use bursar_wire::x402::{Offer, Terms};
+use serde_json::Value;
+
+use crate::refusal::quoted;
+
+/// Each offer may cost an evaluation of the policy.
+const MAX_OFFERS: usize = 64;
+/// A payment's signature, authorization and identifier, beside what it echoes.
+const PAYMENT_BYTES: usize = 640;
+
+/// An offer, and the vendor's words for it.
+pub struct Choice {
+    pub offer: Offer,
+    pub echo: Echo,
+}
+
+/// The cheapest understood offer that `permits` allows. If it allows none, the cheapest: its denial belongs on record.
+pub fn choose(
+    terms: &Terms,
+    assets: &Assets,
+    header_limit_bytes: usize,
+    permits: impl Fn(&Offer) -> bool,
+) -> Result<Choice, Refusal> {
+    if terms.accepts.len() > MAX_OFFERS {
+        return Err(unsupported(format_args!("they hold more than {MAX_OFFERS} offers")));
+    }
+    let (mut understood, mut objection) = (Vec::new(), None);
+    for written in &terms.accepts {
+        match understand(written, assets) {
+            Ok((micros, offer)) => understood.push((micros, offer, written)),
+            Err(why) => objection = objection.or(Some(why)),
+        }
+    }
+    // The sort is stable, so the vendor's order decides between equal prices.
+    understood.sort_by_key(|(micros, ..)| *micros);
+    let permitted = understood.iter().find(|(_, offer, _)| understood.len() == 1 || permits(offer));
+    let Some((_, offer, written)) = permitted.or(understood.first()) else {
+        return Err(unsupported(objection.as_deref().unwrap_or("they hold no offer")));
+    };
+    let echo =
+        Echo { offer: (*written).clone(), resource: terms.resource.clone(), extensions: terms.extensions.clone() };
+    // Checked in both bindings, since the authority stores the echo.
+    let echo_bytes = serde_json::to_vec(&echo).map_or(usize::MAX, |json| json.len());
+    if echo_bytes.saturating_add(PAYMENT_BYTES) > header_limit_bytes / 4 * 3 {
+        let why = format_args!("a payment would be over `limits.paymentHeader`, which is {header_limit_bytes} bytes");
+        return Err(unsupported(why));
+    }
+    Ok(Choice { offer: offer.clone(), echo })
+}
+
+pub fn unsupported(why: impl Display) -> Refusal {
+    let why = quoted(&why.to_string());
+    let advice = "Nothing was signed. Use another vendor, or tell an operator.";
+    Refusal::new(Code::UnsupportedTerms, format!("The vendor's terms cannot be met: {why}. {advice}"))
+}
+
+/// The offer and its worth in millionths of its currency.
+fn understand(written: &Value, assets: &Assets) -> Result<(u64, Offer), String> {
+    let offer = Offer::read(written).map_err(|why| why.to_string())?;
+    let asset = assets.find(offer.network, offer.asset);
+    let asset = asset.ok_or_else(|| format!("the token {} on {} is not a known asset", offer.asset, offer.network))?;
+    // The signer uses only the table's domain. A vendor that expects another would keep a good signature and refuse.
+    for (key, own) in [("name", &asset.name), ("version", &asset.version)] {
+        let theirs = &written["extra"][key];
+        if !theirs.is_null() && theirs != own {
+            return Err(format!("extra.{key} is not {own:?}, which {asset} signs under"));
+        }
+    }
+    if offer.max_timeout_seconds == 0 {
+        return Err("maxTimeoutSeconds is 0, so a payment would already have expired".into());
+    }
+    Ok((asset.value_of(offer.amount_units).micros, offer))
+}

@@ -1,0 +1,105 @@
+//! The one place where the gateway's refusals become responses, log lines and metrics.
+
+use alloy_primitives::B256;
+use bursar_edge::{Host, REFUSAL_HEADER};
+use bursar_receipt::{Code, ReceiptId, Refusal};
+use bursar_wire::excerpt;
+use bursar_wire::mcp::{Reply, meta};
+use bytes::Bytes;
+use http::header::{CACHE_CONTROL, CONTENT_TYPE};
+use http::{HeaderValue, Response, StatusCode};
+use serde::Serialize;
+use serde_json::Value;
+
+use crate::ROLE;
+use crate::call::Call;
+
+/// Which part of the buyer's side gives this code: `gateway`, `authority`, `signer` or `enforcement point`.
+pub fn refused_by(code: Code) -> &'static str {
+    use Code::*;
+    match code {
+        AgentPaymentRefused | UnsupportedTerms | IdempotencyConflict | OutcomeUnknown | Unavailable => ROLE,
+        PolicyDenied | PayeeNotAllowed | CeilingExceeded | BudgetExceeded => "authority",
+        ApprovalRequired | Frozen | WalletEmpty => "authority",
+        SignerLimit | SignerPayee | SignerAsset | GrantInvalid => "signer",
+        DigestMismatch | ReceiptInvalid | PolicyDiverged => "enforcement point",
+    }
+}
+
+/// A refusal of a tool call, and the purchase that it concerns if there is one.
+pub struct Refused {
+    pub refusal: Refusal,
+    pub receipt_id: Option<ReceiptId>,
+    pub transaction: Option<B256>,
+}
+
+impl From<Refusal> for Refused {
+    fn from(refusal: Refusal) -> Self {
+        Self { refusal, receipt_id: None, transaction: None }
+    }
+}
+
+impl Refused {
+    /// Records it, and puts it as a tool result, which any client shows to its model.
+    pub fn answer(self, call: &Call, host: &Host) -> Response<Bytes> {
+        let Self { refusal: Refusal { code, message, receipt }, receipt_id, transaction } = self;
+        let (by, code) = (refused_by(code), <&str>::from(code));
+        // The sentence stays out of the log: a vendor's reason may quote the arguments or the signature.
+        tracing::info!(
+            role = ROLE,
+            code,
+            by,
+            agent = call.subject(),
+            target = call.target.name,
+            tool = &*excerpt(call.tool(), 128),
+            receipt = receipt_id.map(tracing::field::display),
+            "refused"
+        );
+        host.metrics.refused(ROLE, code);
+        let details = Details { code, by, receipt_id, transaction, receipt };
+        let reply = Reply::refusal(call.id(), code, &message).with_meta(meta::REFUSAL, &details);
+        response(StatusCode::OK, code, &reply)
+    }
+}
+
+/// Records and answers a refusal of something other than a well-formed tool call, as a JSON-RPC error.
+pub fn reject(status: StatusCode, code: &'static str, id: Option<&Value>, why: &str, host: &Host) -> Response<Bytes> {
+    const INVALID_REQUEST: i32 = -32600;
+    tracing::info!(role = ROLE, code, reason = why, "refused");
+    host.metrics.refused(ROLE, code);
+    response(status, code, &Reply::error(id.unwrap_or(&Value::Null), INVALID_REQUEST, &format!("{code}: {why}")))
+}
+
+/// Something is down, and this try sent no payment.
+pub fn unavailable(what: &str) -> Refusal {
+    Refusal::new(Code::Unavailable, format!("{what}{NOTHING_PAID}"))
+}
+
+/// How [`unavailable`] ends.
+pub const NOTHING_PAID: &str = ". This try paid nothing; try again later.";
+
+/// Someone else's words, as one short line.
+pub fn quoted(text: &str) -> String {
+    excerpt(text.trim(), 400).chars().map(|letter| if letter.is_control() { ' ' } else { letter }).collect()
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Details {
+    code: &'static str,
+    by: &'static str,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    receipt_id: Option<ReceiptId>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    transaction: Option<B256>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    receipt: Option<String>,
+}
+
+fn response(status: StatusCode, code: &'static str, reply: &Reply) -> Response<Bytes> {
+    let mut response = Response::new(reply.to_bytes());
+    *response.status_mut() = status;
+    let headers = [(REFUSAL_HEADER, code), (CACHE_CONTROL, "no-store"), (CONTENT_TYPE, "application/json")];
+    response.headers_mut().extend(headers.map(|(name, value)| (name, HeaderValue::from_static(value))));
+    response
+}
