@@ -1,1 +1,93 @@
-//! Lets AI agents pay for MCP tools over x402, and lets anyone charge for an MCP server.
+//! The `bursar` command: it loads the configuration and wires the roles together.
+
+mod call;
+mod check;
+mod client;
+pub mod config;
+pub mod databases;
+mod demo;
+pub mod failure;
+mod init;
+mod reports;
+pub mod roles;
+pub mod sample;
+mod serve;
+mod terminal;
+pub mod token;
+
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use clap::Parser;
+
+use crate::config::Loaded;
+use crate::databases::Databases;
+use crate::terminal::{inert_lines, say};
+
+/// Lets AI agents pay for MCP tools over x402 without holding a key, and lets anyone charge for an MCP server.
+#[derive(Parser)]
+#[command(
+    name = "bursar",
+    version,
+    after_help = "Exit status: 0 done, 1 refused or failed, 2 wrong usage or configuration."
+)]
+struct Cli {
+    /// The configuration file
+    #[arg(short, long, global = true, value_name = "FILE", default_value = "bursar.yaml")]
+    config: PathBuf,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(clap::Subcommand)]
+enum Command {
+    Demo(demo::Args),
+    Init(Box<init::Args>),
+    Check(check::Args),
+    /// Creates or upgrades the databases
+    Migrate,
+    Serve(serve::Args),
+    Token(token::Args),
+    Call(call::Args),
+    #[command(flatten)]
+    Report(reports::Report),
+}
+
+/// Runs the command that the process was started with.
+pub fn main() -> ExitCode {
+    let Cli { config, command } = Cli::parse();
+    let runtime = tokio::runtime::Runtime::new().map_err(anyhow::Error::from);
+    let outcome = runtime.and_then(|runtime| {
+        let outcome = runtime.block_on(run(&config, command));
+        runtime.shutdown_background();
+        outcome
+    });
+    let Err(error) = outcome else { return ExitCode::SUCCESS };
+    eprintln!("bursar: {}", inert_lines(&format!("{error:#}")));
+    failure::exit_code(&error)
+}
+
+async fn run(file: &Path, command: Command) -> anyhow::Result<()> {
+    match command {
+        Command::Demo(args) => demo::run(&args).await,
+        Command::Init(args) => init::run(*args).await,
+        Command::Check(args) => check::run(file, &args).await,
+        Command::Migrate => migrate(file).await,
+        Command::Serve(args) => serve::run(file, &args).await,
+        Command::Token(args) => token::run(file, &args),
+        Command::Call(args) => call::run(args).await,
+        Command::Report(report) => reports::run(file, report).await,
+    }
+}
+
+async fn migrate(file: &Path) -> anyhow::Result<()> {
+    let databases = Databases::of(&Loaded::read(file)?)?;
+    databases.migrate().await?;
+    for schema in databases.schemas() {
+        say!("The {}'s database in {} is at version {}.", schema.name, databases.location, schema.migrations.len());
+    }
+    if databases.schemas().is_empty() {
+        say!("No role in {} has a database.", file.display());
+    }
+    Ok(())
+}

@@ -1,0 +1,86 @@
+//! `bursar check`: everything that is wrong with a configuration, at once.
+
+use std::path::Path;
+
+use anyhow::ensure;
+use bursar_chain::{Chain, Finality};
+use bursar_config::Problems;
+use bursar_edge::Host;
+use bursar_money::Asset;
+
+use crate::config::{Deployment, Loaded};
+use crate::reports::balance;
+use crate::terminal::say;
+
+/// Reports every mistake in the configuration at once
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    /// Also try the databases, upstreams, facilitator, JWKS, chain ids, token domains and balances
+    #[arg(long)]
+    online: bool,
+}
+
+pub(crate) async fn run(file: &Path, args: &Args) -> anyhow::Result<()> {
+    let loaded = Loaded::read(file)?;
+    let deployment = Deployment::of(&loaded)?;
+    if args.online {
+        let faults = loaded.place(&online(&deployment, &Host::system()).await);
+        let hint =
+            if deployment.devnet.is_some() { "\nThe devnet answers only while `bursar serve` runs." } else { "" };
+        ensure!(faults.is_empty(), "the configuration reads well, but:\n{}{hint}", faults.join("\n"));
+    }
+    say!("{} is in order{}.", file.display(), if args.online { ", and all that it names answers" } else { "" });
+    Ok(())
+}
+
+async fn online(deployment: &Deployment, host: &Host) -> Problems {
+    let mut problems = Problems::default();
+    for schema in deployment.databases.schemas() {
+        problems.check(schema.name, deployment.databases.read(schema).await);
+    }
+    for chain in deployment.chains.iter() {
+        problems.check(format!("networks.{}.rpc", chain.network()), check_chain(chain, deployment).await);
+    }
+    if let Some(paywall) = &deployment.paywall {
+        adopt(&mut problems, "paywall", &paywall.check_online(host).await);
+    }
+    if let Some(gateway) = &deployment.gateway {
+        adopt(&mut problems, "gateway", &gateway.check_online(host).await);
+    }
+    if let Some(authority) = &deployment.authority {
+        authority.agents.check_online(host).await.iter().for_each(|fault| problems.add("authority.agents", fault));
+    }
+    if let Some(signer) = &deployment.signer {
+        for asset in signer.assets() {
+            // A chain that does not answer has been reported, and a signer on its own needs none.
+            if balance(&deployment.chains, signer.payer(), asset).await == Ok(0) {
+                problems.add("signer.key", format!("the wallet {} holds no {asset}; send it some", signer.payer()));
+            }
+        }
+    }
+    problems
+}
+
+async fn check_chain(chain: &Chain, deployment: &Deployment) -> anyhow::Result<()> {
+    chain.check_id().await?;
+    chain.head().await?;
+    for asset in assets_in_use(deployment).filter(|asset| asset.network == chain.network()) {
+        let matches = chain.with_finality(Finality::Latest).token_matches(asset).await?;
+        let Asset { address, name, version, .. } = asset;
+        ensure!(matches, "the token at {address} is not {asset}: it does not sign as {name:?}, version {version:?}");
+    }
+    Ok(())
+}
+
+fn assets_in_use(deployment: &Deployment) -> impl Iterator<Item = &Asset> {
+    let sold = deployment.paywall.iter().flat_map(|paywall| &paywall.offers).map(|offer| &offer.asset);
+    let settled = deployment.facilitator.iter().flat_map(|facilitator| &facilitator.assets);
+    let budgeted = deployment.authority.iter().flat_map(|authority| authority.policy.assets());
+    let signed = deployment.signer.iter().flat_map(|signer| signer.assets());
+    let used: Vec<&Asset> = sold.chain(settled).chain(budgeted).chain(signed).collect();
+    deployment.assets.iter().filter(move |asset| used.contains(asset))
+}
+
+fn adopt(problems: &mut Problems, section: &str, found: &Problems) {
+    problems.within(section, |problems| found.iter().for_each(|fault| problems.add(&fault.path, &fault.message)));
+}

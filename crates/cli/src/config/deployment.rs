@@ -1,0 +1,128 @@
+//! A whole configuration, checked and with its files read: all that `serve` needs.
+
+use std::net::{Ipv4Addr, SocketAddr};
+use std::time::Duration;
+
+use bursar_chain::Chains;
+use bursar_config::Problems;
+use bursar_edge::Socket;
+use bursar_money::Assets;
+
+use super::{Config, Loaded, safety};
+use crate::databases::Databases;
+
+/// The settings of each role that has a section.
+#[allow(missing_docs, reason = "the fields are the configuration's sections")]
+pub struct Deployment {
+    pub databases: Databases,
+    pub shutdown_grace: Duration,
+    pub assets: Assets,
+    pub chains: Chains,
+    pub devnet: Option<(Socket, bursar_devnet::Settings)>,
+    pub sample_tools: Option<Socket>,
+    pub facilitator: Option<bursar_facilitator::Settings>,
+    pub paywall: Option<bursar_paywall::Settings>,
+    pub signer: Option<bursar_signer::Settings>,
+    pub authority: Option<bursar_authority::Settings>,
+    pub gateway: Option<bursar_gateway::Settings>,
+    pub admin: Option<bursar_admin::Settings>,
+}
+
+impl Deployment {
+    /// Reports every mistake at once. It uses no network and no database.
+    pub fn of(loaded: &Loaded) -> anyhow::Result<Self> {
+        loaded.resolve(|config, problems| {
+            let deployment = Self::resolve(loaded, config, problems)?;
+            deployment.check_wiring(config, problems);
+            deployment.check_ports(problems);
+            safety::check(config, &deployment, problems);
+            Some(deployment)
+        })
+    }
+
+    /// Each role that listens, and where.
+    pub fn sockets(&self) -> Vec<(&'static str, &Socket)> {
+        let sockets = [
+            ("gateway", self.gateway.as_ref().map(|role| &role.socket)),
+            ("authority", self.authority.as_ref().and_then(|role| role.socket.as_ref())),
+            ("signer", self.signer.as_ref().and_then(|role| role.socket.as_ref())),
+            ("paywall", self.paywall.as_ref().map(|role| &role.socket)),
+            ("facilitator", self.facilitator.as_ref().map(|role| &role.socket)),
+            ("admin", self.admin.as_ref().map(|role| &role.socket)),
+            ("sampleTools", self.sample_tools.as_ref()),
+            ("devnet", self.devnet.as_ref().map(|(socket, _)| socket)),
+        ];
+        sockets.into_iter().filter_map(|(role, socket)| Some((role, socket?))).collect()
+    }
+
+    fn resolve(loaded: &Loaded, config: &Config, problems: &mut Problems) -> Option<Self> {
+        let assets = config.asset_table(problems);
+        let chains = problems.within("networks", |problems| config.networks.resolve(problems));
+        let plain = |address: SocketAddr| Socket { address, tls: None };
+        let devnet = problems.within("devnet", |problems| {
+            let devnet = config.devnet.as_ref()?;
+            Some((plain((devnet.bind, devnet.port).into()), devnet.resolve(&loaded.data_dir(), problems)?))
+        });
+        let gateway = config.gateway();
+        Some(Self {
+            shutdown_grace: config.shutdown_grace.map_or(Duration::from_secs(90), Duration::from),
+            devnet,
+            sample_tools: config.sample_tools.as_ref().map(|tools| plain((Ipv4Addr::LOCALHOST, tools.port).into())),
+            facilitator: problems
+                .within("facilitator", |it| config.facilitator.as_ref()?.resolve(&assets, &chains, it)),
+            paywall: problems.within("paywall", |it| config.paywall.as_ref()?.resolve(&assets, &chains, it)),
+            signer: problems.within("signer", |it| config.signer.as_ref()?.resolve(&assets, it)),
+            authority: problems.within("authority", |it| config.authority.as_ref()?.resolve(&assets, it)),
+            gateway: gateway.and_then(|(name, gateway)| problems.within(name, |it| gateway.resolve(&assets, it))),
+            admin: problems.within("admin", |it| config.admin.as_ref()?.resolve(it)),
+            databases: Databases::resolve(loaded, config, problems)?,
+            assets,
+            chains,
+        })
+    }
+
+    /// What no one section can know: whether the roles that it counts on are there.
+    fn check_wiring(&self, config: &Config, problems: &mut Problems) {
+        if config.gateway.is_some() && config.mcp.is_some() {
+            problems.add("mcp", "this is another name for `gateway`; keep one of the two");
+        }
+        let payments = config.gateway().and_then(|(name, gateway)| Some((name, gateway.payments.as_ref()?)));
+        let buyers = [
+            ("authority", config.authority.as_ref().map(|it| it.port), payments.map(|(_, it)| it.authority.is_some())),
+            ("signer", config.signer.as_ref().map(|it| it.port), payments.map(|(_, it)| it.signer.is_some())),
+        ];
+        for (role, port, is_remote) in buyers {
+            if let (Some((gateway, _)), None, Some(false)) = (payments, port, is_remote) {
+                let remedy = format!("add a `{role}:` section, or say where it runs with `{role}: {{url, token}}`");
+                problems.add(format!("{gateway}.payments"), remedy);
+            }
+            if port == Some(None) && is_remote != Some(false) {
+                problems.add(role, "no gateway here uses it, so it needs a `port` and `callers`");
+            }
+        }
+        let networks = self.authority.iter().flat_map(|authority| authority.policy.assets()).map(|asset| asset.network);
+        for network in networks.filter(|network| !config.networks.0.contains_key(network)) {
+            problems.add(
+                "authority.policy",
+                format!("its assets are on {network}, which needs an `rpc` under `networks:`"),
+            );
+        }
+        if problems.is_empty() && self.sockets().is_empty() {
+            problems.add("", "there is nothing to run: add a role's section, such as `paywall:` or `gateway:`");
+        }
+    }
+
+    fn check_ports(&self, problems: &mut Problems) {
+        let sockets = self.sockets();
+        for (index, (role, socket)) in sockets.iter().enumerate() {
+            let clashes = |other: SocketAddr| {
+                let (one, two) = (socket.address.ip(), other.ip());
+                let same_port = other.port() == socket.address.port() && other.port() != 0;
+                same_port && (one == two || one.is_unspecified() || two.is_unspecified())
+            };
+            if let Some((other, _)) = sockets[..index].iter().find(|(_, other)| clashes(other.address)) {
+                problems.add(format!("{role}.port"), format!("`{other}` has port {} too", socket.address.port()));
+            }
+        }
+    }
+}

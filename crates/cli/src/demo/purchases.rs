@@ -1,0 +1,41 @@
+//! The first act: an agent with no key buys a tool call, once in each binding.
+
+use anyhow::{Context, ensure};
+use bursar_wire::mcp::meta;
+
+use super::stage::Stage;
+use crate::client::text_of;
+use crate::terminal::say;
+
+const TEXT: &str = "to be or not to be";
+
+pub(super) async fn show(stage: &Stage) -> anyhow::Result<()> {
+    say!("Buying");
+    say!("  The agent calls text.wordfreq({TEXT:?}) with an ordinary MCP client. The seller answers");
+    say!("  with a price, in one of x402's two ways. The agent never sees that: it just gets its result.\n");
+    buy(stage, "acme", "1. The price comes in a tool result (the MCP binding)").await?;
+    buy(stage, "acme-http", "2. The price comes as \"402 Payment Required\" (the HTTP binding)").await
+}
+
+async fn buy(stage: &Stage, target: &str, heading: &str) -> anyhow::Result<()> {
+    let balances = || (stage.balance(stage.payer), stage.balance(stage.vendor));
+    let (payer_before, vendor_before) = balances();
+    let result = stage.call("analyst", target, "text.wordfreq", TEXT).await?;
+    ensure!(result["isError"] != true, "the purchase was refused: {}", text_of(&result));
+    let (payer_after, vendor_after) = balances();
+
+    let paid = |member| result["_meta"][meta::PURCHASE][member].as_str().with_context(|| format!("no {member} came"));
+    let price_units: u128 = paid("amount")?.parse()?;
+    let moved = payer_after + price_units == payer_before && vendor_before + price_units == vendor_after;
+    ensure!(moved && price_units > 0, "the chain does not show a payment of {price_units} units");
+
+    let usdc = bursar_devnet::asset();
+    say!("  {heading}");
+    say!("       result       {}", text_of(&result));
+    say!("       price        {} ({price_units} units)", usdc.show(price_units));
+    say!("       receipt      {}", paid("receiptId")?);
+    say!("       transaction  {}", paid("transaction")?);
+    say!("       buyer has    {} -> {}", usdc.show(payer_before), usdc.show(payer_after));
+    say!("       seller has   {} -> {}\n", usdc.show(vendor_before), usdc.show(vendor_after));
+    Ok(())
+}

@@ -1,0 +1,60 @@
+//! What a faulty gateway might do: get one call approved and signed for, and then try to send another.
+//!
+//! A running gateway has no switch for this, so the demo takes the buying steps itself, with the real roles.
+
+use anyhow::Context;
+use bursar_edge::Host;
+use bursar_gateway::enforcement::Agent;
+use bursar_gateway::{Binding, paid_request};
+use bursar_receipt::{Authorize, Echo, Outcome, Proposal, Report, Sign, SignRequest, Terms};
+use bursar_wire::json::DEFAULT_DEPTH;
+use bursar_wire::mcp::Message;
+use bursar_wire::x402::{EXACT, Offer};
+use http::Request;
+
+use super::refusals::Refused;
+use super::stage::Stage;
+use super::walk_in::{terms, word_frequency};
+use crate::config::Deployment;
+
+pub(super) async fn alter_an_approved_call(stage: &Stage) -> Refused {
+    let (authority, signer) = stage.roles.authority.as_ref().zip(stage.roles.signer.as_ref()).context("no buyer")?;
+    let gateway = Deployment::of(&stage.loaded)?.gateway.context("no gateway")?;
+    let (point, verifier) = gateway.enforcement_point().zip(gateway.entry.verifier()).context("it does not pay")?;
+    let (host, url, token) = (Host::system(), stage.url("paywall", "/mcp"), stage.token("analyst")?);
+    let identity = verifier.verify(&token, &host).await?;
+
+    let permit = authority.authorize(proposal(stage, token, "hello").await?).await?;
+    let signature = signer.sign(SignRequest { grant: permit.grant.clone() }).await?;
+    let judge = |text| -> anyhow::Result<_> {
+        let unpaid = Request::post(url.as_str()).body(Message::parse(word_frequency(text), DEFAULT_DEPTH)?.edit())?;
+        let paid = paid_request(unpaid, Binding::Mcp, &permit, &signature);
+        Ok(point.clear(paid, "acme", Agent { identity: &identity, task: None }, &permit.receipt, host.clock.now()))
+    };
+    judge("hello")?.context("the receipt is not genuine, so refusing the altered call would show nothing")?;
+    let refusal = judge("HELLO")?.err();
+
+    let (receipt_id, attempt, reason) = (permit.receipt_id, permit.attempt, refusal.as_ref().map(ToString::to_string));
+    authority.report(Report { receipt_id, attempt, outcome: Outcome::NeverSent, reason, transaction: None }).await?;
+    Ok(refusal.map(|refusal| refusal.code.to_string()))
+}
+
+async fn proposal(stage: &Stage, token: String, text: &str) -> anyhow::Result<Proposal> {
+    let url = stage.url("paywall", "/mcp");
+    let asked = terms(&url, word_frequency(text)).await?;
+    let offer = asked.accepts.into_iter().next().context("the terms offer nothing")?;
+    let Offer { network, asset, pay_to, amount_units, max_timeout_seconds, .. } = Offer::read(&offer)?;
+    Ok(Proposal {
+        token,
+        target: "acme".into(),
+        url: url.to_string(),
+        body: word_frequency(text),
+        headers: Vec::new(),
+        task: None,
+        idempotency_key: None,
+        payer: stage.payer,
+        terms: Terms { scheme: EXACT.into(), network, asset, pay_to, amount: amount_units, max_timeout_seconds },
+        echo: Echo { offer, resource: asked.resource, extensions: asked.extensions },
+        deadline_seconds: max_timeout_seconds,
+    })
+}

@@ -1,0 +1,65 @@
+//! A buyer with a key of its own, who goes straight to the paywall and does not always play fair.
+
+use std::time::Duration;
+
+use alloy_primitives::{B256, U256};
+use anyhow::Context;
+use bursar_config::HttpUrl;
+use bursar_edge::{Client, Clock, Entropy};
+use bursar_money::Address;
+use bursar_wire::Authorization;
+use bursar_wire::x402::{Offer, Payment, Terms};
+use bytes::Bytes;
+use http::{HeaderMap, Request, Response};
+use secp256k1::{Message, SecretKey, ecdsa::RecoverableSignature};
+use serde_json::{Value, json};
+
+pub(super) struct WalkIn {
+    pub(super) address: Address,
+    key: SecretKey,
+}
+
+impl WalkIn {
+    pub(super) fn new(entropy: &Entropy) -> anyhow::Result<Self> {
+        let key = SecretKey::from_secret_bytes(entropy.bytes())?;
+        Ok(Self { address: Address::from_raw_public_key(&key.public_key().serialize_uncompressed()[1..]), key })
+    }
+
+    /// A payment of the price in `terms`, made out to `payee`.
+    pub(super) fn pay(&self, terms: &Terms, payee: Address) -> anyhow::Result<Value> {
+        let accepted = terms.accepts.first().context("the terms offer nothing")?;
+        let offer = Offer::read(accepted)?;
+        let authorization = Authorization {
+            from: self.address,
+            to: payee,
+            value: U256::from(offer.amount_units),
+            valid_after: U256::ZERO,
+            valid_before: U256::from(Clock::system().seconds() + offer.max_timeout_seconds),
+            nonce: B256::new(Entropy::system().bytes()),
+        };
+        let hash = Message::from_digest(authorization.signing_hash(&bursar_devnet::asset()).0);
+        let (parity, r_and_s) = RecoverableSignature::sign_ecdsa_recoverable(hash, &self.key).serialize_compact();
+        let signature = [&r_and_s[..], &[27 + parity.to_u8()]].concat();
+        // No extensions, and so no payment identifier: sending it twice is a replay and not a retry.
+        Ok(Payment::write(accepted, terms.resource.as_ref(), None, &authorization, &signature, ""))
+    }
+}
+
+/// The body of a `text.wordfreq` call.
+pub(super) fn word_frequency(text: &str) -> Bytes {
+    let params = json!({ "name": "text.wordfreq", "arguments": { "text": text } });
+    json!({ "jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": params }).to_string().into()
+}
+
+/// Sends exactly this, which a proper MCP client would not.
+pub(super) async fn post(url: &HttpUrl, headers: HeaderMap, body: Bytes) -> anyhow::Result<Response<Bytes>> {
+    let request = Request::post(url.as_str()).header("accept", "application/json, text/event-stream");
+    let mut request = request.header("content-type", "application/json").body(body)?;
+    request.headers_mut().extend(headers);
+    Ok(Client::system().fetch(request, 1 << 20, Duration::from_secs(30)).await?)
+}
+
+/// What a seller asks for this call.
+pub(super) async fn terms(url: &HttpUrl, body: Bytes) -> anyhow::Result<Terms> {
+    Terms::in_headers(post(url, HeaderMap::new(), body).await?.headers())?.context("the paywall asked for no payment")
+}

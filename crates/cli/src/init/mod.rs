@@ -1,0 +1,165 @@
+//! `bursar init`: a configuration, a policy, keys and empty databases that work as they are.
+
+pub(crate) mod files;
+pub(crate) mod keys;
+mod network;
+
+use std::path::PathBuf;
+
+use bursar_config::HttpUrl;
+use bursar_edge::Entropy;
+use bursar_money::{Address, Amount, Assets, ConfiguredAddress};
+use files::Files;
+use minijinja::Environment;
+use serde::Serialize;
+
+use crate::config::{Loaded, is_placeholder};
+use crate::databases::Databases;
+use crate::failure::mistake;
+use crate::terminal::say;
+
+/// Writes a commented configuration, a policy, keys and empty databases. Never overwrites
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    /// Where to write them
+    #[arg(default_value = ".")]
+    dir: PathBuf,
+    /// Which side to set up
+    #[arg(long, value_enum, default_value_t = Side::All)]
+    role: Side,
+    /// devnet, base, base-sepolia, ethereum, polygon, arbitrum, avalanche, or an id such as eip155:8453
+    #[arg(long, default_value = "devnet")]
+    network: network::Choice,
+    /// The network's JSON-RPC endpoint [default: a public one]
+    #[arg(long, value_name = "URL")]
+    rpc: Option<HttpUrl>,
+    /// Who is paid: a seller's own address, or a buyer's vendor
+    #[arg(long, value_name = "ADDRESS")]
+    pay_to: Option<ConfiguredAddress>,
+    /// What a seller asks for every tool, or the most that a buyer pays for one call, such as '$0.02'
+    #[arg(long, value_name = "AMOUNT")]
+    price: Option<Amount>,
+    /// A facilitator to settle through [default: one of your own]
+    #[arg(long, value_name = "URL")]
+    facilitator: Option<HttpUrl>,
+    /// The MCP server that a seller charges for, or that a buyer buys from
+    #[arg(long, value_name = "URL")]
+    upstream: Option<HttpUrl>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+enum Side {
+    Buyer,
+    Seller,
+    All,
+}
+
+/// What the templates are filled with.
+#[derive(Serialize)]
+struct Plan {
+    buyer: bool,
+    seller: bool,
+    devnet: bool,
+    sample: bool,
+    network: String,
+    rpc: String,
+    pay_to: String,
+    price: Option<String>,
+    ceiling: String,
+    upstream: String,
+    vendor: String,
+    facilitator: String,
+    payer: Option<String>,
+    relayer: Option<String>,
+}
+
+pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
+    let (mut plan, mut files, entropy) = (args.plan()?, Files::default(), Entropy::system());
+    keys::add_token(&mut files, "keys/admin.token", &entropy);
+    if plan.seller && args.facilitator.is_none() {
+        plan.relayer = Some(keys::add_wallet(&mut files, "keys/relayer.key", &entropy).to_string());
+    }
+    if plan.buyer {
+        plan.payer = Some(keys::add_buyers(&mut files, &entropy).to_string());
+        files.add("policy.yaml", &render(include_str!("policy.yaml.j2"), &plan)?);
+    }
+    files.add("keys/.gitignore", "*");
+    files.add("bursar.yaml", &render(include_str!("bursar.yaml.j2"), &plan)?);
+    files.write(&args.dir)?;
+
+    let file = args.dir.join("bursar.yaml");
+    Databases::of(&Loaded::read(&file)?)?.migrate().await?;
+    say!("Wrote {}, with its keys in keys/ and its databases in data/.\n", file.display());
+    say!(
+        "{}",
+        render(
+            include_str!("next.txt.j2"),
+            &minijinja::context! { dir => args.dir, ..minijinja::Value::from_serialize(&plan) }
+        )?
+    );
+    Ok(())
+}
+
+pub(crate) fn render(template: &str, values: &impl Serialize) -> Result<String, minijinja::Error> {
+    let mut environment = Environment::new();
+    environment.set_trim_blocks(true);
+    environment.set_lstrip_blocks(true);
+    environment.render_str(template, values)
+}
+
+impl Args {
+    fn plan(&self) -> anyhow::Result<Plan> {
+        let (buyer, seller, devnet) = (self.role != Side::Seller, self.role != Side::Buyer, self.network.is_devnet());
+        if devnet && self.rpc.is_some() {
+            return Err(mistake("the devnet has its own RPC; to use --rpc, name its network with --network"));
+        }
+        if !seller && self.facilitator.is_some() {
+            return Err(mistake("only a seller uses a facilitator; leave out --facilitator, or choose another --role"));
+        }
+        let url = |given: &Option<HttpUrl>, default: &str| given.as_ref().map_or(default.into(), HttpUrl::to_string);
+        let paywall = "http://127.0.0.1:4021/mcp";
+        let (price, ceiling) = self.price_and_ceiling()?;
+        Ok(Plan {
+            buyer,
+            seller,
+            devnet,
+            sample: self.upstream.is_none(),
+            network: self.network.network.to_string(),
+            rpc: url(&self.rpc, self.network.rpc),
+            pay_to: self.payee()?.to_string(),
+            price,
+            ceiling,
+            upstream: url(&self.upstream, "http://127.0.0.1:9000/mcp"),
+            vendor: if seller { paywall.into() } else { url(&self.upstream, paywall) },
+            facilitator: url(&self.facilitator, "http://127.0.0.1:4025"),
+            payer: None,
+            relayer: None,
+        })
+    }
+
+    fn payee(&self) -> anyhow::Result<Address> {
+        match self.pay_to.map(Address::from) {
+            Some(payee) if payee.is_zero() || is_placeholder(payee) && !self.network.network.is_testnet() => {
+                Err(mistake(format!("--pay-to {payee} is a placeholder, and money sent there is lost")))
+            }
+            Some(payee) => Ok(payee),
+            None if self.network.is_devnet() => Ok(Address::repeat_byte(0x11)),
+            None => Err(mistake("on a real network, say who is paid with --pay-to ADDRESS")),
+        }
+    }
+
+    /// A buyer's ceiling is ten cents, unless that would refuse the price that was given.
+    fn price_and_ceiling(&self) -> anyhow::Result<(Option<String>, String)> {
+        const USUAL_CEILING_UNITS: u128 = 100_000;
+        let assets = Assets::built_in();
+        let usdc = assets.iter().find(|asset| asset.network == self.network.network).expect("each choice has USDC");
+        let units = self.price.as_ref().map(|price| price.units_of(usdc)).transpose();
+        let ceiling_units = match units.map_err(|error| mistake(format!("--price: {error}")))? {
+            Some(0) => return Err(mistake("--price must be more than nothing")),
+            Some(units) if self.role == Side::Buyer => units,
+            units => units.unwrap_or_default().max(USUAL_CEILING_UNITS),
+        };
+        let default_price = self.upstream.as_ref().map(|_| "$0.01".to_owned());
+        Ok((self.price.as_ref().map(Amount::to_string).or(default_price), usdc.value_of(ceiling_units).to_string()))
+    }
+}

@@ -1,0 +1,84 @@
+//! What the payer holds: its balance from the chain, and from the ledger what is already promised.
+
+use bursar_authority::report::{self as ledger, WalletRow};
+use bursar_chain::{Chains, Finality};
+use bursar_money::{Address, Asset, Network};
+use bursar_store::StoreError;
+use futures_util::future::join_all;
+use serde::Serialize;
+
+use super::books::LocalBooks;
+
+/// One token of one payer. Amounts are in the token's smallest units.
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct Holding {
+    address: String,
+    network: Network,
+    asset: String,
+    symbol: String,
+    decimals: u8,
+    balance: Option<String>,
+    /// Signed for, and neither settled nor released yet. Only the ledger knows it.
+    held: Option<String>,
+    /// What new payments can draw on.
+    spendable: Option<String>,
+    /// Why the balance is old or missing.
+    note: Option<String>,
+}
+
+pub(super) async fn holdings(books: &LocalBooks) -> Result<Vec<Holding>, StoreError> {
+    let watched = match &books.ledger {
+        Some(store) => ledger::wallets(store).await?,
+        None => Vec::new(),
+    };
+    let configured = books.payer.iter().flat_map(|(payer, assets)| assets.iter().map(|asset| (*payer, asset)));
+    let mut wallets: Vec<(Address, &Asset)> = configured.collect();
+    for wallet in watched.iter().filter_map(|row| Some((row.payer, books.assets.find(row.network, row.asset)?))) {
+        if !wallets.contains(&wallet) {
+            wallets.push(wallet);
+        }
+    }
+    let holdings = wallets.into_iter().map(|(payer, asset)| {
+        let row =
+            watched.iter().find(|row| (row.payer, row.network, row.asset) == (payer, asset.network, asset.address));
+        holding(books, payer, asset, row)
+    });
+    Ok(join_all(holdings).await)
+}
+
+async fn holding(books: &LocalBooks, payer: Address, asset: &Asset, row: Option<&WalletRow>) -> Holding {
+    let held = row.map(|row| row.held.clone()).or(books.ledger.as_ref().map(|_| "0".to_owned()));
+    let (known_balance, known_spendable) =
+        row.map(|row| (row.balance.clone(), row.spendable.clone())).unwrap_or_default();
+    let (balance, spendable, note) = match balance(&books.chains, payer, asset).await {
+        // The ledger's own figure is better: it knows which held payments this balance has already paid.
+        Ok(units) if known_balance == Some(units.to_string()) => (known_balance, known_spendable, None),
+        Ok(units) => {
+            let spendable = held.as_ref().and_then(|held| held.parse().ok()).map(|held| units.saturating_sub(held));
+            (Some(units.to_string()), spendable.map(|units| units.to_string()), None)
+        }
+        Err(cause) => {
+            let age = row.and_then(|row| row.balance_at).map(|at| format!("as of {at}; ")).unwrap_or_default();
+            (known_balance, known_spendable, Some(format!("{age}{cause}")))
+        }
+    };
+    let Asset { network, address, symbol, decimals, .. } = asset.clone();
+    Holding {
+        address: payer.to_string(),
+        network,
+        asset: address.to_string(),
+        symbol,
+        decimals,
+        balance,
+        held,
+        spendable,
+        note,
+    }
+}
+
+pub(crate) async fn balance(chains: &Chains, owner: Address, asset: &Asset) -> Result<u128, String> {
+    let chain = chains.get(asset.network).ok_or("this network has no `rpc`")?.with_finality(Finality::Latest);
+    let read = async { chain.balance(asset.address, owner, &chain.head().await?).await };
+    read.await.map_err(|error| error.to_string())
+}

@@ -1,0 +1,80 @@
+//! `bursar serve`: runs the roles until it is told to stop.
+
+use std::io::IsTerminal;
+use std::path::Path;
+
+use anyhow::{bail, ensure};
+use tokio::signal::unix::{Signal, SignalKind, signal};
+use tracing_subscriber::EnvFilter;
+
+use crate::config::{Deployment, Loaded};
+use crate::failure::mistake;
+use crate::roles::Roles;
+
+/// Runs each role that the configuration has a section for
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    /// How much to log: error, warn, info or debug, or a list such as warn,bursar_paywall=info
+    #[arg(long, env = "BURSAR_LOG", default_value = "warn,bursar=info", value_name = "FILTER")]
+    log: String,
+    /// How to write the log, which goes to standard error
+    #[arg(long, env = "BURSAR_LOG_FORMAT", value_enum, default_value_t = LogFormat::Text)]
+    log_format: LogFormat,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+pub(crate) enum LogFormat {
+    Text,
+    Json,
+}
+
+/// SIGTERM and SIGINT. From its making on, they no longer end the process by themselves.
+pub(crate) struct Stop([Signal; 2]);
+
+pub(crate) async fn run(file: &Path, args: &Args) -> anyhow::Result<()> {
+    start_log(&args.log, args.log_format)?;
+    let deployment = Deployment::of(&Loaded::read(file)?)?;
+    let stop = Stop::listen()?;
+    let roles = Roles::start(deployment).await?;
+    for (role, url) in &roles.urls {
+        tracing::info!(role, %url, "listening");
+    }
+    stop.end(&roles).await
+}
+
+pub(crate) fn start_log(filter: &str, format: LogFormat) -> anyhow::Result<()> {
+    let filter = EnvFilter::try_new(filter).map_err(|error| mistake(format!("--log: {error}")))?;
+    let log = tracing_subscriber::fmt().with_env_filter(filter).with_writer(std::io::stderr).with_target(false);
+    // A full disk or a closed pipe must not stop a payment, and reporting it would fail in the same way.
+    let log = log.log_internal_errors(false);
+    match format {
+        LogFormat::Text => log.with_ansi(std::io::stderr().is_terminal()).init(),
+        LogFormat::Json => log.json().flatten_event(true).init(),
+    }
+    Ok(())
+}
+
+impl Stop {
+    pub(crate) fn listen() -> std::io::Result<Self> {
+        Ok(Self([signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?]))
+    }
+
+    /// Waits for a signal and drains the roles. A second signal cuts that short.
+    pub(crate) async fn end(mut self, roles: &Roles) -> anyhow::Result<()> {
+        self.requested().await;
+        tracing::info!("stopping once the payments in flight have finished");
+        tokio::select! {
+            finished = roles.stop() => ensure!(finished, "stopped with work in flight; the next start takes it up"),
+            () = self.requested() => bail!("stopped at once; the next start takes up whatever was in flight"),
+        }
+        Ok(())
+    }
+
+    async fn requested(&mut self) {
+        let [terminate, interrupt] = &mut self.0;
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+    }
+}

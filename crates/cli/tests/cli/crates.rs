@@ -1,0 +1,52 @@
+//! Which crate may import which. It guards against regressions, and proves nothing about a deployed process.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::process::Command;
+
+/// From the ground up.
+const FLOORS: [&[&str]; 6] = [
+    &["money", "config", "rules"],
+    &["wire", "receipt", "gate"],
+    &["edge", "store", "chain"],
+    &ROLES,
+    &["bursar"],
+    &["testkit", "simulation"],
+];
+const ROLES: [&str; 8] = ["gateway", "authority", "signer", "paywall", "facilitator", "admin", "devnet", "audit"];
+
+/// Every package that building `package` needs, with the features that the whole workspace turns on.
+fn reachable() -> BTreeMap<String, BTreeSet<String>> {
+    let tree = ["tree", "--offline", "--workspace", "--edges=normal", "--prefix=none", "--no-dedupe", "--format={p}"];
+    let output = Command::new(env!("CARGO")).args(tree).output().unwrap();
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    let name = |line: &str| line.split(' ').next().unwrap().trim_start_matches("bursar-").to_owned();
+    let package = |tree: &str| (name(tree), tree.lines().skip(1).map(name).collect());
+    String::from_utf8(output.stdout).unwrap().split("\n\n").map(package).collect()
+}
+
+#[test]
+fn imports_never_point_up_and_no_role_imports_a_role() {
+    let reachable = reachable();
+    let floor = |name: &str| FLOORS.iter().position(|floor| floor.contains(&name));
+    assert!(reachable["bursar"].contains("signer"));
+    for (package, imports) in &reachable {
+        let own = floor(package).unwrap_or_else(|| panic!("{package} has no floor"));
+        for import in imports.iter().filter(|import| reachable.contains_key(*import)) {
+            assert!(floor(import).unwrap() <= own, "{package} imports {import}, from a higher floor");
+            assert!(!(ROLES.contains(&&**package) && ROLES.contains(&&**import)), "{package} imports {import}");
+        }
+    }
+}
+
+#[test]
+fn the_gate_reaches_no_signing_crate() {
+    let signs = |name: &&String| {
+        let families =
+            ["secp256k1", "k256", "p256", "ecdsa", "ed25519", "aws-lc", "openssl", "cryptoki", "alloy-signer"];
+        families.iter().any(|family| name.starts_with(family))
+            || ["ring", "rsa", "jsonwebtoken"].contains(&name.as_str())
+    };
+    let reachable = reachable();
+    assert!(reachable["signer"].iter().any(|name| signs(&name)));
+    assert_eq!(reachable["gate"].iter().find(signs), None);
+}
