@@ -11,6 +11,7 @@ mod limits;
 mod listener;
 mod relay;
 mod tls;
+pub mod trace;
 
 pub use bursar_receipt::Principal;
 pub use entry::*;

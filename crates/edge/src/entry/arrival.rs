@@ -127,6 +127,7 @@ async fn read_message(headers: &HeaderMap, body: Body, limits: &Limits) -> Resul
         MessageError::NotJson(_) => Fault::NotJson.because(error),
         MessageError::Malformed(_) => Fault::Malformed.because(error),
     })?;
+    crate::trace::read_message(&message);
     let mismatch = |error| Fault::HeaderMismatch.because(error).answering(message.id().cloned());
     message.check_headers(headers).map_err(mismatch)?;
     Ok(message)

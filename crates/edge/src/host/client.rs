@@ -14,8 +14,8 @@ use serde::de::DeserializeOwned;
 use tokio::time::{Instant, timeout};
 
 use super::pool::Pool;
-use crate::ClientTls;
 use crate::body::{self, ReadError};
+use crate::{ClientTls, trace};
 
 /// Sends requests. It follows no redirect, uses no proxy, and never repeats a request that may have left.
 #[derive(Clone)]
@@ -88,7 +88,12 @@ impl Client {
             request.extensions_mut().insert(tls.clone());
         }
         let late = |_| SendError::MaybeSent(format!("timed out after {within:?}"));
-        timeout(within, self.transport.send(request)).await.map_err(late)?
+        let answer = timeout(within, self.transport.send(request)).await.map_err(late).flatten();
+        trace::heard(answer.as_ref().map(Response::status).map_err(|error| match error {
+            SendError::NotSent(_) => "not_sent",
+            SendError::MaybeSent(_) => "no_answer",
+        }));
+        answer
     }
 
     /// Sends a request and reads the whole answer, whatever its status: at most `limit` bytes, all within `within`.
@@ -114,7 +119,7 @@ impl Client {
         self.json(Request::get(url), Bytes::new(), token, within).await
     }
 
-    /// Posts JSON and reads the JSON of a 2xx answer.
+    /// Posts JSON, as part of the current trace, and reads the JSON of a 2xx answer.
     pub async fn post_json<T: DeserializeOwned>(
         &self,
         url: &str,
@@ -123,7 +128,11 @@ impl Client {
         within: Duration,
     ) -> Result<T, CallError> {
         let message = serde_json::to_vec(message).map_err(not_sent)?;
-        self.json(Request::post(url).header(CONTENT_TYPE, "application/json"), message.into(), token, within).await
+        let mut request = Request::post(url).header(CONTENT_TYPE, "application/json");
+        if let Some(parent) = trace::for_peer() {
+            request = request.header("traceparent", parent);
+        }
+        self.json(request, message.into(), token, within).await
     }
 
     async fn json<T: DeserializeOwned>(

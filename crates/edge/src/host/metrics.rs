@@ -10,6 +10,8 @@ use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::registry::{Metric, Registry};
 
+use crate::trace;
+
 /// The metrics of one process. Labels are `'static`, so nothing that a caller sends can add a series.
 #[derive(Clone)]
 pub struct Metrics {
@@ -23,9 +25,14 @@ impl Metrics {
     /// The media type of [`Metrics::encode`].
     pub const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
-    /// Counts a refusal in `bursar_refusals_total`.
+    /// Counts a refusal in `bursar_refusals_total`, and names it on the current span.
     pub fn refused(&self, role: &'static str, code: &'static str) {
         self.refusals.get_or_create(&[("role", role), ("code", code)]).inc();
+        trace::note("bursar.refusal", code);
+        // Any other refusal is the role doing its job.
+        if matches!(code, "UNAVAILABLE" | "OUTCOME_UNKNOWN") {
+            trace::fail(code);
+        }
     }
 
     /// Counts a call that was paid for in `bursar_paid_calls_total`. The binding is `http` or `mcp`.

@@ -14,6 +14,8 @@ pub use metrics::Metrics;
 pub(crate) use pool::{Pool, system_roots};
 pub use tasks::Tasks;
 
+use crate::trace::Tracer;
+
 /// A role's only source of time, randomness, concurrency and outbound HTTP. Clones share everything.
 #[derive(Clone)]
 pub struct Host {
@@ -27,6 +29,8 @@ pub struct Host {
     pub client: Client,
     /// What `/metrics` shows.
     pub metrics: Metrics,
+    /// Where spans go.
+    pub tracer: Tracer,
 }
 
 impl Host {
@@ -38,6 +42,7 @@ impl Host {
             tasks: Tasks::default(),
             client: Client::system(),
             metrics: Metrics::default(),
+            tracer: Tracer::default(),
         }
     }
 

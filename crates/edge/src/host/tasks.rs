@@ -26,7 +26,7 @@ impl Tasks {
 
     /// Runs work to its end, even if the handle is dropped; shutdown waits for it. It yields `None` if it was killed.
     pub fn detach<T: Send + 'static>(&self, work: impl Future<Output = T> + Send + 'static) -> JoinHandle<Option<T>> {
-        self.detached.spawn(self.mortal(work))
+        self.detached.spawn(crate::trace::follow(self.mortal(work)))
     }
 
     /// Whether shutdown has begun.

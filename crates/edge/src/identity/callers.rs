@@ -69,10 +69,10 @@ impl Callers {
         self.find(Some(token), None)
     }
 
-    /// Answers 401 on every route of `router` to anyone else, before the body is read.
+    /// Answers 401 on every route of `router` to anyone else, before the body is read. Each request is traced.
     pub fn guard(&self, router: Router, role: &'static str, host: &Host) -> Router {
         let (callers, metrics) = (self.clone(), host.metrics.clone());
-        router.route_layer(middleware::from_fn(move |request: Request, next: Next| {
+        let guarded = router.route_layer(middleware::from_fn(move |request: Request, next: Next| {
             let known = callers.find(bearer_token(request.headers()), request.extensions().get()).is_some();
             let refusal = (!known).then(|| Rejection::unknown_caller().recorded(role, &metrics));
             async move {
@@ -81,7 +81,8 @@ impl Callers {
                     None => next.run(request).await,
                 }
             }
-        }))
+        }));
+        crate::trace::routes(guarded, role, host)
     }
 
     fn find(&self, token: Option<&str>, peer: Option<&PeerCertificate>) -> Option<&str> {

@@ -11,7 +11,7 @@ use serde_json::Value;
 
 use super::listing::Listing;
 use super::{BackendAuth, Crossing};
-use crate::{Admitted, ClientTls, Host, Rejection, SendError};
+use crate::{Admitted, ClientTls, Host, Rejection, SendError, trace};
 
 /// An MCP endpoint and how to reach it. A caller's path and query never change where a request goes.
 #[derive(Clone)]
@@ -57,6 +57,7 @@ impl Upstream {
         *request.uri_mut() = self.url.as_str().parse().unwrap_or_default();
         let headers = request.headers_mut();
         *headers = self.crossing.outward(&admitted.headers);
+        trace::into_headers(headers);
         if admitted.method == Method::POST {
             // Never the caller's: another charset would make the upstream read other text than was checked.
             headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
@@ -105,8 +106,11 @@ impl Upstream {
         listing: Option<Listing>,
         host: &Host,
     ) -> Result<Response<Body>, Rejection> {
-        let request = self.request(admitted, admitted.body());
-        let answer = self.send(request, admitted.entry.limits().upstream_idle(), host).await.map_err(|error| {
+        let sending = async {
+            let request = self.request(admitted, admitted.message.as_ref().map(trace::body_of).unwrap_or_default());
+            self.send(request, admitted.entry.limits().upstream_idle(), host).await
+        };
+        let answer = trace::call("relay", sending).await.map_err(|error| {
             tracing::warn!(upstream = self.url.site(), %error, "cannot reach an upstream");
             let reason = match error {
                 SendError::NotSent(_) => "the upstream cannot be reached; try again",

@@ -1,0 +1,69 @@
+//! `telemetry.traces`, and the settings that it resolves to.
+
+use std::collections::BTreeMap;
+
+use bursar_config::{ExposeSecret, HttpUrl, Problems, Secret};
+use http::header::{CONTENT_ENCODING, CONTENT_LENGTH, CONTENT_TYPE, TRANSFER_ENCODING};
+use http::{HeaderMap, HeaderName, HeaderValue, Uri};
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::Sample;
+use crate::{ClientTls, ClientTlsConfig};
+
+/// Exports OpenTelemetry traces by OTLP over HTTP.
+#[derive(Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct TracesConfig {
+    /// The collector. A URL with no path gets /v1/traces.
+    pub url: HttpUrl,
+    /// Sent with every export, such as an API key.
+    #[serde(default)]
+    pub headers: BTreeMap<String, Secret>,
+    /// The share of traces to export. Default: all.
+    pub sample: Option<Sample>,
+    /// The collector's certificate authority, and a client certificate.
+    pub tls: Option<ClientTlsConfig>,
+}
+
+/// A [`TracesConfig`] whose files are read and whose values are checked.
+#[derive(Clone)]
+pub struct Collector {
+    pub(super) uri: Uri,
+    /// All that a log may say of the URL, which can hold a key.
+    pub(super) site: String,
+    pub(super) headers: HeaderMap,
+    pub(super) sample: Sample,
+    pub(super) tls: Option<ClientTls>,
+}
+
+impl TracesConfig {
+    /// Reads the secrets and checks every value, recording each problem under its key.
+    pub fn resolve(&self, problems: &mut Problems) -> Option<Collector> {
+        let known = problems.len();
+        let mut url = (*self.url).clone();
+        if url.path() == "/" {
+            url.set_path("/v1/traces");
+        }
+        let uri = problems.check("url", url.as_str().parse::<Uri>());
+        let mut headers = HeaderMap::new();
+        for (name, value) in &self.headers {
+            headers.extend(problems.check(format!("headers.{name}"), header(name, value)));
+        }
+        headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
+        let tls = problems.within("tls", |problems| self.tls.as_ref()?.resolve(problems));
+        let sample = self.sample.unwrap_or(Sample::ALL);
+        (problems.len() == known).then_some(Collector { uri: uri?, site: self.url.site(), headers, sample, tls })
+    }
+}
+
+fn header(name: &str, value: &Secret) -> Result<(HeaderName, HeaderValue), String> {
+    let name = HeaderName::try_from(name).map_err(|_| "this is not a header's name")?;
+    if [CONTENT_TYPE, CONTENT_LENGTH, CONTENT_ENCODING, TRANSFER_ENCODING].contains(&name) {
+        return Err("this header describes the body, so the exporter sets it".into());
+    }
+    let value = value.read().map_err(|error| error.to_string())?;
+    let mut value = HeaderValue::try_from(value.expose_secret()).map_err(|_| "a header's value is one line of text")?;
+    value.set_sensitive(true);
+    Ok((name, value))
+}
