@@ -18,7 +18,10 @@ contract Wallet {
 
 /// Makes each owner's wallet at an address that is known beforehand, as ERC-6492 expects.
 contract Factory {
-    function deploy(address owner) external returns (address) {
-        return address(new Wallet{salt: 0}(owner));
+    /// Asked again, it gives the wallet that exists, as ERC-4337 requires of factories.
+    function deploy(address owner) external returns (address wallet) {
+        bytes32 codeHash = keccak256(abi.encodePacked(type(Wallet).creationCode, abi.encode(owner)));
+        wallet = address(uint160(uint256(keccak256(abi.encodePacked(hex"ff", address(this), bytes32(0), codeHash)))));
+        if (wallet.code.length == 0) new Wallet{salt: 0}(owner);
     }
 }

@@ -50,7 +50,10 @@ impl Devnet {
     /// Where the wallet of `owner` will be, and the calldata by which the factory makes it. Each owner gets one.
     pub fn plan_wallet(&self, owner: Address) -> (Address, Bytes) {
         let deployment = deployCall { owner };
-        (self.view(WALLET_FACTORY, &deployment).expect("the owner has no wallet yet"), deployment.abi_encode().into())
+        (
+            self.view(WALLET_FACTORY, &deployment).expect("the factory makes anyone a wallet"),
+            deployment.abi_encode().into(),
+        )
     }
 
     /// Mines whatever is waiting, or else an empty block.

@@ -1,1 +1,121 @@
 //! The x402 facilitator: verifies payments and settles them on chain.
+//!
+//! A request never broadcasts. It checks a payment, tries it out, and writes a signed transaction to the journal.
+//! A tender for each network takes it from there to a block, and the request answers with what the journal then says.
+
+mod check;
+mod config;
+mod fees;
+mod http;
+mod journal;
+mod key;
+mod lane;
+mod market;
+mod online;
+mod payer;
+mod refusal;
+pub mod report;
+mod settle;
+mod tender;
+mod verify;
+
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
+
+use arc_swap::ArcSwap;
+use bursar_chain::{Chain, Chains};
+use bursar_edge::{Host, InFlight};
+use bursar_money::{Address, Network};
+use bursar_store::{Group, Schema, Store};
+pub use config::{Config, Settings};
+
+use crate::{
+    check::Checked,
+    journal::{Admission, Settlement},
+    lane::Lane,
+    refusal::{Reason, Refusal},
+    tender::Tender,
+};
+
+/// The facilitator's tables.
+pub const SCHEMA: Schema = Schema { name: ROLE, migrations: &[include_str!("../migrations/1.sql")] };
+
+const ROLE: &str = "facilitator";
+const PRUNE_EVERY: Duration = Duration::from_secs(60);
+/// About what a payment by a key needs.
+const USUAL_GAS: u64 = 150_000;
+
+/// The role. Clones are the same instance.
+#[derive(Clone)]
+pub struct Facilitator {
+    settings: Arc<ArcSwap<Settings>>,
+    relayer: Address,
+    lanes: Arc<BTreeMap<Network, Arc<Lane>>>,
+    store: Store,
+    admissions: Group<Admission, Result<Settlement, Refusal>>,
+    in_flight: InFlight,
+    host: Host,
+}
+
+impl Facilitator {
+    /// Nothing is broadcast until [`Facilitator::start`].
+    pub fn new(settings: Settings, store: Store, chains: Chains, host: Host) -> Self {
+        let lane = |chain: &Chain| (chain.network(), Arc::new(Lane::new(chain, settings.key.clone())));
+        Self {
+            relayer: settings.relayer(),
+            lanes: Arc::new(chains.iter().map(lane).collect()),
+            admissions: store.group(|tx, admissions| admissions.iter().map(|it| journal::admit(tx, it)).collect()),
+            in_flight: InFlight::new(settings.in_flight),
+            settings: Arc::new(ArcSwap::from_pointee(settings)),
+            store,
+            host,
+        }
+    }
+
+    /// Starts the background loops, which first take up whatever the journal holds unfinished. Call it once.
+    pub fn start(&self) {
+        for lane in self.lanes.values() {
+            self.host.tasks.background(Tender::new(self.clone(), lane.clone()).run());
+        }
+        self.host.tasks.background(self.clone().prune());
+    }
+
+    /// Applies to later requests. The key, the listener, `callers` and `inFlight` change only with a restart.
+    pub fn reload(&self, settings: Settings) {
+        self.settings.store(Arc::new(settings));
+    }
+
+    /// Whether it could settle on every network: the journal and the node answer, and there is ether for gas.
+    pub async fn check_ready(&self) -> Result<(), String> {
+        self.ready().await.map_err(|refusal| refusal.message)
+    }
+
+    async fn ready(&self) -> Result<(), Refusal> {
+        self.store.ping().await?;
+        let settings = self.settings.load_full();
+        for (network, lane) in self.lanes.iter() {
+            if settings.assets.iter().any(|asset| asset.network == *network) {
+                lane.market().await?.afford(USUAL_GAS, settings.max_fee_wei)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn lane(&self, payment: &Checked) -> Result<Arc<Lane>, Refusal> {
+        let network = payment.asset.network;
+        let unknown = || Reason::Unavailable.because(format!("the facilitator must be restarted to reach {network}"));
+        self.lanes.get(&network).cloned().ok_or_else(unknown)
+    }
+
+    async fn prune(self) {
+        loop {
+            let retain_millis = self.settings.load().retain.as_millis().try_into().unwrap_or(i64::MAX);
+            let cutoff = self.host.clock.millis().saturating_sub(retain_millis);
+            match self.store.write(move |tx| journal::prune(tx, cutoff)).await {
+                Ok(true) => continue,
+                Ok(false) => {}
+                Err(error) => tracing::warn!(%error, "cannot prune the facilitator's journal"),
+            }
+            tokio::time::sleep(PRUNE_EVERY).await;
+        }
+    }
+}

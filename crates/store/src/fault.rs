@@ -1,16 +1,20 @@
 //! Failures on demand, for the simulation and for tests of failing closed.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
+
+use tokio::time::sleep;
 
 use crate::{Access, StoreError};
 
-/// How an operation is made to fail. Its caller sees [`StoreError::Unavailable`] either way.
+/// How an operation is made to fail, as [`StoreError::Unavailable`], or to take its time.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Fault {
     /// Nothing is applied.
     BeforeCommit,
     /// Everything is applied, and the acknowledgement is lost.
     AfterCommit,
+    /// It succeeds, with this pause before it and again after it, in which other operations can overtake.
+    Slow(Duration),
 }
 
 #[derive(Clone, Default)]
@@ -27,6 +31,12 @@ impl Faults {
             None => operation.await,
             Some(Fault::BeforeCommit) => injected(),
             Some(Fault::AfterCommit) => operation.await.and(injected()),
+            Some(Fault::Slow(pause)) => {
+                sleep(pause).await;
+                let outcome = operation.await;
+                sleep(pause).await;
+                outcome
+            }
         }
     }
 }

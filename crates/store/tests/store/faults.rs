@@ -1,5 +1,7 @@
 //! The in-memory store and injected faults, which the simulation stands on.
 
+use std::time::Duration;
+
 use bursar_store::{Access, Fault, Store, StoreError};
 
 use crate::{SCHEMA, fresh, ids, insert};
@@ -28,4 +30,15 @@ async fn both_faults_report_failure_and_only_the_late_one_commits() {
         assert_eq!(faulty.ping().await, Ok(()));
     }
     assert_eq!(ids(&store).await, [20, 21]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_slow_write_is_overtaken_by_a_later_one() {
+    let store = Store::in_memory(&SCHEMA).unwrap();
+    let slow = store.with_faults(|_| Some(Fault::Slow(Duration::from_secs(1))));
+    let (first, second) = tokio::join!(biased; slow.write(|tx| insert(tx, 1)), store.write(|tx| insert(tx, 1)));
+    assert!(matches!(first, Err(StoreError::Statement(_))));
+    assert_eq!(second, Ok(()));
+    assert_eq!(slow.write(|tx| insert(tx, 2)).await, Ok(()));
+    assert_eq!(ids(&store).await, [1, 2]);
 }

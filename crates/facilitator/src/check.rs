@@ -1,0 +1,111 @@
+//! Everything that can be said of a payment without asking the chain.
+
+use alloy_primitives::{Address, B256, Bytes, U256, keccak256};
+use bursar_chain::{Authorization, Since};
+use bursar_money::Asset;
+use bursar_wire::x402::{EXACT, Flow, Offer, Payment, PaymentError, Submission, UnsupportedOffer, VERSION};
+
+use crate::{
+    Settings,
+    refusal::{Reason, Refusal},
+};
+
+/// A payment that is what the seller asked for, in an asset and to a payee that this facilitator serves.
+pub(crate) struct Checked {
+    pub(crate) asset: Asset,
+    pub(crate) signed: bursar_wire::Authorization,
+    pub(crate) signature: Bytes,
+    pub(crate) flow: Flow,
+    _checked: (),
+}
+
+pub(crate) fn check(submission: Submission, settings: &Settings) -> Result<Checked, Refusal> {
+    let Submission { x402_version, payment_payload, payment_requirements: requirements } = submission;
+    if x402_version.is_some_and(|version| version != VERSION) {
+        return Err(Reason::InvalidVersion.because(PaymentError::UnsupportedVersion));
+    }
+    let offer = Offer::read(&requirements).map_err(|error| match error {
+        UnsupportedOffer::Scheme(_) | UnsupportedOffer::Extra(..) => Reason::UnsupportedScheme.because(error),
+        UnsupportedOffer::Network(_) => Reason::InvalidNetwork.because(error),
+        UnsupportedOffer::Malformed(_) => Reason::InvalidPaymentRequirements.because(error),
+    })?;
+    let asset = served(&offer, settings)?;
+    let differs = |key, pinned: &str| requirements["extra"][key].as_str().is_some_and(|given| given != pinned);
+    if differs("name", &asset.name) || differs("version", &asset.version) {
+        let message =
+            format!("the domain of {asset} has the name `{}` and the version `{}`", asset.name, asset.version);
+        return Err(Reason::InvalidPaymentRequirements.because(message));
+    }
+
+    let Payment { accepted, authorization: signed, signature, .. } =
+        Payment::read(payment_payload).map_err(|error| match error {
+            PaymentError::UnsupportedVersion => Reason::InvalidVersion.because(error),
+            PaymentError::Malformed(_) => Reason::InvalidPayload.because(error),
+        })?;
+    let price = U256::from(offer.amount_units);
+    if accepted.scheme != EXACT {
+        Err(Reason::UnsupportedScheme.because("the payment's scheme is not `exact`"))
+    } else if accepted.network() != Some(offer.network) {
+        Err(Reason::InvalidNetwork.because(format!("the payment is not on {}", offer.network)))
+    } else if accepted.asset() != Some(offer.asset) {
+        Err(Reason::InvalidPaymentRequirements.because(format!("the payment is not in {asset}")))
+    } else if signed.to != offer.pay_to || accepted.pay_to() != Some(offer.pay_to) {
+        Err(Reason::RecipientMismatch.because(format!("the payment is not to {}", offer.pay_to)))
+    } else if signed.value != price || accepted.amount != price {
+        Err(Reason::ValueMismatch.because(format!("the payment is not of exactly {price} units")))
+    } else {
+        Ok(Checked { asset: asset.clone(), signed, signature, flow: offer.flow, _checked: () })
+    }
+}
+
+impl Checked {
+    /// What to look for in the journal and on chain.
+    pub(crate) fn authorization(&self, unused_at_block: u64) -> Authorization {
+        let bursar_wire::Authorization { from, to, value, valid_before, nonce, .. } = self.signed;
+        let (value, valid_before) = (value.saturating_to(), valid_before.saturating_to());
+        Authorization {
+            asset: self.asset.address,
+            from,
+            to,
+            value,
+            nonce,
+            valid_before,
+            since: Since::Block(unused_at_block),
+        }
+    }
+
+    /// The same for a repeat of this payment, and for nothing else under its nonce.
+    pub(crate) fn fingerprint(&self) -> B256 {
+        keccak256([self.signed.signing_hash(&self.asset).as_slice(), &self.signature].concat())
+    }
+
+    /// Refuses a payment that is not valid from `now` for another `margin` seconds.
+    pub(crate) fn in_window(&self, now: u64, margin: u64) -> Result<(), Refusal> {
+        if self.signed.valid_after > U256::from(now) {
+            Err(Reason::NotYetValid.because("the payment is not valid yet"))
+        } else if self.signed.valid_before < U256::from(now.saturating_add(margin)) {
+            Err(Reason::Expired.because(format!("the payment has expired, or will within {margin} seconds")))
+        } else {
+            Ok(())
+        }
+    }
+}
+
+fn served<'a>(offer: &Offer, settings: &'a Settings) -> Result<&'a Asset, Refusal> {
+    let Offer { network, asset, pay_to, amount_units, .. } = *offer;
+    let refuse = |message: String| Reason::InvalidPaymentRequirements.because(message);
+    let mut on_network = settings.assets.iter().filter(|it| it.network == network).peekable();
+    if on_network.peek().is_none() {
+        return Err(Reason::InvalidNetwork.because(format!("this facilitator does not serve {network}")));
+    }
+    let asset = on_network
+        .find(|it| it.address == asset)
+        .ok_or_else(|| refuse(format!("{asset} is not among this facilitator's `assets`")))?;
+    if settings.payees.as_ref().is_some_and(|payees| !payees.contains(&pay_to)) {
+        return Err(refuse(format!("{pay_to} is not among this facilitator's `payees`")));
+    }
+    if amount_units == 0 || pay_to == Address::ZERO {
+        return Err(refuse("a payment of nothing, or to nobody, would only burn gas".into()));
+    }
+    Ok(asset)
+}

@@ -1,0 +1,175 @@
+//! `/verify`, `/settle` and `/supported`, and the one place where a refusal becomes an answer.
+
+use std::{collections::BTreeSet, time::Duration};
+
+use alloy_primitives::B256;
+use axum::{
+    Json, Router,
+    body::Body,
+    extract::State,
+    http::{StatusCode, header::RETRY_AFTER},
+    response::{IntoResponse, Response},
+    routing::{get, post},
+};
+use bursar_edge::{Slot, body, health};
+use bursar_money::{Address, Network};
+use bursar_wire::{
+    excerpt, json,
+    x402::{EXACT, Kind, Settlement, Submission, Supported, VERSION, Verdict},
+};
+
+use crate::{
+    Facilitator, ROLE, Settings,
+    check::{Checked, check},
+    refusal::{Reason, Refusal},
+    settle::Submitted,
+};
+
+const BODY_LIMIT: usize = 256 << 10;
+const BODY_PATIENCE: Duration = Duration::from_secs(10);
+
+#[derive(Clone, Copy, Debug)]
+enum Endpoint {
+    Verify,
+    Settle,
+}
+
+/// What is known of a request, as far as it could be read.
+#[derive(Clone, Copy, Default)]
+struct Subject {
+    network: Option<Network>,
+    payer: Option<Address>,
+    transaction: Option<B256>,
+}
+
+impl Facilitator {
+    /// The x402 endpoints, `/healthz` and `/readyz`.
+    pub fn router(&self) -> Router {
+        let mut routes = Router::new()
+            .route("/verify", post(verify))
+            .route("/settle", post(settle))
+            .route("/supported", get(supported))
+            .with_state(self.clone());
+        if let Some(callers) = &self.settings.load().callers {
+            routes = callers.guard(routes, ROLE, &self.host);
+        }
+        let role = self.clone();
+        routes.merge(health(move || {
+            let role = role.clone();
+            async move { role.check_ready().await }
+        }))
+    }
+
+    async fn receive(
+        &self,
+        body: Body,
+        settings: &Settings,
+        subject: &mut Subject,
+    ) -> Result<(Checked, Slot), Refusal> {
+        let busy =
+            || Reason::Unavailable.because("the facilitator is at its limit `inFlight`; send the same request again");
+        let slot = self.in_flight.admit().ok_or_else(busy)?;
+        let unreadable =
+            |cause: &dyn std::fmt::Display| Reason::InvalidPayload.because(excerpt(&cause.to_string(), 200));
+        let bytes = body::read_within(body, BODY_LIMIT, BODY_PATIENCE).await.map_err(|error| unreadable(&error))?;
+        let document = json::parse(&bytes, json::DEFAULT_DEPTH).map_err(|error| unreadable(&error))?;
+        if !document.is_object() {
+            return Err(unreadable(&"the body must be an object with paymentPayload and paymentRequirements"));
+        }
+        let submission: Submission = serde_json::from_value(document).map_err(|error| unreadable(&error))?;
+        subject.network = submission.payment_requirements["network"].as_str().and_then(|it| it.parse().ok());
+        subject.payer =
+            submission.payment_payload["payload"]["authorization"]["from"].as_str().and_then(|it| it.parse().ok());
+        Ok((check(submission, settings)?, slot))
+    }
+
+    fn answer(&self, endpoint: Endpoint, subject: Subject, outcome: Result<(), Refusal>) -> Response {
+        let status = outcome.as_ref().map_or_else(|refusal| refusal.reason.status(), |()| StatusCode::OK);
+        let (code, message) = outcome.err().map(|refusal| (endpoint.code(refusal.reason), refusal.message)).unzip();
+        let network = subject.network.map(|it| it.to_string()).unwrap_or_default();
+        let transaction = subject.transaction.map(|it| it.to_string()).unwrap_or_default();
+        let payer = subject.payer.map(|it| it.to_string());
+        tracing::info!(
+            ?endpoint,
+            outcome = code.unwrap_or("ok"),
+            cause = message,
+            network,
+            payer,
+            transaction,
+            "facilitator"
+        );
+        if let Some(code) = code {
+            self.host.metrics.refused(ROLE, code);
+        }
+
+        let (is_good, reason) = (code.is_none(), code.map(String::from));
+        let body = match endpoint {
+            Endpoint::Verify => {
+                Json(Verdict { is_valid: is_good, invalid_reason: reason, invalid_message: message, payer })
+                    .into_response()
+            }
+            Endpoint::Settle => Json(Settlement {
+                success: is_good,
+                error_reason: reason,
+                error_message: message,
+                payer,
+                transaction,
+                network,
+            })
+            .into_response(),
+        };
+        (status, status.is_server_error().then_some([(RETRY_AFTER, "1")]), body).into_response()
+    }
+}
+
+impl Endpoint {
+    fn code(self, reason: Reason) -> &'static str {
+        match (self, reason) {
+            (Self::Verify, Reason::Unavailable) => "unexpected_verify_error",
+            (Self::Settle, Reason::Unavailable) => "unexpected_settle_error",
+            _ => reason.into(),
+        }
+    }
+}
+
+async fn verify(State(role): State<Facilitator>, body: Body) -> Response {
+    let (settings, mut subject) = (role.settings.load_full(), Subject::default());
+    let outcome = match role.receive(body, &settings, &mut subject).await {
+        Ok((payment, _slot)) => role.verify(&payment, &settings).await,
+        Err(refusal) => Err(refusal),
+    };
+    role.answer(Endpoint::Verify, subject, outcome)
+}
+
+async fn settle(State(role): State<Facilitator>, body: Body) -> Response {
+    let (settings, mut subject) = (role.settings.load_full(), Subject::default());
+    let (payment, slot) = match role.receive(body, &settings, &mut subject).await {
+        Ok(received) => received,
+        Err(refusal) => return role.answer(Endpoint::Settle, subject, Err(refusal)),
+    };
+    // Detached, because a seller that hangs up has still done the work and is still owed.
+    let worker = role.clone();
+    let settling = role.host.tasks.detach(async move {
+        let (transaction, outcome) = match worker.settle(&payment, &settings).await {
+            Ok(Submitted { transaction, outcome }) => (Some(transaction), outcome),
+            Err(refusal) => (None, Err(refusal)),
+        };
+        drop(slot);
+        worker.answer(Endpoint::Settle, Subject { transaction, ..subject }, outcome)
+    });
+    settling.await.ok().flatten().unwrap_or_else(|| {
+        let stopped =
+            Reason::Unavailable.because("the facilitator stopped before it knew; send the same request again");
+        role.answer(Endpoint::Settle, subject, Err(stopped))
+    })
+}
+
+async fn supported(State(role): State<Facilitator>) -> Json<Supported> {
+    let networks: BTreeSet<_> = role.settings.load().assets.iter().map(|asset| asset.network).collect();
+    let kind = |network: Network| Kind { x402_version: VERSION, scheme: EXACT.into(), network: network.to_string() };
+    Json(Supported {
+        kinds: networks.into_iter().map(kind).collect(),
+        extensions: Vec::new(),
+        signers: [("eip155:*".into(), vec![role.relayer.to_string()])].into(),
+    })
+}

@@ -1,0 +1,164 @@
+//! The durable record of every payment taken on and every transaction signed.
+//!
+//! It is the only thing that instances share: nonces are handed out here, and whatever is here and not yet mined is
+//! broadcast by whichever instance sees it.
+
+mod admit;
+mod upkeep;
+
+use alloy_primitives::{Address, B256, Bytes};
+use bursar_chain::{Authorization, Since};
+use bursar_money::Network;
+use bursar_store::{Row, StoreError, Tx, params};
+
+pub(crate) use self::{
+    admit::{Admission, admit},
+    upkeep::{Backlog, Change, prune},
+};
+use crate::{
+    fees::Fees,
+    key::{Errand, Key, Signed},
+    refusal::Reason,
+};
+
+/// One key's sequence of transactions on one network.
+#[derive(Clone)]
+pub(crate) struct Account {
+    pub(crate) network: Network,
+    pub(crate) key: Key,
+}
+
+/// A payment that was taken on.
+#[derive(Clone, Debug)]
+pub(crate) struct Settlement {
+    pub(crate) id: i64,
+    pub(crate) authorization: Authorization,
+    pub(crate) fingerprint: B256,
+    pub(crate) relayer: Address,
+    pub(crate) nonce: u64,
+    pub(crate) errand: Errand,
+    pub(crate) state: State,
+    pub(crate) transaction: B256,
+    pub(crate) created_at: i64,
+}
+
+/// A settlement stops being pending only once its account nonce is spent, when no transaction of ours can change it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum State {
+    Pending,
+    Settled,
+    Failed(Reason),
+}
+
+/// A journalled transaction.
+#[derive(Clone, Debug)]
+pub(crate) struct Attempt {
+    pub(crate) nonce: u64,
+    pub(crate) number: u32,
+    /// `None` for a filler.
+    pub(crate) settlement: Option<i64>,
+    pub(crate) signed: Signed,
+    pub(crate) fees: Fees,
+    pub(crate) signed_at: i64,
+}
+
+impl Settlement {
+    /// The settlement that has used this authorization's nonce, or may yet.
+    pub(crate) fn holding(tx: &mut Tx, network: Network, it: &Authorization) -> Result<Option<Self>, StoreError> {
+        let sql = "SELECT * FROM facilitator_settlements WHERE authorization_nonce = $1 AND payer = $2";
+        let mut holding = None;
+        // Filtered here, so that no planner is tempted by the index that starts with the chain.
+        for row in tx.query(sql, params![it.nonce, it.from])? {
+            let settlement = Self::read(&row)?;
+            let is_same =
+                row.get::<u64>("chain_id")? == network.chain_id() && settlement.authorization.asset == it.asset;
+            if is_same && !matches!(settlement.state, State::Failed(_)) {
+                holding = holding.into_iter().chain([settlement]).max_by_key(|it: &Self| it.id);
+            }
+        }
+        Ok(holding)
+    }
+
+    pub(crate) fn get(tx: &mut Tx, id: i64) -> Result<Self, StoreError> {
+        Self::read(&tx.query_one("SELECT * FROM facilitator_settlements WHERE id = $1", params![id])?)
+    }
+
+    /// Whether the caller is the first to ask.
+    pub(crate) fn claim_report(tx: &mut Tx, id: i64) -> Result<bool, StoreError> {
+        let sql = "UPDATE facilitator_settlements SET reported = 1 WHERE id = $1 AND reported = 0";
+        Ok(tx.execute(sql, params![id])? == 1)
+    }
+
+    fn read(row: &Row) -> Result<Self, StoreError> {
+        let state = match row.get::<String>("state")?.as_str() {
+            "pending" => State::Pending,
+            "settled" => State::Settled,
+            _ => State::Failed(row.get::<String>("reason")?.parse().map_err(StoreError::corrupt)?),
+        };
+        Ok(Self {
+            id: row.get("id")?,
+            authorization: Authorization {
+                asset: row.get("asset")?,
+                from: row.get("payer")?,
+                to: row.get("pay_to")?,
+                value: row.get("amount_units")?,
+                nonce: row.get("authorization_nonce")?,
+                valid_before: row.get("valid_before")?,
+                since: Since::Block(row.get("unused_at_block")?),
+            },
+            fingerprint: row.get("fingerprint")?,
+            relayer: row.get("relayer")?,
+            nonce: row.get("nonce")?,
+            errand: Errand {
+                callee: row.get("callee")?,
+                calldata: bytes(row, "calldata")?,
+                gas_limit: row.get("gas_limit")?,
+            },
+            state,
+            transaction: row.get("transaction_hash")?,
+            created_at: row.get("created_at")?,
+        })
+    }
+}
+
+impl Attempt {
+    fn read(row: &Row) -> Result<Self, StoreError> {
+        Ok(Self {
+            nonce: row.get("nonce")?,
+            number: row.get("attempt")?,
+            settlement: row.get("settlement")?,
+            signed: Signed { hash: row.get("hash")?, raw: bytes(row, "raw")? },
+            fees: Fees { max_fee: row.get("max_fee_wei")?, tip: row.get("tip_wei")? },
+            signed_at: row.get("signed_at")?,
+        })
+    }
+}
+
+impl Account {
+    fn next_nonce(&self, tx: &mut Tx) -> Result<u64, StoreError> {
+        let sql = "SELECT next_nonce FROM facilitator_relayers WHERE chain_id = $1 AND relayer = $2";
+        tx.query_opt(sql, params![self.network.chain_id(), self.key.address])?.map_or(Ok(0), |row| row.get(0))
+    }
+
+    fn take_nonce(&self, tx: &mut Tx, nonce: u64) -> Result<(), StoreError> {
+        let sql = "INSERT INTO facilitator_relayers (chain_id, relayer, next_nonce) VALUES ($1, $2, $3)
+                   ON CONFLICT (chain_id, relayer) DO UPDATE SET next_nonce = excluded.next_nonce";
+        tx.execute(sql, params![self.network.chain_id(), self.key.address, nonce + 1]).map(drop)
+    }
+
+    /// False if another instance has recorded this attempt at this nonce first.
+    fn record(&self, tx: &mut Tx, attempt: &Attempt) -> Result<bool, StoreError> {
+        let Attempt { nonce, number, settlement, signed, fees, signed_at } = attempt;
+        let sql = "INSERT INTO facilitator_transactions
+                   (chain_id, relayer, nonce, attempt, settlement, hash, raw, max_fee_wei, tip_wei, signed_at)
+                   VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10) ON CONFLICT DO NOTHING";
+        let (chain_id, relayer, Fees { max_fee, tip }) = (self.network.chain_id(), self.key.address, fees);
+        let row =
+            params![chain_id, relayer, nonce, number, settlement, signed.hash, signed.raw[..], max_fee, tip, signed_at];
+        Ok(tx.execute(sql, row)? == 1)
+    }
+}
+
+fn bytes(row: &Row, column: &str) -> Result<Bytes, StoreError> {
+    row.get::<Vec<u8>>(column).map(Bytes::from)
+}

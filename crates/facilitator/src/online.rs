@@ -1,0 +1,23 @@
+//! The part of `bursar check --online` that only the facilitator can judge.
+
+use bursar_chain::Chains;
+use bursar_config::Problems;
+
+use crate::{Settings, USUAL_GAS, market::Market};
+
+impl Settings {
+    /// Whether the relayer could pay for the gas of a settlement on each network now. It sends nothing.
+    pub async fn check_online(&self, chains: &Chains) -> Problems {
+        let mut problems = Problems::default();
+        for chain in chains.iter().filter(|chain| self.assets.iter().any(|asset| asset.network == chain.network())) {
+            let fault = match Market::read(chain, self.relayer()).await {
+                Ok(market) => market.afford(USUAL_GAS, self.max_fee_wei).err().map(|refusal| refusal.message),
+                Err(error) => Some(format!("the price of gas and the relayer's ether cannot be read: {error}")),
+            };
+            if let Some(fault) = fault {
+                problems.add("key", format!("on {}, {fault}", chain.network()));
+            }
+        }
+        problems
+    }
+}

@@ -1,0 +1,90 @@
+//! The call that redeems a payment, which depends on whether the payer is a key, a contract, or a contract to be.
+
+use alloy_primitives::{Address, B256, Bytes};
+use alloy_sol_types::{SolCall, SolValue, sol};
+use bursar_chain::{
+    Call, Chain, MULTICALL,
+    token::{transferWithAuthorization_0Call, transferWithAuthorization_1Call},
+};
+use bursar_wire::Authorization;
+use serde_json::json;
+
+use crate::{
+    check::Checked,
+    refusal::{Reason, Refusal},
+};
+
+const ERC6492_SUFFIX: [[u8; 2]; 16] = [[0x64, 0x92]; 16];
+
+sol! {
+    struct Step { address target; bool mayFail; bytes input; }
+    function aggregate3(Step[] steps);
+}
+
+pub(crate) struct Redemption {
+    pub(crate) callee: Address,
+    pub(crate) calldata: Bytes,
+    /// Whether the signature is already known to be the payer's. A contract's is judged by running it.
+    pub(crate) is_recovered: bool,
+}
+
+pub(crate) async fn redemption(payment: &Checked, chain: &Chain, factories: &[Address]) -> Result<Redemption, Refusal> {
+    let Authorization { from, to, value, valid_after, valid_before, nonce } = payment.signed;
+    let (token, signature) = (payment.asset.address, &payment.signature);
+    let recovered = payment.signed.signer(&payment.asset, signature);
+    if recovered == Ok(from) {
+        // Every EIP-3009 token has this form; only some have the one that takes bytes.
+        let (r, s, v) = (B256::from_slice(&signature[..32]), B256::from_slice(&signature[32..64]), signature[64]);
+        let call = transferWithAuthorization_0Call {
+            from,
+            to,
+            value,
+            validAfter: valid_after,
+            validBefore: valid_before,
+            nonce,
+            v,
+            r,
+            s,
+        };
+        return Ok(Redemption { callee: token, calldata: call.abi_encode().into(), is_recovered: true });
+    }
+
+    let transfer = |signature| -> Bytes {
+        let call = transferWithAuthorization_1Call {
+            from,
+            to,
+            value,
+            validAfter: valid_after,
+            validBefore: valid_before,
+            nonce,
+            signature,
+        };
+        call.abi_encode().into()
+    };
+    let is_deployed = !chain.ask::<Bytes>(Call::new("eth_getCode", json!([from, "latest"]))).await?.is_empty();
+    let (callee, calldata) = match signature.strip_suffix(ERC6492_SUFFIX.as_flattened()) {
+        None if is_deployed => (token, transfer(signature.clone())),
+        None => {
+            let message =
+                recovered.map_or_else(|error| error.to_string(), |_| "the signature is not the payer's".into());
+            return Err(Reason::BadSignature.because(message));
+        }
+        Some(wrapper) => {
+            let (factory, deployment, inner) = <(Address, Bytes, Bytes)>::abi_decode_params(wrapper)
+                .map_err(|_| Reason::BadSignature.because("the ERC-6492 wrapper cannot be read"))?;
+            if is_deployed {
+                (token, transfer(inner))
+            } else if factories.contains(&factory) {
+                // One transaction does both, so a wallet is never deployed at our cost for a payment that fails.
+                // Deploying may fail, since another payment of the same wallet's may get there first.
+                let deploy = Step { target: factory, mayFail: true, input: deployment };
+                let pay = Step { target: token, mayFail: false, input: transfer(inner) };
+                (MULTICALL, aggregate3Call { steps: vec![deploy, pay] }.abi_encode().into())
+            } else {
+                let message = format!("the payer is not deployed, and {factory} is not among `walletFactories`");
+                return Err(Reason::FactoryNotAllowed.because(message));
+            }
+        }
+    };
+    Ok(Redemption { callee, calldata, is_recovered: false })
+}

@@ -1,0 +1,76 @@
+//! Why a payment is not verified or settled.
+
+use std::fmt::Display;
+
+use axum::http::StatusCode;
+use bursar_chain::ChainError;
+use bursar_store::StoreError;
+
+/// A reason for programs, and a sentence for people.
+#[derive(Clone, Debug)]
+pub(crate) struct Refusal {
+    pub(crate) reason: Reason,
+    pub(crate) message: String,
+}
+
+/// Spelled as in the x402 specification, and where that has no word, as in the official SDKs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::IntoStaticStr, strum::EnumString)]
+#[strum(serialize_all = "snake_case")]
+pub(crate) enum Reason {
+    InvalidPayload,
+    #[strum(serialize = "invalid_x402_version")]
+    InvalidVersion,
+    UnsupportedScheme,
+    InvalidNetwork,
+    InvalidPaymentRequirements,
+    #[strum(serialize = "invalid_exact_evm_payload_recipient_mismatch")]
+    RecipientMismatch,
+    #[strum(serialize = "invalid_exact_evm_payload_authorization_value_mismatch")]
+    ValueMismatch,
+    #[strum(serialize = "invalid_exact_evm_payload_authorization_valid_after")]
+    NotYetValid,
+    #[strum(serialize = "invalid_exact_evm_payload_authorization_valid_before")]
+    Expired,
+    #[strum(serialize = "invalid_exact_evm_payload_signature")]
+    BadSignature,
+    #[strum(serialize = "eip6492_factory_not_allowed")]
+    FactoryNotAllowed,
+    #[strum(serialize = "invalid_exact_evm_nonce_already_used")]
+    NonceUsed,
+    InsufficientFunds,
+    #[strum(serialize = "invalid_exact_evm_transaction_simulation_failed")]
+    SimulationFailed,
+    InvalidTransactionState,
+    SettlementPending,
+    /// The fault is on this side, and says nothing about the payment. Each endpoint has its own word for it.
+    Unavailable,
+}
+
+impl Reason {
+    pub(crate) fn because(self, message: impl Display) -> Refusal {
+        Refusal { reason: self, message: message.to_string() }
+    }
+
+    /// A verdict on a payment is a successful answer, as the official clients expect.
+    pub(crate) fn status(self) -> StatusCode {
+        match self {
+            Self::InvalidPayload => StatusCode::BAD_REQUEST,
+            Self::Unavailable => StatusCode::SERVICE_UNAVAILABLE,
+            _ => StatusCode::OK,
+        }
+    }
+}
+
+impl From<ChainError> for Refusal {
+    fn from(error: ChainError) -> Self {
+        Reason::Unavailable.because(error)
+    }
+}
+
+impl From<StoreError> for Refusal {
+    fn from(error: StoreError) -> Self {
+        // A database's own words can name hosts and paths, which are the operator's business.
+        tracing::error!(%error, "the facilitator cannot use its journal");
+        Reason::Unavailable.because("the facilitator's database is unavailable; send the same request again")
+    }
+}

@@ -1,0 +1,73 @@
+//! The journal, for operators.
+
+use alloy_primitives::B256;
+use bursar_money::{Address, Network};
+use bursar_store::{Row, Store, StoreError, params};
+use jiff::Timestamp;
+use serde::Serialize;
+
+/// A payment that the facilitator took on.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Settlement {
+    /// When it was journalled.
+    pub created_at: Timestamp,
+    /// The chain.
+    pub network: Network,
+    /// The token's contract.
+    pub asset: Address,
+    /// Who pays.
+    pub payer: Address,
+    /// Who is paid.
+    pub pay_to: Address,
+    /// In the token's smallest units, in decimal.
+    pub amount: String,
+    /// `pending`, `settled` or `failed`.
+    pub state: String,
+    /// Why it failed.
+    pub reason: Option<String>,
+    /// The transaction that paid, or else the newest that was signed for it.
+    pub transaction: B256,
+    /// Who pays the gas.
+    pub relayer: Address,
+    /// The relayer's account nonce that carries it.
+    pub relayer_nonce: u64,
+    /// How many transactions were signed for it.
+    pub attempts: u32,
+}
+
+/// Which settlements to list.
+#[derive(Clone, Debug, Default)]
+pub struct Filter {
+    /// Only those in this state.
+    pub state: Option<String>,
+    /// Only this payer's.
+    pub payer: Option<Address>,
+}
+
+/// The newest `limit` settlements that pass the filter.
+pub async fn settlements(store: &Store, filter: Filter, limit: u32) -> Result<Vec<Settlement>, StoreError> {
+    let sql = "SELECT s.*, (SELECT COUNT(*) FROM facilitator_transactions t WHERE t.settlement = s.id) AS attempts
+               FROM facilitator_settlements s WHERE ($1 IS NULL OR state = $1) AND ($2 IS NULL OR payer = $2)
+               ORDER BY id DESC LIMIT $3";
+    store
+        .read(move |tx| tx.query(sql, params![filter.state, filter.payer, limit])?.iter().map(settlement).collect())
+        .await
+}
+
+fn settlement(row: &Row) -> Result<Settlement, StoreError> {
+    Ok(Settlement {
+        created_at: Timestamp::from_millisecond(row.get("created_at")?).map_err(StoreError::corrupt)?,
+        network: Network::new(row.get("chain_id")?),
+        asset: row.get("asset")?,
+        payer: row.get("payer")?,
+        pay_to: row.get("pay_to")?,
+        amount: row.get("amount_units")?,
+        state: row.get("state")?,
+        reason: row.get("reason")?,
+        transaction: row.get("transaction_hash")?,
+        relayer: row.get("relayer")?,
+        relayer_nonce: row.get("nonce")?,
+        attempts: row.get("attempts")?,
+    })
+}

@@ -1,0 +1,11 @@
+//! The facilitator over HTTP, against the devnet.
+#![allow(clippy::unwrap_used)]
+
+mod config;
+mod faults;
+mod payers;
+mod recovery;
+mod settle;
+mod stuck;
+mod verify;
+mod world;

@@ -1,0 +1,221 @@
+//! A devnet, a database and a funded payer, and any number of facilitators on them.
+
+use std::{sync::Arc, time::Duration};
+
+use async_trait::async_trait;
+use bursar_chain::{B256, Call, Chain, ChainError, Chains, Transport, Tuning};
+use bursar_config::Problems;
+use bursar_devnet::{Devnet, NETWORK, Running, TOKEN};
+use bursar_edge::{Host, Listener};
+use bursar_facilitator::{Config, Facilitator, SCHEMA, Settings, report};
+use bursar_money::{Address, Assets};
+use bursar_store::Store;
+use bursar_testkit::{
+    database::Database,
+    wallet::{Signed, Transfer, Wallet},
+};
+use parking_lot::Mutex;
+use serde_json::{Value, json};
+
+pub const PAYEE: Address = Address::repeat_byte(0x11);
+pub const FUNDS: u128 = 1_000_000;
+/// Settings under which `/settle` does not wait for a block.
+pub const HASTY: &str = "settleTimeout: 1ms";
+/// The same, with stuck transactions noticed soon.
+pub const RESTLESS: &str = "settleTimeout: 1ms\nreplaceAfter: 100ms";
+
+pub struct World {
+    pub devnet: Running,
+    pub payer: Wallet,
+    pub relayer: Wallet,
+    pub store: Store,
+    pub provider: Arc<Provider>,
+    database: Database,
+}
+
+pub struct Instance {
+    pub role: Facilitator,
+    pub host: Host,
+    pub url: String,
+    pub client: reqwest::Client,
+}
+
+/// The devnet, behind a hook that sees each call and may answer in its place.
+pub struct Provider {
+    devnet: Devnet,
+    hook: Mutex<Hook>,
+}
+
+type Hook = Box<dyn FnMut(&Value) -> Option<Result<Value, ChainError>> + Send>;
+
+impl World {
+    pub async fn new() -> Self {
+        let (devnet, payer, relayer) = (Devnet::start().await.unwrap(), Wallet::random(), Wallet::random());
+        devnet.fund(payer.address(), FUNDS);
+        devnet.fund(relayer.address(), 0);
+        let provider = Arc::new(Provider { devnet: Devnet::clone(&devnet), hook: Mutex::new(Box::new(|_| None)) });
+        let database = Database::fresh().await;
+        Self { devnet, payer, relayer, store: database.store(&SCHEMA).await, provider, database }
+    }
+
+    pub fn settings(&self, more: &str) -> Settings {
+        let key = self.relayer.key_hex();
+        let yaml = format!("key: '{key}'\nassets: [eip155:84532/USDC]\npayees: ['{PAYEE}']\n{more}");
+        let mut problems = Problems::default();
+        let settings =
+            bursar_config::parse::<Config>(&yaml).unwrap().resolve(&Assets::built_in(), &self.chains(), &mut problems);
+        settings.unwrap_or_else(|| panic!("{problems}"))
+    }
+
+    /// An instance with connections of its own, and `more` lines of configuration.
+    pub async fn start(&self, more: &str) -> Instance {
+        self.start_on(more, self.database.store(&SCHEMA).await, Host::system()).await
+    }
+
+    pub async fn start_on(&self, more: &str, store: Store, host: Host) -> Instance {
+        let role = Facilitator::new(self.settings(more), store, self.chains(), host.clone());
+        role.start();
+        let listener = Listener::bind(([127, 0, 0, 1], 0).into()).await.unwrap();
+        let url = listener.url();
+        listener.serve(role.router(), &host);
+        Instance { role, host, url, client: reqwest::Client::builder().no_proxy().tls_certs_only([]).build().unwrap() }
+    }
+
+    pub fn transfer(&self, value: u128) -> Transfer {
+        self.payer.transfer(&bursar_devnet::asset(), PAYEE, value, self.devnet.time() + 600)
+    }
+
+    pub fn sign(&self, value: u128) -> Signed {
+        self.payer.sign(self.transfer(value))
+    }
+
+    pub fn earned(&self) -> u128 {
+        self.devnet.balance(PAYEE)
+    }
+
+    /// How many of the relayer's transactions have been mined, reverted ones included.
+    pub async fn mined(&self) -> u64 {
+        let count = Call::new("eth_getTransactionCount", json!([self.relayer.address(), "latest"]));
+        self.devnet.chain().ask::<alloy_primitives::U64>(count).await.unwrap().to()
+    }
+
+    /// Newest first.
+    pub async fn journal(&self) -> Vec<report::Settlement> {
+        report::settlements(&self.store, report::Filter::default(), 10_000).await.unwrap()
+    }
+
+    /// The journal, once nothing in it is pending.
+    pub async fn finished(&self) -> Vec<report::Settlement> {
+        until(async || self.journal().await.iter().all(|row| row.state != "pending")).await;
+        self.journal().await
+    }
+
+    /// Panics unless `answer` is a success whose transaction, by the chain, made this very transfer.
+    pub async fn assert_paid(&self, signed: &Signed, answer: &Value) {
+        assert_eq!(answer["success"], true, "{answer}");
+        let receipt = self.devnet.chain().receipts(&[hash(answer)]).await.unwrap().remove(0).unwrap();
+        assert!(signed.authorization().is_paid_by(&receipt));
+    }
+
+    pub fn chains(&self) -> Chains {
+        let tuning = Tuning { poll_interval: Duration::from_millis(20), ..Tuning::default() };
+        [Chain::new(NETWORK, self.provider.clone(), tuning)].into_iter().collect()
+    }
+}
+
+impl Instance {
+    pub async fn post(&self, path: &str, body: impl ToString) -> (u16, Value) {
+        let response = self.client.post(format!("{}{path}", self.url)).body(body.to_string()).send().await.unwrap();
+        (response.status().as_u16(), response.json().await.unwrap())
+    }
+
+    pub async fn get(&self, path: &str) -> (u16, String) {
+        let response = self.client.get(format!("{}{path}", self.url)).send().await.unwrap();
+        (response.status().as_u16(), response.text().await.unwrap())
+    }
+
+    pub async fn verify(&self, signed: &Signed) -> Value {
+        self.post("/verify", request(signed)).await.1
+    }
+
+    pub async fn settle(&self, signed: &Signed) -> Value {
+        self.post("/settle", request(signed)).await.1
+    }
+
+    /// Settles, and expects to be told to wait. Returns the transaction.
+    pub async fn submit(&self, signed: &Signed) -> B256 {
+        let answer = self.settle(signed).await;
+        assert_eq!((&answer["success"], &answer["errorReason"]), (&json!(false), &json!("settlement_pending")));
+        hash(&answer)
+    }
+}
+
+impl Drop for Instance {
+    fn drop(&mut self) {
+        self.host.tasks.kill();
+    }
+}
+
+impl Provider {
+    pub fn intercept(&self, hook: impl FnMut(&Value) -> Option<Result<Value, ChainError>> + Send + 'static) {
+        *self.hook.lock() = Box::new(hook);
+    }
+
+    /// Answers every call of `method` with `result`.
+    pub fn fake(&self, method: &'static str, result: Value) {
+        self.intercept(move |call| (call["method"] == method).then(|| Ok(json!({"id": call["id"], "result": result}))));
+    }
+
+    pub fn mend(&self) {
+        self.intercept(|_| None);
+    }
+
+    async fn one(&self, call: Value) -> Result<Value, ChainError> {
+        let intercepted = self.hook.lock()(&call);
+        match intercepted {
+            Some(answer) => answer,
+            None => self.devnet.exchange(call).await,
+        }
+    }
+}
+
+#[async_trait]
+impl Transport for Provider {
+    async fn exchange(&self, request: Value) -> Result<Value, ChainError> {
+        tokio::task::yield_now().await;
+        let Value::Array(calls) = request else { return self.one(request).await };
+        let mut answers = Vec::new();
+        for call in calls {
+            answers.push(self.one(call).await?);
+        }
+        Ok(answers.into())
+    }
+}
+
+/// The body that a seller sends, whose terms are what was signed.
+pub fn request(signed: &Signed) -> Value {
+    let terms = json!({
+        "scheme": "exact",
+        "network": "eip155:84532",
+        "amount": signed.transfer.value.to_string(),
+        "asset": TOKEN.to_string(),
+        "payTo": signed.transfer.to.to_string(),
+        "maxTimeoutSeconds": 600,
+        "extra": {"name": "USDC", "version": "2"},
+    });
+    json!({"x402Version": 2, "paymentPayload": signed.payment(&terms), "paymentRequirements": terms})
+}
+
+pub fn hash(answer: &Value) -> B256 {
+    answer["transaction"].as_str().unwrap().parse().unwrap()
+}
+
+/// The limit only turns a hang into a failure.
+pub async fn until(mut holds: impl AsyncFnMut() -> bool) {
+    let waiting = async {
+        while !holds().await {
+            tokio::time::sleep(Duration::from_millis(10)).await;
+        }
+    };
+    tokio::time::timeout(Duration::from_secs(120), waiting).await.expect("it never came to pass");
+}
