@@ -58,6 +58,9 @@ async fn online(deployment: &Deployment, host: &Host) -> Problems {
             }
         }
     }
+    if let Some(facilitator) = &deployment.facilitator {
+        adopt(&mut problems, "facilitator", &facilitator.check_online(&deployment.chains).await);
+    }
     problems
 }
 

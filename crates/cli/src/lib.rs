@@ -8,6 +8,7 @@ pub mod databases;
 mod demo;
 pub mod failure;
 mod init;
+mod reload;
 mod reports;
 pub mod roles;
 pub mod sample;

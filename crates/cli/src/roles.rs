@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::Context;
+use anyhow::{Context, ensure};
 use axum::Router;
 use bursar_authority::Authority;
 use bursar_devnet::Devnet;
-use bursar_edge::{Host, Listener, health};
+use bursar_edge::{Host, Listener, Metrics, ServerTls, health};
 use bursar_facilitator::Facilitator;
 use bursar_gateway::Gateway;
 use bursar_paywall::Paywall;
@@ -17,7 +17,7 @@ use bursar_signer::Signer;
 use bursar_store::Store;
 use tokio::time::Instant;
 
-use crate::config::Deployment;
+use crate::config::{Deployment, Lasting};
 use crate::reports::LocalBooks;
 
 /// The roles that run in this process.
@@ -31,6 +31,9 @@ pub struct Roles {
     pub gateway: Option<Gateway>,
     /// Each listener's role and URL.
     pub urls: Vec<(&'static str, String)>,
+    pub(crate) metrics: Metrics,
+    lasting: Lasting,
+    certificates: BTreeMap<&'static str, ServerTls>,
     /// In the order of starting: whatever a role calls comes before it.
     hosts: Vec<(&'static str, Host)>,
     shutdown_grace: Duration,
@@ -42,7 +45,8 @@ impl Roles {
         let mut parts = Parts::acquire(&deployment).await?;
         let urls = deployment.sockets().iter().map(|(role, _)| (*role, parts.listeners[role].url())).collect();
         let books = Arc::new(parts.books(&deployment));
-        let Deployment { chains, shutdown_grace, .. } = deployment;
+        let certificates = certificates(&deployment);
+        let Deployment { chains, shutdown_grace, lasting, .. } = deployment;
 
         let devnet = deployment.devnet.map(|(_, settings)| Devnet::open(settings));
         let devnet = devnet.transpose().context("the devnet cannot start")?;
@@ -94,7 +98,46 @@ impl Roles {
             let router = bursar_admin::router(&settings, books, &parts.host("admin"));
             parts.serve("admin", router);
         }
-        Ok(Self { devnet, facilitator, paywall, signer, authority, gateway, urls, hosts: parts.hosts, shutdown_grace })
+        let (metrics, hosts) = (parts.machine.metrics, parts.hosts);
+        Ok(Self {
+            devnet,
+            facilitator,
+            paywall,
+            signer,
+            authority,
+            gateway,
+            urls,
+            metrics,
+            lasting,
+            certificates,
+            hosts,
+            shutdown_grace,
+        })
+    }
+
+    /// Applies to every later request. On an error nothing has changed.
+    pub fn reload(&self, deployment: Deployment) -> anyhow::Result<()> {
+        let changed = self.lasting.differences(&deployment.lasting);
+        ensure!(changed.is_empty(), "only a restart changes {}", changed.join(", "));
+        let renewed = certificates(&deployment);
+        // The gateway goes first because it alone can refuse.
+        if let Some((gateway, settings)) = self.gateway.as_ref().zip(deployment.gateway) {
+            gateway.reload(settings)?;
+        }
+        if let Some((signer, settings)) = self.signer.as_ref().zip(deployment.signer) {
+            signer.reload(settings);
+        }
+        if let Some((authority, settings)) = self.authority.as_ref().zip(deployment.authority) {
+            authority.reload(settings);
+        }
+        if let Some((facilitator, settings)) = self.facilitator.as_ref().zip(deployment.facilitator) {
+            facilitator.reload(settings);
+        }
+        if let Some((paywall, settings)) = self.paywall.as_ref().zip(deployment.paywall) {
+            paywall.reload(settings);
+        }
+        renewed.iter().for_each(|(role, certificate)| self.certificates[role].reload(certificate));
+        Ok(())
     }
 
     /// The URL of a role's listener.
@@ -114,6 +157,10 @@ impl Roles {
         }
         finished
     }
+}
+
+fn certificates(deployment: &Deployment) -> BTreeMap<&'static str, ServerTls> {
+    deployment.sockets().into_iter().filter_map(|(role, socket)| Some((role, socket.tls.clone()?))).collect()
 }
 
 /// What the roles are made from, by role.

@@ -7,8 +7,8 @@ use anyhow::{bail, ensure};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tracing_subscriber::EnvFilter;
 
-use crate::config::{Deployment, Loaded};
 use crate::failure::mistake;
+use crate::reload::Watch;
 use crate::roles::Roles;
 
 /// Runs each role that the configuration has a section for
@@ -33,13 +33,16 @@ pub(crate) struct Stop([Signal; 2]);
 
 pub(crate) async fn run(file: &Path, args: &Args) -> anyhow::Result<()> {
     start_log(&args.log, args.log_format)?;
-    let deployment = Deployment::of(&Loaded::read(file)?)?;
+    let (watch, deployment) = Watch::begin(file)?;
     let stop = Stop::listen()?;
     let roles = Roles::start(deployment).await?;
     for (role, url) in &roles.urls {
         tracing::info!(role, %url, "listening");
     }
-    stop.end(&roles).await
+    tokio::select! {
+        stopped = stop.end(&roles) => stopped,
+        never = watch.follow(&roles) => match never {},
+    }
 }
 
 pub(crate) fn start_log(filter: &str, format: LogFormat) -> anyhow::Result<()> {

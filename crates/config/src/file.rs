@@ -32,7 +32,9 @@ pub struct FileError {
 impl FilePath {
     /// The file's text, without the byte-order mark that some editors add.
     pub fn read(&self) -> Result<String, FileError> {
-        let text = std::fs::read_to_string(&self.0).map_err(|cause| FileError { path: self.0.clone(), cause })?;
+        let text = std::fs::read_to_string(&self.0);
+        crate::sources::note(&self.0, text.as_deref().ok());
+        let text = text.map_err(|cause| FileError { path: self.0.clone(), cause })?;
         Ok(text.trim_start_matches('\u{feff}').to_owned())
     }
 }

@@ -10,6 +10,7 @@ mod file;
 mod problems;
 mod quantity;
 mod secret;
+mod sources;
 mod tree;
 mod url;
 
@@ -19,4 +20,5 @@ pub use problems::{Problem, Problems};
 pub use quantity::{ByteSize, Span};
 pub use secrecy::{ExposeSecret, SecretString};
 pub use secret::Secret;
+pub use sources::Sources;
 pub use url::HttpUrl;

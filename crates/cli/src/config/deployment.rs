@@ -8,7 +8,7 @@ use bursar_config::Problems;
 use bursar_edge::Socket;
 use bursar_money::Assets;
 
-use super::{Config, Loaded, safety};
+use super::{Config, Lasting, Loaded, safety};
 use crate::databases::Databases;
 
 /// The settings of each role that has a section.
@@ -26,13 +26,15 @@ pub struct Deployment {
     pub authority: Option<bursar_authority::Settings>,
     pub gateway: Option<bursar_gateway::Settings>,
     pub admin: Option<bursar_admin::Settings>,
+    pub(crate) lasting: Lasting,
 }
 
 impl Deployment {
     /// Reports every mistake at once. It uses no network and no database.
     pub fn of(loaded: &Loaded) -> anyhow::Result<Self> {
         loaded.resolve(|config, problems| {
-            let deployment = Self::resolve(loaded, config, problems)?;
+            let mut deployment = Self::resolve(loaded, config, problems)?;
+            deployment.lasting = Lasting::of(config, &deployment);
             deployment.check_wiring(config, problems);
             deployment.check_ports(problems);
             safety::check(config, &deployment, problems);
@@ -76,6 +78,7 @@ impl Deployment {
             gateway: gateway.and_then(|(name, gateway)| problems.within(name, |it| gateway.resolve(&assets, it))),
             admin: problems.within("admin", |it| config.admin.as_ref()?.resolve(it)),
             databases: Databases::resolve(loaded, config, problems)?,
+            lasting: Lasting::default(),
             assets,
             chains,
         })

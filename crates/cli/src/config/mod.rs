@@ -1,6 +1,7 @@
 //! The configuration file: one section for each role, and what they share.
 
 mod deployment;
+mod lasting;
 mod safety;
 
 use std::collections::BTreeMap;
@@ -10,6 +11,7 @@ use bursar_config::{Document, FilePath, Problems, Secret, Span};
 use bursar_edge::IssuerConfig;
 use bursar_money::{AssetRef, Assets, DeclaredAsset};
 pub use deployment::Deployment;
+pub(crate) use lasting::Lasting;
 pub(crate) use safety::is_placeholder;
 use schemars::JsonSchema;
 use serde::Deserialize;

@@ -7,16 +7,16 @@ use std::process::Command;
 const FLOORS: [&[&str]; 6] = [
     &["money", "config", "rules"],
     &["wire", "receipt", "gate"],
-    &["edge", "store", "chain"],
+    &["edge", "store", "chain", "credentials"],
     &ROLES,
     &["bursar"],
     &["testkit", "simulation"],
 ];
 const ROLES: [&str; 8] = ["gateway", "authority", "signer", "paywall", "facilitator", "admin", "devnet", "audit"];
 
-/// Every package that building `package` needs, with the features that the whole workspace turns on.
-fn reachable() -> BTreeMap<String, BTreeSet<String>> {
-    let tree = ["tree", "--offline", "--workspace", "--edges=normal", "--prefix=none", "--no-dedupe", "--format={p}"];
+/// For each selected package, every package that building it needs.
+fn reachable(selection: &str) -> BTreeMap<String, BTreeSet<String>> {
+    let tree = ["tree", "--offline", selection, "--edges=normal", "--prefix=none", "--no-dedupe", "--format={p}"];
     let output = Command::new(env!("CARGO")).args(tree).output().unwrap();
     assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
     let name = |line: &str| line.split(' ').next().unwrap().trim_start_matches("bursar-").to_owned();
@@ -26,7 +26,7 @@ fn reachable() -> BTreeMap<String, BTreeSet<String>> {
 
 #[test]
 fn imports_never_point_up_and_no_role_imports_a_role() {
-    let reachable = reachable();
+    let reachable = reachable("--workspace");
     let floor = |name: &str| FLOORS.iter().position(|floor| floor.contains(&name));
     assert!(reachable["bursar"].contains("signer"));
     for (package, imports) in &reachable {
@@ -46,7 +46,7 @@ fn the_gate_reaches_no_signing_crate() {
         families.iter().any(|family| name.starts_with(family))
             || ["ring", "rsa", "jsonwebtoken"].contains(&name.as_str())
     };
-    let reachable = reachable();
-    assert!(reachable["signer"].iter().any(|name| signs(&name)));
-    assert_eq!(reachable["gate"].iter().find(signs), None);
+    // Each on its own: beside the devnet, revm turns on the `k256` feature of the crate that `Address` comes from.
+    assert!(reachable("--package=bursar-signer")["signer"].iter().any(|name| signs(&name)));
+    assert_eq!(reachable("--package=bursar-gate")["gate"].iter().find(signs), None);
 }

@@ -7,5 +7,6 @@ mod configuration;
 mod crates;
 mod payees;
 mod reference;
+mod reload;
 mod reports;
 mod site;
