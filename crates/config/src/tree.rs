@@ -25,10 +25,20 @@ pub(crate) fn build(text: &str, problems: &mut Problems) -> Option<(Node, BTreeM
     match builder.root() {
         Ok(root) => Some((root, builder.lines)),
         Err(error) => {
-            problems.push(Problem { path: String::new(), line: Some(error.marker().line()), message: error.info() });
+            let line = error.marker().line();
+            let message = error.info() + &odd_space(text, line).unwrap_or_default();
+            problems.push(Problem { path: String::new(), line: Some(line), message });
             None
         }
     }
+}
+
+/// Text pasted from a page often holds a space that YAML takes for a letter, and the parser then fails further down.
+fn odd_space(text: &str, last_line: usize) -> Option<String> {
+    (1..=last_line).zip(text.lines()).find_map(|(number, line)| {
+        let space = line.split('#').next()?.chars().find(|letter| letter.is_whitespace() && !letter.is_ascii())?;
+        Some(format!("; line {number} has a special space (U+{:04X}), so type a plain one", u32::from(space)))
+    })
 }
 
 struct Builder<'a, 'text> {

@@ -27,6 +27,9 @@ impl Decimal {
                 return None;
             }
         }
+        let whole = if whole.is_empty() && !fraction.is_empty() { "0" } else { whole };
+        // Zeros at the end could overflow a number that fits without them.
+        let fraction = fraction.trim_end_matches('0');
         let digits = whole.replace(',', "") + fraction;
         if !digits.bytes().all(|digit| digit.is_ascii_digit()) {
             return None;

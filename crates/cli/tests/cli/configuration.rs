@@ -103,3 +103,11 @@ async fn online_it_names_what_does_not_answer_and_an_empty_wallet() {
         "{empty:?}"
     );
 }
+
+#[tokio::test]
+async fn a_no_break_space_pasted_from_a_page_is_named() {
+    let site = Site::new().await;
+    site.edit("bursar.yaml", "dataDir: data", "dataDir:\u{a0}data");
+    let check = site.run(&["check"]);
+    assert!(check.status == 2 && check.err.contains("line 3 has a special space (U+00A0)"), "{check:?}");
+}

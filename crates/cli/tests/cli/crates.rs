@@ -7,12 +7,12 @@ use std::process::Command;
 const FLOORS: [&[&str]; 6] = [
     &["money", "config", "rules"],
     &["wire", "receipt", "gate"],
-    &["edge", "store", "chain", "credentials"],
+    &["edge", "store", "chain", "credentials", "audit"],
     &ROLES,
     &["bursar"],
     &["testkit", "simulation"],
 ];
-const ROLES: [&str; 8] = ["gateway", "authority", "signer", "paywall", "facilitator", "admin", "devnet", "audit"];
+const ROLES: [&str; 7] = ["gateway", "authority", "signer", "paywall", "facilitator", "admin", "devnet"];
 
 /// For each selected package, every package that building it needs.
 fn reachable(selection: &str) -> BTreeMap<String, BTreeSet<String>> {

@@ -1,5 +1,7 @@
 //! Amounts, addresses and assets, as people write them.
 
+mod properties;
+
 use bursar_money::*;
 
 fn usdc() -> Asset {
