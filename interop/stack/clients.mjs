@@ -1,11 +1,14 @@
-// The official TypeScript MCP clients, none of which knows anything of x402.
+// The official TypeScript MCP clients, none of which knows anything of x402, and the official `fetch` that does.
 import assert from "node:assert/strict";
 import * as current from "@modelcontextprotocol/client";
+import { UnauthorizedError } from "@modelcontextprotocol/sdk/client/auth.js";
 import { Client } from "@modelcontextprotocol/sdk/client/index.js";
 import { StreamableHTTPClientTransport } from "@modelcontextprotocol/sdk/client/streamableHttp.js";
-import { loopback } from "../peers/loopback.mjs";
+import { ExactEvmScheme } from "@x402/evm/exact/client";
+import { wrapFetchWithPayment, x402Client } from "@x402/fetch";
+import { NETWORK, loopback } from "../peers/loopback.mjs";
 
-/** @typedef {{token?: string, fetch?: typeof fetch}} Options */
+/** @typedef {{token?: string, fetch?: typeof fetch, authProvider?: any}} Options */
 
 const SESSIONS = "2025-11-25";
 const STATELESS = "2026-07-28";
@@ -19,12 +22,26 @@ export const clients = {
 };
 
 /**
+ * @param {import("viem").LocalAccount} wallet
+ * @param {typeof fetch} inner
+ */
+export function payingFetch(wallet, inner = fetch) {
+  return wrapFetchWithPayment(inner, new x402Client().register(NETWORK, new ExactEvmScheme(wallet)));
+}
+
+/**
  * @param {string} url
  * @param {Options} options
+ * @returns {Promise<ReturnType<typeof session>>}
  */
 async function connectV1(url, options) {
   const client = new Client(identity);
   const transport = new StreamableHTTPClientTransport(new URL(loopback(url)), transportOptions(options));
+  if (needsSignIn(options)) {
+    await assert.rejects(client.connect(transport), UnauthorizedError);
+    await transport.finishAuth(options.authProvider.callback.get("code"));
+    return connectV1(url, options);
+  }
   await client.connect(transport);
   assert.equal(transport.protocolVersion, SESSIONS);
   return session(client, (call, request) => client.callTool(call, undefined, request));
@@ -36,17 +53,35 @@ async function connectV1(url, options) {
  * @returns {typeof connectV1}
  */
 function connectV2(versionNegotiation, expected) {
-  return async (url, options) => {
+  return async function connect(url, options) {
     const client = new current.Client(identity, { versionNegotiation });
-    await client.connect(new current.StreamableHTTPClientTransport(new URL(loopback(url)), transportOptions(options)));
+    const transport = new current.StreamableHTTPClientTransport(new URL(loopback(url)), transportOptions(options));
+    if (needsSignIn(options)) {
+      await assert.rejects(client.connect(transport), current.UnauthorizedError);
+      await transport.finishAuth(options.authProvider.callback);
+      return connect(url, options);
+    }
+    await client.connect(transport);
     assert.equal(client.getNegotiatedProtocolVersion(), expected);
     return session(client, (call, request) => client.callTool(call, request));
   };
 }
 
+/**
+ * A client whose user has yet to sign in fails to connect, sends them to the provider, and is then connected again.
+ * @param {Options} options
+ */
+function needsSignIn({ authProvider }) {
+  return authProvider?.redirectUrl && !authProvider.tokens();
+}
+
 /** @param {Options} options */
-function transportOptions({ token, fetch }) {
-  return { fetch, requestInit: { headers: new Headers(token ? { authorization: `Bearer ${token}` } : {}) } };
+function transportOptions({ token, fetch, authProvider }) {
+  return {
+    fetch,
+    authProvider,
+    requestInit: { headers: new Headers(token ? { authorization: `Bearer ${token}` } : {}) },
+  };
 }
 
 /**
