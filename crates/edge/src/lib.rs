@@ -10,6 +10,7 @@ mod identity;
 mod limits;
 mod listener;
 mod relay;
+mod telemetry;
 mod tls;
 pub mod trace;
 
@@ -20,4 +21,5 @@ pub use identity::*;
 pub use limits::Limits;
 pub use listener::*;
 pub use relay::*;
+pub use telemetry::{MetricsConfig, MetricsListener, Telemetry, TelemetryConfig};
 pub use tls::{ClientTls, ClientTlsConfig, ServerTls, ServerTlsConfig};

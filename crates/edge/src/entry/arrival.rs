@@ -17,17 +17,18 @@ use crate::relay::headers;
 use crate::{Host, Identity, Limits};
 
 /// A request that is within the limits and has one meaning, from a caller whom the mode lets in.
+#[derive(Clone)]
 #[non_exhaustive]
 pub struct Arrival {
     /// Who sent it, unless they are anonymous.
     pub caller: Option<Arc<Identity>>,
-    /// POST, GET or DELETE.
+    /// For MCP: POST, GET or DELETE.
     pub method: Method,
     /// Where it was sent.
     pub uri: Uri,
     /// Every header, unfiltered.
     pub headers: HeaderMap,
-    /// The body of a POST. Any other body is ignored.
+    /// The body of an MCP POST.
     pub message: Option<Message>,
 }
 
@@ -78,13 +79,21 @@ impl Admitted {
     pub(super) fn check(arrival: Arrival, target: &str, entry: &Entry) -> Result<Self, Rejection> {
         if let Some(message) = arrival.message.as_ref().filter(|_| !entry.access().is_empty()) {
             for item in named::items(message)? {
-                if !entry.access().permit(arrival.caller.as_deref(), target, item, message.arguments()) {
-                    let (Item::Tool(name) | Item::Prompt(name) | Item::Resource(name)) = item;
-                    let reason = format!("the access rules refuse this use of {:?}", excerpt(name, 128));
-                    return Err(Fault::Denied.because(reason + "; ask the operator for access"));
-                }
+                require_access(&arrival, target, item, message.arguments(), entry)?;
             }
         }
+        Ok(Self { arrival, target: target.into(), entry: entry.clone() })
+    }
+
+    /// A request that is not MCP is a use of the tool named by its path.
+    pub(super) fn check_plain(
+        arrival: Arrival,
+        target: &str,
+        path: &str,
+        arguments: &Value,
+        entry: &Entry,
+    ) -> Result<Self, Rejection> {
+        require_access(&arrival, target, Item::Tool(path), Some(arguments), entry)?;
         Ok(Self { arrival, target: target.into(), entry: entry.clone() })
     }
 
@@ -114,15 +123,35 @@ pub(super) fn check_headers(sent: &HeaderMap, limits: &Limits) -> Result<(), Rej
     Ok(())
 }
 
-async fn read_message(headers: &HeaderMap, body: Body, limits: &Limits) -> Result<Message, Rejection> {
+fn require_access(
+    arrival: &Arrival,
+    target: &str,
+    item: Item,
+    arguments: Option<&Value>,
+    entry: &Entry,
+) -> Result<(), Rejection> {
+    let caller = arrival.caller.as_deref();
+    if entry.access().permit(caller, target, item, arguments) {
+        return Ok(());
+    }
+    let (Item::Tool(name) | Item::Prompt(name) | Item::Resource(name)) = item;
+    let reason = format!("the access rules refuse this use of {:?}", excerpt(name, 128));
+    Err(Fault::Denied.because(reason + "; ask the operator for access").of(caller))
+}
+
+pub(super) async fn read_body(body: Body, limits: &Limits) -> Result<Bytes, Rejection> {
     let (size, time) = (limits.request_body, limits.request_timeout);
-    let bytes = body::read_within(body, size.0, time.0).await.map_err(|error| match error {
+    body::read_within(body, size.0, time.0).await.map_err(|error| match error {
         ReadError::TooLarge(_) => {
             Fault::BodyTooLarge.because(format!("the body is over `limits.requestBody` ({size})"))
         }
         ReadError::TimedOut(_) => Fault::Slow.because(format!("the body took over `limits.requestTimeout` ({time})")),
         ReadError::Broken(_) => Fault::Malformed.because(error),
-    })?;
+    })
+}
+
+async fn read_message(headers: &HeaderMap, body: Body, limits: &Limits) -> Result<Message, Rejection> {
+    let bytes = read_body(body, limits).await?;
     let message = Message::parse(bytes, limits.json_depth).map_err(|error| match error {
         MessageError::NotJson(_) => Fault::NotJson.because(error),
         MessageError::Malformed(_) => Fault::Malformed.because(error),

@@ -13,7 +13,9 @@ use std::sync::Arc;
 
 use axum::extract::Request;
 use bursar_config::HttpUrl;
+use bytes::Bytes;
 use http::request::Parts;
+use serde_json::Value;
 
 pub use access::{AccessRules, Item};
 pub use arrival::{Admitted, Arrival};
@@ -50,6 +52,27 @@ impl Entry {
     pub fn admit(&self, arrival: Arrival, target: &str, host: &Host) -> Result<Admitted, Rejection> {
         let id = arrival.id();
         Admitted::check(arrival, target, self).map_err(|rejection| self.recorded(rejection.answering(id), host))
+    }
+
+    /// Reads a request that is not MCP, with any method, and gives its body as it came.
+    pub async fn receive_plain(&self, request: Request, host: &Host) -> Result<(Arrival, Bytes), Rejection> {
+        let (head, body) = request.into_parts();
+        let caller = self.identify(&head, host).await?;
+        let body = arrival::read_body(body, self.limits()).await.map_err(|rejection| self.recorded(rejection, host))?;
+        Ok((Arrival { caller, method: head.method, uri: head.uri, headers: head.headers, message: None }, body))
+    }
+
+    /// Applies the access rules to a request that is not MCP, as a call of the tool `path` with these arguments.
+    pub fn admit_plain(
+        &self,
+        arrival: Arrival,
+        target: &str,
+        path: &str,
+        arguments: &Value,
+        host: &Host,
+    ) -> Result<Admitted, Rejection> {
+        Admitted::check_plain(arrival, target, path, arguments, self)
+            .map_err(|rejection| self.recorded(rejection, host))
     }
 
     /// Checks the head of any request, and says who sent it: `None` is an anonymous caller whom the mode lets in.

@@ -7,7 +7,7 @@ use http::header::{ALLOW, CACHE_CONTROL, CONTENT_TYPE, RETRY_AFTER, WWW_AUTHENTI
 use http::{HeaderName, HeaderValue, StatusCode};
 use serde_json::{Value, json};
 
-use crate::Metrics;
+use crate::{Identity, Metrics};
 
 /// The header that carries a refusal's code.
 pub const REFUSAL_HEADER: HeaderName = HeaderName::from_static("bursar-refusal");
@@ -22,6 +22,7 @@ struct Details {
     fault: Fault,
     reason: String,
     id: Option<Value>,
+    agent: Option<String>,
     header: Option<(HeaderName, HeaderValue)>,
 }
 
@@ -68,7 +69,7 @@ impl Fault {
             _ => None,
         };
         let header = header.map(|(name, value)| (name, HeaderValue::from_static(value)));
-        Rejection(Box::new(Details { fault: self, reason: reason.to_string(), id: None, header }))
+        Rejection(Box::new(Details { fault: self, reason: reason.to_string(), id: None, agent: None, header }))
     }
 }
 
@@ -93,6 +94,12 @@ impl Rejection {
         self
     }
 
+    /// Names, for the log, the agent that is refused.
+    pub(crate) fn of(mut self, caller: Option<&Identity>) -> Self {
+        self.0.agent = caller.map(|caller| caller.principal.sub.clone());
+        self
+    }
+
     /// Says where to get a token.
     pub(crate) fn challenging(mut self, challenge: HeaderValue) -> Self {
         self.0.header = Some((WWW_AUTHENTICATE, challenge));
@@ -101,7 +108,10 @@ impl Rejection {
 
     /// Logs and counts it.
     pub(crate) fn recorded(self, role: &'static str, metrics: &Metrics) -> Self {
-        tracing::info!(role, code = self.code(), reason = self.0.reason, "refused at entry");
+        // What is wrong with a message is told to its sender alone, since that can quote its arguments.
+        let may_quote = matches!(self.0.fault, Fault::NotJson | Fault::Malformed | Fault::HeaderMismatch);
+        let reason = Some(self.reason()).filter(|_| !may_quote);
+        tracing::info!(role, code = self.code(), agent = self.0.agent.as_deref(), reason, "refused at entry");
         metrics.refused(role, self.code());
         self
     }
@@ -115,7 +125,7 @@ impl IntoResponse for Rejection {
 
 impl From<Rejection> for Response<Bytes> {
     fn from(rejection: Rejection) -> Self {
-        let Details { fault, reason, id, header } = *rejection.0;
+        let Details { fault, reason, id, header, .. } = *rejection.0;
         let (code, status, number) = fault.codes();
         let error = json!({ "code": number, "message": format!("{code}: {reason}"), "data": { "code": code } });
         let mut body = json!({ "jsonrpc": "2.0", "error": error });

@@ -15,6 +15,7 @@ use tokio::time::{Instant, timeout};
 
 use super::pool::Pool;
 use crate::body::{self, ReadError};
+use crate::identity::FetchedKeys;
 use crate::{ClientTls, trace};
 
 /// Sends requests. It follows no redirect, uses no proxy, and never repeats a request that may have left.
@@ -22,6 +23,7 @@ use crate::{ClientTls, trace};
 pub struct Client {
     transport: Arc<dyn Transport>,
     tls: Option<ClientTls>,
+    pub(crate) issuer_keys: FetchedKeys,
 }
 
 /// The network: real connections, or a simulation's.
@@ -74,12 +76,17 @@ impl Client {
 
     /// A client over another network.
     pub fn new(transport: impl Transport + 'static) -> Self {
-        Self { transport: Arc::new(transport), tls: None }
+        Self { transport: Arc::new(transport), tls: None, issuer_keys: FetchedKeys::default() }
     }
 
     /// The same client with a peer's own `tls:` settings, if it has any.
     pub fn with_tls(&self, tls: Option<ClientTls>) -> Self {
-        Self { transport: self.transport.clone(), tls }
+        Self { tls, ..self.clone() }
+    }
+
+    /// The same client, remembering nothing that it has fetched.
+    pub(crate) fn afresh(&self) -> Self {
+        Self { issuer_keys: FetchedKeys::default(), ..self.clone() }
     }
 
     /// Sends a request and waits at most `within` for the head of the answer. The body streams.

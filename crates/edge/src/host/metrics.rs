@@ -1,5 +1,6 @@
 //! Prometheus metrics.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use axum::Router;
@@ -8,6 +9,7 @@ use http::header::CONTENT_TYPE;
 use parking_lot::Mutex;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
+use prometheus_client::metrics::histogram::Histogram;
 use prometheus_client::registry::{Metric, Registry};
 
 use crate::trace;
@@ -19,6 +21,9 @@ pub struct Metrics {
     refusals: Counters,
     paid_calls: Counters,
     events: Counters,
+    durations: Family<[(&'static str, &'static str); 1], Histogram, fn() -> Histogram>,
+    /// The roles and codes in `refusals`, which a family cannot list.
+    refused: Arc<Mutex<BTreeSet<(&'static str, &'static str)>>>,
 }
 
 impl Metrics {
@@ -28,11 +33,18 @@ impl Metrics {
     /// Counts a refusal in `bursar_refusals_total`, and names it on the current span.
     pub fn refused(&self, role: &'static str, code: &'static str) {
         self.refusals.get_or_create(&[("role", role), ("code", code)]).inc();
+        self.refused.lock().insert((role, code));
         trace::note("bursar.refusal", code);
         // Any other refusal is the role doing its job.
         if matches!(code, "UNAVAILABLE" | "OUTCOME_UNKNOWN") {
             trace::fail(code);
         }
+    }
+
+    /// Each role and code in `bursar_refusals_total`, with its count.
+    pub fn refusals(&self) -> Vec<(&'static str, &'static str, u64)> {
+        let count = |role, code| self.refusals.get_or_create(&[("role", role), ("code", code)]).get();
+        self.refused.lock().iter().map(|&(role, code)| (role, code, count(role, code))).collect()
     }
 
     /// Counts a call that was paid for in `bursar_paid_calls_total`. The binding is `http` or `mcp`.
@@ -62,6 +74,11 @@ impl Metrics {
         let metrics = self.clone();
         Router::new().route("/metrics", get(async move || ([(CONTENT_TYPE, Self::CONTENT_TYPE)], metrics.encode())))
     }
+
+    /// A role's part of `bursar_request_duration_seconds`.
+    pub(crate) fn durations(&self, role: &'static str) -> Histogram {
+        self.durations.get_or_create(&[("role", role)]).clone()
+    }
 }
 
 impl Default for Metrics {
@@ -75,8 +92,18 @@ impl Default for Metrics {
         let refusals = counters("refusals", "Requests refused");
         let paid_calls = counters("paid_calls", "Tool calls paid for");
         let events = counters("events", "Events that deserve attention");
-        Self { registry: Arc::new(Mutex::new(registry)), refusals, paid_calls, events }
+        let durations = Family::new_with_constructor((|| Histogram::new(BUCKET_SECONDS)) as fn() -> Histogram);
+        registry.register(
+            "request_duration_seconds",
+            "Time from a request to the start of its answer",
+            durations.clone(),
+        );
+        let registry = Arc::new(Mutex::new(registry));
+        Self { registry, refusals, paid_calls, events, durations, refused: Arc::default() }
     }
 }
+
+/// From a relayed call to a slow settlement.
+const BUCKET_SECONDS: [f64; 11] = [0.001, 0.005, 0.01, 0.05, 0.1, 0.5, 1.0, 2.5, 5.0, 15.0, 60.0];
 
 type Counters = Family<[(&'static str, &'static str); 2], Counter>;

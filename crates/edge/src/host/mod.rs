@@ -46,8 +46,8 @@ impl Host {
         }
     }
 
-    /// The same host with tasks of its own, so that roles in one process can be stopped one after another.
+    /// The same host for another role in the process, which is stopped apart and fetches issuers' keys for itself.
     pub fn sibling(&self) -> Self {
-        Self { tasks: Tasks::default(), ..self.clone() }
+        Self { tasks: Tasks::default(), client: self.client.afresh(), ..self.clone() }
     }
 }

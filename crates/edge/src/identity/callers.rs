@@ -17,7 +17,7 @@ use serde::Deserialize;
 
 use super::{Fingerprint, bearer_token, fingerprint};
 use crate::listener::PeerCertificate;
-use crate::{Host, Rejection};
+use crate::{Host, Rejection, ServerTlsConfig};
 
 /// One entry of `callers:`. With both a token and a certificate, it must show both.
 #[derive(Debug, Clone, Deserialize, JsonSchema)]
@@ -59,6 +59,31 @@ impl Callers {
         (callers.len() == configs.len()).then(|| Self(callers.into()))
     }
 
+    /// The `callers:` of a listener with this `tls:` block, whose problems it records under `callers`.
+    pub fn of_listener(
+        configs: &[CallerConfig],
+        tls: Option<&ServerTlsConfig>,
+        problems: &mut Problems,
+    ) -> Option<Self> {
+        problems.within("callers", |problems| {
+            let callers = Self::resolve(configs, problems);
+            let asks_for_certificates = tls.is_some_and(|tls| tls.client_ca.is_some());
+            match configs.iter().position(|config| config.certificate_name.is_some() && !asks_for_certificates) {
+                Some(index) => {
+                    let remedy = "no client is asked for a certificate until the listener has `tls.clientCa`";
+                    problems.add(format!("[{index}].certificateName"), remedy);
+                    None
+                }
+                None => callers,
+            }
+        })
+    }
+
+    /// Whoever can connect, for a listener whose `callers` may be left out.
+    pub fn anyone() -> Self {
+        Self([Caller { name: "anyone".into(), token: None, certificate_name: None }].into())
+    }
+
     /// The name of whoever sent this request.
     pub fn identify(&self, request: &Parts) -> Option<&str> {
         self.find(bearer_token(&request.headers), request.extensions.get())
@@ -71,18 +96,8 @@ impl Callers {
 
     /// Answers 401 on every route of `router` to anyone else, before the body is read. Each request is traced.
     pub fn guard(&self, router: Router, role: &'static str, host: &Host) -> Router {
-        let (callers, metrics) = (self.clone(), host.metrics.clone());
-        let guarded = router.route_layer(middleware::from_fn(move |request: Request, next: Next| {
-            let known = callers.find(bearer_token(request.headers()), request.extensions().get()).is_some();
-            let refusal = (!known).then(|| Rejection::unknown_caller().recorded(role, &metrics));
-            async move {
-                match refusal {
-                    Some(refusal) => refusal.into_response(),
-                    None => next.run(request).await,
-                }
-            }
-        }));
-        crate::trace::routes(guarded, role, host)
+        let callers = self.clone();
+        guard(router, role, host, move || callers.clone())
     }
 
     fn find(&self, token: Option<&str>, peer: Option<&PeerCertificate>) -> Option<&str> {
@@ -98,6 +113,35 @@ impl Callers {
         };
         self.0.iter().find(is_calling).map(|caller| caller.name.as_str())
     }
+}
+
+/// As [`Callers::guard`], asking `current` at each request, so that a reload adds and removes callers.
+pub fn guard(
+    router: Router,
+    role: &'static str,
+    host: &Host,
+    current: impl Fn() -> Callers + Clone + Send + Sync + 'static,
+) -> Router {
+    crate::trace::routes(admit(router, role, host, current), role, host)
+}
+
+pub(crate) fn admit(
+    router: Router,
+    role: &'static str,
+    host: &Host,
+    current: impl Fn() -> Callers + Clone + Send + Sync + 'static,
+) -> Router {
+    let metrics = host.metrics.clone();
+    router.route_layer(middleware::from_fn(move |request: Request, next: Next| {
+        let known = current().find(bearer_token(request.headers()), request.extensions().get()).is_some();
+        let refusal = (!known).then(|| Rejection::unknown_caller().recorded(role, &metrics));
+        async move {
+            match refusal {
+                Some(refusal) => refusal.into_response(),
+                None => next.run(request).await,
+            }
+        }
+    }))
 }
 
 impl CallerConfig {

@@ -13,10 +13,12 @@ use http::header::AUTHORIZATION;
 use secrecy::SecretString;
 use serde_json::{Map, Value};
 
-pub use callers::{CallerConfig, Callers};
+pub(crate) use callers::admit;
+pub use callers::{CallerConfig, Callers, guard};
 pub use issuer::{IssuerConfig, IssuersConfig, JwksConfig};
 pub use key_set::SignatureAlgorithm;
 pub use local::{LocalIssuer, NewToken, NotAnIssuerKey};
+pub(crate) use remote::FetchedKeys;
 pub use verifier::{TokenError, Verifier};
 
 /// An agent whose token has been verified. Only a [`Verifier`] makes one.

@@ -1,6 +1,7 @@
 //! Keys that an issuer publishes: finding them, keeping them, and following their rotation.
 
-use std::sync::Arc;
+use std::collections::BTreeMap;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use arc_swap::ArcSwapOption;
@@ -30,10 +31,20 @@ pub(super) enum Location {
     Discovery(String, HttpUrl),
 }
 
-/// One issuer's published keys, as last seen.
+/// The keys that one role has fetched, by where they are. They outlive a reload, during which an issuer may be down.
+#[derive(Clone, Default)]
+pub(crate) struct FetchedKeys(Arc<parking_lot::Mutex<BTreeMap<String, Arc<Seen>>>>);
+
+/// One issuer's published keys.
 pub(super) struct RemoteKeys {
     location: Location,
     tls: Option<ClientTls>,
+    seen: OnceLock<Arc<Seen>>,
+}
+
+/// The keys as last seen.
+#[derive(Default)]
+struct Seen {
     held: ArcSwapOption<(Instant, Arc<KeySet>)>,
     /// When the last fetch ended. Locked during one.
     turn: Arc<Mutex<Option<Instant>>>,
@@ -41,51 +52,63 @@ pub(super) struct RemoteKeys {
 
 impl RemoteKeys {
     pub(super) fn new(location: Location, tls: Option<ClientTls>) -> Self {
-        Self { location, tls, held: ArcSwapOption::empty(), turn: Arc::default() }
+        Self { location, tls, seen: OnceLock::new() }
     }
 
     /// The keys to use. It waits for the issuer only if none are usable.
     pub(super) async fn current(self: &Arc<Self>, host: &Host) -> Option<Arc<KeySet>> {
-        let Some((age, keys)) = self.usable() else { return self.newest(host).await };
+        let Some((age, keys)) = self.seen(host).usable() else { return self.newest(host).await };
         if age > FRESH
-            && let Ok(turn) = self.turn.clone().try_lock_owned()
+            && let Ok(turn) = self.seen(host).turn.clone().try_lock_owned()
             && is_due(*turn)
         {
-            host.tasks.background(self.clone().refresh(turn, host.client.clone()));
+            host.tasks.background(self.clone().refresh(turn, host.clone()));
         }
         Some(keys)
     }
 
     /// The keys after asking the issuer again, unless it has only just been asked.
     pub(super) async fn newest(self: &Arc<Self>, host: &Host) -> Option<Arc<KeySet>> {
-        let turn = self.turn.clone().lock_owned().await;
+        let turn = self.seen(host).turn.clone().lock_owned().await;
         if is_due(*turn) {
             // Detached, so that a caller who hangs up does not cancel the fetch that others wait for.
-            let _ = host.tasks.detach(self.clone().refresh(turn, host.client.clone())).await;
+            let _ = host.tasks.detach(self.clone().refresh(turn, host.clone())).await;
         }
-        self.usable().map(|(_, keys)| keys)
+        self.seen(host).usable().map(|(_, keys)| keys)
     }
 
     /// Fetches the keys, and keeps them.
-    pub(super) async fn fetch(&self, client: &Client) -> Result<(), String> {
-        let client = client.with_tls(self.tls.clone());
+    pub(super) async fn fetch(&self, host: &Host) -> Result<(), String> {
+        let client = host.client.with_tls(self.tls.clone());
         let url = match &self.location {
             Location::Jwks(url) => url.clone(),
             Location::Discovery(name, url) => discover(name, url, &client).await?,
         };
         let jwks = client.get_json(url.as_str(), None, TIMEOUT).await;
         let jwks = jwks.map_err(|error| format!("cannot fetch the keys from {}: {error}", url.site()))?;
-        self.held.store(Some(Arc::new((Instant::now(), Arc::new(KeySet::from_json(&jwks)?)))));
+        self.seen(host).held.store(Some(Arc::new((Instant::now(), Arc::new(KeySet::from_json(&jwks)?)))));
         Ok(())
     }
 
-    async fn refresh(self: Arc<Self>, mut turn: OwnedMutexGuard<Option<Instant>>, client: Client) {
-        if let Err(reason) = self.fetch(&client).await {
+    async fn refresh(self: Arc<Self>, mut turn: OwnedMutexGuard<Option<Instant>>, host: Host) {
+        if let Err(reason) = self.fetch(&host).await {
             tracing::warn!(reason, "cannot refresh an issuer's keys");
         }
         *turn = Some(Instant::now());
     }
 
+    fn seen(&self, host: &Host) -> &Seen {
+        self.seen.get_or_init(|| {
+            let place = match &self.location {
+                Location::Jwks(url) => format!("jwks {}", url.as_str()),
+                Location::Discovery(name, _) => format!("issuer {name}"),
+            };
+            host.client.issuer_keys.0.lock().entry(place).or_default().clone()
+        })
+    }
+}
+
+impl Seen {
     fn usable(&self) -> Option<(Duration, Arc<KeySet>)> {
         let held = self.held.load();
         let (fetched, keys) = held.as_deref()?;

@@ -77,7 +77,7 @@ impl Verifier {
         let mut failures = Vec::new();
         for issuer in self.issuers.iter() {
             if let Keys::Remote(remote) = &issuer.keys {
-                failures.extend(remote.fetch(&host.client).await.err());
+                failures.extend(remote.fetch(host).await.err());
             }
         }
         failures

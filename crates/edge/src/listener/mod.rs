@@ -66,6 +66,7 @@ impl Listener {
         let tasks = host.tasks.clone();
         // Routes are otherwise finalised anew for every request.
         let router = router.with_state(());
+        tracing::debug!(address = %self.address, ?router, "serving");
         host.tasks.detach(async move {
             loop {
                 let accepted = tokio::select! {

@@ -34,7 +34,7 @@ pub fn into_headers(headers: &mut HeaderMap) {
 /// Names the current span in a request's `_meta`, if that span is exported.
 pub fn into_meta(request: Edit) -> Edit {
     match recorded() {
-        Some(onward) => request.with_meta(TRACEPARENT, &onward.to_string()),
+        Some(onward) => request.with_meta(TRACEPARENT, &onward.text()),
         None => request,
     }
 }
@@ -73,5 +73,5 @@ fn recorded() -> Option<Parent> {
 }
 
 fn header(parent: Parent) -> HeaderValue {
-    HeaderValue::try_from(parent.to_string()).expect("hex digits and hyphens make a header")
+    HeaderValue::try_from(parent.text()).expect("hex digits and hyphens make a header")
 }

@@ -4,14 +4,14 @@ use std::collections::BTreeMap;
 
 use bursar_config::{ExposeSecret, HttpUrl, Problems, Secret};
 use http::header::{CONTENT_ENCODING, CONTENT_LENGTH, CONTENT_TYPE, TRANSFER_ENCODING};
-use http::{HeaderMap, HeaderName, HeaderValue, Uri};
+use http::{HeaderMap, HeaderName, HeaderValue};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::Sample;
 use crate::{ClientTls, ClientTlsConfig};
 
-/// Exports OpenTelemetry traces by OTLP over HTTP.
+/// Exports OpenTelemetry traces by OTLP over HTTP, in protobuf.
 #[derive(Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct TracesConfig {
@@ -22,6 +22,8 @@ pub struct TracesConfig {
     pub headers: BTreeMap<String, Secret>,
     /// The share of traces to export. Default: all.
     pub sample: Option<Sample>,
+    /// The `service.name` of this process. Default: bursar.
+    pub service_name: Option<String>,
     /// The collector's certificate authority, and a client certificate.
     pub tls: Option<ClientTlsConfig>,
 }
@@ -29,9 +31,8 @@ pub struct TracesConfig {
 /// A [`TracesConfig`] whose files are read and whose values are checked.
 #[derive(Clone)]
 pub struct Collector {
-    pub(super) uri: Uri,
-    /// All that a log may say of the URL, which can hold a key.
-    pub(super) site: String,
+    pub(super) url: HttpUrl,
+    pub(super) service: String,
     pub(super) headers: HeaderMap,
     pub(super) sample: Sample,
     pub(super) tls: Option<ClientTls>,
@@ -41,19 +42,15 @@ impl TracesConfig {
     /// Reads the secrets and checks every value, recording each problem under its key.
     pub fn resolve(&self, problems: &mut Problems) -> Option<Collector> {
         let known = problems.len();
-        let mut url = (*self.url).clone();
-        if url.path() == "/" {
-            url.set_path("/v1/traces");
-        }
-        let uri = problems.check("url", url.as_str().parse::<Uri>());
+        let url = if self.url.path() == "/" { self.url.with_path("v1/traces") } else { self.url.clone() };
         let mut headers = HeaderMap::new();
         for (name, value) in &self.headers {
             headers.extend(problems.check(format!("headers.{name}"), header(name, value)));
         }
-        headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
         let tls = problems.within("tls", |problems| self.tls.as_ref()?.resolve(problems));
+        let service = self.service_name.clone().unwrap_or_else(|| "bursar".into());
         let sample = self.sample.unwrap_or(Sample::ALL);
-        (problems.len() == known).then_some(Collector { uri: uri?, site: self.url.site(), headers, sample, tls })
+        (problems.len() == known).then_some(Collector { url, service, headers, sample, tls })
     }
 }
 

@@ -1,54 +1,43 @@
 //! W3C Trace Context. A caller's text is parsed into numbers or ignored, so none of it reaches a log or a span.
 
-use std::fmt;
+use std::collections::HashMap;
 
-/// Names one trace. A caller may choose it, so it is a label to search by and proves nothing.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct TraceId(pub [u8; 16]);
+use opentelemetry::propagation::TextMapPropagator;
+use opentelemetry::trace::{SpanContext, TraceContextExt, TraceState};
+use opentelemetry::{Context, SpanId, TraceFlags, TraceId};
+use opentelemetry_sdk::propagation::TraceContextPropagator;
 
-#[derive(Clone, Copy)]
-pub(super) struct SpanId(pub(super) u64);
+use super::TRACEPARENT;
+
+/// Today's version takes 55 bytes. A later one may add fields.
+const TRACEPARENT_BYTES: usize = 256;
 
 /// What a `traceparent` says.
 #[derive(Clone, Copy)]
 pub(super) struct Parent {
     pub(super) trace: TraceId,
     pub(super) span: SpanId,
-    pub(super) sampled: bool,
+    pub(super) flags: TraceFlags,
 }
 
 impl Parent {
     pub(super) fn parse(text: &str) -> Option<Self> {
-        let mut fields = text.split('-');
-        let mut field = |digits: usize| {
-            let is_hex = |field: &&str| field.bytes().all(|byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f'));
-            u128::from_str_radix(fields.next().filter(|field| field.len() == digits).filter(is_hex)?, 16).ok()
-        };
-        let (version, trace, span, flags) = (field(2)?, field(32)?, field(16)?, field(2)?);
-        // A later version may add fields, and is read as far as this one goes.
-        let is_whole = version > 0 || fields.next().is_none();
-        (is_whole && version != 0xff && trace != 0 && span != 0).then_some(Self {
-            trace: TraceId(trace.to_be_bytes()),
-            span: SpanId(span.try_into().ok()?),
-            sampled: flags & 1 == 1,
-        })
+        let carrier = (text.len() <= TRACEPARENT_BYTES).then(|| HashMap::from([(TRACEPARENT.into(), text.into())]))?;
+        let context = TraceContextPropagator::new().extract_with_context(&Context::new(), &carrier);
+        let span = context.span();
+        let read = span.span_context();
+        read.is_valid().then(|| Self { trace: read.trace_id(), span: read.span_id(), flags: read.trace_flags() })
+    }
+
+    pub(super) fn text(self) -> String {
+        let (context, mut carrier) = (Context::new().with_remote_span_context(self.into()), HashMap::new());
+        TraceContextPropagator::new().inject_context(&context, &mut carrier);
+        carrier.remove(TRACEPARENT).unwrap_or_default()
     }
 }
 
-impl fmt::Display for Parent {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "00-{}-{}-{:02x}", self.trace, self.span, u8::from(self.sampled))
-    }
-}
-
-impl fmt::Display for TraceId {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{:032x}", u128::from_be_bytes(self.0))
-    }
-}
-
-impl fmt::Display for SpanId {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{:016x}", self.0)
+impl From<Parent> for SpanContext {
+    fn from(Parent { trace, span, flags }: Parent) -> Self {
+        Self::new(trace, span, flags, false, TraceState::NONE)
     }
 }

@@ -1,145 +1,136 @@
-//! Sending spans to a collector in batches. A request never waits for it: when it falls behind, spans are dropped.
+//! Handing spans to the OpenTelemetry SDK, which batches them on a thread of its own and drops them when it falls behind.
 
-use std::collections::VecDeque;
+use std::fmt;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
+use async_trait::async_trait;
 use bytes::Bytes;
-use http::header::RETRY_AFTER;
-use http::{Method, Request};
-use parking_lot::Mutex;
+use http::header::CONTENT_TYPE;
+use http::{Request, Response};
+use opentelemetry::KeyValue;
+use opentelemetry_http::{HttpClient, HttpError};
+use opentelemetry_otlp::{ExporterBuildError, Protocol, WithExportConfig, WithHttpConfig};
+use opentelemetry_sdk::Resource;
+use opentelemetry_sdk::error::OTelSdkResult;
+use opentelemetry_sdk::trace::{BatchConfigBuilder, BatchSpanProcessor, SpanData, SpanExporter, SpanProcessor};
 use prometheus_client::metrics::counter::Counter;
-use tokio::sync::Notify;
-use tokio::time::{sleep, timeout};
+use tokio::runtime::Handle;
 
-use super::span::Ended;
-use super::{Collector, Sample, otlp};
+use super::{Collector, Sample};
 use crate::{Client, Clock, Entropy, Host};
 
 const QUEUE_SPANS: usize = 8192;
-const BATCH_SPANS: usize = 512;
 const BATCH_DELAY: Duration = Duration::from_secs(1);
 const EXPORT_TIMEOUT: Duration = Duration::from_secs(10);
-const TRIES: u32 = 4;
-const FIRST_PAUSE: Duration = Duration::from_millis(500);
-const LONGEST_PAUSE: Duration = Duration::from_secs(30);
+const ANSWER_BYTES: usize = 64 << 10;
 
 pub(super) struct Exporter {
     pub(super) sample: Sample,
     pub(super) clock: Clock,
     pub(super) entropy: Entropy,
-    collector: Collector,
-    client: Client,
-    queue: Mutex<VecDeque<Ended>>,
-    batch_is_full: Notify,
-    /// Held while spans are on their way, so that a flush waits for those too. True after a failed export.
-    failing: tokio::sync::Mutex<bool>,
-    exported: Counter,
-    dropped: Counter,
-}
-
-struct Failure {
-    cause: String,
-    /// The least wait before another try, if one could succeed.
-    retry_after: Option<Duration>,
+    batches: BatchSpanProcessor,
+    ended: Counter,
 }
 
 impl Exporter {
-    pub(super) fn new(collector: Collector, host: &Host) -> Self {
-        let (exported, dropped): (Counter, Counter) = Default::default();
+    pub(super) fn start(collector: Collector, host: &Host) -> Result<Self, ExporterBuildError> {
+        let otlp = opentelemetry_otlp::SpanExporter::builder()
+            .with_http()
+            .with_protocol(Protocol::HttpBinary)
+            .with_endpoint(collector.url.as_str())
+            .with_timeout(EXPORT_TIMEOUT)
+            .with_http_client(Courier::new(&collector, host))
+            .build()?;
+        let (ended, exported): (Counter, Counter) = Default::default();
+        host.metrics.register("spans_ended", "Spans that were to be exported", ended.clone());
         host.metrics.register("spans_exported", "Spans that the collector took", exported.clone());
-        host.metrics.register("spans_dropped", "Spans that never reached the collector", dropped.clone());
-        Self {
-            sample: collector.sample,
-            clock: host.clock.clone(),
-            entropy: host.entropy.clone(),
-            client: host.client.with_tls(collector.tls.clone()),
-            collector,
-            queue: Mutex::default(),
-            batch_is_full: Notify::new(),
-            failing: tokio::sync::Mutex::new(false),
-            exported,
-            dropped,
-        }
+
+        let watched = Watched { otlp, site: collector.url.site(), exported, is_failing: AtomicBool::new(false) };
+        let pace = BatchConfigBuilder::default().with_max_queue_size(QUEUE_SPANS).with_scheduled_delay(BATCH_DELAY);
+        let mut batches = BatchSpanProcessor::new(watched, pace.build());
+        let version = KeyValue::new("service.version", env!("CARGO_PKG_VERSION"));
+        batches.set_resource(&Resource::builder().with_service_name(collector.service).with_attribute(version).build());
+        Ok(Self { sample: collector.sample, clock: host.clock.clone(), entropy: host.entropy.clone(), batches, ended })
     }
 
-    pub(super) fn enqueue(&self, span: Ended) {
-        let mut queue = self.queue.lock();
-        if queue.len() == QUEUE_SPANS {
-            self.dropped.inc();
-            return;
-        }
-        queue.push_back(span);
-        if queue.len() == BATCH_SPANS {
-            self.batch_is_full.notify_one();
-        }
+    pub(super) fn enqueue(&self, span: SpanData) {
+        self.ended.inc();
+        self.batches.on_end(span);
     }
 
-    pub(super) async fn run(self: Arc<Self>) {
-        loop {
-            let _ = timeout(BATCH_DELAY, self.batch_is_full.notified()).await;
-            self.flush().await;
+    /// The SDK gives up after a few seconds, and [`Watched`] has logged any failure.
+    pub(super) async fn flush(self: Arc<Self>) {
+        let _ = tokio::task::spawn_blocking(move || self.batches.force_flush()).await;
+    }
+}
+
+impl Collector {
+    /// Sends an export with no spans in it, and says why if it is not taken.
+    pub async fn check_online(&self, host: &Host) -> Result<(), String> {
+        let empty = Request::post(self.url.as_str()).header(CONTENT_TYPE, "application/x-protobuf").body(Bytes::new());
+        let answer = async { Courier::new(self, host).send_bytes(empty?).await }.await;
+        match answer.map_err(|error| error.to_string())?.status() {
+            status if status.is_success() => Ok(()),
+            status => Err(format!("the collector answered {status}")),
         }
     }
+}
 
-    /// Sends the spans that are waiting now. Later ones are left to fill a batch of their own.
-    pub(super) async fn flush(&self) {
-        let mut failing = self.failing.lock().await;
-        let batches = self.queue.lock().len().div_ceil(BATCH_SPANS);
-        for _ in 0..batches {
-            let batch = self.take_batch();
-            let (sent, count) = (self.deliver(otlp::request(&batch)).await, batch.len() as u64);
-            let lost = sent.as_ref().map_or(count, |rejected| count.min(*rejected));
-            self.exported.inc_by(count - lost);
-            self.dropped.inc_by(lost);
-            let collector = self.collector.site.as_str();
-            match (&sent, *failing) {
-                (Err(cause), false) => tracing::warn!(collector, cause, "spans are being dropped"),
-                (Ok(_), true) => tracing::info!(collector, "spans are being exported again"),
-                _ => {}
-            }
-            *failing = sent.is_err();
+/// Counts what is exported, and logs when exports stop and start working.
+#[derive(Debug)]
+struct Watched {
+    otlp: opentelemetry_otlp::SpanExporter,
+    /// All that a log may say of the URL, which can hold a key.
+    site: String,
+    exported: Counter,
+    is_failing: AtomicBool,
+}
+
+impl SpanExporter for Watched {
+    async fn export(&self, batch: Vec<SpanData>) -> OTelSdkResult {
+        let count = batch.len() as u64;
+        let sent = self.otlp.export(batch).await;
+        self.exported.inc_by(if sent.is_ok() { count } else { 0 });
+        match (&sent, self.is_failing.swap(sent.is_err(), Ordering::Relaxed)) {
+            (Err(error), false) => tracing::warn!(collector = self.site, %error, "spans are being dropped"),
+            (Ok(()), true) => tracing::info!(collector = self.site, "spans are being exported again"),
+            _ => {}
         }
+        sent
     }
 
-    /// Whether the collector takes an export that has no spans in it.
-    pub(super) async fn check(&self) -> Result<(), String> {
-        self.post(otlp::request(&[])).await.map(drop).map_err(|failure| failure.cause)
+    fn set_resource(&mut self, resource: &Resource) {
+        self.otlp.set_resource(resource);
     }
+}
 
-    fn take_batch(&self) -> Vec<Ended> {
-        let mut queue = self.queue.lock();
-        let count = queue.len().min(BATCH_SPANS);
-        queue.drain(..count).collect()
+/// The host's client, for the SDK's thread, which has no runtime.
+struct Courier {
+    client: Client,
+    headers: http::HeaderMap,
+    runtime: Handle,
+}
+
+impl Courier {
+    fn new(collector: &Collector, host: &Host) -> Self {
+        let client = host.client.with_tls(collector.tls.clone());
+        Self { client, headers: collector.headers.clone(), runtime: Handle::current() }
     }
+}
 
-    async fn deliver(&self, body: Bytes) -> Result<u64, String> {
-        let mut tries = 1;
-        loop {
-            match self.post(body.clone()).await {
-                Err(Failure { retry_after: Some(asked), .. }) if tries < TRIES => {
-                    sleep(asked.clamp(FIRST_PAUSE * (1 << (tries - 1)), LONGEST_PAUSE)).await;
-                    tries += 1;
-                }
-                sent => return sent.map_err(|failure| failure.cause),
-            }
-        }
+#[async_trait]
+impl HttpClient for Courier {
+    async fn send_bytes(&self, mut request: Request<Bytes>) -> Result<Response<Bytes>, HttpError> {
+        request.headers_mut().extend(self.headers.clone());
+        let client = self.client.clone();
+        Ok(self.runtime.spawn(async move { client.fetch(request, ANSWER_BYTES, EXPORT_TIMEOUT).await }).await??)
     }
+}
 
-    /// Gives the number of spans that the collector rejected.
-    async fn post(&self, body: Bytes) -> Result<u64, Failure> {
-        let mut request = Request::new(body);
-        *request.method_mut() = Method::POST;
-        *request.uri_mut() = self.collector.uri.clone();
-        *request.headers_mut() = self.collector.headers.clone();
-        let answer = self.client.fetch(request, 64 << 10, EXPORT_TIMEOUT).await;
-        let answer = answer.map_err(|error| Failure { cause: error.to_string(), retry_after: Some(Duration::ZERO) })?;
-        if answer.status().is_success() {
-            return Ok(otlp::rejected(answer.body()));
-        }
-        let seconds = answer.headers().get(RETRY_AFTER).and_then(|value| value.to_str().ok()?.parse::<u64>().ok());
-        let may_pass = matches!(answer.status().as_u16(), 429 | 502..=504);
-        let retry_after = may_pass.then(|| Duration::from_secs(seconds.unwrap_or(0)));
-        Err(Failure { cause: format!("answered {}", answer.status()), retry_after })
+impl fmt::Debug for Courier {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Courier").finish_non_exhaustive()
     }
 }

@@ -1,13 +1,19 @@
 //! One request's place in a trace, and the spans that it makes.
+//!
+//! The SDK's own spans fix their parent when they start, and a request's may be named later, in its body's `_meta`.
 
 use std::sync::Arc;
+use std::time::SystemTime;
 
-use jiff::Timestamp;
+use opentelemetry::trace::{SpanKind, Status};
+use opentelemetry::{InstrumentationScope, KeyValue, SpanId, TraceFlags, Value};
+use opentelemetry_sdk::trace::SpanData;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use super::context::{Parent, SpanId, TraceId};
+use super::context::Parent;
 use super::export::Exporter;
+use crate::Entropy;
 
 /// What a task knows of the request that it works for.
 #[derive(Clone)]
@@ -27,46 +33,22 @@ pub(super) struct Place {
 
 /// It ends with the last task that holds it, so a request's span covers the work that outlives its answer.
 pub(super) struct Span {
-    pub(super) id: SpanId,
     pub(super) role: &'static str,
     pub(super) exporter: Arc<Exporter>,
     pub(super) details: Mutex<Details>,
-    pub(super) kind: Kind,
+    pub(super) kind: SpanKind,
+    id: SpanId,
     /// `None` for the span of the request itself.
     parent: Option<SpanId>,
     place: Arc<Mutex<Place>>,
-    started: (Timestamp, Instant),
+    started: (SystemTime, Instant),
 }
 
 #[derive(Default)]
 pub(super) struct Details {
     pub(super) name: String,
-    pub(super) attributes: Vec<(&'static str, Attribute)>,
     pub(super) has_failed: bool,
-}
-
-pub(super) enum Attribute {
-    Text(String),
-    Number(u16),
-}
-
-/// OTLP's numbers.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Kind {
-    Internal = 1,
-    Server = 2,
-    Client = 3,
-}
-
-/// A span that waits to be exported.
-pub(super) struct Ended {
-    pub(super) trace: TraceId,
-    pub(super) id: SpanId,
-    pub(super) parent: Option<SpanId>,
-    pub(super) role: &'static str,
-    pub(super) kind: Kind,
-    pub(super) unix_nanos: [u128; 2],
-    pub(super) details: Details,
+    attributes: Vec<KeyValue>,
 }
 
 impl Scope {
@@ -78,29 +60,36 @@ impl Scope {
     /// What to send onward. A span that is not exported is never named, so the next service joins the caller's.
     pub(super) fn onward(&self) -> Parent {
         let parent = self.place.lock().parent;
-        self.recording().map_or(parent, |span| Parent { span: span.id, sampled: true, ..parent })
+        self.recording().map_or(parent, |span| span.under(parent))
     }
 
     /// The scope of a new span under the current one.
-    pub(super) fn open(&self, exporter: &Arc<Exporter>, role: &'static str, kind: Kind, name: &str) -> Self {
+    pub(super) fn open(&self, exporter: &Arc<Exporter>, role: &'static str, kind: SpanKind, name: &str) -> Self {
+        let attributes = vec![KeyValue::new("bursar.role", role)];
         let span = Span {
-            id: SpanId(u64::from_be_bytes(exporter.entropy.bytes()).max(1)),
+            id: new_span_id(&exporter.entropy),
             role,
             exporter: exporter.clone(),
-            details: Mutex::new(Details { name: name.to_owned(), ..Details::default() }),
+            details: Mutex::new(Details { name: name.to_owned(), has_failed: false, attributes }),
             kind,
             parent: self.span.as_ref().map(|parent| parent.id),
             place: self.place.clone(),
-            started: (exporter.clock.now(), Instant::now()),
+            started: (SystemTime::UNIX_EPOCH + exporter.clock.now().as_duration().unsigned_abs(), Instant::now()),
         };
         Self { place: self.place.clone(), span: Some(Arc::new(span)) }
     }
 }
 
 impl Details {
-    pub(super) fn set(&mut self, key: &'static str, value: Attribute) {
-        self.attributes.retain(|(other, _)| *other != key);
-        self.attributes.push((key, value));
+    pub(super) fn set(&mut self, key: &'static str, value: impl Into<Value>) {
+        self.attributes.retain(|other| other.key.as_str() != key);
+        self.attributes.push(KeyValue::new(key, value));
+    }
+}
+
+impl Span {
+    fn under(&self, caller: Parent) -> Parent {
+        Parent { trace: caller.trace, span: self.id, flags: TraceFlags::SAMPLED }
     }
 }
 
@@ -110,15 +99,25 @@ impl Drop for Span {
         if !self.exporter.sample.takes(caller.trace) {
             return;
         }
-        let start = u128::try_from(self.started.0.as_nanosecond()).unwrap_or(0);
-        self.exporter.enqueue(Ended {
-            trace: caller.trace,
-            id: self.id,
-            parent: self.parent.or(is_inherited.then_some(caller.span)),
-            role: self.role,
-            kind: self.kind,
-            unix_nanos: [start, start + self.started.1.elapsed().as_nanos()],
-            details: std::mem::take(self.details.get_mut()),
+        let Details { name, has_failed, attributes } = std::mem::take(self.details.get_mut());
+        self.exporter.enqueue(SpanData {
+            span_context: self.under(caller).into(),
+            parent_span_id: self.parent.or(is_inherited.then_some(caller.span)).unwrap_or(SpanId::INVALID),
+            parent_span_is_remote: is_inherited && self.parent.is_none(),
+            span_kind: self.kind.clone(),
+            name: name.into(),
+            start_time: self.started.0,
+            end_time: self.started.0 + self.started.1.elapsed(),
+            attributes,
+            dropped_attributes_count: 0,
+            events: Default::default(),
+            links: Default::default(),
+            status: if has_failed { Status::error("") } else { Status::Unset },
+            instrumentation_scope: InstrumentationScope::builder("bursar").build(),
         });
     }
+}
+
+pub(super) fn new_span_id(entropy: &Entropy) -> SpanId {
+    u64::from_be_bytes(entropy.bytes()).max(1).into()
 }

@@ -6,11 +6,14 @@ use axum::Router;
 use axum::extract::Request;
 use axum::middleware::{self, Next};
 use http::{HeaderMap, Method, StatusCode};
+use opentelemetry::trace::SpanKind;
+use opentelemetry::{TraceFlags, TraceId};
 use parking_lot::Mutex;
+use tokio::time::Instant;
 
-use super::context::{Parent, SpanId, TraceId};
+use super::context::Parent;
 use super::export::Exporter;
-use super::span::{Attribute, Kind, Place, Scope};
+use super::span::{Place, Scope, new_span_id};
 use super::{CURRENT, Collector, TRACEPARENT, with_details};
 use crate::{Entropy, Host};
 
@@ -19,63 +22,47 @@ use crate::{Entropy, Host};
 pub struct Tracer(Option<Arc<Exporter>>);
 
 impl Tracer {
-    /// Starts exporting on `host.tasks`.
-    pub fn start(collector: Collector, host: &Host) -> Self {
-        let exporter = Arc::new(Exporter::new(collector, host));
-        host.tasks.background(exporter.clone().run());
-        Self(Some(exporter))
+    /// Starts exporting. It fails only on an `OTEL_` variable that cannot be honoured.
+    pub fn start(collector: Collector, host: &Host) -> Result<Self, opentelemetry_otlp::ExporterBuildError> {
+        Ok(Self(Some(Arc::new(Exporter::start(collector, host)?))))
     }
 
     /// Sends the spans that have ended, without waiting for their batch to fill.
     pub async fn flush(&self) {
         if let Some(exporter) = &self.0 {
-            exporter.flush().await;
+            exporter.clone().flush().await;
         }
     }
 
-    /// Runs `work` as a request to `role` that came with this `traceparent`.
-    pub fn continuing<F: Future>(
-        &self,
-        role: &'static str,
-        traceparent: &str,
-        work: F,
-    ) -> impl Future<Output = F::Output> + use<F> {
-        CURRENT.scope(self.begin(role, Parent::parse(traceparent), role, &Entropy::system()), work)
-    }
-
     fn begin(&self, role: &'static str, caller: Option<Parent>, name: &str, entropy: &Entropy) -> Scope {
-        let parent = caller.unwrap_or_else(|| {
-            let span = SpanId(u64::from_be_bytes(entropy.bytes()).max(1));
-            Parent { trace: TraceId(entropy.bytes()), span, sampled: false }
+        let parent = caller.unwrap_or_else(|| Parent {
+            trace: TraceId::from_bytes(entropy.bytes()),
+            span: new_span_id(entropy),
+            flags: TraceFlags::NOT_SAMPLED,
         });
         let scope = Scope { place: Arc::new(Mutex::new(Place { parent, is_inherited: caller.is_some() })), span: None };
         match &self.0 {
-            Some(exporter) => scope.open(exporter, role, Kind::Server, name),
+            Some(exporter) => scope.open(exporter, role, SpanKind::Server, name),
             None => scope,
         }
     }
 }
 
-impl Collector {
-    /// Sends an export with no spans in it, and says why if it is not taken.
-    pub async fn check_online(&self, host: &Host) -> Result<(), String> {
-        let unmeasured = Host { metrics: crate::Metrics::default(), ..host.clone() };
-        Exporter::new(self.clone(), &unmeasured).check().await
-    }
-}
-
-/// Makes each request to these routes part of a trace. Merge the health routes afterwards, so that they make none.
+/// Makes each request to these routes part of a trace, and times it. Merge the health routes afterwards.
 pub fn routes(router: Router, role: &'static str, host: &Host) -> Router {
     let (tracer, entropy) = (host.tracer.clone(), host.entropy.clone());
+    let durations = host.metrics.durations(role);
     router.route_layer(middleware::from_fn(move |request: Request, next: Next| {
         // The path is left out, since part of it can be the caller's text.
         let method = method_name(request.method());
         let scope = tracer.begin(role, caller(request.headers()), method, &entropy);
         if let Some(span) = &scope.span {
-            span.details.lock().set("http.request.method", Attribute::Text(method.into()));
+            span.details.lock().set("http.request.method", method);
         }
+        let (durations, started) = (durations.clone(), Instant::now());
         CURRENT.scope(scope, async move {
             let response = next.run(request).await;
+            durations.observe(started.elapsed().as_secs_f64());
             answered(response.status());
             response
         })
@@ -85,7 +72,7 @@ pub fn routes(router: Router, role: &'static str, host: &Host) -> Router {
 /// Notes the status of the answer that the current span gave or got.
 pub(super) fn answered(status: StatusCode) {
     with_details(|details| {
-        details.set("http.response.status_code", Attribute::Number(status.as_u16()));
+        details.set("http.response.status_code", i64::from(status.as_u16()));
         details.has_failed |= status.is_server_error();
     });
 }
