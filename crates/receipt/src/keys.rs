@@ -62,6 +62,11 @@ impl ReceiptKey {
         read().ok_or(KeyError::NotAPrivateKey)
     }
 
+    /// The name that its receipts carry.
+    pub fn kid(&self) -> &str {
+        &self.kid
+    }
+
     /// The set that trusts this key alone.
     pub fn public(&self) -> ReceiptKeys {
         ReceiptKeys::from_jwks(vec![self.public_jwk()]).expect("a key pair has a valid public half")
@@ -92,6 +97,27 @@ impl ReceiptKeys {
     /// The set as a JWKS file.
     pub fn to_jwks(&self) -> String {
         format!("{:#}\n", json!({ "keys": self.0.iter().map(|(jwk, _)| jwk).collect::<Vec<_>>() }))
+    }
+
+    /// The name of each key.
+    pub fn kids(&self) -> impl Iterator<Item = &str> {
+        self.0.iter().filter_map(|(jwk, _)| jwk.kid.as_deref())
+    }
+
+    /// Whether what this key signs is accepted.
+    pub fn trusts(&self, key: &ReceiptKey) -> bool {
+        self.find(&key.kid).is_some_and(|public| public.as_ref() == key.pair.public_key().as_ref())
+    }
+
+    /// The set with this key's public half as well.
+    pub fn with(&self, key: &ReceiptKey) -> Result<Self, KeyError> {
+        Self::from_jwks(self.0.iter().map(|(jwk, _)| jwk.clone()).chain([key.public_jwk()]).collect())
+    }
+
+    /// The set without the key of this name, unless that leaves none.
+    pub fn without(&self, kid: &str) -> Option<Self> {
+        let others: Vec<_> = self.0.iter().filter(|(jwk, _)| jwk.kid.as_deref() != Some(kid)).cloned().collect();
+        (!others.is_empty()).then_some(Self(others))
     }
 
     fn from_jwks(jwks: Vec<Jwk>) -> Result<Self, KeyError> {

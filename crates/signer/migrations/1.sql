@@ -1,4 +1,4 @@
--- Every payment that the signer has agreed to sign. Signatures are not kept: each can be made again from its grant.
+-- Every payment that the signer has agreed to sign.
 CREATE TABLE signer_payments (
     receipt_id       {text} PRIMARY KEY,
     canonical_digest {bytes} NOT NULL,
@@ -8,7 +8,9 @@ CREATE TABLE signer_payments (
     payer            {bytes} NOT NULL,
     pay_to           {bytes} NOT NULL,
     amount_units     {text} NOT NULL,
-    valid_before     BIGINT NOT NULL
+    valid_before     BIGINT NOT NULL,
+    -- Only a device's is kept. Any other can be made again from its grant.
+    signature        {bytes}
 ) {clustered};
 
 -- What those payments add up to, for each UTC day since 1970.

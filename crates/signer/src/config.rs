@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, net::IpAddr};
 
-use bursar_config::{FileSource, Problems, Secret, Span};
+use bursar_config::{FileSource, Problems, Span};
 use bursar_edge::{CallerConfig, Callers, ServerTlsConfig, Socket};
 use bursar_money::{Address, Asset, AssetRef, Assets, ConfiguredAddress};
 use bursar_receipt::ReceiptKeys;
@@ -10,7 +10,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::{
-    PerCurrency,
+    KeyConfig, PerCurrency,
     key::Key,
     limits::{Limits, Payable},
 };
@@ -29,8 +29,8 @@ pub struct Config {
     /// The gateways that may call the listener.
     #[serde(default)]
     pub callers: Vec<CallerConfig>,
-    /// The payment key: 32 bytes in hex.
-    pub key: Secret,
+    /// The payment key: 32 bytes in hex, an encrypted keystore, or a PKCS#11 device.
+    pub key: KeyConfig,
     /// The authority's public keys, as a JWKS.
     pub receipt_keys: FileSource,
     /// The tokens that it pays in.
@@ -62,7 +62,7 @@ impl Config {
     pub fn resolve(&self, assets: &Assets, problems: &mut Problems) -> Option<Settings> {
         let known = problems.len();
         let socket = self.socket(problems);
-        let callers = problems.within("callers", |problems| Callers::resolve(&self.callers, problems));
+        let callers = Callers::of_listener(&self.callers, self.tls.as_ref(), problems);
         let key = problems.check("key", Key::load(&self.key));
         let jwks = problems.check("receiptKeys", self.receipt_keys.read());
         let receipt_keys = jwks.and_then(|jwks| problems.check("receiptKeys", ReceiptKeys::parse(&jwks)));

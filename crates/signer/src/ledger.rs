@@ -10,11 +10,14 @@ use std::{
 
 use alloy_primitives::{B256, U256};
 use bursar_money::Currency;
-use bursar_receipt::{Code, ReceiptId, Refusal};
+use bursar_receipt::{Code, ReceiptId, Refusal, Signature};
 use bursar_store::{Group, Param, Schema, Store, StoreError, Tx, params};
 use bursar_wire::Authorization;
 
-use crate::limits::{Admitted, grant_invalid};
+use crate::{
+    ROLE,
+    limits::{Admitted, grant_invalid},
+};
 
 /// The signer's tables.
 pub const SCHEMA: Schema = Schema { name: "signer", migrations: &[include_str!("../migrations/1.sql")] };
@@ -50,6 +53,17 @@ impl Ledger {
         let payment = Arc::new(payment);
         let attempt = self.note(self.records.submit(payment.clone()).await)??;
         Ok(Recorded { payment, attempt })
+    }
+
+    /// The signature on record for a payment, which becomes `fresh` if it has none.
+    pub(crate) async fn first_signature(&self, receipt_id: ReceiptId, fresh: Signature) -> Result<Signature, Refusal> {
+        let sql =
+            "UPDATE signer_payments SET signature = COALESCE(signature, $2) WHERE receipt_id = $1 RETURNING signature";
+        let kept = self.store.write(move |tx| {
+            let row = tx.query_opt(sql, params![receipt_id.to_string(), fresh.0])?;
+            row.ok_or_else(|| StoreError::corrupt("a recorded payment is gone"))?.get(0).map(Signature)
+        });
+        self.note(kept.await)
     }
 
     /// Whether a payment could be recorded now.
@@ -102,7 +116,7 @@ fn record_all(tx: &mut Tx, payments: &[Arc<Admitted>]) -> Result<Vec<Result<Atte
     };
     let decisions = payments.iter().map(&mut decide).collect();
 
-    if tx.execute_many("INSERT INTO signer_payments VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9)", new)? > 0 {
+    if tx.execute_many("INSERT INTO signer_payments VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, NULL)", new)? > 0 {
         tx.execute_many(
             "INSERT INTO signer_days VALUES ($1, $2, $3)
              ON CONFLICT (day, currency) DO UPDATE SET micros = excluded.micros",
@@ -157,7 +171,7 @@ fn row_of(admitted: &Admitted) -> [bursar_store::Value; 9] {
 
 /// The cause goes to the log alone: it can name files and servers, and a refusal reaches the agent.
 fn unavailable(cause: StoreError) -> Refusal {
-    tracing::warn!(role = "signer", %cause, "the database failed");
+    tracing::warn!(role = ROLE, %cause, "the database failed");
     let state = if cause == StoreError::Overloaded { "overloaded" } else { "unavailable" };
     Refusal::new(
         Code::Unavailable,

@@ -12,7 +12,9 @@ mod server;
 mod signer;
 
 pub use config::{Config, Settings};
-pub use key::generate_key;
+pub use key::{KeyConfig, KeystoreConfig, Pkcs11Config, generate_key};
 pub use ledger::SCHEMA;
 pub use per_currency::PerCurrency;
 pub use signer::Signer;
+
+const ROLE: &str = "signer";

@@ -3,13 +3,13 @@
 use std::time::Duration;
 
 use axum::{Json, Router, body::Body, extract::State, routing::post};
-use bursar_edge::{body, health};
+use bursar_edge::{body, guard, health};
 use bursar_receipt::{
     Payer, Refusal, Sign, SignRequest, Signature,
     routes::{self, Answer},
 };
 
-use crate::{Signer, limits::grant_invalid};
+use crate::{ROLE, Signer, limits::grant_invalid};
 
 /// A grant is about 1 KiB, and grows only with a URL, a tool's name and an agent's.
 const BODY_LIMIT: usize = 256 << 10;
@@ -24,7 +24,9 @@ impl Signer {
             let signer = signer.clone();
             async move { signer.payer().await.map(drop).map_err(|refusal| refusal.message) }
         };
-        self.settings.load().callers.guard(calls.with_state(self.clone()), "signer", &self.host).merge(health(ready))
+        let settings = self.settings.clone();
+        guard(calls.with_state(self.clone()), ROLE, &self.host, move || settings.load().callers.clone())
+            .merge(health(ready))
     }
 
     fn unreadable(&self, reason: impl std::fmt::Display) -> Refusal {

@@ -4,12 +4,12 @@ use std::sync::Arc;
 
 use arc_swap::ArcSwap;
 use async_trait::async_trait;
-use bursar_edge::Host;
+use bursar_edge::{Host, trace};
 use bursar_receipt::{Payer, ReceiptId, Refusal, Sign, SignRequest, Signature};
 use bursar_store::Store;
 
 use crate::{
-    Settings,
+    ROLE, Settings,
     ledger::{Attempt, Ledger},
     limits::grant_invalid,
 };
@@ -28,43 +28,54 @@ impl Signer {
         Self { settings: Arc::new(ArcSwap::from_pointee(settings)), host, ledger: Arc::new(Ledger::new(store)) }
     }
 
-    /// Replaces the keys and limits for later requests. The day's total stays, as do the listener and its callers.
+    /// Replaces the keys, limits and callers for later requests. The day's total and the listener stay.
     pub fn reload(&self, settings: Settings) {
         self.settings.store(Arc::new(settings));
     }
 
     /// Logs and counts a refusal on its way out.
     pub(crate) fn refused(&self, receipt_id: Option<ReceiptId>, refusal: Refusal) -> Refusal {
-        let receipt_id = receipt_id.map(tracing::field::display);
-        tracing::info!(role = "signer", receipt_id, code = %refusal.code, reason = refusal.message, "refused");
-        self.host.metrics.refused("signer", refusal.code.into());
+        let receipt = receipt_id.map(tracing::field::display);
+        tracing::info!(role = ROLE, receipt, code = %refusal.code, reason = refusal.message, "refused");
+        self.host.metrics.refused(ROLE, refusal.code.into());
         refusal
     }
-}
 
-#[async_trait]
-impl Sign for Signer {
-    async fn payer(&self) -> Result<Payer, Refusal> {
-        self.ledger.probe().await?;
-        Ok(Payer { address: self.settings.load().payer() })
-    }
-
-    async fn sign(&self, request: SignRequest) -> Result<Signature, Refusal> {
+    async fn decide(&self, request: SignRequest) -> Result<Signature, Refusal> {
         let (settings, now) = (self.settings.load_full(), self.host.clock.seconds());
 
         // 1. Verify the grant, and recompute the digest from its action.
         let grant = settings.receipt_keys.verify_grant(&request.grant, now);
         let grant = grant.map_err(|invalid| self.refused(None, grant_invalid(invalid)))?;
         let receipt_id = grant.receipt_id;
+        trace::note("bursar.receipt_id", receipt_id);
         let refused = |refusal| self.refused(Some(receipt_id), refusal);
         // 2. Check the wallet, the asset and the payee.
         let admitted = settings.limits.admit(grant, settings.payer(), now).map_err(refused)?;
         // 3. Apply the limits and record the payment, in one durable step.
         let recorded = self.ledger.record(admitted).await.map_err(refused)?;
         // 4. Build the EIP-712 message, and sign it.
-        let signature = settings.key.sign(&recorded);
+        let mut signature = settings.key.sign(&recorded).await.map_err(refused)?;
+        // 5. A retry gets the same signature, so one that cannot be made again is kept.
+        if !settings.key.is_deterministic() {
+            signature = self.ledger.first_signature(receipt_id, signature).await.map_err(refused)?;
+        }
 
-        tracing::info!(role = "signer", %receipt_id, retry = recorded.attempt == Attempt::Retry, "signed");
+        tracing::info!(role = ROLE, receipt = %receipt_id, retry = recorded.attempt == Attempt::Retry, "signed");
         Ok(signature)
+    }
+}
+
+#[async_trait]
+impl Sign for Signer {
+    async fn payer(&self) -> Result<Payer, Refusal> {
+        let settings = self.settings.load_full();
+        self.ledger.probe().await?;
+        settings.key.probe().await?;
+        Ok(Payer { address: settings.payer() })
+    }
+
+    async fn sign(&self, request: SignRequest) -> Result<Signature, Refusal> {
+        trace::step(ROLE, "check and sign", self.decide(request)).await
     }
 }

@@ -28,10 +28,15 @@ async fn the_key_one_has_its_well_known_address_with_or_without_a_prefix() {
 async fn each_mistake_is_reported_under_its_key_and_never_repeats_the_payment_key() {
     let bench = Bench::new().await;
     let two_currencies = ["eip155:1/USDC", "eip155:1/EURC"];
+    let device = json!({"module": "./absent.so", "token": "bursar", "label": "payer", "pin": "c0ffee"});
     for (changes, problem) in [
         (json!({"key": "c0ffee"}), "key: a payment key is 32 bytes"),
         (json!({"key": format!("{}c0ffee00", "f".repeat(56))}), "key: these 32 bytes are not a secp256k1 key"),
         (json!({"key": {"file": "absent.key"}}), "key: cannot read"),
+        (json!({"key": {"file": "tests/signer/fixtures/ethers.keystore.json"}}), "name an encrypted key as {keystore:"),
+        (json!({"key": {"file": "a", "keystore": {"file": "b", "password": "c0ffee"}}}), "give exactly one of"),
+        (json!({"key": {"pkcs11": device}}), "key: cannot load the PKCS#11 module"),
+        (json!({"port": 1, "callers": [{"name": "a", "certificateName": "a.test"}]}), "callers[0].certificateName: no"),
         (json!({"receiptKeys": {"file": "Cargo.toml"}}), "receiptKeys: expected"),
         (json!({"assets": []}), "assets: list at least one"),
         (json!({"assets": ["eip155:1/USDC", "eip155:1/GOLD"]}), "assets[1]: eip155:1/GOLD is not built in"),

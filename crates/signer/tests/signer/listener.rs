@@ -17,6 +17,7 @@ const TOKEN: &str = "the-token-of-the-one-listed-gateway";
 struct Remote {
     url: String,
     client: Client,
+    signer: Signer,
 }
 
 impl Remote {
@@ -25,8 +26,9 @@ impl Remote {
         let listener = settings.socket.as_ref().expect("a port is set").listen().await.expect("a free port");
         assert!(listener.address().ip().is_loopback());
         let url = listener.url();
-        listener.serve(Signer::new(settings, store, bench.host.clone()).router(), &bench.host);
-        Self { url, client: Client::builder().no_proxy().build().expect("a client") }
+        let signer = Signer::new(settings, store, bench.host.clone());
+        listener.serve(signer.router(), &bench.host);
+        Self { url, signer, client: Client::builder().no_proxy().build().expect("a client") }
     }
 
     async fn post(&self, path: &str, token: Option<&str>, body: String) -> Response {
@@ -66,6 +68,16 @@ async fn a_genuine_grant_gets_nothing_without_a_callers_token() {
         }
     }
     assert_eq!(bench.ledger().await, (0, vec![]));
+}
+
+#[tokio::test]
+async fn a_reload_replaces_the_callers() {
+    let bench = Bench::new().await;
+    let remote = Remote::start(&bench, bench.store.clone()).await;
+    remote.signer.reload(bench.settings(json!({"port": 0, "callers": [{"name": "gateway", "token": "renewed"}]})));
+    for (token, status) in [(TOKEN, 401), ("renewed", 200)] {
+        assert_eq!(remote.post(PAYER, Some(token), String::new()).await.status(), status);
+    }
 }
 
 #[tokio::test]

@@ -3,6 +3,7 @@
 mod config;
 mod faults;
 mod grants;
+mod keystores;
 mod limits;
 mod listener;
 mod retries;

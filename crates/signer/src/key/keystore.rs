@@ -1,0 +1,67 @@
+//! Ethereum's encrypted key files (Web3 Secret Storage, version 3).
+
+use std::io::{self, Write};
+
+use bursar_config::{ExposeSecret, SecretString};
+use eth_keystore::{CryptoJson, EthKeystore, KdfparamsType};
+use serde::Deserialize;
+use tempfile::NamedTempFile;
+
+/// geth's strongest setting takes 256 MiB.
+const SCRYPT_BYTES: u128 = 1 << 30;
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum KeystoreError {
+    #[error("this is not an Ethereum keystore of version 3")]
+    Shape,
+    #[error("the keystore is not supported: {0}")]
+    Unsupported(&'static str),
+    #[error("the password does not open this keystore")]
+    Password,
+    #[error("cannot decrypt the keystore: {0}")]
+    Library(eth_keystore::KeystoreError),
+    #[error("cannot write the temporary file that decryption needs: {0}")]
+    Temporary(#[from] io::Error),
+}
+
+/// What matters of a keystore. ethers and MyEtherWallet write `Crypto`, and not every `id` is a UUID.
+#[derive(Deserialize)]
+struct Saved {
+    #[serde(alias = "Crypto")]
+    crypto: CryptoJson,
+    version: u8,
+}
+
+pub(super) fn decrypt(json: &str, password: &SecretString) -> Result<[u8; 32], KeystoreError> {
+    let saved = serde_json::from_str::<Saved>(json).ok().filter(|saved| saved.version == 3);
+    let Saved { crypto, version } = saved.ok_or(KeystoreError::Shape)?;
+    check(&crypto).map_err(KeystoreError::Unsupported)?;
+
+    // The library reads only from a path, and only its own spelling. The copy is still encrypted.
+    let mut copy = NamedTempFile::new()?;
+    copy.write_all(
+        &serde_json::to_vec(&EthKeystore { crypto, id: Default::default(), version }).map_err(io::Error::from)?,
+    )?;
+    match eth_keystore::decrypt_key(copy.path(), password.expose_secret()) {
+        Ok(key) => key.try_into().map_err(|_| KeystoreError::Unsupported("what it holds is not a key of 32 bytes")),
+        Err(eth_keystore::KeystoreError::MacMismatch) => Err(KeystoreError::Password),
+        Err(error) => Err(KeystoreError::Library(error)),
+    }
+}
+
+/// The library assumes all this, and would otherwise panic or, since the MAC does not cover it, give another key.
+fn check(crypto: &CryptoJson) -> Result<(), &'static str> {
+    if crypto.cipher != "aes-128-ctr" || crypto.cipherparams.iv.len() != 16 {
+        return Err("its cipher must be aes-128-ctr, with an `iv` of 16 bytes");
+    }
+    match &crypto.kdfparams {
+        KdfparamsType::Pbkdf2 { dklen: ..32, .. } | KdfparamsType::Scrypt { dklen: ..32, .. } => {
+            Err("its `dklen` must be at least 32")
+        }
+        KdfparamsType::Pbkdf2 { prf, .. } if prf != "hmac-sha256" => Err("its `prf` must be hmac-sha256"),
+        KdfparamsType::Scrypt { n, r, p, .. } if 128 * u128::from(*r) * u128::from(*n.max(p)) > SCRYPT_BYTES => {
+            Err("its scrypt settings need over 1 GiB of memory")
+        }
+        _ => Ok(()),
+    }
+}
