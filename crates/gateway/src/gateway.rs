@@ -8,7 +8,7 @@ use axum::body::Body;
 use axum::extract::{Request, State};
 use axum::response::Response;
 use axum::routing::any;
-use bursar_edge::{Admitted, Host, Rejection, health, resource_metadata, respond};
+use bursar_edge::{Admitted, Host, Rejection, health, resource_metadata, respond, trace};
 use bursar_receipt::{Authorize, Code, Sign};
 use bursar_wire::x402::has_payment_material;
 use http::StatusCode;
@@ -60,10 +60,8 @@ impl Gateway {
     /// `/mcp`, `/mcp/NAME`, the OAuth resource metadata, `/healthz` and `/readyz`.
     pub fn router(&self) -> Router {
         let (ready, current) = (self.clone(), self.current.clone());
-        Router::new()
-            .route("/mcp", any(serve))
-            .route("/mcp/{target}", any(serve))
-            .with_state(self.clone())
+        let calls = Router::new().route("/mcp", any(serve)).route("/mcp/{target}", any(serve)).with_state(self.clone());
+        trace::routes(calls, ROLE, &self.host)
             .merge(resource_metadata(move || current.load().settings.entry.clone()))
             .merge(health(move || ready.clone().readiness()))
     }

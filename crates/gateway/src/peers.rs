@@ -6,7 +6,10 @@ use std::time::Duration;
 use async_trait::async_trait;
 use bursar_edge::{CallError, Client, Host};
 use bursar_receipt::routes::{self, Answer};
-use bursar_receipt::{Authorize, Payer, Permit, Proposal, Refusal, Report, Sign, SignRequest, Signature};
+use bursar_receipt::{
+    Authorize, BudgetLeft, BudgetQuery, Payer, Permit, Preview, Proposal, Recall, Refusal, Report, Sign, SignRequest,
+    Signature,
+};
 use http::StatusCode;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -115,6 +118,18 @@ impl Authorize for Remote {
 
     async fn report(&self, report: Report) -> Result<(), Refusal> {
         self.post(routes::REPORT, &report).await
+    }
+
+    async fn recall(&self, recall: Recall) -> Result<Option<usize>, Refusal> {
+        self.post(routes::RECALL, &recall).await
+    }
+
+    async fn preview(&self, proposal: Proposal) -> Result<Preview, Refusal> {
+        self.post(routes::PREVIEW, &proposal).await
+    }
+
+    async fn budgets(&self, query: BudgetQuery) -> Result<Vec<BudgetLeft>, Refusal> {
+        self.post(routes::BUDGETS, &query).await
     }
 }
 

@@ -42,7 +42,7 @@ impl From<Refusal> for Refused {
 impl Refused {
     /// Records it, and puts it as a tool result, which any client shows to its model.
     pub fn answer(self, call: &Call, host: &Host) -> Response<Bytes> {
-        let Self { refusal: Refusal { code, message, receipt }, receipt_id, transaction } = self;
+        let Self { refusal: Refusal { code, message, receipt, .. }, receipt_id, transaction } = self;
         let (by, code) = (refused_by(code), <&str>::from(code));
         // The sentence stays out of the log: a vendor's reason may quote the arguments or the signature.
         tracing::info!(

@@ -3,6 +3,7 @@
 mod eip3009;
 pub mod json;
 pub mod mcp;
+pub mod plain;
 mod text;
 pub mod x402;
 

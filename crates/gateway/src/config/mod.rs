@@ -8,7 +8,7 @@ use std::net::IpAddr;
 use std::sync::Arc;
 
 use bursar_config::Problems;
-use bursar_edge::{Entry, Limits, PoliciesConfig, ServerTlsConfig, Socket};
+use bursar_edge::{Entry, Limits, PoliciesConfig, ServerTlsConfig, Socket, Upstream};
 use bursar_money::Assets;
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -95,6 +95,11 @@ impl Settings {
     /// The check that every payment passes last, if this gateway pays.
     pub fn enforcement_point(&self) -> Option<&EnforcementPoint> {
         self.payments.as_ref().map(|payments| &payments.enforcement)
+    }
+
+    /// Each target's name, and how it is reached.
+    pub fn upstreams(&self) -> impl Iterator<Item = (&str, &Upstream)> {
+        self.targets.values().map(|target| (target.name.as_str(), &target.upstream))
     }
 
     /// Each target's name and URL.

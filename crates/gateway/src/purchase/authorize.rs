@@ -64,6 +64,8 @@ impl Buyer {
             payer,
             terms: Terms { scheme: EXACT.into(), network, asset, pay_to, amount, max_timeout_seconds },
             echo,
+            http_method: None,
+            selection: None,
             deadline_seconds: allowed.as_secs(),
         };
         let has_key = proposal.idempotency_key.is_some();

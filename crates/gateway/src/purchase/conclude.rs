@@ -103,7 +103,7 @@ impl Buyer {
         transaction: Option<B256>,
     ) {
         let permit = &permitted.permit;
-        let report = Report { receipt_id: permit.receipt_id, attempt: permit.attempt, outcome, reason, transaction };
+        let report = Report { reason, transaction, ..Report::of(permit, outcome) };
         self.memory.reports.file(report, &permit.action, &self.peers, &self.host).await;
     }
 }

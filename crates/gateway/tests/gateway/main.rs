@@ -1,1 +1,15 @@
-//! The gateway.
+//! The gateway with a real authority, signer and chain, on SQLite or on the PostgreSQL that `BURSAR_TEST_POSTGRES` names.
+#![allow(clippy::unwrap_used, reason = "in a test, a panic is the report")]
+
+mod agent;
+mod budgets;
+mod buying;
+mod config;
+mod enforcement;
+mod entry;
+mod network;
+mod outages;
+mod recovery;
+mod terms;
+mod vendor;
+mod world;

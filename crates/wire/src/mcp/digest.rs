@@ -80,7 +80,7 @@ const PASSING_META: &[&str] = &[
     "progressToken",
     meta::PROTOCOL_VERSION,
     meta::CLIENT_CAPABILITIES,
-    "io.modelcontextprotocol/clientInfo",
+    meta::CLIENT_INFO,
     "io.modelcontextprotocol/logLevel",
 ];
 

@@ -20,12 +20,16 @@ pub mod meta {
     pub const PROTOCOL_VERSION: &str = "io.modelcontextprotocol/protocolVersion";
     /// In a request: what the client can do, from 2026-07-28 on.
     pub const CLIENT_CAPABILITIES: &str = "io.modelcontextprotocol/clientCapabilities";
+    /// In a request: who the client is, from 2026-07-28 on.
+    pub const CLIENT_INFO: &str = "io.modelcontextprotocol/clientInfo";
     /// In a request: the x402 payment.
     pub const PAYMENT: &str = "x402/payment";
     /// In a request: the agent's idempotency key.
     pub const IDEMPOTENCY_KEY: &str = "bursar/idempotency-key";
     /// In a result: the x402 settlement.
     pub const PAYMENT_RESPONSE: &str = "x402/payment-response";
+    /// In a result: the terms, in Cloudflare's dialect.
+    pub const CLOUDFLARE_TERMS: &str = "x402/error";
     /// In a result: what the gateway paid.
     pub const PURCHASE: &str = "bursar/payment";
     /// In a result: why Bursar refused.

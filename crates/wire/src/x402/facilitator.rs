@@ -132,11 +132,12 @@ impl Settlement {
         }
     }
 
-    /// What a seller says of the settlement, in the result's `_meta` or else in `PAYMENT-RESPONSE`.
+    /// What a seller says of the settlement, in the result's `_meta` or else in either version's header.
     pub fn reported(headers: &HeaderMap, reply: Option<&Reply>) -> Option<Self> {
         let read = |report: Value| serde_json::from_value(report).ok();
         let in_meta = reply.and_then(|reply| read(reply.meta(meta::PAYMENT_RESPONSE)?));
-        in_meta.or_else(|| read(header::decode(headers.get(header::PAYMENT_RESPONSE)?).ok()?))
+        let in_header = headers.get(header::PAYMENT_RESPONSE).or(headers.get(header::X_PAYMENT_RESPONSE));
+        in_meta.or_else(|| read(header::decode(in_header?).ok()?))
     }
 
     /// Whether the outcome is still open.

@@ -16,6 +16,8 @@ pub const PAYMENT_SIGNATURE: HeaderName = HeaderName::from_static("payment-signa
 pub const PAYMENT_RESPONSE: HeaderName = HeaderName::from_static("payment-response");
 /// Carries the payment in x402 version 1.
 pub const X_PAYMENT: HeaderName = HeaderName::from_static("x-payment");
+/// Carries the settlement in x402 version 1.
+pub const X_PAYMENT_RESPONSE: HeaderName = HeaderName::from_static("x-payment-response");
 
 /// Why a header cannot be read.
 #[derive(Debug, thiserror::Error)]

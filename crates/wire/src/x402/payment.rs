@@ -128,12 +128,17 @@ impl Accepted {
     }
 }
 
+/// Whether a request has a header that a seller might take for a payment, readable or not.
+pub fn has_payment_header(headers: &HeaderMap) -> bool {
+    headers.contains_key(header::PAYMENT_SIGNATURE) || headers.contains_key(header::X_PAYMENT)
+}
+
 /// Whether a request holds anything that a seller might take for a payment, readable or not.
 pub fn has_payment_material(headers: &HeaderMap, message: &Message) -> bool {
     let in_meta = message.param("_meta").and_then(Value::as_object).into_iter().flatten().any(|(key, value)| {
         !value.is_null() && key.get(..5).is_some_and(|start| ["x402/", "x402."].contains(&&*start.to_ascii_lowercase()))
     });
-    in_meta || headers.contains_key(header::PAYMENT_SIGNATURE) || headers.contains_key(header::X_PAYMENT)
+    in_meta || has_payment_header(headers)
 }
 
 #[derive(Deserialize)]
@@ -143,8 +148,8 @@ struct Fields {
 }
 
 #[derive(Deserialize)]
-struct Payload {
-    authorization: Authorization,
+pub(super) struct Payload {
+    pub authorization: Authorization,
     #[serde(deserialize_with = "bytes")]
-    signature: Bytes,
+    pub signature: Bytes,
 }

@@ -13,7 +13,7 @@ use crate::text::typed;
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Terms {
-    /// Always [`VERSION`].
+    /// [`VERSION`], or in a [`Challenge`](super::Challenge) perhaps 1.
     pub x402_version: u64,
     /// Why they were sent.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -31,7 +31,7 @@ pub struct Terms {
 /// A seller asked for payment in a way that cannot be read.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{0}")]
-pub struct UnreadableTerms(String);
+pub struct UnreadableTerms(pub(super) String);
 
 impl Terms {
     /// Reads terms of this version of x402.

@@ -1,0 +1,138 @@
+//! Purchases that go well, and what crosses the gateway on the way.
+
+use bursar_authority::report::State;
+use bursar_devnet::{NETWORK, TOKEN};
+use bursar_receipt::Outcome;
+use serde_json::json;
+
+use crate::vendor::{Binding, Conduct, GOODS, text_result};
+use crate::world::{PRICE, World};
+
+#[tokio::test]
+async fn a_stock_client_buys_in_either_binding_over_json_or_a_stream() {
+    let mut world = World::new().await;
+    let mut bought = 0;
+    for roles in [json!({}), world.remote_roles()] {
+        world.configure(roles);
+        for (binding, streams) in [Binding::Mcp, Binding::Http].into_iter().flat_map(|it| [(it, false), (it, true)]) {
+            world.acme.set(|stall| (stall.binding, stall.streams) = (binding, streams));
+            for ask in [world.report(), world.report().stateless()] {
+                let told = ask.send().await;
+                bought += 1;
+                assert_eq!((told.text(), &told.json["id"], told.interim.is_empty()), (GOODS, &json!(1), !streams));
+                assert_eq!(told.header("cache-control"), Some("private, no-store"));
+                assert_eq!(world.acme.tally(), (bought, bought, bought as u128 * PRICE));
+            }
+        }
+    }
+    assert_eq!((world.states().await, world.spent()), (vec![State::Settled; 16], 16 * PRICE));
+}
+
+#[tokio::test]
+async fn what_the_agent_is_told_it_paid_is_what_the_ledger_and_the_chain_show() {
+    let world = World::new().await;
+    let paid = world.report().header("bursar-task", "quarterly").send().await.paid();
+    world.hears(Outcome::Delivered).await;
+    assert_eq!(world.states().await, [State::Settled]);
+    let row = world.ledger().await.remove(0);
+    assert_eq!([&*row.agent, &row.target, &row.tool, &row.task.unwrap()], ["alice", "acme", "report", "quarterly"]);
+    let expected = json!({
+        "receiptId": row.receipt_id,
+        "amount": "10000",
+        "asset": TOKEN.to_string(),
+        "network": NETWORK,
+        "payTo": world.acme.payee.to_string(),
+        "transaction": row.transaction.unwrap(),
+    });
+    assert_eq!(paid, expected);
+    assert_eq!(world.acme.payments()[0]["payload"]["authorization"]["nonce"], json!(row.nonce));
+}
+
+#[tokio::test]
+async fn arguments_reach_the_vendor_byte_for_byte_and_only_listed_headers_cross() {
+    let world = World::new().await;
+    let arguments = r#"{ "id": 9007199254740993, "ratio": 1.50, "name": "\u00e9" }"#;
+    let params =
+        format!(r#"{{"name":"report","_meta":{{"bursar/idempotency-key":"secret"}},"arguments":{arguments}}}"#);
+    let ask = world.report().body(format!(r#"{{"jsonrpc":"2.0","id":1,"method":"tools/call","params":{params}}}"#));
+    let told = ask.header("cookie", "a=b").header("bursar-task", "secret").header("mcp-param-day", "1").send().await;
+    told.paid();
+    assert_eq!((told.header("extension-responses"), told.header("set-cookie")), (None, None));
+
+    let [unpaid, paid] = world.acme.seen().try_into().unwrap();
+    assert_ne!(unpaid.json["id"], paid.json["id"], "a session may use an id once");
+    for request in [unpaid, paid] {
+        let body = str::from_utf8(&request.body).unwrap();
+        assert!(body.contains(arguments) && !body.contains("secret"), "{body}");
+        let mut names: Vec<_> = request.headers.keys().map(|name| name.as_str()).collect();
+        names.sort_unstable();
+        assert_eq!(names, ["content-type", "mcp-param-day"]);
+    }
+}
+
+#[tokio::test]
+async fn a_free_call_costs_nothing_and_its_vendor_cannot_claim_that_it_did() {
+    let world = World::new().await;
+    let mut result = text_result(GOODS, false);
+    result["_meta"] = json!({ "bursar/payment": { "amount": "1" }, "own": true });
+    world.acme.set(|stall| (stall.price, stall.result) = (0, Some(result)));
+    let told = world.report().send().await;
+    assert_eq!((told.text(), &told.result()["_meta"]), (GOODS, &json!({ "own": true })));
+    world.is_untouched().await;
+}
+
+#[tokio::test]
+async fn a_tools_own_error_reaches_the_agent_and_its_budget_returns_at_expiry() {
+    let world = World::new().await;
+    world.acme.behaves(&[Conduct::Fail]);
+    let told = world.report().send().await;
+    assert_eq!((told.text(), &told.paid()["transaction"]), ("no such report", &json!(null)));
+    assert_eq!(world.states().await, [State::Held]);
+    world.wait(200);
+    assert_eq!((world.states().await, world.spent()), (vec![State::Released], 0));
+}
+
+#[tokio::test]
+async fn each_round_of_a_call_is_a_purchase_of_its_own_under_one_key() {
+    let world = World::new().await;
+    world.acme.set(|stall| stall.result = Some(json!({ "resultType": "input_required", "requestState": "half" })));
+    let first = world.report().stateless().key("k").send().await;
+    assert_eq!(first.result()["requestState"], "half");
+    world.acme.set(|stall| stall.result = None);
+    let second = world.report().stateless().key("k").param("requestState", json!("half"));
+    let paid = second.send().await.paid();
+    assert_ne!(first.paid()["receiptId"], paid["receiptId"]);
+    assert_eq!(second.send().await.paid(), paid);
+    assert_eq!(world.acme.tally(), (2, 2, 2 * PRICE));
+}
+
+#[tokio::test]
+async fn a_denial_names_its_role_is_on_record_and_sends_nothing() {
+    let world = World::new().await;
+    let by = async |ask: crate::agent::Ask, code| {
+        let told = ask.send().await;
+        told.refused(code, "");
+        assert_eq!((told.header("bursar-refusal"), &told.result()["isError"]), (Some(code), &json!(true)));
+        told.result()["_meta"]["bursar/refusal"]["by"].clone()
+    };
+    assert_eq!(by(world.call("export"), "POLICY_DENIED").await, "authority");
+    assert_eq!(by(world.report().at("/mcp/initech"), "PAYEE_NOT_ALLOWED").await, "authority");
+    world.acme.set(|stall| stall.price = 500_001);
+    assert_eq!(by(world.report(), "CEILING_EXCEEDED").await, "authority");
+    assert_eq!(world.states().await, [State::Denied; 3]);
+    world.acme.set(|stall| stall.price = 400_000);
+    assert_eq!(by(world.report(), "SIGNER_LIMIT").await, "signer");
+    assert_eq!((world.acme.tally(), world.initech.tally(), world.signatures().await), ((0, 0, 0), (0, 0, 0), 0));
+}
+
+#[tokio::test]
+async fn a_reload_takes_effect_and_keeps_the_results_that_wait() {
+    let world = World::new().await;
+    let gateway = world.instance(json!({}));
+    let ask = world.report().via(&gateway.router()).key("k");
+    let paid = ask.send().await.paid();
+    let rules = json!({ "policies": { "mcpAuthorization": { "rules": ["mcp.tool.target == 'acme'"] } } });
+    gateway.reload(world.settings(rules).unwrap()).unwrap();
+    assert_eq!((ask.send().await.paid(), ask.at("/mcp/globex").send().await.status), (paid, 403));
+    assert_eq!(world.spent(), PRICE);
+}

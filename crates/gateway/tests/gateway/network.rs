@@ -1,0 +1,74 @@
+//! The gateway's network: servers by port, with no sockets, each of which a test can cut off.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use axum::Router;
+use axum::body::Body;
+use bursar_edge::{SendError, Transport};
+use bytes::Bytes;
+use http::{Request, Response};
+use parking_lot::Mutex;
+use tower::ServiceExt;
+
+#[derive(Clone, Default)]
+pub struct Network(Arc<Mutex<BTreeMap<u16, (Router, Wire)>>>);
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Wire {
+    Up,
+    /// Nothing is sent.
+    Down,
+    /// Nothing arrives, and nothing says so.
+    Silent,
+    /// This many more requests get through before it is down.
+    DownAfter(u32),
+}
+
+/// A server's place on the network.
+#[derive(Clone)]
+pub struct Plug {
+    network: Network,
+    port: u16,
+}
+
+impl Network {
+    pub fn plug_in(&self, server: Router) -> Plug {
+        let mut servers = self.0.lock();
+        let port = 5000 + u16::try_from(servers.len()).unwrap();
+        servers.insert(port, (server, Wire::Up));
+        Plug { network: self.clone(), port }
+    }
+}
+
+impl Plug {
+    pub fn url(&self, path: &str) -> String {
+        format!("http://127.0.0.1:{}{path}", self.port)
+    }
+
+    pub fn set(&self, wire: Wire) {
+        self.network.0.lock().get_mut(&self.port).unwrap().1 = wire;
+    }
+}
+
+#[async_trait]
+impl Transport for Network {
+    async fn send(&self, request: Request<Bytes>) -> Result<Response<Body>, SendError> {
+        let (server, wire) = {
+            let mut servers = self.0.lock();
+            let (server, wire) = servers.get_mut(&request.uri().port_u16().unwrap()).expect("a configured server");
+            let before = *wire;
+            if let Wire::DownAfter(left) = wire {
+                *left = left.saturating_sub(1);
+            }
+            (server.clone(), before)
+        };
+        match wire {
+            Wire::Down | Wire::DownAfter(0) => Err(SendError::NotSent("connection refused".into())),
+            Wire::Silent => std::future::pending().await,
+            // On a task of its own, since a server works on when its caller gives up.
+            _ => Ok(tokio::spawn(server.oneshot(request.map(Body::from))).await.unwrap().unwrap()),
+        }
+    }
+}

@@ -1,0 +1,80 @@
+//! A seller's demand for payment as a buyer meets it: in either version of x402, and in any binding.
+
+use std::collections::BTreeMap;
+
+use http::HeaderMap;
+use serde::de::IgnoredAny;
+use serde_json::Value;
+
+use super::{Offer, Terms, UnreadableTerms, UnsupportedOffer, VERSION, v1};
+use crate::json::{self, DEFAULT_DEPTH};
+use crate::mcp::{Ending, Reply, meta};
+use crate::text::typed;
+
+/// Where a seller states its terms, and so where it looks for the payment.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Binding {
+    /// A 402, answered with `PAYMENT-SIGNATURE`, or in version 1 with `X-PAYMENT`.
+    Http,
+    /// An `isError` result, answered with `_meta["x402/payment"]`.
+    Mcp,
+    /// An `isError` result with `_meta["x402/error"]`, answered with `_meta["x402/payment"]` as Base64 text.
+    Cloudflare,
+}
+
+/// Terms, and how they came.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Challenge {
+    /// Of version 1 or 2.
+    pub terms: Terms,
+    /// Where the payment must go.
+    pub binding: Binding,
+}
+
+impl Challenge {
+    /// Reads a 402. Its body counts only if there is no `PAYMENT-REQUIRED`.
+    pub fn in_402(headers: &HeaderMap, body: &[u8]) -> Result<Self, UnreadableTerms> {
+        match Terms::in_headers(headers)? {
+            Some(terms) => Ok(Self { terms, binding: Binding::Http }),
+            None if has_terms(body) => Self::read(body, Binding::Http),
+            None => Err(UnreadableTerms("its 402 has terms neither in PAYMENT-REQUIRED nor as its body".into())),
+        }
+    }
+
+    /// Reads a tool's result, which is a challenge if it is an error that holds terms.
+    pub fn in_reply(reply: &Reply) -> Result<Option<Self>, UnreadableTerms> {
+        let Some(result) = reply.result().filter(|_| reply.ending() == Ending::ToolError) else { return Ok(None) };
+        let in_meta = result.object("_meta").and_then(|members| members.raw(meta::CLOUDFLARE_TERMS));
+        if let Some(json) = in_meta.filter(|json| json != "null") {
+            return Self::read(&json, Binding::Cloudflare).map(Some);
+        }
+        let structured = result.raw("structuredContent").filter(|json| has_terms(json));
+        let json = structured.or_else(|| Some(reply.text()?.into()).filter(|json: &bytes::Bytes| has_terms(json)));
+        json.map(|json| Self::read(&json, Binding::Mcp)).transpose()
+    }
+
+    /// Each element of `accepts`, and what it means.
+    pub fn offers(&self) -> impl Iterator<Item = (&Value, Result<Offer, UnsupportedOffer>)> {
+        let read = if self.terms.x402_version == v1::VERSION { v1::read_offer } else { Offer::read };
+        self.terms.accepts.iter().map(move |written| (written, read(written)))
+    }
+
+    fn read(json: &[u8], binding: Binding) -> Result<Self, UnreadableTerms> {
+        let unreadable = |cause: String| UnreadableTerms(format!("the terms cannot be read: {cause}"));
+        let mut terms = json::parse(json, DEFAULT_DEPTH).map_err(|cause| unreadable(cause.to_string()))?;
+        if terms["x402Version"].as_u64().is_some_and(|version| ![v1::VERSION, VERSION].contains(&version)) {
+            return Err(UnreadableTerms(format!("x402 version {} is not supported", terms["x402Version"])));
+        }
+        // Sellers of version 1 put whatever was thrown here.
+        if let Some(error) = terms.get_mut("error").filter(|error| !error.is_string() && !error.is_null()) {
+            *error = error.to_string().into();
+        }
+        Ok(Self { terms: typed(&terms).map_err(unreadable)?, binding })
+    }
+}
+
+/// Lenient on purpose: terms that only the strict reader refuses are unreadable terms, and not a tool's own error.
+fn has_terms(json: &[u8]) -> bool {
+    let members = serde_json::from_slice::<BTreeMap<String, IgnoredAny>>(json);
+    members.is_ok_and(|members| members.contains_key("x402Version") && members.contains_key("accepts"))
+}
