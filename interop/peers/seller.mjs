@@ -1,7 +1,7 @@
 // node seller.mjs PORT FACILITATOR_URL PAYEE
 // An MCP server behind the official Express middleware: the HTTP binding, at 1100 units.
 // /mcp charges for tool calls. /greedy charges for every POST, as the middleware does unless told otherwise.
-import { McpServer } from "@modelcontextprotocol/server";
+import { McpServer, createMcpHandler } from "@modelcontextprotocol/server";
 import { HTTPFacilitatorClient } from "@x402/core/server";
 import { ExactEvmScheme } from "@x402/evm/exact/server";
 import { paymentMiddleware, x402ResourceServer } from "@x402/express";
@@ -17,7 +17,7 @@ const accepts = { scheme: "exact", network: NETWORK, price: "$0.0011", payTo, ma
 const charge = paymentMiddleware({ "POST /mcp": { accepts }, "POST /greedy": { accepts } }, resources);
 
 let runs = 0;
-const tools = mcpHandler(() => {
+const tools = createMcpHandler(() => {
   const server = new McpServer({ name: "typescript-seller", version: "0" });
   server.registerTool("work", {}, () => ({ content: [{ type: "text", text: `run ${++runs}` }] }));
   return server;
@@ -29,5 +29,5 @@ app.post("/mcp", (request, response, next) =>
   JSON.parse(request.body).method === "tools/call" ? charge(request, response, next) : next(),
 );
 app.post("/greedy", charge);
-app.all(["/mcp", "/greedy"], tools);
+app.all(["/mcp", "/greedy"], mcpHandler(tools.fetch));
 app.listen(Number(port), HOST);

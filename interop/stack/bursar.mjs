@@ -12,13 +12,14 @@ const assets = [`${NETWORK}/USDC`];
 /**
  * @param {Chain} chain
  * @param {Address[]} payees
+ * @param {object} settings more for its section
  */
-export async function startFacilitator(chain, payees) {
+export async function startFacilitator(chain, payees, settings = {}) {
   const [deployment, port] = [await Deployment.init("facilitator"), await freePort()];
   const relayer = deployment.addressOf("keys/relayer.key");
   await chain.giveGas(relayer);
   const url = await deployment.serve(chain, port, {
-    facilitator: { port, key: { file: "keys/relayer.key" }, assets, payees },
+    facilitator: { port, key: { file: "keys/relayer.key" }, assets, payees, ...settings },
   });
   return { url, relayer };
 }
@@ -26,10 +27,10 @@ export async function startFacilitator(chain, payees) {
 /**
  * Any other setting goes into the paywall's section as it is.
  * @param {Chain} chain
- * @param {{upstream: string | object, facilitator: string, payTo: Address, [setting: string]: unknown}} settings
+ * @param {{upstream: string | object, facilitator: string, payTo: Address, port?: number, [setting: string]: unknown}} settings
  */
 export async function startPaywall(chain, { upstream, facilitator, payTo, ...settings }) {
-  const [deployment, port] = [await Deployment.init("paywall"), await freePort()];
+  const [deployment, port] = [await Deployment.init("paywall"), settings.port ?? (await freePort())];
   const paywall = {
     port,
     publicUrl: `http://${HOST}:${port}`,
@@ -50,9 +51,11 @@ export async function startPaywall(chain, { upstream, facilitator, payTo, ...set
  * @param {Address} settings.payTo
  * @param {string} settings.budget what each agent may spend
  * @param {{issuer: string, audiences?: string[]}} [settings.provider] in place of the issuer behind `tokenFor`
+ * @param {"strict" | "optional"} [settings.mode]
  * @param {object} [settings.gateway] more for the gateway's section
+ * @param {Record<string, string>} [settings.secrets] files for the configuration to name
  */
-export async function startBuyer(chain, { targets, payTo, budget, provider, gateway }) {
+export async function startBuyer(chain, { targets, payTo, budget, provider, mode = "strict", gateway, secrets = {} }) {
   const [deployment, port] = [await Deployment.init("buyer"), await freePort()];
   const payer = deployment.addressOf("keys/payer.key");
   await chain.giveTokens(payer);
@@ -75,12 +78,13 @@ export async function startBuyer(chain, { targets, payTo, budget, provider, gate
     rules: [{ name: "everyone", when: "true", ceiling: "$1" }],
     budgets: [{ name: "each-agent", per: "agent", limit: budget, window: "total" }],
   });
+  deployment.keep(secrets);
   const [policy, receiptKeys] = ["policy.yaml", { file: "keys/receipt.jwks.json" }];
   const resourceMetadata = { resource, scopesSupported: ["tools"] };
   const url = await deployment.serve(chain, port, {
     gateway: {
       port,
-      policies: { mcpAuthentication: { mode: "strict", ...agents, resourceMetadata } },
+      policies: { mcpAuthentication: { mode, ...agents, resourceMetadata } },
       targets: Object.entries(targets).map(([name, target]) => ({
         name,
         ...(typeof target === "string" ? { mcp: { host: target } } : target),

@@ -22,8 +22,7 @@ export class Chain {
     const chain = new Chain(
       await serve("anvil", port, anvil, ["--host", HOST, "--port", `${port}`, "--chain-id", `${CHAIN_ID}`]),
     );
-    const code = readFileSync(here("../crates/devnet/contract/Token.hex"), "utf8").trim();
-    await chain.#cheat("anvil_setCode", [TOKEN, `0x${code}`]);
+    await chain.place("Token", TOKEN);
     await chain.giveGas(chain.client.account.address);
     return chain;
   }
@@ -32,6 +31,16 @@ export class Chain {
   constructor(rpc) {
     this.rpc = rpc;
     this.client = chainClient(rpc, newWallet());
+  }
+
+  /**
+   * Puts one of the devnet's contracts at an address.
+   * @param {string} name
+   * @param {Address} address
+   */
+  place(name, address) {
+    const code = readFileSync(here(`../crates/devnet/contract/${name}.hex`), "utf8").trim();
+    return this.#cheat("anvil_setCode", [address, `0x${code}`]);
   }
 
   /** @param {Address} address */

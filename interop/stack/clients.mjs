@@ -8,7 +8,8 @@ import { ExactEvmScheme } from "@x402/evm/exact/client";
 import { wrapFetchWithPayment, x402Client } from "@x402/fetch";
 import { NETWORK, loopback } from "../peers/loopback.mjs";
 
-/** @typedef {{token?: string, fetch?: typeof fetch, authProvider?: any}} Options */
+/** @typedef {{onprogress?: () => void, signal?: AbortSignal}} CallOptions */
+/** @typedef {{token?: string, fetch?: typeof fetch, authProvider?: any, capabilities?: {}}} Options */
 
 const SESSIONS = "2025-11-25";
 const STATELESS = "2026-07-28";
@@ -35,7 +36,7 @@ export function payingFetch(wallet, inner = fetch) {
  * @returns {Promise<ReturnType<typeof session>>}
  */
 async function connectV1(url, options) {
-  const client = new Client(identity);
+  const client = new Client(identity, { capabilities: options.capabilities });
   const transport = new StreamableHTTPClientTransport(new URL(loopback(url)), transportOptions(options));
   if (needsSignIn(options)) {
     await assert.rejects(client.connect(transport), UnauthorizedError);
@@ -54,7 +55,7 @@ async function connectV1(url, options) {
  */
 function connectV2(versionNegotiation, expected) {
   return async function connect(url, options) {
-    const client = new current.Client(identity, { versionNegotiation });
+    const client = new current.Client(identity, { versionNegotiation, capabilities: options.capabilities });
     const transport = new current.StreamableHTTPClientTransport(new URL(loopback(url)), transportOptions(options));
     if (needsSignIn(options)) {
       await assert.rejects(client.connect(transport), current.UnauthorizedError);
@@ -86,13 +87,14 @@ function transportOptions({ token, fetch, authProvider }) {
 
 /**
  * @param {Client | current.Client} client
- * @param {(call: {name: string, arguments: Record<string, unknown>}, request: {onprogress?: () => void}) => Promise<unknown>} callTool
+ * @param {(call: {name: string, arguments: Record<string, unknown>}, request: CallOptions) => Promise<unknown>} callTool
  */
 function session(client, callTool) {
   return {
+    client,
     tools: async () => (await client.listTools()).tools,
-    /** @type {(name: string, args?: Record<string, unknown>, onprogress?: () => void) => Promise<unknown>} */
-    call: (name, args = {}, onprogress) => callTool({ name, arguments: args }, { onprogress }),
+    /** @type {(name: string, args?: Record<string, unknown>, request?: CallOptions) => Promise<unknown>} */
+    call: (name, args = {}, request = {}) => callTool({ name, arguments: args }, request),
     close: () => client.close(),
   };
 }

@@ -40,6 +40,12 @@ export class Deployment {
     writeFileSync(join(this.folder, file), JSON.stringify(content, null, 2));
   }
 
+  /** @param {Record<string, string>} secrets by file name */
+  keep(secrets) {
+    for (const [file, secret] of Object.entries(secrets))
+      writeFileSync(join(this.folder, file), secret, { mode: 0o600 });
+  }
+
   /**
    * @param {import("./chain.mjs").Chain} chain
    * @param {number} port

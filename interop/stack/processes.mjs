@@ -4,6 +4,8 @@ import { once } from "node:events";
 import { mkdirSync, mkdtempSync, openSync, readFileSync } from "node:fs";
 import { connect, createServer } from "node:net";
 import { basename, join } from "node:path";
+import { createInterface } from "node:readline";
+import { text } from "node:stream/consumers";
 import { setTimeout as sleep } from "node:timers/promises";
 import { fileURLToPath } from "node:url";
 import { promisify } from "node:util";
@@ -44,6 +46,21 @@ export async function freePort() {
  */
 export async function run(program, args) {
   return (await promisify(execFile)(program, args, { env, cwd: scratch, timeout: 120_000 })).stdout;
+}
+
+/**
+ * Starts a program whose output is wanted while it runs. `ended` gives its exit status and what it complained of.
+ * @param {string} program
+ * @param {string[]} args
+ */
+export function converse(program, args) {
+  const child = spawn(program, args, { env, cwd: scratch });
+  children.push(child);
+  const ended = Promise.all([once(child, "close"), text(child.stderr)]).then(([[status], stderr]) => ({
+    status,
+    stderr,
+  }));
+  return { lines: createInterface(child.stdout)[Symbol.asyncIterator](), ended };
 }
 
 /**

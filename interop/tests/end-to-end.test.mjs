@@ -86,7 +86,7 @@ for (const client of Object.values(clients)) {
       if (era === "sessions") {
         test("progress arrives during a paid call", async (t) => {
           const onprogress = t.mock.fn();
-          const call = () => agent.call("trigger-long-running-operation", { duration: 0.6, steps: 3 }, onprogress);
+          const call = () => agent.call("trigger-long-running-operation", { duration: 0.6, steps: 3 }, { onprogress });
           assert.match((await chain.moves(parties, 3000, call)).content[0].text, /completed/);
           assert.deepEqual(
             onprogress.mock.calls.slice(0, 2).map((c) => c.arguments[0].progress),
