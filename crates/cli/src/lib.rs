@@ -8,6 +8,8 @@ pub mod databases;
 mod demo;
 pub mod failure;
 mod init;
+mod keys;
+mod log;
 mod reload;
 mod reports;
 pub mod roles;
@@ -50,6 +52,7 @@ enum Command {
     Serve(serve::Args),
     Token(token::Args),
     Call(call::Args),
+    Keys(keys::Args),
     #[command(flatten)]
     Report(reports::Report),
 }
@@ -77,6 +80,7 @@ async fn run(file: &Path, command: Command) -> anyhow::Result<()> {
         Command::Serve(args) => serve::run(file, &args).await,
         Command::Token(args) => token::run(file, &args),
         Command::Call(args) => call::run(args).await,
+        Command::Keys(args) => keys::run(file, &args),
         Command::Report(report) => reports::run(file, report).await,
     }
 }

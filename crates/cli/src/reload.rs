@@ -52,11 +52,11 @@ impl Watch {
         match deployment.and_then(|deployment| roles.reload(deployment)) {
             Ok(()) => {
                 tracing::info!("reloaded the configuration");
-                roles.metrics.event("serve", "reloaded");
+                roles.machine.metrics.event("serve", "reloaded");
             }
             Err(error) => {
                 tracing::error!(reason = format!("{error:#}"), "rejected the new configuration; the old one stays");
-                roles.metrics.event("serve", "reload_rejected");
+                roles.machine.metrics.event("serve", "reload_rejected");
             }
         }
     }

@@ -8,7 +8,8 @@ use anyhow::{Context, ensure};
 use axum::Router;
 use bursar_authority::Authority;
 use bursar_devnet::Devnet;
-use bursar_edge::{Host, Listener, Metrics, ServerTls, health};
+use bursar_edge::trace::Tracer;
+use bursar_edge::{Host, Listener, ServerTls, health};
 use bursar_facilitator::Facilitator;
 use bursar_gateway::Gateway;
 use bursar_paywall::Paywall;
@@ -17,7 +18,7 @@ use bursar_signer::Signer;
 use bursar_store::Store;
 use tokio::time::Instant;
 
-use crate::config::{Deployment, Lasting};
+use crate::config::{Deployment, Lasting, METRICS};
 use crate::reports::LocalBooks;
 
 /// The roles that run in this process.
@@ -31,7 +32,8 @@ pub struct Roles {
     pub gateway: Option<Gateway>,
     /// Each listener's role and URL.
     pub urls: Vec<(&'static str, String)>,
-    pub(crate) metrics: Metrics,
+    /// What the roles' hosts share.
+    pub(crate) machine: Host,
     lasting: Lasting,
     certificates: BTreeMap<&'static str, ServerTls>,
     /// In the order of starting: whatever a role calls comes before it.
@@ -48,6 +50,10 @@ impl Roles {
         let certificates = certificates(&deployment);
         let Deployment { chains, shutdown_grace, lasting, .. } = deployment;
 
+        if let Some(metrics) = &deployment.telemetry.metrics {
+            let router = metrics.router(&parts.host(METRICS));
+            parts.serve(METRICS, router);
+        }
         let devnet = deployment.devnet.map(|(_, settings)| Devnet::open(settings));
         let devnet = devnet.transpose().context("the devnet cannot start")?;
         if let Some(devnet) = &devnet {
@@ -98,7 +104,7 @@ impl Roles {
             let router = bursar_admin::router(&settings, books, &parts.host("admin"));
             parts.serve("admin", router);
         }
-        let (metrics, hosts) = (parts.machine.metrics, parts.hosts);
+        let Parts { machine, hosts, .. } = parts;
         Ok(Self {
             devnet,
             facilitator,
@@ -107,7 +113,7 @@ impl Roles {
             authority,
             gateway,
             urls,
-            metrics,
+            machine,
             lasting,
             certificates,
             hosts,
@@ -155,6 +161,7 @@ impl Roles {
                 finished = false;
             }
         }
+        self.machine.tracer.flush().await;
         finished
     }
 }
@@ -180,7 +187,11 @@ impl Parts {
         for (role, socket) in deployment.sockets() {
             listeners.insert(role, socket.listen().await.with_context(|| format!("`{role}` cannot start"))?);
         }
-        Ok(Self { stores, listeners, machine: Host::system(), hosts: Vec::new() })
+        let mut machine = Host::system();
+        if let Some(collector) = deployment.telemetry.traces.clone() {
+            machine.tracer = Tracer::start(collector, &machine).context("`telemetry.traces` cannot start")?;
+        }
+        Ok(Self { stores, listeners, machine, hosts: Vec::new() })
     }
 
     fn books(&self, deployment: &Deployment) -> LocalBooks {

@@ -1,13 +1,11 @@
 //! `bursar serve`: runs the roles until it is told to stop.
 
-use std::io::IsTerminal;
 use std::path::Path;
 
 use anyhow::{bail, ensure};
 use tokio::signal::unix::{Signal, SignalKind, signal};
-use tracing_subscriber::EnvFilter;
 
-use crate::failure::mistake;
+use crate::log::{LogFormat, start_log};
 use crate::reload::Watch;
 use crate::roles::Roles;
 
@@ -20,12 +18,6 @@ pub(crate) struct Args {
     /// How to write the log, which goes to standard error
     #[arg(long, env = "BURSAR_LOG_FORMAT", value_enum, default_value_t = LogFormat::Text)]
     log_format: LogFormat,
-}
-
-#[derive(Clone, Copy, clap::ValueEnum)]
-pub(crate) enum LogFormat {
-    Text,
-    Json,
 }
 
 /// SIGTERM and SIGINT. From its making on, they no longer end the process by themselves.
@@ -43,18 +35,6 @@ pub(crate) async fn run(file: &Path, args: &Args) -> anyhow::Result<()> {
         stopped = stop.end(&roles) => stopped,
         never = watch.follow(&roles) => match never {},
     }
-}
-
-pub(crate) fn start_log(filter: &str, format: LogFormat) -> anyhow::Result<()> {
-    let filter = EnvFilter::try_new(filter).map_err(|error| mistake(format!("--log: {error}")))?;
-    let log = tracing_subscriber::fmt().with_env_filter(filter).with_writer(std::io::stderr).with_target(false);
-    // A full disk or a closed pipe must not stop a payment, and reporting it would fail in the same way.
-    let log = log.log_internal_errors(false);
-    match format {
-        LogFormat::Text => log.with_ansi(std::io::stderr().is_terminal()).init(),
-        LogFormat::Json => log.json().flatten_event(true).init(),
-    }
-    Ok(())
 }
 
 impl Stop {

@@ -11,6 +11,9 @@ use bursar_money::Assets;
 use super::{Config, Lasting, Loaded, safety};
 use crate::databases::Databases;
 
+/// The name of the listener that Prometheus scrapes.
+pub(crate) const METRICS: &str = "telemetry.metrics";
+
 /// The settings of each role that has a section.
 #[allow(missing_docs, reason = "the fields are the configuration's sections")]
 pub struct Deployment {
@@ -26,6 +29,7 @@ pub struct Deployment {
     pub authority: Option<bursar_authority::Settings>,
     pub gateway: Option<bursar_gateway::Settings>,
     pub admin: Option<bursar_admin::Settings>,
+    pub telemetry: bursar_edge::Telemetry,
     pub(crate) lasting: Lasting,
 }
 
@@ -37,6 +41,7 @@ impl Deployment {
             deployment.lasting = Lasting::of(config, &deployment);
             deployment.check_wiring(config, problems);
             deployment.check_ports(problems);
+            crate::keys::check(config, problems);
             safety::check(config, &deployment, problems);
             Some(deployment)
         })
@@ -53,6 +58,7 @@ impl Deployment {
             ("admin", self.admin.as_ref().map(|role| &role.socket)),
             ("sampleTools", self.sample_tools.as_ref()),
             ("devnet", self.devnet.as_ref().map(|(socket, _)| socket)),
+            (METRICS, self.telemetry.metrics.as_ref().map(|metrics| &metrics.socket)),
         ];
         sockets.into_iter().filter_map(|(role, socket)| Some((role, socket?))).collect()
     }
@@ -77,6 +83,7 @@ impl Deployment {
             authority: problems.within("authority", |it| config.authority.as_ref()?.resolve(&assets, it)),
             gateway: gateway.and_then(|(name, gateway)| problems.within(name, |it| gateway.resolve(&assets, it))),
             admin: problems.within("admin", |it| config.admin.as_ref()?.resolve(it)),
+            telemetry: problems.within("telemetry", |it| config.telemetry.resolve(it)),
             databases: Databases::resolve(loaded, config, problems)?,
             lasting: Lasting::default(),
             assets,
@@ -110,7 +117,7 @@ impl Deployment {
                 format!("its assets are on {network}, which needs an `rpc` under `networks:`"),
             );
         }
-        if problems.is_empty() && self.sockets().is_empty() {
+        if problems.is_empty() && self.sockets().iter().all(|(role, _)| *role == METRICS) {
             problems.add("", "there is nothing to run: add a role's section, such as `paywall:` or `gateway:`");
         }
     }

@@ -28,6 +28,7 @@ impl Lasting {
         let stored: Vec<_> = deployment.databases.schemas().iter().map(|schema| schema.name).collect();
         lasting.note("which roles have a database", stored);
         lasting.note("devnet", format!("{:?}", config.devnet));
+        lasting.note("telemetry", format!("{:?}", config.telemetry));
         lasting.note("shutdownGrace", deployment.shutdown_grace);
         lasting.note("signer.key", deployment.signer.as_ref().map(bursar_signer::Settings::payer));
         lasting.note("facilitator.key", deployment.facilitator.as_ref().map(bursar_facilitator::Settings::relayer));

@@ -11,6 +11,7 @@ use bursar_config::{Document, FilePath, Problems, Secret, Span};
 use bursar_edge::IssuerConfig;
 use bursar_money::{AssetRef, Assets, DeclaredAsset};
 pub use deployment::Deployment;
+pub(crate) use deployment::METRICS;
 pub(crate) use lasting::Lasting;
 pub(crate) use safety::is_placeholder;
 use schemars::JsonSchema;
@@ -52,6 +53,9 @@ pub struct Config {
     pub facilitator: Option<bursar_facilitator::Config>,
     /// The operators' API.
     pub admin: Option<bursar_admin::Config>,
+    /// Metrics and traces.
+    #[serde(default)]
+    pub telemetry: bursar_edge::TelemetryConfig,
     /// What `bursar token` signs with.
     pub local_issuer: Option<crate::token::Config>,
 }

@@ -1,5 +1,6 @@
 //! `bursar demo`: the real roles on the embedded chain, with paid calls and refusals told as a story.
 
+mod activity;
 mod purchases;
 mod refusals;
 mod stage;
@@ -8,7 +9,8 @@ mod walk_in;
 
 use stage::Stage;
 
-use crate::serve::{LogFormat, Stop, start_log};
+use crate::log::{LogFormat, start_log};
+use crate::serve::Stop;
 use crate::terminal::say;
 
 /// Runs every role on the embedded chain, and shows paid calls and refusals
@@ -50,13 +52,15 @@ async fn perform(stage: &Stage, args: &Args) -> anyhow::Result<()> {
         );
         return Ok(());
     }
+    activity::make(stage).await?;
     let stop = Stop::listen()?;
     say!("Still running, until Ctrl-C. Point an MCP client at the gateway, with the token as its bearer token.\n");
     say!("  gateway  {}", stage.url("gateway", "/mcp/acme"));
     say!("  token    {}", stage.token("you")?);
     say!("  paywall  {} (for clients that pay for themselves)", stage.url("paywall", "/mcp"));
     say!("  chain    {}", stage.url("devnet", ""));
-    say!("  admin    {}", stage.url("admin", ""));
+    say!("  console  {}", stage.url("admin", ""));
+    say!("  sign in  {}", std::fs::read_to_string(stage.folder.path().join("keys/admin.token"))?.trim());
     say!("  reports  bursar -c {} payments\n", stage.folder.path().join("bursar.yaml").display());
     start_log("warn,bursar=info", LogFormat::Text)?;
     stop.end(&stage.roles).await

@@ -34,8 +34,8 @@ pub(super) async fn alter_an_approved_call(stage: &Stage) -> Refused {
     judge("hello")?.context("the receipt is not genuine, so refusing the altered call would show nothing")?;
     let refusal = judge("HELLO")?.err();
 
-    let (receipt_id, attempt, reason) = (permit.receipt_id, permit.attempt, refusal.as_ref().map(ToString::to_string));
-    authority.report(Report { receipt_id, attempt, outcome: Outcome::NeverSent, reason, transaction: None }).await?;
+    let (reason, code) = (refusal.as_ref().map(ToString::to_string), refusal.as_ref().map(|refusal| refusal.code));
+    authority.report(Report { reason, code, ..Report::of(&permit, Outcome::NeverSent) }).await?;
     Ok(refusal.map(|refusal| refusal.code.to_string()))
 }
 
@@ -50,6 +50,8 @@ async fn proposal(stage: &Stage, token: String, text: &str) -> anyhow::Result<Pr
         url: url.to_string(),
         body: word_frequency(text),
         headers: Vec::new(),
+        http_method: None,
+        selection: None,
         task: None,
         idempotency_key: None,
         payer: stage.payer,

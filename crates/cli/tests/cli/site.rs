@@ -9,6 +9,7 @@ use std::time::Duration;
 use bursar_chain::{Chain, HttpTransport, Tuning};
 use bursar_money::Address;
 use bursar_testkit::database::Database;
+use reqwest::RequestBuilder;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 use tokio::net::TcpSocket;
@@ -68,8 +69,13 @@ pub fn http() -> reqwest::Client {
 
 /// Calls a tool with a bare request, and returns its result. `meta` is the call's `_meta`.
 pub async fn call(url: &str, token: &str, tool: &str, text: &str, meta: Value) -> reqwest::Result<Value> {
+    call_by(http().post(url).bearer_auth(token), tool, text, meta).await
+}
+
+/// The same, on a request that has its URL and credentials.
+pub async fn call_by(request: RequestBuilder, tool: &str, text: &str, meta: Value) -> reqwest::Result<Value> {
     let params = json!({ "name": tool, "arguments": { "text": text }, "_meta": meta });
-    let request = http().post(url).bearer_auth(token).header("accept", "application/json, text/event-stream");
+    let request = request.header("accept", "application/json, text/event-stream");
     let body = json!({ "jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": params });
     let reply: Value = request.json(&body).send().await?.json().await?;
     assert!(reply["result"].is_object(), "{reply}");
@@ -175,12 +181,11 @@ impl Site {
 
     /// Runs another file, and waits until `health` answers.
     pub async fn serve_file(&self, file: &str, health: &str) -> Server {
-        let log = self.path(&format!("{file}.log"));
-        let errors = File::options().create(true).append(true).open(&log).unwrap();
-        let child = Command::new(BURSAR).current_dir(self.path("")).args(["serve", "-c", file]).stderr(errors).spawn();
-        let mut server = Server { child: child.unwrap(), log };
+        let mut command = Command::new(BURSAR);
+        command.current_dir(self.path("")).args(["serve", "-c", file]);
+        let mut server = Server::spawn(command, self.path(&format!("{file}.log")));
         eventually("the server answered", async || {
-            assert!(server.child.try_wait().unwrap().is_none(), "the server exited");
+            assert!(server.is_running(), "the server exited");
             http().get(health).send().await.ok()
         })
         .await;
@@ -210,6 +215,16 @@ impl Site {
 }
 
 impl Server {
+    /// Appends its standard error to `log`, and does not wait for it to be up.
+    pub fn spawn(mut command: Command, log: PathBuf) -> Self {
+        let errors = File::options().create(true).append(true).open(&log).unwrap();
+        Self { child: command.stderr(errors).spawn().unwrap(), log }
+    }
+
+    pub fn is_running(&mut self) -> bool {
+        self.child.try_wait().unwrap().is_none()
+    }
+
     pub fn log(&self) -> String {
         fs::read_to_string(&self.log).unwrap()
     }
