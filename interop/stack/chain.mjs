@@ -1,6 +1,7 @@
 // An anvil chain with the test token on it, and assertions about what moved there.
 import assert from "node:assert/strict";
 import { readFileSync } from "node:fs";
+import { inspect } from "node:util";
 import { erc20Abi, getAddress, parseAbi, parseEther, parseEventLogs, toHex } from "viem";
 import { generatePrivateKey, privateKeyToAccount } from "viem/accounts";
 import { CHAIN_ID, HOST, TOKEN, chainClient } from "../peers/loopback.mjs";
@@ -88,7 +89,11 @@ export class Chain {
     const after = await balances();
     const moved = { lost: before[0] - after[0], gained: after[1] - before[1] };
     const story = `expected ${units} units to move, but the payer lost ${moved.lost} and the payee gained ${moved.gained}`;
-    assert.deepEqual(moved, { lost: BigInt(units), gained: BigInt(units) }, `${story}: ${JSON.stringify(outcome)}`);
+    assert.deepEqual(
+      moved,
+      { lost: BigInt(units), gained: BigInt(units) },
+      `${story}: ${inspect(outcome, { depth: 4 })}`,
+    );
     return outcome;
   }
 
