@@ -20,7 +20,8 @@ pub struct Log {
     #[serde(deserialize_with = "quantity")]
     pub(crate) block_number: u64,
     pub(crate) block_hash: B256,
-    pub(crate) transaction_hash: B256,
+    /// The transaction that wrote it.
+    pub transaction_hash: B256,
     #[serde(deserialize_with = "quantity")]
     pub(crate) log_index: u64,
 }
@@ -58,6 +59,7 @@ impl Chain {
     }
 
     /// The matching logs of as many blocks of `from..=to` as the provider serves at once, and the last such block.
+    /// A topic with no choices matches anything.
     pub(crate) async fn logs(
         &self,
         contract: Address,
@@ -66,6 +68,7 @@ impl Chain {
         to: u64,
     ) -> Result<(Vec<Log>, Block), ChainError> {
         let range = &self.provider.log_range;
+        let topics: Vec<_> = topics.iter().map(|any_of| (!any_of.is_empty()).then_some(any_of)).collect();
         loop {
             let size = range.get().min(to - from + 1);
             let last = from + size - 1;

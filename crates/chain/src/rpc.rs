@@ -46,12 +46,17 @@ impl Answer {
 }
 
 impl Chain {
+    /// The chain that a provider serves, whichever that is.
+    pub async fn discover(transport: Arc<dyn Transport>, tuning: Tuning) -> Result<Self, ChainError> {
+        let served = Provider::new(Network::new(0), transport.clone(), &tuning).chain_id().await?;
+        Ok(Self::new(Network::new(served), transport, tuning))
+    }
+
     /// Confirms that the provider serves the configured network. No other call is sent until it has.
     pub async fn check_id(&self) -> Result<(), ChainError> {
         let Provider { network, identified, .. } = &*self.provider;
         let identify = || async {
-            let answer = self.provider.answers(&[Call::new("eth_chainId", json!([]))]).await?.swap_remove(0);
-            match answer.read::<U64>()?.to() {
+            match self.provider.chain_id().await? {
                 served if served == network.chain_id() => Ok(()),
                 served => Err(ChainError::WrongChain { configured: *network, served }),
             }
@@ -99,6 +104,10 @@ impl Provider {
             transport,
             identified: OnceCell::new(),
         }
+    }
+
+    async fn chain_id(&self) -> Result<u64, ChainError> {
+        Ok(self.answers(&[Call::new("eth_chainId", json!([]))]).await?.swap_remove(0).read::<U64>()?.to())
     }
 
     async fn answers(&self, calls: &[Call]) -> Result<Vec<Answer>, ChainError> {

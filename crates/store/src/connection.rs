@@ -33,5 +33,5 @@ pub(crate) trait Connection: Send {
     fn query(&mut self, sql: &str, params: &[Value]) -> Result<Vec<Row>, StoreError>;
 
     /// The placeholders of [`crate::Schema`], and how this database spells them.
-    fn spellings(&self) -> [(&'static str, &'static str); 4];
+    fn spellings(&self) -> [(&'static str, &'static str); 5];
 }

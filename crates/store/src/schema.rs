@@ -14,6 +14,7 @@ pub struct Schema {
     /// | `{text}` | A text column that sorts by its bytes |
     /// | `{bytes}` | A binary column |
     /// | `{serial}` | An integer primary key that the database assigns, in rising order and perhaps with gaps |
+    /// | `{counter}` | An integer primary key that the role assigns |
     /// | `{clustered}` | After a table's closing bracket: on SQLite, rows are stored in their primary key |
     pub migrations: &'static [&'static str],
 }

@@ -122,11 +122,12 @@ impl Connection for Sqlite {
         statement.raw_query().and_then(read).collect()
     }
 
-    fn spellings(&self) -> [(&'static str, &'static str); 4] {
+    fn spellings(&self) -> [(&'static str, &'static str); 5] {
         [
             ("{text}", "TEXT"),
             ("{bytes}", "BLOB"),
             ("{serial}", "INTEGER PRIMARY KEY AUTOINCREMENT"),
+            ("{counter}", "INTEGER PRIMARY KEY"),
             ("{clustered}", "WITHOUT ROWID"),
         ]
     }

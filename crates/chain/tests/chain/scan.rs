@@ -1,9 +1,11 @@
-//! What left a wallet.
+//! What left a wallet, and what came into it.
+
+use std::sync::Arc;
 
 use alloy_primitives::U256;
 use alloy_sol_types::{SolCall, sol};
-use bursar_chain::{Chain, ChainError, Cursor, Movement};
-use bursar_devnet::{Limits, TOKEN};
+use bursar_chain::{Chain, ChainError, Cursor, Movement, Tuning};
+use bursar_devnet::{Devnet, Limits, NETWORK, TOKEN};
 use serde_json::json;
 
 use crate::{PAYEE, World};
@@ -33,6 +35,31 @@ async fn every_outflow_is_reported_once_with_its_nonce_despite_the_providers_lim
         Movement::Cancellation { nonce: cancelled.transfer.nonce },
     ];
     assert_eq!(movements, expected);
+}
+
+#[tokio::test]
+async fn inflows_are_those_of_the_blocks_asked_for_on_a_chain_that_was_discovered() {
+    let world = World::new().await;
+    let chain = Chain::discover(Arc::new(Devnet::clone(&world.devnet)), Tuning::default()).await.unwrap();
+    let pay = |value: u8| {
+        let plain = transferCall { to: PAYEE, value: U256::from(value) }.abi_encode();
+        world.devnet.call_token(world.payer.address(), plain).unwrap()
+    };
+    pay(1);
+    let first = chain.head().await.unwrap().number + 1;
+    let early = pay(2);
+    pay(0);
+    world.mine(30);
+    let late = world.submit(&world.sign(3));
+    let last = chain.head().await.unwrap().number;
+    pay(4);
+    world.devnet.set_limits(Limits { log_range: 10, log_results: 2, batch_size: 2 });
+
+    let inflows = chain.inflows(TOKEN, PAYEE, first, last).await.unwrap();
+    let found: Vec<_> = inflows.iter().map(|it| (it.transaction, it.block.number, it.from, it.value)).collect();
+    assert_eq!(found, [(early, first, world.payer.address(), 2), (late, last, world.payer.address(), 3)]);
+    assert_eq!(chain.inflows(TOKEN, world.payer.address(), first, last).await.unwrap(), []);
+    assert_eq!(chain.network(), NETWORK);
 }
 
 #[tokio::test]
