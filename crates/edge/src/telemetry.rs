@@ -11,7 +11,7 @@ use crate::trace::{Collector, TracesConfig};
 use crate::{CallerConfig, Callers, Host, ServerTlsConfig, Socket, health};
 
 /// Metrics and traces of every role in this process.
-#[derive(Default, Deserialize, JsonSchema)]
+#[derive(Debug, Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct TelemetryConfig {
     /// A listener for Prometheus.
@@ -21,7 +21,7 @@ pub struct TelemetryConfig {
 }
 
 /// Serves GET /metrics.
-#[derive(Deserialize, JsonSchema)]
+#[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct MetricsConfig {
     /// Where it listens.

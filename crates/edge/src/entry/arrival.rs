@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use axum::body::Body;
 use bursar_wire::excerpt;
-use bursar_wire::mcp::{Message, MessageError};
+use bursar_wire::mcp::{HeaderMismatch, Message, MessageError};
 use bytes::Bytes;
 use http::request::Parts;
 use http::{HeaderMap, Method, Uri};
@@ -157,7 +157,12 @@ async fn read_message(headers: &HeaderMap, body: Body, limits: &Limits) -> Resul
         MessageError::Malformed(_) => Fault::Malformed.because(error),
     })?;
     crate::trace::read_message(&message);
-    let mismatch = |error| Fault::HeaderMismatch.because(error).answering(message.id().cloned());
-    message.check_headers(headers).map_err(mismatch)?;
+    message.check_headers(headers).map_err(|error| {
+        let fault = match error {
+            HeaderMismatch::Differs { header: "MCP-Protocol-Version", body: None, .. } => Fault::Incomplete,
+            _ => Fault::HeaderMismatch,
+        };
+        fault.because(error).answering(message.id().cloned())
+    })?;
     Ok(message)
 }

@@ -37,6 +37,8 @@ pub(crate) enum Fault {
     Slow,
     NotJson,
     Malformed,
+    /// A field that the protocol requires is missing.
+    Incomplete,
     HeaderMismatch,
     Denied,
     Unavailable,
@@ -55,6 +57,7 @@ impl Fault {
             Self::Slow => ("TOO_SLOW", StatusCode::REQUEST_TIMEOUT, INVALID_REQUEST),
             Self::NotJson => ("MALFORMED", StatusCode::BAD_REQUEST, -32700),
             Self::Malformed => ("MALFORMED", StatusCode::BAD_REQUEST, INVALID_REQUEST),
+            Self::Incomplete => ("MALFORMED", StatusCode::BAD_REQUEST, -32602),
             Self::HeaderMismatch => ("HEADER_MISMATCH", StatusCode::BAD_REQUEST, -32020),
             Self::Denied => ("ACCESS_DENIED", StatusCode::FORBIDDEN, INVALID_REQUEST),
             Self::Unavailable => ("UNAVAILABLE", StatusCode::SERVICE_UNAVAILABLE, -32603),
@@ -109,7 +112,8 @@ impl Rejection {
     /// Logs and counts it.
     pub(crate) fn recorded(self, role: &'static str, metrics: &Metrics) -> Self {
         // What is wrong with a message is told to its sender alone, since that can quote its arguments.
-        let may_quote = matches!(self.0.fault, Fault::NotJson | Fault::Malformed | Fault::HeaderMismatch);
+        let may_quote =
+            matches!(self.0.fault, Fault::NotJson | Fault::Malformed | Fault::Incomplete | Fault::HeaderMismatch);
         let reason = Some(self.reason()).filter(|_| !may_quote);
         tracing::info!(role, code = self.code(), agent = self.0.agent.as_deref(), reason, "refused at entry");
         metrics.refused(role, self.code());

@@ -12,7 +12,7 @@ use super::Sample;
 use crate::{ClientTls, ClientTlsConfig};
 
 /// Exports OpenTelemetry traces by OTLP over HTTP, in protobuf.
-#[derive(Deserialize, JsonSchema)]
+#[derive(Debug, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct TracesConfig {
     /// The collector. A URL with no path gets /v1/traces.

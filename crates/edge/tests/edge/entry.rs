@@ -45,7 +45,7 @@ async fn a_body_that_parsers_could_read_in_two_ways_is_refused() {
 async fn routing_headers_must_agree_with_the_body_in_every_version() {
     let door = Door::open("{}").await;
     let old = ("mcp-protocol-version", "2025-06-18");
-    let cases: [(Value, Headers); 9] = [
+    let cases: [(Value, Headers); 8] = [
         (call("echo"), &[("mcp-name", "free")]),
         (call("echo"), &[old, ("mcp-method", "tools/list")]),
         (modern("echo"), &[VERSION, METHOD, ("mcp-name", "Echo")]),
@@ -54,15 +54,16 @@ async fn routing_headers_must_agree_with_the_body_in_every_version() {
         (modern("echo"), &[VERSION, NAME]),
         (modern("echo"), &[METHOD, NAME]),
         (modern("echo"), &[old, METHOD, NAME]),
-        (call("echo"), &[VERSION]),
     ];
     for (body, headers) in cases {
         let refusal = door.post(body, headers).await;
         assert_eq!(outcome(&refusal), (400, "HEADER_MISMATCH"), "{headers:?}");
         assert_eq!((&json_of(&refusal)["error"]["code"], &json_of(&refusal)["id"]), (&json!(-32020), &json!(7)));
     }
+    let unversioned = door.post(call("echo"), &[VERSION]).await;
+    assert_eq!((outcome(&unversioned), &json_of(&unversioned)["error"]["code"]), ((400, "MALFORMED"), &json!(-32602)));
     assert!(door.mock.received().is_empty());
-    assert!(door.host.metrics.encode().contains("{role=\"door\",code=\"HEADER_MISMATCH\"} 9\n"));
+    assert!(door.host.metrics.encode().contains("{role=\"door\",code=\"HEADER_MISMATCH\"} 8\n"));
 
     door.post(call("echo"), &[]).await;
     door.post(modern("echo"), &[VERSION, METHOD, NAME]).await;

@@ -30,6 +30,17 @@ async fn a_new_key_is_fetched_on_sight_and_the_one_it_replaced_stops_working() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn keys_outlive_a_reload_during_an_outage_but_no_other_role_is_given_them() {
+    let (issuer, world, before, host) = published();
+    let token = issuer.token("alice");
+    before.verify(&token, &host).await.unwrap();
+    world.withdraw(KEYS);
+    drop(before);
+    assert_eq!(published().2.verify(&token, &host).await.err(), None);
+    assert_eq!(published().2.verify(&token, &host.sibling()).await.err(), Some(TokenError::KeysUnavailable));
+}
+
+#[tokio::test(start_paused = true)]
 async fn unknown_keys_cause_at_most_one_fetch_in_five_seconds() {
     let (_issuer, world, verifier, host) = published();
     let stranger = Issuer::new().token("alice");

@@ -11,3 +11,4 @@ mod listeners;
 mod relay;
 mod tls;
 mod tokens;
+mod traces;
