@@ -1,0 +1,18 @@
+# From the repository's root: docker build -f deploy/Dockerfile -t bursar .
+FROM rust:1.95-bookworm AS build
+WORKDIR /src
+COPY Cargo.toml Cargo.lock ./
+COPY crates crates
+RUN cargo build --release --locked --bin bursar
+
+FROM debian:bookworm-slim
+RUN apt-get update \
+    && apt-get install -y --no-install-recommends ca-certificates \
+    && rm -rf /var/lib/apt/lists/*
+COPY --from=build /src/target/release/bursar /usr/local/bin/bursar
+USER 10000:10000
+# Mount a role's folder here: bursar.yaml, and the files that it names.
+WORKDIR /etc/bursar
+ENV BURSAR_LOG_FORMAT=json
+ENTRYPOINT ["bursar"]
+CMD ["serve"]
