@@ -66,7 +66,7 @@ pub struct Settings {
     pub assets: Vec<Asset>,
     /// Whose income it pays the gas for, if not anyone's.
     pub payees: Option<Vec<Address>>,
-    pub(crate) callers: Option<Callers>,
+    pub(crate) callers: Callers,
     pub(crate) key: Key,
     pub(crate) wallet_factories: Vec<Address>,
     pub(crate) report_once: bool,
@@ -84,7 +84,8 @@ impl Config {
     pub fn resolve(&self, assets: &Assets, chains: &Chains, problems: &mut Problems) -> Option<Settings> {
         let before = problems.len();
         let socket = Socket::resolve(self.bind, self.port.unwrap_or(4025), self.tls.as_ref(), problems);
-        let callers = self.callers.as_ref().and_then(|it| problems.within("callers", |p| Callers::resolve(it, p)));
+        let listed = |callers: &Vec<_>| Callers::of_listener(callers, self.tls.as_ref(), problems);
+        let callers = self.callers.as_ref().map_or_else(|| Some(Callers::anyone()), listed);
         let key = problems.check("key", Key::read(&self.key));
         let assets = self.assets(assets, chains, problems);
         if self.callers.as_ref().is_some_and(Vec::is_empty) {
@@ -109,7 +110,7 @@ impl Config {
             socket: socket?,
             assets,
             payees: self.payees.as_ref().map(addresses),
-            callers,
+            callers: callers?,
             key: key?,
             wallet_factories: addresses(&self.wallet_factories),
             report_once: self.report_once,

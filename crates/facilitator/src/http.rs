@@ -11,7 +11,7 @@ use axum::{
     response::{IntoResponse, Response},
     routing::{get, post},
 };
-use bursar_edge::{Slot, body, health};
+use bursar_edge::{Slot, body, guard, health};
 use bursar_money::{Address, Network};
 use bursar_wire::{
     excerpt, json,
@@ -45,16 +45,13 @@ struct Subject {
 impl Facilitator {
     /// The x402 endpoints, `/healthz` and `/readyz`.
     pub fn router(&self) -> Router {
-        let mut routes = Router::new()
+        let routes = Router::new()
             .route("/verify", post(verify))
             .route("/settle", post(settle))
             .route("/supported", get(supported))
             .with_state(self.clone());
-        if let Some(callers) = &self.settings.load().callers {
-            routes = callers.guard(routes, ROLE, &self.host);
-        }
-        let role = self.clone();
-        routes.merge(health(move || {
+        let (role, settings) = (self.clone(), self.settings.clone());
+        guard(routes, ROLE, &self.host, move || settings.load().callers.clone()).merge(health(move || {
             let role = role.clone();
             async move { role.check_ready().await }
         }))
@@ -89,10 +86,13 @@ impl Facilitator {
         let network = subject.network.map(|it| it.to_string()).unwrap_or_default();
         let transaction = subject.transaction.map(|it| it.to_string()).unwrap_or_default();
         let payer = subject.payer.map(|it| it.to_string());
+        // The reason why a body cannot be read may quote its signature.
+        let cause = message.as_ref().filter(|_| status != StatusCode::BAD_REQUEST);
         tracing::info!(
+            role = ROLE,
             ?endpoint,
             outcome = code.unwrap_or("ok"),
-            cause = message,
+            cause,
             network,
             payer,
             transaction,

@@ -3,7 +3,8 @@
 use std::collections::BTreeSet;
 
 use bursar_chain::{Chain, ChainError, Finality};
-use tokio::sync::{Notify, watch};
+use parking_lot::Mutex;
+use tokio::sync::Notify;
 
 use crate::{
     journal::Account,
@@ -17,8 +18,10 @@ pub(crate) struct Lane {
     pub(crate) account: Account,
     /// Tells the tender to look at once.
     pub(crate) wake: Notify,
-    /// Tells requests when their settlement is worth reading again.
-    pub(crate) progress: watch::Sender<Progress>,
+    /// Tells requests that `progress` is new. A `watch` channel would wake them in a random order, and the simulation
+    /// could not replay a run.
+    pub(crate) news: Notify,
+    pub(crate) progress: Mutex<Progress>,
     market: RecentMarket,
 }
 
@@ -35,7 +38,8 @@ impl Lane {
             chain: chain.with_finality(Finality::Latest),
             account: Account { network: chain.network(), key },
             wake: Notify::new(),
-            progress: watch::Sender::default(),
+            news: Notify::new(),
+            progress: Mutex::default(),
             market: RecentMarket::default(),
         }
     }

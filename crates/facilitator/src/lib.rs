@@ -79,7 +79,7 @@ impl Facilitator {
         self.host.tasks.background(self.clone().prune());
     }
 
-    /// Applies to later requests. The key, the listener, `callers` and `inFlight` change only with a restart.
+    /// Applies to later requests. The key, the listener and `inFlight` change only with a restart.
     pub fn reload(&self, settings: Settings) {
         self.settings.store(Arc::new(settings));
     }

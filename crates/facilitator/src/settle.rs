@@ -4,16 +4,13 @@ use std::sync::Arc;
 
 use alloy_primitives::B256;
 use bursar_wire::x402::Flow;
-use tokio::{
-    sync::watch,
-    time::{Instant, timeout_at},
-};
+use tokio::time::{Instant, timeout_at};
 
 use crate::{
     Facilitator, Settings,
     check::Checked,
     journal::{Admission, Settlement, State},
-    lane::{Lane, Progress},
+    lane::Lane,
     refusal::{Reason, Refusal},
 };
 
@@ -29,7 +26,6 @@ pub(crate) struct Submitted {
 impl Facilitator {
     pub(crate) async fn settle(&self, payment: &Checked, settings: &Settings) -> Result<Submitted, Refusal> {
         let (lane, deadline) = (self.lane(payment)?, Instant::now() + settings.settle_timeout);
-        let progress = lane.progress.subscribe();
 
         // 1. A repeat is recognised before the chain is asked, which would only say that the nonce is used.
         let settlement = match self.earlier(payment).await? {
@@ -46,7 +42,7 @@ impl Facilitator {
         }
 
         // 3. The answer is what the journal says once the tender has seen a block, or at the deadline.
-        let Settlement { id, state, transaction, .. } = self.wait(settlement, progress, deadline).await;
+        let Settlement { id, state, transaction, .. } = self.wait(settlement, &lane, deadline).await;
         let outcome = match state {
             State::Pending => {
                 Err(Reason::SettlementPending.because("it is not in a block yet; send the same request again"))
@@ -73,21 +69,19 @@ impl Facilitator {
         admitted?
     }
 
-    async fn wait(
-        &self,
-        mut settlement: Settlement,
-        mut progress: watch::Receiver<Progress>,
-        deadline: Instant,
-    ) -> Settlement {
+    async fn wait(&self, mut settlement: Settlement, lane: &Lane, deadline: Instant) -> Settlement {
         let (id, mut is_late) = (settlement.id, false);
         while settlement.state == State::Pending && !is_late {
-            is_late =
-                !matches!(timeout_at(deadline, progress.changed()).await, Ok(Ok(()))) || Instant::now() >= deadline;
+            let news = lane.news.notified();
+            is_late = Instant::now() >= deadline;
             // Our tender knows nothing of an instance that has another key.
-            let is_news = settlement.relayer != self.relayer || progress.borrow().is_past(settlement.nonce);
+            let is_news = settlement.relayer != self.relayer || lane.progress.lock().is_past(settlement.nonce);
             if is_late || is_news {
                 // If the journal cannot be read, "pending" is still the truth.
                 settlement = self.store.read(move |tx| Settlement::get(tx, id)).await.unwrap_or(settlement);
+            }
+            if settlement.state == State::Pending {
+                let _ = timeout_at(deadline, news).await;
             }
         }
         settlement

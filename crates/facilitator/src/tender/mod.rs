@@ -97,7 +97,8 @@ impl Tender {
     async fn backlog(&self) -> Result<Backlog, Refusal> {
         let lane = self.lane.clone();
         let backlog = self.role.store.read(move |tx| lane.account.backlog(tx)).await?;
-        self.lane.progress.send_replace(Progress { next_nonce: backlog.next_nonce, pending: backlog.pending_nonces() });
+        *self.lane.progress.lock() = Progress { next_nonce: backlog.next_nonce, pending: backlog.pending_nonces() };
+        self.lane.news.notify_waiters();
         Ok(backlog)
     }
 

@@ -60,6 +60,9 @@ async fn with_callers_only_they_can_spend_its_gas() {
     assert_eq!((settle("barley").await, world.earned()), (401, 0));
     assert_eq!((settle("sesame").await, world.earned()), (200, 5));
     assert_eq!(facilitator.get("/readyz").await.0, 200);
+
+    facilitator.role.reload(world.settings("callers: [{name: shop, token: barley}]"));
+    assert_eq!((settle("sesame").await, settle("barley").await, world.earned()), (401, 200, 10));
 }
 
 #[tokio::test]

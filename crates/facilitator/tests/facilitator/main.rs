@@ -8,4 +8,5 @@ mod recovery;
 mod settle;
 mod stuck;
 mod verify;
+mod versions;
 mod world;

@@ -59,7 +59,10 @@ impl World {
     }
 
     pub fn settings(&self, more: &str) -> Settings {
-        let key = self.relayer.key_hex();
+        self.settings_with_key(&self.relayer.key_hex(), more)
+    }
+
+    pub fn settings_with_key(&self, key: &str, more: &str) -> Settings {
         let yaml = format!("key: '{key}'\nassets: [eip155:84532/USDC]\npayees: ['{PAYEE}']\n{more}");
         let mut problems = Problems::default();
         let settings =
@@ -73,7 +76,11 @@ impl World {
     }
 
     pub async fn start_on(&self, more: &str, store: Store, host: Host) -> Instance {
-        let role = Facilitator::new(self.settings(more), store, self.chains(), host.clone());
+        self.start_with(self.settings(more), store, host).await
+    }
+
+    pub async fn start_with(&self, settings: Settings, store: Store, host: Host) -> Instance {
+        let role = Facilitator::new(settings, store, self.chains(), host.clone());
         role.start();
         let listener = Listener::bind(([127, 0, 0, 1], 0).into()).await.unwrap();
         let url = listener.url();

@@ -1,0 +1,44 @@
+//! Journals that each version of the schema wrote, and the report that they gave then.
+
+use alloy_primitives::Bytes;
+use bursar_edge::{Clock, Host};
+use bursar_facilitator::{SCHEMA, report};
+use bursar_store::Schema;
+use bursar_testkit::database::Database;
+use serde_json::{Value, json};
+
+use crate::world::{World, until};
+
+const FIXTURES: [(&str, &str); SCHEMA.migrations.len()] =
+    [(include_str!("fixtures/1.sql"), include_str!("fixtures/1.json"))];
+
+#[tokio::test]
+async fn a_journal_of_every_version_opens_whole_and_its_pending_payment_is_made() {
+    for (version, (rows, then)) in (1..).zip(FIXTURES) {
+        let database = Database::fresh().await;
+        let old = database.store(&Schema { migrations: &SCHEMA.migrations[..version], ..SCHEMA }).await;
+        let rows = if database.url().is_some() { rows.replace("X'", "'\\x") } else { rows.into() };
+        old.write(move |tx| tx.script(&rows)).await.unwrap();
+
+        let (store, then) = (database.store(&SCHEMA).await, serde_json::from_str::<Value>(then).unwrap());
+        let journal = report::settlements(&store, report::Filter::default(), 10).await.unwrap();
+        assert_eq!(json!(journal), then["settlements"]);
+
+        // The chain and the time are put as they were, with the nonces of the finished payments spent.
+        let (world, [pending, _, settled]) = (World::new().await, <[_; 3]>::try_from(journal).unwrap());
+        world.devnet.fund(pending.payer, 100);
+        world.devnet.fund(pending.relayer, 0);
+        for _ in 0..pending.relayer_nonce {
+            world.devnet.call_token(pending.relayer, Bytes::new());
+        }
+        let host = Host { clock: Clock::new(move || pending.created_at), ..Host::system() };
+        let settings = world.settings_with_key(then["throwawayKey"].as_str().unwrap(), "");
+        let facilitator = world.start_with(settings, store, host).await;
+
+        let (_, repeated) = facilitator.post("/settle", &then["settledRequest"]).await;
+        assert_eq!((&repeated["success"], &repeated["transaction"]), (&json!(true), &json!(settled.transaction)));
+        until(async || world.earned() == 4).await;
+        assert_eq!(facilitator.settle(&world.sign(8)).await["success"], true);
+        assert_eq!(world.earned(), 12);
+    }
+}
