@@ -23,7 +23,11 @@ CREATE TABLE paywall_claims (
     reason           {text},
     due_ms           BIGINT,
     owner            BIGINT  NOT NULL,
-    fence            BIGINT  NOT NULL
+    fence            BIGINT  NOT NULL,
+    refunded_at_ms   BIGINT,
+    refunded_by      {text},
+    refund_note      {text},
+    refund_hash      {bytes}
 );
 
 CREATE UNIQUE INDEX paywall_claims_by_nonce ON paywall_claims (nonce, payer, asset, network);
@@ -31,6 +35,26 @@ CREATE INDEX paywall_claims_by_payment_id ON paywall_claims (payment_id) WHERE p
 CREATE INDEX paywall_claims_by_due ON paywall_claims (due_ms) WHERE due_ms IS NOT NULL;
 CREATE INDEX paywall_claims_unsettled ON paywall_claims (payer, asset, network, value_micros, state)
     WHERE state IN ('claimed', 'settling', 'unknown');
+
+-- For the report of sales. A query repeats a partial index's condition word for word, or SQLite does not use it.
+CREATE INDEX paywall_claims_by_time ON paywall_claims (claimed_at_ms, id);
+CREATE INDEX paywall_claims_by_payer ON paywall_claims (payer, id);
+CREATE INDEX paywall_claims_by_tool ON paywall_claims (tool, id);
+CREATE INDEX paywall_claims_by_transaction ON paywall_claims (transaction_hash) WHERE transaction_hash IS NOT NULL;
+CREATE INDEX paywall_claims_by_state ON paywall_claims (state, id) WHERE state <> 'settled';
+CREATE INDEX paywall_claims_unresolved ON paywall_claims (id)
+    WHERE refunded_at_ms IS NULL AND (state IN ('unknown', 'paid', 'unserved') OR state = 'settled' AND delivery = 'waiting');
+
+-- The paid claims, summed by the hour in which they were made.
+CREATE TABLE paywall_revenue (
+    hour_ms         BIGINT NOT NULL,
+    tool            {text} NOT NULL,
+    currency        {text} NOT NULL,
+    sales           BIGINT NOT NULL,
+    paid_micros     BIGINT NOT NULL,
+    refunded_micros BIGINT NOT NULL,
+    PRIMARY KEY (hour_ms, tool, currency)
+) {clustered};
 
 -- Apart from the claims, so that a change of state never rewrites a large result.
 CREATE TABLE paywall_results (

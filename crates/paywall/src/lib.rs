@@ -14,6 +14,7 @@ mod listing;
 mod online;
 mod price;
 mod recovery;
+mod refund;
 mod refusal;
 pub mod report;
 mod sale;
@@ -37,6 +38,7 @@ pub use crate::claim::SCHEMA;
 pub use crate::config::{Config, FacilitatorConfig, OfferConfig, UpstreamConfig};
 use crate::evidence::Evidence;
 pub use crate::price::{Offer, PriceConfig};
+pub use crate::refund::{RefundError, mark_refunded};
 pub use crate::settings::Settings;
 
 const ROLE: &str = "paywall";

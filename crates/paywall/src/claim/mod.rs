@@ -14,7 +14,7 @@ pub use claims::Claims;
 pub use lease::Lease;
 pub use standing::{Attempt, Standing};
 pub use state::{Delivery, Event, Flow, Progress, State, Timing};
-pub use table::{Outcome, SCHEMA, Table, read};
+pub use table::{NOBODY, Outcome, SCHEMA, Table, read};
 
 use crate::refusal::{Code, Refusal};
 

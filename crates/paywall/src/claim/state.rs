@@ -109,6 +109,13 @@ pub struct Timing {
     pub clock_skew: Duration,
 }
 
+impl State {
+    /// Whether the money has moved.
+    pub fn is_paid(self) -> bool {
+        matches!(self, Self::Paid | Self::Serving | Self::Settled | Self::Unserved)
+    }
+}
+
 impl Progress {
     pub fn claimed(now_ms: i64, timing: &Timing) -> Self {
         let (state, delivery, due_ms) = (State::Claimed, Delivery::Waiting, Some(timing.lease_end_ms(now_ms)));

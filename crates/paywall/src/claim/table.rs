@@ -7,6 +7,7 @@ use bursar_store::{Row, Schema, StoreError, Tx, params};
 use bytes::Bytes;
 
 use super::{Attempt, Claim, Event, Flow, Key, Order, Progress, Standing, State, Timing};
+use crate::report::revenue;
 
 /// The paywall's tables.
 pub const SCHEMA: Schema = Schema { name: "paywall", migrations: &[include_str!("../../migrations/1.sql")] };
@@ -73,19 +74,25 @@ impl Table<'_, '_> {
     ) -> Result<bool, StoreError> {
         let sql = "UPDATE paywall_claims SET state = $1, delivery = $2, may_try_again = $3, transaction_hash = $4,
                        reason = $5, due_ms = $6, owner = $7, fence = $8
-                   WHERE id = $9 AND (fence = $10 AND owner = $11 OR fence = $8 AND owner = $7)";
+                   WHERE id = $9 AND fence = $10 AND owner = $11";
         let (state, delivery): (&str, &str) = (next.state.into(), next.delivery.into());
         #[rustfmt::skip]
         let values = params![
             state, delivery, next.may_try_again, next.transaction, next.reason, next.due_ms, owner, claim.fence + 1,
             claim.id, claim.fence, claim.owner,
         ];
-        let advanced = self.tx.execute(sql, values)? == 1;
-        if let Some(result) = result.filter(|_| advanced) {
+        if self.tx.execute(sql, values)? == 0 {
+            let sql = "SELECT id FROM paywall_claims WHERE id = $1 AND fence = $2 AND owner = $3";
+            return Ok(self.tx.query_opt(sql, params![claim.id, claim.fence + 1, owner])?.is_some());
+        }
+        if next.state.is_paid() && !claim.progress.state.is_paid() {
+            revenue::add_sale(self.tx, &claim.order)?;
+        }
+        if let Some(result) = result {
             let sql = "INSERT INTO paywall_results (claim, result) VALUES ($1, $2) ON CONFLICT (claim) DO NOTHING";
             self.tx.execute(sql, params![claim.id, result])?;
         }
-        Ok(advanced)
+        Ok(true)
     }
 
     /// Applies what the chain has shown to a claim that is still unknown. One that a retry has taken is left to it.
@@ -206,7 +213,7 @@ pub fn read(row: &Row) -> Result<Claim, StoreError> {
 }
 
 /// The owner of a claim that no request is working on.
-const NOBODY: i64 = 0;
+pub const NOBODY: i64 = 0;
 
 fn parsed<T: FromStr<Err: std::fmt::Display>>(row: &Row, column: &str) -> Result<T, StoreError> {
     row.get::<String>(column)?.parse().map_err(StoreError::corrupt)

@@ -13,4 +13,5 @@ mod sales;
 mod selling;
 mod settle_first;
 mod settlement;
+mod versions;
 mod world;

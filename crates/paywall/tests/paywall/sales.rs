@@ -1,11 +1,37 @@
-//! The report of sales.
+//! The reports of sales and revenue, and refunds.
 
-use bursar_paywall::report::{Filter, State, sales};
+use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::SeqCst;
+
+use bursar_chain::B256;
+use bursar_paywall::report::{Filter, Refund, State, Step, revenue, sale, sales};
+use bursar_paywall::{RefundError, mark_refunded};
+use bursar_store::{Access, Fault};
+use bursar_testkit::facilitator::Settle;
+use bursar_testkit::mcp::Script;
 use bursar_testkit::wallet::Wallet;
+use jiff::Timestamp;
 use serde_json::json;
 
-use crate::reply::call;
-use crate::world::{PAYEE, World, report};
+use crate::reply::{call, identified};
+use crate::world::{PAYEE, PRICE, World, report};
+
+fn refund() -> Refund {
+    let at = "2026-12-01T10:00:00Z".parse().unwrap();
+    Refund {
+        by: "dana".into(),
+        at,
+        note: "the tool's fault; ticket «7»".into(),
+        transaction: Some(B256::repeat_byte(9)),
+    }
+}
+
+/// Each row's tool, count, and paid and refunded millionths.
+async fn takings(world: &World, since: Timestamp, step: Step) -> Vec<(String, u64, u64, u64)> {
+    let rows = revenue(&world.store, since, Timestamp::MAX, step).await.unwrap();
+    rows.into_iter().map(|row| (row.tool, row.count, row.micros, row.refunded_micros)).collect()
+}
 
 #[tokio::test]
 async fn sales_are_listed_newest_first_and_each_filter_narrows_them() {
@@ -24,6 +50,9 @@ async fn sales_are_listed_newest_first_and_each_filter_narrows_them() {
     let any = Filter::default;
     for (filter, expected) in [
         (Filter { state: Some(State::Settled), ..any() }, vec![newest.id, oldest.id]),
+        (Filter { state: Some(State::Failed), ..any() }, vec![refused.id]),
+        (Filter { since: Some(Timestamp::MAX), ..any() }, vec![]),
+        (Filter { since: Some(oldest.at), before: Some(refused.id), ..any() }, vec![oldest.id]),
         (Filter { payer: Some(poor.address()), ..any() }, vec![refused.id]),
         (Filter { tool: Some("report".into()), ..any() }, vec![refused.id, oldest.id]),
         (Filter { transaction: oldest.transaction, ..any() }, vec![oldest.id]),
@@ -34,4 +63,94 @@ async fn sales_are_listed_newest_first_and_each_filter_narrows_them() {
         let listed: Vec<_> = sales(&world.store, &filter).await.unwrap().iter().map(|sale| sale.id).collect();
         assert_eq!(listed, expected, "{filter:?}");
     }
+}
+
+#[tokio::test]
+async fn revenue_is_what_the_chain_shows_by_hour_and_by_day() {
+    let world = World::new().await;
+    let paywall = world.start().await;
+    // To half past midnight, so that no hour or day ends by itself during the test.
+    world.skip(86_400 - (world.now() % 86_400) as u32 + 1800);
+    world.buy(&paywall, &report()).await.bought();
+    world.buy(&paywall, &call("stream", json!({}))).await.bought();
+    world.skip(3600);
+    world.facilitator.settles(Settle::Refuse);
+    world.buy(&paywall, &report()).await.assert_waits("SETTLEMENT_PENDING");
+    assert_eq!(takings(&world, Timestamp::MIN, Step::Hour).await.len(), 2);
+    world.facilitator.land();
+    let late = world.reaches(State::Settled).await;
+    world.mcp.tool("report", Script::tool_error("no"));
+    world.buy(&paywall, &report()).await;
+
+    let row = |tool: &str, count: u64| (tool.to_owned(), count, count * PRICE as u64, 0);
+    let hours = [row("report", 1), row("stream", 1), row("report", 1)];
+    assert_eq!(takings(&world, Timestamp::MIN, Step::Hour).await, hours);
+    assert_eq!(takings(&world, Timestamp::MIN, Step::Day).await, [row("report", 2), row("stream", 1)]);
+    assert_eq!(takings(&world, late.at, Step::Day).await, [row("report", 1)]);
+    assert_eq!(world.runs_and_takings().1, 3 * PRICE);
+}
+
+#[tokio::test]
+async fn a_write_that_is_repeated_counts_its_sale_once() {
+    let world = World::new().await;
+    let writes = Arc::new(AtomicUsize::new(0));
+    let every_other = move |access| access == Access::Write && writes.fetch_add(1, SeqCst).is_multiple_of(2);
+    let paywall =
+        world.start_on(world.store.with_faults(move |access| every_other(access).then_some(Fault::AfterCommit)));
+    world.buy(&paywall, &report()).await.bought();
+    assert_eq!(takings(&world, Timestamp::MIN, Step::Day).await, [("report".into(), 1, PRICE as u64, 0)]);
+}
+
+#[tokio::test]
+async fn a_refund_is_recorded_once_resolves_the_sale_and_outlives_its_result() {
+    let world = World::new().await;
+    world.mcp.tool("stream", Script::tool_error("out of paper"));
+    let paywall = world.start().await;
+    world.buy(&paywall, &call("stream", json!({}))).await;
+    let owed = world.reaches(State::Unserved).await;
+
+    let marked = mark_refunded(&world.store, owed.id, refund()).await.unwrap();
+    let again = mark_refunded(&world.store, owed.id, Refund { by: "eve".into(), ..refund() }).await;
+
+    assert!(matches!(again, Err(RefundError::AlreadyRefunded)));
+    assert_eq!((&marked.refund, world.unresolved().await), (&Some(refund()), vec![]));
+    assert_eq!(takings(&world, Timestamp::MIN, Step::Day).await, [("stream".into(), 1, PRICE as u64, PRICE as u64)]);
+    // The failed claim is pruned in the same round as the refunded one.
+    paywall.send(&report().paying(&Wallet::random().pay(&paywall.terms(&report()).await))).await;
+    world.skip(25 * 3600);
+    world.reaches(State::Unserved).await;
+    assert_eq!(sale(&world.store, owed.id).await.unwrap(), Some(marked));
+}
+
+#[tokio::test]
+async fn a_refunded_payment_neither_fetches_its_result_nor_starts_its_tool() {
+    let world = World::new().await;
+    world.facilitator.settles(Settle::Refuse);
+    let paywall = world.start().await;
+    for (tool, state, refusal) in
+        [("report", State::Settled, (409, "REPLAY")), ("stream", State::Paid, (502, "PAID_UNSERVED"))]
+    {
+        let ask = call(tool, json!({}));
+        let paid = ask.paying(&identified(world.payment(&paywall, &ask).await, tool));
+        paywall.send(&paid).await.assert_waits("SETTLEMENT_PENDING");
+        let open = mark_refunded(&world.store, world.sales().await[0].id, refund()).await;
+        assert!(matches!(open, Err(RefundError::NotPaid)), "{open:?}");
+        world.facilitator.land();
+        mark_refunded(&world.store, world.reaches(state).await.id, refund()).await.unwrap();
+        assert_eq!(paywall.send(&paid).await.refusal(), refusal);
+    }
+    assert_eq!((world.runs_and_takings(), world.unresolved().await), ((1, 2 * PRICE), vec![]));
+}
+
+#[tokio::test]
+async fn a_sale_that_is_missing_or_still_running_cannot_be_refunded() {
+    let world = World::new().await;
+    let (paywall, ask) = (world.start().await, call("stream", json!({})));
+    assert!(matches!(mark_refunded(&world.store, 1, refund()).await, Err(RefundError::NotFound)));
+    world.mcp.hold();
+    let running = paywall.begin(&ask.paying(&world.payment(&paywall, &ask).await));
+    let sale = world.reaches(State::Serving).await;
+    assert!(matches!(mark_refunded(&world.store, sale.id, refund()).await, Err(RefundError::InProgress)));
+    world.mcp.release();
+    running.await.unwrap().bought();
 }

@@ -56,6 +56,10 @@ pub fn report() -> Ask {
 
 impl World {
     pub async fn new() -> Self {
+        Self::on(Database::fresh().await).await
+    }
+
+    pub async fn on(database: Database) -> Self {
         let (devnet, mcp, payer) = (Devnet::start().await.unwrap(), MockMcp::default(), Wallet::random());
         devnet.fund(payer.address(), FUNDS);
         mcp.tool("report", Script::text(SECRET)).tool("stream", Script::text(SECRET));
@@ -73,7 +77,6 @@ impl World {
                 "echo": "free",
             },
         });
-        let database = Database::fresh().await;
         let store = database.store(&SCHEMA).await;
         Self {
             devnet,
@@ -111,6 +114,11 @@ impl World {
     pub fn skip(&self, seconds: u32) {
         self.lead_seconds.fetch_add(seconds.into(), SeqCst);
         self.devnet.advance(Duration::from_secs(seconds.into()));
+    }
+
+    /// Sets the paywall's clock alone.
+    pub fn set_time(&self, time: Timestamp) {
+        self.lead_seconds.store(time.as_second() - Timestamp::now().as_second(), SeqCst);
     }
 
     pub fn now(&self) -> u64 {

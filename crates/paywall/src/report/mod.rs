@@ -1,0 +1,186 @@
+//! Sales, for the command line and the admin API. Nothing here writes.
+
+pub(crate) mod revenue;
+
+use bursar_chain::B256;
+use bursar_money::{Address, Network, Value};
+use bursar_store::{Param, Row, Store, StoreError, Tx, params};
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+pub use self::revenue::{Revenue, Step, revenue};
+pub use crate::claim::State;
+use crate::claim::{self, Claim, Delivery};
+
+/// One authorization, and what became of it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Sale {
+    /// Rises with time.
+    pub id: i64,
+    /// When the payment was claimed.
+    pub at: Timestamp,
+    /// Where it stands.
+    pub state: State,
+    /// Whether the result was handed over.
+    pub delivered: bool,
+    /// The tool that was called.
+    pub tool: String,
+    /// The authenticated principal, as `issuer#subject`.
+    pub caller: Option<String>,
+    /// Who pays, and so where a refund goes.
+    pub payer: Address,
+    /// Who is paid.
+    pub pay_to: Address,
+    /// The token's network.
+    pub network: Network,
+    /// The token's contract.
+    pub asset: Address,
+    /// The token's units, in decimal.
+    pub amount: String,
+    /// What they are worth.
+    pub value: Value,
+    /// The authorization's nonce.
+    pub nonce: B256,
+    /// The transfer. While the state is `unknown`, only one that the facilitator has named.
+    pub transaction: Option<B256>,
+    /// Why it is not settled.
+    pub reason: Option<String>,
+    /// Set once an operator has said that the money was sent back.
+    pub refund: Option<Refund>,
+}
+
+/// An operator's word that a payer has been paid back.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Refund {
+    /// Who said so.
+    pub by: String,
+    /// When.
+    pub at: Timestamp,
+    /// Why, in their words.
+    pub note: String,
+    /// The transfer that they named. Nothing checks it.
+    pub transaction: Option<B256>,
+}
+
+/// Which sales to list. The default is the newest hundred.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default, deny_unknown_fields)]
+pub struct Filter {
+    /// Only in this state.
+    pub state: Option<State>,
+    /// Only what may need the operator: unknown, or paid for and neither handed over nor refunded.
+    pub unresolved: bool,
+    /// Only from this payer.
+    pub payer: Option<Address>,
+    /// Only of this tool.
+    pub tool: Option<String>,
+    /// Only with this transaction.
+    pub transaction: Option<B256>,
+    /// Only at or after this moment.
+    pub since: Option<Timestamp>,
+    /// Only before this moment.
+    pub until: Option<Timestamp>,
+    /// Only with a lower id: the next page.
+    pub before: Option<i64>,
+    /// At most this many.
+    pub limit: Option<u32>,
+}
+
+/// The sales that match, newest first.
+pub async fn sales(store: &Store, filter: &Filter) -> Result<Vec<Sale>, StoreError> {
+    let filter = filter.clone();
+    store.read(move |tx| matching(tx, &filter)?.iter().map(read).collect()).await
+}
+
+/// The sale with this id.
+pub async fn sale(store: &Store, id: i64) -> Result<Option<Sale>, StoreError> {
+    store.read(move |tx| tx.query_opt(BY_ID, params![id])?.as_ref().map(read).transpose()).await
+}
+
+pub(crate) const BY_ID: &str = "SELECT * FROM paywall_claims WHERE id = $1";
+
+/// The condition of the index `paywall_claims_unresolved`.
+const UNRESOLVED: &str = "refunded_at_ms IS NULL
+    AND (state IN ('unknown', 'paid', 'unserved') OR state = 'settled' AND delivery = 'waiting')";
+
+/// A `WHERE` clause with only the tests that were asked for, so that the database can pick an index.
+#[derive(Default)]
+struct Conditions {
+    sql: String,
+    values: Vec<bursar_store::Value>,
+}
+
+impl Conditions {
+    fn require(&mut self, test: &str, value: Option<impl Param>) {
+        if let Some(value) = value {
+            self.values.push(value.to_value());
+            self.sql += &format!(" AND {test} ${}", self.values.len());
+        }
+    }
+}
+
+fn matching(tx: &mut Tx, filter: &Filter) -> Result<Vec<Row>, StoreError> {
+    let mut only = Conditions::default();
+    let mut before = filter.before;
+    if filter.since.is_some() || filter.until.is_some() {
+        // Ids follow time closely but not exactly, so a period is first narrowed to the ids that it spans. Adding zero
+        // keeps a column from the planner, which would otherwise walk the whole table by id, or sort the period.
+        let since_ms = filter.since.map_or(i64::MIN, Timestamp::as_millisecond);
+        let until_ms = filter.until.map_or(i64::MAX, Timestamp::as_millisecond);
+        let sql =
+            "SELECT MIN(id + 0), MAX(id + 0) FROM paywall_claims WHERE claimed_at_ms >= $1 AND claimed_at_ms < $2";
+        let span = tx.query_one(sql, params![since_ms, until_ms])?;
+        let Some((first, last)) = Option::<i64>::zip::<i64>(span.get(0)?, span.get(1)?) else { return Ok(Vec::new()) };
+        before = Some(before.unwrap_or(i64::MAX).min(last + 1));
+        only.require("id >=", Some(first));
+        only.require("claimed_at_ms + 0 >=", Some(since_ms));
+        only.require("claimed_at_ms + 0 <", Some(until_ms));
+    }
+    only.require("id <", before);
+    only.require("payer =", filter.payer);
+    only.require("tool =", filter.tool.as_ref());
+    only.require("transaction_hash =", filter.transaction);
+    only.require("state =", filter.state.map(<&str>::from));
+    if filter.state.is_some_and(|state| state != State::Settled) {
+        only.sql += " AND state <> 'settled'";
+    }
+    if filter.unresolved {
+        only.sql += &format!(" AND {UNRESOLVED}");
+    }
+    let Conditions { sql, mut values } = only;
+    values.push(filter.limit.unwrap_or(100).to_value());
+    tx.query(&format!("SELECT * FROM paywall_claims WHERE 1 = 1{sql} ORDER BY id DESC LIMIT ${}", values.len()), values)
+}
+
+/// Reads a whole row of `paywall_claims`.
+pub(crate) fn read(row: &Row) -> Result<Sale, StoreError> {
+    let Claim { id, order, progress, .. } = claim::read(row)?;
+    let refund = |at_ms| -> Result<_, StoreError> {
+        let (by, note, transaction) = (row.get("refunded_by")?, row.get("refund_note")?, row.get("refund_hash")?);
+        Ok(Refund { by, at: moment(at_ms)?, note, transaction })
+    };
+    Ok(Sale {
+        id,
+        at: moment(order.claimed_at_ms)?,
+        state: progress.state,
+        delivered: progress.delivery == Delivery::Done,
+        tool: order.tool,
+        caller: order.attempt.caller,
+        payer: order.key.payer,
+        pay_to: order.pay_to,
+        network: order.key.network,
+        asset: order.key.asset,
+        amount: order.amount_units.to_string(),
+        value: order.value,
+        nonce: order.key.nonce,
+        transaction: progress.transaction,
+        reason: progress.reason,
+        refund: row.get::<Option<i64>>("refunded_at_ms")?.map(refund).transpose()?,
+    })
+}
+
+fn moment(millis: i64) -> Result<Timestamp, StoreError> {
+    Timestamp::from_millisecond(millis).map_err(StoreError::corrupt)
+}

@@ -1,0 +1,47 @@
+//! Databases that each version of the schema wrote, with the reports that they gave and the payments that made them.
+
+use bursar_paywall::SCHEMA;
+use bursar_paywall::report::{State, Step, revenue};
+use bursar_store::Schema;
+use bursar_testkit::database::Database;
+use jiff::Timestamp;
+use serde_json::{Value, json};
+
+use crate::world::{PRICE, SECRET, World, report};
+
+const FIXTURES: [(&str, &str); SCHEMA.migrations.len()] =
+    [(include_str!("fixtures/1.sql"), include_str!("fixtures/1.json"))];
+
+async fn reports(world: &World) -> Value {
+    let revenue = revenue(&world.store, Timestamp::MIN, Timestamp::MAX, Step::Hour).await.unwrap();
+    json!({ "sales": world.sales().await, "unresolved": world.unresolved().await, "revenue": revenue })
+}
+
+#[tokio::test]
+async fn a_database_of_every_version_opens_whole() {
+    for (version, (rows, known)) in (1..).zip(FIXTURES) {
+        let database = Database::fresh().await;
+        let old = database.store(&Schema { migrations: &SCHEMA.migrations[..version], ..SCHEMA }).await;
+        let rows = if database.url().is_some() { rows.replace(" X'", " '\\x") } else { rows.into() };
+        old.write(move |tx| tx.script(&rows)).await.unwrap();
+
+        let (world, known) = (World::on(database).await, serde_json::from_str::<Value>(known).unwrap());
+        assert_eq!(reports(&world).await, known["reports"]);
+        let written_at: Timestamp = known["writtenAt"].as_str().unwrap().parse().unwrap();
+        world.set_time(written_at);
+        let paywall = world.start().await;
+        let retry = async |name: &str| paywall.send(&report().paying(&known["payments"][name])).await;
+        assert_eq!(retry("identified").await.bought(), SECRET);
+        assert_eq!(retry("waiting").await.bought(), SECRET);
+        assert_eq!(retry("delivered").await.refusal(), (409, "REPLAY"));
+        assert_eq!(retry("interrupted").await.refusal(), (402, "INTERRUPTED"));
+        assert_eq!(world.runs_and_takings(), (0, 0));
+
+        // The settlement that was in doubt is taken up, and new sales follow the old.
+        world.set_time(Timestamp::now());
+        world.skip(600 + u32::try_from(written_at.as_second() - Timestamp::now().as_second()).unwrap_or(0));
+        world.reaches(State::Failed).await;
+        world.buy(&paywall, &report()).await.bought();
+        assert_eq!(world.runs_and_takings(), (1, PRICE));
+    }
+}
