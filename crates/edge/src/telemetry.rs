@@ -1,7 +1,9 @@
 //! The `telemetry:` section: where metrics are scraped, and where traces go.
 
 use std::net::IpAddr;
+use std::sync::Arc;
 
+use arc_swap::ArcSwap;
 use axum::Router;
 use bursar_config::Problems;
 use schemars::JsonSchema;
@@ -48,7 +50,7 @@ pub struct Telemetry {
 pub struct MetricsListener {
     /// Where to listen.
     pub socket: Socket,
-    callers: Callers,
+    callers: Arc<ArcSwap<Callers>>,
 }
 
 impl TelemetryConfig {
@@ -61,6 +63,18 @@ impl TelemetryConfig {
     }
 }
 
+impl Telemetry {
+    /// Uses the tokens, headers and collector certificates of `renewed` from now on, here and in every clone.
+    pub fn reload(&self, renewed: &Self) {
+        if let Some((metrics, renewed)) = self.metrics.as_ref().zip(renewed.metrics.as_ref()) {
+            metrics.callers.store(renewed.callers.load_full());
+        }
+        if let Some((collector, renewed)) = self.traces.as_ref().zip(renewed.traces.as_ref()) {
+            collector.reload(renewed);
+        }
+    }
+}
+
 impl MetricsConfig {
     fn resolve(&self, problems: &mut Problems) -> Option<MetricsListener> {
         let socket = Socket::resolve(self.bind, self.port, self.tls.as_ref(), problems);
@@ -68,7 +82,7 @@ impl MetricsConfig {
             Some(callers) => Callers::of_listener(callers, self.tls.as_ref(), problems),
             None => Some(Callers::anyone()),
         };
-        Some(MetricsListener { socket: socket?, callers: callers? })
+        Some(MetricsListener { socket: socket?, callers: Arc::new(ArcSwap::from_pointee(callers?)) })
     }
 }
 
@@ -76,7 +90,7 @@ impl MetricsListener {
     /// `/metrics`, which makes no traces, and the health routes.
     pub fn router(&self, host: &Host) -> Router {
         let callers = self.callers.clone();
-        crate::identity::admit(host.metrics.router(), "metrics", host, move || callers.clone())
+        crate::identity::admit(host.metrics.router(), "metrics", host, move || Callers::clone(&callers.load()))
             .merge(health(async || Ok(())))
     }
 }

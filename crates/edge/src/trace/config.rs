@@ -1,7 +1,9 @@
 //! `telemetry.traces`, and the settings that it resolves to.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
+use arc_swap::ArcSwap;
 use bursar_config::{ExposeSecret, HttpUrl, Problems, Secret};
 use http::header::{CONTENT_ENCODING, CONTENT_LENGTH, CONTENT_TYPE, TRANSFER_ENCODING};
 use http::{HeaderMap, HeaderName, HeaderValue};
@@ -33,9 +35,20 @@ pub struct TracesConfig {
 pub struct Collector {
     pub(super) url: HttpUrl,
     pub(super) service: String,
-    pub(super) headers: HeaderMap,
     pub(super) sample: Sample,
+    /// Shared by clones, so that one kept aside can renew them.
+    pub(super) credentials: Arc<ArcSwap<Credentials>>,
+}
+
+pub(super) struct Credentials {
+    pub(super) headers: HeaderMap,
     pub(super) tls: Option<ClientTls>,
+}
+
+impl Collector {
+    pub(crate) fn reload(&self, renewed: &Self) {
+        self.credentials.store(renewed.credentials.load_full());
+    }
 }
 
 impl TracesConfig {
@@ -50,7 +63,8 @@ impl TracesConfig {
         let tls = problems.within("tls", |problems| self.tls.as_ref()?.resolve(problems));
         let service = self.service_name.clone().unwrap_or_else(|| "bursar".into());
         let sample = self.sample.unwrap_or(Sample::ALL);
-        (problems.len() == known).then_some(Collector { url, service, headers, sample, tls })
+        let credentials = Arc::new(ArcSwap::from_pointee(Credentials { headers, tls }));
+        (problems.len() == known).then_some(Collector { url, service, sample, credentials })
     }
 }
 

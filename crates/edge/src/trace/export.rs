@@ -109,22 +109,22 @@ impl SpanExporter for Watched {
 /// The host's client, for the SDK's thread, which has no runtime.
 struct Courier {
     client: Client,
-    headers: http::HeaderMap,
+    collector: Collector,
     runtime: Handle,
 }
 
 impl Courier {
     fn new(collector: &Collector, host: &Host) -> Self {
-        let client = host.client.with_tls(collector.tls.clone());
-        Self { client, headers: collector.headers.clone(), runtime: Handle::current() }
+        Self { client: host.client.clone(), collector: collector.clone(), runtime: Handle::current() }
     }
 }
 
 #[async_trait]
 impl HttpClient for Courier {
     async fn send_bytes(&self, mut request: Request<Bytes>) -> Result<Response<Bytes>, HttpError> {
-        request.headers_mut().extend(self.headers.clone());
-        let client = self.client.clone();
+        let credentials = self.collector.credentials.load_full();
+        request.headers_mut().extend(credentials.headers.clone());
+        let client = self.client.with_tls(credentials.tls.clone());
         Ok(self.runtime.spawn(async move { client.fetch(request, ANSWER_BYTES, EXPORT_TIMEOUT).await }).await??)
     }
 }

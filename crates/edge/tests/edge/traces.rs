@@ -5,7 +5,7 @@ use bursar_edge::{Crossing, Host, Limits, PoliciesConfig, TelemetryConfig, Upstr
 use bursar_testkit::mcp::MockMcp;
 
 use crate::door::{Door, Headers, call, router};
-use crate::fixture::{World, faulty_keys, parse, resolved, serve};
+use crate::fixture::{PATIENCE, World, faulty_keys, parse, resolved, serve};
 
 const TRACE: &str = "4bf92f3577b34da6a3ce929d0e0e4736";
 const PARENT: &str = "00-4bf92f3577b34da6a3ce929d0e0e4736-00f067aa0ba902b7-01";
@@ -50,6 +50,27 @@ async fn two_processes_sample_the_same_traces() {
         exported += u8::from(!one.is_empty());
     }
     assert_eq!(exported, 8);
+}
+
+#[tokio::test]
+async fn a_reload_replaces_the_scrapers_token_and_the_collectors_key() {
+    let (collector, host) = (MockMcp::default(), Host::system());
+    let url = collector.start().await;
+    let telemetry = |secret: &str| {
+        let metrics = format!("{{port: 0, callers: [{{name: prometheus, token: {secret}}}]}}");
+        let yaml = format!("{{metrics: {metrics}, traces: {{url: '{url}', headers: {{x-key: {secret}}}}}}}");
+        resolved(|problems| Some(parse::<TelemetryConfig>(&yaml).resolve(problems)))
+    };
+    let running = telemetry("old");
+    let scraped = serve(running.metrics.as_ref().unwrap().router(&host), None, &host).await + "/metrics";
+    running.clone().reload(&telemetry("new"));
+
+    for (token, status) in [("Bearer old", 401), ("Bearer new", 200)] {
+        let request = http::Request::get(&scraped).header("authorization", token).body(Default::default()).unwrap();
+        assert_eq!(host.client.send(request, PATIENCE).await.unwrap().status(), status);
+    }
+    let _ = running.traces.unwrap().check_online(&host).await;
+    assert_eq!(collector.received()[0].headers["x-key"], "new");
 }
 
 #[test]
