@@ -1,13 +1,18 @@
 //! The `admin:` section.
 
+use std::collections::BTreeMap;
 use std::net::IpAddr;
+use std::time::Duration;
 
-use bursar_config::{Problems, Secret};
+use bursar_config::{HttpUrl, Problems, Secret, SecretString, Span};
 use bursar_edge::{CallerConfig, Callers, ServerTlsConfig, Socket};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-/// Where operators read reports. An agent's token never works here.
+use crate::access::oidc::{OidcConfig, Provider};
+use crate::{Operator, Role};
+
+/// The API and the console, where people read reports, approve and freeze. An agent's token never works here.
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Config {
@@ -17,30 +22,30 @@ pub struct Config {
     pub bind: Option<IpAddr>,
     /// Its certificate.
     pub tls: Option<ServerTlsConfig>,
-    /// Who may use it.
+    /// Where browsers reach it. Needed for `oidc`, and behind a proxy that ends TLS.
+    pub public_url: Option<HttpUrl>,
+    /// Those who use it with a token.
+    #[serde(default)]
     pub users: Vec<User>,
+    /// The identity provider through which people sign in to the console.
+    pub oidc: Option<OidcConfig>,
+    /// How long a sign-in lasts. Default: 8h.
+    pub session_lifetime: Option<Span>,
 }
 
-/// An operator.
+/// An operator with a token.
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct User {
-    /// What logs call them.
+    /// What logs and evidence call them.
     pub name: String,
     /// What they may do.
     pub role: Role,
     /// Their bearer token.
     pub token: Secret,
-}
-
-/// What an operator may do.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
-pub enum Role {
-    /// Read.
-    Viewer,
-    /// Read, and use the controls.
-    Approver,
+    /// The subjects of the agents that act for them, whose requests they cannot approve. Their name always counts.
+    #[serde(default)]
+    pub agents: Vec<String>,
 }
 
 /// The section, checked and with its files read.
@@ -48,23 +53,80 @@ pub enum Role {
 pub struct Settings {
     /// Where to listen.
     pub socket: Socket,
-    pub(crate) users: Callers,
+    pub(crate) public_url: Option<HttpUrl>,
+    pub(crate) callers: Callers,
+    pub(crate) users: Users,
+    pub(crate) provider: Option<Provider>,
+    pub(crate) session_lifetime: Duration,
 }
 
+/// By name, each with their token.
+type Users = BTreeMap<String, (Operator, SecretString)>;
+
 impl Config {
-    /// Reads the tokens.
+    /// Reads the tokens and the client secret. It uses no network.
     pub fn resolve(&self, problems: &mut Problems) -> Option<Settings> {
+        let before = problems.len();
         let socket = Socket::resolve(self.bind, self.port, self.tls.as_ref(), problems);
-        if self.users.is_empty() {
-            problems.add("users", "name at least one, or nobody could use this listener");
+        if self.users.is_empty() && self.oidc.is_none() {
+            problems.add("users", "name at least one, or set up `oidc`; otherwise nobody could use this listener");
+        }
+        if self.public_url.as_ref().is_some_and(|url| url.path() != "/" || url.query().is_some()) {
+            problems.add("publicUrl", "the console is served at the root of its host, so leave out the path");
+        }
+        if self.oidc.is_some() && self.public_url.is_none() {
+            problems.add("publicUrl", "`oidc` needs it: the provider sends people back to this URL's /oidc/callback");
+        }
+        let session_lifetime = self.session_lifetime.map_or(Duration::from_secs(8 * 3600), Into::into);
+        if session_lifetime < Duration::from_secs(60) {
+            problems.add("sessionLifetime", "give at least 1m");
+        }
+        let provider =
+            problems.within("oidc", |problems| self.oidc.as_ref()?.resolve(self.public_url.as_ref(), problems));
+        let (callers, users) = problems.within("users", |problems| self.read_users(problems))?;
+        let public_url = self.public_url.clone();
+        let settings = Settings { socket: socket?, public_url, callers, users, provider, session_lifetime };
+        (problems.len() == before).then_some(settings)
+    }
+
+    fn read_users(&self, problems: &mut Problems) -> Option<(Callers, Users)> {
+        for (index, user) in self.users.iter().enumerate() {
+            if user.name.trim().is_empty() {
+                problems.add(format!("[{index}].name"), "give a name, since the evidence says who did what");
+            } else if self.users[..index].iter().any(|earlier| earlier.name == user.name) {
+                problems.add(format!("[{index}].name"), format!("`{}` is listed twice", user.name));
+            }
         }
         let as_caller = |user: &User| CallerConfig {
             name: user.name.clone(),
             token: Some(user.token.clone()),
             certificate_name: None,
         };
-        let callers: Vec<_> = self.users.iter().map(as_caller).collect();
-        let users = problems.within("users", |problems| Callers::resolve(&callers, problems));
-        Some(Settings { socket: socket?, users: users? })
+        let callers = Callers::resolve(&self.users.iter().map(as_caller).collect::<Vec<_>>(), problems)?;
+        let entry = |user: &User| Some((user.name.clone(), (user.operator(), problems.check("", user.token.read())?)));
+        Some((callers, self.users.iter().map(entry).collect::<Option<_>>()?))
+    }
+}
+
+impl User {
+    /// Who they are to the controls.
+    pub fn operator(&self) -> Operator {
+        let subjects = [std::slice::from_ref(&self.name), &self.agents].concat();
+        Operator { name: self.name.clone(), role: self.role, principal: None, subjects }
+    }
+}
+
+impl Settings {
+    /// Tries the identity provider, if there is one, and says what went wrong.
+    pub async fn check_online(&self, host: &bursar_edge::Host) -> Vec<String> {
+        match &self.provider {
+            Some(provider) => provider.check_online(host).await,
+            None => Vec::new(),
+        }
+    }
+
+    /// Whether browsers reach the console over TLS.
+    pub(crate) fn is_secure(&self) -> bool {
+        self.public_url.as_ref().map_or(self.socket.tls.is_some(), |url| url.scheme() == "https")
     }
 }

@@ -1,60 +1,98 @@
-//! The operators' API. It imports no role: what it shows comes through [`Books`].
+//! The operators' API and console. It imports no role: what it shows and does goes through [`Books`].
 
+mod access;
+mod api;
+mod books;
 mod config;
+mod console;
+mod control;
+mod operator;
+mod pager;
+pub mod sheet;
 
 use std::sync::Arc;
 
-use async_trait::async_trait;
-use axum::extract::{Path, RawQuery, State};
-use axum::response::{IntoResponse, Json, Response};
-use axum::{Router, routing::get};
-use bursar_edge::{Host, health};
-pub use config::{Config, Role, Settings, User};
-use http::{StatusCode, header::CACHE_CONTROL};
-use serde_json::{Value, json};
+pub use access::SCHEMA;
+pub use access::oidc::OidcConfig;
+use arc_swap::ArcSwap;
+use axum::Router;
+use axum::extract::DefaultBodyLimit;
+pub use books::{Books, BooksError, Outline};
+use bursar_edge::{Host, health, trace};
+use bursar_store::Store;
+pub use config::{Config, Settings, User};
+pub use control::{Control, Explanation, Freeze, Refund, Scope, Verdict};
+pub use operator::{Operator, Role};
+pub use pager::Pager;
+use serde_json::Value;
 
-/// The roles' records.
-#[async_trait]
-pub trait Books: Send + Sync {
-    /// The rows of the report called `name`. `filter` is a URL's query.
-    async fn report(&self, name: &str, filter: &str) -> Result<Vec<Value>, ReportError>;
+const ROLE: &str = "admin";
 
-    /// Whether the records can be read now.
-    async fn ready(&self) -> Result<(), String>;
+/// One instance of the admin listener. Clones are the same instance; others may share its database.
+#[derive(Clone)]
+pub struct Admin {
+    present: Arc<ArcSwap<Present>>,
+    sessions: Store,
+    host: Host,
 }
 
-/// Why there are no rows.
-#[derive(Debug, thiserror::Error)]
-pub enum ReportError {
-    /// There is no such report, or its role is not configured here.
-    #[error("{0}")]
-    Unknown(String),
-    /// The filter cannot be read.
-    #[error("{0}")]
-    Filter(String),
-    /// The database or the chain does not answer.
-    #[error("{0}")]
-    Unavailable(String),
+/// What a reload replaces.
+struct Present {
+    settings: Arc<Settings>,
+    books: Arc<dyn Books>,
 }
 
-/// `GET /api/REPORT?FILTER` for the configured users, and the health routes for anyone.
+impl Admin {
+    /// `sessions` holds [`SCHEMA`].
+    pub fn new(settings: Settings, sessions: Store, books: Arc<dyn Books>, host: Host) -> Self {
+        Self { present: Arc::new(ArcSwap::from_pointee(Present { settings: settings.into(), books })), sessions, host }
+    }
+
+    /// Later requests use these. A session lasts unless its user has gone or their token has changed.
+    pub fn reload(&self, settings: Settings, books: Arc<dyn Books>) {
+        self.present.store(Arc::new(Present { settings: settings.into(), books }));
+    }
+
+    /// The API under `/api`, the console, and the health routes.
+    pub fn router(&self) -> Router {
+        let routes = api::routes().merge(console::routes(self)).layer(DefaultBodyLimit::max(64 << 10));
+        let admin = self.clone();
+        trace::routes(routes.with_state(self.clone()), ROLE, &self.host).merge(health(move || {
+            let admin = admin.clone();
+            async move {
+                admin.sessions.ping().await.map_err(|error| error.to_string())?;
+                admin.books().ready().await
+            }
+        }))
+    }
+
+    fn settings(&self) -> Arc<Settings> {
+        self.present.load().settings.clone()
+    }
+
+    fn books(&self) -> Arc<dyn Books> {
+        self.present.load().books.clone()
+    }
+
+    fn refused(&self, code: &'static str) {
+        tracing::info!(role = ROLE, code, "refused");
+        self.host.metrics.refused(ROLE, code);
+    }
+
+    /// The one way from a request to a control.
+    async fn control(&self, control: Control, by: &Operator) -> Result<Vec<Value>, BooksError> {
+        if by.role != Role::Approver {
+            self.refused("ACCESS_DENIED");
+            return Err(BooksError::Forbidden(format!("{} is a viewer, and this needs an approver", by.name)));
+        }
+        let name = control.name();
+        let rows = self.books().control(control, by).await?;
+        tracing::info!(role = ROLE, operator = ?by.name, control = name, "done");
+        Ok(rows)
+    }
+}
+
+/// One instance whose sessions are in memory.
 pub fn router(settings: &Settings, books: Arc<dyn Books>, host: &Host) -> Router {
-    let api = Router::new().route("/api/{report}", get(report)).with_state(books.clone());
-    settings.users.guard(api, "admin", host).merge(health(move || {
-        let books = books.clone();
-        async move { books.ready().await }
-    }))
-}
-
-async fn report(State(books): State<Arc<dyn Books>>, Path(name): Path<String>, RawQuery(filter): RawQuery) -> Response {
-    let error = match books.report(&name, &filter.unwrap_or_default()).await {
-        Ok(rows) => return ([(CACHE_CONTROL, "no-store")], Json(rows)).into_response(),
-        Err(error) => error,
-    };
-    let status = match error {
-        ReportError::Unknown(_) => StatusCode::NOT_FOUND,
-        ReportError::Filter(_) => StatusCode::BAD_REQUEST,
-        ReportError::Unavailable(_) => StatusCode::SERVICE_UNAVAILABLE,
-    };
-    (status, Json(json!({ "error": { "message": error.to_string() } }))).into_response()
+    Admin::new(settings.clone(), Store::in_memory(&SCHEMA).expect("memory holds a table"), books, host.clone()).router()
 }

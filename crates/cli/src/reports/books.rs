@@ -1,7 +1,7 @@
 //! Reports from the roles' own databases: what the commands read locally, and what the admin API serves.
 
 use async_trait::async_trait;
-use bursar_admin::{Books, ReportError};
+use bursar_admin::{Books, BooksError};
 use bursar_authority::report as ledger;
 use bursar_chain::Chains;
 use bursar_edge::Clock;
@@ -26,7 +26,19 @@ pub(crate) struct LocalBooks {
 
 #[async_trait]
 impl Books for LocalBooks {
-    async fn report(&self, name: &str, filter: &str) -> Result<Vec<Value>, ReportError> {
+    fn outline(&self) -> bursar_admin::Outline {
+        bursar_admin::Outline { buys: false, sells: false, budgets: Vec::new(), assets: self.assets.clone() }
+    }
+
+    async fn control(&self, _: bursar_admin::Control, _: &bursar_admin::Operator) -> Result<Vec<Value>, BooksError> {
+        Err(missing("authority"))
+    }
+
+    async fn evidence(&self, _: &str) -> Result<futures_util::stream::BoxStream<'static, Result<String, BooksError>>, BooksError> {
+        Err(missing("authority"))
+    }
+
+    async fn report(&self, name: &str, filter: &str) -> Result<Vec<Value>, BooksError> {
         let ledger = || section(&self.ledger, "authority");
         match name {
             "budgets" => {
@@ -44,7 +56,7 @@ impl Books for LocalBooks {
             }
             "wallet" if self.payer.is_none() && self.ledger.is_none() => Err(missing("signer")),
             "wallet" => rows(wallet::holdings(self).await),
-            _ => Err(ReportError::Unknown("the reports are budgets, payments, sales, wallet and alerts".into())),
+            _ => Err(BooksError::Unknown("the reports are budgets, payments, sales, wallet and alerts".into())),
         }
     }
 
@@ -56,19 +68,19 @@ impl Books for LocalBooks {
     }
 }
 
-fn section<'a, T>(source: &'a Option<T>, name: &str) -> Result<&'a T, ReportError> {
+fn section<'a, T>(source: &'a Option<T>, name: &str) -> Result<&'a T, BooksError> {
     source.as_ref().ok_or_else(|| missing(name))
 }
 
-fn missing(section: &str) -> ReportError {
-    ReportError::Unknown(format!("this report needs a configuration with a `{section}:` section"))
+fn missing(section: &str) -> BooksError {
+    BooksError::Unknown(format!("this report needs a configuration with a `{section}:` section"))
 }
 
-fn read<T: DeserializeOwned>(filter: &str) -> Result<T, ReportError> {
-    serde_urlencoded::from_str(filter).map_err(|error| ReportError::Filter(error.to_string()))
+fn read<T: DeserializeOwned>(filter: &str) -> Result<T, BooksError> {
+    serde_urlencoded::from_str(filter).map_err(|error| BooksError::Invalid(error.to_string()))
 }
 
-fn rows(rows: Result<Vec<impl Serialize>, impl ToString>) -> Result<Vec<Value>, ReportError> {
-    let rows = rows.map_err(|error| ReportError::Unavailable(error.to_string()))?;
+fn rows(rows: Result<Vec<impl Serialize>, impl ToString>) -> Result<Vec<Value>, BooksError> {
+    let rows = rows.map_err(|error| BooksError::Unavailable(error.to_string()))?;
     Ok(rows.iter().map(|row| serde_json::to_value(row).expect("rows have only string keys")).collect())
 }

@@ -10,7 +10,7 @@ mod wallet;
 use std::path::Path;
 
 pub(crate) use books::LocalBooks;
-use bursar_admin::{Books, ReportError};
+use bursar_admin::{Books, BooksError};
 use bursar_config::HttpUrl;
 use bursar_edge::Client;
 use bursar_gate::Policy;
@@ -117,7 +117,7 @@ impl Source {
             Self::Local(books) => books.report(name, &query).await,
             Self::Remote(books) => books.report(name, &query).await,
         };
-        rows.map_err(|error| if matches!(error, ReportError::Unavailable(_)) { error.into() } else { mistake(error) })
+        rows.map_err(|error| if matches!(error, BooksError::Unavailable(_)) { error.into() } else { mistake(error) })
     }
 }
 

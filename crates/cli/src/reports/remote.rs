@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use bursar_admin::ReportError;
+use bursar_admin::BooksError;
 use bursar_config::{HttpUrl, SecretString};
 use bursar_edge::{CallError, Client};
 use http::StatusCode;
@@ -15,11 +15,11 @@ pub(super) struct RemoteBooks {
 }
 
 impl RemoteBooks {
-    pub(super) async fn report(&self, name: &str, filter: &str) -> Result<Vec<Value>, ReportError> {
+    pub(super) async fn report(&self, name: &str, filter: &str) -> Result<Vec<Value>, BooksError> {
         let url = format!("{}?{filter}", self.url.with_path(&format!("api/{name}")));
         let site = self.url.site();
         self.client.get_json(&url, self.token.as_ref(), Duration::from_secs(60)).await.map_err(|error| {
-            ReportError::Unavailable(match error {
+            BooksError::Unavailable(match error {
                 CallError::Status(StatusCode::UNAUTHORIZED, _) => {
                     format!(
                         "{site} wants the token of one of its `admin.users`: pass --token, or set BURSAR_ADMIN_TOKEN"

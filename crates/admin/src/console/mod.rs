@@ -1,0 +1,70 @@
+//! The console: pages drawn on the server, with no script, from the same reports that the API gives.
+
+mod chart;
+mod downloads;
+mod figures;
+mod forms;
+mod pages;
+mod period;
+mod setback;
+mod templates;
+mod visit;
+
+use axum::response::Response;
+use axum::routing::{get, post};
+use axum::{Router, middleware};
+use http::header::{self, CACHE_CONTROL, CONTENT_TYPE};
+use http::{HeaderValue, StatusCode};
+use pages::{buying, controls, overview, selling, trends};
+pub(crate) use setback::Setback;
+pub(crate) use templates::{link, render};
+
+use crate::{Admin, access};
+
+pub(crate) fn routes(admin: &Admin) -> Router<Admin> {
+    Router::new()
+        .route("/", get(overview::show))
+        .route("/budgets", get(buying::budgets))
+        .route("/spending", get(trends::spending))
+        .route("/payments", get(buying::payments))
+        .route("/payments/{receipt}", get(buying::purchase))
+        .route("/refusals", get(trends::refusals))
+        .route("/approvals", get(controls::approvals))
+        .route("/freezes", get(controls::freezes))
+        .route("/wallet", get(controls::wallet))
+        .route("/statement", get(buying::statement))
+        .route("/revenue", get(trends::revenue))
+        .route("/sales", get(selling::sales))
+        .route("/sales/{id}", get(selling::sale))
+        .route("/download/evidence", get(downloads::evidence))
+        .route("/download/{report}", get(downloads::sheet))
+        .route("/do/{control}", post(forms::submit))
+        .merge(access::routes())
+        .route("/console.css", get(async || asset("text/css; charset=utf-8", templates::STYLE)))
+        .route("/icon.svg", get(async || asset("image/svg+xml", include_str!("../../assets/icon.svg"))))
+        .route("/{*other}", get(async || Setback::new(StatusCode::NOT_FOUND, "There is no such page.")))
+        .route_layer(middleware::from_fn_with_state(admin.clone(), access::cross_site::refuse))
+        .route_layer(middleware::map_response(confine))
+}
+
+/// No script runs, nothing loads from elsewhere, forms post only here, and no page can be framed.
+const POLICY: &str =
+    "default-src 'none'; style-src 'self'; img-src 'self'; form-action 'self'; frame-ancestors 'none'; base-uri 'none'";
+
+async fn confine(mut response: Response) -> Response {
+    let headers = response.headers_mut();
+    let fixed = [
+        (header::CONTENT_SECURITY_POLICY, POLICY),
+        (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
+        // With `no-referrer`, browsers would send `Origin: null` with the console's own forms.
+        (header::REFERRER_POLICY, "same-origin"),
+    ];
+    headers.extend(fixed.map(|(name, value)| (name, HeaderValue::from_static(value))));
+    headers.entry(CACHE_CONTROL).or_insert(HeaderValue::from_static("no-store"));
+    response
+}
+
+/// Pages name the style sheet by its digest, so an upgrade is never shown with the old one.
+fn asset(kind: &'static str, content: &'static str) -> ([(http::HeaderName, &'static str); 2], &'static str) {
+    ([(CONTENT_TYPE, kind), (CACHE_CONTROL, "max-age=86400")], content)
+}

@@ -1,0 +1,95 @@
+//! The templates, and how any value in them is written as inert text.
+
+use std::sync::LazyLock;
+
+use axum::response::Html;
+use base64::Engine;
+use base64::engine::general_purpose::URL_SAFE_NO_PAD;
+use http::StatusCode;
+use minijinja::value::Kwargs;
+use minijinja::{Environment, Error, Output, State, UndefinedBehavior, Value, escape_formatter};
+use sha2::{Digest, Sha256};
+
+use super::{Setback, figures};
+
+pub(super) const STYLE: &str = include_str!("../../assets/console.css");
+
+macro_rules! compiled_in {
+    ($($name:literal)*) => { [$((concat!($name, ".html"), include_str!(concat!("../../templates/", $name, ".html")))),*] };
+}
+
+static TEMPLATES: LazyLock<Environment<'static>> = LazyLock::new(|| {
+    let mut templates = Environment::new();
+    templates.set_trim_blocks(true);
+    templates.set_lstrip_blocks(true);
+    // A member that a report no longer has must fail, and not show as an empty cell.
+    templates.set_undefined_behavior(UndefinedBehavior::SemiStrict);
+    templates.set_formatter(write_inert);
+    templates.add_global("style_digest", URL_SAFE_NO_PAD.encode(&Sha256::digest(STYLE)[..9]));
+    templates.add_function("link", link_in_template);
+    templates.add_filter("sentence", sentence);
+    figures::register(&mut templates);
+    let sources = compiled_in!(
+        "document" "frame" "parts" "sign-in" "setback" "overview" "budgets" "trend" "payments" "purchase" "refusals"
+        "approvals" "freezes" "wallet" "statement" "sales" "sale"
+    );
+    for (name, source) in sources {
+        templates.add_template(name, source).expect("the templates that are compiled in are well formed");
+    }
+    templates
+});
+
+pub(crate) fn render(name: &str, context: Value) -> Result<Html<String>, Setback> {
+    TEMPLATES.get_template(name).and_then(|template| template.render(context)).map(Html).map_err(|error| {
+        tracing::error!(role = crate::ROLE, %error, "a page cannot be drawn");
+        Setback::new(StatusCode::INTERNAL_SERVER_ERROR, "This page cannot be drawn. The log says why.")
+    })
+}
+
+/// `path` with a query of the pairs that have a value.
+pub(crate) fn link<'a>(path: &str, pairs: impl IntoIterator<Item = (&'a str, &'a str)>) -> String {
+    let pairs: Vec<_> = pairs.into_iter().filter(|(_, value)| !value.is_empty()).collect();
+    let query = serde_urlencoded::to_string(pairs).expect("pairs of strings make a query");
+    if query.is_empty() { path.to_owned() } else { format!("{path}?{query}") }
+}
+
+/// `link(path, kept, name=value)`: the query is the map `kept`, changed by the named arguments.
+fn link_in_template(path: &str, kept: Option<Value>, changes: Kwargs) -> Result<String, Error> {
+    let text = |value: Value| if value.is_none() { String::new() } else { value.to_string() };
+    let mut pairs = std::collections::BTreeMap::new();
+    if let Some(kept) = kept {
+        for name in kept.try_iter()? {
+            pairs.insert(name.to_string(), text(kept.get_item(&name)?));
+        }
+    }
+    for name in changes.args() {
+        pairs.insert(name.to_owned(), text(changes.get(name)?));
+    }
+    Ok(link(path, pairs.iter().map(|(name, value)| (name.as_str(), value.as_str()))))
+}
+
+/// A message as the roles write it, with a capital and a full stop.
+fn sentence(text: &str) -> String {
+    let mut letters = text.chars();
+    let stop = if text.ends_with(['.', '?', '!']) { "" } else { "." };
+    letters.next().into_iter().flat_map(char::to_uppercase).chain(letters).chain(stop.chars()).collect()
+}
+
+/// Escapes HTML, and writes out the characters that could hide or reorder what an approver reads.
+fn write_inert(out: &mut Output, state: &State, value: &Value) -> Result<(), Error> {
+    match value.as_str() {
+        Some(text) if !value.is_safe() && text.contains(is_unseen) => {
+            let shown =
+                |letter: char| if is_unseen(letter) { letter.escape_default().collect() } else { String::from(letter) };
+            escape_formatter(out, state, &text.chars().map(shown).collect::<String>().into())
+        }
+        _ if value.is_none() => escape_formatter(out, state, &"–".into()),
+        _ => escape_formatter(out, state, value),
+    }
+}
+
+fn is_unseen(letter: char) -> bool {
+    let reorders = matches!(letter, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+    let hides = matches!(letter, '\u{200b}' | '\u{2060}' | '\u{feff}' | '\u{e0000}'..='\u{e007f}');
+    reorders || hides || letter.is_control() && !matches!(letter, '\n' | '\r' | '\t')
+}

@@ -1,0 +1,28 @@
+//! The person behind a request.
+
+use bursar_edge::Principal;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+/// Someone who has shown a token or signed in.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct Operator {
+    /// What the console, logs and evidence call them.
+    pub name: String,
+    /// What they may do.
+    pub role: Role,
+    /// Who their identity provider says they are.
+    pub principal: Option<Principal>,
+    /// An agent with one of these subjects is this person, or acts for them.
+    pub subjects: Vec<String>,
+}
+
+/// What an operator may do.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub enum Role {
+    /// Read.
+    Viewer,
+    /// Read, and use the controls.
+    Approver,
+}

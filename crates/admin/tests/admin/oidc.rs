@@ -1,0 +1,204 @@
+//! Signing in through an identity provider.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use axum::body::{Body, Bytes};
+use base64::Engine;
+use base64::engine::general_purpose::{STANDARD, URL_SAFE_NO_PAD};
+use bursar_admin::Role;
+use bursar_edge::{Client, Host, SendError, Transport};
+use bursar_testkit::issuer::Issuer;
+use http::{Request, Response};
+use parking_lot::Mutex;
+use serde_json::{Value, json};
+use sha2::{Digest, Sha256};
+
+use crate::desk::{Desk, Reply, send};
+
+const ISSUER: &str = "https://id.test/staff";
+const CALLBACK: &str = "https://console.test/oidc/callback";
+
+/// It stands in for the network, and redeems each code once for the client that shows the right PKCE verifier.
+#[derive(Clone)]
+struct Provider {
+    keys: Arc<Issuer>,
+    /// By code: the challenge, and the ID token.
+    grants: Arc<Mutex<BTreeMap<String, (String, String)>>>,
+}
+
+#[async_trait]
+impl Transport for Provider {
+    async fn send(&self, request: Request<Bytes>) -> Result<Response<Body>, SendError> {
+        let answer = match request.uri().to_string().strip_prefix(ISSUER).unwrap() {
+            "/.well-known/openid-configuration" => json!({
+                "issuer": ISSUER, "jwks_uri": format!("{ISSUER}/keys"),
+                "authorization_endpoint": format!("{ISSUER}/authorize?tenant=1"), "token_endpoint": format!("{ISSUER}/token"),
+            }),
+            "/keys" => self.keys.jwks(),
+            "/token" => {
+                let form: BTreeMap<String, String> = serde_urlencoded::from_bytes(request.body()).unwrap();
+                assert_eq!(
+                    request.headers()["authorization"],
+                    format!("Basic {}", STANDARD.encode("console:s%3Acret"))
+                );
+                assert_eq!((&*form["grant_type"], &*form["redirect_uri"]), ("authorization_code", CALLBACK));
+                let proof = URL_SAFE_NO_PAD.encode(Sha256::digest(&form["code_verifier"]));
+                let grant = self.grants.lock().remove(&form["code"]).filter(|(challenge, _)| *challenge == proof);
+                grant.map_or(json!({ "error": "invalid_grant" }), |(_, token)| json!({ "id_token": token }))
+            }
+            other => panic!("the provider has no {other}"),
+        };
+        let status = if answer["error"].is_null() { 200 } else { 400 };
+        Ok(Response::builder().status(status).body(answer.to_string().into()).unwrap())
+    }
+}
+
+/// A browser that has been to the provider and is on its way back.
+struct Trip {
+    cookie: String,
+    state: String,
+    code: String,
+}
+
+fn section(changes: Value) -> Value {
+    let mut oidc = json!({
+        "issuer": ISSUER, "clientId": "console", "clientSecret": "s:cret",
+        "approvers": ["leads"], "viewers": ["finance"], "agentsClaim": "owns",
+    });
+    oidc.as_object_mut().unwrap().extend(changes.as_object().unwrap().clone());
+    json!({ "publicUrl": "https://console.test", "oidc": oidc })
+}
+
+async fn desk(changes: Value) -> (Desk, Provider) {
+    let provider = Provider { keys: Issuer::named(ISSUER).into(), grants: Arc::default() };
+    (Desk::with(section(changes), Host { client: Client::new(provider.clone()), ..Host::system() }).await, provider)
+}
+
+impl Provider {
+    /// The ID token is an approver's, with these claims replaced.
+    async fn visit(&self, desk: &Desk, signer: &Issuer, changes: Value) -> Trip {
+        let start = desk.get("/oidc/start?next=%2Fapprovals", "").await;
+        let query = start.location().strip_prefix(&format!("{ISSUER}/authorize?")).unwrap();
+        let asked: BTreeMap<String, String> = serde_urlencoded::from_str(query).unwrap();
+        let fixed = ["tenant", "response_type", "client_id", "redirect_uri", "scope", "code_challenge_method"];
+        assert_eq!(fixed.map(|name| &*asked[name]), ["1", "code", "console", CALLBACK, "openid profile email", "S256"]);
+
+        let mut claims = json!({ "aud": "console", "nonce": asked["nonce"], "groups": ["staff", "leads"] });
+        claims.as_object_mut().unwrap().extend(changes.as_object().unwrap().clone());
+        let (state, code) = (asked["state"].clone(), format!("code-{}", asked["state"]));
+        self.grants.lock().insert(code.clone(), (asked["code_challenge"].clone(), signer.token_with("u-1", claims)));
+        Trip { cookie: start.cookie("sign-in").unwrap(), state, code }
+    }
+
+    async fn sign_in(&self, desk: &Desk, changes: Value) -> Reply {
+        self.visit(desk, &self.keys, changes).await.back(desk).await
+    }
+}
+
+impl Trip {
+    async fn back(&self, desk: &Desk) -> Reply {
+        desk.get(&format!("/oidc/callback?state={}&code={}", self.state, self.code), &self.cookie).await
+    }
+}
+
+fn assert_turned_away(reply: &Reply, cause: &str) {
+    assert!(reply.status.is_client_error() && reply.cookie("session").is_none(), "{cause}: {}", reply.status);
+    assert!(reply.text.contains(cause), "{cause}: {}", reply.text);
+}
+
+async fn freeze(desk: &Desk, cookie: &str) -> Reply {
+    desk.post("/do/freeze?scope=all", &[("cookie", cookie)], &desk.form_token(cookie).await).await
+}
+
+#[tokio::test]
+async fn an_approver_signs_in_and_acts_under_every_name_that_their_agents_could_have() {
+    let (desk, provider) = desk(json!({})).await;
+    let claims =
+        json!({ "email": "ada@co.test", "email_verified": true, "preferred_username": "ada", "owns": ["bot"] });
+
+    let reply = provider.sign_in(&desk, claims).await;
+
+    assert_eq!((reply.location(), reply.cookie("sign-in").unwrap().as_str()), ("/approvals", "__Host-bursar-sign-in="));
+    freeze(&desk, &reply.cookie("session").unwrap()).await;
+    let (_, by) = desk.books.controls.lock().pop().unwrap();
+    assert_eq!((&*by.name, by.role, &*by.principal.unwrap().iss), ("ada@co.test", Role::Approver, ISSUER));
+    assert_eq!(by.subjects, ["u-1", "ada@co.test", "ada", "bot"]);
+}
+
+#[tokio::test]
+async fn the_role_comes_from_the_configured_claim_and_follows_the_configuration() {
+    let roles = json!({ "rolesClaim": "realm_access.roles" });
+    let (desk, provider) = desk(roles.clone()).await;
+    assert_turned_away(&provider.sign_in(&desk, json!({})).await, "has no role here");
+
+    let cookie =
+        provider.sign_in(&desk, json!({ "realm_access": { "roles": ["finance"] } })).await.cookie("session").unwrap();
+    assert_eq!(freeze(&desk, &cookie).await.status, 403);
+
+    desk.reload(section(json!({ "viewers": ["auditors"] })));
+    assert!(!desk.is_signed_in(&cookie).await);
+    desk.reload(section(json!({ "issuer": "https://other.test" })));
+    assert!(!desk.is_signed_in(&cookie).await);
+    desk.reload(section(roles));
+    assert!(desk.is_signed_in(&cookie).await);
+}
+
+#[tokio::test]
+async fn an_address_gives_a_role_only_once_the_provider_has_verified_it() {
+    let (desk, provider) = desk(json!({ "rolesClaim": "email", "approvers": ["ada@co.test"] })).await;
+    for verified in [json!(false), Value::Null] {
+        let reply = provider.sign_in(&desk, json!({ "email": "ada@co.test", "email_verified": verified })).await;
+        assert_turned_away(&reply, "u-1 has no role here");
+    }
+    let reply = provider.sign_in(&desk, json!({ "email": "ada@co.test", "email_verified": true })).await;
+    assert!(desk.is_signed_in(&reply.cookie("session").unwrap()).await);
+}
+
+#[tokio::test]
+async fn an_id_token_counts_only_if_it_was_made_for_this_sign_in() {
+    let (desk, provider) = desk(json!({})).await;
+    for (claims, cause) in [
+        (json!({ "aud": "https://gateway.test/mcp" }), "another audience"),
+        (json!({ "aud": ["console", "agent"], "azp": "agent" }), "another client"),
+        (json!({ "nonce": null }), "not made for this sign-in"),
+        (json!({ "nonce": "earlier" }), "not made for this sign-in"),
+        (json!({ "iss": "https://other.test" }), "not trusted here"),
+        (json!({ "exp": 1 }), "has expired"),
+    ] {
+        assert_turned_away(&provider.sign_in(&desk, claims).await, cause);
+    }
+    let forged = provider.visit(&desk, &Issuer::named(ISSUER), json!({})).await;
+    assert_turned_away(&forged.back(&desk).await, "does not list");
+}
+
+#[tokio::test]
+async fn a_code_signs_in_only_the_browser_that_asked_for_it_and_only_once() {
+    let (desk, provider) = desk(json!({})).await;
+    let visit = async || provider.visit(&desk, &provider.keys, json!({})).await;
+    let (mine, theirs) = (visit().await, visit().await);
+
+    assert_turned_away(&Trip { cookie: String::new(), ..visit().await }.back(&desk).await, "another browser");
+    assert_turned_away(&Trip { cookie: mine.cookie.clone(), ..visit().await }.back(&desk).await, "another sign-in");
+    assert_turned_away(&Trip { code: theirs.code, ..visit().await }.back(&desk).await, "invalid_grant");
+    for (query, cause) in [("iss=https://other.test", "another sign-in"), ("error=%3Cb%3Eno", "refused: &lt;b&gt;no")] {
+        let path = format!("/oidc/callback?state={}&code={}&{query}", mine.state, mine.code);
+        assert_turned_away(&desk.get(&path, &mine.cookie).await, cause);
+    }
+    assert!(mine.back(&desk).await.cookie("session").is_some());
+    assert_turned_away(&mine.back(&desk).await, "invalid_grant");
+}
+
+#[tokio::test]
+async fn a_token_from_the_same_issuer_opens_nothing_whatever_it_claims() {
+    let (desk, provider) = desk(json!({})).await;
+    let token = provider.keys.token_with("ada", json!({ "aud": "console", "groups": ["leads"] }));
+    let bearer = format!("Bearer {token}");
+
+    assert_eq!(send(&desk.admin, "GET", "/api/payments", &[("authorization", &bearer)], "").await.status, 401);
+    assert_eq!(send(&desk.admin, "GET", "/payments", &[("authorization", &bearer)], "").await.status, 303);
+    assert_turned_away(&desk.post("/sign-in", &[], &format!("token={token}")).await, "never works here");
+    assert!(!desk.is_signed_in(&format!("__Host-bursar-session={token}")).await);
+    assert!(desk.books.queries.lock().is_empty());
+}
