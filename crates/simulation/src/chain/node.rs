@@ -1,0 +1,183 @@
+//! The model chain behind JSON-RPC, as an honest but fallible provider serves it.
+
+use std::sync::Arc;
+
+use alloy_consensus::{Transaction as _, TxEnvelope};
+use alloy_eips::Decodable2718;
+use alloy_primitives::{B256, Bytes, U64, U128, U256};
+use alloy_sol_types::SolCall;
+use async_trait::async_trait;
+use bursar_chain::{
+    ChainError, Transport,
+    token::{authorizationStateCall, balanceOfCall, transferWithAuthorization_0Call},
+};
+use bursar_wire::Authorization;
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+use tokio::time::sleep;
+
+use super::{
+    Block, Chain,
+    pool::Bid,
+    token::{ASSET, Deed, Signed},
+};
+use crate::{
+    cluster::{Process, Step},
+    fault::Fault,
+    tally::Outcome,
+    world::World,
+};
+
+const TIP_WEI: u128 = 100_000;
+const GAS: u64 = 80_000;
+
+/// One process's connection to the provider.
+pub struct Node(pub Arc<Process>);
+
+#[async_trait]
+impl Transport for Node {
+    async fn exchange(&self, request: Value) -> Result<Value, ChainError> {
+        let (process, world) = (&self.0, &self.0.world);
+        let calls = request.as_array().map_or(std::slice::from_ref(&request), Vec::as_slice);
+        let broadcasts = calls[0]["method"] == "eth_sendRawTransaction";
+        if broadcasts {
+            process.step(Step::BeforeSend).await;
+        }
+        sleep(world.dice.millis(1..8)).await;
+        if world.strikes(Fault::NodeRateLimit) {
+            return Err(ChainError::RateLimited);
+        }
+        if calls.len() > 2 && world.strikes(Fault::NodeSizeLimit) {
+            return Err(ChainError::TooLarge);
+        }
+        let is_silent = world.strikes(Fault::NodeSilent);
+        let answers = (!is_silent || world.dice.one_in(2)).then(|| serve(world, calls));
+        if broadcasts {
+            process.step(Step::AfterSend).await;
+        }
+        sleep(if is_silent { world.dice.any_span(14) } else { world.dice.millis(0..3) }).await;
+        answers.filter(|_| !is_silent).ok_or_else(|| ChainError::Unreachable("no answer".into()))
+    }
+}
+
+fn serve(world: &World, calls: &[Value]) -> Value {
+    let chain = &mut *world.chain.lock();
+    let lag = if world.strikes(Fault::NodeLag) { world.dice.within(1..8) } else { 0 };
+    let (latest, finalized) = (chain.tip().number.saturating_sub(lag), chain.finalized.saturating_sub(lag));
+    let mut view = View { world, chain, latest, finalized };
+    let answer = |call: &Value| {
+        let method = call["method"].as_str().unwrap_or_default();
+        world.note(method, format_args!("rpc {method}"));
+        match view.answer(method, &call["params"]) {
+            Ok(result) => Value::from_iter([("id", call["id"].clone()), ("result", result)]),
+            Err(message) => json!({"id": call["id"], "error": {"code": -32000, "message": message}}),
+        }
+    };
+    calls.iter().map(answer).collect()
+}
+
+/// The chain as far as one node has followed it.
+struct View<'a> {
+    world: &'a World,
+    chain: &'a mut Chain,
+    latest: u64,
+    finalized: u64,
+}
+
+impl View<'_> {
+    fn answer(&mut self, method: &str, params: &Value) -> Result<Value, &'static str> {
+        Ok(match method {
+            "eth_chainId" => json!(U64::from(ASSET.network.chain_id())),
+            "eth_getBlockByNumber" => self.block(&params[0]).map_or(Value::Null, Block::header),
+            "eth_maxPriorityFeePerGas" => json!(U128::from(TIP_WEI)),
+            "eth_getBalance" => json!(U128::MAX),
+            "eth_getCode" => json!("0x"),
+            "eth_getTransactionCount" => json!(U64::from(self.block(&params[1])?.relayer_nonce)),
+            "eth_call" => json!(B256::from(self.call(&read::<Bytes>(&params[0]["data"]), self.block(&params[1])?))),
+            "eth_estimateGas" => self.try_out(&read::<Bytes>(&params[0]["data"]), &params[1])?,
+            "eth_getLogs" => self.logs(&params[0])?,
+            "eth_getTransactionReceipt" => {
+                let place = self.chain.placed.get(&read::<B256>(&params[0])).filter(|place| place.block <= self.latest);
+                place.map_or(Value::Null, |place| self.chain.blocks[place.block as usize].receipt(place.index))
+            }
+            "eth_sendRawTransaction" => json!(self.take(&read::<Bytes>(&params[0]))?),
+            _ => panic!("the model chain has no method {method}"),
+        })
+    }
+
+    fn block(&self, name: &Value) -> Result<&Block, &'static str> {
+        let known = &self.chain.blocks[..=self.latest as usize];
+        let block = match name.as_str() {
+            Some("latest" | "pending") => known.last(),
+            Some("finalized" | "safe") => known.get(self.finalized as usize),
+            Some(_) => known.get(read::<U64>(name).to::<usize>()),
+            None => {
+                let hash: B256 = read(&name["blockHash"]);
+                known.iter().rfind(|block| block.hash == hash)
+            }
+        };
+        block.ok_or("header not found")
+    }
+
+    fn call(&self, data: &[u8], at: &Block) -> U256 {
+        if let Ok(authorizationStateCall { authorizer, nonce }) = authorizationStateCall::abi_decode(data) {
+            return U256::from(self.chain.is_spent(authorizer, nonce, at));
+        }
+        U256::from(at.balance(balanceOfCall::abi_decode(data).expect("the model token has two views").owner))
+    }
+
+    fn try_out(&mut self, data: &[u8], at: &Value) -> Result<Value, &'static str> {
+        let signed = redemption(data);
+        let succeeds = self.chain.is_genuine(&signed) && self.chain.allows(&signed.transfer, self.block(at)?);
+        succeeds.then(|| json!(U64::from(GAS))).ok_or("execution reverted")
+    }
+
+    fn logs(&self, filter: &Value) -> Result<Value, &'static str> {
+        let [from, to] = ["fromBlock", "toBlock"].map(|end| read::<U64>(&filter[end]).to::<usize>());
+        if to > from && self.world.strikes(Fault::NodeSizeLimit) {
+            return Err("the block range is too wide");
+        }
+        let (topics, omits): (Vec<Option<Vec<B256>>>, _) =
+            (read(&filter["topics"]), self.world.strikes(Fault::LogsOmitted));
+        let allows = |(any_of, it): (&Option<Vec<B256>>, &B256)| any_of.as_ref().is_none_or(|any| any.contains(it));
+        let mut shown = Vec::new();
+        // A node says nothing of the blocks that it lacks.
+        for block in self.chain.blocks.iter().take(to.min(self.latest as usize) + 1).skip(from) {
+            for (position, mined) in block.mined.iter().enumerate() {
+                if !(omits && matches!(mined.transaction.deed, Deed::Redeem(_))) {
+                    let logs = block.logs(position);
+                    let matching = logs.filter(|log| topics.iter().zip(&log.topics).all(allows));
+                    shown.extend(matching.map(|log| block.show(&log)));
+                }
+            }
+        }
+        Ok(shown.into())
+    }
+
+    /// Only the facilitator broadcasts, so the sender is not recovered.
+    fn take(&mut self, mut raw: &[u8]) -> Result<B256, &'static str> {
+        let sent = TxEnvelope::decode_2718(&mut raw).expect("the facilitator sends well-formed transactions");
+        let tip_wei = sent.max_priority_fee_per_gas().unwrap_or(0);
+        let bid = Bid { nonce: sent.nonce(), max_fee_wei: sent.max_fee_per_gas(), tip_wei };
+        if bid.nonce < self.chain.tip().relayer_nonce {
+            return Err("nonce too low");
+        }
+        let deed =
+            if sent.to() == Some(ASSET.address) { Deed::Redeem(redemption(sent.input())) } else { Deed::Nothing };
+        if self.chain.pool.relay(*sent.tx_hash(), deed, bid)? {
+            self.world.reached(Outcome::TransactionReplaced);
+        }
+        Ok(*sent.tx_hash())
+    }
+}
+
+fn redemption(data: &[u8]) -> Signed {
+    let call = transferWithAuthorization_0Call::abi_decode(data).expect("every payer here is a key");
+    let transferWithAuthorization_0Call { from, to, value, nonce, v, r, s, .. } = call;
+    let signed = Authorization { from, to, value, valid_after: call.validAfter, valid_before: call.validBefore, nonce };
+    Signed { transfer: signed.into(), signature: r.into_iter().chain(s).chain([v]).collect() }
+}
+
+fn read<T: DeserializeOwned>(param: &Value) -> T {
+    T::deserialize(param).expect("the roles send well-formed parameters")
+}

@@ -1,0 +1,70 @@
+//! Transactions that wait for a block.
+
+use std::collections::BTreeMap;
+
+use alloy_primitives::B256;
+
+use super::token::Deed;
+
+#[derive(Clone)]
+pub struct Transaction {
+    pub hash: B256,
+    pub deed: Deed,
+    /// Only the facilitator's transactions have nonces and fees. Everyone else's simply get in.
+    pub bid: Option<Bid>,
+}
+
+#[derive(Clone, Copy)]
+pub struct Bid {
+    pub nonce: u64,
+    pub max_fee_wei: u128,
+    pub tip_wei: u128,
+}
+
+#[derive(Default)]
+pub struct Pool {
+    direct: Vec<Transaction>,
+    relayed: BTreeMap<u64, (Bid, Transaction)>,
+}
+
+impl Pool {
+    pub fn submit(&mut self, hash: B256, deed: Deed) {
+        self.direct.push(Transaction { hash, deed, bid: None });
+    }
+
+    /// Takes one of the facilitator's transactions, and says whether it replaced another.
+    pub(super) fn relay(&mut self, hash: B256, deed: Deed, bid: Bid) -> Result<bool, &'static str> {
+        let outbids = |new: u128, old: u128| new * 10 >= old * 11;
+        match self.relayed.get(&bid.nonce) {
+            Some((_, waiting)) if waiting.hash == hash => Err("already known"),
+            Some((old, _)) if !outbids(bid.max_fee_wei, old.max_fee_wei) || !outbids(bid.tip_wei, old.tip_wei) => {
+                Err("replacement transaction underpriced")
+            }
+            _ => Ok(self.relayed.insert(bid.nonce, (bid, Transaction { hash, deed, bid: Some(bid) })).is_some()),
+        }
+    }
+
+    pub(super) fn restore(&mut self, transaction: Transaction) {
+        match transaction.bid {
+            Some(bid) => drop(self.relayed.insert(bid.nonce, (bid, transaction))),
+            None => self.direct.push(transaction),
+        }
+    }
+
+    pub(super) fn forget_payments(&mut self) {
+        self.relayed.clear();
+        self.direct.retain(|transaction| !matches!(transaction.deed, Deed::Redeem(_)));
+    }
+
+    /// What the next block holds. Others come first, so that they can get ahead of the facilitator.
+    pub(super) fn take(&mut self, next_nonce: u64, base_fee_wei: u128) -> Vec<Transaction> {
+        let mut taken = std::mem::take(&mut self.direct);
+        for nonce in next_nonce.. {
+            if self.relayed.get(&nonce).is_none_or(|(bid, _)| bid.max_fee_wei < base_fee_wei) {
+                break;
+            }
+            taken.extend(self.relayed.remove(&nonce).map(|(_, transaction)| transaction));
+        }
+        taken
+    }
+}

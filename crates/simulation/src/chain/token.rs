@@ -1,0 +1,103 @@
+//! The token's side of the model: who has keys, what they sign, and what a transaction can do.
+
+use std::sync::LazyLock;
+
+use alloy_primitives::{Address, B256, Bytes, U256};
+use bursar_money::{Asset, Assets};
+use bursar_wire::Authorization;
+use secp256k1::{Message, SecretKey, ecdsa::RecoverableSignature};
+
+pub const ASSET_NAME: &str = "eip155:84532/USDC";
+pub static ASSET: LazyLock<Asset> = LazyLock::new(|| {
+    let name = ASSET_NAME.parse().expect("it is an asset's name");
+    Assets::built_in().resolve(&name).expect("it is built in").clone()
+});
+
+pub const SELLER: Address = Address::repeat_byte(0x11);
+pub const VENDOR: Address = Address::repeat_byte(0x22);
+/// Where money comes from, and where it is hidden.
+pub const BANK: Address = Address::repeat_byte(0x33);
+/// The agents' wallet.
+pub static PAYER: LazyLock<Wallet> = LazyLock::new(|| Wallet::new(1));
+pub static RELAYER: LazyLock<Wallet> = LazyLock::new(|| Wallet::new(2));
+pub static BUYER: LazyLock<Wallet> = LazyLock::new(|| Wallet::new(3));
+/// A buyer whose balance comes and goes.
+pub static DRAINER: LazyLock<Wallet> = LazyLock::new(|| Wallet::new(4));
+pub const BUYER_FUNDS_UNITS: u128 = 1_000_000_000;
+
+pub struct Wallet {
+    pub address: Address,
+    pub secret: [u8; 32],
+}
+
+/// What an EIP-3009 authorization says.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Transfer {
+    pub from: Address,
+    pub to: Address,
+    pub units: u128,
+    pub valid_after: u64,
+    pub valid_before: u64,
+    pub nonce: B256,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Signed {
+    pub transfer: Transfer,
+    pub signature: Bytes,
+}
+
+/// What a transaction asks of the token.
+#[derive(Clone, Debug)]
+pub enum Deed {
+    Redeem(Signed),
+    Cancel {
+        from: Address,
+        nonce: B256,
+    },
+    /// A plain transfer, of as much of `units` as there is.
+    Move {
+        from: Address,
+        to: Address,
+        units: u128,
+    },
+    Nothing,
+}
+
+impl Wallet {
+    fn new(byte: u8) -> Self {
+        let public = key([byte; 32]).public_key().serialize_uncompressed();
+        Self { address: Address::from_raw_public_key(&public[1..]), secret: [byte; 32] }
+    }
+
+    pub fn sign(&self, transfer: Transfer) -> Signed {
+        let digest = Message::from_digest(transfer.on_the_wire().signing_hash(&ASSET).0);
+        let (parity, r_and_s) =
+            RecoverableSignature::sign_ecdsa_recoverable(digest, &key(self.secret)).serialize_compact();
+        Signed { transfer, signature: r_and_s.into_iter().chain([27 + parity.to_u8()]).collect() }
+    }
+}
+
+impl Transfer {
+    pub fn on_the_wire(&self) -> Authorization {
+        let Self { from, to, nonce, .. } = *self;
+        let (valid_after, valid_before) = (U256::from(self.valid_after), U256::from(self.valid_before));
+        Authorization { from, to, value: U256::from(self.units), valid_after, valid_before, nonce }
+    }
+}
+
+impl From<Authorization> for Transfer {
+    fn from(Authorization { from, to, value, valid_after, valid_before, nonce }: Authorization) -> Self {
+        Self { from, to, units: value.to(), valid_after: valid_after.to(), valid_before: valid_before.to(), nonce }
+    }
+}
+
+impl Signed {
+    pub fn is_genuine(&self) -> bool {
+        self.transfer.on_the_wire().signer(&ASSET, &self.signature) == Ok(self.transfer.from)
+    }
+}
+
+fn key(secret: [u8; 32]) -> SecretKey {
+    SecretKey::from_secret_bytes(secret).expect("a small byte, repeated, is a key")
+}

@@ -1,0 +1,166 @@
+//! The roles' own reports, held against the chain. They are what is being checked here, never a source of facts.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use bursar_authority::report::{self as ledger, BudgetFilter, PaymentFilter, PaymentRow};
+use bursar_facilitator::report as journal;
+use bursar_money::Value;
+use bursar_paywall::report::{self as sales, State as Sale};
+use jiff::Timestamp;
+
+use super::{Checked, Client, require, selling::counts_as_paid};
+use crate::{
+    chain::{
+        Fate,
+        token::{ASSET, PAYER, Transfer},
+    },
+    cluster::Role,
+    tally::Outcome,
+    world::World,
+};
+
+const ALL: u32 = u32::MAX;
+const READABLE: &str = "a database with no faults can be read";
+
+/// While the faults last: nothing is released that could still be paid, whether or not a budget is near its limit.
+pub async fn recent_releases(world: &World) -> Checked {
+    let released = payments(world, ledger::State::Released, 20).await;
+    let (facts, chain) = (world.facts.lock(), world.chain.lock());
+    for outlay in released.iter().filter_map(|row| facts.payments.get(&row.nonce?)) {
+        let fate = chain.fate(outlay.transfer());
+        require!(P1, fate == Fate::Dead, "the reservation of job {} was released while {fate:?}", outlay.job);
+    }
+    Ok(())
+}
+
+/// Once the faults have stopped, and every payment has had time to be made or to expire.
+pub async fn at_rest(world: &World) -> Checked {
+    reservations(world).await?;
+    totals(world).await?;
+    alerts(world).await?;
+    sales(world).await?;
+    let stuck = unfinished_settlements(world).await;
+    require!(Agreement, stuck.is_empty(), "the facilitator never finished {stuck:?}");
+    Ok(())
+}
+
+/// Whether no role has anything open.
+pub async fn is_quiet(world: &World) -> bool {
+    for state in [Sale::Claimed, Sale::Settling, Sale::Unknown, Sale::Serving] {
+        if !sales_in(world, Some(state)).await.is_empty() {
+            return false;
+        }
+    }
+    payments(world, ledger::State::Held, 1).await.is_empty() && unfinished_settlements(world).await.is_empty()
+}
+
+/// Whether the operator is shown this payment as one to refund.
+pub async fn owes_refund(world: &World, transfer: &Transfer) -> bool {
+    sales_in(world, Some(Sale::Unserved)).await.iter().any(|sale| sale.nonce == transfer.nonce)
+}
+
+async fn reservations(world: &World) -> Checked {
+    let held = payments(world, ledger::State::Held, 1).await;
+    require!(Agreement, held.is_empty(), "a reservation is held for ever: {held:?}");
+    payments(world, ledger::State::Released, ALL).await.iter().for_each(|_| world.reached(Outcome::Released));
+
+    let settled = payments(world, ledger::State::Settled, ALL).await;
+    let mut settled: BTreeMap<_, _> = settled.iter().map(|row| (row.nonce, row)).collect();
+    let (facts, chain) = (world.facts.lock(), world.chain.lock());
+    for (nonce, outlay) in &facts.payments {
+        let (job, transfer) = (outlay.job, outlay.transfer());
+        let (Client::Agent { agent, .. }, Fate::Paid { transaction, .. }) =
+            (facts.jobs[job].client, chain.fate(transfer))
+        else {
+            continue;
+        };
+        let made = (agent.to_string(), transfer.to, transfer.units.to_string(), Some(transaction));
+        let shown = settled
+            .remove(&Some(*nonce))
+            .map(|row| (row.agent.clone(), row.pay_to, row.amount.clone(), row.transaction));
+        require!(Agreement, shown.as_ref() == Some(&made), "job {job} paid {made:?}, and the ledger has {shown:?}");
+        world.reached(Outcome::Settled);
+    }
+    require!(Agreement, settled.is_empty(), "the ledger has payments that the chain lacks: {:?}", settled.keys());
+    Ok(())
+}
+
+async fn totals(world: &World) -> Checked {
+    let (store, policy) = (world.cluster.store(Role::Authority), world.cluster.deployment.authority_settings().policy);
+    let now = Timestamp::from_second(world.now_seconds().cast_signed()).expect("it is within hours of the start");
+    let filter = BudgetFilter { budget: Some("total".into()), ..Default::default() };
+    let rows = ledger::budgets(store, &policy, now, filter).await.expect(READABLE);
+
+    let (facts, chain) = (world.facts.lock(), world.chain.lock());
+    let mut spent = BTreeMap::<String, u128>::new();
+    for outlay in facts.payments.values().filter(|it| matches!(chain.fate(it.transfer()), Fate::Paid { .. })) {
+        if let Client::Agent { agent, .. } = facts.jobs[outlay.job].client {
+            *spent.entry(agent.to_string()).or_default() += outlay.transfer().units;
+        }
+    }
+    let decimal = |units| Value::decimal(ASSET.value_of(units));
+    for row in rows {
+        let units = row.key.as_ref().and_then(|agent| spent.remove(agent)).unwrap_or(0);
+        let agrees = row.settled == decimal(units) && row.held == decimal(0);
+        require!(Agreement, agrees, "the chain shows {units} units spent, and the budget is {row:?}");
+    }
+    require!(Agreement, spent.is_empty(), "no budget counts {spent:?}");
+    Ok(())
+}
+
+async fn alerts(world: &World) -> Checked {
+    let raised = ledger::alerts(world.cluster.store(Role::Authority), ALL).await.expect(READABLE);
+    let raised: BTreeSet<_> = raised.iter().map(|alert| alert.transaction).collect();
+    let stray = BTreeSet::from_iter(world.chain.lock().plain_transfers(PAYER.address));
+    require!(Agreement, raised == stray, "the stray transfers are {stray:?}, and the alerts are for {raised:?}");
+    stray.iter().for_each(|_| world.reached(Outcome::Alerted));
+    Ok(())
+}
+
+async fn sales(world: &World) -> Checked {
+    let rows = sales_in(world, None).await;
+    let rows: BTreeMap<_, _> = rows.iter().map(|sale| (sale.nonce, sale)).collect();
+
+    let (facts, chain) = (world.facts.lock(), world.chain.lock());
+    require!(Agreement, rows.keys().all(|nonce| facts.payments.contains_key(nonce)), "a sale has no payment");
+    let mut charged_ids = BTreeSet::new();
+    for (nonce, outlay) in &facts.payments {
+        let (job, sale, fate) = (outlay.job, rows.get(nonce), chain.fate(outlay.transfer()));
+        // What a buyer pays behind the paywall's back is a gift.
+        let is_charged = outlay.submitted_at.is_some() && matches!(fate, Fate::Paid { .. });
+        let is_first = !is_charged || outlay.payment.id.as_ref().is_none_or(|id| charged_ids.insert(id));
+        require!(P6, is_first, "job {job} was charged twice under one payment id");
+        match sale {
+            Some(sale) if matches!(sale.state, Sale::Settled | Sale::Paid | Sale::Unserved) => {
+                let is_right =
+                    counts_as_paid(world, &chain, outlay) && sale.amount == outlay.transfer().units.to_string();
+                require!(Agreement, is_right, "job {job} is {fate:?} on the chain, and its sale is {sale:?}");
+                world.reached(if fate == Fate::Dead { Outcome::SoldOnTrust } else { Outcome::Sold });
+            }
+            _ => {
+                let is_over = sale.is_none_or(|sale| matches!(sale.state, Sale::Failed | Sale::Interrupted));
+                require!(
+                    Agreement,
+                    is_over && !is_charged,
+                    "job {job} is {fate:?} on the chain, and its sale is {sale:?}"
+                );
+            }
+        }
+    }
+    Ok(())
+}
+
+async fn payments(world: &World, state: ledger::State, limit: u32) -> Vec<PaymentRow> {
+    let filter = PaymentFilter { state: Some(state), limit: Some(limit), ..Default::default() };
+    ledger::payments(world.cluster.store(Role::Authority), filter).await.expect(READABLE)
+}
+
+async fn sales_in(world: &World, state: Option<Sale>) -> Vec<sales::Sale> {
+    let filter = sales::Filter { state, limit: Some(ALL), ..Default::default() };
+    sales::sales(world.cluster.store(Role::Paywall), &filter).await.expect(READABLE)
+}
+
+async fn unfinished_settlements(world: &World) -> Vec<journal::Settlement> {
+    let filter = journal::Filter { state: Some("pending".into()), ..Default::default() };
+    journal::settlements(world.cluster.store(Role::Facilitator), filter, 1).await.expect(READABLE)
+}

@@ -1,0 +1,131 @@
+//! What is known for certain, from the network and the cast. None of it is read from a role's memory or database.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+
+use alloy_primitives::{B256, Bytes};
+
+use super::budgets::Budgets;
+use crate::{
+    cast::{Shop, Tool},
+    chain::token::Transfer,
+    letter::Payment,
+};
+
+/// A place in the order of events.
+pub type Moment = u64;
+
+/// The hash tables are looked up and never walked.
+#[derive(Default)]
+pub struct Facts {
+    pub jobs: Vec<Job>,
+    /// By nonce.
+    pub payments: BTreeMap<B256, Outlay>,
+    pub(super) budgets: Budgets,
+    /// The receipt that each signature was made for, and the nonce that each receipt has paid with.
+    pub(super) receipts: HashMap<Bytes, String>,
+    pub(super) nonces: HashMap<String, B256>,
+    /// The payment that left during each of the agents' calls.
+    pub(super) paid_in_call: HashMap<u64, B256>,
+    /// The calls that made a payment of their own, rather than joining one.
+    pub(super) first_calls: HashSet<u64>,
+    moment: Moment,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Client {
+    Agent { agent: usize, has_key: bool },
+    Buyer,
+}
+
+/// One thing that a client wants, however many calls it takes.
+pub struct Job {
+    pub client: Client,
+    pub shop: Shop,
+    pub tool: Tool,
+    pub nonces: Vec<B256>,
+    /// Runs of the tool behind the paywall, less those that it answered with an error.
+    pub runs: usize,
+    pub has_succeeded: bool,
+    /// How many times the paywall has put the result on the network.
+    pub handovers: usize,
+    pub has_result: bool,
+    /// Whether a call with no key could rightly be taken for a new purchase.
+    pub may_be_bought_again: bool,
+    /// Whether its payment was also sent with another call.
+    pub is_contested: bool,
+}
+
+/// A signed payment that has left whoever signed it.
+pub struct Outlay {
+    pub job: usize,
+    pub payment: Payment,
+    pub entered_at: Moment,
+    /// How many times a gateway has sent it, and how many times the vendor has asked for it again.
+    pub sendings: usize,
+    pub invitations: usize,
+    /// When the paywall first sent it to `/settle`.
+    pub submitted_at: Option<Moment>,
+    /// Whether a facilitator has reported success for it.
+    pub is_vouched_for: bool,
+    /// Whether the paywall has said that it was not charged and never will be.
+    pub is_written_off: bool,
+}
+
+impl Facts {
+    pub fn open(&mut self, client: Client, shop: Shop, tool: Tool) -> usize {
+        self.jobs.push(Job {
+            client,
+            shop,
+            tool,
+            nonces: Vec::new(),
+            runs: 0,
+            has_succeeded: false,
+            handovers: 0,
+            has_result: false,
+            may_be_bought_again: false,
+            is_contested: false,
+        });
+        self.jobs.len() - 1
+    }
+
+    pub fn enter(&mut self, job: usize, payment: Payment) {
+        let nonce = payment.signed.transfer.nonce;
+        self.jobs[job].nonces.push(nonce);
+        let outlay = Outlay {
+            job,
+            payment,
+            entered_at: self.tick(),
+            sendings: 0,
+            invitations: 0,
+            submitted_at: None,
+            is_vouched_for: false,
+            is_written_off: false,
+        };
+        self.payments.insert(nonce, outlay);
+    }
+
+    pub fn payment(&mut self, nonce: B256) -> &mut Outlay {
+        self.payments.get_mut(&nonce).expect("a payment is entered before it travels")
+    }
+
+    pub fn payments_of(&self, job: usize) -> impl Iterator<Item = &Outlay> {
+        self.jobs[job].nonces.iter().map(|nonce| &self.payments[nonce])
+    }
+
+    pub fn tick(&mut self) -> Moment {
+        self.moment += 1;
+        self.moment
+    }
+}
+
+impl Job {
+    pub fn order(&self) -> (Client, Shop, Tool) {
+        (self.client, self.shop, self.tool)
+    }
+}
+
+impl Outlay {
+    pub fn transfer(&self) -> &Transfer {
+        &self.payment.signed.transfer
+    }
+}

@@ -1,0 +1,45 @@
+//! The run's only source of chance.
+
+use std::{ops::Range, time::Duration};
+
+use parking_lot::Mutex;
+use rand::{Rng, SeedableRng, rngs::StdRng};
+
+pub struct Dice(Mutex<StdRng>);
+
+impl Dice {
+    pub fn new(seed: u64) -> Self {
+        Self(Mutex::new(StdRng::seed_from_u64(seed)))
+    }
+
+    pub fn number(&self) -> u64 {
+        self.0.lock().next_u64()
+    }
+
+    pub fn within(&self, range: Range<u64>) -> u64 {
+        range.start + self.number() % (range.end - range.start)
+    }
+
+    pub fn one_in(&self, odds: u64) -> bool {
+        self.within(0..odds) == 0
+    }
+
+    pub fn pick<T: Clone>(&self, choices: &[T]) -> T {
+        choices[self.within(0..choices.len() as u64) as usize].clone()
+    }
+
+    pub fn millis(&self, range: Range<u64>) -> Duration {
+        Duration::from_millis(self.within(range))
+    }
+
+    /// A span of up to 2^`bits` ms, as likely to be short as long, so that it ends inside quick steps and slow ones.
+    pub fn any_span(&self, bits: u64) -> Duration {
+        self.millis(0..2 << self.within(0..bits))
+    }
+
+    pub fn bytes(&self) -> [u8; 32] {
+        let mut bytes = [0; 32];
+        self.0.lock().fill_bytes(&mut bytes);
+        bytes
+    }
+}

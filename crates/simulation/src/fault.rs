@@ -1,0 +1,158 @@
+//! Everything that can be made to go wrong, and how often it does in one run.
+
+use strum::IntoEnumIterator;
+
+use crate::{
+    dice::Dice,
+    plan::{Plan, Scenario},
+};
+
+/// A kind of fault. Those from [`Fault::HangUp`] on are the conduct of others; those before it are breakdowns.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, strum::EnumIter)]
+pub enum Fault {
+    /// A process dies at a write or a message.
+    Crash,
+    /// A process dies between steps.
+    Kill,
+    /// A process is told to stop, and drains.
+    Drain,
+    /// One instance's clock jumps ahead, by up to two hours.
+    ClockAhead,
+    /// One instance's clock jumps back, by as much.
+    ClockBack,
+    /// A connection is refused.
+    Refused,
+    /// A request leaves and never arrives.
+    RequestLost,
+    /// A request arrives late, perhaps after its sender has given up.
+    RequestDelayed,
+    /// A request arrives twice.
+    RequestDoubled,
+    /// A connection breaks while its request is being served.
+    ConnectionCut,
+    /// An answer is written and never arrives.
+    AnswerLost,
+    /// A read or a write fails, with nothing applied.
+    StoreError,
+    /// A write is applied, and reported as failed.
+    StoreAckLost,
+    /// A read or a write takes many seconds.
+    StoreStall,
+    /// A role's whole database is away for a while.
+    StoreOutage,
+    /// The RPC provider gives no answer, with or without having acted.
+    NodeSilent,
+    /// The RPC provider limits the rate.
+    NodeRateLimit,
+    /// The RPC provider refuses a batch or a range of logs as too large.
+    NodeSizeLimit,
+    /// A node that is some blocks behind answers.
+    NodeLag,
+    /// A node leaves out the logs of a payment.
+    LogsOmitted,
+    /// Blocks that were not yet final are replaced.
+    Reorg,
+    /// Waiting payments are forgotten.
+    PoolDropped,
+    /// The base fee leaps, so that waiting transactions are stuck.
+    FeeSpike,
+    /// No block comes for a while.
+    ChainHalt,
+    /// An agent or a buyer hangs up.
+    HangUp,
+    /// An agent makes the same call twice at once.
+    AgentDoubles,
+    /// A tool answers with an error.
+    ToolError,
+    /// A tool runs for longer than its payment allows.
+    ToolHangs,
+    /// A tool puts its result in a log message, ahead of its answer.
+    ToolLeaks,
+    /// The facilitator reports failure, and settles.
+    FacilitatorDenies,
+    /// The facilitator reports failure or nothing, and settles just before expiry.
+    FacilitatorLandsLate,
+    /// The facilitator reports success, and settles nothing.
+    FacilitatorPretends,
+    /// The facilitator calls a payment valid without looking.
+    FacilitatorWavesThrough,
+    /// A vendor says that the payment failed, and settles it just before expiry.
+    VendorHoards,
+    /// A vendor says that the payment failed, and never settles it.
+    VendorDiscards,
+    /// A vendor settles, and asks for payment again.
+    VendorAsksAgain,
+    /// A vendor says "pending".
+    VendorStalls,
+    /// A vendor settles, and never answers.
+    VendorVanishes,
+    /// A buyer sends one payment many times at once.
+    BuyerFloods,
+    /// A buyer sends one payment with two different calls.
+    BuyerSwitchesCall,
+    /// A buyer signs a second authorization under the same payment id.
+    BuyerSignsAgain,
+    /// A buyer cancels the authorization, or spends its nonce on something else, while the tool runs.
+    BuyerVoids,
+    /// A buyer empties the wallet while the tool runs.
+    BuyerDrains,
+    /// A buyer submits the authorization before the facilitator can.
+    BuyerFrontRuns,
+    /// A stranger sends a buyer's nonce first, with a bad signature.
+    StrangerForges,
+    /// A stranger copies a signature from the chain and asks for the result.
+    StrangerReplays,
+    /// Money leaves the agents' wallet with no receipt.
+    StrayTransfer,
+}
+
+impl Fault {
+    /// Out of 100,000 occasions. An occasion is a step, a message, a call or a second, as suits the fault.
+    fn usual_rate(self) -> u64 {
+        use Fault::*;
+        match self {
+            Crash => 12,
+            StoreStall => 60,
+            Refused | RequestLost | RequestDelayed | ConnectionCut | AnswerLost | StoreError => 250,
+            RequestDoubled | StoreAckLost => 500,
+            NodeSilent | NodeRateLimit | ToolHangs | StoreOutage | ChainHalt => 700,
+            FacilitatorDenies | FacilitatorLandsLate | FacilitatorPretends | FacilitatorWavesThrough => 1200,
+            Kill | Drain | ClockAhead | ClockBack | FeeSpike | StrayTransfer => 1500,
+            NodeSizeLimit | NodeLag | LogsOmitted | PoolDropped | AgentDoubles | ToolError | ToolLeaks => 2500,
+            Reorg | HangUp => 5000,
+            VendorHoards | VendorDiscards | VendorAsksAgain | VendorStalls | VendorVanishes => 7000,
+            BuyerFloods | BuyerSwitchesCall | BuyerSignsAgain | BuyerVoids | BuyerDrains | BuyerFrontRuns => 8000,
+            StrangerForges | StrangerReplays => 12_000,
+        }
+    }
+
+    fn is_breakdown(self) -> bool {
+        self < Self::HangUp
+    }
+}
+
+/// How often each fault strikes in one run. Some are left out of each, so that the rest are not always masked.
+pub struct Weather(Vec<u64>);
+
+impl Weather {
+    pub fn draw(plan: &Plan, dice: &Dice) -> Self {
+        let rate = |fault: Fault| match plan.scenario {
+            Scenario::Sweep => 0,
+            // With nothing broken, more is promised, and so more can be checked.
+            Scenario::Storm { .. } if fault.is_breakdown() && plan.seed.is_multiple_of(4) => 0,
+            // Small runs have fewer steps to crash at.
+            Scenario::Storm { jobs } if fault == Fault::Crash => fault.usual_rate() * (1000 / jobs.max(1)).clamp(1, 10),
+            Scenario::Storm { .. } => fault.usual_rate(),
+        };
+        Self(Fault::iter().map(|fault| rate(fault) * dice.pick(&[0, 1, 1, 2, 4])).collect())
+    }
+
+    pub fn strikes(&self, fault: Fault, dice: &Dice) -> bool {
+        let rate = self.0[fault as usize];
+        rate > 0 && dice.within(0..100_000) < rate
+    }
+
+    pub fn has_breakdowns(&self) -> bool {
+        Fault::iter().any(|fault| fault.is_breakdown() && self.0[fault as usize] > 0)
+    }
+}

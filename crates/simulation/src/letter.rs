@@ -1,0 +1,161 @@
+//! Requests and answers, read as someone who watches the network would read them.
+
+use std::fmt;
+
+use axum::body::Body;
+use bursar_wire::{Authorization, x402::header};
+use bytes::Bytes;
+use http::{Request, Response};
+use serde::Deserialize;
+use serde_json::Value;
+use strum::IntoEnumIterator;
+
+use crate::{chain::token::Signed, cluster::Role};
+
+/// Marks a request whose sender is up to something, and is owed no particular answer. No role reads it.
+pub const HOSTILE_HEADER: &str = "simulation-hostile";
+/// Every result starts with this, and nothing else holds it.
+const GOODS: &str = "goods-for-";
+const FIRST_PORT: u16 = 4000;
+
+/// Somewhere that a request can go. The ports are only names: no socket is opened.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Site {
+    Role(Role),
+    /// The MCP server behind the paywall.
+    Tools,
+    /// A seller that is not Bursar.
+    Vendor,
+}
+
+pub struct Letter {
+    pub to: Site,
+    pub request: Request<Bytes>,
+    /// The tool call, if it is one.
+    pub call: Option<Call>,
+    /// The payment that it carries or, to the facilitator, submits.
+    pub payment: Option<Payment>,
+}
+
+pub struct Call {
+    pub id: Value,
+    pub item: Item,
+    /// Which of the client's calls this stems from. It rides in the progress token, which retries may change.
+    pub serial: Option<u64>,
+}
+
+/// A call's arguments, which its result repeats.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, serde::Serialize)]
+pub struct Item {
+    pub job: usize,
+    /// Above zero for a different call that tries to ride on the job's payment.
+    pub variant: u8,
+}
+
+#[derive(Clone)]
+pub struct Payment {
+    pub signed: Signed,
+    pub id: Option<String>,
+}
+
+/// What an answer to a tool call amounts to.
+#[derive(Debug, Default)]
+pub struct Heard {
+    pub goods: Option<Item>,
+    /// One of Bursar's refusal codes.
+    pub code: Option<String>,
+    pub has_terms: bool,
+    pub is_tool_error: bool,
+}
+
+impl Site {
+    pub fn port(self) -> u16 {
+        FIRST_PORT + Self::all().take_while(|site| *site != self).count() as u16
+    }
+
+    pub fn url(self, path: &str) -> String {
+        format!("http://127.0.0.1:{}{path}", self.port())
+    }
+
+    fn all() -> impl Iterator<Item = Self> {
+        Role::iter().map(Self::Role).chain([Self::Tools, Self::Vendor])
+    }
+}
+
+impl Letter {
+    pub fn read(request: Request<Bytes>) -> Self {
+        let position = request.uri().port_u16().and_then(|port| port.checked_sub(FIRST_PORT));
+        let to =
+            position.and_then(|position| Site::all().nth(position.into())).expect("only configured sites are called");
+        if matches!(to, Site::Role(Role::Authority | Role::Signer)) {
+            return Self { to, request, call: None, payment: None };
+        }
+        let body: Value = serde_json::from_slice(request.body()).expect("every request is JSON");
+        let (params, in_header) = (&body["params"], request.headers().get(header::PAYMENT_SIGNATURE));
+        let in_header = in_header.and_then(|value| header::decode(value).ok());
+        let payment = in_header.as_ref().or(params["_meta"].get("x402/payment")).or(body.get("paymentPayload"));
+        let serial = params["_meta"]["progressToken"].as_u64();
+        let call =
+            Item::deserialize(&params["arguments"]).ok().map(|item| Call { id: body["id"].clone(), item, serial });
+        Self { to, call, payment: payment.and_then(Payment::read), request }
+    }
+
+    pub fn path(&self) -> &str {
+        self.request.uri().path()
+    }
+
+    pub fn is_hostile(&self) -> bool {
+        self.request.headers().contains_key(HOSTILE_HEADER)
+    }
+
+    pub fn copy(&self) -> Request<Body> {
+        self.request.clone().map(Body::from)
+    }
+}
+
+impl fmt::Display for Letter {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:?} {}", self.to, self.path())?;
+        if let Some(Call { item, serial, .. }) = &self.call {
+            write!(f, " job {} variant {} call {serial:?}", item.job, item.variant)?;
+        }
+        self.payment.iter().try_for_each(|payment| write!(f, " nonce {}", payment.signed.transfer.nonce))
+    }
+}
+
+impl Item {
+    pub fn goods(self) -> String {
+        format!("{GOODS}{}-{}.", self.job, self.variant)
+    }
+}
+
+impl Payment {
+    fn read(payment: &Value) -> Option<Self> {
+        let transfer = Authorization::deserialize(&payment["payload"]["authorization"]).ok()?.into();
+        let signature = payment["payload"]["signature"].as_str()?.parse().ok()?;
+        let id = payment["extensions"]["payment-identifier"]["info"]["id"].as_str().map(String::from);
+        Some(Self { signed: Signed { transfer, signature }, id })
+    }
+}
+
+impl Heard {
+    /// It searches the whole text, so that a result or terms are found wherever they have leaked to.
+    pub fn read(answer: &Response<Bytes>) -> Self {
+        let text = String::from_utf8_lossy(answer.body());
+        let between = |start: &str, end: char| Some(text.split_once(start)?.1.split_once(end)?.0);
+        let item = |(job, variant): (&str, &str)| Some(Item { job: job.parse().ok()?, variant: variant.parse().ok()? });
+        let in_header = answer.headers().get("bursar-refusal").and_then(|code| code.to_str().ok());
+        let code = in_header.or_else(|| between(r#""bursar/refusal":{"code":""#, '"'));
+        let has_terms = answer.headers().contains_key(header::PAYMENT_REQUIRED) || text.contains("x402Version");
+        Self {
+            goods: between(GOODS, '.').and_then(|name| item(name.split_once('-')?)),
+            is_tool_error: code.is_none() && !has_terms && text.contains(r#""isError":true"#),
+            code: code.map(String::from),
+            has_terms,
+        }
+    }
+
+    pub fn is(&self, code: &str) -> bool {
+        self.code.as_deref() == Some(code)
+    }
+}

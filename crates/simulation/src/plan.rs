@@ -1,0 +1,115 @@
+//! What a run is asked to do, and the circumstances that its seed draws.
+
+use std::ops::Range;
+
+use crate::dice::Dice;
+
+/// Everything that decides a run.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Plan {
+    /// Decides the configuration, the workload and every fault.
+    pub seed: u64,
+    /// What kind of run it is.
+    pub scenario: Scenario,
+    /// Whether to print each event. It changes nothing else.
+    pub is_traced: bool,
+}
+
+/// The kinds of run.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Scenario {
+    /// Agents and buyers at work together, under faults that strike at random.
+    Storm {
+        /// How many things the agents set out to buy.
+        jobs: u64,
+    },
+    /// One purchase after another, each with a crash at a different step, until no step is left.
+    Sweep,
+}
+
+impl Plan {
+    /// A [storm](Scenario::Storm).
+    pub fn storm(seed: u64, jobs: u64) -> Self {
+        Self { seed, scenario: Scenario::Storm { jobs }, is_traced: false }
+    }
+
+    /// A [sweep](Scenario::Sweep). An even seed buys a tool that settles last, and an odd one a tool that settles first.
+    pub fn sweep(seed: u64) -> Self {
+        Self { seed, scenario: Scenario::Sweep, is_traced: false }
+    }
+
+    pub(crate) fn arguments(&self) -> String {
+        match self.scenario {
+            Scenario::Storm { jobs } => format!("--seed {} --jobs {jobs}", self.seed),
+            Scenario::Sweep => format!("--seed {} --sweep", self.seed),
+        }
+    }
+}
+
+pub const AGENTS: usize = 8;
+pub const TEAMS: usize = 2;
+/// An agent beyond the others, in a team of its own, whose budgets are untouched when the faults stop.
+pub const LATECOMER: usize = AGENTS;
+pub const ROLLING_SECONDS: u64 = 20;
+/// How long every seller asks a payment to stay valid.
+pub const VALIDITY_SECONDS: u64 = 40;
+/// No tool costs more.
+pub const DEAREST_UNITS: u128 = 3000;
+const USUAL_UNITS: u128 = 1500;
+/// The start of an hour.
+const HOUR: u64 = 1_800_000_000;
+
+/// The configuration of one run.
+#[derive(Debug)]
+pub struct Setup {
+    pub start_seconds: u64,
+    pub instances: usize,
+    /// How many calls each agent has under way.
+    pub concurrency: u64,
+    pub finality_blocks: u64,
+    pub confirm_on_chain: bool,
+    pub max_unsettled: u64,
+    pub funds_units: u128,
+    pub agent_total_units: u128,
+    pub team_hourly_units: u128,
+    pub team_rolling_units: u128,
+}
+
+impl Setup {
+    pub fn draw(plan: &Plan, dice: &Dice) -> Self {
+        const PLENTY: u128 = 1_000_000_000;
+        let roomy = Self {
+            // Most runs cross the turn of an hour.
+            start_seconds: HOUR - dice.within(0..90),
+            instances: dice.pick(&[1, 2, 2, 3]),
+            concurrency: 1,
+            finality_blocks: dice.within(1..5),
+            confirm_on_chain: dice.one_in(3),
+            max_unsettled: dice.pick(&[8, 1000, 1000]),
+            funds_units: PLENTY,
+            agent_total_units: PLENTY,
+            team_hourly_units: PLENTY,
+            team_rolling_units: PLENTY,
+        };
+        let Scenario::Storm { jobs } = plan.scenario else { return Self { instances: 1, ..roomy } };
+
+        // Limits are drawn near to what the agents want, since one that is never reached cannot be seen to hold.
+        let concurrency = (jobs / 40).clamp(2, 24);
+        let share =
+            |units: u128, percent: Range<u64>| (units * u128::from(dice.within(percent)) / 100).max(DEAREST_UNITS);
+        let wanted_units = u128::from(jobs) * USUAL_UNITS;
+        let team_calls = u128::from(concurrency) * (AGENTS / TEAMS) as u128;
+        Self {
+            concurrency,
+            funds_units: if dice.one_in(4) { share(wanted_units, 10..40) } else { PLENTY },
+            agent_total_units: share(wanted_units / AGENTS as u128, 60..130),
+            team_hourly_units: share(wanted_units / TEAMS as u128, 50..150),
+            team_rolling_units: share(team_calls * USUAL_UNITS, 200..900),
+            ..roomy
+        }
+    }
+}
+
+pub fn team_of(agent: usize) -> usize {
+    if agent == LATECOMER { TEAMS } else { agent % TEAMS }
+}

@@ -1,0 +1,121 @@
+//! Counts of what happened, by which a run shows that it was not idle.
+
+use std::{collections::BTreeMap, fmt};
+
+use strum::IntoEnumIterator;
+
+use crate::{
+    cluster::{Role, Step},
+    fault::Fault,
+};
+
+/// Something that is counted.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Kind {
+    /// A fault was injected.
+    Fault(Fault),
+    /// A role was crashed at a kind of step.
+    Crash(Role, Step),
+    /// An outcome was reached.
+    Outcome(Outcome),
+}
+
+/// A kind of outcome.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, strum::EnumIter)]
+pub enum Outcome {
+    /// A payment with a nonce of its own left a gateway.
+    Purchase,
+    /// A buyer signed a payment for the paywall.
+    DirectPayment,
+    /// A gateway gave an agent its result.
+    Delivered,
+    /// The result came from a payment that an earlier call with the same idempotency key had made.
+    JoinedWithKey,
+    /// The result came from a payment that an earlier identical call had made.
+    JoinedWithoutKey,
+    /// A gateway sent the same payment again.
+    Resent,
+    /// An agent was told `OUTCOME_UNKNOWN`.
+    OutcomeUnknown,
+    /// An agent was told `BUDGET_EXCEEDED`.
+    BudgetExceeded,
+    /// An agent was told `WALLET_EMPTY`.
+    WalletEmpty,
+    /// An agent was told `UNAVAILABLE`.
+    Unavailable,
+    /// An agent's total came within one price of its limit.
+    TotalBudgetFull,
+    /// A team's hour did.
+    HourlyBudgetFull,
+    /// A team's rolling window did.
+    RollingBudgetFull,
+    /// The paywall said `SETTLEMENT_PENDING`.
+    SettlementPending,
+    /// The paywall said `PAYMENT_IN_PROGRESS`.
+    PaymentInProgress,
+    /// The paywall said `SETTLEMENT_FAILED`.
+    SettlementFailed,
+    /// The paywall said `INTERRUPTED`.
+    Interrupted,
+    /// The paywall said `REPLAY`.
+    Replay,
+    /// The paywall said `PAID_UNSERVED`.
+    PaidUnserved,
+    /// The paywall said `BAD_SIGNATURE`.
+    BadSignature,
+    /// A paid result was fetched after the faults had stopped.
+    Recovered,
+    /// A reorganisation undid a transfer.
+    TransferUndone,
+    /// The facilitator outbid its own transaction.
+    TransactionReplaced,
+    /// A reservation ended as settled.
+    Settled,
+    /// A reservation ended as released.
+    Released,
+    /// A sale ended as paid, and the chain agrees.
+    Sold,
+    /// A sale ended as paid on a facilitator's false word, or on a block that was undone. Only with `confirmOnChain` off.
+    SoldOnTrust,
+    /// The authority raised the alert for a stray transfer.
+    Alerted,
+}
+
+/// How often each [`Kind`] occurred.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Tally(BTreeMap<Kind, u64>);
+
+impl Kind {
+    /// Every kind that can occur.
+    pub fn all() -> impl Iterator<Item = Self> {
+        let crashes = Role::iter().flat_map(|role| role.steps().map(move |step| Self::Crash(role, step)));
+        Fault::iter().map(Self::Fault).chain(crashes).chain(Outcome::iter().map(Self::Outcome))
+    }
+}
+
+impl Tally {
+    /// How often `kind` occurred.
+    pub fn of(&self, kind: Kind) -> u64 {
+        self.0.get(&kind).copied().unwrap_or(0)
+    }
+
+    /// The kinds that never occurred.
+    pub fn missing(&self) -> impl Iterator<Item = Kind> {
+        Kind::all().filter(|kind| self.of(*kind) == 0)
+    }
+
+    /// Adds another run's counts.
+    pub fn absorb(&mut self, other: &Self) {
+        other.0.iter().for_each(|(kind, count)| *self.0.entry(*kind).or_default() += count);
+    }
+
+    pub(crate) fn count(&mut self, kind: Kind) {
+        *self.0.entry(kind).or_default() += 1;
+    }
+}
+
+impl fmt::Display for Tally {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        Kind::all().try_for_each(|kind| writeln!(f, "{:>10}  {kind:?}", self.of(kind)))
+    }
+}
