@@ -1,0 +1,107 @@
+//! Purchases through real processes that are killed at random. `scripts/chaos` runs it at full size.
+
+mod agents;
+mod balancer;
+mod books;
+mod fleet;
+mod outages;
+mod tool;
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use bursar_testkit::database::Server as Postgres;
+use rand::seq::SliceRandom;
+use tokio::task::block_in_place;
+use tokio::time::{sleep, timeout};
+
+use self::agents::{Agents, PATIENCE, Workload};
+use self::books::Books;
+use self::fleet::{Fleet, ROLES};
+use self::tool::Tool;
+
+const FEWEST_PURCHASES: usize = 100;
+/// Each role is killed at least twice, however small the run.
+const FEWEST_KILLS: usize = 2 * ROLES.len();
+const PURCHASES_PER_KILL: usize = 20;
+const KILLS_PER_DATABASE_CRASH: usize = 50;
+
+#[tokio::test(flavor = "multi_thread")]
+async fn one_of_each_role_on_sqlite_loses_nothing_to_kill_9() {
+    endure(1, None).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "starts a PostgreSQL server"]
+async fn two_of_each_role_on_postgres_lose_nothing_to_kill_9_and_a_database_crash() {
+    endure(2, Some(block_in_place(Postgres::start))).await;
+}
+
+async fn endure(instances: usize, postgres: Option<Postgres>) {
+    let purchases = std::env::var("BURSAR_CHAOS_PURCHASES").map_or(0, |count| count.parse().expect("a number"));
+    let purchases = FEWEST_PURCHASES.max(purchases);
+    let (started, workload, tool) = (Instant::now(), Workload::of(purchases), Tool::start().await);
+    let mut fleet = Fleet::start(instances, postgres.as_ref().map(Postgres::url), &tool, &workload).await;
+    let agents = Arc::new(Agents::new(&fleet));
+
+    // 1. Jobs are handed out a batch at a time, and each batch meets a kill, so that none falls on an idle system.
+    let kills = FEWEST_KILLS.max(purchases / PURCHASES_PER_KILL);
+    let (mut victims, mut errands, mut crashes) = (Vec::new(), Vec::new(), 0);
+    for round in 0..kills {
+        let batch = round * workload.jobs / kills..(round + 1) * workload.jobs / kills;
+        let (runs, nth) = (tool.runs().len(), rand::random_range(1..=batch.len() / 2));
+        errands.extend(batch.clone().map(|job| tokio::spawn(agents.clone().pursue(job))));
+        if victims.is_empty() {
+            victims.extend(0..ROLES.len());
+            victims.shuffle(&mut rand::rng());
+        }
+        let role = victims.pop().unwrap();
+        // The authority and the signer work early in a purchase, and the others have most at stake after the tool.
+        if matches!(ROLES[role], "authority" | "signer") || rand::random_ratio(1, 4) {
+            agents.have_begun(batch.start + nth).await;
+        } else {
+            timeout(PATIENCE, tool.has_begun(runs + nth)).await.expect("purchases go on");
+        }
+        sleep(moment(120)).await;
+        fleet.kill(role * instances + rand::random_range(0..instances)).await;
+        if let Some(postgres) = postgres.as_ref().filter(|_| round % KILLS_PER_DATABASE_CRASH == FEWEST_KILLS / 2) {
+            block_in_place(|| postgres.crash());
+            sleep(moment(1000)).await;
+            block_in_place(|| postgres.recover());
+            crashes += 1;
+        }
+        sleep(moment(300)).await;
+        fleet.revive().await;
+    }
+    let mut stories = Vec::new();
+    for errand in errands {
+        stories.push(errand.await.unwrap());
+    }
+
+    // 2. Once no process remembers anything, each interrupted call that was paid for is made again.
+    for process in 0..ROLES.len() * instances {
+        fleet.kill(process).await;
+    }
+    fleet.revive().await;
+    let interrupted: Vec<_> = stories.iter().filter(|it| it.result.is_some() && !it.setbacks.is_empty()).collect();
+    assert!(!interrupted.is_empty(), "no kill interrupted a call");
+    for story in &interrupted {
+        assert_eq!(agents.clone().pursue(story.job).await.result, story.result, "job {} was repeated", story.job);
+    }
+
+    // 3. The books are compared.
+    let books = Books::at_rest(&fleet).await;
+    books.assert_agreement(&stories, &tool);
+    books.assert_budgets(&stories, &workload);
+    println!(
+        "\n{instances} of each role: {kills} kills, {crashes} database crashes, {} s\n\
+         {} interrupted calls repeated, after {:?}\n{books}",
+        started.elapsed().as_secs(),
+        interrupted.len(),
+        books::census(stories.iter().flat_map(|story| &story.setbacks).map(String::as_str)),
+    );
+}
+
+fn moment(longest_ms: u64) -> Duration {
+    Duration::from_millis(rand::random_range(0..longest_ms))
+}
