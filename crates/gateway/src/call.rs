@@ -1,109 +1,161 @@
-//! An agent's tool call that has passed entry, and what the agent says beside it.
+//! An agent's call that has passed entry, as its vendor is to be sent it.
 
 use std::sync::{Arc, OnceLock};
 
 use alloy_primitives::B256;
-use bursar_edge::{Admitted, Crossing};
+use bursar_edge::{Admitted, Crossing, trace};
 use bursar_receipt::{Code, Refusal};
-use bursar_wire::json::canonical;
-use bursar_wire::mcp::{Edit, Message, meta};
-use bursar_wire::x402::has_payment_material;
+use bursar_wire::mcp::{Edit, Message, TOOLS_CALL, meta};
+use bursar_wire::x402::{has_payment_header, has_payment_material};
 use bytes::Bytes;
-use http::HeaderMap;
-use serde_json::{Value, json};
-use sha2::{Digest, Sha256};
+use http::{HeaderMap, Request};
+use serde_json::Value;
 
+use crate::client::Link;
 use crate::config::Target;
-
-const MAX_LABEL_BYTES: usize = 255;
-
-pub struct Call {
-    pub admitted: Admitted,
-    pub target: Arc<Target>,
-    pub task: Option<String>,
-    /// From the header and from `_meta`.
-    keys: [Option<String>; 2],
-    digest: OnceLock<B256>,
-}
-
-impl Call {
-    /// `admitted` must be a tool call. The error says which of the agent's labels or headers is malformed.
-    pub fn new(admitted: Admitted, target: Arc<Target>) -> Result<Self, String> {
-        let header = |name| admitted.headers.get(name).map(|value| label(name, str::from_utf8(value.as_bytes()).ok()));
-        let in_meta = admitted.message.as_ref().and_then(|message| message.meta(meta::IDEMPOTENCY_KEY));
-        let in_meta = in_meta.map(|key| label(meta::IDEMPOTENCY_KEY, key.as_str()));
-        let keys = [header("Idempotency-Key").transpose()?, in_meta.transpose()?];
-        let task = header("Bursar-Task").transpose()?;
-        let mut parameters = admitted.headers.iter().filter(|(name, _)| name.as_str().starts_with("mcp-param-"));
-        if parameters.any(|(_, value)| value.to_str().is_err()) {
-            return Err("an Mcp-Param header must be ASCII; send other text in its Base64 form".into());
-        }
-        Ok(Self { admitted, target, task, keys, digest: OnceLock::new() })
-    }
-
-    /// Refuses what must not reach the vendor at all.
-    pub fn check(&self) -> Result<(), Refusal> {
-        if has_payment_material(&self.admitted.headers, self.message()) {
-            return Err(Refusal::new(Code::AgentPaymentRefused, OWN_PAYMENT));
-        }
-        match &self.keys {
-            [Some(one), Some(other)] if one != other => Err(Refusal::new(
-                Code::IdempotencyConflict,
-                "The Idempotency-Key header and the key in _meta differ. Send one key.",
-            )),
-            _ => Ok(()),
-        }
-    }
-
-    /// The key of this round. A client repeats its key in each round of a call, and each is a purchase of its own.
-    pub fn idempotency_key(&self) -> Option<String> {
-        let key = self.keys.iter().flatten().next()?;
-        match ["requestState", "inputResponses"].map(|name| self.message().param(name)) {
-            [None, None] => Some(key.clone()),
-            round => Some(format!("round-{}", B256::new(Sha256::digest(canonical(&json!([key, round]))).into()))),
-        }
-    }
-
-    pub fn message(&self) -> &Message {
-        self.admitted.message.as_ref().expect("a tool call has a message")
-    }
-
-    pub fn id(&self) -> &Value {
-        self.message().id().expect("entry refuses a tool call with no id")
-    }
-
-    pub fn tool(&self) -> &str {
-        self.message().tool().expect("only tool calls get here")
-    }
-
-    pub fn subject(&self) -> Option<&str> {
-        self.admitted.caller.as_ref().map(|caller| caller.principal.sub.as_str())
-    }
-
-    /// The body that the vendor is first sent: the agent's, less the key, which is between the agent and Bursar.
-    pub fn unpaid_body(&self) -> Bytes {
-        if self.keys[1].is_some() { self.edit().finish() } else { self.message().bytes().clone() }
-    }
-
-    /// That body, to be changed.
-    pub fn edit(&self) -> Edit {
-        self.message().edit().without_meta(meta::IDEMPOTENCY_KEY)
-    }
-
-    pub fn forwarded_headers(&self) -> HeaderMap {
-        Crossing::Mcp.outward(&self.admitted.headers)
-    }
-
-    /// Tells this call from others in the gateway's memory. The authority and the enforcement point derive their own.
-    pub fn digest(&self) -> B256 {
-        *self.digest.get_or_init(|| self.message().params_digest(&self.forwarded_headers()))
-    }
-}
+use crate::labels::Labels;
+use crate::plain::Errand;
+use crate::refusal::About;
 
 pub const OWN_PAYMENT: &str = "This gateway pays for calls itself and takes no payment from an agent. \
                                Send the request again without one.";
 
-fn label(name: &str, text: Option<&str>) -> Result<String, String> {
-    let text = text.filter(|text| (1..=MAX_LABEL_BYTES).contains(&text.len()) && !text.contains(char::is_control));
-    text.map(str::to_owned).ok_or_else(|| format!("{name} must be one line of text, of 1 to {MAX_LABEL_BYTES} bytes"))
+pub struct Call {
+    pub admitted: Admitted,
+    pub target: Arc<Target>,
+    pub labels: Labels,
+    form: Form,
+    digest: OnceLock<B256>,
+}
+
+/// How a tool call travels when the gateway, and not the agent, is the vendor's MCP client.
+pub struct Passage {
+    pub link: Link,
+    /// The `Mcp-Param` headers that the tool's schema asks for.
+    pub mirrors: HeaderMap,
+    /// The unpaid request's. Several clients of one agent may share the link, and their own ids could collide.
+    pub id: Value,
+}
+
+enum Form {
+    Tool(Option<Passage>),
+    Plain(Errand),
+}
+
+impl Call {
+    /// `admitted` must be a tool call. The error says which of the agent's labels or headers is malformed.
+    pub fn of_tool(admitted: Admitted, target: Arc<Target>) -> Result<Self, String> {
+        let is_text = |(name, value): (&http::HeaderName, &http::HeaderValue)| {
+            !name.as_str().starts_with("mcp-param-") || value.to_str().is_ok()
+        };
+        if !admitted.headers.iter().all(is_text) {
+            return Err("an Mcp-Param header must be ASCII; send other text in its Base64 form".into());
+        }
+        Self::new(admitted, target, Form::Tool(None))
+    }
+
+    pub fn of_errand(admitted: Admitted, target: Arc<Target>, errand: Errand) -> Result<Self, String> {
+        Self::new(admitted, target, Form::Plain(errand))
+    }
+
+    /// Sends a tool call over a link of the gateway's own from now on.
+    pub fn travel_by(&mut self, passage: Passage) {
+        (self.form, self.digest) = (Form::Tool(Some(passage)), OnceLock::new());
+    }
+
+    /// Refuses what must not reach the vendor at all.
+    pub fn check(&self) -> Result<(), Refusal> {
+        let headers = &self.admitted.headers;
+        let pays = self.message().map_or(has_payment_header(headers), |message| has_payment_material(headers, message));
+        if pays && self.target.is_paid_for() {
+            return Err(Refusal::new(Code::AgentPaymentRefused, OWN_PAYMENT));
+        }
+        self.labels.check()
+    }
+
+    pub fn idempotency_key(&self) -> Option<String> {
+        self.labels.key_of(self.message())
+    }
+
+    pub fn errand(&self) -> Option<&Errand> {
+        if let Form::Plain(errand) = &self.form { Some(errand) } else { None }
+    }
+
+    pub fn passage(&self) -> Option<&Passage> {
+        if let Form::Tool(passage) = &self.form { passage.as_ref() } else { None }
+    }
+
+    /// The vendor's own name for the tool, or the path.
+    pub fn name(&self) -> &str {
+        self.errand().map_or_else(|| self.tool_call().tool().unwrap_or_default(), |errand| &errand.call.path)
+    }
+
+    pub fn arguments(&self) -> Option<&Value> {
+        self.errand().map_or_else(|| self.tool_call().arguments(), |errand| Some(&errand.call.arguments))
+    }
+
+    pub fn about(&self) -> About<'_> {
+        About::new(&self.admitted, &self.target.name, self.name())
+    }
+
+    /// The agent's body, less the key, which is between the agent and Bursar.
+    pub fn body(&self) -> Bytes {
+        match self.errand() {
+            Some(errand) => errand.body.clone(),
+            None if self.tool_call().meta(meta::IDEMPOTENCY_KEY).is_none() => self.tool_call().bytes().clone(),
+            None => self.tool_call().edit().without_meta(meta::IDEMPOTENCY_KEY).finish(),
+        }
+    }
+
+    /// The request that the vendor is first sent.
+    pub fn unpaid_request(&self) -> Request<Bytes> {
+        match &self.form {
+            Form::Plain(errand) => errand.request(&self.admitted, &self.target),
+            Form::Tool(Some(passage)) => self.tool_request().map(|call| call.with_id(&passage.id).finish()),
+            Form::Tool(None) if self.tool_call().meta(meta::IDEMPOTENCY_KEY).is_none() => {
+                self.target.upstream.request(&self.admitted, trace::body_of(self.tool_call()))
+            }
+            Form::Tool(None) => self.tool_request().map(Edit::finish),
+        }
+    }
+
+    /// A tool call's request, to be changed.
+    pub fn tool_request(&self) -> Request<Edit> {
+        let edit = trace::into_meta(self.tool_call().edit().without_meta(meta::IDEMPOTENCY_KEY));
+        let mut request = self.target.upstream.request(&self.admitted, Bytes::new()).map(|_| edit);
+        if let Some(Passage { link, mirrors, .. }) = self.passage() {
+            request = link.carry(request, TOOLS_CALL, Some(self.name()));
+            request.headers_mut().extend(mirrors.clone());
+        }
+        request
+    }
+
+    /// The headers that the digest may cover.
+    pub fn forwarded_headers(&self) -> HeaderMap {
+        match &self.form {
+            Form::Plain(_) => bursar_wire::plain::describing(&self.admitted.headers),
+            Form::Tool(Some(passage)) => passage.mirrors.clone(),
+            Form::Tool(None) => Crossing::Mcp.outward(&self.admitted.headers),
+        }
+    }
+
+    /// Tells this call from others in the gateway's memory. The authority and the enforcement point derive their own.
+    pub fn digest(&self) -> B256 {
+        match self.errand() {
+            Some(errand) => errand.call.params_digest,
+            None => *self.digest.get_or_init(|| self.tool_call().params_digest(&self.forwarded_headers())),
+        }
+    }
+
+    fn new(admitted: Admitted, target: Arc<Target>, form: Form) -> Result<Self, String> {
+        Ok(Self { labels: Labels::read(&admitted)?, admitted, target, form, digest: OnceLock::new() })
+    }
+
+    fn message(&self) -> Option<&Message> {
+        self.admitted.message.as_ref()
+    }
+
+    fn tool_call(&self) -> &Message {
+        self.message().expect("a tool call has a message")
+    }
 }

@@ -8,32 +8,34 @@ use axum::body::Body;
 use axum::extract::{Request, State};
 use axum::response::Response;
 use axum::routing::any;
-use bursar_edge::{Admitted, Host, Rejection, health, resource_metadata, respond, trace};
+use bursar_edge::{Admitted, Arrival, Host, Limits, Rejection, health, resource_metadata, respond, trace};
 use bursar_receipt::{Authorize, Code, Sign};
 use bursar_wire::x402::has_payment_material;
 use http::StatusCode;
 use serde_json::Value;
 
 use crate::call::{Call, OWN_PAYMENT};
-use crate::config::{Settings, Target};
+use crate::config::{Protocol, Settings, Target};
+use crate::line::Line;
 use crate::memory::Memory;
 use crate::peers::{LocalPeers, MissingPeer, Peers};
-use crate::purchase::Buyer;
+use crate::purchase::{Buyer, Seen, witness};
 use crate::refusal::reject;
+use crate::{catalogue, plain, unless};
 
 /// A running gateway. Clones share everything.
 #[derive(Clone)]
 pub struct Gateway {
-    current: Arc<ArcSwap<Current>>,
-    memory: Arc<Memory>,
+    desk: Arc<ArcSwap<Desk>>,
     local: LocalPeers,
-    host: Host,
 }
 
-/// What a reload replaces. A request loads it once.
-struct Current {
-    settings: Settings,
-    buyer: Option<Arc<Buyer>>,
+/// The gateway under one version of its settings. A reload replaces it, and a request loads it once.
+pub struct Desk {
+    pub settings: Settings,
+    pub buyer: Option<Buyer>,
+    pub memory: Arc<Memory>,
+    pub host: Host,
 }
 
 impl Gateway {
@@ -47,27 +49,114 @@ impl Gateway {
     ) -> Result<Self, MissingPeer> {
         let local = LocalPeers { authority, signer };
         let memory = Arc::new(Memory::new(settings.entry.limits().in_flight()));
-        let current = Current::new(settings, &memory, &local, &host)?;
-        Ok(Self { current: Arc::new(ArcSwap::from_pointee(current)), memory, local, host })
+        Ok(Self { desk: Arc::new(ArcSwap::from_pointee(Desk::new(settings, memory, &local, host)?)), local })
     }
 
     /// Uses these settings for every request from now on. The listener and `limits.inFlight` stay as they were.
     pub fn reload(&self, settings: Settings) -> Result<(), MissingPeer> {
-        self.current.store(Arc::new(Current::new(settings, &self.memory, &self.local, &self.host)?));
+        let old = self.desk.load();
+        self.desk.store(Arc::new(Desk::new(settings, old.memory.clone(), &self.local, old.host.clone())?));
         Ok(())
     }
 
-    /// `/mcp`, `/mcp/NAME`, the OAuth resource metadata, `/healthz` and `/readyz`.
+    /// `/mcp`, `/mcp/NAME`, `/http/NAME/…`, the OAuth resource metadata, `/healthz` and `/readyz`.
     pub fn router(&self) -> Router {
-        let (ready, current) = (self.clone(), self.current.clone());
-        let calls = Router::new().route("/mcp", any(serve)).route("/mcp/{target}", any(serve)).with_state(self.clone());
-        trace::routes(calls, ROLE, &self.host)
-            .merge(resource_metadata(move || current.load().settings.entry.clone()))
-            .merge(health(move || ready.clone().readiness()))
+        let (ready, desk) = (self.desk.clone(), self.desk.clone());
+        let mcp = any(async |State(gateway): State<Self>, request| serve(gateway.desk.load_full(), request).await);
+        let http =
+            any(async |State(gateway): State<Self>, request| plain::serve(gateway.desk.load_full(), request).await);
+        let calls = Router::new().route("/mcp", mcp.clone()).route("/mcp/{target}", mcp).route("/http/{*path}", http);
+        trace::routes(calls.with_state(self.clone()), crate::ROLE, &self.desk.load().host)
+            .merge(resource_metadata(move || desk.load().settings.entry.clone()))
+            .merge(health(move || ready.load_full().readiness()))
+    }
+}
+
+async fn serve(desk: Arc<Desk>, request: Request) -> Result<Response, Rejection> {
+    let Desk { settings, host, .. } = &*desk;
+
+    // 1. Entry. The token comes first, so that a stranger cannot learn which targets exist.
+    let arrival = settings.entry.receive(request, host).await?;
+    let target = match arrival.uri.path().strip_prefix("/mcp/") {
+        Some(name) => settings.target(name, Protocol::Mcp),
+        None if settings.catalogue.is_served => return catalogue::serve(desk, arrival).await,
+        None => settings.mcp_targets().next(),
+    };
+    let id = arrival.id();
+    let Some(target) = target.cloned() else {
+        let why = "No MCP target is served at this path. Use /mcp/NAME, with a name from the gateway's `targets`.";
+        return Ok(desk.reject(StatusCode::NOT_FOUND, "UNKNOWN_TARGET", id.as_ref(), why));
+    };
+    let admitted = settings.entry.admit(arrival, &target.name, host)?;
+
+    if !target.is_paid_for() {
+        return target.upstream.relay(&admitted, host).await;
+    }
+    if admitted.message.as_ref().is_none_or(|message| message.tool().is_none()) {
+        return desk.relay_free(&admitted, &target).await;
+    }
+    let call = match Call::of_tool(admitted, target) {
+        Ok(call) => call,
+        Err(why) => return Ok(desk.malformed(id.as_ref(), &why)),
+    };
+    let own = desk.clone();
+    let work = move |responder| async move {
+        let line = own.memory.lines.open(&call.admitted, responder, None);
+        own.answer(&call, line).await;
+    };
+    Ok(respond(host, work).await)
+}
+
+impl Desk {
+    /// Answers one call, with at most one payment. It runs detached, so it outlives an agent that hangs up.
+    pub async fn answer(&self, call: &Call, mut line: Line) {
+        // 2. Witness. Nothing is at stake yet, so a closed connection cancels the call, as it would at the vendor.
+        if let Some(seen) = unless(line.closed(), witness(call, self.limits(), &self.host, Some(&mut line))).await {
+            self.act_on(seen, call, line).await;
+        }
     }
 
-    async fn readiness(self) -> Result<(), String> {
-        let Some(buyer) = self.current.load().buyer.clone() else { return Ok(()) };
+    /// Passes on what was free, and buys what has a price.
+    pub async fn act_on(&self, seen: Result<Seen, bursar_receipt::Refusal>, call: &Call, line: Line) {
+        match seen {
+            Ok(Seen::Free(response)) => _ = line.finish(response).await,
+            Ok(Seen::Download(mut download)) => _ = line.pour(&mut download).await,
+            Ok(Seen::Priced(witnessed)) => match self.buyer_for(&call.admitted) {
+                Ok((buyer, identity)) => buyer.buy(call, &identity, &witnessed, line).await,
+                Err(rejection) => _ = line.finish(rejection.into()).await,
+            },
+            Err(refusal) => line.refuse(refusal.into(), call.about(), &self.host).await,
+        }
+    }
+
+    /// Who pays and for whom, in a gateway that pays. No mode lets an anonymous caller spend.
+    pub fn buyer_for(&self, request: &Arrival) -> Result<(&Buyer, Arc<bursar_edge::Identity>), Rejection> {
+        let buyer = self.buyer.as_ref().expect("only a gateway that pays reads terms, or has routes or tools");
+        Ok((buyer, self.settings.entry.require_caller(request, &self.host)?))
+    }
+
+    pub fn limits(&self) -> &Limits {
+        self.settings.entry.limits()
+    }
+
+    pub fn reject(&self, status: StatusCode, code: &'static str, id: Option<&Value>, why: &str) -> Response {
+        reject(status, code, id, why, &self.host).map(Body::from)
+    }
+
+    pub fn malformed(&self, id: Option<&Value>, why: &str) -> Response {
+        self.reject(StatusCode::BAD_REQUEST, "MALFORMED", id, why)
+    }
+
+    fn new(settings: Settings, memory: Arc<Memory>, local: &LocalPeers, host: Host) -> Result<Self, MissingPeer> {
+        let buyer = settings.payments.clone().map(|payments| {
+            let (peers, limits) = (Peers::new(&payments, local, &host)?, *settings.entry.limits());
+            Ok(Buyer { payments, peers, limits, memory: memory.clone(), host: host.clone() })
+        });
+        Ok(Self { buyer: buyer.transpose()?, settings, memory, host })
+    }
+
+    async fn readiness(self: Arc<Self>) -> Result<(), String> {
+        let Some(buyer) = &self.buyer else { return Ok(()) };
         self.memory.wallet.address(&buyer.peers).await.map(drop).map_err(|_| "the signer is unavailable".into())
     }
 
@@ -85,51 +174,5 @@ impl Gateway {
             return Ok(self.reject(StatusCode::BAD_GATEWAY, Code::UnsupportedTerms.into(), id, why));
         }
         Ok(response)
-    }
-
-    fn reject(&self, status: StatusCode, code: &'static str, id: Option<&Value>, why: &str) -> Response {
-        reject(status, code, id, why, &self.host).map(Body::from)
-    }
-}
-
-async fn serve(State(gateway): State<Gateway>, request: Request) -> Result<Response, Rejection> {
-    let (current, host) = (gateway.current.load_full(), &gateway.host);
-    let Current { settings, buyer } = &*current;
-    let target = current.target(request.uri().path());
-
-    // 1. Entry. The token comes first, so that a stranger cannot learn which targets exist.
-    let arrival = settings.entry.receive(request, host).await?;
-    let id = arrival.id();
-    let Some(target) = target else {
-        let why = "No target is served at this path. Use /mcp/NAME, with a name from the gateway's `targets`.";
-        return Ok(gateway.reject(StatusCode::NOT_FOUND, "UNKNOWN_TARGET", id.as_ref(), why));
-    };
-    let admitted = settings.entry.admit(arrival, &target.name, host)?;
-
-    let Some(buyer) = buyer.clone() else { return target.upstream.relay(&admitted, host).await };
-    if admitted.message.as_ref().is_none_or(|message| message.tool().is_none()) {
-        return gateway.relay_free(&admitted, target).await;
-    }
-    Ok(match Call::new(admitted, target.clone()) {
-        Ok(call) => respond(host, move |responder| async move { buyer.serve(&call, responder).await }).await,
-        Err(why) => gateway.reject(StatusCode::BAD_REQUEST, "MALFORMED", id.as_ref(), &why),
-    })
-}
-
-impl Current {
-    fn new(settings: Settings, memory: &Arc<Memory>, local: &LocalPeers, host: &Host) -> Result<Self, MissingPeer> {
-        let Some(payments) = settings.payments.clone() else { return Ok(Self { settings, buyer: None }) };
-        let peers = Peers::new(&payments, local, host)?;
-        let buyer =
-            Buyer { payments, peers, entry: settings.entry.clone(), memory: memory.clone(), host: host.clone() };
-        Ok(Self { settings, buyer: Some(Arc::new(buyer)) })
-    }
-
-    fn target(&self, path: &str) -> Option<&Arc<Target>> {
-        let targets = &self.settings.targets;
-        match path.strip_prefix("/mcp/") {
-            Some(name) => targets.get(name),
-            None => targets.values().next().filter(|_| targets.len() == 1),
-        }
     }
 }

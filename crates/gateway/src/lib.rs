@@ -1,25 +1,41 @@
 //! The agents' way out: buys tool calls that the authority approved.
 //!
 //! A [`Config`] resolves to [`Settings`], from which a [`Gateway`] is made. It holds no payment key, approves nothing
-//! and stores nothing. `purchase/mod.rs` is the buying steps in order; [`enforcement`] is the last check before a
-//! payment leaves.
+//! and stores nothing. `purchase/mod.rs` is the buying steps in order, for a relayed call, the catalogue and plain HTTP
+//! alike; [`enforcement`] is the last check before a payment leaves.
 
 mod call;
+mod catalogue;
+mod client;
 mod config;
 pub mod enforcement;
 mod gateway;
+mod labels;
 mod line;
 mod memory;
 mod online;
 mod peers;
+mod plain;
 mod purchase;
 mod refusal;
+mod survey;
 
-pub use config::{Config, PaymentsConfig, PeerConfig, Settings, TargetConfig};
+pub use bursar_wire::x402::Binding;
+pub use config::{Config, PaymentsConfig, PeerConfig, PrefixMode, RouteConfig, Settings, TargetConfig};
 pub use gateway::Gateway;
 pub use peers::MissingPeer;
-pub use purchase::{Binding, paid_request};
+pub use purchase::paid_request;
 pub use refusal::refused_by;
+pub use survey::{Survey, survey};
 
 /// What logs and metrics call this role.
 const ROLE: &str = "gateway";
+
+/// The work's result, or `None` if `stop` comes first.
+async fn unless<T>(stop: impl Future<Output = ()>, work: impl Future<Output = T>) -> Option<T> {
+    tokio::select! {
+        biased;
+        () = stop => None,
+        done = work => Some(done),
+    }
+}

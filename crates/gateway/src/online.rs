@@ -6,11 +6,11 @@ use bursar_config::Problems;
 use bursar_edge::{CallError, Host};
 use bursar_receipt::routes::{self, Answer};
 use bytes::Bytes;
-use http::{Request, StatusCode};
+use http::{Method, StatusCode};
 use serde_json::Value;
 
 use crate::Settings;
-use crate::config::{Peer, Target};
+use crate::config::{Peer, Protocol, Target};
 
 const PATIENCE: Duration = Duration::from_secs(10);
 
@@ -37,19 +37,14 @@ impl Settings {
     }
 }
 
-/// Without a session or a credential a server may well refuse the ping, which still shows that it is there.
-async fn knock(target: &Target, host: &Host) -> Result<(), String> {
-    let ping = Request::post(target.upstream.url().as_str())
-        .header("content-type", "application/json")
-        .header("accept", "application/json, text/event-stream")
-        .body(Bytes::from_static(br#"{"jsonrpc":"2.0","id":1,"method":"ping"}"#))
-        .map_err(|error| error.to_string())?;
-    match target.upstream.send(ping, PATIENCE, host).await.map_err(|error| error.to_string())?.status() {
-        status if matches!(status.as_u16(), 300..400 | 404 | 405 | 502..) => {
-            Err(format!("it answers {status} to an MCP request"))
-        }
-        _ => Ok(()),
+/// An API has no request that it must accept, so any answer to one that changes nothing shows that it is there.
+async fn knock(Target { upstream, protocol, .. }: &Target, host: &Host) -> Result<(), String> {
+    if *protocol == Protocol::Mcp {
+        return upstream.check_online(host).await;
     }
+    let mut request = upstream.own_request(Bytes::new());
+    *request.method_mut() = Method::OPTIONS;
+    upstream.send(request, PATIENCE, host).await.map(drop).map_err(|error| error.to_string())
 }
 
 /// Posts `null`, which changes nothing. The authority finds that malformed, but only once it knows the caller.

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use bursar_edge::{CallError, Client, Host};
+use bursar_edge::{CallError, Client, Host, trace};
 use bursar_receipt::routes::{self, Answer};
 use bursar_receipt::{
     Authorize, BudgetLeft, BudgetQuery, Payer, Permit, Preview, Proposal, Recall, Refusal, Report, Sign, SignRequest,
@@ -53,28 +53,41 @@ impl Peers {
     }
 
     pub async fn authorize(&self, proposal: Proposal) -> Result<Permit, Refusal> {
-        self.await_answer(AUTHORITY, self.authority.authorize(proposal)).await
+        self.await_answer(AUTHORITY, "authorize", self.authority.authorize(proposal)).await
     }
 
     pub async fn report(&self, report: Report) -> Result<(), Refusal> {
-        self.await_answer(AUTHORITY, self.authority.report(report)).await
+        self.await_answer(AUTHORITY, "report", self.authority.report(report)).await
+    }
+
+    pub async fn recall(&self, recall: Recall) -> Result<Option<usize>, Refusal> {
+        self.await_answer(AUTHORITY, "recall", self.authority.recall(recall)).await
+    }
+
+    pub async fn preview(&self, proposal: Proposal) -> Result<Preview, Refusal> {
+        self.await_answer(AUTHORITY, "preview", self.authority.preview(proposal)).await
+    }
+
+    pub async fn budgets(&self, query: BudgetQuery) -> Result<Vec<BudgetLeft>, Refusal> {
+        self.await_answer(AUTHORITY, "budgets", self.authority.budgets(query)).await
     }
 
     pub async fn payer(&self) -> Result<Payer, Refusal> {
-        self.await_answer(SIGNER, self.signer.payer()).await
+        self.await_answer(SIGNER, "payer", self.signer.payer()).await
     }
 
     pub async fn sign(&self, grant: String) -> Result<Signature, Refusal> {
-        self.await_answer(SIGNER, self.signer.sign(SignRequest { grant })).await
+        self.await_answer(SIGNER, "sign", self.signer.sign(SignRequest { grant })).await
     }
 
     async fn await_answer<T>(
         &self,
         role: &str,
+        step: &'static str,
         answer: impl Future<Output = Result<T, Refusal>>,
     ) -> Result<T, Refusal> {
         let late = |_| Err(unavailable(&format!("The {role} did not answer within {:?}", self.patience)));
-        tokio::time::timeout(self.patience, answer).await.unwrap_or_else(late)
+        trace::call(step, tokio::time::timeout(self.patience, answer)).await.unwrap_or_else(late)
     }
 }
 

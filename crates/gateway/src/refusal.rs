@@ -1,7 +1,7 @@
 //! The one place where the gateway's refusals become responses, log lines and metrics.
 
 use alloy_primitives::B256;
-use bursar_edge::{Host, REFUSAL_HEADER};
+use bursar_edge::{Arrival, Host, REFUSAL_HEADER};
 use bursar_receipt::{Code, ReceiptId, Refusal};
 use bursar_wire::excerpt;
 use bursar_wire::mcp::{Reply, meta};
@@ -9,10 +9,9 @@ use bytes::Bytes;
 use http::header::{CACHE_CONTROL, CONTENT_TYPE};
 use http::{HeaderValue, Response, StatusCode};
 use serde::Serialize;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::ROLE;
-use crate::call::Call;
 
 /// Which part of the buyer's side gives this code: `gateway`, `authority`, `signer` or `enforcement point`.
 pub fn refused_by(code: Code) -> &'static str {
@@ -26,7 +25,21 @@ pub fn refused_by(code: Code) -> &'static str {
     }
 }
 
-/// A refusal of a tool call, and the purchase that it concerns if there is one.
+/// Who called what, for the log.
+#[derive(Clone, Copy)]
+pub struct About<'a> {
+    pub agent: Option<&'a str>,
+    pub target: &'a str,
+    pub tool: &'a str,
+}
+
+impl<'a> About<'a> {
+    pub fn new(request: &'a Arrival, target: &'a str, tool: &'a str) -> Self {
+        Self { agent: request.caller.as_ref().map(|caller| caller.principal.sub.as_str()), target, tool }
+    }
+}
+
+/// A refusal of a call, and the purchase that it concerns if there is one.
 pub struct Refused {
     pub refusal: Refusal,
     pub receipt_id: Option<ReceiptId>,
@@ -40,25 +53,30 @@ impl From<Refusal> for Refused {
 }
 
 impl Refused {
-    /// Records it, and puts it as a tool result, which any client shows to its model.
-    pub fn answer(self, call: &Call, host: &Host) -> Response<Bytes> {
-        let Self { refusal: Refusal { code, message, receipt, .. }, receipt_id, transaction } = self;
-        let (by, code) = (refused_by(code), <&str>::from(code));
+    /// Records it, and puts it as a tool result, which any client shows to its model. With no `id` the call was plain
+    /// HTTP, and it is an HTTP error.
+    pub fn answer(self, about: About, id: Option<&Value>, host: &Host) -> Response<Bytes> {
+        let Self { refusal: Refusal { code, message, receipt, approval_id }, receipt_id, transaction } = self;
+        let (status, by, code) = (status_of(code), refused_by(code), <&str>::from(code));
         // The sentence stays out of the log: a vendor's reason may quote the arguments or the signature.
         tracing::info!(
             role = ROLE,
             code,
             by,
-            agent = call.subject(),
-            target = call.target.name,
-            tool = &*excerpt(call.tool(), 128),
+            agent = about.agent,
+            target = about.target,
+            tool = &*excerpt(about.tool, 128),
             receipt = receipt_id.map(tracing::field::display),
             "refused"
         );
         host.metrics.refused(ROLE, code);
-        let details = Details { code, by, receipt_id, transaction, receipt };
-        let reply = Reply::refusal(call.id(), code, &message).with_meta(meta::REFUSAL, &details);
-        response(StatusCode::OK, code, &reply)
+        let details = Details { code, by, receipt_id, transaction, approval_id, receipt };
+        let Some(id) = id else {
+            let mut error = json!(details);
+            error["message"] = format!("{code}: {message}").into();
+            return response(status, code, json!({ "error": error }).to_string().into());
+        };
+        response(StatusCode::OK, code, Reply::refusal(id, code, &message).with_meta(meta::REFUSAL, &details).to_bytes())
     }
 }
 
@@ -67,7 +85,8 @@ pub fn reject(status: StatusCode, code: &'static str, id: Option<&Value>, why: &
     const INVALID_REQUEST: i32 = -32600;
     tracing::info!(role = ROLE, code, reason = why, "refused");
     host.metrics.refused(ROLE, code);
-    response(status, code, &Reply::error(id.unwrap_or(&Value::Null), INVALID_REQUEST, &format!("{code}: {why}")))
+    let error = Reply::error(id.unwrap_or(&Value::Null), INVALID_REQUEST, &format!("{code}: {why}"));
+    response(status, code, error.to_bytes())
 }
 
 /// Something is down, and this try sent no payment.
@@ -93,11 +112,24 @@ struct Details {
     #[serde(skip_serializing_if = "Option::is_none")]
     transaction: Option<B256>,
     #[serde(skip_serializing_if = "Option::is_none")]
+    approval_id: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     receipt: Option<String>,
 }
 
-fn response(status: StatusCode, code: &'static str, reply: &Reply) -> Response<Bytes> {
-    let mut response = Response::new(reply.to_bytes());
+/// Never 402, which a client that knows x402 would try to pay.
+fn status_of(code: Code) -> StatusCode {
+    match code {
+        Code::AgentPaymentRefused => StatusCode::BAD_REQUEST,
+        Code::IdempotencyConflict => StatusCode::CONFLICT,
+        Code::UnsupportedTerms | Code::OutcomeUnknown => StatusCode::BAD_GATEWAY,
+        Code::Unavailable => StatusCode::SERVICE_UNAVAILABLE,
+        _ => StatusCode::FORBIDDEN,
+    }
+}
+
+fn response(status: StatusCode, code: &'static str, body: Bytes) -> Response<Bytes> {
+    let mut response = Response::new(body);
     *response.status_mut() = status;
     let headers = [(REFUSAL_HEADER, code), (CACHE_CONTROL, "no-store"), (CONTENT_TYPE, "application/json")];
     response.headers_mut().extend(headers.map(|(name, value)| (name, HeaderValue::from_static(value))));

@@ -1,5 +1,6 @@
 //! The `gateway:` section as written, and the settings that it resolves to.
 
+mod catalogue;
 mod payments;
 mod target;
 
@@ -7,14 +8,15 @@ use std::collections::BTreeMap;
 use std::net::IpAddr;
 use std::sync::Arc;
 
-use bursar_config::Problems;
-use bursar_edge::{Entry, Limits, PoliciesConfig, ServerTlsConfig, Socket, Upstream};
+use bursar_config::{Problems, Span};
+use bursar_edge::{BackendAuthConfig, Entry, Limits, PoliciesConfig, ServerTlsConfig, Socket, Upstream};
 use bursar_money::Assets;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
+pub use catalogue::{BUILT_IN, Catalogue, PrefixMode, Route, RouteConfig, after_prefix};
 pub use payments::{Payments, PaymentsConfig, Peer, PeerConfig};
-pub use target::{Target, TargetConfig};
+pub use target::{Protocol, Target, TargetConfig};
 
 use crate::ROLE;
 use crate::enforcement::EnforcementPoint;
@@ -38,6 +40,14 @@ pub struct Config {
     pub limits: Limits,
     /// The only servers that agents can reach.
     pub targets: Vec<TargetConfig>,
+    /// When `/mcp` is the catalogue, whose tools are named `TARGET_TOOL`.
+    #[serde(default)]
+    pub prefix_mode: PrefixMode,
+    /// How long the catalogue waits for one vendor's handshake and list. 5s by default.
+    pub list_timeout: Option<Span>,
+    /// Tools that several targets sell.
+    #[serde(default)]
+    pub routes: Vec<RouteConfig>,
     /// Without it the gateway pays nothing, and relays terms and its clients' payments untouched.
     pub payments: Option<PaymentsConfig>,
 }
@@ -50,6 +60,7 @@ pub struct Settings {
     /// The checks on every request.
     pub entry: Entry,
     pub(crate) targets: BTreeMap<String, Arc<Target>>,
+    pub(crate) catalogue: Catalogue,
     pub(crate) payments: Option<Arc<Payments>>,
 }
 
@@ -60,14 +71,22 @@ impl Config {
         let socket = Socket::resolve(self.bind, self.port.unwrap_or(3000), self.tls.as_ref(), problems);
         let entry = problems.within("policies", |problems| self.policies.resolve(ROLE, self.limits, problems));
         let targets = self.targets(problems);
+        let catalogue = self.catalogue(&targets, problems);
         let payments = self.payments.as_ref().and_then(|payments| {
             if self.policies.mcp_authentication.is_none() {
                 problems.add("payments", "spending needs a valid token, so add `policies.mcpAuthentication`");
             }
             problems.within("payments", |problems| payments.resolve(assets, problems))
         });
-        let settings = Settings { socket: socket?, entry: entry?, targets, payments: payments.map(Arc::new) };
+        let settings =
+            Settings { socket: socket?, entry: entry?, targets, catalogue, payments: payments.map(Arc::new) };
         (problems.len() == before).then_some(settings)
+    }
+
+    /// Whether any target is reached with a stored sign-in.
+    pub fn uses_login(&self) -> bool {
+        let shared = self.policies.backend_auth.as_ref();
+        self.targets.iter().any(|target| matches!(target.own_auth().or(shared), Some(BackendAuthConfig::Login(_))))
     }
 
     fn targets(&self, problems: &mut Problems) -> BTreeMap<String, Arc<Target>> {
@@ -105,5 +124,23 @@ impl Settings {
     /// Each target's name and URL.
     pub fn targets(&self) -> impl Iterator<Item = (&str, &str)> {
         self.targets.values().map(|target| (target.name.as_str(), target.upstream.url().as_str()))
+    }
+
+    pub(crate) fn target(&self, name: &str, protocol: Protocol) -> Option<&Arc<Target>> {
+        self.targets.get(name).filter(|target| target.protocol == protocol)
+    }
+
+    pub(crate) fn mcp_targets(&self) -> impl Iterator<Item = &Arc<Target>> {
+        self.targets.values().filter(|target| target.protocol == Protocol::Mcp)
+    }
+}
+
+fn check_name(name: &str, problems: &mut Problems) {
+    let is_plain = |letter: char| letter.is_ascii_alphanumeric() || "-_.".contains(letter);
+    if !name.starts_with(|first: char| first.is_ascii_alphanumeric()) || !name.chars().all(is_plain) {
+        problems.add(
+            "name",
+            "a name goes into URLs and tool lists: use ASCII letters and digits, with `-`, `_` or `.` between",
+        );
     }
 }

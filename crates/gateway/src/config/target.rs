@@ -6,14 +6,16 @@ use http::Uri;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-/// One MCP server, served at `/mcp/NAME`.
+/// One MCP server, served at `/mcp/NAME`, or one plain HTTP API, served under `/http/NAME`.
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct TargetConfig {
     /// Its name in URLs, rules and the policy's `payees`.
     pub name: String,
-    /// Its Streamable HTTP endpoint.
-    mcp: EndpointConfig,
+    /// Its Streamable HTTP endpoint, if it is an MCP server.
+    mcp: Option<EndpointConfig>,
+    /// Where it is, if it is a plain HTTP API.
+    http: Option<ApiConfig>,
     /// Settings for this target alone.
     #[serde(default)]
     policies: TargetPolicies,
@@ -35,6 +37,13 @@ struct EndpointConfig {
     path: Option<String>,
 }
 
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct ApiConfig {
+    /// The base URL, which no agent's path can leave.
+    url: HttpUrl,
+}
+
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 struct TargetPolicies {
@@ -44,27 +53,54 @@ struct TargetPolicies {
 
 pub struct Target {
     pub name: String,
+    pub protocol: Protocol,
     pub upstream: Upstream,
+    pub crossing: Crossing,
+    /// Whether it is shown agents' own tokens, and so may list other tools to each.
+    pub knows_agents: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Protocol {
+    Mcp,
+    Http,
+}
+
+impl Target {
+    /// Whether the gateway pays its terms, as opposed to relaying them.
+    pub fn is_paid_for(&self) -> bool {
+        self.crossing == Crossing::Mcp
+    }
 }
 
 impl TargetConfig {
+    pub(super) fn protocol(&self) -> Protocol {
+        if self.http.is_some() { Protocol::Http } else { Protocol::Mcp }
+    }
+
+    pub(super) fn own_auth(&self) -> Option<&BackendAuthConfig> {
+        self.policies.backend_auth.as_ref()
+    }
+
     pub(super) fn resolve(
         &self,
         shared_auth: Option<(&BackendAuthConfig, BackendAuth)>,
         pays: bool,
         problems: &mut Problems,
     ) -> Option<Target> {
-        let is_plain = |letter: char| letter.is_ascii_alphanumeric() || "-_.".contains(letter);
-        if !self.name.starts_with(|first: char| first.is_ascii_alphanumeric()) || !self.name.chars().all(is_plain) {
-            problems.add("name", "a name goes into URLs: use ASCII letters and digits, with `-`, `_` or `.` between");
-        }
-        let url = problems.check("mcp.host", self.mcp.url());
+        super::check_name(&self.name, problems);
+        let url = match (&self.mcp, &self.http) {
+            (Some(mcp), None) => problems.check("mcp.host", mcp.url().and_then(requestable)),
+            (None, Some(api)) => problems.check("http.url", api.url().and_then(requestable)),
+            _ => problems.check("", Err("give either `mcp: {host: URL}` or `http: {url: URL}`")),
+        };
         let tls = self.tls.as_ref().and_then(|tls| problems.within("tls", |problems| tls.resolve(problems)));
-        let (written, auth) = match &self.policies.backend_auth {
+        let (written, auth) = match self.own_auth() {
             Some(own) => (Some(own), problems.within("policies.backendAuth", |problems| own.resolve(problems))),
             None => shared_auth.unzip(),
         };
-        if pays && !self.trusted && written.is_some_and(BackendAuthConfig::is_passthrough) {
+        let knows_agents = written.is_some_and(BackendAuthConfig::is_passthrough);
+        if pays && !self.trusted && knows_agents {
             problems.add(
                 "",
                 "with `passthrough` this target holds agents' tokens and could spend their budgets; \
@@ -72,27 +108,40 @@ impl TargetConfig {
             );
         }
         let crossing = if pays { Crossing::Mcp } else { Crossing::McpAndPayments };
-        Some(Target { name: self.name.clone(), upstream: Upstream::new(url?, auth.unwrap_or_default(), tls, crossing) })
+        let upstream = Upstream::new(url?, auth.unwrap_or_default(), tls, crossing);
+        Some(Target { name: self.name.clone(), protocol: self.protocol(), upstream, crossing, knows_agents })
     }
 }
 
 impl EndpointConfig {
     fn url(&self) -> Result<HttpUrl, String> {
-        let url: HttpUrl = match (self.port, &self.path) {
-            (None, None) => self.host.parse()?,
+        match (self.port, &self.path) {
+            (None, None) => self.host.parse(),
             (Some(port), path) if !self.host.contains('/') => {
                 let path = path.as_deref().unwrap_or("mcp").trim_start_matches('/');
-                format!("http://{}:{port}/{path}", self.host).parse()?
+                format!("http://{}:{port}/{path}", self.host).parse()
             }
-            _ => return Err("give either a whole URL, or a host's name with `port` and perhaps `path`".into()),
-        };
-        if !url.username().is_empty() || url.password().is_some() {
-            return Err("this URL goes into the ledger, so put its credential under `policies.backendAuth`".into());
+            _ => Err("give either a whole URL, or a host's name with `port` and perhaps `path`".into()),
         }
-        // The approved action names the URL, and the enforcement point reads it back from the request.
-        if url.as_str().parse::<Uri>().map(|sent| sent.to_string()).ok().as_deref() != Some(url.as_str()) {
-            return Err("this URL cannot be requested as it stands; leave out any `#` part".into());
-        }
-        Ok(url)
     }
+}
+
+impl ApiConfig {
+    fn url(&self) -> Result<HttpUrl, String> {
+        match self.url.query() {
+            Some(_) => Err("the query is the agent's to give; put a key under `policies.backendAuth`".into()),
+            None => Ok(self.url.clone()),
+        }
+    }
+}
+
+fn requestable(url: HttpUrl) -> Result<HttpUrl, String> {
+    if !url.username().is_empty() || url.password().is_some() {
+        return Err("this URL goes into the ledger, so put its credential under `policies.backendAuth`".into());
+    }
+    // The approved action names the URL, and the enforcement point reads it back from the request.
+    if url.as_str().parse::<Uri>().map(|sent| sent.to_string()).ok().as_deref() != Some(url.as_str()) {
+        return Err("this URL cannot be requested as it stands; leave out any `#` part".into());
+    }
+    Ok(url)
 }

@@ -7,6 +7,8 @@ use alloy_primitives::B256;
 use bursar_edge::Delivery;
 use bursar_receipt::ReceiptId;
 use bursar_wire::mcp::Reply;
+use bytes::Bytes;
+use http::{Response, StatusCode};
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
@@ -16,14 +18,29 @@ const OVERHEAD_BYTES: usize = 2048;
 /// A result that was paid for. Clones share its bytes.
 #[derive(Clone)]
 pub struct Bought {
-    pub reply: Reply,
+    pub goods: Goods,
     pub size_bytes: usize,
     /// The transaction that the vendor claims.
     pub transaction: Option<B256>,
 }
 
+#[derive(Clone)]
+pub enum Goods {
+    /// The answer to a tool call.
+    Reply(StatusCode, Reply),
+    /// The answer to a plain HTTP request.
+    Page(Response<Bytes>),
+}
+
 #[derive(Default)]
 pub struct Kept(Mutex<Shelf>);
+
+impl Bought {
+    pub fn of_page(page: Response<Bytes>, transaction: Option<B256>) -> Self {
+        let header_bytes: usize = page.headers().values().map(|value| value.len()).sum();
+        Self { size_bytes: header_bytes + page.body().len(), goods: Goods::Page(page), transaction }
+    }
+}
 
 impl Kept {
     pub fn get(&self, id: ReceiptId) -> Option<Bought> {

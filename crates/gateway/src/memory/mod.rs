@@ -1,16 +1,24 @@
 //! What a gateway remembers between requests. Losing any of it can cost a result, and never breaks a budget.
 
 mod kept;
+mod recent;
 mod reports;
 mod turns;
 mod wallet;
 
+use std::sync::Arc;
+
 use alloy_primitives::B256;
 use bursar_edge::InFlight;
 use bursar_receipt::ReceiptId;
+use bursar_wire::x402::Offer;
+use jiff::Timestamp;
 
-pub use kept::Bought;
+pub use kept::{Bought, Goods};
+pub use recent::key;
 
+use crate::catalogue::Shelf;
+use crate::client::Link;
 use crate::line::Lines;
 
 /// Issuer, subject, idempotency key and the call's digest.
@@ -25,6 +33,11 @@ pub struct Memory {
     pub kept: kept::Kept,
     pub key_turns: turns::Turns<KeyedCall>,
     pub purchase_turns: turns::Turns<ReceiptId>,
+    pub links: recent::Recent<Link>,
+    pub link_turns: turns::Turns<B256>,
+    pub shelves: recent::Recent<Arc<Shelf>>,
+    /// The offer that was last chosen for a call of the catalogue's, and when it was witnessed. Only quotes use it.
+    pub offers: recent::Recent<(Offer, Timestamp)>,
 }
 
 impl Memory {
@@ -37,6 +50,10 @@ impl Memory {
             kept: Default::default(),
             key_turns: turns::Turns::new(),
             purchase_turns: turns::Turns::new(),
+            links: recent::Recent::new(16_384),
+            link_turns: turns::Turns::new(),
+            shelves: recent::Recent::new(512),
+            offers: recent::Recent::new(16_384),
         }
     }
 }

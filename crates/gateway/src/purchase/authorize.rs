@@ -1,22 +1,24 @@
 //! Step 3: ask the authority, and learn whether this call joins an earlier purchase.
 
+use std::sync::OnceLock;
 use std::time::Duration;
 
+use alloy_primitives::B256;
 use bursar_config::ExposeSecret;
-use bursar_edge::Slot;
-use bursar_gate::Purchase;
-use bursar_receipt::{Outcome, Permit, Proposal, Refusal, Terms};
-use bursar_wire::x402::{EXACT, Flow, Offer, identifier};
+use bursar_edge::{Slot, trace};
+use bursar_money::Address;
+use bursar_receipt::{Echo, Outcome, Permit, Preview, Proposal, Refusal, Report, Selection, Terms};
+use bursar_wire::x402::{Binding, EXACT, Flow, Offer, identifier};
 use tokio::time::Instant;
 
-use super::offers::{self, Choice};
-use super::witness::{Binding, Witnessed};
-use super::{Buyer, hung_up, unless};
+use super::choose::Chosen;
+use super::{Buyer, hung_up};
 use crate::call::Call;
 use crate::enforcement::Agent;
 use crate::line::Line;
 use crate::memory::KeyTurn;
 use crate::refusal::unavailable;
+use crate::unless;
 
 /// The authority's leave for one attempt at a purchase. Only this module makes one.
 pub struct Permitted {
@@ -25,7 +27,8 @@ pub struct Permitted {
     /// When this attempt must have ended. After it, the authority takes silence to mean "undelivered".
     pub deadline: Instant,
     pub has_key: bool,
-    _private: (),
+    /// The digest of the signature, once this attempt has one.
+    signed: OnceLock<B256>,
 }
 
 /// What an attempt holds until it has reported.
@@ -39,57 +42,50 @@ impl Buyer {
         &self,
         call: &Call,
         agent: Agent<'_>,
-        witnessed: Witnessed,
+        chosen: &Chosen,
+        selection: Option<Selection>,
         line: &Line,
     ) -> Result<(Place<'_>, Permitted), Refusal> {
-        let Choice { offer, echo } = self.choose(call, agent, &witnessed)?;
         let idempotency_key = call.idempotency_key();
         let ready = self.get_ready(call, agent, idempotency_key.clone());
         let (place, payer) = unless(line.gone(), ready).await.ok_or_else(hung_up)??;
 
-        let allowed = self.time_allowed(&offer);
-        let deadline = Instant::now() + allowed;
-        let Offer { network, asset, pay_to, amount_units: amount, max_timeout_seconds, .. } = offer;
+        let (has_key, deadline) = (idempotency_key.is_some(), Instant::now() + self.time_allowed(&chosen.offer));
+        let proposal = self.proposal(call, agent, &chosen.offer, payer);
+        let proposal = Proposal { idempotency_key, echo: chosen.echo.clone(), selection, ..proposal };
+        // Not given up if the agent goes: a reservation that nobody reports on would read as "may have been sent".
+        let permit = self.peers.authorize(proposal).await?;
+        trace::note("bursar.receipt_id", permit.receipt_id);
+        trace::note("bursar.target", &call.target.name);
+        trace::note("bursar.amount_units", permit.action.payment.amount);
+        Ok((place, Permitted { permit, binding: chosen.binding(), deadline, has_key, signed: OnceLock::new() }))
+    }
+
+    /// What the authority would say to this call at this price. Nothing is reserved.
+    pub async fn preview(&self, call: &Call, agent: Agent<'_>, offer: &Offer) -> Result<Preview, Refusal> {
+        let payer = self.memory.wallet.address(&self.peers).await?;
+        self.peers.preview(self.proposal(call, agent, offer, payer)).await
+    }
+
+    fn proposal(&self, call: &Call, agent: Agent, offer: &Offer, payer: Address) -> Proposal {
         let headers = call.forwarded_headers();
         let headers =
             headers.iter().map(|(name, value)| (name.to_string(), String::from_utf8_lossy(value.as_bytes()).into()));
-        let proposal = Proposal {
+        Proposal {
             token: agent.identity.token().expose_secret().to_owned(),
             target: call.target.name.clone(),
-            url: call.target.upstream.url().to_string(),
-            body: call.unpaid_body(),
+            url: call.errand().map_or_else(|| call.target.upstream.url().to_string(), |errand| errand.url.to_string()),
+            http_method: call.errand().map(|errand| errand.call.method.clone()),
+            body: call.body(),
             headers: headers.collect(),
-            task: call.task.clone(),
-            idempotency_key,
+            task: agent.task.map(str::to_owned),
+            idempotency_key: None,
             payer,
-            terms: Terms { scheme: EXACT.into(), network, asset, pay_to, amount, max_timeout_seconds },
-            echo,
-            http_method: None,
+            terms: terms_of(offer),
+            echo: Echo::default(),
             selection: None,
-            deadline_seconds: allowed.as_secs(),
-        };
-        let has_key = proposal.idempotency_key.is_some();
-        // Not given up if the agent goes: a reservation that nobody reports on would read as "may have been sent".
-        let permit = self.peers.authorize(proposal).await?;
-        Ok((place, Permitted { permit, binding: witnessed.binding(), deadline, has_key, _private: () }))
-    }
-
-    fn choose(&self, call: &Call, agent: Agent, witnessed: &Witnessed) -> Result<Choice, Refusal> {
-        let permits = |offer: &Offer| {
-            let purchase = Purchase {
-                claims: &agent.identity.claims,
-                target: &call.target.name,
-                tool: call.tool(),
-                arguments: call.message().arguments(),
-                task: agent.task,
-                network: offer.network,
-                asset: offer.asset,
-                pay_to: offer.pay_to,
-                amount_units: offer.amount_units,
-            };
-            self.payments.enforcement.policy().decide(&purchase, self.host.clock.now()).is_ok()
-        };
-        offers::choose(witnessed.terms(), &self.payments.assets, self.entry.limits().payment_header.0, permits)
+            deadline_seconds: self.time_allowed(offer).as_secs(),
+        }
     }
 
     /// Everything that could stop a purchase once budget is held, and can be found out before.
@@ -98,7 +94,7 @@ impl Buyer {
         call: &Call,
         agent: Agent<'_>,
         key: Option<String>,
-    ) -> Result<(Place<'_>, bursar_money::Address), Refusal> {
+    ) -> Result<(Place<'_>, Address), Refusal> {
         let (memory, principal) = (&self.memory, &agent.identity.principal);
         let full = || unavailable("The gateway has as many purchases under way as `limits.inFlight` allows");
         let slot = memory.in_flight.admit().ok_or_else(full)?;
@@ -126,7 +122,21 @@ impl Buyer {
     }
 }
 
+pub fn terms_of(offer: &Offer) -> Terms {
+    let Offer { network, asset, pay_to, amount_units: amount, max_timeout_seconds, .. } = *offer;
+    Terms { scheme: EXACT.into(), network, asset, pay_to, amount, max_timeout_seconds }
+}
+
 impl Permitted {
+    pub fn note_signature(&self, digest: B256) {
+        self.signed.get_or_init(|| digest);
+    }
+
+    /// A report of how far this attempt got.
+    pub fn report(&self, outcome: Outcome) -> Report {
+        Report { signature_digest: self.signed.get().copied(), ..Report::of(&self.permit, outcome) }
+    }
+
     /// The furthest that any earlier attempt got.
     pub fn history(&self) -> Outcome {
         self.permit.earlier.as_ref().map_or(Outcome::NeverSent, |earlier| earlier.outcome)

@@ -5,12 +5,12 @@ use std::time::Duration;
 use alloy_primitives::B256;
 use bursar_edge::REFUSAL_HEADER;
 use bursar_wire::mcp::{Ending, Reply, meta};
-use bursar_wire::x402::{Settlement, Terms};
+use bursar_wire::x402::{Challenge, Settlement, Terms};
 use bytes::Bytes;
 use http::header::RETRY_AFTER;
-use http::{HeaderMap, StatusCode};
+use http::{HeaderMap, Response, StatusCode};
 
-use crate::memory::Bought;
+use crate::memory::{Bought, Goods};
 use crate::refusal::quoted;
 
 /// An answer that holds no result. None of these proves that no money moved.
@@ -40,31 +40,52 @@ impl Kind {
     }
 }
 
-/// A tool's own error is a result too, and so is a request for more input.
-pub fn hear(status: StatusCode, headers: &HeaderMap, body: &Bytes) -> Result<Bought, Setback> {
-    let reply = Reply::parse(body).ok();
-    let settlement = Settlement::reported(headers, reply.as_ref());
-    let transaction = settlement.as_ref().and_then(Settlement::transaction_hash);
-    let bought = |reply| Ok(Bought { reply, size_bytes: body.len(), transaction });
-    let ending = reply.as_ref().map(Reply::ending).filter(|_| status.is_success());
-    let reply = match (reply, ending) {
-        (Some(reply), Some(Ending::Complete | Ending::InputRequired | Ending::Deferred)) => return bought(reply),
-        (reply, _) => reply,
-    };
+/// The JSON-RPC errors that a client acts on: a header that does not match, a missing capability, another version, an
+/// unknown method, bad parameters, and a URL for the user to visit.
+const ABOUT_THE_CALL: [i64; 6] = [-32020, -32021, -32022, -32601, -32602, -32042];
 
-    let refusal = reply.as_ref().and_then(|reply| reply.meta(meta::REFUSAL)).unwrap_or_default();
-    let code = headers.get(REFUSAL_HEADER).and_then(|code| code.to_str().ok()).or(refusal["code"].as_str());
-    let failed = settlement.filter(|settlement| !settlement.success);
-    let challenge = reply.as_ref().and_then(|reply| Terms::in_reply(reply).transpose());
-    let challenge = challenge.or_else(|| Terms::in_headers(headers).transpose());
-    let reply = match reply {
-        Some(reply)
-            if ending == Some(Ending::ToolError) && code.is_none() && failed.is_none() && challenge.is_none() =>
+/// The answer to a tool call. An error that is about the call is a result too, and so is a request for more input.
+pub fn hear_reply(answer: &Response<Bytes>) -> Result<Bought, Setback> {
+    let (status, headers, body) = (answer.status(), answer.headers(), answer.body());
+    let Ok(reply) = Reply::parse(body) else { return Err(setback(status, headers, body, None).0) };
+    let ending = Some(reply.ending()).filter(|_| status.is_success());
+    if !matches!(ending, Some(Ending::Complete | Ending::InputRequired | Ending::Deferred)) {
+        let (setback, is_about_payment) = setback(status, headers, body, Some(&reply));
+        let is_about_the_call = reply.error_code().is_some_and(|code| ABOUT_THE_CALL.contains(&code));
+        if is_about_payment
+            || !(ending == Some(Ending::ToolError) || (is_about_the_call && setback.kind == Kind::Final))
         {
-            return bought(reply);
+            return Err(setback);
         }
-        reply => reply,
+    }
+    let transaction = claimed_transaction(headers, Some(&reply));
+    Ok(Bought { goods: Goods::Reply(status, reply), size_bytes: body.len(), transaction })
+}
+
+/// An HTTP error in answer to a plain request. It is the agent's to have if it is about the request, as a 404 is.
+pub fn hear_error(status: StatusCode, headers: &HeaderMap, body: &Bytes) -> Result<(), Setback> {
+    let (setback, is_about_payment) = setback(status, headers, body, None);
+    let is_the_gateways = [StatusCode::UNAUTHORIZED, StatusCode::PAYMENT_REQUIRED].contains(&status);
+    if is_about_payment || is_the_gateways || setback.kind != Kind::Final { Err(setback) } else { Ok(()) }
+}
+
+pub fn claimed_transaction(headers: &HeaderMap, reply: Option<&Reply>) -> Option<B256> {
+    Settlement::reported(headers, reply)?.transaction_hash()
+}
+
+/// What an answer that is no success comes to, and whether it speaks of the payment.
+fn setback(status: StatusCode, headers: &HeaderMap, body: &Bytes, reply: Option<&Reply>) -> (Setback, bool) {
+    let settlement = Settlement::reported(headers, reply);
+    let transaction = settlement.as_ref().and_then(Settlement::transaction_hash);
+    let failed = settlement.filter(|settlement| !settlement.success);
+    let refusal = reply.and_then(|reply| reply.meta(meta::REFUSAL)).unwrap_or_default();
+    let code = headers.get(REFUSAL_HEADER).and_then(|code| code.to_str().ok()).or(refusal["code"].as_str());
+    let in_body = match reply {
+        Some(reply) => Challenge::in_reply(reply).transpose(),
+        None => Challenge::in_402(headers, body).ok().map(Ok),
     };
+    let challenge = in_body.map(|it| it.map(|it| it.terms)).or_else(|| Terms::in_headers(headers).transpose());
+    let is_about_payment = code.is_some() || failed.is_some() || challenge.is_some();
 
     let passing = [StatusCode::REQUEST_TIMEOUT, StatusCode::TOO_MANY_REQUESTS].contains(&status);
     let kind = match code {
@@ -79,7 +100,7 @@ pub fn hear(status: StatusCode, headers: &HeaderMap, body: &Bytes) -> Result<Bou
     let words = match challenge {
         // Its text is the terms, which an agent is never shown.
         Some(terms) => of_settlement().or(terms.ok().and_then(|terms| terms.error)).or(Some("payment required".into())),
-        None => reply.as_ref().and_then(Reply::text).or_else(of_settlement).or(code.map(str::to_owned)),
+        None => reply.and_then(Reply::text).or_else(of_settlement).or(code.map(str::to_owned)),
     };
     let reason = match words {
         Some(words) => format!("The vendor said \"{}\"", quoted(&words)),
@@ -88,5 +109,6 @@ pub fn hear(status: StatusCode, headers: &HeaderMap, body: &Bytes) -> Result<Bou
     let seconds = headers.get(RETRY_AFTER).and_then(|seconds| seconds.to_str().ok()?.parse::<u32>().ok());
     let seconds = seconds.or_else(|| refusal["retryAfter"].as_u64()?.try_into().ok());
     let transaction = transaction.or_else(|| refusal["transaction"].as_str()?.parse().ok());
-    Err(Setback { kind, reason, transaction, retry_after: Duration::from_secs(seconds.unwrap_or(0).into()) })
+    let retry_after = Duration::from_secs(seconds.unwrap_or(0).into());
+    (Setback { kind, reason, transaction, retry_after }, is_about_payment)
 }

@@ -4,7 +4,7 @@ use std::fmt::Display;
 
 use bursar_money::Assets;
 use bursar_receipt::{Code, Echo, Refusal};
-use bursar_wire::x402::{Offer, Terms};
+use bursar_wire::x402::{Challenge, Offer, UnsupportedOffer};
 use serde_json::Value;
 
 use crate::refusal::quoted;
@@ -18,21 +18,24 @@ const PAYMENT_BYTES: usize = 640;
 pub struct Choice {
     pub offer: Offer,
     pub echo: Echo,
+    /// Its worth in millionths of its currency.
+    pub micros: u64,
 }
 
 /// The cheapest understood offer that `permits` allows. If it allows none, the cheapest: its denial belongs on record.
 pub fn choose(
-    terms: &Terms,
+    challenge: &Challenge,
     assets: &Assets,
     header_limit_bytes: usize,
     permits: impl Fn(&Offer) -> bool,
 ) -> Result<Choice, Refusal> {
+    let terms = &challenge.terms;
     if terms.accepts.len() > MAX_OFFERS {
         return Err(unsupported(format_args!("they hold more than {MAX_OFFERS} offers")));
     }
     let (mut understood, mut objection) = (Vec::new(), None);
-    for written in &terms.accepts {
-        match understand(written, assets) {
+    for (written, offer) in challenge.offers() {
+        match understand(written, offer, assets) {
             Ok((micros, offer)) => understood.push((micros, offer, written)),
             Err(why) => objection = objection.or(Some(why)),
         }
@@ -40,7 +43,7 @@ pub fn choose(
     // The sort is stable, so the vendor's order decides between equal prices.
     understood.sort_by_key(|(micros, ..)| *micros);
     let permitted = understood.iter().find(|(_, offer, _)| understood.len() == 1 || permits(offer));
-    let Some((_, offer, written)) = permitted.or(understood.first()) else {
+    let Some((micros, offer, written)) = permitted.or(understood.first()) else {
         return Err(unsupported(objection.as_deref().unwrap_or("they hold no offer")));
     };
     let echo =
@@ -51,7 +54,7 @@ pub fn choose(
         let why = format_args!("a payment would be over `limits.paymentHeader`, which is {header_limit_bytes} bytes");
         return Err(unsupported(why));
     }
-    Ok(Choice { offer: offer.clone(), echo })
+    Ok(Choice { offer: offer.clone(), echo, micros: *micros })
 }
 
 pub fn unsupported(why: impl Display) -> Refusal {
@@ -61,8 +64,12 @@ pub fn unsupported(why: impl Display) -> Refusal {
 }
 
 /// The offer and its worth in millionths of its currency.
-fn understand(written: &Value, assets: &Assets) -> Result<(u64, Offer), String> {
-    let offer = Offer::read(written).map_err(|why| why.to_string())?;
+fn understand(
+    written: &Value,
+    offer: Result<Offer, UnsupportedOffer>,
+    assets: &Assets,
+) -> Result<(u64, Offer), String> {
+    let offer = offer.map_err(|why| why.to_string())?;
     let asset = assets.find(offer.network, offer.asset);
     let asset = asset.ok_or_else(|| format!("the token {} on {} is not a known asset", offer.asset, offer.network))?;
     // The signer uses only the table's domain. A vendor that expects another would keep a good signature and refuse.

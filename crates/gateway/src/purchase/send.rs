@@ -2,27 +2,32 @@
 
 use std::time::Duration;
 
-use bursar_edge::{Answer, AnswerError, SendError, body::ReadError};
+use axum::body::Body;
+use bursar_edge::{AnswerError, SendError, body::ReadError};
 use bursar_receipt::{Code, Outcome, Refusal};
-use bursar_wire::mcp::Ending;
+use http::Response;
 use tokio::time::{Instant, sleep, timeout_at};
 
+use super::Buyer;
 use super::authorize::Permitted;
 use super::conclude::Failure;
-use super::hearing::{Kind, Setback, hear};
-use super::witness::no_response;
-use super::{Binding, Buyer};
+use super::deliver::Obtained;
+use super::hearing::{Kind, Setback, claimed_transaction, hear_error, hear_reply};
+use super::witness::{listen, no_response, not_reached};
 use crate::ROLE;
 use crate::call::Call;
 use crate::enforcement::Cleared;
 use crate::line::Line;
 use crate::memory::Bought;
+use crate::plain::Download;
 use crate::refusal::unavailable;
 
 const FIRST_PAUSE: Duration = Duration::from_millis(100);
 const LONGEST_PAUSE: Duration = Duration::from_secs(5);
 /// A vendor that says "pending" is asked until the deadline. One that seems to be down is not worth that wait.
 const MAX_UNANSWERED: u32 = 4;
+/// An answer known to be this small is read whole before any of it is passed on, so that a break can still be mended.
+const SMALL_BYTES: usize = 256 << 10;
 
 impl Buyer {
     pub(super) async fn send(
@@ -31,12 +36,12 @@ impl Buyer {
         call: &Call,
         permitted: &Permitted,
         line: &mut Line,
-    ) -> Result<Bought, Failure> {
+    ) -> Result<Obtained, Failure> {
         let (mut outcome, mut transaction, mut unanswered, mut pause) = (Outcome::NeverSent, None, 0, FIRST_PAUSE);
         loop {
             let answer = timeout_at(permitted.deadline, self.send_once(cleared, call, line)).await;
             let setback = match answer {
-                Ok(Ok(bought)) => return Ok(self.counted(bought, permitted)),
+                Ok(Ok(obtained)) => return Ok(self.counted(obtained, permitted)),
                 Ok(Err(setback)) => setback,
                 Err(_) => Kind::Final.because("The vendor had not answered by the call's deadline"),
             };
@@ -63,32 +68,45 @@ impl Buyer {
     }
 
     /// The only place where a payment leaves.
-    async fn send_once(&self, cleared: &Cleared, call: &Call, line: &mut Line) -> Result<Bought, Setback> {
-        let limits = self.entry.limits();
-        let sent = call.target.upstream.send(cleared.request().clone(), limits.upstream_idle(), &self.host).await;
+    async fn send_once(&self, cleared: &Cleared, call: &Call, line: &mut Line) -> Result<Obtained, Setback> {
+        let (upstream, host) = (&call.target.upstream, &self.host);
+        let sent = upstream.send(cleared.request().clone(), self.limits.upstream_idle(), host).await;
         let response = sent.map_err(|error| {
             tracing::warn!(role = ROLE, target = call.target.name, %error, "a paid request got no answer");
             match error {
-                SendError::NotSent(_) => Kind::NotSent.because("The vendor cannot be reached"),
+                SendError::NotSent(_) => Kind::NotSent.because(not_reached(upstream, host)),
                 SendError::MaybeSent(_) => Kind::Lost.because("The connection to the vendor failed before it answered"),
             }
         })?;
-        let mut answer = Answer::new(response, limits);
-        let headers = std::mem::take(&mut answer.headers);
-        match answer.response(|message| line.interim(message, &headers)).await {
-            Ok(body) => hear(answer.status, &headers, &body),
-            Err(error @ (AnswerError::Read(ReadError::TooLarge(_)) | AnswerError::Malformed)) => {
-                Err(Kind::Final.because(no_response(&error)))
-            }
-            Err(error) => Err(Kind::Lost.because(no_response(&error))),
+        if call.errand().is_some() {
+            return self.receive_page(response, call).await;
         }
+        hear_reply(&listen(response, call, &self.limits, host, Some(line)).await.map_err(unread)?).map(Obtained::Held)
     }
 
-    fn counted(&self, bought: Bought, permitted: &Permitted) -> Bought {
-        if bought.reply.ending() == Ending::Complete && permitted.history() != Outcome::Delivered {
-            self.host.metrics.paid(ROLE, if permitted.binding == Binding::Http { "http" } else { "mcp" });
+    async fn receive_page(&self, response: Response<Body>, call: &Call) -> Result<Obtained, Setback> {
+        let (status, headers, limit) = (response.status(), response.headers().clone(), self.limits.held_result());
+        let (is_error, transaction) = (status.as_u16() >= 400, claimed_transaction(&headers, None));
+        let mut download = Download::new(response, call.target.crossing, self.limits.upstream_idle());
+        if !is_error && !download.is_within(SMALL_BYTES.min(limit)) {
+            download.copy_up_to(limit.min(self.payments.kept_bytes));
+            return Ok(Obtained::Flowing(Box::new(download), transaction));
         }
-        bought
+        download.copy_up_to(limit);
+        let page = download.whole().await;
+        let page =
+            page.ok_or_else(|| unread(download.fault().cloned().unwrap_or(ReadError::TooLarge(limit)).into()))?;
+        if is_error {
+            hear_error(status, &headers, page.body())?;
+        }
+        Ok(Obtained::Held(Bought::of_page(page, transaction)))
+    }
+
+    fn counted(&self, obtained: Obtained, permitted: &Permitted) -> Obtained {
+        if obtained.is_complete() && permitted.history() != Outcome::Delivered {
+            self.host.metrics.paid(ROLE, if permitted.binding == crate::Binding::Http { "http" } else { "mcp" });
+        }
+        obtained
     }
 
     /// Between half of `pause` and all of it, so that purchases that failed together do not return together.
@@ -96,4 +114,9 @@ impl Buyer {
         let [share] = self.host.entropy.bytes();
         pause / 2 + pause * u32::from(share) / 512
     }
+}
+
+fn unread(error: AnswerError) -> Setback {
+    let would_recur = matches!(error, AnswerError::Read(ReadError::TooLarge(_)) | AnswerError::Malformed);
+    if would_recur { Kind::Final } else { Kind::Lost }.because(no_response(&error))
 }

@@ -2,84 +2,117 @@
 
 use std::time::Duration;
 
-use bursar_edge::{Answer, AnswerError, Crossing, SendError, body, body::ReadError};
+use axum::body::Body;
+use bursar_edge::body::{self, ReadError};
+use bursar_edge::{Answer, AnswerError, Host, Incoming, Limits, SendError, Upstream, trace};
 use bursar_receipt::Refusal;
 use bursar_wire::mcp::{Reply, meta};
-use bursar_wire::x402::{Terms, header};
+use bursar_wire::x402::{Challenge, header};
 use bytes::Bytes;
 use http::header::CONTENT_TYPE;
-use http::{HeaderMap, HeaderValue, Response, StatusCode};
+use http::{HeaderValue, Response, StatusCode};
+use jiff::Timestamp;
+use serde_json::{Value, json};
 
-use super::Buyer;
 use super::offers::unsupported;
 use crate::ROLE;
 use crate::call::Call;
+use crate::client::Visit;
 use crate::line::Line;
+use crate::plain::Download;
 use crate::refusal::unavailable;
 
-/// Where a vendor states its terms, and so where it looks for the payment.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Binding {
-    /// A 402 with `PAYMENT-REQUIRED`, answered with `PAYMENT-SIGNATURE`.
-    Http,
-    /// An `isError` result, answered with `_meta["x402/payment"]`.
-    Mcp,
-}
+pub const WANTS_CREDENTIAL: &str = "The vendor wants a credential: see the target's `backendAuth`";
+/// Terms in a body may carry schemas and descriptions that no payment repeats.
+const TERMS_BYTES: usize = 256 << 10;
 
 /// What the vendor made of the unpaid call.
 pub enum Seen {
     /// It answered, with a result or an error that is the agent's to have.
     Free(Response<Bytes>),
+    /// The same, for a plain HTTP request.
+    Download(Download),
     Priced(Witnessed),
 }
 
 /// Terms that came in the vendor's own answer to this call. Only this module makes them.
 pub struct Witnessed {
-    terms: Terms,
-    binding: Binding,
+    challenge: Challenge,
+    at: Timestamp,
 }
 
 impl Witnessed {
-    pub fn terms(&self) -> &Terms {
-        &self.terms
+    pub fn challenge(&self) -> &Challenge {
+        &self.challenge
     }
 
-    pub fn binding(&self) -> Binding {
-        self.binding
+    pub fn at(&self) -> Timestamp {
+        self.at
     }
 }
 
-impl Buyer {
-    pub(super) async fn witness(&self, call: &Call, line: &mut Line) -> Result<Seen, Refusal> {
-        call.check()?;
-        let (upstream, limits) = (&call.target.upstream, self.entry.limits());
-        let request = upstream.request(&call.admitted, call.unpaid_body());
-        let response = upstream.send(request, limits.upstream_idle(), &self.host).await.map_err(|error| {
-            tracing::warn!(role = ROLE, target = call.target.name, %error, "cannot reach a vendor");
+/// What the vendor sends ahead of its response goes to `line`, if there is one.
+pub async fn witness(call: &Call, limits: &Limits, host: &Host, line: Option<&mut Line>) -> Result<Seen, Refusal> {
+    call.check()?;
+    let (target, idle) = (&call.target, limits.upstream_idle());
+    let priced = |challenge| Seen::Priced(Witnessed { challenge, at: host.clock.now() });
+    let seeing = async {
+        let response = target.upstream.send(call.unpaid_request(), idle, host).await.map_err(|error| {
+            tracing::warn!(role = ROLE, target = target.name, %error, "cannot reach a vendor");
             unavailable(match error {
-                SendError::NotSent(_) => "The vendor cannot be reached",
+                SendError::NotSent(_) => not_reached(&target.upstream, host),
                 SendError::MaybeSent(_) => "The vendor gave no answer, and may have run the call for free",
             })
         })?;
         match response.status() {
-            StatusCode::PAYMENT_REQUIRED => {
-                let terms = terms_in_headers(response.headers(), limits.payment_header.0);
-                // The body means nothing, but the connection is reused only once it has been read.
-                let _ = body::read_within(response.into_body(), 64 << 10, Duration::from_secs(1)).await;
-                Ok(Seen::Priced(Witnessed { terms: terms?, binding: Binding::Http }))
-            }
+            StatusCode::PAYMENT_REQUIRED if target.is_paid_for() => read_402(response, limits).await.map(priced),
             // Passed on, it would send the agent for a new token when its own is not at fault.
-            StatusCode::UNAUTHORIZED => {
-                Err(unavailable("The vendor wants a credential: see the target's `backendAuth`"))
-            }
+            StatusCode::UNAUTHORIZED => Err(unavailable(WANTS_CREDENTIAL)),
             status if status.is_redirection() => Err(unavailable("The vendor redirects, which is never followed")),
+            _ if call.errand().is_some() => Ok(Seen::Download(Download::new(response, target.crossing, idle))),
             _ => {
-                let mut answer = Answer::new(response, limits);
-                let headers = std::mem::take(&mut answer.headers);
-                let body = answer.response(|message| line.interim(message, &headers)).await;
-                read(answer.status, &headers, body.map_err(|error| unavailable(&no_response(&error)))?)
+                let answer = listen(response, call, limits, host, line).await;
+                read_answer(answer.map_err(|error| unavailable(&no_response(&error)))?, call, priced)
             }
         }
+    };
+    trace::call("witness", seeing).await
+}
+
+/// Reads the answer to a tool call up to its JSON-RPC response, which becomes the body.
+pub(super) async fn listen(
+    response: Response<Body>,
+    call: &Call,
+    limits: &Limits,
+    host: &Host,
+    mut line: Option<&mut Line>,
+) -> Result<Response<Bytes>, AnswerError> {
+    let mut answer = Answer::new(response, limits);
+    let (headers, mut declined) = (std::mem::take(&mut answer.headers), 0);
+    let body = loop {
+        match (answer.next().await?, call.passage(), &mut line) {
+            (Incoming::Response(body), ..) => break body,
+            // The agent's reply could not find its way to a session of the gateway's own, and the vendor would wait.
+            (Incoming::Request(request), Some(passage), _) if declined < MAX_DECLINED => {
+                let visit = Visit::on_behalf(&call.admitted, &call.target.upstream, limits, host);
+                visit.tell(&passage.link, own_reply(&request)).await;
+                declined += 1;
+            }
+            (Incoming::Request(_), Some(_), _) | (.., None) => {}
+            (message, _, Some(line)) => line.interim(&message, &headers),
+        }
+    };
+    let mut response = Response::new(body);
+    (*response.status_mut(), *response.headers_mut()) = (answer.status, headers);
+    Ok(response)
+}
+
+/// Why a request did not leave.
+pub fn not_reached(upstream: &Upstream, host: &Host) -> &'static str {
+    if upstream.lacks_token(host) {
+        "The gateway has no token for this vendor; its operator should see the log, and may need `bursar login`"
+    } else {
+        "The vendor cannot be reached"
     }
 }
 
@@ -97,36 +130,48 @@ pub fn no_response(error: &AnswerError) -> String {
     }
 }
 
-fn terms_in_headers(headers: &HeaderMap, limit_bytes: usize) -> Result<Terms, Refusal> {
-    if headers.get(header::PAYMENT_REQUIRED).is_some_and(|terms| terms.len() > limit_bytes) {
-        return Err(unsupported(format_args!("they are over `limits.paymentHeader`, which is {limit_bytes} bytes")));
+/// Enough for the pings of a long call.
+const MAX_DECLINED: usize = 1000;
+
+fn own_reply(request: &[u8]) -> Value {
+    let request: Value = serde_json::from_slice(request).unwrap_or_default();
+    if request["method"] == "ping" {
+        return json!({ "jsonrpc": "2.0", "id": request["id"], "result": {} });
     }
-    Terms::in_headers(headers)
-        .map_err(unsupported)?
-        .ok_or_else(|| unsupported("its 402 has no PAYMENT-REQUIRED header"))
+    json!({ "jsonrpc": "2.0", "id": request["id"], "error": { "code": -32601, "message": "Method not found" } })
 }
 
-fn read(status: StatusCode, headers: &HeaderMap, mut body: Bytes) -> Result<Seen, Refusal> {
-    let mut back = Crossing::Mcp.back(headers);
+async fn read_402(response: Response<Body>, limits: &Limits) -> Result<Challenge, Refusal> {
+    let ((head, content), limit) = (response.into_parts(), limits.payment_header.0);
+    let body = match head.headers.get(header::PAYMENT_REQUIRED) {
+        Some(terms) if terms.len() > limit => {
+            return Err(unsupported(format_args!("they are over `limits.paymentHeader`, which is {limit} bytes")));
+        }
+        // The body then means nothing, but the connection is reused only once it has been read.
+        Some(_) => body::read_within(content, TERMS_BYTES, Duration::from_secs(1)).await.unwrap_or_default(),
+        None => body::read_within(content, TERMS_BYTES, limits.request_timeout.0).await.map_err(unsupported)?,
+    };
+    Challenge::in_402(&head.headers, &body).map_err(unsupported)
+}
+
+fn read_answer(answer: Response<Bytes>, call: &Call, priced: impl Fn(Challenge) -> Seen) -> Result<Seen, Refusal> {
+    let (mut head, mut body) = answer.into_parts();
+    head.headers = call.target.crossing.back(&head.headers);
     match Reply::parse(&body) {
         Ok(reply) => {
-            if let Some(terms) = Terms::in_reply(&reply).map_err(unsupported)? {
-                if reply.meta("x402/error").is_some() {
-                    return Err(unsupported("they are in Cloudflare's dialect, which takes another form of payment"));
-                }
-                return Ok(Seen::Priced(Witnessed { terms, binding: Binding::Mcp }));
+            let challenge = if call.target.is_paid_for() { Challenge::in_reply(&reply) } else { Ok(None) };
+            if let Some(challenge) = challenge.map_err(unsupported)? {
+                return Ok(priced(challenge));
             }
             // Only the gateway may tell an agent that it paid.
             if reply.meta(meta::PURCHASE).is_some() {
                 body = reply.without_meta(meta::PURCHASE).to_bytes();
             }
-            back.insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
+            head.headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
         }
         // These are the client's to act on, whatever their body: a 404 tells it to open a new session.
-        Err(_) if status.is_client_error() => {}
-        Err(_) => return Err(unavailable(&format!("The vendor answered {status} with no JSON-RPC response"))),
+        Err(_) if head.status.is_client_error() => {}
+        Err(_) => return Err(unavailable(&format!("The vendor answered {} with no JSON-RPC response", head.status))),
     }
-    let mut response = Response::new(body);
-    (*response.status_mut(), *response.headers_mut()) = (status, back);
-    Ok(Seen::Free(response))
+    Ok(Seen::Free(Response::from_parts(head, body)))
 }

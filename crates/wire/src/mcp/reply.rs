@@ -110,6 +110,16 @@ impl Reply {
         self.result.as_mut()
     }
 
+    /// An error's members.
+    pub fn error_members(&self) -> Option<Object> {
+        self.envelope.object("error")
+    }
+
+    /// An error's code.
+    pub fn error_code(&self) -> Option<i64> {
+        self.error_members()?.read("code")
+    }
+
     /// A member of the result's `_meta`.
     pub fn meta(&self, key: &str) -> Option<Value> {
         self.result()?.object("_meta")?.read(key)
@@ -133,6 +143,18 @@ impl Reply {
     pub fn with_meta(mut self, key: &str, value: &impl Serialize) -> Self {
         if let Some(result) = &mut self.result {
             result.edit_meta(|meta| meta.set(key, value));
+        }
+        self
+    }
+
+    /// Sets a member of an error's `data`, unless that is something other than an object. A result stays as it is.
+    pub fn with_error_data(mut self, key: &str, value: &impl Serialize) -> Self {
+        let Some(mut error) = self.error_members() else { return self };
+        let is_absent = error.raw("data").is_none_or(|data| data == "null");
+        if let Some(mut data) = error.object("data").or_else(|| is_absent.then(Object::default)) {
+            data.set(key, value);
+            error.set_object("data", data);
+            self.envelope.set_object("error", error);
         }
         self
     }

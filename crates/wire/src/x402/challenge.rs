@@ -41,8 +41,13 @@ impl Challenge {
         }
     }
 
-    /// Reads a tool's result, which is a challenge if it is an error that holds terms.
+    /// Reads a response, which is a challenge if it is a tool's error or a JSON-RPC error that holds terms.
     pub fn in_reply(reply: &Reply) -> Result<Option<Self>, UnreadableTerms> {
+        if let Some(error) = reply.error_members() {
+            let places = [error.raw("data"), error.object("data").and_then(|data| data.raw("x402"))];
+            let json = places.into_iter().flatten().find(|json| has_terms(json));
+            return json.map(|json| Self::read(&json, Binding::Mcp)).transpose();
+        }
         let Some(result) = reply.result().filter(|_| reply.ending() == Ending::ToolError) else { return Ok(None) };
         let in_meta = result.object("_meta").and_then(|members| members.raw(meta::CLOUDFLARE_TERMS));
         if let Some(json) = in_meta.filter(|json| json != "null") {

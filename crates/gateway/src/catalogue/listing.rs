@@ -1,0 +1,106 @@
+//! The catalogue's `tools/list`: what each vendor lists now, as far as this agent may see it.
+
+use std::collections::BTreeMap;
+
+use bursar_edge::{Arrival, Item, Rejection};
+use bursar_wire::mcp::{Era, meta};
+use futures_util::future::join_all;
+use serde_json::{Map, Value, json};
+
+use super::vendors::Vendor;
+use super::{budget, prices, quote};
+use crate::ROLE;
+use crate::config::{BUILT_IN, Route};
+use crate::gateway::Desk;
+
+/// In the list's `_meta`: the vendors that are left out, and why.
+const UNAVAILABLE: &str = "bursar/unavailable";
+
+pub async fn list(desk: &Desk, request: &Arrival, era: Era) -> Result<Value, Rejection> {
+    let (entry, mut asking) = (&desk.settings.entry, Vec::new());
+    let shows = |target: &str, tool: &Value| {
+        entry.access().show(request.caller.as_deref(), target, Item::Tool(tool["name"].as_str().unwrap_or_default()))
+    };
+    for target in desk.settings.mcp_targets() {
+        let vendor = Vendor::new(desk, target, &entry.admit(request.clone(), &target.name, &desk.host)?);
+        asking.push(async move { (target.name.as_str(), vendor.tools().await) });
+    }
+    let (mut lists, mut unavailable) = (BTreeMap::new(), Vec::new());
+    for (target, listed) in join_all(asking).await {
+        match listed {
+            Ok(tools) => drop(lists.insert(target, Vec::from_iter(tools.into_iter().filter(|it| shows(target, it))))),
+            Err(trouble) => {
+                tracing::warn!(role = ROLE, target, reason = %trouble, "left out of the catalogue");
+                desk.host.metrics.event(ROLE, "vendor_unlisted");
+                unavailable.push(json!({ "target": target, "reason": trouble.to_string() }));
+            }
+        }
+    }
+
+    let built_in =
+        [budget::tool(), quote::tool()].into_iter().filter(|tool| desk.buyer.is_some() && shows(BUILT_IN, tool));
+    let mut tools: Vec<_> = built_in.collect();
+    tools.extend(desk.settings.catalogue.routes.iter().filter_map(|route| of_route(route, &lists, era)));
+    for (target, listed) in lists {
+        for tool in listed {
+            let (name, price) =
+                (format!("{target}_{}", tool["name"].as_str().unwrap_or_default()), prices::advertised(&tool));
+            tools.push(entry_for(tool, name, price, era));
+        }
+    }
+    let mut list = json!({ "resultType": "complete", "tools": tools, "ttlMs": 0, "cacheScope": "private" });
+    if !unavailable.is_empty() {
+        list["_meta"] = json!({ UNAVAILABLE: unavailable });
+    }
+    Ok(list)
+}
+
+/// Described by the first of its vendors that lists the tool.
+fn of_route(route: &Route, lists: &BTreeMap<&str, Vec<Value>>, era: Era) -> Option<Value> {
+    let find = |target: &str, name: &str| lists.get(target)?.iter().find(|tool| tool["name"] == name);
+    let offered = route.tools.iter().filter_map(|(target, name)| Some((&target.name, find(&target.name, name)?)));
+    let offered: Vec<_> = offered.collect();
+    let mut tool = offered.first()?.1.as_object()?.clone();
+    tool.shift_remove("_meta");
+    // A client holds the result to these, and any of the vendors may give it.
+    for promise in ["outputSchema", "annotations"] {
+        if offered.len() < route.tools.len() || offered.iter().any(|(_, other)| other.get(promise) != tool.get(promise))
+        {
+            tool.shift_remove(promise);
+        }
+    }
+    let priced = offered.iter().filter_map(|(target, tool)| Some((target.as_str(), prices::advertised(tool)?)));
+    let priced: Vec<_> = priced.collect();
+    let text: Vec<_> = priced.iter().map(|(target, price)| format!("{} at {target}", prices::text(price))).collect();
+    let vendors: Map<_, _> = priced.into_iter().map(|(target, price)| (target.to_owned(), price)).collect();
+    let price = (!text.is_empty()).then(|| json!({ "text": text.join("; "), "advertised": true, "vendors": vendors }));
+    Some(entry_for(tool.into(), route.name.clone(), price, era))
+}
+
+/// Clients refuse a whole list for one entry that they cannot read, so what would do that is mended or left off.
+fn entry_for(mut tool: Value, name: String, price: Option<Value>, era: Era) -> Value {
+    if let Some(members) = tool.as_object_mut() {
+        members.retain(|key, value| match key.as_str() {
+            "title" | "description" => value.is_string(),
+            "annotations" | "_meta" => value.is_object(),
+            "icons" => value.is_array(),
+            "outputSchema" => value["type"] == "object" || (value.is_object() && era == Era::Stateless),
+            // It offers tasks, which the catalogue does not carry.
+            "execution" => false,
+            _ => true,
+        });
+    }
+    (tool["name"], tool["inputSchema"]["type"]) = (name.into(), "object".into());
+    if let Some(members) = tool.get_mut("_meta").and_then(Value::as_object_mut) {
+        members.shift_remove(meta::PRICE);
+    }
+    if let Some(price) = price {
+        // Most clients show their model no `_meta`.
+        if !prices::is_free(&price) {
+            let own = tool["description"].as_str().unwrap_or_default();
+            tool["description"] = format!("{own}\n\nAdvertised price: {}.", prices::text(&price)).trim_start().into();
+        }
+        tool["_meta"][meta::PRICE] = price;
+    }
+    tool
+}

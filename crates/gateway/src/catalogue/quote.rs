@@ -1,0 +1,161 @@
+//! `bursar_quote`: what a call would cost and whether it would be permitted. No vendor is sent the call.
+
+use std::time::Duration;
+
+use axum::response::{IntoResponse, Response};
+use bursar_edge::Admitted;
+use bursar_receipt::{BudgetLeft, Code, Preview, Refusal};
+use bursar_wire::json::Object;
+use bursar_wire::mcp::{Message, Reply};
+use bursar_wire::x402::Offer;
+use futures_util::future::try_join_all;
+use serde::Serialize;
+use serde_json::{Value, json};
+
+use super::calling::{Ware, unknown};
+use super::vendors::Vendor;
+use super::{budget, prices};
+use crate::call::Call;
+use crate::enforcement::Agent;
+use crate::gateway::Desk;
+use crate::purchase::Buyer;
+
+pub const NAME: &str = "bursar_quote";
+/// How long witnessed terms are quoted for a tool that is not called through a route.
+const WINDOW: Duration = Duration::from_secs(300);
+
+/// What is known of one vendor's price.
+#[derive(Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Estimate {
+    target: String,
+    tool: String,
+    /// `witnessed` or `advertised`.
+    source: Option<&'static str>,
+    price: Option<String>,
+    /// `amount`, `asset`, `network` and `payTo`.
+    payment: Option<Value>,
+    /// Not known without an amount.
+    permitted: Option<bool>,
+    code: Option<Code>,
+    reason: Option<String>,
+    budgets: Vec<BudgetLeft>,
+    #[serde(skip)]
+    micros: Option<u64>,
+}
+
+pub fn tool() -> Value {
+    let properties = json!({
+        "tool": { "type": "string", "description": "The tool's name in this list." },
+        "arguments": { "type": "object", "description": "The arguments that you would call it with." },
+    });
+    json!({
+        "name": NAME,
+        "description": "Says what a call would cost and whether you may make it, without making it. It is free. \
+                        The price is one that the vendor advertises or recently asked, and may have changed.",
+        "inputSchema": { "type": "object", "properties": properties, "required": ["tool"] },
+        "annotations": { "readOnlyHint": true, "openWorldHint": false },
+    })
+}
+
+pub async fn answer(desk: &Desk, buyer: &Buyer, agent: Agent<'_>, request: &Admitted) -> Result<Response, Refusal> {
+    let (id, asked) = (request.id().unwrap_or_default(), request.message.as_ref().and_then(Message::arguments));
+    let mistake = |why: &str| {
+        Ok(([("content-type", "application/json")], Reply::tool_error(&id, why).to_bytes()).into_response())
+    };
+    let is_well_formed = |asked: &&Value| asked["arguments"].is_object() || asked["arguments"].is_null();
+    let Some(name) = asked.filter(is_well_formed).and_then(|asked| asked["tool"].as_str()) else {
+        return mistake("Give `tool`, a name from tools/list, and `arguments`, an object.");
+    };
+    let Some(ware) = Ware::named(desk, name) else { return mistake(&unknown(name)) };
+    let unwrap = |params: &mut Object| {
+        let inner = params.object("arguments").and_then(|asked| asked.object("arguments"));
+        params.set_object("arguments", inner.unwrap_or_default());
+    };
+    let calls = match ware.calls(desk, request, unwrap) {
+        Ok(calls) => calls,
+        Err(rejection) => return mistake(&rejection.to_string()),
+    };
+
+    let window = ware.route.as_ref().map_or(WINDOW, |route| route.window);
+    let mut estimates = try_join_all(calls.iter().map(|call| estimate(desk, buyer, agent, call, window))).await?;
+    estimates.sort_by_key(|it| (it.permitted != Some(true), it.micros.unwrap_or(u64::MAX)));
+    let text: Vec<_> = estimates.iter().map(Estimate::sentence).collect();
+    Ok(super::report(&id, &text.join("\n"), json!({ "tool": name, "quotes": estimates })))
+}
+
+async fn estimate(
+    desk: &Desk,
+    buyer: &Buyer,
+    agent: Agent<'_>,
+    call: &Call,
+    window: Duration,
+) -> Result<Estimate, Refusal> {
+    let mut estimate = Estimate { target: call.target.name.clone(), tool: call.name().into(), ..Estimate::default() };
+    let offer = match buyer.last_offer(call, agent, window) {
+        Some(offer) => {
+            estimate.source = Some("witnessed");
+            Some(offer)
+        }
+        None => estimate.read_list(desk, buyer, agent, call).await,
+    };
+    let Some(offer) = offer else { return Ok(estimate) };
+    let asset = buyer.payments.assets.find(offer.network, offer.asset);
+    estimate.price = asset.map(|asset| asset.show(offer.amount_units));
+    estimate.micros = asset.map(|asset| asset.value_of(offer.amount_units).micros);
+    let (amount, asset, pay_to) = (offer.amount_units.to_string(), offer.asset.to_string(), offer.pay_to.to_string());
+    estimate.payment = Some(json!({ "amount": amount, "asset": asset, "network": offer.network, "payTo": pay_to }));
+    match buyer.preview(call, agent, &offer).await {
+        Ok(Preview { needs_approval: false, budgets }) => {
+            (estimate.permitted, estimate.budgets) = (Some(true), budgets)
+        }
+        Ok(Preview { budgets, .. }) => {
+            estimate.budgets = budgets;
+            estimate.refused(Refusal::new(Code::ApprovalRequired, "A person must approve it. Calling it asks them."));
+        }
+        Err(refusal) if refusal.code == Code::Unavailable => return Err(refusal),
+        Err(refusal) => estimate.refused(refusal),
+    }
+    Ok(estimate)
+}
+
+impl Estimate {
+    /// Notes what the vendor's list says, and gives the offer that follows from it, if one does.
+    async fn read_list(&mut self, desk: &Desk, buyer: &Buyer, agent: Agent<'_>, call: &Call) -> Option<Offer> {
+        let shelf = Vendor::new(desk, &call.target, &call.admitted).shelf().await;
+        let price = match shelf.as_ref().map(|shelf| shelf.price(call.name())) {
+            Ok(Some(Some(price))) => price,
+            unpriced => {
+                self.reason = Some(match unpriced {
+                    Ok(Some(_)) => "The vendor advertises no price, and has not lately asked one for this call.".into(),
+                    Ok(None) => "The vendor does not list this tool.".into(),
+                    Err(trouble) => format!("{trouble}."),
+                });
+                return None;
+            }
+        };
+        (self.source, self.price) = (Some("advertised"), Some(prices::text(price).into()));
+        if prices::is_free(price) {
+            (self.permitted, self.micros) = (Some(true), Some(0));
+            return None;
+        }
+        let foreseen = prices::foreseen(price, call.arguments())?;
+        buyer.best_offer(call, agent, &foreseen).map(|choice| choice.offer).map_err(|why| self.refused(why)).ok()
+    }
+
+    fn refused(&mut self, refusal: Refusal) {
+        (self.permitted, self.code, self.reason) = (Some(false), Some(refusal.code), Some(refusal.message));
+    }
+
+    fn sentence(&self) -> String {
+        let price = self.price.as_ref().zip(self.source).map(|(price, source)| format!("{price} ({source})"));
+        let verdict = match (self.permitted, self.code) {
+            (Some(true), _) => "You may make this call.".to_owned(),
+            (_, Some(code)) => format!("{code}:"),
+            _ => "Only the call can show whether you may make it.".to_owned(),
+        };
+        let opening = format!("{} at `{}`: {}.", self.tool, self.target, price.as_deref().unwrap_or("price unknown"));
+        let parts = [opening, verdict].into_iter().chain(self.reason.clone());
+        parts.chain(self.budgets.iter().map(budget::sentence)).collect::<Vec<_>>().join(" ")
+    }
+}

@@ -1,0 +1,138 @@
+//! What `/mcp` offers when it is more than one target: prefixed tools and routes.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bursar_config::{Problems, Span};
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::{Config, Protocol, Target};
+
+/// What the built-in tools have for a target, in their names and in access rules.
+pub const BUILT_IN: &str = "bursar";
+/// The evidence keeps every quote of a purchase.
+const MAX_VENDORS: usize = 16;
+
+/// When `/mcp` names tools `TARGET_TOOL`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub enum PrefixMode {
+    /// With several MCP targets, or any route. Otherwise `/mcp` relays the only one.
+    #[default]
+    Conditional,
+    /// With one target too, so that adding another renames nothing.
+    Always,
+}
+
+/// One tool that several vendors sell. Each call is bought from the cheapest that policy permits.
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct RouteConfig {
+    /// Its name in the catalogue.
+    pub name: String,
+    /// The vendors' tools, which must take the same arguments. Between equal prices the first wins.
+    tools: Vec<RoutedTool>,
+    /// How long terms count once the gateway has seen them. 30s by default.
+    window: Option<Span>,
+    /// How long the vendors have to answer. By default 5s, or half the window if that is less.
+    timeout: Option<Span>,
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct RoutedTool {
+    /// The name of an MCP target.
+    target: String,
+    /// That vendor's own name for the tool.
+    tool: String,
+}
+
+#[derive(Clone)]
+pub struct Catalogue {
+    pub is_served: bool,
+    pub routes: Vec<Arc<Route>>,
+    pub list_timeout: Duration,
+}
+
+pub struct Route {
+    pub name: String,
+    pub tools: Vec<(Arc<Target>, String)>,
+    pub window: Duration,
+    pub timeout: Duration,
+}
+
+/// What follows `TARGET_` in `name`.
+pub fn after_prefix<'a>(name: &'a str, target: &str) -> Option<&'a str> {
+    name.strip_prefix(target)?.strip_prefix('_')
+}
+
+impl Config {
+    pub(super) fn catalogue(&self, targets: &BTreeMap<String, Arc<Target>>, problems: &mut Problems) -> Catalogue {
+        let listed = self.targets.iter().enumerate().filter(|(_, target)| target.protocol() == Protocol::Mcp);
+        let listed: Vec<_> = listed.map(|(index, target)| (index, target.name.as_str())).collect();
+        let is_served = listed.len() != 1 || !self.routes.is_empty() || self.prefix_mode == PrefixMode::Always;
+        let owner = |name: &str| {
+            listed.iter().map(|(_, it)| *it).chain([BUILT_IN]).find(|target| after_prefix(name, target).is_some())
+        };
+        let taken =
+            |owner| format!("in the catalogue, names that begin `{owner}_` belong to `{owner}`; choose another");
+        for (index, name) in listed.iter().filter(|_| is_served) {
+            if let Some(owner) = owner(name).or((*name == BUILT_IN).then_some(BUILT_IN)) {
+                problems.add(format_args!("targets[{index}].name"), taken(owner));
+            }
+        }
+        if !self.routes.is_empty() && self.payments.is_none() {
+            problems.add("routes", "a route chooses whom to pay, so it needs `payments`");
+        }
+        let mut routes = Vec::new();
+        for (index, route) in self.routes.iter().enumerate() {
+            problems.within(format_args!("routes[{index}]"), |problems| {
+                if let Some(owner) = owner(&route.name) {
+                    problems.add("name", taken(owner));
+                } else if self.routes[..index].iter().any(|earlier| earlier.name == route.name) {
+                    problems.add("name", format_args!("two routes are named `{}`", route.name));
+                }
+                route.check(|name| listed.iter().any(|(_, target)| *target == name), problems);
+                routes.push(Arc::new(route.resolve(targets)));
+            });
+        }
+        let list_timeout = self.list_timeout.unwrap_or(Span::from_secs(5)).0;
+        if list_timeout.is_zero() {
+            problems.add("listTimeout", "no vendor can answer in no time; the default is 5s");
+        }
+        Catalogue { is_served, routes, list_timeout }
+    }
+}
+
+impl RouteConfig {
+    fn check(&self, is_mcp_target: impl Fn(&str) -> bool, problems: &mut Problems) {
+        super::check_name(&self.name, problems);
+        if !(1..=MAX_VENDORS).contains(&self.tools.len()) {
+            problems.add("tools", format_args!("list 1 to {MAX_VENDORS} of {{target: NAME, tool: NAME}}"));
+        }
+        for (index, routed @ RoutedTool { target, .. }) in self.tools.iter().enumerate() {
+            if !is_mcp_target(target) {
+                problems.add(format_args!("tools[{index}].target"), format_args!("no MCP target is named `{target}`"));
+            } else if self.tools[..index].contains(routed) {
+                problems.add(format_args!("tools[{index}]"), "this tool is listed twice, and would be called twice");
+            }
+        }
+        let (window, timeout) = self.times();
+        if timeout.is_zero() || timeout >= window {
+            problems.add("", "`timeout` must be more than nothing and less than `window`, or no terms would count");
+        }
+    }
+
+    fn resolve(&self, targets: &BTreeMap<String, Arc<Target>>) -> Route {
+        let tools = self.tools.iter().filter_map(|it| Some((targets.get(&it.target)?.clone(), it.tool.clone())));
+        let (window, timeout) = self.times();
+        Route { name: self.name.clone(), tools: tools.collect(), window, timeout }
+    }
+
+    fn times(&self) -> (Duration, Duration) {
+        let window = self.window.unwrap_or(Span::from_secs(30)).0;
+        (window, self.timeout.map_or(Duration::from_secs(5).min(window / 2), Duration::from))
+    }
+}

@@ -1,0 +1,55 @@
+//! What an agent says to Bursar beside its call, and no vendor sees: a task, and an idempotency key.
+
+use alloy_primitives::B256;
+use bursar_edge::Arrival;
+use bursar_receipt::{Code, Refusal};
+use bursar_wire::json::canonical;
+use bursar_wire::mcp::{Message, meta};
+use serde_json::json;
+use sha2::{Digest, Sha256};
+
+const MAX_LABEL_BYTES: usize = 255;
+
+pub struct Labels {
+    pub task: Option<String>,
+    /// From the header and from `_meta`.
+    keys: [Option<String>; 2],
+}
+
+impl Labels {
+    /// The error says which is malformed.
+    pub fn read(request: &Arrival) -> Result<Self, String> {
+        let header = |name| request.headers.get(name).map(|value| label(name, str::from_utf8(value.as_bytes()).ok()));
+        let in_meta = request.message.as_ref().and_then(|message| message.meta(meta::IDEMPOTENCY_KEY));
+        let in_meta = in_meta.map(|key| label(meta::IDEMPOTENCY_KEY, key.as_str()));
+        let keys = [header("Idempotency-Key").transpose()?, in_meta.transpose()?];
+        Ok(Self { task: header("Bursar-Task").transpose()?, keys })
+    }
+
+    pub fn check(&self) -> Result<(), Refusal> {
+        match &self.keys {
+            [Some(one), Some(other)] if one != other => Err(Refusal::new(
+                Code::IdempotencyConflict,
+                "The Idempotency-Key header and the key in _meta differ. Send one key.",
+            )),
+            _ => Ok(()),
+        }
+    }
+
+    /// The key of this round. A client repeats its key in each round of a call, and each is a purchase of its own.
+    pub fn key_of(&self, message: Option<&Message>) -> Option<String> {
+        let key = self.keys.iter().flatten().next()?;
+        match ROUND.map(|name| message?.param(name)) {
+            [None, None] => Some(key.clone()),
+            round => Some(format!("round-{}", B256::new(Sha256::digest(canonical(&json!([key, round]))).into()))),
+        }
+    }
+}
+
+/// The parameters by which a call continues an earlier round.
+pub const ROUND: [&str; 2] = ["requestState", "inputResponses"];
+
+fn label(name: &str, text: Option<&str>) -> Result<String, String> {
+    let text = text.filter(|text| (1..=MAX_LABEL_BYTES).contains(&text.len()) && !text.contains(char::is_control));
+    text.map(str::to_owned).ok_or_else(|| format!("{name} must be one line of text, of 1 to {MAX_LABEL_BYTES} bytes"))
+}

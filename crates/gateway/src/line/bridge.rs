@@ -1,0 +1,52 @@
+//! A vendor's response, made fit for an agent that may speak the other era of MCP. Nothing here does I/O.
+
+use bursar_wire::mcp::{Ending, Era, Reply, meta};
+use bytes::Bytes;
+use http::{Response, StatusCode};
+use serde_json::Value;
+
+#[derive(Clone, Copy)]
+pub struct Bridge {
+    /// The agent's.
+    pub era: Era,
+    /// Whether the agent can answer a request for more input, and its answer would reach the same vendor.
+    pub has_rounds: bool,
+}
+
+impl Bridge {
+    pub(super) fn adapt(self, mut response: Response<Bytes>, id: &Value) -> Response<Bytes> {
+        // These are about the gateway's link to the vendor, which is not the agent's.
+        response.headers_mut().remove("mcp-session-id");
+        response.headers_mut().remove("mcp-protocol-version");
+        if response.status() == StatusCode::NOT_FOUND {
+            *response.status_mut() = StatusCode::OK;
+        }
+        response.map(|body| Reply::parse(&body).map_or(body, |reply| self.reply(reply, id).to_bytes()))
+    }
+
+    fn reply(self, mut reply: Reply, id: &Value) -> Reply {
+        match reply.ending() {
+            Ending::InputRequired if self.has_rounds => return reply.with_id(id),
+            Ending::InputRequired | Ending::Deferred => {
+                let error = Reply::tool_error(id, UNFINISHED);
+                return reply
+                    .meta(meta::PURCHASE)
+                    .iter()
+                    .fold(error, |error, paid| error.with_meta(meta::PURCHASE, paid));
+            }
+            _ => {}
+        }
+        if let Some(result) = reply.result_mut() {
+            result.set("resultType", "complete");
+            // Older clients throw away the whole result over this, and its text says the same.
+            if self.era == Era::Sessions && result.raw("structuredContent").is_some_and(|json| !json.starts_with(b"{"))
+            {
+                result.remove("structuredContent");
+            }
+        }
+        reply.with_id(id)
+    }
+}
+
+const UNFINISHED: &str = "The vendor wants more input or began a task, and this call cannot carry on with either. \
+                          Call the tool at the gateway's /mcp/NAME for that vendor.";

@@ -1,0 +1,89 @@
+//! The way back to the agent, and the two ways in which an agent stops listening.
+//!
+//! Under MCP 2026-07-28, and over plain HTTP, it closes the connection. In earlier versions it sends
+//! `notifications/cancelled`, and may leave the connection open while ignoring whatever comes on it.
+
+mod bridge;
+mod outlet;
+mod table;
+
+use bursar_edge::{Crossing, Delivery, Host, Incoming, Responder};
+use bytes::Bytes;
+use futures_util::future::Either;
+use http::{HeaderMap, Response};
+use serde_json::Value;
+use tokio_util::sync::CancellationToken;
+
+pub use bridge::Bridge;
+pub use outlet::{Outlet, respond_plainly};
+pub use table::Lines;
+
+use crate::plain::Download;
+use crate::refusal::{About, Refused};
+
+pub struct Line {
+    way: Way,
+    cancelled: CancellationToken,
+    _listed: Option<table::Listed>,
+}
+
+enum Way {
+    Mcp { responder: Responder, id: Value, bridge: Option<Bridge> },
+    Plain(Outlet),
+}
+
+impl Line {
+    pub fn plain(outlet: Outlet) -> Self {
+        Self { way: Way::Plain(outlet), cancelled: CancellationToken::new(), _listed: None }
+    }
+
+    /// The id of the agent's request, if that is JSON-RPC.
+    pub fn id(&self) -> Option<&Value> {
+        if let Way::Mcp { id, .. } = &self.way { Some(id) } else { None }
+    }
+
+    /// Passes on a message that the vendor sent ahead of its response, in an answer with these headers.
+    pub fn interim(&mut self, message: &Incoming, headers: &HeaderMap) {
+        let Way::Mcp { responder, bridge, .. } = &mut self.way else { return };
+        if !responder.is_streaming() && bridge.is_none() {
+            *responder.stream_headers() = Crossing::Mcp.back(headers);
+        }
+        responder.interim(message.bytes());
+    }
+
+    /// Resolves when the connection closes.
+    pub fn closed(&self) -> impl Future<Output = ()> + Send + use<> {
+        match &self.way {
+            Way::Mcp { responder, .. } => Either::Left(responder.abandoned()),
+            Way::Plain(outlet) => Either::Right(outlet.closed()),
+        }
+    }
+
+    /// Resolves when the agent stops listening, in either way.
+    pub fn gone(&self) -> impl Future<Output = ()> + Send + use<> {
+        let (closed, cancelled) = (self.closed(), self.cancelled.clone());
+        async move {
+            cancelled.run_until_cancelled(closed).await;
+        }
+    }
+
+    pub async fn finish(self, response: Response<Bytes>) -> Delivery {
+        let delivery = match self.way {
+            Way::Mcp { responder, id, bridge: Some(bridge) } => responder.finish(bridge.adapt(response, &id)).await,
+            Way::Mcp { responder, .. } => responder.finish(response).await,
+            Way::Plain(outlet) => outlet.pour(&mut Download::held(response)).await,
+        };
+        if self.cancelled.is_cancelled() { Delivery::Abandoned } else { delivery }
+    }
+
+    /// Streams the answer to a plain HTTP request.
+    pub async fn pour(self, download: &mut Download) -> Delivery {
+        let Way::Plain(outlet) = self.way else { unreachable!("only a plain HTTP request has a download") };
+        outlet.pour(download).await
+    }
+
+    pub async fn refuse(self, refused: Refused, about: About<'_>, host: &Host) {
+        let response = refused.answer(about, self.id(), host);
+        self.finish(response).await;
+    }
+}

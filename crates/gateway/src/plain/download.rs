@@ -1,0 +1,125 @@
+//! A vendor's answer to a plain HTTP request, read piece by piece.
+
+use std::time::Duration;
+
+use axum::body::{Body, BodyDataStream, HttpBody};
+use bursar_edge::Crossing;
+use bursar_edge::body::ReadError;
+use bytes::Bytes;
+use futures_util::StreamExt;
+use http::header::{self, HeaderName};
+use http::{HeaderValue, Response};
+use tokio::time::timeout;
+
+pub struct Download {
+    /// As the agent is to get it.
+    pub head: Response<()>,
+    body: BodyDataStream,
+    idle: Duration,
+    left_bytes: Option<u64>,
+    /// All that has been read, for as long as that is within the limit beside it.
+    copy: Option<(Vec<u8>, usize)>,
+    ending: Option<Result<(), ReadError>>,
+}
+
+/// The vendor's headers that describe its answer. Cookies, credentials and caching stay behind.
+const BACK: [HeaderName; 12] = [
+    header::ACCEPT_RANGES,
+    header::ALLOW,
+    header::CONTENT_DISPOSITION,
+    header::CONTENT_ENCODING,
+    header::CONTENT_LANGUAGE,
+    header::CONTENT_LENGTH,
+    header::CONTENT_RANGE,
+    header::CONTENT_TYPE,
+    header::ETAG,
+    header::LAST_MODIFIED,
+    header::LINK,
+    header::LOCATION,
+];
+
+/// A vendor's page must not run as the gateway's own in a browser, nor be kept for another agent.
+const OWN: [(HeaderName, &str); 3] = [
+    (header::CACHE_CONTROL, "private, no-store"),
+    (header::CONTENT_SECURITY_POLICY, "sandbox"),
+    (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
+];
+
+impl Download {
+    /// Takes an answer whose head has arrived, and whose sender may be silent for `idle`.
+    pub fn new(answer: Response<Body>, crossing: Crossing, idle: Duration) -> Self {
+        let mut headers = crossing.back(answer.headers());
+        let describing = answer.headers().iter().filter(|(name, _)| BACK.contains(name));
+        headers.extend(http::HeaderMap::from_iter(describing.map(|(name, value)| (name.clone(), value.clone()))));
+        for (name, value) in OWN {
+            headers.insert(name, HeaderValue::from_static(value));
+        }
+        let (mut head, body) = answer.into_parts();
+        (head.headers, head.extensions, head.version) = (headers, Default::default(), Default::default());
+        Self { idle, ..Self::held(Response::from_parts(head, body)) }
+    }
+
+    /// An answer that is fit for the agent as it stands.
+    pub fn held(answer: Response<impl Into<Body>>) -> Self {
+        let (head, body) = answer.into_parts();
+        let (mut head, body) = (Response::from_parts(head, ()), body.into());
+        let left_bytes = body.size_hint().exact();
+        match left_bytes {
+            // The answer to a HEAD has a length and no body.
+            Some(0) => None,
+            Some(length) => head.headers_mut().insert(header::CONTENT_LENGTH, length.into()),
+            None => head.headers_mut().remove(header::CONTENT_LENGTH),
+        };
+        Self { head, body: body.into_data_stream(), idle: Duration::MAX, left_bytes, copy: None, ending: None }
+    }
+
+    /// Keeps what is read from now on, unless it comes to more than `limit_bytes`.
+    pub fn copy_up_to(&mut self, limit_bytes: usize) {
+        let may_fit = self.left_bytes.is_none_or(|left| left <= limit_bytes as u64);
+        self.copy = may_fit.then(|| (Vec::new(), limit_bytes));
+    }
+
+    /// Whether the vendor announced a length of at most `bytes`.
+    pub fn is_within(&self, bytes: usize) -> bool {
+        self.left_bytes.is_some_and(|left| left <= bytes as u64)
+    }
+
+    pub fn has_reached_its_length(&self) -> bool {
+        self.left_bytes == Some(0)
+    }
+
+    /// Why the vendor's side ended early, if it did.
+    pub fn fault(&self) -> Option<&ReadError> {
+        self.ending.as_ref()?.as_ref().err()
+    }
+
+    /// The next piece, or `None` at the end. Safe to cancel.
+    pub async fn next(&mut self) -> Result<Option<Bytes>, ReadError> {
+        let ending = match &self.ending {
+            Some(ending) => ending.clone(),
+            None => match timeout(self.idle, self.body.next()).await {
+                Ok(Some(Ok(piece))) => return Ok(Some(self.noted(piece))),
+                Ok(Some(Err(error))) => Err(ReadError::Broken(error.to_string())),
+                Ok(None) => Ok(()),
+                Err(_) => Err(ReadError::TimedOut(self.idle)),
+            },
+        };
+        self.ending.insert(ending).clone().map(|()| None)
+    }
+
+    /// Reads what is left, and gives the whole answer if a copy of it has been kept.
+    pub async fn whole(&mut self) -> Option<Response<Bytes>> {
+        while self.copy.is_some() && self.next().await.ok()?.is_some() {}
+        let (copy, _) = self.copy.take()?;
+        Some(self.head.clone().map(|()| copy.into()))
+    }
+
+    fn noted(&mut self, piece: Bytes) -> Bytes {
+        self.left_bytes = self.left_bytes.map(|left| left.saturating_sub(piece.len() as u64));
+        self.copy.take_if(|(copy, limit)| copy.len() + piece.len() > *limit);
+        if let Some((copy, _)) = &mut self.copy {
+            copy.extend_from_slice(&piece);
+        }
+        piece
+    }
+}

@@ -1,0 +1,133 @@
+//! Choosing among a route's vendors, on terms that the gateway saw itself.
+
+use std::time::Duration;
+
+use bursar_config::ExposeSecret;
+use bursar_edge::Identity;
+use bursar_receipt::{Code, Quote, Recall, Refusal, Request, Selection};
+use bursar_wire::mcp::TOOLS_CALL;
+use jiff::Timestamp;
+
+use super::authorize::terms_of;
+use super::choose::Chosen;
+use super::{Buyer, Witnessed};
+use crate::call::Call;
+use crate::config::Route;
+use crate::enforcement::Agent;
+use crate::line::Line;
+use crate::refusal::{About, unavailable};
+
+/// The call as one vendor was sent it, and its terms or why there are none.
+pub type Bid = (Call, Result<Witnessed, Refusal>);
+
+struct Candidate {
+    call: Call,
+    chosen: Result<Chosen, Refusal>,
+    seen_at: Timestamp,
+    passed_over: Option<String>,
+}
+
+impl Buyer {
+    /// Buys from the cheapest vendor that is permitted. `bids` is not empty, and all are for the same arguments.
+    pub async fn buy_cheapest(&self, route: &Route, bids: Vec<Bid>, identity: &Identity, line: Line) {
+        let task = bids[0].0.labels.task.clone();
+        let agent = Agent { identity, task: task.as_deref() };
+        let mut candidates: Vec<_> = bids.into_iter().map(|bid| self.weigh(bid, agent)).collect();
+        let (order, mut objection) = match self.earlier_purchase(&candidates, identity).await {
+            Ok(Some(index)) => (vec![index], Some(is_bound_to(&candidates[index]))),
+            Ok(None) => (by_price(&candidates), None),
+            Err(refusal) => (Vec::new(), Some(refusal)),
+        };
+
+        // Only a denial moves on, and so only while nothing has been reserved or signed.
+        let mut denial = None;
+        for index in order {
+            let Candidate { call, chosen: Ok(chosen), seen_at, .. } = &candidates[index] else { continue };
+            if is_older(*seen_at, route.window, self.host.clock.now()) {
+                candidates[index].passed_over = Some("STALE".into());
+                objection.get_or_insert_with(|| unavailable("The vendors' terms grew older than the route's `window`"));
+                continue;
+            }
+            let selection = Selection { route: route.name.clone(), quotes: candidates.iter().map(quote).collect() };
+            match self.authorize(call, agent, chosen, Some(selection), &line).await {
+                Ok((_place, permitted)) => return self.fulfil(call, agent, &permitted, line).await,
+                Err(refusal) if another_vendor_may_do(refusal.code) => {
+                    candidates[index].passed_over = Some(refusal.code.to_string());
+                    denial.get_or_insert(refusal);
+                }
+                Err(refusal) => return line.refuse(refusal.into(), call.about(), &self.host).await,
+            }
+        }
+        let refusal = denial.or(objection).unwrap_or_else(|| nobody_quoted(&candidates));
+        line.refuse(refusal.into(), About::new(&candidates[0].call.admitted, "", &route.name), &self.host).await;
+    }
+
+    fn weigh(&self, (call, witnessed): Bid, agent: Agent) -> Candidate {
+        let seen_at = witnessed.as_ref().map_or_else(|_| self.host.clock.now(), Witnessed::at);
+        let chosen = witnessed.and_then(|witnessed| self.choose(&call, agent, &witnessed));
+        let obstacle = chosen.as_ref().map_or_else(|why| Some(why.code), |it| self.denial(&call, agent, &it.offer));
+        Candidate { passed_over: obstacle.map(|code| code.to_string()), call, chosen, seen_at }
+    }
+
+    /// A retry must go to the vendor that may already have been paid, whoever is cheapest now.
+    async fn earlier_purchase(&self, candidates: &[Candidate], identity: &Identity) -> Result<Option<usize>, Refusal> {
+        let mut requests = Vec::new();
+        for Candidate { call, .. } in candidates {
+            self.memory.reports.catch_up(&identity.principal, || call.digest(), &self.peers).await?;
+            let (url, name) = (call.target.upstream.url().to_string(), call.name().to_owned());
+            requests.push(Request { url, method: TOOLS_CALL.into(), name, params_digest: call.digest() });
+        }
+        let (token, idempotency_key) = (identity.token().expose_secret().into(), candidates[0].call.idempotency_key());
+        let index = self.peers.recall(Recall { token, idempotency_key, requests }).await?;
+        match index {
+            Some(index) if index >= candidates.len() => Err(unavailable("The authority named no vendor of this route")),
+            index => Ok(index),
+        }
+    }
+}
+
+/// Whether more than `window` has passed since `then`. A clock that has gone back makes nothing young for longer.
+pub fn is_older(then: Timestamp, window: Duration, now: Timestamp) -> bool {
+    now.duration_since(then).unsigned_abs() > window
+}
+
+/// Those that the policy permits, cheapest first. If it permits none, the cheapest: its denial belongs on record.
+fn by_price(candidates: &[Candidate]) -> Vec<usize> {
+    let priced = candidates.iter().enumerate().filter_map(|(index, it)| Some((it.chosen.as_ref().ok()?.micros, index)));
+    let mut priced: Vec<_> = priced.collect();
+    priced.sort_unstable();
+    let order = || priced.iter().map(|(_, index)| *index);
+    let permitted: Vec<_> = order().filter(|index| candidates[*index].passed_over.is_none()).collect();
+    if permitted.is_empty() { order().take(1).collect() } else { permitted }
+}
+
+/// A call that waits for a person's approval is not taken to a dearer vendor meanwhile.
+fn another_vendor_may_do(denial: Code) -> bool {
+    use Code::*;
+    matches!(denial, PolicyDenied | PayeeNotAllowed | CeilingExceeded | BudgetExceeded | Frozen | WalletEmpty)
+}
+
+fn quote(Candidate { call, chosen, seen_at, passed_over }: &Candidate) -> Quote {
+    Quote {
+        target: call.target.name.clone(),
+        tool: call.name().to_owned(),
+        terms: chosen.as_ref().ok().map(|chosen| terms_of(&chosen.offer)),
+        witnessed_at: seen_at.as_second().try_into().unwrap_or(0),
+        passed_over: passed_over.clone(),
+    }
+}
+
+fn is_bound_to(Candidate { call, .. }: &Candidate) -> Refusal {
+    let name = &call.target.name;
+    unavailable(&format!(
+        "An earlier try at this call may have paid `{name}`, so it is bought nowhere else, and `{name}` states no terms now"
+    ))
+}
+
+fn nobody_quoted(candidates: &[Candidate]) -> Refusal {
+    let reasons = || candidates.iter().filter_map(|it| Some((&it.call.target.name, it.chosen.as_ref().err()?)));
+    let is_hopeless = reasons().all(|(_, why)| why.code == Code::UnsupportedTerms);
+    let lines: Vec<_> = reasons().map(|(name, why)| format!("`{name}`: {}", why.message)).collect();
+    let code = if is_hopeless { Code::UnsupportedTerms } else { Code::Unavailable };
+    Refusal::new(code, format!("No vendor of this route stated terms that can be met.\n{}", lines.join("\n")))
+}
