@@ -2,8 +2,9 @@
 
 use std::borrow::Cow;
 use std::fmt;
+use std::sync::Arc;
 
-use bursar_config::{FilePath, Problems, Secret};
+use bursar_config::{FilePath, HttpUrl, Problems, Secret};
 use http::header::AUTHORIZATION;
 use http::{HeaderMap, HeaderName, HeaderValue};
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
@@ -12,6 +13,7 @@ use serde::de::value::MapAccessDeserializer;
 use serde::de::{self, MapAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 
+use super::oauth::{Bearer, ClientCredentials, ClientCredentialsConfig, Login, LoginConfig};
 use crate::Identity;
 
 /// The `backendAuth` block.
@@ -25,6 +27,10 @@ pub enum BackendAuthConfig {
     },
     /// Sends a fixed secret.
     Key(KeyConfig),
+    /// Sends OAuth tokens that it gets with a client's secret.
+    ClientCredentials(Box<ClientCredentialsConfig>),
+    /// Sends OAuth tokens from a sign-in that `bursar login` has stored. For a gateway's targets only.
+    Login(Box<LoginConfig>),
 }
 
 /// A fixed secret: written alone, or as `value` with a `location`.
@@ -48,35 +54,37 @@ pub enum Location {
 }
 
 /// A credential for an upstream. The default is none.
-#[derive(Debug, Clone, Default)]
-pub struct BackendAuth(Option<(HeaderName, Credential)>);
+#[derive(Clone, Default)]
+pub struct BackendAuth(Option<Credential>);
 
-#[derive(Debug, Clone)]
+#[derive(Clone)]
 enum Credential {
-    CallersToken { prefix: String },
-    Fixed(HeaderValue),
+    CallersToken { header: HeaderName, prefix: String },
+    Fixed(HeaderName, HeaderValue),
+    ClientCredentials(Arc<ClientCredentials>),
+    Login(Arc<Login>),
 }
 
 impl BackendAuthConfig {
-    /// Reads the key.
+    /// Reads the secret.
     pub fn resolve(&self, problems: &mut Problems) -> Option<BackendAuth> {
-        let (Self::Passthrough { location } | Self::Key(KeyConfig { location, .. })) = self;
-        let (header, prefix) = match location {
-            Some(Location::Header { name, prefix }) => {
-                let header = name.parse().map_err(|_| format!("`{name}` is not a header's name"));
-                (problems.check("", header)?, prefix.clone().unwrap_or_default())
-            }
-            None => (AUTHORIZATION, "Bearer ".to_owned()),
-        };
         let credential = match self {
-            Self::Passthrough { .. } => Credential::CallersToken { prefix },
-            Self::Key(KeyConfig { value, .. }) => {
+            Self::Passthrough { location } => {
+                let (header, prefix) = place(location.as_ref(), problems)?;
+                Credential::CallersToken { header, prefix }
+            }
+            Self::Key(KeyConfig { value, location }) => {
+                let (header, prefix) = place(location.as_ref(), problems)?;
                 let key = problems.check("key", value.read())?;
                 let value = header_value(&prefix, &key).ok_or("the key is empty, or has more than one line");
-                Credential::Fixed(problems.check("key", value)?)
+                Credential::Fixed(header, problems.check("key", value)?)
             }
+            Self::ClientCredentials(config) => {
+                Credential::ClientCredentials(problems.within("clientCredentials", |it| config.resolve(it))?.into())
+            }
+            Self::Login(config) => Credential::Login(problems.within("login", |it| config.resolve(it))?.into()),
         };
-        Some(BackendAuth(Some((header, credential))))
+        Some(BackendAuth(Some(credential)))
     }
 
     /// Whether the upstream would be given the caller's own token.
@@ -86,20 +94,48 @@ impl BackendAuthConfig {
 }
 
 impl BackendAuth {
-    /// Adds the credential to a request made for `caller`.
+    /// Adds the credential to a request made for `caller`. An OAuth token is added only as the request is sent.
     pub fn apply(&self, headers: &mut HeaderMap, caller: Option<&Identity>) {
-        let Some((header, credential)) = &self.0 else { return };
-        let value = match credential {
-            Credential::CallersToken { prefix } => caller.and_then(|caller| header_value(prefix, caller.token())),
-            Credential::Fixed(value) => Some(value.clone()),
+        let (header, value) = match &self.0 {
+            Some(Credential::CallersToken { header, prefix }) => {
+                (header, caller.and_then(|caller| header_value(prefix, caller.token())))
+            }
+            Some(Credential::Fixed(header, value)) => (header, Some(value.clone())),
+            _ => return,
         };
         if let Some(value) = value {
             headers.insert(header, value);
         }
     }
+
+    /// Whether there is one that does not depend on a caller.
+    pub(super) fn is_own(&self) -> bool {
+        !matches!(self.0, None | Some(Credential::CallersToken { .. }))
+    }
+
+    pub(super) fn login(&self) -> Option<&Arc<Login>> {
+        if let Some(Credential::Login(login)) = &self.0 { Some(login) } else { None }
+    }
+
+    /// What keeps the tokens for `upstream`, if this is OAuth.
+    pub(super) fn bearer(&self, upstream: &HttpUrl) -> Option<Arc<Bearer>> {
+        let bearer = Bearer::default();
+        match self.0.as_ref()? {
+            Credential::ClientCredentials(credentials) => bearer.draw_from(credentials.source(upstream)),
+            Credential::Login(_) => {}
+            _ => return None,
+        }
+        Some(bearer.into())
+    }
 }
 
-fn header_value(prefix: &str, secret: &SecretString) -> Option<HeaderValue> {
+fn place(location: Option<&Location>, problems: &mut Problems) -> Option<(HeaderName, String)> {
+    let Some(Location::Header { name, prefix }) = location else { return Some((AUTHORIZATION, "Bearer ".into())) };
+    let header = name.parse().map_err(|_| format!("`{name}` is not a header's name"));
+    Some((problems.check("", header)?, prefix.clone().unwrap_or_default()))
+}
+
+pub(super) fn header_value(prefix: &str, secret: &SecretString) -> Option<HeaderValue> {
     let secret = Some(secret.expose_secret()).filter(|secret| !secret.is_empty())?;
     let mut value = HeaderValue::try_from(format!("{prefix}{secret}")).ok()?;
     value.set_sensitive(true);

@@ -2,8 +2,10 @@
 
 mod answer;
 mod backend_auth;
+mod cancellation;
 pub(crate) mod headers;
 mod listing;
+pub mod oauth;
 mod responder;
 mod upstream;
 
@@ -12,6 +14,7 @@ use http::header::CONTENT_TYPE;
 
 pub use answer::{Answer, AnswerError, Incoming};
 pub use backend_auth::{BackendAuth, BackendAuthConfig, KeyConfig, Location};
+pub use cancellation::{Cancellation, Cancellations};
 pub use headers::Crossing;
 pub use responder::{Delivery, Responder, respond};
 pub use upstream::Upstream;

@@ -1,31 +1,70 @@
 //! One MCP server behind a role.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use axum::body::Body;
 use bursar_config::HttpUrl;
+use bursar_wire::mcp::meta;
 use bytes::Bytes;
-use http::header::CONTENT_TYPE;
+use http::header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE};
 use http::{HeaderValue, Method, Request, Response, StatusCode};
+use secrecy::{ExposeSecret, SecretString};
 use serde_json::Value;
 
+use super::backend_auth::header_value;
+use super::headers::PAYMENT_OUTWARD;
 use super::listing::Listing;
+use super::oauth::{Bearer, Login, TokenSource};
 use super::{BackendAuth, Crossing};
-use crate::{Admitted, ClientTls, Host, Rejection, SendError, trace};
+use crate::{Admitted, Client, ClientTls, Host, Rejection, SendError, Transport, trace};
+
+/// How long an upstream has to answer a check.
+const PATIENCE: Duration = Duration::from_secs(10);
 
 /// An MCP endpoint and how to reach it. A caller's path and query never change where a request goes.
 #[derive(Clone)]
 pub struct Upstream {
     url: HttpUrl,
     auth: BackendAuth,
+    bearer: Option<Arc<Bearer>>,
     tls: Option<ClientTls>,
+    /// In place of the host's, for a server that is not on the network.
+    client: Option<Client>,
     crossing: Crossing,
 }
 
 impl Upstream {
     /// The endpoint at `url`.
     pub fn new(url: HttpUrl, auth: BackendAuth, tls: Option<ClientTls>, crossing: Crossing) -> Self {
-        Self { url, auth, tls, crossing }
+        Self { bearer: auth.bearer(&url), url, auth, tls, client: None, crossing }
+    }
+
+    /// A server that `transport` answers for, such as a child process. `name` stands for its URL in messages.
+    pub fn behind(transport: impl Transport + 'static, name: HttpUrl) -> Self {
+        Self { client: Some(Client::new(transport)), ..Self::new(name, BackendAuth::default(), None, Crossing::Mcp) }
+    }
+
+    /// Its `backendAuth.login`. Such an upstream is sent nothing until it has a source of tokens.
+    pub fn login(&self) -> Option<&Arc<Login>> {
+        self.auth.login()
+    }
+
+    /// Gives a `login` its source of tokens, here and in every clone.
+    pub fn draw_tokens_from(&self, source: impl TokenSource + 'static) {
+        if let Some(bearer) = &self.bearer {
+            bearer.draw_from(Box::new(source));
+        }
+    }
+
+    /// Whether requests are not being sent because no token can be had.
+    pub fn lacks_token(&self, host: &Host) -> bool {
+        self.bearer.as_ref().is_some_and(|bearer| bearer.is_lacking(host))
+    }
+
+    /// What reaches it, with no credential but a TLS certificate.
+    pub fn client(&self, host: &Host) -> Client {
+        self.client.clone().unwrap_or_else(|| host.client.with_tls(self.tls.clone()))
     }
 
     /// Where it is.
@@ -66,14 +105,58 @@ impl Upstream {
         request
     }
 
-    /// Sends a request once, and waits at most `within` for the head of the answer.
+    /// The request that carries a message of the role's own.
+    pub fn own_request(&self, body: Bytes) -> Request<Bytes> {
+        let mut request = Request::new(body);
+        (*request.method_mut(), *request.uri_mut()) = (Method::POST, self.url.as_str().parse().unwrap_or_default());
+        let headers = request.headers_mut();
+        headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
+        headers.insert(ACCEPT, HeaderValue::from_static("application/json, text/event-stream"));
+        self.auth.apply(headers, None);
+        request
+    }
+
+    /// A request that every MCP server can answer, or refuse, with no harm done.
+    pub fn ping(&self) -> Request<Bytes> {
+        self.own_request(Bytes::from_static(br#"{"jsonrpc":"2.0","id":1,"method":"ping"}"#))
+    }
+
+    /// Whether an MCP server is there, and accepts the credential. One that wants a session may refuse the ping.
+    pub async fn check_online(&self, host: &Host) -> Result<(), String> {
+        let status = self.send(self.ping(), PATIENCE, host).await.map_err(|error| error.to_string())?.status();
+        match status.as_u16() {
+            401 if self.auth.is_own() => Err("it does not accept the credential in `backendAuth`".into()),
+            300..=399 | 404 | 405 | 502.. => Err(format!("it answers {status} to an MCP request")),
+            _ => Ok(()),
+        }
+    }
+
+    /// Sends a request, and waits at most `within` for the head of the answer.
+    ///
+    /// It is sent a second time only if its OAuth token was refused and could be replaced, and it holds no payment.
     pub async fn send(
         &self,
         request: Request<Bytes>,
         within: Duration,
         host: &Host,
     ) -> Result<Response<Body>, SendError> {
-        host.client.with_tls(self.tls.clone()).send(request, within).await
+        let client = self.client(host);
+        let Some(bearer) = &self.bearer else { return client.send(request, within).await };
+        let token = bearer.current(host).await.map_err(SendError::NotSent)?;
+        let answer = client.send(bearing(request.clone(), &token), within).await?;
+        if answer.status() != StatusCode::UNAUTHORIZED {
+            return Ok(answer);
+        }
+        bearer.refused(&token, host);
+        if holds_payment(&request) {
+            return Ok(answer);
+        }
+        match bearer.current(host).await {
+            Ok(renewed) if renewed.expose_secret() != token.expose_secret() => {
+                client.send(bearing(request, &renewed), within).await
+            }
+            _ => Ok(answer),
+        }
     }
 
     /// Streams an answer on with only the listed headers.
@@ -113,6 +196,9 @@ impl Upstream {
         let answer = trace::call("relay", sending).await.map_err(|error| {
             tracing::warn!(upstream = self.url.site(), %error, "cannot reach an upstream");
             let reason = match error {
+                SendError::NotSent(_) if self.lacks_token(host) => {
+                    "there is no token for the upstream; the operator's log says why, and it may take `bursar login`"
+                }
                 SendError::NotSent(_) => "the upstream cannot be reached; try again",
                 SendError::MaybeSent(_) => "the upstream gave no answer, and may have acted on the request",
             };
@@ -124,4 +210,16 @@ impl Upstream {
             _ => Ok(answer),
         }
     }
+}
+
+fn bearing(mut request: Request<Bytes>, token: &SecretString) -> Request<Bytes> {
+    request.headers_mut().extend(header_value("Bearer ", token).map(|value| (AUTHORIZATION, value)));
+    request
+}
+
+/// Errs towards yes: arguments that only mention a payment cost their call no more than its second try.
+fn holds_payment(request: &Request<Bytes>) -> bool {
+    let key = meta::PAYMENT.as_bytes();
+    PAYMENT_OUTWARD.iter().any(|name| request.headers().contains_key(*name))
+        || request.body().windows(key.len()).any(|window| window == key)
 }
