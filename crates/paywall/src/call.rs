@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use bursar_edge::{Admitted, REFUSAL_HEADER};
+use bursar_edge::{Admitted, Cancellation, REFUSAL_HEADER};
 use bursar_wire::excerpt;
 use bursar_wire::mcp::{Message, Reply, meta};
 use bursar_wire::x402::{Settlement, Terms, VERSION, header, identifier};
@@ -11,10 +11,13 @@ use http::header::{CACHE_CONTROL, CONTENT_TYPE, RETRY_AFTER};
 use http::{HeaderMap, HeaderValue, Response, StatusCode};
 use serde_json::{Value, json};
 
+use crate::bazaar::{self, Tool};
 use crate::price::Quote;
-use crate::refusal::Refusal;
+use crate::refusal::{Code, Refusal};
 use crate::{ROLE, Shop};
 
+/// In Base64 this is just under the 8 KB that proxies allow a header.
+const MAX_TERMS_BYTES: usize = 5_900;
 const RETRY_AFTER_SECONDS: u16 = 1;
 /// JSON-RPC leaves this code to servers.
 const SERVER_ERROR: i32 = -32000;
@@ -36,6 +39,9 @@ pub struct Call {
     pub binding: Binding,
     pub id: Value,
     pub quote: Result<Quote, Refusal>,
+    pub cancellation: Cancellation,
+    /// What the upstream says of the tool, if it is advertised.
+    listed: Option<Arc<Tool>>,
 }
 
 impl Binding {
@@ -49,7 +55,11 @@ impl Binding {
 
 impl Call {
     pub fn new(shop: Arc<Shop>, admitted: Admitted, binding: Binding, quote: Result<Quote, Refusal>) -> Self {
-        Self { shop, id: admitted.id().unwrap_or_default(), admitted, binding, quote }
+        let is_listed = shop.settings.bazaar.is_some() && quote.as_ref().is_ok_and(|quote| quote.price.is_listed);
+        let name = admitted.message.as_ref().and_then(Message::tool).filter(|_| is_listed);
+        let listed = name.and_then(|name| shop.lasting.tools.load().as_ref()?.get(name).cloned());
+        let cancellation = shop.lasting.cancellations.expect(&admitted);
+        Self { shop, id: admitted.id().unwrap_or_default(), admitted, binding, quote, cancellation, listed }
     }
 
     pub fn message(&self) -> &Message {
@@ -64,11 +74,26 @@ impl Call {
     /// What is for sale.
     pub fn resource(&self) -> Value {
         let described = self.quote.as_ref().ok().and_then(|quote| quote.price.description.clone());
-        json!({
+        let described = described.or_else(|| self.listed.as_ref()?.description.clone());
+        let mut resource = json!({
             "url": format!("{}{}", self.shop.settings.public_url, self.binding.path()),
             "description": described.unwrap_or_else(|| format!("The MCP tool {}", self.tool())),
             "mimeType": "application/json",
-        })
+        });
+        for (key, value) in self.shop.settings.bazaar.iter().flatten() {
+            resource[key] = value.clone();
+        }
+        resource
+    }
+
+    /// The `bazaar` extension, if the tool is advertised.
+    pub fn declaration(&self) -> Option<Value> {
+        Some(bazaar::declaration(self.message().tool()?, self.listed.as_ref()?, &self.quote.as_ref().ok()?.price))
+    }
+
+    /// Whether the buyer has cancelled a call that can be.
+    pub fn is_withdrawn(&self) -> bool {
+        self.cancellation.token().is_cancelled() && self.quote.as_ref().is_ok_and(|quote| quote.price.is_cancellable)
     }
 
     /// The answer to a call with no payment.
@@ -84,7 +109,9 @@ impl Call {
     /// Logs and counts a refusal. Once the answer is `streaming`, only a tool result can carry it.
     pub fn refuse(&self, refusal: &Refusal, streaming: bool) -> Response<Bytes> {
         let (code, status) = (refusal.code.name(), refusal.code.status());
-        tracing::info!(role = ROLE, tool = self.tool(), code, reason = refusal.cause, "refused");
+        // A parser's message can quote the signature.
+        let reason = (refusal.code != Code::Malformed).then_some(refusal.cause.as_str());
+        tracing::info!(role = ROLE, tool = self.tool(), code, reason, "refused");
         self.shop.host.metrics.refused(ROLE, code);
 
         let mut headers = HeaderMap::from_iter([(REFUSAL_HEADER, HeaderValue::from_static(code))]);
@@ -131,13 +158,21 @@ impl Call {
         let accept = |(offer, units): (&crate::Offer, &u128)| {
             settings.requirements(&offer.asset, offer.pay_to, *units, quote.price.flow)
         };
-        Terms {
+        let offers = settings.offers.iter().zip(&quote.amounts_units);
+        let plain = Terms {
             x402_version: VERSION,
             error: Some(error),
             resource: Some(self.resource()),
-            accepts: settings.offers.iter().zip(&quote.amounts_units).map(accept).collect(),
+            accepts: offers.filter(|(offer, _)| self.shop.can_settle(offer.asset.network)).map(accept).collect(),
             extensions: Some(identifier::advertisement(settings.require_payment_id)),
-        }
+        };
+        let Some(whole) = self.declaration() else { return plain };
+        let with = |declaration: Value| {
+            let mut terms = plain.clone();
+            terms.extensions.get_or_insert_default()[bazaar::NAME] = declaration;
+            Some(terms).filter(|terms| json!(terms).to_string().len() <= MAX_TERMS_BYTES)
+        };
+        with(whole.clone()).or_else(|| with(bazaar::abridged(whole))).unwrap_or(plain)
     }
 }
 

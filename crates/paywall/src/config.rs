@@ -4,13 +4,14 @@ use std::collections::BTreeMap;
 use std::net::IpAddr;
 use std::num::NonZeroU32;
 
-use bursar_config::{HttpUrl, Span};
+use bursar_config::{FilePath, HttpUrl, Secret, Span};
 use bursar_edge::{BackendAuthConfig, ClientTlsConfig, Limits, PoliciesConfig, ServerTlsConfig};
 use bursar_money::{ConfiguredAddress, Network};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::price::PriceConfig;
+use crate::{BazaarConfig, FacilitatorConfig};
 
 /// Charges for the tools of an MCP server that knows nothing about payments.
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
@@ -50,6 +51,8 @@ pub struct Config {
     pub max_unsettled: Option<NonZeroU32>,
     /// How long after an instance dies its calls are taken over. Default: 15s.
     pub lease: Option<Span>,
+    /// Advertises the priced tools to the catalogues that facilitators keep.
+    pub bazaar: Option<BazaarConfig>,
     /// Who may call, and what.
     #[serde(default)]
     pub policies: PoliciesConfig,
@@ -63,22 +66,17 @@ pub struct Config {
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct UpstreamConfig {
     /// Its Streamable HTTP endpoint.
-    pub url: HttpUrl,
+    pub url: Option<HttpUrl>,
+    /// In place of `url`: a program that speaks MCP over its standard streams, and its arguments. No shell reads them.
+    pub command: Option<Vec<String>>,
+    /// The program's variables. Of the paywall's own it gets only PATH, HOME and the like.
+    #[serde(default)]
+    pub env: BTreeMap<String, Secret>,
+    /// The folder that the program runs in. Default: the configuration's.
+    pub cwd: Option<FilePath>,
+    /// How long the program may take to answer its first message. Default: 60s.
+    pub start_timeout: Option<Span>,
     /// The credential to show it. Default: that of `policies`.
-    pub backend_auth: Option<BackendAuthConfig>,
-    /// A private certificate authority, or a client certificate.
-    pub tls: Option<ClientTlsConfig>,
-}
-
-/// An x402 v2 facilitator.
-#[derive(Clone, Debug, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase", deny_unknown_fields)]
-pub struct FacilitatorConfig {
-    /// The URL that `/verify` and `/settle` are under.
-    pub url: HttpUrl,
-    /// How long to wait for an answer. Default: 30s.
-    pub timeout: Option<Span>,
-    /// The key to show it.
     pub backend_auth: Option<BackendAuthConfig>,
     /// A private certificate authority, or a client certificate.
     pub tls: Option<ClientTlsConfig>,

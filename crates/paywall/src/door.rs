@@ -4,10 +4,11 @@ use std::sync::Arc;
 
 use axum::body::Body;
 use axum::extract::Request;
-use axum::response::Response;
+use axum::response::{IntoResponse, Response};
 use bursar_edge::{Admitted, Arrival, Rejection, respond};
 use bursar_wire::mcp::{Message, meta};
 use bursar_wire::x402::{Payment, PaymentError};
+use http::StatusCode;
 
 use crate::call::{Binding, Call};
 use crate::price::Quote;
@@ -26,10 +27,12 @@ impl Shop {
         };
         let call = Call::new(self.clone(), admitted, binding, quote);
         let answer = match (self.payment(&call), &call.quote) {
+            (Ok(None), Ok(_)) if !self.can_settle_any() => call
+                .refuse(&Code::Unavailable.because("the facilitator settles on none of the seller's networks"), false),
             (Ok(None), Ok(quote)) => call.challenge(quote),
             (Ok(None), Err(refusal)) => call.refuse(refusal, false),
             (Err(refusal), _) => call.refuse(&refusal, false),
-            (Ok(Some(payment)), _) => match self.in_flight.admit() {
+            (Ok(Some(payment)), _) => match self.lasting.in_flight.admit() {
                 Some(slot) => {
                     return Ok(respond(&self.host, |responder| sale::sell(call, payment, responder, slot)).await);
                 }
@@ -59,12 +62,16 @@ impl Shop {
     }
 
     async fn pass_free(self: &Arc<Self>, admitted: &Admitted) -> Result<Response, Rejection> {
+        // The upstream knows a priced call by another id, so the sale tells it.
+        if self.lasting.cancellations.hear(admitted) {
+            return Ok(StatusCode::ACCEPTED.into_response());
+        }
         let upstream = &self.settings.upstream;
         if admitted.rpc_method() != Some("tools/list") {
             return upstream.relay(admitted, &self.host).await;
         }
         let shop = self.clone();
-        upstream.relay_listing(admitted, &self.host, move |tool| listing::label(tool, &shop.settings)).await
+        upstream.relay_listing(admitted, &self.host, move |tool| listing::label(tool, &shop)).await
     }
 
     /// Whoever holds a signature can spend it, so the upstream never sees one, even on a free request.

@@ -3,6 +3,7 @@
 //! `door` lets a request in and prices it, `sale` takes a payment through the steps of selling, and `recovery`
 //! finishes what a crash or a silent facilitator left open. What all three know of a payment is its `claim`.
 
+mod bazaar;
 mod call;
 mod check;
 mod claim;
@@ -12,6 +13,7 @@ mod evidence;
 mod facilitator;
 mod listing;
 mod online;
+mod own;
 mod price;
 mod recovery;
 mod refund;
@@ -19,24 +21,29 @@ mod refusal;
 pub mod report;
 mod sale;
 mod settings;
+mod stdio;
 mod tool;
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use arc_swap::ArcSwap;
+use arc_swap::{ArcSwap, ArcSwapOption};
 use axum::Router;
 use axum::routing::any;
 use bursar_chain::Chains;
-use bursar_edge::{Host, InFlight, health, resource_metadata};
+use bursar_edge::{Cancellations, Host, InFlight, health, resource_metadata, trace};
 use bursar_money::Network;
 use bursar_store::Store;
+use tokio::sync::watch;
 
+pub use crate::bazaar::BazaarConfig;
 use crate::call::Binding;
 use crate::claim::Claims;
 pub use crate::claim::SCHEMA;
-pub use crate::config::{Config, FacilitatorConfig, OfferConfig, UpstreamConfig};
+pub use crate::config::{Config, OfferConfig, UpstreamConfig};
 use crate::evidence::Evidence;
+use crate::facilitator::Support;
+pub use crate::facilitator::{CdpConfig, FacilitatorConfig};
 pub use crate::price::{Offer, PriceConfig};
 pub use crate::refund::{RefundError, mark_refunded};
 pub use crate::settings::Settings;
@@ -56,23 +63,54 @@ struct Shop {
     claims: Claims,
     chains: Chains,
     host: Host,
+    lasting: Arc<Lasting>,
+}
+
+/// What a reload keeps.
+struct Lasting {
     in_flight: InFlight,
+    cancellations: Cancellations,
+    /// `None` until the facilitator has answered.
+    support: ArcSwapOption<Support>,
+    /// `None` until the upstream has been asked, which only the bazaar needs.
+    tools: ArcSwapOption<bazaar::Tools>,
+    reloads: watch::Sender<()>,
 }
 
 impl Paywall {
     /// Nothing runs until the [`Paywall::router`] is served and [`Paywall::start`] is called.
     pub fn new(settings: Settings, store: Store, chains: Chains, host: Host) -> Self {
-        let in_flight = InFlight::new(settings.entry.limits().in_flight());
+        let lasting = Arc::new(Lasting {
+            in_flight: InFlight::new(settings.entry.limits().in_flight()),
+            cancellations: Cancellations::default(),
+            support: ArcSwapOption::empty(),
+            tools: ArcSwapOption::empty(),
+            reloads: watch::Sender::new(()),
+        });
         let claims = Claims { store, host: host.clone(), timing: settings.timing };
-        Self(Arc::new(ArcSwap::from_pointee(Shop { settings, claims, chains, host, in_flight })))
+        Self(Arc::new(ArcSwap::from_pointee(Shop { settings, claims, chains, host, lasting })))
     }
 
     /// Applies to requests that arrive from now on. The socket and `limits.inFlight` stay as they were.
-    pub fn reload(&self, settings: Settings) {
-        let Shop { claims, chains, host, in_flight, .. } = &*self.shop();
+    ///
+    /// An upstream's process goes on unless its own settings have changed, and then ends with its last request.
+    pub fn reload(&self, mut settings: Settings) {
+        let Shop { settings: old, claims, chains, host, lasting } = &*self.shop();
+        match (&old.child, &settings.child) {
+            (Some(running), Some(new)) if running.runs_the_same_as(new) => {
+                (settings.upstream, settings.child) = (running.upstream(), Some(running.clone()));
+            }
+            (_, new) => new.iter().for_each(|child| child.start(host)),
+        }
         let claims = Claims { store: claims.store.clone(), host: host.clone(), timing: settings.timing };
-        let (chains, host, in_flight) = (chains.clone(), host.clone(), in_flight.clone());
-        self.0.store(Arc::new(Shop { settings, claims, chains, host, in_flight }));
+        self.0.store(Arc::new(Shop {
+            settings,
+            claims,
+            chains: chains.clone(),
+            host: host.clone(),
+            lasting: lasting.clone(),
+        }));
+        lasting.reloads.send_replace(());
     }
 
     /// Both bindings, the health checks and the protected resource's metadata.
@@ -82,17 +120,19 @@ impl Paywall {
             router.route(binding.path(), any(move |request| paywall.shop().serve(binding, request)))
         };
         let (for_health, for_metadata) = (self.clone(), self.clone());
-        [Binding::Mcp, Binding::Http]
-            .into_iter()
-            .fold(Router::new(), endpoint)
+        trace::routes([Binding::Mcp, Binding::Http].into_iter().fold(Router::new(), endpoint), ROLE, &self.shop().host)
             .merge(health(move || for_health.shop().readiness()))
             .merge(resource_metadata(move || for_metadata.shop().settings.entry.clone()))
     }
 
-    /// Starts recovery and pruning in the background.
+    /// Starts recovery and pruning, the upstream if it is a program, and finding out what it and the facilitator offer.
     pub fn start(&self) {
+        let shop = self.shop();
+        shop.settings.child.iter().for_each(|child| child.start(&shop.host));
+        self.keep_asking(|shop| async move { shop.consult_facilitator().await });
+        self.keep_asking(|shop| async move { shop.study_tools().await });
         let paywall = self.clone();
-        self.shop().host.tasks.background(async move {
+        shop.host.tasks.background(async move {
             loop {
                 match paywall.shop().recover().await {
                     Ok(true) => continue,
@@ -100,6 +140,20 @@ impl Paywall {
                     Err(error) => tracing::warn!(%error, "the paywall cannot attend to its claims"),
                 }
                 tokio::time::sleep(RECOVERY_REST).await;
+            }
+        });
+    }
+
+    /// Runs `ask` now, after each pause that it returns, and after each reload.
+    fn keep_asking<Asking>(&self, ask: impl Fn(Arc<Shop>) -> Asking + Send + 'static)
+    where
+        Asking: Future<Output = Duration> + Send,
+    {
+        let (paywall, mut reloads) = (self.clone(), self.shop().lasting.reloads.subscribe());
+        self.shop().host.tasks.background(async move {
+            loop {
+                let asking = ask(paywall.shop());
+                let _ = tokio::time::timeout(asking.await, reloads.changed()).await;
             }
         });
     }
@@ -115,8 +169,17 @@ impl Shop {
     }
 
     async fn readiness(self: Arc<Self>) -> Result<(), String> {
-        if self.host.tasks.is_draining() {
-            return Err("shutting down".into());
+        let obstacles = [
+            (self.host.tasks.is_draining(), "shutting down"),
+            (self.settings.child.as_ref().is_some_and(|child| !child.is_up()), "the upstream's process is not up"),
+            (!self.can_settle_any(), "the facilitator settles on none of the networks in `accepts`"),
+            (
+                self.settings.bazaar.is_some() && self.lasting.tools.load().is_none(),
+                "still listing the upstream's tools",
+            ),
+        ];
+        if let Some((_, obstacle)) = obstacles.into_iter().find(|(applies, _)| *applies) {
+            return Err(obstacle.into());
         }
         self.claims.store.ping().await.map_err(|_| "the paywall's store is unavailable".into())
     }

@@ -1,20 +1,22 @@
 //! The `paywall:` section, checked.
 
 use std::num::NonZeroU32;
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
 use bursar_chain::Chains;
-use bursar_config::{Problems, Span};
-use bursar_edge::{BackendAuth, BackendAuthConfig, ClientTls, ClientTlsConfig, Crossing, Entry, Socket, Upstream};
+use bursar_config::{HttpUrl, Problems, Span};
+use bursar_edge::{BackendAuth, BackendAuthConfig, Crossing, Entry, Socket, Upstream};
 use bursar_money::{Address, Asset, AssetRef, Assets};
 use bursar_wire::x402;
-use serde_json::Value;
+use serde_json::{Map, Value};
 
 use crate::claim::{Flow, Timing};
 use crate::facilitator::Facilitator;
 use crate::price::{Offer, PriceConfig, PriceList};
-use crate::{Config, FacilitatorConfig, OfferConfig, ROLE};
+use crate::stdio::{Program, Server};
+use crate::{Config, OfferConfig, ROLE};
 
 /// Less leaves no time for a block.
 const LEAST_SETTLE_MARGIN: Span = Span::from_secs(6);
@@ -30,7 +32,11 @@ pub struct Settings {
     pub(crate) public_url: String,
     pub(crate) entry: Entry,
     pub(crate) upstream: Upstream,
+    /// What answers for the upstream, if that is a program.
+    pub(crate) child: Option<Server>,
     pub(crate) facilitator: Facilitator,
+    /// What the terms say of the seller, if its tools are advertised.
+    pub(crate) bazaar: Option<Map<String, Value>>,
     pub(crate) assets: Assets,
     pub(crate) prices: PriceList,
     pub(crate) validity: Validity,
@@ -59,12 +65,24 @@ impl Settings {
 }
 
 impl Config {
-    /// Checks everything, and reads the files that it names.
+    /// As [`Config::resolve_in`], for a configuration that is in no file.
     pub fn resolve(&self, assets: &Assets, chains: &Chains, problems: &mut Problems) -> Option<Settings> {
+        self.resolve_in(Path::new(""), assets, chains, problems)
+    }
+
+    /// Checks everything, and reads the files that it names. It starts nothing. `folder` is the configuration's.
+    pub fn resolve_in(
+        &self,
+        folder: &Path,
+        assets: &Assets,
+        chains: &Chains,
+        problems: &mut Problems,
+    ) -> Option<Settings> {
         let earlier = problems.len();
         let socket = Socket::resolve(self.bind, self.port, self.tls.as_ref(), problems);
         let entry = problems.within("policies", |problems| self.policies.resolve(ROLE, self.limits, problems));
-        let upstream = self.upstream(problems);
+        let upstream = self.upstream(folder, problems);
+        let bazaar = problems.within("bazaar", |problems| self.bazaar.as_ref().map(|bazaar| bazaar.resolve(problems)));
         let facilitator = problems.within("facilitator", |problems| self.facilitator.resolve(problems));
         let offers = problems.within("accepts", |problems| self.offers(assets, chains, problems));
         let validity = self.validity(problems);
@@ -77,13 +95,16 @@ impl Config {
         let socket = socket.filter(|_| problems.len() == earlier)?;
         let own_url = || format!("{}://{}", if self.tls.is_some() { "https" } else { "http" }, socket.address);
         let public_url = self.public_url.as_ref().map_or_else(own_url, ToString::to_string);
+        let (upstream, child) = upstream?;
         Some(Settings {
             public_url: public_url.trim_end_matches('/').trim_end_matches("/mcp").to_owned(),
             socket,
             offers,
             entry: entry?,
-            upstream: upstream?,
-            facilitator: facilitator?,
+            upstream,
+            child,
+            facilitator,
+            bazaar,
             assets: assets.clone(),
             prices,
             validity,
@@ -94,14 +115,47 @@ impl Config {
         })
     }
 
-    fn upstream(&self, problems: &mut Problems) -> Option<Upstream> {
+    fn upstream(&self, folder: &Path, problems: &mut Problems) -> Option<(Upstream, Option<Server>)> {
+        let written = &self.upstream;
+        let is_http = written.url.is_some();
+        let misplaced = [
+            ("env", is_http && !written.env.is_empty()),
+            ("cwd", is_http && written.cwd.is_some()),
+            ("startTimeout", is_http && written.start_timeout.is_some()),
+            ("backendAuth", !is_http && written.backend_auth.is_some()),
+            ("tls", !is_http && written.tls.is_some()),
+        ];
+        for (key, _) in misplaced.into_iter().filter(|(_, is_misplaced)| *is_misplaced) {
+            problems.add(
+                format!("upstream.{key}"),
+                format!("this goes with `{}`", if is_http { "command" } else { "url" }),
+            );
+        }
+        match (&written.url, &written.command) {
+            (Some(url), None) => Some((self.endpoint(url, problems)?, None)),
+            (None, Some(command)) => {
+                let limit = self.limits.held_result();
+                let program = problems.within("upstream", |it| Program::resolve(written, command, folder, limit, it));
+                program.map(Server::new).map(|server| (server.upstream(), Some(server)))
+            }
+            _ => problems.check("upstream", Err("give either `url` or `command`")),
+        }
+    }
+
+    fn endpoint(&self, url: &HttpUrl, problems: &mut Problems) -> Option<Upstream> {
         let (place, auth) = match &self.upstream.backend_auth {
-            Some(own) => ("upstream", Some(own)),
-            None => ("policies", self.policies.backend_auth.as_ref()),
+            Some(own) => ("upstream.backendAuth", Some(own)),
+            None => ("policies.backendAuth", self.policies.backend_auth.as_ref()),
         };
-        let auth = problems.within(place, |problems| credential(auth, problems));
-        let tls = problems.within("upstream", |problems| client_tls(self.upstream.tls.as_ref(), problems));
-        Some(Upstream::new(self.upstream.url.clone(), auth?, tls, Crossing::Mcp))
+        let auth = problems.within(place, |problems| match auth {
+            Some(BackendAuthConfig::Login(_)) => {
+                problems.check("login", Err("only a gateway signs in; use `clientCredentials` or `key`"))
+            }
+            Some(auth) => auth.resolve(problems),
+            None => Some(BackendAuth::default()),
+        });
+        let tls = problems.within("upstream.tls", |problems| self.upstream.tls.as_ref()?.resolve(problems));
+        Some(Upstream::new(url.clone(), auth?, tls, Crossing::Mcp))
     }
 
     fn offers(&self, assets: &Assets, chains: &Chains, problems: &mut Problems) -> Vec<Offer> {
@@ -156,34 +210,6 @@ impl Config {
         };
         PriceList::new(self.prices.iter().map(resolve).collect())
     }
-}
-
-impl FacilitatorConfig {
-    fn resolve(&self, problems: &mut Problems) -> Option<Facilitator> {
-        let timeout = span(self.timeout, 30);
-        if timeout.is_zero() {
-            problems.add("timeout", "this must be longer than zero");
-        }
-        if self.backend_auth.as_ref().is_some_and(BackendAuthConfig::is_passthrough) {
-            problems.add("backendAuth", "a buyer's token is never shown to the facilitator; use `key`");
-        }
-        let tls = client_tls(self.tls.as_ref(), problems);
-        Some(Facilitator {
-            url: self.url.clone(),
-            auth: credential(self.backend_auth.as_ref(), problems)?,
-            tls,
-            timeout,
-        })
-    }
-}
-
-fn credential(written: Option<&BackendAuthConfig>, problems: &mut Problems) -> Option<BackendAuth> {
-    written
-        .map_or(Some(BackendAuth::default()), |auth| problems.within("backendAuth", |problems| auth.resolve(problems)))
-}
-
-fn client_tls(written: Option<&ClientTlsConfig>, problems: &mut Problems) -> Option<ClientTls> {
-    problems.within("tls", |problems| written?.resolve(problems))
 }
 
 fn span(written: Option<Span>, default_seconds: u64) -> Duration {

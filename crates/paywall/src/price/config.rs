@@ -41,6 +41,12 @@ struct Details {
     timeout: Option<Span>,
     /// What the terms say is being bought.
     description: Option<String>,
+    /// Arguments that the bazaar shows as an example: a JSON object, in quotes.
+    example: Option<String>,
+    /// `false` keeps the tool out of the bazaar.
+    listed: Option<bool>,
+    /// `false` ignores a buyer's cancellation, for a tool whose effect is what is sold.
+    cancellable: Option<bool>,
 }
 
 impl PriceConfig {
@@ -53,8 +59,17 @@ impl PriceConfig {
         if details.timeout.is_some_and(|timeout| timeout.0.is_zero()) {
             problems.add("timeout", "this must be longer than zero");
         }
-        let (timeout, description) = (details.timeout.map(Into::into), details.description.clone());
-        Some(Price { formula: details.formula(offers, problems)?, flow: details.settle, timeout, description })
+        let read = |json| serde_json::from_str(json).map_err(|error| format!("this is not a JSON object: {error}"));
+        let example = details.example.as_deref().and_then(|json| problems.check("example", read(json)));
+        Some(Price {
+            formula: details.formula(offers, problems)?,
+            flow: details.settle,
+            timeout: details.timeout.map(Into::into),
+            description: details.description.clone(),
+            example,
+            is_listed: details.listed.unwrap_or(true),
+            is_cancellable: details.cancellable.unwrap_or(true),
+        })
     }
 }
 

@@ -11,7 +11,7 @@ use std::time::Duration;
 use bursar_money::{Address, Amount, Asset};
 use bursar_rules::{Expression, Facts};
 use bursar_wire::json::{canonical, differs_only_by_case};
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 
 pub use self::config::PriceConfig;
 pub use self::list::PriceList;
@@ -35,6 +35,9 @@ pub struct Price {
     pub flow: Flow,
     pub timeout: Option<Duration>,
     pub description: Option<String>,
+    pub example: Option<Map<String, Value>>,
+    pub is_listed: bool,
+    pub is_cancellable: bool,
 }
 
 /// The price of one call, in each asset on offer.
@@ -85,7 +88,7 @@ impl Price {
     }
 
     /// The price as `tools/list` shows it.
-    pub fn advertised(&self, offers: &[Offer]) -> Value {
+    pub fn advertised<'a>(&self, offers: impl Iterator<Item = &'a Offer>) -> Value {
         let accept = |Offer { asset, pay_to }: &Offer| {
             let units = |amount: &Amount| json!(amount.units_of(asset).ok().map(|units| units.to_string()));
             let (address, pay_to) = (asset.address.to_string(), pay_to.to_string());
@@ -102,7 +105,7 @@ impl Price {
             }
             accept
         };
-        let accepts: Vec<_> = offers.iter().map(accept).collect();
+        let accepts: Vec<_> = offers.map(accept).collect();
         json!({ "text": self.formula.to_string(), "settle": self.flow, "accepts": accepts })
     }
 

@@ -14,7 +14,7 @@ use self::claiming::Claimed;
 use crate::call::Call;
 use crate::claim::{Attempt, Delivery, Event, Flow, Lease, State};
 use crate::refusal::Refusal;
-use crate::{ROLE, Shop, check};
+use crate::{ROLE, Shop, check, tool};
 
 struct Sale<'a> {
     shop: &'a Shop,
@@ -66,6 +66,11 @@ impl<'a> Sale<'a> {
             Claimed::Earlier(claim) => return self.resume(claim, responder).await,
         };
 
+        if self.call.is_withdrawn() {
+            lease.record(Event::CutOff(tool::CANCELLED.into())).await?;
+            return Err(lease.claim().refusal());
+        }
+
         // 5. Run, store and settle, or settle, run and store.
         match lease.claim().order.flow {
             Flow::Last => self.run_then_settle(lease, verified, responder).await,
@@ -81,9 +86,13 @@ impl<'a> Sale<'a> {
         let claim = lease.claim();
         assert_eq!(claim.progress.state, State::Settled, "a result leaves only once it is paid for");
         let response = self.call.deliver(result, Some(&claim.settlement()));
-        let completed = lease.during(responder.finish(response)).await == bursar_edge::Delivery::Completed;
+        let taken = lease.during(responder.finish(response)).await == bursar_edge::Delivery::Completed;
+        // A client ignores the answer to a request that it has cancelled.
+        let completed = taken && !self.call.cancellation.token().is_cancelled();
         let (sale, order) = (claim.id, &claim.order);
-        tracing::info!(role = ROLE, sale, tool = order.tool, payer = %order.key.payer, units = %order.amount_units, completed, "delivered");
+        let (payer, amount_units) = (order.key.payer, order.amount_units);
+        let transaction = claim.progress.transaction.map(tracing::field::display);
+        tracing::info!(role = ROLE, sale, tool = order.tool, %payer, %amount_units, transaction, completed, "delivered");
         let event = match (completed, claim.progress.delivery) {
             (true, Delivery::Underway) => Event::Delivered,
             (false, _) if lease.is_held() => Event::Abandoned,

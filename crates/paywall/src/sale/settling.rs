@@ -6,9 +6,9 @@ use bytes::Bytes;
 use serde_json::json;
 
 use super::Sale;
-use crate::ROLE;
 use crate::claim::{Claim, Event, Flow, Lease, State};
 use crate::refusal::Refusal;
+use crate::{ROLE, bazaar};
 
 impl Sale<'_> {
     /// Settles a claim that is recorded as `settling`. It is paid if this succeeds.
@@ -41,7 +41,9 @@ impl Sale<'_> {
     pub(super) fn submission(&self, asset: &Asset, pay_to: Address, amount_units: u128, flow: Flow) -> Bytes {
         let required = self.shop.settings.requirements(asset, pay_to, amount_units, flow);
         let Payment { authorization, signature, .. } = self.payment;
-        let payment = Payment::write(&required, Some(&self.call.resource()), None, authorization, signature, "");
+        // The catalogue gets the seller's own words, whatever the buyer echoed.
+        let (resource, listing) = (self.call.resource(), self.call.declaration().map(|it| json!({ bazaar::NAME: it })));
+        let payment = Payment::write(&required, Some(&resource), listing.as_ref(), authorization, signature, "");
         json!(Submission::new(payment, required)).to_string().into()
     }
 

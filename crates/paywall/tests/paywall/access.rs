@@ -1,6 +1,7 @@
 //! `policies`, and the credentials that the paywall shows its peers.
 
 use bursar_testkit::issuer::{AUDIENCE, ISSUER, Issuer};
+use bursar_testkit::oauth::{CLIENT, CLIENT_SECRET, MockIssuer};
 use serde_json::json;
 
 use crate::reply::{Ask, ask, identified};
@@ -46,4 +47,25 @@ async fn the_upstream_and_the_facilitator_each_see_their_own_key_and_never_the_b
     let shown: Vec<_> = world.mcp.received().iter().map(|seen| seen.headers["authorization"].clone()).collect();
     assert_eq!(shown, ["Bearer for-the-upstream"; 2]);
     assert_eq!(world.facilitator.verifications()[0].0["authorization"], "Bearer for-the-facilitator");
+}
+
+#[tokio::test]
+async fn an_upstream_that_demands_oauth_is_sold_with_client_credentials_and_a_failed_token_costs_nothing() {
+    let (mut world, issuer) = (World::new().await, MockIssuer::start().await);
+    let upstream = issuer.protect().await;
+    let client = json!({ "issuer": issuer.url, "clientId": CLIENT, "clientSecret": CLIENT_SECRET });
+    world.config["upstream"] = json!({ "url": upstream.url, "backendAuth": { "clientCredentials": client } });
+    let paywall = world.start().await;
+    let paid = report().paying(&world.payment(&paywall, &report()).await);
+
+    issuer.change(|books| books.is_down = true);
+    assert_eq!(paywall.send(&paid).await.refusal(), (503, "UNAVAILABLE"));
+    assert!(paywall.send(&ask("tools/list", json!({}))).await.text.contains("no token for the upstream"));
+    issuer.change(|books| books.is_down = false);
+    world.skip(3);
+    paywall.send(&paid).await.bought();
+    issuer.change(|books| books.access_tokens.clear());
+    world.buy(&paywall, &report()).await.bought();
+
+    assert_eq!((upstream.mcp.runs(), world.runs_and_takings().1), (2, 2 * PRICE));
 }

@@ -37,3 +37,36 @@ async fn a_price_with_no_unit_is_refused_with_both_readings() {
         "{problems}"
     );
 }
+
+#[tokio::test]
+async fn a_mistake_in_the_upstream_the_facilitator_or_the_bazaar_is_named() {
+    let mut world = World::new().await;
+    let (good, url) = (world.config.clone(), world.config["upstream"]["url"].clone());
+    let (program, key) = (std::env::current_exe().unwrap(), json!({ "keyId": "a", "keySecret": "hunter2" }));
+    for (section, written, problem) in [
+        ("upstream", json!({}), "upstream: give either `url` or `command`"),
+        ("upstream", json!({ "url": url, "command": [program] }), "upstream: give either"),
+        ("upstream", json!({ "url": url, "env": { "A": "b" } }), "upstream.env: this goes with `command`"),
+        ("upstream", json!({ "url": url, "backendAuth": { "login": {} } }), "login: only a gateway signs in"),
+        ("upstream", json!({ "command": [program], "backendAuth": { "key": "a" } }), "this goes with `url`"),
+        ("upstream", json!({ "command": [] }), "upstream.command: name the program"),
+        ("upstream", json!({ "command": ["some-server --flag"] }), "in PATH; write each argument as an element"),
+        ("upstream", json!({ "command": ["./Cargo.toml"] }), "`./Cargo.toml` is not a program's file"),
+        ("upstream", json!({ "command": [program], "cwd": program }), "is not a folder"),
+        ("upstream", json!({ "command": [program], "env": { "A=B": "c" } }), "is not a variable's name"),
+        ("facilitator", json!({ "url": url, "headers": { "a b": "c" } }), "headers.a b: this is not a header's name"),
+        ("facilitator", json!({ "url": url, "headers": { "a": "hunter2\nc" } }), "more than one line"),
+        ("facilitator", json!({ "url": url, "headers": { "a": "b", "A": "c" } }), "given twice"),
+        ("facilitator", json!({ "url": url, "backendAuth": { "passthrough": {} } }), "use `key`"),
+        ("facilitator", json!({ "url": url, "cdp": key }), "cdp.keySecret: this is neither"),
+        ("facilitator", json!({ "url": url, "cdp": key, "backendAuth": { "key": "a" } }), "keep one"),
+        ("bazaar", json!({ "serviceName": "Café" }), "bazaar.serviceName: \"Café\" is not 1 to 32"),
+        ("bazaar", json!({ "tags": ["a", "b", "c", "d", "e", "f"] }), "bazaar.tags: list five at most"),
+        ("prices", json!({ "a": { "amount": "$1", "example": "[1]" } }), "a.example: this is not a JSON object"),
+    ] {
+        world.config = good.clone();
+        world.config[section] = written;
+        let problems = world.settings().err().unwrap().to_string();
+        assert!(problems.contains(problem) && !problems.contains("hunter2"), "{problems}");
+    }
+}

@@ -2,8 +2,12 @@
 #![allow(clippy::unwrap_used)]
 
 mod access;
+mod bazaar;
+mod cancelling;
+mod child;
 mod config;
 mod faults;
+mod hosted;
 mod measured;
 mod prices;
 mod refusals;
@@ -13,5 +17,6 @@ mod sales;
 mod selling;
 mod settle_first;
 mod settlement;
+mod stdio;
 mod versions;
 mod world;

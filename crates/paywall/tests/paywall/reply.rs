@@ -37,6 +37,13 @@ pub fn ask(method: &str, params: Value) -> Ask {
     }
 }
 
+/// Of the id that every [`ask`] has.
+pub fn cancellation() -> Ask {
+    let mut cancellation = ask("notifications/cancelled", json!({ "requestId": 7 }));
+    cancellation.body.as_object_mut().unwrap().remove("id");
+    cancellation
+}
+
 pub fn identified(mut payment: Value, id: &str) -> Value {
     payment["extensions"] =
         json!({ "payment-identifier": { "info": { "required": false, "id": format!("pay_{id:_>16}") } } });

@@ -203,6 +203,14 @@ pub async fn eventually<T>(look: impl AsyncFn() -> Option<T>) -> T {
     panic!("it never happened");
 }
 
+/// Serves on a free loopback port until the test ends, and returns its URL.
+pub async fn serve(router: axum::Router) -> String {
+    let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let url = format!("http://{}", listener.local_addr().unwrap());
+    tokio::spawn(axum::serve(listener, router).into_future());
+    url
+}
+
 /// A loopback port that is held, and refuses connections.
 pub fn closed_port() -> (tokio::net::TcpSocket, String) {
     let socket = tokio::net::TcpSocket::new_v4().unwrap();

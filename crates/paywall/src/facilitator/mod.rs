@@ -1,24 +1,33 @@
 //! The client of an x402 facilitator. Its answers count under any status, but a yes only under a successful one.
 
+mod cdp;
+mod config;
+mod support;
+
 use std::time::Duration;
 
 use bursar_config::HttpUrl;
-use bursar_edge::{BackendAuth, ClientTls, Host};
+use bursar_edge::{ClientTls, Host, trace};
 use bursar_wire::x402::{Settlement, Supported, Verdict};
 use bytes::Bytes;
-use http::header::{ACCEPT, CONTENT_TYPE};
-use http::{Method, Request, StatusCode};
+use http::header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE};
+use http::{HeaderMap, Method, Request, StatusCode};
 use serde::de::DeserializeOwned;
 
+use self::cdp::Cdp;
+pub use self::cdp::CdpConfig;
+pub use self::config::FacilitatorConfig;
+pub use self::support::Support;
 use crate::refusal::{Code, Refusal};
 
 const MAX_ANSWER_BYTES: usize = 1 << 20;
 
 pub struct Facilitator {
     pub url: HttpUrl,
-    pub auth: BackendAuth,
-    pub tls: Option<ClientTls>,
-    pub timeout: Duration,
+    headers: HeaderMap,
+    cdp: Option<Cdp>,
+    tls: Option<ClientTls>,
+    timeout: Duration,
 }
 
 /// The facilitator has said that a payment is good and unused.
@@ -30,7 +39,7 @@ impl Facilitator {
             tracing::warn!(facilitator = self.url.site(), cause, "cannot verify a payment");
             Code::Unavailable.because("the facilitator cannot verify payments")
         };
-        let answer = self.ask::<Verdict>(Method::POST, "verify", submission, host).await;
+        let answer = trace::call("verify", self.ask::<Verdict>(Method::POST, "verify", submission, host)).await;
         let (status, verdict) = answer.map_err(|cause| unavailable(&cause))?;
         let reason = words([&verdict.invalid_reason, &verdict.invalid_message]);
         // Not a judgement of the payment: a buyer who signed another would fare no better.
@@ -45,7 +54,8 @@ impl Facilitator {
 
     /// Anything but success comes with a reason, and proves nothing.
     pub async fn settle(&self, submission: Bytes, host: &Host) -> Settlement {
-        let (status, said) = match self.ask::<Settlement>(Method::POST, "settle", submission, host).await {
+        let answer = trace::call("settle", self.ask::<Settlement>(Method::POST, "settle", submission, host)).await;
+        let (status, said) = match answer {
             Ok(answer) => answer,
             Err(cause) => {
                 tracing::warn!(facilitator = self.url.site(), cause, "no word on a settlement");
@@ -60,8 +70,11 @@ impl Facilitator {
         Settlement { success, error_reason: (!success).then_some(reason), ..said }
     }
 
-    pub async fn supported(&self, host: &Host) -> Result<Supported, String> {
-        Ok(self.ask(Method::GET, "supported", Bytes::new(), host).await?.1)
+    pub async fn supported(&self, host: &Host) -> Result<Support, String> {
+        match self.ask::<Supported>(Method::GET, "supported", Bytes::new(), host).await? {
+            (status, said) if status.is_success() => Ok(Support::new(self.url.clone(), said.kinds)),
+            (status, _) => Err(format!("it answered {status} for /supported")),
+        }
     }
 
     async fn ask<T: DeserializeOwned>(
@@ -71,13 +84,22 @@ impl Facilitator {
         body: Bytes,
         host: &Host,
     ) -> Result<(StatusCode, T), String> {
-        let request = Request::builder().method(method).uri(self.url.with_path(path).as_str());
+        let url = self.url.with_path(path);
+        let signature = self.cdp.as_ref().map(|cdp| cdp.authorization(&method, &url, host)).transpose()?;
+        let request = Request::builder().method(method).uri(url.as_str());
         let request = request.header(CONTENT_TYPE, "application/json").header(ACCEPT, "application/json");
         let mut request = request.body(body).map_err(|error| error.to_string())?;
-        self.auth.apply(request.headers_mut(), None);
+        trace::into_headers(request.headers_mut());
+        request.headers_mut().extend(self.headers.clone());
+        request.headers_mut().extend(signature.map(|signature| (AUTHORIZATION, signature)));
         let answer = host.client.with_tls(self.tls.clone()).fetch(request, MAX_ANSWER_BYTES, self.timeout).await;
         let answer = answer.map_err(|error| error.to_string())?;
-        let unreadable = |_| format!("it answered {} without what x402 defines for /{path}", answer.status());
+        let unreadable = |_| match answer.status() {
+            status @ (StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN) => {
+                format!("it answered {status} for /{path}; check `headers`, `cdp` or `backendAuth`")
+            }
+            status => format!("it answered {status} without what x402 defines for /{path}"),
+        };
         Ok((answer.status(), serde_json::from_slice(answer.body()).map_err(unreadable)?))
     }
 }

@@ -1,0 +1,115 @@
+//! x402's `bazaar` extension: a priced tool describes itself in its terms, and a facilitator's catalogue lists it.
+
+mod tools;
+
+use std::time::Duration;
+
+use bursar_config::{HttpUrl, Problems};
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde_json::{Map, Value, json};
+
+pub use self::tools::{Tool, Tools};
+use crate::price::Price;
+use crate::{ROLE, Shop};
+
+/// Its key in `extensions`.
+pub const NAME: &str = "bazaar";
+
+const AFTER_FAILURE: Duration = Duration::from_secs(5);
+const OTHERWISE: Duration = Duration::from_secs(300);
+
+/// Advertises the priced tools to the catalogues that facilitators keep.
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct BazaarConfig {
+    /// The seller's name: up to 32 characters of ASCII.
+    service_name: Option<String>,
+    /// Up to five words to be found by, each like the name.
+    #[serde(default)]
+    tags: Vec<String>,
+    /// The seller's icon.
+    icon_url: Option<HttpUrl>,
+}
+
+impl BazaarConfig {
+    /// What is added to the `resource` of the terms. Stock clients refuse terms that break these bounds.
+    pub(crate) fn resolve(&self, problems: &mut Problems) -> Map<String, Value> {
+        let is_plain =
+            |text: &str| (1..=32).contains(&text.len()) && text.bytes().all(|it| (b' '..=b'~').contains(&it));
+        let named = self.service_name.iter().map(|name| ("serviceName", name));
+        for (key, text) in named.chain(self.tags.iter().map(|tag| ("tags", tag))).filter(|(_, text)| !is_plain(text)) {
+            problems.add(key, format!("{text:?} is not 1 to 32 characters of printable ASCII"));
+        }
+        if self.tags.len() > 5 {
+            problems.add("tags", "list five at most");
+        }
+        if self.icon_url.as_ref().is_some_and(|url| url.as_str().len() > 256) {
+            problems.add("iconUrl", "this goes into a header with the terms, so keep it within 256 characters");
+        }
+        let members = [
+            ("serviceName", self.service_name.as_ref().map(|name| json!(name))),
+            ("tags", (!self.tags.is_empty()).then(|| json!(self.tags))),
+            ("iconUrl", self.icon_url.as_ref().map(|url| json!(url.as_str()))),
+        ];
+        members.into_iter().filter_map(|(key, value)| Some((key.into(), value?))).collect()
+    }
+}
+
+/// The extension for one tool.
+pub fn declaration(name: &str, tool: &Tool, price: &Price) -> Value {
+    let mut input = json!({ "type": "mcp", "toolName": name, "transport": "streamable-http" });
+    if let Some(description) = price.description.as_ref().or(tool.description.as_ref()) {
+        input["description"] = json!(description);
+    }
+    input["inputSchema"] = tool.input_schema.clone();
+    if let Some(example) = &price.example {
+        input["example"] = json!(example);
+    }
+    let (text, object) = (json!({ "type": "string" }), json!({ "type": "object" }));
+    let members = json!({
+        "type": { "type": "string", "const": "mcp" },
+        "toolName": text,
+        "transport": { "type": "string", "enum": ["streamable-http"] },
+        "description": text,
+        "inputSchema": object,
+        "example": object,
+    });
+    let required = ["type", "toolName", "inputSchema"];
+    let form = json!({ "type": "object", "properties": members, "required": required, "additionalProperties": false });
+    let schema = json!({
+        "$schema": "https://json-schema.org/draft/2020-12/schema",
+        "type": "object",
+        "properties": { "input": form },
+        "required": ["input"],
+    });
+    json!({ "info": { "input": input }, "schema": schema })
+}
+
+/// The same with nothing of unbounded length, for terms that would not fit a header.
+pub fn abridged(mut declaration: Value) -> Value {
+    if let Some(input) = declaration["info"]["input"].as_object_mut() {
+        input.retain(|key, _| key != "description" && key != "example");
+        input.insert("inputSchema".into(), json!({ "type": "object" }));
+    }
+    declaration
+}
+
+impl Shop {
+    /// Reads the upstream's tools if they are advertised, and says how long the list will do.
+    pub(crate) async fn study_tools(&self) -> Duration {
+        if self.settings.bazaar.is_none() {
+            return OTHERWISE;
+        }
+        let listed = tools::list(&self.settings.upstream, self.settings.entry.limits(), &self.host).await;
+        let (tools, pause) = match listed {
+            Ok(tools) => (tools.into(), OTHERWISE),
+            Err(cause) => {
+                tracing::warn!(role = ROLE, cause, "cannot list the upstream's tools for the bazaar");
+                (self.lasting.tools.load_full().unwrap_or_default(), AFTER_FAILURE)
+            }
+        };
+        self.lasting.tools.store(Some(tools));
+        pause
+    }
+}

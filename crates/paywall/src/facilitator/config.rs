@@ -1,0 +1,75 @@
+//! The `facilitator:` block.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use bursar_config::{ExposeSecret, HttpUrl, Problems, Secret, Span};
+use bursar_edge::{BackendAuthConfig, ClientTlsConfig};
+use http::header::{AUTHORIZATION, CONTENT_LENGTH, CONTENT_TYPE, TRANSFER_ENCODING};
+use http::{HeaderMap, HeaderName, HeaderValue};
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::Facilitator;
+use super::cdp::CdpConfig;
+
+/// An x402 v2 facilitator.
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct FacilitatorConfig {
+    /// The URL that `/verify`, `/settle` and `/supported` are under.
+    pub url: HttpUrl,
+    /// How long to wait for an answer. Default: 30s.
+    pub timeout: Option<Span>,
+    /// The key to show it.
+    pub backend_auth: Option<BackendAuthConfig>,
+    /// Headers to send with every request. Their values are secrets.
+    #[serde(default)]
+    pub headers: BTreeMap<String, Secret>,
+    /// Signs each request, as Coinbase Developer Platform wants.
+    pub cdp: Option<CdpConfig>,
+    /// A private certificate authority, or a client certificate.
+    pub tls: Option<ClientTlsConfig>,
+}
+
+impl FacilitatorConfig {
+    pub(crate) fn resolve(&self, problems: &mut Problems) -> Facilitator {
+        let timeout = self.timeout.map_or(Duration::from_secs(30), Duration::from);
+        if timeout.is_zero() {
+            problems.add("timeout", "this must be longer than zero");
+        }
+        let mut headers = HeaderMap::new();
+        problems.within("backendAuth", |problems| match &self.backend_auth {
+            Some(key @ BackendAuthConfig::Key(_)) => {
+                key.resolve(problems).unwrap_or_default().apply(&mut headers, None)
+            }
+            Some(_) => problems.add("", "a facilitator is never shown a buyer's token or an OAuth one; use `key`"),
+            None => {}
+        });
+        for (name, value) in &self.headers {
+            let header = header(name, value).and_then(|(name, value)| match headers.insert(name, value) {
+                Some(_) => Err("this header is given twice".into()),
+                None => Ok(()),
+            });
+            problems.check(format!("headers.{name}"), header);
+        }
+        if self.cdp.is_some() && headers.contains_key(AUTHORIZATION) {
+            problems.add("cdp", "this sets `Authorization`, and so does `headers` or `backendAuth`; keep one");
+        }
+        let cdp = problems.within("cdp", |problems| self.cdp.as_ref()?.resolve(problems));
+        let tls = problems.within("tls", |problems| self.tls.as_ref()?.resolve(problems));
+        Facilitator { url: self.url.clone(), headers, cdp, tls, timeout }
+    }
+}
+
+fn header(name: &str, value: &Secret) -> Result<(HeaderName, HeaderValue), String> {
+    let name: HeaderName = name.parse().map_err(|_| "this is not a header's name")?;
+    if [CONTENT_LENGTH, CONTENT_TYPE, TRANSFER_ENCODING].contains(&name) {
+        return Err("the paywall sets this header itself".into());
+    }
+    let value = value.read().map_err(|error| error.to_string())?;
+    let value = HeaderValue::try_from(value.expose_secret()).ok().filter(|value| !value.is_empty());
+    let mut value = value.ok_or("the value is empty, or has more than one line")?;
+    value.set_sensitive(true);
+    Ok((name, value))
+}

@@ -1,0 +1,37 @@
+//! The messages that the paywall sends as an MCP client in its own name.
+
+use bursar_wire::mcp::{Reply, STATELESS_VERSION, meta};
+use bytes::Bytes;
+use serde_json::{Value, json};
+
+/// The versions with a handshake that Streamable HTTP has, newest first.
+pub const SESSION_VERSIONS: [&str; 3] = ["2025-11-25", "2025-06-18", "2025-03-26"];
+pub const SERVER_INFO: &str = "io.modelcontextprotocol/serverInfo";
+
+pub fn request(id: &str, method: &str, params: &Value) -> Bytes {
+    json!({ "jsonrpc": "2.0", "id": id, "method": method, "params": params }).to_string().into()
+}
+
+/// `params` as MCP 2026-07-28 wants them.
+pub fn stateless(mut params: Value) -> Value {
+    params["_meta"] = json!({ meta::PROTOCOL_VERSION: STATELESS_VERSION, meta::CLIENT_CAPABILITIES: {} });
+    params
+}
+
+/// The `params` of `initialize`. With no capabilities, a server asks for no roots, sampling or input.
+pub fn introduction() -> Value {
+    json!({ "protocolVersion": SESSION_VERSIONS[0], "capabilities": {}, "clientInfo": name() })
+}
+
+pub fn initialized() -> Value {
+    json!({ "jsonrpc": "2.0", "method": "notifications/initialized" })
+}
+
+pub fn name() -> Value {
+    json!({ "name": "bursar-paywall", "version": env!("CARGO_PKG_VERSION") })
+}
+
+/// `None` for an error.
+pub fn result(reply: &Reply) -> Option<Value> {
+    serde_json::from_slice(&reply.result()?.to_bytes()).ok()
+}

@@ -1,0 +1,218 @@
+//! Streamable HTTP in both eras, on top of the child.
+//!
+//! Sessions are not kept. Their ids only tell callers' cancellations apart, so any instance and any child serves them.
+
+use alloy_primitives::hex;
+use async_trait::async_trait;
+use axum::body::Body;
+use bursar_edge::{SendError, Transport};
+use bursar_wire::json::Object;
+use bursar_wire::mcp::{Message, Reply, STATELESS_VERSION, meta};
+use bytes::Bytes;
+use futures_util::stream::{self, Stream, StreamExt};
+use http::header::{CACHE_CONTROL, CONTENT_TYPE};
+use http::{HeaderMap, HeaderValue, Method, Request, Response, StatusCode};
+use serde_json::{Map, Value, json};
+use tokio::sync::broadcast::error::RecvError;
+
+use super::link::{Heard, LISTS, METHOD_NOT_FOUND, Pending, as_line};
+use super::translate::{self, Asked};
+use super::{Child, Server, State};
+use crate::own::SESSION_VERSIONS;
+
+const SESSION: &str = "mcp-session-id";
+const UNSUPPORTED_VERSION: i32 = -32022;
+const GONE: &str = "the upstream's process ended";
+
+/// All that reaches the child. Anything else could change it for every caller, or show one the work of another.
+const SHARED: [&str; 8] = [
+    "tools/list",
+    "tools/call",
+    "prompts/list",
+    "prompts/get",
+    "resources/list",
+    "resources/read",
+    "resources/templates/list",
+    "completion/complete",
+];
+
+#[async_trait]
+impl Transport for Server {
+    async fn send(&self, request: Request<Bytes>) -> Result<Response<Body>, SendError> {
+        let (head, body) = request.into_parts();
+        match head.method {
+            Method::GET => return Ok(events(self.changes(LISTS.into(), None).map(Ok))),
+            Method::DELETE => return Ok(Response::default()),
+            _ => {}
+        }
+        let message = Message::parse(body, u8::MAX).map_err(|error| SendError::NotSent(error.to_string()))?;
+        let Some((id, method)) = message.id().zip(message.method()) else {
+            self.notice(&head.headers, &message);
+            return Ok(with_status(StatusCode::ACCEPTED, Response::default()));
+        };
+        let version = message.meta(meta::PROTOCOL_VERSION).and_then(Value::as_str);
+        let version = version.filter(|version| *version >= STATELESS_VERSION);
+        if let Some(requested) = version.filter(|version| *version != STATELESS_VERSION) {
+            let data = json!({ "supported": versions(), "requested": requested });
+            let error = json!({ "code": UNSUPPORTED_VERSION, "message": "Unsupported protocol version", "data": data });
+            let answer = json!({ "jsonrpc": "2.0", "id": id, "error": error }).to_string();
+            return Ok(with_status(StatusCode::BAD_REQUEST, document(answer.into())));
+        }
+
+        let (child, asked) =
+            (self.child().await.map_err(SendError::NotSent)?, Asked::new(&message, id, version.is_some()));
+        if SHARED.contains(&method) {
+            let write = |own_id: &str| translate::request(&message, own_id, &child.profile);
+            let pending = child.link.ask(name(&head.headers, id), write).await;
+            let pending = pending.ok_or_else(|| SendError::NotSent(GONE.into()))?;
+            return Exchange { pending, asked, child, _server: self.clone() }.answer().await;
+        }
+        Ok(self.answer_alone(method, &message, &asked, &child))
+    }
+}
+
+impl Server {
+    fn answer_alone(&self, method: &str, message: &Message, asked: &Asked, child: &Child) -> Response<Body> {
+        let (profile, mut result) = (&child.profile, Object::default());
+        match (method, asked.is_stateless) {
+            ("subscriptions/listen", true) => return self.listen(message, asked, child),
+            ("ping" | "logging/setLevel", false) => {}
+            ("server/discover", true) => result.set("supportedVersions", &versions()),
+            ("initialize", _) => {
+                let wanted = message.param("protocolVersion").and_then(Value::as_str);
+                let version = SESSION_VERSIONS.into_iter().find(|version| Some(*version) == wanted);
+                result.set("protocolVersion", version.unwrap_or(SESSION_VERSIONS[0]));
+                result.set("serverInfo", &profile.server_info);
+            }
+            (_, is_stateless) => {
+                let refusal = Reply::error(&asked.id, METHOD_NOT_FOUND, "Method not found");
+                let status = if is_stateless { StatusCode::NOT_FOUND } else { StatusCode::OK };
+                return with_status(status, document(refusal.to_bytes()));
+            }
+        }
+        if !result.is_empty() {
+            result.set("capabilities", &profile.capabilities);
+            profile.instructions.iter().for_each(|instructions| result.set("instructions", instructions));
+        }
+        let mut reply = Reply::complete(&asked.id, result);
+        // Clients of the older era check that an empty result is empty.
+        if let Some(result) = reply.result_mut().filter(|_| !asked.is_stateless) {
+            result.remove("resultType");
+        }
+        let mut response = document(asked.reply(reply, profile).to_bytes());
+        if method == "initialize" {
+            let session = hex::encode(child.entropy.bytes::<16>()).try_into().expect("hex digits make a header");
+            response.headers_mut().insert(SESSION, session);
+        }
+        response
+    }
+
+    /// Of a caller's notifications and responses only a cancellation means anything to a shared child.
+    fn notice(&self, headers: &HeaderMap, message: &Message) {
+        let cancelled = message.param("requestId").filter(|_| message.method() == Some("notifications/cancelled"));
+        if let (Some(name), State::Up(child)) =
+            (cancelled.and_then(|id| name(headers, id)), &*self.shared.state.borrow())
+        {
+            child.link.cancel(&name);
+        }
+    }
+
+    fn listen(&self, message: &Message, asked: &Asked, child: &Child) -> Response<Body> {
+        let key = |list: &str| format!("{list}ListChanged");
+        let wanted = |list: &&str| message.param("notifications").is_some_and(|filter| filter[key(list)] == true);
+        let lists: Vec<_> = LISTS.into_iter().filter(wanted).filter(|list| child.profile.announces(list)).collect();
+        let agreed: Map<_, _> = lists.iter().map(|list| (key(list), json!(true))).collect();
+        let tag = json!({ "io.modelcontextprotocol/subscriptionId": asked.id });
+        let params = json!({ "_meta": tag, "notifications": agreed });
+        let acknowledgement = notification("notifications/subscriptions/acknowledged", &params);
+        events(stream::iter([acknowledgement]).chain(self.changes(lists, Some(tag))).map(Ok))
+    }
+
+    /// It ends when a reload replaces the server, and so does not keep the old child alive.
+    fn changes(&self, lists: Vec<&'static str>, tag: Option<Value>) -> impl Stream<Item = Bytes> + use<> {
+        let changed = stream::unfold(self.shared.changes.subscribe(), async |mut changes| match changes.recv().await {
+            Ok(list) => Some((vec![list], changes)),
+            Err(RecvError::Lagged(_)) => Some((LISTS.into(), changes)),
+            Err(RecvError::Closed) => None,
+        });
+        let params = tag.map_or(json!({}), |tag| json!({ "_meta": tag }));
+        let wanted = changed.flat_map(stream::iter).filter(move |list| std::future::ready(lists.contains(list)));
+        wanted.map(move |list| notification(&format!("notifications/{list}/list_changed"), &params))
+    }
+}
+
+/// One request that the child is working on.
+struct Exchange {
+    pending: Pending,
+    asked: Asked,
+    child: Child,
+    /// A reload does not stop the child under it.
+    _server: Server,
+}
+
+impl Exchange {
+    /// JSON, unless progress comes first.
+    async fn answer(mut self) -> Result<Response<Body>, SendError> {
+        let (first, is_last) = self.next().await.ok_or_else(|| SendError::MaybeSent(GONE.into()))?;
+        if is_last {
+            return Ok(document(first));
+        }
+        let rest = stream::unfold(Some(self), |exchange| async move {
+            let mut exchange = exchange?;
+            Some(match exchange.next().await {
+                Some((message, is_last)) => (Ok(message), (!is_last).then_some(exchange)),
+                None => (Err(GONE), None),
+            })
+        });
+        Ok(events(stream::iter([Ok(first)]).chain(rest)))
+    }
+
+    async fn next(&mut self) -> Option<(Bytes, bool)> {
+        loop {
+            match self.pending.next().await? {
+                Heard::Reply(reply) => return Some((self.asked.reply(reply, &self.child.profile).to_bytes(), true)),
+                Heard::Progress(params) => {
+                    if let Some(progress) = self.asked.progress(params) {
+                        return Some((progress, false));
+                    }
+                }
+            }
+        }
+    }
+}
+
+/// A request with no session cannot be named, since any caller could use its id.
+fn name(headers: &HeaderMap, id: &Value) -> Option<String> {
+    Some(json!([headers.get(SESSION)?.to_str().ok()?, id]).to_string())
+}
+
+fn versions() -> Vec<&'static str> {
+    [STATELESS_VERSION].into_iter().chain(SESSION_VERSIONS).collect()
+}
+
+fn notification(method: &str, params: &Value) -> Bytes {
+    json!({ "jsonrpc": "2.0", "method": method, "params": params }).to_string().into()
+}
+
+fn document(message: Bytes) -> Response<Body> {
+    typed("application/json", message.into())
+}
+
+/// It opens with a comment, so that its head is sent before there is anything to say.
+fn events(messages: impl Stream<Item = Result<Bytes, &'static str>> + Send + 'static) -> Response<Body> {
+    let event = |message: Bytes| [b"event: message\ndata: ".as_slice(), &as_line(&message), b"\n"].concat();
+    let events = stream::iter([Ok(b":\n\n".to_vec())]).chain(messages.map(move |message| message.map(event)));
+    typed("text/event-stream", Body::from_stream(events))
+}
+
+fn typed(media_type: &'static str, body: Body) -> Response<Body> {
+    let mut response = Response::new(body);
+    let headers = [(CONTENT_TYPE, media_type), (CACHE_CONTROL, "no-store")];
+    response.headers_mut().extend(headers.map(|(name, value)| (name, HeaderValue::from_static(value))));
+    response
+}
+
+fn with_status(status: StatusCode, mut response: Response<Body>) -> Response<Body> {
+    *response.status_mut() = status;
+    response
+}

@@ -1,0 +1,132 @@
+//! What is run and what it is given, and the process that comes of it.
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+use std::process::{ExitStatus, Stdio};
+use std::time::{Duration, Instant};
+use std::{env, io};
+
+use bursar_config::{ExposeSecret, Problems};
+use rustix::process::{Pid, Signal, kill_process_group};
+use tokio::process::{Child, ChildStderr, ChildStdin, ChildStdout, Command};
+use tokio::time::timeout;
+
+use crate::UpstreamConfig;
+
+/// All that a child inherits: enough to find programs, caches and the locale, and nothing that holds a secret.
+const INHERITED: [&str; 8] = ["PATH", "HOME", "USER", "LOGNAME", "LANG", "LC_ALL", "TZ", "TMPDIR"];
+/// How long a child has to go by itself, before each harder means.
+const GRACE: Duration = Duration::from_secs(1);
+
+/// A command, checked. It holds secrets, so it has no `Debug`.
+#[derive(Clone, PartialEq, Eq)]
+pub struct Program {
+    pub name: String,
+    pub start_timeout: Duration,
+    pub max_message_bytes: usize,
+    file: PathBuf,
+    arguments: Vec<String>,
+    environment: BTreeMap<String, OsString>,
+    folder: PathBuf,
+}
+
+/// A running program, with whatever it starts in turn, as `npx` does. Dropping it ends them all.
+pub struct Process {
+    child: Child,
+    group: Pid,
+}
+
+impl Program {
+    /// Relative paths start at `folder`.
+    pub fn resolve(
+        config: &UpstreamConfig,
+        command: &[String],
+        folder: &Path,
+        max_message_bytes: usize,
+        problems: &mut Problems,
+    ) -> Option<Self> {
+        let inherited = INHERITED.into_iter().filter_map(|name| Some((name.to_owned(), env::var_os(name)?)));
+        let mut environment: BTreeMap<_, _> = inherited.collect();
+        for (name, value) in &config.env {
+            if name.is_empty() || name.contains(['=', '\0']) {
+                problems.add("env", format!("{name:?} is not a variable's name"));
+            }
+            let value = problems.check(format!("env.{name}"), value.read());
+            environment.extend(value.map(|value| (name.clone(), value.expose_secret().into())));
+        }
+        let start_timeout = config.start_timeout.map_or(Duration::from_secs(60), Duration::from);
+        if start_timeout.is_zero() {
+            problems.add("startTimeout", "this must be longer than zero");
+        }
+        let folder = config.cwd.as_deref().unwrap_or(folder).join(".");
+        let found = folder.canonicalize().ok().filter(|folder| folder.is_dir());
+        let folder = problems.check("cwd", found.ok_or(format!("{} is not a folder", folder.display())))?;
+        let (name, arguments) = problems.check("command", command.split_first().ok_or("name the program to run"))?;
+        let file = problems.check("command", locate(name, environment.get("PATH"), &folder))?;
+        let (name, arguments) = (name.clone(), arguments.into());
+        Some(Self { name, start_timeout, max_message_bytes, file, arguments, environment, folder })
+    }
+
+    pub fn spawn(&self) -> io::Result<(Process, ChildStdin, ChildStdout, ChildStderr)> {
+        // Otherwise any process of the same user can read this one's environment and memory under /proc.
+        #[cfg(target_os = "linux")]
+        rustix::process::set_dumpable_behavior(rustix::process::DumpableBehavior::NotDumpable)?;
+        let mut command = Command::new(&self.file);
+        command.args(&self.arguments).env_clear().envs(&self.environment).current_dir(&self.folder);
+        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        // In a group of its own it also misses the terminal's Ctrl-C, and so serves the calls that are draining.
+        let mut child = command.process_group(0).spawn()?;
+        let group = child.id().and_then(|id| Pid::from_raw(id.try_into().ok()?)).expect("a new process has an id");
+        let streams = (child.stdin.take(), child.stdout.take(), child.stderr.take());
+        let (Some(input), Some(output), Some(errors)) = streams else { unreachable!("all three are piped") };
+        Ok((Process { child, group }, input, output, errors))
+    }
+}
+
+impl Process {
+    pub async fn exit(&mut self) {
+        let _ = self.child.wait().await;
+    }
+
+    /// Ends a process whose input has been closed. The status is its own, if it went by itself.
+    pub async fn stop(mut self) -> Option<ExitStatus> {
+        let status = timeout(GRACE, self.child.wait()).await.ok().and_then(Result::ok);
+        for signal in [Signal::TERM, Signal::KILL] {
+            self.signal(signal);
+            let _ = timeout(GRACE, self.child.wait()).await;
+        }
+        status
+    }
+
+    /// It fails only if none of them is left.
+    fn signal(&self, signal: Signal) {
+        let _ = kill_process_group(self.group, signal);
+    }
+}
+
+impl Drop for Process {
+    /// It blocks only at shutdown, when tasks are dropped wherever they stand and nothing can be awaited.
+    fn drop(&mut self) {
+        if self.child.id().is_none() {
+            return self.signal(Signal::KILL);
+        }
+        let asked = Instant::now();
+        self.signal(Signal::TERM);
+        while matches!(self.child.try_wait(), Ok(None)) && asked.elapsed() < GRACE {
+            std::thread::sleep(Duration::from_millis(5));
+        }
+        self.signal(Signal::KILL);
+    }
+}
+
+/// Found now, so that a misspelt command is a mistake in the configuration and a reload cannot bring it in.
+fn locate(name: &str, path: Option<&OsString>, folder: &Path) -> Result<PathBuf, String> {
+    let is_program = |file: &PathBuf| file.is_file() && rustix::fs::access(file, rustix::fs::Access::EXEC_OK).is_ok();
+    let hint = if name.contains(' ') { "; write each argument as an element of its own" } else { "" };
+    if name.contains('/') {
+        return Some(folder.join(name)).filter(is_program).ok_or(format!("`{name}` is not a program's file{hint}"));
+    }
+    let mut places = path.into_iter().flat_map(env::split_paths).map(|place| folder.join(place).join(name));
+    places.find(is_program).ok_or(format!("there is no `{name}` in PATH{hint}"))
+}

@@ -1,0 +1,87 @@
+//! `notifications/cancelled` for a priced call, which the upstream knows by another id.
+
+use bursar_paywall::report::State;
+use bursar_testkit::mcp::{Received, SESSION, Script};
+use serde_json::json;
+
+use crate::reply::{Ask, cancellation};
+use crate::world::{PRICE, SECRET, World, eventually, report};
+
+fn in_session(ask: &Ask) -> Ask {
+    ask.header("mcp-session-id", SESSION)
+}
+
+/// The cancellation that names the one call which the upstream is running.
+fn delivered(world: &World) -> Option<Received> {
+    let received = world.mcp.received();
+    let call = received.iter().find(|request| request.json["method"] == "tools/call")?;
+    received.iter().find(|request| request.json["params"]["requestId"] == call.json["id"]).cloned()
+}
+
+#[tokio::test]
+async fn a_cancelled_call_that_the_server_gives_up_costs_nothing() {
+    let world = World::new().await;
+    world.mcp.tool("report", Script::crash()).hold();
+    let (paywall, ask) = (world.start().await, in_session(&report()).header("mcp-method", "tools/call"));
+    let call = paywall.begin(&ask.paying(&world.payment(&paywall, &ask).await));
+    world.mcp.wait_for_runs(1).await;
+
+    assert_eq!(paywall.send(&in_session(&cancellation())).await.status, 202);
+
+    let headers = eventually(async || delivered(&world)).await.headers;
+    assert!(headers["mcp-session-id"] == SESSION && !headers.contains_key("mcp-method"));
+    world.mcp.release();
+    assert_eq!((call.await.unwrap().refusal(), world.runs_and_takings()), ((402, "INTERRUPTED"), (1, 0)));
+    assert_eq!(world.reaches(State::Interrupted).await.reason.unwrap(), "the buyer cancelled the call");
+}
+
+#[tokio::test]
+async fn work_that_is_finished_all_the_same_is_charged_and_its_result_waits() {
+    for is_cancellable in [true, false] {
+        let mut world = World::new().await;
+        world.config["prices"]["report"] = json!({ "amount": "$0.02", "cancellable": is_cancellable });
+        world.mcp.hold();
+        let paywall = world.start().await;
+        let paid = in_session(&report()).paying(&world.payment(&paywall, &report()).await);
+        let call = paywall.begin(&paid);
+        world.mcp.wait_for_runs(1).await;
+
+        paywall.send(&in_session(&cancellation())).await;
+        eventually(async || (!is_cancellable || delivered(&world).is_some()).then_some(())).await;
+        world.mcp.release();
+        call.await.unwrap();
+
+        assert_eq!(paywall.send(&paid).await.bought(), SECRET);
+        assert_eq!((world.runs_and_takings(), delivered(&world).is_some()), ((1, PRICE), is_cancellable));
+    }
+}
+
+#[tokio::test]
+async fn nobody_cancels_a_call_that_is_not_provably_their_own() {
+    for (ask, stranger) in
+        [(in_session(&report()), cancellation().header("mcp-session-id", "other")), (report(), cancellation())]
+    {
+        let world = World::new().await;
+        world.mcp.hold();
+        let paywall = world.start().await;
+        let paid = ask.paying(&world.payment(&paywall, &ask).await);
+        let call = paywall.begin(&paid);
+        world.mcp.wait_for_runs(1).await;
+
+        paywall.send(&stranger).await;
+        world.mcp.release();
+
+        call.await.unwrap().bought();
+        assert_eq!((paywall.send(&paid).await.refusal(), delivered(&world).is_some()), ((409, "REPLAY"), false));
+    }
+}
+
+#[tokio::test]
+async fn a_tool_that_overruns_in_a_session_is_told_to_stop() {
+    let mut world = World::new().await;
+    world.config["prices"]["report"] = json!({ "amount": "$0.02", "timeout": "2s" });
+    world.mcp.hold();
+    let paywall = world.start().await;
+    assert_eq!(world.buy(&paywall, &in_session(&report())).await.refusal(), (402, "INTERRUPTED"));
+    eventually(async || delivered(&world)).await;
+}
