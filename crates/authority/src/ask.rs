@@ -1,22 +1,43 @@
 //! A proposal once the authority has checked it for itself: the action, and what the gate says of it.
 
-use alloy_primitives::B256;
-use bursar_edge::{Host, Identity};
+use alloy_primitives::{B256, hex};
+use bursar_audit::{BudgetKey, Decided, Event};
+use bursar_edge::Host;
 use bursar_gate::{DenialCode, Policy};
-use bursar_receipt::{Action, Code, Echo, Payment, Proposal, ReceiptId, Refusal, Terms, VERSION};
+use bursar_receipt::{
+    Action, Code, Decision, Echo, Payment, Principal, Proposal, ReceiptId, Refusal, Selection, Terms, VERSION,
+};
+use jiff::Timestamp;
+use serde_json::{Map, Value};
 
-use crate::{call::Call, purchase::RetryKey};
+use crate::{
+    call::Call,
+    config::Procedure,
+    ledger::{evidence::Entry, totals::key_of},
+    purchase::RetryKey,
+    receipts::Notary,
+};
 
 /// Keeps a mistaken deadline from making a receipt that never expires.
 const MAX_DEADLINE_SECONDS: u64 = 86_400;
 /// The ledger keeps a vendor's words for every purchase, so it bounds them.
 const MAX_ECHO_BYTES: usize = 256 << 10;
 
-/// All that the ledger needs to decide. It holds neither the agent's token nor its arguments.
+/// An agent whose token has been validated.
+#[derive(Clone, Copy)]
+pub struct Agent<'a> {
+    pub principal: &'a Principal,
+    pub claims: &'a Map<String, Value>,
+}
+
+/// All that the ledger needs to decide. It does not hold the agent's token.
 pub struct Ask {
     /// The receipt's id, unless the call turns out to be a retry.
     pub id: ReceiptId,
+    pub time: Timestamp,
+    /// `time`, in whole seconds.
     pub now: u64,
+    pub trace: Option<[u8; 16]>,
     /// When the gateway will have finished with the call.
     pub deadline: u64,
     pub action: Action,
@@ -28,6 +49,22 @@ pub struct Ask {
     pub retry: RetryKey,
     pub policy_version: String,
     pub verdict: Result<bursar_gate::Permit, Denial>,
+    pub selection: Option<Selection>,
+    /// Only where an approver or the evidence needs them.
+    pub arguments: Option<String>,
+    /// The names that the token gives to whoever asks. Only where an approval is needed.
+    pub requesters: Vec<String>,
+    pub procedure: Procedure,
+    /// The papers of a plain permit. They are made beforehand, since every other call waits for the ledger's writer,
+    /// and go nowhere unless the ledger rules so.
+    pub foreseen: Option<Papers>,
+}
+
+/// A signed receipt and the record that holds it.
+#[derive(Clone)]
+pub struct Papers {
+    pub receipt: String,
+    pub entry: Entry,
 }
 
 /// A "no" that goes on record.
@@ -36,12 +73,19 @@ pub struct Denial {
     pub code: Code,
     pub rule: Option<String>,
     pub message: String,
+    pub approval: Option<String>,
 }
 
 impl Ask {
-    pub fn new(proposal: Proposal, agent: &Identity, policy: &Policy, host: &Host) -> Result<Self, Refusal> {
+    pub fn new(
+        proposal: Proposal,
+        agent: Agent,
+        policy: &Policy,
+        procedure: &Procedure,
+        host: &Host,
+    ) -> Result<Self, Refusal> {
         let call = Call::read(&proposal)?;
-        let Proposal { target, task, idempotency_key, payer, terms, echo, deadline_seconds, .. } = proposal;
+        let Proposal { target, task, idempotency_key, payer, terms, echo, selection, deadline_seconds, .. } = proposal;
         let echo_json = serde_json::to_string(&echo).expect("JSON values serialise");
         check_supported(&terms, &echo_json)?;
 
@@ -50,7 +94,7 @@ impl Ask {
         let millis = u64::try_from(instant.as_millisecond()).unwrap_or(0);
         let now = millis / 1000;
         let purchase = bursar_gate::Purchase {
-            claims: &agent.claims,
+            claims: agent.claims,
             target: &target,
             tool: &call.request.name,
             arguments: call.arguments(),
@@ -61,13 +105,17 @@ impl Ask {
             amount_units: amount,
         };
         let verdict = policy.decide(&purchase, instant).map_err(Denial::from);
+        let needs_approval = verdict.as_ref().is_ok_and(|permit| permit.needs_approval);
+        let arguments = (needs_approval || procedure.keeps_arguments).then(|| call.arguments_as_written());
 
         let valid_before = now + max_timeout_seconds.min(policy.max_validity().as_secs());
         let payment = Payment { scheme, network, asset, payer, pay_to, amount, valid_after: 0, valid_before };
         let action = Action { v: VERSION, principal: agent.principal.clone(), request: call.request, payment };
         Ok(Self {
             id: ReceiptId::new(millis, host.entropy.bytes()),
+            time: instant,
             now,
+            trace: trace_id(),
             // `now` is rounded down, and the gateway is owed the whole of its time.
             deadline: now + 1 + deadline_seconds.min(MAX_DEADLINE_SECONDS),
             digest: action.digest(),
@@ -79,7 +127,65 @@ impl Ask {
             echo_json,
             policy_version: policy.version().to_owned(),
             verdict,
+            selection,
+            arguments,
+            requesters: if needs_approval { agent.names() } else { Vec::new() },
+            procedure: procedure.clone(),
+            foreseen: None,
         })
+    }
+
+    /// Makes the papers that it will most likely need.
+    pub fn prepared(self) -> Self {
+        let is_plain = self.verdict.as_ref().is_ok_and(|permit| !permit.needs_approval);
+        Self { foreseen: is_plain.then(|| self.papers(None, None)), ..self }
+    }
+
+    /// Signs a decision: a permit, unless there is a denial.
+    pub fn papers(&self, denial: Option<&Denial>, approval: Option<&str>) -> Papers {
+        let (permit, is_permitted) = (self.verdict.as_ref().ok(), denial.is_none());
+        let decision = if is_permitted { Decision::Permit } else { Decision::Deny };
+        let receipt = Notary::new(self).receipt(self.id, decision, self.digest, &self.policy_version);
+        let decided = Decided {
+            receipt_id: self.id,
+            trace_id: self.trace.map(hex::encode),
+            decision,
+            code: denial.map(|denial| denial.code),
+            reason: denial.map(|denial| denial.message.clone()),
+            target: self.target.clone(),
+            task: self.task.clone(),
+            action: self.action.clone(),
+            nonce: is_permitted.then(|| self.id.nonce(self.digest)),
+            policy_version: self.policy_version.clone(),
+            rule: denial.map_or(permit.map(|it| &it.rule), |denial| denial.rule.as_ref()).cloned(),
+            value: permit.map(|permit| permit.value),
+            budgets: if is_permitted { self.budget_keys() } else { Vec::new() },
+            approval_id: approval.map(str::to_owned),
+            selection: self.selection.clone(),
+            arguments: self.arguments.as_ref().filter(|_| self.procedure.keeps_arguments).cloned(),
+            receipt: receipt.clone(),
+        };
+        Papers { receipt, entry: Entry::new(&Event::Decision(Box::new(decided)), self.time) }
+    }
+
+    pub fn budget_keys(&self) -> Vec<BudgetKey> {
+        self.verdict.iter().flat_map(|permit| &permit.charges).map(key_of).collect()
+    }
+}
+
+impl Agent<'_> {
+    /// Each name for the agent, and for anyone in the chain of delegation (RFC 8693's `act`) that it is part of.
+    fn names(self) -> Vec<String> {
+        let parties = std::iter::successors(Some(self.claims), |party| party.get("act")?.as_object());
+        let named = parties.flat_map(|party| ["sub", "email", "preferred_username"].map(|claim| party.get(claim)));
+        let whole = format!("{}#{}", self.principal.iss, self.principal.sub);
+        named.flatten().filter_map(Value::as_str).map(str::to_owned).chain([whole]).collect()
+    }
+}
+
+impl From<Denial> for Refusal {
+    fn from(Denial { code, message, approval, .. }: Denial) -> Self {
+        Self { approval_id: approval, ..Self::new(code, message) }
     }
 }
 
@@ -90,8 +196,13 @@ impl From<bursar_gate::Denial> for Denial {
             DenialCode::PayeeNotAllowed => Code::PayeeNotAllowed,
             DenialCode::CeilingExceeded => Code::CeilingExceeded,
         };
-        Self { code, rule, message }
+        Self { code, rule, message, approval: None }
     }
+}
+
+/// The trace of the request that this task works for.
+pub fn trace_id() -> Option<[u8; 16]> {
+    bursar_edge::trace::id().map(|trace| trace.to_bytes())
 }
 
 fn check_supported(terms: &Terms, echo_json: &str) -> Result<(), Refusal> {

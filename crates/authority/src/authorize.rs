@@ -3,39 +3,28 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use bursar_edge::TokenError;
-use bursar_receipt::{Authorize, Code, Permit, Proposal, Refusal, Report};
+use bursar_edge::{Identity, TokenError, trace};
+use bursar_receipt::{Authorize, BudgetLeft, BudgetQuery, Code, Permit, Preview, Proposal, Recall, Refusal, Report};
 use bursar_store::StoreError;
 
-use crate::{Authority, ROLE, Settings, ask::Ask, ledger::decide::Ruling, purchase::Purchase, receipts::Notary};
+use crate::{
+    Authority, ROLE, Settings,
+    ask::{Agent, Ask, trace_id},
+    ledger::{decide::Ruling, purchases::Heard},
+    purchase::Purchase,
+    receipts::Notary,
+};
 
 #[async_trait]
 impl Authorize for Authority {
     async fn authorize(&self, proposal: Proposal) -> Result<Permit, Refusal> {
-        let settings = self.settings.load_full();
-        let (ask, ruling) = self.rule(proposal, &settings).await.inspect_err(|refusal| {
-            tracing::warn!(role = ROLE, decision = "refuse", code = %refusal.code, reason = refusal.message, "decision");
-            self.host.metrics.refused(ROLE, refusal.code.into());
-        })?;
-        self.record(&ask, &ruling);
-
-        // 4. Sign, now that the ruling is durable.
-        let notary = Notary::new(&settings.receipt_key, &ask);
-        match ruling {
-            Ruling::Reserved { ceiling_units } => {
-                Ok(notary.permit(Purchase::first(&ask, ceiling_units), ask.digest, None))
-            }
-            Ruling::Joined(purchase, earlier) => {
-                let digest = purchase.action.digest();
-                Ok(notary.permit(*purchase, digest, Some(earlier)))
-            }
-            Ruling::Denied(denial) => Err(notary.deny(&ask, denial)),
-        }
+        trace::step(ROLE, "decide", self.decide(proposal)).await
     }
 
     async fn report(&self, report: Report) -> Result<(), Refusal> {
         let Report { receipt_id, attempt, outcome, .. } = report;
-        let is_known = self.reports.submit((report, self.host.clock.seconds())).await.map_err(|error| {
+        let heard = Heard { report, time: self.host.clock.now(), trace: trace_id() };
+        let is_known = self.reports.submit(heard).await.map_err(|error| {
             tracing::warn!(role = ROLE, receipt = %receipt_id, %error, "cannot record a report");
             Refusal::new(Code::Unavailable, "The authority cannot reach its ledger. Send the report again.")
         })?;
@@ -45,34 +34,82 @@ impl Authorize for Authority {
         tracing::debug!(role = ROLE, receipt = %receipt_id, attempt, %outcome, "reported");
         Ok(())
     }
+
+    async fn recall(&self, recall: Recall) -> Result<Option<usize>, Refusal> {
+        self.find_begun(recall).await
+    }
+
+    async fn preview(&self, proposal: Proposal) -> Result<Preview, Refusal> {
+        self.foresee(proposal).await
+    }
+
+    async fn budgets(&self, query: BudgetQuery) -> Result<Vec<BudgetLeft>, Refusal> {
+        self.what_is_left(query).await
+    }
 }
 
 impl Authority {
-    /// Fails only where there is no action to rule on, or no ledger to rule in.
-    async fn rule(&self, proposal: Proposal, settings: &Settings) -> Result<(Arc<Ask>, Ruling), Refusal> {
-        // 1. Validate the agent's token.
-        let agent = settings.agents.verify(&proposal.token, &self.host).await.map_err(bad_token)?;
-
-        // 2. Build the action and ask the gate.
-        let ask = Arc::new(Ask::new(proposal, &agent, &settings.policy, &self.host)?);
-        if ask.verdict.is_ok() {
-            let payment = &ask.action.payment;
-            self.meet(self.chains.get(payment.network).ok_or_else(|| no_chain(&ask))?, payment.into()).await;
-        }
-
-        // 3. Join, reserve or deny, in one durable step.
-        let ruling = self.decisions.submit(ask.clone()).await.map_err(no_ledger)?;
-        Ok((ask, ruling))
+    pub(crate) async fn identify(&self, token: &str, settings: &Settings) -> Result<Arc<Identity>, Refusal> {
+        settings.agents.verify(token, &self.host).await.map_err(bad_token)
     }
 
-    fn record(&self, ask: &Ask, ruling: &Ruling) {
-        let (decision, receipt, action, rule, code) = match ruling {
-            Ruling::Reserved { .. } => {
-                ("permit", ask.id, &ask.action, ask.verdict.as_ref().ok().map(|it| &it.rule), None)
+    pub(crate) async fn read(&self, proposal: Proposal, settings: &Settings) -> Result<Ask, Refusal> {
+        // 1. Validate the agent's token.
+        let identity = self.identify(&proposal.token, settings).await?;
+
+        // 2. Build the action and ask the gate.
+        let agent = Agent { principal: &identity.principal, claims: &identity.claims };
+        let ask = Ask::new(proposal, agent, &settings.policy, &settings.procedure, &self.host)?;
+        if ask.verdict.is_ok() && self.chains.get(ask.action.payment.network).is_none() {
+            return Err(no_chain(&ask));
+        }
+        Ok(ask)
+    }
+
+    async fn decide(&self, proposal: Proposal) -> Result<Permit, Refusal> {
+        let (ask, ruling, receipt) = self.rule(proposal).await.inspect_err(|refusal| {
+            tracing::warn!(role = ROLE, decision = "refuse", code = %refusal.code, reason = refusal.message, "decision");
+            self.host.metrics.refused(ROLE, refusal.code.into());
+        })?;
+        self.log(&ask, &ruling);
+
+        // 4. Sign the grant, now that the ruling is durable.
+        let notary = Notary::new(&ask);
+        match ruling {
+            Ruling::Reserved(it) => {
+                Ok(notary.permit(Purchase::first(&ask, it.ceiling_units), ask.digest, receipt, None))
             }
+            Ruling::Joined(purchase, earlier) => {
+                let digest = purchase.action.digest();
+                Ok(notary.permit(*purchase, digest, receipt, Some(earlier)))
+            }
+            Ruling::Denied(denial, _) => Err(Refusal { receipt: Some(receipt), ..denial.into() }),
+        }
+    }
+
+    /// Fails only where there is no action to rule on, or no ledger to rule in.
+    async fn rule(&self, proposal: Proposal) -> Result<(Arc<Ask>, Ruling, String), Refusal> {
+        let settings = self.settings.load_full();
+        let ask = Arc::new(self.read(proposal, &settings).await?.prepared());
+        let payment = &ask.action.payment;
+        if let Some(chain) = self.chains.get(payment.network).filter(|_| ask.verdict.is_ok()) {
+            self.meet(chain, payment.into()).await;
+        }
+        self.record_policy(&settings).await.map_err(no_ledger)?;
+
+        // 3. Join, reserve or deny, and add the signed receipt to the evidence, in one durable step.
+        let (ruling, receipt) = self.decisions.submit(ask.clone()).await.map_err(no_ledger)?;
+        Ok((ask, ruling, receipt))
+    }
+
+    fn log(&self, ask: &Ask, ruling: &Ruling) {
+        let (decision, receipt, action, rule, code) = match ruling {
+            Ruling::Reserved(_) => ("permit", ask.id, &ask.action, ask.verdict.as_ref().ok().map(|it| &it.rule), None),
             Ruling::Joined(purchase, _) => ("join", purchase.id, &purchase.action, None, None),
-            Ruling::Denied(denial) => ("deny", ask.id, &ask.action, denial.rule.as_ref(), Some(denial.code.into())),
+            Ruling::Denied(denial, _) => ("deny", ask.id, &ask.action, denial.rule.as_ref(), Some(denial.code.into())),
         };
+        trace::note("bursar.decision", decision);
+        trace::note("bursar.receipt_id", receipt);
         tracing::info!(
             role = ROLE,
             decision,
@@ -83,7 +120,7 @@ impl Authority {
             target = ask.target,
             tool = action.request.name,
             network = %action.payment.network,
-            units = action.payment.amount,
+            amount_units = action.payment.amount,
             "decision",
         );
         if let Some(code) = code {

@@ -1,19 +1,37 @@
-//! The tool call in a proposal, read afresh from its bytes.
+//! The call in a proposal, read afresh from its bytes.
 
 use bursar_receipt::{Code, Proposal, Refusal, Request};
-use bursar_wire::mcp::{Message, TOOLS_CALL};
-use serde_json::Value;
+use bursar_wire::{
+    mcp::{Message, TOOLS_CALL},
+    plain,
+};
+use serde::Deserialize;
+use serde_json::{Value, value::RawValue};
 
 /// How deep a request may nest is the gateway's setting. This only keeps the parser's stack safe.
 const MAX_DEPTH: u8 = 128;
 
 pub struct Call {
     pub request: Request,
-    message: Message,
+    content: Content,
+}
+
+enum Content {
+    Mcp(Message),
+    Plain(Value),
 }
 
 impl Call {
     pub fn read(proposal: &Proposal) -> Result<Self, Refusal> {
+        let headers = proposal.headers.iter().map(|(name, value)| (name, value));
+        if let Some(method) = &proposal.http_method {
+            let refuse = |why| Refusal::new(Code::PolicyDenied, format!("This request cannot be paid for: {why}."));
+            let plain::Call { url, method, path, params_digest, arguments } =
+                plain::Call::read(method, &proposal.url, headers, &proposal.body).map_err(refuse)?;
+            let request = Request { url, method, name: path, params_digest };
+            return Ok(Self { request, content: Content::Plain(arguments) });
+        }
+
         let refuse =
             |why: &str| Refusal::new(Code::PolicyDenied, format!("Only a tool call can be paid for, and {why}."));
         let message = Message::parse(proposal.body.clone(), MAX_DEPTH)
@@ -22,12 +40,36 @@ impl Call {
             url: proposal.url.clone(),
             method: TOOLS_CALL.to_owned(),
             name: message.tool().ok_or_else(|| refuse("this request has another method"))?.to_owned(),
-            params_digest: message.params_digest(proposal.headers.iter().map(|(name, value)| (name, value))),
+            params_digest: message.params_digest(headers),
         };
-        Ok(Self { request, message })
+        Ok(Self { request, content: Content::Mcp(message) })
     }
 
     pub fn arguments(&self) -> Option<&Value> {
-        self.message.arguments()
+        match &self.content {
+            Content::Mcp(message) => message.arguments(),
+            Content::Plain(arguments) => Some(arguments),
+        }
+    }
+
+    /// The agent's own spelling where there is one, since parsing rounds some numbers.
+    pub fn arguments_as_written(&self) -> String {
+        #[derive(Deserialize)]
+        struct Envelope {
+            params: Params,
+        }
+        #[derive(Deserialize)]
+        struct Params {
+            arguments: Box<RawValue>,
+        }
+        let written = match &self.content {
+            Content::Mcp(message) => serde_json::from_slice::<Envelope>(message.bytes()).ok(),
+            Content::Plain(_) => None,
+        };
+        match (written, self.arguments()) {
+            (Some(Envelope { params }), _) => params.arguments.get().to_owned(),
+            (None, Some(arguments)) => arguments.to_string(),
+            (None, None) => "{}".to_owned(),
+        }
     }
 }

@@ -1,14 +1,17 @@
 //! The `authority:` section.
 
-use std::net::IpAddr;
+use std::{net::IpAddr, sync::Arc, time::Duration};
 
-use bursar_config::{ByteSize, ExposeSecret, FilePath, Problems, Secret};
+use bursar_config::{ByteSize, ExposeSecret, FilePath, Problems, Secret, Span};
 use bursar_edge::{CallerConfig, Callers, IssuersConfig, ServerTlsConfig, Socket, Verifier};
 use bursar_gate::Policy;
 use bursar_money::Assets;
 use bursar_receipt::ReceiptKey;
 use schemars::JsonSchema;
 use serde::Deserialize;
+use tokio::sync::OnceCell;
+
+use crate::notify::{Notifications, NotificationsConfig};
 
 /// Decides on spending, reserves budget and signs receipts. It holds no payment key.
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
@@ -31,6 +34,36 @@ pub struct Config {
     pub callers: Vec<CallerConfig>,
     /// The largest message from a gateway, which holds an agent's request in base64. Default: 8 MiB.
     pub request_body: Option<ByteSize>,
+    /// How long approvals last.
+    #[serde(default)]
+    pub approvals: ApprovalsConfig,
+    /// What the evidence holds, and how often it is sealed.
+    #[serde(default)]
+    pub evidence: EvidenceConfig,
+    /// Whom to tell when something needs a person.
+    #[serde(default)]
+    pub notifications: NotificationsConfig,
+}
+
+/// How long approvals last.
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct ApprovalsConfig {
+    /// How long a call waits for a person. Default: 24h.
+    pub decide_within: Option<Span>,
+    /// How long the agent then has to repeat the call. Default: 1h.
+    pub use_within: Option<Span>,
+}
+
+/// What the evidence holds, and how often it is sealed.
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct EvidenceConfig {
+    /// Whether to keep each call's arguments, for good. Default: only their digest.
+    #[serde(default)]
+    pub arguments: bool,
+    /// How long new records may go without a signed checkpoint. Default: 5s.
+    pub checkpoint_every: Option<Span>,
 }
 
 /// What an authority runs with.
@@ -41,37 +74,82 @@ pub struct Settings {
     pub agents: Verifier,
     /// Where to listen, unless the authority serves only its own process.
     pub socket: Option<Socket>,
-    pub(crate) receipt_key: ReceiptKey,
+    pub(crate) policy_text: String,
+    /// Set once the evidence holds the policy.
+    pub(crate) on_record: OnceCell<()>,
+    pub(crate) procedure: Procedure,
+    pub(crate) checkpoint_every: Duration,
+    pub(crate) notifications: Notifications,
     pub(crate) callers: Callers,
     pub(crate) request_body: usize,
 }
+
+/// How decisions are signed and recorded.
+#[derive(Clone)]
+pub(crate) struct Procedure {
+    pub key: Arc<ReceiptKey>,
+    pub decide_seconds: u64,
+    pub use_seconds: u64,
+    pub keeps_arguments: bool,
+}
+
+/// Keeps every expiry far from the end of representable time.
+const LONGEST_SECONDS: u64 = 365 * 86_400;
 
 impl Config {
     /// Reads the policy and the keys.
     pub fn resolve(&self, assets: &Assets, problems: &mut Problems) -> Option<Settings> {
         let before = problems.len();
         let policy = self.policy(assets, problems);
-        let jwk = problems.check("receiptKey", self.receipt_key.read());
-        let receipt_key = jwk.and_then(|jwk| problems.check("receiptKey", ReceiptKey::parse(jwk.expose_secret())));
+        let key = self.key(problems);
         let agents = problems.within("agents", |problems| self.agents.resolve(problems));
-        let callers = problems.within("callers", |problems| Callers::resolve(&self.callers, problems));
+        let callers = Callers::of_listener(&self.callers, self.tls.as_ref(), problems);
         let socket = self.socket(problems);
         let request_body = self.request_body.unwrap_or(ByteSize::mib(8)).0;
+        let mut seconds = |path: &str, span: Option<Span>, default| {
+            let seconds = span.map_or(default, Span::as_secs);
+            if !(1..=LONGEST_SECONDS).contains(&seconds) {
+                problems.add(path, "this must be from 1s to 365d");
+            }
+            seconds
+        };
+        let decide_seconds = seconds("approvals.decideWithin", self.approvals.decide_within, 86_400);
+        let use_seconds = seconds("approvals.useWithin", self.approvals.use_within, 3600);
+        let checkpoint_seconds = seconds("evidence.checkpointEvery", self.evidence.checkpoint_every, 5);
+        let spent = policy.as_ref().map(|(policy, _)| policy.assets()).unwrap_or_default();
+        let notifications = problems.within("notifications", |problems| self.notifications.resolve(spent, problems));
+        let (policy, policy_text) = policy?;
         let settings = Settings {
-            policy: policy?,
+            policy,
             agents: agents?,
             socket,
-            receipt_key: receipt_key?,
+            policy_text,
+            on_record: OnceCell::new(),
+            procedure: Procedure {
+                key: Arc::new(key?),
+                decide_seconds,
+                use_seconds,
+                keeps_arguments: self.evidence.arguments,
+            },
+            checkpoint_every: Duration::from_secs(checkpoint_seconds),
+            notifications,
             callers: callers?,
             request_body,
         };
         (problems.len() == before).then_some(settings)
     }
 
-    fn policy(&self, assets: &Assets, problems: &mut Problems) -> Option<Policy> {
+    /// Reads the receipt key alone.
+    pub fn key(&self, problems: &mut Problems) -> Option<ReceiptKey> {
+        let jwk = problems.check("receiptKey", self.receipt_key.read())?;
+        problems.check("receiptKey", ReceiptKey::parse(jwk.expose_secret()))
+    }
+
+    /// Reads the policy alone, and gives its text with it.
+    pub fn policy(&self, assets: &Assets, problems: &mut Problems) -> Option<(Policy, String)> {
         let yaml = problems.check("policy", self.policy.read())?;
         let report = |faults: Vec<String>| faults.into_iter().for_each(|fault| problems.add("policy", fault));
-        Policy::parse(&self.policy, &yaml, assets).map_err(report).ok()
+        Policy::parse(&self.policy, &yaml, assets).map_err(report).ok().map(|policy| (policy, yaml))
     }
 
     fn socket(&self, problems: &mut Problems) -> Option<Socket> {

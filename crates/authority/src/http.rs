@@ -5,8 +5,8 @@ use std::time::Duration;
 use axum::{Json, Router, body::Body, extract::State, http::StatusCode, routing::post};
 use bursar_edge::{body, health};
 use bursar_receipt::{
-    Authorize, Permit,
-    routes::{AUTHORIZE, Answer, REPORT},
+    Authorize, BudgetLeft, Permit, Preview,
+    routes::{AUTHORIZE, Answer, BUDGETS, PREVIEW, RECALL, REPORT},
 };
 use serde::de::DeserializeOwned;
 
@@ -17,16 +17,22 @@ const BODY_TIMEOUT: Duration = Duration::from_secs(30);
 type Reply<T> = Result<Json<Answer<T>>, (StatusCode, String)>;
 
 impl Authority {
-    /// The two routes that only `callers` may use, and the health checks.
+    /// The routes that only `callers` may use, and the health checks.
     pub fn router(&self) -> Router {
-        let routes =
-            Router::new().route(AUTHORIZE, post(authorize)).route(REPORT, post(report)).with_state(self.clone());
+        let routes = Router::new()
+            .route(AUTHORIZE, post(authorize))
+            .route(REPORT, post(report))
+            .route(RECALL, post(recall))
+            .route(PREVIEW, post(preview))
+            .route(BUDGETS, post(budgets))
+            .with_state(self.clone());
         let store = self.store.clone();
         let ready = move || {
             let store = store.clone();
             async move { store.ping().await.map_err(|_| "the ledger is unavailable".to_owned()) }
         };
-        self.settings.load().callers.guard(routes, ROLE, &self.host).merge(health(ready))
+        let settings = self.settings.clone();
+        bursar_edge::guard(routes, ROLE, &self.host, move || settings.load().callers.clone()).merge(health(ready))
     }
 
     async fn message<T: DeserializeOwned>(&self, body: Body) -> Result<T, (StatusCode, String)> {
@@ -48,4 +54,19 @@ async fn authorize(State(authority): State<Authority>, body: Body) -> Reply<Perm
 async fn report(State(authority): State<Authority>, body: Body) -> Reply<()> {
     let report = authority.message(body).await?;
     Ok(Json(authority.report(report).await.into()))
+}
+
+async fn recall(State(authority): State<Authority>, body: Body) -> Reply<Option<usize>> {
+    let recall = authority.message(body).await?;
+    Ok(Json(authority.recall(recall).await.into()))
+}
+
+async fn preview(State(authority): State<Authority>, body: Body) -> Reply<Preview> {
+    let proposal = authority.message(body).await?;
+    Ok(Json(authority.preview(proposal).await.into()))
+}
+
+async fn budgets(State(authority): State<Authority>, body: Body) -> Reply<Vec<BudgetLeft>> {
+    let query = authority.message(body).await?;
+    Ok(Json(authority.budgets(query).await.into()))
 }

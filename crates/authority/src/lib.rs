@@ -1,35 +1,46 @@
 //! Decides on spending, reserves budget and signs receipts.
 //!
-//! A gateway's proposal becomes an action, which the gate judges and the ledger rules on in one durable step. From then
-//! on only the chain can move the reservation: see [`Authority::start`].
+//! A gateway's proposal becomes an action, which the gate judges and the ledger rules on in one durable step, which
+//! also adds to the evidence. From then on only the chain can move the reservation: see [`Authority::start`]. People
+//! look on through [`report`] and step in through [`control`].
 
 mod ask;
 mod authorize;
 mod call;
 mod config;
+pub mod control;
+mod denials;
+mod enquiry;
+mod export;
 mod http;
 mod ledger;
+mod month;
+mod notify;
 mod purchase;
 mod receipts;
 mod reconcile;
 pub mod report;
+pub mod sample;
+mod upkeep;
 
 use std::{collections::BTreeMap, sync::Arc};
 
 use arc_swap::ArcSwap;
+use bursar_audit::Link;
 use bursar_chain::Chains;
 use bursar_edge::Host;
-use bursar_receipt::Report;
 use bursar_store::{Group, Store};
-pub use config::{Config, Settings};
-pub use ledger::SCHEMA;
+pub use config::{ApprovalsConfig, Config, EvidenceConfig, Settings};
+pub use export::{Export, Period};
+pub use ledger::{SCHEMA, notices::NoticeKind};
+pub use notify::{NotificationsConfig, WebhookConfig};
 use parking_lot::Mutex;
 pub use reconcile::ReconcileError;
 use tokio::sync::OnceCell;
 
 use crate::{
     ask::Ask,
-    ledger::{decide::Ruling, wallets::WalletKey},
+    ledger::{decide::Ruling, purchases::Heard, wallets::WalletKey},
 };
 
 const ROLE: &str = "authority";
@@ -39,12 +50,14 @@ const ROLE: &str = "authority";
 pub struct Authority {
     settings: Arc<ArcSwap<Settings>>,
     store: Store,
-    decisions: Group<Arc<Ask>, Ruling>,
-    reports: Group<(Report, u64), bool>,
+    decisions: Group<Arc<Ask>, (Ruling, String)>,
+    reports: Group<Heard, bool>,
     chains: Chains,
     host: Host,
     /// The wallets that this instance has had a first look at.
     met: Arc<Mutex<BTreeMap<WalletKey, Arc<OnceCell<()>>>>>,
+    /// The last checkpoint that this instance saw.
+    sealed: Arc<tokio::sync::Mutex<Link>>,
 }
 
 impl Authority {
@@ -58,10 +71,20 @@ impl Authority {
             chains,
             host,
             met: Arc::default(),
+            sealed: Arc::default(),
         }
     }
 
-    /// Later calls use this policy, key and these issuers. The listener and its callers stay as they were.
+    /// Starts reconciling each network, sealing the evidence and sending notifications, for as long as the host lives.
+    pub fn start(&self) {
+        for chain in self.chains.iter() {
+            self.host.tasks.background(self.clone().keep_reconciling(chain.clone()));
+        }
+        self.host.tasks.background(self.clone().keep_sealing());
+        self.host.tasks.background(self.clone().keep_notifying());
+    }
+
+    /// Later calls use these settings. The listener stays where it is.
     pub fn reload(&self, settings: Settings) {
         self.settings.store(Arc::new(settings));
     }

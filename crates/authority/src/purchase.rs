@@ -32,6 +32,7 @@ pub struct Purchase {
     pub id: ReceiptId,
     pub state: State,
     pub reserved_at: u64,
+    pub target: String,
     pub action: Action,
     pub echo: Echo,
     pub policy_version: String,
@@ -52,7 +53,7 @@ pub struct RetryKey {
 
 /// What the gateways have said of their attempts. It only grows more certain that the payment left, so reports can
 /// arrive in any order, any number of times.
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Attempts {
     pub count: u32,
     /// When silence from the latest attempt comes to mean "undelivered".
@@ -61,6 +62,8 @@ pub struct Attempts {
     earlier: Outcome,
     pub reason: Option<String>,
     claimed_transaction: Option<B256>,
+    /// Whether the evidence has its signature.
+    pub is_signed: bool,
 }
 
 impl State {
@@ -82,6 +85,7 @@ impl Purchase {
             id: ask.id,
             state: State::Held,
             reserved_at: ask.now,
+            target: ask.target.clone(),
             action: ask.action.clone(),
             echo: ask.echo.clone(),
             policy_version: ask.policy_version.clone(),
@@ -149,7 +153,15 @@ impl RetryKey {
 
 impl Attempts {
     pub fn first(deadline: u64) -> Self {
-        Self { count: 1, deadline, latest: None, earlier: Outcome::NeverSent, reason: None, claimed_transaction: None }
+        Self {
+            count: 1,
+            deadline,
+            latest: None,
+            earlier: Outcome::NeverSent,
+            reason: None,
+            claimed_transaction: None,
+            is_signed: false,
+        }
     }
 
     /// The furthest that any attempt got. One that has not reported may have sent the payment.
@@ -162,10 +174,12 @@ impl Attempts {
         (self.latest.is_some() || self.count > 1).then(|| self.outcome())
     }
 
-    pub fn hear(&mut self, report: &Report) {
+    /// Says whether the report may be news. Of an attempt before the latest, too little is kept to rule that out.
+    pub fn hear(&mut self, report: &Report) -> bool {
         if report.attempt > self.count {
-            return;
+            return false;
         }
+        let before = self.clone();
         if report.attempt == self.count {
             self.latest = self.latest.max(Some(report.outcome));
         } else {
@@ -174,8 +188,14 @@ impl Attempts {
         // An attempt that sent nothing heard nothing from the vendor, whose reason is the one worth keeping.
         let may_explain = report.outcome > Outcome::NeverSent || self.outcome() == Outcome::NeverSent;
         if let Some(reason) = report.reason.as_ref().filter(|_| may_explain) {
-            self.reason = Some(reason.chars().take(REASON_CHARS).collect());
+            self.reason = Some(brief(reason));
         }
         self.claimed_transaction = report.transaction.or(self.claimed_transaction);
+        report.attempt < self.count || *self != before
     }
+}
+
+/// As much of a gateway's reason as is kept.
+pub fn brief(reason: &str) -> String {
+    reason.chars().take(REASON_CHARS).collect()
 }

@@ -2,14 +2,11 @@
 
 use alloy_primitives::B256;
 use bursar_receipt::{
-    Decision, Earlier, GATEWAY_AUDIENCE, Grant, ISSUER, Permit, Receipt, ReceiptId, ReceiptKey, Refusal,
-    SIGNER_AUDIENCE, VERSION,
+    Decision, Earlier, GATEWAY_AUDIENCE, Grant, ISSUER, Permit, Receipt, ReceiptId, ReceiptKey, SIGNER_AUDIENCE,
+    VERSION,
 };
 
-use crate::{
-    ask::{Ask, Denial},
-    purchase::Purchase,
-};
+use crate::{ask::Ask, purchase::Purchase};
 
 /// How far the gateway's and the signer's clocks may run ahead of the authority's.
 const CLOCK_SKEW_SECONDS: u64 = 60;
@@ -22,13 +19,13 @@ pub struct Notary<'a> {
 }
 
 impl<'a> Notary<'a> {
-    pub fn new(key: &'a ReceiptKey, ask: &Ask) -> Self {
-        Self { key, issued_at: ask.now, expires_at: ask.deadline + CLOCK_SKEW_SECONDS }
+    pub fn new(ask: &'a Ask) -> Self {
+        Self { key: &ask.procedure.key, issued_at: ask.now, expires_at: ask.deadline + CLOCK_SKEW_SECONDS }
     }
 
-    /// `digest` is that of the purchase's action.
-    pub fn permit(&self, purchase: Purchase, digest: B256, earlier: Option<Earlier>) -> Permit {
-        let Purchase { id, action, echo, policy_version, ceiling_units, attempts, .. } = purchase;
+    /// Adds the grant to a receipt that the evidence holds. `digest` is that of the purchase's action.
+    pub fn permit(&self, purchase: Purchase, digest: B256, receipt: String, earlier: Option<Earlier>) -> Permit {
+        let Purchase { id, action, echo, ceiling_units, attempts, .. } = purchase;
         let grant = Grant {
             v: VERSION,
             receipt_id: id,
@@ -43,7 +40,7 @@ impl<'a> Notary<'a> {
         Permit {
             receipt_id: id,
             attempt: attempts.count,
-            receipt: self.receipt(id, Decision::Permit, digest, policy_version),
+            receipt,
             grant: self.key.sign_grant(&grant),
             action: grant.action,
             echo,
@@ -51,18 +48,13 @@ impl<'a> Notary<'a> {
         }
     }
 
-    pub fn deny(&self, ask: &Ask, Denial { code, message, .. }: Denial) -> Refusal {
-        let receipt = self.receipt(ask.id, Decision::Deny, ask.digest, ask.policy_version.clone());
-        Refusal { code, message, receipt: Some(receipt) }
-    }
-
-    fn receipt(&self, id: ReceiptId, decision: Decision, digest: B256, policy_version: String) -> String {
+    pub fn receipt(&self, id: ReceiptId, decision: Decision, digest: B256, policy_version: &str) -> String {
         self.key.sign_receipt(&Receipt {
             v: VERSION,
             receipt_id: id,
             decision,
             canonical_digest: digest,
-            policy_version,
+            policy_version: policy_version.to_owned(),
             // The ledger files a reservation under its receipt's id.
             reservation_ref: (decision == Decision::Permit).then(|| id.to_string()),
             issuer: ISSUER.to_owned(),

@@ -13,7 +13,9 @@ use tokio::time::{sleep, timeout};
 use crate::{
     Authority, ROLE,
     ledger::{
-        resolve::{self, News, Stretch},
+        reservations::News,
+        resolve::{self, Stretch},
+        transfers,
         wallets::{Balance, Wallet, WalletKey},
     },
 };
@@ -35,13 +37,6 @@ pub enum ReconcileError {
 }
 
 impl Authority {
-    /// Starts reconciling each network in the background, for as long as the host lives.
-    pub fn start(&self) {
-        for chain in self.chains.iter() {
-            self.host.tasks.background(self.clone().keep_reconciling(chain.clone()));
-        }
-    }
-
     /// Reconciles every network once.
     pub async fn reconcile(&self) -> Result<(), ReconcileError> {
         let mut outcome = Ok(());
@@ -72,7 +67,7 @@ impl Authority {
         met.get_or_init(async || drop(timeout(FIRST_LOOK, look).await)).await;
     }
 
-    async fn keep_reconciling(self, chain: Chain) {
+    pub(crate) async fn keep_reconciling(self, chain: Chain) {
         let mut rest = chain.poll_interval();
         loop {
             rest = match self.reconcile_network(&chain).await {
@@ -104,7 +99,8 @@ impl Authority {
 
     /// Reads a wallet's logs up to `head`, and then its balance.
     async fn follow(&self, chain: &Chain, wallet: Wallet, head: &Block) -> Result<(), ReconcileError> {
-        let mut from = wallet.cursor;
+        let (mut from, WalletKey { network, asset, payer }) = (wallet.cursor, wallet.key);
+        let low = self.settings.load().notifications.low_wallet(network, asset);
         loop {
             let after = match from {
                 // This node lags behind one that was read before, and knows nothing new.
@@ -112,7 +108,7 @@ impl Authority {
                 Some(cursor) => cursor,
                 None => chain.block_before(wallet.watched_since, head).await?.into(),
             };
-            let scan = chain.scan(wallet.key.asset, wallet.key.payer, after, head).await?;
+            let scan = chain.scan(asset, payer, after, head).await?;
             let (to, is_done) = (scan.cursor, scan.cursor.number >= head.number);
             let is_rewound = !is_done && to.number <= after.number;
             let undone_after = if is_rewound { Some(self.last_standing(chain, wallet.id, to).await?) } else { None };
@@ -121,8 +117,18 @@ impl Authority {
                 return Ok(());
             }
 
-            let (stretch, now) =
-                (Stretch { from, to, outflows: scan.outflows, undone_after, balance }, self.host.clock.seconds());
+            // Most steps see no deposit, and their balance says so without another request.
+            let is_explained =
+                from == wallet.cursor && balance.is_some_and(|it| transfers::explain(&wallet, &scan.outflows, it));
+            let inflows = if is_explained {
+                Vec::new()
+            } else {
+                chain.inflows(asset, payer, after.number + 1, to.number).await?
+            };
+
+            let (outflows, head, low) = (scan.outflows, balance.map(|it| (head.timestamp, it)), low.clone());
+            let stretch = Stretch { from, after: after.number, to, outflows, inflows, undone_after, head, low };
+            let now = self.host.clock.now();
             let Some(news) = self.store.write(move |tx| resolve::follow(tx, wallet.id, &stretch, now)).await? else {
                 return Ok(());
             };
@@ -148,7 +154,7 @@ impl Authority {
             }
             let fates = chain.fates_at(&due, &head).await?;
             let fates: Vec<_> = due.iter().map(|authorization| authorization.nonce).zip(fates).collect();
-            let now = self.host.clock.seconds();
+            let now = self.host.clock.now();
             let news = self.store.write(move |tx| resolve::conclude(tx, wallet, &fates, head, now)).await?;
             self.announce(&news, chain);
         }

@@ -1,6 +1,7 @@
 //! The question put to the gate, and its two answers.
 
 use bursar_money::{Address, Network, Value};
+use bursar_rules::{Facts, Payment};
 use serde_json::{Map, Value as Json};
 
 use crate::Charge;
@@ -64,6 +65,21 @@ pub enum DenialCode {
     PayeeNotAllowed,
     /// The price is above the matching rule's ceiling.
     CeilingExceeded,
+}
+
+impl Purchase<'_> {
+    /// Runs `judge` on what rules and budgets see of it.
+    pub(crate) fn with_facts<T>(&self, judge: impl FnOnce(&Facts) -> T) -> T {
+        let (pay_to, token) = (format!("{:#x}", self.pay_to), format!("{:#x}", self.asset));
+        let (amount_units, network) = (self.amount_units, self.network.to_string());
+        let facts = Facts::default()
+            .jwt(self.claims)
+            .tool(self.tool, self.target)
+            .arguments(self.arguments)
+            .task(self.task)
+            .payment(Payment { amount_units, pay_to: &pay_to, network: &network, asset: &token });
+        judge(&facts)
+    }
 }
 
 impl Denial {

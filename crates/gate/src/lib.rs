@@ -7,6 +7,7 @@
 mod budget;
 mod config;
 mod decision;
+mod explain;
 mod policy;
 mod version;
 mod window;
@@ -14,5 +15,6 @@ mod window;
 pub use budget::{Budget, Charge};
 pub use config::PolicyConfig;
 pub use decision::{Denial, DenialCode, Permit, Purchase};
+pub use explain::{Effect, RuleTrace};
 pub use policy::Policy;
 pub use window::Window;

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use bursar_money::{Address, Asset, Currency};
-use bursar_rules::{EvalError, Expression, Facts, Payment};
+use bursar_rules::{EvalError, Expression, Facts};
 use jiff::Timestamp;
 
 use crate::DenialCode::{CeilingExceeded, PayeeNotAllowed, PolicyDenied};
@@ -25,26 +25,20 @@ pub struct Policy {
 impl Policy {
     /// Judges a purchase. `now` only places the budgets' windows.
     pub fn decide(&self, purchase: &Purchase, now: Timestamp) -> Result<Permit, Denial> {
-        let (pay_to, token) = (format!("{:#x}", purchase.pay_to), format!("{:#x}", purchase.asset));
-        let (amount_units, network) = (purchase.amount_units, purchase.network.to_string());
-        let facts = Facts::default()
-            .jwt(purchase.claims)
-            .tool(purchase.tool, purchase.target)
-            .arguments(purchase.arguments)
-            .task(purchase.task)
-            .payment(Payment { amount_units, pay_to: &pay_to, network: &network, asset: &token });
-
-        let asset = self.listed_asset(purchase)?;
-        self.no_rule_denies(&facts)?;
-        let (rule, allowance) = self.first_rule_that_permits(&facts, asset)?;
-        self.payee_is_listed(purchase)?;
-        allowance.covers(amount_units, asset, rule)?;
-        Ok(Permit {
-            rule: rule.to_owned(),
-            ceiling_units: allowance.ceiling_units,
-            needs_approval: allowance.approval_above_units.is_some_and(|threshold| amount_units > threshold),
-            value: asset.value_of(amount_units),
-            charges: self.charges(&facts, asset.currency, now)?,
+        purchase.with_facts(|facts| {
+            let amount_units = purchase.amount_units;
+            let asset = self.listed_asset(purchase)?;
+            self.no_rule_denies(facts)?;
+            let (rule, allowance) = self.first_rule_that_permits(facts, asset)?;
+            self.payee_is_listed(purchase)?;
+            allowance.covers(amount_units, asset, rule)?;
+            Ok(Permit {
+                rule: rule.to_owned(),
+                ceiling_units: allowance.ceiling_units,
+                needs_approval: allowance.approval_above_units.is_some_and(|threshold| amount_units > threshold),
+                value: asset.value_of(amount_units),
+                charges: self.charges(facts, asset.currency, now)?,
+            })
         })
     }
 
@@ -155,7 +149,7 @@ pub(crate) struct PermitRule {
 }
 
 impl PermitRule {
-    fn allowance_in(&self, asset: &Asset) -> Option<&Allowance> {
+    pub fn allowance_in(&self, asset: &Asset) -> Option<&Allowance> {
         self.allowances.iter().find(|(own, _)| own == asset).map(|(_, allowance)| allowance)
     }
 }

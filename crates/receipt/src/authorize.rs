@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::{
-    Action, ReceiptId, Refusal,
+    Action, BudgetLeft, BudgetQuery, Code, Preview, Recall, ReceiptId, Refusal, Selection,
     text::{base64url, decimal},
 };
 
@@ -23,6 +23,16 @@ pub trait Authorize: Send + Sync {
 
     /// Records how an attempt ended. A report may be lost, doubled or late: none moves money or frees budget.
     async fn report(&self, report: Report) -> Result<(), Refusal>;
+
+    /// The position of the request that has a purchase which a retry would meet: with an idempotency key the one that
+    /// the key is bound to, and with none one that can be joined now.
+    async fn recall(&self, recall: Recall) -> Result<Option<usize>, Refusal>;
+
+    /// What [`authorize`](Self::authorize) would say to a new purchase. Nothing is reserved or recorded.
+    async fn preview(&self, proposal: Proposal) -> Result<Preview, Refusal>;
+
+    /// The totals that apply to an agent whatever it calls.
+    async fn budgets(&self, query: BudgetQuery) -> Result<Vec<BudgetLeft>, Refusal>;
 }
 
 /// A call that a vendor wants paid for. It holds the agent's token and arguments, so it has no `Debug`.
@@ -35,6 +45,9 @@ pub struct Proposal {
     pub target: String,
     /// Where the call goes.
     pub url: String,
+    /// Set for a plain HTTP request, whose `url` then includes the query and whose `body` is any bytes.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub http_method: Option<String>,
     /// The unpaid request's body, which the authority parses for itself.
     #[serde(with = "base64url")]
     pub body: Bytes,
@@ -50,6 +63,9 @@ pub struct Proposal {
     pub terms: Terms,
     /// That offer in the vendor's own words.
     pub echo: Echo,
+    /// The other quotes, if the call came through a route.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub selection: Option<Selection>,
     /// How long from now the gateway may work on this call. Silence for longer means that it went undelivered.
     /// It is a span and not an instant so that the two roles' clocks need not agree.
     pub deadline_seconds: u64,
@@ -170,4 +186,18 @@ pub struct Report {
     pub reason: Option<String>,
     /// The transaction that the vendor claims. Only the chain can confirm it.
     pub transaction: Option<B256>,
+    /// The refusal that the attempt ended in.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub code: Option<Code>,
+    /// The [digest](crate::Signature::digest) of the signature, if the signer gave this attempt one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub signature_digest: Option<B256>,
+}
+
+impl Report {
+    /// A report that says no more than how far the permit's attempt got.
+    pub fn of(permit: &Permit, outcome: Outcome) -> Self {
+        let Permit { receipt_id, attempt, .. } = *permit;
+        Self { receipt_id, attempt, outcome, reason: None, transaction: None, code: None, signature_digest: None }
+    }
 }

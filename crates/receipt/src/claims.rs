@@ -129,13 +129,19 @@ impl ReceiptKey {
 impl ReceiptKeys {
     /// Accepts a receipt that permits its action at `now`, in Unix seconds. The caller compares the digest.
     pub fn verify_receipt(&self, jws: &str, now: u64) -> Result<Verified<Receipt>, Invalid> {
+        let receipt = self.read_receipt(jws)?;
+        require(now < receipt.expires_at, Invalid::Expired)?;
+        require(receipt.decision == Decision::Permit, Invalid::Denial)?;
+        Ok(Verified(receipt))
+    }
+
+    /// Reads a genuine receipt of any age and either decision. It is for audits: no payment may rest on it.
+    pub fn read_receipt(&self, jws: &str) -> Result<Receipt, Invalid> {
         let receipt: Receipt = self.open(RECEIPT_TYP, jws)?;
         require(receipt.v == VERSION, Invalid::Malformed)?;
         require(receipt.issuer == ISSUER, Invalid::WrongIssuer)?;
         require(receipt.audience == GATEWAY_AUDIENCE, Invalid::WrongAudience)?;
-        require(now < receipt.expires_at, Invalid::Expired)?;
-        require(receipt.decision == Decision::Permit, Invalid::Denial)?;
-        Ok(Verified(receipt))
+        Ok(receipt)
     }
 
     /// Accepts a grant that is current at `now`, in Unix seconds, and whose digest is that of its action.

@@ -6,19 +6,25 @@
 mod action;
 mod authorize;
 mod claims;
+mod enquiry;
 mod id;
 mod keys;
 mod refusal;
 pub mod routes;
+mod seal;
+mod selection;
 mod sign;
-mod text;
+pub mod text;
 
 pub use action::{Action, Payment, Principal, Request};
 pub use authorize::{Authorize, Earlier, Echo, Outcome, Permit, Proposal, Report, Terms};
 pub use claims::{Decision, GATEWAY_AUDIENCE, Grant, ISSUER, Invalid, Receipt, SIGNER_AUDIENCE, Verified};
+pub use enquiry::{BudgetLeft, BudgetQuery, Preview, Recall};
 pub use id::{NotAReceiptId, ReceiptId};
 pub use keys::{KeyError, ReceiptKey, ReceiptKeys};
 pub use refusal::{Code, Refusal};
+pub use seal::Seal;
+pub use selection::{Quote, Selection};
 pub use sign::{Payer, Sign, SignRequest, Signature};
 
 /// The `v` of every action, receipt and grant.

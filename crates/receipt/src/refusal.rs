@@ -13,12 +13,15 @@ pub struct Refusal {
     /// The signed denial, when the authority got as far as an action to deny.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub receipt: Option<String>,
+    /// The approval that the call waits for, or that a person denied.
+    #[serde(default, rename = "approvalId", skip_serializing_if = "Option::is_none")]
+    pub approval_id: Option<String>,
 }
 
 impl Refusal {
     /// A refusal with no receipt.
     pub fn new(code: Code, message: impl Into<String>) -> Self {
-        Self { code, message: message.into(), receipt: None }
+        Self { code, message: message.into(), receipt: None, approval_id: None }
     }
 }
 

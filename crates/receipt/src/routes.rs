@@ -11,6 +11,12 @@ use crate::Refusal;
 pub const AUTHORIZE: &str = "/v1/authorize";
 /// The authority's: a [`Report`](crate::Report) for `null`.
 pub const REPORT: &str = "/v1/report";
+/// The authority's: a [`Recall`](crate::Recall) for a position or `null`.
+pub const RECALL: &str = "/v1/recall";
+/// The authority's: a [`Proposal`](crate::Proposal) for a [`Preview`](crate::Preview).
+pub const PREVIEW: &str = "/v1/preview";
+/// The authority's: a [`BudgetQuery`](crate::BudgetQuery) for a list of [`BudgetLeft`](crate::BudgetLeft).
+pub const BUDGETS: &str = "/v1/budgets";
 /// The signer's: any body, which is ignored, for a [`Payer`](crate::Payer).
 pub const PAYER: &str = "/v1/payer";
 /// The signer's: a [`SignRequest`](crate::SignRequest) for a [`Signature`](crate::Signature).

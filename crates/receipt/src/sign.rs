@@ -2,9 +2,10 @@
 
 use std::fmt;
 
-use alloy_primitives::{Address, FixedBytes};
+use alloy_primitives::{Address, B256, FixedBytes};
 use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
 
 use crate::Refusal;
 
@@ -37,6 +38,13 @@ pub struct SignRequest {
 /// An EIP-3009 signature: `r`, `s`, `v`. Whoever holds it can move the money, so `Debug` hides it.
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Signature(pub FixedBytes<65>);
+
+impl Signature {
+    /// SHA-256 of its 65 bytes: it names the signature, and can move nothing.
+    pub fn digest(&self) -> B256 {
+        B256::new(Sha256::digest(self.0).into())
+    }
+}
 
 impl fmt::Debug for Signature {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

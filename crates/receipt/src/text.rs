@@ -6,17 +6,19 @@ pub mod decimal {
 
     use serde::{Deserialize, Deserializer, Serializer, de::Error};
 
+    /// Writes the digits.
     pub fn serialize<S: Serializer>(number: &impl Display, serializer: S) -> Result<S::Ok, S::Error> {
         serializer.collect_str(number)
     }
 
+    /// Reads the digits.
     pub fn deserialize<'de, T: FromStr<Err: Display>, D: Deserializer<'de>>(deserializer: D) -> Result<T, D::Error> {
         String::deserialize(deserializer)?.parse().map_err(D::Error::custom)
     }
 }
 
 /// Bytes as unpadded base64url.
-pub mod base64url {
+pub(crate) mod base64url {
     use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
     use serde::{Deserialize, Deserializer, Serializer, de::Error};
 

@@ -1,22 +1,11 @@
 //! Money that left a wallet otherwise than the ledger expected.
 
 use alloy_primitives::{Address, B256};
+use bursar_audit::{AlertKind, Event};
 use bursar_receipt::ReceiptId;
 use bursar_store::{StoreError, Tx, params};
-use serde::Serialize;
 
-/// What was wrong with a transfer.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, strum::Display, strum::EnumString, strum::IntoStaticStr)]
-#[serde(rename_all = "snake_case")]
-#[strum(serialize_all = "snake_case")]
-pub enum AlertKind {
-    /// No receipt explains it.
-    UnexplainedTransfer,
-    /// It used a receipt's nonce, but not for that receipt's payee and amount.
-    MismatchedTransfer,
-    /// Its reservation had been released, on the word of a block that was then undone.
-    SettledAfterRelease,
-}
+use super::wallets::WalletKey;
 
 pub struct Alert {
     pub kind: AlertKind,
@@ -29,6 +18,19 @@ pub struct Alert {
 }
 
 impl Alert {
+    pub fn event(&self, wallet: WalletKey) -> Event {
+        let (pay_to, units) = self.transfer.unzip();
+        Event::Alert {
+            alert: self.kind,
+            wallet,
+            transaction: self.transaction,
+            block: self.block_number,
+            pay_to,
+            amount: units.map(|units| units.to_string()),
+            receipt_id: self.receipt,
+        }
+    }
+
     /// Stores the alert, and says whether it is new.
     pub fn raise(&self, tx: &mut Tx, wallet: i64, now: u64) -> Result<bool, StoreError> {
         let Self { kind, transaction, block_number, log_index, transfer, receipt } = *self;

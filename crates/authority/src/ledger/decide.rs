@@ -5,188 +5,129 @@ use std::{
     sync::Arc,
 };
 
-use bursar_gate::{Charge, Permit, Window};
+use bursar_gate::Permit;
 use bursar_money::Value;
-use bursar_receipt::{Code, Earlier};
-use bursar_store::{StoreError, Tx, params};
+use bursar_receipt::{Earlier, Outcome};
+use bursar_store::{StoreError, Tx};
 
 use super::{
+    approvals, decisions,
+    freezes::Freezes,
+    notices::Notices,
     purchases::{Candidates, Relation},
-    to_json,
-    totals::{BudgetKey, Totals, start_of},
+    totals::{Totals, start_of},
     wallets::{Wallet, WalletKey},
 };
 use crate::{
     ask::{Ask, Denial},
-    purchase::{Attempts, Purchase, State},
+    purchase::{Purchase, State},
 };
 
 /// What the ledger made of one call.
 pub enum Ruling {
-    Reserved { ceiling_units: u128 },
+    Reserved(Reservation),
     Joined(Box<Purchase>, Earlier),
-    Denied(Denial),
+    /// With the end of the wait for a person, if this denial begins one.
+    Denied(Denial, Option<u64>),
+}
+
+pub struct Reservation {
+    pub wallet: i64,
+    pub ceiling_units: u128,
+    /// The approval that it used up.
+    pub approval: Option<String>,
 }
 
 /// Rules on each call in turn, as if it were alone, and then writes each changed row once.
-pub fn decide(tx: &mut Tx, asks: &[Arc<Ask>]) -> Result<Vec<Ruling>, StoreError> {
+/// Each ruling comes with its signed receipt.
+pub fn decide(tx: &mut Tx, asks: &[Arc<Ask>]) -> Result<Vec<(Ruling, String)>, StoreError> {
     let times = || asks.iter().map(|ask| ask.now);
-    let charges = asks.iter().flat_map(|ask| &ask.verdict).flat_map(|permit| &permit.charges);
+    let retry_keys = asks.iter().map(|ask| ask.retry.digest).collect();
     let mut books = Books {
-        candidates: Candidates::load(
-            tx,
-            asks.iter().map(|ask| ask.retry.digest).collect(),
-            times().max().unwrap_or(0),
-        )?,
-        totals: Totals::load(tx, charges.map(|charge| key_of(charge).id(charge.limit.currency)).collect())?,
+        freezes: Freezes::load(tx)?,
+        candidates: Candidates::load(tx, retry_keys, times().max().unwrap_or(0))?,
+        totals: Totals::of(tx, asks.iter().flat_map(|ask| &ask.verdict).flat_map(|permit| &permit.charges))?,
         wallets: BTreeMap::new(),
-        reserved: Vec::new(),
+        notices: Notices::default(),
     };
     let rulings = asks.iter().map(|ask| books.rule(tx, ask)).collect::<Result<Vec<_>, _>>()?;
 
-    insert_reservations(tx, &books.reserved)?;
-    insert_denials(tx, asks, &rulings)?;
+    let receipts = decisions::file(tx, asks, &rulings)?;
     books.candidates.save(tx, times().min().unwrap_or(0))?;
     books.totals.save(tx)?;
-    books.wallets.values().try_for_each(|wallet| wallet.save(tx))?;
-    Ok(rulings)
+    books.wallets.values().try_for_each(|wallet| wallet.save_held(tx))?;
+    books.notices.save(tx)?;
+    Ok(rulings.into_iter().zip(receipts).collect())
 }
 
 /// The part of the ledger that one group reads and changes.
-struct Books<'a> {
+struct Books {
+    freezes: Freezes,
     candidates: Candidates,
     totals: Totals,
     wallets: BTreeMap<WalletKey, Wallet>,
-    reserved: Vec<Reservation<'a>>,
+    notices: Notices,
 }
 
-struct Reservation<'a> {
-    ask: &'a Ask,
-    permit: &'a Permit,
-    wallet: i64,
-    keys: Vec<BudgetKey>,
-}
+impl Books {
+    /// The checks, in order of precedence. A retry spends nothing more, so only a freeze comes before it.
+    fn rule(&mut self, tx: &mut Tx, ask: &Ask) -> Result<Ruling, StoreError> {
+        let deny = |denial| Ok(Ruling::Denied(denial, None));
+        if let Some(scope) = self.freezes.stopping(&ask.action.principal, &ask.target, ask.action.payment.pay_to) {
+            let has_left = |it: &Purchase| it.state != State::Released && it.attempts.outcome() > Outcome::NeverSent;
+            return deny(Denial::frozen(scope, self.candidates.met_by(ask.retry, ask.now).any(has_left)));
+        }
+        match (self.candidates.join(ask), &ask.verdict) {
+            (Relation::Retry(purchase, earlier), _) => Ok(Ruling::Joined(purchase, earlier)),
+            (Relation::Conflict, _) => deny(Denial::key_is_taken()),
+            (Relation::Fresh, Err(denial)) => deny(denial.clone()),
+            (Relation::Fresh, Ok(permit)) => self.reserve(tx, ask, permit),
+        }
+    }
 
-impl<'a> Books<'a> {
-    /// The checks, in order of precedence. A retry comes first because it spends nothing more.
-    fn rule(&mut self, tx: &mut Tx, ask: &'a Ask) -> Result<Ruling, StoreError> {
-        let permit = match (self.candidates.join(ask), &ask.verdict) {
-            (Relation::Retry(purchase, earlier), _) => return Ok(Ruling::Joined(purchase, earlier)),
-            (Relation::Conflict, _) => return Ok(Ruling::Denied(key_is_taken())),
-            (Relation::Fresh, Err(denial)) => return Ok(Ruling::Denied(denial.clone())),
-            (Relation::Fresh, Ok(permit)) => permit,
-        };
-        let deny = |code, message| Ok(Ruling::Denied(Denial { code, rule: Some(permit.rule.clone()), message }));
+    fn reserve(&mut self, tx: &mut Tx, ask: &Ask, permit: &Permit) -> Result<Ruling, StoreError> {
         let (Value { currency, micros }, payment) = (permit.value, &ask.action.payment);
-
-        let keys: Vec<_> = permit.charges.iter().map(key_of).collect();
+        let (keys, mut used_before) = (ask.budget_keys(), Vec::new());
         for (charge, key) in permit.charges.iter().zip(&keys) {
-            let used = self.totals.used(tx, key, currency, start_of(charge.window, ask.now))?;
+            let used = self.totals.sums(tx, key, currency, start_of(charge.window, ask.now))?.used();
             if used.saturating_add(micros) > charge.limit.micros {
-                return deny(Code::BudgetExceeded, over_budget(charge, used, permit.value));
+                self.notices.budget_refused(charge, used, micros, ask.now);
+                return Ok(Ruling::Denied(Denial::over_budget(permit, charge, used), None));
             }
+            used_before.push(used);
         }
-        if permit.needs_approval {
-            return deny(Code::ApprovalRequired, needs_approval(permit));
-        }
+
+        let approval = match permit.needs_approval.then(|| approvals::seek(tx, ask, permit)).transpose()? {
+            None => None,
+            Some(approvals::Answer::Approved(id)) => Some(id),
+            Some(approvals::Answer::Refused(denial)) => return Ok(Ruling::Denied(denial, None)),
+            Some(approvals::Answer::Unasked) => {
+                let (id, expires_at) = approvals::open(tx, ask, permit)?;
+                self.notices.approval_wanted(ask, permit, &id, expires_at);
+                return Ok(Ruling::Denied(Denial::awaits_approval(permit, id, expires_at), Some(expires_at)));
+            }
+        };
+
         let wallet = match self.wallets.entry(payment.into()) {
             Entry::Occupied(known) => known.into_mut(),
             Entry::Vacant(unknown) => unknown.insert(Wallet::open(tx, payment.into(), ask.now)?),
         };
-        if wallet.spendable_units().is_some_and(|spendable| spendable < payment.amount) {
-            return deny(Code::WalletEmpty, wallet_is_empty(wallet.key));
+        if wallet.lacks(payment.amount) {
+            self.notices.wallet_empty(wallet.key, ask.now);
+            return Ok(Ruling::Denied(Denial::wallet_is_empty(permit, wallet.key), None));
         }
 
+        if let Some(id) = &approval {
+            approvals::use_up(tx, id, ask.id)?;
+        }
         wallet.held_units = wallet.held_units.saturating_add(payment.amount);
-        keys.iter().for_each(|key| self.totals.add(key, currency, ask.now, State::Held.counts(micros)));
-        self.reserved.push(Reservation { ask, permit, wallet: wallet.id, keys });
+        for ((charge, key), used) in permit.charges.iter().zip(&keys).zip(used_before) {
+            self.totals.add(key, currency, ask.now, State::Held.counts(micros));
+            self.notices.budget_charged(charge, used, micros, ask.now);
+        }
         if ask.retry.is_explicit {
             self.candidates.add(Purchase::first(ask, permit.ceiling_units));
         }
-        Ok(Ruling::Reserved { ceiling_units: permit.ceiling_units })
+        Ok(Ruling::Reserved(Reservation { wallet: wallet.id, ceiling_units: permit.ceiling_units, approval }))
     }
-}
-
-fn key_of(charge: &Charge) -> BudgetKey {
-    BudgetKey { budget: charge.budget.clone(), key: charge.key.clone() }
-}
-
-/// The first nine columns of every decision.
-fn described(ask: &Ask, state: State) -> [bursar_store::Value; 9] {
-    let Ask { id, now, action, target, task, policy_version, .. } = ask;
-    let (id, state) = (id.to_string(), state.to_string());
-    params![id, state, now, action.principal.sub, target, action.request.name, task, to_json(action), policy_version]
-}
-
-fn insert_reservations(tx: &mut Tx, reserved: &[Reservation]) -> Result<(), StoreError> {
-    let row = |Reservation { ask, permit, wallet, keys }: &Reservation| {
-        let (Value { currency, micros }, retry) = (permit.value, ask.retry);
-        let reservation =
-            params![permit.rule, wallet, ask.id.nonce(ask.digest), currency.to_string(), micros, to_json(keys)];
-        let joinable_at = if retry.is_explicit { 0 } else { ask.deadline };
-        let attempts = to_json(&Attempts::first(ask.deadline));
-        let for_retries =
-            params![permit.ceiling_units, ask.echo_json, retry.digest, retry.is_explicit, joinable_at, attempts];
-        let due_at = params![ask.action.payment.valid_before];
-        described(ask, State::Held).into_iter().chain(reservation).chain(for_retries).chain(due_at).collect::<Vec<_>>()
-    };
-    tx.execute_many(
-        "INSERT INTO authority_payments (id, state, decided_at, agent, target, tool, task, action, policy_version,
-             rule, wallet, nonce, currency, micros, charges,
-             ceiling_units, echo, retry_key, has_key, joinable_at, attempts, due_at)
-         VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17, $18, $19, $20, $21, $22)",
-        reserved.iter().map(row),
-    )?;
-    Ok(())
-}
-
-fn insert_denials(tx: &mut Tx, asks: &[Arc<Ask>], rulings: &[Ruling]) -> Result<(), StoreError> {
-    let row = |(ask, ruling): (&Arc<Ask>, &Ruling)| {
-        let Ruling::Denied(Denial { code, rule, message }) = ruling else { return None };
-        Some(
-            described(ask, State::Denied)
-                .into_iter()
-                .chain(params![rule, code.to_string(), message])
-                .collect::<Vec<_>>(),
-        )
-    };
-    tx.execute_many(
-        "INSERT INTO authority_payments (id, state, decided_at, agent, target, tool, task, action, policy_version,
-             rule, code, reason)
-         VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12)",
-        asks.iter().zip(rulings).filter_map(row),
-    )?;
-    Ok(())
-}
-
-fn key_is_taken() -> Denial {
-    let message = "This idempotency key was already used for a different call. Use a new key for each new call.";
-    Denial { code: Code::IdempotencyConflict, rule: None, message: message.to_owned() }
-}
-
-fn over_budget(Charge { budget, limit, window, .. }: &Charge, used: u64, price: Value) -> String {
-    let left = Value { micros: limit.micros.saturating_sub(used), ..*limit };
-    let advice = match window {
-        Window::Calendar { end, .. } if price.micros <= limit.micros => format!("Wait until it starts again at {end}"),
-        Window::Rolling(_) if price.micros <= limit.micros => "Wait until earlier payments leave its window".to_owned(),
-        _ => "Make a cheaper call".to_owned(),
-    };
-    format!(
-        "The budget `{budget}` has {left} left of {limit}, and this call costs {price}. \
-         {advice}, or ask an operator to raise the limit."
-    )
-}
-
-fn needs_approval(Permit { rule, value, .. }: &Permit) -> String {
-    format!(
-        "The price of {value} is above `approvalAbove` in the rule `{rule}`, and no person has approved this call. \
-         Make a cheaper call, or ask an operator."
-    )
-}
-
-fn wallet_is_empty(WalletKey { network, payer, .. }: WalletKey) -> String {
-    format!(
-        "The wallet {payer} has too little on {network} for this call, counting payments that are still spendable. \
-         Ask an operator to top it up."
-    )
 }

@@ -1,16 +1,29 @@
 //! The authority's tables. Each function here runs inside one transaction, and writes never overlap.
 
 pub mod alerts;
+pub mod approvals;
 pub mod decide;
+mod decisions;
+pub mod evidence;
+pub mod freezes;
+pub mod months;
+pub mod notices;
+pub mod outbox;
 pub mod purchases;
+pub mod reservations;
 pub mod resolve;
+mod rollups;
 pub mod totals;
+pub mod transfers;
 pub mod wallets;
 
 use std::{fmt::Display, str::FromStr};
 
+use alloy_primitives::B256;
 use bursar_store::{Param, Row, Schema, StoreError, Tx, Value};
+use jiff::Timestamp;
 use serde::{Serialize, de::DeserializeOwned};
+use sha2::{Digest, Sha256};
 
 /// The authority's tables.
 pub const SCHEMA: Schema = Schema { name: "authority", migrations: &[include_str!("../../migrations/1.sql")] };
@@ -46,6 +59,31 @@ pub fn from_json<T: DeserializeOwned>(row: &Row, column: &str) -> Result<T, Stor
     serde_json::from_str(&row.get::<String>(column)?).map_err(StoreError::corrupt)
 }
 
-fn to_json(value: &impl Serialize) -> String {
+/// A time as the ledger stores it.
+pub fn seconds(time: Timestamp) -> u64 {
+    time.as_second().try_into().unwrap_or(0)
+}
+
+/// A stored time.
+pub fn instant(seconds: u64) -> Timestamp {
+    seconds.try_into().ok().and_then(|seconds| Timestamp::from_second(seconds).ok()).unwrap_or(Timestamp::MAX)
+}
+
+/// Stands for a name of any length in an index.
+pub fn tag(name: &str) -> i64 {
+    i64::from_be_bytes(*Sha256::digest(name).first_chunk().expect("a digest has 32 bytes"))
+}
+
+/// Units as a term of a sum that can fall as well as rise.
+pub fn signed(units: u128) -> i128 {
+    units.try_into().unwrap_or(i128::MAX)
+}
+
+/// The id of the row that these values name together.
+fn id_of(names: &impl Serialize) -> B256 {
+    B256::new(Sha256::digest(to_json(names)).into())
+}
+
+pub fn to_json(value: &impl Serialize) -> String {
     serde_json::to_string(value).expect("the ledger stores plain data")
 }

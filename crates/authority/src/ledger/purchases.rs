@@ -2,14 +2,23 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use alloy_primitives::B256;
-use bursar_receipt::{Earlier, Report};
+use alloy_primitives::{B256, hex};
+use bursar_audit::Event;
+use bursar_receipt::{Earlier, Outcome, Report};
 use bursar_store::{Row, StoreError, Tx, params};
+use jiff::Timestamp;
 
-use super::{from_json, parsed, query_in, to_json};
+use super::{
+    evidence::{self, Entry},
+    from_json,
+    notices::Notices,
+    parsed, query_in,
+    rollups::Refusals,
+    seconds, to_json,
+};
 use crate::{
     ask::Ask,
-    purchase::{Purchase, RetryKey},
+    purchase::{Purchase, RetryKey, brief},
 };
 
 /// The purchases that a group of calls might join, oldest first under each retry key.
@@ -43,6 +52,12 @@ impl Candidates {
         self.0.entry(purchase.retry.digest).or_default().push(Candidate { purchase, is_joined: false });
     }
 
+    /// The purchases that a call with this retry key would meet at `now`.
+    pub fn met_by(&self, key: RetryKey, now: u64) -> impl Iterator<Item = &Purchase> {
+        let purchases = self.0.get(&key.digest).into_iter().flatten().map(|candidate| &candidate.purchase);
+        purchases.filter(move |purchase| purchase.joinable_at(now).is_some_and(|from| from <= now))
+    }
+
     /// Joins the purchase that `ask` is a retry of, if there is one.
     pub fn join(&mut self, ask: &Ask) -> Relation {
         let Some(candidates) = self.0.get_mut(&ask.retry.digest) else { return Relation::Fresh };
@@ -64,15 +79,46 @@ impl Candidates {
     }
 }
 
-/// Records reports, each with the time at which it came. Says of each whether it names a purchase.
-pub fn hear(tx: &mut Tx, reports: &[(Report, u64)]) -> Result<Vec<bool>, StoreError> {
-    let ids: BTreeSet<_> = reports.iter().map(|(report, _)| report.receipt_id.to_string()).collect();
+/// A gateway's report as it came.
+pub struct Heard {
+    pub report: Report,
+    pub time: Timestamp,
+    pub trace: Option<[u8; 16]>,
+}
+
+/// Records reports. Says of each whether it names a purchase.
+pub fn hear(tx: &mut Tx, reports: &[Heard]) -> Result<Vec<bool>, StoreError> {
+    let ids: BTreeSet<_> = reports.iter().map(|heard| heard.report.receipt_id.to_string()).collect();
     let rows = query_in(tx, "SELECT * FROM authority_payments WHERE id IN ({keys}) AND state <> 'denied'", &[], ids)?;
     let mut purchases: BTreeMap<_, _> = read_all(&rows)?.into_iter().map(|it| (it.id, it)).collect();
-    let hear = |(report, _): &(Report, u64)| purchases.get_mut(&report.receipt_id).map(|it| it.attempts.hear(report));
-    let known = reports.iter().map(hear).map(|heard| heard.is_some()).collect();
-    save_attempts(tx, purchases.values(), reports.iter().map(|(_, now)| *now).min().unwrap_or(0))?;
-    Ok(known)
+    let (mut entries, mut refusals, mut notices) = (Vec::new(), Refusals::default(), Notices::default());
+    for Heard { report, time, trace } in reports {
+        let Report { receipt_id, attempt, outcome, code, transaction: claimed_transaction, .. } = *report;
+        let Some(purchase) = purchases.get_mut(&receipt_id) else { continue };
+        let (trace_id, is_news) = (trace.map(hex::encode), purchase.attempts.hear(report));
+        if let Some(signature_digest) = report.signature_digest.filter(|_| !purchase.attempts.is_signed) {
+            purchase.attempts.is_signed = true;
+            entries.push(Entry::new(
+                &Event::Signature { receipt_id, trace_id: trace_id.clone(), signature_digest },
+                *time,
+            ));
+        }
+        if !is_news {
+            continue;
+        }
+        let reason = report.reason.as_deref().map(brief);
+        let event = Event::Outcome { receipt_id, trace_id, attempt, outcome, code, reason, claimed_transaction };
+        entries.push(Entry::new(&event, *time));
+        code.into_iter().for_each(|code| refusals.reported(code, seconds(*time)));
+        if matches!(outcome, Outcome::Pending | Outcome::Unknown) {
+            notices.outcome_unknown(purchase, seconds(*time));
+        }
+    }
+    save_attempts(tx, purchases.values(), reports.iter().map(|heard| seconds(heard.time)).min().unwrap_or(0))?;
+    evidence::append(tx, &entries)?;
+    refusals.save(tx)?;
+    notices.save(tx)?;
+    Ok(reports.iter().map(|heard| purchases.contains_key(&heard.report.receipt_id)).collect())
 }
 
 fn save_attempts<'a>(tx: &mut Tx, purchases: impl Iterator<Item = &'a Purchase>, now: u64) -> Result<(), StoreError> {
@@ -89,6 +135,7 @@ fn read_all(rows: &[Row]) -> Result<Vec<Purchase>, StoreError> {
             id: parsed(row, "id")?,
             state: parsed(row, "state")?,
             reserved_at: row.get("decided_at")?,
+            target: row.get("target")?,
             action: from_json(row, "action")?,
             echo: from_json(row, "echo")?,
             policy_version: row.get("policy_version")?,

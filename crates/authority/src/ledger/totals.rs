@@ -7,22 +7,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use alloy_primitives::B256;
-use bursar_gate::Window;
+use bursar_audit::BudgetKey;
+use bursar_gate::{Charge, Window};
 use bursar_money::Currency;
 use bursar_store::{Row, StoreError, Tx, params};
-use serde::{Deserialize, Serialize};
-use sha2::{Digest, Sha256};
 
-use super::{query_in, to_json};
-
-/// One key of one budget.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct BudgetKey {
-    /// The budget's name.
-    pub budget: String,
-    /// A value of its `per`. Empty for a shared total.
-    pub key: String,
-}
+use super::{id_of, query_in};
 
 /// Millionths of a currency, or a change in them.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
@@ -46,10 +36,12 @@ pub struct Totals {
     slices: BTreeMap<(B256, u64), Sums>,
 }
 
-impl BudgetKey {
-    pub(crate) fn id(&self, currency: Currency) -> B256 {
-        B256::new(Sha256::digest(to_json(&(&self.budget, &self.key, currency))).into())
-    }
+pub fn key_of(charge: &Charge) -> BudgetKey {
+    BudgetKey { budget: charge.budget.clone(), key: charge.key.clone() }
+}
+
+pub fn total_id(key: &BudgetKey, currency: Currency) -> B256 {
+    id_of(&(&key.budget, &key.key, currency))
 }
 
 impl Sums {
@@ -98,6 +90,11 @@ impl Total {
 }
 
 impl Totals {
+    /// Reads the totals that these charges name.
+    pub fn of<'a>(tx: &mut Tx, charges: impl IntoIterator<Item = &'a Charge>) -> Result<Self, StoreError> {
+        Self::load(tx, charges.into_iter().map(|charge| total_id(&key_of(charge), charge.limit.currency)).collect())
+    }
+
     /// Reads the totals with these ids. No others may be used afterwards.
     pub fn load(tx: &mut Tx, ids: BTreeSet<B256>) -> Result<Self, StoreError> {
         let rows = query_in(tx, "SELECT * FROM authority_totals WHERE id IN ({keys})", &[], ids)?;
@@ -107,8 +104,8 @@ impl Totals {
     }
 
     /// What counts against a budget in the window that begins at `start`.
-    pub fn used(&mut self, tx: &mut Tx, key: &BudgetKey, currency: Currency, start: u64) -> Result<u64, StoreError> {
-        let id = key.id(currency);
+    pub fn sums(&mut self, tx: &mut Tx, key: &BudgetKey, currency: Currency, start: u64) -> Result<Sums, StoreError> {
+        let id = total_id(key, currency);
         let mut total = *self.touch(id, key, currency);
         if total.since != start {
             if self.slices.range((id, 0)..=(id, u64::MAX)).next().is_some() {
@@ -117,12 +114,12 @@ impl Totals {
             total = total.moved(tx, id, start)?;
             *self.touch(id, key, currency) = total;
         }
-        Ok(total.sums.used())
+        Ok(total.sums)
     }
 
     /// Records a change in what was reserved at `reserved_at`.
     pub fn add(&mut self, key: &BudgetKey, currency: Currency, reserved_at: u64, change: Sums) {
-        let id = key.id(currency);
+        let id = total_id(key, currency);
         let total = self.touch(id, key, currency);
         total.last_reserved_at = total.last_reserved_at.max(reserved_at);
         if reserved_at >= total.since {

@@ -1,20 +1,12 @@
 //! The wallets that pay: their balances, what is held against them, and how far their history has been read.
 
-use alloy_primitives::{Address, B256};
+use alloy_primitives::B256;
+pub use bursar_audit::Wallet as WalletKey;
+use bursar_audit::{Blocks, WalletBlocks};
 use bursar_chain::Cursor;
-use bursar_money::Network;
-use bursar_receipt::Payment;
 use bursar_store::{Row, StoreError, Tx, params};
 
 use super::parsed;
-
-/// One token in one account.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub struct WalletKey {
-    pub network: Network,
-    pub asset: Address,
-    pub payer: Address,
-}
 
 #[derive(Clone, Copy)]
 pub struct Wallet {
@@ -24,6 +16,15 @@ pub struct Wallet {
     pub held_units: u128,
     pub cursor: Option<Cursor>,
     pub balance: Option<Balance>,
+    /// The block before the first whose logs were read.
+    pub first_block: Option<u64>,
+    /// The time of the last head that the cursor reached.
+    pub read_at: Option<u64>,
+    /// What has been booked in, less what has been booked out.
+    pub net_units: i128,
+    /// What the chain's balance last was beyond `net_units`. It stays the same for as long as the books miss nothing.
+    pub gap_units: Option<i128>,
+    pub is_low: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -36,23 +37,22 @@ pub struct Balance {
     pub at: u64,
 }
 
-impl From<&Payment> for WalletKey {
-    fn from(payment: &Payment) -> Self {
-        Self { network: payment.network, asset: payment.asset, payer: payment.payer }
-    }
-}
-
 impl Wallet {
     /// Reads a wallet, which is watched from `now` if it was not yet.
     pub fn open(tx: &mut Tx, key: WalletKey, now: u64) -> Result<Self, StoreError> {
         let WalletKey { network, asset, payer } = key;
-        let find = "SELECT * FROM authority_wallets WHERE network = $1 AND asset = $2 AND payer = $3";
-        let create = "INSERT INTO authority_wallets (network, asset, payer, watched_since, held_units)
-                      VALUES ($1, $2, $3, $4, '0') RETURNING *";
-        Self::read(&match tx.query_opt(find, params![network.to_string(), asset, payer])? {
-            Some(row) => row,
-            None => tx.query_one(create, params![network.to_string(), asset, payer, now])?,
-        })
+        let create =
+            "INSERT INTO authority_wallets (network, asset, payer, watched_since, held_units, net_units, is_low)
+                      VALUES ($1, $2, $3, $4, '0', '0', 0) RETURNING *";
+        match Self::find(tx, key)? {
+            Some(wallet) => Ok(wallet),
+            None => Self::read(&tx.query_one(create, params![network.to_string(), asset, payer, now])?),
+        }
+    }
+
+    pub fn find(tx: &mut Tx, WalletKey { network, asset, payer }: WalletKey) -> Result<Option<Self>, StoreError> {
+        let sql = "SELECT * FROM authority_wallets WHERE network = $1 AND asset = $2 AND payer = $3";
+        tx.query_opt(sql, params![network.to_string(), asset, payer])?.as_ref().map(Self::read).transpose()
     }
 
     pub fn get(tx: &mut Tx, id: i64) -> Result<Self, StoreError> {
@@ -69,14 +69,46 @@ impl Wallet {
         Some(final_units.max(latest_units).saturating_sub(self.held_units).min(latest_units))
     }
 
+    /// Whether it is known to be unable to pay `units` more.
+    pub fn lacks(&self, units: u128) -> bool {
+        self.spendable_units().is_some_and(|spendable| spendable < units)
+    }
+
+    /// The blocks that have been read.
+    pub fn blocks(&self) -> WalletBlocks {
+        let blocks = |(after, cursor): (u64, Cursor)| Blocks { after, through: cursor.number.max(after) };
+        WalletBlocks { wallet: self.key, blocks: self.first_block.zip(self.cursor).map(blocks) }
+    }
+
+    /// Saves all that a decision can change.
+    pub fn save_held(&self, tx: &mut Tx) -> Result<(), StoreError> {
+        tx.execute("UPDATE authority_wallets SET held_units = $2 WHERE id = $1", params![self.id, self.held_units])?;
+        Ok(())
+    }
+
     pub fn save(&self, tx: &mut Tx) -> Result<(), StoreError> {
-        let Self { id, held_units, cursor, balance, .. } = *self;
+        let Self { id, held_units, cursor, balance, first_block, read_at, is_low, .. } = *self;
+        let (net, gap) = (self.net_units.to_string(), self.gap_units.map(|units| units.to_string()));
         let (number, hash) = cursor.map(|it| (it.number, it.hash)).unzip();
         let (final_units, latest_units) = balance.map(|it| (it.final_units, it.latest_units)).unzip();
         tx.execute(
             "UPDATE authority_wallets SET held_units = $2, cursor_number = $3, cursor_hash = $4,
-                 final_units = $5, latest_units = $6, balance_at = $7 WHERE id = $1",
-            params![id, held_units, number, hash, final_units, latest_units, balance.map(|it| it.at)],
+                 final_units = $5, latest_units = $6, balance_at = $7,
+                 first_block = $8, read_at = $9, net_units = $10, gap_units = $11, is_low = $12 WHERE id = $1",
+            params![
+                id,
+                held_units,
+                number,
+                hash,
+                final_units,
+                latest_units,
+                balance.map(|it| it.at),
+                first_block,
+                read_at,
+                net,
+                gap,
+                is_low
+            ],
         )?;
         Ok(())
     }
@@ -96,6 +128,11 @@ impl Wallet {
             held_units: row.get("held_units")?,
             cursor: cursor.map(|(number, hash)| Cursor { number, hash }),
             balance,
+            first_block: row.get("first_block")?,
+            read_at: row.get("read_at")?,
+            net_units: parsed(row, "net_units")?,
+            gap_units: row.get::<Option<String>>("gap_units")?.map(|_| parsed(row, "gap_units")).transpose()?,
+            is_low: row.get("is_low")?,
         })
     }
 }

@@ -1,13 +1,15 @@
 //! Each budget's totals in its present window.
 
 use bursar_gate::{Budget, Policy, Window};
-use bursar_money::{Currency, Value};
+use bursar_money::Value;
 use bursar_store::{Store, StoreError, Tx, params};
 use jiff::Timestamp;
-use serde::Serialize;
 
-use super::DEFAULT_LIMIT;
-use crate::ledger::totals::{Sums, Total, start_of};
+use super::{BudgetRow, DEFAULT_LIMIT};
+use crate::ledger::{
+    seconds,
+    totals::{Sums, Total, start_of},
+};
 
 /// Which totals to show. A field that is `None` matches all.
 #[derive(Clone, Debug, Default)]
@@ -18,30 +20,6 @@ pub struct BudgetFilter {
     pub key: Option<String>,
     /// The most keys to show of each budget.
     pub limit: Option<u32>,
-}
-
-/// One total. Sums are decimals in `currency`.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "camelCase")]
-pub struct BudgetRow {
-    /// The budget's name.
-    pub budget: String,
-    /// The value of its `per`. `None` for a shared total, and for a budget that nobody has used in this window.
-    pub key: Option<String>,
-    /// Its window, in words.
-    pub window: String,
-    /// When a calendar window ends.
-    pub resets_at: Option<Timestamp>,
-    /// What it counts in.
-    pub currency: Currency,
-    /// The most that may be settled and held together.
-    pub limit: String,
-    /// What the chain shows as paid.
-    pub settled: String,
-    /// What is reserved and may still be paid.
-    pub held: String,
-    /// What can still be reserved.
-    pub left: String,
 }
 
 /// The totals of the policy's budgets at `now`, in the policy's order and then by key.
@@ -63,19 +41,7 @@ pub async fn budgets(
 
 fn rows_of(tx: &mut Tx, budget: &Budget, now: Timestamp, filter: &BudgetFilter) -> Result<Vec<BudgetRow>, StoreError> {
     let (window, limit) = (budget.window_at(now), budget.limit());
-    let start = start_of(window, now.as_second().try_into().unwrap_or(0));
-    let decimal = |micros| Value { micros, ..limit }.decimal();
-    let show = |key: String, sums: Sums| BudgetRow {
-        budget: budget.name().to_owned(),
-        key: Some(key).filter(|key| !key.is_empty()),
-        window: budget.schedule().to_string(),
-        resets_at: if let Window::Calendar { end, .. } = window { Some(end) } else { None },
-        currency: limit.currency,
-        limit: limit.decimal(),
-        settled: decimal(sums.settled.unsigned_abs()),
-        held: decimal(sums.held.unsigned_abs()),
-        left: decimal(limit.micros.saturating_sub(sums.used())),
-    };
+    let start = start_of(window, seconds(now));
 
     let stored = tx.query(
         "SELECT * FROM authority_totals
@@ -85,10 +51,26 @@ fn rows_of(tx: &mut Tx, budget: &Budget, now: Timestamp, filter: &BudgetFilter) 
     )?;
     let mut rows = Vec::new();
     for row in stored {
-        rows.push(show(row.get("budget_key")?, Total::read(&row)?.moved(tx, row.get("id")?, start)?.sums));
+        rows.push(show(budget, row.get("budget_key")?, Total::read(&row)?.moved(tx, row.get("id")?, start)?.sums, now));
     }
     if rows.is_empty() && filter.key.is_none() {
-        rows.push(show(String::new(), Sums::default()));
+        rows.push(show(budget, String::new(), Sums::default(), now));
     }
     Ok(rows)
+}
+
+pub(super) fn show(budget: &Budget, key: String, sums: Sums, now: Timestamp) -> BudgetRow {
+    let limit = budget.limit();
+    let decimal = |micros| Value { micros, ..limit }.decimal();
+    BudgetRow {
+        budget: budget.name().to_owned(),
+        key: Some(key).filter(|key| !key.is_empty()),
+        window: budget.schedule().to_string(),
+        resets_at: if let Window::Calendar { end, .. } = budget.window_at(now) { Some(end) } else { None },
+        currency: limit.currency,
+        limit: limit.decimal(),
+        settled: decimal(sums.settled.unsigned_abs()),
+        held: decimal(sums.held.unsigned_abs()),
+        left: decimal(limit.micros.saturating_sub(sums.used())),
+    }
 }

@@ -1,23 +1,58 @@
 //! What the ledger holds, as rows for people and programs. Amounts are text, so that no reader rounds them.
 
 mod budgets;
+pub(crate) mod controls;
+pub(crate) mod outlook;
 mod payments;
-mod wallets;
+mod search;
+mod spending;
+mod statement;
+mod story;
+pub(crate) mod wallets;
 
-pub use budgets::{BudgetFilter, BudgetRow, budgets};
-use bursar_store::StoreError;
-use jiff::Timestamp;
-pub use payments::{PaymentFilter, PaymentRow, payments};
+pub use budgets::{BudgetFilter, budgets};
+pub use bursar_audit::{AlertKind, BudgetKey, Event, Record};
+pub use bursar_receipt::BudgetLeft as BudgetRow;
+pub use controls::{ApprovalFilter, ApprovalRow, FreezeRow, approvals, freezes};
+pub use outlook::{Outlook, Prospect, outlook};
+pub use payments::{PaymentRow, payments};
+pub use search::PaymentFilter;
+pub use spending::{Dimension, RefusalRow, SpendingFilter, SpendingRow, Step, refusals, spending};
+pub use statement::{Grouping, Statement, StatementLine, TransferRow, statement};
+pub use story::{stories, story};
 pub use wallets::{AlertRow, WalletRow, alerts, wallets};
 
 pub use crate::{
-    ledger::{alerts::AlertKind, totals::BudgetKey},
+    ledger::approvals::ApprovalState,
+    month::{Month, NotAMonth},
     purchase::State,
 };
 
 /// How many rows a filter lets through unless it says otherwise.
 pub const DEFAULT_LIMIT: u32 = 100;
 
-fn instant(seconds: u64) -> Result<Timestamp, StoreError> {
-    Timestamp::from_second(seconds.try_into().map_err(StoreError::corrupt)?).map_err(StoreError::corrupt)
+/// The payments that are held, by way of their index.
+const HELD: &str = "wallet IN (SELECT id FROM authority_wallets) AND due_at >= 0";
+
+/// A `WHERE` clause that has a term only for what was asked, so that the planner can use an index.
+#[derive(Default)]
+struct Conditions {
+    sql: String,
+    values: Vec<bursar_store::Value>,
+}
+
+impl Conditions {
+    /// Adds `term` if there is a value, which each `?` in it stands for.
+    fn add(&mut self, term: &str, value: Option<impl bursar_store::Param>) -> &mut Self {
+        if let Some(value) = value {
+            let slot = self.slot(value);
+            self.sql += &format!(" AND {}", term.replace('?', &slot));
+        }
+        self
+    }
+
+    fn slot(&mut self, value: impl bursar_store::Param) -> String {
+        self.values.push(value.to_value());
+        format!("${}", self.values.len())
+    }
 }

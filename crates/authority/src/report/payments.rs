@@ -1,44 +1,17 @@
 //! Decisions, and what became of them.
 
-use alloy_primitives::{Address, B256};
+use alloy_primitives::{Address, B256, hex};
 use bursar_money::{Currency, Network, Value};
 use bursar_receipt::{Action, Code, Outcome, ReceiptId};
-use bursar_store::{Row, Store, StoreError, params};
+use bursar_store::{Row, Store, StoreError};
 use jiff::Timestamp;
 use serde::Serialize;
 
-use super::{BudgetKey, DEFAULT_LIMIT, State, instant};
+use super::{BudgetKey, PaymentFilter, State};
 use crate::{
-    ledger::{from_json, parsed},
+    ledger::{from_json, instant, parsed},
     purchase::Attempts,
 };
-
-/// Which payments to show. A field that is `None` matches all.
-#[derive(Clone, Debug, Default)]
-pub struct PaymentFilter {
-    /// The receipt's id.
-    pub receipt: Option<ReceiptId>,
-    /// The transaction that settled it.
-    pub transaction: Option<B256>,
-    /// Where it stands.
-    pub state: Option<State>,
-    /// The subject of the agent's token.
-    pub agent: Option<String>,
-    /// The target's name.
-    pub target: Option<String>,
-    /// The tool's name.
-    pub tool: Option<String>,
-    /// Why it was denied.
-    pub code: Option<Code>,
-    /// Decided at or after this.
-    pub since: Option<Timestamp>,
-    /// Decided before this.
-    pub until: Option<Timestamp>,
-    /// Older than this receipt: the last of the previous page.
-    pub before: Option<ReceiptId>,
-    /// The most rows to show.
-    pub limit: Option<u32>,
-}
 
 /// One decision.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -98,33 +71,16 @@ pub struct PaymentRow {
     pub transaction: Option<B256>,
     /// The time of the block that settled or released it.
     pub resolved_at: Option<Timestamp>,
+    /// The trace of the call that began it.
+    pub trace_id: Option<String>,
+    /// The approval that it used, or was refused for want of.
+    pub approval_id: Option<String>,
 }
 
 /// The payments that match, newest first.
 pub async fn payments(store: &Store, filter: PaymentFilter) -> Result<Vec<PaymentRow>, StoreError> {
-    // Ids begin with their time, so a period is a range of the primary key.
-    let first_id_at =
-        |time: Timestamp| ReceiptId::new(time.as_millisecond().try_into().unwrap_or(0), [0; 16]).to_string();
-    let conditions = [
-        ("id =", filter.receipt.map(|id| params![id.to_string()])),
-        ("id >=", filter.since.map(|time| params![first_id_at(time)])),
-        ("id <", filter.until.map(|time| params![first_id_at(time)])),
-        ("id <", filter.before.map(|id| params![id.to_string()])),
-        ("transaction_hash =", filter.transaction.map(|hash| params![hash])),
-        ("state =", filter.state.map(|state| params![state.to_string()])),
-        ("agent =", filter.agent.map(|agent| params![agent])),
-        ("target =", filter.target.map(|target| params![target])),
-        ("tool =", filter.tool.map(|tool| params![tool])),
-        ("code =", filter.code.map(|code| params![code.to_string()])),
-    ];
-    let (mut clauses, mut values) = (String::new(), params![filter.limit.unwrap_or(DEFAULT_LIMIT)].to_vec());
-    for (comparison, value) in conditions {
-        if let Some(value) = value {
-            values.extend(value);
-            clauses += &format!(" AND {comparison} ${}", values.len());
-        }
-    }
-    let sql = format!("SELECT * FROM authority_payments WHERE TRUE{clauses} ORDER BY id DESC LIMIT $1");
+    let (ids, values) = filter.query();
+    let sql = format!("SELECT * FROM authority_payments WHERE id IN ({ids}) ORDER BY id DESC");
     store.read(move |tx| tx.query(&sql, values)?.iter().map(read).collect()).await
 }
 
@@ -134,7 +90,7 @@ fn read(row: &Row) -> Result<PaymentRow, StoreError> {
     let Action { principal, request, payment, .. } = action;
     let mut shown = PaymentRow {
         receipt_id: parsed(row, "id")?,
-        time: instant(row.get("decided_at")?)?,
+        time: instant(row.get("decided_at")?),
         state,
         issuer: principal.iss,
         agent: principal.sub,
@@ -149,7 +105,7 @@ fn read(row: &Row) -> Result<PaymentRow, StoreError> {
         value: None,
         currency: None,
         budgets: Vec::new(),
-        valid_before: instant(payment.valid_before)?,
+        valid_before: instant(payment.valid_before),
         canonical_digest,
         nonce: row.get("nonce")?,
         policy_version: row.get("policy_version")?,
@@ -159,7 +115,9 @@ fn read(row: &Row) -> Result<PaymentRow, StoreError> {
         attempts: 0,
         outcome: None,
         transaction: row.get("transaction_hash")?,
-        resolved_at: row.get::<Option<u64>>("resolved_at")?.map(instant).transpose()?,
+        resolved_at: row.get::<Option<u64>>("resolved_at")?.map(instant),
+        trace_id: row.get::<Option<Vec<u8>>>("trace")?.map(hex::encode),
+        approval_id: row.get("approval")?,
     };
     if state == State::Denied {
         shown.code = Some(parsed(row, "code")?);

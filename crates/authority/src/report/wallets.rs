@@ -3,12 +3,12 @@
 use alloy_primitives::{Address, B256};
 use bursar_money::Network;
 use bursar_receipt::ReceiptId;
-use bursar_store::{Row, Store, StoreError, params};
+use bursar_store::{Row, Store, StoreError, Tx, params};
 use jiff::Timestamp;
 use serde::Serialize;
 
-use super::{AlertKind, instant};
-use crate::ledger::{parsed, wallets::Wallet};
+use super::AlertKind;
+use crate::ledger::{instant, parsed, wallets::Wallet};
 
 /// One token in one paying account. Amounts are in the token's smallest units.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -58,44 +58,60 @@ pub struct AlertRow {
     pub block: u64,
     /// The receipt whose nonce it used.
     pub receipt_id: Option<ReceiptId>,
+    /// What a person said that it was for.
+    pub explanation: Option<String>,
+    /// Who said so.
+    pub explained_by: Option<String>,
+    /// When.
+    pub explained_at: Option<Timestamp>,
 }
 
 /// Every wallet that is watched.
 pub async fn wallets(store: &Store) -> Result<Vec<WalletRow>, StoreError> {
-    let show = |wallet: Wallet| {
-        Ok(WalletRow {
-            network: wallet.key.network,
-            asset: wallet.key.asset,
-            payer: wallet.key.payer,
-            balance: wallet.balance.map(|balance| balance.latest_units.to_string()),
-            balance_at: wallet.balance.map(|balance| instant(balance.at)).transpose()?,
-            held: wallet.held_units.to_string(),
-            spendable: wallet.spendable_units().map(|units| units.to_string()),
-            scanned_block: wallet.cursor.map(|cursor| cursor.number),
-        })
+    let show = |wallet: Wallet| WalletRow {
+        network: wallet.key.network,
+        asset: wallet.key.asset,
+        payer: wallet.key.payer,
+        balance: wallet.balance.map(|balance| balance.latest_units.to_string()),
+        balance_at: wallet.balance.map(|balance| instant(balance.at)),
+        held: wallet.held_units.to_string(),
+        spendable: wallet.spendable_units().map(|units| units.to_string()),
+        scanned_block: wallet.cursor.map(|cursor| cursor.number),
     };
-    store.read(Wallet::all).await?.into_iter().map(show).collect()
+    Ok(store.read(Wallet::all).await?.into_iter().map(show).collect())
 }
 
 /// The newest alerts, newest first.
 pub async fn alerts(store: &Store, limit: u32) -> Result<Vec<AlertRow>, StoreError> {
-    let sql = "SELECT alert.*, network, asset, payer FROM authority_alerts alert
-               JOIN authority_wallets ON authority_wallets.id = alert.wallet ORDER BY alert.id DESC LIMIT $1";
-    let read = |row: &Row| {
-        let receipt: Option<String> = row.get("receipt")?;
-        Ok(AlertRow {
-            id: row.get("id")?,
-            time: instant(row.get("raised_at")?)?,
-            kind: parsed(row, "kind")?,
-            network: parsed(row, "network")?,
-            asset: row.get("asset")?,
-            payer: row.get("payer")?,
-            pay_to: row.get("pay_to")?,
-            amount: row.get("amount_units")?,
-            transaction: row.get("transaction_hash")?,
-            block: row.get("block_number")?,
-            receipt_id: receipt.map(ReceiptId::try_from).transpose().map_err(StoreError::corrupt)?,
-        })
-    };
-    store.read(move |tx| tx.query(sql, params![limit])?.iter().map(read).collect()).await
+    let sql = format!("{ALERTS} ORDER BY alert.id DESC LIMIT $1");
+    store.read(move |tx| tx.query(&sql, params![limit])?.iter().map(read_alert).collect()).await
+}
+
+pub(crate) fn alerts_of(tx: &mut Tx, transaction: B256) -> Result<Vec<AlertRow>, StoreError> {
+    let sql = format!("{ALERTS} WHERE alert.transaction_hash = $1 ORDER BY alert.id");
+    tx.query(&sql, params![transaction])?.iter().map(read_alert).collect()
+}
+
+const ALERTS: &str = "SELECT alert.*, network, asset, payer, explanation, explained_by, explained_at
+    FROM authority_alerts alert JOIN authority_wallets ON authority_wallets.id = alert.wallet
+    LEFT JOIN authority_explanations ON authority_explanations.transaction_hash = alert.transaction_hash";
+
+fn read_alert(row: &Row) -> Result<AlertRow, StoreError> {
+    let receipt: Option<String> = row.get("receipt")?;
+    Ok(AlertRow {
+        id: row.get("id")?,
+        time: instant(row.get("raised_at")?),
+        kind: parsed(row, "kind")?,
+        network: parsed(row, "network")?,
+        asset: row.get("asset")?,
+        payer: row.get("payer")?,
+        pay_to: row.get("pay_to")?,
+        amount: row.get("amount_units")?,
+        transaction: row.get("transaction_hash")?,
+        block: row.get("block_number")?,
+        receipt_id: receipt.map(ReceiptId::try_from).transpose().map_err(StoreError::corrupt)?,
+        explanation: row.get("explanation")?,
+        explained_by: row.get("explained_by")?,
+        explained_at: row.get::<Option<u64>>("explained_at")?.map(instant),
+    })
 }

@@ -162,6 +162,8 @@ impl World {
             target: "acme".into(),
             url: "http://127.0.0.1:4021/mcp".into(),
             body: call("report.daily", json!({ "day": "monday" })).into(),
+            http_method: None,
+            selection: None,
             headers: Vec::new(),
             task: None,
             idempotency_key: None,
@@ -290,5 +292,5 @@ pub fn call(tool: &str, arguments: Value) -> String {
 }
 
 pub fn report_of(permit: &Permit, outcome: Outcome) -> Report {
-    Report { receipt_id: permit.receipt_id, attempt: permit.attempt, outcome, reason: None, transaction: None }
+    Report::of(permit, outcome)
 }

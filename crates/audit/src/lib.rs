@@ -1,0 +1,19 @@
+//! The format of evidence, and the verifier of an export. It knows nothing of the authority or its database.
+//!
+//! Evidence is a chain of [`Record`]s, each hashed onto the one before it and sealed now and then by a signed
+//! [`Checkpoint`]. An export is a stretch of that chain between a signed header and trailer: see [`Manifest`].
+//! [`verify`] needs only the export and public keys, and asks the chain if it is given one.
+
+mod frame;
+mod lines;
+mod link;
+mod record;
+mod sentence;
+mod story;
+mod verify;
+
+pub use frame::{Blocks, Carried, Manifest, WalletBlocks};
+pub use link::{Checkpoint, Link};
+pub use record::{AlertKind, BudgetKey, Decided, Event, Record, Refund, Scope, Verdict, Wallet, binding};
+pub use story::story;
+pub use verify::{Audit, AuditError, Fault, Finding, Progress, Tally, verify};

@@ -1,0 +1,282 @@
+//! What a record can say.
+
+use alloy_primitives::{Address, B256};
+use bursar_money::{Network, Value};
+use bursar_receipt::{Action, Code, Decision, Outcome, Payment, ReceiptId, Selection, text::decimal};
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use crate::Link;
+
+/// One entry of the evidence.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Record {
+    /// Its place in the chain, from 1 and without gaps.
+    pub seq: u64,
+    /// When it was written, by its writer's clock.
+    pub time: Timestamp,
+    /// What happened.
+    #[serde(flatten)]
+    pub event: Event,
+}
+
+/// Something that happened. A trace id is a label that a caller may choose, and proves nothing.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, strum::IntoStaticStr)]
+#[serde(tag = "kind", rename_all = "snake_case", rename_all_fields = "camelCase")]
+#[strum(serialize_all = "snake_case")]
+#[allow(missing_docs, reason = "each variant's comment covers its fields")]
+pub enum Event {
+    /// The authority permitted or denied an action.
+    Decision(Box<Decided>),
+    /// Another call joined a purchase, under a freshly dated receipt.
+    Retry { receipt_id: ReceiptId, trace_id: Option<String>, attempt: u32, receipt: String },
+    /// A gateway reported that the signer signed. The signature could move money, so only its SHA-256 is kept.
+    Signature { receipt_id: ReceiptId, trace_id: Option<String>, signature_digest: B256 },
+    /// A gateway reported how far an attempt got. The transaction is the vendor's word.
+    Outcome {
+        receipt_id: ReceiptId,
+        trace_id: Option<String>,
+        attempt: u32,
+        outcome: Outcome,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        code: Option<Code>,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        reason: Option<String>,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        claimed_transaction: Option<B256>,
+    },
+    /// The chain showed the payment's transfer.
+    Settlement { receipt_id: ReceiptId, nonce: B256, network: Network, transaction: B256, block: u64 },
+    /// The chain showed that the payment can never be made.
+    Release { receipt_id: ReceiptId, nonce: B256 },
+    /// A reorganisation undid the settlement, and the payment is held again.
+    Reopening { receipt_id: ReceiptId, nonce: B256 },
+    /// The denial with this receipt began to wait for a person, who has until `expires_at`.
+    ApprovalRequest { approval_id: String, receipt_id: ReceiptId, expires_at: Timestamp },
+    /// A person ruled on the action with this [`binding`], until `expires_at`.
+    Approval {
+        approval_id: String,
+        binding: B256,
+        verdict: Verdict,
+        by: String,
+        note: Option<String>,
+        expires_at: Timestamp,
+    },
+    /// A person stopped spending.
+    Freeze {
+        #[serde(flatten)]
+        scope: Scope,
+        by: String,
+        reason: Option<String>,
+    },
+    /// A person lifted a freeze.
+    Unfreeze {
+        #[serde(flatten)]
+        scope: Scope,
+        by: String,
+        reason: Option<String>,
+    },
+    /// An instance took up a policy, whose file read as `text`.
+    Policy { policy_version: String, text: String },
+    /// Money left a wallet otherwise than the ledger expected. Payee and units are there if the logs showed them.
+    Alert {
+        alert: AlertKind,
+        #[serde(flatten)]
+        wallet: Wallet,
+        transaction: B256,
+        block: u64,
+        pay_to: Option<Address>,
+        amount: Option<String>,
+        receipt_id: Option<ReceiptId>,
+    },
+    /// A person accounted for the alerts of a transaction.
+    Explanation { transaction: B256, by: String, note: String },
+    /// A person marked one of the paywall's sales refunded.
+    Refund {
+        #[serde(flatten)]
+        sale: Refund,
+        by: String,
+        note: Option<String>,
+    },
+    /// The authority sealed the records before this one, having read each wallet up to a block.
+    Checkpoint { wallets: Vec<crate::WalletBlocks>, seal: String },
+    /// An instance found that a checkpoint which it had signed is no longer in the chain.
+    Loss { checkpoint: Link },
+}
+
+/// A decision, with all that is needed to check it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Decided {
+    /// Names the decision, and on a permit the purchase.
+    pub receipt_id: ReceiptId,
+    /// The trace of the agent's request.
+    pub trace_id: Option<String>,
+    /// Whether the action may go ahead.
+    pub decision: Decision,
+    /// Why not.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub code: Option<Code>,
+    /// What the agent was told.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reason: Option<String>,
+    /// The vendor's name in the policy.
+    pub target: String,
+    /// The agent's `Bursar-Task`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub task: Option<String>,
+    /// Who asked, for what, at what price.
+    pub action: Action,
+    /// The nonce by which a permitted payment is found on chain.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub nonce: Option<B256>,
+    /// The policy that decided.
+    pub policy_version: String,
+    /// The rule that matched.
+    pub rule: Option<String>,
+    /// What the price counts as in budgets, if the policy allows the call.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub value: Option<Value>,
+    /// The totals that a permit was charged to.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub budgets: Vec<BudgetKey>,
+    /// The approval that a permit used up, or that a denial refers to.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub approval_id: Option<String>,
+    /// The quotes that the gateway chose among.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub selection: Option<Selection>,
+    /// The call's arguments as JSON text, where the operator asked for them to be kept.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub arguments: Option<String>,
+    /// The signed receipt.
+    pub receipt: String,
+}
+
+/// One key of one budget.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct BudgetKey {
+    /// The budget's name.
+    pub budget: String,
+    /// A value of its `per`. Empty for a shared total.
+    pub key: String,
+}
+
+/// One token in one account.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Wallet {
+    /// The chain.
+    pub network: Network,
+    /// The token's contract.
+    pub asset: Address,
+    /// The account.
+    pub payer: Address,
+}
+
+/// What a person said of a call.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
+#[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
+pub enum Verdict {
+    /// It may be paid for, once.
+    Approved,
+    /// It may not.
+    Denied,
+}
+
+/// What a freeze stops.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(tag = "scope", content = "name", rename_all = "lowercase")]
+pub enum Scope {
+    /// Every payment.
+    All,
+    /// The agent with this subject at any issuer, or with this `issuer#subject`.
+    Agent(String),
+    /// The target with this name, or the payee with this address.
+    Vendor(String),
+}
+
+/// What was wrong with a transfer.
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display, strum::EnumString, strum::IntoStaticStr,
+)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
+pub enum AlertKind {
+    /// No receipt explains it.
+    UnexplainedTransfer,
+    /// It used a receipt's nonce, but not for that receipt's payee and amount.
+    MismatchedTransfer,
+    /// Its reservation had been released, on the word of a block that was then undone.
+    SettledAfterRelease,
+}
+
+/// A sale whose price was paid back.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Refund {
+    /// The chain.
+    pub network: Network,
+    /// The token's contract.
+    pub asset: Address,
+    /// The buyer.
+    pub payer: Address,
+    /// The nonce of the buyer's authorization.
+    pub nonce: B256,
+    /// The price, in the token's smallest units.
+    #[serde(with = "decimal")]
+    pub amount: u128,
+    /// What was sold.
+    pub tool: String,
+    /// The transfer that paid it back.
+    pub transaction: Option<B256>,
+}
+
+/// What an approval is for: the digest of the action with both ends of its validity window at zero.
+pub fn binding(action: &Action) -> B256 {
+    let payment = Payment { valid_after: 0, valid_before: 0, ..action.payment.clone() };
+    Action { payment, ..action.clone() }.digest()
+}
+
+impl Event {
+    /// Its `kind`.
+    pub fn kind(&self) -> &'static str {
+        self.into()
+    }
+
+    /// What it is filed under: a receipt id, an approval id, a transaction hash or a sale's nonce.
+    pub fn subject(&self) -> Option<String> {
+        match self {
+            Self::Decision(decided) => Some(decided.receipt_id.to_string()),
+            Self::Retry { receipt_id, .. }
+            | Self::Signature { receipt_id, .. }
+            | Self::Outcome { receipt_id, .. }
+            | Self::Settlement { receipt_id, .. }
+            | Self::Release { receipt_id, .. }
+            | Self::Reopening { receipt_id, .. } => Some(receipt_id.to_string()),
+            Self::ApprovalRequest { approval_id, .. } | Self::Approval { approval_id, .. } => Some(approval_id.clone()),
+            Self::Alert { transaction, .. } | Self::Explanation { transaction, .. } => Some(transaction.to_string()),
+            Self::Refund { sale, .. } => Some(sale.nonce.to_string()),
+            Self::Freeze { .. }
+            | Self::Unfreeze { .. }
+            | Self::Policy { .. }
+            | Self::Checkpoint { .. }
+            | Self::Loss { .. } => None,
+        }
+    }
+
+    /// Another subject whose records belong in the same story.
+    pub fn lead(&self) -> Option<String> {
+        match self {
+            Self::Decision(decided) => decided.approval_id.clone(),
+            Self::ApprovalRequest { receipt_id, .. } => Some(receipt_id.to_string()),
+            Self::Settlement { transaction, .. } => Some(transaction.to_string()),
+            _ => None,
+        }
+    }
+}
+
+impl From<&Payment> for Wallet {
+    fn from(payment: &Payment) -> Self {
+        Self { network: payment.network, asset: payment.asset, payer: payment.payer }
+    }
+}

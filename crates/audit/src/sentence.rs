@@ -1,0 +1,99 @@
+//! Each event in one sentence. It quotes agents and vendors, so whoever shows it must keep it text.
+
+use std::fmt::{Display, Formatter, Result};
+
+use bursar_receipt::{Decision, Outcome};
+
+use crate::{AlertKind, Decided, Event, Scope};
+
+impl Display for Event {
+    fn fmt(&self, f: &mut Formatter) -> Result {
+        match self {
+            Self::Decision(decided) => decided.fmt(f),
+            Self::Retry { attempt, .. } => write!(f, "A retry joined this purchase as attempt {attempt}."),
+            Self::Signature { .. } => f.write_str("The signer signed the payment."),
+            Self::Outcome { attempt, outcome, reason, .. } => {
+                let ending = match outcome {
+                    Outcome::NeverSent => "sent no payment",
+                    Outcome::Pending => "sent the payment, which the vendor said was pending",
+                    Outcome::Unknown => "may have sent the payment, and no result came",
+                    Outcome::Undelivered => "lost its agent before the result came",
+                    Outcome::Delivered => "delivered the result",
+                };
+                write!(f, "Attempt {attempt} {ending}{}", Because(reason))
+            }
+            Self::Settlement { transaction, block, .. } => {
+                write!(f, "The chain shows the transfer in transaction {transaction}, block {block}.")
+            }
+            Self::Release { .. } => f.write_str("The chain shows that it can never be paid, so its budget is free."),
+            Self::Reopening { .. } => f.write_str("A reorganisation undid the transfer, so it is held again."),
+            Self::ApprovalRequest { approval_id, expires_at, .. } => {
+                write!(f, "The call waits for approval {approval_id} until {expires_at:.0}.")
+            }
+            Self::Approval { verdict, by, note, .. } => write!(f, "{by} {verdict} the call{}", Because(note)),
+            Self::Freeze { scope, by, reason } => write!(f, "{by} froze {scope}{}", Because(reason)),
+            Self::Unfreeze { scope, by, reason } => write!(f, "{by} unfroze {scope}{}", Because(reason)),
+            Self::Policy { policy_version, .. } => write!(f, "The policy {policy_version} took effect."),
+            Self::Alert { alert, wallet, transaction, pay_to, amount, .. } => {
+                write!(f, "Transaction {transaction} took ")?;
+                match amount.as_ref().zip(*pay_to) {
+                    Some((units, payee)) => write!(f, "{units} units from {} to {payee}", wallet.payer)?,
+                    None => write!(f, "money from {}", wallet.payer)?,
+                }
+                f.write_str(match alert {
+                    AlertKind::UnexplainedTransfer => " with no receipt.",
+                    AlertKind::MismatchedTransfer => " under a receipt for another payee or amount.",
+                    AlertKind::SettledAfterRelease => " after its reservation had been released.",
+                })
+            }
+            Self::Explanation { transaction, by, note } => write!(f, "{by} explained {transaction}: {note}"),
+            Self::Refund { sale, by, note } => {
+                write!(f, "{by} marked the sale of {} to {} refunded{}", sale.tool, sale.payer, Because(note))
+            }
+            Self::Checkpoint { .. } => f.write_str("The authority sealed the records up to here."),
+            Self::Loss { checkpoint } => {
+                write!(f, "The authority had sealed record {}, which is no longer in its database.", checkpoint.seq)
+            }
+        }
+    }
+}
+
+impl Display for Decided {
+    fn fmt(&self, f: &mut Formatter) -> Result {
+        let (agent, tool, target) = (&self.action.principal.sub, &self.action.request.name, &self.target);
+        let price = self.value.map_or_else(|| format!("{} units", self.action.payment.amount), |it| it.to_string());
+        let verb = if self.decision == Decision::Permit { "was permitted to pay" } else { "asked to pay" };
+        write!(f, "{agent} {verb} {price} for {tool} at {target}")?;
+        if let Some(selection) = &self.selection {
+            write!(f, ", chosen among {} vendors of the route {}", selection.quotes.len(), selection.route)?;
+        }
+        match (self.code, &self.rule) {
+            (Some(code), _) => write!(f, ", and was refused with {code}{}", Because(&self.reason)),
+            (None, Some(rule)) if self.approval_id.is_some() => write!(f, ", by the rule {rule} and an approval."),
+            (None, Some(rule)) => write!(f, ", by the rule {rule}."),
+            (None, None) => f.write_str("."),
+        }
+    }
+}
+
+impl Display for Scope {
+    fn fmt(&self, f: &mut Formatter) -> Result {
+        match self {
+            Self::All => f.write_str("all spending"),
+            Self::Agent(name) => write!(f, "the agent {name}"),
+            Self::Vendor(name) => write!(f, "the vendor {name}"),
+        }
+    }
+}
+
+/// The end of a sentence, with its reason if it has one.
+struct Because<'a>(&'a Option<String>);
+
+impl Display for Because<'_> {
+    fn fmt(&self, f: &mut Formatter) -> Result {
+        match self.0 {
+            Some(reason) => write!(f, ": {}.", reason.trim_end_matches('.')),
+            None => f.write_str("."),
+        }
+    }
+}

@@ -1,0 +1,120 @@
+//! One pass over the export: its header, each record in turn, and its trailer.
+
+use std::io::{self, BufRead};
+
+use bursar_receipt::{ReceiptKeys, Seal};
+
+use super::finding::{Fault, Findings};
+use super::records::Testimony;
+use super::sequence::Sequence;
+use crate::frame::{Frame, Line, Sealed};
+use crate::lines::Lines;
+use crate::{Carried, Checkpoint, Event, Link, Manifest, Record, link};
+
+/// The manifest, unless the header cannot be believed. Then nothing else can be checked.
+pub(super) fn header(
+    lines: &mut Lines<impl BufRead>,
+    keys: &ReceiptKeys,
+    findings: &mut Findings,
+) -> io::Result<Option<Manifest>> {
+    let (line, text) = lines.next()?.unwrap_or((1, ""));
+    let frame = match Line::of(text) {
+        Line::Header => unseal(text, "header", Seal::Header, keys),
+        _ => Err(Fault::NoHeader),
+    };
+    Ok(frame.map_err(|fault| findings.add(line, fault)).ok().map(|frame| frame.manifest))
+}
+
+pub(super) struct Reading<'a> {
+    manifest: &'a Manifest,
+    keys: &'a ReceiptKeys,
+    findings: &'a mut Findings,
+    testimony: Testimony,
+    sequence: Sequence,
+    carried: Carried,
+}
+
+impl<'a> Reading<'a> {
+    pub fn new(manifest: &'a Manifest, keys: &'a ReceiptKeys, findings: &'a mut Findings) -> io::Result<Self> {
+        let (testimony, carried) = (Testimony::for_records(manifest.records())?, Carried::default());
+        let sequence = Sequence::new(manifest.after, manifest.through.seq);
+        Ok(Self { manifest, keys, findings, testimony, sequence, carried })
+    }
+
+    /// Reads to the end, telling `progress` how many records it has passed.
+    pub fn run(mut self, mut lines: Lines<impl BufRead>, mut progress: impl FnMut(u64)) -> io::Result<Testimony> {
+        loop {
+            let Some((line, text)) = lines.next()? else {
+                let (last, expected) = (self.sequence.head().seq, self.manifest.through.seq);
+                self.findings.add(lines.number(), Fault::CutShort { last, expected });
+                break;
+            };
+            match Line::of(text) {
+                Line::Trailer => {
+                    self.trailer(line, text);
+                    if let Some((line, _)) = lines.next()? {
+                        self.findings.add(line, Fault::AfterTrailer);
+                    }
+                    break;
+                }
+                Line::Carried(record) => self.carried(line, record)?,
+                Line::Header | Line::Chained => self.chained(line, text)?,
+            }
+            progress(self.testimony.tally.records);
+        }
+        self.sequence.finish(self.findings);
+        Ok(self.testimony)
+    }
+
+    fn chained(&mut self, line: u64, text: &str) -> io::Result<()> {
+        let Some(record) = self.parse(line, text) else { return Ok(()) };
+        let Some((body, hash)) = link::split(text) else {
+            self.findings.add(line, Fault::Changed { seq: record.seq });
+            return Ok(());
+        };
+        self.testimony.tally.records += 1;
+        let before = self.sequence.head();
+        let follows = self.sequence.take(line, Link { seq: record.seq, hash }, &body, self.findings);
+        if let Event::Checkpoint { seal, .. } = &record.event {
+            self.testimony.tally.checkpoints += 1;
+            match self.keys.verify_seal::<Checkpoint>(Seal::Checkpoint, seal) {
+                Ok(signed) if follows => self.sequence.seal(line, signed.through, before, self.findings),
+                Ok(_) => {}
+                Err(why) => self.findings.add(line, Fault::BadSeal { what: "checkpoint", why }),
+            }
+        }
+        self.testimony.hear(line, &record, self.keys, self.findings)
+    }
+
+    fn carried(&mut self, line: u64, text: &str) -> io::Result<()> {
+        self.carried.carry(text);
+        self.parse(line, text).map_or(Ok(()), |record| self.testimony.hear(line, &record, self.keys, self.findings))
+    }
+
+    fn trailer(&mut self, line: u64, text: &str) {
+        match unseal(text, "trailer", Seal::Trailer, self.keys) {
+            Err(fault) => self.findings.add(line, fault),
+            Ok(frame) if frame.manifest != *self.manifest => self.findings.add(line, Fault::OtherTrailer),
+            Ok(frame) if frame.carried != Some(self.carried) => self.findings.add(line, Fault::CarriedDiffer),
+            Ok(_) => {}
+        }
+        self.sequence.close(line, self.manifest.through, self.findings);
+    }
+
+    fn parse(&mut self, line: u64, text: &str) -> Option<Record> {
+        let unreadable = |error: serde_json::Error| match text {
+            "" => Fault::Unreadable("it is not UTF-8, or is too long".into()),
+            _ => Fault::Unreadable(error.to_string().replace(" at line 1 ", " at ").chars().take(200).collect()),
+        };
+        serde_json::from_str(text).map_err(|error| self.findings.add(line, unreadable(error))).ok()
+    }
+}
+
+fn unseal(text: &str, what: &'static str, seal: Seal, keys: &ReceiptKeys) -> Result<Frame, Fault> {
+    let stated: Sealed = serde_json::from_str(text).map_err(|_| Fault::Misstated(what))?;
+    let signed: Frame = keys.verify_seal(seal, &stated.seal).map_err(|why| Fault::BadSeal { what, why })?;
+    if signed.manifest.v != Manifest::VERSION {
+        return Err(Fault::Unreadable(format!("it is of version {}; upgrade Bursar", signed.manifest.v)));
+    }
+    if signed == stated.frame { Ok(signed) } else { Err(Fault::Misstated(what)) }
+}

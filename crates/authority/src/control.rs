@@ -1,0 +1,244 @@
+//! What people do to the ledger. Each act and its evidence are one transaction, and none needs a key or a server.
+
+use alloy_primitives::{Address, B256};
+use bursar_audit::{Event, Verdict};
+pub use bursar_audit::{Refund, Scope};
+use bursar_store::{Store, StoreError, Tx, params};
+use jiff::Timestamp;
+
+use crate::{
+    ledger::{approvals::ApprovalState, evidence, from_json, instant, seconds, to_json},
+    report::{AlertRow, ApprovalRow, FreezeRow, controls, wallets::alerts_of},
+};
+
+const MAX_NAME_CHARS: usize = 300;
+const MAX_NOTE_CHARS: usize = 2000;
+
+/// Whoever acts.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Person {
+    /// What the evidence calls them.
+    pub name: String,
+    /// Their other names, and those of their agents. They cannot approve a request made under any of them.
+    pub aliases: Vec<String>,
+}
+
+/// Why an act was not done. Nothing was changed, unless it is the store that failed.
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+pub enum ControlError {
+    /// There is no such approval, freeze or alert.
+    #[error("{0}")]
+    NotFound(String),
+    /// It is too late.
+    #[error("{0}")]
+    Conflict(String),
+    /// The person made the request, or an agent of theirs did.
+    #[error("Nobody may approve their own request. Ask another approver.")]
+    OwnRequest,
+    /// A name or a note cannot be used.
+    #[error("{0}")]
+    Invalid(String),
+    /// The ledger could not be read or written.
+    #[error(transparent)]
+    Store(#[from] StoreError),
+}
+
+/// Lets a waiting call be paid for, once. Budgets, freezes and the signer's limits still apply.
+pub async fn approve(
+    store: &Store,
+    id: &str,
+    by: &Person,
+    note: Option<&str>,
+    now: Timestamp,
+) -> Result<ApprovalRow, ControlError> {
+    rule(store, id.trim().to_owned(), Verdict::Approved, by.clone(), note, now).await
+}
+
+/// Refuses a waiting call, or withdraws an approval that has not been used.
+pub async fn deny(
+    store: &Store,
+    id: &str,
+    by: &Person,
+    note: Option<&str>,
+    now: Timestamp,
+) -> Result<ApprovalRow, ControlError> {
+    rule(store, id.trim().to_owned(), Verdict::Denied, by.clone(), note, now).await
+}
+
+/// Stops every later decision in `scope`, on every instance. Freezing twice changes nothing.
+pub async fn freeze(
+    store: &Store,
+    scope: Scope,
+    by: &Person,
+    reason: Option<&str>,
+    now: Timestamp,
+) -> Result<FreezeRow, ControlError> {
+    let (scope, by, reason) = (checked_scope(scope)?, checked_name(&by.name)?, checked_note(reason)?);
+    act(store, move |tx| {
+        let inserted = tx.execute(
+            "INSERT INTO authority_freezes (scope, frozen_at, frozen_by, reason) VALUES ($1, $2, $3, $4)
+             ON CONFLICT DO NOTHING",
+            params![to_json(&scope), seconds(now), by, reason],
+        )?;
+        let row = tx.query_one("SELECT * FROM authority_freezes WHERE scope = $1", params![to_json(&scope)])?;
+        if inserted > 0 {
+            evidence::record(tx, &Event::Freeze { scope, by, reason }, now)?;
+        }
+        Ok(FreezeRow::read(&row)?)
+    })
+    .await
+}
+
+/// Lifts the freeze of exactly this scope, and gives it as it stood.
+pub async fn unfreeze(
+    store: &Store,
+    scope: Scope,
+    by: &Person,
+    reason: Option<&str>,
+    now: Timestamp,
+) -> Result<FreezeRow, ControlError> {
+    let (scope, by, reason) = (checked_scope(scope)?, checked_name(&by.name)?, checked_note(reason)?);
+    act(store, move |tx| {
+        let row =
+            tx.query_opt("DELETE FROM authority_freezes WHERE scope = $1 RETURNING *", params![to_json(&scope)])?;
+        let row = row.ok_or_else(|| ControlError::NotFound(format!("There is no freeze of {scope}.")))?;
+        evidence::record(tx, &Event::Unfreeze { scope, by, reason }, now)?;
+        Ok(FreezeRow::read(&row)?)
+    })
+    .await
+}
+
+/// Accounts for a transaction that raised alerts. A second explanation replaces the first, which stays in the evidence.
+pub async fn explain(
+    store: &Store,
+    transaction: B256,
+    by: &Person,
+    note: &str,
+    now: Timestamp,
+) -> Result<Vec<AlertRow>, ControlError> {
+    let by = checked_name(&by.name)?;
+    let note = checked_note(Some(note))?.ok_or(ControlError::Invalid("Say what the transfer was for.".into()))?;
+    act(store, move |tx| {
+        if alerts_of(tx, transaction)?.is_empty() {
+            return Err(ControlError::NotFound(format!(
+                "No alert names the transaction {transaction}. A transfer raises one once its block is final."
+            )));
+        }
+        tx.execute(
+            "INSERT INTO authority_explanations (transaction_hash, explained_at, explained_by, explanation)
+             VALUES ($1, $2, $3, $4)
+             ON CONFLICT (transaction_hash) DO UPDATE SET explained_at = $2, explained_by = $3, explanation = $4",
+            params![transaction, seconds(now), by, note],
+        )?;
+        evidence::record(tx, &Event::Explanation { transaction, by, note }, now)?;
+        Ok(alerts_of(tx, transaction)?)
+    })
+    .await
+}
+
+/// Records that one of the paywall's sales was refunded. A sale is recorded once, so this is safe to repeat.
+pub async fn record_refund(
+    store: &Store,
+    sale: Refund,
+    by: &Person,
+    note: Option<&str>,
+    now: Timestamp,
+) -> Result<(), ControlError> {
+    let (by, note) = (checked_name(&by.name)?, checked_note(note)?);
+    act(store, move |tx| {
+        let wallet = |sale: &Refund| (sale.network, sale.asset, sale.payer);
+        let is_same = |event: &Event| matches!(event, Event::Refund { sale: it, .. } if wallet(it) == wallet(&sale));
+        if !evidence::about(tx, &sale.nonce.to_string())?.iter().any(|record| is_same(&record.event)) {
+            evidence::record(tx, &Event::Refund { sale, by, note }, now)?;
+        }
+        Ok(())
+    })
+    .await
+}
+
+async fn rule(
+    store: &Store,
+    id: String,
+    verdict: Verdict,
+    person: Person,
+    note: Option<&str>,
+    now: Timestamp,
+) -> Result<ApprovalRow, ControlError> {
+    let (by, note) = (checked_name(&person.name)?, checked_note(note)?);
+    act(store, move |tx| {
+        let find = "SELECT * FROM authority_approvals WHERE id = $1";
+        let row = tx.query_opt(find, params![id])?;
+        let row = row.ok_or_else(|| ControlError::NotFound(format!("There is no approval {id}.")))?;
+        let use_by = seconds(now) + row.get::<u64>("use_seconds")?;
+        let expires_at = match (controls::state_of(&row, now)?, verdict) {
+            (ApprovalState::Pending, Verdict::Approved) => use_by,
+            // The agent cannot ask again for as long as it could have waited.
+            (ApprovalState::Pending | ApprovalState::Approved, Verdict::Denied) => use_by.max(row.get("expires_at")?),
+            (ApprovalState::Expired, _) => {
+                return Err(ControlError::Conflict(format!("{id} has expired. The agent can ask again.")));
+            }
+            (state, _) => return Err(ControlError::Conflict(format!("{id} has already been {state}."))),
+        };
+        if verdict == Verdict::Approved && person.is_any_of(&from_json::<Vec<String>>(&row, "requesters")?) {
+            return Err(ControlError::OwnRequest);
+        }
+
+        tx.execute(
+            "UPDATE authority_approvals SET state = $2, expires_at = $3, decided_by = $4, decided_at = $5, note = $6
+             WHERE id = $1",
+            params![id, verdict.to_string(), expires_at, by, seconds(now), note],
+        )?;
+        let ruled = ApprovalRow::read(&tx.query_one(find, params![id])?, now)?;
+        let (binding, expires_at) = (row.get("binding")?, instant(expires_at));
+        evidence::record(tx, &Event::Approval { approval_id: id, binding, verdict, by, note, expires_at }, now)?;
+        Ok(ruled)
+    })
+    .await
+}
+
+/// Runs `work` as the writer. It must refuse before it changes anything, since only a store's error rolls it back.
+async fn act<T: Send + 'static>(
+    store: &Store,
+    work: impl FnOnce(&mut Tx) -> Result<T, ControlError> + Send + 'static,
+) -> Result<T, ControlError> {
+    let write = store.write(|tx| match work(tx) {
+        Err(ControlError::Store(error)) => Err(error),
+        other => Ok(other),
+    });
+    write.await?
+}
+
+impl Person {
+    fn is_any_of(&self, names: &[String]) -> bool {
+        let plain = |name: &String| name.trim().to_lowercase();
+        self.aliases.iter().chain([&self.name]).any(|own| names.iter().any(|name| plain(name) == plain(own)))
+    }
+}
+
+fn checked_scope(scope: Scope) -> Result<Scope, ControlError> {
+    Ok(match scope {
+        Scope::All => Scope::All,
+        Scope::Agent(name) => Scope::Agent(checked_name(&name).map(|_| name)?),
+        // One spelling for an address, so that unfreezing finds it.
+        Scope::Vendor(name) => match checked_name(&name)?.parse::<Address>() {
+            Ok(address) if name.starts_with("0x") => Scope::Vendor(address.to_string()),
+            _ => Scope::Vendor(name),
+        },
+    })
+}
+
+fn checked_name(name: &str) -> Result<String, ControlError> {
+    if name.trim().is_empty() || name.chars().count() > MAX_NAME_CHARS {
+        return Err(ControlError::Invalid(format!("A name must have from 1 to {MAX_NAME_CHARS} characters.")));
+    }
+    Ok(name.trim().to_owned())
+}
+
+fn checked_note(note: Option<&str>) -> Result<Option<String>, ControlError> {
+    match note.map(str::trim).filter(|note| !note.is_empty()) {
+        Some(note) if note.chars().count() > MAX_NOTE_CHARS => {
+            Err(ControlError::Invalid(format!("A note may have at most {MAX_NOTE_CHARS} characters.")))
+        }
+        note => Ok(note.map(str::to_owned)),
+    }
+}

@@ -1,0 +1,81 @@
+//! What the ledger's denials tell the agent. None quotes a person, since their notes are for each other.
+
+use bursar_audit::Scope;
+use bursar_gate::{Charge, Permit, Window};
+use bursar_money::Value;
+use bursar_receipt::Code;
+
+use crate::{
+    ask::Denial,
+    ledger::{instant, wallets::WalletKey},
+};
+
+impl Denial {
+    /// `may_have_paid` says that the call repeats a purchase whose payment may have left.
+    pub fn frozen(scope: &Scope, may_have_paid: bool) -> Self {
+        let what = match scope {
+            Scope::All => "all spending",
+            Scope::Agent(_) => "this agent's spending",
+            Scope::Vendor(_) => "payments to this vendor",
+        };
+        let earlier = if may_have_paid { " An earlier try at this call may have paid for it." } else { "" };
+        Self::new(Code::Frozen, None, format!("An operator has frozen {what}.{earlier} Ask them to lift the freeze."))
+    }
+
+    pub fn key_is_taken() -> Self {
+        let message = "This idempotency key was already used for a different call. Use a new key for each new call.";
+        Self::new(Code::IdempotencyConflict, None, message.to_owned())
+    }
+
+    pub fn over_budget(permit: &Permit, Charge { budget, limit, window, .. }: &Charge, used: u64) -> Self {
+        let (price, left) = (permit.value, Value { micros: limit.micros.saturating_sub(used), ..*limit });
+        let advice = match window {
+            _ if price.micros > limit.micros => "Make a cheaper call".to_owned(),
+            Window::Calendar { end, .. } => format!("Wait until it starts again at {end}"),
+            Window::Rolling(_) => "Wait until earlier payments leave its window".to_owned(),
+            Window::Total => "Make a cheaper call".to_owned(),
+        };
+        let message = format!(
+            "The budget `{budget}` has {left} left of {limit}, and this call costs {price}. \
+             {advice}, or ask an operator to raise the limit."
+        );
+        Self::new(Code::BudgetExceeded, Some(permit), message)
+    }
+
+    pub fn awaits_approval(permit: &Permit, id: String, expires_at: u64) -> Self {
+        let message = format!(
+            "The price of {} is above `approvalAbove` in the rule `{}`, so a person must approve this call. \
+             It waits as {id} until {}. Retry the same call once it is approved.",
+            permit.value,
+            permit.rule,
+            instant(expires_at)
+        );
+        Self { approval: Some(id), ..Self::new(Code::ApprovalRequired, Some(permit), message) }
+    }
+
+    pub fn too_many_wait(permit: &Permit, waiting: u64) -> Self {
+        let message = format!(
+            "The price of {} needs a person's approval, and this agent already has {waiting} calls waiting for one. \
+             Retry once some of those have been decided.",
+            permit.value
+        );
+        Self::new(Code::ApprovalRequired, Some(permit), message)
+    }
+
+    pub fn not_approved(permit: &Permit, id: String) -> Self {
+        let message = format!("A person denied this call ({id}). Do without it, or ask an operator why.");
+        Self { approval: Some(id), ..Self::new(Code::PolicyDenied, Some(permit), message) }
+    }
+
+    pub fn wallet_is_empty(permit: &Permit, WalletKey { network, payer, .. }: WalletKey) -> Self {
+        let message = format!(
+            "The wallet {payer} has too little on {network} for this call, counting payments that are still \
+             spendable. Ask an operator to top it up."
+        );
+        Self::new(Code::WalletEmpty, Some(permit), message)
+    }
+
+    fn new(code: Code, permit: Option<&Permit>, message: String) -> Self {
+        Self { code, rule: permit.map(|permit| permit.rule.clone()), message, approval: None }
+    }
+}

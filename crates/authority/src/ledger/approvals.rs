@@ -1,0 +1,95 @@
+//! Calls that wait for a person, as decisions find them. A person's side is in [`crate::control`].
+
+use bursar_audit::binding;
+use bursar_gate::Permit;
+use bursar_receipt::ReceiptId;
+use bursar_store::{StoreError, Tx, params};
+use serde::{Deserialize, Serialize};
+
+use super::{parsed, tag, to_json};
+use crate::ask::{Ask, Denial};
+
+/// One agent cannot bury the approvers, or fill the ledger with its arguments.
+const MAX_WAITING: u64 = 50;
+const MAX_ARGUMENT_BYTES: usize = 64 << 10;
+
+/// Where an approval stands.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display, strum::EnumString)]
+#[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
+pub enum ApprovalState {
+    /// It waits for a person.
+    Pending,
+    /// It waits for the agent to repeat the call.
+    Approved,
+    /// A person said no.
+    Denied,
+    /// It paid for its call.
+    Used,
+    /// It waited too long, for a person or for the agent.
+    Expired,
+}
+
+/// What people have said of a call.
+pub enum Answer {
+    Approved(String),
+    Refused(Denial),
+    /// Nobody has been asked, or whatever they said is used up or too old.
+    Unasked,
+}
+
+pub fn seek(tx: &mut Tx, ask: &Ask, permit: &Permit) -> Result<Answer, StoreError> {
+    let standing = tx.query_opt(
+        "SELECT id, state, expires_at FROM authority_approvals
+         WHERE binding = $1 AND expires_at > $2 AND state <> 'used' ORDER BY expires_at DESC LIMIT 1",
+        params![binding(&ask.action), ask.now],
+    )?;
+    if let Some(row) = standing {
+        let id = row.get("id")?;
+        return Ok(match parsed(&row, "state")? {
+            ApprovalState::Approved => Answer::Approved(id),
+            ApprovalState::Pending => Answer::Refused(Denial::awaits_approval(permit, id, row.get("expires_at")?)),
+            _ => Answer::Refused(Denial::not_approved(permit, id)),
+        });
+    }
+    let sql = "SELECT COUNT(*) FROM authority_approvals WHERE state = 'pending' AND expires_at > $1 AND agent_tag = $2";
+    let waiting = tx.query_one(sql, params![ask.now, agent_tag(ask)])?.get(0)?;
+    Ok(if waiting < MAX_WAITING { Answer::Unasked } else { Answer::Refused(Denial::too_many_wait(permit, waiting)) })
+}
+
+/// Starts the wait. Gives the approval's id, which sorts by time, and when the wait ends.
+pub fn open(tx: &mut Tx, ask: &Ask, Permit { rule, value, .. }: &Permit) -> Result<(String, u64), StoreError> {
+    let id = format!("appr_{}", &ask.id.to_string()["rcpt_".len()..][..24]);
+    let (expires_at, whole) = (ask.now + ask.procedure.decide_seconds, ask.arguments.as_deref().unwrap_or_default());
+    let shown = &whole[..whole.floor_char_boundary(MAX_ARGUMENT_BYTES)];
+    let wait = params![id, binding(&ask.action), ask.now, expires_at, ask.procedure.use_seconds];
+    let call = params![agent_tag(ask), to_json(&ask.requesters), ask.target, ask.task, to_json(&ask.action), rule];
+    let price = params![value.currency.to_string(), value.micros, shown.len() < whole.len(), shown];
+    tx.execute(
+        "INSERT INTO authority_approvals (state, id, binding, asked_at, expires_at, use_seconds,
+             agent_tag, requesters, target, task, action, rule, currency, micros, arguments_cut, arguments)
+         VALUES ('pending', $1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15)",
+        [&wait[..], &call, &price].concat(),
+    )?;
+    Ok((id, expires_at))
+}
+
+pub fn use_up(tx: &mut Tx, id: &str, receipt: ReceiptId) -> Result<(), StoreError> {
+    let sql = "UPDATE authority_approvals SET state = 'used', receipt = $2, arguments = NULL WHERE id = $1";
+    tx.execute(sql, params![id, receipt.to_string()]).map(drop)
+}
+
+/// Whether an approval that has expired still holds its arguments.
+pub fn has_stale_arguments(tx: &mut Tx, now: u64) -> Result<bool, StoreError> {
+    let sql = "SELECT 1 FROM authority_approvals WHERE arguments IS NOT NULL AND expires_at <= $1 LIMIT 1";
+    Ok(tx.query_opt(sql, params![now])?.is_some())
+}
+
+pub fn erase_stale_arguments(tx: &mut Tx, now: u64) -> Result<(), StoreError> {
+    let sql = "UPDATE authority_approvals SET arguments = NULL WHERE arguments IS NOT NULL AND expires_at <= $1";
+    tx.execute(sql, params![now]).map(drop)
+}
+
+fn agent_tag(ask: &Ask) -> i64 {
+    tag(&to_json(&ask.action.principal))
+}

@@ -1,0 +1,111 @@
+//! Files a group's rulings: a row for each decision, and its signed record.
+
+use std::{borrow::Cow, sync::Arc};
+
+use alloy_primitives::hex;
+use bursar_audit::Event;
+use bursar_gate::Permit;
+use bursar_receipt::Decision;
+use bursar_store::{StoreError, Tx, Value, params};
+
+use super::{
+    decide::{Reservation, Ruling},
+    evidence::{self, Entry},
+    instant,
+    rollups::Refusals,
+    tag, to_json,
+};
+use crate::{
+    ask::{Ask, Denial, Papers},
+    purchase::{Attempts, Purchase, State},
+    receipts::Notary,
+};
+
+const COLUMNS: &str = "id, state, decided_at, agent, target, tool, task, action, policy_version,
+    trace, agent_tag, target_tag, tool_tag, task_tag, rule, approval";
+
+/// Gives each ruling's receipt.
+pub fn file(tx: &mut Tx, asks: &[Arc<Ask>], rulings: &[Ruling]) -> Result<Vec<String>, StoreError> {
+    let (mut reserved, mut denied, mut retries, mut refusals) = (vec![], vec![], vec![], Refusals::default());
+    let (mut entries, mut receipts) = (Vec::new(), Vec::new());
+    for (ask, ruling) in asks.iter().zip(rulings) {
+        let papers = match (ruling, &ask.foreseen) {
+            (Ruling::Reserved(_), Some(papers)) => Cow::Borrowed(papers),
+            (Ruling::Reserved(it), None) => Cow::Owned(ask.papers(None, it.approval.as_deref())),
+            (Ruling::Joined(purchase, _), _) => Cow::Owned(retry_papers(ask, purchase)),
+            (Ruling::Denied(denial, _), _) => Cow::Owned(ask.papers(Some(denial), denial.approval.as_deref())),
+        };
+        receipts.push(papers.receipt.clone());
+        entries.push(match papers {
+            Cow::Borrowed(papers) => Cow::Borrowed(&papers.entry),
+            Cow::Owned(papers) => Cow::Owned(papers.entry),
+        });
+        match ruling {
+            Ruling::Reserved(it) => reserved.extend(ask.verdict.iter().map(|permit| reservation_row(ask, permit, it))),
+            Ruling::Joined(purchase, _) => retries.extend(ask.trace.map(|it| params![it, purchase.id.to_string()])),
+            Ruling::Denied(denial, wait) => {
+                denied.push(denial_row(ask, denial));
+                refusals.denied(denial.code, ask.now);
+                if let Some((approval_id, expires_at)) = denial.approval.clone().zip(wait.map(instant)) {
+                    let request = Event::ApprovalRequest { approval_id, receipt_id: ask.id, expires_at };
+                    entries.push(Cow::Owned(Entry::new(&request, ask.time)));
+                }
+            }
+        }
+    }
+
+    let reservation_columns = "wallet, nonce, amount_units, currency, micros, charges,
+        ceiling_units, echo, retry_key, has_key, joinable_at, attempts, due_at";
+    insert(tx, reservation_columns, reserved)?;
+    insert(tx, "code, reason", denied)?;
+    if !retries.is_empty() {
+        tx.execute_many(
+            "INSERT INTO authority_retries (trace, receipt) VALUES ($1, $2) ON CONFLICT DO NOTHING",
+            retries,
+        )?;
+    }
+    refusals.save(tx)?;
+    evidence::append(tx, &entries)?;
+    Ok(receipts)
+}
+
+fn retry_papers(ask: &Ask, Purchase { id, action, policy_version, attempts, .. }: &Purchase) -> Papers {
+    let receipt = Notary::new(ask).receipt(*id, Decision::Permit, action.digest(), policy_version);
+    let trace_id = ask.trace.map(hex::encode);
+    let event = Event::Retry { receipt_id: *id, trace_id, attempt: attempts.count, receipt: receipt.clone() };
+    Papers { receipt, entry: Entry::new(&event, ask.time) }
+}
+
+fn insert(tx: &mut Tx, own_columns: &str, rows: Vec<Vec<Value>>) -> Result<(), StoreError> {
+    let Some(width) = rows.first().map(Vec::len) else { return Ok(()) };
+    let slots = (1..=width).map(|slot| format!("${slot}")).collect::<Vec<_>>().join(", ");
+    tx.execute_many(&format!("INSERT INTO authority_payments ({COLUMNS}, {own_columns}) VALUES ({slots})"), rows)?;
+    Ok(())
+}
+
+/// The values of [`COLUMNS`].
+fn described(ask: &Ask, state: State, rule: Option<&str>, approval: Option<&str>) -> Vec<Value> {
+    let Ask { id, now, action, target, task, policy_version, trace, .. } = ask;
+    let (id, state, agent, tool) = (id.to_string(), state.to_string(), &action.principal.sub, &action.request.name);
+    let shown = params![id, state, now, agent, target, tool, task, to_json(action), policy_version];
+    let searched = params![trace, tag(agent), tag(target), tag(tool), task.as_deref().map(tag)];
+    shown.into_iter().chain(searched).chain(params![rule, approval]).collect()
+}
+
+fn reservation_row(ask: &Ask, permit: &Permit, reservation: &Reservation) -> Vec<Value> {
+    let (value, retry, payment) = (permit.value, ask.retry, &ask.action.payment);
+    let (nonce, keys) = (ask.id.nonce(ask.digest), to_json(&ask.budget_keys()));
+    let joinable_at = if retry.is_explicit { 0 } else { ask.deadline };
+    let attempts = to_json(&Attempts::first(ask.deadline));
+    let mut row = described(ask, State::Held, Some(&permit.rule), reservation.approval.as_deref());
+    row.extend(params![reservation.wallet, nonce, payment.amount, value.currency.to_string(), value.micros, keys]);
+    row.extend(params![permit.ceiling_units, ask.echo_json, retry.digest, retry.is_explicit, joinable_at, attempts]);
+    row.extend(params![payment.valid_before]);
+    row
+}
+
+fn denial_row(ask: &Ask, Denial { code, rule, message, approval }: &Denial) -> Vec<Value> {
+    let mut row = described(ask, State::Denied, rule.as_deref(), approval.as_deref());
+    row.extend(params![code.to_string(), message]);
+    row
+}

@@ -1,0 +1,86 @@
+//! The chain of records. Writes never overlap, on any number of instances, so the chain cannot fork.
+
+use std::borrow::Borrow;
+
+use bursar_audit::{Checkpoint, Event, Link, Record};
+use bursar_receipt::{ReceiptKey, Seal};
+use bursar_store::{StoreError, Tx, params};
+use jiff::Timestamp;
+
+use super::{from_json, seconds, to_json, wallets::Wallet};
+
+/// An event, written out and ready to take its place.
+#[derive(Clone)]
+pub struct Entry {
+    time: Timestamp,
+    kind: &'static str,
+    subject: Option<String>,
+    json: String,
+}
+
+impl Entry {
+    pub fn new(event: &Event, time: Timestamp) -> Self {
+        Self { time, kind: event.kind(), subject: event.subject(), json: to_json(event) }
+    }
+}
+
+pub fn append(tx: &mut Tx, entries: &[impl Borrow<Entry>]) -> Result<(), StoreError> {
+    if entries.is_empty() {
+        return Ok(());
+    }
+    let (mut link, _) = head(tx)?;
+    tx.execute_many(
+        "INSERT INTO authority_evidence (seq, written_at, kind, subject, hash, body) VALUES ($1, $2, $3, $4, $5, $6)",
+        entries.iter().map(|entry| {
+            let Entry { time, kind, subject, json } = entry.borrow();
+            let body = link.next_body(*time, json);
+            link = link.next(&body);
+            params![link.seq, seconds(*time), kind, subject, link.hash, body]
+        }),
+    )?;
+    Ok(())
+}
+
+pub fn record(tx: &mut Tx, event: &Event, now: Timestamp) -> Result<(), StoreError> {
+    append(tx, &[Entry::new(event, now)])
+}
+
+/// The last record's place, and whether there is nothing left to seal.
+pub fn head(tx: &mut Tx) -> Result<(Link, bool), StoreError> {
+    match tx.query_opt("SELECT seq, hash, kind FROM authority_evidence ORDER BY seq DESC LIMIT 1", params![])? {
+        Some(row) => Ok((Link { seq: row.get(0)?, hash: row.get(1)? }, row.get::<String>(2)? == "checkpoint")),
+        None => Ok((Link::default(), true)),
+    }
+}
+
+/// Whether the chain still passes through `link`.
+pub fn holds(tx: &mut Tx, link: Link) -> Result<bool, StoreError> {
+    let sql = "SELECT 1 FROM authority_evidence WHERE seq = $1 AND hash = $2";
+    Ok(!tx.query(sql, params![link.seq, link.hash])?.is_empty())
+}
+
+/// Adds a checkpoint, unless the last record is one. Gives the place that the chain then ends at.
+pub fn seal(tx: &mut Tx, key: &ReceiptKey, time: Timestamp) -> Result<Link, StoreError> {
+    let (through, is_sealed) = head(tx)?;
+    if !is_sealed {
+        let wallets = Wallet::all(tx)?.iter().map(Wallet::blocks).collect();
+        let seal = key.sign_seal(Seal::Checkpoint, &Checkpoint { through, time });
+        record(tx, &Event::Checkpoint { wallets, seal }, time)?;
+    }
+    Ok(head(tx)?.0)
+}
+
+/// Records a policy, unless it is the last one on record.
+pub fn adopt(tx: &mut Tx, policy_version: String, text: String, now: Timestamp) -> Result<(), StoreError> {
+    let sql = "SELECT body FROM authority_evidence WHERE subject IS NULL AND kind = 'policy' ORDER BY seq DESC LIMIT 1";
+    match tx.query_opt(sql, params![])?.map(|row| from_json(&row, "body")).transpose()? {
+        Some(Record { event: Event::Policy { policy_version: last, .. }, .. }) if last == policy_version => Ok(()),
+        _ => record(tx, &Event::Policy { policy_version, text }, now),
+    }
+}
+
+/// The records filed under a receipt id, an approval id, a transaction hash or a sale's nonce.
+pub fn about(tx: &mut Tx, subject: &str) -> Result<Vec<Record>, StoreError> {
+    let rows = tx.query("SELECT body FROM authority_evidence WHERE subject = $1", params![subject])?;
+    rows.iter().map(|row| from_json(row, "body")).collect()
+}

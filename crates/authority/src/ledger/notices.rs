@@ -1,0 +1,179 @@
+//! What people should be told. A notice is stored in the transaction that gives cause for it, once for each occasion.
+
+use alloy_primitives::B256;
+use bursar_audit::Event;
+use bursar_gate::{Charge, Permit, Window};
+use bursar_money::{Asset, Value};
+use bursar_store::{StoreError, Tx, params};
+use bursar_wire::excerpt;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value as Json, json};
+
+use super::{
+    id_of, instant,
+    totals::start_of,
+    wallets::{Balance, Wallet, WalletKey},
+};
+use crate::{ask::Ask, purchase::Purchase};
+
+const WARNING_PERCENT: u128 = 80;
+const NAME_CHARS: usize = 200;
+
+/// What a notification is about.
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    Serialize,
+    Deserialize,
+    JsonSchema,
+    strum::Display,
+    strum::EnumString,
+    strum::VariantArray,
+)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
+pub enum NoticeKind {
+    /// A call waits for a person.
+    ApprovalWanted,
+    /// A budget has reached 80%.
+    BudgetWarning,
+    /// A budget has reached 100%, or has too little left for a call.
+    BudgetExhausted,
+    /// A wallet is below `lowWallet`, or has too little for a call.
+    WalletLow,
+    /// A payment left, and no result came.
+    OutcomeUnknown,
+    /// Money left a wallet otherwise than the ledger expected.
+    UnexplainedTransfer,
+}
+
+/// The notices of one transaction. None holds a call's arguments.
+#[derive(Default)]
+pub struct Notices(Vec<Notice>);
+
+struct Notice {
+    occasion: B256,
+    kind: NoticeKind,
+    raised_at: u64,
+    sentence: String,
+    details: Json,
+}
+
+impl Notices {
+    pub fn approval_wanted(&mut self, ask: &Ask, Permit { value, .. }: &Permit, id: &str, expires_at: u64) {
+        let (agent, tool, target) = (name(&ask.action.principal.sub), name(&ask.action.request.name), &ask.target);
+        let sentence = format!(
+            "Approval wanted: {agent} asks to pay {value} for {tool} at {target}. \
+             Review it with `bursar approvals`; its id is {id}."
+        );
+        let details = json!({
+            "approvalId": id, "agent": agent, "target": target, "tool": tool,
+            "value": value.decimal(), "currency": value.currency, "expiresAt": instant(expires_at),
+        });
+        self.add(NoticeKind::ApprovalWanted, id, ask.now, sentence, details);
+    }
+
+    /// `micros` have been reserved on top of `used`.
+    pub fn budget_charged(&mut self, charge: &Charge, used: u64, micros: u64, now: u64) {
+        let is_high = |used: u64| u128::from(used) * 100 >= u128::from(charge.limit.micros) * WARNING_PERCENT;
+        let total = used.saturating_add(micros);
+        if is_high(total) && !is_high(used) {
+            self.budget(NoticeKind::BudgetWarning, charge, total, now, "has reached 80%");
+        }
+        if total == charge.limit.micros && micros > 0 {
+            self.budget(NoticeKind::BudgetExhausted, charge, total, now, "has reached 100%");
+        }
+    }
+
+    /// A call that would not fit even an untouched budget says nothing of how full it is.
+    pub fn budget_refused(&mut self, charge: &Charge, used: u64, micros: u64, now: u64) {
+        if micros <= charge.limit.micros {
+            self.budget(NoticeKind::BudgetExhausted, charge, used, now, "is refusing calls");
+        }
+    }
+
+    /// Once a day for each wallet.
+    pub fn wallet_empty(&mut self, wallet: WalletKey, now: u64) {
+        let WalletKey { network, payer, .. } = wallet;
+        let sentence = format!("The wallet {payer} on {network} has too little to pay for calls. Top it up.");
+        self.add(NoticeKind::WalletLow, (wallet, now / 86_400), now, sentence, json!(wallet));
+    }
+
+    /// Once each time that the balance falls below the mark.
+    pub fn watch_balance(&mut self, wallet: &mut Wallet, mark: Option<&(Asset, u128)>, balance: Balance, now: u64) {
+        let below = mark.filter(|(_, units)| balance.latest_units < *units);
+        if let Some((asset, units)) = below.filter(|_| !wallet.is_low) {
+            let WalletKey { network, payer, .. } = wallet.key;
+            let (left, mark) = (asset.show(balance.latest_units), asset.show(*units));
+            let sentence = format!("The wallet {payer} on {network} is down to {left}, below {mark}. Top it up.");
+            let mut details = json!(wallet.key);
+            details["balance"] = balance.latest_units.to_string().into();
+            self.add(NoticeKind::WalletLow, (wallet.blocks(), balance.at), now, sentence, details);
+        }
+        wallet.is_low = below.is_some();
+    }
+
+    /// Once a minute for each vendor, since one that is failing fails every call.
+    pub fn outcome_unknown(&mut self, Purchase { id, action, target, attempts, .. }: &Purchase, now: u64) {
+        let (agent, tool) = (name(&action.principal.sub), name(&action.request.name));
+        let sentence = format!(
+            "Unknown outcome: the payment of {agent} for {tool} at {target} left, and no result came. \
+             Money may have moved: see `bursar audit story {id}`."
+        );
+        let details =
+            json!({ "receiptId": id, "agent": agent, "target": target, "tool": tool, "reason": attempts.reason });
+        self.add(NoticeKind::OutcomeUnknown, (target, now / 60), now, sentence, details);
+    }
+
+    pub fn unexplained_transfer(&mut self, alert: &Event, now: u64) {
+        let sentence = format!("Unexpected transfer. {alert} See `bursar alerts`.");
+        self.add(NoticeKind::UnexplainedTransfer, alert, now, sentence, json!(alert));
+    }
+
+    pub fn save(self, tx: &mut Tx) -> Result<(), StoreError> {
+        if !self.0.is_empty() {
+            tx.execute_many(
+                "INSERT INTO authority_notices (occasion, kind, raised_at, sentence, details)
+                 VALUES ($1, $2, $3, $4, $5) ON CONFLICT (occasion) DO NOTHING",
+                self.0.iter().map(|it| {
+                    params![it.occasion, it.kind.to_string(), it.raised_at, it.sentence, it.details.to_string()]
+                }),
+            )?;
+        }
+        Ok(())
+    }
+
+    /// Once for each total, limit and window. A rolling window counts as one for each of its lengths.
+    fn budget(&mut self, kind: NoticeKind, charge: &Charge, micros: u64, now: u64, news: &str) {
+        let Charge { budget, key, limit, window } = charge;
+        let period = match window {
+            Window::Rolling(length) => now / length.as_secs().max(1),
+            _ => start_of(*window, now),
+        };
+        let used = Value { micros, ..*limit };
+        let whose = if key.is_empty() { String::new() } else { format!(" for {}", name(key)) };
+        let sentence = format!("The budget {budget}{whose} {news}: {used} of {limit} is settled or held.");
+        let details = json!({
+            "budget": budget, "key": Some(key).filter(|key| !key.is_empty()),
+            "currency": limit.currency, "limit": limit.decimal(), "used": used.decimal(),
+        });
+        self.add(kind, (budget, key, limit, period), now, sentence, details);
+    }
+
+    fn add(&mut self, kind: NoticeKind, occasion: impl Serialize, raised_at: u64, sentence: String, details: Json) {
+        let occasion = id_of(&(kind, occasion));
+        if self.0.iter().all(|notice| notice.occasion != occasion) {
+            self.0.push(Notice { occasion, kind, raised_at, sentence, details });
+        }
+    }
+}
+
+/// Someone else's name for something, on one line and of a length that a message can hold.
+fn name(text: &str) -> String {
+    let reorders = |character| matches!(character, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+    excerpt(text, NAME_CHARS).replace(|character: char| character.is_control() || reorders(character), "\u{fffd}")
+}

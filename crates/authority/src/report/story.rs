@@ -1,0 +1,46 @@
+//! One purchase from end to end, as the evidence tells it.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use bursar_audit::Record;
+use bursar_receipt::ReceiptId;
+use bursar_store::{Store, StoreError, Tx};
+
+use super::{PaymentFilter, search::Clue};
+use crate::ledger::evidence;
+
+/// The records of a decision, of its approval and of its transaction's alerts, in order.
+pub async fn story(store: &Store, receipt: ReceiptId) -> Result<Vec<Record>, StoreError> {
+    store.read(move |tx| gather(tx, vec![receipt.to_string()])).await
+}
+
+/// The same for whatever a receipt id, approval id, transaction hash, nonce or trace id leads to: at most the newest
+/// hundred decisions.
+pub async fn stories(store: &Store, id: &str) -> Result<Vec<Record>, StoreError> {
+    let mut subjects = match Clue::read(id) {
+        None => return Ok(Vec::new()),
+        // A withdrawal or a refund has a story, though it has no receipt.
+        Some(Clue::Hash(hash)) => vec![hash.to_string()],
+        Some(_) => Vec::new(),
+    };
+    let (sql, values) = PaymentFilter { search: Some(id.to_owned()), ..PaymentFilter::default() }.query();
+    store
+        .read(move |tx| {
+            for row in tx.query(&sql, values)? {
+                subjects.push(row.get(0)?);
+            }
+            gather(tx, subjects)
+        })
+        .await
+}
+
+fn gather(tx: &mut Tx, mut subjects: Vec<String>) -> Result<Vec<Record>, StoreError> {
+    let (mut seen, mut records) = (BTreeSet::from_iter(subjects.clone()), BTreeMap::new());
+    while let Some(subject) = subjects.pop() {
+        for record in evidence::about(tx, &subject)? {
+            subjects.extend(record.event.lead().filter(|lead| seen.insert(lead.clone())));
+            records.insert(record.seq, record);
+        }
+    }
+    Ok(records.into_values().collect())
+}

@@ -1,0 +1,82 @@
+//! `bursar audit export`.
+
+use std::io::{self, Write};
+use std::path::Path;
+use std::sync::Arc;
+
+use anyhow::Context;
+use bursar_authority::report::Month;
+use bursar_authority::{Export, Period, SCHEMA};
+use bursar_edge::Clock;
+use futures_util::StreamExt;
+use jiff::{Timestamp, civil::Date, tz::TimeZone};
+
+use super::{PATIENCE, Remote, receipt_key};
+use crate::config::Loaded;
+use crate::databases::Databases;
+use crate::failure::mistake;
+
+/// Writes the evidence to standard output as JSON Lines, between a signed header and trailer
+#[derive(clap::Args)]
+pub(super) struct Args {
+    /// From this date (UTC) or time, such as 2026-12-01 or 2026-12-01T09:00:00Z
+    #[arg(long, value_parser = moment)]
+    since: Option<Timestamp>,
+    /// Up to this date or time, and not including it
+    #[arg(long, value_parser = moment)]
+    until: Option<Timestamp>,
+    /// One month in UTC, such as 2026-12
+    #[arg(long, conflicts_with_all = ["since", "until"])]
+    month: Option<Month>,
+    #[command(flatten)]
+    remote: Remote,
+}
+
+pub(super) async fn run(file: &Path, args: Args) -> anyhow::Result<()> {
+    let (since, until) = match args.month {
+        Some(month) => (Some(month.start()), Some(month.next().start())),
+        None => (args.since, args.until),
+    };
+    if since.zip(until).is_some_and(|(since, until)| since >= until) {
+        return Err(mistake("--since must be before --until"));
+    }
+    let query: Vec<_> = [("since", since), ("until", until)].into_iter().filter(|(_, time)| time.is_some()).collect();
+    let Some(body) = args.remote.get("api/audit/export", query).await? else {
+        return export_local(&Loaded::read(file)?, Period { since, until }).await;
+    };
+    let mut chunks = body.into_data_stream();
+    while let Some(chunk) = tokio::time::timeout(PATIENCE, chunks.next()).await.context(INCOMPLETE)? {
+        write(&chunk.context(INCOMPLETE)?)?;
+    }
+    Ok(())
+}
+
+const INCOMPLETE: &str = "the export is incomplete";
+
+async fn export_local(loaded: &Loaded, period: Period) -> anyhow::Result<()> {
+    let key = Arc::new(receipt_key(loaded)?);
+    let chains =
+        loaded.resolve(|config, problems| Some(problems.within("networks", |it| config.networks.resolve(it))))?;
+    let store = Databases::of(loaded)?.read(&SCHEMA).await?;
+    let mut export = Export::begin(&store, key, &chains, period, Clock::system().now()).await?;
+    for network in &export.unreached {
+        eprintln!("{network} cannot be reached, so the export's blocks end where the authority last read it.");
+    }
+    while let Some(lines) = export.next().await.context(INCOMPLETE)? {
+        write(lines.as_bytes())?;
+    }
+    Ok(())
+}
+
+/// A reader that has gone, such as `head`, ends the command quietly.
+fn write(bytes: &[u8]) -> anyhow::Result<()> {
+    match io::stdout().write_all(bytes) {
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => std::process::exit(0),
+        written => written.context(INCOMPLETE),
+    }
+}
+
+fn moment(text: &str) -> Result<Timestamp, &'static str> {
+    let midnight = || TimeZone::UTC.to_timestamp(text.parse::<Date>().ok().filter(|_| text.len() == 10)?.into()).ok();
+    text.parse().ok().or_else(midnight).ok_or("write a date such as 2026-12-01, or a time such as 2026-12-01T09:00:00Z")
+}

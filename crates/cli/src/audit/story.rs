@@ -1,0 +1,101 @@
+//! `bursar audit story`.
+
+use std::fs::File;
+use std::io::BufReader;
+use std::path::{Path, PathBuf};
+
+use alloy_primitives::{B128, B256};
+use anyhow::{Context, bail};
+use bursar_audit::{Decided, Event, Record};
+use bursar_authority::{SCHEMA, report};
+use bursar_edge::body;
+use bursar_receipt::ReceiptId;
+
+use super::{PATIENCE, Remote, authority};
+use crate::config::Loaded;
+use crate::databases::Databases;
+use crate::failure::mistake;
+use crate::terminal::{inert, say};
+
+const MAX_ANSWER_BYTES: usize = 256 << 20;
+
+/// Tells all that the evidence holds about one purchase
+#[derive(clap::Args)]
+pub(super) struct Args {
+    /// A transaction hash, trace id, receipt id, approval id or nonce
+    #[arg(value_parser = identifier)]
+    id: String,
+    /// Read this export, and not the database. It is not checked: `bursar audit verify` does that
+    #[arg(long, conflicts_with = "url")]
+    file: Option<PathBuf>,
+    /// Print the records as JSON
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    remote: Remote,
+}
+
+pub(super) async fn run(file: &Path, Args { id, file: export, json, remote }: Args) -> anyhow::Result<()> {
+    let records: Vec<Record> = if let Some(export) = export {
+        let opened =
+            File::open(&export).map_err(|error| mistake(format!("cannot read {}: {error}", export.display())))?;
+        bursar_audit::story(BufReader::new(opened), &id).with_context(|| format!("cannot read {}", export.display()))?
+    } else if let Some(answer) = remote.get("api/story", [("id", &id)]).await? {
+        serde_json::from_slice(&body::read_within(answer, MAX_ANSWER_BYTES, PATIENCE).await?)?
+    } else {
+        let loaded = Loaded::read(file)?;
+        authority(&loaded)?;
+        report::stories(&Databases::of(&loaded)?.read(&SCHEMA).await?, &id).await?
+    };
+    if records.is_empty() {
+        bail!("nothing in the evidence has the id {id}");
+    }
+    if json {
+        say!("{}", serde_json::to_string_pretty(&records)?);
+        return Ok(());
+    }
+    for Record { seq, time, event } in &records {
+        say!("{time:.3}  #{seq}  {}", inert(&event.to_string()));
+        if let Event::Decision(decided) = event {
+            particulars(decided).iter().for_each(|(name, value)| say!("    {name:10} {}", inert(value)));
+        }
+    }
+    Ok(())
+}
+
+fn particulars(decided: &Decided) -> Vec<(&'static str, String)> {
+    let (principal, request, payment) = (&decided.action.principal, &decided.action.request, &decided.action.payment);
+    let (units, from, to) = (payment.amount, payment.payer, payment.pay_to);
+    let single = [
+        ("receipt", Some(decided.receipt_id.to_string())),
+        ("trace", decided.trace_id.clone()),
+        ("agent", Some(format!("{}#{}", principal.iss, principal.sub))),
+        ("task", decided.task.clone()),
+        ("call", Some(format!("{} {} at {}", request.method, request.name, request.url))),
+        ("arguments", Some(decided.arguments.clone().unwrap_or_else(|| format!("digest {}", request.params_digest)))),
+        ("payment", Some(format!("{units} units on {}, from {from} to {to}", payment.network))),
+        ("nonce", decided.nonce.map(|nonce| nonce.to_string())),
+        ("policy", Some(decided.policy_version.clone())),
+    ];
+    let budgets = decided.budgets.iter().map(|it| ("budget", format!("{} {}", it.budget, it.key)));
+    let quotes = decided.selection.iter().flat_map(|selection| &selection.quotes).map(|quote| {
+        let price = quote.terms.as_ref().map_or("no terms".to_owned(), |terms| format!("{} units", terms.amount));
+        let why = quote.passed_over.as_ref().map(|code| format!(", passed over: {code}")).unwrap_or_default();
+        ("quote", format!("{} at {}: {price}{why}", quote.tool, quote.target))
+    });
+    single.into_iter().filter_map(|(name, value)| Some((name, value?))).chain(budgets).chain(quotes).collect()
+}
+
+/// The id as the evidence spells it.
+fn identifier(text: &str) -> Result<String, &'static str> {
+    let text = text.trim().to_ascii_lowercase();
+    if let Ok(hash) = text.parse::<B256>() {
+        Ok(hash.to_string())
+    } else if let Ok(trace) = text.parse::<B128>() {
+        Ok(format!("{trace:x}"))
+    } else if text.parse::<ReceiptId>().is_ok() || text.starts_with("appr_") {
+        Ok(text)
+    } else {
+        Err("give a transaction hash or nonce (0x and 64 hex digits), a trace id (32 hex digits), rcpt_… or appr_…")
+    }
+}

@@ -1,0 +1,63 @@
+//! What the gateway may ask the authority without buying. The authority validates the token, and writes nothing.
+
+use bursar_money::Currency;
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use crate::Request;
+
+/// Asks which of several calls, one for each vendor of a route, the agent has already begun to buy.
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct Recall {
+    /// The agent's bearer token.
+    pub token: String,
+    /// The agent's idempotency key.
+    pub idempotency_key: Option<String>,
+    /// The calls.
+    pub requests: Vec<Request>,
+}
+
+/// Asks what an agent has left.
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct BudgetQuery {
+    /// The agent's bearer token.
+    pub token: String,
+    /// The agent's `Bursar-Task` header.
+    pub task: Option<String>,
+}
+
+/// A purchase that would not be refused outright.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Preview {
+    /// Whether a person has yet to approve it.
+    pub needs_approval: bool,
+    /// The totals that it would be charged to, as they stand before it.
+    pub budgets: Vec<BudgetLeft>,
+}
+
+/// One total of one budget. Sums are decimals in `currency`.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct BudgetLeft {
+    /// The budget's name.
+    pub budget: String,
+    /// The value of its `per`. `None` for a shared total, and for a budget that nobody has used in this window.
+    pub key: Option<String>,
+    /// Its window, in words.
+    pub window: String,
+    /// When a calendar window ends.
+    pub resets_at: Option<Timestamp>,
+    /// What it counts in.
+    pub currency: Currency,
+    /// The most that may be settled and held together.
+    pub limit: String,
+    /// What the chain shows as paid.
+    pub settled: String,
+    /// What is reserved and may still be paid.
+    pub held: String,
+    /// What can still be reserved.
+    pub left: String,
+}
