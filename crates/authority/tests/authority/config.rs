@@ -28,3 +28,27 @@ fn it_listens_only_when_given_a_port_and_then_on_loopback() {
     let settings = files.resolve("port: 4030\ncallers: [{name: gateway, token: abc}]").unwrap();
     assert_eq!(settings.socket.unwrap().address.to_string(), "127.0.0.1:4030");
 }
+
+#[test]
+fn webhooks_and_time_limits_are_checked_without_printing_a_secret() {
+    let issuer = Issuer::new();
+    let files = Files::new(&issuer, FIVE_EACH);
+    let section = "approvals: {useWithin: 0s}
+notifications:
+  lowWallet: 5 EURC
+  webhooks:
+    - {name: a, url: 'ftp://127.0.0.1/hidden-path', secret: 'whsec_hidden!'}
+    - {name: a, url: 'http://127.0.0.1:9/', secret: hidden, events: []}";
+    let expected = [
+        "approvals.useWithin",
+        "notifications.webhooks[0].url",
+        "notifications.webhooks[0].secret",
+        "notifications.webhooks[1].name",
+        "notifications.webhooks[1].secret",
+        "notifications.webhooks[1].events",
+        "notifications.lowWallet",
+    ];
+    assert_eq!(faults(&files, section), expected);
+    let text = files.resolve(section).err().unwrap().to_string();
+    assert!(!text.contains("hidden"), "{text}");
+}

@@ -134,12 +134,15 @@ async fn nothing_is_reserved_on_a_network_that_could_never_release_it() {
 #[tokio::test]
 async fn with_the_store_down_nothing_is_permitted_and_service_resumes_by_itself() {
     let world = World::new(FIVE_EACH).await;
-    let fault = Arc::new(Mutex::new(Some(Fault::BeforeCommit)));
+    let fault = Arc::new(Mutex::new(None));
     let chosen = fault.clone();
     let store = world.store.with_faults(move |_| *chosen.lock());
     let authority = Authority::new(world.files.settings(), store, world.devnet.chains(), world.host.clone());
     let proposal = world.changed(|it| it.idempotency_key = Some("order-1".into()));
+    // The policy goes on record before the first decision, in a write of its own.
+    authority.seal().await.unwrap();
 
+    *fault.lock() = Some(Fault::BeforeCommit);
     assert_eq!(authority.authorize(proposal.clone()).await.unwrap_err().code, Code::Unavailable);
     assert_eq!(world.payments().await, []);
 

@@ -1,14 +1,23 @@
 //! The authority through its public interface, against the devnet and a real database.
 #![allow(clippy::unwrap_used)]
 
+mod approvals;
+mod audit;
 mod budgets;
 mod config;
 mod decisions;
+mod enquiries;
+mod evidence;
+mod freezes;
 mod network;
+mod notifications;
+mod people;
 mod providers;
 mod reconciliation;
 mod reports;
 mod retries;
+mod sample;
+mod statements;
 mod versions;
 mod wallet;
 mod world;

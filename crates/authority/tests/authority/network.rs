@@ -4,13 +4,13 @@ use std::time::Duration;
 
 use bursar_authority::Authority;
 use bursar_receipt::{
-    Code, Outcome, Permit, Refusal,
-    routes::{AUTHORIZE, Answer, REPORT},
+    Code, Outcome, Permit, Refusal, Report,
+    routes::{AUTHORIZE, Answer, BUDGETS, PREVIEW, RECALL, REPORT},
 };
 use bursar_store::{Fault, Store};
 use http::{Request, StatusCode};
 use serde::de::DeserializeOwned;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::world::*;
 
@@ -39,7 +39,7 @@ impl<'a> Served<'a> {
         (response.status(), String::from_utf8_lossy(response.body()).into_owned())
     }
 
-    async fn ask<T: DeserializeOwned>(&self, path: &str, message: serde_json::Value) -> Result<T, Refusal> {
+    async fn ask<T: DeserializeOwned>(&self, path: &str, message: Value) -> Result<T, Refusal> {
         let (status, body) = self.send("POST", path, CALLER, message.to_string()).await;
         assert_eq!(status, StatusCode::OK, "{body}");
         serde_json::from_str::<Answer<T>>(&body).unwrap().into()
@@ -51,11 +51,18 @@ async fn a_gateway_buys_reports_and_is_refused_over_http() {
     let world = World::new("[{name: each, per: agent, limit: $0.01, window: total}]").await;
     let served = Served::new(&world, world.store.clone()).await;
     let permit: Permit = served.ask(AUTHORIZE, json!(world.proposal("alice"))).await.unwrap();
-    served.ask::<()>(REPORT, json!(report_of(&permit, Outcome::Delivered))).await.unwrap();
+    served.ask::<()>(REPORT, json!(Report::of(&permit, Outcome::Delivered))).await.unwrap();
     assert_eq!(world.payment(&permit).await.outcome, Some(Outcome::Delivered));
 
     let refusal = served.ask::<Permit>(AUTHORIZE, json!(world.proposal("alice"))).await.unwrap_err();
     assert_eq!((refusal.code, refusal.receipt.is_some()), (Code::BudgetExceeded, true));
+
+    let token = world.proposal("alice").token;
+    let refusal = served.ask::<Value>(PREVIEW, json!(world.proposal("alice"))).await.unwrap_err();
+    assert_eq!((refusal.code, refusal.receipt), (Code::BudgetExceeded, None));
+    assert_eq!(served.ask::<Value>(BUDGETS, json!({ "token": token })).await.unwrap()[0]["left"], "0.00");
+    let recall = json!({ "token": token, "requests": [permit.action.request] });
+    assert_eq!(served.ask::<Option<usize>>(RECALL, recall).await, Ok(None));
 }
 
 #[tokio::test]

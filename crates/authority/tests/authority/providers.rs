@@ -34,7 +34,7 @@ impl<F: Fn(&Value, &mut Value) -> Result<(), ChainError> + Send + Sync> Transpor
     }
 }
 
-async fn through(
+pub async fn through(
     world: &World,
     alter: impl Fn(&Value, &mut Value) -> Result<(), ChainError> + Send + Sync + 'static,
 ) -> Authority {

@@ -29,7 +29,7 @@ async fn a_vendor_that_reports_failure_and_settles_just_before_expiry_cannot_pas
     for n in 0..20 {
         let proposal = world.changed(|it| it.idempotency_key = Some(format!("try-{n}")));
         if let Ok(permit) = world.authority.authorize(proposal).await {
-            let failed = Report { reason: Some("payment failed".into()), ..report_of(&permit, Outcome::Unknown) };
+            let failed = Report { reason: Some("payment failed".into()), ..Report::of(&permit, Outcome::Unknown) };
             world.authority.report(failed).await.unwrap();
             kept.push(world.payer.sign(world.transfer(&permit)));
         }

@@ -177,12 +177,12 @@ async fn late_and_doubled_reports_never_make_a_sent_payment_look_unsent() {
     let world = World::new(FIVE_EACH).await;
     let first = world.permit(keyed(&world, "alice")).await;
     let (reason, transaction) = (Some("payment failed".to_owned()), Some(B256::repeat_byte(1)));
-    let unknown = Report { reason: reason.clone(), transaction, ..report_of(&first, Outcome::Unknown) };
-    for report in [unknown.clone(), report_of(&first, Outcome::Pending), unknown] {
+    let unknown = Report { reason: reason.clone(), transaction, ..Report::of(&first, Outcome::Unknown) };
+    for report in [unknown.clone(), Report::of(&first, Outcome::Pending), unknown] {
         world.authority.report(report).await.unwrap();
     }
     let second = world.permit(keyed(&world, "alice")).await;
-    let unsent = Report { reason: Some("the signer is down".into()), ..report_of(&second, Outcome::NeverSent) };
+    let unsent = Report { reason: Some("the signer is down".into()), ..Report::of(&second, Outcome::NeverSent) };
     world.authority.report(unsent).await.unwrap();
 
     let third = world.permit(keyed(&world, "alice")).await;
@@ -197,7 +197,7 @@ async fn a_report_of_no_purchase_is_refused() {
     world.refusal(world.changed(|it| it.terms.amount = 900_000)).await;
     let denied = world.payments().await.into_iter().find(|row| row.state == State::Denied).unwrap();
     for receipt_id in [ReceiptId::new(1, [1; 16]), denied.receipt_id] {
-        let report = Report { receipt_id, ..report_of(&permit, Outcome::Delivered) };
+        let report = Report { receipt_id, ..Report::of(&permit, Outcome::Delivered) };
         assert_eq!(world.authority.report(report).await.unwrap_err().code, Code::ReceiptInvalid);
     }
 }

@@ -1,6 +1,10 @@
 //! Ledgers that each version of the schema wrote, and the reports that they gave then.
 
-use bursar_authority::{SCHEMA, report};
+use bursar_authority::{
+    SCHEMA,
+    report::{self, Month},
+};
+use bursar_money::Assets;
 use bursar_receipt::Outcome;
 use bursar_store::Schema;
 use bursar_testkit::database::Database;
@@ -13,7 +17,13 @@ const FIXTURES: [(&str, &str); SCHEMA.migrations.len()] =
 
 async fn reports(world: &World) -> Value {
     let wallets = report::wallets(&world.store).await.unwrap();
-    json!({ "payments": world.payments().await, "budgets": world.budgets().await, "wallets": wallets, "alerts": world.alerts().await })
+    let at = "2020-01-01T00:00:00Z".parse().unwrap();
+    let approvals = report::approvals(&world.store, Default::default(), at).await.unwrap();
+    let (freezes, month) = (report::freezes(&world.store).await.unwrap(), Month::of(world.payments().await[0].time));
+    let statement = report::statement(&world.store, &Assets::built_in(), month, &Default::default()).await.unwrap();
+    let spending = report::spending(&world.store, Default::default()).await.unwrap();
+    json!({ "approvals": approvals, "freezes": freezes, "statement": statement, "spending": spending,
+        "payments": world.payments().await, "budgets": world.budgets().await, "wallets": wallets, "alerts": world.alerts().await })
 }
 
 #[tokio::test]
@@ -36,5 +46,42 @@ async fn a_ledger_of_every_version_opens_whole() {
         world.buy("alice").await;
         world.change_budgets(FIVE_EACH);
         assert_eq!(world.budget().await, ["0.01", "0.02", "0.02"]);
+        // The chain of records goes on from where that version left it.
+        assert_eq!(world.check(&world.export().await, false).await.findings, []);
     }
+}
+
+#[tokio::test]
+#[ignore]
+async fn zz_regenerate() {
+    use crate::people::*;
+    use bursar_authority::control::{self, Scope};
+    let world = World::new(FIVE_EACH).await;
+    let first = world.permit(world.changed(|it| it.idempotency_key = Some("order-1".into()))).await;
+    world.tell(&first, Outcome::Delivered).await;
+    world.settle(&first);
+    world.wait(1);
+    world.buy("alice").await;
+    world.advance_chain(TIMEOUT + 5);
+    world.wait(TIMEOUT + 5);
+    world.reconcile().await;
+    let held = world.permit(world.changed(|it| it.task = Some("quarterly report".into()))).await;
+    world.tell(&held, Outcome::Unknown).await;
+    world.wait(1);
+    world.change_budgets("[{name: each, per: agent, limit: $5, window: total}]");
+    let id = world.ask_approval(world.costly("bob")).await;
+    world.approve(&id, "carol").await.unwrap();
+    world.freeze(Scope::Agent("mallory".into())).await;
+    let transaction = world.pay_outside_bursar(777);
+    world.reconcile().await;
+    control::explain(&world.store, transaction, &person("carol"), "Gas money", world.host.clock.now()).await.unwrap();
+    world.change_budgets(FIVE_EACH);
+    world.authority.seal().await.unwrap();
+    std::fs::write("tests/authority/fixtures/1.json", format!("{:#}\n", reports(&world).await)).unwrap();
+    std::process::Command::new("cp")
+        .arg("-rT")
+        .arg(world.database.data_dir())
+        .arg("/tmp/evidence/fixture")
+        .status()
+        .unwrap();
 }

@@ -1,19 +1,11 @@
 //! The wallet's balance, and money that leaves it unexpectedly.
 
-use alloy_primitives::{Address, B256};
 use bursar_authority::report::{AlertKind, State};
 use bursar_receipt::{Authorize, Code};
 use bursar_testkit::wallet::Transfer;
 use futures_util::future::join_all;
 
 use crate::world::*;
-
-const STRANGER: Address = Address::repeat_byte(0x66);
-
-fn pay_outside_bursar(world: &World, units: u128) -> B256 {
-    let transfer = world.payer.transfer(&bursar_devnet::asset(), STRANGER, units, world.devnet.time() + 3600);
-    world.submit(&world.payer.sign(transfer)).unwrap()
-}
 
 #[tokio::test]
 async fn an_empty_wallet_refuses_its_very_first_call_until_it_is_topped_up() {
@@ -52,7 +44,7 @@ async fn before_finality_a_payment_is_deducted_once_and_a_top_up_or_withdrawal_s
     };
     world.settle(&world.buy("alice").await);
     assert_eq!(spendable().await, "20000");
-    pay_outside_bursar(&world, 15_000);
+    world.pay_outside_bursar(15_000);
     assert_eq!(spendable().await, "5000");
     world.devnet.fund(world.payer.address(), 95_000);
     assert_eq!(spendable().await, "90000");
@@ -62,7 +54,7 @@ async fn before_finality_a_payment_is_deducted_once_and_a_top_up_or_withdrawal_s
 async fn a_transfer_that_no_receipt_explains_raises_one_alert() {
     let world = World::new(FIVE_EACH).await;
     world.authority.watch(world.payer.address()).await.unwrap();
-    let transaction = pay_outside_bursar(&world, 777);
+    let transaction = world.pay_outside_bursar(777);
     world.settle(&world.buy("alice").await);
     world.devnet.mine();
     let other = world.instance().await;

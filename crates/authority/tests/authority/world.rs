@@ -30,6 +30,7 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 
 pub const PAYEE: Address = Address::repeat_byte(0x11);
+pub const STRANGER: Address = Address::repeat_byte(0x66);
 /// One cent.
 pub const PRICE: u128 = 10_000;
 pub const FUNDS: u128 = 10_000_000;
@@ -39,7 +40,7 @@ pub const DEADLINE: i64 = 30;
 /// Five calls for each agent, for ever.
 pub const FIVE_EACH: &str = "[{name: each, per: agent, limit: $0.05, window: total}]";
 
-const SEED: [u8; 32] = [7; 32];
+pub const SEED: [u8; 32] = [7; 32];
 
 pub struct World {
     pub authority: Authority,
@@ -134,6 +135,11 @@ impl World {
         self.authority.reload(self.files.settings());
     }
 
+    /// `more` is further lines of the section.
+    pub fn configure(&self, more: &str) {
+        self.authority.reload(self.files.resolve(more).unwrap());
+    }
+
     pub fn keys(&self) -> ReceiptKeys {
         ReceiptKey::from_seed(&SEED).public()
     }
@@ -222,7 +228,7 @@ impl World {
     }
 
     pub async fn tell(&self, permit: &Permit, outcome: Outcome) {
-        self.authority.report(report_of(permit, outcome)).await.unwrap();
+        self.authority.report(Report::of(permit, outcome)).await.unwrap();
     }
 
     /// What a signer makes of a permit's grant.
@@ -240,6 +246,11 @@ impl World {
 
     pub fn settle(&self, permit: &Permit) -> B256 {
         self.submit(&self.payer.sign(self.transfer(permit))).unwrap()
+    }
+
+    pub fn pay_outside_bursar(&self, units: u128) -> B256 {
+        let transfer = self.payer.transfer(&bursar_devnet::asset(), STRANGER, units, self.devnet.time() + 3600);
+        self.submit(&self.payer.sign(transfer)).unwrap()
     }
 
     pub async fn reconcile(&self) {
@@ -289,8 +300,4 @@ impl World {
 pub fn call(tool: &str, arguments: Value) -> String {
     json!({ "jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": { "name": tool, "arguments": arguments } })
         .to_string()
-}
-
-pub fn report_of(permit: &Permit, outcome: Outcome) -> Report {
-    Report::of(permit, outcome)
 }

@@ -1,0 +1,169 @@
+//! Notifications, at a receiver on loopback.
+
+use std::sync::Arc;
+
+use aws_lc_rs::hmac;
+use axum::{Router, http::HeaderMap, routing::post};
+use base64::prelude::{BASE64_STANDARD, Engine};
+use bursar_authority::Authority;
+use bursar_receipt::{Code, Outcome, Proposal};
+use futures_util::future::join_all;
+use http::StatusCode;
+use parking_lot::Mutex;
+use serde_json::{Value, json};
+
+use crate::{people::*, world::*};
+
+const KEY: [u8; 24] = [3; 24];
+
+/// Answers with the statuses that it is given, and then with 200. It keeps only requests that are well signed.
+struct Receiver {
+    section: String,
+    statuses: Arc<Mutex<Vec<StatusCode>>>,
+    heard: Arc<Mutex<Vec<(String, Value)>>>,
+}
+
+impl Receiver {
+    /// `more` is further members of the webhook.
+    async fn of(world: &World, more: &str) -> Self {
+        let (statuses, heard) = (Arc::<Mutex<Vec<_>>>::default(), Arc::<Mutex<Vec<_>>>::default());
+        let (answers, log) = (statuses.clone(), heard.clone());
+        let hear = async move |headers: HeaderMap, body: String| {
+            let [id, time, signature] =
+                ["id", "timestamp", "signature"].map(|name| headers[format!("webhook-{name}")].to_str().unwrap());
+            let signature = BASE64_STANDARD.decode(signature.strip_prefix("v1,").unwrap()).unwrap();
+            hmac::verify(
+                &hmac::Key::new(hmac::HMAC_SHA256, &KEY),
+                format!("{id}.{time}.{body}").as_bytes(),
+                &signature,
+            )
+            .unwrap();
+            log.lock().push((id.to_owned(), serde_json::from_str(&body).unwrap()));
+            answers.lock().pop().unwrap_or(StatusCode::OK)
+        };
+        let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let (address, secret) = (listener.local_addr().unwrap(), BASE64_STANDARD.encode(KEY));
+        tokio::spawn(axum::serve(listener, Router::new().route("/hook", post(hear))).into_future());
+        let section = format!(
+            "notifications: {{lowWallet: $5, consoleUrl: 'https://console.example',
+               webhooks: [{{name: team, url: 'http://{address}/hook', secret: 'whsec_{secret}', {more}}}]}}"
+        );
+        world.configure(&section);
+        Self { section, statuses, heard }
+    }
+
+    async fn instance(&self, world: &World) -> Authority {
+        let instance = world.instance().await;
+        instance.reload(world.files.resolve(&self.section).unwrap());
+        instance
+    }
+
+    /// The types of what one pass sends.
+    async fn next(&self, world: &World) -> Vec<String> {
+        world.authority.notify().await.unwrap();
+        self.heard.lock().drain(..).map(|(_, body)| body["type"].as_str().unwrap().to_owned()).collect()
+    }
+}
+
+#[tokio::test]
+async fn a_budget_is_announced_at_eighty_and_a_hundred_percent_once_in_each_window() {
+    let world = World::new("[{name: each, per: agent, limit: $0.05, window: day}]").await;
+    let receiver = Receiver::of(&world, "").await;
+    for day in ["2030-01-01", "2030-01-02"] {
+        world.set_time(&format!("{day}T09:00:00Z"));
+        for expected in [&[][..], &[], &[], &["budget_warning"], &["budget_exhausted"]] {
+            world.buy("alice").await;
+            assert_eq!(receiver.next(&world).await, expected);
+        }
+        assert_eq!(world.refusal(world.proposal("alice")).await, Code::BudgetExceeded);
+        assert!(receiver.next(&world).await.is_empty());
+    }
+    // What is left of this one never comes to nothing.
+    let large = || Proposal { token: world.proposal("bob").token, ..world.changed(|it| it.terms.amount = 30_000) };
+    world.permit(large()).await;
+    world.refusal(large()).await;
+    assert_eq!(receiver.next(&world).await, ["budget_exhausted"]);
+}
+
+#[tokio::test]
+async fn unknown_outcomes_strange_transfers_and_a_low_wallet_are_announced() {
+    let world = World::new(ROOMY).await;
+    let receiver = Receiver::of(&world, "").await;
+    for agent in ["alice", "bob"] {
+        world.tell(&world.permit(world.proposal(agent)).await, Outcome::Unknown).await;
+    }
+    assert_eq!(receiver.next(&world).await, ["outcome_unknown"]);
+
+    let mut expected = &["unexplained_transfer", "wallet_low"][..];
+    for (top_up, withdrawal, next) in [(0, 6_000_000, &expected[..1]), (0, 1, expected), (6_000_000, 6_000_000, &[])] {
+        world.devnet.fund(world.payer.address(), top_up);
+        world.reconcile().await;
+        world.pay_outside_bursar(withdrawal);
+        world.reconcile().await;
+        assert_eq!(receiver.next(&world).await, std::mem::replace(&mut expected, next));
+    }
+}
+
+#[tokio::test]
+async fn an_agents_words_cannot_mention_link_or_format_and_its_arguments_are_not_sent() {
+    let world = World::new(ROOMY).await;
+    let receiver = Receiver::of(&world, "events: [approval_wanted]").await;
+    world.tell(&world.permit(world.proposal("bob")).await, Outcome::Unknown).await;
+    let body = call("<!channel> & <https://evil.example|click>\nApproved", json!({ "day": "monday" })).into();
+    let proposal = Proposal { body, ..world.costly("alice") };
+    let id = world.ask_approval(proposal.clone()).await;
+    world.ask_approval(proposal).await;
+    world.authority.notify().await.unwrap();
+
+    let [(_, body)] = &receiver.heard.lock()[..] else { panic!("not one notification") };
+    let expected = format!(
+        "Approval wanted: alice asks to pay $0.20 for &lt;!channel&gt; &amp; &lt;https://evil.example|click&gt;\u{fffd}Approved \
+         at acme. Review it with `bursar approvals`; its id is {id}. <https://console.example/approvals>"
+    );
+    assert_eq!(
+        (&body["text"], &body["mrkdwn"], &body["data"]["approvalId"]),
+        (&json!(expected), &json!(false), &json!(id))
+    );
+    assert!(!body.to_string().contains("monday"));
+}
+
+#[tokio::test]
+async fn instances_share_the_sending_so_that_each_notice_goes_once_and_in_order() {
+    let world = World::new(ROOMY).await;
+    let receiver = Receiver::of(&world, "").await;
+    let mut ids = Vec::new();
+    for agent in 0..12 {
+        ids.push(json!(world.ask_approval(world.costly(&format!("agent-{agent}"))).await));
+    }
+    let instances = join_all((0..3).map(|_| receiver.instance(&world))).await;
+    for _ in 0..2 {
+        join_all(instances.iter().map(Authority::notify)).await.into_iter().for_each(Result::unwrap);
+    }
+    assert_eq!(
+        receiver.heard.lock().iter().map(|(_, body)| body["data"]["approvalId"].clone()).collect::<Vec<_>>(),
+        ids
+    );
+}
+
+#[tokio::test]
+async fn a_notice_outlives_a_failing_receiver_and_a_restart_and_one_that_is_rejected_holds_up_no_other() {
+    let world = World::new(ROOMY).await;
+    let receiver = Receiver::of(&world, "").await;
+    for agent in ["alice", "bob", "carol"] {
+        world.ask_approval(world.costly(agent)).await;
+    }
+    *receiver.statuses.lock() = vec![StatusCode::BAD_REQUEST, StatusCode::OK, StatusCode::SERVICE_UNAVAILABLE];
+    for _ in 0..2 {
+        world.authority.notify().await.unwrap();
+    }
+    assert_eq!((receiver.heard.lock().len(), world.counted("notification_failed")), (1, 1));
+
+    world.wait(1);
+    receiver.instance(&world).await.notify().await.unwrap();
+    let heard = receiver.heard.lock();
+    assert_eq!(
+        heard.iter().map(|(_, body)| &body["data"]["agent"]).collect::<Vec<_>>(),
+        ["alice", "alice", "bob", "carol"]
+    );
+    assert_eq!((&heard[0].0, world.counted("notification_dropped")), (&heard[1].0, 1));
+}
