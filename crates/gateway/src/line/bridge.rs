@@ -18,7 +18,9 @@ impl Bridge {
         // These are about the gateway's link to the vendor, which is not the agent's.
         response.headers_mut().remove("mcp-session-id");
         response.headers_mut().remove("mcp-protocol-version");
-        if response.status() == StatusCode::NOT_FOUND {
+        // A 404 would tell the agent that its own session had ended, and older clients read no error out of a 400.
+        let status = response.status();
+        if status == StatusCode::NOT_FOUND || (status == StatusCode::BAD_REQUEST && self.era == Era::Sessions) {
             *response.status_mut() = StatusCode::OK;
         }
         response.map(|body| Reply::parse(&body).map_or(body, |reply| self.reply(reply, id).to_bytes()))

@@ -80,10 +80,9 @@ fn setback(status: StatusCode, headers: &HeaderMap, body: &Bytes, reply: Option<
     let failed = settlement.filter(|settlement| !settlement.success);
     let refusal = reply.and_then(|reply| reply.meta(meta::REFUSAL)).unwrap_or_default();
     let code = headers.get(REFUSAL_HEADER).and_then(|code| code.to_str().ok()).or(refusal["code"].as_str());
-    let in_body = match reply {
-        Some(reply) => Challenge::in_reply(reply).transpose(),
-        None => Challenge::in_402(headers, body).ok().map(Ok),
-    };
+    // A 402's terms have an `error`, and so may also have been read as a reply.
+    let in_body = reply.and_then(|reply| Challenge::in_reply(reply).transpose());
+    let in_body = in_body.or_else(|| Challenge::in_402(&HeaderMap::new(), body).ok().map(Ok));
     let challenge = in_body.map(|it| it.map(|it| it.terms)).or_else(|| Terms::in_headers(headers).transpose());
     let is_about_payment = code.is_some() || failed.is_some() || challenge.is_some();
 

@@ -1,8 +1,10 @@
 //! Purchases that go well, and what crosses the gateway on the way.
 
+use axum::response::IntoResponse;
 use bursar_authority::report::State;
 use bursar_devnet::{NETWORK, TOKEN};
 use bursar_receipt::Outcome;
+use http::StatusCode;
 use serde_json::json;
 
 use crate::vendor::{Binding, Conduct, GOODS, text_result};
@@ -135,4 +137,27 @@ async fn a_reload_takes_effect_and_keeps_the_results_that_wait() {
     gateway.reload(world.settings(rules).unwrap()).unwrap();
     assert_eq!((ask.send().await.paid(), ask.at("/mcp/globex").send().await.status), (paid, 403));
     assert_eq!(world.spent(), PRICE);
+}
+
+#[tokio::test]
+async fn a_json_rpc_error_that_a_client_can_act_on_reaches_it_with_what_was_paid() {
+    let world = World::new().await;
+    let answer_with = |code: i32| {
+        let error =
+            json!({ "jsonrpc": "2.0", "id": "own", "error": { "code": code, "message": "no", "data": { "a": 1 } } });
+        world.acme.intercepts(move |seen| {
+            (seen.json["id"] != 1).then(|| (StatusCode::BAD_REQUEST, error.to_string()).into_response())
+        });
+    };
+    answer_with(-32602);
+    let told = world.report().stateless().send().await;
+    let error = &told.json["error"];
+    assert_eq!(
+        (told.status, &told.json["id"], &error["code"], &error["data"]["a"]),
+        (400, &json!(1), &json!(-32602), &json!(1))
+    );
+    assert_eq!(error["data"]["bursar/payment"]["amount"], "10000");
+    answer_with(-32603);
+    world.report().send().await.refused("OUTCOME_UNKNOWN", "");
+    assert_eq!(world.states().await, [State::Held; 2]);
 }

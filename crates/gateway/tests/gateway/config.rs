@@ -11,7 +11,25 @@ async fn a_mistake_is_named_with_its_place() {
     let world = World::new().await;
     let acme = json!({ "name": "acme", "mcp": { "host": world.acme.plug.url("/mcp") } });
     let target = |changes| json!({ "targets": [overlaid(acme.clone(), changes)] });
+    let api = |url: &str| target(json!({ "mcp": null, "http": { "url": url } }));
+    let named = |name: &str| json!({ "targets": [acme, overlaid(acme.clone(), json!({ "name": name }))] });
+    let tool = json!({ "target": "acme", "tool": "report" });
+    let search = json!({ "name": "search", "tools": [tool] });
+    let route = |changes| json!({ "routes": [overlaid(search.clone(), changes)] });
     let cases = [
+        (target(json!({ "mcp": null })), "targets[0]", "either `mcp"),
+        (target(json!({ "http": { "url": "http://127.0.0.1" } })), "targets[0]", "either `mcp"),
+        (api("http://127.0.0.1/api?key=secret@"), "http.url", "backendAuth"),
+        (named("acme_eu"), "targets[1].name", "belong to `acme`"),
+        (named("bursar"), "targets[1].name", "belong to `bursar`"),
+        (json!({ "listTimeout": "0s" }), "listTimeout", "no time"),
+        (route(json!({ "name": "acme_search" })), "routes[0].name", "belong to `acme`"),
+        (route(json!({ "tools": [] })), "routes[0].tools", "1 to 16"),
+        (route(json!({ "tools": [tool, tool] })), "routes[0].tools[1]", "twice"),
+        (route(json!({ "tools": [{ "target": "acne", "tool": "x" }] })), "tools[0].target", "`acne`"),
+        (route(json!({ "window": "2s", "timeout": "2s" })), "routes[0]", "less than `window`"),
+        (json!({ "routes": [search, search] }), "routes[1].name", "two routes"),
+        (json!({ "routes": [search], "payments": null }), "routes", "needs `payments`"),
         (json!({ "targets": [] }), "targets", "at least one"),
         (json!({ "targets": [acme, acme] }), "targets[1].name", "two targets"),
         (target(json!({ "name": "a/b" })), "targets[0].name", "ASCII letters"),

@@ -3,12 +3,13 @@
 use alloy_primitives::{Address, B256};
 use bursar_devnet::{NETWORK, TOKEN};
 use bursar_gateway::enforcement::Agent;
+use bursar_money::Asset;
 use bursar_receipt::{
     Action, Code, Decision, GATEWAY_AUDIENCE, ISSUER, Principal, Receipt, ReceiptId, ReceiptKey, SIGNER_AUDIENCE,
 };
 use bursar_testkit::issuer::Issuer;
 use bursar_testkit::wallet::Transfer;
-use bursar_wire::mcp::Message;
+use bursar_wire::{mcp::Message, plain};
 use http::Request;
 use serde_json::{Value, json};
 
@@ -251,4 +252,55 @@ async fn a_running_gateway_sends_nothing_that_its_own_keys_or_policy_refuse() {
     world.report().send().await.paid();
     assert!(world.host.metrics.encode().contains("policy_version_differs"));
     assert_eq!((world.acme.tally(), world.ledger().await.len()), ((1, 1, PRICE), 1));
+}
+
+#[tokio::test]
+async fn a_payment_of_version_1_is_in_the_token_that_it_was_signed_for() {
+    let bench = Bench::new().await;
+    let signed_for = |asset: Asset| {
+        let (payment, mut case) = (&bench.action.payment, bench.genuine.clone());
+        let transfer = bench.world.payer.transfer(&asset, payment.pay_to, PRICE, payment.valid_before);
+        let transfer = Transfer { nonce: case.receipt.receipt_id.nonce(bench.action.digest()), ..transfer };
+        let payload = bench.world.payer.sign(transfer).payment(&Value::Null)["payload"].take();
+        let payment = json!({ "x402Version": 1, "scheme": "exact", "network": "base-sepolia", "payload": payload });
+        case.headers.push(("x-payment", encoded(&payment)));
+        case
+    };
+    let genuine = signed_for(bursar_devnet::asset());
+    assert_eq!(bench.clear(genuine.clone()).await, Ok(()));
+    let another_token = signed_for(Asset { address: OTHER, ..bursar_devnet::asset() });
+    assert_eq!(bench.clear(another_token).await, Err(Code::DigestMismatch));
+    let mut in_both_versions = genuine;
+    in_both_versions.headers.push(("payment-signature", encoded(&bench.genuine.payment)));
+    assert_eq!(bench.clear(in_both_versions).await, Err(Code::DigestMismatch));
+}
+
+#[tokio::test]
+async fn altering_a_plain_requests_method_url_headers_or_body_is_refused() {
+    let Bench { world, second_issuer, mut genuine, mut action } = Bench::new().await;
+    (genuine.verb, genuine.url, genuine.call) = ("PUT", world.acme.plug.url("/api/a?x=1"), json!({ "n": 1 }));
+    genuine.headers = vec![("content-type", "application/json".into())];
+    let call = plain::Call::read(genuine.verb, &genuine.url, genuine.headers.clone(), br#"{"n":1}"#).unwrap();
+    let plain::Call { url, method, path: name, params_digest, .. } = call;
+    action.request = bursar_receipt::Request { url, method, name, params_digest };
+    genuine.receipt.canonical_digest = action.digest();
+    genuine.signed("nonce", genuine.receipt.receipt_id.nonce(action.digest()));
+    genuine.headers.push(("payment-signature", encoded(&genuine.payment)));
+    let bench = Bench { world, second_issuer, genuine, action };
+    assert_eq!(bench.clear(bench.genuine.clone()).await, Ok(()));
+
+    let changes: &[(&str, Change)] = &[
+        ("method", &|case| case.verb = "DELETE"),
+        ("host", &|case| case.url = bench.world.globex.plug.url("/api/a?x=1")),
+        ("path", &|case| case.url = case.url.replace("/a?", "/b?")),
+        ("query", &|case| case.url += "0"),
+        ("content type", &|case| case.headers[0].1 = "text/plain".into()),
+        ("another header", &|case| case.headers.push(("range", "bytes=0-1".into()))),
+        ("body", &|case| case.call["n"] = json!(2)),
+    ];
+    for (what, change) in changes {
+        let mut case = bench.genuine.clone();
+        change(&mut case);
+        assert_eq!(bench.clear(case).await, Err(Code::DigestMismatch), "{what}");
+    }
 }

@@ -3,13 +3,18 @@
 
 mod agent;
 mod budgets;
+mod built_in;
 mod buying;
+mod catalogue;
 mod config;
+mod dialects;
 mod enforcement;
 mod entry;
 mod network;
 mod outages;
+mod plain;
 mod recovery;
+mod routes;
 mod terms;
 mod vendor;
 mod world;

@@ -58,9 +58,7 @@ async fn a_cancellation_counts_as_a_hang_up() {
     world.acme.hold(true);
     let ignored = tokio::spawn(world.report().send());
     world.acme.has_payments(1).await;
-    let mut cancellation = world.request("notifications/cancelled").param("requestId", json!(1));
-    cancellation.json.as_object_mut().unwrap().remove("id");
-    assert_eq!(cancellation.send().await.status, 202);
+    assert_eq!(world.cancellation().send().await.status, 202);
     world.hears(Outcome::Undelivered).await;
     world.acme.hold(false);
     let paid = ignored.await.unwrap().paid();

@@ -83,6 +83,8 @@ pub struct Stall {
     pub download: Hook<dyn Fn() -> Body + Send + Sync>,
     /// Makes paid calls wait.
     pub is_held: bool,
+    /// Makes every request wait.
+    pub is_slow: bool,
     /// The one version of MCP that it insists on, if any.
     pub speaks: Option<&'static str>,
     pub sessions: Vec<String>,
@@ -191,6 +193,7 @@ struct Till {
 }
 
 async fn serve(State(till): State<Till>, request: Request) -> Response {
+    till.stall.subscribe().wait_for(|stall| !stall.is_slow).await.map(drop).unwrap();
     let (head, body) = request.into_parts();
     let body = to_bytes(body, usize::MAX).await.unwrap();
     let json = serde_json::from_slice(&body).unwrap_or_default();

@@ -133,6 +133,7 @@ impl World {
         let section = json!({
             "policies": { "mcpAuthentication": serde_json::from_str::<Value>(&self.issuer.yaml()).unwrap() },
             "targets": [target("acme", &self.acme), target("globex", &self.globex), target("initech", &self.initech)],
+            "listTimeout": "2m",
             "payments": {
                 "policy": folder.join("policy.yaml"),
                 "receiptKeys": { "file": folder.join("receipt.jwks") },
@@ -169,6 +170,18 @@ impl World {
 
     pub fn call(&self, tool: &str) -> Ask {
         self.request("tools/call").param("name", json!(tool)).arguments(json!({ "day": "monday" }))
+    }
+
+    /// A call of a name in the catalogue.
+    pub fn catalogued(&self, tool: &str) -> Ask {
+        self.call(tool).at("/mcp")
+    }
+
+    /// Her word that she no longer wants the answer to a request.
+    pub fn cancellation(&self) -> Ask {
+        let mut cancellation = self.request("notifications/cancelled").param("requestId", json!(1));
+        cancellation.json.as_object_mut().unwrap().remove("id");
+        cancellation
     }
 
     /// Her usual call.

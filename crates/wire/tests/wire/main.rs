@@ -4,6 +4,7 @@
 mod digest;
 mod json;
 mod mcp;
+mod plain;
 mod signatures;
 mod x402;
 
