@@ -44,7 +44,7 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
     outcome
 }
 
-fn read_arguments(text: &str) -> anyhow::Result<Map<String, Value>> {
+pub(crate) fn read_arguments(text: &str) -> anyhow::Result<Map<String, Value>> {
     let example = r#"write an object, such as '{"text":"hello"}'"#;
     match json::parse(text.as_bytes(), DEFAULT_DEPTH) {
         Ok(_) if json::has_inexact_number(text.as_bytes()) => {
@@ -60,15 +60,20 @@ async fn list(client: &Client, as_json: bool) -> anyhow::Result<()> {
     let tools = client.tools().await?;
     if as_json {
         say!("{:#}", Value::from(tools));
-        return Ok(());
+    } else {
+        say!("{}", price_list(&tools));
     }
+    Ok(())
+}
+
+/// A table of tools, with the prices that their server advertises.
+pub(crate) fn price_list(tools: &[Value]) -> String {
     let row = |tool: &Value| {
         let description = tool["description"].as_str().and_then(|text| text.lines().next());
         let cells = [tool["name"].as_str(), tool["_meta"][meta::PRICE]["text"].as_str().or(Some("-")), description];
         cells.map(|cell| excerpt(cell.unwrap_or_default(), 80).into_owned()).to_vec()
     };
-    say!("{}", table(&["TOOL", "PRICE", "DESCRIPTION"], tools.iter().map(row)));
-    Ok(())
+    table(&["TOOL", "PRICE", "DESCRIPTION"], tools.iter().map(row))
 }
 
 async fn call(client: &Client, tool: &str, arguments: Map<String, Value>, args: &Args) -> anyhow::Result<()> {
@@ -95,7 +100,11 @@ async fn call(client: &Client, tool: &str, arguments: Map<String, Value>, args: 
 }
 
 fn price(terms: &Terms) -> String {
-    let Some(offer) = terms.accepts.iter().find_map(|offer| Offer::read(offer).ok()) else { return "money".into() };
+    terms.accepts.iter().find_map(|offer| Offer::read(offer).ok()).as_ref().map_or("money".into(), show_price)
+}
+
+/// In its token, if that is built in.
+pub(crate) fn show_price(offer: &Offer) -> String {
     let known = Assets::built_in().find(offer.network, offer.asset).map(|asset| asset.show(offer.amount_units));
     format!(
         "{} on {}",

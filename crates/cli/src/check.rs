@@ -61,6 +61,9 @@ async fn online(deployment: &Deployment, host: &Host) -> Problems {
     if let Some(facilitator) = &deployment.facilitator {
         adopt(&mut problems, "facilitator", &facilitator.check_online(&deployment.chains).await);
     }
+    if let Some(admin) = &deployment.admin {
+        admin.check_online(host).await.iter().for_each(|fault| problems.add("admin.oidc", fault));
+    }
     if let Some(collector) = &deployment.telemetry.traces {
         problems.check("telemetry.traces", collector.check_online(host).await);
     }

@@ -32,6 +32,7 @@ impl Databases {
             config.signer.as_ref().map(|_| bursar_signer::SCHEMA),
             config.paywall.as_ref().map(|_| bursar_paywall::SCHEMA),
             config.facilitator.as_ref().map(|_| bursar_facilitator::SCHEMA),
+            config.gateway().filter(|(_, gateway)| gateway.uses_login()).map(|_| bursar_credentials::SCHEMA),
         ];
         Some(Self { location, schemas: schemas.into_iter().flatten().collect() })
     }

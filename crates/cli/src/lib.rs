@@ -1,15 +1,20 @@
 //! The `bursar` command: it loads the configuration and wires the roles together.
 
+mod audit;
 mod call;
 mod check;
 mod client;
 pub mod config;
+mod controls;
 pub mod databases;
 mod demo;
 pub mod failure;
 mod init;
 mod keys;
 mod log;
+mod login;
+mod policy;
+mod probe;
 mod reload;
 mod reports;
 pub mod roles;
@@ -53,6 +58,10 @@ enum Command {
     Token(token::Args),
     Call(call::Args),
     Keys(keys::Args),
+    Audit(audit::Args),
+    Policy(policy::Args),
+    Probe(probe::Args),
+    Login(login::Args),
     #[command(flatten)]
     Report(reports::Report),
 }
@@ -81,6 +90,10 @@ async fn run(file: &Path, command: Command) -> anyhow::Result<()> {
         Command::Token(args) => token::run(file, &args),
         Command::Call(args) => call::run(args).await,
         Command::Keys(args) => keys::run(file, &args),
+        Command::Audit(args) => audit::run(file, args).await,
+        Command::Policy(args) => policy::run(file, args).await,
+        Command::Probe(args) => probe::run(args).await,
+        Command::Login(args) => login::run(file, &args).await,
         Command::Report(report) => reports::run(file, report).await,
     }
 }

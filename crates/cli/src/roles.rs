@@ -6,10 +6,11 @@ use std::time::Duration;
 
 use anyhow::{Context, ensure};
 use axum::Router;
+use bursar_admin::Admin;
 use bursar_authority::Authority;
 use bursar_devnet::Devnet;
 use bursar_edge::trace::Tracer;
-use bursar_edge::{Host, Listener, ServerTls, health};
+use bursar_edge::{Host, Listener, ServerTls, Telemetry, health};
 use bursar_facilitator::Facilitator;
 use bursar_gateway::Gateway;
 use bursar_paywall::Paywall;
@@ -34,6 +35,9 @@ pub struct Roles {
     pub urls: Vec<(&'static str, String)>,
     /// What the roles' hosts share.
     pub(crate) machine: Host,
+    admin: Option<Admin>,
+    stores: BTreeMap<&'static str, Store>,
+    telemetry: Telemetry,
     lasting: Lasting,
     certificates: BTreeMap<&'static str, ServerTls>,
     /// In the order of starting: whatever a role calls comes before it.
@@ -46,11 +50,11 @@ impl Roles {
     pub async fn start(deployment: Deployment) -> anyhow::Result<Self> {
         let mut parts = Parts::acquire(&deployment).await?;
         let urls = deployment.sockets().iter().map(|(role, _)| (*role, parts.listeners[role].url())).collect();
-        let books = Arc::new(parts.books(&deployment));
+        let mut books = LocalBooks::new(&deployment, &parts.stores);
         let certificates = certificates(&deployment);
-        let Deployment { chains, shutdown_grace, lasting, .. } = deployment;
+        let Deployment { chains, shutdown_grace, lasting, telemetry, .. } = deployment;
 
-        if let Some(metrics) = &deployment.telemetry.metrics {
+        if let Some(metrics) = &telemetry.metrics {
             let router = metrics.router(&parts.host(METRICS));
             parts.serve(METRICS, router);
         }
@@ -100,11 +104,13 @@ impl Roles {
         if let Some(gateway) = &gateway {
             parts.serve("gateway", gateway.router());
         }
-        if let Some(settings) = deployment.admin {
-            let router = bursar_admin::router(&settings, books, &parts.host("admin"));
-            parts.serve("admin", router);
-        }
-        let Parts { machine, hosts, .. } = parts;
+        books.authority = authority.clone();
+        let admin = deployment.admin.map(|settings| {
+            let role = Admin::new(settings, parts.store("admin"), Arc::new(books), parts.host("admin"));
+            parts.serve("admin", role.router());
+            role
+        });
+        let Parts { machine, hosts, stores, .. } = parts;
         Ok(Self {
             devnet,
             facilitator,
@@ -114,6 +120,9 @@ impl Roles {
             gateway,
             urls,
             machine,
+            admin,
+            stores,
+            telemetry,
             lasting,
             certificates,
             hosts,
@@ -126,6 +135,8 @@ impl Roles {
         let changed = self.lasting.differences(&deployment.lasting);
         ensure!(changed.is_empty(), "only a restart changes {}", changed.join(", "));
         let renewed = certificates(&deployment);
+        let mut books = LocalBooks::new(&deployment, &self.stores);
+        books.authority = self.authority.clone();
         // The gateway goes first because it alone can refuse.
         if let Some((gateway, settings)) = self.gateway.as_ref().zip(deployment.gateway) {
             gateway.reload(settings)?;
@@ -142,6 +153,10 @@ impl Roles {
         if let Some((paywall, settings)) = self.paywall.as_ref().zip(deployment.paywall) {
             paywall.reload(settings);
         }
+        if let Some((admin, settings)) = self.admin.as_ref().zip(deployment.admin) {
+            admin.reload(settings, Arc::new(books));
+        }
+        self.telemetry.reload(&deployment.telemetry);
         renewed.iter().for_each(|(role, certificate)| self.certificates[role].reload(certificate));
         Ok(())
     }
@@ -184,6 +199,11 @@ impl Parts {
         for schema in deployment.databases.schemas() {
             stores.insert(schema.name, deployment.databases.open(schema).await?);
         }
+        // Losing this one only signs people out, so it is made when it is missing.
+        if deployment.admin.is_some() {
+            let sessions = Store::migrate(&deployment.databases.location, &bursar_admin::SCHEMA).await;
+            stores.insert("admin", sessions.context("`admin` cannot start")?);
+        }
         for (role, socket) in deployment.sockets() {
             listeners.insert(role, socket.listen().await.with_context(|| format!("`{role}` cannot start"))?);
         }
@@ -192,17 +212,6 @@ impl Parts {
             machine.tracer = Tracer::start(collector, &machine).context("`telemetry.traces` cannot start")?;
         }
         Ok(Self { stores, listeners, machine, hosts: Vec::new() })
-    }
-
-    fn books(&self, deployment: &Deployment) -> LocalBooks {
-        LocalBooks {
-            assets: deployment.assets.clone(),
-            chains: deployment.chains.clone(),
-            ledger: self.stores.get("authority").cloned(),
-            policy: deployment.authority.as_ref().map(|authority| authority.policy.clone()),
-            sales: self.stores.get("paywall").cloned(),
-            payer: deployment.signer.as_ref().map(|signer| (signer.payer(), signer.assets().cloned().collect())),
-        }
     }
 
     fn store(&self, role: &str) -> Store {

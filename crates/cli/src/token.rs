@@ -63,7 +63,7 @@ pub(crate) fn mint(loaded: &Loaded, args: &Args) -> anyhow::Result<String> {
     Ok(key.mint(NewToken { issuer: &issuer, audiences: &audiences, subject, claims, issued_at, lifetime }))
 }
 
-fn read_claim(text: &str) -> Result<(String, Value), String> {
+pub(crate) fn read_claim(text: &str) -> Result<(String, Value), String> {
     let (name, value) = text.split_once('=').filter(|(name, _)| !name.is_empty()).ok_or("write it as NAME=VALUE")?;
     if ["iss", "sub", "aud", "iat", "exp"].contains(&name) {
         return Err(format!("`{name}` is set from --sub, --ttl and the configuration"));

@@ -63,6 +63,10 @@ impl<'de> Visitor<'de> for EitherForm {
         Ok(Secret::Text(text.into()))
     }
 
+    fn visit_bool<E: de::Error>(self, flag: bool) -> Result<Secret, E> {
+        self.visit_str(&flag.to_string())
+    }
+
     fn visit_map<A: MapAccess<'de>>(self, map: A) -> Result<Secret, A::Error> {
         FileSource::deserialize(MapAccessDeserializer::new(map)).map(|source| Secret::File(source.file))
     }

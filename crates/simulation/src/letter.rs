@@ -87,7 +87,7 @@ impl Letter {
         let position = request.uri().port_u16().and_then(|port| port.checked_sub(FIRST_PORT));
         let to =
             position.and_then(|position| Site::all().nth(position.into())).expect("only configured sites are called");
-        if matches!(to, Site::Role(Role::Authority | Role::Signer)) {
+        if request.body().is_empty() || matches!(to, Site::Role(Role::Authority | Role::Signer)) {
             return Self { to, request, call: None, payment: None };
         }
         let body: Value = serde_json::from_slice(request.body()).expect("every request is JSON");

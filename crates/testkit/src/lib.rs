@@ -1,7 +1,8 @@
 //! Test fixtures shared by Bursar's crates.
 
-pub mod mcp;
 pub mod database;
-pub mod wallet;
-pub mod issuer;
 pub mod facilitator;
+pub mod issuer;
+pub mod mcp;
+pub mod oauth;
+pub mod wallet;

@@ -39,6 +39,9 @@ impl Deployment {
         loaded.resolve(|config, problems| {
             let mut deployment = Self::resolve(loaded, config, problems)?;
             deployment.lasting = Lasting::of(config, &deployment);
+            if let Some(gateway) = &deployment.gateway {
+                crate::login::supply(loaded, config, gateway, &deployment.databases.location, problems);
+            }
             deployment.check_wiring(config, problems);
             deployment.check_ports(problems);
             crate::keys::check(config, problems);
@@ -78,7 +81,8 @@ impl Deployment {
             sample_tools: config.sample_tools.as_ref().map(|tools| plain((Ipv4Addr::LOCALHOST, tools.port).into())),
             facilitator: problems
                 .within("facilitator", |it| config.facilitator.as_ref()?.resolve(&assets, &chains, it)),
-            paywall: problems.within("paywall", |it| config.paywall.as_ref()?.resolve(&assets, &chains, it)),
+            paywall: problems
+                .within("paywall", |it| config.paywall.as_ref()?.resolve_in(&loaded.beside(""), &assets, &chains, it)),
             signer: problems.within("signer", |it| config.signer.as_ref()?.resolve(&assets, it)),
             authority: problems.within("authority", |it| config.authority.as_ref()?.resolve(&assets, it)),
             gateway: gateway.and_then(|(name, gateway)| problems.within(name, |it| gateway.resolve(&assets, it))),

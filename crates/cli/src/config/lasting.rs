@@ -25,8 +25,7 @@ impl Lasting {
         let url = config.database.as_ref().and_then(|url| url.read().ok());
         let location = deployment.databases.location.to_string();
         lasting.note("database", (location, url.as_ref().map(ExposeSecret::expose_secret)));
-        let stored: Vec<_> = deployment.databases.schemas().iter().map(|schema| schema.name).collect();
-        lasting.note("which roles have a database", stored);
+        lasting.note("whether the authority runs here", deployment.authority.is_some());
         lasting.note("devnet", format!("{:?}", config.devnet));
         lasting.note("telemetry", format!("{:?}", config.telemetry));
         lasting.note("shutdownGrace", deployment.shutdown_grace);

@@ -53,6 +53,9 @@ pub struct Config {
     pub facilitator: Option<bursar_facilitator::Config>,
     /// The operators' API.
     pub admin: Option<bursar_admin::Config>,
+    /// How the sign-ins of `bursar login` are kept.
+    #[serde(default)]
+    pub credentials: bursar_credentials::Config,
     /// Metrics and traces.
     #[serde(default)]
     pub telemetry: bursar_edge::TelemetryConfig,

@@ -1,63 +1,101 @@
-//! Reports from the roles' own databases: what the commands read locally, and what the admin API serves.
+//! The roles' own databases as one set of books: what the commands use locally, and what the admin listener serves.
+
+use std::collections::BTreeMap;
 
 use async_trait::async_trait;
-use bursar_admin::{Books, BooksError};
-use bursar_authority::report as ledger;
+use bursar_admin::{Books, BooksError, Control, Operator, Outline};
+use bursar_authority::report::{self as ledger, Grouping, Month};
+use bursar_authority::{Authority, Period};
 use bursar_chain::Chains;
 use bursar_edge::Clock;
 use bursar_gate::Policy;
 use bursar_money::{Address, Asset, Assets};
+use bursar_paywall::report as sales;
 use bursar_store::Store;
+use futures_util::stream::{self, BoxStream, StreamExt};
+use jiff::Timestamp;
 use serde::{Serialize, de::DeserializeOwned};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::{filters, wallet};
+use crate::config::Deployment;
+use crate::controls;
 
 /// A report whose source is missing here is refused, with the section that it needs.
 pub(crate) struct LocalBooks {
-    pub(crate) assets: Assets,
-    pub(crate) chains: Chains,
+    pub(super) assets: Assets,
+    pub(super) chains: Chains,
     pub(crate) ledger: Option<Store>,
-    pub(crate) policy: Option<Policy>,
-    pub(crate) sales: Option<Store>,
+    pub(super) policy: Option<Policy>,
+    pub(super) sales: Option<Store>,
     /// The signer's wallet and the assets that it signs for.
     pub(crate) payer: Option<(Address, Vec<Asset>)>,
+    /// It signs exports of the evidence.
+    pub(crate) authority: Option<Authority>,
 }
+
+/// The most rows that one request may ask for of a report that has pages.
+const PAGE_LIMIT: u32 = 1000;
 
 #[async_trait]
 impl Books for LocalBooks {
-    fn outline(&self) -> bursar_admin::Outline {
-        bursar_admin::Outline { buys: false, sells: false, budgets: Vec::new(), assets: self.assets.clone() }
-    }
-
-    async fn control(&self, _: bursar_admin::Control, _: &bursar_admin::Operator) -> Result<Vec<Value>, BooksError> {
-        Err(missing("authority"))
-    }
-
-    async fn evidence(&self, _: &str) -> Result<futures_util::stream::BoxStream<'static, Result<String, BooksError>>, BooksError> {
-        Err(missing("authority"))
+    fn outline(&self) -> Outline {
+        let budgets = self.policy.iter().flat_map(Policy::budgets).map(|budget| budget.name().to_owned()).collect();
+        Outline { buys: self.ledger.is_some(), sells: self.sales.is_some(), budgets, assets: self.assets.clone() }
     }
 
     async fn report(&self, name: &str, filter: &str) -> Result<Vec<Value>, BooksError> {
-        let ledger = || section(&self.ledger, "authority");
+        let now = Clock::system().now();
         match name {
             "budgets" => {
                 let (policy, filter) = (section(&self.policy, "authority")?, read::<filters::Budgets>(filter)?);
-                rows(ledger::budgets(ledger()?, policy, Clock::system().now(), filter.into()).await)
+                rows(ledger::budgets(self.ledger()?, policy, now, filter.into()).await?)
             }
-            "payments" => rows(ledger::payments(ledger()?, read::<filters::Payments>(filter)?.into()).await),
+            "payments" => {
+                let filter: filters::Payments = read(filter)?;
+                check_page(filter.limit)?;
+                rows(ledger::payments(self.ledger()?, filter.into()).await?)
+            }
+            "approvals" => {
+                let filter: filters::Approvals = read(filter)?;
+                check_page(filter.limit)?;
+                rows(ledger::approvals(self.ledger()?, filter.into(), now).await?)
+            }
+            "spending" => rows(ledger::spending(self.ledger()?, read::<filters::Spending>(filter)?.at(now)).await?),
+            "refusals" => {
+                let (since, until) = read::<filters::Period>(filter)?.bounds();
+                rows(ledger::refusals(self.ledger()?, since, until).await?)
+            }
+            "freezes" => {
+                let filters::Freezes {} = read(filter)?;
+                Ok(ledger::freezes(self.ledger()?).await?.iter().map(controls::freeze_row).collect())
+            }
             "alerts" => {
                 let limit = read::<filters::Alerts>(filter)?.limit.unwrap_or(ledger::DEFAULT_LIMIT);
-                rows(ledger::alerts(ledger()?, limit).await)
+                rows(ledger::alerts(self.ledger()?, limit).await?)
             }
-            "sales" => {
-                let filter = read::<filters::Sales>(filter)?.into();
-                rows(bursar_paywall::report::sales(section(&self.sales, "paywall")?, &filter).await)
-            }
+            "story" => self.story(read(filter)?).await,
+            "statement" => self.statement(read(filter)?, now).await,
+            "sales" => self.sold(read(filter)?).await,
+            "revenue" => self.revenue(read(filter)?, now).await,
             "wallet" if self.payer.is_none() && self.ledger.is_none() => Err(missing("signer")),
-            "wallet" => rows(wallet::holdings(self).await),
-            _ => Err(BooksError::Unknown("the reports are budgets, payments, sales, wallet and alerts".into())),
+            "wallet" => rows(wallet::holdings(self, read::<filters::Wallet>(filter)?.offline).await?),
+            _ => Err(BooksError::Unknown(
+                "the reports are wallet, budgets, payments, story, spending, refusals, statement, approvals, freezes, \
+                 alerts, sales and revenue"
+                    .into(),
+            )),
         }
+    }
+
+    async fn control(&self, control: Control, by: &Operator) -> Result<Vec<Value>, BooksError> {
+        controls::apply(self, control, by, Clock::system().now()).await
+    }
+
+    async fn evidence(&self, filter: &str) -> Result<BoxStream<'static, Result<String, BooksError>>, BooksError> {
+        let (since, until) = read::<filters::Period>(filter)?.bounds();
+        let export = section(&self.authority, "authority")?.export(Period { since, until }).await?;
+        Ok(stream::try_unfold(export, async |mut export| Ok(export.next().await?.map(|lines| (lines, export)))).boxed())
     }
 
     async fn ready(&self) -> Result<(), String> {
@@ -68,19 +106,106 @@ impl Books for LocalBooks {
     }
 }
 
+impl LocalBooks {
+    /// For the admin listener. `stores` are by role.
+    pub(crate) fn new(deployment: &Deployment, stores: &BTreeMap<&'static str, Store>) -> Self {
+        Self {
+            assets: deployment.assets.clone(),
+            chains: deployment.chains.clone(),
+            ledger: stores.get("authority").cloned(),
+            policy: deployment.authority.as_ref().map(|authority| authority.policy.clone()),
+            sales: stores.get("paywall").cloned(),
+            payer: deployment.signer.as_ref().map(|signer| (signer.payer(), signer.assets().cloned().collect())),
+            authority: None,
+        }
+    }
+
+    pub(super) fn empty(assets: Assets) -> Self {
+        Self {
+            assets,
+            chains: Chains::default(),
+            ledger: None,
+            policy: None,
+            sales: None,
+            payer: None,
+            authority: None,
+        }
+    }
+
+    pub(crate) fn ledger(&self) -> Result<&Store, BooksError> {
+        section(&self.ledger, "authority")
+    }
+
+    pub(crate) fn sales(&self) -> Result<&Store, BooksError> {
+        section(&self.sales, "paywall")
+    }
+
+    async fn story(&self, filters::Story { id }: filters::Story) -> Result<Vec<Value>, BooksError> {
+        let told = |record: ledger::Record| {
+            let mut row = json!(record);
+            row["summary"] = record.event.to_string().into();
+            row
+        };
+        Ok(ledger::stories(self.ledger()?, &id).await?.into_iter().map(told).collect())
+    }
+
+    async fn statement(&self, filter: filters::Statement, now: Timestamp) -> Result<Vec<Value>, BooksError> {
+        let month = filter.month.map_or(Ok(Month::of(now)), |month| month.parse());
+        let month = month.map_err(|_| BooksError::Invalid("write the month as YYYY-MM, such as 2026-03".into()))?;
+        let Ok(by) = filter.by.as_deref().unwrap_or("agent").parse::<Grouping>();
+        let statements = ledger::statement(self.ledger()?, &self.assets, month, &by).await?;
+        // A budget that has left the policy is still good for the months in which it was charged.
+        let (known, has_lines) =
+            (self.outline().budgets, statements.iter().any(|statement| !statement.lines.is_empty()));
+        match by {
+            Grouping::Budget(name) if !has_lines && !known.contains(&name) => Err(BooksError::Invalid(format!(
+                "there is no budget `{name}`; sum by one of {}",
+                [vec!["agent".into(), "vendor".into()], known].concat().join(", ")
+            ))),
+            _ => rows(statements),
+        }
+    }
+
+    async fn sold(&self, filter: filters::Sales) -> Result<Vec<Value>, BooksError> {
+        check_page(filter.limit)?;
+        match filter.id {
+            Some(id) => rows(sales::sale(self.sales()?, id).await?),
+            None => rows(sales::sales(self.sales()?, &filter.into()).await?),
+        }
+    }
+
+    async fn revenue(&self, filter: filters::Revenue, now: Timestamp) -> Result<Vec<Value>, BooksError> {
+        let (since, until, step) = filter.at(now);
+        let shown = |sales::Revenue { start, tool, currency, micros, refunded_micros, count }| {
+            let [paid, refunded] =
+                [micros, refunded_micros].map(|micros| bursar_money::Value { currency, micros }.decimal());
+            json!({ "start": start, "tool": tool, "currency": currency, "count": count, "paid": paid, "refunded": refunded })
+        };
+        Ok(sales::revenue(self.sales()?, since, until, step).await?.into_iter().map(shown).collect())
+    }
+}
+
 fn section<'a, T>(source: &'a Option<T>, name: &str) -> Result<&'a T, BooksError> {
     source.as_ref().ok_or_else(|| missing(name))
 }
 
 fn missing(section: &str) -> BooksError {
-    BooksError::Unknown(format!("this report needs a configuration with a `{section}:` section"))
+    BooksError::Unknown(format!("this needs a configuration with a `{section}:` section"))
 }
 
 fn read<T: DeserializeOwned>(filter: &str) -> Result<T, BooksError> {
     serde_urlencoded::from_str(filter).map_err(|error| BooksError::Invalid(error.to_string()))
 }
 
-fn rows(rows: Result<Vec<impl Serialize>, impl ToString>) -> Result<Vec<Value>, BooksError> {
-    let rows = rows.map_err(|error| BooksError::Unavailable(error.to_string()))?;
-    Ok(rows.iter().map(|row| serde_json::to_value(row).expect("rows have only string keys")).collect())
+fn check_page(limit: Option<u32>) -> Result<(), BooksError> {
+    if limit.is_some_and(|limit| limit > PAGE_LIMIT) {
+        return Err(BooksError::Invalid(format!(
+            "`limit` is at most {PAGE_LIMIT}; ask for the next page with `before`"
+        )));
+    }
+    Ok(())
+}
+
+fn rows(rows: impl IntoIterator<Item = impl Serialize>) -> Result<Vec<Value>, BooksError> {
+    Ok(rows.into_iter().map(|row| json!(row)).collect())
 }

@@ -1,11 +1,15 @@
 //! Each report's filters. The same struct is a command's flags and the admin API's query.
 
-use bursar_authority::report::{BudgetFilter, PaymentFilter, State};
+use std::str::FromStr;
+
+use bursar_authority::report::{
+    self as ledger, ApprovalFilter, ApprovalState, BudgetFilter, Dimension, PaymentFilter, SpendingFilter, State,
+};
 use bursar_chain::B256;
 use bursar_money::Address;
 use bursar_paywall::report as sales;
 use bursar_receipt::{Code, ReceiptId};
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use serde::de::{DeserializeOwned, IntoDeserializer, value};
 use serde::{Deserialize, Serialize};
 
@@ -26,6 +30,9 @@ pub(crate) struct Budgets {
 #[derive(clap::Args, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Payments {
+    /// Whatever this leads to: a receipt, approval, transaction, nonce or trace id, or an agent, target, tool or task
+    #[arg(long, value_name = "TEXT")]
+    search: Option<String>,
     /// Only in this state: held, settled, released or denied
     #[arg(long, value_parser = named::<State>)]
     state: Option<State>,
@@ -38,6 +45,15 @@ pub(crate) struct Payments {
     /// Only for this tool
     #[arg(long, value_name = "NAME")]
     tool: Option<String>,
+    /// Only for this `Bursar-Task`
+    #[arg(long, value_name = "NAME")]
+    task: Option<String>,
+    /// Only in this trace
+    #[arg(long, value_name = "ID")]
+    trace: Option<String>,
+    /// Only with this nonce
+    #[arg(long, value_name = "HASH")]
+    nonce: Option<B256>,
     /// Only denials with this code
     #[arg(long, value_parser = named::<Code>)]
     code: Option<Code>,
@@ -48,22 +64,25 @@ pub(crate) struct Payments {
     #[arg(long, value_name = "HASH")]
     transaction: Option<B256>,
     /// Only from this time on: a date in UTC, or RFC 3339
-    #[arg(long, value_name = "TIME", value_parser = moment)]
-    since: Option<Timestamp>,
+    #[arg(long, value_name = "TIME")]
+    since: Option<Moment>,
     /// Only before this time
-    #[arg(long, value_name = "TIME", value_parser = moment)]
-    until: Option<Timestamp>,
+    #[arg(long, value_name = "TIME")]
+    until: Option<Moment>,
     /// Only older than this receipt: the last one of the page before
     #[arg(long, value_name = "ID", value_parser = named::<ReceiptId>)]
     before: Option<ReceiptId>,
     /// The most to show [default: 100 in a table, all in JSON or CSV]
     #[arg(long, value_name = "N")]
-    limit: Option<u32>,
+    pub(super) limit: Option<u32>,
 }
 
 #[derive(clap::Args, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Sales {
+    /// Only this sale, whatever the other filters say
+    #[arg(long)]
+    pub(super) id: Option<i64>,
     /// Only what may need you: settlements of unknown outcome, and what was paid for and never served
     #[arg(long)]
     #[serde(default)]
@@ -81,17 +100,17 @@ pub(crate) struct Sales {
     #[arg(long, value_name = "HASH")]
     transaction: Option<B256>,
     /// Only from this time on: a date in UTC, or RFC 3339
-    #[arg(long, value_name = "TIME", value_parser = moment)]
-    since: Option<Timestamp>,
+    #[arg(long, value_name = "TIME")]
+    since: Option<Moment>,
     /// Only before this time
-    #[arg(long, value_name = "TIME", value_parser = moment)]
-    until: Option<Timestamp>,
+    #[arg(long, value_name = "TIME")]
+    until: Option<Moment>,
     /// Only older than this sale: the last one of the page before
     #[arg(long, value_name = "ID")]
     before: Option<i64>,
     /// The most to show [default: 100 in a table, all in JSON or CSV]
     #[arg(long, value_name = "N")]
-    limit: Option<u32>,
+    pub(super) limit: Option<u32>,
 }
 
 #[derive(clap::Args, Serialize, Deserialize)]
@@ -104,7 +123,126 @@ pub(crate) struct Alerts {
 
 #[derive(clap::Args, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(crate) struct Wallet {}
+pub(crate) struct Wallet {
+    /// Give the balance that the ledger last read, and do not ask the chain
+    #[arg(long)]
+    #[serde(default)]
+    pub(super) offline: bool,
+}
+
+#[derive(clap::Args, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Approvals {
+    /// Also those that no longer wait
+    #[arg(long)]
+    #[serde(default)]
+    all: bool,
+    /// Only in this state: pending, approved, denied, used or expired [default: pending]
+    #[arg(long, value_parser = named::<ApprovalState>)]
+    state: Option<ApprovalState>,
+    /// Only this request
+    #[arg(long)]
+    id: Option<String>,
+    /// Only older than this request: the last one of the page before
+    #[arg(long, value_name = "ID")]
+    before: Option<String>,
+    /// The most to show [default: 100 in a table, all in JSON or CSV]
+    #[arg(long, value_name = "N")]
+    pub(super) limit: Option<u32>,
+}
+
+#[derive(clap::Args, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Freezes {}
+
+#[derive(clap::Args, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Spending {
+    /// What to sum by [default: agent]
+    #[arg(long, value_enum)]
+    by: Option<By>,
+    /// The length of each row's period, in UTC [default: day]
+    #[arg(long, value_enum)]
+    step: Option<Step>,
+    /// From this time on: a date in UTC, or RFC 3339 [default: the last 30 days]
+    #[arg(long, value_name = "TIME")]
+    since: Option<Moment>,
+    /// Only before this time
+    #[arg(long, value_name = "TIME")]
+    until: Option<Moment>,
+    /// Only this agent's, by the subject of its token
+    #[arg(long, value_name = "NAME")]
+    agent: Option<String>,
+    /// Only at this target
+    #[arg(long, value_name = "NAME", alias = "vendor")]
+    target: Option<String>,
+    /// Only for this tool
+    #[arg(long, value_name = "NAME")]
+    tool: Option<String>,
+}
+
+#[derive(clap::Args, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Revenue {
+    /// The length of each row's period, in UTC [default: day]
+    #[arg(long, value_enum)]
+    step: Option<Step>,
+    /// From this time on: a date in UTC, or RFC 3339 [default: the last 30 days]
+    #[arg(long, value_name = "TIME")]
+    since: Option<Moment>,
+    /// Only before this time
+    #[arg(long, value_name = "TIME")]
+    until: Option<Moment>,
+}
+
+#[derive(clap::Args, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Period {
+    /// Only from this time on: a date in UTC, or RFC 3339
+    #[arg(long, value_name = "TIME")]
+    since: Option<Moment>,
+    /// Only before this time
+    #[arg(long, value_name = "TIME")]
+    until: Option<Moment>,
+}
+
+#[derive(clap::Args, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Statement {
+    /// The month, in UTC [default: this one]
+    #[arg(long, value_name = "YYYY-MM", num_args = 0..=1)]
+    pub(super) month: Option<String>,
+    /// What to sum the payments by: agent, vendor or a budget's name [default: agent]
+    #[arg(long, value_name = "WHAT")]
+    pub(super) by: Option<String>,
+}
+
+/// A receipt's or an approval's id, a transaction, a nonce or a trace id.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Story {
+    pub(super) id: String,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+enum By {
+    Agent,
+    Vendor,
+    Tool,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+enum Step {
+    Hour,
+    Day,
+}
+
+/// A time, or a date for its first moment in UTC.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+#[serde(try_from = "String")]
+struct Moment(Timestamp);
 
 impl From<Budgets> for BudgetFilter {
     fn from(Budgets { budget, key, limit }: Budgets) -> Self {
@@ -114,26 +252,97 @@ impl From<Budgets> for BudgetFilter {
 
 impl From<Payments> for PaymentFilter {
     fn from(filter: Payments) -> Self {
-        let Payments { state, agent, target, tool, code, receipt, transaction, since, until, before, limit } = filter;
-        Self { state, agent, target, tool, code, receipt, transaction, since, until, before, limit }
+        let (since, until) = Period { since: filter.since, until: filter.until }.bounds();
+        let Payments { search, state, agent, target, tool, task, code, receipt, transaction, before, limit, .. } =
+            filter;
+        let (trace, nonce) = (filter.trace, filter.nonce);
+        Self {
+            search,
+            state,
+            agent,
+            target,
+            tool,
+            task,
+            code,
+            receipt,
+            transaction,
+            trace,
+            nonce,
+            since,
+            until,
+            before,
+            limit,
+        }
     }
 }
 
 impl From<Sales> for sales::Filter {
-    fn from(filter: Sales) -> Self {
-        let Sales { unresolved, state, payer, tool, transaction, since, until, before, limit } = filter;
+    fn from(Sales { id: _, unresolved, state, payer, tool, transaction, since, until, before, limit }: Sales) -> Self {
+        let (since, until) = Period { since, until }.bounds();
         Self { unresolved, state, payer, tool, transaction, since, until, before, limit }
+    }
+}
+
+impl From<Approvals> for ApprovalFilter {
+    fn from(Approvals { all, state, id, before, limit }: Approvals) -> Self {
+        let state = state.or((!all && id.is_none()).then_some(ApprovalState::Pending));
+        Self { id, state, before, limit }
+    }
+}
+
+impl Spending {
+    pub(super) fn at(self, now: Timestamp) -> SpendingFilter {
+        let Self { by, step, since, until, agent, target, tool } = self;
+        let (since, until) = Period { since, until }.or_thirty_days(now);
+        let step = if let Some(Step::Hour) = step { ledger::Step::Hour } else { ledger::Step::Day };
+        let by = match by.unwrap_or(By::Agent) {
+            By::Agent => Dimension::Agent,
+            By::Vendor => Dimension::Vendor,
+            By::Tool => Dimension::Tool,
+        };
+        SpendingFilter { since: Some(since), until, step, by, agent, target, tool }
+    }
+}
+
+impl Revenue {
+    pub(super) fn at(self, now: Timestamp) -> (Timestamp, Timestamp, sales::Step) {
+        let (since, until) = Period { since: self.since, until: self.until }.or_thirty_days(now);
+        let step = if let Some(Step::Hour) = self.step { sales::Step::Hour } else { sales::Step::Day };
+        (since, until.unwrap_or(now + SignedDuration::from_hours(24)), step)
+    }
+}
+
+impl Period {
+    pub(super) fn bounds(self) -> (Option<Timestamp>, Option<Timestamp>) {
+        (self.since.map(|moment| moment.0), self.until.map(|moment| moment.0))
+    }
+
+    /// With no start, it starts at midnight, so that its first day is whole.
+    fn or_thirty_days(self, now: Timestamp) -> (Timestamp, Option<Timestamp>) {
+        let (since, until) = self.bounds();
+        let first_day = (until.map_or(now.as_second(), |until| until.as_second() - 1)).div_euclid(86_400) - 29;
+        (since.unwrap_or(Timestamp::from_second(first_day * 86_400).unwrap_or(Timestamp::MIN)), until)
+    }
+}
+
+impl FromStr for Moment {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let time = text.parse().or_else(|_| format!("{text}T00:00:00Z").parse());
+        time.map(Self).map_err(|_| "write a date such as 2026-03-01, or a time such as 2026-03-01T09:00:00Z")
+    }
+}
+
+impl TryFrom<String> for Moment {
+    type Error = &'static str;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        text.parse()
     }
 }
 
 /// Serde's message lists the names that would do.
 fn named<T: DeserializeOwned>(text: &str) -> Result<T, value::Error> {
     T::deserialize(text.into_deserializer())
-}
-
-fn moment(text: &str) -> Result<Timestamp, &'static str> {
-    text.parse()
-        .or_else(|_| format!("{text}T00:00:00Z").parse())
-        .ok()
-        .ok_or("write a date such as 2026-03-01, or a time such as 2026-03-01T09:00:00Z")
 }

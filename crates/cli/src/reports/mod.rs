@@ -1,29 +1,26 @@
-//! `bursar wallet`, `budgets`, `payments`, `sales` and `alerts`.
+//! The commands that read the books, from the local databases or through an admin listener.
 
 mod books;
 mod filters;
-mod layout;
-mod output;
+pub(crate) mod layout;
+pub(crate) mod output;
 mod remote;
+pub(crate) mod source;
+mod statement;
 mod wallet;
 
 use std::path::Path;
 
 pub(crate) use books::LocalBooks;
-use bursar_admin::{Books, BooksError};
-use bursar_config::HttpUrl;
-use bursar_edge::Client;
-use bursar_gate::Policy;
+use bursar_admin::Pager;
 use layout::Layout;
-use output::{Format, Output};
-use remote::RemoteBooks;
+use output::{Form, Format, Output};
 use serde::Serialize;
 use serde_json::Value;
+use source::{Place, Source};
 pub(crate) use wallet::balance;
 
-use crate::config::Loaded;
-use crate::databases::Databases;
-use crate::failure::mistake;
+use crate::controls::{self, Action, AlertAction, ApprovalAction, SaleAction};
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Report {
@@ -33,119 +30,97 @@ pub(crate) enum Report {
     Budgets(Args<filters::Budgets>),
     /// What agents bought, and what they were denied
     Payments(Args<filters::Payments>),
-    /// What the paywall sold
-    Sales(Args<filters::Sales>),
-    /// Transfers out of the wallet that no receipt explains
-    Alerts(Args<filters::Alerts>),
+    /// What was spent over time, by agent, vendor or tool
+    Spending(Args<filters::Spending>),
+    /// How many purchases were refused, by code and role
+    Refusals(Args<filters::Period>),
+    /// A month of the wallet, from its opening balance to its closing one
+    Statement(Args<filters::Statement>),
+    /// Calls that wait for a person; approves or denies one
+    Approvals(Actionable<filters::Approvals, ApprovalAction>),
+    /// Stops one agent, one vendor or all spending, at once and on every instance
+    Freeze(Args<controls::Freezing>),
+    /// Lifts a freeze
+    Unfreeze(Args<controls::Freezing>),
+    /// The freezes in force
+    Freezes(Args<filters::Freezes>),
+    /// Transfers out of the wallet that have no receipt; explains one
+    Alerts(Actionable<filters::Alerts, AlertAction>),
+    /// What the paywall sold; marks a sale as refunded
+    Sales(Actionable<filters::Sales, SaleAction>),
+    /// What the paywall took over time, by tool
+    Revenue(Args<filters::Revenue>),
 }
 
 #[derive(clap::Args)]
-pub(crate) struct Args<Filter: clap::Args> {
+pub(crate) struct Args<Own: clap::Args> {
     #[command(flatten)]
-    filter: Filter,
-    /// Print JSON
-    #[arg(long)]
-    json: bool,
-    /// Print CSV
-    #[arg(long, conflicts_with = "json")]
-    csv: bool,
-    /// Ask this admin listener, and not the local database
-    #[arg(long)]
-    url: Option<HttpUrl>,
-    /// The token of one of its `admin.users`
-    #[arg(long, env = "BURSAR_ADMIN_TOKEN", hide_env_values = true)]
-    token: Option<String>,
+    own: Own,
+    #[command(flatten)]
+    form: Form,
+    #[command(flatten)]
+    place: Place,
 }
 
-enum Source {
-    Local(Box<LocalBooks>),
-    Remote(Box<RemoteBooks>),
+/// A report whose subcommands act on its rows.
+#[derive(clap::Args)]
+#[command(disable_help_subcommand = true)]
+pub(crate) struct Actionable<Filter: clap::Args, Acts: clap::Subcommand> {
+    #[command(flatten)]
+    args: Args<Filter>,
+    #[command(subcommand)]
+    action: Option<Acts>,
 }
 
 pub(crate) async fn run(file: &Path, report: Report) -> anyhow::Result<()> {
     match report {
-        Report::Wallet(args) => print(file, &layout::WALLET, args).await,
-        Report::Budgets(args) => print(file, &layout::BUDGETS, args).await,
-        Report::Payments(args) => print(file, &layout::PAYMENTS, args).await,
-        Report::Sales(args) => print(file, &layout::SALES, args).await,
-        Report::Alerts(args) => print(file, &layout::ALERTS, args).await,
+        Report::Wallet(args) => args.print(file, &layout::WALLET).await,
+        Report::Budgets(args) => args.print(file, &layout::BUDGETS).await,
+        Report::Payments(args) => args.print(file, &layout::PAYMENTS).await,
+        Report::Spending(args) => args.print(file, &layout::SPENDING).await,
+        Report::Refusals(args) => args.print(file, &layout::REFUSALS).await,
+        Report::Statement(args) => args.print(file, &layout::STATEMENT).await,
+        Report::Approvals(args) => args.run(file, &layout::APPROVALS).await,
+        Report::Freeze(Args { own, form, place }) => own.freeze().take(file, &layout::FREEZES, form, place).await,
+        Report::Unfreeze(Args { own, form, place }) => own.unfreeze().take(file, &layout::FREEZES, form, place).await,
+        Report::Freezes(args) => args.print(file, &layout::FREEZES).await,
+        Report::Alerts(args) => args.run(file, &layout::ALERTS).await,
+        Report::Sales(args) => args.run(file, &layout::SALES).await,
+        Report::Revenue(args) => args.print(file, &layout::REVENUE).await,
     }
 }
 
 const TABLE_ROWS: u64 = 100;
-const PAGE_ROWS: u64 = 500;
 
-async fn print(file: &Path, layout: &'static Layout, args: Args<impl clap::Args + Serialize>) -> anyhow::Result<()> {
-    let source = match args.url {
-        Some(url) => {
-            let token = args.token.map(|token| token.trim().into());
-            Source::Remote(Box::new(RemoteBooks { url, token, client: Client::system() }))
-        }
-        None => Source::Local(Box::new(open(&Loaded::read(file)?, layout.name).await?)),
-    };
-    let format = [(args.json, Format::Json), (args.csv, Format::Csv)].into_iter().find(|(chosen, _)| *chosen);
-    let format = format.map_or(Format::Table, |(_, format)| format);
-    let (mut filter, mut output) = (serde_json::to_value(args.filter)?, Output::new(format, layout));
+impl<Filter: clap::Args + Serialize> Args<Filter> {
+    async fn print(self, file: &Path, layout: &'static Layout) -> anyhow::Result<()> {
+        let (source, format) = (Source::for_report(file, self.place, layout.name).await?, self.form.format());
+        let filter = serde_json::to_value(self.own)?;
+        let asked = filter["limit"].as_u64();
+        let most = asked.unwrap_or(if format == Format::Table { TABLE_ROWS } else { u64::MAX });
+        let given = filter.as_object().into_iter().flatten().filter(|(_, value)| **value != Value::Null);
+        let mut pager =
+            Pager::new(layout.name, given.map(|(name, value)| (name.clone(), layout::text(value))).collect(), most);
 
-    let asked = filter["limit"].as_u64();
-    let mut left = asked.unwrap_or(if format == Format::Table { TABLE_ROWS } else { u64::MAX });
-    loop {
-        if layout.cursor.is_some() {
-            filter["limit"] = left.min(PAGE_ROWS).into();
+        let mut output = Output::new(format, layout);
+        while let Some(query) = pager.query() {
+            let page = source.report(layout.name, &query).await?;
+            pager.advance(&page);
+            output.write(page);
         }
-        let page = source.rows(layout.name, &filter).await?;
-        let (count, next) = (page.len() as u64, layout.cursor.zip(page.last()).map(|(id, last)| last[id].clone()));
-        page.into_iter().try_for_each(|row| output.write(row))?;
-        left = left.saturating_sub(count);
-        match next {
-            Some(next) if left > 0 && count == PAGE_ROWS => filter["before"] = next,
-            _ => break,
+        output.finish();
+        if pager.is_cut_short() && asked.is_none() {
+            eprintln!("These are the first {TABLE_ROWS}; --limit shows more.");
         }
-    }
-    output.finish();
-    if left == 0 && asked.is_none() {
-        eprintln!("These are the first {TABLE_ROWS}; --limit shows more.");
-    }
-    Ok(())
-}
-
-impl Source {
-    async fn rows(&self, name: &str, filter: &Value) -> anyhow::Result<Vec<Value>> {
-        let given = filter.as_object().into_iter().flatten().filter(|(_, value)| !value.is_null());
-        let query = serde_urlencoded::to_string(given.collect::<Vec<_>>())?;
-        let rows = match self {
-            Self::Local(books) => books.report(name, &query).await,
-            Self::Remote(books) => books.report(name, &query).await,
-        };
-        rows.map_err(|error| if matches!(error, BooksError::Unavailable(_)) { error.into() } else { mistake(error) })
+        Ok(())
     }
 }
 
-/// Opens only what the report reads, so that whoever runs it needs no access to the rest, least of all to a key.
-async fn open(loaded: &Loaded, report: &str) -> anyhow::Result<LocalBooks> {
-    let mut books = loaded.resolve(|config, problems| {
-        let assets = config.asset_table(problems);
-        let mut books =
-            LocalBooks { chains: Default::default(), ledger: None, policy: None, sales: None, payer: None, assets };
-        if let Some(authority) = config.authority.as_ref().filter(|_| report == "budgets") {
-            let yaml = problems.check("authority.policy", authority.policy.read())?;
-            let policy = Policy::parse(&authority.policy, &yaml, &books.assets);
-            books.policy = problems.check("authority.policy", policy.map_err(|mistakes| mistakes.join("\n")));
+impl<Filter: clap::Args + Serialize, Acts: clap::Subcommand + Into<Action>> Actionable<Filter, Acts> {
+    async fn run(self, file: &Path, layout: &'static Layout) -> anyhow::Result<()> {
+        match self.action {
+            Some(action) => action.into().take(file, layout, self.args.form, self.args.place).await,
+            None => self.args.print(file, layout).await,
         }
-        if report == "wallet" {
-            books.chains = problems.within("networks", |problems| config.networks.resolve(problems));
-            let signer = config.signer.as_ref();
-            let signer = problems.within("signer", |problems| signer?.resolve(&books.assets, problems));
-            books.payer = signer.map(|signer| (signer.payer(), signer.assets().cloned().collect()));
-        }
-        Some(books)
-    })?;
-    let (config, databases) = (loaded.checked()?, Databases::of(loaded)?);
-    if report == "sales" && config.paywall.is_some() {
-        books.sales = Some(databases.read(&bursar_paywall::SCHEMA).await?);
     }
-    if report != "sales" && config.authority.is_some() {
-        books.ledger = Some(databases.read(&bursar_authority::SCHEMA).await?);
-    }
-    Ok(books)
 }

@@ -1,56 +1,82 @@
 //! Rows as a table, as JSON or as CSV. The last two are written page by page, so that any number of rows fits.
 
+use std::io::IsTerminal;
+
+use bursar_admin::sheet::Sheet;
 use serde_json::Value;
 
-use super::layout::Layout;
-use crate::terminal::{say, table};
+use super::layout::{Layout, STATEMENT};
+use super::statement;
+use crate::terminal::{inert_lines, say, table};
+
+#[derive(Clone, Copy, clap::Args)]
+pub(crate) struct Form {
+    /// Print JSON
+    #[arg(long, global = true)]
+    json: bool,
+    /// Print CSV
+    #[arg(long, global = true, conflicts_with = "json")]
+    csv: bool,
+}
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Format {
+pub(crate) enum Format {
     Table,
     Json,
     Csv,
 }
 
-pub(super) struct Output {
+pub(crate) struct Output {
     format: Format,
     layout: &'static Layout,
     /// Every row of a table; in JSON, the row that waits to learn whether a comma follows it.
     waiting: Vec<Value>,
-    begun: bool,
+    sheet: Sheet,
+}
+
+impl Form {
+    pub(crate) fn format(self) -> Format {
+        match self {
+            Self { json: true, .. } => Format::Json,
+            Self { csv: true, .. } => Format::Csv,
+            _ => Format::Table,
+        }
+    }
 }
 
 impl Output {
-    pub(super) fn new(format: Format, layout: &'static Layout) -> Self {
-        Self { format, layout, waiting: Vec::new(), begun: false }
+    pub(crate) fn new(format: Format, layout: &'static Layout) -> Self {
+        Self { format, layout, waiting: Vec::new(), sheet: Sheet::new(layout.name) }
     }
 
-    pub(super) fn write(&mut self, row: Value) -> anyhow::Result<()> {
-        let first = !std::mem::replace(&mut self.begun, true);
+    pub(crate) fn write(&mut self, rows: Vec<Value>) {
         match self.format {
-            Format::Table => self.waiting.push(row),
+            Format::Table => self.waiting.extend(rows),
             Format::Json => {
-                match self.waiting.pop() {
-                    Some(earlier) => say!("{earlier},"),
-                    None => say!("["),
+                for row in rows {
+                    match self.waiting.pop() {
+                        Some(earlier) => say!("{earlier},"),
+                        None => say!("["),
+                    }
+                    self.waiting.push(row);
                 }
-                self.waiting.push(row);
             }
-            Format::Csv => {
-                let members = row.as_object().into_iter().flatten();
-                if first {
-                    say!("{}", record(members.clone().map(|(name, _)| name.clone()))?);
-                }
-                say!("{}", record(members.map(|(_, value)| cell(value)))?);
-            }
+            Format::Csv => match self.sheet.lines(rows).strip_suffix('\n') {
+                // CSV has no escapes, so a file gets the text as it is and a terminal must not.
+                Some(lines) if std::io::stdout().is_terminal() => say!("{}", inert_lines(lines)),
+                Some(lines) => say!("{lines}"),
+                None => {}
+            },
         }
-        Ok(())
     }
 
-    pub(super) fn finish(self) {
-        let Layout { columns, nothing, .. } = self.layout;
+    pub(crate) fn finish(self) {
+        let Layout { name, columns, nothing } = self.layout;
         match (self.format, self.waiting.last()) {
             (Format::Table, None) => say!("{nothing}"),
+            (Format::Table, Some(_)) if *name == STATEMENT.name => {
+                say!("{}", self.waiting.iter().map(statement::written).collect::<Vec<_>>().join("\n\n\n"));
+            }
             (Format::Table, Some(_)) => {
                 let headings: Vec<_> = columns.iter().map(|(heading, _)| *heading).collect();
                 let cells = |row| columns.iter().map(|(_, cell)| cell(row)).collect();
@@ -60,25 +86,5 @@ impl Output {
             (Format::Json, Some(last)) => say!("{last}\n]"),
             (Format::Csv, _) => {}
         }
-    }
-}
-
-fn record(cells: impl Iterator<Item = String>) -> anyhow::Result<String> {
-    let mut writer = csv::Writer::from_writer(Vec::new());
-    writer.write_record(cells)?;
-    Ok(String::from_utf8(writer.into_inner()?)?.trim_end_matches('\n').to_owned())
-}
-
-/// A spreadsheet would run text that begins like a formula, unless an apostrophe comes first.
-fn cell(value: &Value) -> String {
-    match value {
-        Value::Null => String::new(),
-        Value::String(text)
-            if text.trim_start().starts_with(['=', '+', '-', '@']) || text.starts_with(['\t', '\r']) =>
-        {
-            format!("'{text}")
-        }
-        Value::String(text) => text.clone(),
-        other => other.to_string(),
     }
 }

@@ -1,39 +1,56 @@
-//! Reports from another machine's admin API.
+//! Reports and controls through another machine's admin API.
 
 use std::time::Duration;
 
-use bursar_admin::BooksError;
+use bursar_admin::{BooksError, Control};
 use bursar_config::{HttpUrl, SecretString};
 use bursar_edge::{CallError, Client};
 use http::StatusCode;
 use serde_json::Value;
 
-pub(super) struct RemoteBooks {
+pub(crate) struct RemoteBooks {
     pub(super) url: HttpUrl,
     pub(super) token: Option<SecretString>,
     pub(super) client: Client,
 }
 
+const PATIENCE: Duration = Duration::from_secs(60);
+
 impl RemoteBooks {
     pub(super) async fn report(&self, name: &str, filter: &str) -> Result<Vec<Value>, BooksError> {
         let url = format!("{}?{filter}", self.url.with_path(&format!("api/{name}")));
-        let site = self.url.site();
-        self.client.get_json(&url, self.token.as_ref(), Duration::from_secs(60)).await.map_err(|error| {
-            BooksError::Unavailable(match error {
-                CallError::Status(StatusCode::UNAUTHORIZED, _) => {
-                    format!(
-                        "{site} wants the token of one of its `admin.users`: pass --token, or set BURSAR_ADMIN_TOKEN"
-                    )
-                }
-                CallError::Status(status, body) => {
-                    let body: Value = serde_json::from_slice(&body).unwrap_or_default();
-                    format!(
-                        "{site} answered {status}: {}",
-                        body["error"]["message"].as_str().unwrap_or("is it an admin listener?")
-                    )
-                }
-                error => format!("cannot ask {site}: {error}"),
-            })
+        self.client.get_json(&url, self.token.as_ref(), PATIENCE).await.map_err(|error| self.explain(error))
+    }
+
+    pub(super) async fn control(&self, control: &Control) -> Result<Vec<Value>, BooksError> {
+        let url = self.url.with_path(&format!("api/{}", control.name()));
+        let answer = self.client.post_json(url.as_str(), self.token.as_ref(), control, PATIENCE).await;
+        answer.map_err(|error| match error {
+            error if error.may_have_been_sent() && !matches!(error, CallError::Status(..)) => {
+                BooksError::Unavailable(format!("{}; it may have been done all the same", self.explain(error)))
+            }
+            error => self.explain(error),
         })
+    }
+
+    fn explain(&self, error: CallError) -> BooksError {
+        let site = self.url.site();
+        let CallError::Status(status, body) = error else {
+            return BooksError::Unavailable(format!("cannot ask {site}: {error}"));
+        };
+        let body: Value = serde_json::from_slice(&body).unwrap_or_default();
+        match (status, body["error"]["message"].as_str().map(str::to_owned)) {
+            (StatusCode::UNAUTHORIZED, _) => BooksError::Forbidden(format!(
+                "{site} wants the token of one of its `admin.users`: pass --token, or set BURSAR_ADMIN_TOKEN"
+            )),
+            (StatusCode::BAD_REQUEST, Some(message)) => BooksError::Invalid(message),
+            (StatusCode::FORBIDDEN, Some(message)) => BooksError::Forbidden(message),
+            (StatusCode::NOT_FOUND, Some(message)) => BooksError::Unknown(message),
+            (StatusCode::CONFLICT, Some(message)) => BooksError::Conflict(message),
+            (_, message) => {
+                let message = message.as_deref().unwrap_or("is it an admin listener?");
+                BooksError::Unavailable(format!("{site} answered {status}: {message}"))
+            }
+        }
     }
 }

@@ -5,6 +5,7 @@ use bursar_chain::{Chains, Finality};
 use bursar_money::{Address, Asset, Network};
 use bursar_store::StoreError;
 use futures_util::future::join_all;
+use jiff::Timestamp;
 use serde::Serialize;
 
 use super::books::LocalBooks;
@@ -23,11 +24,13 @@ pub(super) struct Holding {
     held: Option<String>,
     /// What new payments can draw on.
     spendable: Option<String>,
+    /// When the ledger read the balance, unless the chain has just been asked.
+    balance_at: Option<Timestamp>,
     /// Why the balance is old or missing.
     note: Option<String>,
 }
 
-pub(super) async fn holdings(books: &LocalBooks) -> Result<Vec<Holding>, StoreError> {
+pub(super) async fn holdings(books: &LocalBooks, offline: bool) -> Result<Vec<Holding>, StoreError> {
     let watched = match &books.ledger {
         Some(store) => ledger::wallets(store).await?,
         None => Vec::new(),
@@ -42,16 +45,19 @@ pub(super) async fn holdings(books: &LocalBooks) -> Result<Vec<Holding>, StoreEr
     let holdings = wallets.into_iter().map(|(payer, asset)| {
         let row =
             watched.iter().find(|row| (row.payer, row.network, row.asset) == (payer, asset.network, asset.address));
-        holding(books, payer, asset, row)
+        holding(books, payer, asset, row, offline)
     });
     Ok(join_all(holdings).await)
 }
 
-async fn holding(books: &LocalBooks, payer: Address, asset: &Asset, row: Option<&WalletRow>) -> Holding {
+async fn holding(books: &LocalBooks, payer: Address, asset: &Asset, row: Option<&WalletRow>, offline: bool) -> Holding {
     let held = row.map(|row| row.held.clone()).or(books.ledger.as_ref().map(|_| "0".to_owned()));
     let (known_balance, known_spendable) =
         row.map(|row| (row.balance.clone(), row.spendable.clone())).unwrap_or_default();
-    let (balance, spendable, note) = match balance(&books.chains, payer, asset).await {
+    let fresh =
+        if offline { Err("the chain was not asked".into()) } else { balance(&books.chains, payer, asset).await };
+    let balance_at = row.and_then(|row| row.balance_at).filter(|_| fresh.is_err());
+    let (balance, spendable, note) = match fresh {
         // The ledger's own figure is better: it knows which held payments this balance has already paid.
         Ok(units) if known_balance == Some(units.to_string()) => (known_balance, known_spendable, None),
         Ok(units) => {
@@ -59,7 +65,7 @@ async fn holding(books: &LocalBooks, payer: Address, asset: &Asset, row: Option<
             (Some(units.to_string()), spendable.map(|units| units.to_string()), None)
         }
         Err(cause) => {
-            let age = row.and_then(|row| row.balance_at).map(|at| format!("as of {at}; ")).unwrap_or_default();
+            let age = balance_at.map(|at| format!("as of {at}; ")).unwrap_or_default();
             (known_balance, known_spendable, Some(format!("{age}{cause}")))
         }
     };
@@ -73,6 +79,7 @@ async fn holding(books: &LocalBooks, payer: Address, asset: &Asset, row: Option<
         balance,
         held,
         spendable,
+        balance_at,
         note,
     }
 }

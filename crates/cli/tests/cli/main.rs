@@ -1,13 +1,18 @@
 //! The whole product, through the real binary.
 #![allow(clippy::unwrap_used, reason = "in a test, a panic is the report")]
 
+mod audit;
 mod buying;
 mod chaos;
 mod commands;
 mod configuration;
+mod controls;
 mod crates;
 mod keys;
+mod login;
 mod payees;
+mod policy;
+mod probe;
 mod processes;
 mod reference;
 mod reload;

@@ -1,13 +1,15 @@
 //! Reports, from the local database and from an admin listener.
 
 use futures_util::{StreamExt, stream};
-use serde_json::Value;
+use reqwest::redirect::Policy;
+use serde_json::{Value, json};
 
 use crate::site::{Site, http, refusal};
 
 #[tokio::test]
 async fn an_agents_text_stays_text_in_tables_and_spreadsheets() {
     let site = Site::new().await;
+    site.edit("policy.yaml", "startsWith(\"export.\")", "startsWith(\"report.\")");
     let _server = site.serve().await;
     site.buy(&site.token("=HYPERLINK(\"x\"),\u{202e}b"), "report.\u{1b}[2J", "hello").await;
 
@@ -20,7 +22,7 @@ async fn an_agents_text_stays_text_in_tables_and_spreadsheets() {
 }
 
 #[tokio::test]
-async fn the_admin_listener_gives_the_same_rows_page_by_page_and_only_to_its_users() {
+async fn the_api_and_the_console_give_the_same_rows_page_by_page_and_only_to_their_users() {
     let site = Site::new().await;
     site.edit("policy.yaml", "startsWith(\"export.\")", "startsWith(\"report.\")");
     let _server = site.serve().await;
@@ -33,11 +35,34 @@ async fn the_admin_listener_gives_the_same_rows_page_by_page_and_only_to_its_use
     assert_eq!((payments.len(), &payments), (520, &site.rows(&["payments"])));
     assert_eq!(remote(&["payments", "--limit", "510"]), payments[..510]);
     assert_eq!(remote(&["payments", "--agent", "bob"]), [] as [Value; 0]);
-    for report in ["budgets", "sales", "wallet", "alerts"] {
+    for report in ["budgets", "sales", "wallet", "alerts", "approvals", "freezes", "spending", "refusals", "revenue"] {
         assert_eq!(remote(&[report]), site.rows(&[report]), "{report}");
         let by_agent = http().get(format!("{url}/api/{report}")).bearer_auth(&agent).send().await.unwrap();
         assert_eq!(by_agent.status(), 401);
     }
+    assert_eq!(remote(&["refusals"]), [json!({ "role": "authority", "code": "POLICY_DENIED", "count": 520 })]);
+    let greedy = http().get(format!("{url}/api/payments?limit=1001")).bearer_auth(admin.trim()).send().await.unwrap();
+    assert_eq!(greedy.status(), 400);
+
+    let sign_in = reqwest::Client::builder().no_proxy().tls_certs_only([]).redirect(Policy::none()).build().unwrap();
+    let sign_in = sign_in.post(format!("{url}/sign-in")).header("content-type", "application/x-www-form-urlencoded");
+    let welcome = sign_in.body(format!("token={}", admin.trim())).send().await.unwrap();
+    let cookie = welcome.headers()["set-cookie"].to_str().unwrap().split(';').next().unwrap();
+    let open = async |path: &str| {
+        let answer = http().get(format!("{url}/{path}")).header("cookie", cookie).send().await.unwrap();
+        answer.error_for_status().unwrap().text().await.unwrap()
+    };
+    assert_eq!(open("download/payments").await, format!("\u{feff}{}", site.ok(&["payments", "--csv"])));
+    let receipt = |row: usize| payments[row]["receiptId"].as_str().unwrap();
+    assert!(open("payments").await.contains(&format!("before={}", receipt(49))));
+    assert!(open(&format!("payments?before={}", receipt(49))).await.contains(receipt(50)));
+    assert!(open(&format!("payments/{}", receipt(0))).await.contains("was refused with POLICY_DENIED"));
+    for page in
+        ["", "budgets", "spending", "refusals", "approvals", "freezes", "wallet", "statement", "revenue", "sales"]
+    {
+        assert!(open(page).await.contains("Sign out"), "{page}");
+    }
+
     let table = site.run(&["payments"]);
     assert!(table.out.lines().count() == 101 && table.err.contains("--limit"), "{}", table.err);
 }

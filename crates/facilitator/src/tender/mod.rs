@@ -22,6 +22,8 @@ use crate::{
 
 /// The first rest after a broadcast. Local chains mine at once, and for others it doubles up to the poll interval.
 const SHORTEST_REST: Duration = Duration::from_millis(10);
+const UNMINED_PER_REST: usize = 2;
+const MOST_RESTS: usize = 25;
 /// How long after the last settlement an idle lane goes on looking for a reorganisation.
 const VIGIL_MILLIS: u64 = 30 * 60 * 1000;
 
@@ -53,9 +55,10 @@ impl Tender {
                 tracing::warn!(network = %self.lane.account.network, cause = message, "cannot tend settlements");
                 self.rest = self.lane.chain.poll_interval();
             }
-            // However busy it is, payments gather for a moment and share the next round.
-            sleep(SHORTEST_REST).await;
-            is_woken = timeout(self.rest.saturating_sub(SHORTEST_REST), self.lane.wake.notified()).await.is_ok();
+            // However busy it is, payments gather and share the next round, whose cost grows with the queue.
+            let gathering = SHORTEST_REST * (1 + self.sent.len() / UNMINED_PER_REST).min(MOST_RESTS) as u32;
+            sleep(gathering).await;
+            is_woken = timeout(self.rest.saturating_sub(gathering), self.lane.wake.notified()).await.is_ok();
         }
     }
 

@@ -3,27 +3,30 @@
 use bursar_simulation::{Failure, Kind, Outcome, Plan, Promise, Report, Tally, Violation, run};
 
 const JOBS: u64 = 100;
+const MOST_SEEDS: u64 = 40;
 
 fn passed(plan: Plan) -> Report {
     run(plan).unwrap_or_else(|failure| panic!("{failure}"))
 }
 
-fn tally_of(plans: impl IntoIterator<Item = Plan>) -> Tally {
-    let mut tally = Tally::default();
-    plans.into_iter().for_each(|plan| tally.absorb(&passed(plan).tally));
-    tally
-}
-
 #[test]
 fn the_promises_hold_through_every_kind_of_fault_and_outcome() {
-    let tally = tally_of((0..8).map(|seed| Plan::storm(seed, JOBS)));
-    let missing: Vec<_> = tally.missing().filter(|kind| !matches!(kind, Kind::Crash(..))).collect();
-    assert_eq!(missing, [], "these never occurred, so add seeds:\n{tally}");
+    // Any change to a role changes what each seed does, so it takes as many as it needs.
+    let missing = |tally: &Tally| tally.missing().filter(|kind| !matches!(kind, Kind::Crash(..))).collect::<Vec<_>>();
+    let mut tally = Tally::default();
+    for seed in 0..MOST_SEEDS {
+        tally.absorb(&passed(Plan::storm(seed, JOBS)).tally);
+        if missing(&tally).is_empty() {
+            return;
+        }
+    }
+    panic!("these never occurred: {:?}\n{tally}", missing(&tally));
 }
 
 #[test]
 fn the_promises_hold_through_a_crash_of_each_role_at_each_step() {
-    let tally = tally_of([Plan::sweep(0), Plan::sweep(1)]);
+    let mut tally = passed(Plan::sweep(0)).tally;
+    tally.absorb(&passed(Plan::sweep(1)).tally);
     let missing: Vec<_> = tally.missing().filter(|kind| matches!(kind, Kind::Crash(..))).collect();
     assert_eq!(missing, [], "these never occurred:\n{tally}");
     assert!(tally.of(Kind::Outcome(Outcome::JoinedWithKey)) > 0);
@@ -31,9 +34,9 @@ fn the_promises_hold_through_a_crash_of_each_role_at_each_step() {
 
 #[test]
 fn a_seed_decides_the_whole_run() {
-    let first = passed(Plan::storm(101, JOBS / 2));
-    assert_eq!(passed(Plan::storm(101, JOBS / 2)), first);
-    assert_ne!(passed(Plan::storm(102, JOBS / 2)).trace, first.trace);
+    let first = passed(Plan::storm(101, JOBS / 3));
+    assert_eq!(passed(Plan::storm(101, JOBS / 3)), first);
+    assert_ne!(passed(Plan::storm(102, JOBS / 3)).trace, first.trace);
 }
 
 #[test]

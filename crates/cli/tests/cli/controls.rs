@@ -1,0 +1,161 @@
+//! Approving, freezing, explaining and refunding from the command line, locally and through an admin listener.
+
+use bursar_chain::B256;
+use bursar_testkit::wallet::Wallet;
+use serde_json::{Value, json};
+
+use crate::site::{FUNDS, Ran, Site, VENDOR, eventually, http, refusal};
+
+/// Reports cost $0.02 and need approval. `ada` owns the agent `adas-bot`, and `vic` is a viewer.
+async fn site() -> Site {
+    let site = Site::new().await;
+    site.edit("policy.yaml", "    ceiling:", "    approvalAbove: $0.01\n    ceiling:");
+    let users = "  users:\n    - { name: ada, role: approver, token: ada-token, agents: [adas-bot] }\n    \
+                 - { name: vic, role: viewer, token: vic-token }\n";
+    site.edit("bursar.yaml", "  users:\n", users);
+    site
+}
+
+fn remotely(site: &Site, user: &str, args: &[&str]) -> Ran {
+    site.run(&[args, &["--url", &site.url("admin", ""), "--token", &format!("{user}-token")]].concat())
+}
+
+#[track_caller]
+fn assert_ends(ran: Ran, status: i32, words: &str) {
+    assert!(ran.status == status && (ran.out.contains(words) || ran.err.contains(words)), "{words}: {ran:#?}");
+}
+
+/// Has the agent ask for a report, and gives the id of the request that then waits.
+async fn ask(site: &Site, token: &str, text: &str) -> String {
+    assert_eq!(refusal(&site.buy(token, "report.size", text).await), Some("APPROVAL_REQUIRED"));
+    site.rows(&["approvals"])[0]["id"].as_str().unwrap().to_owned()
+}
+
+/// Pays with the wallet's key behind the authority's back, and gives the transaction's hash.
+async fn withdraw(site: &Site, wallet: &Wallet, units: &str) -> String {
+    let terms = json!({
+        "scheme": "exact", "network": bursar_devnet::NETWORK, "asset": bursar_devnet::TOKEN, "payTo": VENDOR,
+        "amount": units, "maxTimeoutSeconds": 300, "extra": { "name": "USDC", "version": "2" },
+    });
+    let request = json!({ "x402Version": 2, "paymentPayload": wallet.pay(&terms), "paymentRequirements": terms });
+    let answer = http().post(site.url("facilitator", "/settle")).json(&request).send().await.unwrap();
+    answer.json::<Value>().await.unwrap()["transaction"].as_str().unwrap().to_owned()
+}
+
+#[tokio::test]
+async fn an_approval_from_someone_else_pays_for_that_call_once() {
+    let site = site().await;
+    let (_server, bot) = (site.serve().await, site.token("adas-bot"));
+    let id = ask(&site, &bot, "first \u{202e}draft").await;
+    let table = site.ok(&["approvals"]);
+    assert!(table.contains("0.02 USDC") && table.contains("draft") && !table.contains('\u{202e}'), "{table}");
+
+    let approve = ["approvals", "approve", &id];
+    assert_ends(remotely(&site, "vic", &approve), 1, "needs an approver");
+    assert_ends(remotely(&site, "ada", &approve), 1, "own");
+    assert_ends(remotely(&site, "nobody", &approve), 1, "admin.users");
+    for name in ["ada", "adas-bot"] {
+        assert_ends(site.run(&[&approve[..], &["--as", name]].concat()), 1, "own");
+    }
+    assert_eq!((ask(&site, &bot, "first \u{202e}draft").await, site.balance(VENDOR).await), (id.clone(), 0));
+
+    assert_ends(site.run(&[&approve[..], &["--as", "lee", "--note", "fine"]].concat()), 0, "Approved adas-bot's call");
+    assert_eq!(refusal(&site.buy(&bot, "report.size", "first \u{202e}draft").await), None);
+    let again = ask(&site, &bot, "first \u{202e}draft").await;
+    assert_eq!(site.balance(VENDOR).await, 20_000);
+    assert_eq!(remotely(&site, "ada", &["approvals", "deny", &id]).status, 1, "it has been used");
+    assert_eq!(remotely(&site, "ada", &["approvals", "deny", "appr_none"]).status, 1);
+
+    assert_ends(remotely(&site, "ada", &["approvals", "deny", &again, "--json"]), 0, r#""state":"denied""#);
+    assert!(refusal(&site.buy(&bot, "report.size", "first \u{202e}draft").await).is_some());
+    let used = &site.rows(&["approvals", "--state", "used"])[0];
+    assert_eq!((&used["decidedBy"], &used["note"]), (&"lee (local)".into(), &"fine".into()));
+    assert_eq!(site.balance(VENDOR).await, 20_000);
+}
+
+#[tokio::test]
+async fn a_freeze_stops_what_it_names_until_it_is_lifted() {
+    let site = site().await;
+    // It needs no server, and holds for one that starts later.
+    assert_ends(site.run(&["freeze", "--agent", "alice", "--reason", "looping"]), 0, "Check its spelling");
+    let (_server, alice, bob) = (site.serve().await, site.token("alice"), site.token("bob"));
+    let frozen = async || {
+        let is_frozen = async |token| refusal(&site.buy(token, "text.wordfreq", "a").await) == Some("FROZEN");
+        [is_frozen(&alice).await, is_frozen(&bob).await]
+    };
+    assert_eq!(frozen().await, [true, false]);
+
+    for scope in [&["--vendor", "vendor"][..], &["--all"]] {
+        let ran = remotely(&site, "ada", &[&["freeze"], scope].concat());
+        assert!(ran.out.starts_with("Froze") && ran.err.is_empty(), "{ran:#?}");
+        assert_eq!(frozen().await, [true, true]);
+        let sheet = site.ok(&["freezes", "--csv"]);
+        assert_eq!(csv::Reader::from_reader(sheet.as_bytes()).records().flatten().count(), 2, "{sheet}");
+        assert_ends(remotely(&site, "vic", &[&["unfreeze"], scope].concat()), 1, "needs an approver");
+        assert_ends(site.run(&[&["unfreeze"], scope].concat()), 0, "Other freezes are still in force");
+    }
+    assert_eq!(site.balance(VENDOR).await, 1100);
+
+    assert_ends(site.run(&["freeze"]), 2, "--all");
+    assert_eq!(site.run(&["freeze", "--agent", ""]).status, 2);
+    assert_eq!(site.run(&["unfreeze", "--agent", "bob"]).status, 1);
+    assert_ends(remotely(&site, "ada", &["unfreeze", "--agent", "alice"]), 0, "Lifted the freeze on agent alice");
+    assert_eq!((frozen().await, site.balance(VENDOR).await), ([false, false], 3300));
+}
+
+#[tokio::test]
+async fn a_sale_is_marked_refunded_once_and_the_evidence_has_it() {
+    let site = site().await;
+    let _server = site.serve().await;
+    site.buy(&site.token("alice"), "text.wordfreq", "a").await;
+    let (id, hash) = (site.rows(&["sales"])[0]["id"].to_string(), B256::repeat_byte(7).to_string());
+
+    let refund = ["sales", "refund", &id, "--transaction", &hash, "--note", "wrong count"];
+    assert_ends(remotely(&site, "ada", &["sales", "refund", &id, "--note", &"x".repeat(5000)]), 2, "note");
+    assert_ends(remotely(&site, "ada", &refund), 0, "as refunded: 0.0011 USDC");
+    assert_ends(site.run(&refund), 1, "refunded already");
+    assert_ends(site.run(&["sales", "refund", "999"]), 1, "no such sale");
+
+    let (sale, revenue) = (&site.rows(&["sales", "--id", &id])[0], &site.rows(&["revenue"])[0]);
+    assert_eq!((&sale["refund"]["by"], &sale["refund"]["transaction"]), (&"ada".into(), &hash.into()));
+    assert_eq!((&revenue["paid"], &revenue["refunded"]), (&"0.0011".into(), &"0.0011".into()));
+    let export = http().get(site.url("admin", "/api/audit/export")).bearer_auth("vic-token").send().await.unwrap();
+    let export = export.text().await.unwrap();
+    assert_eq!(export.lines().filter(|line| line.contains("wrong count")).count(), 1, "{export}");
+}
+
+#[tokio::test]
+async fn a_statement_adds_up_to_the_chain_and_shows_a_withdrawals_explanation() {
+    let (site, wallet) = (site().await, Wallet::random());
+    site.edit("bursar.yaml", &site.payer().to_string(), &wallet.address().to_string());
+    site.write("keys/payer.key", &wallet.key_hex());
+    let _server = site.serve().await;
+    for agent in ["alice", "alice", "=bob"] {
+        site.buy(&site.token(agent), "text.wordfreq", "a").await;
+    }
+    let hash = withdraw(&site, &wallet, "2500000").await;
+    let statement = eventually("the chain was read", async || {
+        let statement = site.rows(&["statement"]).pop()?;
+        (statement["settled"] == "0.0033" && statement["otherOut"] == "2.50").then_some(statement)
+    })
+    .await;
+    assert_eq!((&statement["closing"], &statement["addsUp"]), (&"997.4967".into(), &Value::Bool(true)));
+    assert_eq!(site.balance(site.payer()).await, FUNDS - 2_503_300);
+    assert_ends(site.run(&["statement"]), 0, "2.50 of the other money out is unexplained");
+
+    assert_ends(
+        remotely(&site, "ada", &["alerts", "explain", &hash, "--note", "=treasury"]),
+        0,
+        "Explained the 2.50 USDC",
+    );
+
+    let month = statement["month"].as_str().unwrap();
+    let table = site.ok(&["statement", "--month", month, "--by", "agent-daily"]);
+    assert!(table.contains("#alice") && table.contains("=treasury") && !table.contains("unexplained"), "{table}");
+    let sheet = remotely(&site, "vic", &["statement", "--csv"]).out;
+    for cells in [",closing,,,997.4967,", ",line,alice,2,0.0022,", ",line,'=bob,1,0.0011,", ",'=treasury\n"] {
+        assert!(sheet.contains(cells), "{cells}: {sheet}");
+    }
+    assert_ends(site.run(&["statement", "--by", "agnet"]), 2, "agent, vendor, agent-daily");
+    assert_ends(remotely(&site, "vic", &["statement", "--month", "March"]), 2, "YYYY-MM");
+}
