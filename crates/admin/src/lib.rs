@@ -91,8 +91,3 @@ impl Admin {
         Ok(rows)
     }
 }
-
-/// One instance whose sessions are in memory.
-pub fn router(settings: &Settings, books: Arc<dyn Books>, host: &Host) -> Router {
-    Admin::new(settings.clone(), Store::in_memory(&SCHEMA).expect("memory holds a table"), books, host.clone()).router()
-}
