@@ -9,6 +9,7 @@ mod control;
 mod operator;
 mod pager;
 pub mod sheet;
+mod visible;
 
 use std::sync::Arc;
 
@@ -25,6 +26,7 @@ pub use control::{Control, Explanation, Freeze, Refund, Scope, Verdict};
 pub use operator::{Operator, Role};
 pub use pager::Pager;
 use serde_json::Value;
+pub use visible::visible;
 
 const ROLE: &str = "admin";
 

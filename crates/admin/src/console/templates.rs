@@ -11,6 +11,7 @@ use minijinja::{Environment, Error, Output, State, UndefinedBehavior, Value, esc
 use sha2::{Digest, Sha256};
 
 use super::{Setback, figures};
+use crate::visible;
 
 pub(super) const STYLE: &str = include_str!("../../assets/console.css");
 
@@ -78,18 +79,8 @@ fn sentence(text: &str) -> String {
 /// Escapes HTML, and writes out the characters that could hide or reorder what an approver reads.
 fn write_inert(out: &mut Output, state: &State, value: &Value) -> Result<(), Error> {
     match value.as_str() {
-        Some(text) if !value.is_safe() && text.contains(is_unseen) => {
-            let shown =
-                |letter: char| if is_unseen(letter) { letter.escape_default().collect() } else { String::from(letter) };
-            escape_formatter(out, state, &text.chars().map(shown).collect::<String>().into())
-        }
+        Some(text) if !value.is_safe() => escape_formatter(out, state, &visible(text).into()),
         _ if value.is_none() => escape_formatter(out, state, &"–".into()),
         _ => escape_formatter(out, state, value),
     }
-}
-
-fn is_unseen(letter: char) -> bool {
-    let reorders = matches!(letter, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
-    let hides = matches!(letter, '\u{200b}' | '\u{2060}' | '\u{feff}' | '\u{e0000}'..='\u{e007f}');
-    reorders || hides || letter.is_control() && !matches!(letter, '\n' | '\r' | '\t')
 }

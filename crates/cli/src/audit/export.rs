@@ -9,42 +9,44 @@ use bursar_authority::report::Month;
 use bursar_authority::{Export, Period, SCHEMA};
 use bursar_edge::Clock;
 use futures_util::StreamExt;
-use jiff::{Timestamp, civil::Date, tz::TimeZone};
 
-use super::{PATIENCE, Remote, receipt_key};
+use super::receipt_key;
 use crate::config::Loaded;
 use crate::databases::Databases;
 use crate::failure::mistake;
+use crate::reports::filters::Moment;
+use crate::reports::remote::PATIENCE;
+use crate::reports::source::Place;
 
 /// Writes the evidence to standard output as JSON Lines, between a signed header and trailer
 #[derive(clap::Args)]
 pub(super) struct Args {
     /// From this date (UTC) or time, such as 2026-12-01 or 2026-12-01T09:00:00Z
-    #[arg(long, value_parser = moment)]
-    since: Option<Timestamp>,
+    #[arg(long, value_name = "TIME")]
+    since: Option<Moment>,
     /// Up to this date or time, and not including it
-    #[arg(long, value_parser = moment)]
-    until: Option<Timestamp>,
+    #[arg(long, value_name = "TIME")]
+    until: Option<Moment>,
     /// One month in UTC, such as 2026-12
     #[arg(long, conflicts_with_all = ["since", "until"])]
     month: Option<Month>,
     #[command(flatten)]
-    remote: Remote,
+    place: Place,
 }
 
 pub(super) async fn run(file: &Path, args: Args) -> anyhow::Result<()> {
     let (since, until) = match args.month {
         Some(month) => (Some(month.start()), Some(month.next().start())),
-        None => (args.since, args.until),
+        None => (args.since.map(|since| since.0), args.until.map(|until| until.0)),
     };
     if since.zip(until).is_some_and(|(since, until)| since >= until) {
         return Err(mistake("--since must be before --until"));
     }
-    let query: Vec<_> = [("since", since), ("until", until)].into_iter().filter(|(_, time)| time.is_some()).collect();
-    let Some(body) = args.remote.get("api/audit/export", query).await? else {
+    let Some(remote) = args.place.remote() else {
         return export_local(&Loaded::read(file)?, Period { since, until }).await;
     };
-    let mut chunks = body.into_data_stream();
+    let query: Vec<_> = [("since", since), ("until", until)].into_iter().filter(|(_, time)| time.is_some()).collect();
+    let mut chunks = remote.evidence(&serde_urlencoded::to_string(query)?).await?.into_data_stream();
     while let Some(chunk) = tokio::time::timeout(PATIENCE, chunks.next()).await.context(INCOMPLETE)? {
         write(&chunk.context(INCOMPLETE)?)?;
     }
@@ -74,9 +76,4 @@ fn write(bytes: &[u8]) -> anyhow::Result<()> {
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => std::process::exit(0),
         written => written.context(INCOMPLETE),
     }
-}
-
-fn moment(text: &str) -> Result<Timestamp, &'static str> {
-    let midnight = || TimeZone::UTC.to_timestamp(text.parse::<Date>().ok().filter(|_| text.len() == 10)?.into()).ok();
-    text.parse().ok().or_else(midnight).ok_or("write a date such as 2026-12-01, or a time such as 2026-12-01T09:00:00Z")
 }

@@ -5,22 +5,15 @@ mod sample;
 mod story;
 mod verify;
 
+use std::fs::File;
+use std::io::{BufRead, BufReader};
 use std::path::Path;
 
-use anyhow::anyhow;
-use axum::body::Body;
-use bursar_config::HttpUrl;
-use bursar_edge::{Client, body};
 use bursar_receipt::ReceiptKey;
-use bytes::Bytes;
-use http::{Request, StatusCode, header::AUTHORIZATION};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
-use serde_json::Value;
 
 use crate::config::Loaded;
 use crate::failure::mistake;
-
-const PATIENCE: std::time::Duration = std::time::Duration::from_secs(60);
 
 /// Exports the evidence, checks an export, or tells the story of one purchase
 #[derive(clap::Args)]
@@ -38,17 +31,6 @@ enum Command {
     Sample(sample::Args),
 }
 
-/// An admin listener to ask in place of the local database.
-#[derive(clap::Args)]
-struct Remote {
-    /// Ask this admin listener, and not the local database
-    #[arg(long)]
-    url: Option<HttpUrl>,
-    /// The token of one of its `admin.users`
-    #[arg(long, env = "BURSAR_ADMIN_TOKEN", hide_env_values = true)]
-    token: Option<String>,
-}
-
 pub(crate) async fn run(file: &Path, args: Args) -> anyhow::Result<()> {
     match args.command {
         Command::Export(args) => export::run(file, args).await,
@@ -58,40 +40,16 @@ pub(crate) async fn run(file: &Path, args: Args) -> anyhow::Result<()> {
     }
 }
 
-impl Remote {
-    /// The body of a successful answer, or `None` if no listener was named.
-    async fn get(&self, path: &str, query: impl serde::Serialize) -> anyhow::Result<Option<Body>> {
-        let Some(url) = &self.url else { return Ok(None) };
-        let site = url.site();
-        let mut request = Request::get(format!("{}?{}", url.with_path(path), serde_urlencoded::to_string(query)?));
-        if let Some(token) = &self.token {
-            request = request.header(AUTHORIZATION, format!("Bearer {}", token.trim()));
-        }
-        let request = request.body(Bytes::new()).map_err(|_| mistake("the token has characters that no token has"))?;
-        let answer = Client::system().send(request, PATIENCE).await;
-        let answer = answer.map_err(|error| anyhow!("cannot ask {site}: {error}"))?;
-        match answer.status() {
-            StatusCode::OK => Ok(Some(answer.into_body())),
-            StatusCode::UNAUTHORIZED => Err(anyhow!(
-                "{site} wants the token of one of its `admin.users`: pass --token, or set BURSAR_ADMIN_TOKEN"
-            )),
-            status => {
-                let text = body::read_within(answer.into_body(), 1 << 16, PATIENCE).await.unwrap_or_default();
-                let said: Value = serde_json::from_slice(&text).unwrap_or_default();
-                let message = said["error"]["message"].as_str().unwrap_or("is it an admin listener?");
-                Err(anyhow!("{site} answered {status}: {message}"))
-            }
-        }
-    }
-}
-
-fn authority(loaded: &Loaded) -> anyhow::Result<&bursar_authority::Config> {
-    let missing = || mistake("the authority keeps the evidence, and this configuration has no `authority:` section");
-    loaded.checked()?.authority.as_ref().ok_or_else(missing)
+/// It reads ahead, since a folder opens like a file.
+fn open_export(file: &Path) -> anyhow::Result<BufReader<File>> {
+    let opened = File::open(file).map(|file| BufReader::with_capacity(1 << 20, file));
+    let readable = opened.and_then(|mut export| export.fill_buf().map(drop).map(|()| export));
+    readable.map_err(|error| mistake(format!("cannot read {}: {error}", file.display())))
 }
 
 fn receipt_key(loaded: &Loaded) -> anyhow::Result<ReceiptKey> {
-    let authority = authority(loaded)?;
+    let missing = || mistake("the authority keeps the evidence, and this configuration has no `authority:` section");
+    let authority = loaded.checked()?.authority.as_ref().ok_or_else(missing)?;
     loaded.resolve(|_, problems| problems.within("authority", |problems| authority.key(problems)))
 }
 

@@ -1,23 +1,15 @@
 //! `bursar audit story`.
 
-use std::fs::File;
-use std::io::BufReader;
 use std::path::{Path, PathBuf};
 
 use alloy_primitives::{B128, B256};
 use anyhow::{Context, bail};
 use bursar_audit::{Decided, Event, Record};
-use bursar_authority::{SCHEMA, report};
-use bursar_edge::body;
 use bursar_receipt::ReceiptId;
 
-use super::{PATIENCE, Remote, authority};
-use crate::config::Loaded;
-use crate::databases::Databases;
-use crate::failure::mistake;
+use super::open_export;
+use crate::reports::source::{Place, Source};
 use crate::terminal::{inert, say};
-
-const MAX_ANSWER_BYTES: usize = 256 << 20;
 
 /// Tells all that the evidence holds about one purchase
 #[derive(clap::Args)]
@@ -32,20 +24,15 @@ pub(super) struct Args {
     #[arg(long)]
     json: bool,
     #[command(flatten)]
-    remote: Remote,
+    place: Place,
 }
 
-pub(super) async fn run(file: &Path, Args { id, file: export, json, remote }: Args) -> anyhow::Result<()> {
+pub(super) async fn run(file: &Path, Args { id, file: export, json, place }: Args) -> anyhow::Result<()> {
     let records: Vec<Record> = if let Some(export) = export {
-        let opened =
-            File::open(&export).map_err(|error| mistake(format!("cannot read {}: {error}", export.display())))?;
-        bursar_audit::story(BufReader::new(opened), &id).with_context(|| format!("cannot read {}", export.display()))?
-    } else if let Some(answer) = remote.get("api/story", [("id", &id)]).await? {
-        serde_json::from_slice(&body::read_within(answer, MAX_ANSWER_BYTES, PATIENCE).await?)?
+        bursar_audit::story(open_export(&export)?, &id).with_context(|| format!("cannot read {}", export.display()))?
     } else {
-        let loaded = Loaded::read(file)?;
-        authority(&loaded)?;
-        report::stories(&Databases::of(&loaded)?.read(&SCHEMA).await?, &id).await?
+        let (source, query) = (Source::for_report(file, place, "story").await?, [("id", &id)]);
+        serde_json::from_value(source.report("story", &serde_urlencoded::to_string(query)?).await?.into())?
     };
     if records.is_empty() {
         bail!("nothing in the evidence has the id {id}");

@@ -1,8 +1,7 @@
 //! `bursar audit verify`. It reads no configuration and no database.
 
-use std::fs::File;
-use std::io::{self, BufRead, BufReader};
-use std::path::{Path, PathBuf};
+use std::io::{self, BufRead};
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::{Context, bail};
@@ -12,7 +11,7 @@ use bursar_config::{FilePath, HttpUrl};
 use bursar_receipt::ReceiptKeys;
 use serde_json::json;
 
-use super::progress_bar;
+use super::{open_export, progress_bar};
 use crate::failure::mistake;
 use crate::terminal::{inert, say};
 
@@ -35,7 +34,8 @@ pub(super) struct Args {
 pub(super) async fn run(args: Args) -> anyhow::Result<()> {
     let jwks = FilePath::from(args.keys.as_path()).read().map_err(mistake)?;
     let keys = ReceiptKeys::parse(&jwks).map_err(|error| mistake(format!("{}: {error}", args.keys.display())))?;
-    let export = open(&args.file)?;
+    let export: Box<dyn BufRead> =
+        if args.file.as_os_str() == "-" { Box::new(io::stdin().lock()) } else { Box::new(open_export(&args.file)?) };
     let chains = if args.rpc.is_empty() { None } else { Some(discover(args.rpc).await?) };
 
     let (bar, mut shown) = (progress_bar("records", 0), ("", 0));
@@ -64,14 +64,6 @@ pub(super) async fn run(args: Args) -> anyhow::Result<()> {
         1 => bail!("the export does not hold: {}", audit.findings[0]),
         faults => bail!("the export does not hold: {faults} faults, the first at {}", audit.findings[0]),
     }
-}
-
-fn open(file: &Path) -> anyhow::Result<Box<dyn BufRead>> {
-    if file == "-" {
-        return Ok(Box::new(io::stdin().lock()));
-    }
-    let opened = File::open(file).map_err(|error| mistake(format!("cannot read {}: {error}", file.display())))?;
-    Ok(Box::new(BufReader::with_capacity(1 << 20, opened)))
 }
 
 async fn discover(urls: Vec<HttpUrl>) -> anyhow::Result<Chains> {

@@ -242,7 +242,7 @@ enum Step {
 /// A time, or a date for its first moment in UTC.
 #[derive(Clone, Copy, Serialize, Deserialize)]
 #[serde(try_from = "String")]
-struct Moment(Timestamp);
+pub(crate) struct Moment(pub(crate) Timestamp);
 
 impl From<Budgets> for BudgetFilter {
     fn from(Budgets { budget, key, limit }: Budgets) -> Self {

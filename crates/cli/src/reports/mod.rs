@@ -1,10 +1,10 @@
 //! The commands that read the books, from the local databases or through an admin listener.
 
 mod books;
-mod filters;
+pub(crate) mod filters;
 pub(crate) mod layout;
 pub(crate) mod output;
-mod remote;
+pub(crate) mod remote;
 pub(crate) mod source;
 mod statement;
 mod wallet;

@@ -2,10 +2,12 @@
 
 use std::time::Duration;
 
+use axum::body::Body;
 use bursar_admin::{BooksError, Control};
-use bursar_config::{HttpUrl, SecretString};
-use bursar_edge::{CallError, Client};
-use http::StatusCode;
+use bursar_config::{ExposeSecret, HttpUrl, SecretString};
+use bursar_edge::{CallError, Client, body};
+use bytes::Bytes;
+use http::{Request, StatusCode, header::AUTHORIZATION};
 use serde_json::Value;
 
 pub(crate) struct RemoteBooks {
@@ -14,7 +16,7 @@ pub(crate) struct RemoteBooks {
     pub(super) client: Client,
 }
 
-const PATIENCE: Duration = Duration::from_secs(60);
+pub(crate) const PATIENCE: Duration = Duration::from_secs(60);
 
 impl RemoteBooks {
     pub(super) async fn report(&self, name: &str, filter: &str) -> Result<Vec<Value>, BooksError> {
@@ -31,6 +33,24 @@ impl RemoteBooks {
             }
             error => self.explain(error),
         })
+    }
+
+    /// The export as it arrives, since it may be of any length.
+    pub(crate) async fn evidence(&self, filter: &str) -> Result<Body, BooksError> {
+        let mut request = Request::get(format!("{}?{filter}", self.url.with_path("api/audit/export")));
+        if let Some(token) = &self.token {
+            request = request.header(AUTHORIZATION, format!("Bearer {}", token.expose_secret()));
+        }
+        let request = request.body(Bytes::new());
+        let request = request.map_err(|_| BooksError::Invalid("the token has characters that no token has".into()))?;
+        let answer = self.client.send(request, PATIENCE).await.map_err(|error| self.explain(error.into()))?;
+        match answer.status() {
+            StatusCode::OK => Ok(answer.into_body()),
+            status => {
+                let said = body::read_within(answer.into_body(), 1 << 16, PATIENCE).await.unwrap_or_default();
+                Err(self.explain(CallError::Status(status, said)))
+            }
+        }
     }
 
     fn explain(&self, error: CallError) -> BooksError {

@@ -33,9 +33,9 @@ pub(crate) enum Source {
 
 impl Source {
     /// Opens only what the report reads, so that whoever runs it needs no access to the rest, least of all to a key.
-    pub(super) async fn for_report(file: &Path, place: Place, report: &str) -> anyhow::Result<Self> {
+    pub(crate) async fn for_report(file: &Path, place: Place, report: &str) -> anyhow::Result<Self> {
         if let Some(remote) = place.remote() {
-            return Ok(remote);
+            return Ok(Self::Remote(Box::new(remote)));
         }
         let loaded = Loaded::read(file)?;
         let (mut books, config, databases) = (settings(&loaded, report)?, loaded.checked()?, Databases::of(&loaded)?);
@@ -52,7 +52,7 @@ impl Source {
     /// Opens what the control writes. It needs no key and no running server.
     pub(crate) async fn for_control(file: &Path, place: Place, control: &Control) -> anyhow::Result<Self> {
         if let Some(remote) = place.remote() {
-            return Ok(remote);
+            return Ok(Self::Remote(Box::new(remote)));
         }
         let loaded = Loaded::read(file)?;
         let (mut books, config, databases) = (settings(&loaded, "")?, loaded.checked()?, Databases::of(&loaded)?);
@@ -84,9 +84,9 @@ impl Source {
 }
 
 impl Place {
-    fn remote(self) -> Option<Source> {
+    pub(crate) fn remote(self) -> Option<RemoteBooks> {
         let token = self.token.map(|token| token.trim().into());
-        Some(Source::Remote(Box::new(RemoteBooks { url: self.url?, token, client: Client::system() })))
+        Some(RemoteBooks { url: self.url?, token, client: Client::system() })
     }
 }
 
