@@ -2,6 +2,8 @@
 
 use bursar_admin::{Admin, SCHEMA};
 use bursar_edge::Host;
+use bursar_store::Schema;
+use bursar_testkit::database::Database;
 use serde_json::json;
 
 use crate::desk::{APPROVER, Desk, VIEWER, resolve, send};
@@ -90,4 +92,18 @@ async fn a_session_follows_its_users_role_and_ends_with_their_token() {
 
     desk.reload(json!({ "users": [{ "name": "ada", "role": "approver", "token": "a-new-one" }] }));
     assert!(!desk.is_signed_in(&ada).await);
+}
+
+#[tokio::test]
+async fn a_database_of_every_version_opens_whole() {
+    const FIXTURES: [&str; SCHEMA.migrations.len()] = [include_str!("fixtures/1.sql")];
+    for (version, rows) in (1..).zip(FIXTURES) {
+        let (mut desk, database) = (Desk::new().await, Database::fresh().await);
+        let old = database.store(&Schema { migrations: &SCHEMA.migrations[..version], ..SCHEMA }).await;
+        old.write(move |tx| tx.script(rows)).await.unwrap();
+
+        let upgraded = database.store(&SCHEMA).await;
+        desk.admin = Admin::new(resolve(json!({})).unwrap(), upgraded, desk.books.clone(), desk.host.clone());
+        assert!(desk.get("/freezes", "bursar-session=fixture").await.text.contains(">ada</b>"));
+    }
 }

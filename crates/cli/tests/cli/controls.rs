@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use crate::site::{FUNDS, Ran, Site, VENDOR, eventually, http, refusal};
 
 /// Reports cost $0.02 and need approval. `ada` owns the agent `adas-bot`, and `vic` is a viewer.
-async fn site() -> Site {
+pub async fn site() -> Site {
     let site = Site::new().await;
     site.edit("policy.yaml", "    ceiling:", "    approvalAbove: $0.01\n    ceiling:");
     let users = "  users:\n    - { name: ada, role: approver, token: ada-token, agents: [adas-bot] }\n    \
@@ -16,23 +16,31 @@ async fn site() -> Site {
     site
 }
 
-fn remotely(site: &Site, user: &str, args: &[&str]) -> Ran {
+pub fn remotely(site: &Site, user: &str, args: &[&str]) -> Ran {
     site.run(&[args, &["--url", &site.url("admin", ""), "--token", &format!("{user}-token")]].concat())
 }
 
 #[track_caller]
-fn assert_ends(ran: Ran, status: i32, words: &str) {
+pub fn assert_ends(ran: Ran, status: i32, words: &str) {
     assert!(ran.status == status && (ran.out.contains(words) || ran.err.contains(words)), "{words}: {ran:#?}");
 }
 
 /// Has the agent ask for a report, and gives the id of the request that then waits.
-async fn ask(site: &Site, token: &str, text: &str) -> String {
+pub async fn ask(site: &Site, token: &str, text: &str) -> String {
     assert_eq!(refusal(&site.buy(token, "report.size", text).await), Some("APPROVAL_REQUIRED"));
     site.rows(&["approvals"])[0]["id"].as_str().unwrap().to_owned()
 }
 
+/// Gives the site a payer whose key the test holds too. It must not be serving yet.
+pub fn share_wallet(site: &Site) -> Wallet {
+    let wallet = Wallet::random();
+    site.edit("bursar.yaml", &site.payer().to_string(), &wallet.address().to_string());
+    site.write("keys/payer.key", &wallet.key_hex());
+    wallet
+}
+
 /// Pays with the wallet's key behind the authority's back, and gives the transaction's hash.
-async fn withdraw(site: &Site, wallet: &Wallet, units: &str) -> String {
+pub async fn withdraw(site: &Site, wallet: &Wallet, units: &str) -> String {
     let terms = json!({
         "scheme": "exact", "network": bursar_devnet::NETWORK, "asset": bursar_devnet::TOKEN, "payTo": VENDOR,
         "amount": units, "maxTimeoutSeconds": 300, "extra": { "name": "USDC", "version": "2" },
@@ -46,9 +54,9 @@ async fn withdraw(site: &Site, wallet: &Wallet, units: &str) -> String {
 async fn an_approval_from_someone_else_pays_for_that_call_once() {
     let site = site().await;
     let (_server, bot) = (site.serve().await, site.token("adas-bot"));
-    let id = ask(&site, &bot, "first \u{202e}draft").await;
+    let id = ask(&site, &bot, "first \u{202e}draft\u{e0041}").await;
     let table = site.ok(&["approvals"]);
-    assert!(table.contains("0.02 USDC") && table.contains("draft") && !table.contains('\u{202e}'), "{table}");
+    assert!(table.contains("0.02 USDC") && table.contains(r"draft\u{e0041}") && !table.contains('\u{202e}'), "{table}");
 
     let approve = ["approvals", "approve", &id];
     assert_ends(remotely(&site, "vic", &approve), 1, "needs an approver");
@@ -57,17 +65,17 @@ async fn an_approval_from_someone_else_pays_for_that_call_once() {
     for name in ["ada", "adas-bot"] {
         assert_ends(site.run(&[&approve[..], &["--as", name]].concat()), 1, "own");
     }
-    assert_eq!((ask(&site, &bot, "first \u{202e}draft").await, site.balance(VENDOR).await), (id.clone(), 0));
+    assert_eq!((ask(&site, &bot, "first \u{202e}draft\u{e0041}").await, site.balance(VENDOR).await), (id.clone(), 0));
 
     assert_ends(site.run(&[&approve[..], &["--as", "lee", "--note", "fine"]].concat()), 0, "Approved adas-bot's call");
-    assert_eq!(refusal(&site.buy(&bot, "report.size", "first \u{202e}draft").await), None);
-    let again = ask(&site, &bot, "first \u{202e}draft").await;
+    assert_eq!(refusal(&site.buy(&bot, "report.size", "first \u{202e}draft\u{e0041}").await), None);
+    let again = ask(&site, &bot, "first \u{202e}draft\u{e0041}").await;
     assert_eq!(site.balance(VENDOR).await, 20_000);
     assert_eq!(remotely(&site, "ada", &["approvals", "deny", &id]).status, 1, "it has been used");
     assert_eq!(remotely(&site, "ada", &["approvals", "deny", "appr_none"]).status, 1);
 
     assert_ends(remotely(&site, "ada", &["approvals", "deny", &again, "--json"]), 0, r#""state":"denied""#);
-    assert!(refusal(&site.buy(&bot, "report.size", "first \u{202e}draft").await).is_some());
+    assert!(refusal(&site.buy(&bot, "report.size", "first \u{202e}draft\u{e0041}").await).is_some());
     let used = &site.rows(&["approvals", "--state", "used"])[0];
     assert_eq!((&used["decidedBy"], &used["note"]), (&"lee (local)".into(), &"fine".into()));
     assert_eq!(site.balance(VENDOR).await, 20_000);
@@ -126,9 +134,8 @@ async fn a_sale_is_marked_refunded_once_and_the_evidence_has_it() {
 
 #[tokio::test]
 async fn a_statement_adds_up_to_the_chain_and_shows_a_withdrawals_explanation() {
-    let (site, wallet) = (site().await, Wallet::random());
-    site.edit("bursar.yaml", &site.payer().to_string(), &wallet.address().to_string());
-    site.write("keys/payer.key", &wallet.key_hex());
+    let site = site().await;
+    let wallet = share_wallet(&site);
     let _server = site.serve().await;
     for agent in ["alice", "alice", "=bob"] {
         site.buy(&site.token(agent), "text.wordfreq", "a").await;
