@@ -15,7 +15,7 @@ use serde::de::IgnoredAny;
 use serde::{Deserialize, Deserializer};
 use sse_stream::SseByteStream;
 
-use super::is_event_stream;
+use super::{is_event_stream, nests_deeper};
 use crate::Limits;
 use crate::body::{self, ReadError};
 
@@ -47,6 +47,9 @@ pub enum AnswerError {
     /// It was too large, too slow or cut off.
     #[error("{}", name_the_limit(.0))]
     Read(#[from] ReadError),
+    /// Its response nests deeper than this.
+    #[error("the answer nests deeper than `limits.jsonDepth` ({0})")]
+    TooDeep(u8),
     /// An event was not a JSON-RPC message.
     #[error("an event is not a JSON-RPC message")]
     Malformed,
@@ -60,6 +63,13 @@ impl Incoming {
     pub fn bytes(&self) -> &Bytes {
         let (Self::Progress(bytes) | Self::Request(bytes) | Self::Notification(bytes) | Self::Response(bytes)) = self;
         bytes
+    }
+}
+
+impl AnswerError {
+    /// Holds a response to `jsonDepth`. That is left to the role, since one that it has paid for is better kept.
+    pub fn unless_shallow(response: Bytes, limits: &Limits) -> Result<Bytes, Self> {
+        if nests_deeper(&response, limits.json_depth) { Err(Self::TooDeep(limits.json_depth)) } else { Ok(response) }
     }
 }
 

@@ -8,7 +8,7 @@ use http::header::{CACHE_CONTROL, CONTENT_TYPE};
 use http::{HeaderValue, Response};
 use serde_json::Value;
 
-use super::{Answer, respond};
+use super::{Answer, AnswerError, respond};
 use crate::entry::Fault;
 use crate::{Admitted, Entry, Host, Identity, Item};
 
@@ -79,6 +79,7 @@ impl Listing {
                 () = responder.abandoned() => return,
                 list = answer.response(|message| responder.interim(message.bytes())) => list,
             };
+            let list = list.and_then(|list| AnswerError::unless_shallow(list, self.entry.limits()));
             let response = match list.map_err(|error| error.to_string()).and_then(|list| self.rewrite(&list)) {
                 Ok(list) => {
                     let mut response = Response::new(list);

@@ -3,6 +3,7 @@
 mod answer;
 mod backend_auth;
 mod cancellation;
+mod depth;
 pub(crate) mod headers;
 mod listing;
 pub mod oauth;
@@ -15,6 +16,7 @@ use http::header::CONTENT_TYPE;
 pub use answer::{Answer, AnswerError, Incoming};
 pub use backend_auth::{BackendAuth, BackendAuthConfig, KeyConfig, Location};
 pub use cancellation::{Cancellation, Cancellations};
+pub use depth::nests_deeper;
 pub use headers::Crossing;
 pub use responder::{Delivery, Responder, respond};
 pub use upstream::Upstream;

@@ -13,7 +13,7 @@ use bytes::Bytes;
 use http::header::{CACHE_CONTROL, CONTENT_TYPE};
 use http::{HeaderMap, HeaderValue, Response};
 use http_body::{Frame, SizeHint};
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::{Notify, mpsc, oneshot};
 
 use crate::Host;
 
@@ -26,9 +26,15 @@ where
 {
     let (head_sender, head) = oneshot::channel();
     let (sender, parts) = mpsc::unbounded_channel();
-    let backlog = Arc::<AtomicUsize>::default();
+    let backlog = Arc::<Backlog>::default();
     let mut body = Outgoing { parts, backlog: backlog.clone(), last: None, length: None, ended: false };
-    let responder = Responder { head: Some(head_sender), stream_headers: HeaderMap::new(), parts: sender, backlog };
+    let responder = Responder {
+        head: Some(head_sender),
+        stream_headers: HeaderMap::new(),
+        parts: sender,
+        backlog,
+        has_stalled: false,
+    };
     host.tasks.detach(work(responder));
     let head = head.await.unwrap_or_default();
     head.map(|length| {
@@ -43,7 +49,8 @@ pub struct Responder {
     head: Option<oneshot::Sender<Response<Option<u64>>>>,
     stream_headers: HeaderMap,
     parts: mpsc::UnboundedSender<Part>,
-    backlog: Arc<AtomicUsize>,
+    backlog: Arc<Backlog>,
+    has_stalled: bool,
 }
 
 /// How an answer ended.
@@ -68,10 +75,22 @@ impl Responder {
         if let Some(sender) = self.head.take() {
             let _ = sender.send(stream_head(std::mem::take(&mut self.stream_headers)));
         }
-        if self.backlog.load(Relaxed) < MAX_BACKLOG_BYTES {
+        if self.backlog.has_room() {
             let event = event(message);
-            self.backlog.fetch_add(event.len(), Relaxed);
+            self.backlog.bytes.fetch_add(event.len(), Relaxed);
             let _ = self.parts.send(Part::Interim(event));
+        }
+    }
+
+    /// Waits until the caller would not miss another message. One who has stopped reading is waited for only once.
+    pub async fn keep_pace(&mut self) {
+        while !self.backlog.has_room() && !self.has_stalled {
+            tokio::select! {
+                biased;
+                () = self.parts.closed() => return,
+                () = self.backlog.shrunk.notified() => {}
+                () = tokio::time::sleep(DELIVERY_TIMEOUT) => self.has_stalled = true,
+            }
         }
     }
 
@@ -116,6 +135,19 @@ const DELIVERY_TIMEOUT: Duration = Duration::from_secs(60);
 /// The connection buffers whatever it is given, so a large response goes in slices to learn whether it is being read.
 const SLICE_BYTES: usize = 64 << 10;
 
+/// The interim messages that the connection has yet to take.
+#[derive(Default)]
+struct Backlog {
+    bytes: AtomicUsize,
+    shrunk: Notify,
+}
+
+impl Backlog {
+    fn has_room(&self) -> bool {
+        self.bytes.load(Relaxed) < MAX_BACKLOG_BYTES
+    }
+}
+
 enum Part {
     Interim(Bytes),
     Last(Bytes, oneshot::Sender<()>),
@@ -124,7 +156,7 @@ enum Part {
 /// The response's body. The connection drops it when the caller hangs up, which closes the channel.
 struct Outgoing {
     parts: mpsc::UnboundedReceiver<Part>,
-    backlog: Arc<AtomicUsize>,
+    backlog: Arc<Backlog>,
     last: Option<(Bytes, oneshot::Sender<()>)>,
     length: Option<u64>,
     ended: bool,
@@ -144,7 +176,8 @@ impl http_body::Body for Outgoing {
             None => match ready!(self.parts.poll_recv(context)) {
                 Some(Part::Last(content, taken)) => (content, taken),
                 Some(Part::Interim(event)) => {
-                    self.backlog.fetch_sub(event.len(), Relaxed);
+                    self.backlog.bytes.fetch_sub(event.len(), Relaxed);
+                    self.backlog.shrunk.notify_one();
                     return data(event);
                 }
                 None => return Poll::Ready(Some(Err(io::Error::other("the work ended without an answer")))),

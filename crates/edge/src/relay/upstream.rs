@@ -11,6 +11,7 @@ use http::header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE};
 use http::{HeaderValue, Method, Request, Response, StatusCode};
 use secrecy::{ExposeSecret, SecretString};
 use serde_json::Value;
+use tokio::time::Instant;
 
 use super::backend_auth::header_value;
 use super::headers::PAYMENT_OUTWARD;
@@ -189,9 +190,10 @@ impl Upstream {
         listing: Option<Listing>,
         host: &Host,
     ) -> Result<Response<Body>, Rejection> {
+        let (asked, idle) = (Instant::now(), admitted.entry.limits().upstream_idle());
         let sending = async {
             let request = self.request(admitted, admitted.message.as_ref().map(trace::body_of).unwrap_or_default());
-            self.send(request, admitted.entry.limits().upstream_idle(), host).await
+            self.send(request, idle, host).await
         };
         let answer = trace::call("relay", sending).await.map_err(|error| {
             tracing::warn!(upstream = self.url.site(), %error, "cannot reach an upstream");
@@ -200,6 +202,9 @@ impl Upstream {
                     "there is no token for the upstream; the operator's log says why, and it may take `bursar login`"
                 }
                 SendError::NotSent(_) => "the upstream cannot be reached; try again",
+                SendError::MaybeSent(_) if asked.elapsed() >= idle => {
+                    "the upstream was silent for `limits.upstreamIdle`, and may have acted on the request"
+                }
                 SendError::MaybeSent(_) => "the upstream gave no answer, and may have acted on the request",
             };
             admitted.unavailable(reason, host)
