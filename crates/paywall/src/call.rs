@@ -8,7 +8,7 @@ use bursar_wire::mcp::{Message, Reply, meta};
 use bursar_wire::x402::{Settlement, Terms, VERSION, header, identifier};
 use bytes::Bytes;
 use http::header::{CACHE_CONTROL, CONTENT_TYPE, RETRY_AFTER};
-use http::{HeaderMap, HeaderValue, Response, StatusCode};
+use http::{HeaderMap, HeaderValue, Request, Response, StatusCode};
 use serde_json::{Value, json};
 
 use crate::bazaar::{self, Tool};
@@ -19,8 +19,6 @@ use crate::{ROLE, Shop};
 /// In Base64 this is just under the 8 KB that proxies allow a header.
 const MAX_TERMS_BYTES: usize = 5_900;
 const RETRY_AFTER_SECONDS: u16 = 1;
-/// JSON-RPC leaves this code to servers.
-const SERVER_ERROR: i32 = -32000;
 
 /// How x402 is spoken.
 #[derive(Clone, Copy, PartialEq, Eq, strum::IntoStaticStr)]
@@ -69,6 +67,16 @@ impl Call {
     /// The tool's name, cut to a length that suits a header, a log line and a column.
     pub fn tool(&self) -> String {
         excerpt(self.message().tool().unwrap_or_default(), 128).replace(char::is_control, " ")
+    }
+
+    /// Another message for the upstream, in this call's session and without the headers that repeat the call.
+    pub fn beside(&self, message: Bytes) -> Request<Bytes> {
+        let mut request = self.shop.settings.upstream.request(&self.admitted, message);
+        let repeats = |name: &str| ["mcp-method", "mcp-name"].contains(&name) || name.starts_with("mcp-param-");
+        for name in self.admitted.headers.keys().filter(|name| repeats(name.as_str())) {
+            request.headers_mut().remove(name);
+        }
+        request
     }
 
     /// What is for sale.
@@ -130,7 +138,8 @@ impl Call {
         headers.extend(pending.iter().map(|pending| (header::PAYMENT_RESPONSE, header::encode(pending))));
 
         if self.binding == Binding::Http && !streaming {
-            let error = json!({ "code": SERVER_ERROR, "message": refusal.to_string(), "data": details });
+            // MCP wants a code outside JSON-RPC's reserved range, and its SDK takes -32000 for a closed connection.
+            let error = json!({ "code": status.as_u16(), "message": refusal.to_string(), "data": details });
             let body =
                 terms.map_or_else(|| json!({ "jsonrpc": "2.0", "id": self.id, "error": error }), |terms| json!(terms));
             return response(status, headers, body.to_string().into());

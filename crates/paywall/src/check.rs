@@ -93,7 +93,7 @@ impl<'a> Matched<'a> {
 impl<'a> Timely<'a> {
     pub async fn signed(self, shop: &Shop) -> Result<Checked<'a>, Refusal> {
         let Matched { payment, sum } = self.0;
-        Ok(Checked { signer: signer(payment, &sum.offer.asset, shop).await?, sum })
+        Ok(Checked { signer: signer(payment, &sum.offer.asset, shop, Code::BadSignature).await?, sum })
     }
 }
 
@@ -108,7 +108,8 @@ impl<'a> Checked<'a> {
 }
 
 /// A contract wallet's signature may look just like a wrong key's, so the chain is asked which the payer is.
-pub async fn signer(payment: &Payment, asset: &Asset, shop: &Shop) -> Result<Signer, Refusal> {
+/// If it does not say, the refusal has the code `in_doubt`.
+pub async fn signer(payment: &Payment, asset: &Asset, shop: &Shop, in_doubt: Code) -> Result<Signer, Refusal> {
     let payer = payment.authorization.from;
     let fault = match payment.authorization.signer(asset, &payment.signature) {
         Ok(signer) if signer == payer => return Ok(Signer::Key),
@@ -120,8 +121,9 @@ pub async fn signer(payment: &Payment, asset: &Asset, shop: &Shop) -> Result<Sig
     match shop.evidence(asset.network).is_contract(payer).await {
         Some(true) => Ok(Signer::Contract),
         Some(false) => Err(Code::BadSignature.because(fault)),
-        None => Err(Code::BadSignature
-            .because(format!("{fault}, and the chain cannot be asked whether the payer is a contract"))),
+        None => {
+            Err(in_doubt.because(format!("{fault}, and the chain cannot be asked whether the payer is a contract")))
+        }
     }
 }
 

@@ -8,7 +8,7 @@ use axum::response::{IntoResponse, Response};
 use bursar_edge::{Admitted, Arrival, Rejection, respond};
 use bursar_wire::mcp::{Message, meta};
 use bursar_wire::x402::{Payment, PaymentError};
-use http::StatusCode;
+use http::{HeaderMap, StatusCode};
 
 use crate::call::{Binding, Call};
 use crate::price::Quote;
@@ -19,14 +19,20 @@ impl Shop {
     pub(crate) async fn serve(self: Arc<Self>, binding: Binding, request: Request) -> Result<Response, Rejection> {
         // 1. Entry.
         let arrival = self.settings.entry.receive(request, &self.host).await?;
+        let payment = arrival.message.as_ref().filter(|message| message.tool().is_some());
+        let payment = payment.map_or(Ok(None), |message| self.payment(&arrival.headers, message));
         let admitted = self.settings.entry.admit(self.without_needless_payment(arrival), TARGET, &self.host)?;
 
-        // 2. Price. A call that has none may still be a retry, so its refusal waits.
-        let Some(quote) = admitted.message.as_ref().and_then(|message| self.quote(message)) else {
-            return self.pass_free(&admitted).await;
+        // 2. Price. A call that has none, or none any longer, may still be a retry, so its refusal waits.
+        let quote = match (admitted.message.as_ref().and_then(|message| self.quote(message)), &payment) {
+            (Some(quote), _) => quote,
+            (None, Ok(Some(payment))) if sale::is_retry(&self, &admitted, payment).await => {
+                Err(Code::PaymentIdConflict.because("this payment id belongs to another payment"))
+            }
+            (None, _) => return self.pass_free(&admitted).await,
         };
         let call = Call::new(self.clone(), admitted, binding, quote);
-        let answer = match (self.payment(&call), &call.quote) {
+        let answer = match (payment, &call.quote) {
             (Ok(None), Ok(_)) if !self.can_settle_any() => call
                 .refuse(&Code::Unavailable.because("the facilitator settles on none of the seller's networks"), false),
             (Ok(None), Ok(quote)) => call.challenge(quote),
@@ -50,8 +56,8 @@ impl Shop {
         price.and_then(|price| price.quote(tool, message.arguments(), &self.settings.offers)).transpose()
     }
 
-    fn payment(&self, call: &Call) -> Result<Option<Payment>, Refusal> {
-        match Payment::carried(&call.admitted.headers, call.message()) {
+    fn payment(&self, headers: &HeaderMap, message: &Message) -> Result<Option<Payment>, Refusal> {
+        match Payment::carried(headers, message) {
             Err(error @ PaymentError::UnsupportedVersion) => Err(Code::UnsupportedVersion.because(error)),
             Err(error) => Err(Code::Malformed.because(error)),
             Ok(Some(Payment { id: None, .. })) if self.settings.require_payment_id => {

@@ -11,6 +11,7 @@ mod config;
 mod door;
 mod evidence;
 mod facilitator;
+mod knock;
 mod listing;
 mod online;
 mod own;

@@ -1,5 +1,7 @@
 //! The messages that the paywall sends as an MCP client in its own name.
 
+use alloy_primitives::hex;
+use bursar_edge::Host;
 use bursar_wire::mcp::{Reply, STATELESS_VERSION, meta};
 use bytes::Bytes;
 use serde_json::{Value, json};
@@ -7,6 +9,12 @@ use serde_json::{Value, json};
 /// The versions with a handshake that Streamable HTTP has, newest first.
 pub const SESSION_VERSIONS: [&str; 3] = ["2025-11-25", "2025-06-18", "2025-03-26"];
 pub const SERVER_INFO: &str = "io.modelcontextprotocol/serverInfo";
+pub const METHOD_NOT_FOUND: i32 = -32601;
+
+/// A server may route a response by its id, and would hand it to a buyer's free request that had the same one.
+pub fn unguessable_id(host: &Host) -> String {
+    hex::encode(host.entropy.bytes::<16>())
+}
 
 pub fn request(id: &str, method: &str, params: &Value) -> Bytes {
     json!({ "jsonrpc": "2.0", "id": id, "method": method, "params": params }).to_string().into()
@@ -25,6 +33,10 @@ pub fn introduction() -> Value {
 
 pub fn initialized() -> Value {
     json!({ "jsonrpc": "2.0", "method": "notifications/initialized" })
+}
+
+pub fn cancelled(id: &str) -> Value {
+    json!({ "jsonrpc": "2.0", "method": "notifications/cancelled", "params": { "requestId": id } })
 }
 
 pub fn name() -> Value {

@@ -2,17 +2,16 @@
 
 use std::time::Duration;
 
-use alloy_primitives::hex;
-use bursar_edge::{Answer, Crossing, Incoming, Responder, SendError, trace};
+use bursar_edge::{Answer, AnswerError, Crossing, Incoming, Responder, SendError, trace};
 use bursar_wire::json::Object;
 use bursar_wire::mcp::{Ending, Reply, meta};
 use bytes::Bytes;
-use http::{Response, StatusCode};
-use serde_json::{Value, json};
-use tokio::time::{sleep, timeout};
+use http::{HeaderMap, Response, StatusCode};
+use tokio::time::{Instant, sleep};
 
 use crate::call::Call;
 use crate::claim::Flow;
+use crate::{own, stdio};
 
 pub const CANCELLED: &str = "the buyer cancelled the call";
 
@@ -30,27 +29,52 @@ pub enum Run {
     CutOff(String),
 }
 
-pub async fn run(call: &Call, flow: Flow, limit: Option<Duration>, responder: &mut Responder) -> Run {
-    // Nobody can guess it. A server with sessions routes a response by its id, and would hand the result to a free
-    // request that had the same one.
-    let id = Value::from(hex::encode(call.shop.host.entropy.bytes::<16>()));
-    let exchange = trace::call("tool", exchange(call, &id, flow, responder));
+/// `overrun` ends the run, and says which limit was reached.
+pub async fn run(call: &Call, flow: Flow, overrun: impl Future<Output = String>, responder: &mut Responder) -> Run {
+    let id = own::unguessable_id(&call.shop.host);
     let run = tokio::select! {
         biased;
-        run = timeout(limit.unwrap_or(Duration::MAX), exchange) => run,
-        () = follow_cancellation(call, &id, flow) => return Run::CutOff(CANCELLED.into()),
-    };
-    match run {
-        Ok(Run::CutOff(_)) | Err(_) if call.is_withdrawn() => Run::CutOff(CANCELLED.into()),
-        Ok(run) => run,
-        Err(_) => {
+        run = trace::call("tool", exchange(call, &id, flow, responder)) => run,
+        cause = overrun => {
             // In a session, closing the connection does not stop the work.
-            if call.admitted.headers.contains_key("mcp-session-id") {
+            if call.admitted.headers.contains_key("mcp-session-id") && !call.is_withdrawn() {
                 withdraw(call, &id);
             }
-            Run::CutOff(format!("the tool did not finish in the {:?} that it had", limit.unwrap_or_default()))
+            Run::CutOff(cause)
         }
-    }
+        () = follow_cancellation(call, &id, flow) => Run::CutOff(CANCELLED.into()),
+    };
+    if matches!(run, Run::CutOff(_)) && call.is_withdrawn() { Run::CutOff(CANCELLED.into()) } else { run }
+}
+
+/// Under a failing status only a JSON-RPC error passes, since any other body might be the result.
+pub fn judge(status: StatusCode, headers: HeaderMap, reply: Result<Reply, String>, call: &Call) -> Run {
+    const INVALID_REQUEST: i32 = -32600;
+    let said = || format!("the upstream answered {status}");
+    let unusable = |cause| Run::CutOff(format!("the upstream's answer is unusable: {cause}"));
+    let reply = match (status.as_u16(), reply) {
+        (200..300, Ok(reply)) => match reply.ending() {
+            Ending::Deferred => {
+                return Run::CutOff("the upstream put its result off, and a priced call cannot become a task".into());
+            }
+            Ending::ProtocolError if reply.error_code() == Some(stdio::ANSWER_LOST.into()) => {
+                return unusable(reply.text().unwrap_or_default());
+            }
+            _ => reply,
+        },
+        (200..300, Err(cause)) => return unusable(cause),
+        // The caller would take these for a demand of the paywall's own.
+        (..400 | 401 | 402, _) => return Run::Down(said()),
+        // A proxy has stopped waiting (524 is Cloudflare's), and the tool behind it may well run to its end.
+        (504 | 524, _) => return Run::CutOff(said()),
+        (_, Ok(reply)) if reply.ending() == Ending::ProtocolError => reply,
+        // A 404 is how a client learns that its session has ended.
+        (..500, _) => Reply::error(&call.id, INVALID_REQUEST, &said()),
+        _ => return Run::Down(said()),
+    };
+    let mut answer = Response::new(reply);
+    (*answer.status_mut(), *answer.headers_mut()) = (status, headers);
+    Run::Answered(Box::new(answer))
 }
 
 /// Takes from a request's `params` all leave to answer it with a task.
@@ -66,7 +90,7 @@ pub fn without_tasks(params: &mut Object) {
 }
 
 /// Passes the buyer's cancellation on, and returns when it is no longer worth waiting for a result.
-async fn follow_cancellation(call: &Call, id: &Value, flow: Flow) {
+async fn follow_cancellation(call: &Call, id: &str, flow: Flow) {
     call.cancellation.token().cancelled().await;
     if call.is_withdrawn() {
         withdraw(call, id);
@@ -78,68 +102,54 @@ async fn follow_cancellation(call: &Call, id: &Value, flow: Flow) {
     std::future::pending().await
 }
 
-fn withdraw(call: &Call, id: &Value) {
+fn withdraw(call: &Call, id: &str) {
     let (upstream, host) = (call.shop.settings.upstream.clone(), call.shop.host.clone());
-    let message = json!({ "jsonrpc": "2.0", "method": "notifications/cancelled", "params": { "requestId": id } });
-    let mut request = upstream.request(&call.admitted, message.to_string().into());
-    for of_the_call in ["mcp-method", "mcp-name"] {
-        request.headers_mut().remove(of_the_call);
-    }
+    let request = call.beside(own::cancelled(id).to_string().into());
     call.shop.host.tasks.detach(async move { upstream.send(request, LAST_CHANCE, &host).await.is_ok() });
 }
 
-async fn exchange(call: &Call, id: &Value, flow: Flow, responder: &mut Responder) -> Run {
+async fn exchange(call: &Call, id: &str, flow: Flow, responder: &mut Responder) -> Run {
     let (upstream, limits) = (&call.shop.settings.upstream, call.shop.settings.entry.limits());
-    let request = upstream.request(&call.admitted, outgoing(call, id));
+    let (request, asked) = (upstream.request(&call.admitted, outgoing(call, id)), Instant::now());
     let mut answer = match upstream.send(request, limits.upstream_idle(), &call.shop.host).await {
         Ok(answer) => Answer::new(answer, limits),
         Err(error) => {
             tracing::warn!(upstream = upstream.url().site(), %error, "cannot run a priced tool");
             return match error {
                 SendError::NotSent(_) => Run::Down("the upstream cannot be reached".into()),
+                SendError::MaybeSent(_) if asked.elapsed() >= limits.upstream_idle() => {
+                    Run::CutOff(format!("the upstream was silent for `limits.upstreamIdle` ({})", limits.upstream_idle))
+                }
                 SendError::MaybeSent(_) => Run::CutOff("the upstream gave no answer".into()),
             };
         }
     };
-    let (status, headers) = (answer.status, Crossing::Mcp.back(&answer.headers));
+    let headers = Crossing::Mcp.back(&answer.headers);
     responder.stream_headers().extend(headers.clone());
-    let pass_on = |message: Incoming| {
-        // A log message may hold part of the result.
-        if flow == Flow::First || !matches!(message, Incoming::Notification(_)) {
-            responder.interim(message.bytes());
-        }
-    };
-    let reply = answer.response(pass_on).await.map_err(|error| error.to_string());
-    let reply = reply.and_then(|reply| Reply::parse(&reply).map_err(|_| "it is not a JSON-RPC response".into()));
-    match judge(status, reply, call) {
-        Ok(reply) => {
-            let mut answer = Response::new(reply);
-            (*answer.status_mut(), *answer.headers_mut()) = (status, headers);
-            Run::Answered(Box::new(answer))
-        }
-        Err(run) => run,
-    }
+    let reply = relay(&mut answer, flow, responder).await.and_then(|reply| AnswerError::unless_shallow(reply, limits));
+    let parse = |reply| Reply::parse(&reply).map_err(|_| "it is not a JSON-RPC response".into());
+    judge(answer.status, headers, reply.map_err(|error| error.to_string()).and_then(parse), call)
 }
 
-/// Under a failing status only a JSON-RPC error passes, since any other body might be the result.
-fn judge(status: StatusCode, reply: Result<Reply, String>, call: &Call) -> Result<Reply, Run> {
-    const INVALID_REQUEST: i32 = -32600;
-    let said = format!("the upstream answered {status}");
-    match (status.as_u16(), reply) {
-        (200..300, Ok(reply)) if reply.ending() == Ending::Deferred => {
-            Err(Run::CutOff("the upstream put its result off, and a priced call cannot become a task".into()))
+/// Passes on what may come before the response, and returns that.
+async fn relay(answer: &mut Answer, flow: Flow, responder: &mut Responder) -> Result<Bytes, AnswerError> {
+    loop {
+        match (answer.next().await?, flow) {
+            (Incoming::Response(response), _) => return Ok(response),
+            // A log message may hold part of the result.
+            (Incoming::Notification(_), Flow::Last) => {}
+            (message, Flow::Last) => responder.interim(message.bytes()),
+            // The stream is paid for, and no settlement waits behind it.
+            (message, Flow::First) => {
+                responder.keep_pace().await;
+                responder.interim(message.bytes());
+            }
         }
-        (200..300, reply) => reply.map_err(|cause| Run::CutOff(format!("the upstream's answer is unusable: {cause}"))),
-        // The caller would take these for a demand of the paywall's own.
-        (..400 | 401 | 402, _) => Err(Run::Down(said)),
-        (_, Ok(reply)) if reply.ending() == Ending::ProtocolError => Ok(reply),
-        // A 404 is how a client learns that its session has ended.
-        (..500, _) => Ok(Reply::error(&call.id, INVALID_REQUEST, &said)),
-        _ => Err(Run::Down(said)),
     }
 }
 
 /// The call without its payment or any leave to become a task.
-fn outgoing(call: &Call, id: &Value) -> Bytes {
-    trace::into_meta(call.message().edit().with_id(id).without_meta(meta::PAYMENT).with_params(without_tasks)).finish()
+fn outgoing(call: &Call, id: &str) -> Bytes {
+    let call = call.message().edit().with_id(&id.into());
+    trace::into_meta(call.without_meta(meta::PAYMENT).with_params(without_tasks)).finish()
 }

@@ -84,9 +84,7 @@ impl Conversation<'_> {
     }
 
     async fn ask(&self, method: &str, params: &Value) -> Result<(HeaderMap, Value), String> {
-        // A server with no sessions might route by id, so it is one that no buyer could guess.
-        let id = alloy_primitives::hex::encode(self.host.entropy.bytes::<16>());
-        let mut request = self.request(own::request(&id, method, params));
+        let mut request = self.request(own::request(&own::unguessable_id(self.host), method, params));
         if self.agreed.is_none() {
             request.headers_mut().insert(VERSION, header_text(STATELESS_VERSION));
             request.headers_mut().insert("mcp-method", header_text(method));

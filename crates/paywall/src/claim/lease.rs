@@ -1,9 +1,15 @@
 //! One request's right to move a claim on.
 
+use std::time::Duration;
+
+use bursar_store::StoreError;
 use bytes::Bytes;
+use tokio::time::Instant;
 
 use super::{Claim, Claims, Event};
 use crate::refusal::Refusal;
+
+const OUTAGE_PATIENCE: Duration = Duration::from_secs(60);
 
 /// A claim as its owner last wrote it. If anyone else has written it since, every further write is refused.
 pub struct Lease<'a> {
@@ -41,6 +47,17 @@ impl<'a> Lease<'a> {
         self.write(event, Some(result)).await
     }
 
+    /// Stores a result that is already paid for, and so worth waiting out an outage of the store for.
+    pub async fn record_served(&mut self, result: Bytes) -> Result<(), Refusal> {
+        let deadline = Instant::now() + OUTAGE_PATIENCE;
+        loop {
+            match self.try_write(Event::Served, Some(result.clone())).await {
+                Err(StoreError::Unavailable(_)) if Instant::now() < deadline => {}
+                written => return written?.then_some(()).ok_or_else(|| self.claim.refusal()),
+            }
+        }
+    }
+
     /// Runs `work`, and keeps the lease from lapsing meanwhile.
     pub async fn during<T>(&self, work: impl Future<Output = T>) -> T {
         tokio::select! {
@@ -62,18 +79,22 @@ impl<'a> Lease<'a> {
     }
 
     async fn write(&mut self, event: Event, result: Option<Bytes>) -> Result<(), Refusal> {
+        self.try_write(event, result).await?.then_some(()).ok_or_else(|| self.claim.refusal())
+    }
+
+    /// False if the claim has moved on.
+    async fn try_write(&mut self, event: Event, result: Option<Bytes>) -> Result<bool, StoreError> {
         let (claims, owner, claim) = (self.claims, self.owner, self.claim.clone());
-        let next = claim.progress.after(event, &claim.order, claims.host.clock.millis(), &claims.timing);
-        let next = next.ok_or_else(|| {
+        let Some(next) = claim.progress.after(event, &claim.order, claims.host.clock.millis(), &claims.timing) else {
             tracing::error!(sale = claim.id, state = ?claim.progress.state, "an event does not fit its claim");
-            self.claim.refusal()
-        })?;
+            return Ok(false);
+        };
         let written = next.clone();
         if !claims.write(move |table| table.advance(&claim, &written, owner, result)).await? {
-            return Err(self.claim.refusal());
+            return Ok(false);
         }
         (self.claim.progress, self.claim.owner) = (next, owner);
         self.claim.fence += 1;
-        Ok(())
+        Ok(true)
     }
 }

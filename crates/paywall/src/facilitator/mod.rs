@@ -7,12 +7,15 @@ mod support;
 use std::time::Duration;
 
 use bursar_config::HttpUrl;
-use bursar_edge::{ClientTls, Host, trace};
+use bursar_edge::body::ReadError;
+use bursar_edge::{CallError, ClientTls, Host, nests_deeper, trace};
+use bursar_wire::json::DEFAULT_DEPTH;
 use bursar_wire::x402::{Settlement, Supported, Verdict};
 use bytes::Bytes;
 use http::header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE};
 use http::{HeaderMap, Method, Request, StatusCode};
 use serde::de::DeserializeOwned;
+use tokio::time::Instant;
 
 use self::cdp::Cdp;
 pub use self::cdp::CdpConfig;
@@ -33,14 +36,22 @@ pub struct Facilitator {
 /// The facilitator has said that a payment is good and unused.
 pub struct Verified(());
 
+/// Why no answer could be used.
+struct Silence {
+    /// For the operator alone, since it may name an address.
+    cause: String,
+    /// The limit that was reached, which the buyer is told.
+    limit: Option<&'static str>,
+}
+
 impl Facilitator {
     pub async fn verify(&self, submission: Bytes, host: &Host) -> Result<Verified, Refusal> {
-        let unavailable = |cause: &str| {
+        let unavailable = |Silence { cause, limit }| {
             tracing::warn!(facilitator = self.url.site(), cause, "cannot verify a payment");
-            Code::Unavailable.because("the facilitator cannot verify payments")
+            Code::Unavailable.because(limit.unwrap_or("the facilitator cannot verify payments"))
         };
         let answer = trace::call("verify", self.ask::<Verdict>(Method::POST, "verify", submission, host)).await;
-        let (status, verdict) = answer.map_err(|cause| unavailable(&cause))?;
+        let (status, verdict) = answer.map_err(unavailable)?;
         let reason = words([&verdict.invalid_reason, &verdict.invalid_message]);
         // Not a judgement of the payment: a buyer who signed another would fare no better.
         let broken = reason.starts_with("unexpected_") || matches!(status.as_u16(), 401 | 429 | 502..);
@@ -48,7 +59,7 @@ impl Facilitator {
             true if status.is_success() => Ok(Verified(())),
             false if verdict.says_nonce_used() => Err(Code::Replay.because(format!("the facilitator says {reason}"))),
             false if !broken => Err(Code::PaymentRejected.because(format!("the facilitator says {reason}"))),
-            _ => Err(unavailable(&format!("{status}: {reason}"))),
+            _ => Err(unavailable(format!("{status}: {reason}").into())),
         }
     }
 
@@ -57,10 +68,10 @@ impl Facilitator {
         let answer = trace::call("settle", self.ask::<Settlement>(Method::POST, "settle", submission, host)).await;
         let (status, said) = match answer {
             Ok(answer) => answer,
-            Err(cause) => {
+            Err(Silence { cause, limit }) => {
                 tracing::warn!(facilitator = self.url.site(), cause, "no word on a settlement");
                 return Settlement {
-                    error_reason: Some("the facilitator gave no answer".into()),
+                    error_reason: Some(limit.unwrap_or("the facilitator gave no answer").into()),
                     ..Settlement::default()
                 };
             }
@@ -71,7 +82,7 @@ impl Facilitator {
     }
 
     pub async fn supported(&self, host: &Host) -> Result<Support, String> {
-        match self.ask::<Supported>(Method::GET, "supported", Bytes::new(), host).await? {
+        match self.ask::<Supported>(Method::GET, "supported", Bytes::new(), host).await.map_err(|it| it.cause)? {
             (status, said) if status.is_success() => Ok(Support::new(self.url.clone(), said.kinds)),
             (status, _) => Err(format!("it answered {status} for /supported")),
         }
@@ -83,7 +94,7 @@ impl Facilitator {
         path: &str,
         body: Bytes,
         host: &Host,
-    ) -> Result<(StatusCode, T), String> {
+    ) -> Result<(StatusCode, T), Silence> {
         let url = self.url.with_path(path);
         let signature = self.cdp.as_ref().map(|cdp| cdp.authorization(&method, &url, host)).transpose()?;
         let request = Request::builder().method(method).uri(url.as_str());
@@ -92,8 +103,16 @@ impl Facilitator {
         trace::into_headers(request.headers_mut());
         request.headers_mut().extend(self.headers.clone());
         request.headers_mut().extend(signature.map(|signature| (AUTHORIZATION, signature)));
+        let asked = Instant::now();
         let answer = host.client.with_tls(self.tls.clone()).fetch(request, MAX_ANSWER_BYTES, self.timeout).await;
-        let answer = answer.map_err(|error| error.to_string())?;
+        let answer = answer.map_err(|error| match error {
+            CallError::Read(ReadError::TooLarge(_)) => Silence::at("the facilitator's answer is over 1 MiB"),
+            _ if asked.elapsed() >= self.timeout => Silence::at("no answer came within `facilitator.timeout`"),
+            error => error.to_string().into(),
+        })?;
+        if nests_deeper(answer.body(), DEFAULT_DEPTH) {
+            return Err(Silence::at("the facilitator's answer nests more than 64 levels"));
+        }
         let unreadable = |_| match answer.status() {
             status @ (StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN) => {
                 format!("it answered {status} for /{path}; check `headers`, `cdp` or `backendAuth`")
@@ -101,6 +120,18 @@ impl Facilitator {
             status => format!("it answered {status} without what x402 defines for /{path}"),
         };
         Ok((answer.status(), serde_json::from_slice(answer.body()).map_err(unreadable)?))
+    }
+}
+
+impl Silence {
+    fn at(limit: &'static str) -> Self {
+        Self { cause: limit.into(), limit: Some(limit) }
+    }
+}
+
+impl From<String> for Silence {
+    fn from(cause: String) -> Self {
+        Self { cause, limit: None }
     }
 }
 

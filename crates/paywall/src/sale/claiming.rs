@@ -1,13 +1,14 @@
 //! Making a checked payment this request's alone.
 
-use bursar_edge::Crossing;
+use bursar_edge::{Admitted, Crossing};
 use bursar_money::Value;
 use bursar_rules::agent_name;
+use bursar_wire::mcp::Message;
 use bursar_wire::x402::Payment;
 use sha2::{Digest as _, Sha256};
 
 use super::Sale;
-use crate::call::Call;
+use crate::Shop;
 use crate::check::{Checked, Signer, Sum};
 use crate::claim::{Attempt, Claim, Digest, Event, Key, Lease, Order, Outcome, Standing};
 use crate::facilitator::Verified;
@@ -19,12 +20,28 @@ pub enum Claimed<'a> {
     Earlier(Claim),
 }
 
-pub fn attempt(call: &Call, payment: &Payment) -> Attempt {
+/// Whether a claim answers this request. If the store cannot say, none does.
+pub async fn is_retry(shop: &Shop, admitted: &Admitted, payment: &Payment) -> bool {
+    let (Some(key), Some(message)) = (key(payment), &admitted.message) else { return false };
+    let attempt = attempt(admitted, message, payment);
+    matches!(shop.claims.read(move |table| table.standing(&key, &attempt)).await, Ok(Standing::Retry(_)))
+}
+
+pub fn key(Payment { accepted, authorization, .. }: &Payment) -> Option<Key> {
+    Some(Key {
+        network: accepted.network()?,
+        asset: accepted.asset()?,
+        payer: authorization.from,
+        nonce: authorization.nonce,
+    })
+}
+
+pub fn attempt(admitted: &Admitted, message: &Message, payment: &Payment) -> Attempt {
     let Payment { authorization: signed, signature, id, .. } = payment;
     let numbers = [signed.value, signed.valid_after, signed.valid_before].map(|number| number.to_be_bytes::<32>());
-    let principal = call.admitted.caller.as_ref().map(|caller| &caller.principal);
+    let principal = admitted.caller.as_ref().map(|caller| &caller.principal);
     Attempt {
-        call: call.message().params_digest(&Crossing::Mcp.outward(&call.admitted.headers)).0,
+        call: message.params_digest(&Crossing::Mcp.outward(&admitted.headers)).0,
         caller: principal.map(|principal| agent_name(&principal.iss, &principal.sub)),
         payment_id: id.as_ref().map(|id| hash(&[signed.from.as_slice(), id.as_bytes()])),
         seal: hash(&[
@@ -40,7 +57,7 @@ pub fn attempt(call: &Call, payment: &Payment) -> Attempt {
 impl<'a> Sale<'a> {
     /// A payment whose network or asset cannot even be named has no claim.
     pub(super) async fn standing(&self) -> Result<Standing, Refusal> {
-        let (Some(key), attempt) = (self.key(), self.attempt.clone()) else { return Ok(Standing::New) };
+        let (Some(key), attempt) = (key(self.payment), self.attempt.clone()) else { return Ok(Standing::New) };
         Ok(self.shop.claims.read(move |table| table.standing(&key, &attempt)).await?)
     }
 
@@ -85,16 +102,6 @@ impl<'a> Sale<'a> {
     async fn try_claim(&self, order: Order, funds: Option<Value>) -> Result<Outcome, Refusal> {
         let (owner, trusted) = (self.shop.claims.new_owner(), self.shop.settings.max_unsettled);
         Ok(self.shop.claims.write(move |table| table.claim(order, owner, trusted, funds)).await?)
-    }
-
-    pub(super) fn key(&self) -> Option<Key> {
-        let Payment { accepted, authorization, .. } = self.payment;
-        Some(Key {
-            network: accepted.network()?,
-            asset: accepted.asset()?,
-            payer: authorization.from,
-            nonce: authorization.nonce,
-        })
     }
 
     fn order(&self, Sum { offer, units, price }: Sum) -> Order {

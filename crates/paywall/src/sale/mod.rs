@@ -7,10 +7,11 @@ mod work;
 
 use bursar_edge::{Responder, Slot};
 use bursar_wire::mcp::Reply;
-use bursar_wire::x402::Payment;
+use bursar_wire::x402::{Payment, Settlement};
 use http::Response;
 
 use self::claiming::Claimed;
+pub use self::claiming::is_retry;
 use crate::call::Call;
 use crate::claim::{Attempt, Delivery, Event, Flow, Lease, State};
 use crate::refusal::Refusal;
@@ -29,15 +30,26 @@ enum Goods<'a> {
     Paid(Box<Lease<'a>>, Response<Reply>),
     /// The upstream's error or request for input, which costs nothing.
     Unpaid(Response<Reply>),
+    /// The upstream's refusal of the caller's session or version. The call is paid for, and waits for another retry.
+    Postponed(Response<Reply>, Settlement),
 }
 
 pub async fn sell(call: Call, payment: Payment, mut responder: Responder, _slot: Slot) {
-    let sale = Sale { shop: &call.shop, call: &call, payment: &payment, attempt: claiming::attempt(&call, &payment) };
+    let sale = Sale {
+        shop: &call.shop,
+        call: &call,
+        payment: &payment,
+        attempt: claiming::attempt(&call.admitted, call.message(), &payment),
+    };
     let response = match sale.transact(&mut responder).await {
         Ok(Goods::Paid(lease, result)) => return sale.deliver(*lease, result, responder).await,
         Ok(Goods::Unpaid(answer)) => {
             tracing::info!(role = ROLE, tool = call.tool(), ending = ?answer.body().ending(), "not charged");
             call.deliver(answer, None)
+        }
+        Ok(Goods::Postponed(answer, settlement)) => {
+            tracing::info!(role = ROLE, tool = call.tool(), "paid for, and not yet run");
+            call.deliver(answer, Some(&settlement))
         }
         Err(refusal) => call.refuse(&refusal, responder.is_streaming()),
     };
@@ -74,11 +86,7 @@ impl<'a> Sale<'a> {
         // 5. Run, store and settle, or settle, run and store.
         match lease.claim().order.flow {
             Flow::Last => self.run_then_settle(lease, verified, responder).await,
-            Flow::First => {
-                lease.record(Event::Submitting).await?;
-                self.settle(&mut lease).await?;
-                self.run_as_paid(lease, responder).await
-            }
+            Flow::First => self.settle_then_run(lease, verified, responder).await,
         }
     }
 

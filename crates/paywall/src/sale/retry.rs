@@ -7,9 +7,10 @@ use bursar_store::StoreError;
 use bursar_wire::mcp::{Reply, meta};
 use http::Response;
 
-use super::{Goods, Sale};
+use super::{Goods, Sale, claiming};
 use crate::check::{self, Signer};
 use crate::claim::{Claim, Delivery, Event, Flow, Lease, State};
+use crate::knock::{self, Obstacle};
 use crate::refusal::{Code, Refusal};
 
 /// A buyer can have its last byte a moment before the delivery is recorded. These pauses let that write land.
@@ -23,11 +24,11 @@ impl<'a> Sale<'a> {
         }
         let (settings, signed) = (&self.shop.settings, &self.payment.authorization);
         let pays_us = signed.to == order.pay_to || settings.offers.iter().any(|offer| offer.pay_to == signed.to);
-        let asset = self.key().and_then(|key| settings.assets.find(key.network, key.asset));
+        let asset = claiming::key(self.payment).and_then(|key| settings.assets.find(key.network, key.asset));
         let Some(asset) = asset.filter(|_| pays_us) else { return Ok(false) };
-        if check::signer(self.payment, asset, self.shop).await? == Signer::Contract {
+        // Doubt gets no fresh terms, since the first payment may have been made.
+        if check::signer(self.payment, asset, self.shop, Code::PaymentInProgress).await? == Signer::Contract {
             let submission = self.submission(asset, signed.to, signed.value.saturating_to(), order.flow);
-            // No fresh terms, since the first payment may have been made.
             let unproven =
                 |_| Code::PaymentIdConflict.because("the facilitator does not vouch for this second signature");
             settings.facilitator.verify(submission, &self.shop.host).await.map_err(unproven)?;
@@ -39,16 +40,8 @@ impl<'a> Sale<'a> {
         let mut lease = Lease::bid(&self.shop.claims, self.once_at_rest(claim).await?);
         let Claim { order, progress, .. } = lease.claim();
         match (progress.state, progress.delivery, order.flow) {
-            (State::Unknown, _, flow) => {
-                self.settle_again(&mut lease).await?;
-                if flow == Flow::First {
-                    return self.run_as_paid(lease, responder).await;
-                }
-            }
-            (State::Paid, ..) => {
-                lease.record(Event::Returned).await?;
-                return self.run_as_paid(lease, responder).await;
-            }
+            (State::Unknown, _, Flow::Last) => self.settle_again(&mut lease).await?,
+            (State::Unknown | State::Paid, ..) => return self.run_late(lease, responder).await,
             (State::Settled, Delivery::Done, _) if self.payment.id.is_none() => {
                 return Err(Code::Replay.because("this authorization has been used, and its result delivered"));
             }
@@ -62,6 +55,20 @@ impl<'a> Sale<'a> {
             lease.record(Event::Returned).await.or_else(|refusal| self.payment.id.as_ref().map(drop).ok_or(refusal))?;
         }
         Ok(Goods::Paid(Box::new(lease), Response::new(result)))
+    }
+
+    /// A call that is settled first has one run, which is not spent on an upstream that would turn it away.
+    async fn run_late(&self, mut lease: Lease<'a>, responder: &mut Responder) -> Result<Goods<'a>, Refusal> {
+        match (knock::obstacle(self.call).await, lease.claim().progress.state) {
+            (None, State::Paid) => lease.record(Event::Returned).await?,
+            (None, _) => self.settle_again(&mut lease).await?,
+            (Some(Obstacle::Refused(answer)), State::Paid) => {
+                return Ok(Goods::Postponed(*answer, lease.claim().settlement()));
+            }
+            (Some(Obstacle::Down(cause)), State::Paid) => return Err(Code::PaymentInProgress.because(cause)),
+            (Some(_), _) => return Err(lease.claim().refusal()),
+        }
+        self.run_as_paid(lease, responder).await
     }
 
     async fn once_at_rest(&self, mut claim: Claim) -> Result<Claim, Refusal> {

@@ -2,13 +2,16 @@
 
 use std::time::Duration;
 
+use bursar_config::Span;
 use bursar_edge::Responder;
 use bursar_wire::mcp::Ending;
 use bursar_wire::x402::header;
+use tokio::time::sleep;
 
 use super::{Goods, Sale};
 use crate::claim::{Event, Flow, Lease};
 use crate::facilitator::Verified;
+use crate::knock::{self, Obstacle};
 use crate::refusal::{Code, Refusal};
 use crate::tool::{self, Run};
 
@@ -24,8 +27,14 @@ impl<'a> Sale<'a> {
             let refusal = Code::InsufficientSettlementTime.because("verifying the payment used up the tool's time");
             return lease.record(Event::Failed(refusal.cause.clone())).await.and(Err(refusal));
         }
-        let limit = self.timeout().map_or(left, |timeout| timeout.min(left));
-        let cause = match lease.during(tool::run(self.call, Flow::Last, Some(limit), responder)).await {
+        let overrun = async {
+            let Some(timeout) = self.timeout().filter(|timeout| *timeout < left) else {
+                sleep(left).await;
+                return "the tool did not finish within the payment's validity, less `settleMargin`".into();
+            };
+            expiry_of(timeout).await
+        };
+        let cause = match lease.during(tool::run(self.call, Flow::Last, overrun, responder)).await {
             Run::Answered(answer) if answer.body().ending() != Ending::Complete => {
                 lease.record(Event::Failed(without_result(answer.body().ending()))).await?;
                 return Ok(Goods::Unpaid(*answer));
@@ -45,6 +54,28 @@ impl<'a> Sale<'a> {
         Err(lease.claim().refusal())
     }
 
+    pub(super) async fn settle_then_run(
+        &self,
+        mut lease: Lease<'a>,
+        _: Verified,
+        responder: &mut Responder,
+    ) -> Result<Goods<'a>, Refusal> {
+        match lease.during(knock::obstacle(self.call)).await {
+            Some(Obstacle::Down(cause)) => {
+                lease.record(Event::Failed(cause.clone())).await.and(Err(Code::Unavailable.because(cause)))
+            }
+            Some(Obstacle::Refused(answer)) => {
+                lease.record(Event::Failed("the upstream refused the caller's session or version".into())).await?;
+                Ok(Goods::Unpaid(*answer))
+            }
+            None => {
+                lease.record(Event::Submitting).await?;
+                self.settle(&mut lease).await?;
+                self.run_as_paid(lease, responder).await
+            }
+        }
+    }
+
     /// A request for input is what this round bought: the next round is a purchase of its own.
     pub(super) async fn run_as_paid(
         &self,
@@ -52,9 +83,19 @@ impl<'a> Sale<'a> {
         responder: &mut Responder,
     ) -> Result<Goods<'a>, Refusal> {
         responder.stream_headers().insert(header::PAYMENT_RESPONSE, header::encode(&lease.claim().settlement()));
-        let cause = match lease.during(tool::run(self.call, Flow::First, self.timeout(), responder)).await {
+        let (abandoned, idle) = (responder.abandoned(), self.shop.settings.entry.limits().upstream_idle);
+        let overrun = async {
+            let Some(timeout) = self.timeout() else {
+                // Or an endless stream would keep its place among `limits.inFlight` for good.
+                abandoned.await;
+                sleep(idle.0).await;
+                return format!("the tool went on for `limits.upstreamIdle` ({idle}) after the buyer had gone");
+            };
+            expiry_of(timeout).await
+        };
+        let cause = match lease.during(tool::run(self.call, Flow::First, overrun, responder)).await {
             Run::Answered(result) if matches!(result.body().ending(), Ending::Complete | Ending::InputRequired) => {
-                lease.record_with(Event::Served, result.body().to_bytes()).await?;
+                lease.record_served(result.body().to_bytes()).await?;
                 return Ok(Goods::Paid(Box::new(lease), *result));
             }
             Run::Answered(answer) => without_result(answer.body().ending()),
@@ -72,6 +113,11 @@ impl<'a> Sale<'a> {
     fn timeout(&self) -> Option<Duration> {
         self.call.quote.as_ref().ok()?.price.timeout
     }
+}
+
+async fn expiry_of(timeout: Duration) -> String {
+    sleep(timeout).await;
+    format!("the tool did not finish within its `timeout` ({})", Span(timeout))
 }
 
 /// The tool's own words may quote the arguments, so they are not recorded.

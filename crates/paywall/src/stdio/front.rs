@@ -15,10 +15,10 @@ use http::{HeaderMap, HeaderValue, Method, Request, Response, StatusCode};
 use serde_json::{Map, Value, json};
 use tokio::sync::broadcast::error::RecvError;
 
-use super::link::{Heard, LISTS, METHOD_NOT_FOUND, Pending, as_line};
+use super::link::{Heard, LISTS, Pending, as_line};
 use super::translate::{self, Asked};
 use super::{Child, Server, State};
-use crate::own::SESSION_VERSIONS;
+use crate::own::{METHOD_NOT_FOUND, SESSION_VERSIONS};
 
 const SESSION: &str = "mcp-session-id";
 const UNSUPPORTED_VERSION: i32 = -32022;
@@ -202,7 +202,9 @@ fn document(message: Bytes) -> Response<Body> {
 fn events(messages: impl Stream<Item = Result<Bytes, &'static str>> + Send + 'static) -> Response<Body> {
     let event = |message: Bytes| [b"event: message\ndata: ".as_slice(), &as_line(&message), b"\n"].concat();
     let events = stream::iter([Ok(b":\n\n".to_vec())]).chain(messages.map(move |message| message.map(event)));
-    typed("text/event-stream", Body::from_stream(events))
+    let mut response = typed("text/event-stream", Body::from_stream(events));
+    response.headers_mut().insert("x-accel-buffering", HeaderValue::from_static("no"));
+    response
 }
 
 fn typed(media_type: &'static str, body: Body) -> Response<Body> {

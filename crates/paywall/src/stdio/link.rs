@@ -2,8 +2,10 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use alloy_primitives::hex;
+use bursar_config::ByteSize;
 use bursar_edge::Host;
 use bursar_wire::json::Object;
 use bursar_wire::mcp::Reply;
@@ -13,19 +15,23 @@ use serde_json::{Value, json};
 use tokio::io::{AsyncBufRead, AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::process::{ChildStdin, ChildStdout};
 use tokio::sync::{broadcast, mpsc};
+use tokio::time::timeout;
 
 use super::Shared;
+use crate::own::{self, METHOD_NOT_FOUND};
 
 /// The lists whose changes a server announces.
 pub const LISTS: [&str; 3] = ["tools", "prompts", "resources"];
-pub const METHOD_NOT_FOUND: i32 = -32601;
-pub const INTERNAL_ERROR: i32 = -32603;
+/// The code of the error that stands in for an answer which could not be passed on. The tool has run all the same.
+pub const ANSWER_LOST: i32 = -31402;
 
 /// A prefix of 16 digits, and a number of 16.
 const ID_BYTES: usize = 32;
 const QUEUED_MESSAGES: usize = 256;
 /// A caller who is further behind misses progress, and holds up nobody else.
 const QUEUED_PROGRESS: usize = 64;
+/// How long a line that is too long to hold may go on. No caller is answered meanwhile.
+const SKIP_PATIENCE: Duration = Duration::from_secs(10);
 
 pub struct Link {
     /// Random, so that no text in a result can pass for an id.
@@ -99,7 +105,7 @@ impl Link {
         table.open.iter().filter(|(_, open)| open.name.as_deref() == Some(name)).for_each(|(id, _)| self.withdraw(id));
     }
 
-    /// Writes and reads until the child closes its output.
+    /// Writes and reads until the child closes its output, or fills it with a line that does not end.
     pub async fn carry(&self, mut queued: mpsc::Receiver<Bytes>, mut input: ChildStdin, output: ChildStdout) {
         let write = async {
             while let Some(message) = queued.recv().await {
@@ -108,7 +114,7 @@ impl Link {
                 }
             }
             // What it wrote before it closed its input is still to be read.
-            tokio::time::sleep(std::time::Duration::from_secs(1)).await;
+            tokio::time::sleep(Duration::from_secs(1)).await;
         };
         tokio::select! {
             _ = self.read(BufReader::with_capacity(64 << 10, output)) => {}
@@ -123,21 +129,31 @@ impl Link {
 
     async fn read(&self, mut output: BufReader<ChildStdout>) -> Option<()> {
         loop {
-            let mut line = read_line(&mut output, self.max_message_bytes + "\n".len()).await?;
+            let line = read_line(&mut output, self.max_message_bytes + "\n".len()).await?;
             if line.ends_with(b"\n") || line.len() <= self.max_message_bytes {
                 self.hear(&line.into());
                 continue;
             }
-            // Too long to hold. Its id may be anywhere in it, and its caller should not be left waiting.
-            let mut id = self.id_in(&line);
-            while !line.ends_with(b"\n") {
-                line.drain(..line.len().saturating_sub(ID_BYTES));
-                line.extend(read_line(&mut output, 64 << 10).await?);
-                id = id.or_else(|| self.id_in(&line));
-            }
-            let why = format!("the answer is over `limits.heldResult` ({} bytes)", self.max_message_bytes);
-            self.reply(id, Reply::error(&Value::Null, INTERNAL_ERROR, &why));
+            let why = format!("the answer is over `limits.heldResult` ({})", ByteSize(self.max_message_bytes));
+            let Ok(id) = timeout(SKIP_PATIENCE, self.skip(line, &mut output)).await else {
+                tracing::warn!(cause = why, "the upstream's process writes a line that does not end");
+                let open: Vec<_> = self.table.lock().open.keys().cloned().collect();
+                open.into_iter().for_each(|id| self.lose(Some(id), &why));
+                return None;
+            };
+            self.lose(id, &why);
         }
+    }
+
+    /// Reads past the rest of a line. Its id may be anywhere in it, and its caller should not be left waiting.
+    async fn skip(&self, mut line: Vec<u8>, output: &mut BufReader<ChildStdout>) -> Option<String> {
+        let mut id = self.id_in(&line);
+        while !line.ends_with(b"\n") {
+            line.drain(..line.len().saturating_sub(ID_BYTES));
+            line.extend(read_line(output, 64 << 10).await?);
+            id = id.or_else(|| self.id_in(&line));
+        }
+        id
     }
 
     fn id_in(&self, text: &[u8]) -> Option<String> {
@@ -146,14 +162,20 @@ impl Link {
     }
 
     fn hear(&self, line: &Bytes) {
-        // Many servers print a banner or a stray log line.
-        let Ok(message) = Object::parse(line) else { return };
-        match (message.read::<String>("method").as_deref(), message.read::<Value>("id")) {
-            (None, _) => {
-                let unusable =
-                    |error| Reply::error(&Value::Null, INTERNAL_ERROR, &format!("the server's answer: {error}"));
-                self.reply(message.read("id"), Reply::parse(line).unwrap_or_else(unusable));
+        const UNREADABLE: &str = "it is not a JSON-RPC response";
+        // Many servers print a banner or a stray log line, some in JSON and with a request's id.
+        let message = match Object::parse(line) {
+            Ok(message) if message.contains("jsonrpc") => message,
+            Err(_) if line.starts_with(b"{") && memchr::memmem::find(line, b"\"jsonrpc\"").is_some() => {
+                return self.lose(self.id_in(line), UNREADABLE);
             }
+            _ => return,
+        };
+        match (message.read::<String>("method").as_deref(), message.read::<Value>("id")) {
+            (None, _) => match Reply::parse(line) {
+                Ok(reply) => self.reply(message.read("id"), reply),
+                Err(_) => self.lose(message.read("id"), UNREADABLE),
+            },
             (Some("ping"), Some(id)) => self.tell(&json!({ "jsonrpc": "2.0", "id": id, "result": {} })),
             // Nothing says whose call it is about, so no caller can be asked.
             (Some(_), Some(id)) => {
@@ -175,6 +197,10 @@ impl Link {
         }
     }
 
+    fn lose(&self, id: Option<String>, why: &str) {
+        self.reply(id, Reply::error(&Value::Null, ANSWER_LOST, why));
+    }
+
     fn progress(&self, params: Object) {
         let (token, table) = (params.read::<String>("progressToken"), self.table.lock());
         // The last place is kept for the reply.
@@ -184,7 +210,7 @@ impl Link {
     }
 
     fn withdraw(&self, id: &str) {
-        self.tell(&json!({ "jsonrpc": "2.0", "method": "notifications/cancelled", "params": { "requestId": id } }));
+        self.tell(&own::cancelled(id));
     }
 }
 

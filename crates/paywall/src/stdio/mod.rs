@@ -17,6 +17,7 @@ use tokio::sync::{broadcast, watch};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use self::handshake::Profile;
+pub use self::link::ANSWER_LOST;
 use self::link::Link;
 pub use self::program::Program;
 

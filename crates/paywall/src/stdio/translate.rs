@@ -6,10 +6,10 @@ use bytes::Bytes;
 use serde_json::{Value, json};
 
 use super::handshake::Profile;
-use super::link::INTERNAL_ERROR;
 use crate::own::SERVER_INFO;
 use crate::tool::without_tasks;
 
+const INTERNAL_ERROR: i32 = -32603;
 const PROGRESS_TOKEN: &str = "progressToken";
 
 /// What an answer needs to know of its request.

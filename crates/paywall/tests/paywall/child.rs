@@ -102,6 +102,12 @@ impl Child {
             "crash" => exit(9),
             "input" => return reply(call, json!({ "resultType": "input_required", "requestState": "x" })),
             "big" => return text(call, &json!("x".repeat(300_000))),
+            "garbled" => return println!(r#"{{"jsonrpc":"2.0","id":{},"result":{{"mean":NaN}}}}"#, call["id"]),
+            "endless" => loop {
+                print!("{}", "x".repeat(64 << 10));
+                std::thread::sleep(Duration::from_millis(10));
+            },
+            "logged" => println!("{}", json!({ "level": 30, "id": call["id"], "msg": "working" })),
             "pry" => {
                 send(json!({ "id": "ask", "method": "roots/list" }));
                 send(json!({ "id": "ping", "method": "ping" }));

@@ -1,12 +1,16 @@
 //! Retry or replay.
 
+use bursar_chain::Chains;
+use bursar_edge::Host;
+use bursar_paywall::Paywall;
 use bursar_paywall::report::State;
 use bursar_store::params;
-use bursar_testkit::wallet::Wallet;
+use bursar_testkit::facilitator::Settle;
+use bursar_testkit::wallet::{Transfer, Wallet};
 use serde_json::json;
 
 use crate::reply::{MCP, call, identified};
-use crate::world::{PRICE, SECRET, World, eventually, hang_up, report};
+use crate::world::{Instance, PRICE, SECRET, World, eventually, hang_up, report};
 
 #[tokio::test]
 async fn with_no_id_the_result_waits_for_one_delivery_and_then_it_is_a_replay() {
@@ -78,6 +82,41 @@ async fn a_retry_is_served_in_any_binding_after_the_payment_expires_and_the_tool
     let reply = paywall.send(&retry).await;
     assert_eq!((reply.bought(), &reply.result()["resultType"]), (SECRET, &json!("complete")));
     assert_eq!(world.runs_and_takings(), (1, PRICE));
+}
+
+#[tokio::test]
+async fn a_retry_is_answered_from_its_claim_after_the_tool_has_become_free() {
+    let mut world = World::new().await;
+    let paywall = world.start().await;
+    let payment = identified(world.payment(&paywall, &report()).await, "a");
+    paywall.send(&report().paying(&payment)).await.bought();
+
+    world.config["prices"]["report"] = json!("free");
+    paywall.paywall.reload(world.settings().unwrap());
+
+    for retry in [report(), report().at(MCP)] {
+        assert_eq!(paywall.send(&retry.paying(&payment)).await.bought(), SECRET);
+    }
+    assert_eq!(world.runs_and_takings(), (1, PRICE));
+}
+
+#[tokio::test]
+async fn a_second_signature_that_cannot_be_checked_is_not_answered_with_fresh_terms() {
+    let world = World::new().await;
+    let wallet = world.devnet.deploy_wallet(world.payer.address());
+    world.devnet.fund(wallet, PRICE);
+    world.facilitator.settles(Settle::Refuse);
+    let paywall = world.start().await;
+    let terms = paywall.terms(&report()).await;
+    let sign =
+        || identified(world.payer.sign(Transfer { from: wallet, ..world.transfer(&terms) }).payment(&terms), "a");
+    paywall.send(&report().paying(&sign())).await.assert_waits("SETTLEMENT_PENDING");
+
+    let chainless = Paywall::new(world.settings().unwrap(), world.store.clone(), Chains::from_iter([]), paywall.host);
+    let blind = Instance { paywall: chainless, host: Host::system() };
+
+    blind.send(&report().paying(&sign())).await.assert_waits("PAYMENT_IN_PROGRESS");
+    assert_eq!(world.runs_and_takings(), (1, 0));
 }
 
 #[tokio::test]

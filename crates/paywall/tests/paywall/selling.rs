@@ -218,3 +218,17 @@ async fn a_result_under_a_failing_status_is_neither_charged_nor_passed_on() {
     }
     assert_eq!(world.runs_and_takings(), (5, 0));
 }
+
+#[tokio::test]
+async fn a_proxy_that_timed_out_has_left_the_tool_running_so_that_payment_runs_nothing_more() {
+    let world = World::new().await;
+    let paywall = world.start().await;
+    for status in [504, 524] {
+        world.mcp.tool("report", Script::http(move |_| StatusCode::from_u16(status).unwrap().into_response()));
+        let paid = report().paying(&world.payment(&paywall, &report()).await);
+        for _ in 0..2 {
+            assert_eq!(paywall.send(&paid).await.refusal(), (402, "INTERRUPTED"));
+        }
+    }
+    assert_eq!(world.runs_and_takings(), (2, 0));
+}

@@ -201,16 +201,43 @@ async fn what_the_child_started_ends_with_it_and_with_the_paywall() {
 }
 
 #[tokio::test]
-async fn an_answer_that_is_too_large_costs_nothing_and_disturbs_no_other_call() {
+async fn an_answer_that_is_too_large_or_unreadable_costs_nothing_uses_up_its_payment_and_disturbs_no_other_call() {
     let mut world = selling("legacy").await;
-    (world.config["prices"]["big"], world.config["limits"]) = (json!("$0.02"), json!({ "heldResult": "64 KiB" }));
+    world.config["limits"] = json!({ "heldResult": "64 KiB" });
+    world.config["prices"] = json!({ "*": "$0.02", "about": "free" });
     let paywall = world.start().await;
     let first = about(&paywall).await;
 
-    let reply = world.buy(&paywall, &call("big", json!({}))).await;
-
-    assert!(reply.messages[0]["error"]["message"].as_str().unwrap().contains("limits.heldResult"), "{reply:?}");
+    for (tool, why) in [("big", "`limits.heldResult`"), ("garbled", "not a JSON-RPC response")] {
+        let ask = call(tool, json!({}));
+        let paid = ask.paying(&world.payment(&paywall, &ask).await);
+        for _ in 0..2 {
+            let reply = paywall.send(&paid).await;
+            assert!(reply.refusal() == (402, "INTERRUPTED") && reply.text.contains(why), "{reply:?}");
+        }
+        assert_eq!(about(&paywall).await["received"].to_string().matches(&format!("\"{tool}\"")).count(), 1);
+    }
     assert_eq!((&about(&paywall).await["pid"], world.devnet.balance(PAYEE)), (&first["pid"], 0));
+}
+
+#[tokio::test]
+async fn a_child_whose_line_never_ends_is_replaced() {
+    let mut world = selling("legacy").await;
+    (world.config["prices"]["endless"], world.config["limits"]) = (json!("$0.02"), json!({ "heldResult": "64 KiB" }));
+    let paywall = world.start().await;
+
+    let reply = world.buy(&paywall, &call("endless", json!({}))).await;
+
+    assert!(reply.refusal() == (402, "INTERRUPTED") && reply.text.contains("`limits.heldResult`"), "{reply:?}");
+    world.buy(&paywall, &report()).await.bought();
+    assert_eq!(world.devnet.balance(PAYEE), PRICE);
+}
+
+#[tokio::test]
+async fn a_log_line_in_json_is_not_taken_for_the_answer_whose_id_it_quotes() {
+    let mut world = selling("legacy").await;
+    world.config["prices"]["logged"] = json!("$0.02");
+    assert_eq!(world.buy(&world.start().await, &call("logged", json!({}))).await.bought(), "{}");
 }
 
 #[tokio::test]

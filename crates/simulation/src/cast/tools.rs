@@ -17,7 +17,8 @@ use crate::{
 };
 
 pub async fn serve(world: &World, letter: &Letter) -> Option<Response<Bytes>> {
-    let Call { id, item, .. } = letter.call.as_ref()?;
+    // The paywall asks something harmless before it settles first.
+    let Some(Call { id, item, .. }) = &letter.call else { return Some(json_answer(StatusCode::OK, &json!({}))) };
     let fault = world.first_of(&[Fault::ToolError, Fault::ToolHangs, Fault::ToolLeaks]);
     if fault == Some(Fault::ToolError) {
         return Some(json_answer(StatusCode::OK, &tool_result(id, "it went wrong", true)));
