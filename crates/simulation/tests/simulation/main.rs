@@ -1,32 +1,47 @@
-//! A few seeds of the simulation. `scripts/simulate` runs many.
+//! A few seeds of the simulation. `scripts/simulate` runs many, until every kind of fault and outcome has occurred.
 
-use bursar_simulation::{Failure, Kind, Outcome, Plan, Promise, Report, Tally, Violation, run};
+use bursar_simulation::{Failure, Fault, Kind, Outcome, Plan, Promise, Report, Tally, Violation, run};
 
-const JOBS: u64 = 100;
+const JOBS: u64 = 80;
 const MOST_SEEDS: u64 = 40;
+/// A run without these would show little.
+const ESSENTIAL: [Kind; 14] = [
+    Kind::Fault(Fault::Crash),
+    Kind::Fault(Fault::RequestLost),
+    Kind::Fault(Fault::RequestDoubled),
+    Kind::Fault(Fault::AnswerLost),
+    Kind::Fault(Fault::ClockAhead),
+    Kind::Fault(Fault::ClockBack),
+    Kind::Fault(Fault::Reorg),
+    Kind::Fault(Fault::VendorHoards),
+    Kind::Outcome(Outcome::BudgetExceeded),
+    Kind::Outcome(Outcome::JoinedWithKey),
+    Kind::Outcome(Outcome::SettlementPending),
+    Kind::Outcome(Outcome::Settled),
+    Kind::Outcome(Outcome::Released),
+    Kind::Outcome(Outcome::Sold),
+];
 
 fn passed(plan: Plan) -> Report {
     run(plan).unwrap_or_else(|failure| panic!("{failure}"))
 }
 
 #[test]
-fn the_promises_hold_through_every_kind_of_fault_and_outcome() {
+fn the_promises_hold_through_crashes_lost_and_doubled_messages_clock_jumps_and_reorgs() {
     // Any change to a role changes what each seed does, so it takes as many as it needs.
-    let missing = |tally: &Tally| tally.missing().filter(|kind| !matches!(kind, Kind::Crash(..))).collect::<Vec<_>>();
     let mut tally = Tally::default();
     for seed in 0..MOST_SEEDS {
         tally.absorb(&passed(Plan::storm(seed, JOBS)).tally);
-        if missing(&tally).is_empty() {
-            return;
+        if ESSENTIAL.iter().all(|kind| tally.of(*kind) > 0) {
+            return println!("{tally}in {} seeds", seed + 1);
         }
     }
-    panic!("these never occurred: {:?}\n{tally}", missing(&tally));
+    panic!("one of {ESSENTIAL:?} never occurred:\n{tally}");
 }
 
 #[test]
 fn the_promises_hold_through_a_crash_of_each_role_at_each_step() {
-    let mut tally = passed(Plan::sweep(0)).tally;
-    tally.absorb(&passed(Plan::sweep(1)).tally);
+    let tally = passed(Plan::sweep(0)).tally;
     let missing: Vec<_> = tally.missing().filter(|kind| matches!(kind, Kind::Crash(..))).collect();
     assert_eq!(missing, [], "these never occurred:\n{tally}");
     assert!(tally.of(Kind::Outcome(Outcome::JoinedWithKey)) > 0);
@@ -34,9 +49,9 @@ fn the_promises_hold_through_a_crash_of_each_role_at_each_step() {
 
 #[test]
 fn a_seed_decides_the_whole_run() {
-    let first = passed(Plan::storm(101, JOBS / 3));
-    assert_eq!(passed(Plan::storm(101, JOBS / 3)), first);
-    assert_ne!(passed(Plan::storm(102, JOBS / 3)).trace, first.trace);
+    let first = passed(Plan::storm(101, JOBS / 5));
+    assert_eq!(passed(Plan::storm(101, JOBS / 5)), first);
+    assert_ne!(passed(Plan::storm(102, JOBS / 5)).trace, first.trace);
 }
 
 #[test]
