@@ -91,6 +91,8 @@ test("an approval lets the agent's retry through once, and a freeze then stops t
     expected,
   );
   await says(page, "For the board pack");
+  await press(page, /^appr_/, "link");
+  assert.deepEqual(await page.locator("tbody .badge").allInnerTexts(), ["Settled", "Approval required"]);
 
   assert.equal(await site.call("scout", "search"), "served");
   await press(page, "Freeze this agent…", "link");

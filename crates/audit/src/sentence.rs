@@ -2,7 +2,7 @@
 
 use std::fmt::{Display, Formatter, Result};
 
-use bursar_receipt::{Decision, Outcome};
+use bursar_receipt::{Code, Decision, Outcome};
 
 use crate::{AlertKind, Decided, Event, Scope};
 
@@ -28,7 +28,7 @@ impl Display for Event {
             Self::Release { .. } => f.write_str("The chain shows that it can never be paid, so its budget is free."),
             Self::Reopening { .. } => f.write_str("A reorganisation undid the transfer, so it is held again."),
             Self::ApprovalRequest { approval_id, expires_at, .. } => {
-                write!(f, "The call waits for approval {approval_id} until {expires_at:.0}.")
+                write!(f, "The call waits for approval {approval_id} until {}.", expires_at.strftime("%F %T UTC"))
             }
             Self::Approval { verdict, by, note, .. } => write!(f, "{by} {verdict} the call{}", Because(note)),
             Self::Freeze { scope, by, reason } => write!(f, "{by} froze {scope}{}", Because(reason)),
@@ -68,6 +68,9 @@ impl Display for Decided {
             write!(f, ", chosen among {} vendors of the route {}", selection.quotes.len(), selection.route)?;
         }
         match (self.code, &self.rule) {
+            (Some(Code::ApprovalRequired), Some(rule)) if self.approval_id.is_some() => {
+                write!(f, ", which the rule {rule} leaves to a person to approve.")
+            }
             (Some(code), _) => write!(f, ", and was refused with {code}{}", Because(&self.reason)),
             (None, Some(rule)) if self.approval_id.is_some() => write!(f, ", by the rule {rule} and an approval."),
             (None, Some(rule)) => write!(f, ", by the rule {rule}."),
