@@ -17,13 +17,17 @@ use crate::{
 
 impl Authority {
     pub(crate) async fn find_begun(&self, recall: Recall) -> Result<Option<usize>, Refusal> {
-        let Recall { token, idempotency_key, requests } = recall;
+        let Recall { token, idempotency_key, requests, only_if_paid } = recall;
         let agent = self.identify(&token, &self.settings.load_full()).await?.principal.clone();
         let keys: Vec<_> = requests.iter().map(|it| RetryKey::new(&agent, it, idempotency_key.as_deref())).collect();
         let now = self.host.clock.seconds();
         self.consult(move |tx| {
             let candidates = Candidates::load(tx, keys.iter().map(|key| key.digest).collect(), now)?;
-            let is_begun = |(request, key)| candidates.met_by(key, now).any(|it| it.action.request == request);
+            let is_begun = |(request, key)| {
+                candidates
+                    .met_by(key, now)
+                    .any(|it| it.action.request == request && (!only_if_paid || it.may_have_paid()))
+            };
             Ok(requests.into_iter().zip(keys).position(is_begun))
         })
         .await

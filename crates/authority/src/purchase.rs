@@ -1,14 +1,14 @@
 //! A purchase, the attempts at it, and when a retry may join it. Nothing here does I/O.
 
 use alloy_primitives::B256;
-use bursar_receipt::{Action, Earlier, Echo, Outcome, Payment, Principal, ReceiptId, Report, Request};
+use bursar_receipt::{
+    Action, Earlier, Echo, JOIN_WINDOW_SECONDS, Outcome, Payment, Principal, ReceiptId, Report, Request,
+};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
 use crate::{ask::Ask, ledger::totals::Sums};
 
-/// How long a call with no idempotency key may join an undelivered purchase.
-const JOIN_WINDOW_SECONDS: u64 = 600;
 const REASON_CHARS: usize = 500;
 
 /// Where a payment stands. Only the chain moves one on from `Held`.
@@ -94,6 +94,11 @@ impl Purchase {
             attempts: Attempts::first(ask.deadline),
             transaction: None,
         }
+    }
+
+    /// Whether its payment may have left, and the chain has not ruled the transfer out.
+    pub fn may_have_paid(&self) -> bool {
+        self.state != State::Released && self.attempts.outcome() > Outcome::NeverSent
     }
 
     /// Whether a call with the same [`RetryKey`] is a retry of this purchase.

@@ -147,6 +147,15 @@ impl Call {
         }
     }
 
+    /// The call as an action names it.
+    pub fn request(&self) -> bursar_receipt::Request {
+        let (url, method) = match self.errand() {
+            Some(errand) => (errand.call.url.clone(), errand.call.method.clone()),
+            None => (self.target.upstream.url().to_string(), TOOLS_CALL.to_owned()),
+        };
+        bursar_receipt::Request { url, method, name: self.name().to_owned(), params_digest: self.digest() }
+    }
+
     fn new(admitted: Admitted, target: Arc<Target>, form: Form) -> Result<Self, String> {
         Ok(Self { labels: Labels::read(&admitted)?, admitted, target, form, digest: OnceLock::new() })
     }

@@ -9,12 +9,13 @@ use axum::extract::{Request, State};
 use axum::response::Response;
 use axum::routing::any;
 use bursar_edge::{Admitted, Arrival, Host, Limits, Rejection, health, resource_metadata, respond, trace};
-use bursar_receipt::{Authorize, Code, Sign};
+use bursar_receipt::{Authorize, Code, Refusal, Sign};
 use bursar_wire::x402::has_payment_material;
 use http::StatusCode;
 use serde_json::Value;
 
 use crate::call::{Call, OWN_PAYMENT};
+use crate::client::has_lost_its_link;
 use crate::config::{Protocol, Settings, Target};
 use crate::line::Line;
 use crate::memory::Memory;
@@ -107,19 +108,33 @@ async fn serve(desk: Arc<Desk>, request: Request) -> Result<Response, Rejection>
     Ok(respond(host, work).await)
 }
 
+/// Whether the vendor gave neither a result nor terms, for a reason that is not the agent's to mend first.
+fn is_fruitless(seen: &Result<Seen, Refusal>) -> bool {
+    match seen {
+        Ok(Seen::Free(_) | Seen::Priced(_)) => false,
+        Ok(Seen::Declined(answer)) => !has_lost_its_link(answer),
+        Ok(Seen::Download(download)) => !download.head.status().is_success(),
+        Err(refusal) => matches!(refusal.code, Code::Unavailable | Code::UnsupportedTerms),
+    }
+}
+
 impl Desk {
     /// Answers one call, with at most one payment. It runs detached, so it outlives an agent that hangs up.
     pub async fn answer(&self, call: &Call, mut line: Line) {
         // 2. Witness. Nothing is at stake yet, so a closed connection cancels the call, as it would at the vendor.
-        if let Some(seen) = unless(line.closed(), witness(call, self.limits(), &self.host, Some(&mut line))).await {
+        if let Some(seen) = unless(line.closed(), witness(call, &self.settings, &self.host, Some(&mut line))).await {
             self.act_on(seen, call, line).await;
         }
     }
 
-    /// Passes on what was free, and buys what has a price.
-    pub async fn act_on(&self, seen: Result<Seen, bursar_receipt::Refusal>, call: &Call, line: Line) {
+    /// Passes on what was free, and buys what has a price. Where there is neither, the call may be a retry.
+    pub async fn act_on(&self, seen: Result<Seen, Refusal>, call: &Call, mut line: Line) {
+        if let (true, Some(buyer), Some(identity)) = (is_fruitless(&seen), &self.buyer, &call.admitted.caller) {
+            let Some(back) = Box::pin(buyer.rejoin(call, identity, seen.as_ref().err(), line)).await else { return };
+            line = back;
+        }
         match seen {
-            Ok(Seen::Free(response)) => _ = line.finish(response).await,
+            Ok(Seen::Free(response) | Seen::Declined(response)) => _ = line.finish(response).await,
             Ok(Seen::Download(mut download)) => _ = line.pour(&mut download).await,
             Ok(Seen::Priced(witnessed)) => match self.buyer_for(&call.admitted) {
                 Ok((buyer, identity)) => buyer.buy(call, &identity, &witnessed, line).await,

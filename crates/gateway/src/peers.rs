@@ -110,6 +110,9 @@ impl Remote {
         answer.map(Result::from).unwrap_or_else(|error| {
             let trouble = match &error {
                 CallError::Status(StatusCode::UNAUTHORIZED, _) => "does not accept this gateway's credential".into(),
+                CallError::Status(StatusCode::PAYLOAD_TOO_LARGE, _) if role == AUTHORITY => {
+                    "takes no call this large: its operator must raise `authority.requestBody`".into()
+                }
                 CallError::Status(status, _) => format!("answered {status}"),
                 // The parser's own message could quote a signature.
                 CallError::Json(_) => "gave an answer that cannot be read".into(),

@@ -15,6 +15,9 @@ use crate::{
     text::{base64url, decimal},
 };
 
+/// For how long after a purchase began a call with no idempotency key may join it.
+pub const JOIN_WINDOW_SECONDS: u64 = 600;
+
 /// The authority, in this process or across the network.
 #[async_trait]
 pub trait Authorize: Send + Sync {

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::Request;
 
-/// Asks which of several calls, one for each vendor of a route, the agent has already begun to buy.
+/// Asks which of some calls, such as one for each vendor of a route, the agent has already begun to buy.
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Recall {
@@ -16,6 +16,8 @@ pub struct Recall {
     pub idempotency_key: Option<String>,
     /// The calls.
     pub requests: Vec<Request>,
+    /// Whether a purchase counts only if money may have moved for it.
+    pub only_if_paid: bool,
 }
 
 /// Asks what an agent has left.

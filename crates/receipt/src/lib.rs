@@ -17,7 +17,7 @@ mod sign;
 pub mod text;
 
 pub use action::{Action, Payment, Principal, Request};
-pub use authorize::{Authorize, Earlier, Echo, Outcome, Permit, Proposal, Report, Terms};
+pub use authorize::{Authorize, Earlier, Echo, JOIN_WINDOW_SECONDS, Outcome, Permit, Proposal, Report, Terms};
 pub use claims::{Decision, GATEWAY_AUDIENCE, Grant, ISSUER, Invalid, Receipt, SIGNER_AUDIENCE, Verified};
 pub use enquiry::{BudgetLeft, BudgetQuery, Preview, Recall};
 pub use id::{NotAReceiptId, ReceiptId};

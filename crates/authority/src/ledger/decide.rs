@@ -7,7 +7,7 @@ use std::{
 
 use bursar_gate::Permit;
 use bursar_money::Value;
-use bursar_receipt::{Earlier, Outcome};
+use bursar_receipt::{Action, Earlier};
 use bursar_store::{StoreError, Tx};
 
 use super::{
@@ -73,9 +73,14 @@ impl Books {
     /// The checks, in order of precedence. A retry spends nothing more, so only a freeze comes before it.
     fn rule(&mut self, tx: &mut Tx, ask: &Ask) -> Result<Ruling, StoreError> {
         let deny = |denial| Ok(Ruling::Denied(denial, None));
-        if let Some(scope) = self.freezes.stopping(&ask.action.principal, &ask.target, ask.action.payment.pay_to) {
-            let has_left = |it: &Purchase| it.state != State::Released && it.attempts.outcome() > Outcome::NeverSent;
-            return deny(Denial::frozen(scope, self.candidates.met_by(ask.retry, ask.now).any(has_left)));
+        let earlier = || self.candidates.met_by(ask.retry, ask.now);
+        // A retry pays the payee of the purchase that it joins, whoever the vendor names now.
+        let joined = earlier().filter(|it| it.is_joined_by(ask)).map(|it| (&it.target, &it.action));
+        let stopping = |(target, action): (&String, &Action)| {
+            self.freezes.stopping(&action.principal, target, action.payment.pay_to)
+        };
+        if let Some(scope) = joined.chain([(&ask.target, &ask.action)]).find_map(stopping) {
+            return deny(Denial::frozen(scope, earlier().any(Purchase::may_have_paid)));
         }
         match (self.candidates.join(ask), &ask.verdict) {
             (Relation::Retry(purchase, earlier), _) => Ok(Ruling::Joined(purchase, earlier)),

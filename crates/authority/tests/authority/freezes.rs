@@ -49,6 +49,18 @@ async fn a_freeze_stops_a_retry_and_does_not_say_that_nothing_was_paid() {
 }
 
 #[tokio::test]
+async fn a_frozen_payee_is_not_paid_by_a_retry_whose_vendor_now_names_another() {
+    let world = World::new(ROOMY).await;
+    let mut keyed = world.changed(|it| it.idempotency_key = Some("order-1".into()));
+    let first = world.permit(keyed.clone()).await;
+    world.tell(&first, Outcome::NeverSent).await;
+    world.freeze(Scope::Vendor(PAYEE.to_string())).await;
+    keyed.terms.pay_to = STRANGER;
+    assert_eq!(world.refusal(keyed).await, Code::Frozen);
+    assert_eq!(world.payment(&first).await.attempts, 1);
+}
+
+#[tokio::test]
 async fn freezing_twice_is_one_freeze_and_lifting_a_narrower_one_leaves_it() {
     let world = World::new(ROOMY).await;
     world.freeze(Scope::All).await;

@@ -61,7 +61,7 @@ async fn a_gateway_buys_reports_and_is_refused_over_http() {
     let refusal = served.ask::<Value>(PREVIEW, json!(world.proposal("alice"))).await.unwrap_err();
     assert_eq!((refusal.code, refusal.receipt), (Code::BudgetExceeded, None));
     assert_eq!(served.ask::<Value>(BUDGETS, json!({ "token": token })).await.unwrap()[0]["left"], "0.00");
-    let recall = json!({ "token": token, "requests": [permit.action.request] });
+    let recall = json!({ "token": token, "onlyIfPaid": true, "requests": [permit.action.request] });
     assert_eq!(served.ask::<Option<usize>>(RECALL, recall).await, Ok(None));
 }
 

@@ -1,5 +1,6 @@
 //! The wallet's balance, and money that leaves it unexpectedly.
 
+use alloy_primitives::B256;
 use bursar_authority::report::{AlertKind, State};
 use bursar_receipt::{Authorize, Code};
 use bursar_testkit::wallet::Transfer;

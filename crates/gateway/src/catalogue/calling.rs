@@ -157,7 +157,7 @@ async fn shop(desk: &Desk, route: &Route, mut calls: Vec<Call>, line: Line) {
     for (call, answer) in calls.into_iter().zip(answers) {
         let bid = match answer {
             Ok(Seen::Priced(witnessed)) => Ok(witnessed),
-            Ok(Seen::Free(response)) => {
+            Ok(Seen::Free(response) | Seen::Declined(response)) => {
                 let reply = Reply::parse(response.body()).ok();
                 if response.status().is_success() && reply.as_ref().is_some_and(|it| it.ending() == Ending::Complete) {
                     return desk.act_on(Ok(Seen::Free(response)), &call, line).await;

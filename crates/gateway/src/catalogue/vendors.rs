@@ -134,16 +134,16 @@ pub async fn reach(desk: &Desk, call: &mut Call, mut line: Option<&mut Line>) ->
         let passage = vendor.passage(call).await.map_err(|trouble| unavailable(&trouble.to_string()))?;
         let link = passage.link.clone();
         call.travel_by(passage);
-        let answer = match witness(call, desk.limits(), &desk.host, line.as_deref_mut()).await? {
-            Seen::Free(answer) => answer,
+        let answer = match witness(call, &desk.settings, &desk.host, line.as_deref_mut()).await? {
+            Seen::Declined(answer) => answer,
             seen => return Ok(seen),
         };
         let status = answer.status();
         if std::mem::take(&mut may_reopen) && has_lost_its_link(&answer) {
             vendor.forget(&link);
             desk.memory.shelves.take_if(vendor.shelf_key, |_| true);
-        } else if status.is_success() || status == StatusCode::PAYMENT_REQUIRED || Reply::parse(answer.body()).is_ok() {
-            return Ok(Seen::Free(answer));
+        } else if status == StatusCode::PAYMENT_REQUIRED || Reply::parse(answer.body()).is_ok() {
+            return Ok(Seen::Declined(answer));
         } else {
             return Err(unavailable(&format!("The vendor answered {status} with no JSON-RPC response")));
         }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use bursar_edge::{Admitted, Answer, Host, Limits, Upstream};
+use bursar_edge::{Admitted, Answer, AnswerError, Host, Limits, Upstream};
 use bursar_wire::json::DEFAULT_DEPTH;
 use bursar_wire::mcp::{Message, STATELESS_VERSION};
 use bursar_wire::x402::Challenge;
@@ -117,7 +117,8 @@ impl<'a> Visit<'a> {
             Trouble::Down(not_reached(self.upstream, self.host).into())
         })?;
         let mut answer = Answer::new(sent, self.limits);
-        let body = answer.response(drop).await.map_err(|error| Trouble::Refused(no_response(&error)))?;
+        let body = answer.response(drop).await.and_then(|body| AnswerError::unless_shallow(body, self.limits));
+        let body = body.map_err(|error| Trouble::Refused(no_response(&error)))?;
         if answer.status == StatusCode::PAYMENT_REQUIRED {
             return Err(Trouble::Charges(Challenge::in_402(&answer.headers, &body).ok().map(Box::new)));
         }

@@ -45,6 +45,8 @@ pub struct Config {
     pub prefix_mode: PrefixMode,
     /// How long the catalogue waits for one vendor's handshake and list. 5s by default.
     pub list_timeout: Option<Span>,
+    /// How long a vendor may take over an unpaid call, whatever it sends meanwhile. 2h by default.
+    pub call_timeout: Option<Span>,
     /// Tools that several targets sell.
     #[serde(default)]
     pub routes: Vec<RouteConfig>,
@@ -62,6 +64,7 @@ pub struct Settings {
     pub(crate) targets: BTreeMap<String, Arc<Target>>,
     pub(crate) catalogue: Catalogue,
     pub(crate) payments: Option<Arc<Payments>>,
+    pub(crate) call_timeout: Span,
 }
 
 impl Config {
@@ -78,8 +81,11 @@ impl Config {
             }
             problems.within("payments", |problems| payments.resolve(assets, problems))
         });
-        let settings =
-            Settings { socket: socket?, entry: entry?, targets, catalogue, payments: payments.map(Arc::new) };
+        let (payments, call_timeout) = (payments.map(Arc::new), self.call_timeout.unwrap_or(Span::from_secs(2 * 3600)));
+        if call_timeout.0.is_zero() {
+            problems.add("callTimeout", "no vendor can answer in no time; the default is 2h");
+        }
+        let settings = Settings { socket: socket?, entry: entry?, targets, catalogue, payments, call_timeout };
         (problems.len() == before).then_some(settings)
     }
 

@@ -43,11 +43,12 @@ impl Line {
     }
 
     /// Passes on a message that the vendor sent ahead of its response, in an answer with these headers.
-    pub fn interim(&mut self, message: &Incoming, headers: &HeaderMap) {
+    pub async fn interim(&mut self, message: &Incoming, headers: &HeaderMap) {
         let Way::Mcp { responder, bridge, .. } = &mut self.way else { return };
         if !responder.is_streaming() && bridge.is_none() {
             *responder.stream_headers() = Crossing::Mcp.back(headers);
         }
+        responder.keep_pace().await;
         responder.interim(message.bytes());
     }
 

@@ -20,6 +20,7 @@ pub use recent::key;
 use crate::catalogue::Shelf;
 use crate::client::Link;
 use crate::line::Lines;
+use crate::purchase::Begun;
 
 /// Issuer, subject, idempotency key and the call's digest.
 type KeyedCall = (String, String, String, B256);
@@ -38,6 +39,8 @@ pub struct Memory {
     pub shelves: recent::Recent<Arc<Shelf>>,
     /// The offer that was last chosen for a call of the catalogue's, and when it was witnessed. Only quotes use it.
     pub offers: recent::Recent<(Offer, Timestamp)>,
+    /// Purchases that a retry may join.
+    pub begun: recent::Recent<Begun>,
 }
 
 impl Memory {
@@ -54,6 +57,7 @@ impl Memory {
             link_turns: turns::Turns::new(),
             shelves: recent::Recent::new(512),
             offers: recent::Recent::new(16_384),
+            begun: recent::Recent::new(4096),
         }
     }
 }

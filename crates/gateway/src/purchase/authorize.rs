@@ -26,7 +26,9 @@ pub struct Permitted {
     pub binding: Binding,
     /// When this attempt must have ended. After it, the authority takes silence to mean "undelivered".
     pub deadline: Instant,
-    pub has_key: bool,
+    pub idempotency_key: Option<String>,
+    /// Why this attempt may deliver only a result that is already here.
+    obstacle: Option<Refusal>,
     /// The digest of the signature, once this attempt has one.
     signed: OnceLock<B256>,
 }
@@ -50,15 +52,17 @@ impl Buyer {
         let ready = self.get_ready(call, agent, idempotency_key.clone());
         let (place, payer) = unless(line.gone(), ready).await.ok_or_else(hung_up)??;
 
-        let (has_key, deadline) = (idempotency_key.is_some(), Instant::now() + self.time_allowed(&chosen.offer));
+        let deadline = Instant::now() + self.time_allowed(&chosen.offer);
         let proposal = self.proposal(call, agent, &chosen.offer, payer);
-        let proposal = Proposal { idempotency_key, echo: chosen.echo.clone(), selection, ..proposal };
+        let proposal =
+            Proposal { idempotency_key: idempotency_key.clone(), echo: chosen.echo.clone(), selection, ..proposal };
         // Not given up if the agent goes: a reservation that nobody reports on would read as "may have been sent".
         let permit = self.peers.authorize(proposal).await?;
         trace::note("bursar.receipt_id", permit.receipt_id);
         trace::note("bursar.target", &call.target.name);
         trace::note("bursar.amount_units", permit.action.payment.amount);
-        Ok((place, Permitted { permit, binding: chosen.binding(), deadline, has_key, signed: OnceLock::new() }))
+        let (binding, signed) = (chosen.binding(), OnceLock::new());
+        Ok((place, Permitted { permit, binding, deadline, idempotency_key, obstacle: None, signed }))
     }
 
     /// What the authority would say to this call at this price. Nothing is reserved.
@@ -132,6 +136,11 @@ impl Permitted {
         self.signed.get_or_init(|| digest);
     }
 
+    /// Keeps this attempt from signing or sending anything.
+    pub fn hold_back(&mut self, obstacle: Refusal) {
+        self.obstacle = Some(obstacle);
+    }
+
     /// A report of how far this attempt got.
     pub fn report(&self, outcome: Outcome) -> Report {
         Report { signature_digest: self.signed.get().copied(), ..Report::of(&self.permit, outcome) }
@@ -149,6 +158,9 @@ impl Permitted {
 
     /// Refuses a join that would run the tool a second time, or send a payment that can no longer be taken.
     pub fn may_be_sent(&self, now_seconds: u64) -> Result<(), Refusal> {
+        if let Some(obstacle) = &self.obstacle {
+            return Err(obstacle.clone());
+        }
         if !self.history().is_safe_to_send() && !self.vendor_recognises_retries() {
             return Err(unavailable("It is not sent again, because this vendor would run the tool a second time"));
         }

@@ -10,7 +10,7 @@ use bursar_wire::x402::{Binding, Challenge, Offer};
 use serde_json::json;
 
 use super::offers::{self, Choice};
-use super::{Buyer, Witnessed, is_older};
+use super::{Begun, Buyer, Witnessed, is_older};
 use crate::call::Call;
 use crate::enforcement::Agent;
 use crate::memory::key;
@@ -28,6 +28,12 @@ impl Buyer {
             self.memory.offers.put(same_call(call, agent), (choice.offer.clone(), witnessed.at()));
         }
         Ok(Chosen { choice, binding: witnessed.challenge().binding })
+    }
+
+    /// The offer that was chosen when the purchase began. It is for joining that purchase, and begins no other.
+    pub(super) fn choose_again(&self, call: &Call, agent: Agent, begun: &Begun) -> Result<Chosen, Refusal> {
+        let terms = begun.terms();
+        Ok(Chosen { choice: self.best_offer(call, agent, &terms)?, binding: terms.binding })
     }
 
     /// The offer that would be taken from these terms, wherever they come from.

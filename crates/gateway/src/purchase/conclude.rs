@@ -1,7 +1,7 @@
 //! Step 6 with no result: say truthfully why there is none, and report to the authority.
 
 use alloy_primitives::B256;
-use bursar_receipt::{Code, Earlier, Outcome, Refusal, Report};
+use bursar_receipt::{Code, Earlier, JOIN_WINDOW_SECONDS, Outcome, Refusal, Report};
 
 use super::Buyer;
 use super::authorize::Permitted;
@@ -37,13 +37,17 @@ impl Buyer {
         let transaction = known_transaction(permitted, transaction);
         let refusal = match (outcome, permitted.history()) {
             (Outcome::NeverSent, Outcome::NeverSent) => refusal,
-            _ => unknown(outcome, &cause, permitted.permit.earlier.as_ref(), transaction, permitted.has_key),
+            _ => {
+                let advice = advice(permitted, self.host.clock.seconds());
+                unknown(outcome, &cause, permitted.permit.earlier.as_ref(), transaction, &advice)
+            }
         };
         let refused = Refused { refusal, receipt_id: Some(permitted.permit.receipt_id), transaction };
         line.refuse(refused, call.about(), &self.host).await;
     }
 
     pub(super) async fn report(&self, permitted: &Permitted, report: Report) {
+        self.remember(permitted, report.outcome);
         self.memory.reports.file(report, &permitted.permit.action, &self.peers, &self.host).await;
     }
 }
@@ -63,7 +67,7 @@ fn unknown(
     cause: &str,
     earlier: Option<&Earlier>,
     transaction: Option<B256>,
-    has_key: bool,
+    advice: &str,
 ) -> Refusal {
     let story = match earlier.filter(|_| outcome == Outcome::NeverSent) {
         None => format!("The payment was sent and no result came. {cause}."),
@@ -80,7 +84,17 @@ fn unknown(
         _ => "Money may have moved",
     };
     let transaction = transaction.map(|hash| format!(" (transaction {hash})")).unwrap_or_default();
-    let how = if has_key { "with the same idempotency key" } else { "unchanged within ten minutes" };
-    let advice = format!("Repeating the call {how} cannot pay twice, and returns the result if it can be had.");
     Refusal::new(Code::OutcomeUnknown, format!("{story} {money}{transaction}. {advice}"))
+}
+
+/// The time in which a call with no key joins runs from the start of the purchase, and a slow vendor uses it up.
+fn advice(permitted: &Permitted, now_seconds: u64) -> String {
+    let age_seconds = now_seconds.saturating_sub(permitted.permit.receipt_id.made_at());
+    let how = match JOIN_WINDOW_SECONDS.saturating_sub(age_seconds) {
+        _ if permitted.idempotency_key.is_some() => "with the same idempotency key".to_owned(),
+        0 => return "Repeating the call now would be a second purchase. Tell an operator.".to_owned(),
+        1 => "unchanged within 1 second".to_owned(),
+        left => format!("unchanged within {left} seconds"),
+    };
+    format!("Repeating the call {how} cannot pay twice, and returns the result if it can be had.")
 }

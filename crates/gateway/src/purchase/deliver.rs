@@ -92,7 +92,7 @@ impl Buyer {
     fn keep(&self, permitted: &Permitted, bought: Option<Bought>, delivery: Delivery) {
         let (id, kept) = (permitted.permit.receipt_id, &self.memory.kept);
         // A connection that took the last byte may still have lost it, and a key lets the agent ask again.
-        if delivery == Delivery::Completed && !permitted.has_key {
+        if delivery == Delivery::Completed && permitted.idempotency_key.is_none() {
             return kept.forget(id);
         }
         let dropped = match bought {

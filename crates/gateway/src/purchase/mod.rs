@@ -9,6 +9,7 @@ mod conclude;
 mod deliver;
 mod hearing;
 mod offers;
+mod rejoin;
 mod select;
 mod send;
 mod sign;
@@ -20,6 +21,7 @@ use bursar_edge::{Host, Identity, Limits, trace};
 use bursar_receipt::{Outcome, Refusal};
 use tokio::time::timeout_at;
 
+pub use rejoin::Begun;
 pub use select::is_older;
 pub use sign::paid_request;
 pub use witness::{Seen, WANTS_CREDENTIAL, Witnessed, no_response, not_reached, witness};
@@ -47,13 +49,17 @@ pub struct Buyer {
 
 impl Buyer {
     /// Answers a call whose terms step 2 has witnessed, with at most one payment.
-    pub async fn buy(&self, call: &Call, identity: &Identity, witnessed: &Witnessed, line: Line) {
+    pub async fn buy(&self, call: &Call, identity: &Identity, witnessed: &Witnessed, mut line: Line) {
         let agent = Agent { identity, task: call.labels.task.as_deref() };
 
         // 3. Authorize: a new reservation, or a join of an earlier purchase.
         let permitted = match self.choose(call, agent, witnessed) {
             Ok(chosen) => self.authorize(call, agent, &chosen, None, &line).await,
-            Err(refusal) => Err(refusal),
+            Err(refusal) => {
+                let Some(back) = Box::pin(self.rejoin(call, identity, Some(&refusal), line)).await else { return };
+                line = back;
+                Err(refusal)
+            }
         };
         match permitted {
             Ok((_place, permitted)) => self.fulfil(call, agent, &permitted, line).await,

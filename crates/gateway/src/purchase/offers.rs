@@ -4,7 +4,7 @@ use std::fmt::Display;
 
 use bursar_money::Assets;
 use bursar_receipt::{Code, Echo, Refusal};
-use bursar_wire::x402::{Challenge, Offer, UnsupportedOffer};
+use bursar_wire::x402::{Challenge, Offer, Terms, UnsupportedOffer, v1};
 use serde_json::Value;
 
 use crate::refusal::quoted;
@@ -46,8 +46,7 @@ pub fn choose(
     let Some((micros, offer, written)) = permitted.or(understood.first()) else {
         return Err(unsupported(objection.as_deref().unwrap_or("they hold no offer")));
     };
-    let echo =
-        Echo { offer: (*written).clone(), resource: terms.resource.clone(), extensions: terms.extensions.clone() };
+    let echo = echo_of(written, terms);
     // Checked in both bindings, since the authority stores the echo.
     let echo_bytes = serde_json::to_vec(&echo).map_or(usize::MAX, |json| json.len());
     if echo_bytes.saturating_add(PAYMENT_BYTES) > header_limit_bytes / 4 * 3 {
@@ -61,6 +60,15 @@ pub fn unsupported(why: impl Display) -> Refusal {
     let why = quoted(&why.to_string());
     let advice = "Nothing was signed. Use another vendor, or tell an operator.";
     Refusal::new(Code::UnsupportedTerms, format!("The vendor's terms cannot be met: {why}. {advice}"))
+}
+
+fn echo_of(offer: &Value, terms: &Terms) -> Echo {
+    if terms.x402_version != v1::VERSION {
+        return Echo { offer: offer.clone(), resource: terms.resource.clone(), extensions: terms.extensions.clone() };
+    }
+    // A payment of version 1 repeats no schema and no extension, and so carries no identifier either.
+    let kept = ["scheme", "network", "asset", "payTo", "maxAmountRequired", "maxTimeoutSeconds", "extra"];
+    Echo { offer: kept.into_iter().map(|key| (key, offer[key].clone())).collect(), ..Echo::default() }
 }
 
 /// The offer and its worth in millionths of its currency.

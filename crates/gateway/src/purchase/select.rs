@@ -2,10 +2,8 @@
 
 use std::time::Duration;
 
-use bursar_config::ExposeSecret;
 use bursar_edge::Identity;
-use bursar_receipt::{Code, Quote, Recall, Refusal, Request, Selection};
-use bursar_wire::mcp::TOOLS_CALL;
+use bursar_receipt::{Code, Quote, Refusal, Selection};
 use jiff::Timestamp;
 
 use super::authorize::terms_of;
@@ -29,12 +27,20 @@ struct Candidate {
 
 impl Buyer {
     /// Buys from the cheapest vendor that is permitted. `bids` is not empty, and all are for the same arguments.
-    pub async fn buy_cheapest(&self, route: &Route, bids: Vec<Bid>, identity: &Identity, line: Line) {
+    pub async fn buy_cheapest(&self, route: &Route, bids: Vec<Bid>, identity: &Identity, mut line: Line) {
         let task = bids[0].0.labels.task.clone();
         let agent = Agent { identity, task: task.as_deref() };
         let mut candidates: Vec<_> = bids.into_iter().map(|bid| self.weigh(bid, agent)).collect();
-        let (order, mut objection) = match self.earlier_purchase(&candidates, identity).await {
-            Ok(Some(index)) => (vec![index], Some(is_bound_to(&candidates[index]))),
+        // A retry must go to the vendor that may already have been paid, whoever is cheapest now.
+        let calls: Vec<_> = candidates.iter().map(|it| &it.call).collect();
+        let (order, mut objection) = match self.recall(&calls, identity, false).await {
+            Ok(Some(index)) => {
+                if let Candidate { call, chosen: Err(trouble), .. } = &candidates[index] {
+                    let Some(back) = Box::pin(self.rejoin(call, identity, Some(trouble), line)).await else { return };
+                    line = back;
+                }
+                (vec![index], Some(is_bound_to(&candidates[index])))
+            }
             Ok(None) => (by_price(&candidates), None),
             Err(refusal) => (Vec::new(), Some(refusal)),
         };
@@ -51,7 +57,7 @@ impl Buyer {
             let selection = Selection { route: route.name.clone(), quotes: candidates.iter().map(quote).collect() };
             match self.authorize(call, agent, chosen, Some(selection), &line).await {
                 Ok((_place, permitted)) => return self.fulfil(call, agent, &permitted, line).await,
-                Err(refusal) if another_vendor_may_do(refusal.code) => {
+                Err(refusal) if another_vendor_may_do(&refusal) => {
                     candidates[index].passed_over = Some(refusal.code.to_string());
                     denial.get_or_insert(refusal);
                 }
@@ -67,22 +73,6 @@ impl Buyer {
         let chosen = witnessed.and_then(|witnessed| self.choose(&call, agent, &witnessed));
         let obstacle = chosen.as_ref().map_or_else(|why| Some(why.code), |it| self.denial(&call, agent, &it.offer));
         Candidate { passed_over: obstacle.map(|code| code.to_string()), call, chosen, seen_at }
-    }
-
-    /// A retry must go to the vendor that may already have been paid, whoever is cheapest now.
-    async fn earlier_purchase(&self, candidates: &[Candidate], identity: &Identity) -> Result<Option<usize>, Refusal> {
-        let mut requests = Vec::new();
-        for Candidate { call, .. } in candidates {
-            self.memory.reports.catch_up(&identity.principal, || call.digest(), &self.peers).await?;
-            let (url, name) = (call.target.upstream.url().to_string(), call.name().to_owned());
-            requests.push(Request { url, method: TOOLS_CALL.into(), name, params_digest: call.digest() });
-        }
-        let (token, idempotency_key) = (identity.token().expose_secret().into(), candidates[0].call.idempotency_key());
-        let index = self.peers.recall(Recall { token, idempotency_key, requests }).await?;
-        match index {
-            Some(index) if index >= candidates.len() => Err(unavailable("The authority named no vendor of this route")),
-            index => Ok(index),
-        }
     }
 }
 
@@ -101,10 +91,14 @@ fn by_price(candidates: &[Candidate]) -> Vec<usize> {
     if permitted.is_empty() { order().take(1).collect() } else { permitted }
 }
 
-/// A call that waits for a person's approval is not taken to a dearer vendor meanwhile.
-fn another_vendor_may_do(denial: Code) -> bool {
+/// A call that waits for a person's approval, or that a person denied, is not taken to a dearer vendor.
+fn another_vendor_may_do(denial: &Refusal) -> bool {
     use Code::*;
-    matches!(denial, PolicyDenied | PayeeNotAllowed | CeilingExceeded | BudgetExceeded | Frozen | WalletEmpty)
+    denial.approval_id.is_none()
+        && matches!(
+            denial.code,
+            PolicyDenied | PayeeNotAllowed | CeilingExceeded | BudgetExceeded | Frozen | WalletEmpty
+        )
 }
 
 fn quote(Candidate { call, chosen, seen_at, passed_over }: &Candidate) -> Quote {

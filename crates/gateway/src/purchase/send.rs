@@ -13,7 +13,7 @@ use super::authorize::Permitted;
 use super::conclude::Failure;
 use super::deliver::Obtained;
 use super::hearing::{Kind, Setback, claimed_transaction, hear_error, hear_reply};
-use super::witness::{listen, no_response, not_reached};
+use super::witness::{listen, no_answer, no_response, not_reached};
 use crate::ROLE;
 use crate::call::Call;
 use crate::enforcement::Cleared;
@@ -28,6 +28,8 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(5);
 const MAX_UNANSWERED: u32 = 4;
 /// An answer known to be this small is read whole before any of it is passed on, so that a break can still be mended.
 const SMALL_BYTES: usize = 256 << 10;
+const PAST_THE_DEADLINE: &str =
+    "The vendor had not answered by the call's deadline, which the payment's validity and `payments.grace` set";
 
 impl Buyer {
     pub(super) async fn send(
@@ -43,7 +45,7 @@ impl Buyer {
             let setback = match answer {
                 Ok(Ok(obtained)) => return Ok(self.counted(obtained, permitted)),
                 Ok(Err(setback)) => setback,
-                Err(_) => Kind::Final.because("The vendor had not answered by the call's deadline"),
+                Err(_) => Kind::Final.because(PAST_THE_DEADLINE),
             };
             transaction = setback.transaction.or(transaction);
             (outcome, unanswered) = match setback.kind {
@@ -70,12 +72,13 @@ impl Buyer {
     /// The only place where a payment leaves.
     async fn send_once(&self, cleared: &Cleared, call: &Call, line: &mut Line) -> Result<Obtained, Setback> {
         let (upstream, host) = (&call.target.upstream, &self.host);
-        let sent = upstream.send(cleared.request().clone(), self.limits.upstream_idle(), host).await;
+        let (started, idle) = (Instant::now(), self.limits.upstream_idle());
+        let sent = upstream.send(cleared.request().clone(), idle, host).await;
         let response = sent.map_err(|error| {
             tracing::warn!(role = ROLE, target = call.target.name, %error, "a paid request got no answer");
             match error {
                 SendError::NotSent(_) => Kind::NotSent.because(not_reached(upstream, host)),
-                SendError::MaybeSent(_) => Kind::Lost.because("The connection to the vendor failed before it answered"),
+                SendError::MaybeSent(_) => Kind::Lost.because(no_answer(started, idle)),
             }
         })?;
         if call.errand().is_some() {

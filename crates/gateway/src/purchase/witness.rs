@@ -3,34 +3,40 @@
 use std::time::Duration;
 
 use axum::body::Body;
+use bursar_config::{ByteSize, Span};
 use bursar_edge::body::{self, ReadError};
 use bursar_edge::{Answer, AnswerError, Host, Incoming, Limits, SendError, Upstream, trace};
 use bursar_receipt::Refusal;
-use bursar_wire::mcp::{Reply, meta};
+use bursar_wire::mcp::{Ending, Reply, meta};
 use bursar_wire::x402::{Challenge, header};
 use bytes::Bytes;
 use http::header::CONTENT_TYPE;
 use http::{HeaderValue, Response, StatusCode};
 use jiff::Timestamp;
 use serde_json::{Value, json};
+use tokio::time::{Instant, timeout};
 
 use super::offers::unsupported;
 use crate::ROLE;
 use crate::call::Call;
 use crate::client::Visit;
+use crate::config::Settings;
 use crate::line::Line;
 use crate::plain::Download;
 use crate::refusal::unavailable;
 
 pub const WANTS_CREDENTIAL: &str = "The vendor wants a credential: see the target's `backendAuth`";
+const MAY_HAVE_RUN: &str = ", and it may have run the call for free";
 /// Terms in a body may carry schemas and descriptions that no payment repeats.
 const TERMS_BYTES: usize = 256 << 10;
 
 /// What the vendor made of the unpaid call.
 pub enum Seen {
-    /// It answered, with a result or an error that is the agent's to have.
+    /// It gave a result, or asks for more input.
     Free(Response<Bytes>),
-    /// The same, for a plain HTTP request.
+    /// It answered with an error that is the agent's to have.
+    Declined(Response<Bytes>),
+    /// Either, for a plain HTTP request.
     Download(Download),
     Priced(Witnessed),
 }
@@ -52,17 +58,18 @@ impl Witnessed {
 }
 
 /// What the vendor sends ahead of its response goes to `line`, if there is one.
-pub async fn witness(call: &Call, limits: &Limits, host: &Host, line: Option<&mut Line>) -> Result<Seen, Refusal> {
+pub async fn witness(call: &Call, settings: &Settings, host: &Host, line: Option<&mut Line>) -> Result<Seen, Refusal> {
     call.check()?;
+    let (limits, patience, started) = (settings.entry.limits(), settings.call_timeout, Instant::now());
     let (target, idle) = (&call.target, limits.upstream_idle());
     let priced = |challenge| Seen::Priced(Witnessed { challenge, at: host.clock.now() });
     let seeing = async {
         let response = target.upstream.send(call.unpaid_request(), idle, host).await.map_err(|error| {
             tracing::warn!(role = ROLE, target = target.name, %error, "cannot reach a vendor");
-            unavailable(match error {
-                SendError::NotSent(_) => not_reached(&target.upstream, host),
-                SendError::MaybeSent(_) => "The vendor gave no answer, and may have run the call for free",
-            })
+            match error {
+                SendError::NotSent(_) => unavailable(not_reached(&target.upstream, host)),
+                SendError::MaybeSent(_) => unavailable(&format!("{}{MAY_HAVE_RUN}", no_answer(started, idle))),
+            }
         })?;
         match response.status() {
             StatusCode::PAYMENT_REQUIRED if target.is_paid_for() => read_402(response, limits).await.map(priced),
@@ -76,7 +83,9 @@ pub async fn witness(call: &Call, limits: &Limits, host: &Host, line: Option<&mu
             }
         }
     };
-    trace::call("witness", seeing).await
+    let late =
+        |_| Err(unavailable(&format!("The vendor had not answered within `callTimeout` ({patience}){MAY_HAVE_RUN}")));
+    trace::call("witness", timeout(patience.0, seeing)).await.unwrap_or_else(late)
 }
 
 /// Reads the answer to a tool call up to its JSON-RPC response, which becomes the body.
@@ -99,7 +108,7 @@ pub(super) async fn listen(
                 declined += 1;
             }
             (Incoming::Request(_), Some(_), _) | (.., None) => {}
-            (message, _, Some(line)) => line.interim(&message, &headers),
+            (message, _, Some(line)) => line.interim(&message, &headers).await,
         }
     };
     let mut response = Response::new(body);
@@ -116,15 +125,25 @@ pub fn not_reached(upstream: &Upstream, host: &Host) -> &'static str {
     }
 }
 
+/// Why a request that was sent at `started` got no answer at all.
+pub(super) fn no_answer(started: Instant, idle: Duration) -> String {
+    if started.elapsed() >= idle {
+        no_response(&ReadError::TimedOut(idle).into())
+    } else {
+        "The connection to the vendor failed before it answered".into()
+    }
+}
+
 /// Why an answer held no response, naming the limit if one was passed.
 pub fn no_response(error: &AnswerError) -> String {
     match error {
         AnswerError::Read(ReadError::TooLarge(bytes)) => {
-            format!("The vendor's answer is over `limits.heldResult`, which is {bytes} bytes")
+            format!("The vendor's answer is over `limits.heldResult` ({})", ByteSize(*bytes))
         }
         AnswerError::Read(ReadError::TimedOut(idle)) => {
-            format!("The vendor was silent for `limits.upstreamIdle`, which is {idle:?}")
+            format!("The vendor was silent for `limits.upstreamIdle` ({})", Span(*idle))
         }
+        AnswerError::TooDeep(depth) => format!("The vendor's answer nests deeper than `limits.jsonDepth` ({depth})"),
         AnswerError::Malformed => "The vendor's stream is not JSON-RPC".into(),
         _ => "The vendor's answer broke off".into(),
     }
@@ -149,29 +168,43 @@ async fn read_402(response: Response<Body>, limits: &Limits) -> Result<Challenge
         }
         // The body then means nothing, but the connection is reused only once it has been read.
         Some(_) => body::read_within(content, TERMS_BYTES, Duration::from_secs(1)).await.unwrap_or_default(),
-        None => body::read_within(content, TERMS_BYTES, limits.request_timeout.0).await.map_err(unsupported)?,
+        None => body::read_within(content, TERMS_BYTES, limits.request_timeout.0).await.map_err(unread_terms)?,
     };
     Challenge::in_402(&head.headers, &body).map_err(unsupported)
+}
+
+fn unread_terms(error: ReadError) -> Refusal {
+    match error {
+        ReadError::TooLarge(bytes) => unsupported(format_args!("they are over the limit of {}", ByteSize(bytes))),
+        ReadError::TimedOut(time) => {
+            unavailable(&format!("The vendor's terms took over `limits.requestTimeout` ({})", Span(time)))
+        }
+        ReadError::Broken(_) => unavailable(&no_response(&error.into())),
+    }
 }
 
 fn read_answer(answer: Response<Bytes>, call: &Call, priced: impl Fn(Challenge) -> Seen) -> Result<Seen, Refusal> {
     let (mut head, mut body) = answer.into_parts();
     head.headers = call.target.crossing.back(&head.headers);
-    match Reply::parse(&body) {
+    let is_error = match Reply::parse(&body) {
         Ok(reply) => {
             let challenge = if call.target.is_paid_for() { Challenge::in_reply(&reply) } else { Ok(None) };
             if let Some(challenge) = challenge.map_err(unsupported)? {
                 return Ok(priced(challenge));
             }
+            let is_error =
+                !head.status.is_success() || matches!(reply.ending(), Ending::ToolError | Ending::ProtocolError);
             // Only the gateway may tell an agent that it paid.
             if reply.meta(meta::PURCHASE).is_some() {
                 body = reply.without_meta(meta::PURCHASE).to_bytes();
             }
             head.headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
+            is_error
         }
         // These are the client's to act on, whatever their body: a 404 tells it to open a new session.
-        Err(_) if head.status.is_client_error() => {}
+        Err(_) if head.status.is_client_error() => true,
         Err(_) => return Err(unavailable(&format!("The vendor answered {} with no JSON-RPC response", head.status))),
-    }
-    Ok(Seen::Free(Response::from_parts(head, body)))
+    };
+    let response = Response::from_parts(head, body);
+    Ok(if is_error { Seen::Declined(response) } else { Seen::Free(response) })
 }

@@ -7,8 +7,9 @@ use bursar_receipt::Outcome;
 use http::StatusCode;
 use serde_json::json;
 
+use crate::agent::{Ask, Told};
 use crate::vendor::{Binding, Conduct, GOODS, text_result};
-use crate::world::{PRICE, World};
+use crate::world::{PRICE, World, pass};
 
 #[tokio::test]
 async fn a_stock_client_buys_in_either_binding_over_json_or_a_stream() {
@@ -73,6 +74,22 @@ async fn arguments_reach_the_vendor_byte_for_byte_and_only_listed_headers_cross(
 }
 
 #[tokio::test]
+async fn an_agent_that_reads_slowly_misses_nothing_that_comes_before_a_paid_result() {
+    let world = World::new().await;
+    world.acme.intercepts(|seen| {
+        let log =
+            json!({ "jsonrpc": "2.0", "method": "notifications/message", "params": { "data": "x".repeat(100_000) } });
+        let done = json!({ "jsonrpc": "2.0", "id": seen.json["id"], "result": text_result(GOODS, false) });
+        let events = format!("data: {log}\n\n").repeat(15) + &format!("data: {done}\n\n");
+        (seen.json["id"] != 1).then(|| ([("content-type", "text/event-stream")], events).into_response())
+    });
+    let answer = world.report().begin().await;
+    pass(5).await;
+    let told = Told::read(answer).await;
+    assert_eq!((told.interim.len(), told.text(), &told.paid()["amount"]), (15, GOODS, &json!("10000")));
+}
+
+#[tokio::test]
 async fn a_free_call_costs_nothing_and_its_vendor_cannot_claim_that_it_did() {
     let world = World::new().await;
     let mut result = text_result(GOODS, false);
@@ -111,10 +128,12 @@ async fn each_round_of_a_call_is_a_purchase_of_its_own_under_one_key() {
 #[tokio::test]
 async fn a_denial_names_its_role_is_on_record_and_sends_nothing() {
     let world = World::new().await;
-    let by = async |ask: crate::agent::Ask, code| {
+    let by = async |ask: Ask, code| {
         let told = ask.send().await;
         told.refused(code, "");
         assert_eq!((told.header("bursar-refusal"), &told.result()["isError"]), (Some(code), &json!(true)));
+        assert_eq!(told.header("cache-control"), Some("no-store"));
+        assert_eq!(told.result().get("structuredContent"), None, "a client would hold it to the tool's schema");
         told.result()["_meta"]["bursar/refusal"]["by"].clone()
     };
     assert_eq!(by(world.call("export"), "POLICY_DENIED").await, "authority");

@@ -22,6 +22,7 @@ async fn a_mistake_is_named_with_its_place() {
         (api("http://127.0.0.1/api?key=secret@"), "http.url", "backendAuth"),
         (named("acme_eu"), "targets[1].name", "belong to `acme`"),
         (named("bursar"), "targets[1].name", "belong to `bursar`"),
+        (json!({ "callTimeout": "0s" }), "callTimeout", "no time"),
         (json!({ "listTimeout": "0s" }), "listTimeout", "no time"),
         (route(json!({ "name": "acme_search" })), "routes[0].name", "belong to `acme`"),
         (route(json!({ "tools": [] })), "routes[0].tools", "1 to 16"),

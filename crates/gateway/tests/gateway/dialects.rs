@@ -58,6 +58,24 @@ async fn a_plain_api_of_version_1_is_paid_in_x_payment() {
 }
 
 #[tokio::test]
+async fn a_long_schema_that_no_payment_of_version_1_repeats_does_not_stop_the_purchase() {
+    let world = api(json!({})).await;
+    world.acme.set(|stall| stall.is_v1 = true);
+    world.acme.edits_terms(|terms| terms["accepts"][0]["outputSchema"] = json!({ "title": "x".repeat(100_000) }));
+    get(&world, "/today").send().await.paid();
+    assert_eq!(world.acme.tally(), (1, 1, PRICE));
+}
+
+#[tokio::test]
+async fn a_payment_of_version_1_has_no_identifier_and_is_not_sent_again_whatever_its_seller_advertises() {
+    let world = World::new().await;
+    world.acme.set(|stall| (stall.is_v1, stall.knows_retries) = (true, true));
+    world.acme.behaves(&[Conduct::LoseTheReply, Conduct::Honest]);
+    world.report().send().await.refused("OUTCOME_UNKNOWN", "");
+    assert_eq!(world.acme.tally(), (1, 1, PRICE));
+}
+
+#[tokio::test]
 async fn terms_in_a_json_rpc_error_are_terms() {
     let world = World::new().await;
     let terms = {

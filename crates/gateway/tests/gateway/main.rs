@@ -2,6 +2,7 @@
 #![allow(clippy::unwrap_used, reason = "in a test, a panic is the report")]
 
 mod agent;
+mod approvals;
 mod budgets;
 mod built_in;
 mod buying;
@@ -10,10 +11,12 @@ mod config;
 mod dialects;
 mod enforcement;
 mod entry;
+mod limits;
 mod network;
 mod outages;
 mod plain;
 mod recovery;
+mod rejoining;
 mod routes;
 mod terms;
 mod vendor;

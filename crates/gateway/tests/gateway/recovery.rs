@@ -6,13 +6,14 @@ use bursar_edge::Listener;
 use bursar_receipt::Outcome;
 use futures_util::future::join_all;
 use http::StatusCode;
+use parking_lot::Mutex;
 use serde_json::json;
 use tokio::io::AsyncWriteExt;
 
 use crate::network::Wire;
 use crate::vendor::Conduct::{Hoard, Honest, LoseTheReply, Pending, Status};
 use crate::vendor::{GOODS, PENDING_HASH, text_result};
-use crate::world::{PRICE, World, eventually};
+use crate::world::{PRICE, World, eventually, pass};
 
 #[tokio::test]
 async fn a_purchase_is_finished_when_the_agent_closes_its_socket_and_a_stock_retry_gets_the_result() {
@@ -69,10 +70,23 @@ async fn a_cancellation_counts_as_a_hang_up() {
 async fn a_stock_retry_after_ten_minutes_is_a_new_purchase() {
     let world = World::new().await;
     world.acme.behaves(&[LoseTheReply, Honest]);
-    world.report().send().await.refused("OUTCOME_UNKNOWN", "within ten minutes");
-    world.wait(600);
+    world.report().send().await.refused("OUTCOME_UNKNOWN", "within 600 seconds");
+    world.wait(599);
+    world.report().send().await.refused("OUTCOME_UNKNOWN", "within 1 second cannot");
+    world.wait(1);
     world.report().send().await.paid();
     assert_eq!(world.acme.tally(), (2, 2, 2 * PRICE));
+}
+
+#[tokio::test]
+async fn a_call_that_outlasted_the_ten_minutes_is_not_told_that_repeating_it_is_safe() {
+    let world = World::new().await;
+    world.acme.hold(true);
+    let told = tokio::spawn(world.report().send());
+    world.acme.has_payments(1).await;
+    world.wait(600);
+    world.acme.hold(false);
+    told.await.unwrap().refused("OUTCOME_UNKNOWN", "would be a second purchase");
 }
 
 #[tokio::test]
@@ -96,6 +110,18 @@ async fn on_pending_the_very_same_request_is_sent_again() {
     let [_, first, second, third] = world.acme.seen().try_into().unwrap();
     assert!(first.body == second.body && second.body == third.body);
     assert_eq!((world.acme.tally(), world.signatures().await), ((3, 1, PRICE), 1));
+}
+
+#[tokio::test]
+async fn pending_is_heard_in_a_results_meta_too() {
+    let world = World::new().await;
+    let mut pending = text_result("Payment settlement failed", true);
+    let report = json!({ "success": false, "errorReason": "settlement_pending", "transaction": PENDING_HASH });
+    pending["_meta"] = json!({ "x402/payment-response": report });
+    let once = Mutex::new(Some(pending));
+    world.acme.intercepts(move |seen| once.lock().take_if(|_| seen.json["id"] != 1).map(|it| seen.answer(it)));
+    assert_eq!(world.report().send().await.text(), GOODS);
+    assert_eq!((world.acme.seen().len(), world.acme.tally(), world.signatures().await), (3, (1, 1, PRICE), 1));
 }
 
 #[tokio::test]
@@ -204,6 +230,22 @@ async fn a_paid_call_is_awaited_for_its_validity_and_no_longer() {
     tokio::time::resume();
     told.await.unwrap().refused("OUTCOME_UNKNOWN", "deadline");
     assert_eq!(world.states().await, [State::Held]);
+}
+
+#[tokio::test]
+async fn a_vendor_that_settles_first_is_awaited_past_the_payments_validity() {
+    let world = World::new().await;
+    world.acme.edits_terms(|terms| {
+        let offer = &mut terms["accepts"][0];
+        (offer["extra"]["paymentFlow"], offer["extra"]["assetTransferMethod"]) = (json!("upfront"), json!("eip3009"));
+        offer["maxTimeoutSeconds"] = json!(70);
+    });
+    world.acme.hold(true);
+    let told = tokio::spawn(world.report().send());
+    world.acme.has_payments(1).await;
+    pass(200).await;
+    world.acme.hold(false);
+    assert_eq!((told.await.unwrap().text(), world.acme.tally()), (GOODS, (1, 1, PRICE)));
 }
 
 #[tokio::test]

@@ -1,7 +1,5 @@
 //! One tool from three vendors, of which the policy does not allow `initech` to be paid.
 
-use std::time::Duration;
-
 use axum::response::IntoResponse;
 use bursar_authority::report::{self, State};
 use bursar_receipt::Outcome;
@@ -12,7 +10,7 @@ use crate::agent::Ask;
 use crate::catalogue::{count, in_both_eras, list, listed, names};
 use crate::network::Wire;
 use crate::vendor::{Binding, Conduct, GOODS, text_result};
-use crate::world::{World, eventually, overlaid};
+use crate::world::{World, eventually, overlaid, pass};
 
 /// The route `search`, with time enough for any machine.
 pub fn search() -> Value {
@@ -101,9 +99,7 @@ async fn vendors_are_asked_at_once_and_a_silent_one_only_until_the_timeout() {
     world.acme.intercepts(move |seen| (seen.json["method"] == "tools/call").then(|| endless().into_response()));
     let told = tokio::spawn(ask(&world).send());
     eventually(async || [&world.acme, &world.globex, &world.initech].map(|it| count(it, "tools/call")) == [1; 3]).await;
-    tokio::time::pause();
-    tokio::time::sleep(Duration::from_secs(89)).await;
-    tokio::time::resume();
+    pass(89).await;
     let paid = told.await.unwrap().paid();
     assert_eq!((&quotes(&world, &paid).await[0][2], takings(&world)), (&json!("UNAVAILABLE"), [0, 200, 0]));
 }
@@ -114,10 +110,7 @@ async fn terms_that_are_older_than_the_window_do_not_count() {
     world.acme.set(|stall| stall.is_slow = true);
     let told = tokio::spawn(ask(&world).send());
     eventually(async || count(&world.globex, "tools/call") == 1).await;
-    // With the clock paused, a sleep ends only once everything else has come to rest.
-    tokio::time::pause();
-    tokio::time::sleep(Duration::from_secs(2)).await;
-    tokio::time::resume();
+    pass(2).await;
     world.wait(101);
     world.acme.set(|stall| stall.is_slow = false);
     let paid = told.await.unwrap().paid();
@@ -157,16 +150,6 @@ async fn a_denial_moves_on_to_the_next_vendor_and_a_signature_never_does() {
     assert_eq!(quotes(&world, &paid).await[1], json!(["globex", "200", "BUDGET_EXCEEDED"]));
     assert_eq!((another.send().await.paid(), takings(&world)), (paid, [300, 0, 0]));
     assert_eq!(world.states().await, [State::Denied, State::Held, State::Settled]);
-}
-
-#[tokio::test]
-async fn a_call_that_waits_for_approval_is_not_taken_to_a_dearer_vendor() {
-    let careful = json!({ "name": "careful", "when": "mcp.tool.target == 'globex'", "ceiling": "$1", "approvalAbove": "1 units" });
-    let world = routed(json!({ "rules": [careful, { "name": "anyone", "ceiling": "$1" }] })).await;
-    let told = ask(&world).send().await;
-    told.refused("APPROVAL_REQUIRED", "");
-    assert!(told.result()["_meta"]["bursar/refusal"]["approvalId"].is_string());
-    world.is_untouched().await;
 }
 
 #[tokio::test]

@@ -1,7 +1,9 @@
 //! Terms as sellers really write them, and terms that must never be signed.
 
+use axum::body::Body;
 use axum::response::IntoResponse;
 use bursar_authority::report::State;
+use futures_util::stream;
 use http::StatusCode;
 use serde_json::{Value, json};
 
@@ -125,6 +127,24 @@ async fn terms_that_cannot_be_read_are_refused_with_the_reason() {
         world.report().send().await.refused("UNSUPPORTED_TERMS", words);
     }
     world.is_untouched().await;
+}
+
+#[tokio::test]
+async fn terms_that_break_off_are_an_outage_and_not_the_vendors_last_word() {
+    let world = World::new().await;
+    let broken = || Body::from_stream(stream::iter([Ok(r#"{"x402Version":1,"#), Err("reset")]));
+    world.acme.intercepts(move |_| Some((StatusCode::PAYMENT_REQUIRED, broken()).into_response()));
+    world.report().send().await.refused("UNAVAILABLE", "broke off");
+    world.is_untouched().await;
+}
+
+#[tokio::test]
+async fn a_challenge_of_eight_kilobytes_is_paid() {
+    let world = World::new().await;
+    world.acme.set(|stall| stall.binding = Binding::Http);
+    world.acme.edits_terms(|terms| terms["extensions"] = json!({ "bazaar": { "info": "x".repeat(6000) } }));
+    world.report().send().await.paid();
+    assert_eq!(world.acme.tally(), (1, 1, PRICE));
 }
 
 #[tokio::test]

@@ -258,6 +258,13 @@ pub async fn eventually(holds: impl AsyncFn() -> bool) {
     tokio::time::timeout(Duration::from_secs(120), waiting).await.expect("it never came to pass");
 }
 
+/// Moves the timers on, and no role's clock. It ends only once everything else has come to rest.
+pub async fn pass(seconds: u64) {
+    tokio::time::pause();
+    tokio::time::sleep(Duration::from_secs(seconds)).await;
+    tokio::time::resume();
+}
+
 pub fn overlaid(mut base: Value, changes: Value) -> Value {
     let (Some(members), Value::Object(changed)) = (base.as_object_mut(), &changes) else { return changes };
     for (key, change) in changed {
