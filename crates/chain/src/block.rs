@@ -1,6 +1,9 @@
 //! Blocks: the head at a finality, and the block at a height or a time.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt,
+};
 
 use alloy_primitives::{B256, U64};
 use schemars::JsonSchema;
@@ -22,6 +25,12 @@ pub enum Finality {
     Finalized,
 }
 
+impl fmt::Display for Finality {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
 /// A block's place and time.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
 pub struct Block {
@@ -38,7 +47,8 @@ pub struct Block {
 impl Chain {
     /// The newest block of the configured finality.
     pub async fn head(&self) -> Result<Block, ChainError> {
-        self.ask(Call::new("eth_getBlockByNumber", json!([self.finality, false]))).await
+        let head: Option<Block> = self.ask(Call::new("eth_getBlockByNumber", json!([self.finality, false]))).await?;
+        head.ok_or(ChainError::NoHead(self.finality))
     }
 
     /// The block at a height that the chain is known to have reached.

@@ -4,12 +4,17 @@ use alloy_primitives::Bytes;
 use bursar_money::Network;
 use serde_json::Value;
 
+use crate::Finality;
+
 /// A read that told us nothing. It is always safe to ask again.
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum ChainError {
     /// No answer came.
     #[error("the RPC provider cannot be reached: {0}")]
     Unreachable(String),
+    /// No answer came in time, perhaps because too much was asked.
+    #[error("the RPC provider did not answer in time")]
+    TimedOut,
     /// The provider asked us to slow down, and went on asking.
     #[error("the RPC provider is limiting our rate")]
     RateLimited,
@@ -25,6 +30,12 @@ pub enum ChainError {
     /// The node lacks a block that we know of, or holds a different one.
     #[error("the RPC provider is behind, or on another fork, at block {0}")]
     OutOfStep(u64),
+    /// The node knows no block of the configured finality.
+    #[error("the RPC provider has no {0} block; wait until it has synced, or choose another `finality`")]
+    NoHead(Finality),
+    /// The node will not read state at the configured finality. Most keep only the last 128 blocks' by default.
+    #[error("the RPC provider cannot read state at its {0} block: {1}; use an archive node, or a newer `finality`")]
+    NoState(Finality, Rejection),
     /// The URL leads to another network than the one it is configured for.
     #[error("the RPC provider for {configured} serves chain {served}")]
     WrongChain {
@@ -56,15 +67,29 @@ impl Rejection {
     pub(crate) fn read(error: &Value) -> Self {
         Self {
             code: error["code"].as_i64().unwrap_or_default(),
-            message: error["message"].as_str().unwrap_or("no message").chars().take(200).collect(),
+            message: error["message"].as_str().or(error.as_str()).unwrap_or("no message").chars().take(200).collect(),
             data: error["data"].as_str().and_then(|hex| hex.parse().ok()),
         }
     }
 
     /// Providers share no code for this: -32005 means "too fast" at one and "too many logs" at the next.
     pub(crate) fn is_rate_limit(&self) -> bool {
-        const WORDS: &[&str] = &["rate limit", "rate exceeded", "request limit", "too many requests", "per second"];
+        const WORDS: &[&str] = &[
+            "rate limit",
+            "rate exceeded",
+            "request limit",
+            "too many requests",
+            "per second",
+            "rate-limit",
+            "credits limited",
+            "concurrent requests",
+        ];
         !self.is_revert() && (self.code == 429 || self.mentions(WORDS))
+    }
+
+    /// What geth says to each call that is left when a batch has run out of room or time.
+    pub(crate) fn is_cut_short(&self) -> bool {
+        !self.is_revert() && self.mentions(&["response too large", "request timed out"])
     }
 
     fn mentions(&self, phrases: &[&str]) -> bool {

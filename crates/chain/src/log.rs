@@ -3,7 +3,7 @@
 use alloy_primitives::{Address, B256, Bytes, U64};
 use alloy_sol_types::SolEvent;
 use serde::Deserialize;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::{
     Block, Call, Chain, ChainError,
@@ -55,7 +55,11 @@ impl Chain {
     /// Each transaction's receipt, if the node has one. Its block need not be final.
     pub async fn receipts(&self, transactions: &[B256]) -> Result<Vec<Option<Receipt>>, ChainError> {
         let calls = transactions.iter().map(|hash| Call::new("eth_getTransactionReceipt", json!([hash])));
-        self.ask_each(calls.collect()).await
+        // Base answers for a transaction that its sequencer has only promised, with zeros for the block's hash.
+        let is_mined = |receipt: &Value| !receipt["blockHash"].is_null() && receipt["blockHash"] != json!(B256::ZERO);
+        let read = |receipt: Value| is_mined(&receipt).then(|| serde_json::from_value(receipt)).transpose();
+        let receipts = self.ask_each(calls.collect()).await?.into_iter().map(read);
+        receipts.collect::<Result<_, _>>().map_err(|error| ChainError::Malformed(error.to_string()))
     }
 
     /// The matching logs of as many blocks of `from..=to` as the provider serves at once, and the last such block.
@@ -90,6 +94,11 @@ impl Chain {
                     return Ok((logs, block));
                 }
                 Err(ChainError::Rejected(_) | ChainError::TooLarge) if size > 1 => range.refused(size),
+                // Not tried again here, since the provider may simply be down and each try is long.
+                Err(ChainError::TimedOut) => {
+                    range.refused(size);
+                    return Err(ChainError::TimedOut);
+                }
                 Err(error) => return Err(error),
             }
         }

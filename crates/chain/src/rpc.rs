@@ -12,6 +12,8 @@ use crate::{Chain, ChainError, Rejection, Transport, Tuning, allowance::Allowanc
 
 const FIRST_BACK_OFF: Duration = Duration::from_millis(200);
 const BACK_OFFS: u32 = 5;
+/// A slow batch is halved only from this size, because a request for logs should stay beside the one for their block.
+const SPLITTABLE: u64 = 4;
 
 /// A JSON-RPC method and its parameters.
 #[derive(Clone)]
@@ -129,6 +131,10 @@ impl Provider {
                     back_offs += 1;
                 }
                 Err(ChainError::TooLarge) if size > 1 => self.batch_size.refused(size),
+                Err(ChainError::TimedOut) if size >= SPLITTABLE => {
+                    self.batch_size.refused(size);
+                    return Err(ChainError::TimedOut);
+                }
                 Err(error) => return Err(error),
             }
         }
@@ -152,7 +158,9 @@ impl Provider {
         let mut answers = answers.ok_or_else(|| ChainError::Malformed("neither a result nor an error".into()))?;
 
         let limited = answers.iter().position(|answer| answer.0.as_ref().is_err_and(Rejection::is_rate_limit));
+        let is_cut_short = answers.iter().any(|answer| answer.0.as_ref().is_err_and(Rejection::is_cut_short));
         match (in_step, limited) {
+            (true, None) if is_cut_short && calls.len() as u64 >= SPLITTABLE => Err(ChainError::TooLarge),
             (true, None) => Ok(answers),
             (true, Some(served @ 1..)) => Ok(answers.drain(..served).collect()),
             (_, Some(_)) => Err(ChainError::RateLimited),

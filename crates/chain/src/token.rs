@@ -62,18 +62,27 @@ impl Chain {
         Ok(separator == domain.separator() && decimals == asset.decimals)
     }
 
-    /// Naming the block by hash (EIP-1898) makes a node that lags, or is on another fork, fail rather than mislead.
+    /// Confirms that the provider reads state at the configured finality, without which no payment is ever concluded.
+    pub async fn check_state(&self) -> Result<(), ChainError> {
+        match self.ask::<Bytes>(call_at(&self.head().await?, Address::ZERO, Bytes::new())).await {
+            Err(ChainError::Rejected(rejection)) => Err(ChainError::NoState(self.finality, rejection)),
+            answer => answer.map(drop),
+        }
+    }
+
     async fn view<C: SolCall>(
         &self,
         at: &Block,
         reads: impl IntoIterator<Item = (Address, C)>,
     ) -> Result<Vec<C::Return>, ChainError> {
-        let pin = json!({"blockHash": at.hash, "requireCanonical": true});
-        let call = |(to, read): (Address, C)| {
-            Call::new("eth_call", json!([{"to": to, "data": Bytes::from(read.abi_encode())}, pin]))
-        };
+        let call = |(to, read): (Address, C)| call_at(at, to, read.abi_encode().into());
         let unreadable = |_| ChainError::Malformed(format!("no token at that address answers {}", C::SIGNATURE));
         let outputs: Vec<Bytes> = self.ask_each(reads.into_iter().map(call).collect()).await?;
         outputs.iter().map(|output| C::abi_decode_returns_validate(output).map_err(unreadable)).collect()
     }
+}
+
+/// Naming the block by hash (EIP-1898) makes a node that lags, or is on another fork, fail rather than mislead.
+fn call_at(block: &Block, to: Address, data: Bytes) -> Call {
+    Call::new("eth_call", json!([{"to": to, "data": data}, {"blockHash": block.hash, "requireCanonical": true}]))
 }

@@ -10,6 +10,8 @@ use serde_json::Value;
 use crate::ChainError;
 
 const TIMEOUT: Duration = Duration::from_secs(15);
+/// Firewalls in front of providers refuse a request that has none.
+const USER_AGENT: &str = concat!("bursar/", env!("CARGO_PKG_VERSION"));
 const MAX_ANSWER_BYTES: usize = 16 << 20;
 
 /// A way to reach a node: HTTP in production, a model of the chain in a simulation.
@@ -28,7 +30,7 @@ pub struct HttpTransport {
 impl HttpTransport {
     /// Uses the environment's proxy, except for a node on this machine.
     pub fn new(url: HttpUrl) -> Result<Self, ChainError> {
-        let mut client = Client::builder().timeout(TIMEOUT).redirect(Policy::none());
+        let mut client = Client::builder().timeout(TIMEOUT).user_agent(USER_AGENT).redirect(Policy::none());
         if url.is_loopback() {
             client = client.no_proxy();
         }
@@ -48,6 +50,7 @@ impl Transport for HttpTransport {
         match status {
             StatusCode::TOO_MANY_REQUESTS => return Err(ChainError::RateLimited),
             StatusCode::PAYLOAD_TOO_LARGE => return Err(ChainError::TooLarge),
+            StatusCode::REQUEST_TIMEOUT | StatusCode::GATEWAY_TIMEOUT => return Err(ChainError::TimedOut),
             _ => {}
         }
         let mut body = Vec::new();
@@ -58,11 +61,16 @@ impl Transport for HttpTransport {
             body.extend_from_slice(&chunk);
         }
         // Several providers explain a limit in JSON-RPC under a 4xx or 5xx status, so the body speaks first.
-        serde_json::from_slice(&body).map_err(|_| ChainError::Unreachable(format!("HTTP {status} without JSON")))
+        let explains = |answer: &Value| status.is_success() || answer.is_array() || answer.get("error").is_some();
+        let answer = serde_json::from_slice(&body).ok().filter(explains);
+        answer.ok_or_else(|| ChainError::Unreachable(format!("HTTP {status} without JSON-RPC")))
     }
 }
 
 fn unreachable(error: reqwest::Error) -> ChainError {
+    if error.is_timeout() && !error.is_connect() {
+        return ChainError::TimedOut;
+    }
     let error = error.without_url();
     let mut cause: &dyn Error = &error;
     while let Some(deeper) = cause.source() {

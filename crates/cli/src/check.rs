@@ -72,7 +72,7 @@ async fn online(deployment: &Deployment, host: &Host) -> Problems {
 
 async fn check_chain(chain: &Chain, deployment: &Deployment) -> anyhow::Result<()> {
     chain.check_id().await?;
-    chain.head().await?;
+    chain.check_state().await?;
     for asset in assets_in_use(deployment).filter(|asset| asset.network == chain.network()) {
         let matches = chain.with_finality(Finality::Latest).token_matches(asset).await?;
         let Asset { address, name, version, .. } = asset;

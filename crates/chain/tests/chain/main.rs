@@ -4,6 +4,7 @@
 mod config;
 mod fates;
 mod providers;
+mod quirks;
 mod scan;
 
 use std::sync::Arc;
