@@ -107,10 +107,12 @@ impl Connection for Postgres {
 
 impl From<tokio_postgres::Error> for StoreError {
     fn from(error: tokio_postgres::Error) -> Self {
-        // Classes: connection, resources (a full disk), operator intervention (a timeout or shutdown), system.
+        // Classes: connection, conflict with another session or with recovery, resources (a full disk), operator
+        // intervention (a timeout or shutdown), system. A server that is read-only has been demoted, or is out of space.
         let passing = |state: &SqlState| {
-            ["08", "53", "57", "58"].iter().any(|class| state.code().starts_with(class))
+            ["08", "40", "53", "57", "58"].iter().any(|class| state.code().starts_with(class))
                 || [SqlState::LOCK_NOT_AVAILABLE, SqlState::IDLE_IN_TRANSACTION_SESSION_TIMEOUT].contains(state)
+                || *state == SqlState::READ_ONLY_SQL_TRANSACTION
         };
         if error.is_closed() || error.code().is_some_and(passing) {
             Self::Unavailable(describe(&error))

@@ -26,10 +26,18 @@ impl Server {
             return Err(invalid("it must start with postgres://"));
         }
         // The driver knows neither `sslrootcert` nor the `verify-` modes, so both are taken out for it.
-        let (base, query) = url.split_once('?').unwrap_or((url, ""));
+        // To it, a `?` before the first `@` is part of the password.
+        let host_at = url.find('@').unwrap_or_default();
+        let (base, query) = url.split_at(url[host_at..].find('?').map_or(url.len(), |mark| host_at + mark));
+        if base.matches('@').count() > 1 {
+            return Err(invalid("write an `@` in the user's name or password as %40"));
+        }
+        let query = query.strip_prefix('?').unwrap_or_default();
         let ours = |pair: &&str| pair.starts_with("sslmode=") || pair.starts_with("sslrootcert=");
         let theirs: Vec<&str> = query.split('&').filter(|pair| !ours(pair)).collect();
-        let option = |name| url::form_urlencoded::parse(query.as_bytes()).find(|(key, _)| key == name).map(|o| o.1);
+        // The last one counts, as it does for `psql`.
+        let values = |name| url::form_urlencoded::parse(query.as_bytes()).filter(move |(key, _)| key == name);
+        let option = |name| values(name).last().map(|(_, value)| value);
 
         let mut config: Config = format!("{base}?{}", theirs.join("&")).parse().map_err(|e| invalid(describe(&e)))?;
         if config.get_hosts().is_empty() {

@@ -4,7 +4,7 @@ use std::{collections::HashMap, mem, time::Duration};
 
 use futures_util::future::{BoxFuture, try_join};
 use tokio::runtime::{Builder, Runtime};
-use tokio_postgres::{Client, Error, Statement};
+use tokio_postgres::{Client, Error, Statement, error::SqlState};
 
 use super::encoding::type_of;
 use crate::{
@@ -46,6 +46,10 @@ impl Session {
             .block_on(async { tokio::time::timeout(ANSWER_TIMEOUT, config.connect(server.tls.clone())).await })
             .map_err(|_| StoreError::unavailable("the server did not answer"))?
             .map_err(|cause| StoreError::Unavailable(describe(&cause)))?;
+        // SQL_ASCII stores whatever bytes it is given. Any other would refuse some agents' and vendors' text for ever.
+        if let Some(other) = socket.parameter("server_encoding").filter(|name| !["UTF8", "SQL_ASCII"].contains(name)) {
+            return Err(StoreError::unavailable(format!("its encoding is {other}; create it with ENCODING 'UTF8'")));
+        }
         let socket = Some(Box::pin(socket) as _);
         let mut session = Self { client, socket, statements: HashMap::new(), deferred: Vec::new(), runtime };
         session.briefly(SETTINGS)?;
@@ -112,7 +116,10 @@ impl Session {
     }
 }
 
+/// A session that began read-only can stay so, although the URL has since come to lead to a server that takes writes.
 fn ends_session(error: &Error) -> bool {
     use tokio_postgres::error::Severity::{Fatal, Panic};
-    error.is_closed() || error.as_db_error().is_some_and(|error| matches!(error.parsed_severity(), Some(Fatal | Panic)))
+    error.is_closed()
+        || error.code() == Some(&SqlState::READ_ONLY_SQL_TRANSACTION)
+        || error.as_db_error().is_some_and(|error| matches!(error.parsed_severity(), Some(Fatal | Panic)))
 }

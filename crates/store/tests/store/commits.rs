@@ -172,7 +172,9 @@ async fn a_read_keeps_its_snapshot_while_writes_go_on() {
 #[tokio::test]
 async fn a_read_cannot_write() {
     let (_database, store) = fresh().await;
-    assert!(matches!(store.read(|tx| insert(tx, 1)).await, Err(StoreError::Statement(_))));
+    // PostgreSQL refuses it with the code that a demoted server gives.
+    let refused = store.read(|tx| insert(tx, 1)).await;
+    assert!(matches!(refused, Err(StoreError::Statement(_) | StoreError::Unavailable(_))), "{refused:?}");
     assert!(ids(&store).await.is_empty());
 }
 

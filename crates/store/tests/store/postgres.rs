@@ -93,15 +93,38 @@ async fn a_server_that_crashes_under_load_keeps_every_acknowledged_write_and_ser
 
 #[tokio::test]
 #[ignore = "needs PostgreSQL"]
-async fn a_server_that_reports_a_full_or_failing_disk_is_unavailable() {
+async fn a_server_that_reports_a_failing_disk_or_a_conflict_is_unavailable() {
     let (_database, store) = fresh().await;
-    for condition in ["disk_full", "io_error"] {
+    for condition in ["disk_full", "io_error", "deadlock_detected", "serialization_failure"] {
         let raise = format!("DO 'BEGIN RAISE {condition}; END'");
         let outcome = store.write(move |tx| insert(tx, 1).and_then(|()| tx.script(&raise))).await;
         assert!(matches!(outcome, Err(StoreError::Unavailable(_))), "{condition}: {outcome:?}");
     }
     store.write(|tx| insert(tx, 2)).await.unwrap();
     assert_eq!(ids(&store).await, [2]);
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn a_session_that_has_become_read_only_is_replaced() {
+    let (_database, store) = fresh().await;
+    store.write(|tx| tx.script("SET default_transaction_read_only = on")).await.unwrap();
+    assert!(matches!(store.write(|tx| insert(tx, 1)).await, Err(StoreError::Unavailable(_))));
+    store.write(|tx| insert(tx, 2)).await.unwrap();
+    assert_eq!(ids(&store).await, [2]);
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn a_database_that_cannot_hold_all_text_is_refused() {
+    let server = Server::start();
+    let mut url: Url = server.url().parse().unwrap();
+    url.set_query(None);
+    let (client, socket) = tokio_postgres::connect(url.as_str(), tokio_postgres::NoTls).await.unwrap();
+    tokio::spawn(socket);
+    client.batch_execute("CREATE DATABASE western ENCODING 'LATIN1' LOCALE 'C' TEMPLATE template0").await.unwrap();
+    url.set_path("western");
+    assert!(matches!(open(&url).await, Err(StoreError::Unavailable(cause)) if cause.contains("LATIN1")));
 }
 
 #[tokio::test]

@@ -12,12 +12,22 @@ fn a_bad_url_is_refused_with_its_cause_and_without_its_password() {
         ("postgres://u:hunter2@127.0.0.1:port/db", "port"),
         ("postgres://u:hunter2@127.0.0.1/db?sslmod=require", "sslmod"),
         ("postgres://u:hunter2@127.0.0.1/db?sslmode=prefer", "never falls back"),
+        ("postgres://u:hunter2@127.0.0.1/db?sslmode=disable&sslmode=prefer", "never falls back"),
+        ("postgres://u:hunter2?@127.0.0.1/db?sslmode=prefer", "never falls back"),
+        ("postgres://u:a@hunter2@127.0.0.1/db", "%40"),
         ("postgres://u:hunter2@127.0.0.1/db?sslrootcert=absent.pem", "absent.pem"),
         ("postgres://u:hunter2@127.0.0.1/db?sslrootcert=Cargo.toml", "holds no certificate"),
     ] {
         let refusal = Location::postgres(url).unwrap_err().to_string();
         assert!(refusal.contains(cause) && !refusal.contains("hunter2"), "{url}: {refusal}");
     }
+}
+
+#[test]
+fn the_options_that_hosted_servers_ask_for_are_understood() {
+    let options = "sslmode=disable&channel_binding=prefer&target_session_attrs=read-write&connect_timeout=5";
+    let location = Location::postgres(&format!("postgresql://u%40org:a?b%2F@127.0.0.1:1,[::1]:2/db?{options}"));
+    assert_eq!(location.unwrap().to_string(), r#"PostgreSQL database "db""#);
 }
 
 #[tokio::test]
