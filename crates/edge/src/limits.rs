@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use bursar_config::{ByteSize, Span};
 use schemars::JsonSchema;
-use serde::Deserialize;
+use serde::{Deserialize, Deserializer, de::Error};
 
 /// Bounds on what a caller or an upstream can make a role hold or wait for.
 #[derive(Debug, Clone, Copy, Deserialize, JsonSchema)]
@@ -16,6 +16,7 @@ pub struct Limits {
     /// The largest result that is held in memory. One that is only relayed may be any size.
     pub held_result: ByteSize,
     /// How deep a request's JSON may nest.
+    #[serde(deserialize_with = "depth")]
     pub json_depth: u8,
     /// The largest payment header.
     pub payment_header: ByteSize,
@@ -59,4 +60,10 @@ impl Default for Limits {
             upstream_idle: Span::from_secs(3600),
         }
     }
+}
+
+/// The JSON library stops at 128 levels, whatever is configured.
+fn depth<'de, D: Deserializer<'de>>(from: D) -> Result<u8, D::Error> {
+    let depth = u8::deserialize(from).ok().filter(|depth| (1..=120).contains(depth));
+    depth.ok_or_else(|| D::Error::custom("expected a whole number from 1 to 120"))
 }

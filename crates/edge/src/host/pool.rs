@@ -8,7 +8,7 @@ use async_trait::async_trait;
 use axum::BoxError;
 use axum::body::Body;
 use bytes::Bytes;
-use http::{Request, Response, Uri};
+use http::{HeaderValue, Request, Response, Uri, header};
 use http_body_util::Full;
 use hyper_rustls::{HttpsConnector, MaybeHttpsStream};
 use hyper_util::client::legacy;
@@ -29,6 +29,9 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 /// A request that crosses the peer's closing of an idle connection has an unknown outcome. Node and uvicorn close
 /// after five seconds and gunicorn after two, so we let go first.
 const IDLE_TIMEOUT: Duration = Duration::from_millis(1500);
+
+/// Firewalls in front of identity providers and vendors refuse a request that has none.
+const USER_AGENT: &str = concat!("bursar/", env!("CARGO_PKG_VERSION"));
 
 /// A pool of HTTP/1.1 connections with one TLS configuration.
 #[derive(Clone)]
@@ -63,6 +66,7 @@ impl Transport for Pool {
         if request.uri().scheme().is_none() {
             return Err(SendError::NotSent("the URL is not one that HTTP can carry".into()));
         }
+        request.headers_mut().entry(header::USER_AGENT).or_insert(HeaderValue::from_static(USER_AGENT));
         let own = request.extensions_mut().remove::<ClientTls>();
         let Self(pool) = own.as_ref().map_or(self, |tls| &tls.0);
         // hyper moves a request to another connection only if it had not begun to write it, which is always safe.

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use arc_swap::ArcSwapOption;
 use bursar_config::HttpUrl;
+use http::StatusCode;
 use serde::Deserialize;
 use tokio::sync::{Mutex, OwnedMutexGuard};
 use tokio::time::Instant;
@@ -135,6 +136,7 @@ async fn discover(name: &str, issuer: &HttpUrl, client: &Client) -> Result<HttpU
         format!("{site}/.well-known/oauth-authorization-server{path}"),
     ];
     places.dedup();
+    let mut refusal = None;
     for place in places {
         return match client.get_json::<Metadata>(&place, None, TIMEOUT).await {
             Ok(found) if found.issuer != name => Err(format!("{place} is for {:?}, not {name:?}", found.issuer)),
@@ -142,9 +144,14 @@ async fn discover(name: &str, issuer: &HttpUrl, client: &Client) -> Result<HttpU
                 Err(format!("{place} names keys that are not served over https"))
             }
             Ok(found) => Ok(found.jwks_uri),
-            Err(CallError::Status(..) | CallError::Json(_)) => continue,
+            Err(CallError::Status(StatusCode::NOT_FOUND, _) | CallError::Json(_)) => continue,
+            // Some servers say 401 or 403 of any path that they lack.
+            Err(CallError::Status(status, _)) => {
+                refusal.get_or_insert(format!("cannot fetch {place}: it answered {status}"));
+                continue;
+            }
             Err(error) => Err(format!("cannot fetch {place}: {error}")),
         };
     }
-    Err(format!("{name} publishes no metadata with a `jwks_uri`; name its keys with `jwks`"))
+    Err(refusal.unwrap_or(format!("{name} publishes no metadata with a `jwks_uri`; name its keys with `jwks`")))
 }

@@ -9,6 +9,7 @@ use bytes::Bytes;
 use futures_util::{Stream, StreamExt, stream};
 use http::Response;
 use http_body_util::BodyExt;
+use rand::{RngExt, SeedableRng, rngs::StdRng, seq::IndexedRandom};
 use tokio::sync::oneshot;
 
 use crate::fixture::{PATIENCE, parse};
@@ -33,6 +34,40 @@ async fn events_are_read_alike_however_they_are_cut_and_whatever_ends_their_line
             let (progress, log) = (Incoming::Progress(PROGRESS.into()), Incoming::Notification(log.into()));
             assert_eq!(interim, [progress, Incoming::Request(ask.into()), log]);
         }
+    }
+}
+
+#[tokio::test]
+async fn any_spelling_of_a_stream_cut_anywhere_gives_the_same_messages() {
+    let mut rng = StdRng::seed_from_u64(1);
+    for _ in 0..1000 {
+        let interim = (0..rng.random_range(0..4)).map(|step| format!("{{\"method\":\"é/{step}\",\n\"data: \":\n\n1}}"));
+        let sent: Vec<_> = interim.chain([RESULT.to_owned()]).collect();
+        let mut lines = Vec::new();
+        for message in &sent {
+            lines.extend(["event: ping", "data: x", ""].map(String::from).into_iter().take(3 * rng.random_range(0..2)));
+            for line in message.split('\n') {
+                let noise = [":", ": data: no", "id: 7", "retry: 5", "event: message", "unknown: field"];
+                lines.extend(noise.get(rng.random_range(0..12)).map(ToString::to_string));
+                lines.push(format!("{}{line}", ["data:", "data: "].choose(&mut rng).unwrap()));
+            }
+            lines.push(String::new());
+        }
+        let mut text = String::from(*["", "\u{feff}"].choose(&mut rng).unwrap());
+        for line in lines {
+            text += &line;
+            // A line feed straight after a carriage return would end the same line.
+            text += ["\n", "\r\n", "\r"][rng.random_range(usize::from(text.ends_with('\r'))..3)];
+        }
+        let (mut rest, mut chunks) = (Bytes::from(text.clone()), Vec::new());
+        while !rest.is_empty() {
+            chunks.push(rest.split_to(rng.random_range(0..20).min(rest.len())));
+        }
+
+        let mut read = Vec::new();
+        let response = sse(stream::iter(chunks), "{}").response(|message| read.push(message.bytes().clone())).await;
+        read.extend(response);
+        assert_eq!(read, sent, "{text:?}");
     }
 }
 

@@ -43,6 +43,25 @@ async fn metrics_count_refusals_and_paid_calls_by_label() {
     assert!(text(&scraped).contains("bursar_paid_calls_total{role=\"gateway\",binding=\"mcp\"} 1\n"));
 }
 
+#[tokio::test(start_paused = true)]
+async fn a_caller_who_never_finishes_its_headers_is_hung_up_on() {
+    let url = serve(MockMcp::default().router(), None, &Host::system()).await;
+    let mut caller = TcpStream::connect(url.trim_start_matches("http://")).await.unwrap();
+    caller.write_all(b"POST / HTTP/1.1\r\nhost: a").await.unwrap();
+    assert_eq!(caller.read_to_end(&mut Vec::new()).await.unwrap(), 0);
+}
+
+#[tokio::test]
+async fn headers_that_are_too_long_or_too_many_are_refused() {
+    let url = serve(MockMcp::default().router(), None, &Host::system()).await;
+    for headers in [format!("a: {}", "b".repeat(1 << 20)), "a: b\r\n".repeat(200)] {
+        let (mut caller, mut status) = (TcpStream::connect(url.trim_start_matches("http://")).await.unwrap(), [0; 12]);
+        caller.write_all(format!("POST / HTTP/1.1\r\n{headers}").as_bytes()).await.unwrap();
+        caller.read_exact(&mut status).await.unwrap();
+        assert_eq!(&status, b"HTTP/1.1 431");
+    }
+}
+
 #[tokio::test]
 async fn a_drain_finishes_the_request_under_way() {
     let (host, begun) = (Host::system(), Arc::new(Notify::new()));

@@ -8,6 +8,7 @@ mod entry;
 mod fixture;
 mod keys;
 mod listeners;
+mod providers;
 mod relay;
 mod tls;
 mod tokens;
