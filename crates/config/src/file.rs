@@ -1,6 +1,7 @@
 //! Files that settings name.
 
 use std::{
+    io,
     ops::Deref,
     path::{Path, PathBuf},
 };
@@ -26,13 +27,13 @@ pub struct FileSource {
 #[error("cannot read {}: {cause}", path.display())]
 pub struct FileError {
     path: PathBuf,
-    cause: std::io::Error,
+    cause: io::Error,
 }
 
 impl FilePath {
     /// The file's text, without the byte-order mark that some editors add.
     pub fn read(&self) -> Result<String, FileError> {
-        let text = std::fs::read_to_string(&self.0);
+        let text = std::fs::read(&self.0).and_then(utf8);
         crate::sources::note(&self.0, text.as_deref().ok());
         let text = text.map_err(|cause| FileError { path: self.0.clone(), cause })?;
         Ok(text.trim_start_matches('\u{feff}').to_owned())
@@ -58,6 +59,13 @@ impl Deref for FilePath {
     fn deref(&self) -> &Path {
         &self.0
     }
+}
+
+fn utf8(bytes: Vec<u8>) -> io::Result<String> {
+    String::from_utf8(bytes).map_err(|error| {
+        let line = error.as_bytes()[..error.utf8_error().valid_up_to()].split(|byte| *byte == b'\n').count();
+        io::Error::new(io::ErrorKind::InvalidData, format!("line {line} is not UTF-8; save the file as UTF-8"))
+    })
 }
 
 /// The serde name of [`FilePath`], by which the decoder knows to prefix the folder.

@@ -7,6 +7,7 @@ mod decode;
 mod document;
 mod environment;
 mod file;
+mod pasted;
 mod problems;
 mod quantity;
 mod secret;

@@ -4,7 +4,10 @@ use std::collections::BTreeMap;
 
 use serde_saphyr::granit_parser::{Event, Parser, ScalarStyle, ScanError, Span};
 
-use crate::problems::{Problem, Problems, join};
+use crate::{
+    pasted::{odd_space, stray_mark},
+    problems::{Problem, Problems, join},
+};
 
 #[derive(Clone, Debug)]
 pub(crate) enum Node {
@@ -33,14 +36,6 @@ pub(crate) fn build(text: &str, problems: &mut Problems) -> Option<(Node, BTreeM
     }
 }
 
-/// Text pasted from a page often holds a space that YAML takes for a letter, and the parser then fails further down.
-fn odd_space(text: &str, last_line: usize) -> Option<String> {
-    (1..=last_line).zip(text.lines()).find_map(|(number, line)| {
-        let space = line.split('#').next()?.chars().find(|letter| letter.is_whitespace() && !letter.is_ascii())?;
-        Some(format!("; line {number} has a special space (U+{:04X}), so type a plain one", u32::from(space)))
-    })
-}
-
 struct Builder<'a, 'text> {
     events: &'a mut dyn Iterator<Item = Result<(Event<'text>, Span), ScanError>>,
     anchors: BTreeMap<usize, Node>,
@@ -61,19 +56,22 @@ impl Builder<'_, '_> {
     fn node(&mut self, path: &str) -> Result<Option<(Node, Span)>, ScanError> {
         while let Some((event, span)) = self.events.next().transpose()? {
             let (node, anchor) = match event {
-                Event::Scalar { style: ScalarStyle::Plain { .. }, anchor_id, .. } if span.is_empty() => {
-                    (Node::Empty, anchor_id)
-                }
                 Event::Scalar { tag: Some(_), .. } => {
                     return Err(ScanError::new(
                         span.start,
                         "YAML reads a leading `!` as a tag; put this value in quotes",
                     ));
                 }
-                Event::Scalar { value, style, anchor_id, .. } => (
-                    Node::Scalar { text: value.into_owned(), quoted: !matches!(style, ScalarStyle::Plain { .. }) },
-                    anchor_id,
-                ),
+                Event::Scalar { style: ScalarStyle::Plain { .. }, anchor_id, .. } if span.is_empty() => {
+                    (Node::Empty, anchor_id)
+                }
+                Event::Scalar { value, style, anchor_id, .. } => {
+                    let quoted = !matches!(style, ScalarStyle::Plain { .. });
+                    if let Some(message) = stray_mark(&value).filter(|_| !quoted) {
+                        self.problems.push(Problem { path: String::new(), line: Some(span.start.line()), message });
+                    }
+                    (Node::Scalar { text: value.into_owned(), quoted }, anchor_id)
+                }
                 Event::SequenceStart { anchor_id, .. } => (self.list(path)?, anchor_id),
                 Event::MappingStart { anchor_id, .. } => (self.map(path)?, anchor_id),
                 Event::Alias { anchor_id, .. } => match self.anchors.get(&anchor_id) {
@@ -109,6 +107,9 @@ impl Builder<'_, '_> {
             };
             let (path, line) = (join(path, &key), span.start.line());
             let value = self.node(&path)?.map_or(Node::Empty, |(value, _)| value);
+            if entries.last().is_some_and(|(_, before)| is_one_number(before, &key, &value)) {
+                return Err(ScanError::new(span.start, "between braces a comma ends a value; put the value in quotes"));
+            }
             let first = *self.lines.entry(path.clone()).or_insert(line);
             if entries.iter().any(|(earlier, _)| *earlier == key) {
                 let message = format!("this key is repeated; it first stands on line {first}");
@@ -119,4 +120,11 @@ impl Builder<'_, '_> {
         }
         Ok(Node::Map(entries))
     }
+}
+
+/// Whether a value and the entry after it were one number with a comma in it, as in `{limit: $1,000}`.
+fn is_one_number(before: &Node, key: &str, value: &Node) -> bool {
+    let is_digit = |letter: char| letter.is_ascii_digit();
+    matches!((before, value), (Node::Scalar { text, quoted: false }, Node::Empty) if text.ends_with(is_digit))
+        && key.starts_with(is_digit)
 }
