@@ -5,7 +5,6 @@ COPY Cargo.toml Cargo.lock ./
 COPY crates crates
 # Not built, but cargo reads every member of the workspace.
 COPY fuzz fuzz
-COPY fuzz fuzz
 RUN cargo build --release --locked --bin bursar
 
 FROM debian:bookworm-slim

@@ -10,7 +10,7 @@ const FLOORS: [&[&str]; 6] = [
     &["edge", "store", "chain", "credentials", "audit"],
     &ROLES,
     &["bursar"],
-    &["testkit", "simulation"],
+    &["testkit", "simulation", "fuzz"],
 ];
 const ROLES: [&str; 7] = ["gateway", "authority", "signer", "paywall", "facilitator", "admin", "devnet"];
 

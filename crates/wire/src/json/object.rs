@@ -79,13 +79,6 @@ impl Object {
         self.0.insert(key.to_owned(), Member::Object(object));
     }
 
-    /// As [`Self::set`], with an array of objects.
-    pub fn set_objects(&mut self, key: &str, objects: impl IntoIterator<Item = Self>) {
-        let elements: Vec<Bytes> = objects.into_iter().map(|object| object.to_bytes()).collect();
-        let array = [b"[", elements.join(&b',').as_slice(), b"]"].concat();
-        self.0.insert(key.to_owned(), Member::Raw(array.into()));
-    }
-
     /// Removes a member, and says whether there was one.
     pub fn remove(&mut self, key: &str) -> bool {
         self.0.shift_remove(key).is_some()

@@ -75,8 +75,16 @@ const PASSING_META: &[&str] = &[
     "traceparent",
     "tracestate",
     "baggage",
-    // Claude Code's trace id, which is new for each try.
+    // The ids by which Claude Code, VS Code and Codex trace a call. They change from one try or turn to the next.
     "claudecode/toolUseId",
+    "vscode.conversationId",
+    "vscode.requestId",
+    "callId",
+    "itemId",
+    "sessionId",
+    "threadId",
+    "windowId",
+    "x-codex-turn-metadata",
     "progressToken",
     meta::PROTOCOL_VERSION,
     meta::CLIENT_CAPABILITIES,

@@ -167,14 +167,6 @@ impl Reply {
         self
     }
 
-    /// Filters and edits a list in the result, such as `tools`. An entry that is not an object is dropped.
-    pub fn retain_listed(&mut self, list: &str, mut keep: impl FnMut(&mut Object) -> bool) {
-        let Some(result) = self.result.as_mut().filter(|result| result.contains(list)) else { return };
-        let entries = result.elements(list).unwrap_or_default();
-        let entries = entries.iter().filter_map(|entry| Object::parse(entry).ok());
-        result.set_objects(list, entries.filter_map(|mut entry| keep(&mut entry).then_some(entry)));
-    }
-
     /// The response as JSON. It holds a line break wherever the server put one.
     pub fn to_bytes(&self) -> Bytes {
         let mut envelope = self.envelope.clone();

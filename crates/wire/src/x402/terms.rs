@@ -5,8 +5,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{VERSION, header};
-use crate::json::{self, DEFAULT_DEPTH};
-use crate::mcp::{Ending, Reply};
+use crate::mcp::Reply;
 use crate::text::typed;
 
 /// What a call costs. Offers, resource and extensions stay as the seller wrote them, since a payment must echo them.
@@ -52,17 +51,6 @@ impl Terms {
             [value] => Self::read(&header::decode(value).map_err(|cause| unreadable(&cause))?).map(Some),
             _ => Err(unreadable(&"it is repeated")),
         }
-    }
-
-    /// The MCP binding: the terms in an `isError` result's `structuredContent`, or else in its first text.
-    pub fn in_reply(reply: &Reply) -> Result<Option<Self>, UnreadableTerms> {
-        let Some(result) = reply.result().filter(|_| reply.ending() == Ending::ToolError) else { return Ok(None) };
-        let as_terms = |json: &[u8]| {
-            let value = json::parse(json, DEFAULT_DEPTH).ok()?;
-            (value.get("x402Version").is_some() && value.get("accepts").is_some()).then_some(value)
-        };
-        let structured = result.raw("structuredContent").and_then(|json| as_terms(&json));
-        structured.or_else(|| as_terms(reply.text()?.as_bytes())).as_ref().map(Self::read).transpose()
     }
 
     /// The challenge of the MCP binding, in answer to the request `id`.

@@ -5,6 +5,7 @@ mod digest;
 mod json;
 mod mcp;
 mod plain;
+mod properties;
 mod signatures;
 mod x402;
 

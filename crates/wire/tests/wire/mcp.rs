@@ -1,5 +1,5 @@
 use bursar_wire::mcp::{Ending, Era, MessageError, Reply, header_text};
-use serde_json::{Value, json};
+use serde_json::json;
 
 use crate::{call, headers, parse};
 
@@ -105,12 +105,4 @@ fn a_result_keeps_its_bytes_when_it_gains_meta_and_another_id() {
         edited.with_id(&json!("x")).with_meta("b", &2).to_bytes(),
         r#"{"jsonrpc":"2.0","id":"x","result":{"structuredContent":{"n":1.000000000000000001},"_meta":{"a":1,"b":2}}}"#
     );
-}
-
-#[test]
-fn a_list_is_filtered_and_keeps_its_cursor() {
-    let mut list = reply(r#""result":{"tools":[{"name":"a"},7,{"name":"b"},{"name":"c"}],"nextCursor":"n"}"#);
-    list.retain_listed("tools", |tool| tool.read::<String>("name").unwrap() != "b");
-    let list: Value = serde_json::from_slice(&list.to_bytes()).unwrap();
-    assert_eq!(list["result"], json!({"tools": [{"name": "a"}, {"name": "c"}], "nextCursor": "n"}));
 }

@@ -3,7 +3,7 @@ use bursar_money::{Assets, Network};
 use bursar_wire::Authorization;
 use bursar_wire::mcp::Reply;
 use bursar_wire::x402::{
-    Flow, Offer, Payment, PaymentError, Settlement, Terms, Verdict, has_payment_material, header, identifier,
+    Challenge, Flow, Offer, Payment, PaymentError, Settlement, Terms, Verdict, has_payment_material, header, identifier,
 };
 use serde_json::{Value, from_value, json};
 
@@ -66,13 +66,14 @@ fn terms_are_found_in_a_header_in_structured_content_or_in_text() {
     }
     assert!(Terms::in_headers(&headers(&[("payment-required", "!")])).is_err());
 
+    let in_reply = |reply: &Reply| Challenge::in_reply(reply).map(|found| found.map(|challenge| challenge.terms));
     let mut reply = Reply::parse(&terms.to_reply(&json!(1)).to_bytes()).unwrap();
-    assert_eq!(Terms::in_reply(&reply), Ok(Some(terms.clone())));
+    assert_eq!(in_reply(&reply), Ok(Some(terms.clone())));
     assert!(reply.result_mut().unwrap().remove("structuredContent"));
-    assert_eq!(Terms::in_reply(&reply), Ok(Some(terms)));
+    assert_eq!(in_reply(&reply), Ok(Some(terms)));
     reply.result_mut().unwrap().remove("isError");
-    assert_eq!(Terms::in_reply(&reply), Ok(None), "a tool that merely returns terms asks for nothing");
-    assert_eq!(Terms::in_reply(&Reply::tool_error(&json!(1), "it broke")), Ok(None));
+    assert_eq!(in_reply(&reply), Ok(None), "a tool that merely returns terms asks for nothing");
+    assert_eq!(in_reply(&Reply::tool_error(&json!(1), "it broke")), Ok(None));
 }
 
 #[test]

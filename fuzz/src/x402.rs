@@ -1,0 +1,164 @@
+//! Terms, payments and facilitators' answers, in both versions of x402.
+
+use base64::prelude::{BASE64_STANDARD, BASE64_STANDARD_NO_PAD, Engine};
+use bursar_money::Assets;
+use bursar_wire::Authorization;
+use bursar_wire::json::{self, DEFAULT_DEPTH};
+use bursar_wire::mcp::{Ending, Message, Reply, meta};
+use bursar_wire::x402::{Challenge, Offer, Payment, Settlement, Supported, Verdict, has_payment_material, header, v1};
+use bytes::Bytes;
+use http::{HeaderMap, HeaderValue};
+use serde_json::{Value, json};
+
+/// A header reads as the JSON inside it, padded or not, and as nothing else.
+pub fn base64_header(input: &[u8]) -> Option<()> {
+    let decode = |text: &[u8]| header::decode(&HeaderValue::from_bytes(text).ok()?).ok();
+    if let Some(value) = decode(input) {
+        assert_eq!(header::decode(&header::encode(&value)).ok(), Some(value));
+    }
+    let expected = json::parse(input, DEFAULT_DEPTH).ok();
+    assert_eq!(decode(BASE64_STANDARD.encode(input).as_bytes()), expected);
+    assert_eq!(decode(BASE64_STANDARD_NO_PAD.encode(input).as_bytes()), expected);
+    expected.map(drop)
+}
+
+/// Terms mean the same in each binding, and an offer that is taken says what the seller wrote.
+pub fn terms(input: &[u8]) -> Option<()> {
+    let challenge = Challenge::in_402(&HeaderMap::new(), input).ok()?;
+    let in_reply = Challenge::in_reply(&challenge.terms.to_reply(&json!(1))).expect("the same terms can be read");
+    assert_eq!(in_reply.map(|it| it.terms).as_ref(), Some(&challenge.terms));
+    let headers = HeaderMap::from_iter([(header::PAYMENT_REQUIRED, header::encode(&challenge.terms))]);
+    let in_header = Challenge::in_402(&headers, b"").ok();
+    assert_eq!(in_header.as_ref(), Some(&challenge).filter(|it| it.terms.x402_version != v1::VERSION));
+    check_offers(&challenge)
+}
+
+/// Only a failed call can ask for payment.
+pub fn challenge(input: &[u8]) -> Option<()> {
+    let reply = Reply::parse(&Bytes::copy_from_slice(input)).ok()?;
+    let challenge = Challenge::in_reply(&reply).ok()??;
+    assert!(matches!(reply.ending(), Ending::ToolError | Ending::ProtocolError));
+    check_offers(&challenge)
+}
+
+/// A payment reads as it was written, alike in either carrier, and no signature serves for two nonces.
+pub fn payment(input: &[u8]) -> Option<()> {
+    let written = json::parse(input, DEFAULT_DEPTH).ok()?;
+    let payment = Payment::read(written.clone()).ok()?;
+    assert_eq!(written["x402Version"], 2);
+    assert_number(&written["accepted"]["amount"], &payment.accepted.amount.to_string());
+    assert_authorization(&written["payload"]["authorization"], &payment.authorization);
+    assert_hex(&written["payload"]["signature"], &payment.signature.to_string());
+
+    let call = |meta: Value| {
+        let params = json!({ "name": "tool", "_meta": meta });
+        let call = json!({ "jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": params });
+        Message::parse(call.to_string().into(), u8::MAX).expect("a call")
+    };
+    let (bare, paid) = (call(json!({})), call(json!({ meta::PAYMENT: written })));
+    let in_header = HeaderMap::from_iter([(header::PAYMENT_SIGNATURE, header::encode(&written))]);
+    for (headers, message) in [(&in_header, &bare), (&HeaderMap::new(), &paid), (&in_header, &paid)] {
+        assert!(has_payment_material(headers, message));
+        assert_eq!(Payment::carried(headers, message).ok().flatten().map(|it| it.json).as_ref(), Some(&written));
+    }
+
+    let assets = Assets::built_in();
+    let asset = assets.iter().next()?;
+    if let Ok(signer) = payment.authorization.signer(asset, &payment.signature) {
+        let other = Authorization { nonce: !payment.authorization.nonce, ..payment.authorization };
+        assert_ne!(other.signer(asset, &payment.signature), Ok(signer));
+    }
+    Some(())
+}
+
+/// A payment of version 1 reads as it was written, and never as one of version 2.
+pub fn payment_v1(input: &[u8]) -> Option<()> {
+    let written = json::parse(input, DEFAULT_DEPTH).ok()?;
+    let payment = v1::Payment::read(&written).ok()?;
+    assert_authorization(&written["payload"]["authorization"], &payment.authorization);
+    assert!(Payment::read(written).is_err());
+    Some(())
+}
+
+/// Nothing but `isValid: true` is a yes.
+pub fn verdict(input: &[u8]) -> Option<()> {
+    let (written, verdict) = (object(input)?, serde_json::from_slice::<Verdict>(input).ok()?);
+    assert_eq!(written["isValid"], verdict.is_valid);
+    assert!(!verdict.says_nonce_used() || written.to_string().to_lowercase().contains("used"));
+    assert_eq!(serde_json::from_value(json!(verdict)).ok(), Some(verdict));
+    Some(())
+}
+
+/// Nothing but `success: true` is a success, and the buyer reads what the seller was told.
+pub fn settlement(input: &[u8]) -> Option<()> {
+    let (written, settlement) = (object(input)?, serde_json::from_slice::<Settlement>(input).ok()?);
+    assert_eq!(written["success"], settlement.success);
+    assert_eq!(settlement.is_pending(), !settlement.success && written["errorReason"] == "settlement_pending");
+    if let Some(hash) = settlement.transaction_hash() {
+        assert_hex(&written["transaction"], &hash.to_string());
+    }
+    let headers = HeaderMap::from_iter([(header::PAYMENT_RESPONSE, header::encode(&settlement))]);
+    assert_eq!(Settlement::reported(&headers, None), Some(settlement));
+    Some(())
+}
+
+/// No kind is lost.
+pub fn supported(input: &[u8]) -> Option<()> {
+    let (written, supported) = (object(input)?, serde_json::from_slice::<Supported>(input).ok()?);
+    assert_eq!(written["kinds"].as_array().map(Vec::len), Some(supported.kinds.len()));
+    assert_eq!(serde_json::from_value(json!(supported)).ok(), Some(supported));
+    Some(())
+}
+
+fn check_offers(challenge: &Challenge) -> Option<()> {
+    let taken = challenge.offers().filter_map(|(written, offer)| Some((written, offer.ok()?)));
+    let checked = taken.map(|(written, offer)| check_offer(challenge, written, &offer)).count();
+    (checked > 0).then_some(())
+}
+
+fn check_offer(challenge: &Challenge, written: &Value, offer: &Offer) {
+    let is_v1 = challenge.terms.x402_version == v1::VERSION;
+    assert_eq!((&written["scheme"], v1::is_offer(written)), (&json!("exact"), is_v1));
+    assert_number(&written[if is_v1 { "maxAmountRequired" } else { "amount" }], &offer.amount_units.to_string());
+    assert_hex(&written["payTo"], &offer.pay_to.to_string());
+    assert_hex(&written["asset"], &offer.asset.to_string());
+    assert_eq!(written["maxTimeoutSeconds"], offer.max_timeout_seconds);
+    assert!(written["extra"]["paymentFlow"] != "escrow" && written["extra"]["assetTransferMethod"] != "permit2");
+    assert!(written["extra"]["splits"][0].is_null());
+
+    let (to, zero) = (offer.pay_to, Default::default());
+    let (value, nonce) = (offer.amount_units.try_into().expect("it fits"), Default::default());
+    let authorization = Authorization { from: to, to, value, valid_after: zero, valid_before: zero, nonce };
+    if is_v1 {
+        let payment = v1::Payment::read(&v1::Payment::write(written, &authorization, &[1])).expect("our payment");
+        assert_eq!((payment.network, payment.authorization), (offer.network, authorization));
+    } else {
+        let (resource, extensions) = (challenge.terms.resource.as_ref(), challenge.terms.extensions.as_ref());
+        let payment = Payment::write(written, resource, extensions, &authorization, &[1], "pay_0123456789abcdef");
+        let Payment { accepted, json, .. } = Payment::read(payment).expect("our payment");
+        assert_eq!((accepted.network(), accepted.pay_to(), accepted.amount), (Some(offer.network), Some(to), value));
+        assert_eq!(json["accepted"], *written);
+    }
+}
+
+fn assert_authorization(written: &Value, read: &Authorization) {
+    assert_hex(&written["from"], &read.from.to_string());
+    assert_hex(&written["to"], &read.to.to_string());
+    assert_hex(&written["nonce"], &read.nonce.to_string());
+    assert_number(&written["value"], &read.value.to_string());
+    assert_number(&written["validAfter"], &read.valid_after.to_string());
+    assert_number(&written["validBefore"], &read.valid_before.to_string());
+}
+
+fn assert_number(written: &Value, read: &str) {
+    let written = written.as_str().filter(|digits| !digits.is_empty());
+    assert_eq!(written.map(|digits| digits.trim_start_matches('0')), Some(read.trim_start_matches('0')));
+}
+
+fn assert_hex(written: &Value, read: &str) {
+    assert!(written.as_str().is_some_and(|written| written.eq_ignore_ascii_case(read)), "{written} read as {read}");
+}
+
+fn object(input: &[u8]) -> Option<Value> {
+    json::parse(input, DEFAULT_DEPTH).ok().filter(Value::is_object)
+}
