@@ -2,6 +2,7 @@
 
 use std::{fs, io::Write, path::Path};
 
+use alloy_primitives::{Address, Bytes};
 use bursar_config::Problems;
 use bursar_devnet::{Config, Devnet};
 use bursar_testkit::wallet::Wallet;
@@ -25,6 +26,21 @@ fn a_restart_keeps_balances_and_nonces_and_funds_nobody_twice() {
         assert_eq!([devnet.balance(wallet.address()), devnet.balance(PAYEE)], [999_700, 300]);
         assert!(devnet.call_token(wallet.address(), kept.calldata()).is_none());
     }
+}
+
+#[test]
+fn a_journal_that_an_earlier_build_wrote_opens_with_its_balances_and_nonces_and_mines_on() {
+    let folder = tempfile::tempdir().unwrap();
+    fs::write(folder.path().join("blocks.jsonl"), include_str!("fixtures/blocks.jsonl")).unwrap();
+    let (payer, spent, unspent): (Address, Bytes, Bytes) =
+        serde_json::from_str(include_str!("fixtures/payments.json")).unwrap();
+
+    let devnet = open(folder.path(), &Wallet::random()).unwrap();
+
+    assert_eq!([devnet.balance(payer), devnet.balance(PAYEE)], [999_700, 300]);
+    assert!(devnet.call_token(payer, spent).is_none());
+    devnet.call_token(payer, unspent).unwrap();
+    assert_eq!(devnet.balance(PAYEE), 305);
 }
 
 #[test]
