@@ -17,5 +17,6 @@ mod processes;
 mod reference;
 mod reload;
 mod reports;
+mod saved_files;
 mod site;
 mod telemetry;
