@@ -3,6 +3,7 @@
 
 mod config;
 mod faults;
+mod limits;
 mod payers;
 mod recovery;
 mod settle;

@@ -149,6 +149,18 @@ impl Instance {
         self.post("/settle", request(signed)).await.1
     }
 
+    /// Settles, and asks again only if the devnet was too slow, as a debug build under a crowd of payments can be.
+    pub async fn settle_in_a_crowd(&self, signed: &Signed) -> Value {
+        let mut answer = Value::Null;
+        until(async || {
+            answer = self.settle(signed).await;
+            answer["errorReason"] != "settlement_pending"
+                && answer["errorMessage"] != "the RPC provider did not answer in time"
+        })
+        .await;
+        answer
+    }
+
     /// Settles, and expects to be told to wait. Returns the transaction.
     pub async fn submit(&self, signed: &Signed) -> B256 {
         let answer = self.settle(signed).await;
