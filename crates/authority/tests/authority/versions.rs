@@ -50,38 +50,3 @@ async fn a_ledger_of_every_version_opens_whole() {
         assert_eq!(world.check(&world.export().await, false).await.findings, []);
     }
 }
-
-#[tokio::test]
-#[ignore]
-async fn zz_regenerate() {
-    use crate::people::*;
-    use bursar_authority::control::{self, Scope};
-    let world = World::new(FIVE_EACH).await;
-    let first = world.permit(world.changed(|it| it.idempotency_key = Some("order-1".into()))).await;
-    world.tell(&first, Outcome::Delivered).await;
-    world.settle(&first);
-    world.wait(1);
-    world.buy("alice").await;
-    world.advance_chain(TIMEOUT + 5);
-    world.wait(TIMEOUT + 5);
-    world.reconcile().await;
-    let held = world.permit(world.changed(|it| it.task = Some("quarterly report".into()))).await;
-    world.tell(&held, Outcome::Unknown).await;
-    world.wait(1);
-    world.change_budgets("[{name: each, per: agent, limit: $5, window: total}]");
-    let id = world.ask_approval(world.costly("bob")).await;
-    world.approve(&id, "carol").await.unwrap();
-    world.freeze(Scope::Agent("mallory".into())).await;
-    let transaction = world.pay_outside_bursar(777);
-    world.reconcile().await;
-    control::explain(&world.store, transaction, &person("carol"), "Gas money", world.host.clock.now()).await.unwrap();
-    world.change_budgets(FIVE_EACH);
-    world.authority.seal().await.unwrap();
-    std::fs::write("tests/authority/fixtures/1.json", format!("{:#}\n", reports(&world).await)).unwrap();
-    std::process::Command::new("cp")
-        .arg("-rT")
-        .arg(world.database.data_dir())
-        .arg("/tmp/evidence/fixture")
-        .status()
-        .unwrap();
-}
