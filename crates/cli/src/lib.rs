@@ -19,6 +19,7 @@ mod reload;
 mod reports;
 pub mod roles;
 pub mod sample;
+mod schema;
 mod serve;
 mod terminal;
 pub mod token;
@@ -26,7 +27,7 @@ pub mod token;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 
 use crate::config::Loaded;
 use crate::databases::Databases;
@@ -62,6 +63,11 @@ enum Command {
     Policy(policy::Args),
     Probe(probe::Args),
     Login(login::Args),
+    Schema(schema::Args),
+    /// Prints completions for a shell
+    Completions {
+        shell: clap_complete::Shell,
+    },
     #[command(flatten)]
     Report(reports::Report),
 }
@@ -94,6 +100,8 @@ async fn run(file: &Path, command: Command) -> anyhow::Result<()> {
         Command::Policy(args) => policy::run(file, args).await,
         Command::Probe(args) => probe::run(args).await,
         Command::Login(args) => login::run(file, &args).await,
+        Command::Schema(args) => schema::run(&args),
+        Command::Completions { shell } => complete(shell),
         Command::Report(report) => reports::run(file, report).await,
     }
 }
@@ -107,5 +115,12 @@ async fn migrate(file: &Path) -> anyhow::Result<()> {
     if databases.schemas().is_empty() {
         say!("No role in {} has a database.", file.display());
     }
+    Ok(())
+}
+
+fn complete(shell: clap_complete::Shell) -> anyhow::Result<()> {
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Cli::command(), "bursar", &mut script);
+    say!("{}", String::from_utf8(script)?.trim_end());
     Ok(())
 }
