@@ -93,6 +93,10 @@ impl Agents {
                 }
                 // A modest agent's budget can be held for a while by a payment that will expire unused.
                 Ok((_, Some(code @ ("OUTCOME_UNKNOWN" | "UNAVAILABLE" | "BUDGET_EXCEEDED")))) => code,
+                // On a slow machine a payment can expire between the gateway and the signer.
+                Ok((result, Some(code @ "GRANT_INVALID"))) if result.to_string().contains("no longer be settled") => {
+                    code
+                }
                 Ok((result, Some(_))) => panic!("job {job} got {result} after {setbacks:?}"),
                 Err(_) => "no answer",
             };

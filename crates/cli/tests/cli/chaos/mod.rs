@@ -49,21 +49,24 @@ async fn endure(instances: usize, postgres: Option<Postgres>) {
     let (mut victims, mut errands, mut crashes) = (Vec::new(), Vec::new(), 0);
     for round in 0..kills {
         let batch = round * workload.jobs / kills..(round + 1) * workload.jobs / kills;
-        let (runs, nth) = (tool.runs().len(), rand::random_range(1..=batch.len() / 2));
-        errands.extend(batch.clone().map(|job| tokio::spawn(agents.clone().pursue(job))));
         if victims.is_empty() {
             victims.extend(0..ROLES.len());
             victims.shuffle(&mut rand::rng());
         }
         let role = victims.pop().unwrap();
+        // On a fast machine every kill could miss, so the gateway's first is made to fall on a paid call.
+        let stall = if round < ROLES.len() && ROLES[role] == "gateway" { Some(tool.stall().await) } else { None };
+        let (runs, nth) = (tool.runs().len(), rand::random_range(1..=batch.len() / 2));
+        errands.extend(batch.clone().map(|job| tokio::spawn(agents.clone().pursue(job))));
         // The authority and the signer work early in a purchase, and the others have most at stake after the tool.
-        if matches!(ROLES[role], "authority" | "signer") || rand::random_ratio(1, 4) {
+        if stall.is_none() && (matches!(ROLES[role], "authority" | "signer") || rand::random_ratio(1, 4)) {
             agents.have_begun(batch.start + nth).await;
         } else {
             timeout(PATIENCE, tool.has_begun(runs + nth)).await.expect("purchases go on");
         }
         sleep(moment(120)).await;
         fleet.kill(role * instances + rand::random_range(0..instances)).await;
+        drop(stall);
         if let Some(postgres) = postgres.as_ref().filter(|_| round % KILLS_PER_DATABASE_CRASH == FEWEST_KILLS / 2) {
             block_in_place(|| postgres.crash());
             sleep(moment(1000)).await;
