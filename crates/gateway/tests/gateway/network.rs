@@ -47,6 +47,12 @@ impl Plug {
         format!("http://127.0.0.1:{}{path}", self.port)
     }
 
+    /// Takes every server off the network.
+    pub fn clear_network(&self) {
+        let servers = std::mem::take(&mut *self.network.0.lock());
+        drop(servers);
+    }
+
     pub fn set(&self, wire: Wire) {
         self.network.0.lock().get_mut(&self.port).unwrap().1 = wire;
     }

@@ -240,6 +240,13 @@ impl World {
     }
 }
 
+/// The roles hold the network and it holds them, which would keep their database connections open for good.
+impl Drop for World {
+    fn drop(&mut self) {
+        self.acme.plug.clear_network();
+    }
+}
+
 impl<T> Role<T> {
     fn start(store: Store, network: &Network, start: impl FnOnce(Store) -> (Router, T)) -> Self {
         let fault = Arc::<Mutex<Option<Fault>>>::default();
