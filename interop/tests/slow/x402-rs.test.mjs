@@ -7,7 +7,7 @@ import { freePort, here, run, serve, servePeer } from "../../stack/processes.mjs
 
 const PRICE = 1100;
 
-const peer = (name) => here(`peers/rust/target/debug/${name}`);
+const peer = (name) => here(`peers/rust/target/release/${name}`);
 const [chain, server] = await Promise.all([Chain.start(), servePeer("everything-modern.mjs")]);
 const payTo = newWallet().address;
 const facilitator = await startFacilitator(chain, [payTo]);
