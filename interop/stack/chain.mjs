@@ -70,6 +70,15 @@ export class Chain {
     await this.#cheat("evm_mine", []);
   }
 
+  /**
+   * From now on, mines on a timer rather than for each transaction.
+   * @param {number} seconds
+   */
+  async mineEvery(seconds) {
+    await this.#cheat("evm_setAutomine", [false]);
+    await this.#cheat("evm_setIntervalMining", [seconds]);
+  }
+
   /** @param {Address} address */
   balance(address) {
     return this.client.readContract({ address: TOKEN, abi: erc20Abi, functionName: "balanceOf", args: [address] });
@@ -115,7 +124,7 @@ export class Chain {
 
   /**
    * @param {string} method
-   * @param {string[]} params
+   * @param {unknown[]} params
    */
   #cheat(method, params) {
     return this.client.transport.request({ method, params });

@@ -47,7 +47,7 @@ export class Deployment {
   }
 
   /**
-   * @param {import("./chain.mjs").Chain} chain
+   * @param {{rpc: string}} chain
    * @param {number} port
    * @param {object} roles
    */
@@ -93,9 +93,8 @@ export class Deployment {
   }
 }
 
-/** An empty schema on the server that `BURSAR_TEST_POSTGRES` names. Without one, Bursar uses SQLite. */
-async function freshPostgres() {
-  const server = process.env.BURSAR_TEST_POSTGRES;
+/** An empty schema on a PostgreSQL server. Without one, Bursar uses SQLite. */
+export async function freshPostgres(server = process.env.BURSAR_TEST_POSTGRES) {
   if (!server) return undefined;
   const schema = `interop_${randomBytes(8).toString("hex")}`;
   await run("psql", [server, "--no-psqlrc", "--command", `CREATE SCHEMA ${schema}`]);

@@ -26,6 +26,9 @@ const children = [];
 process.on("exit", () => children.forEach((child) => child.kill("SIGKILL")));
 for (const signal of ["SIGINT", "SIGTERM"]) process.on(signal, () => process.exit(1));
 
+/** @type {Map<string, import("node:child_process").ChildProcess>} by URL */
+export const servers = new Map();
+
 const taken = new Set();
 
 /** @returns {Promise<number>} */
@@ -44,8 +47,8 @@ export async function freePort() {
  * @param {string} program
  * @param {string[]} args
  */
-export async function run(program, args) {
-  return (await promisify(execFile)(program, args, { env, cwd: scratch, timeout: 120_000 })).stdout;
+export async function run(program, args, timeout = 120_000) {
+  return (await promisify(execFile)(program, args, { env, cwd: scratch, timeout })).stdout;
 }
 
 /**
@@ -81,7 +84,20 @@ export async function serve(name, port, program, args) {
     if (child.exitCode !== null) throw new Error(`${name} exited:\n${readFileSync(log, "utf8")}`);
     return accepts(port);
   });
+  servers.set(`http://${HOST}:${port}`, child);
   return `http://${HOST}:${port}`;
+}
+
+/**
+ * Ends servers, and waits until they have gone.
+ * @param {string[]} urls
+ */
+export async function stop(...urls) {
+  for (const url of urls) {
+    const child = servers.get(url);
+    child?.ref();
+    if (child?.kill("SIGTERM")) await once(child, "exit");
+  }
 }
 
 /**

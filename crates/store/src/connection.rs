@@ -32,6 +32,9 @@ pub(crate) trait Connection: Send {
 
     fn query(&mut self, sql: &str, params: &[Value]) -> Result<Vec<Row>, StoreError>;
 
+    /// Does the upkeep that falls to the writer between its transactions.
+    fn tidy(&mut self) {}
+
     /// The placeholders of [`crate::Schema`], and how this database spells them.
     fn spellings(&self) -> [(&'static str, &'static str); 5];
 }

@@ -75,9 +75,11 @@ impl<Op, Out: 'static> Shared<Op, Out> {
             Err(_) => ops.chunks(1).map(|op| self.apply(tx, op).map(|mut output| output.remove(0))).collect(),
         };
         Box::new(|committed| {
+            let count = callers.len();
             for (caller, outcome) in callers.into_iter().zip(outcomes) {
                 drop(caller.send(committed.clone().and(outcome)));
             }
+            count
         })
     }
 

@@ -10,6 +10,7 @@
 //! - A sum is `CAST(COALESCE(SUM(x), 0) AS BIGINT)`, since PostgreSQL would widen it.
 //! - An indexed value stays under 2 KB, which is PostgreSQL's limit: index a digest of anything longer.
 
+mod checkpoint;
 mod connection;
 mod error;
 mod fault;

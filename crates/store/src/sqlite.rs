@@ -9,9 +9,13 @@ use std::{
     time::Duration,
 };
 
-use rusqlite::{ErrorCode, OpenFlags, Statement, types::ValueRef};
+use rusqlite::{ErrorCode, OpenFlags, Statement, config::DbConfig, types::ValueRef};
 
-use crate::{Access, Kind, Row, Schema, StoreError, Value, connection::Connection};
+use crate::{
+    Access, Kind, Row, Schema, StoreError, Value,
+    checkpoint::{Checkpointer, LONGEST_LOG_PAGES},
+    connection::Connection,
+};
 
 /// How long to wait for another process's write to finish.
 const LOCK_TIMEOUT: Duration = Duration::from_secs(10);
@@ -22,17 +26,19 @@ pub(crate) struct Sqlite {
     schema: Schema,
     open: Option<rusqlite::Connection>,
     reading: bool,
+    checkpointer: Checkpointer,
 }
 
 impl Sqlite {
     pub(crate) fn in_folder(folder: &Path, schema: Schema) -> Self {
-        Self { file: folder.join(format!("{}.db", schema.name)), schema, open: None, reading: false }
+        let file = folder.join(format!("{}.db", schema.name));
+        Self { file, schema, open: None, reading: false, checkpointer: Checkpointer::default() }
     }
 
     pub(crate) fn in_memory(schema: Schema) -> Result<Self, StoreError> {
         let database = configure(rusqlite::Connection::open_in_memory()?)?;
         database.execute_batch(&schema.create_version_table())?;
-        Ok(Self { file: PathBuf::new(), schema, open: Some(database), reading: false })
+        Ok(Self { file: PathBuf::new(), open: Some(database), ..Self::in_folder(Path::new(""), schema) })
     }
 
     fn open_file(&self) -> Result<rusqlite::Connection, StoreError> {
@@ -122,6 +128,12 @@ impl Connection for Sqlite {
         statement.raw_query().and_then(read).collect()
     }
 
+    fn tidy(&mut self) {
+        let mut checkpointer = std::mem::take(&mut self.checkpointer);
+        self.open.iter().for_each(|writer| checkpointer.tend(writer, || self.open_file().ok()));
+        self.checkpointer = checkpointer;
+    }
+
     fn spellings(&self) -> [(&'static str, &'static str); 5] {
         [
             ("{text}", "TEXT"),
@@ -136,6 +148,9 @@ impl Connection for Sqlite {
 fn configure(database: rusqlite::Connection) -> rusqlite::Result<rusqlite::Connection> {
     database.busy_timeout(LOCK_TIMEOUT)?;
     database.set_prepared_statement_cache_capacity(CACHED_STATEMENTS);
+    // Or a statement whose plan might depend on a parameter is compiled again each time that it runs.
+    database.set_db_config(DbConfig::SQLITE_DBCONFIG_ENABLE_QPSG, true)?;
+    database.pragma_update(None, "wal_autocheckpoint", LONGEST_LOG_PAGES.cast_signed())?;
     // `fullfsync` matters on macOS, whose plain fsync leaves data in the drive's cache.
     database.execute_batch(
         "PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; PRAGMA foreign_keys = ON; PRAGMA temp_store = MEMORY;

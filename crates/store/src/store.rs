@@ -119,7 +119,10 @@ fn enqueue<T: Send + 'static>(
     let (caller, reply) = oneshot::channel();
     let job: Job = Box::new(|tx| {
         let outcome = tx.isolated(work);
-        Box::new(|committed| drop(caller.send(committed.and(outcome))))
+        Box::new(|committed| {
+            drop(caller.send(committed.and(outcome)));
+            1
+        })
     });
     worker.enqueue(job).map(|()| reply)
 }

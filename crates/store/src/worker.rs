@@ -1,8 +1,11 @@
 //! The threads that own connections, and the bounded queues that feed them.
 
-use std::sync::{
-    Arc,
-    mpsc::{self, SyncSender, TrySendError},
+use std::{
+    sync::{
+        Arc,
+        mpsc::{self, SyncSender, TrySendError},
+    },
+    time::{Duration, Instant},
 };
 
 use parking_lot::Mutex;
@@ -15,9 +18,14 @@ pub const QUEUE_LIMIT: usize = 4096;
 /// Each job is a savepoint, and past 64 of those in a transaction PostgreSQL slows every reader.
 const JOBS_PER_COMMIT: usize = 64;
 
-/// Work for a transaction. It returns what to do once the commit has succeeded or failed.
+/// A commit costs as much as many writes. So after one that several callers shared, the next begins no sooner than this
+/// much later for each further caller, and gathers more. A lone caller never waits.
+const PACE_PER_CALLER: Duration = Duration::from_micros(250);
+const SLOWEST_PACE: Duration = Duration::from_millis(3);
+
+/// Work for a transaction. It returns what to do once the commit has succeeded or failed, which counts its callers.
 pub(crate) type Job = Box<dyn FnOnce(&mut Tx) -> Acknowledge + Send>;
-pub(crate) type Acknowledge = Box<dyn FnOnce(Result<(), StoreError>)>;
+pub(crate) type Acknowledge = Box<dyn FnOnce(Result<(), StoreError>) -> usize>;
 
 #[derive(Clone)]
 pub(crate) enum Worker {
@@ -37,7 +45,7 @@ impl Worker {
         };
         for mut connection in connections {
             let queue = queue.clone();
-            // A group is whatever arrived during the last commit, so nobody waits for one to fill.
+            // A group is whatever has arrived since the last began, so nobody waits for one to fill.
             let next_group = move || {
                 let queue = queue.lock();
                 let first = queue.recv().ok()?;
@@ -45,7 +53,12 @@ impl Worker {
             };
             let serve = move || {
                 while let Some(jobs) = next_group() {
-                    transact(&mut *connection, access, jobs);
+                    let began = Instant::now();
+                    let callers = transact(&mut *connection, access, jobs);
+                    if access == Access::Write {
+                        connection.tidy();
+                        std::thread::sleep(pace(callers).saturating_sub(began.elapsed()));
+                    }
                 }
             };
             std::thread::Builder::new().name(name.into()).spawn(serve).map_err(StoreError::unavailable)?;
@@ -67,12 +80,14 @@ impl Worker {
     }
 }
 
-/// Runs the jobs in one transaction. None hears of its result before the commit.
-fn transact(connection: &mut dyn Connection, access: Access, jobs: Vec<Job>) {
+fn pace(callers: usize) -> Duration {
+    PACE_PER_CALLER.saturating_mul(callers.saturating_sub(1).try_into().unwrap_or(u32::MAX)).min(SLOWEST_PACE)
+}
+
+/// Runs the jobs in one transaction, and counts their callers. None hears of its result before the commit.
+fn transact(connection: &mut dyn Connection, access: Access, jobs: Vec<Job>) -> usize {
     let mut tx = Tx::begin(connection, access);
     let waiting: Vec<Acknowledge> = jobs.into_iter().map(|job| job(&mut tx)).collect();
     let committed = tx.commit();
-    for acknowledge in waiting {
-        acknowledge(committed.clone());
-    }
+    waiting.into_iter().map(|acknowledge| acknowledge(committed.clone())).sum()
 }

@@ -10,7 +10,7 @@ const FLOORS: [&[&str]; 6] = [
     &["edge", "store", "chain", "credentials", "audit"],
     &ROLES,
     &["bursar"],
-    &["testkit", "simulation", "fuzz"],
+    &["testkit", "simulation", "fuzz", "bench"],
 ];
 const ROLES: [&str; 7] = ["gateway", "authority", "signer", "paywall", "facilitator", "admin", "devnet"];
 

@@ -181,7 +181,8 @@ impl Site {
 
     /// Runs another file, and waits until `health` answers.
     pub async fn serve_file(&self, file: &str, health: &str) -> Server {
-        let mut command = Command::new(BURSAR);
+        // `scripts/chaos` names an optimised build.
+        let mut command = Command::new(std::env::var_os("BURSAR").unwrap_or(BURSAR.into()));
         command.current_dir(self.path("")).args(["serve", "-c", file]);
         let mut server = Server::spawn(command, self.path(&format!("{file}.log")));
         eventually("the server answered", async || {

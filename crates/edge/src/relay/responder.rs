@@ -99,11 +99,6 @@ impl Responder {
         self.head.is_none()
     }
 
-    /// Whether the caller has hung up.
-    pub fn is_abandoned(&self) -> bool {
-        self.parts.is_closed()
-    }
-
     /// Resolves when the caller hangs up.
     pub fn abandoned(&self) -> impl Future<Output = ()> + Send + use<> {
         let parts = self.parts.clone();

@@ -1,0 +1,37 @@
+//! Copying SQLite's log into its database beside the writer, so that no commit waits for much of it.
+
+use std::thread::JoinHandle;
+
+/// A longer log takes more disk and more time to open after a crash, but a page that it holds twice is copied once.
+const PAGES_PER_CHECKPOINT: u64 = 8_000;
+
+/// SQLite checkpoints within a commit only if the log gets this long all the same.
+pub(crate) const LONGEST_LOG_PAGES: u64 = 4 * PAGES_PER_CHECKPOINT;
+
+/// The checkpoint that is under way, if there is one.
+#[derive(Default)]
+pub(crate) struct Checkpointer(Option<JoinHandle<()>>);
+
+impl Checkpointer {
+    /// For the writer to call between transactions. `open` gives another connection to the same file.
+    ///
+    /// Nothing is lost if a step fails: every commit is in the log, and a later checkpoint copies it.
+    pub(crate) fn tend(&mut self, writer: &rusqlite::Connection, open: impl FnOnce() -> Option<rusqlite::Connection>) {
+        if self.0.take_if(|copying| copying.is_finished()).is_some() {
+            // The log starts over only once all of it is copied, and only the writer can catch up with itself.
+            let _ = checkpoint(writer);
+        } else if self.0.is_none() && pages_to_copy(writer).is_ok_and(|pages| pages >= PAGES_PER_CHECKPOINT) {
+            let thread = std::thread::Builder::new().name("store-checkpoint".into());
+            self.0 = open().and_then(|database| thread.spawn(move || drop(checkpoint(&database))).ok());
+        }
+    }
+}
+
+fn checkpoint(database: &rusqlite::Connection) -> rusqlite::Result<()> {
+    database.query_row("PRAGMA wal_checkpoint(PASSIVE)", [], |_| Ok(()))
+}
+
+fn pages_to_copy(database: &rusqlite::Connection) -> rusqlite::Result<u64> {
+    let mut statement = database.prepare_cached("PRAGMA wal_checkpoint(NOOP)")?;
+    statement.query_row([], |row| Ok(row.get::<_, i64>(1)?.abs_diff(row.get(2)?)))
+}
