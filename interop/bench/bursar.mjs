@@ -75,10 +75,10 @@ export class Bursar {
   /** Fails unless its books show each paid call once, and then removes it. */
   async close() {
     const rows = async (/** @type {string} */ report) => JSON.parse(await this.deployment.run(report, "--json"));
-    const total = (/** @type {any[]} */ rows) => rows.reduce((sum, row) => sum + BigInt(row.micros), 0n);
+    const total = (/** @type {any[]} */ rows) => rows.reduce((sum, row) => sum + row.count, 0);
     await this.reconciled();
     for (const report of this.sides.map((side) => (side === "seller" ? "revenue" : "spending")))
-      assert.equal(total(await rows(report)), BigInt(this.paid * PRICE), `the ${report} is not what was answered`);
+      assert.equal(total(await rows(report)), this.paid, `the ${report} is not what was answered`);
     await stop(this.url);
     rmSync(this.deployment.folder, { recursive: true });
   }

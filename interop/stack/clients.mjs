@@ -27,7 +27,10 @@ export const clients = {
  * @param {typeof fetch} inner
  */
 export function payingFetch(wallet, inner = fetch) {
-  return wrapFetchWithPayment(inner, new x402Client().register(NETWORK, new ExactEvmScheme(wallet)));
+  const client = new x402Client().register(NETWORK, new ExactEvmScheme(wallet));
+  // A copy of a request follows its signal only weakly, so after a collection a closed client's stream would stay open.
+  return (/** @type {Parameters<typeof fetch>} */ ...[input, init]) =>
+    wrapFetchWithPayment((request) => inner(request, { signal: init?.signal }), client)(input, init);
 }
 
 /**

@@ -95,6 +95,7 @@ test("an approval lets the agent's retry through once, and a freeze then stops t
   assert.deepEqual(await page.locator("tbody .badge").allInnerTexts(), ["Settled", "Approval required"]);
 
   assert.equal(await site.call("scout", "search"), "served");
+  await page.goBack();
   await press(page, "Freeze this agent…", "link");
   await press(page, "Freeze agent");
   assert.equal(await site.call("scout", "search"), "FROZEN");

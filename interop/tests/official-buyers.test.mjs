@@ -28,9 +28,8 @@ const paywalls = await Promise.all(facilitators.map(paywallsFor));
 /** An MCP client whose `fetch` is the official paying one, and the paid exchanges that it has made. */
 async function payingClient(t, client, paywall, payer = wallet) {
   const paid = [];
-  const recording = async (...args) => {
-    const request = new Request(...args);
-    const response = await fetch(request.clone());
+  const recording = async (request, init) => {
+    const response = await fetch(request.clone(), init);
     if (request.headers.has("payment-signature")) paid.push({ request, response });
     return response;
   };

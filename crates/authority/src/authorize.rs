@@ -4,7 +4,9 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use bursar_edge::{Identity, TokenError, trace};
-use bursar_receipt::{Authorize, BudgetLeft, BudgetQuery, Code, Permit, Preview, Proposal, Recall, Refusal, Report};
+use bursar_receipt::{
+    Authorize, BudgetLeft, BudgetQuery, Code, Echo, Permit, Preview, Proposal, Recall, Refusal, Report,
+};
 use bursar_store::StoreError;
 
 use crate::{
@@ -67,7 +69,7 @@ impl Authority {
     }
 
     async fn decide(&self, proposal: Proposal) -> Result<Permit, Refusal> {
-        let (ask, ruling, receipt) = self.rule(proposal).await.inspect_err(|refusal| {
+        let (ask, echo, ruling, receipt) = self.rule(proposal).await.inspect_err(|refusal| {
             tracing::warn!(role = ROLE, decision = "refuse", code = %refusal.code, reason = refusal.message, "decision");
             self.host.metrics.refused(ROLE, refusal.code.into());
         })?;
@@ -77,20 +79,22 @@ impl Authority {
         let notary = Notary::new(&ask);
         match ruling {
             Ruling::Reserved(it) => {
-                Ok(notary.permit(Purchase::first(&ask, it.ceiling_units), ask.digest, receipt, None))
+                Ok(notary.permit(Purchase::first(&ask, it.ceiling_units), ask.digest, echo, receipt, None))
             }
             Ruling::Joined(purchase, earlier) => {
+                let echo = serde_json::from_str(&purchase.echo_json).map_err(StoreError::corrupt).map_err(no_ledger)?;
                 let digest = purchase.action.digest();
-                Ok(notary.permit(*purchase, digest, receipt, Some(earlier)))
+                Ok(notary.permit(*purchase, digest, echo, receipt, Some(earlier)))
             }
             Ruling::Denied(denial, _) => Err(Refusal { receipt: Some(receipt), ..denial.into() }),
         }
     }
 
     /// Fails only where there is no action to rule on, or no ledger to rule in.
-    async fn rule(&self, proposal: Proposal) -> Result<(Arc<Ask>, Ruling, String), Refusal> {
+    async fn rule(&self, proposal: Proposal) -> Result<(Arc<Ask>, Echo, Ruling, String), Refusal> {
         let settings = self.settings.load_full();
-        let ask = Arc::new(self.read(proposal, &settings).await?.prepared());
+        let mut ask = self.read(proposal, &settings).await?.prepared();
+        let (echo, ask) = (std::mem::take(&mut ask.echo), Arc::new(ask));
         let payment = &ask.action.payment;
         if let Some(chain) = self.chains.get(payment.network).filter(|_| ask.verdict.is_ok()) {
             self.meet(chain, payment.into()).await;
@@ -99,7 +103,7 @@ impl Authority {
 
         // 3. Join, reserve or deny, and add the signed receipt to the evidence, in one durable step.
         let (ruling, receipt) = self.decisions.submit(ask.clone()).await.map_err(no_ledger)?;
-        Ok((ask, ruling, receipt))
+        Ok((ask, echo, ruling, receipt))
     }
 
     fn log(&self, ask: &Ask, ruling: &Ruling) {

@@ -1,9 +1,7 @@
 //! A purchase, the attempts at it, and when a retry may join it. Nothing here does I/O.
 
 use alloy_primitives::B256;
-use bursar_receipt::{
-    Action, Earlier, Echo, JOIN_WINDOW_SECONDS, Outcome, Payment, Principal, ReceiptId, Report, Request,
-};
+use bursar_receipt::{Action, Earlier, JOIN_WINDOW_SECONDS, Outcome, Payment, Principal, ReceiptId, Report, Request};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
@@ -34,7 +32,8 @@ pub struct Purchase {
     pub reserved_at: u64,
     pub target: String,
     pub action: Action,
-    pub echo: Echo,
+    /// An [`Echo`](bursar_receipt::Echo). It stays text, since only a retry reads it.
+    pub echo_json: String,
     pub policy_version: String,
     pub ceiling_units: u128,
     pub retry: RetryKey,
@@ -87,7 +86,7 @@ impl Purchase {
             reserved_at: ask.now,
             target: ask.target.clone(),
             action: ask.action.clone(),
-            echo: ask.echo.clone(),
+            echo_json: ask.echo_json.clone(),
             policy_version: ask.policy_version.clone(),
             ceiling_units,
             retry: ask.retry,

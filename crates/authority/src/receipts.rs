@@ -2,7 +2,7 @@
 
 use alloy_primitives::B256;
 use bursar_receipt::{
-    Decision, Earlier, GATEWAY_AUDIENCE, Grant, ISSUER, Permit, Receipt, ReceiptId, ReceiptKey, SIGNER_AUDIENCE,
+    Decision, Earlier, Echo, GATEWAY_AUDIENCE, Grant, ISSUER, Permit, Receipt, ReceiptId, ReceiptKey, SIGNER_AUDIENCE,
     VERSION,
 };
 
@@ -24,8 +24,15 @@ impl<'a> Notary<'a> {
     }
 
     /// Adds the grant to a receipt that the evidence holds. `digest` is that of the purchase's action.
-    pub fn permit(&self, purchase: Purchase, digest: B256, receipt: String, earlier: Option<Earlier>) -> Permit {
-        let Purchase { id, action, echo, ceiling_units, attempts, .. } = purchase;
+    pub fn permit(
+        &self,
+        purchase: Purchase,
+        digest: B256,
+        echo: Echo,
+        receipt: String,
+        earlier: Option<Earlier>,
+    ) -> Permit {
+        let Purchase { id, action, ceiling_units, attempts, .. } = purchase;
         let grant = Grant {
             v: VERSION,
             receipt_id: id,

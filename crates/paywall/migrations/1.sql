@@ -38,9 +38,8 @@ CREATE INDEX paywall_claims_unsettled ON paywall_claims (payer, asset, network, 
 
 -- For the report of sales. A query repeats a partial index's condition word for word, or SQLite does not use it.
 CREATE INDEX paywall_claims_by_time ON paywall_claims (claimed_at_ms, id);
-CREATE INDEX paywall_claims_by_payer ON paywall_claims (payer, id);
-CREATE INDEX paywall_claims_by_tool ON paywall_claims (tool, id);
-CREATE INDEX paywall_claims_by_transaction ON paywall_claims (transaction_hash) WHERE transaction_hash IS NOT NULL;
+-- A search reads this alone, newest first. It grows at one end, so it costs a sale far less than an index a column.
+CREATE INDEX paywall_claims_search ON paywall_claims (id, payer, transaction_hash, tool);
 CREATE INDEX paywall_claims_by_state ON paywall_claims (state, id) WHERE state <> 'settled';
 CREATE INDEX paywall_claims_unresolved ON paywall_claims (id)
     WHERE refunded_at_ms IS NULL AND (state IN ('unknown', 'paid', 'unserved') OR state = 'settled' AND delivery = 'waiting');

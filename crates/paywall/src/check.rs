@@ -13,6 +13,7 @@ use crate::settings::Validity;
 use crate::{Offer, Shop};
 
 /// A payment of this call's price, to the configured payee.
+#[derive(Clone)]
 pub struct Matched<'a> {
     payment: &'a Payment,
     sum: Sum<'a>,

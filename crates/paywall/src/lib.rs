@@ -11,6 +11,7 @@ mod config;
 mod door;
 mod evidence;
 mod facilitator;
+mod funds;
 mod knock;
 mod listing;
 mod online;
@@ -45,6 +46,7 @@ pub use crate::config::{Config, OfferConfig, UpstreamConfig};
 use crate::evidence::Evidence;
 use crate::facilitator::Support;
 pub use crate::facilitator::{CdpConfig, FacilitatorConfig};
+use crate::funds::Funds;
 pub use crate::price::{Offer, PriceConfig};
 pub use crate::refund::{RefundError, mark_refunded};
 pub use crate::settings::Settings;
@@ -71,6 +73,7 @@ struct Shop {
 struct Lasting {
     in_flight: InFlight,
     cancellations: Cancellations,
+    funds: Funds,
     /// `None` until the facilitator has answered.
     support: ArcSwapOption<Support>,
     /// `None` until the upstream has been asked, which only the bazaar needs.
@@ -84,11 +87,12 @@ impl Paywall {
         let lasting = Arc::new(Lasting {
             in_flight: InFlight::new(settings.entry.limits().in_flight()),
             cancellations: Cancellations::default(),
+            funds: Funds::default(),
             support: ArcSwapOption::empty(),
             tools: ArcSwapOption::empty(),
             reloads: watch::Sender::new(()),
         });
-        let claims = Claims { store, host: host.clone(), timing: settings.timing };
+        let claims = Claims::new(store, host.clone(), settings.timing);
         Self(Arc::new(ArcSwap::from_pointee(Shop { settings, claims, chains, host, lasting })))
     }
 
@@ -103,7 +107,7 @@ impl Paywall {
             }
             (_, new) => new.iter().for_each(|child| child.start(host)),
         }
-        let claims = Claims { store: claims.store.clone(), host: host.clone(), timing: settings.timing };
+        let claims = Claims::new(claims.store.clone(), host.clone(), settings.timing);
         self.0.store(Arc::new(Shop {
             settings,
             claims,

@@ -1,4 +1,7 @@
 //! The canonical action: who calls what, and the payment that goes with it.
+//!
+//! Fields stand in the order of their JSON names, and hold no number that could be rounded, so that an action
+//! serialises in RFC 8785 form as it is.
 
 use alloy_primitives::{Address, B256};
 use bursar_money::Network;
@@ -11,21 +14,20 @@ use crate::text::decimal;
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Action {
-    /// Always [`VERSION`](crate::VERSION).
-    pub v: u32,
+    /// At what price.
+    pub payment: Payment,
     /// Who asks.
     pub principal: Principal,
     /// For what.
     pub request: Request,
-    /// At what price.
-    pub payment: Payment,
+    /// Always [`VERSION`](crate::VERSION).
+    pub v: u32,
 }
 
 impl Action {
     /// The `canonicalDigest`: SHA-256 of the action's RFC 8785 form.
     pub fn digest(&self) -> B256 {
-        let canonical =
-            serde_json_canonicalizer::to_vec(self).expect("an action holds only strings and a small integer");
+        let canonical = serde_json::to_vec(self).expect("an action holds only strings and a small integer");
         B256::new(Sha256::digest(canonical).into())
     }
 }
@@ -44,33 +46,33 @@ pub struct Principal {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Request {
-    /// Where the call goes.
-    pub url: String,
     /// The JSON-RPC method.
     pub method: String,
     /// The vendor's own name for the tool.
     pub name: String,
     /// Covers the parameters and forwarded headers, less what changes between retries.
     pub params_digest: B256,
+    /// Where the call goes.
+    pub url: String,
 }
 
 /// An EIP-3009 authorization, less the nonce, which is derived from the action that holds this.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Payment {
-    /// The x402 scheme.
-    pub scheme: String,
-    /// The chain.
-    pub network: Network,
-    /// The token's contract.
-    pub asset: Address,
-    /// The wallet that pays.
-    pub payer: Address,
-    /// The payee.
-    pub pay_to: Address,
     /// In the token's smallest units.
     #[serde(with = "decimal")]
     pub amount: u128,
+    /// The token's contract.
+    pub asset: Address,
+    /// The chain.
+    pub network: Network,
+    /// The payee.
+    pub pay_to: Address,
+    /// The wallet that pays.
+    pub payer: Address,
+    /// The x402 scheme.
+    pub scheme: String,
     /// Unix seconds, exclusive.
     #[serde(with = "decimal")]
     pub valid_after: u64,

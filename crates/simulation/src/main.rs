@@ -12,6 +12,9 @@ use bursar_simulation::{Failure, Kind, Outcome, Plan, Tally, run};
 use clap::Parser;
 use parking_lot::Mutex;
 
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 const PURCHASES: Kind = Kind::Outcome(Outcome::Purchase);
 /// Every combination of tool and key, under a few configurations.
 const SWEEPS: u64 = 16;

@@ -8,21 +8,28 @@ const PAGES_PER_CHECKPOINT: u64 = 8_000;
 /// SQLite checkpoints within a commit only if the log gets this long all the same.
 pub(crate) const LONGEST_LOG_PAGES: u64 = 4 * PAGES_PER_CHECKPOINT;
 
-/// The checkpoint that is under way, if there is one.
+/// Asking for the log's length compiles a statement, which is too dear for every commit.
+const COMMITS_PER_LOOK: u64 = 16;
+
 #[derive(Default)]
-pub(crate) struct Checkpointer(Option<JoinHandle<()>>);
+pub(crate) struct Checkpointer {
+    under_way: Option<JoinHandle<()>>,
+    commits: u64,
+}
 
 impl Checkpointer {
     /// For the writer to call between transactions. `open` gives another connection to the same file.
     ///
     /// Nothing is lost if a step fails: every commit is in the log, and a later checkpoint copies it.
     pub(crate) fn tend(&mut self, writer: &rusqlite::Connection, open: impl FnOnce() -> Option<rusqlite::Connection>) {
-        if self.0.take_if(|copying| copying.is_finished()).is_some() {
+        self.commits += 1;
+        let may_begin = self.under_way.is_none() && self.commits.is_multiple_of(COMMITS_PER_LOOK);
+        if self.under_way.take_if(|copying| copying.is_finished()).is_some() {
             // The log starts over only once all of it is copied, and only the writer can catch up with itself.
             let _ = checkpoint(writer);
-        } else if self.0.is_none() && pages_to_copy(writer).is_ok_and(|pages| pages >= PAGES_PER_CHECKPOINT) {
+        } else if may_begin && pages_to_copy(writer).is_ok_and(|pages| pages >= PAGES_PER_CHECKPOINT) {
             let thread = std::thread::Builder::new().name("store-checkpoint".into());
-            self.0 = open().and_then(|database| thread.spawn(move || drop(checkpoint(&database))).ok());
+            self.under_way = open().and_then(|database| thread.spawn(move || drop(checkpoint(&database))).ok());
         }
     }
 }

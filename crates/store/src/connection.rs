@@ -32,6 +32,12 @@ pub(crate) trait Connection: Send {
 
     fn query(&mut self, sql: &str, params: &[Value]) -> Result<Vec<Row>, StoreError>;
 
+    /// Runs an `INSERT` of one row, and gives its `id`.
+    fn insert(&mut self, sql: &str, params: &[Value]) -> Result<i64, StoreError> {
+        let rows = self.query(&format!("{sql} RETURNING id"), params)?;
+        rows.first().ok_or_else(|| StoreError::statement("it inserted no row"))?.get(0)
+    }
+
     /// Does the upkeep that falls to the writer between its transactions.
     fn tidy(&mut self) {}
 

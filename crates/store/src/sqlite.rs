@@ -1,6 +1,7 @@
 //! SQLite: a file for each role, in WAL mode, synced at every commit.
 
 use std::{
+    cell::OnceCell,
     fs::{DirBuilder, File},
     io::ErrorKind,
     os::unix::fs::{DirBuilderExt, OpenOptionsExt},
@@ -71,7 +72,8 @@ impl Sqlite {
     }
 
     fn prepare(&self, sql: &str) -> Result<rusqlite::CachedStatement<'_>, StoreError> {
-        let statement = self.database()?.prepare_cached(sql)?;
+        // To SQLite `$2` is only a name, and `?2` is the second parameter.
+        let statement = self.database()?.prepare_cached(&sql.replace('$', "?"))?;
         if self.reading && !statement.readonly() {
             return Err(StoreError::statement("a read cannot write"));
         }
@@ -120,12 +122,19 @@ impl Connection for Sqlite {
     fn query(&mut self, sql: &str, params: &[Value]) -> Result<Vec<Row>, StoreError> {
         let mut statement = self.prepare(sql)?;
         bind(&mut statement, params)?;
-        let names: Arc<[String]> = statement.column_names().map(String::from).collect();
+        let names = OnceCell::<Arc<[String]>>::new();
         let read = |row: &rusqlite::Row| {
+            let names = names.get_or_init(|| row.as_ref().column_names().map(String::from).collect());
             let values = (0..names.len()).map(|column| value(row.get_ref(column)?)).collect::<Result<_, _>>()?;
             Ok(Row { names: names.clone(), values })
         };
         statement.raw_query().and_then(read).collect()
+    }
+
+    /// `RETURNING` would make a temporary table each time.
+    fn insert(&mut self, sql: &str, params: &[Value]) -> Result<i64, StoreError> {
+        self.execute(sql, &[params])?;
+        Ok(self.database()?.last_insert_rowid())
     }
 
     fn tidy(&mut self) {
@@ -159,16 +168,12 @@ fn configure(database: rusqlite::Connection) -> rusqlite::Result<rusqlite::Conne
     Ok(database)
 }
 
-/// To SQLite `$2` is a name, and its slots follow the order of first use.
 fn bind(statement: &mut Statement, params: &[Value]) -> Result<(), StoreError> {
-    let slots = statement.parameter_count();
-    let mismatch = || StoreError::statement(format!("its parameters are not exactly $1 to ${}", params.len()));
-    if slots != params.len() {
-        return Err(mismatch());
+    if statement.parameter_count() != params.len() {
+        return Err(StoreError::statement(format!("its parameters are not exactly $1 to ${}", params.len())));
     }
-    for slot in 1..=slots {
-        let number = statement.parameter_name(slot).and_then(|name| name.strip_prefix('$')?.parse::<usize>().ok());
-        match number.and_then(|number| params.get(number.checked_sub(1)?)).ok_or_else(mismatch)? {
+    for (slot, param) in (1..).zip(params) {
+        match param {
             Value::Null(_) => statement.raw_bind_parameter(slot, rusqlite::types::Null),
             Value::Integer(number) => {
                 statement.raw_bind_parameter(slot, i64::try_from(*number).map_err(StoreError::statement)?)

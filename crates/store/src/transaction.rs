@@ -28,6 +28,11 @@ impl<'a> Tx<'a> {
         self.attempt(|connection| connection.execute(sql, &runs))
     }
 
+    /// Runs a plain `INSERT` of one row into a table whose `id` is `{serial}`, and gives that id.
+    pub fn insert<P: AsRef<[Value]>>(&mut self, sql: &str, params: P) -> Result<i64, StoreError> {
+        self.attempt(|connection| connection.insert(sql, params.as_ref()))
+    }
+
     /// Every row of a query.
     pub fn query<P: AsRef<[Value]>>(&mut self, sql: &str, params: P) -> Result<Vec<Row>, StoreError> {
         self.attempt(|connection| connection.query(sql, params.as_ref()))

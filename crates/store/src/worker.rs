@@ -21,7 +21,7 @@ const JOBS_PER_COMMIT: usize = 64;
 /// A commit costs as much as many writes. So after one that several callers shared, the next begins no sooner than this
 /// much later for each further caller, and gathers more. A lone caller never waits.
 const PACE_PER_CALLER: Duration = Duration::from_micros(250);
-const SLOWEST_PACE: Duration = Duration::from_millis(3);
+const SLOWEST_PACE: Duration = Duration::from_millis(6);
 
 /// Work for a transaction. It returns what to do once the commit has succeeded or failed, which counts its callers.
 pub(crate) type Job = Box<dyn FnOnce(&mut Tx) -> Acknowledge + Send>;
@@ -46,17 +46,19 @@ impl Worker {
         for mut connection in connections {
             let queue = queue.clone();
             // A group is whatever has arrived since the last began, so nobody waits for one to fill.
-            let next_group = move || {
+            let next_group = move || -> Option<Vec<Job>> {
                 let queue = queue.lock();
                 let first = queue.recv().ok()?;
                 Some([first].into_iter().chain(queue.try_iter()).take(together).collect())
             };
             let serve = move || {
                 while let Some(jobs) = next_group() {
-                    let began = Instant::now();
+                    let (began, is_behind) = (Instant::now(), jobs.len() == together);
                     let callers = transact(&mut *connection, access, jobs);
                     if access == Access::Write {
                         connection.tidy();
+                    }
+                    if !is_behind {
                         std::thread::sleep(pace(callers).saturating_sub(began.elapsed()));
                     }
                 }

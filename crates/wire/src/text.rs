@@ -73,5 +73,8 @@ fn read<'de, D: Deserializer<'de>, T>(
 
 /// Reads a typed view of `value`. The error names the member that is wrong.
 pub(crate) fn typed<'a, T: Deserialize<'a>>(value: &'a serde_json::Value) -> Result<T, String> {
-    serde_path_to_error::deserialize(value).map_err(|error| excerpt(&error.to_string(), 200).into_owned())
+    // Keeping track of the path is dear, so it waits until there is an error to place.
+    T::deserialize(value)
+        .or_else(|_| serde_path_to_error::deserialize(value))
+        .map_err(|error| excerpt(&error.to_string(), 200).into_owned())
 }

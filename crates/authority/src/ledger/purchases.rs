@@ -137,7 +137,7 @@ fn read_all(rows: &[Row]) -> Result<Vec<Purchase>, StoreError> {
             reserved_at: row.get("decided_at")?,
             target: row.get("target")?,
             action: from_json(row, "action")?,
-            echo: from_json(row, "echo")?,
+            echo_json: row.get("echo")?,
             policy_version: row.get("policy_version")?,
             ceiling_units: row.get("ceiling_units")?,
             retry: RetryKey { digest: row.get("retry_key")?, is_explicit: row.get("has_key")? },

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use bursar_edge::{Arrival, Responder};
 use parking_lot::Mutex;
-use serde_json::{Value, json};
+use serde_json::Value;
 use tokio_util::sync::CancellationToken;
 
 use super::{Bridge, Line, Way};
@@ -61,5 +61,5 @@ impl Drop for Listed {
 /// It includes the agent, so that none can cancel another's call.
 fn name(request: &Arrival, id: &Value) -> String {
     let agent = request.caller.as_ref().map(|caller| &caller.principal);
-    json!([agent, request.uri.path(), session_of(request), id]).to_string()
+    serde_json::to_string(&(agent, request.uri.path(), session_of(request), id)).expect("these are JSON")
 }

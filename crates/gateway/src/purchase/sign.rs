@@ -7,8 +7,8 @@ use bursar_wire::Authorization;
 use bursar_wire::mcp::{Edit, meta};
 use bursar_wire::x402::{Binding, Payment, header, v1};
 use bytes::Bytes;
-use http::Request;
-use serde_json::Value;
+use http::{HeaderName, Request};
+use serde_json::value::{RawValue, to_raw_value};
 
 use super::Buyer;
 use super::authorize::Permitted;
@@ -18,16 +18,24 @@ use crate::client::fresh_id;
 /// Adds the payment that `permit` describes to a tool call. The result must still pass the enforcement point.
 pub fn paid_request(unpaid: Request<Edit>, binding: Binding, permit: &Permit, signature: &Signature) -> Request<Bytes> {
     let payment = payment(permit, signature);
-    let in_meta = match binding {
-        Binding::Http => return with_header(unpaid.map(Edit::finish), &payment),
-        Binding::Mcp => payment,
-        Binding::Cloudflare => String::from_utf8_lossy(header::encode(&payment).as_bytes()).into(),
-    };
-    unpaid.map(|call| call.with_meta(meta::PAYMENT, &in_meta).finish())
+    match binding {
+        Binding::Http => with_header(unpaid.map(Edit::finish), &payment),
+        Binding::Mcp => unpaid.map(|call| call.with_meta(meta::PAYMENT, &payment.json).finish()),
+        Binding::Cloudflare => {
+            let encoded = header::encode(&payment.json);
+            unpaid.map(|call| call.with_meta(meta::PAYMENT, &String::from_utf8_lossy(encoded.as_bytes())).finish())
+        }
+    }
+}
+
+/// A payment, and the header that would carry it.
+struct Written {
+    json: Box<RawValue>,
+    header: HeaderName,
 }
 
 /// The offer, resource and extensions are echoed from the permit, so a join repeats the first attempt's payment.
-fn payment(permit: &Permit, signature: &Signature) -> Value {
+fn payment(permit: &Permit, signature: &Signature) -> Written {
     let Permit { receipt_id, action, echo, .. } = permit;
     let authorization = Authorization {
         from: action.payment.payer,
@@ -37,25 +45,21 @@ fn payment(permit: &Permit, signature: &Signature) -> Value {
         valid_before: U256::from(action.payment.valid_before),
         nonce: receipt_id.nonce(action.digest()),
     };
-    if v1::is_offer(&echo.offer) {
-        return v1::Payment::write(&echo.offer, &authorization, signature.0.as_slice());
-    }
-    let (resource, extensions) = (echo.resource.as_ref(), echo.extensions.as_ref());
-    Payment::write(
-        &echo.offer,
-        resource,
-        extensions,
-        &authorization,
-        signature.0.as_slice(),
-        &receipt_id.payment_identifier(),
-    )
+    let (resource, extensions, signature) = (echo.resource.as_ref(), echo.extensions.as_ref(), signature.0.as_slice());
+    let (json, header) = if v1::is_offer(&echo.offer) {
+        (to_raw_value(&v1::Payment::write(&echo.offer, &authorization, signature)), header::X_PAYMENT)
+    } else {
+        let id = receipt_id.payment_identifier();
+        let draft = Payment::draft(&echo.offer, resource, extensions, &authorization, signature, &id);
+        (to_raw_value(&draft), header::PAYMENT_SIGNATURE)
+    };
+    Written { json: json.expect("a payment has only string keys"), header }
 }
 
-fn with_header(mut request: Request<Bytes>, payment: &Value) -> Request<Bytes> {
-    let name = if payment["x402Version"] == v1::VERSION { header::X_PAYMENT } else { header::PAYMENT_SIGNATURE };
-    let mut value = header::encode(payment);
+fn with_header(mut request: Request<Bytes>, payment: &Written) -> Request<Bytes> {
+    let mut value = header::encode(&payment.json);
     value.set_sensitive(true);
-    request.headers_mut().insert(name, value);
+    request.headers_mut().insert(&payment.header, value);
     request
 }
 

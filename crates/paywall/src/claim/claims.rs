@@ -1,9 +1,11 @@
 //! The way to the table: through the store, at the host's time.
 
+use std::any::Any;
+use std::sync::Arc;
 use std::time::Duration;
 
 use bursar_edge::Host;
-use bursar_store::{Store, StoreError};
+use bursar_store::{Group, Store, StoreError};
 
 use super::{Table, Timing};
 
@@ -15,9 +17,20 @@ pub struct Claims {
     pub store: Store,
     pub host: Host,
     pub timing: Timing,
+    /// Writes that arrive together share a savepoint, which would otherwise cost as much as each of them.
+    writes: Group<(Write, i64), Box<dyn Any + Send>>,
 }
 
+type Write = Arc<dyn Fn(&mut Table) -> Result<Box<dyn Any + Send>, StoreError> + Send + Sync>;
+
 impl Claims {
+    pub fn new(store: Store, host: Host, timing: Timing) -> Self {
+        let writes = store.group(move |tx, writes: &[(Write, i64)]| {
+            writes.iter().map(|(work, now_ms)| work(&mut Table { tx, now_ms: *now_ms, timing })).collect()
+        });
+        Self { store, host, timing, writes }
+    }
+
     pub async fn read<T: Send + 'static>(
         &self,
         work: impl FnOnce(&mut Table) -> Result<T, StoreError> + Send + 'static,
@@ -29,14 +42,14 @@ impl Claims {
     /// A write that failed may still have landed, so `work` must be safe to repeat.
     pub async fn write<T: Send + 'static>(
         &self,
-        work: impl FnOnce(&mut Table) -> Result<T, StoreError> + Clone + Send + 'static,
+        work: impl FnOnce(&mut Table) -> Result<T, StoreError> + Clone + Send + Sync + 'static,
     ) -> Result<T, StoreError> {
+        let work: Write = Arc::new(move |table| Ok(Box::new(work.clone()(table)?)));
         let mut pauses = PAUSES.into_iter();
         loop {
-            let (work, now_ms, timing) = (work.clone(), self.host.clock.millis(), self.timing);
-            match (self.store.write(move |tx| work(&mut Table { tx, now_ms, timing })).await, pauses.next()) {
+            match (self.writes.submit((work.clone(), self.host.clock.millis())).await, pauses.next()) {
                 (Err(StoreError::Unavailable(_)), Some(pause)) => tokio::time::sleep(pause).await,
-                (outcome, _) => return outcome,
+                (outcome, _) => return Ok(*outcome?.downcast().expect("a write is given its own output")),
             }
         }
     }

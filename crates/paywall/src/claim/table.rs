@@ -25,7 +25,9 @@ pub enum Outcome {
     /// Another claim decides the request.
     Preceded(Standing),
     /// The payer has too much unsettled work for what they are known to hold.
-    Crowded,
+    Crowded {
+        owed_micros: u64,
+    },
 }
 
 impl Table<'_, '_> {
@@ -54,7 +56,7 @@ impl Table<'_, '_> {
         };
         let (calls, owed_micros) = self.unsettled(&order.key)?;
         if calls >= trusted && funds.is_none_or(|funds| owed_micros.saturating_add(order.value.micros) > funds.micros) {
-            return Ok(Outcome::Crowded);
+            return Ok(Outcome::Crowded { owed_micros });
         }
         if let Some(failed) = failed {
             self.tx.execute("DELETE FROM paywall_claims WHERE id = $1", params![failed.id])?;
@@ -164,8 +166,7 @@ impl Table<'_, '_> {
                        pay_to, amount_units, currency, value_micros, valid_before, settle_first, claimed_at_ms,
                        due_ms, owner, state, delivery, may_try_again, fence)
                    VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17, $18,
-                       'claimed', 'waiting', 0, 0)
-                   RETURNING id";
+                       'claimed', 'waiting', 0, 0)";
         let Order { key, attempt, value, .. } = order;
         #[rustfmt::skip]
         let values = params![
@@ -174,7 +175,7 @@ impl Table<'_, '_> {
             order.tool, order.pay_to, order.amount_units, value.currency.to_string(), value.micros,
             order.valid_before, order.flow == Flow::First, order.claimed_at_ms, progress.due_ms, owner,
         ];
-        self.tx.query_one(sql, values)?.get(0)
+        self.tx.insert(sql, values)
     }
 }
 

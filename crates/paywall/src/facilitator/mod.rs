@@ -33,8 +33,14 @@ pub struct Facilitator {
     timeout: Duration,
 }
 
-/// The facilitator has said that a payment is good and unused.
-pub struct Verified(());
+/// The facilitator has said that a payment is good and unused. This is what it was shown.
+pub struct Verified(Bytes);
+
+impl From<Verified> for Bytes {
+    fn from(Verified(submission): Verified) -> Self {
+        submission
+    }
+}
 
 /// Why no answer could be used.
 struct Silence {
@@ -50,13 +56,13 @@ impl Facilitator {
             tracing::warn!(facilitator = self.url.site(), cause, "cannot verify a payment");
             Code::Unavailable.because(limit.unwrap_or("the facilitator cannot verify payments"))
         };
-        let answer = trace::call("verify", self.ask::<Verdict>(Method::POST, "verify", submission, host)).await;
+        let answer = trace::call("verify", self.ask::<Verdict>(Method::POST, "verify", submission.clone(), host)).await;
         let (status, verdict) = answer.map_err(unavailable)?;
         let reason = words([&verdict.invalid_reason, &verdict.invalid_message]);
         // Not a judgement of the payment: a buyer who signed another would fare no better.
         let broken = reason.starts_with("unexpected_") || matches!(status.as_u16(), 401 | 429 | 502..);
         match verdict.is_valid {
-            true if status.is_success() => Ok(Verified(())),
+            true if status.is_success() => Ok(Verified(submission)),
             false if verdict.says_nonce_used() => Err(Code::Replay.because(format!("the facilitator says {reason}"))),
             false if !broken => Err(Code::PaymentRejected.because(format!("the facilitator says {reason}"))),
             _ => Err(unavailable(format!("{status}: {reason}").into())),

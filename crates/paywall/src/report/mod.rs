@@ -151,7 +151,9 @@ fn matching(tx: &mut Tx, filter: &Filter) -> Result<Vec<Row>, StoreError> {
     }
     let Conditions { sql, mut values } = only;
     values.push(filter.limit.unwrap_or(100).to_value());
-    tx.query(&format!("SELECT * FROM paywall_claims WHERE 1 = 1{sql} ORDER BY id DESC LIMIT ${}", values.len()), values)
+    // The ids come first, so that a search reads an index and not the rows.
+    let ids = format!("SELECT id FROM paywall_claims WHERE 1 = 1{sql} ORDER BY id DESC LIMIT ${}", values.len());
+    tx.query(&format!("SELECT * FROM paywall_claims WHERE id IN ({ids}) ORDER BY id DESC"), values)
 }
 
 /// Reads a whole row of `paywall_claims`.

@@ -72,9 +72,10 @@ impl<'a> Sale<'a> {
         // Nothing is claimed on a signature that may be a stranger's, or anyone could burn a payer's nonce.
         let vouched = if checked.signer() == Signer::Contract { Some(verify().await?) } else { None };
 
-        let mut outcome = self.try_claim(order.clone(), None).await?;
-        if matches!(outcome, Outcome::Crowded) {
+        let mut outcome = self.try_claim(order.clone(), shop.lasting.funds.draw(&order)).await?;
+        if let Outcome::Crowded { owed_micros } = outcome {
             let funds = shop.evidence(order.key.network).funds(&sum.offer.asset, order.key.payer).await;
+            funds.into_iter().for_each(|balance| shop.lasting.funds.note(&order, balance, owed_micros));
             outcome = self.try_claim(order, funds).await?;
         }
         let mut lease = match outcome {
@@ -84,7 +85,7 @@ impl<'a> Sale<'a> {
                     standing.precedent()?.expect("only a retry or a refusal precedes a claim"),
                 ));
             }
-            Outcome::Crowded => {
+            Outcome::Crowded { .. } => {
                 let cause = "this payer is past `maxUnsettled` calls, with no balance in sight to cover another";
                 return Err(Code::PaymentInProgress.because(cause));
             }
@@ -101,7 +102,14 @@ impl<'a> Sale<'a> {
 
     async fn try_claim(&self, order: Order, funds: Option<Value>) -> Result<Outcome, Refusal> {
         let (owner, trusted) = (self.shop.claims.new_owner(), self.shop.settings.max_unsettled);
-        Ok(self.shop.claims.write(move |table| table.claim(order, owner, trusted, funds)).await?)
+        match self.shop.claims.write(move |table| table.claim(order, owner, trusted, funds)).await {
+            Ok(outcome) => Ok(outcome),
+            // A store that takes no writes may still hold the result that a retry has come for.
+            Err(error) => match self.standing().await? {
+                retry @ Standing::Retry(_) => Ok(Outcome::Preceded(retry)),
+                _ => Err(error.into()),
+            },
+        }
     }
 
     fn order(&self, Sum { offer, units, price }: Sum) -> Order {

@@ -13,6 +13,7 @@ use http::Response;
 use self::claiming::Claimed;
 pub use self::claiming::is_retry;
 use crate::call::Call;
+use crate::check::Signer;
 use crate::claim::{Attempt, Delivery, Event, Flow, Lease, State};
 use crate::refusal::Refusal;
 use crate::{ROLE, Shop, check, tool};
@@ -58,19 +59,27 @@ pub async fn sell(call: Call, payment: Payment, mut responder: Responder, _slot:
 
 impl<'a> Sale<'a> {
     async fn transact(&self, responder: &mut Responder) -> Result<Goods<'a>, Refusal> {
-        // A retry is recognised before prices and validity are looked at.
-        let precedent = self.standing().await?.precedent();
-        if let Ok(Some(claim)) = &precedent
-            && self.is_from_payer_of(claim).await?
-        {
-            return self.resume(claim.clone(), responder).await;
-        }
-
         // 3. Check.
-        let (settings, quote) = (&self.shop.settings, self.call.quote.as_ref().map_err(Clone::clone)?);
-        let matched = check::against_terms(self.payment, quote, &settings.offers)?;
-        precedent?;
-        let checked = matched.in_time(&settings.validity, self.shop.host.clock.seconds())?.signed(self.shop).await?;
+        let (settings, quote) = (&self.shop.settings, self.call.quote.as_ref().map_err(Clone::clone));
+        let matched = quote.and_then(|quote| check::against_terms(self.payment, quote, &settings.offers));
+        let checked = async {
+            matched.clone()?.in_time(&settings.validity, self.shop.host.clock.seconds())?.signed(self.shop).await
+        };
+        let checked = checked.await;
+
+        // A retry is answered whatever prices and validity now say. Claiming finds one too, so most sales need not look.
+        let will_claim = checked.as_ref().is_ok_and(|checked| checked.signer() == Signer::Key);
+        if !will_claim || self.shop.host.tasks.is_draining() {
+            let precedent = self.standing().await?.precedent();
+            if let Ok(Some(claim)) = &precedent
+                && self.is_from_payer_of(claim).await?
+            {
+                return self.resume(claim.clone(), responder).await;
+            }
+            matched?;
+            precedent?;
+        }
+        let checked = checked?;
 
         // 4. Claim, and verify.
         let (mut lease, verified) = match self.claim(&checked).await? {

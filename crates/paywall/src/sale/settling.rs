@@ -6,14 +6,15 @@ use bytes::Bytes;
 use serde_json::json;
 
 use super::Sale;
-use crate::claim::{Claim, Event, Flow, Lease, State};
+use crate::claim::{Claim, Event, Flow, Lease, Order, State};
+use crate::facilitator::Verified;
 use crate::refusal::Refusal;
 use crate::{ROLE, bazaar};
 
 impl Sale<'_> {
     /// Settles a claim that is recorded as `settling`. It is paid if this succeeds.
-    pub(super) async fn settle(&self, lease: &mut Lease<'_>) -> Result<(), Refusal> {
-        let event = lease.during(self.submit(lease.claim())).await;
+    pub(super) async fn settle(&self, lease: &mut Lease<'_>, verified: Verified) -> Result<(), Refusal> {
+        let event = lease.during(self.submit(&lease.claim().order, verified.into())).await;
         self.conclude(lease, event).await
     }
 
@@ -21,14 +22,14 @@ impl Sale<'_> {
     pub(super) async fn settle_again(&self, lease: &mut Lease<'_>) -> Result<(), Refusal> {
         let reason = lease.claim().progress.reason.clone().unwrap_or_default();
         lease.record(Event::Submitting).await?;
-        let claim @ Claim { order, progress, .. } = lease.claim();
+        let Claim { order, progress, .. } = lease.claim();
         // A transaction that has been named may yet be mined, and a second one would only burn gas.
         let worth_sending = progress.transaction.is_none() && !self.validity_left(lease).is_zero();
         let look = async {
             match self.shop.evidence(order.key.network).verdict(order.authorization()).await {
                 Some(verdict) => verdict,
                 // Never a payment that was signed again: the first can still land, and the buyer would pay twice.
-                None if worth_sending && order.attempt.seal == self.attempt.seal => self.submit(claim).await,
+                None if worth_sending && order.attempt.seal == self.attempt.seal => self.submit_again(order).await,
                 None => Event::Doubted { transaction: None, reason },
             }
         };
@@ -43,16 +44,19 @@ impl Sale<'_> {
         let Payment { authorization, signature, .. } = self.payment;
         // The catalogue gets the seller's own words, whatever the buyer echoed.
         let (resource, listing) = (self.call.resource(), self.call.declaration().map(|it| json!({ bazaar::NAME: it })));
-        let payment = Payment::write(&required, Some(&resource), listing.as_ref(), authorization, signature, "");
-        json!(Submission::new(payment, required)).to_string().into()
+        let payment = Payment::draft(&required, Some(&resource), listing.as_ref(), authorization, signature, "");
+        Submission::write(&payment, &required).into()
     }
 
-    async fn submit(&self, Claim { order, .. }: &Claim) -> Event {
-        let (settings, evidence) = (&self.shop.settings, self.shop.evidence(order.key.network));
-        let Some(asset) = settings.assets.find(order.key.network, order.key.asset) else {
+    async fn submit_again(&self, order: &Order) -> Event {
+        let Some(asset) = self.shop.settings.assets.find(order.key.network, order.key.asset) else {
             return Event::Doubted { transaction: None, reason: "the asset has left the configuration".into() };
         };
-        let submission = self.submission(asset, order.pay_to, order.amount_units, order.flow);
+        self.submit(order, self.submission(asset, order.pay_to, order.amount_units, order.flow)).await
+    }
+
+    async fn submit(&self, order: &Order, submission: Bytes) -> Event {
+        let (settings, evidence) = (&self.shop.settings, self.shop.evidence(order.key.network));
         let said = settings.facilitator.settle(submission, &self.shop.host).await;
         let transaction = said.transaction_hash();
         let verdict = match (said.success, transaction) {

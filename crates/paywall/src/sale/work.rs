@@ -19,7 +19,7 @@ impl<'a> Sale<'a> {
     pub(super) async fn run_then_settle(
         &self,
         mut lease: Lease<'a>,
-        _: Verified,
+        verified: Verified,
         responder: &mut Responder,
     ) -> Result<Goods<'a>, Refusal> {
         let left = self.validity_left(&lease).saturating_sub(self.shop.settings.validity.settle_margin);
@@ -41,7 +41,7 @@ impl<'a> Sale<'a> {
             }
             Run::Answered(result) if !self.validity_left(&lease).is_zero() => {
                 lease.record_with(Event::Submitting, result.body().to_bytes()).await?;
-                self.settle(&mut lease).await?;
+                self.settle(&mut lease, verified).await?;
                 return Ok(Goods::Paid(Box::new(lease), *result));
             }
             Run::Down(cause) => {
@@ -57,7 +57,7 @@ impl<'a> Sale<'a> {
     pub(super) async fn settle_then_run(
         &self,
         mut lease: Lease<'a>,
-        _: Verified,
+        verified: Verified,
         responder: &mut Responder,
     ) -> Result<Goods<'a>, Refusal> {
         match lease.during(knock::obstacle(self.call)).await {
@@ -70,7 +70,7 @@ impl<'a> Sale<'a> {
             }
             None => {
                 lease.record(Event::Submitting).await?;
-                self.settle(&mut lease).await?;
+                self.settle(&mut lease, verified).await?;
                 self.run_as_paid(lease, responder).await
             }
         }

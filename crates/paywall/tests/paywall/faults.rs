@@ -211,6 +211,26 @@ async fn a_payer_who_can_fund_one_call_cannot_start_fifty() {
 }
 
 #[tokio::test]
+async fn what_a_payer_has_just_spent_does_not_cover_further_calls() {
+    let mut world = World::new().await;
+    world.config["maxUnsettled"] = json!(2);
+    let (paywall, payer) = (world.start().await, Wallet::random());
+    world.devnet.fund(payer.address(), 10 * PRICE);
+    let terms = paywall.terms(&report()).await;
+
+    for (wave, runs) in [(4, 4), (20, 10)] {
+        let before = world.mcp.runs();
+        world.mcp.hold();
+        let calls: Vec<_> = (0..wave).map(|_| paywall.begin(&report().paying(&payer.pay(&terms)))).collect();
+        let decided = || calls.iter().filter(|call| call.is_finished()).count() + world.mcp.runs() - before;
+        eventually(async || (decided() == wave).then_some(())).await;
+        world.mcp.release();
+        futures_util::future::try_join_all(calls).await.unwrap();
+        assert_eq!(world.runs_and_takings(), (runs, runs as u128 * PRICE));
+    }
+}
+
+#[tokio::test]
 async fn load_past_the_limit_is_shed_and_shutdown_finishes_what_has_begun() {
     let mut world = World::new().await;
     world.config["limits"] = json!({ "inFlight": 1 });

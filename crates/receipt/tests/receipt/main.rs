@@ -45,6 +45,14 @@ fn the_digest_and_nonce_agree_with_another_implementation() {
 }
 
 #[test]
+fn an_action_serialises_in_canonical_form() {
+    let mut action = action();
+    action.principal.sub = ('\0'..='\u{a0}').chain("\u{2028}\u{1f600}".chars()).collect();
+    action.payment.amount = u128::MAX;
+    assert_eq!(serde_json::to_vec(&action).unwrap(), serde_json_canonicalizer::to_vec(&action).unwrap());
+}
+
+#[test]
 fn every_field_of_the_action_changes_the_digest() {
     let changes: [fn(&mut Action); 15] = [
         |a| a.v = 2,

@@ -1,12 +1,14 @@
 //! JSON as it is read at a trust boundary: strictly, and without disturbing the bytes that are passed on.
 
+mod canonical;
 mod numbers;
 mod object;
 mod strict;
 
+pub(crate) use canonical::Canonical;
+pub use canonical::canonical;
 pub use numbers::has_inexact_number;
 pub use object::Object;
-use serde_json::Value;
 pub use strict::parse;
 
 /// How deep JSON may nest where no limit is configured.
@@ -24,16 +26,12 @@ impl JsonError {
     }
 }
 
-/// The RFC 8785 form. It rounds some numbers: see [`has_inexact_number`].
-pub fn canonical(value: &Value) -> Vec<u8> {
-    serde_json_canonicalizer::to_vec(value).expect("a JSON value has only finite numbers and string keys")
-}
-
 /// Whether a parser that ignores case, as Go's does, would take `key` for `known` although the two differ.
 pub fn differs_only_by_case(key: &str, known: &str) -> bool {
     // Through upper case first, so that the long s and the Kelvin sign fold as well.
     fn folded(text: &str) -> impl Iterator<Item = char> {
         text.chars().flat_map(char::to_uppercase).flat_map(char::to_lowercase)
     }
-    key != known && folded(key).eq(folded(known))
+    let is_ascii = key.is_ascii() && known.is_ascii();
+    key != known && if is_ascii { key.eq_ignore_ascii_case(known) } else { folded(key).eq(folded(known)) }
 }

@@ -142,7 +142,8 @@ impl<'de> Visitor<'de> for Members<'de> {
     }
 
     fn visit_map<A: MapAccess<'de>>(self, mut source: A) -> Result<Object, A::Error> {
-        let mut members = IndexMap::new();
+        // Enough for an envelope and what is added to it.
+        let mut members = IndexMap::with_capacity(7);
         while let Some((key, value)) = source.next_entry::<String, &RawValue>()? {
             if members.contains_key(&key) {
                 return Err(repeated(&key));

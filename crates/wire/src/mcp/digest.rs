@@ -1,14 +1,10 @@
 //! The digest that says whether two requests are the same call.
 
-use std::collections::BTreeMap;
-
 use alloy_primitives::B256;
-use serde::Serialize;
-use serde_json::Value;
 use sha2::{Digest, Sha256};
 
 use super::{Message, meta};
-use crate::json::has_inexact_number;
+use crate::json::{Canonical, has_inexact_number};
 
 impl Message {
     /// The `paramsDigest`: it covers `params` and the forwarded `headers`, less what changes between retries.
@@ -48,20 +44,15 @@ impl Message {
     }
 
     fn params_canonical(&self) -> Vec<u8> {
-        #[derive(Serialize)]
-        #[serde(untagged)]
-        enum Member<'a> {
-            Whole(&'a Value),
-            Meta(BTreeMap<&'a String, &'a Value>),
-        }
-        let members = self.params().into_iter().flatten().filter_map(|(key, value)| {
+        let members = self.params().into_iter().flatten().filter_map(|member @ (key, value)| {
             if key != "_meta" {
-                return Some((key, Member::Whole(value)));
+                return Some(Canonical::member(member));
             }
-            let lasting: BTreeMap<_, _> = value.as_object()?.iter().filter(|(key, _)| lasts(key)).collect();
-            (!lasting.is_empty()).then_some((key, Member::Meta(lasting)))
+            let mut lasting = value.as_object()?.iter().filter(|(key, _)| lasts(key)).peekable();
+            lasting.peek()?;
+            Some((key, Canonical::object(lasting.map(Canonical::member))))
         });
-        serde_json_canonicalizer::to_vec(&members.collect::<BTreeMap<_, _>>()).expect("these values were JSON")
+        Canonical::object(members).to_vec()
     }
 }
 

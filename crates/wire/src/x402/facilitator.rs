@@ -18,13 +18,13 @@ pub const SETTLEMENT_PENDING: &str = "settlement_pending";
 /// The body of `/verify` and of `/settle`.
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Submission {
+pub struct Submission<Payment = Value, Offer = Value> {
     /// Some sellers leave it out; the payment has its own.
     pub x402_version: Option<u64>,
     /// The buyer's payment.
-    pub payment_payload: Value,
+    pub payment_payload: Payment,
     /// The seller's own offer.
-    pub payment_requirements: Value,
+    pub payment_requirements: Offer,
 }
 
 /// The answer of `/verify`.
@@ -93,9 +93,11 @@ pub struct Kind {
 }
 
 impl Submission {
-    /// A buyer's `payment`, to be held against the seller's `offer`.
-    pub fn new(payment: Value, offer: Value) -> Self {
-        Self { x402_version: Some(VERSION), payment_payload: payment, payment_requirements: offer }
+    /// The JSON of one: a buyer's `payment`, to be held against the seller's `offer`.
+    pub fn write(payment: &impl Serialize, offer: &Value) -> Vec<u8> {
+        let submission =
+            Submission { x402_version: Some(VERSION), payment_payload: payment, payment_requirements: offer };
+        serde_json::to_vec(&submission).expect("wire types have only string keys")
     }
 }
 

@@ -25,11 +25,13 @@ pub fn is_advertised(extensions: Option<&Value>) -> bool {
     extensions.is_some_and(|extensions| extensions[NAME]["info"].is_object())
 }
 
-/// Adds `id` to a seller's echoed `extensions`, if they advertise it.
-pub(super) fn fill(extensions: &mut Value, id: &str) {
+/// A seller's `extensions` to echo, with `id` added if they advertise it.
+pub(super) fn filled(extensions: &Value, id: &str) -> Value {
+    let mut echo = extensions.clone();
     if is_advertised(Some(extensions)) {
-        extensions[NAME]["info"]["id"] = id.into();
+        echo[NAME]["info"]["id"] = id.into();
     }
+    echo
 }
 
 /// The id in a payment's `extensions`.

@@ -3,7 +3,7 @@
 use alloy_primitives::{Address, Bytes, U256};
 use bursar_money::Network;
 use http::HeaderMap;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::{VERSION, header, identifier};
@@ -63,9 +63,12 @@ impl Payment {
             return Err(PaymentError::UnsupportedVersion);
         }
         // A derived reader would also take an array for each of these.
-        for path in ["/accepted", "/payload", "/payload/authorization"] {
-            if !json.pointer(path).is_some_and(Value::is_object) {
-                return Err(PaymentError::Malformed(format!("{}: expected an object", path[1..].replace('/', "."))));
+        let (accepted, payload) = (&json["accepted"], &json["payload"]);
+        for (path, part) in
+            [("accepted", accepted), ("payload", payload), ("payload.authorization", &payload["authorization"])]
+        {
+            if !part.is_object() {
+                return Err(PaymentError::Malformed(format!("{path}: expected an object")));
             }
         }
         let Fields { accepted, payload: Payload { authorization, signature } } =
@@ -98,16 +101,21 @@ impl Payment {
         signature: &[u8],
         id: &str,
     ) -> Value {
-        let payload = json!({ "signature": Bytes::copy_from_slice(signature), "authorization": authorization });
-        let mut payment = json!({ "x402Version": VERSION, "accepted": offer, "payload": payload });
-        if let Some(resource) = resource {
-            payment["resource"] = resource.clone();
-        }
-        if let Some(extensions) = extensions {
-            payment["extensions"] = extensions.clone();
-            identifier::fill(&mut payment["extensions"], id);
-        }
-        payment
+        json!(Self::draft(offer, resource, extensions, authorization, signature, id))
+    }
+
+    /// What [`Self::write`] gives, ready to be serialised with no copy of the seller's words.
+    pub fn draft<'a>(
+        offer: &'a Value,
+        resource: Option<&'a Value>,
+        extensions: Option<&'a Value>,
+        authorization: &'a Authorization,
+        signature: &[u8],
+        id: &str,
+    ) -> impl Serialize + use<'a> {
+        let payload = DraftPayload { signature: Bytes::copy_from_slice(signature), authorization };
+        let extensions = extensions.map(|extensions| identifier::filled(extensions, id));
+        Draft { x402_version: VERSION, accepted: offer, payload, resource, extensions }
     }
 }
 
@@ -139,6 +147,24 @@ pub fn has_payment_material(headers: &HeaderMap, message: &Message) -> bool {
         !value.is_null() && key.get(..5).is_some_and(|start| ["x402/", "x402."].contains(&&*start.to_ascii_lowercase()))
     });
     in_meta || has_payment_header(headers)
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Draft<'a> {
+    x402_version: u64,
+    accepted: &'a Value,
+    payload: DraftPayload<'a>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    resource: Option<&'a Value>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    extensions: Option<Value>,
+}
+
+#[derive(Serialize)]
+struct DraftPayload<'a> {
+    signature: Bytes,
+    authorization: &'a Authorization,
 }
 
 #[derive(Deserialize)]

@@ -23,6 +23,18 @@ fn key_order_spacing_and_escapes_do_not_change_a_digest() {
 }
 
 #[test]
+fn the_canonical_form_is_the_canonicalisers_own() {
+    let mut rng = StdRng::seed_from_u64(9);
+    for _ in 0..2000 {
+        let whole = rng.random::<i64>() >> rng.random_range(0..16);
+        let numbers = json!([whole, whole.unsigned_abs() << 1, f64::from_bits(rng.random()), 1_u64 << 53, -0.0, 3.0]);
+        // UTF-16 and UTF-8 put these two keys in opposite orders.
+        let value = json!({ "\u{ff5e}": any_object(&mut rng, 3), "\u{1f600}": numbers, "\u{7f}\u{8}": "\u{1f}/" });
+        assert_eq!(bursar_wire::json::canonical(&value), serde_json_canonicalizer::to_vec(&value).unwrap(), "{value}");
+    }
+}
+
+#[test]
 fn two_calls_share_a_digest_only_if_they_are_the_same_call() {
     let (mut rng, mut seen, mut repeats) = (StdRng::seed_from_u64(2), BTreeMap::new(), 0);
     for _ in 0..10_000 {
