@@ -48,8 +48,10 @@ export async function buying(scale) {
 /** @param {number} scale */
 export async function relaying(scale) {
   const [nginx, seller, buyer] = [await serveNginx(), await Bursar.start("seller"), await Bursar.start("buyer")];
-  const turn = (/** @type {string} */ url, /** @type {string} */ path, token = "") => () =>
-    cost(url, () => load(`${url}${path}`, { calls: 40_000 * scale, tool: "free", token: token || undefined }));
+  const turn =
+    (/** @type {string} */ url, /** @type {string} */ path, token = "") =>
+    () =>
+      cost(url, () => load(`${url}${path}`, { calls: 40_000 * scale, tool: "free", token: token || undefined }));
   const rows = await inTurn({
     nginx: turn(nginx, "/tools"),
     "Bursar's paywall": turn(seller.url, "/mcp"),

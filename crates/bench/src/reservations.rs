@@ -53,8 +53,8 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     }
 
     let (started, next, mut callers) = (Instant::now(), Arc::new(AtomicU64::new(0)), JoinSet::new());
-    for authority in authorities.iter().cycle().take(args.instances * args.callers).cloned() {
-        let (next, proposal) = (next.clone(), proposal.clone());
+    for authority in authorities.iter().cycle().take(args.instances * args.callers) {
+        let (authority, next, proposal) = (authority.clone(), next.clone(), proposal.clone());
         callers.spawn(async move {
             while let Some(number) = Some(next.fetch_add(1, Relaxed)).filter(|number| *number < args.calls) {
                 let params = json!({ "name": "work", "arguments": { "call": number } });

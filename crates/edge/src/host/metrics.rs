@@ -21,7 +21,7 @@ pub struct Metrics {
     refusals: Counters,
     paid_calls: Counters,
     events: Counters,
-    durations: Family<[(&'static str, &'static str); 1], Histogram, fn() -> Histogram>,
+    durations: Histograms,
     /// The roles and codes in `refusals`, which a family cannot list.
     refused: Arc<Mutex<BTreeSet<(&'static str, &'static str)>>>,
 }
@@ -106,4 +106,5 @@ impl Default for Metrics {
 /// From a relayed call to a slow settlement.
 const BUCKET_SECONDS: [f64; 11] = [0.001, 0.005, 0.01, 0.05, 0.1, 0.5, 1.0, 2.5, 5.0, 15.0, 60.0];
 
+type Histograms = Family<[(&'static str, &'static str); 1], Histogram, fn() -> Histogram>;
 type Counters = Family<[(&'static str, &'static str); 2], Counter>;

@@ -1,5 +1,7 @@
 //! The enforcement point, given a genuine approval and then something else to send.
 
+use std::collections::BTreeSet;
+
 use alloy_primitives::{Address, B256};
 use bursar_devnet::{NETWORK, TOKEN};
 use bursar_gateway::enforcement::Agent;
@@ -174,9 +176,8 @@ async fn altering_any_one_field_of_the_action_is_refused() {
         Some(group) => group.keys().collect(),
         None => vec![key],
     });
-    let mut altered: Vec<_> = changes.iter().map(|(field, _)| *field).collect();
-    altered.dedup();
-    assert_eq!(fields.collect::<Vec<_>>(), altered);
+    let altered = BTreeSet::from_iter(changes.iter().map(|(field, _)| *field));
+    assert_eq!(BTreeSet::from_iter(fields.map(String::as_str)), altered);
 }
 
 #[tokio::test]

@@ -62,6 +62,7 @@ pub enum Conduct {
 }
 
 type Hook<T> = Option<Arc<T>>;
+type Intercept = dyn Fn(&Seen) -> Option<Response> + Send + Sync;
 
 /// How the vendor is set up, and what it has seen.
 #[derive(Default)]
@@ -77,7 +78,7 @@ pub struct Stall {
     pub conduct: VecDeque<Conduct>,
     pub edit_terms: Hook<dyn Fn(&mut Value) + Send + Sync>,
     /// Sees each request first, and may answer it.
-    pub intercept: Hook<dyn Fn(&Seen) -> Option<Response> + Send + Sync>,
+    pub intercept: Hook<Intercept>,
     pub result: Option<Value>,
     /// What a plain HTTP call is answered with.
     pub download: Hook<dyn Fn() -> Body + Send + Sync>,
