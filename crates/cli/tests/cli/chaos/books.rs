@@ -16,6 +16,7 @@ use super::tool::Tool;
 use crate::site::VENDOR;
 
 const LONGEST_WAIT_SECONDS: u32 = 180;
+const BLOCKS_PER_QUERY: u64 = 500;
 
 pub struct Books {
     transfers: Vec<Entry>,
@@ -42,8 +43,14 @@ impl Books {
             }
         }
 
-        let filter = json!([{ "address": bursar_devnet::TOKEN, "fromBlock": "0x0", "toBlock": "latest" }]);
-        let logs: Vec<Log> = fleet.site.chain().ask(Call::new("eth_getLogs", filter)).await.unwrap();
+        // The devnet, like a provider, gives no more than 10,000 logs at once.
+        let (chain, mut logs) = (fleet.site.chain(), Vec::new());
+        let last = chain.head().await.unwrap().number;
+        for first in (0..=last).step_by(BLOCKS_PER_QUERY as usize) {
+            let [from, to] = [first, last.min(first + BLOCKS_PER_QUERY - 1)].map(|block| format!("{block:#x}"));
+            let filter = json!([{ "address": bursar_devnet::TOKEN, "fromBlock": from, "toBlock": to }]);
+            logs.extend(chain.ask::<Vec<Log>>(Call::new("eth_getLogs", filter)).await.unwrap());
+        }
         let paid = |log: &Log| {
             let transfer = log.decode::<Transfer>().filter(|transfer| transfer.from == fleet.payer)?;
             Some((transfer.value.to(), log.transaction_hash.to_string()))
