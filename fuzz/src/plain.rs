@@ -1,7 +1,7 @@
 //! The paths and queries of plain HTTP requests.
 
-// The gateway keeps this to itself, and it depends on nothing else there.
-#[path = "../../crates/gateway/src/plain/path.rs"]
+// A link to a module that the gateway keeps to itself, and which depends on nothing else there.
+#[path = "gateway_path.rs"]
 mod gateway_path;
 
 use bursar_wire::plain::Call;

@@ -104,7 +104,7 @@ impl Config {
         let key = self.key(problems);
         let agents = problems.within("agents", |problems| self.agents.resolve(problems));
         let callers = Callers::of_listener(&self.callers, self.tls.as_ref(), problems);
-        let socket = self.socket(problems);
+        let socket = Socket::for_callers(self.bind, self.port, self.tls.as_ref(), &self.callers, problems);
         let request_body = self.request_body.unwrap_or(ByteSize::mib(8)).0;
         let mut seconds = |path: &str, span: Option<Span>, default| {
             let seconds = span.map_or(default, Span::as_secs);
@@ -150,21 +150,5 @@ impl Config {
         let yaml = problems.check("policy", self.policy.read())?;
         let report = |faults: Vec<String>| faults.into_iter().for_each(|fault| problems.add("policy", fault));
         Policy::parse(&self.policy, &yaml, assets).map_err(report).ok().map(|policy| (policy, yaml))
-    }
-
-    fn socket(&self, problems: &mut Problems) -> Option<Socket> {
-        let Some(port) = self.port else {
-            if self.bind.is_some() || self.tls.is_some() || !self.callers.is_empty() {
-                problems.add("port", "`bind`, `tls` and `callers` describe a listener, which needs a `port`");
-            }
-            return None;
-        };
-        if self.callers.is_empty() {
-            problems.add(
-                "callers",
-                "name the gateways that may call this port, such as {name: gateway, token: {file: PATH}}",
-            );
-        }
-        Socket::resolve(self.bind, port, self.tls.as_ref(), problems)
     }
 }

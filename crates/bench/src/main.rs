@@ -10,6 +10,10 @@ use alloy_primitives::Address;
 use bursar_money::{Asset, Assets};
 use clap::Parser;
 
+/// As in `bursar`, since `reservations` measures an authority in this process.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 const NETWORK: &str = "eip155:84532";
 const PAYEE: Address = Address::repeat_byte(0x11);
 const PRICE_UNITS: u128 = 1100;

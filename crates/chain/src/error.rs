@@ -1,6 +1,5 @@
 //! Why a read failed. No message holds the provider's URL, which may contain an API key.
 
-use alloy_primitives::Bytes;
 use bursar_money::Network;
 use serde_json::Value;
 
@@ -37,7 +36,7 @@ pub enum ChainError {
     #[error("the RPC provider cannot read state at its {0} block: {1}; use an archive node, or a newer `finality`")]
     NoState(Finality, Rejection),
     /// The URL leads to another network than the one it is configured for.
-    #[error("the RPC provider for {configured} serves chain {served}")]
+    #[error("the RPC provider for {configured} serves chain {served}; correct that network's `rpc`")]
     WrongChain {
         /// The network in the configuration.
         configured: Network,
@@ -54,8 +53,6 @@ pub struct Rejection {
     pub code: i64,
     /// The node's words, cut to a length that suits a log line.
     pub message: String,
-    /// What the contract returned, when a call reverted.
-    pub data: Option<Bytes>,
 }
 
 impl Rejection {
@@ -68,7 +65,6 @@ impl Rejection {
         Self {
             code: error["code"].as_i64().unwrap_or_default(),
             message: error["message"].as_str().or(error.as_str()).unwrap_or("no message").chars().take(200).collect(),
-            data: error["data"].as_str().and_then(|hex| hex.parse().ok()),
         }
     }
 

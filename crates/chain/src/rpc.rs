@@ -12,7 +12,8 @@ use crate::{Chain, ChainError, Rejection, Transport, Tuning, allowance::Allowanc
 
 const FIRST_BACK_OFF: Duration = Duration::from_millis(200);
 const BACK_OFFS: u32 = 5;
-/// A slow batch is halved only from this size, because a request for logs should stay beside the one for their block.
+/// A slow or busy provider's batches are halved only from this size, because a request for logs must stay beside the
+/// one for their block.
 const SPLITTABLE: u64 = 4;
 
 /// A JSON-RPC method and its parameters.
@@ -74,8 +75,8 @@ impl Chain {
 
     /// [`Chain::batch`] for calls of different kinds, whose answers are then taken apart by position.
     pub async fn together<const N: usize>(&self, calls: [Call; N]) -> Result<[Answer; N], ChainError> {
-        let answers = self.batch(&calls).await?;
-        Ok(std::array::from_fn(|position| answers[position].clone()))
+        let mut answers = self.batch(&calls).await?.into_iter();
+        Ok(std::array::from_fn(|_| answers.next().expect("a batch has an answer for each call")))
     }
 
     /// The result of one call.
@@ -126,7 +127,7 @@ impl Provider {
                 }
                 Err(ChainError::RateLimited) if back_offs < BACK_OFFS => {
                     // Each call in a batch counts towards the rate, so a batch can be too large ever to pass.
-                    self.batch_size.refused(size);
+                    self.batch_size.refused(size.max(SPLITTABLE));
                     tokio::time::sleep(FIRST_BACK_OFF * (1 << back_offs)).await;
                     back_offs += 1;
                 }
@@ -162,7 +163,8 @@ impl Provider {
         match (in_step, limited) {
             (true, None) if is_cut_short && calls.len() as u64 >= SPLITTABLE => Err(ChainError::TooLarge),
             (true, None) => Ok(answers),
-            (true, Some(served @ 1..)) => Ok(answers.drain(..served).collect()),
+            // A lone first answer is not kept, since it may be the block of a request for logs.
+            (true, Some(served @ 2..)) => Ok(answers.drain(..served).collect()),
             (_, Some(_)) => Err(ChainError::RateLimited),
             // A batch is refused with one error for the whole, in words that differ at every provider.
             (false, None) if calls.len() > 1 => Err(ChainError::TooLarge),

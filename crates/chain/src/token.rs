@@ -6,7 +6,7 @@ use bursar_money::Asset;
 use serde_json::json;
 
 pub use self::abi::*;
-use crate::{Authorization, Block, Call, Chain, ChainError};
+use crate::{Answer, Authorization, Block, Call, Chain, ChainError};
 
 #[allow(missing_docs, clippy::too_many_arguments)]
 mod abi {
@@ -27,6 +27,14 @@ mod abi {
             address from, address to, uint256 value, uint256 validAfter, uint256 validBefore, bytes32 nonce,
             bytes signature
         );
+    }
+}
+
+impl Answer {
+    /// What the token returned to an `eth_call` of `C`.
+    pub fn returned<C: SolCall>(self) -> Result<C::Return, ChainError> {
+        let unreadable = |_| ChainError::Malformed(format!("no token at that address answers {}", C::SIGNATURE));
+        C::abi_decode_returns_validate(&self.read::<Bytes>()?).map_err(unreadable)
     }
 }
 
@@ -76,9 +84,8 @@ impl Chain {
         reads: impl IntoIterator<Item = (Address, C)>,
     ) -> Result<Vec<C::Return>, ChainError> {
         let call = |(to, read): (Address, C)| call_at(at, to, read.abi_encode().into());
-        let unreadable = |_| ChainError::Malformed(format!("no token at that address answers {}", C::SIGNATURE));
-        let outputs: Vec<Bytes> = self.ask_each(reads.into_iter().map(call).collect()).await?;
-        outputs.iter().map(|output| C::abi_decode_returns_validate(output).map_err(unreadable)).collect()
+        let calls: Vec<_> = reads.into_iter().map(call).collect();
+        self.batch(&calls).await?.into_iter().map(Answer::returned::<C>).collect()
     }
 }
 

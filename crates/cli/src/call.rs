@@ -79,24 +79,36 @@ pub(crate) fn price_list(tools: &[Value]) -> String {
 async fn call(client: &Client, tool: &str, arguments: Map<String, Value>, args: &Args) -> anyhow::Result<()> {
     let meta = args.idempotency_key.iter().map(|key| (meta::IDEMPOTENCY_KEY.to_owned(), key.as_str().into())).collect();
     let result = client.call(tool, arguments, meta).await?;
+    let has_failed = result["isError"] == true;
     if args.json {
         say!("{result:#}");
+    } else {
+        if !has_failed {
+            say!("{}", inert_lines(&text_of(&result)));
+        }
+        if let Some(payment) = result["_meta"].get(meta::PURCHASE) {
+            eprintln!("{}", outlay(payment, has_failed));
+        }
     }
-    if result["isError"] == true {
+    if has_failed {
         match Terms::read(&result["structuredContent"]) {
             Ok(terms) => bail!("{tool} costs {}; call it through a gateway, which pays", price(&terms)),
             Err(_) => bail!("{}", text_of(&result)),
         }
     }
-    if !args.json {
-        say!("{}", inert_lines(&text_of(&result)));
-        if let Some(payment) = result["_meta"].get(meta::PURCHASE) {
-            let [amount, payee, receipt, transaction] =
-                ["amount", "payTo", "receiptId", "transaction"].map(|key| inert(payment[key].as_str().unwrap_or("-")));
-            eprintln!("Paid {amount} units to {payee}\n  receipt      {receipt}\n  transaction  {transaction}");
-        }
-    }
     Ok(())
+}
+
+/// Some vendors charge for a tool that fails and some do not, and only the chain says which.
+fn outlay(payment: &Value, has_failed: bool) -> String {
+    let [amount, payee, receipt, transaction] =
+        ["amount", "payTo", "receiptId", "transaction"].map(|key| inert(payment[key].as_str().unwrap_or("-")));
+    let headline = if has_failed {
+        format!("Sent a payment of {amount} units to {payee}; `bursar payments` shows whether it is taken")
+    } else {
+        format!("Paid {amount} units to {payee}")
+    };
+    format!("{headline}\n  receipt      {receipt}\n  transaction  {transaction}")
 }
 
 fn price(terms: &Terms) -> String {

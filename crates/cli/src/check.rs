@@ -24,9 +24,11 @@ pub(crate) async fn run(file: &Path, args: &Args) -> anyhow::Result<()> {
     let loaded = Loaded::read(file)?;
     let deployment = Deployment::of(&loaded)?;
     if args.online {
-        let faults = loaded.place(&online(&deployment, &Host::system()).await);
-        let hint =
-            if deployment.devnet.is_some() { "\nThe devnet answers only while `bursar serve` runs." } else { "" };
+        let problems = online(&deployment, &Host::system()).await;
+        let devnets_rpc = format!("networks.{}.rpc", bursar_devnet::NETWORK);
+        let is_stopped = deployment.devnet.is_some() && problems.iter().any(|problem| problem.path == devnets_rpc);
+        let hint = if is_stopped { "\nThe devnet answers only while `bursar serve` runs." } else { "" };
+        let faults = loaded.place(&problems);
         ensure!(faults.is_empty(), "the configuration reads well, but:\n{}{hint}", faults.join("\n"));
     }
     say!("{} is in order{}.", file.display(), if args.online { ", and all that it names answers" } else { "" });

@@ -9,6 +9,7 @@ mod controls;
 pub mod databases;
 mod demo;
 pub mod failure;
+mod files;
 mod init;
 mod keys;
 mod log;

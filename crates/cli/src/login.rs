@@ -1,21 +1,21 @@
 //! `bursar login`: signs the gateway in to a vendor that uses OAuth.
 
-use std::fs::{DirBuilder, File};
-use std::io::{self, Write};
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::io;
 use std::path::Path;
 use std::time::Duration;
 
 use alloy_primitives::hex;
 use anyhow::{Context, anyhow};
-use bursar_config::{HttpUrl, Problems, Secret, Span};
+use bursar_config::{HttpUrl, Secret, Span};
 use bursar_credentials::{Key, SCHEMA, SignIn, Target, Vault, metadata_document};
 use bursar_edge::Host;
-use bursar_store::{Location, Store};
+use bursar_store::Store;
 
-use crate::config::{Config, Loaded};
+use crate::config::Loaded;
+use crate::config::sign_ins::key_of;
 use crate::databases::Databases;
 use crate::failure::mistake;
+use crate::files;
 use crate::terminal::{inert, say};
 
 /// Signs the gateway in to a vendor that uses OAuth
@@ -35,22 +35,6 @@ pub(crate) struct Args {
     /// Print the Client ID Metadata Document to publish at `login.clientId`
     #[arg(long, conflicts_with_all = ["scopes", "timeout"])]
     client_metadata: bool,
-}
-
-/// Gives each target that has a `login` its tokens. It reads the key, and opens the database only when one is needed.
-pub(crate) fn supply(
-    loaded: &Loaded,
-    config: &Config,
-    gateway: &bursar_gateway::Settings,
-    location: &Location,
-    problems: &mut Problems,
-) {
-    if gateway.upstreams().any(|(_, upstream)| upstream.login().is_some())
-        && let Some(key) = problems.check("credentials.key", Key::read(&key_of(loaded, config)))
-    {
-        let vault = Vault::at(location.clone(), key);
-        gateway.upstreams().for_each(|(name, upstream)| vault.supply(name, upstream));
-    }
 }
 
 pub(crate) async fn run(file: &Path, args: &Args) -> anyhow::Result<()> {
@@ -103,10 +87,6 @@ fn gateway_of(loaded: &Loaded) -> anyhow::Result<bursar_gateway::Settings> {
     })
 }
 
-fn key_of(loaded: &Loaded, config: &Config) -> Secret {
-    config.credentials.key.clone().unwrap_or_else(|| Secret::File(loaded.beside("keys/credentials.key").into()))
-}
-
 /// The first sign-in makes the database and the key.
 async fn open_vault(loaded: &Loaded, host: &Host) -> anyhow::Result<Vault> {
     let store = Store::migrate(&Databases::of(loaded)?.location, &SCHEMA).await?;
@@ -123,18 +103,11 @@ async fn open_vault(loaded: &Loaded, host: &Host) -> anyhow::Result<Vault> {
                 "{path} is missing, and it holds the key to the sign-ins of {others}; {remedy}"
             )));
         }
-        write_key(path, host).with_context(|| format!("cannot write {}", path.display()))?;
+        files::create(path, &hex::encode(host.entropy.bytes::<32>()), files::PRIVATE)?;
         eprintln!("Made {}. Every gateway that shares the database needs a copy.", path.display());
     }
     let key = loaded.resolve(|_, problems| problems.check("credentials.key", Key::read(&secret)))?;
     Ok(Vault::on(store, key))
-}
-
-fn write_key(path: &Path, host: &Host) -> io::Result<()> {
-    DirBuilder::new().recursive(true).mode(0o700).create(path.parent().unwrap_or(path))?;
-    let mut file = File::options().write(true).create_new(true).mode(0o600).open(path)?;
-    writeln!(file, "{}", hex::encode(host.entropy.bytes::<32>()))?;
-    file.sync_all()
 }
 
 /// A browser on another machine cannot reach the listener, so the address that it failed at can be typed in its place.

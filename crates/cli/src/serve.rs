@@ -9,6 +9,10 @@ use crate::log::{LogFormat, start_log};
 use crate::reload::Watch;
 use crate::roles::Roles;
 
+/// Many shells allow 1,024, and a purchase under way takes up to five. Asking for the most would stall an upstream
+/// that inherits the limit and closes every possible file as it starts.
+const OPEN_FILES: u64 = 65_536;
+
 /// Runs each role that the configuration has a section for
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -25,6 +29,9 @@ pub(crate) struct Stop([Signal; 2]);
 
 pub(crate) async fn run(file: &Path, args: &Args) -> anyhow::Result<()> {
     start_log(&args.log, args.log_format)?;
+    if let Err(error) = rlimit::increase_nofile_limit(OPEN_FILES) {
+        tracing::warn!(%error, "cannot raise the limit on open files");
+    }
     let (watch, deployment) = Watch::begin(file)?;
     let stop = Stop::listen()?;
     let roles = Roles::start(deployment).await?;

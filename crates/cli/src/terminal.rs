@@ -4,7 +4,7 @@ use std::io::{self, Write};
 
 use comfy_table::{Table, presets::NOTHING};
 
-/// As `println!`, but a closed pipe ends the command quietly and any other failure to write fails it.
+/// As `println!`, but a closed pipe is no error: the command runs on, so that its exit status is still its own.
 macro_rules! say {
     () => { say!("") };
     ($($text:tt)*) => { $crate::terminal::write_line(format_args!($($text)*)) };
@@ -12,22 +12,22 @@ macro_rules! say {
 pub(crate) use say;
 
 pub(crate) fn write_line(line: std::fmt::Arguments) {
-    match writeln!(io::stdout(), "{line}") {
-        Ok(()) => {}
-        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => std::process::exit(0),
-        Err(error) => {
-            eprintln!("bursar: cannot write the output: {error}");
-            std::process::exit(1);
-        }
+    has_reader(writeln!(io::stdout(), "{line}"));
+}
+
+/// Writes a piece of an output that has no bound. A reader that has gone, such as `head`, ends the command quietly.
+pub(crate) fn pour(piece: impl AsRef<[u8]>) {
+    if !has_reader(io::stdout().write_all(piece.as_ref())) {
+        std::process::exit(0);
     }
 }
 
-/// `text` on one line, with its control and direction characters written out.
+/// `text` on one line, with its control, direction and hidden characters written out.
 pub(crate) fn inert(text: &str) -> String {
-    escaping(text, &[])
+    escaping(&bursar_admin::visible(text), &[])
 }
 
-/// As [`inert`], keeping lines and tabs.
+/// For prose, where some scripts need zero-width spaces: it keeps those, lines and tabs.
 pub(crate) fn inert_lines(text: &str) -> String {
     escaping(&text.replace("\r\n", "\n"), &['\n', '\t'])
 }
@@ -39,6 +39,18 @@ pub(crate) fn table(headings: &[&str], rows: impl IntoIterator<Item = Vec<String
     table.add_rows(rows.into_iter().map(|row| row.iter().map(|cell| inert(cell)).collect::<Vec<_>>()));
     table.column_iter_mut().for_each(|column| _ = column.set_padding((0, 2)));
     table.trim_fmt()
+}
+
+/// Any failure to write but a closed pipe fails the command.
+fn has_reader(written: io::Result<()>) -> bool {
+    match written {
+        Ok(()) => true,
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => false,
+        Err(error) => {
+            eprintln!("bursar: cannot write the output, so it is incomplete: {error}");
+            std::process::exit(1);
+        }
+    }
 }
 
 fn escaping(text: &str, kept: &[char]) -> String {

@@ -6,7 +6,7 @@ use bursar_config::{Secret, Span};
 use bursar_edge::{Clock, LocalIssuer, NewToken};
 use schemars::JsonSchema;
 use serde::Deserialize;
-use serde_json::Value;
+use serde_json::{Map, Value};
 
 use crate::config::Loaded;
 use crate::failure::mistake;
@@ -55,12 +55,17 @@ pub(crate) fn mint(loaded: &Loaded, args: &Args) -> anyhow::Result<String> {
     let key = key.read().map_err(|error| mistake(format!("{error}; `bursar init` makes the local issuer's key")))?;
     let key = LocalIssuer::from_jwk(&key).map_err(|error| mistake(format!("the local issuer's key is {error}")))?;
 
-    let claims: serde_json::Map<_, _> = args.claims.iter().cloned().collect();
-    if claims.len() < args.claims.len() {
-        return Err(mistake(r#"a claim is given twice; write a list as --claim 'groups=["a","b"]'"#));
-    }
+    let claims = claim_set(&args.claims)?;
     let (subject, issued_at, lifetime) = (&args.sub, Clock::system().now(), args.ttl.0);
     Ok(key.mint(NewToken { issuer: &issuer, audiences: &audiences, subject, claims, issued_at, lifetime }))
+}
+
+pub(crate) fn claim_set(given: &[(String, Value)]) -> anyhow::Result<Map<String, Value>> {
+    let claims: Map<_, _> = given.iter().cloned().collect();
+    if claims.len() < given.len() {
+        return Err(mistake(r#"a claim is given twice; write a list as --claim 'groups=["a","b"]'"#));
+    }
+    Ok(claims)
 }
 
 pub(crate) fn read_claim(text: &str) -> Result<(String, Value), String> {

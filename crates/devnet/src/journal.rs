@@ -8,6 +8,8 @@ use std::{
 
 use crate::ledger::{Ledger, Sealed};
 
+const REMEDY: &str = "to start a new chain, delete it together with the roles' databases";
+
 pub(crate) struct Journal {
     file: File,
     /// Where the last whole line ends.
@@ -24,7 +26,7 @@ impl Journal {
         let (mut reader, mut line, mut length) = (BufReader::new(&file), Vec::new(), 0);
         // A last line with no end is a write that a crash cut short, of a block that nobody saw.
         while reader.read_until(b'\n', &mut line)? > 0 && line.ends_with(b"\n") {
-            let damaged = || io::Error::other(format!("blocks.jsonl is damaged at byte {length}"));
+            let damaged = || io::Error::other(format!("blocks.jsonl is damaged at byte {length}; {REMEDY}"));
             let sealed = serde_json::from_slice::<Sealed>(&line).ok();
             ledger.push(sealed.filter(|it| it.block.header.number <= ledger.len()).ok_or_else(damaged)?);
             length += line.len() as u64;

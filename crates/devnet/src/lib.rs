@@ -15,11 +15,7 @@ mod running;
 mod state;
 mod transaction;
 
-use std::{
-    io,
-    sync::Arc,
-    time::{Duration, UNIX_EPOCH},
-};
+use std::{io, sync::Arc, time::Duration};
 
 use alloy_primitives::{Address, address};
 use axum::{Json, Router, body::Bytes, extract::State, http::StatusCode, routing::post};
@@ -64,12 +60,7 @@ pub fn asset() -> Asset {
 impl Devnet {
     /// Loads the chain, or begins one. It is then for the caller to serve [`Self::router`] and run [`Self::miner`].
     pub fn open(settings: Settings) -> io::Result<Self> {
-        Self::open_with_clock(settings, || UNIX_EPOCH.elapsed().unwrap_or_default())
-    }
-
-    /// [`Self::open`] for a simulation, whose `clock` gives the time since the Unix epoch.
-    pub fn open_with_clock(settings: Settings, clock: impl Fn() -> Duration + Send + 'static) -> io::Result<Self> {
-        let mut node = Node::open(settings.folder.as_deref(), Box::new(clock))?;
+        let mut node = Node::open(settings.folder.as_deref())?;
         for (account, units) in settings.accounts {
             let known = node.ledger.state().account(account);
             if known.balance.is_zero() && known.nonce == 0 {
@@ -117,7 +108,7 @@ impl Devnet {
     }
 }
 
-/// Answers on the caller's thread, with no socket, so that a simulation stays deterministic.
+/// Answers on the caller's thread, for tests that need no socket.
 #[async_trait::async_trait]
 impl Transport for Devnet {
     async fn exchange(&self, request: Value) -> Result<Value, ChainError> {

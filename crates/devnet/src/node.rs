@@ -1,6 +1,10 @@
 //! Makes blocks.
 
-use std::{io, path::Path, time::Duration};
+use std::{
+    io,
+    path::Path,
+    time::{Duration, UNIX_EPOCH},
+};
 
 use alloy_consensus::{Transaction as _, TxEip1559};
 use alloy_eips::Encodable2718;
@@ -26,11 +30,7 @@ const BASE_FEE_WEI: u64 = 10_000_000;
 
 sol! { function mint(address to, uint256 value); }
 
-/// Tells the time since the Unix epoch.
-pub(crate) type Clock = Box<dyn Fn() -> Duration + Send>;
-
 pub(crate) struct Node {
-    clock: Clock,
     pub(crate) ledger: Ledger,
     pub(crate) pool: Pool,
     journal: Option<Journal>,
@@ -44,11 +44,10 @@ pub(crate) struct Node {
 }
 
 impl Node {
-    pub(crate) fn open(folder: Option<&Path>, clock: Clock) -> io::Result<Self> {
+    pub(crate) fn open(folder: Option<&Path>) -> io::Result<Self> {
         let mut ledger = Ledger::default();
         let journal = folder.map(|folder| Journal::open(folder, &mut ledger)).transpose()?;
         let mut node = Self {
-            clock,
             ledger,
             pool: Pool::default(),
             journal,
@@ -162,7 +161,7 @@ impl Node {
     }
 
     fn now(&self) -> u64 {
-        ((self.clock)() + self.clock_lead).as_secs()
+        (UNIX_EPOCH.elapsed().unwrap_or_default() + self.clock_lead).as_secs()
     }
 }
 

@@ -55,7 +55,7 @@ impl Default for Limits {
             json_depth: 64,
             payment_header: ByteSize::kib(16),
             stored_results: Span::from_secs(24 * 3600),
-            in_flight: const { NonZeroU32::new(4096).unwrap() },
+            in_flight: const { NonZeroU32::new(1024).unwrap() },
             request_timeout: Span::from_secs(30),
             upstream_idle: Span::from_secs(3600),
         }

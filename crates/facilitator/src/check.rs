@@ -94,13 +94,11 @@ impl Checked {
 fn served<'a>(offer: &Offer, settings: &'a Settings) -> Result<&'a Asset, Refusal> {
     let Offer { network, asset, pay_to, amount_units, .. } = *offer;
     let refuse = |message: String| Reason::InvalidPaymentRequirements.because(message);
-    let mut on_network = settings.assets.iter().filter(|it| it.network == network).peekable();
-    if on_network.peek().is_none() {
+    if !settings.serves(network) {
         return Err(Reason::InvalidNetwork.because(format!("this facilitator does not serve {network}")));
     }
-    let asset = on_network
-        .find(|it| it.address == asset)
-        .ok_or_else(|| refuse(format!("{asset} is not among this facilitator's `assets`")))?;
+    let unlisted = || refuse(format!("{asset} is not among this facilitator's `assets`"));
+    let asset = settings.assets.iter().find(|it| (it.network, it.address) == (network, asset)).ok_or_else(unlisted)?;
     if settings.payees.as_ref().is_some_and(|payees| !payees.contains(&pay_to)) {
         return Err(refuse(format!("{pay_to} is not among this facilitator's `payees`")));
     }

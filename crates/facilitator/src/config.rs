@@ -9,7 +9,7 @@ use std::{
 use bursar_chain::Chains;
 use bursar_config::{Problems, Secret, Span};
 use bursar_edge::{CallerConfig, Callers, ServerTlsConfig, Socket};
-use bursar_money::{Address, Asset, AssetRef, Assets, ConfiguredAddress};
+use bursar_money::{Address, Asset, AssetRef, Assets, ConfiguredAddress, Network};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -144,5 +144,9 @@ impl Settings {
     /// The address that needs ether for gas.
     pub fn relayer(&self) -> Address {
         self.key.address
+    }
+
+    pub(crate) fn serves(&self, network: Network) -> bool {
+        self.assets.iter().any(|asset| asset.network == network)
     }
 }

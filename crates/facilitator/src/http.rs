@@ -53,7 +53,7 @@ impl Facilitator {
         let (role, settings) = (self.clone(), self.settings.clone());
         guard(routes, ROLE, &self.host, move || settings.load().callers.clone()).merge(health(move || {
             let role = role.clone();
-            async move { role.check_ready().await }
+            async move { role.check_ready().await.map_err(|refusal| refusal.message) }
         }))
     }
 

@@ -85,25 +85,21 @@ impl Facilitator {
     }
 
     /// Whether it could settle on every network: the journal and the node answer, and there is ether for gas.
-    pub async fn check_ready(&self) -> Result<(), String> {
-        self.ready().await.map_err(|refusal| refusal.message)
-    }
-
-    async fn ready(&self) -> Result<(), Refusal> {
+    async fn check_ready(&self) -> Result<(), Refusal> {
         self.store.ping().await?;
         let settings = self.settings.load_full();
         for (network, lane) in self.lanes.iter() {
-            if settings.assets.iter().any(|asset| asset.network == *network) {
+            if settings.serves(*network) {
                 lane.market().await?.afford(USUAL_GAS, settings.max_fee_wei)?;
             }
         }
         Ok(())
     }
 
-    fn lane(&self, payment: &Checked) -> Result<Arc<Lane>, Refusal> {
+    fn lane(&self, payment: &Checked) -> Result<&Lane, Refusal> {
         let network = payment.asset.network;
         let unknown = || Reason::Unavailable.because(format!("the facilitator must be restarted to reach {network}"));
-        self.lanes.get(&network).cloned().ok_or_else(unknown)
+        self.lanes.get(&network).map(Arc::as_ref).ok_or_else(unknown)
     }
 
     async fn prune(self) {

@@ -9,7 +9,7 @@ impl Settings {
     /// Whether the relayer could pay for the gas of a settlement on each network now. It sends nothing.
     pub async fn check_online(&self, chains: &Chains) -> Problems {
         let mut problems = Problems::default();
-        for chain in chains.iter().filter(|chain| self.assets.iter().any(|asset| asset.network == chain.network())) {
+        for chain in chains.iter().filter(|chain| self.serves(chain.network())) {
             let fault = match Market::read(chain, self.relayer()).await {
                 Ok(market) => market.afford(USUAL_GAS, self.max_fee_wei).err().map(|refusal| refusal.message),
                 Err(error) => Some(format!("the price of gas and the relayer's ether cannot be read: {error}")),

@@ -3,7 +3,7 @@
 use alloy_primitives::{Address, B256, Bytes};
 use alloy_sol_types::{SolCall, SolValue, sol};
 use bursar_chain::{
-    Call, Chain, MULTICALL,
+    Call, Chain, ChainError, MULTICALL,
     token::{transferWithAuthorization_0Call, transferWithAuthorization_1Call},
 };
 use bursar_wire::Authorization;
@@ -35,33 +35,15 @@ pub(crate) async fn redemption(payment: &Checked, chain: &Chain, factories: &[Ad
     if recovered == Ok(from) {
         // Every EIP-3009 token has this form; only some have the one that takes bytes.
         let (r, s, v) = (B256::from_slice(&signature[..32]), B256::from_slice(&signature[32..64]), signature[64]);
-        let call = transferWithAuthorization_0Call {
-            from,
-            to,
-            value,
-            validAfter: valid_after,
-            validBefore: valid_before,
-            nonce,
-            v,
-            r,
-            s,
-        };
+        let call = transferWithAuthorization_0Call::new((from, to, value, valid_after, valid_before, nonce, v, r, s));
         return Ok(Redemption { callee: token, calldata: call.abi_encode().into(), is_recovered: true });
     }
 
     let transfer = |signature| -> Bytes {
-        let call = transferWithAuthorization_1Call {
-            from,
-            to,
-            value,
-            validAfter: valid_after,
-            validBefore: valid_before,
-            nonce,
-            signature,
-        };
+        let call = transferWithAuthorization_1Call::new((from, to, value, valid_after, valid_before, nonce, signature));
         call.abi_encode().into()
     };
-    let is_deployed = !chain.ask::<Bytes>(Call::new("eth_getCode", json!([from, "latest"]))).await?.is_empty();
+    let is_deployed = has_code(chain, from).await?;
     let (callee, calldata) = match signature.strip_suffix(ERC6492_SUFFIX.as_flattened()) {
         None if is_deployed => (token, transfer(signature.clone())),
         None => {
@@ -87,4 +69,8 @@ pub(crate) async fn redemption(payment: &Checked, chain: &Chain, factories: &[Ad
         }
     };
     Ok(Redemption { callee, calldata, is_recovered: false })
+}
+
+pub(crate) async fn has_code(chain: &Chain, address: Address) -> Result<bool, ChainError> {
+    Ok(!chain.ask::<Bytes>(Call::new("eth_getCode", json!([address, "latest"]))).await?.is_empty())
 }

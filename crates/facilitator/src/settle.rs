@@ -1,7 +1,5 @@
 //! Settles a payment, or joins the settlement that it already has.
 
-use std::sync::Arc;
-
 use alloy_primitives::B256;
 use bursar_wire::x402::Flow;
 use tokio::time::{Instant, timeout_at};
@@ -31,7 +29,7 @@ impl Facilitator {
         let settlement = match self.earlier(payment).await? {
             Some(earlier) => earlier,
             // 2. Otherwise the payment is verified and journalled. The tender broadcasts it from there.
-            None => match self.take_on(payment, &lane, settings).await {
+            None => match self.take_on(payment, lane, settings).await {
                 Ok(settlement) => settlement,
                 // A copy may have got there meanwhile, or a write that failed may have been applied after all.
                 Err(refusal) => self.earlier(payment).await?.ok_or(refusal)?,
@@ -42,7 +40,7 @@ impl Facilitator {
         }
 
         // 3. The answer is what the journal says once the tender has seen a block, or at the deadline.
-        let Settlement { id, state, transaction, .. } = self.wait(settlement, &lane, deadline).await;
+        let Settlement { id, state, transaction, .. } = self.wait(settlement, lane, deadline).await;
         let outcome = match state {
             State::Pending => {
                 Err(Reason::SettlementPending.because("it is not in a block yet; send the same request again"))
@@ -60,7 +58,7 @@ impl Facilitator {
         Ok(self.store.read(move |tx| Settlement::holding(tx, network, &authorization)).await?)
     }
 
-    async fn take_on(&self, payment: &Checked, lane: &Arc<Lane>, settings: &Settings) -> Result<Settlement, Refusal> {
+    async fn take_on(&self, payment: &Checked, lane: &Lane, settings: &Settings) -> Result<Settlement, Refusal> {
         let verified = self.try_out(payment, lane, settings, MARGIN_SECONDS).await?;
         let (account, now) = (lane.account.clone(), self.host.clock.millis());
         let admitted =

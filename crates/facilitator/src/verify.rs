@@ -5,9 +5,10 @@ use std::time::Duration;
 use alloy_primitives::{Address, B256, Bytes, U64};
 use alloy_sol_types::SolCall;
 use bursar_chain::{
-    Answer, Authorization, Call, ChainError, MULTICALL,
+    Authorization, Call, ChainError, MULTICALL,
     token::{authorizationStateCall, balanceOfCall},
 };
+use bursar_store::Tx;
 use serde_json::json;
 use tokio::time::timeout;
 
@@ -18,7 +19,7 @@ use crate::{
     journal::Settlement,
     key::Errand,
     lane::Lane,
-    payer::redemption,
+    payer::{has_code, redemption},
     refusal::{Reason, Refusal},
 };
 
@@ -29,10 +30,7 @@ const CHAIN_PATIENCE: Duration = Duration::from_secs(10);
 const SPARE_GAS: u64 = 25_000;
 
 /// A payment that the token accepted in a trial run. Only [`Facilitator::try_out`] makes one.
-pub(crate) struct Verified(Trial);
-
-/// What the trial run found.
-pub(crate) struct Trial {
+pub(crate) struct Verified {
     pub(crate) authorization: Authorization,
     pub(crate) fingerprint: B256,
     pub(crate) errand: Errand,
@@ -46,20 +44,20 @@ pub(crate) struct Trial {
 impl Facilitator {
     pub(crate) async fn verify(&self, payment: &Checked, settings: &Settings) -> Result<(), Refusal> {
         let lane = self.lane(payment)?;
-        let verified = self.try_out(payment, &lane, settings, MARGIN_SECONDS).await?;
+        let verified = self.try_out(payment, lane, settings, MARGIN_SECONDS).await?;
 
         // The chain does not show what is still on its way there.
-        let max_pending = settings.max_pending;
-        let judge = move |tx: &mut bursar_store::Tx| {
-            if Settlement::holding(tx, lane.account.network, &verified.authorization)?.is_some() {
+        let (account, max_pending) = (lane.account.clone(), settings.max_pending);
+        let judge = move |tx: &mut Tx| {
+            if Settlement::holding(tx, account.network, &verified.authorization)?.is_some() {
                 return Ok(Err(Reason::NonceUsed.because("this authorization has already been submitted")));
             }
-            Ok(lane.account.room_for(tx, &verified, max_pending)?.map(drop))
+            Ok(account.room_for(tx, &verified, max_pending)?.map(drop))
         };
         let verdict = self.store.read(judge).await?;
         if verdict.as_ref().is_err_and(|refusal| refusal.reason == Reason::Unavailable) {
             // The queue looks full, which an idle tender should know about.
-            self.lane(payment)?.wake.notify_one();
+            lane.wake.notify_one();
         }
         verdict
     }
@@ -72,20 +70,12 @@ impl Facilitator {
         settings: &Settings,
         margin: u64,
     ) -> Result<Verified, Refusal> {
-        let trial = timeout(CHAIN_PATIENCE, trial(payment, lane, settings, self.host.clock.seconds(), margin)).await;
-        trial.map_err(|_| Reason::Unavailable.because("the RPC provider did not answer in time"))?.map(Verified)
+        let trial = trial(payment, lane, settings, self.host.clock.seconds(), margin);
+        timeout(CHAIN_PATIENCE, trial).await.map_err(|_| ChainError::TimedOut)?
     }
 }
 
-impl std::ops::Deref for Verified {
-    type Target = Trial;
-
-    fn deref(&self) -> &Trial {
-        &self.0
-    }
-}
-
-impl Trial {
+impl Verified {
     /// Refuses a payment that the payer's balance cannot cover on top of `promised_units`.
     pub(crate) fn covered_after(&self, promised_units: u128) -> Result<(), Refusal> {
         if promised_units.saturating_add(self.authorization.value) > self.balance_units {
@@ -95,7 +85,13 @@ impl Trial {
     }
 }
 
-async fn trial(payment: &Checked, lane: &Lane, settings: &Settings, now: u64, margin: u64) -> Result<Trial, Refusal> {
+async fn trial(
+    payment: &Checked,
+    lane: &Lane,
+    settings: &Settings,
+    now: u64,
+    margin: u64,
+) -> Result<Verified, Refusal> {
     let market = lane.market().await?;
     payment.in_window(now.max(market.head.timestamp), margin)?;
     let redemption = redemption(payment, &lane.chain, &settings.wallet_factories).await?;
@@ -104,7 +100,8 @@ async fn trial(payment: &Checked, lane: &Lane, settings: &Settings, now: u64, ma
     let Authorization { asset, from, nonce, value, .. } = authorization;
     // A chain that mines on demand can have a newest block from before the payment became valid.
     let is_early = payment.signed.valid_after >= market.head.timestamp;
-    let run = json!([{"from": relayer, "to": redemption.callee, "data": redemption.calldata}, if is_early { "pending" } else { "latest" }]);
+    let block = if is_early { "pending" } else { "latest" };
+    let run = json!([{"from": relayer, "to": redemption.callee, "data": redemption.calldata}, block]);
     // The run comes first, so that the reads after it show whatever made it fail.
     let calls = [
         Call::new("eth_estimateGas", run),
@@ -114,10 +111,10 @@ async fn trial(payment: &Checked, lane: &Lane, settings: &Settings, now: u64, ma
     ];
     let [gas, is_spent, balance, mined_nonces] = lane.chain.together(calls).await?;
 
-    if returned::<authorizationStateCall>(is_spent)? {
+    if is_spent.returned::<authorizationStateCall>()? {
         return Err(Reason::NonceUsed.because("this authorization has been used or cancelled"));
     }
-    let balance_units = returned::<balanceOfCall>(balance)?.saturating_to();
+    let balance_units = balance.returned::<balanceOfCall>()?.saturating_to();
     if balance_units < value {
         return Err(
             Reason::InsufficientFunds.because(format!("the payer holds less than {}", payment.asset.show(value)))
@@ -140,14 +137,12 @@ async fn trial(payment: &Checked, lane: &Lane, settings: &Settings, now: u64, ma
         );
     }
     // A call to an address with no code succeeds, whatever it says.
-    if redemption.callee == MULTICALL
-        && lane.chain.ask::<Bytes>(Call::new("eth_getCode", json!([MULTICALL, "latest"]))).await?.is_empty()
-    {
+    if redemption.callee == MULTICALL && !has_code(&lane.chain, MULTICALL).await? {
         return Err(Reason::SimulationFailed.because("deploying the payer needs Multicall3, which this chain lacks"));
     }
 
     let gas_limit = gas.saturating_add(gas / 8 + SPARE_GAS);
-    Ok(Trial {
+    Ok(Verified {
         authorization,
         fingerprint: payment.fingerprint(),
         fees: market.afford(gas_limit, settings.max_fee_wei)?,
@@ -160,9 +155,4 @@ async fn trial(payment: &Checked, lane: &Lane, settings: &Settings, now: u64, ma
 
 fn view(token: Address, call: &impl SolCall) -> Call {
     Call::new("eth_call", json!([{"to": token, "data": Bytes::from(call.abi_encode())}, "latest"]))
-}
-
-fn returned<C: SolCall>(answer: Answer) -> Result<C::Return, ChainError> {
-    let unreadable = |_| ChainError::Malformed(format!("no token at that address answers {}", C::SIGNATURE));
-    C::abi_decode_returns_validate(&answer.read::<Bytes>()?).map_err(unreadable)
 }

@@ -102,7 +102,7 @@ async fn serve(desk: Arc<Desk>, request: Request) -> Result<Response, Rejection>
     };
     let own = desk.clone();
     let work = move |responder| async move {
-        let line = own.memory.lines.open(&call.admitted, responder, None);
+        let line = Line::mcp(&call.admitted, responder, None, &own.memory.cancellations);
         own.answer(&call, line).await;
     };
     Ok(respond(host, work).await)
@@ -182,7 +182,7 @@ impl Desk {
         if message.is_some_and(|message| has_payment_material(&admitted.headers, message)) {
             return Ok(self.reject(StatusCode::BAD_REQUEST, Code::AgentPaymentRefused.into(), id, OWN_PAYMENT));
         }
-        self.memory.lines.hear(admitted);
+        self.memory.cancellations.hear(admitted);
         let response = target.upstream.relay(admitted, &self.host).await?;
         if response.status() == StatusCode::PAYMENT_REQUIRED {
             let why = "The vendor charges for this request, and the gateway pays for tool calls only. Tell the vendor.";

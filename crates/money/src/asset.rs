@@ -83,7 +83,12 @@ impl Asset {
 
     /// `units` for people to read, such as `0.0011 USDC`.
     pub fn show(&self, units: u128) -> String {
-        format!("{:.2} {}", Decimal::new(units, self.decimals.into()), self.symbol)
+        format!("{} {}", self.decimal(units), self.symbol)
+    }
+
+    /// `units` as an exact number of tokens, and so of the currency, such as `0.0011`.
+    pub fn decimal(&self, units: u128) -> String {
+        format!("{:.2}", Decimal::new(units, self.decimals.into()))
     }
 
     pub(crate) fn micros_rounded_down(&self, units: u128) -> u128 {

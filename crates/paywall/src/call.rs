@@ -11,7 +11,8 @@ use http::header::{CACHE_CONTROL, CONTENT_TYPE, RETRY_AFTER};
 use http::{HeaderMap, HeaderValue, Request, Response, StatusCode};
 use serde_json::{Value, json};
 
-use crate::bazaar::{self, Tool};
+use crate::bazaar;
+use crate::inventory::Tool;
 use crate::price::Quote;
 use crate::refusal::{Code, Refusal};
 use crate::{ROLE, Shop};

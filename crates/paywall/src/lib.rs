@@ -12,6 +12,7 @@ mod door;
 mod evidence;
 mod facilitator;
 mod funds;
+mod inventory;
 mod knock;
 mod listing;
 mod online;
@@ -77,7 +78,7 @@ struct Lasting {
     /// `None` until the facilitator has answered.
     support: ArcSwapOption<Support>,
     /// `None` until the upstream has been asked, which only the bazaar needs.
-    tools: ArcSwapOption<bazaar::Tools>,
+    tools: ArcSwapOption<inventory::Tools>,
     reloads: watch::Sender<()>,
 }
 

@@ -2,22 +2,38 @@
 
 use bursar_config::Problems;
 use bursar_edge::Host;
+use bursar_wire::excerpt;
 
-use crate::Settings;
+use crate::{Settings, inventory};
 
 impl Settings {
-    /// Whether the upstream answers, and the facilitator settles on every network on offer.
+    /// Whether the upstream answers and has the priced tools, and the facilitator settles on every network on offer.
     pub async fn check_online(&self, host: &Host) -> Problems {
         let mut problems = Problems::default();
-        match &self.child {
-            Some(child) => problems.check("upstream.command", child.try_out(host).await),
-            None => problems.check("upstream.url", self.upstream.check_online(host).await),
-        };
+        if let Some(child) = &self.child {
+            problems.check("upstream.command", child.try_out(host).await);
+        } else if problems.check("upstream.url", self.upstream.check_online(host).await).is_some() {
+            self.check_prices(host, &mut problems).await;
+        }
         if let Some(support) = problems.check("facilitator.url", self.facilitator.supported(host).await) {
             for network in self.offers.iter().map(|offer| offer.asset.network).filter(|it| !support.covers(*it)) {
                 problems.add("facilitator.url", format!("it does not settle x402 v2 `exact` payments on {network}"));
             }
         }
         problems
+    }
+
+    /// A misspelt name hides its tool, or sells it at the price of a pattern.
+    async fn check_prices(&self, host: &Host, problems: &mut Problems) {
+        // A server may show its tools only to a caller's own token.
+        let listed = inventory::list(&self.upstream, self.entry.limits(), host).await.unwrap_or_default();
+        let tools: Vec<_> = listed.keys().map(String::as_str).collect();
+        if tools.is_empty() {
+            return;
+        }
+        for name in self.prices.unused(&tools) {
+            let message = format!("the upstream lists no such tool; it has {}", excerpt(&tools.join(", "), 300));
+            problems.add(format!("prices.{name}"), message);
+        }
     }
 }

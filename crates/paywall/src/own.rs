@@ -2,13 +2,10 @@
 
 use alloy_primitives::hex;
 use bursar_edge::Host;
-use bursar_wire::mcp::{Reply, STATELESS_VERSION, meta};
+use bursar_wire::mcp::{Reply, SESSION_VERSIONS, STATELESS_VERSION, meta};
 use bytes::Bytes;
 use serde_json::{Value, json};
 
-/// The versions with a handshake that Streamable HTTP has, newest first.
-pub const SESSION_VERSIONS: [&str; 3] = ["2025-11-25", "2025-06-18", "2025-03-26"];
-pub const SERVER_INFO: &str = "io.modelcontextprotocol/serverInfo";
 pub const METHOD_NOT_FOUND: i32 = -32601;
 
 /// A server may route a response by its id, and would hand it to a buyer's free request that had the same one.
@@ -29,14 +26,6 @@ pub fn stateless(mut params: Value) -> Value {
 /// The `params` of `initialize`. With no capabilities, a server asks for no roots, sampling or input.
 pub fn introduction() -> Value {
     json!({ "protocolVersion": SESSION_VERSIONS[0], "capabilities": {}, "clientInfo": name() })
-}
-
-pub fn initialized() -> Value {
-    json!({ "jsonrpc": "2.0", "method": "notifications/initialized" })
-}
-
-pub fn cancelled(id: &str) -> Value {
-    json!({ "jsonrpc": "2.0", "method": "notifications/cancelled", "params": { "requestId": id } })
 }
 
 pub fn name() -> Value {

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use bursar_edge::{Answer, AnswerError, Crossing, Incoming, Responder, SendError, trace};
 use bursar_wire::json::Object;
-use bursar_wire::mcp::{Ending, Reply, meta};
+use bursar_wire::mcp::{Ending, Reply, SESSION_HEADER, cancellation, meta};
 use bytes::Bytes;
 use http::{HeaderMap, Response, StatusCode};
 use tokio::time::{Instant, sleep};
@@ -37,7 +37,7 @@ pub async fn run(call: &Call, flow: Flow, overrun: impl Future<Output = String>,
         run = trace::call("tool", exchange(call, &id, flow, responder)) => run,
         cause = overrun => {
             // In a session, closing the connection does not stop the work.
-            if call.admitted.headers.contains_key("mcp-session-id") && !call.is_withdrawn() {
+            if call.admitted.headers.contains_key(SESSION_HEADER) && !call.is_withdrawn() {
                 withdraw(call, &id);
             }
             Run::CutOff(cause)
@@ -104,7 +104,7 @@ async fn follow_cancellation(call: &Call, id: &str, flow: Flow) {
 
 fn withdraw(call: &Call, id: &str) {
     let (upstream, host) = (call.shop.settings.upstream.clone(), call.shop.host.clone());
-    let request = call.beside(own::cancelled(id).to_string().into());
+    let request = call.beside(cancellation(&id.into()).to_string().into());
     call.shop.host.tasks.detach(async move { upstream.send(request, LAST_CHANCE, &host).await.is_ok() });
 }
 

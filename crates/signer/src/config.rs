@@ -61,7 +61,7 @@ impl Config {
     /// Reads the keys and checks every value, recording each problem under its key.
     pub fn resolve(&self, assets: &Assets, problems: &mut Problems) -> Option<Settings> {
         let known = problems.len();
-        let socket = self.socket(problems);
+        let socket = Socket::for_callers(self.bind, self.port, self.tls.as_ref(), &self.callers, problems);
         let callers = Callers::of_listener(&self.callers, self.tls.as_ref(), problems);
         let key = problems.check("key", Key::load(&self.key));
         let jwks = problems.check("receiptKeys", self.receipt_keys.read());
@@ -69,19 +69,6 @@ impl Config {
         let limits = self.limits(assets, problems);
         let settings = Settings { socket, callers: callers?, key: key?, receipt_keys: receipt_keys?, limits: limits? };
         (problems.len() == known).then_some(settings)
-    }
-
-    fn socket(&self, problems: &mut Problems) -> Option<Socket> {
-        let Some(port) = self.port else {
-            if self.bind.is_some() || self.tls.is_some() || !self.callers.is_empty() {
-                problems.add("", "`bind`, `tls` and `callers` describe a listener: give it a `port`, or remove them");
-            }
-            return None;
-        };
-        if self.callers.is_empty() {
-            problems.add("port", "nobody could call this port: list each gateway under `callers`, or remove it");
-        }
-        Socket::resolve(self.bind, port, self.tls.as_ref(), problems)
     }
 
     fn limits(&self, table: &Assets, problems: &mut Problems) -> Option<Limits> {

@@ -1,7 +1,7 @@
 //! The signer's record of what it has agreed to sign, and the daily totals.
 
 use std::{
-    collections::{BTreeMap, btree_map::Entry},
+    collections::{BTreeMap, BTreeSet, btree_map::Entry},
     sync::{
         Arc,
         atomic::{AtomicBool, Ordering},
@@ -11,7 +11,7 @@ use std::{
 use alloy_primitives::{B256, U256};
 use bursar_money::Currency;
 use bursar_receipt::{Code, ReceiptId, Refusal, Signature};
-use bursar_store::{Group, Param, Schema, Store, StoreError, Tx, params};
+use bursar_store::{Group, Schema, Store, StoreError, Tx, params};
 use bursar_wire::Authorization;
 
 use crate::{
@@ -23,7 +23,6 @@ use crate::{
 pub const SCHEMA: Schema = Schema { name: "signer", migrations: &[include_str!("../migrations/1.sql")] };
 
 pub(crate) const DAY_SECONDS: u64 = 86_400;
-const IDS_PER_QUERY: usize = 256;
 
 pub(crate) struct Ledger {
     store: Store,
@@ -127,18 +126,9 @@ fn record_all(tx: &mut Tx, payments: &[Arc<Admitted>]) -> Result<Vec<Result<Atte
 }
 
 fn recorded_digests(tx: &mut Tx, payments: &[Arc<Admitted>]) -> Result<BTreeMap<ReceiptId, B256>, StoreError> {
-    let mut digests = BTreeMap::new();
-    for payments in payments.chunks(IDS_PER_QUERY) {
-        // Padding with repeats keeps the number of distinct statements small enough to stay prepared.
-        let slots = payments.len().next_power_of_two();
-        let ids = payments.iter().cycle().take(slots).map(|payment| payment.grant().receipt_id.to_string().to_value());
-        let list = (1..=slots).map(|slot| format!("${slot}")).collect::<Vec<_>>().join(", ");
-        let sql = format!("SELECT receipt_id, canonical_digest FROM signer_payments WHERE receipt_id IN ({list})");
-        for row in tx.query(&sql, ids.collect::<Vec<_>>())? {
-            digests.insert(row.get::<String>(0)?.parse().map_err(StoreError::corrupt)?, row.get(1)?);
-        }
-    }
-    Ok(digests)
+    let sql = "SELECT receipt_id, canonical_digest FROM signer_payments WHERE receipt_id IN ({keys})";
+    let ids: BTreeSet<_> = payments.iter().map(|payment| payment.grant().receipt_id.to_string()).collect();
+    tx.query_in(sql, &[], ids)?.iter().map(|row| Ok((row.parsed(0)?, row.get(1)?))).collect()
 }
 
 fn day_totals(tx: &mut Tx, payments: &[Arc<Admitted>]) -> Result<BTreeMap<(u64, Currency), u64>, StoreError> {

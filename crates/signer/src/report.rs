@@ -55,11 +55,11 @@ pub async fn days(store: &Store, limit: u32) -> Result<Vec<Day>, StoreError> {
 }
 
 fn payment(row: &Row) -> Result<Payment, StoreError> {
-    let receipt_id: ReceiptId = parsed(row, "receipt_id")?;
+    let receipt_id: ReceiptId = row.parsed("receipt_id")?;
     Ok(Payment {
         receipt_id,
         recorded_at: moment(row.get("recorded_at")?)?,
-        network: parsed(row, "network")?,
+        network: row.parsed("network")?,
         asset: row.get("asset")?,
         payer: row.get("payer")?,
         pay_to: row.get("pay_to")?,
@@ -71,14 +71,10 @@ fn payment(row: &Row) -> Result<Payment, StoreError> {
 
 fn day(row: &Row) -> Result<Day, StoreError> {
     let midnight = moment(row.get::<u64>("day")?.saturating_mul(DAY_SECONDS))?;
-    let signed = Value { currency: parsed(row, "currency")?, micros: row.get("micros")? };
+    let signed = Value { currency: row.parsed("currency")?, micros: row.get("micros")? };
     Ok(Day { date: TimeZone::UTC.to_datetime(midnight).date(), signed })
 }
 
 fn moment(seconds: u64) -> Result<Timestamp, StoreError> {
     Timestamp::from_second(seconds.try_into().map_err(StoreError::corrupt)?).map_err(StoreError::corrupt)
-}
-
-fn parsed<T: std::str::FromStr<Err: std::fmt::Display>>(row: &Row, column: &str) -> Result<T, StoreError> {
-    row.get::<String>(column)?.parse().map_err(StoreError::corrupt)
 }

@@ -76,20 +76,20 @@ fn dispatch(world: &Arc<World>, letter: Arc<Letter>, line: Line) {
 
 async fn carry(world: Arc<World>, letter: Arc<Letter>, delay: Duration, line: Line) {
     sleep(delay).await;
-    let (role, answer) = match letter.to {
-        Site::Tools => (None, tools::serve(&world, &letter).await),
-        Site::Vendor => (None, vendor::serve(&world, &letter).await),
-        Site::Role(Role::Facilitator) => match liar::intercept(&world, &letter) {
-            Some(lie) => (lie.goes_on.then_some(Role::Facilitator), lie.answer),
-            None => return deliver(&world, Role::Facilitator, letter, line),
-        },
+    let answer = match letter.to {
+        Site::Tools => tools::serve(&world, &letter).await,
+        Site::Vendor => vendor::serve(&world, &letter).await,
+        Site::Role(role @ Role::Facilitator) => {
+            let Some(lie) = liar::intercept(&world, &letter) else { return deliver(&world, role, letter, line) };
+            if lie.goes_on {
+                let (ghost, unheard) = oneshot::channel();
+                deliver(&world, role, letter.clone(), ghost);
+                tokio::spawn(unheard);
+            }
+            lie.answer
+        }
         Site::Role(role) => return deliver(&world, role, letter, line),
     };
-    if let Some(role) = role {
-        let (ghost, unheard) = oneshot::channel();
-        deliver(&world, role, letter.clone(), ghost);
-        tokio::spawn(unheard);
-    }
     if let Some(answer) = answer {
         send_back(&world, &letter, answer, line);
     }

@@ -38,6 +38,11 @@ pub(crate) trait Connection: Send {
         rows.first().ok_or_else(|| StoreError::statement("it inserted no row"))?.get(0)
     }
 
+    /// The most rows that are worth giving to one `INSERT`.
+    fn rows_per_insert(&self) -> usize {
+        1
+    }
+
     /// Does the upkeep that falls to the writer between its transactions.
     fn tidy(&mut self) {}
 

@@ -11,6 +11,7 @@
 //! - An indexed value stays under 2 KB, which is PostgreSQL's limit: index a digest of anything longer.
 
 mod checkpoint;
+mod conditions;
 mod connection;
 mod error;
 mod fault;
@@ -26,6 +27,7 @@ mod transaction;
 mod value;
 mod worker;
 
+pub use conditions::Conditions;
 pub use connection::Access;
 pub use error::StoreError;
 pub use fault::Fault;

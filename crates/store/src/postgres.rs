@@ -94,6 +94,11 @@ impl Connection for Postgres {
         session.run(async |client| client.query_raw(&statement, params).await?.and_then(&read).try_collect().await)
     }
 
+    /// Each statement opens the table and its indexes afresh, which costs about as much as writing a row.
+    fn rows_per_insert(&self) -> usize {
+        16
+    }
+
     fn spellings(&self) -> [(&'static str, &'static str); 5] {
         [
             ("{text}", "TEXT COLLATE \"C\""),

@@ -1,6 +1,6 @@
 //! Values on their way out of a query.
 
-use std::{any::type_name, fmt::Display, sync::Arc};
+use std::{any::type_name, fmt::Display, str::FromStr, sync::Arc};
 
 use alloy_primitives::{Address, FixedBytes};
 
@@ -19,6 +19,11 @@ impl Row {
         let value = column.position(&self.names).and_then(|position| self.values.get(position));
         let value = value.ok_or_else(|| StoreError::statement(format!("the query has no column {column}")))?;
         T::from_value(value).ok_or_else(|| StoreError::corrupt(format!("column {column} is no {}", type_name::<T>())))
+    }
+
+    /// A text column, as the type that it spells.
+    pub fn parsed<T: FromStr<Err: Display>>(&self, column: impl Column) -> Result<T, StoreError> {
+        self.get::<String>(column)?.parse().map_err(StoreError::corrupt)
     }
 }
 

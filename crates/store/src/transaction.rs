@@ -2,7 +2,9 @@
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use crate::{Access, Row, StoreError, Value, connection::Connection};
+use crate::{Access, Param, Row, StoreError, Value, connection::Connection};
+
+const KEYS_PER_QUERY: usize = 64;
 
 /// An open transaction. Once a statement has failed, the closure that ran it fails too, whatever it returns.
 pub struct Tx<'a> {
@@ -33,9 +35,54 @@ impl<'a> Tx<'a> {
         self.attempt(|connection| connection.insert(sql, params.as_ref()))
     }
 
+    /// Inserts rows of one width, in order. `into` is a table, with or without a list of columns.
+    pub fn insert_rows<P: AsRef<[Value]>>(
+        &mut self,
+        into: &str,
+        rows: impl IntoIterator<Item = P>,
+    ) -> Result<(), StoreError> {
+        let rows: Vec<P> = rows.into_iter().collect();
+        let rows: Vec<&[Value]> = rows.iter().map(P::as_ref).collect();
+        let Some(width) = rows.first().map(|row| row.len()) else { return Ok(()) };
+        self.attempt(|connection| {
+            if rows.iter().any(|row| row.len() != width) {
+                return Err(StoreError::statement("its rows differ in width"));
+            }
+            // Two shapes of statement, however many rows come, keep the number of prepared statements small.
+            let together = connection.rows_per_insert();
+            let (grouped, single) = rows.split_at(if together == 1 { 0 } else { rows.len() - rows.len() % together });
+            if !grouped.is_empty() {
+                let runs: Vec<Vec<Value>> = grouped.chunks(together).map(<[_]>::concat).collect();
+                let runs: Vec<&[Value]> = runs.iter().map(Vec::as_slice).collect();
+                connection.execute(&insertion(into, together, width), &runs)?;
+            }
+            connection.execute(&insertion(into, 1, width), single).map(drop)
+        })
+    }
+
     /// Every row of a query.
     pub fn query<P: AsRef<[Value]>>(&mut self, sql: &str, params: P) -> Result<Vec<Row>, StoreError> {
         self.attempt(|connection| connection.query(sql, params.as_ref()))
+    }
+
+    /// Every row of a query that has `IN ({keys})` after its `fixed` parameters, in one round trip for many keys.
+    /// The keys must be distinct.
+    pub fn query_in<K: Param>(
+        &mut self,
+        sql: &str,
+        fixed: &[Value],
+        keys: impl IntoIterator<Item = K>,
+    ) -> Result<Vec<Row>, StoreError> {
+        let keys: Vec<Value> = keys.into_iter().map(|key| key.to_value()).collect();
+        let mut rows = Vec::new();
+        for keys in keys.chunks(KEYS_PER_QUERY) {
+            // Padding with repeats keeps the number of prepared statements small.
+            let count = keys.len().next_power_of_two();
+            let slots: Vec<_> = (1..=count).map(|slot| format!("${}", fixed.len() + slot)).collect();
+            let params: Vec<_> = fixed.iter().chain(keys.iter().cycle().take(count)).cloned().collect();
+            rows.extend(self.query(&sql.replace("{keys}", &slots.join(", ")), params)?);
+        }
+        Ok(rows)
     }
 
     /// The first row of a query, if it has one.
@@ -86,4 +133,9 @@ impl<'a> Tx<'a> {
         }
         step(self.connection).inspect_err(|failure| self.failure = Some(failure.clone()))
     }
+}
+
+fn insertion(into: &str, rows: usize, width: usize) -> String {
+    let slots = |row| (1..=width).map(|column| format!("${}", row * width + column)).collect::<Vec<_>>().join(", ");
+    format!("INSERT INTO {into} VALUES ({})", (0..rows).map(slots).collect::<Vec<_>>().join("), ("))
 }

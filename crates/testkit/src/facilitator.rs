@@ -14,6 +14,8 @@ use bursar_devnet::{Devnet, NETWORK, Running, TOKEN};
 use serde_json::{Value, json};
 use tokio::sync::watch;
 
+use crate::loopback::listen;
+
 const RELAYER: Address = Address::repeat_byte(0xfa);
 
 /// The facilitator. It is honest until told otherwise, and not idempotent: a second `/settle` of a payment fails.
@@ -61,8 +63,7 @@ impl MockFacilitator {
 
     /// Serves on a free loopback port until the test ends, and returns its URL.
     pub async fn start(&self) -> String {
-        let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.expect("a free port");
-        let url = format!("http://{}", listener.local_addr().expect("a bound address"));
+        let (listener, url) = listen().await;
         let kinds = Json(json!({ "kinds": [{ "x402Version": 2, "scheme": "exact", "network": NETWORK }] }));
         let router = Router::new()
             .route("/verify", routing::post(verify))

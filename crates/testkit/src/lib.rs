@@ -3,6 +3,7 @@
 pub mod database;
 pub mod facilitator;
 pub mod issuer;
+mod loopback;
 pub mod mcp;
 pub mod oauth;
 pub mod wallet;

@@ -13,6 +13,8 @@ use futures_util::{StreamExt, stream};
 use serde_json::{Value, json};
 use tokio::sync::watch;
 
+use crate::loopback::listen;
+
 /// The session that `initialize` opens.
 pub const SESSION: &str = "mock-session";
 
@@ -50,10 +52,9 @@ pub struct Script {
 impl MockMcp {
     /// Serves on a free loopback port until the test ends, and returns the endpoint's URL.
     pub async fn start(&self) -> String {
-        let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.expect("a free port");
-        let url = format!("http://{}/mcp", listener.local_addr().expect("a bound address"));
+        let (listener, site) = listen().await;
         tokio::spawn(axum::serve(listener, self.router()).into_future());
-        url
+        format!("{site}/mcp")
     }
 
     /// The server without a socket.

@@ -11,10 +11,10 @@ use axum::{Router, routing};
 use base64::prelude::{BASE64_STANDARD, BASE64_URL_SAFE_NO_PAD, Engine};
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
-use tokio::net::TcpListener;
 use tokio::sync::watch;
 use url::Url;
 
+use crate::loopback::listen;
 use crate::mcp::MockMcp;
 
 /// The id of the one client that has a secret.
@@ -235,10 +235,4 @@ fn refusal(code: &str) -> (StatusCode, Json<Value>) {
 
 fn fresh(kind: &str) -> String {
     format!("{kind}-{:032x}", rand::random::<u128>())
-}
-
-async fn listen() -> (TcpListener, String) {
-    let listener = TcpListener::bind("127.0.0.1:0").await.expect("a free port");
-    let site = format!("http://{}", listener.local_addr().expect("a bound address"));
-    (listener, site)
 }

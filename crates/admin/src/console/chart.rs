@@ -21,7 +21,7 @@ pub(super) struct Point {
     count: u64,
     #[serde(alias = "paid")]
     settled: String,
-    /// Shown beside the sum, and no part of it.
+    /// Shown beside the sum, and neither added to it nor taken from it.
     #[serde(alias = "held", alias = "refunded")]
     aside: String,
 }

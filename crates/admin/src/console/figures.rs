@@ -62,15 +62,13 @@ fn money(decimal: &str, unit: &str) -> Value {
 /// A member of a row, by default its `amount`, in the currency that its token counts in.
 fn worth(state: &State, row: Value, member: Option<&str>) -> Result<Value, Error> {
     with_asset(state, &row, member.unwrap_or("amount"), |asset, units| {
-        money(&asset.value_of(units).decimal(), &asset.currency.to_string())
+        money(&asset.decimal(units), &asset.currency.to_string())
     })
 }
 
 /// A member of a row, in its token.
 fn tokens(state: &State, row: Value, member: &str) -> Result<Value, Error> {
-    with_asset(state, &row, member, |asset, units| {
-        money(asset.show(units).split(' ').next().unwrap_or_default(), &asset.symbol)
-    })
+    with_asset(state, &row, member, |asset, units| money(&asset.decimal(units), &asset.symbol))
 }
 
 /// A vendor may ask for a token that is not configured. Its units are all that is known then.

@@ -6,6 +6,7 @@ use axum::Form;
 use axum::extract::{Path, Query, State};
 use axum::response::Redirect;
 
+use super::templates::query;
 use super::{Setback, link};
 use crate::access::Session;
 use crate::{Admin, Control};
@@ -22,8 +23,8 @@ pub(super) async fn submit(
 ) -> Result<Redirect, Setback> {
     session.check_form(&typed.remove("form_token").unwrap_or_default(), &admin)?;
     let typed = typed.iter().map(|(field, text)| (field.as_str(), text.trim()));
-    let fields = link("", subject.iter().map(|(field, text)| (field.as_str(), text.as_str())).chain(typed));
-    let fields = url::form_urlencoded::parse(fields.trim_start_matches('?').as_bytes());
+    let fields = query(subject.iter().map(|(field, text)| (field.as_str(), text.as_str())).chain(typed));
+    let fields = url::form_urlencoded::parse(fields.as_bytes());
     let control = Control::read(&name, serde_urlencoded::Deserializer::new(fields))?;
 
     let page = match &control {

@@ -47,11 +47,16 @@ pub(crate) fn render(name: &str, context: Value) -> Result<Html<String>, Setback
     })
 }
 
-/// `path` with a query of the pairs that have a value.
+/// `path` with a [`query`].
 pub(crate) fn link<'a>(path: &str, pairs: impl IntoIterator<Item = (&'a str, &'a str)>) -> String {
-    let pairs: Vec<_> = pairs.into_iter().filter(|(_, value)| !value.is_empty()).collect();
-    let query = serde_urlencoded::to_string(pairs).expect("pairs of strings make a query");
+    let query = query(pairs);
     if query.is_empty() { path.to_owned() } else { format!("{path}?{query}") }
+}
+
+/// Only the pairs that have a value, since a browser sends a field that was left blank as an empty one.
+pub(super) fn query<'a>(pairs: impl IntoIterator<Item = (&'a str, &'a str)>) -> String {
+    let pairs: Vec<_> = pairs.into_iter().filter(|(_, value)| !value.is_empty()).collect();
+    serde_urlencoded::to_string(pairs).expect("pairs of strings make a query")
 }
 
 /// `link(path, kept, name=value)`: the query is the map `kept`, changed by the named arguments.

@@ -13,7 +13,7 @@ use serde_json::Value;
 use super::chart::{Chart, Point, charts};
 use super::figures::AssetTable;
 use super::period::Period;
-use super::{Setback, render};
+use super::{Setback, render, templates};
 use crate::access::Session;
 use crate::{Admin, Books, BooksError, Outline, Role};
 
@@ -58,8 +58,8 @@ impl Visit {
         report: &str,
         filter: impl IntoIterator<Item = (&'a str, &'a str)>,
     ) -> Result<Vec<Value>, BooksError> {
-        let query = super::link("", filter);
-        self.books.report(report, query.trim_start_matches('?')).await
+        let query = templates::query(filter);
+        self.books.report(report, &query).await
     }
 
     /// The page of a list that the query's `before` asks for, and whether an older one follows.

@@ -59,6 +59,12 @@ async fn sums_are_exact_and_an_unknown_token_stays_in_units() {
 }
 
 #[tokio::test]
+async fn a_price_too_large_for_a_budget_to_count_is_shown_as_the_vendor_asked_it() {
+    let html = page("/payments", "payments", vec![payment("a", "20000000000000000001", USDC)]).await;
+    assert!(html.contains("$20,000,000,000,000.00<i>0001</i>"), "{html}");
+}
+
+#[tokio::test]
 async fn a_budgets_bar_is_its_settled_and_held_parts_even_past_a_lowered_limit() {
     let budget = |limit, settled, held, left| {
         json!({ "budget": "daily", "key": "urn:id#bot", "window": "day (UTC)", "resetsAt": null, "currency": "USD",

@@ -6,7 +6,7 @@ use bursar_receipt::ReceiptId;
 use bursar_store::{StoreError, Tx, params};
 use serde::{Deserialize, Serialize};
 
-use super::{parsed, tag, to_json};
+use super::{tag, to_json};
 use crate::ask::{Ask, Denial};
 
 /// One agent cannot bury the approvers, or fill the ledger with its arguments.
@@ -46,7 +46,7 @@ pub fn seek(tx: &mut Tx, ask: &Ask, permit: &Permit) -> Result<Answer, StoreErro
     )?;
     if let Some(row) = standing {
         let id = row.get("id")?;
-        return Ok(match parsed(&row, "state")? {
+        return Ok(match row.parsed("state")? {
             ApprovalState::Approved => Answer::Approved(id),
             ApprovalState::Pending => Answer::Refused(Denial::awaits_approval(permit, id, row.get("expires_at")?)),
             _ => Answer::Refused(Denial::not_approved(permit, id)),

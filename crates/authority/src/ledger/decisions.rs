@@ -56,8 +56,8 @@ pub fn file(tx: &mut Tx, asks: &[Arc<Ask>], rulings: &[Ruling]) -> Result<Vec<St
 
     let reservation_columns = "wallet, nonce, amount_units, currency, micros, charges,
         ceiling_units, echo, retry_key, has_key, joinable_at, attempts, due_at";
-    insert(tx, reservation_columns, reserved)?;
-    insert(tx, "code, reason", denied)?;
+    tx.insert_rows(&format!("authority_payments ({COLUMNS}, {reservation_columns})"), reserved)?;
+    tx.insert_rows(&format!("authority_payments ({COLUMNS}, code, reason)"), denied)?;
     if !retries.is_empty() {
         tx.execute_many(
             "INSERT INTO authority_retries (trace, receipt) VALUES ($1, $2) ON CONFLICT DO NOTHING",
@@ -74,13 +74,6 @@ fn retry_papers(ask: &Ask, Purchase { id, action, policy_version, attempts, .. }
     let trace_id = ask.trace.map(hex::encode);
     let event = Event::Retry { receipt_id: *id, trace_id, attempt: attempts.count, receipt: receipt.clone() };
     Papers { receipt, entry: Entry::new(&event, ask.time) }
-}
-
-fn insert(tx: &mut Tx, own_columns: &str, rows: Vec<Vec<Value>>) -> Result<(), StoreError> {
-    let Some(width) = rows.first().map(Vec::len) else { return Ok(()) };
-    let slots = (1..=width).map(|slot| format!("${slot}")).collect::<Vec<_>>().join(", ");
-    tx.execute_many(&format!("INSERT INTO authority_payments ({COLUMNS}, {own_columns}) VALUES ({slots})"), rows)?;
-    Ok(())
 }
 
 /// The values of [`COLUMNS`].

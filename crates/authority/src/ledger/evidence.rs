@@ -29,16 +29,15 @@ pub fn append(tx: &mut Tx, entries: &[impl Borrow<Entry>]) -> Result<(), StoreEr
         return Ok(());
     }
     let (mut link, _) = head(tx)?;
-    tx.execute_many(
-        "INSERT INTO authority_evidence (seq, written_at, kind, subject, hash, body) VALUES ($1, $2, $3, $4, $5, $6)",
+    tx.insert_rows(
+        "authority_evidence (seq, written_at, kind, subject, hash, body)",
         entries.iter().map(|entry| {
             let Entry { time, kind, subject, json } = entry.borrow();
             let body = link.next_body(*time, json);
             link = link.next(&body);
             params![link.seq, seconds(*time), kind, subject, link.hash, body]
         }),
-    )?;
-    Ok(())
+    )
 }
 
 pub fn record(tx: &mut Tx, event: &Event, now: Timestamp) -> Result<(), StoreError> {

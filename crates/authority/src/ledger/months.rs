@@ -6,7 +6,7 @@ use alloy_primitives::B256;
 use bursar_audit::BudgetKey;
 use bursar_store::{Row, StoreError, Tx, params};
 
-use super::{id_of, instant, parsed, query_in};
+use super::{id_of, instant};
 use crate::month::Month;
 
 /// The heading of the one line that holds every payment.
@@ -47,7 +47,7 @@ pub fn budget_heading(budget: &str) -> String {
 
 impl Line {
     pub fn read(row: &Row) -> Result<Self, StoreError> {
-        let (settled_units, held_units) = (parsed(row, "settled_units")?, parsed(row, "held_units")?);
+        let (settled_units, held_units) = (row.parsed("settled_units")?, row.parsed("held_units")?);
         Ok(Self { payments: row.get("payments")?, settled_units, held_units })
     }
 
@@ -79,7 +79,7 @@ impl<'a> Months<'a> {
             (id_of(&(wallet, month.0, &heading, key)), (month, heading, key, line))
         };
         let mut lines: BTreeMap<B256, _> = self.0.into_iter().map(with_id).collect();
-        for row in query_in(tx, "SELECT * FROM authority_months WHERE id IN ({keys})", &[], lines.keys())? {
+        for row in tx.query_in("SELECT * FROM authority_months WHERE id IN ({keys})", &[], lines.keys())? {
             let stored = Line::read(&row)?;
             lines.entry(row.get("id")?).and_modify(|(.., line)| line.add(stored));
         }

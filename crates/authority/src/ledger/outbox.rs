@@ -4,7 +4,7 @@ use alloy_primitives::B256;
 use bursar_store::{StoreError, Tx, params};
 use serde_json::Value;
 
-use super::{from_json, notices::NoticeKind, parsed};
+use super::{from_json, notices::NoticeKind};
 
 /// How far back a webhook begins when it is first seen.
 const FIRST_BACKLOG_SECONDS: u64 = 3600;
@@ -69,7 +69,7 @@ fn next(tx: &mut Tx, webhook: &str, kinds: &[NoticeKind], now: u64) -> Result<Op
     Ok(Some(Letter {
         id: row.get("id")?,
         occasion: row.get("occasion")?,
-        kind: parsed(&row, "kind")?,
+        kind: row.parsed("kind")?,
         raised_at: row.get("raised_at")?,
         sentence: row.get("sentence")?,
         details: from_json(&row, "details")?,

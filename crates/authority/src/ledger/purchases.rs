@@ -12,7 +12,6 @@ use super::{
     evidence::{self, Entry},
     from_json,
     notices::Notices,
-    parsed, query_in,
     rollups::Refusals,
     seconds, to_json,
 };
@@ -41,7 +40,7 @@ impl Candidates {
     /// Calls still under way, and delivered ones, are not read, however many identical ones there are.
     pub fn load(tx: &mut Tx, keys: BTreeSet<B256>, now: u64) -> Result<Self, StoreError> {
         let sql = "SELECT * FROM authority_payments WHERE joinable_at <= $1 AND retry_key IN ({keys})";
-        let mut purchases = read_all(&query_in(tx, sql, &params![now], keys)?)?;
+        let mut purchases = read_all(&tx.query_in(sql, &params![now], keys)?)?;
         purchases.sort_by_key(|purchase| purchase.id);
         let mut candidates = Self(BTreeMap::new());
         purchases.into_iter().for_each(|purchase| candidates.add(purchase));
@@ -89,7 +88,7 @@ pub struct Heard {
 /// Records reports. Says of each whether it names a purchase.
 pub fn hear(tx: &mut Tx, reports: &[Heard]) -> Result<Vec<bool>, StoreError> {
     let ids: BTreeSet<_> = reports.iter().map(|heard| heard.report.receipt_id.to_string()).collect();
-    let rows = query_in(tx, "SELECT * FROM authority_payments WHERE id IN ({keys}) AND state <> 'denied'", &[], ids)?;
+    let rows = tx.query_in("SELECT * FROM authority_payments WHERE id IN ({keys}) AND state <> 'denied'", &[], ids)?;
     let mut purchases: BTreeMap<_, _> = read_all(&rows)?.into_iter().map(|it| (it.id, it)).collect();
     let (mut entries, mut refusals, mut notices) = (Vec::new(), Refusals::default(), Notices::default());
     for Heard { report, time, trace } in reports {
@@ -132,8 +131,8 @@ fn save_attempts<'a>(tx: &mut Tx, purchases: impl Iterator<Item = &'a Purchase>,
 fn read_all(rows: &[Row]) -> Result<Vec<Purchase>, StoreError> {
     let read = |row: &Row| {
         Ok(Purchase {
-            id: parsed(row, "id")?,
-            state: parsed(row, "state")?,
+            id: row.parsed("id")?,
+            state: row.parsed("state")?,
             reserved_at: row.get("decided_at")?,
             target: row.get("target")?,
             action: from_json(row, "action")?,

@@ -16,7 +16,6 @@ use super::{
     from_json,
     months::{Months, Subject},
     notices::Notices,
-    parsed, query_in,
     rollups::Spending,
     seconds, signed,
     totals::{Totals, total_id},
@@ -72,7 +71,7 @@ pub struct Standing {
 impl Books {
     pub fn load(tx: &mut Tx, wallet: Wallet, nonces: BTreeSet<B256>) -> Result<Self, StoreError> {
         let sql = format!("{RESERVATIONS} WHERE wallet = $1 AND nonce IN ({{keys}})");
-        let reservations = read_all(&query_in(tx, &sql, &params![wallet.id], nonces)?)?;
+        let reservations = read_all(&tx.query_in(&sql, &params![wallet.id], nonces)?)?;
         Ok(Self { wallet, reservations, alerts: Vec::new(), notices: Notices::default() })
     }
 
@@ -198,7 +197,7 @@ impl Standing {
 pub fn read_all(rows: &[Row]) -> Result<BTreeMap<B256, Reservation>, StoreError> {
     let read = |row: &Row| {
         let stored = Standing {
-            state: parsed(row, "state")?,
+            state: row.parsed("state")?,
             due_at: row.get("due_at")?,
             transaction: row.get("transaction_hash")?,
             block_number: row.get("block_number")?,
@@ -208,14 +207,14 @@ pub fn read_all(rows: &[Row]) -> Result<BTreeMap<B256, Reservation>, StoreError>
         };
         let Action { principal, request, payment, .. } = from_json(row, "action")?;
         let reservation = Reservation {
-            id: parsed(row, "id")?,
+            id: row.parsed("id")?,
             reserved_at: row.get("decided_at")?,
             nonce: row.get("nonce")?,
             agent: principal.sub,
             target: row.get("target")?,
             tool: request.name,
             payment,
-            value: Value { currency: parsed(row, "currency")?, micros: row.get("micros")? },
+            value: Value { currency: row.parsed("currency")?, micros: row.get("micros")? },
             keys: from_json(row, "charges")?,
             stored,
             now: stored,

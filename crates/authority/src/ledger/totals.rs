@@ -12,7 +12,7 @@ use bursar_gate::{Charge, Window};
 use bursar_money::Currency;
 use bursar_store::{Row, StoreError, Tx, params};
 
-use super::{id_of, query_in};
+use super::id_of;
 
 /// Millionths of a currency, or a change in them.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
@@ -97,7 +97,7 @@ impl Totals {
 
     /// Reads the totals with these ids. No others may be used afterwards.
     pub fn load(tx: &mut Tx, ids: BTreeSet<B256>) -> Result<Self, StoreError> {
-        let rows = query_in(tx, "SELECT * FROM authority_totals WHERE id IN ({keys})", &[], ids)?;
+        let rows = tx.query_in("SELECT * FROM authority_totals WHERE id IN ({keys})", &[], ids)?;
         let stored =
             rows.iter().map(|row| Ok((row.get("id")?, Total::read(row)?))).collect::<Result<_, StoreError>>()?;
         Ok(Self { stored, touched: BTreeMap::new(), slices: BTreeMap::new() })

@@ -6,8 +6,6 @@ use bursar_audit::{Blocks, WalletBlocks};
 use bursar_chain::Cursor;
 use bursar_store::{Row, StoreError, Tx, params};
 
-use super::parsed;
-
 #[derive(Clone, Copy)]
 pub struct Wallet {
     pub id: i64,
@@ -123,15 +121,15 @@ impl Wallet {
         };
         Ok(Self {
             id: row.get("id")?,
-            key: WalletKey { network: parsed(row, "network")?, asset: row.get("asset")?, payer: row.get("payer")? },
+            key: WalletKey { network: row.parsed("network")?, asset: row.get("asset")?, payer: row.get("payer")? },
             watched_since: row.get("watched_since")?,
             held_units: row.get("held_units")?,
             cursor: cursor.map(|(number, hash)| Cursor { number, hash }),
             balance,
             first_block: row.get("first_block")?,
             read_at: row.get("read_at")?,
-            net_units: parsed(row, "net_units")?,
-            gap_units: row.get::<Option<String>>("gap_units")?.map(|_| parsed(row, "gap_units")).transpose()?,
+            net_units: row.parsed("net_units")?,
+            gap_units: row.get::<Option<String>>("gap_units")?.map(|_| row.parsed("gap_units")).transpose()?,
             is_low: row.get("is_low")?,
         })
     }

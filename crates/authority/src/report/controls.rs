@@ -4,12 +4,12 @@ use alloy_primitives::Address;
 use bursar_audit::Scope;
 use bursar_money::{Currency, Network, Value};
 use bursar_receipt::{Action, ReceiptId};
-use bursar_store::{Row, Store, StoreError, params};
+use bursar_store::{Conditions, Row, Store, StoreError, params};
 use jiff::Timestamp;
 use serde::Serialize;
 
-use super::{ApprovalState, Conditions, DEFAULT_LIMIT};
-use crate::ledger::{from_json, instant, parsed, seconds};
+use super::{ApprovalState, DEFAULT_LIMIT};
+use crate::ledger::{from_json, instant, seconds};
 
 /// Which approvals to show. A field that is `None` matches all.
 #[derive(Clone, Debug, Default)]
@@ -115,7 +115,7 @@ pub async fn freezes(store: &Store) -> Result<Vec<FreezeRow>, StoreError> {
 }
 
 pub(crate) fn state_of(row: &Row, now: Timestamp) -> Result<ApprovalState, StoreError> {
-    Ok(match parsed(row, "state")? {
+    Ok(match row.parsed("state")? {
         ApprovalState::Pending | ApprovalState::Approved if seconds(now) >= row.get("expires_at")? => {
             ApprovalState::Expired
         }
@@ -126,7 +126,7 @@ pub(crate) fn state_of(row: &Row, now: Timestamp) -> Result<ApprovalState, Store
 impl ApprovalRow {
     pub(crate) fn read(row: &Row, now: Timestamp) -> Result<Self, StoreError> {
         let Action { principal, request, payment, .. } = from_json(row, "action")?;
-        let value = Value { currency: parsed(row, "currency")?, micros: row.get("micros")? };
+        let value = Value { currency: row.parsed("currency")?, micros: row.get("micros")? };
         let (expires_at, receipt) = (instant(row.get("expires_at")?), row.get::<Option<String>>("receipt")?);
         Ok(Self {
             id: row.get("id")?,

@@ -33,26 +33,3 @@ pub const DEFAULT_LIMIT: u32 = 100;
 
 /// The payments that are held, by way of their index.
 const HELD: &str = "wallet IN (SELECT id FROM authority_wallets) AND due_at >= 0";
-
-/// A `WHERE` clause that has a term only for what was asked, so that the planner can use an index.
-#[derive(Default)]
-struct Conditions {
-    sql: String,
-    values: Vec<bursar_store::Value>,
-}
-
-impl Conditions {
-    /// Adds `term` if there is a value, which each `?` in it stands for.
-    fn add(&mut self, term: &str, value: Option<impl bursar_store::Param>) -> &mut Self {
-        if let Some(value) = value {
-            let slot = self.slot(value);
-            self.sql += &format!(" AND {}", term.replace('?', &slot));
-        }
-        self
-    }
-
-    fn slot(&mut self, value: impl bursar_store::Param) -> String {
-        self.values.push(value.to_value());
-        format!("${}", self.values.len())
-    }
-}

@@ -9,7 +9,7 @@ use serde::Serialize;
 
 use super::{BudgetKey, PaymentFilter, State};
 use crate::{
-    ledger::{from_json, instant, parsed},
+    ledger::{from_json, instant},
     purchase::Attempts,
 };
 
@@ -85,11 +85,11 @@ pub async fn payments(store: &Store, filter: PaymentFilter) -> Result<Vec<Paymen
 }
 
 fn read(row: &Row) -> Result<PaymentRow, StoreError> {
-    let (state, action): (State, Action) = (parsed(row, "state")?, from_json(row, "action")?);
+    let (state, action): (State, Action) = (row.parsed("state")?, from_json(row, "action")?);
     let canonical_digest = action.digest();
     let Action { principal, request, payment, .. } = action;
     let mut shown = PaymentRow {
-        receipt_id: parsed(row, "id")?,
+        receipt_id: row.parsed("id")?,
         time: instant(row.get("decided_at")?),
         state,
         issuer: principal.iss,
@@ -120,9 +120,9 @@ fn read(row: &Row) -> Result<PaymentRow, StoreError> {
         approval_id: row.get("approval")?,
     };
     if state == State::Denied {
-        shown.code = Some(parsed(row, "code")?);
+        shown.code = Some(row.parsed("code")?);
     } else {
-        let value = Value { currency: parsed(row, "currency")?, micros: row.get("micros")? };
+        let value = Value { currency: row.parsed("currency")?, micros: row.get("micros")? };
         let attempts: Attempts = from_json(row, "attempts")?;
         (shown.value, shown.currency) = (Some(value.decimal()), Some(value.currency));
         shown.budgets = from_json(row, "charges")?;

@@ -2,10 +2,10 @@
 
 use alloy_primitives::{B128, B256};
 use bursar_receipt::{Code, ReceiptId};
-use bursar_store::Value;
+use bursar_store::{Conditions, Value};
 use jiff::Timestamp;
 
-use super::{Conditions, DEFAULT_LIMIT, State};
+use super::{DEFAULT_LIMIT, State};
 use crate::ledger::tag;
 
 /// Which payments to show. A field that is `None` matches all.

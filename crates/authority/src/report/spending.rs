@@ -4,12 +4,12 @@ use std::collections::BTreeMap;
 
 use bursar_money::{Currency, Value};
 use bursar_receipt::Code;
-use bursar_store::{Row, Store, StoreError};
+use bursar_store::{Conditions, Row, Store, StoreError};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{Conditions, HELD};
-use crate::ledger::{instant, parsed, seconds};
+use super::HELD;
+use crate::ledger::{instant, seconds};
 
 /// The length of one row's period, in UTC.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, strum::Display, strum::EnumString)]
@@ -117,7 +117,7 @@ pub async fn spending(store: &Store, filter: SpendingFilter) -> Result<Vec<Spend
     let mut sums = BTreeMap::<(u64, String, Currency), (u64, [u64; 2])>::new();
     for (side, rows) in both.iter().enumerate() {
         for row in rows {
-            let (count, micros) = sums.entry((row.get(0)?, row.get(1)?, parsed(row, "currency")?)).or_default();
+            let (count, micros) = sums.entry((row.get(0)?, row.get(1)?, row.parsed("currency")?)).or_default();
             (*count, micros[side]) = (*count + row.get::<u64>(3)?, row.get(4)?);
         }
     }
@@ -143,6 +143,6 @@ pub async fn refusals(
          GROUP BY 1, 2 ORDER BY 3 DESC, 1, 2",
         only.sql
     );
-    let read = |row: &Row| Ok(RefusalRow { role: row.get(0)?, code: parsed(row, "code")?, count: row.get(2)? });
+    let read = |row: &Row| Ok(RefusalRow { role: row.get(0)?, code: row.parsed("code")?, count: row.get(2)? });
     store.read(move |tx| tx.query(&sql, only.values)?.iter().map(read).collect()).await
 }

@@ -15,7 +15,7 @@ use super::Month;
 use crate::ledger::{
     from_json, instant,
     months::{Line, Subject, TOTAL, budget_heading},
-    parsed, seconds, signed,
+    seconds, signed,
     wallets::Wallet,
 };
 
@@ -258,7 +258,7 @@ fn gap_at(tx: &mut Tx, wallet: i64, time: u64) -> Result<i128, StoreError> {
         }
         found => found,
     };
-    row.map_or(Ok(0), |row| parsed(&row, "gap_units"))
+    row.map_or(Ok(0), |row| row.parsed("gap_units"))
 }
 
 fn sum<const N: usize>(terms: [i128; N]) -> i128 {

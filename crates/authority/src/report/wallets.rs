@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use serde::Serialize;
 
 use super::AlertKind;
-use crate::ledger::{instant, parsed, wallets::Wallet};
+use crate::ledger::{instant, wallets::Wallet};
 
 /// One token in one paying account. Amounts are in the token's smallest units.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -101,8 +101,8 @@ fn read_alert(row: &Row) -> Result<AlertRow, StoreError> {
     Ok(AlertRow {
         id: row.get("id")?,
         time: instant(row.get("raised_at")?),
-        kind: parsed(row, "kind")?,
-        network: parsed(row, "network")?,
+        kind: row.parsed("kind")?,
+        network: row.parsed("network")?,
         asset: row.get("asset")?,
         payer: row.get("payer")?,
         pay_to: row.get("pay_to")?,

@@ -1,6 +1,9 @@
 //! What left a wallet, and what came into it.
 
-use std::sync::Arc;
+use std::sync::{
+    Arc,
+    atomic::{AtomicBool, Ordering::Relaxed},
+};
 
 use alloy_primitives::U256;
 use alloy_sol_types::{SolCall, sol};
@@ -91,6 +94,28 @@ async fn a_lagging_node_cannot_make_the_cursor_skip_blocks() {
         _ => {}
     });
     assert!(matches!(catch_up(&world, &lagging, start).await, Err(ChainError::OutOfStep(_))));
+}
+
+#[tokio::test]
+async fn a_rate_limit_does_not_part_a_request_for_logs_from_its_block() {
+    let world = World::new().await;
+    let (start, signed) = (world.devnet.chain().head().await.unwrap().into(), world.sign(7));
+    world.submit(&signed);
+
+    for limited in ["eth_getBlockByNumber", "eth_getLogs"] {
+        let is_first = AtomicBool::new(true);
+        let busy = world.through(move |call, response| {
+            if call["method"] == limited && call["params"][0] != "finalized" && is_first.swap(false, Relaxed) {
+                *response = json!({"id": call["id"], "error": {"code": 429, "message": "slow down"}});
+            } else if call["method"] == "eth_getLogs" && call["id"] == 0 {
+                // Sent alone, it reaches a backend that lags.
+                response["result"] = json!([]);
+            }
+        });
+        let (movements, _) = catch_up(&world, &busy, start).await.unwrap();
+        let paid = Movement::Transfer { to: PAYEE, value: 7, nonce: Some(signed.transfer.nonce) };
+        assert_eq!(movements, [paid], "{limited}");
+    }
 }
 
 async fn catch_up(world: &World, chain: &Chain, mut cursor: Cursor) -> Result<(Vec<Movement>, Cursor), ChainError> {

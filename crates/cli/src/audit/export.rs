@@ -1,6 +1,5 @@
 //! `bursar audit export`.
 
-use std::io::{self, Write};
 use std::path::Path;
 use std::sync::Arc;
 
@@ -17,6 +16,7 @@ use crate::failure::mistake;
 use crate::reports::filters::Moment;
 use crate::reports::remote::PATIENCE;
 use crate::reports::source::Place;
+use crate::terminal::pour;
 
 /// Writes the evidence to standard output as JSON Lines, between a signed header and trailer
 #[derive(clap::Args)]
@@ -48,7 +48,7 @@ pub(super) async fn run(file: &Path, args: Args) -> anyhow::Result<()> {
     let query: Vec<_> = [("since", since), ("until", until)].into_iter().filter(|(_, time)| time.is_some()).collect();
     let mut chunks = remote.evidence(&serde_urlencoded::to_string(query)?).await?.into_data_stream();
     while let Some(chunk) = tokio::time::timeout(PATIENCE, chunks.next()).await.context(INCOMPLETE)? {
-        write(&chunk.context(INCOMPLETE)?)?;
+        pour(chunk.context(INCOMPLETE)?);
     }
     Ok(())
 }
@@ -65,15 +65,7 @@ async fn export_local(loaded: &Loaded, period: Period) -> anyhow::Result<()> {
         eprintln!("{network} cannot be reached, so the export's blocks end where the authority last read it.");
     }
     while let Some(lines) = export.next().await.context(INCOMPLETE)? {
-        write(lines.as_bytes())?;
+        pour(lines);
     }
     Ok(())
-}
-
-/// A reader that has gone, such as `head`, ends the command quietly.
-fn write(bytes: &[u8]) -> anyhow::Result<()> {
-    match io::stdout().write_all(bytes) {
-        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => std::process::exit(0),
-        written => written.context(INCOMPLETE),
-    }
 }

@@ -8,7 +8,7 @@ use bursar_config::Problems;
 use bursar_edge::Socket;
 use bursar_money::Assets;
 
-use super::{Config, Lasting, Loaded, safety};
+use super::{Config, Lasting, Loaded, receipt_keys, safety, sign_ins};
 use crate::databases::Databases;
 
 /// The name of the listener that Prometheus scrapes.
@@ -40,11 +40,11 @@ impl Deployment {
             let mut deployment = Self::resolve(loaded, config, problems)?;
             deployment.lasting = Lasting::of(config, &deployment);
             if let Some(gateway) = &deployment.gateway {
-                crate::login::supply(loaded, config, gateway, &deployment.databases.location, problems);
+                sign_ins::supply(loaded, config, gateway, &deployment.databases.location, problems);
             }
             deployment.check_wiring(config, problems);
             deployment.check_ports(problems);
-            crate::keys::check(config, problems);
+            receipt_keys::check(config, problems);
             safety::check(config, &deployment, problems);
             Some(deployment)
         })

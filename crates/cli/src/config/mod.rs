@@ -2,7 +2,9 @@
 
 mod deployment;
 mod lasting;
+pub(crate) mod receipt_keys;
 mod safety;
+pub(crate) mod sign_ins;
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};

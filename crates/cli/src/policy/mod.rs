@@ -19,6 +19,7 @@ use crate::config::Loaded;
 use crate::databases::Databases;
 use crate::failure::mistake;
 use crate::terminal::{inert_lines, say};
+use crate::token::{claim_set, read_claim};
 
 /// Looks into the spending policy
 #[derive(clap::Args)]
@@ -39,7 +40,7 @@ struct Call {
     #[arg(long, visible_alias = "agent", value_name = "NAME")]
     sub: String,
     /// A claim of its token. The value is text, unless it is JSON such as 3, true or ["a","b"]
-    #[arg(long = "claim", value_name = "K=V", value_parser = crate::token::read_claim)]
+    #[arg(long = "claim", value_name = "K=V", value_parser = read_claim)]
     claims: Vec<(String, Value)>,
     /// Its token's issuer. Default: the first that the configuration accepts
     #[arg(long)]
@@ -142,10 +143,7 @@ impl Setting {
 
 impl Call {
     fn token_claims(&self, principal: &Principal) -> anyhow::Result<Map<String, Value>> {
-        let mut claims: Map<_, _> = self.claims.iter().cloned().collect();
-        if claims.len() < self.claims.len() {
-            return Err(mistake(r#"a claim is given twice; write a list as --claim 'groups=["a","b"]'"#));
-        }
+        let mut claims = claim_set(&self.claims)?;
         claims.extend([("iss".into(), principal.iss.as_str().into()), ("sub".into(), principal.sub.as_str().into())]);
         Ok(claims)
     }

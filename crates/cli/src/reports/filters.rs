@@ -63,12 +63,9 @@ pub(crate) struct Payments {
     /// Only settled by this transaction
     #[arg(long, value_name = "HASH")]
     transaction: Option<B256>,
-    /// Only from this time on: a date in UTC, or RFC 3339
-    #[arg(long, value_name = "TIME")]
-    since: Option<Moment>,
-    /// Only before this time
-    #[arg(long, value_name = "TIME")]
-    until: Option<Moment>,
+    #[command(flatten)]
+    #[serde(flatten)]
+    period: Period,
     /// Only older than this receipt: the last one of the page before
     #[arg(long, value_name = "ID", value_parser = named::<ReceiptId>)]
     before: Option<ReceiptId>,
@@ -99,12 +96,9 @@ pub(crate) struct Sales {
     /// Only settled by this transaction
     #[arg(long, value_name = "HASH")]
     transaction: Option<B256>,
-    /// Only from this time on: a date in UTC, or RFC 3339
-    #[arg(long, value_name = "TIME")]
-    since: Option<Moment>,
-    /// Only before this time
-    #[arg(long, value_name = "TIME")]
-    until: Option<Moment>,
+    #[command(flatten)]
+    #[serde(flatten)]
+    period: Period,
     /// Only older than this sale: the last one of the page before
     #[arg(long, value_name = "ID")]
     before: Option<i64>,
@@ -164,12 +158,9 @@ pub(crate) struct Spending {
     /// The length of each row's period, in UTC [default: day]
     #[arg(long, value_enum)]
     step: Option<Step>,
-    /// From this time on: a date in UTC, or RFC 3339 [default: the last 30 days]
-    #[arg(long, value_name = "TIME")]
-    since: Option<Moment>,
-    /// Only before this time
-    #[arg(long, value_name = "TIME")]
-    until: Option<Moment>,
+    #[command(flatten)]
+    #[serde(flatten)]
+    period: Period,
     /// Only this agent's, by the subject of its token
     #[arg(long, value_name = "NAME")]
     agent: Option<String>,
@@ -187,12 +178,9 @@ pub(crate) struct Revenue {
     /// The length of each row's period, in UTC [default: day]
     #[arg(long, value_enum)]
     step: Option<Step>,
-    /// From this time on: a date in UTC, or RFC 3339 [default: the last 30 days]
-    #[arg(long, value_name = "TIME")]
-    since: Option<Moment>,
-    /// Only before this time
-    #[arg(long, value_name = "TIME")]
-    until: Option<Moment>,
+    #[command(flatten)]
+    #[serde(flatten)]
+    period: Period,
 }
 
 #[derive(clap::Args, Serialize, Deserialize)]
@@ -252,7 +240,7 @@ impl From<Budgets> for BudgetFilter {
 
 impl From<Payments> for PaymentFilter {
     fn from(filter: Payments) -> Self {
-        let (since, until) = Period { since: filter.since, until: filter.until }.bounds();
+        let (since, until) = filter.period.bounds();
         let Payments { search, state, agent, target, tool, task, code, receipt, transaction, before, limit, .. } =
             filter;
         let (trace, nonce) = (filter.trace, filter.nonce);
@@ -277,8 +265,8 @@ impl From<Payments> for PaymentFilter {
 }
 
 impl From<Sales> for sales::Filter {
-    fn from(Sales { id: _, unresolved, state, payer, tool, transaction, since, until, before, limit }: Sales) -> Self {
-        let (since, until) = Period { since, until }.bounds();
+    fn from(Sales { id: _, unresolved, state, payer, tool, transaction, period, before, limit }: Sales) -> Self {
+        let (since, until) = period.bounds();
         Self { unresolved, state, payer, tool, transaction, since, until, before, limit }
     }
 }
@@ -292,8 +280,8 @@ impl From<Approvals> for ApprovalFilter {
 
 impl Spending {
     pub(super) fn at(self, now: Timestamp) -> SpendingFilter {
-        let Self { by, step, since, until, agent, target, tool } = self;
-        let (since, until) = Period { since, until }.or_thirty_days(now);
+        let Self { by, step, period, agent, target, tool } = self;
+        let (since, until) = period.or_thirty_days(now);
         let step = if let Some(Step::Hour) = step { ledger::Step::Hour } else { ledger::Step::Day };
         let by = match by.unwrap_or(By::Agent) {
             By::Agent => Dimension::Agent,
@@ -306,7 +294,7 @@ impl Spending {
 
 impl Revenue {
     pub(super) fn at(self, now: Timestamp) -> (Timestamp, Timestamp, sales::Step) {
-        let (since, until) = Period { since: self.since, until: self.until }.or_thirty_days(now);
+        let (since, until) = self.period.or_thirty_days(now);
         let step = if let Some(Step::Hour) = self.step { sales::Step::Hour } else { sales::Step::Day };
         (since, until.unwrap_or(now + SignedDuration::from_hours(24)), step)
     }

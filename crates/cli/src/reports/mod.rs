@@ -30,7 +30,7 @@ pub(crate) enum Report {
     Budgets(Args<filters::Budgets>),
     /// What agents bought, and what they were denied
     Payments(Args<filters::Payments>),
-    /// What was spent over time, by agent, vendor or tool
+    /// What was spent over time, by agent, vendor or tool. Without --since, in the last 30 days
     Spending(Args<filters::Spending>),
     /// How many purchases were refused, by code and role
     Refusals(Args<filters::Period>),
@@ -48,7 +48,7 @@ pub(crate) enum Report {
     Alerts(Actionable<filters::Alerts, AlertAction>),
     /// What the paywall sold; marks a sale as refunded
     Sales(Actionable<filters::Sales, SaleAction>),
-    /// What the paywall took over time, by tool
+    /// What the paywall took over time, by tool. Without --since, in the last 30 days
     Revenue(Args<filters::Revenue>),
 }
 

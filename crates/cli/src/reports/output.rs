@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use super::layout::{Layout, STATEMENT};
 use super::statement;
-use crate::terminal::{inert_lines, say, table};
+use crate::terminal::{inert_lines, pour, say, table};
 
 #[derive(Clone, Copy, clap::Args)]
 pub(crate) struct Form {
@@ -55,18 +55,15 @@ impl Output {
             Format::Json => {
                 for row in rows {
                     match self.waiting.pop() {
-                        Some(earlier) => say!("{earlier},"),
+                        Some(earlier) => pour(format!("{earlier},\n")),
                         None => say!("["),
                     }
                     self.waiting.push(row);
                 }
             }
-            Format::Csv => match self.sheet.lines(rows).strip_suffix('\n') {
-                // CSV has no escapes, so a file gets the text as it is and a terminal must not.
-                Some(lines) if std::io::stdout().is_terminal() => say!("{}", inert_lines(lines)),
-                Some(lines) => say!("{lines}"),
-                None => {}
-            },
+            // CSV has no escapes, so a file gets the text as it is and a terminal must not.
+            Format::Csv if std::io::stdout().is_terminal() => pour(inert_lines(&self.sheet.lines(rows))),
+            Format::Csv => pour(self.sheet.lines(rows)),
         }
     }
 

@@ -1,12 +1,13 @@
 //! The evidence of a running deployment, exported and checked by the real binary.
 
 use std::fs;
+use std::process::Command;
 
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use crate::controls::{ask, assert_ends, remotely, share_wallet, site, withdraw};
-use crate::site::{FUNDS, Ran, Site, VENDOR, bursar, call_by, eventually, http, refusal};
+use crate::site::{BURSAR, FUNDS, Ran, Site, VENDOR, bursar, call_by, eventually, http, refusal};
 
 const TRACE: &str = "4bf92f3577b34da6a3ce929d0e0e4736";
 
@@ -182,6 +183,19 @@ async fn a_month_holds_by_itself_with_no_server_running() {
     assert!(!in_month(&part).is_empty() && in_month(&part) == in_month(&whole.out));
     assert!(records(&part, "decision").len() < 60 && records(&whole.out, "decision").len() == 120);
     assert_ends(verify(&site, &part, &[]), 0, &format!("Period    {month}-01T00:00:00Z to"));
+}
+
+#[tokio::test]
+async fn a_reader_that_has_gone_does_not_turn_a_failed_audit_into_a_passed_one() {
+    let site = Site::new().await;
+    site.write("cut.jsonl", site.ok(&["audit", "export"]).lines().next().unwrap());
+    let status_unread = |args: &[&str]| {
+        let (reader, writer) = std::io::pipe().unwrap();
+        drop(reader);
+        Command::new(BURSAR).current_dir(site.path("")).args(args).stdout(writer).output().unwrap().status.code()
+    };
+    assert_eq!(status_unread(&["audit", "verify", "cut.jsonl", "--keys", "keys/receipt.jwks.json"]), Some(1));
+    assert_eq!(status_unread(&["audit", "export"]), Some(0));
 }
 
 #[tokio::test]

@@ -133,9 +133,11 @@ async fn call_says_what_to_do_when_it_gets_no_result() {
     let _server = site.serve().await;
 
     let cases = [
-        (down, "no MCP server answers"),
+        (down, "check the address, and that `bursar serve` runs"),
+        (call(&site.url("gateway", "/"), &[]), "check the port and the path"),
+        (call(&gateway, &["--token", ""]), "wants a token"),
         (call(&gateway, &[]), "`bursar token`"),
-        (call(&gateway, &["--token", "nonsense"]), "refused the token"),
+        (call(&gateway, &["--token", "nonsense"]), "refused the token: the token is not a signed JWT; get a new one"),
         (call(&gateway, &["--token", &token("level=2")]), "POLICY_DENIED"),
         (call(&paywall, &[]), "costs 0.02 USDC"),
     ];
@@ -145,4 +147,48 @@ async fn call_says_what_to_do_when_it_gets_no_result() {
     assert_eq!(site.balance(VENDOR).await, 0);
     assert_eq!(call(&gateway, &["--token", &token("level=3")]).status, 0);
     assert_eq!(site.balance(VENDOR).await, 20_000);
+}
+
+#[tokio::test]
+async fn call_names_the_payment_that_left_for_a_tool_that_failed() {
+    let site = Site::new().await;
+    let _server = site.serve().await;
+
+    let ran = site.run(&["call", &site.url("gateway", "/mcp"), "report.size", "{}", "--token", &site.token("alice")]);
+
+    let payment = site.rows(&["payments"]).remove(0);
+    assert!(ran.status == 1 && ran.err.contains("Sent a payment of 20000 units"), "{ran:?}");
+    assert!(ran.err.contains(payment["receiptId"].as_str().unwrap()), "{ran:?}");
+    assert_eq!(site.balance(VENDOR).await, 0);
+}
+
+#[tokio::test]
+async fn a_sellers_server_that_is_down_is_named_with_what_to_do() {
+    let site = Site::new().await;
+    site.edit("bursar.yaml", &format!("sampleTools:\n  port: {}", site.port("tools")), "");
+    let _server = site.serve().await;
+
+    let call = site.run(&["call", &site.url("gateway", "/mcp"), "--token", &site.token("alice")]);
+    assert!(call.err.contains("the upstream cannot be reached") && call.err.contains("check --online"), "{call:?}");
+    let check = site.run(&["check", "--online"]);
+    assert!(
+        check.status == 1 && check.err.contains(&format!("{} does not answer", site.url("tools", ""))),
+        "{check:?}"
+    );
+    assert!(check.err.contains("start the server") && !check.err.contains("devnet"), "{check:?}");
+}
+
+#[tokio::test]
+async fn check_online_finds_a_price_for_a_tool_that_the_upstream_lacks() {
+    let site = Site::new().await;
+    site.edit("bursar.yaml", "report.*", "reprot.*");
+    site.edit("bursar.yaml", "text.wordfreq:", "text.wordfrq:");
+    let _server = site.serve().await;
+
+    let check = site.run(&["check", "--online"]);
+    for name in ["reprot.*", "text.wordfrq"] {
+        let finding = format!("paywall.prices.{name}: the upstream lists no such tool; it has export.words, ");
+        assert!(check.status == 1 && check.err.contains(&finding), "{check:?}");
+    }
+    assert!(!check.err.contains("prices.*"), "{check:?}");
 }

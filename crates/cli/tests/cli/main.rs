@@ -11,6 +11,8 @@ mod crates;
 mod keys;
 mod login;
 mod manual;
+#[cfg(target_os = "linux")]
+mod memory;
 mod payees;
 mod policy;
 mod probe;

@@ -68,6 +68,27 @@ async fn the_api_and_the_console_give_the_same_rows_page_by_page_and_only_to_the
 }
 
 #[tokio::test]
+async fn every_report_with_a_period_keeps_to_it_and_refuses_a_misspelt_one() {
+    let site = Site::new().await;
+    let (_server, admin) = (site.serve().await, site.read("keys/admin.token"));
+    site.buy(&site.token("alice"), "text.wordfreq", "a").await;
+    for report in ["payments", "sales", "spending", "revenue"] {
+        let periods = [["--since", "2020-01-01"], ["--until", "2020-01-01"], ["--since", "2999-01-01"]];
+        assert_eq!(periods.map(|[flag, day]| site.rows(&[report, flag, day]).len()), [1, 0, 0], "{report}");
+        let misspelt = http().get(site.url("admin", &format!("/api/{report}?snice=2999-01-01")));
+        assert_eq!(misspelt.bearer_auth(admin.trim()).send().await.unwrap().status(), 400, "{report}");
+    }
+}
+
+#[tokio::test]
+async fn a_character_that_cannot_be_seen_is_written_out_so_that_a_name_cannot_pass_for_another() {
+    let site = Site::new().await;
+    site.ok(&["freeze", "--agent", "ali\u{200b}ce"]);
+    let table = site.ok(&["freezes"]);
+    assert!(table.contains(r"ali\u{200b}ce"), "{table}");
+}
+
+#[tokio::test]
 async fn wallet_gives_the_address_while_the_chain_is_down() {
     let site = Site::new().await;
     let wallet = site.rows(&["wallet"]).remove(0);

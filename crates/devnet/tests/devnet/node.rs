@@ -1,11 +1,10 @@
 //! The mempool, the miner and the shape of answers.
 
-use std::{sync::Arc, time::Duration};
+use std::time::Duration;
 
 use alloy_consensus::TxEip1559;
 use alloy_primitives::Bytes;
-use bursar_chain::{Chain, Tuning};
-use bursar_devnet::{Devnet, NETWORK, Settings, TOKEN};
+use bursar_devnet::{Devnet, Settings, TOKEN};
 use bursar_testkit::wallet::Wallet;
 use serde_json::json;
 
@@ -121,16 +120,4 @@ async fn the_miner_works_on_a_timer_and_on_demand() {
         pause().await;
     }
     assert_eq!(idle.balance(PAYEE), 10);
-}
-
-#[tokio::test]
-async fn a_chain_on_a_given_clock_is_the_same_every_time() {
-    let head = async || {
-        let devnet = Devnet::open_with_clock(Settings::default(), || Duration::from_secs(1000)).unwrap();
-        devnet.fund(PAYEE, 5);
-        devnet.advance(Duration::from_secs(7));
-        Chain::new(NETWORK, Arc::new(devnet), Tuning::default()).head().await.unwrap()
-    };
-    assert_eq!(head().await, head().await);
-    assert_eq!(head().await.timestamp, 1007);
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use axum::body::Body;
 use bursar_wire::excerpt;
-use bursar_wire::mcp::{HeaderMismatch, Message, MessageError};
+use bursar_wire::mcp::{HeaderMismatch, Message, MessageError, SESSION_HEADER};
 use bytes::Bytes;
 use http::request::Parts;
 use http::{HeaderMap, Method, Uri};
@@ -48,6 +48,11 @@ impl Arrival {
     /// The JSON-RPC method.
     pub fn rpc_method(&self) -> Option<&str> {
         self.message.as_ref()?.method()
+    }
+
+    /// The session that it is part of.
+    pub fn session(&self) -> Option<&str> {
+        self.headers.get(SESSION_HEADER)?.to_str().ok()
     }
 
     /// The body as it arrived.
@@ -112,7 +117,7 @@ impl Deref for Admitted {
 
 pub(super) fn check_headers(sent: &HeaderMap, limits: &Limits) -> Result<(), Rejection> {
     if let Some(name) = headers::repeated(sent).map(|name| name.as_str()) {
-        let routes = name.starts_with("mcp-") && name != "mcp-session-id";
+        let routes = name.starts_with("mcp-") && name != SESSION_HEADER;
         let fault = if routes { Fault::HeaderMismatch } else { Fault::Malformed };
         return Err(fault.because(format!("the {} header is repeated; send it once", excerpt(name, 64))));
     }

@@ -5,7 +5,7 @@ use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use bursar_config::Problems;
 
 use super::{BindError, Listener};
-use crate::{ServerTls, ServerTlsConfig};
+use crate::{CallerConfig, ServerTls, ServerTlsConfig};
 
 /// Where a role is to listen, and how.
 #[derive(Clone)]
@@ -29,6 +29,24 @@ impl Socket {
             None => None,
         };
         Some(Self { address: SocketAddr::new(bind.unwrap_or(Ipv4Addr::LOCALHOST.into()), port), tls })
+    }
+
+    /// The socket of a role that listens only if gateways in other processes are to call it.
+    pub fn for_callers(
+        bind: Option<IpAddr>,
+        port: Option<u16>,
+        tls: Option<&ServerTlsConfig>,
+        callers: &[CallerConfig],
+        problems: &mut Problems,
+    ) -> Option<Self> {
+        if port.is_none() && (bind.is_some() || tls.is_some() || !callers.is_empty()) {
+            problems.add("port", "`bind`, `tls` and `callers` describe a listener: give it a `port`, or remove them");
+        }
+        if port.is_some() && callers.is_empty() {
+            let example = "{name: gateway, token: {file: PATH}}";
+            problems.add("callers", format!("nobody could call this port; name each gateway, such as {example}"));
+        }
+        Self::resolve(bind, port?, tls, problems)
     }
 
     /// Takes the address.

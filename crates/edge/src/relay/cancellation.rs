@@ -4,36 +4,36 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use serde_json::{Value, json};
+use serde_json::Value;
 use tokio_util::sync::CancellationToken;
 
-use crate::Admitted;
+use crate::Arrival;
 
 /// The calls that are under way in this process. Clones share them.
 #[derive(Clone, Default)]
-pub struct Cancellations(Arc<Mutex<HashMap<String, Vec<Arc<CancellationToken>>>>>);
+pub struct Cancellations(Arc<Mutex<HashMap<String, Vec<CancellationToken>>>>);
 
-/// One call's place among them, until it is dropped.
+/// One call's place among them, until it is dropped. The default is that of a call which nothing can cancel.
+#[derive(Default)]
 pub struct Cancellation {
-    calls: Cancellations,
-    name: Option<String>,
-    token: Arc<CancellationToken>,
+    listed: Option<(Cancellations, String)>,
+    token: CancellationToken,
 }
 
 impl Cancellations {
     /// Listens for the cancellation of this request.
-    pub fn expect(&self, call: &Admitted) -> Cancellation {
-        let (name, token) = (call.id().and_then(|id| name(call, &id)), Arc::<CancellationToken>::default());
-        if let Some(name) = &name {
-            self.0.lock().entry(name.clone()).or_default().push(token.clone());
-        }
-        Cancellation { calls: self.clone(), name, token }
+    pub fn expect(&self, call: &Arrival) -> Cancellation {
+        let Some(name) = call.id().and_then(|id| name(call, &id)) else { return Cancellation::default() };
+        let token = CancellationToken::new();
+        self.0.lock().entry(name.clone()).or_default().push(token.clone());
+        Cancellation { listed: Some((self.clone(), name)), token }
     }
 
     /// Whether this request is the cancellation of one of the calls, which has then been told.
-    pub fn hear(&self, request: &Admitted) -> bool {
-        let message = request.message.as_ref().filter(|message| message.method() == Some("notifications/cancelled"));
-        let Some(name) = message.and_then(|message| name(request, message.param("requestId")?)) else { return false };
+    pub fn hear(&self, request: &Arrival) -> bool {
+        let Some(name) = request.message.as_ref().and_then(|it| name(request, it.cancelled_id()?)) else {
+            return false;
+        };
         // With no session, two clients of one agent can use the same id, and then it names neither call.
         let calls = self.0.lock();
         let Some([call]) = calls.get(&name).map(Vec::as_slice) else { return false };
@@ -51,10 +51,10 @@ impl Cancellation {
 
 impl Drop for Cancellation {
     fn drop(&mut self) {
-        let Some(name) = &self.name else { return };
-        let mut calls = self.calls.0.lock();
+        let Some((calls, name)) = &self.listed else { return };
+        let mut calls = calls.0.lock();
         let Some(namesakes) = calls.get_mut(name) else { return };
-        namesakes.retain(|token| !Arc::ptr_eq(token, &self.token));
+        namesakes.retain(|token| *token != self.token);
         if namesakes.is_empty() {
             calls.remove(name);
         }
@@ -62,8 +62,8 @@ impl Drop for Cancellation {
 }
 
 /// A caller with neither a token nor a session cannot be told from any other, and so can cancel nothing.
-fn name(request: &Admitted, id: &Value) -> Option<String> {
-    let agent = request.caller.as_ref().map(|caller| &caller.principal);
-    let session = request.headers.get("mcp-session-id").and_then(|session| session.to_str().ok());
-    (agent.is_some() || session.is_some()).then(|| json!([agent, request.target(), session, id]).to_string())
+fn name(request: &Arrival, id: &Value) -> Option<String> {
+    let (agent, session) = (request.caller.as_ref().map(|caller| &caller.principal), request.session());
+    let name = (agent, request.uri.path(), session, id);
+    (agent.is_some() || session.is_some()).then(|| serde_json::to_string(&name).expect("these are JSON"))
 }

@@ -18,7 +18,7 @@ pub use backend_auth::{BackendAuth, BackendAuthConfig, KeyConfig, Location};
 pub use cancellation::{Cancellation, Cancellations};
 pub use depth::nests_deeper;
 pub use headers::Crossing;
-pub use responder::{Delivery, Responder, respond};
+pub use responder::{Delivery, Responder, as_event, respond};
 pub use upstream::Upstream;
 
 pub(crate) fn is_event_stream(headers: &HeaderMap) -> bool {

@@ -76,7 +76,7 @@ impl Responder {
             let _ = sender.send(stream_head(std::mem::take(&mut self.stream_headers)));
         }
         if self.backlog.has_room() {
-            let event = event(message);
+            let event = as_event(message);
             self.backlog.bytes.fetch_add(event.len(), Relaxed);
             let _ = self.parts.send(Part::Interim(event));
         }
@@ -113,7 +113,7 @@ impl Responder {
                 head.headers.entry(CONTENT_TYPE).or_insert(HeaderValue::from_static("application/json"));
                 let _ = sender.send(Response::from_parts(head, Some(content.len() as u64)));
             }
-            None => content = event(&content),
+            None => content = as_event(&content),
         }
         let (taken_sender, taken) = oneshot::channel();
         let _ = self.parts.send(Part::Last(content, taken_sender));
@@ -208,7 +208,7 @@ fn stream_head(mut headers: HeaderMap) -> Response<Option<u64>> {
 }
 
 /// An event with no id, so that the stream cannot be resumed. In JSON a line break is only ever white space.
-fn event(message: &[u8]) -> Bytes {
+pub fn as_event(message: &[u8]) -> Bytes {
     let mut event = Vec::from(b"event: message\ndata: ");
     event.extend(message.iter().map(|&byte| if matches!(byte, b'\n' | b'\r') { b' ' } else { byte }));
     event.extend(b"\n\n");

@@ -8,7 +8,7 @@ use bursar_config::HttpUrl;
 use bursar_wire::mcp::meta;
 use bytes::Bytes;
 use http::header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE};
-use http::{HeaderValue, Method, Request, Response, StatusCode};
+use http::{HeaderValue, Method, Request, Response, StatusCode, Uri};
 use secrecy::{ExposeSecret, SecretString};
 use serde_json::Value;
 use tokio::time::Instant;
@@ -27,6 +27,8 @@ const PATIENCE: Duration = Duration::from_secs(10);
 #[derive(Clone)]
 pub struct Upstream {
     url: HttpUrl,
+    /// Relative if `url` is none that HTTP can carry, which `send` reports as not sent.
+    uri: Uri,
     auth: BackendAuth,
     bearer: Option<Arc<Bearer>>,
     tls: Option<ClientTls>,
@@ -38,7 +40,8 @@ pub struct Upstream {
 impl Upstream {
     /// The endpoint at `url`.
     pub fn new(url: HttpUrl, auth: BackendAuth, tls: Option<ClientTls>, crossing: Crossing) -> Self {
-        Self { bearer: auth.bearer(&url), url, auth, tls, client: None, crossing }
+        let (bearer, uri) = (auth.bearer(&url), url.as_str().parse().unwrap_or_default());
+        Self { bearer, url, uri, auth, tls, client: None, crossing }
     }
 
     /// A server that `transport` answers for, such as a child process. `name` stands for its URL in messages.
@@ -93,8 +96,7 @@ impl Upstream {
     pub fn request(&self, admitted: &Admitted, body: Bytes) -> Request<Bytes> {
         let mut request = Request::new(body);
         *request.method_mut() = admitted.method.clone();
-        // A URL that is no URI leaves this one relative, which `send` reports as not sent.
-        *request.uri_mut() = self.url.as_str().parse().unwrap_or_default();
+        *request.uri_mut() = self.uri.clone();
         let headers = request.headers_mut();
         *headers = self.crossing.outward(&admitted.headers);
         trace::into_headers(headers);
@@ -109,7 +111,7 @@ impl Upstream {
     /// The request that carries a message of the role's own.
     pub fn own_request(&self, body: Bytes) -> Request<Bytes> {
         let mut request = Request::new(body);
-        (*request.method_mut(), *request.uri_mut()) = (Method::POST, self.url.as_str().parse().unwrap_or_default());
+        (*request.method_mut(), *request.uri_mut()) = (Method::POST, self.uri.clone());
         let headers = request.headers_mut();
         headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
         headers.insert(ACCEPT, HeaderValue::from_static("application/json, text/event-stream"));
@@ -124,10 +126,17 @@ impl Upstream {
 
     /// Whether an MCP server is there, and accepts the credential. One that wants a session may refuse the ping.
     pub async fn check_online(&self, host: &Host) -> Result<(), String> {
-        let status = self.send(self.ping(), PATIENCE, host).await.map_err(|error| error.to_string())?.status();
+        if let Some(bearer) = &self.bearer {
+            bearer.current(host).await?;
+        }
+        let silent = |(SendError::NotSent(why) | SendError::MaybeSent(why))| {
+            format!("{} does not answer: {why}; start the server, or correct its address", self.url().site())
+        };
+        let status = self.send(self.ping(), PATIENCE, host).await.map_err(silent)?.status();
         match status.as_u16() {
             401 if self.auth.is_own() => Err("it does not accept the credential in `backendAuth`".into()),
-            300..=399 | 404 | 405 | 502.. => Err(format!("it answers {status} to an MCP request")),
+            300..=399 | 404 | 405 => Err(format!("it answers {status} to an MCP request; check the URL's path")),
+            502.. => Err(format!("it answers {status} to an MCP request, so what is behind it may be down")),
             _ => Ok(()),
         }
     }

@@ -4,14 +4,13 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use arc_swap::ArcSwap;
-use bursar_config::{ExposeSecret, HttpUrl, Problems, Secret};
-use http::header::{CONTENT_ENCODING, CONTENT_LENGTH, CONTENT_TYPE, TRANSFER_ENCODING};
-use http::{HeaderMap, HeaderName, HeaderValue};
+use bursar_config::{HttpUrl, Problems, Secret};
+use http::HeaderMap;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::Sample;
-use crate::{ClientTls, ClientTlsConfig};
+use crate::{ClientTls, ClientTlsConfig, secret_header};
 
 /// Exports OpenTelemetry traces by OTLP over HTTP, in protobuf.
 #[derive(Debug, Deserialize, JsonSchema)]
@@ -58,7 +57,7 @@ impl TracesConfig {
         let url = if self.url.path() == "/" { self.url.with_path("v1/traces") } else { self.url.clone() };
         let mut headers = HeaderMap::new();
         for (name, value) in &self.headers {
-            headers.extend(problems.check(format!("headers.{name}"), header(name, value)));
+            headers.extend(problems.check(format!("headers.{name}"), secret_header(name, value)));
         }
         let tls = problems.within("tls", |problems| self.tls.as_ref()?.resolve(problems));
         let service = self.service_name.clone().unwrap_or_else(|| "bursar".into());
@@ -66,15 +65,4 @@ impl TracesConfig {
         let credentials = Arc::new(ArcSwap::from_pointee(Credentials { headers, tls }));
         (problems.len() == known).then_some(Collector { url, service, sample, credentials })
     }
-}
-
-fn header(name: &str, value: &Secret) -> Result<(HeaderName, HeaderValue), String> {
-    let name = HeaderName::try_from(name).map_err(|_| "this is not a header's name")?;
-    if [CONTENT_TYPE, CONTENT_LENGTH, CONTENT_ENCODING, TRANSFER_ENCODING].contains(&name) {
-        return Err("this header describes the body, so the exporter sets it".into());
-    }
-    let value = value.read().map_err(|error| error.to_string())?;
-    let mut value = HeaderValue::try_from(value.expose_secret()).map_err(|_| "a header's value is one line of text")?;
-    value.set_sensitive(true);
-    Ok((name, value))
 }

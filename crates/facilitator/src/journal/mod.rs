@@ -66,17 +66,18 @@ impl Settlement {
     /// The settlement that has used this authorization's nonce, or may yet.
     pub(crate) fn holding(tx: &mut Tx, network: Network, it: &Authorization) -> Result<Option<Self>, StoreError> {
         let sql = "SELECT * FROM facilitator_settlements WHERE authorization_nonce = $1 AND payer = $2";
-        let mut holding = None;
+        let mut live = Vec::new();
         // Filtered here, so that no planner is tempted by the index that starts with the chain.
         for row in tx.query(sql, params![it.nonce, it.from])? {
             let settlement = Self::read(&row)?;
             let is_same =
                 row.get::<u64>("chain_id")? == network.chain_id() && settlement.authorization.asset == it.asset;
             if is_same && !matches!(settlement.state, State::Failed(_)) {
-                holding = holding.into_iter().chain([settlement]).max_by_key(|it: &Self| it.id);
+                live.push(settlement);
             }
         }
-        Ok(holding)
+        // There are several when a failed one has been reopened after the payment was offered again.
+        Ok(live.into_iter().max_by_key(|it| it.id))
     }
 
     pub(crate) fn get(tx: &mut Tx, id: i64) -> Result<Self, StoreError> {

@@ -8,13 +8,12 @@ use bursar_edge::{Arrival, Item, Rejection, respond};
 use bursar_receipt::{Code, Refusal};
 use bursar_wire::excerpt;
 use bursar_wire::json::Object;
-use bursar_wire::mcp::{Ending, Era, Message, Reply, meta};
+use bursar_wire::mcp::{Ending, Era, Message, Reply, SESSION_HEADER, meta};
 use futures_util::future::join_all;
 use tokio::time::timeout;
 
 use super::{budget, invalid, quote, vendors};
 use crate::call::Call;
-use crate::client::SESSION_HEADER;
 use crate::config::{BUILT_IN, Route, Target, after_prefix};
 use crate::gateway::Desk;
 use crate::labels::{Labels, ROUND};
@@ -61,7 +60,7 @@ pub async fn serve(desk: Arc<Desk>, arrival: Arrival, era: Era) -> Result<Respon
     let mut calls = ware.calls(&desk, &arrival, |_| {})?;
     let (own, bridge) = (desk.clone(), Bridge { era, has_rounds: era == Era::Stateless && ware.route.is_none() });
     let work = move |responder| async move {
-        let line = own.memory.lines.open(&calls[0].admitted, responder, Some(bridge));
+        let line = Line::mcp(&calls[0].admitted, responder, Some(bridge), &own.memory.cancellations);
         match ware.route {
             Some(route) => shop(&own, &route, calls, line).await,
             None => visit(&own, calls.remove(0), line).await,

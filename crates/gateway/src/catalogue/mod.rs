@@ -14,14 +14,14 @@ use std::sync::Arc;
 use axum::response::{IntoResponse, Json, Response};
 use bursar_edge::{Arrival, Rejection};
 use bursar_wire::excerpt;
-use bursar_wire::mcp::{Era, Message, STATELESS_VERSION, TOOLS_CALL, meta};
+use bursar_wire::mcp::{Era, Message, SESSION_HEADER, TOOLS_CALL, meta, versions};
 use http::header::{ALLOW, CACHE_CONTROL};
 use http::{Method, StatusCode};
 use serde_json::{Value, json};
 
 pub use vendors::Shelf;
 
-use crate::client::{SESSION_HEADER, SESSION_VERSIONS, fresh_id, implementation};
+use crate::client::{fresh_id, implementation};
 use crate::gateway::Desk;
 
 const INVALID_PARAMS: i32 = -32602;
@@ -35,16 +35,12 @@ pub async fn serve(desk: Arc<Desk>, arrival: Arrival) -> Result<Response, Reject
         return Ok(StatusCode::OK.into_response());
     };
     let (Some(id), Some(method)) = (message.id(), message.method()) else {
-        desk.memory.lines.hear(&arrival);
+        desk.memory.cancellations.hear(&arrival);
         return Ok(StatusCode::ACCEPTED.into_response());
     };
     let era = message.check_headers(&arrival.headers).expect("entry has checked them");
-    if let Some(requested) =
-        message.meta(meta::PROTOCOL_VERSION).filter(|it| era == Era::Stateless && *it != STATELESS_VERSION)
-    {
-        let data = json!({ "supported": versions(), "requested": requested });
-        let error = json!({ "code": -32022, "message": "Unsupported protocol version", "data": data });
-        return Ok(answer(StatusCode::BAD_REQUEST, id, "error", error));
+    if let Some(refusal) = message.version_refusal() {
+        return Ok((StatusCode::BAD_REQUEST, Json(refusal)).into_response());
     }
     Ok(match method {
         "initialize" => {
@@ -63,14 +59,9 @@ pub async fn serve(desk: Arc<Desk>, arrival: Arrival) -> Result<Response, Reject
     })
 }
 
-fn versions() -> Vec<&'static str> {
-    [STATELESS_VERSION].into_iter().chain(SESSION_VERSIONS).collect()
-}
-
 fn greeting(desk: &Desk, hello: &Message) -> Value {
-    let wanted = hello.param("protocolVersion").and_then(Value::as_str);
     json!({
-        "protocolVersion": wanted.filter(|wanted| SESSION_VERSIONS.contains(wanted)).unwrap_or(SESSION_VERSIONS[0]),
+        "protocolVersion": hello.agreed_version(),
         "capabilities": { "tools": {} },
         "serverInfo": implementation(),
         "instructions": instructions(desk),
@@ -85,7 +76,7 @@ fn discovery(desk: &Desk) -> Value {
         "instructions": instructions(desk),
         "ttlMs": 0,
         "cacheScope": "private",
-        "_meta": { "io.modelcontextprotocol/serverInfo": implementation() },
+        "_meta": { meta::SERVER_INFO: implementation() },
     })
 }
 

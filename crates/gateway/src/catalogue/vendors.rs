@@ -10,14 +10,14 @@ use alloy_primitives::B256;
 use bursar_config::Span;
 use bursar_edge::{Admitted, Arrival, Rejection};
 use bursar_receipt::Refusal;
-use bursar_wire::mcp::Reply;
+use bursar_wire::mcp::{Reply, cancellation};
 use http::StatusCode;
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use super::prices;
 use crate::call::{Call, Passage};
-use crate::client::{CANCELLED, Link, Mirrors, Trouble, Visit, fresh_id, has_lost_its_link, session_of};
+use crate::client::{Link, Mirrors, Trouble, Visit, fresh_id, has_lost_its_link};
 use crate::config::Target;
 use crate::gateway::Desk;
 use crate::line::Line;
@@ -55,7 +55,7 @@ impl<'a> Vendor<'a> {
         Self {
             desk,
             visit: Visit::on_behalf(request, &target.upstream, desk.limits(), &desk.host),
-            link_key: key(&json!([target.name, url, agent, session_of(request)])),
+            link_key: key(&json!([target.name, url, agent, request.session()])),
             shelf_key: key(&json!([target.name, url, agent.filter(|_| target.knows_agents)])),
         }
     }
@@ -153,14 +153,13 @@ pub async fn reach(desk: &Desk, call: &mut Call, mut line: Option<&mut Line>) ->
 /// Tells the vendor to stop an unpaid call. Without sessions, closing the connection has said so.
 pub fn cancel(desk: &Desk, call: &Call) {
     if let Some(Passage { link: link @ Link::Session { .. }, id, .. }) = call.passage() {
-        let message = json!({ "jsonrpc": "2.0", "method": CANCELLED, "params": { "requestId": id } });
-        desk.host.tasks.detach(Vendor::new(desk, &call.target, &call.admitted).visit.tell(link, message));
+        desk.host.tasks.detach(Vendor::new(desk, &call.target, &call.admitted).visit.tell(link, cancellation(id)));
     }
 }
 
 /// Ends the vendors' sessions that belong to the agent's session.
 pub fn leave_all(desk: &Desk, farewell: &Arrival) -> Result<(), Rejection> {
-    for target in desk.settings.mcp_targets().filter(|_| session_of(farewell).is_some()) {
+    for target in desk.settings.mcp_targets().filter(|_| farewell.session().is_some()) {
         let vendor = Vendor::new(desk, target, &desk.settings.entry.admit(farewell.clone(), &target.name, &desk.host)?);
         if let Some(link @ Link::Session { id: Some(_), .. }) = desk.memory.links.take_if(vendor.link_key, |_| true) {
             desk.host.tasks.detach(vendor.visit.leave(&link));

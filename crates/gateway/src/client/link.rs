@@ -1,11 +1,11 @@
 //! What a vendor must find in each request, once it has been greeted. Nothing here does I/O.
 
 use bursar_wire::json::Object;
-use bursar_wire::mcp::{Edit, STATELESS_VERSION, header_text, meta};
+use bursar_wire::mcp::{Edit, SESSION_HEADER, STATELESS_VERSION, header_text, meta};
 use http::header::ACCEPT;
 use http::{HeaderMap, HeaderValue, Request};
 
-use super::{SESSION_HEADER, implementation};
+use super::implementation;
 
 #[derive(Clone, PartialEq, Eq)]
 pub enum Link {

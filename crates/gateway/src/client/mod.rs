@@ -5,17 +5,12 @@ mod mirrors;
 mod visit;
 
 use alloy_primitives::hex;
-use bursar_edge::{Arrival, Host};
+use bursar_edge::Host;
 use serde_json::{Value, json};
 
 pub use link::Link;
 pub use mirrors::Mirrors;
 pub use visit::{Trouble, Visit, has_lost_its_link};
-
-pub const CANCELLED: &str = "notifications/cancelled";
-pub const SESSION_HEADER: &str = "mcp-session-id";
-/// The versions of MCP with sessions, newest first.
-pub const SESSION_VERSIONS: [&str; 3] = ["2025-11-25", "2025-06-18", "2025-03-26"];
 
 /// A request id that no session has seen, and no agent can guess.
 pub fn fresh_id(host: &Host) -> String {
@@ -25,8 +20,4 @@ pub fn fresh_id(host: &Host) -> String {
 /// How the gateway names itself, as a client and as a server.
 pub fn implementation() -> Value {
     json!({ "name": "bursar", "version": env!("CARGO_PKG_VERSION") })
-}
-
-pub fn session_of(request: &Arrival) -> Option<&str> {
-    request.headers.get(SESSION_HEADER)?.to_str().ok()
 }

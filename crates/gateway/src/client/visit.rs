@@ -4,13 +4,13 @@ use std::time::Duration;
 
 use bursar_edge::{Admitted, Answer, AnswerError, Host, Limits, Upstream};
 use bursar_wire::json::DEFAULT_DEPTH;
-use bursar_wire::mcp::{Message, STATELESS_VERSION};
+use bursar_wire::mcp::{Message, SESSION_HEADER, SESSION_VERSIONS, STATELESS_VERSION, initialized};
 use bursar_wire::x402::Challenge;
 use bytes::Bytes;
 use http::{HeaderMap, Method, Request, Response, StatusCode};
 use serde_json::{Value, json};
 
-use super::{Link, SESSION_HEADER, SESSION_VERSIONS, fresh_id, implementation};
+use super::{Link, fresh_id, implementation};
 use crate::purchase::{no_response, not_reached};
 use crate::refusal::quoted;
 
@@ -68,7 +68,7 @@ impl<'a> Visit<'a> {
         let version = SESSION_VERSIONS.into_iter().chain(["2024-11-05"]).find(|version| agreed == version);
         let unknown = || Trouble::Refused(format!("The vendor speaks MCP {}", quoted(&agreed.to_string())));
         let link = Link::Session { version: version.ok_or_else(unknown)?, id: headers.get(SESSION_HEADER).cloned() };
-        self.tell(&link, json!({ "jsonrpc": "2.0", "method": "notifications/initialized" })).await;
+        self.tell(&link, initialized()).await;
         Ok(link)
     }
 

@@ -1,6 +1,6 @@
 //! A vendor's response, made fit for an agent that may speak the other era of MCP. Nothing here does I/O.
 
-use bursar_wire::mcp::{Ending, Era, Reply, meta};
+use bursar_wire::mcp::{Ending, Era, Reply, SESSION_HEADER, meta};
 use bytes::Bytes;
 use http::{Response, StatusCode};
 use serde_json::Value;
@@ -16,7 +16,7 @@ pub struct Bridge {
 impl Bridge {
     pub(super) fn adapt(self, mut response: Response<Bytes>, id: &Value) -> Response<Bytes> {
         // These are about the gateway's link to the vendor, which is not the agent's.
-        response.headers_mut().remove("mcp-session-id");
+        response.headers_mut().remove(SESSION_HEADER);
         response.headers_mut().remove("mcp-protocol-version");
         // A 404 would tell the agent that its own session had ended, and older clients read no error out of a 400.
         let status = response.status();

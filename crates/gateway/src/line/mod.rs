@@ -5,26 +5,22 @@
 
 mod bridge;
 mod outlet;
-mod table;
 
-use bursar_edge::{Crossing, Delivery, Host, Incoming, Responder};
+use bursar_edge::{Arrival, Cancellation, Cancellations, Crossing, Delivery, Host, Incoming, Responder};
 use bytes::Bytes;
 use futures_util::future::Either;
 use http::{HeaderMap, Response};
 use serde_json::Value;
-use tokio_util::sync::CancellationToken;
 
 pub use bridge::Bridge;
 pub use outlet::{Outlet, respond_plainly};
-pub use table::Lines;
 
 use crate::plain::Download;
 use crate::refusal::{About, Refused};
 
 pub struct Line {
     way: Way,
-    cancelled: CancellationToken,
-    _listed: Option<table::Listed>,
+    cancellation: Cancellation,
 }
 
 enum Way {
@@ -33,8 +29,14 @@ enum Way {
 }
 
 impl Line {
+    /// The line for a tool call. It has a `bridge` if the gateway, and not the vendor, is the agent's MCP server.
+    pub fn mcp(call: &Arrival, responder: Responder, bridge: Option<Bridge>, calls: &Cancellations) -> Self {
+        let way = Way::Mcp { responder, id: call.id().unwrap_or_default(), bridge };
+        Self { way, cancellation: calls.expect(call) }
+    }
+
     pub fn plain(outlet: Outlet) -> Self {
-        Self { way: Way::Plain(outlet), cancelled: CancellationToken::new(), _listed: None }
+        Self { way: Way::Plain(outlet), cancellation: Cancellation::default() }
     }
 
     /// The id of the agent's request, if that is JSON-RPC.
@@ -62,7 +64,7 @@ impl Line {
 
     /// Resolves when the agent stops listening, in either way.
     pub fn gone(&self) -> impl Future<Output = ()> + Send + use<> {
-        let (closed, cancelled) = (self.closed(), self.cancelled.clone());
+        let (closed, cancelled) = (self.closed(), self.cancellation.token().clone());
         async move {
             cancelled.run_until_cancelled(closed).await;
         }
@@ -74,7 +76,7 @@ impl Line {
             Way::Mcp { responder, .. } => responder.finish(response).await,
             Way::Plain(outlet) => outlet.pour(&mut Download::held(response)).await,
         };
-        if self.cancelled.is_cancelled() { Delivery::Abandoned } else { delivery }
+        if self.cancellation.token().is_cancelled() { Delivery::Abandoned } else { delivery }
     }
 
     /// Streams the answer to a plain HTTP request.

@@ -6,7 +6,7 @@ use std::time::Duration;
 use alloy_primitives::B256;
 use bursar_edge::Delivery;
 use bursar_receipt::ReceiptId;
-use bursar_wire::mcp::Reply;
+use bursar_wire::mcp::{Ending, Reply};
 use bytes::Bytes;
 use http::{Response, StatusCode};
 use parking_lot::Mutex;
@@ -39,6 +39,13 @@ impl Bought {
     pub fn of_page(page: Response<Bytes>, transaction: Option<B256>) -> Self {
         let header_bytes: usize = page.headers().values().map(|value| value.len()).sum();
         Self { size_bytes: header_bytes + page.body().len(), goods: Goods::Page(page), transaction }
+    }
+
+    pub fn is_error(&self) -> bool {
+        match &self.goods {
+            Goods::Reply(_, reply) => matches!(reply.ending(), Ending::ToolError | Ending::ProtocolError),
+            Goods::Page(page) => page.status().is_client_error(),
+        }
     }
 }
 

@@ -9,7 +9,7 @@ mod wallet;
 use std::sync::Arc;
 
 use alloy_primitives::B256;
-use bursar_edge::InFlight;
+use bursar_edge::{Cancellations, InFlight};
 use bursar_receipt::ReceiptId;
 use bursar_wire::x402::Offer;
 use jiff::Timestamp;
@@ -19,7 +19,6 @@ pub use recent::key;
 
 use crate::catalogue::Shelf;
 use crate::client::Link;
-use crate::line::Lines;
 use crate::purchase::Begun;
 
 /// Issuer, subject, idempotency key and the call's digest.
@@ -28,7 +27,7 @@ pub type KeyTurn<'a> = turns::Turn<'a, KeyedCall>;
 
 pub struct Memory {
     pub in_flight: InFlight,
-    pub lines: Lines,
+    pub cancellations: Cancellations,
     pub wallet: wallet::Wallet,
     pub reports: reports::Reports,
     pub kept: kept::Kept,
@@ -47,7 +46,7 @@ impl Memory {
     pub fn new(in_flight: usize) -> Self {
         Self {
             in_flight: InFlight::new(in_flight),
-            lines: Default::default(),
+            cancellations: Default::default(),
             wallet: Default::default(),
             reports: Default::default(),
             kept: Default::default(),

@@ -151,6 +151,11 @@ impl Permitted {
         self.permit.earlier.as_ref().map_or(Outcome::NeverSent, |earlier| earlier.outcome)
     }
 
+    /// Whether the chain shows that an earlier attempt's payment was taken.
+    pub fn is_settled(&self) -> bool {
+        self.permit.earlier.as_ref().is_some_and(|earlier| earlier.settled)
+    }
+
     /// Whether the vendor said, when the purchase began, that it knows a repeated payment from a new call.
     pub fn vendor_recognises_retries(&self) -> bool {
         identifier::is_advertised(self.permit.echo.extensions.as_ref())

@@ -91,9 +91,23 @@ impl Buyer {
         permitted: &Permitted,
         line: &mut Line,
     ) -> Result<Obtained, Failure> {
-        if let Some(kept) = self.memory.kept.get(permitted.permit.receipt_id) {
-            return Ok(Obtained::Held(kept));
+        match self.memory.kept.get(permitted.permit.receipt_id) {
+            // A copy of the paid request, such as a proxy's retry, may since have run the tool and been charged.
+            Some(kept) if kept.is_error() && permitted.is_settled() && permitted.vendor_recognises_retries() => {
+                self.pay(call, agent, permitted, line).await.or(Ok(Obtained::Held(kept)))
+            }
+            Some(kept) => Ok(Obtained::Held(kept)),
+            None => self.pay(call, agent, permitted, line).await,
         }
+    }
+
+    async fn pay(
+        &self,
+        call: &Call,
+        agent: Agent<'_>,
+        permitted: &Permitted,
+        line: &mut Line,
+    ) -> Result<Obtained, Failure> {
         permitted.may_be_sent(self.host.clock.seconds())?;
 
         // 4. Sign. Until the payment leaves, an agent that has gone can still be spared it.

@@ -11,7 +11,7 @@ use serde_json::json;
 use tokio::io::AsyncWriteExt;
 
 use crate::network::Wire;
-use crate::vendor::Conduct::{Hoard, Honest, LoseTheReply, Pending, Status};
+use crate::vendor::Conduct::{Fail, Hoard, Honest, LoseTheReply, Pending, Status};
 use crate::vendor::{GOODS, PENDING_HASH, text_result};
 use crate::world::{PRICE, World, eventually, pass};
 
@@ -271,4 +271,21 @@ async fn a_vendors_words_stay_one_short_line() {
     let told = world.report().send().await;
     told.refused("OUTCOME_UNKNOWN", "The vendor said \"no ");
     assert!(told.text().len() < 1000 && !told.text().contains(char::is_control));
+}
+
+#[tokio::test]
+async fn a_tools_error_does_not_hide_the_result_that_a_copy_of_the_request_paid_for() {
+    for (knows_retries, last_answer, payments) in [(true, GOODS, 3), (false, "no such report", 1)] {
+        let world = World::new().await;
+        world.acme.set(|stall| stall.knows_retries = knows_retries);
+        world.acme.behaves(&[Fail, Honest, Status(403), Honest]);
+        let ask = world.report().key("k");
+        assert_eq!(ask.send().await.text(), "no such report");
+        world.acme.gets_a_copy();
+        assert_eq!(world.states().await, [State::Settled]);
+
+        assert_eq!(ask.send().await.text(), "no such report", "the error stands until there is a result");
+        assert_eq!([ask.send().await.text(), ask.send().await.text()], [last_answer; 2]);
+        assert_eq!((world.acme.tally(), world.spent()), ((payments, 1, PRICE), PRICE));
+    }
 }

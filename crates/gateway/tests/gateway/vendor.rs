@@ -156,6 +156,13 @@ impl Vendor {
         (stall.payments.len(), stall.runs, self.devnet.balance(self.payee))
     }
 
+    /// Its last paid request arrives once more, as from a proxy that retries, and nobody hears the answer.
+    pub fn gets_a_copy(&self) {
+        let till = Till { stall: self.stall.clone(), devnet: self.devnet.clone(), payee: self.payee };
+        let (seen, payment) = (self.seen().pop().unwrap(), self.payments().pop().unwrap());
+        till.with(|stall| till.sell(stall, &seen, &payment));
+    }
+
     /// Submits every signature that it kept, and says how many moved money.
     pub fn cash_in(&self) -> usize {
         let hoard = self.stall.borrow().hoard.clone();

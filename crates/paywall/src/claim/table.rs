@@ -1,7 +1,5 @@
 //! The claims' tables, and every statement that changes them.
 
-use std::str::FromStr;
-
 use bursar_money::Value;
 use bursar_store::{Row, Schema, StoreError, Tx, params};
 use bytes::Bytes;
@@ -183,7 +181,7 @@ impl Table<'_, '_> {
 pub fn read(row: &Row) -> Result<Claim, StoreError> {
     let order = Order {
         key: Key {
-            network: parsed(row, "network")?,
+            network: row.parsed("network")?,
             asset: row.get("asset")?,
             payer: row.get("payer")?,
             nonce: row.get("nonce")?,
@@ -197,14 +195,14 @@ pub fn read(row: &Row) -> Result<Claim, StoreError> {
         tool: row.get("tool")?,
         pay_to: row.get("pay_to")?,
         amount_units: row.get("amount_units")?,
-        value: Value { currency: parsed(row, "currency")?, micros: row.get("value_micros")? },
+        value: Value { currency: row.parsed("currency")?, micros: row.get("value_micros")? },
         valid_before: row.get("valid_before")?,
         flow: if row.get("settle_first")? { Flow::First } else { Flow::Last },
         claimed_at_ms: row.get("claimed_at_ms")?,
     };
     let progress = Progress {
-        state: parsed(row, "state")?,
-        delivery: parsed(row, "delivery")?,
+        state: row.parsed("state")?,
+        delivery: row.parsed("delivery")?,
         may_try_again: row.get("may_try_again")?,
         transaction: row.get("transaction_hash")?,
         reason: row.get("reason")?,
@@ -215,7 +213,3 @@ pub fn read(row: &Row) -> Result<Claim, StoreError> {
 
 /// The owner of a claim that no request is working on.
 pub const NOBODY: i64 = 0;
-
-fn parsed<T: FromStr<Err: std::fmt::Display>>(row: &Row, column: &str) -> Result<T, StoreError> {
-    row.get::<String>(column)?.parse().map_err(StoreError::corrupt)
-}

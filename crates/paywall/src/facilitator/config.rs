@@ -3,10 +3,10 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use bursar_config::{ExposeSecret, HttpUrl, Problems, Secret, Span};
-use bursar_edge::{BackendAuthConfig, ClientTlsConfig};
-use http::header::{AUTHORIZATION, CONTENT_LENGTH, CONTENT_TYPE, TRANSFER_ENCODING};
-use http::{HeaderMap, HeaderName, HeaderValue};
+use bursar_config::{HttpUrl, Problems, Secret, Span};
+use bursar_edge::{BackendAuthConfig, ClientTlsConfig, secret_header};
+use http::HeaderMap;
+use http::header::AUTHORIZATION;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -47,7 +47,7 @@ impl FacilitatorConfig {
             None => {}
         });
         for (name, value) in &self.headers {
-            let header = header(name, value).and_then(|(name, value)| match headers.insert(name, value) {
+            let header = secret_header(name, value).and_then(|(name, value)| match headers.insert(name, value) {
                 Some(_) => Err("this header is given twice".into()),
                 None => Ok(()),
             });
@@ -60,16 +60,4 @@ impl FacilitatorConfig {
         let tls = problems.within("tls", |problems| self.tls.as_ref()?.resolve(problems));
         Facilitator { url: self.url.clone(), headers, cdp, tls, timeout }
     }
-}
-
-fn header(name: &str, value: &Secret) -> Result<(HeaderName, HeaderValue), String> {
-    let name: HeaderName = name.parse().map_err(|_| "this is not a header's name")?;
-    if [CONTENT_LENGTH, CONTENT_TYPE, TRANSFER_ENCODING].contains(&name) {
-        return Err("the paywall sets this header itself".into());
-    }
-    let value = value.read().map_err(|error| error.to_string())?;
-    let value = HeaderValue::try_from(value.expose_secret()).ok().filter(|value| !value.is_empty());
-    let mut value = value.ok_or("the value is empty, or has more than one line")?;
-    value.set_sensitive(true);
-    Ok((name, value))
 }

@@ -56,6 +56,14 @@ impl PriceList {
         }
         Err(Code::UnknownTool.because("no tool of this name is on offer"))
     }
+
+    /// The names and patterns that match none of `tools`.
+    pub fn unused<'a>(&'a self, tools: &[&str]) -> Vec<&'a str> {
+        let exact = self.exact.keys().filter(|name| !tools.contains(&name.as_str()));
+        let patterns = self.patterns.iter().map(|pattern| &pattern.written);
+        let patterns = patterns.filter(|pattern| !tools.iter().any(|tool| matches(pattern, tool)));
+        exact.chain(patterns).map(String::as_str).collect()
+    }
 }
 
 /// `*` stands for any run of characters.

@@ -4,7 +4,7 @@ pub(crate) mod revenue;
 
 use bursar_chain::B256;
 use bursar_money::{Address, Network, Value};
-use bursar_store::{Param, Row, Store, StoreError, Tx, params};
+use bursar_store::{Conditions, Row, Store, StoreError, Tx, params};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
@@ -105,22 +105,6 @@ pub(crate) const BY_ID: &str = "SELECT * FROM paywall_claims WHERE id = $1";
 const UNRESOLVED: &str = "refunded_at_ms IS NULL
     AND (state IN ('unknown', 'paid', 'unserved') OR state = 'settled' AND delivery = 'waiting')";
 
-/// A `WHERE` clause with only the tests that were asked for, so that the database can pick an index.
-#[derive(Default)]
-struct Conditions {
-    sql: String,
-    values: Vec<bursar_store::Value>,
-}
-
-impl Conditions {
-    fn require(&mut self, test: &str, value: Option<impl Param>) {
-        if let Some(value) = value {
-            self.values.push(value.to_value());
-            self.sql += &format!(" AND {test} ${}", self.values.len());
-        }
-    }
-}
-
 fn matching(tx: &mut Tx, filter: &Filter) -> Result<Vec<Row>, StoreError> {
     let mut only = Conditions::default();
     let mut before = filter.before;
@@ -134,26 +118,25 @@ fn matching(tx: &mut Tx, filter: &Filter) -> Result<Vec<Row>, StoreError> {
         let span = tx.query_one(sql, params![since_ms, until_ms])?;
         let Some((first, last)) = Option::<i64>::zip::<i64>(span.get(0)?, span.get(1)?) else { return Ok(Vec::new()) };
         before = Some(before.unwrap_or(i64::MAX).min(last + 1));
-        only.require("id >=", Some(first));
-        only.require("claimed_at_ms + 0 >=", Some(since_ms));
-        only.require("claimed_at_ms + 0 <", Some(until_ms));
+        only.add("id >= ?", Some(first));
+        only.add("claimed_at_ms + 0 >= ?", Some(since_ms));
+        only.add("claimed_at_ms + 0 < ?", Some(until_ms));
     }
-    only.require("id <", before);
-    only.require("payer =", filter.payer);
-    only.require("tool =", filter.tool.as_ref());
-    only.require("transaction_hash =", filter.transaction);
-    only.require("state =", filter.state.map(<&str>::from));
+    only.add("id < ?", before);
+    only.add("payer = ?", filter.payer);
+    only.add("tool = ?", filter.tool.as_ref());
+    only.add("transaction_hash = ?", filter.transaction);
+    only.add("state = ?", filter.state.map(<&str>::from));
     if filter.state.is_some_and(|state| state != State::Settled) {
         only.sql += " AND state <> 'settled'";
     }
     if filter.unresolved {
         only.sql += &format!(" AND {UNRESOLVED}");
     }
-    let Conditions { sql, mut values } = only;
-    values.push(filter.limit.unwrap_or(100).to_value());
+    let limit = only.slot(filter.limit.unwrap_or(100));
     // The ids come first, so that a search reads an index and not the rows.
-    let ids = format!("SELECT id FROM paywall_claims WHERE 1 = 1{sql} ORDER BY id DESC LIMIT ${}", values.len());
-    tx.query(&format!("SELECT * FROM paywall_claims WHERE id IN ({ids}) ORDER BY id DESC"), values)
+    let ids = format!("SELECT id FROM paywall_claims WHERE TRUE{} ORDER BY id DESC LIMIT {limit}", only.sql);
+    tx.query(&format!("SELECT * FROM paywall_claims WHERE id IN ({ids}) ORDER BY id DESC"), only.values)
 }
 
 /// Reads a whole row of `paywall_claims`.

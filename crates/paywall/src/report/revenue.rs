@@ -78,7 +78,7 @@ fn read(row: &Row) -> Result<Revenue, StoreError> {
     Ok(Revenue {
         start: moment(row.get(0)?)?,
         tool: row.get(1)?,
-        currency: row.get::<String>(2)?.parse().map_err(StoreError::corrupt)?,
+        currency: row.parsed(2)?,
         micros: row.get(3)?,
         refunded_micros: row.get(4)?,
         count: row.get(5)?,

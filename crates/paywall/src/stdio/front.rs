@@ -5,23 +5,21 @@
 use alloy_primitives::hex;
 use async_trait::async_trait;
 use axum::body::Body;
-use bursar_edge::{SendError, Transport};
+use bursar_edge::{SendError, Transport, as_event};
 use bursar_wire::json::Object;
-use bursar_wire::mcp::{Message, Reply, STATELESS_VERSION, meta};
+use bursar_wire::mcp::{Message, Reply, SESSION_HEADER, STATELESS_VERSION, meta, versions};
 use bytes::Bytes;
-use futures_util::stream::{self, Stream, StreamExt};
+use futures_util::stream::{self, Stream, StreamExt, TryStreamExt};
 use http::header::{CACHE_CONTROL, CONTENT_TYPE};
 use http::{HeaderMap, HeaderValue, Method, Request, Response, StatusCode};
 use serde_json::{Map, Value, json};
 use tokio::sync::broadcast::error::RecvError;
 
-use super::link::{Heard, LISTS, Pending, as_line};
+use super::link::{Heard, LISTS, Pending};
 use super::translate::{self, Asked};
 use super::{Child, Server, State};
-use crate::own::{METHOD_NOT_FOUND, SESSION_VERSIONS};
+use crate::own::METHOD_NOT_FOUND;
 
-const SESSION: &str = "mcp-session-id";
-const UNSUPPORTED_VERSION: i32 = -32022;
 const GONE: &str = "the upstream's process ended";
 
 /// All that reaches the child. Anything else could change it for every caller, or show one the work of another.
@@ -52,11 +50,8 @@ impl Transport for Server {
         };
         let version = message.meta(meta::PROTOCOL_VERSION).and_then(Value::as_str);
         let version = version.filter(|version| *version >= STATELESS_VERSION);
-        if let Some(requested) = version.filter(|version| *version != STATELESS_VERSION) {
-            let data = json!({ "supported": versions(), "requested": requested });
-            let error = json!({ "code": UNSUPPORTED_VERSION, "message": "Unsupported protocol version", "data": data });
-            let answer = json!({ "jsonrpc": "2.0", "id": id, "error": error }).to_string();
-            return Ok(with_status(StatusCode::BAD_REQUEST, document(answer.into())));
+        if let Some(refusal) = message.version_refusal() {
+            return Ok(with_status(StatusCode::BAD_REQUEST, document(refusal.to_string().into())));
         }
 
         let (child, asked) =
@@ -79,9 +74,7 @@ impl Server {
             ("ping" | "logging/setLevel", false) => {}
             ("server/discover", true) => result.set("supportedVersions", &versions()),
             ("initialize", _) => {
-                let wanted = message.param("protocolVersion").and_then(Value::as_str);
-                let version = SESSION_VERSIONS.into_iter().find(|version| Some(*version) == wanted);
-                result.set("protocolVersion", version.unwrap_or(SESSION_VERSIONS[0]));
+                result.set("protocolVersion", message.agreed_version());
                 result.set("serverInfo", &profile.server_info);
             }
             (_, is_stateless) => {
@@ -102,16 +95,15 @@ impl Server {
         let mut response = document(asked.reply(reply, profile).to_bytes());
         if method == "initialize" {
             let session = hex::encode(child.entropy.bytes::<16>()).try_into().expect("hex digits make a header");
-            response.headers_mut().insert(SESSION, session);
+            response.headers_mut().insert(SESSION_HEADER, session);
         }
         response
     }
 
     /// Of a caller's notifications and responses only a cancellation means anything to a shared child.
     fn notice(&self, headers: &HeaderMap, message: &Message) {
-        let cancelled = message.param("requestId").filter(|_| message.method() == Some("notifications/cancelled"));
         if let (Some(name), State::Up(child)) =
-            (cancelled.and_then(|id| name(headers, id)), &*self.shared.state.borrow())
+            (message.cancelled_id().and_then(|id| name(headers, id)), &*self.shared.state.borrow())
         {
             child.link.cancel(&name);
         }
@@ -183,11 +175,7 @@ impl Exchange {
 
 /// A request with no session cannot be named, since any caller could use its id.
 fn name(headers: &HeaderMap, id: &Value) -> Option<String> {
-    Some(json!([headers.get(SESSION)?.to_str().ok()?, id]).to_string())
-}
-
-fn versions() -> Vec<&'static str> {
-    [STATELESS_VERSION].into_iter().chain(SESSION_VERSIONS).collect()
+    Some(json!([headers.get(SESSION_HEADER)?.to_str().ok()?, id]).to_string())
 }
 
 fn notification(method: &str, params: &Value) -> Bytes {
@@ -200,8 +188,7 @@ fn document(message: Bytes) -> Response<Body> {
 
 /// It opens with a comment, so that its head is sent before there is anything to say.
 fn events(messages: impl Stream<Item = Result<Bytes, &'static str>> + Send + 'static) -> Response<Body> {
-    let event = |message: Bytes| [b"event: message\ndata: ".as_slice(), &as_line(&message), b"\n"].concat();
-    let events = stream::iter([Ok(b":\n\n".to_vec())]).chain(messages.map(move |message| message.map(event)));
+    let events = stream::iter([Ok(Bytes::from(":\n\n"))]).chain(messages.map_ok(|message| as_event(&message)));
     let mut response = typed("text/event-stream", Body::from_stream(events));
     response.headers_mut().insert("x-accel-buffering", HeaderValue::from_static("no"));
     response

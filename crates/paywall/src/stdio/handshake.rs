@@ -5,12 +5,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bursar_wire::excerpt;
-use bursar_wire::mcp::STATELESS_VERSION;
+use bursar_wire::mcp::{STATELESS_VERSION, initialized, meta};
 use serde_json::{Map, Value, json};
 use tokio::time::timeout;
 
 use super::link::{Heard, LISTS, Link, Pending};
-use crate::own::{self, SERVER_INFO};
+use crate::own;
 
 /// Servers of the older era may not answer the probe at all.
 const PROBE_PATIENCE: Duration = Duration::from_secs(3);
@@ -84,13 +84,13 @@ async fn probe(link: &Arc<Link>) -> Result<Profile, String> {
 async fn discover(link: &Arc<Link>) -> Option<Profile> {
     let result = ask(link, "server/discover", own::stateless(json!({}))).await.ok()?;
     let speaks_ours = result["supportedVersions"].as_array()?.contains(&json!(STATELESS_VERSION));
-    speaks_ours.then(|| Profile::new(STATELESS_VERSION, &result, &result["_meta"][SERVER_INFO]))
+    speaks_ours.then(|| Profile::new(STATELESS_VERSION, &result, &result["_meta"][meta::SERVER_INFO]))
 }
 
 async fn initialize(link: &Arc<Link>) -> Result<Profile, String> {
     let result = ask(link, "initialize", own::introduction()).await?;
     let version = result["protocolVersion"].as_str().ok_or("its answer to `initialize` names no version of MCP")?;
-    link.tell(&own::initialized());
+    link.tell(&initialized());
     Ok(Profile::new(version, &result, &result["serverInfo"]))
 }
 

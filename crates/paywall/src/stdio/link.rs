@@ -8,7 +8,7 @@ use alloy_primitives::hex;
 use bursar_config::ByteSize;
 use bursar_edge::Host;
 use bursar_wire::json::Object;
-use bursar_wire::mcp::Reply;
+use bursar_wire::mcp::{Reply, cancellation};
 use bytes::Bytes;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
@@ -18,7 +18,7 @@ use tokio::sync::{broadcast, mpsc};
 use tokio::time::timeout;
 
 use super::Shared;
-use crate::own::{self, METHOD_NOT_FOUND};
+use crate::own::METHOD_NOT_FOUND;
 
 /// The lists whose changes a server announces.
 pub const LISTS: [&str; 3] = ["tools", "prompts", "resources"];
@@ -210,7 +210,7 @@ impl Link {
     }
 
     fn withdraw(&self, id: &str) {
-        self.tell(&own::cancelled(id));
+        self.tell(&cancellation(&id.into()));
     }
 }
 
@@ -236,6 +236,6 @@ pub async fn read_line(stream: &mut (impl AsyncBufRead + Unpin), limit: usize) -
 }
 
 /// In JSON a line break is only ever white space.
-pub fn as_line(message: &[u8]) -> Vec<u8> {
+fn as_line(message: &[u8]) -> Vec<u8> {
     message.iter().map(|&byte| if matches!(byte, b'\n' | b'\r') { b' ' } else { byte }).chain([b'\n']).collect()
 }

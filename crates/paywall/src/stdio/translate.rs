@@ -6,7 +6,6 @@ use bytes::Bytes;
 use serde_json::{Value, json};
 
 use super::handshake::Profile;
-use crate::own::SERVER_INFO;
 use crate::tool::without_tasks;
 
 const INTERNAL_ERROR: i32 = -32603;
@@ -76,6 +75,6 @@ impl Asked {
                 fill("cacheScope", json!("private"));
             }
         }
-        reply.with_meta(SERVER_INFO, &child.server_info)
+        reply.with_meta(meta::SERVER_INFO, &child.server_info)
     }
 }

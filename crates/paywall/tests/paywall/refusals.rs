@@ -1,6 +1,7 @@
 //! Every check on a payment: its code, its status, its place in the order, and that it moves no money.
 
 use alloy_primitives::{Address, U256, uint};
+use bursar_testkit::mcp::Script;
 use bursar_testkit::wallet::{Signed, Transfer, Wallet};
 use http::StatusCode;
 use serde_json::{Value, json};
@@ -172,6 +173,7 @@ async fn an_authorization_already_used_on_chain_buys_nothing() {
 #[tokio::test]
 async fn with_the_facilitator_or_upstream_down_nothing_is_charged_and_the_payment_stays_good() {
     let mut world = World::new().await;
+    world.mcp.tool("echo", Script::echo()).tool("text.wordfreq", Script::echo());
     let (working, (_port, nowhere)) = (world.start().await, closed_port());
     for (sold, peer) in (0..).zip(["facilitator", "upstream"]) {
         let url = std::mem::replace(&mut world.config[peer]["url"], json!(nowhere));

@@ -46,7 +46,7 @@ async fn each_mistake_is_reported_under_its_key_and_never_repeats_the_payment_ke
         (json!({"maxPerDay": ["$5", "6 USDC"]}), "maxPerDay: there are two limits in USD"),
         (json!({"assets": two_currencies, "maxPerPayment": ["$1", "1 EUR"]}), "maxPerDay: eip155:1/EURC has no limit"),
         (json!({"maxValidity": "0s"}), "maxValidity: a payment needs"),
-        (json!({"port": 4040}), "port: nobody could call"),
+        (json!({"port": 4040}), "callers: nobody could call"),
         (json!({"bind": "127.0.0.1"}), "give it a `port`"),
         (json!({"port": 4040, "callers": [{"name": "gateway"}]}), "callers[0]: give a `token`"),
     ] {
@@ -63,5 +63,5 @@ async fn all_mistakes_are_reported_at_once() {
         json!({"port": 1, "key": "0", "receiptKeys": {"file": "absent"}, "maxPerPayment": [], "maxPerDay": []});
     let problems = bench.resolve(changes).err().unwrap();
     let paths: Vec<&str> = problems.iter().map(|problem| problem.path.as_str()).collect();
-    assert_eq!(paths, ["port", "key", "receiptKeys", "maxPerPayment", "maxPerDay"]);
+    assert_eq!(paths, ["callers", "key", "receiptKeys", "maxPerPayment", "maxPerDay"]);
 }

@@ -5,7 +5,7 @@ use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
 use serde::Deserialize;
 
 use super::{
-    Checked, Client, Facts,
+    Checked, Client, Facts, Promise,
     facts::{Moment, Outlay},
     require,
 };
@@ -45,9 +45,10 @@ pub fn paid(world: &World, facts: &mut Facts, call: &Call, payment: &Payment, ag
     let (job, transfer, chain) = (call.item.job, payment.signed.transfer, world.chain.lock());
     let (serial, nonce) = (call.serial.expect("the gateway forwards the progress token"), transfer.nonce);
 
-    let receipt = facts.receipts.get(&payment.signed.signature);
-    require!(P3, receipt.is_some(), "job {job} paid with a signature that the signer made for no receipt");
-    let first = *facts.nonces.entry(receipt.cloned().unwrap_or_default()).or_insert(nonce);
+    let Some(receipt) = facts.receipts.get(&payment.signed.signature) else {
+        return Err(Promise::P3.broken(format!("job {job} paid with a signature that the signer made for no receipt")));
+    };
+    let first = *facts.nonces.entry(receipt.clone()).or_insert(nonce);
     require!(P3, first == nonce, "one receipt of job {job} has two nonces, {first} and {nonce}");
     let first = *facts.paid_in_call.entry(serial).or_insert(nonce);
     require!(P3, first == nonce, "one call for job {job} made two payments, {first} and {nonce}");

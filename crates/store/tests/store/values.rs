@@ -67,3 +67,30 @@ async fn serial_keys_rise_and_text_sorts_by_its_bytes() {
     });
     assert_eq!(sorted.await, Ok(vec![4, 3, 2, 1]));
 }
+
+#[tokio::test]
+async fn rows_inserted_together_keep_their_order_and_their_own_values() {
+    let (_database, store) = fresh().await;
+    for count in [0, 1, 15, 16, 17, 100] {
+        let labels: Vec<String> = (0..count).map(|number| format!("label {number}")).collect();
+        let rows: Vec<_> = labels.iter().map(|label| params![label]).collect();
+        let stored = store.write(move |tx| {
+            tx.execute("DELETE FROM shop_events", [])?;
+            tx.insert_rows("shop_events (label)", rows)?;
+            tx.query("SELECT label FROM shop_events ORDER BY id", [])?.iter().map(|row| row.get(0)).collect()
+        });
+        assert_eq!(stored.await, Ok(labels));
+    }
+}
+
+#[tokio::test]
+async fn rows_of_different_widths_are_refused_even_if_the_values_add_up() {
+    let (_database, store) = fresh().await;
+    let rows = (0..16).map(|number| match number {
+        1 => params![].to_vec(),
+        2 => params!["a", "b"].to_vec(),
+        _ => params!["c"].to_vec(),
+    });
+    let outcome = store.write(move |tx| tx.insert_rows("shop_events (label)", rows)).await;
+    assert!(matches!(outcome, Err(StoreError::Statement(_))), "{outcome:?}");
+}

@@ -1,18 +1,18 @@
 //! MCP's JSON-RPC messages, as a relay needs them: checked, read and lightly edited, but never rebuilt.
 
 mod digest;
+mod era;
 mod message;
 mod reply;
 mod routing;
 
+pub use era::{Era, SESSION_HEADER, SESSION_VERSIONS, STATELESS_VERSION, cancellation, initialized, versions};
 pub use message::{Edit, Message, MessageError};
 pub use reply::{Ending, Reply, ReplyError};
-pub use routing::{Era, HeaderMismatch, header_text};
+pub use routing::{HeaderMismatch, header_text};
 
 /// The one method that can have a price.
 pub const TOOLS_CALL: &str = "tools/call";
-/// The first protocol version without sessions.
-pub const STATELESS_VERSION: &str = "2026-07-28";
 
 /// Keys of `_meta`.
 pub mod meta {
@@ -26,6 +26,8 @@ pub mod meta {
     pub const PAYMENT: &str = "x402/payment";
     /// In a request: the agent's idempotency key.
     pub const IDEMPOTENCY_KEY: &str = "bursar/idempotency-key";
+    /// In a result: who the server is, from 2026-07-28 on.
+    pub const SERVER_INFO: &str = "io.modelcontextprotocol/serverInfo";
     /// In a result: the x402 settlement.
     pub const PAYMENT_RESPONSE: &str = "x402/payment-response";
     /// In a result: the terms, in Cloudflare's dialect.

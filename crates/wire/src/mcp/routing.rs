@@ -5,17 +5,8 @@ use std::borrow::Cow;
 use base64::{Engine, prelude::BASE64_STANDARD};
 use http::{HeaderMap, HeaderValue};
 
-use super::{Message, STATELESS_VERSION, meta};
+use super::{Era, Message, STATELESS_VERSION, meta};
 use crate::excerpt;
-
-/// The two families of MCP's Streamable HTTP.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Era {
-    /// 2025-03-26 to 2025-11-25: a handshake, and perhaps a session.
-    Sessions,
-    /// 2026-07-28 and later: every request stands alone.
-    Stateless,
-}
 
 /// JSON-RPC error -32020.
 #[derive(Debug, thiserror::Error)]

@@ -1,7 +1,5 @@
 //! x402's `bazaar` extension: a priced tool describes itself in its terms, and a facilitator's catalogue lists it.
 
-mod tools;
-
 use std::time::Duration;
 
 use bursar_config::{HttpUrl, Problems};
@@ -9,7 +7,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
-pub use self::tools::{Tool, Tools};
+use crate::inventory::{self, Tool};
 use crate::price::Price;
 use crate::{ROLE, Shop};
 
@@ -101,7 +99,7 @@ impl Shop {
         if self.settings.bazaar.is_none() {
             return OTHERWISE;
         }
-        let listed = tools::list(&self.settings.upstream, self.settings.entry.limits(), &self.host).await;
+        let listed = inventory::list(&self.settings.upstream, self.settings.entry.limits(), &self.host).await;
         let (tools, pause) = match listed {
             Ok(tools) => (tools.into(), OTHERWISE),
             Err(cause) => {

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use bursar_edge::{Answer, Host, Limits, Upstream};
 use bursar_wire::excerpt;
-use bursar_wire::mcp::{Reply, STATELESS_VERSION, header_text};
+use bursar_wire::mcp::{Reply, SESSION_HEADER, STATELESS_VERSION, header_text, initialized};
 use bytes::Bytes;
 use http::{HeaderMap, Method, Request};
 use serde_json::{Value, json};
@@ -17,7 +17,6 @@ use crate::own;
 const PATIENCE: Duration = Duration::from_secs(30);
 const MAX_PAGES: usize = 100;
 const VERSION: &str = "mcp-protocol-version";
-const SESSION: &str = "mcp-session-id";
 
 /// By name.
 pub type Tools = BTreeMap<String, Arc<Tool>>;
@@ -68,17 +67,17 @@ impl Conversation<'_> {
         let (headers, result) = self.ask("initialize", &own::introduction()).await?;
         let mut agreed = HeaderMap::new();
         agreed.insert(VERSION, header_text(result["protocolVersion"].as_str().ok_or("it names no version of MCP")?));
-        if let Some(session) = headers.get(SESSION) {
-            agreed.insert(SESSION, session.clone());
+        if let Some(session) = headers.get(SESSION_HEADER) {
+            agreed.insert(SESSION_HEADER, session.clone());
         }
         self.agreed = Some(agreed);
-        self.send(self.request(own::initialized().to_string().into())).await.map(drop)
+        self.send(self.request(initialized().to_string().into())).await.map(drop)
     }
 
     async fn hang_up(&self) {
         let mut request = self.request(Bytes::new());
         *request.method_mut() = Method::DELETE;
-        if request.headers().contains_key(SESSION) {
+        if request.headers().contains_key(SESSION_HEADER) {
             let _ = self.send(request).await;
         }
     }

@@ -1,0 +1,27 @@
+//! Where a gateway finds what `bursar login` has stored.
+
+use bursar_config::{Problems, Secret};
+use bursar_credentials::{Key, Vault};
+use bursar_store::Location;
+
+use super::{Config, Loaded};
+
+/// Gives each target that has a `login` its tokens. It reads the key, and opens the database only when one is needed.
+pub(super) fn supply(
+    loaded: &Loaded,
+    config: &Config,
+    gateway: &bursar_gateway::Settings,
+    location: &Location,
+    problems: &mut Problems,
+) {
+    if gateway.upstreams().any(|(_, upstream)| upstream.login().is_some())
+        && let Some(key) = problems.check("credentials.key", Key::read(&key_of(loaded, config)))
+    {
+        let vault = Vault::at(location.clone(), key);
+        gateway.upstreams().for_each(|(name, upstream)| vault.supply(name, upstream));
+    }
+}
+
+pub(crate) fn key_of(loaded: &Loaded, config: &Config) -> Secret {
+    config.credentials.key.clone().unwrap_or_else(|| Secret::File(loaded.beside("keys/credentials.key").into()))
+}

@@ -1,0 +1,45 @@
+//! Writing keys and settings. Each file is synced with its folder, since a key may be relied on the moment it is named.
+
+use std::fs::{self, DirBuilder, File, Permissions};
+use std::io::{self, Write};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt, fchown};
+use std::path::Path;
+
+use anyhow::Context;
+use tempfile::NamedTempFile;
+
+/// The mode of a file that only its owner can read.
+pub(crate) const PRIVATE: u32 = 0o600;
+pub(crate) const PUBLIC: u32 = 0o644;
+
+/// Fails if the file exists. A folder that it has to make is private.
+pub(crate) fn create(path: &Path, text: &str, mode: u32) -> anyhow::Result<()> {
+    let write = || -> io::Result<()> {
+        let path = std::path::absolute(path)?;
+        let folder = path.parent().unwrap_or(&path);
+        DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
+        let mut file = File::options().write(true).create_new(true).mode(mode).open(&path)?;
+        writeln!(file, "{}", text.trim())?;
+        file.sync_all()?;
+        File::open(folder)?.sync_all()
+    };
+    write().with_context(|| format!("cannot write {}", path.display()))
+}
+
+/// Writes all at once, since a running role may read the file at any moment. One that exists keeps its owner and mode,
+/// and a new one is public.
+pub(crate) fn replace(path: &Path, text: &str) -> anyhow::Result<()> {
+    let write = || -> io::Result<()> {
+        let path = fs::canonicalize(path).or_else(|_| std::path::absolute(path))?;
+        let folder = path.parent().unwrap_or(&path);
+        let mut file = NamedTempFile::new_in(folder)?;
+        let old = fs::metadata(&path).ok();
+        fchown(&file, old.as_ref().map(MetadataExt::uid), old.as_ref().map(MetadataExt::gid))?;
+        file.as_file().set_permissions(old.map_or(Permissions::from_mode(PUBLIC), |old| old.permissions()))?;
+        file.write_all(text.as_bytes())?;
+        file.as_file().sync_all()?;
+        file.persist(&path)?;
+        File::open(folder)?.sync_all()
+    };
+    write().with_context(|| format!("cannot write {}", path.display()))
+}
