@@ -1,9 +1,9 @@
 // Runs the benchmark's parts and prints their figures. See docs/performance.md.
 import { rmSync, writeFileSync } from "node:fs";
 import { cpus, totalmem } from "node:os";
-import { parseArgs } from "node:util";
 import { scratch } from "../stack/processes.mjs";
 import { chart } from "./chart.mjs";
+import { flags, wanted } from "./flags.mjs";
 import { buying, relaying, selling } from "./peers.mjs";
 import { reserving } from "./reserving.mjs";
 import { settling } from "./settling.mjs";
@@ -24,10 +24,6 @@ const TARGETS = {
   growth: { most: 1.2 },
 };
 
-const { values: flags, positionals: wanted } = parseArgs({
-  options: { quick: { type: "boolean" }, json: { type: "boolean" }, chart: { type: "string" } },
-  allowPositionals: true,
-});
 const unknown = wanted.find((name) => !(name in PARTS));
 if (unknown) throw new Error(`there is no part ${unknown}; the parts are ${Object.keys(PARTS).join(", ")}`);
 

@@ -1,8 +1,9 @@
 // What a server uses, as Linux accounts for it, and the taking of turns.
 import { readFileSync, writeFileSync } from "node:fs";
 import { servers } from "../stack/processes.mjs";
+import { flags } from "./flags.mjs";
 
-const ROUNDS = 3;
+const ROUNDS = flags.quick ? 1 : 3;
 
 /** @param {string} url */
 const proc = (url) => `/proc/${servers.get(url)?.pid}`;
@@ -52,7 +53,7 @@ export async function cost(url, work) {
 export const median = (values) => values.toSorted((a, b) => a - b)[Math.floor(values.length / 2)];
 
 /**
- * Gives each contender a turn to warm up and then three more, in rotation, and gives the median of each figure.
+ * Gives each contender a turn to warm up and then `ROUNDS` more, in rotation, and gives the median of each figure.
  * @template {string} Name
  * @template {Record<string, number>} Figures
  * @param {Record<Name, () => Promise<Figures>>} contenders

@@ -92,7 +92,7 @@ export async function overload(scale) {
  * @param {number} scale
  */
 export async function growth(scale) {
-  const [payments, minutes] = scale > 1 ? [1_000_000, 10] : [50_000, 0];
+  const [payments, minutes] = scale > 1 ? [1_000_000, 10] : [20_000, 0];
   const [full, tenth] = [await Bursar.start("seller", "buyer"), await Bursar.start("seller", "buyer")];
   const began = performance.now();
   const resident = [];
@@ -108,10 +108,11 @@ export async function growth(scale) {
     peakMb: memoryMb(full.url, "VmHWM"),
   };
   await tenth.buy({ calls: payments / 10 });
+  const calls = Math.max(1000, payments / 100);
   const stored = (/** @type {Bursar} */ { paid }) => `${paid.toLocaleString("en")} payments stored`;
   const rows = await inTurn({
-    [stored(tenth)]: () => tenth.cost({ calls: payments / 100 }),
-    [stored(full)]: () => full.cost({ calls: payments / 100 }),
+    [stored(tenth)]: () => tenth.cost({ calls }),
+    [stored(full)]: () => full.cost({ calls }),
   });
   await Promise.all([full.close(), tenth.close()]);
   const [few, many] = Object.values(rows).map((row) => row.cpuMicros);
