@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use tokio::io::{AsyncReadExt, AsyncWrite};
 use tokio::net::{TcpListener, TcpStream};
 
-use crate::site::{BURSAR, FUNDS, Server, Site, VENDOR, call, eventually, http, refusal};
+use crate::site::{BURSAR, FUNDS, Server, Site, VENDOR, call, refusal};
 
 const CAP_KIB: u32 = 384 << 10;
 /// How many of each kind are under way at once.
@@ -128,13 +128,7 @@ async fn limited(site: &Site, limits: &str) -> Server {
     let mut command = Command::new("sh");
     command.args(["-c", &format!("{limits} && exec \"$0\" serve"), BURSAR]);
     command.current_dir(site.path("")).env("TOKIO_WORKER_THREADS", "2");
-    let mut server = Server::spawn(command, site.path("capped.log"));
-    eventually("the server answered", async || {
-        assert!(server.is_running(), "the server exited");
-        http().get(site.url("admin", "/healthz")).send().await.ok()
-    })
-    .await;
-    server
+    Server::start(command, site.path("capped.log"), &site.url("admin", "/healthz")).await
 }
 
 /// Sends a request that never ends, and gives the answer.

@@ -184,13 +184,7 @@ impl Site {
         // `scripts/chaos` names an optimised build.
         let mut command = Command::new(std::env::var_os("BURSAR").unwrap_or(BURSAR.into()));
         command.current_dir(self.path("")).args(["serve", "-c", file]);
-        let mut server = Server::spawn(command, self.path(&format!("{file}.log")));
-        eventually("the server answered", async || {
-            assert!(server.is_running(), "the server exited");
-            http().get(health).send().await.ok()
-        })
-        .await;
-        server
+        Server::start(command, self.path(&format!("{file}.log")), health).await
     }
 
     /// An agent buys through the gateway.
@@ -216,6 +210,17 @@ impl Site {
 }
 
 impl Server {
+    /// Spawns it, and waits until `health` answers.
+    pub async fn start(command: Command, log: PathBuf, health: &str) -> Self {
+        let mut server = Self::spawn(command, log);
+        eventually("the server answered", async || {
+            assert!(server.is_running(), "the server exited");
+            http().get(health).send().await.ok()
+        })
+        .await;
+        server
+    }
+
     /// Appends its standard error to `log`, and does not wait for it to be up.
     pub fn spawn(mut command: Command, log: PathBuf) -> Self {
         let errors = File::options().create(true).append(true).open(&log).unwrap();

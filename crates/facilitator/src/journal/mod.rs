@@ -94,7 +94,7 @@ impl Settlement {
         let state = match row.get::<String>("state")?.as_str() {
             "pending" => State::Pending,
             "settled" => State::Settled,
-            _ => State::Failed(row.get::<String>("reason")?.parse().map_err(StoreError::corrupt)?),
+            _ => State::Failed(row.parsed("reason")?),
         };
         Ok(Self {
             id: row.get("id")?,

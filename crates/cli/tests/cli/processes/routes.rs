@@ -8,7 +8,7 @@ use bursar_testkit::issuer::{AUDIENCE, Issuer};
 use reqwest::{Client, Method, Response, redirect};
 use serde_json::{Value, json};
 
-use crate::site::{BURSAR, Port, Server, Site, eventually, http, refusal};
+use crate::site::{BURSAR, Port, Server, Site, http, refusal};
 
 const HEALTH: [&str; 2] = ["/healthz", "/readyz"];
 /// What a browser needs before anyone has signed in, and the page for a path that does not exist.
@@ -126,13 +126,7 @@ pub fn call_over_the_network(site: &Site) -> [Port; 2] {
 pub async fn serve_logging(site: &Site, filter: &str) -> Server {
     let mut command = Command::new(BURSAR);
     command.current_dir(site.path("")).args(["serve", "--log", filter, "--log-format", "json"]);
-    let mut server = Server::spawn(command, site.path("log"));
-    eventually("the server answered", async || {
-        assert!(server.is_running(), "the server exited");
-        http().get(site.url("admin", "/healthz")).send().await.ok()
-    })
-    .await;
-    server
+    Server::start(command, site.path("log"), &site.url("admin", "/healthz")).await
 }
 
 /// The lines that have been written to their end.
