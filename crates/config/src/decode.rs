@@ -1,6 +1,11 @@
 //! Feeds the tree to serde, noting unknown keys and passing over values already found wrong.
 
-use std::{cell::RefCell, collections::BTreeSet, fmt, path::Path};
+use std::{
+    cell::RefCell,
+    collections::{BTreeMap, BTreeSet},
+    fmt,
+    path::{Path, PathBuf},
+};
 
 use serde::de::{self, Deserializer, IntoDeserializer, Visitor, value::MapAccessDeserializer};
 
@@ -18,6 +23,8 @@ pub(crate) struct Pass<'a> {
     /// Paths that a misspelt key probably meant, whose absence needs no second message.
     pub(crate) meant: RefCell<BTreeSet<String>>,
     pub(crate) problems: RefCell<&'a mut Problems>,
+    /// The files and folders that the settings name, by key.
+    pub(crate) files: RefCell<&'a mut BTreeMap<String, PathBuf>>,
 }
 
 pub(crate) struct Cursor<'a, 'p> {
@@ -178,6 +185,7 @@ impl<'de> Deserializer<'de> for Cursor<'_, '_> {
     fn deserialize_newtype_struct<V: Visitor<'de>>(self, name: &'static str, visitor: V) -> Result<V::Value, Error> {
         if name == file::RELATIVE_TO_FOLDER {
             let path = self.pass.folder.join(self.text("a path")?);
+            self.pass.files.borrow_mut().insert(self.path.clone(), path.clone());
             return visitor.visit_newtype_struct(path.to_string_lossy().into_deserializer());
         }
         visitor.visit_newtype_struct(self)

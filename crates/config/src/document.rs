@@ -10,6 +10,7 @@ use serde::de::DeserializeOwned;
 
 use crate::{
     decode::{Cursor, Pass},
+    environment,
     problems::{Problem, Problems, is_under, join},
     tree::{self, Node},
 };
@@ -22,6 +23,8 @@ pub struct Document {
     /// Values that could not be read and were left out.
     wrong: BTreeSet<String>,
     problems: Problems,
+    files: BTreeMap<String, PathBuf>,
+    variables: BTreeSet<String>,
 }
 
 /// Reads settings from text, with relative paths starting at the working folder.
@@ -38,10 +41,26 @@ impl Document {
     pub fn parse<T: DeserializeOwned>(file: &Path, yaml: &str) -> (Self, Option<T>) {
         let mut problems = Problems::default();
         let (root, lines) = tree::build(yaml, &mut problems).unzip();
-        let mut document =
-            Self { file: file.to_owned(), lines: lines.unwrap_or_default(), wrong: BTreeSet::new(), problems };
+        let mut document = Self {
+            file: file.to_owned(),
+            lines: lines.unwrap_or_default(),
+            wrong: BTreeSet::new(),
+            problems,
+            files: BTreeMap::new(),
+            variables: root.iter().flat_map(variables_in).collect(),
+        };
         let settings = root.and_then(|root| document.decode(&root));
         (document, settings)
+    }
+
+    /// Every file and folder that the settings name, read or not, each with its key, such as `signer.key.file`.
+    pub fn files(&self) -> impl Iterator<Item = (&str, &Path)> {
+        self.files.iter().map(|(key, path)| (key.as_str(), path.as_path()))
+    }
+
+    /// The environment variables that the settings use, as `${NAME}`.
+    pub fn variables(&self) -> impl Iterator<Item = &str> {
+        self.variables.iter().map(String::as_str)
     }
 
     /// The file's own problems and `later` ones as `file:line: key: message`, in the order of the file.
@@ -69,6 +88,7 @@ impl Document {
                 wrong: &self.wrong,
                 meant: RefCell::default(),
                 problems: RefCell::new(&mut self.problems),
+                files: RefCell::new(&mut self.files),
             };
             let error = match T::deserialize(Cursor { node: root, path: String::new(), pass: &pass }) {
                 Ok(settings) => return Some(settings),
@@ -91,5 +111,14 @@ impl Document {
     /// The line of `path`, or of the nearest key above it that the file has.
     fn line_of(&self, path: &str) -> Option<usize> {
         self.lines.iter().rfind(|(known, _)| is_under(path, known)).map(|(_, line)| *line)
+    }
+}
+
+fn variables_in(node: &Node) -> Vec<String> {
+    match node {
+        Node::Empty => Vec::new(),
+        Node::Scalar { text, .. } => environment::names(text).map(str::to_owned).collect(),
+        Node::List(items) => items.iter().flat_map(variables_in).collect(),
+        Node::Map(entries) => entries.iter().flat_map(|(_, value)| variables_in(value)).collect(),
     }
 }

@@ -23,3 +23,9 @@ pub(crate) fn expand(mut text: &str) -> Result<String, String> {
     }
     Ok(expanded + text)
 }
+
+/// The names that [`expand`] would look up.
+pub(crate) fn names(text: &str) -> impl Iterator<Item = &str> {
+    let starts = text.match_indices("${").filter(|(at, _)| !text[..*at].ends_with('$'));
+    starts.filter_map(|(at, mark)| Some(text[at + mark.len()..].split_once('}')?.0))
+}

@@ -5,7 +5,7 @@ use std::process::Command;
 
 /// From the ground up.
 const FLOORS: [&[&str]; 6] = [
-    &["money", "config", "rules"],
+    &["money", "config", "rules", "sandbox"],
     &["wire", "receipt", "gate"],
     &["edge", "store", "chain", "credentials", "audit"],
     &ROLES,

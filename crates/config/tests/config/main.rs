@@ -113,3 +113,11 @@ fn secrets_and_keyed_urls_stay_out_of_debug_output() {
     assert!(!format!("{shop:?}").contains("hush"));
     assert_eq!(shop.url.unwrap().with_path("verify").as_str(), "https://rpc.example/v2/hush/verify");
 }
+
+#[test]
+fn a_document_knows_the_files_and_variables_that_it_names() {
+    let yaml = "key: { file: keys/absent.key }\nnotes: { a: '${PATH} and $${TEXT}' }";
+    let (document, _) = Document::parse::<Shop>(Path::new("/shop/bursar.yaml"), yaml);
+    assert_eq!(document.files().collect::<Vec<_>>(), [("key.file", Path::new("/shop/keys/absent.key"))]);
+    assert_eq!(document.variables().collect::<Vec<_>>(), ["PATH"]);
+}
