@@ -2,7 +2,7 @@
 
 use axum::body::{Body, Bytes};
 use axum::extract::{FromRequestParts, Path, RawQuery, State};
-use axum::response::{IntoResponse, Json, Response};
+use axum::response::{AppendHeaders, IntoResponse, Json, Response};
 use axum::{Router, routing::get};
 use bursar_edge::Metrics;
 use http::StatusCode;
@@ -11,6 +11,7 @@ use http::request::Parts;
 use serde::Serialize;
 use serde_json::{Value, json};
 
+use crate::pager::Remainder;
 use crate::{Admin, BooksError, Control, Operator};
 
 pub(crate) fn routes() -> Router<Admin> {
@@ -43,7 +44,19 @@ async fn report(
     Path(name): Path<String>,
     RawQuery(filter): RawQuery,
 ) -> Result<Response, BooksError> {
-    Ok(answer(StatusCode::OK, admin.books().report(&name, &filter.unwrap_or_default()).await?))
+    let (books, filter) = (admin.books(), filter.unwrap_or_default());
+    let rows = books.report(&name, &filter).await?;
+    // The body is a bare array, so headers say what it leaves out.
+    let mut headers = Vec::new();
+    if let Some((remainder, probe, rows_if_whole)) = Remainder::suspected(&name, &filter, &rows)
+        && books.report(&name, &probe).await?.len() > rows_if_whole
+    {
+        headers.push(("bursar-truncated", "true".to_owned()));
+        if let Remainder::NextPage(query) = remainder {
+            headers.push(("link", format!("</api/{name}?{query}>; rel=\"next\"")));
+        }
+    }
+    Ok((AppendHeaders(headers), answer(StatusCode::OK, rows)).into_response())
 }
 
 async fn evidence(_: Bearer, State(admin): State<Admin>, RawQuery(filter): RawQuery) -> Result<Response, BooksError> {

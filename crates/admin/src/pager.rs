@@ -1,53 +1,134 @@
-//! Reading a long report a page at a time, so that any number of rows fits in memory.
+//! Reading a long report a page at a time, so that any number of rows fits in memory, and knowing what was left out.
 
 use std::collections::BTreeMap;
 
 use serde_json::Value;
 
+/// The rows in a page of the API, unless `limit` says otherwise.
+const DEFAULT_PAGE_ROWS: usize = 100;
+
+type Filter = BTreeMap<String, String>;
+
 /// Says which query to send next. It does no I/O.
 pub struct Pager {
-    filter: BTreeMap<String, String>,
-    /// The member of a page's last row that is the next page's `before`.
-    cursor: Option<&'static str>,
-    page_rows: u64,
-    left: u64,
+    filter: Filter,
+    shape: Shape,
+    /// How many more rows are wanted. `None` wants all.
+    left: Option<usize>,
     has_ended: bool,
+    is_cut_short: bool,
+}
+
+/// What a report's `limit` means.
+#[derive(Clone, Copy)]
+enum Shape {
+    /// The rows of one page. `cursor` is the member of its last row that is the next page's `before`.
+    Pages { cursor: &'static str, page_rows: usize },
+    /// The keys of each budget.
+    KeysOfEachBudget,
+    /// It has no `limit`.
+    Whole,
+}
+
+/// What an answer of the API left out.
+pub(crate) enum Remainder {
+    /// Older rows, which this query gives.
+    NextPage(String),
+    /// Keys of a budget, past the `limit` that was asked for.
+    Keys,
 }
 
 impl Pager {
-    /// Up to `most` rows of `report`. One that has no pages comes whole.
-    pub fn new(report: &str, filter: BTreeMap<String, String>, most: u64) -> Self {
-        let (cursor, page_rows) = match report {
-            "payments" => (Some("receiptId"), 500),
-            "sales" => (Some("id"), 500),
-            // Each may hold 64 KiB of arguments.
-            "approvals" => (Some("id"), 40),
-            _ => (None, 0),
-        };
-        Self { filter, cursor, page_rows, left: most, has_ended: false }
+    /// The rows of `report` that match `filter`: all of them, or up to `limit`.
+    pub fn new(report: &str, filter: Filter, limit: Option<usize>) -> Self {
+        Self { filter, shape: Shape::of(report), left: limit, has_ended: false, is_cut_short: false }
     }
 
     /// The next page's query, unless there is none.
     pub fn query(&self) -> Option<String> {
-        let mut filter = self.filter.clone();
-        if self.cursor.is_some() {
-            filter.insert("limit".into(), self.left.min(self.page_rows).to_string());
-        }
-        (!self.has_ended).then(|| serde_urlencoded::to_string(filter).expect("pairs of strings make a query"))
+        // One row more than is wanted shows whether any is left out.
+        let wanted = self.left.map(|left| left.saturating_add(1).min(u32::MAX as usize));
+        let limit = match self.shape {
+            Shape::Pages { page_rows, .. } => Some(wanted.map_or(page_rows, |wanted| wanted.min(page_rows))),
+            Shape::KeysOfEachBudget => wanted,
+            Shape::Whole => None,
+        };
+        (!self.has_ended).then(|| with_limit(&self.filter, limit))
     }
 
-    /// Takes note of the answer to [`Pager::query`].
-    pub fn advance(&mut self, page: &[Value]) {
+    /// Takes the answer to [`Pager::query`], and returns the rows of it that are wanted.
+    pub fn advance(&mut self, mut page: Vec<Value>) -> Vec<Value> {
+        let (received, wanted) = (page.len(), self.left.unwrap_or(usize::MAX));
         self.has_ended = true;
-        let Some((cursor, last)) = self.cursor.zip(page.last()) else { return };
-        self.left = self.left.saturating_sub(page.len() as u64);
-        self.has_ended = self.left == 0 || (page.len() as u64) < self.page_rows;
-        let before = last[cursor].as_str().map_or_else(|| last[cursor].to_string(), str::to_owned);
-        self.filter.insert("before".into(), before);
+        match self.shape {
+            Shape::Pages { cursor, page_rows } => {
+                page.truncate(wanted);
+                self.left = self.left.map(|left| left - page.len());
+                self.has_ended = received > wanted || received < page_rows;
+                start_after(&mut self.filter, &page, cursor);
+            }
+            Shape::KeysOfEachBudget if self.left.is_some() => {
+                let budgets = page.chunk_by(|one, next| one["budget"] == next["budget"]);
+                page = budgets.flat_map(|keys| keys.iter().take(wanted)).cloned().collect();
+            }
+            Shape::KeysOfEachBudget | Shape::Whole => {}
+        }
+        self.is_cut_short = page.len() < received;
+        page
     }
 
-    /// Whether it stopped at `most`, so that there may be more.
+    /// Whether rows that match were left out because of the limit.
     pub fn is_cut_short(&self) -> bool {
-        self.cursor.is_some() && self.left == 0
+        self.is_cut_short
     }
+}
+
+impl Remainder {
+    /// If `rows`, the answer to `query`, may not be all: what is missing, a query to find out with, and the number of
+    /// rows that this query gives when nothing is.
+    pub(crate) fn suspected(report: &str, query: &str, rows: &[Value]) -> Option<(Self, String, usize)> {
+        let mut filter: Filter = serde_urlencoded::from_str(query).ok()?;
+        let limit: Option<usize> = filter.get("limit").and_then(|limit| limit.parse().ok());
+        match Shape::of(report) {
+            Shape::Pages { cursor, .. } => {
+                // `id` asks for one row, whatever `before` says.
+                if rows.len() < limit.unwrap_or(DEFAULT_PAGE_ROWS) || filter.contains_key("id") {
+                    return None;
+                }
+                start_after(&mut filter, rows, cursor);
+                Some((Self::NextPage(with_limit(&filter, limit)), with_limit(&filter, Some(1)), 0))
+            }
+            Shape::KeysOfEachBudget => {
+                let limit = limit.filter(|limit| rows.len() >= *limit)?;
+                Some((Self::Keys, with_limit(&filter, Some(limit + 1)), rows.len()))
+            }
+            Shape::Whole => None,
+        }
+    }
+}
+
+impl Shape {
+    fn of(report: &str) -> Self {
+        match report {
+            "payments" => Self::Pages { cursor: "receiptId", page_rows: 500 },
+            "sales" | "alerts" => Self::Pages { cursor: "id", page_rows: 500 },
+            // Each may hold 64 KiB of arguments.
+            "approvals" => Self::Pages { cursor: "id", page_rows: 40 },
+            "budgets" => Self::KeysOfEachBudget,
+            _ => Self::Whole,
+        }
+    }
+}
+
+fn start_after(filter: &mut Filter, page: &[Value], cursor: &str) {
+    if let Some(last) = page.last().map(|row| &row[cursor]) {
+        filter.insert("before".into(), last.as_str().map_or_else(|| last.to_string(), str::to_owned));
+    }
+}
+
+fn with_limit(filter: &Filter, limit: Option<usize>) -> String {
+    let mut filter = filter.clone();
+    filter.remove("limit");
+    filter.extend(limit.map(|limit| ("limit".into(), limit.to_string())));
+    serde_urlencoded::to_string(filter).expect("pairs of strings make a query")
 }

@@ -23,11 +23,10 @@ pub(super) async fn sheet(
     Query(filter): Query<BTreeMap<String, String>>,
 ) -> Result<Response, Setback> {
     let name = format!("bursar-{report}.csv");
-    let start = (Pager::new(&report, filter, u64::MAX), Sheet::new(&report), admin.books(), report);
+    let start = (Pager::new(&report, filter, None), Sheet::new(&report), admin.books(), report);
     let mut pages = Box::pin(stream::try_unfold(start, async |(mut pager, mut sheet, books, report)| {
         let Some(query) = pager.query() else { return Ok::<_, BooksError>(None) };
-        let page = books.report(&report, &query).await?;
-        pager.advance(&page);
+        let page = pager.advance(books.report(&report, &query).await?);
         Ok(Some((sheet.lines(page), (pager, sheet, books, report))))
     }));
     // A mistake in the filter shows as a page. A later failure breaks the download off, which the browser reports.

@@ -76,6 +76,19 @@ impl Visit {
         Ok((rows, has_older))
     }
 
+    /// The newest `count` rows that match `condition`, and whether there are more.
+    pub(super) async fn newest(
+        &self,
+        report: &str,
+        condition: (&str, &str),
+        count: usize,
+    ) -> Result<(Vec<Value>, bool), BooksError> {
+        let mut rows = self.rows(report, [condition, ("limit", &(count + 1).to_string())]).await?;
+        let has_more = rows.len() > count;
+        rows.truncate(count);
+        Ok((rows, has_more))
+    }
+
     pub(super) fn period(&self) -> Result<Period, BooksError> {
         Period::named(self.asked("period"), self.now)
     }

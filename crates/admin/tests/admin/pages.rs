@@ -118,3 +118,42 @@ fn a_cell_that_a_spreadsheet_would_run_is_made_text_and_a_negative_sum_is_not() 
         assert_eq!(Sheet::new("payments").lines(vec![json!({ "tool": text })]), format!("tool\n{cell}\n"));
     }
 }
+
+#[tokio::test]
+async fn the_budgets_page_reads_every_key_and_says_how_many_it_shows() {
+    let key = |number: u32| {
+        let settled = if number == 5999 { "0.99" } else { "0.01" };
+        json!({ "budget": "daily", "key": format!("task-{number}"), "window": "total", "resetsAt": null,
+                "currency": "USD", "limit": "1.00", "settled": settled, "held": "0.00", "left": "0.01" })
+    };
+    let desk = Desk::new().await;
+    desk.books.rows.lock().insert("budgets", (0..6000).map(key).collect());
+    let cookie = desk.sign_in(VIEWER).await;
+
+    let html = desk.get("/budgets", &cookie).await.text;
+
+    assert!(html.contains("task-5999") && html.contains("the 200 fullest of 6,000 keys"), "{html}");
+    assert!(desk.get("/", &cookie).await.text.contains("task-5999"));
+    assert_eq!(desk.get("/download/budgets", &cookie).await.text.lines().count(), 6001);
+    let queries = desk.books.queries.lock();
+    assert_eq!(queries.iter().filter(|query| query.starts_with("budgets")).collect::<Vec<_>>(), ["budgets?"; 3]);
+}
+
+#[tokio::test]
+async fn the_wallet_page_leads_to_older_withdrawals_and_says_which_it_leaves_out() {
+    let alert = |id: u32| {
+        json!({ "id": id, "time": NOW, "kind": "unexplained_transfer", "network": "eip155:84532", "asset": USDC,
+                "payTo": null, "amount": "1", "transaction": "0x01", "block": 1, "receiptId": null,
+                "explanation": null, "explainedBy": null })
+    };
+    let html = page("/wallet", "alerts", (1..=51).rev().map(alert).collect()).await;
+    assert!(html.contains("wallet?before=2") && html.contains("These are the newest 50."), "{html}");
+}
+
+#[tokio::test]
+async fn a_page_with_a_period_says_when_it_begins() {
+    for path in ["/", "/spending", "/revenue", "/refusals"] {
+        let html = page(&format!("{path}?period=24h"), "spending", Vec::new()).await;
+        assert!(html.contains(">2030-03-30 13:00:00</time> UTC"), "{path}: {html}");
+    }
+}

@@ -7,6 +7,7 @@ use bursar_receipt::Code;
 use bursar_store::{StoreError, Tx, params};
 
 use super::id_of;
+use crate::report::refusing_role;
 
 const HOUR: u64 = 3600;
 const DAY: u64 = 24 * HOUR;
@@ -56,8 +57,7 @@ impl Refusals {
 
     /// One that a gateway met after the permit.
     pub fn reported(&mut self, code: Code, now: u64) {
-        let is_signers = matches!(code, Code::SignerLimit | Code::SignerPayee | Code::SignerAsset | Code::GrantInvalid);
-        self.count(if is_signers { "signer" } else { "gateway" }, code, now);
+        self.count(refusing_role(code), code, now);
     }
 
     pub fn save(self, tx: &mut Tx) -> Result<(), StoreError> {

@@ -5,7 +5,7 @@ use bursar_money::Value;
 use bursar_store::{Store, StoreError, Tx, params};
 use jiff::Timestamp;
 
-use super::{BudgetRow, DEFAULT_LIMIT};
+use super::BudgetRow;
 use crate::ledger::{
     seconds,
     totals::{Sums, Total, start_of},
@@ -18,7 +18,7 @@ pub struct BudgetFilter {
     pub budget: Option<String>,
     /// A value of its `per`.
     pub key: Option<String>,
-    /// The most keys to show of each budget.
+    /// The most keys to show of each budget. Without it, all are shown.
     pub limit: Option<u32>,
 }
 
@@ -47,7 +47,7 @@ fn rows_of(tx: &mut Tx, budget: &Budget, now: Timestamp, filter: &BudgetFilter) 
         "SELECT * FROM authority_totals
          WHERE budget = $1 AND currency = $2 AND last_reserved_at >= $3 AND ($4 IS NULL OR budget_key = $4)
          ORDER BY budget_key LIMIT $5",
-        params![budget.name(), limit.currency.to_string(), start, filter.key, filter.limit.unwrap_or(DEFAULT_LIMIT)],
+        params![budget.name(), limit.currency.to_string(), start, filter.key, filter.limit.unwrap_or(u32::MAX)],
     )?;
     let mut rows = Vec::new();
     for row in stored {

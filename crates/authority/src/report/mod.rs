@@ -4,6 +4,8 @@ mod budgets;
 pub(crate) mod controls;
 pub(crate) mod outlook;
 mod payments;
+mod period;
+mod refusals;
 mod search;
 mod spending;
 mod statement;
@@ -16,11 +18,13 @@ pub use bursar_receipt::BudgetLeft as BudgetRow;
 pub use controls::{ApprovalFilter, ApprovalRow, FreezeRow, approvals, freezes};
 pub use outlook::{Outlook, Prospect, outlook};
 pub use payments::{PaymentRow, payments};
+pub(crate) use refusals::refusing_role;
+pub use refusals::{RefusalRow, refusals};
 pub use search::PaymentFilter;
-pub use spending::{Dimension, RefusalRow, SpendingFilter, SpendingRow, Step, refusals, spending};
+pub use spending::{Dimension, SpendingFilter, SpendingRow, Step, spending};
 pub use statement::{Grouping, Statement, StatementLine, TransferRow, statement};
 pub use story::{stories, story};
-pub use wallets::{AlertRow, WalletRow, alerts, wallets};
+pub use wallets::{AlertFilter, AlertRow, WalletRow, alerts, alerts_matching, wallets};
 
 pub use crate::{
     ledger::approvals::ApprovalState,

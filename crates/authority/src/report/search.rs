@@ -5,7 +5,7 @@ use bursar_receipt::{Code, ReceiptId};
 use bursar_store::{Conditions, Value};
 use jiff::Timestamp;
 
-use super::{DEFAULT_LIMIT, State};
+use super::{DEFAULT_LIMIT, State, period};
 use crate::ledger::tag;
 
 /// Which payments to show. A field that is `None` matches all.
@@ -69,9 +69,7 @@ impl Clue {
 impl PaymentFilter {
     /// The query for the ids that match, newest first, and its parameters.
     pub(super) fn query(&self) -> (String, Vec<Value>) {
-        // Ids begin with their time, so a period is a range of them.
-        let first_id_at =
-            |time: Timestamp| ReceiptId::new(time.as_millisecond().try_into().unwrap_or(0), [0; 16]).to_string();
+        let first_id_at = |time| period::first_id_at(period::millis(time));
         // No call has the trace id of zeroes, so text that is none finds nothing.
         let trace = self.trace.as_deref().map(|text| text.trim().parse::<B128>().unwrap_or_default());
         let mut only = Conditions::default();

@@ -19,8 +19,6 @@ use crate::ledger::{
     wallets::Wallet,
 };
 
-const MAX_TRANSFERS: usize = 1000;
-
 /// What a statement's lines are.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub enum Grouping {
@@ -74,7 +72,7 @@ pub struct Statement {
     pub read_through: Option<Timestamp>,
     /// The payments, largest first.
     pub lines: Vec<StatementLine>,
-    /// The newest thousand transfers that were not payments, newest first.
+    /// The transfers that were not payments, newest first.
     pub transfers: Vec<TransferRow>,
 }
 
@@ -206,18 +204,16 @@ fn flows(tx: &mut Tx, wallet: i64, start: u64, end: u64, show: &impl Fn(i128) ->
         if !is_in && explanation.is_none() {
             flows.unexplained_out = sum([flows.unexplained_out, units]);
         }
-        if flows.transfers.len() < MAX_TRANSFERS {
-            flows.transfers.push(TransferRow {
-                time: instant(time),
-                direction: if is_in { "in" } else { "out" },
-                counterparty: row.get("counterparty")?,
-                amount: show(units),
-                transaction: row.get("transaction_hash")?,
-                block: row.get("block_number")?,
-                explanation,
-                explained_by: row.get("explained_by")?,
-            });
-        }
+        flows.transfers.push(TransferRow {
+            time: instant(time),
+            direction: if is_in { "in" } else { "out" },
+            counterparty: row.get("counterparty")?,
+            amount: show(units),
+            transaction: row.get("transaction_hash")?,
+            block: row.get("block_number")?,
+            explanation,
+            explained_by: row.get("explained_by")?,
+        });
     }
     Ok(flows)
 }

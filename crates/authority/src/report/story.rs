@@ -14,8 +14,7 @@ pub async fn story(store: &Store, receipt: ReceiptId) -> Result<Vec<Record>, Sto
     store.read(move |tx| gather(tx, vec![receipt.to_string()])).await
 }
 
-/// The same for whatever a receipt id, approval id, transaction hash, nonce or trace id leads to: at most the newest
-/// hundred decisions.
+/// The same for every decision that a receipt id, approval id, transaction hash, nonce or trace id leads to.
 pub async fn stories(store: &Store, id: &str) -> Result<Vec<Record>, StoreError> {
     let mut subjects = match Clue::read(id) {
         None => return Ok(Vec::new()),
@@ -23,7 +22,8 @@ pub async fn stories(store: &Store, id: &str) -> Result<Vec<Record>, StoreError>
         Some(Clue::Hash(hash)) => vec![hash.to_string()],
         Some(_) => Vec::new(),
     };
-    let (sql, values) = PaymentFilter { search: Some(id.to_owned()), ..PaymentFilter::default() }.query();
+    let filter = PaymentFilter { search: Some(id.to_owned()), limit: Some(u32::MAX), ..PaymentFilter::default() };
+    let (sql, values) = filter.query();
     store
         .read(move |tx| {
             for row in tx.query(&sql, values)? {

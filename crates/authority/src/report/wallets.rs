@@ -3,11 +3,11 @@
 use alloy_primitives::{Address, B256};
 use bursar_money::Network;
 use bursar_receipt::ReceiptId;
-use bursar_store::{Row, Store, StoreError, Tx, params};
+use bursar_store::{Conditions, Row, Store, StoreError, Tx, params};
 use jiff::Timestamp;
 use serde::Serialize;
 
-use super::AlertKind;
+use super::{AlertKind, DEFAULT_LIMIT};
 use crate::ledger::{instant, wallets::Wallet};
 
 /// One token in one paying account. Amounts are in the token's smallest units.
@@ -66,6 +66,17 @@ pub struct AlertRow {
     pub explained_at: Option<Timestamp>,
 }
 
+/// Which alerts to show. A field that is `None` matches all.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct AlertFilter {
+    /// Whether a person has explained it.
+    pub is_explained: Option<bool>,
+    /// Older than this alert: the last of the previous page.
+    pub before: Option<i64>,
+    /// The most rows to show.
+    pub limit: Option<u32>,
+}
+
 /// Every wallet that is watched.
 pub async fn wallets(store: &Store) -> Result<Vec<WalletRow>, StoreError> {
     let show = |wallet: Wallet| WalletRow {
@@ -83,8 +94,21 @@ pub async fn wallets(store: &Store) -> Result<Vec<WalletRow>, StoreError> {
 
 /// The newest alerts, newest first.
 pub async fn alerts(store: &Store, limit: u32) -> Result<Vec<AlertRow>, StoreError> {
-    let sql = format!("{ALERTS} ORDER BY alert.id DESC LIMIT $1");
-    store.read(move |tx| tx.query(&sql, params![limit])?.iter().map(read_alert).collect()).await
+    alerts_matching(store, AlertFilter { limit: Some(limit), ..AlertFilter::default() }).await
+}
+
+/// The alerts that match, newest first.
+pub async fn alerts_matching(store: &Store, filter: AlertFilter) -> Result<Vec<AlertRow>, StoreError> {
+    let mut only = Conditions::default();
+    only.add("alert.id < ?", filter.before);
+    only.sql += match filter.is_explained {
+        Some(true) => " AND explanation IS NOT NULL",
+        Some(false) => " AND explanation IS NULL",
+        None => "",
+    };
+    let limit = only.slot(filter.limit.unwrap_or(DEFAULT_LIMIT));
+    let sql = format!("{ALERTS} WHERE TRUE{} ORDER BY alert.id DESC LIMIT {limit}", only.sql);
+    store.read(move |tx| tx.query(&sql, only.values)?.iter().map(read_alert).collect()).await
 }
 
 pub(crate) fn alerts_of(tx: &mut Tx, transaction: B256) -> Result<Vec<AlertRow>, StoreError> {

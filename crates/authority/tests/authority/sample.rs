@@ -37,6 +37,18 @@ async fn the_reports_of_a_filled_ledger_agree_with_its_payments_and_its_evidence
         assert_eq!(rows.collect::<BTreeMap<_, _>>(), expected);
     }
 
+    // March in Kolkata begins at half past six on the evening before, in UTC.
+    let cut = Some("2026-03-01T00:00:00+05:30".parse().unwrap());
+    for (since, until) in [(None, cut), (cut, None)] {
+        let inside = all.iter().filter(|row| (Some(row.time) < cut) == until.is_some());
+        let spent = inside.clone().filter(|row| matches!(row.state, State::Held | State::Settled)).map(units);
+        let rows = report::spending(&world.store, SpendingFilter { since, until, ..Default::default() }).await.unwrap();
+        assert_eq!(rows.iter().map(|row| row.settled_micros + row.held_micros).sum::<u64>(), spent.sum::<u64>());
+        let refusals = report::refusals(&world.store, since, until).await.unwrap();
+        let denied = refusals.iter().filter(|row| row.role == "authority").map(|row| row.count).sum::<u64>();
+        assert_eq!(denied, inside.filter(|row| row.state == State::Denied).count() as u64);
+    }
+
     let refusals = report::refusals(&world.store, None, None).await.unwrap();
     let denied = refusals.iter().filter(|row| row.role == "authority").map(|row| row.count).sum::<u64>();
     assert!(denied > 0 && denied == world.count(State::Denied).await as u64, "{refusals:?}");

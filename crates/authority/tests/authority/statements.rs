@@ -138,3 +138,23 @@ fn a_month_is_read_strictly() {
         assert!(text.parse::<Month>().is_err(), "{text}");
     }
 }
+
+#[tokio::test]
+async fn a_statement_lists_every_transfer_and_its_alerts_can_be_read_page_by_page() {
+    let (world, month) = new_month(ROOMY).await;
+    world.buy("alice").await;
+    world.reconcile().await;
+    let transactions: Vec<_> = (0..1001).map(|_| world.pay_outside_bursar(1)).collect();
+    world.reconcile().await;
+
+    let statement = statement(&world, month, "agent").await;
+    assert_eq!((statement.transfers.len(), &*statement.other_out), (1001, "0.001001"));
+
+    let page = async |before| {
+        let filter = report::AlertFilter { is_explained: Some(false), before, limit: Some(1000) };
+        report::alerts_matching(&world.store, filter).await.unwrap()
+    };
+    let newest = page(None).await;
+    let rest = page(Some(newest[999].id)).await;
+    assert_eq!(rest.iter().map(|alert| alert.transaction).collect::<Vec<_>>(), transactions[..1]);
+}

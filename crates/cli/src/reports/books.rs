@@ -70,10 +70,7 @@ impl Books for LocalBooks {
                 let filters::Freezes {} = read(filter)?;
                 Ok(ledger::freezes(self.ledger()?).await?.iter().map(controls::freeze_row).collect())
             }
-            "alerts" => {
-                let limit = read::<filters::Alerts>(filter)?.limit.unwrap_or(ledger::DEFAULT_LIMIT);
-                rows(ledger::alerts(self.ledger()?, limit).await?)
-            }
+            "alerts" => rows(ledger::alerts_matching(self.ledger()?, read::<filters::Alerts>(filter)?.into()).await?),
             "story" => self.story(read(filter)?).await,
             "statement" => self.statement(read(filter)?, now).await,
             "sales" => self.sold(read(filter)?).await,

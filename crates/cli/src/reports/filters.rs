@@ -3,13 +3,14 @@
 use std::str::FromStr;
 
 use bursar_authority::report::{
-    self as ledger, ApprovalFilter, ApprovalState, BudgetFilter, Dimension, PaymentFilter, SpendingFilter, State,
+    self as ledger, AlertFilter, ApprovalFilter, ApprovalState, BudgetFilter, Dimension, PaymentFilter, SpendingFilter,
+    State,
 };
 use bursar_chain::B256;
 use bursar_money::Address;
 use bursar_paywall::report as sales;
 use bursar_receipt::{Code, ReceiptId};
-use jiff::{SignedDuration, Timestamp};
+use jiff::Timestamp;
 use serde::de::{DeserializeOwned, IntoDeserializer, value};
 use serde::{Deserialize, Serialize};
 
@@ -22,7 +23,7 @@ pub(crate) struct Budgets {
     /// Only this value of a budget's `per`
     #[arg(long)]
     key: Option<String>,
-    /// The most keys to show of each budget [default: 100]
+    /// The most keys to show of each budget [default: all]
     #[arg(long, value_name = "N")]
     limit: Option<u32>,
 }
@@ -110,9 +111,20 @@ pub(crate) struct Sales {
 #[derive(clap::Args, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Alerts {
-    /// The most to show [default: 100]
+    /// Only those that nobody has explained
+    #[arg(long)]
+    #[serde(default)]
+    unexplained: bool,
+    /// Only those that someone has explained
+    #[arg(long, conflicts_with = "unexplained")]
+    #[serde(default)]
+    explained: bool,
+    /// Only older than this alert: the last one of the page before
+    #[arg(long, value_name = "ID")]
+    before: Option<i64>,
+    /// The most to show [default: 100 in a table, all in JSON or CSV]
     #[arg(long, value_name = "N")]
-    pub(super) limit: Option<u32>,
+    limit: Option<u32>,
 }
 
 #[derive(clap::Args, Serialize, Deserialize)]
@@ -278,6 +290,12 @@ impl From<Approvals> for ApprovalFilter {
     }
 }
 
+impl From<Alerts> for AlertFilter {
+    fn from(Alerts { unexplained, explained, before, limit }: Alerts) -> Self {
+        Self { is_explained: (explained != unexplained).then_some(explained), before, limit }
+    }
+}
+
 impl Spending {
     pub(super) fn at(self, now: Timestamp) -> SpendingFilter {
         let Self { by, step, period, agent, target, tool } = self;
@@ -296,7 +314,7 @@ impl Revenue {
     pub(super) fn at(self, now: Timestamp) -> (Timestamp, Timestamp, sales::Step) {
         let (since, until) = self.period.or_thirty_days(now);
         let step = if let Some(Step::Hour) = self.step { sales::Step::Hour } else { sales::Step::Day };
-        (since, until.unwrap_or(now + SignedDuration::from_hours(24)), step)
+        (since, until.unwrap_or(Timestamp::MAX), step)
     }
 }
 

@@ -90,27 +90,36 @@ pub(crate) async fn run(file: &Path, report: Report) -> anyhow::Result<()> {
     }
 }
 
-const TABLE_ROWS: u64 = 100;
+/// How many of the newest rows a table of payments, sales, approvals or alerts shows, unless `--limit` is given.
+const TABLE_ROWS: usize = 100;
 
 impl<Filter: clap::Args + Serialize> Args<Filter> {
     async fn print(self, file: &Path, layout: &'static Layout) -> anyhow::Result<()> {
         let (source, format) = (Source::for_report(file, self.place, layout.name).await?, self.form.format());
         let filter = serde_json::to_value(self.own)?;
-        let asked = filter["limit"].as_u64();
-        let most = asked.unwrap_or(if format == Format::Table { TABLE_ROWS } else { u64::MAX });
+        let is_budgets = layout.name == layout::BUDGETS.name;
+        let asked = filter["limit"].as_u64().map(usize::try_from).transpose()?;
+        let limit = asked.or((format == Format::Table && !is_budgets).then_some(TABLE_ROWS));
         let given = filter.as_object().into_iter().flatten().filter(|(_, value)| **value != Value::Null);
         let mut pager =
-            Pager::new(layout.name, given.map(|(name, value)| (name.clone(), layout::text(value))).collect(), most);
+            Pager::new(layout.name, given.map(|(name, value)| (name.clone(), layout::text(value))).collect(), limit);
 
         let mut output = Output::new(format, layout);
         while let Some(query) = pager.query() {
-            let page = source.report(layout.name, &query).await?;
-            pager.advance(&page);
-            output.write(page);
+            output.write(pager.advance(source.report(layout.name, &query).await?));
         }
         output.finish();
-        if pager.is_cut_short() && asked.is_none() {
-            eprintln!("These are the first {TABLE_ROWS}; --limit shows more.");
+
+        // What was left out goes to standard error, so that JSON and CSV stay well formed.
+        match limit.filter(|_| pager.is_cut_short()) {
+            Some(limit) if is_budgets => {
+                eprintln!("A budget has more keys than the first {limit}; without --limit, all are shown.");
+            }
+            Some(limit) => eprintln!("These are the newest {limit}, and there are more; a higher --limit shows them."),
+            None => {}
+        }
+        if [layout::SPENDING.name, layout::REVENUE.name].contains(&layout.name) && filter["since"].is_null() {
+            eprintln!("This covers 30 days, from midnight UTC; --since sets another start.");
         }
         Ok(())
     }

@@ -17,11 +17,17 @@ pub(crate) struct RemoteBooks {
 }
 
 pub(crate) const PATIENCE: Duration = Duration::from_secs(60);
+/// A report that has no pages comes whole, and a budget may have millions of keys.
+const MAX_REPORT_BYTES: usize = 1 << 30;
 
 impl RemoteBooks {
     pub(super) async fn report(&self, name: &str, filter: &str) -> Result<Vec<Value>, BooksError> {
-        let url = format!("{}?{filter}", self.url.with_path(&format!("api/{name}")));
-        self.client.get_json(&url, self.token.as_ref(), PATIENCE).await.map_err(|error| self.explain(error))
+        let answer = self.get(&format!("api/{name}"), filter).await?;
+        let unreadable =
+            |cause: String| BooksError::Unavailable(format!("cannot read the answer of {}: {cause}", self.url.site()));
+        let json = body::read_within(answer, MAX_REPORT_BYTES, PATIENCE).await;
+        serde_json::from_slice(&json.map_err(|error| unreadable(error.to_string()))?)
+            .map_err(|error| unreadable(format!("{error}; is it an admin listener?")))
     }
 
     pub(super) async fn control(&self, control: &Control) -> Result<Vec<Value>, BooksError> {
@@ -37,7 +43,11 @@ impl RemoteBooks {
 
     /// The export as it arrives, since it may be of any length.
     pub(crate) async fn evidence(&self, filter: &str) -> Result<Body, BooksError> {
-        let mut request = Request::get(format!("{}?{filter}", self.url.with_path("api/audit/export")));
+        self.get("api/audit/export", filter).await
+    }
+
+    async fn get(&self, path: &str, filter: &str) -> Result<Body, BooksError> {
+        let mut request = Request::get(format!("{}?{filter}", self.url.with_path(path)));
         if let Some(token) = &self.token {
             request = request.header(AUTHORIZATION, format!("Bearer {}", token.expose_secret()));
         }

@@ -47,7 +47,25 @@ pub(super) async fn holdings(books: &LocalBooks, offline: bool) -> Result<Vec<Ho
             watched.iter().find(|row| (row.payer, row.network, row.asset) == (payer, asset.network, asset.address));
         holding(books, payer, asset, row, offline)
     });
-    Ok(join_all(holdings).await)
+    let mut holdings = join_all(holdings).await;
+    holdings.extend(watched.iter().filter(|row| books.assets.find(row.network, row.asset).is_none()).map(undeclared));
+    Ok(holdings)
+}
+
+/// A token that the ledger has paid in, and that the configuration no longer declares.
+fn undeclared(row: &WalletRow) -> Holding {
+    Holding {
+        address: row.payer.to_string(),
+        network: row.network,
+        asset: row.asset.to_string(),
+        symbol: "units".into(),
+        decimals: 0,
+        balance: row.balance.clone(),
+        held: Some(row.held.clone()),
+        spendable: row.spendable.clone(),
+        balance_at: row.balance_at,
+        note: Some("this token is no longer under `assets`, so the chain was not asked".into()),
+    }
 }
 
 async fn holding(books: &LocalBooks, payer: Address, asset: &Asset, row: Option<&WalletRow>, offline: bool) -> Holding {

@@ -1,6 +1,12 @@
 //! Reports, from the local database and from an admin listener.
 
+use std::time::Duration;
+
+use bursar::{config::Loaded, databases::Databases};
+use bursar_money::Address;
+use bursar_store::params;
 use futures_util::{StreamExt, stream};
+use jiff::{Timestamp, tz::Offset};
 use reqwest::redirect::Policy;
 use serde_json::{Value, json};
 
@@ -65,6 +71,19 @@ async fn the_api_and_the_console_give_the_same_rows_page_by_page_and_only_to_the
 
     let table = site.run(&["payments"]);
     assert!(table.out.lines().count() == 101 && table.err.contains("--limit"), "{}", table.err);
+    for (limit, says_there_are_more) in [("500", true), ("519", true), ("520", false)] {
+        let ran = site.run(&["payments", "--json", "--limit", limit]);
+        assert_eq!(serde_json::from_str::<Vec<Value>>(&ran.out).unwrap().len().to_string(), limit);
+        assert_eq!(ran.err.contains("there are more"), says_there_are_more, "{limit}: {}", ran.err);
+    }
+
+    let (mut next, mut followed) = (Some("/api/payments?limit=260".to_owned()), Vec::new());
+    while let Some(path) = next {
+        let page = http().get(format!("{url}{path}")).bearer_auth(admin.trim()).send().await.unwrap();
+        next = page.headers().get("link").map(|link| link.to_str().unwrap().split(['<', '>']).nth(1).unwrap().into());
+        followed.push(page.json::<Vec<Value>>().await.unwrap());
+    }
+    assert_eq!(followed, [&payments[..260], &payments[260..]]);
 }
 
 #[tokio::test]
@@ -94,4 +113,69 @@ async fn wallet_gives_the_address_while_the_chain_is_down() {
     let wallet = site.rows(&["wallet"]).remove(0);
     assert!(site.read("bursar.yaml").contains(wallet["address"].as_str().unwrap()));
     assert!(wallet["balance"].is_null() && wallet["note"].is_string(), "{wallet}");
+}
+
+#[tokio::test]
+async fn budgets_gives_every_key_and_says_so_when_a_limit_leaves_some_out() {
+    let site = Site::new().await;
+    let (_server, admin, url) = (site.serve().await, site.read("keys/admin.token"), site.url("admin", ""));
+    for agent in 0..105 {
+        assert_eq!(refusal(&site.buy(&site.token(&format!("agent-{agent}")), "report.size", "a").await), None);
+    }
+
+    let keys = ["budgets", "--budget", "agent-daily"];
+    let run = |more: &[&str]| site.run(&[&keys, more].concat());
+    for (more, lines) in [(&[][..], 106), (&["--csv"], 106), (&["--json", "--url", &url, "--token", &admin], 107)] {
+        let ran = run(more);
+        assert_eq!((ran.out.lines().count(), &*ran.err), (lines, ""), "{more:?}");
+    }
+    let (cut, whole) = (run(&["--json", "--limit", "104"]), run(&["--json", "--limit", "105"]));
+    assert_eq!(serde_json::from_str::<Vec<Value>>(&cut.out).unwrap().len(), 104);
+    assert!(cut.err.contains("more keys than the first 104") && whole.err.is_empty(), "{cut:?}");
+
+    // The shared monthly budget is one more row.
+    for (query, rows, is_truncated) in [("", 106, false), ("?limit=105", 106, false), ("?limit=10", 11, true)] {
+        let answer = http().get(format!("{url}/api/budgets{query}")).bearer_auth(admin.trim()).send().await.unwrap();
+        assert_eq!(answer.headers().contains_key("bursar-truncated"), is_truncated, "{query}");
+        assert_eq!(answer.json::<Vec<Value>>().await.unwrap().len(), rows, "{query}");
+    }
+}
+
+#[tokio::test]
+async fn two_periods_that_meet_within_an_hour_share_no_sale_payment_or_refund() {
+    let site = Site::new().await;
+    let (_server, token) = (site.serve().await, site.token("alice"));
+    site.buy(&token, "report.size", "first").await;
+    tokio::time::sleep(Duration::from_millis(5)).await;
+    let cut = Timestamp::now().display_with_offset(Offset::from_seconds(19_800).unwrap()).to_string();
+    for text in ["second", "third"] {
+        site.buy(&token, "report.size", text).await;
+    }
+    site.ok(&["sales", "refund", &site.rows(&["sales"])[0]["id"].to_string(), "--note", "a gift"]);
+
+    let total = |report: &str, side: &str, member: &str| -> u64 {
+        let number = |row: &Value| row[member].to_string().replace(['"', '.'], "").parse::<u64>().unwrap();
+        site.rows(&[report, side, &cut]).iter().map(number).sum()
+    };
+    let sums = [("spending", "count"), ("revenue", "count"), ("revenue", "paid"), ("revenue", "refunded")];
+    assert_eq!(sums.map(|(report, member)| total(report, "--until", member)), [1, 1, 2, 0]);
+    assert_eq!(sums.map(|(report, member)| total(report, "--since", member)), [2, 2, 4, 2]);
+    assert!(site.run(&["revenue", "--csv"]).err.contains("30 days"));
+}
+
+#[tokio::test]
+async fn wallet_lists_a_token_that_the_ledger_has_paid_in_and_the_configuration_no_longer_declares() {
+    let site = Site::new().await;
+    let server = site.serve().await;
+    site.buy(&site.token("alice"), "report.size", "a").await;
+    drop(server);
+    let ledger = Databases::of(&Loaded::read(&site.path("bursar.yaml")).unwrap()).unwrap();
+    let ledger = ledger.open(&bursar_authority::SCHEMA).await.unwrap();
+    let token = Address::repeat_byte(0x22);
+    ledger.write(move |tx| tx.execute("UPDATE authority_wallets SET asset = $1", params![token])).await.unwrap();
+
+    let wallets = site.rows(&["wallet", "--offline"]);
+
+    assert_eq!(wallets.iter().map(|wallet| &wallet["symbol"]).collect::<Vec<_>>(), ["USDC", "units"]);
+    assert_eq!(wallets[1]["asset"], token.to_string());
 }

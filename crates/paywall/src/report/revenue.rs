@@ -1,4 +1,8 @@
-//! Revenue by tool and time. The sums are kept in the transaction that finds a claim paid, so no report reads claims.
+//! Revenue by tool and time. Hourly sums are kept in the transaction that finds a claim paid, so a report reads claims
+//! only for the part of an hour at either end of its period.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
 
 use bursar_money::Currency;
 use bursar_store::{Row, Store, StoreError, Tx, params};
@@ -6,7 +10,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::moment;
-use crate::claim::Order;
+use crate::claim::{Order, State};
 
 const HOUR_MS: i64 = 3_600_000;
 
@@ -24,7 +28,7 @@ pub enum Step {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Revenue {
-    /// When the step begins.
+    /// When the step begins. The first and last steps count only their part of the period.
     pub start: Timestamp,
     /// The tool.
     pub tool: String,
@@ -38,19 +42,62 @@ pub struct Revenue {
     pub count: u64,
 }
 
-/// The revenue of every hour that overlaps the period, oldest first.
+/// The revenue of the payments claimed at or after `since` and before `until`, oldest first.
 pub async fn revenue(
     store: &Store,
     since: Timestamp,
     until: Timestamp,
     step: Step,
 ) -> Result<Vec<Revenue>, StoreError> {
+    let step_ms = if step == Step::Day { 24 * HOUR_MS } else { HOUR_MS };
+    let (since_ms, until_ms) = (since.as_millisecond().max(0), until.as_millisecond());
+    if since_ms >= until_ms {
+        return Ok(Vec::new());
+    }
+    let hours_start = hour_of(since_ms + HOUR_MS - 1).min(until_ms);
+    let hours_end = hour_of(until_ms).max(hours_start);
+    let read_parts = move |tx: &mut Tx| {
+        let mut parts = from_hourly_sums(tx, step_ms, hours_start..hours_end)?;
+        for edge in [since_ms..hours_start, hours_end..until_ms].into_iter().filter(|edge| !edge.is_empty()) {
+            parts.extend(from_claims(tx, step_ms, edge)?);
+        }
+        Ok(parts)
+    };
+    Ok(merge(store.read(read_parts).await?))
+}
+
+fn from_hourly_sums(tx: &mut Tx, step_ms: i64, hours_ms: Range<i64>) -> Result<Vec<Revenue>, StoreError> {
     let sql = "SELECT hour_ms - hour_ms % $1, tool, currency, CAST(SUM(paid_micros) AS BIGINT),
                    CAST(SUM(refunded_micros) AS BIGINT), CAST(SUM(sales) AS BIGINT)
-               FROM paywall_revenue WHERE hour_ms >= $2 AND hour_ms < $3 GROUP BY 1, 2, 3 ORDER BY 1, 2, 3";
-    let step_ms = if step == Step::Day { 24 * HOUR_MS } else { HOUR_MS };
-    let values = params![step_ms, hour_of(since.as_millisecond()), until.as_millisecond()];
-    store.read(move |tx| tx.query(sql, values)?.iter().map(read).collect()).await
+               FROM paywall_revenue WHERE hour_ms >= $2 AND hour_ms < $3 GROUP BY 1, 2, 3";
+    tx.query(sql, params![step_ms, hours_ms.start, hours_ms.end])?.iter().map(read).collect()
+}
+
+fn from_claims(tx: &mut Tx, step_ms: i64, edge_ms: Range<i64>) -> Result<Vec<Revenue>, StoreError> {
+    let sql = "SELECT claimed_at_ms - claimed_at_ms % $1, tool, currency, CAST(SUM(value_micros) AS BIGINT),
+                   CAST(SUM(CASE WHEN refunded_at_ms IS NULL THEN 0 ELSE value_micros END) AS BIGINT), COUNT(*), state
+               FROM paywall_claims WHERE claimed_at_ms >= $2 AND claimed_at_ms < $3 GROUP BY 1, 2, 3, 7";
+    let mut paid = Vec::new();
+    for row in tx.query(sql, params![step_ms, edge_ms.start, edge_ms.end])? {
+        if row.parsed::<State>("state")?.is_paid() {
+            paid.push(read(&row)?);
+        }
+    }
+    Ok(paid)
+}
+
+/// One row for each step, tool and currency that has a sale, in that order.
+fn merge(parts: Vec<Revenue>) -> Vec<Revenue> {
+    let mut rows = BTreeMap::<_, Revenue>::new();
+    for part in parts.into_iter().filter(|part| part.count > 0) {
+        let add_part = |row: &mut Revenue| {
+            row.micros = row.micros.saturating_add(part.micros);
+            row.refunded_micros = row.refunded_micros.saturating_add(part.refunded_micros);
+            row.count += part.count;
+        };
+        rows.entry((part.start, part.tool.clone(), part.currency)).and_modify(add_part).or_insert(part);
+    }
+    rows.into_values().collect()
 }
 
 pub(crate) fn add_sale(tx: &mut Tx, order: &Order) -> Result<(), StoreError> {

@@ -7,12 +7,12 @@ use jiff::ToSpan;
 use jiff::civil::Date;
 use minijinja::context;
 
-use super::{budget_rows, day_after, thousandths_used};
+use super::{day_after, thousandths_used};
 use crate::BooksError;
 use crate::console::visit::{Page, Visit};
 
 pub(in crate::console) async fn budgets(visit: Visit) -> Page {
-    let mut rows = budget_rows(&visit).await?;
+    let mut rows = visit.rows("budgets", []).await?;
     let mut budgets: Vec<_> = rows.chunk_by_mut(|one, next| one["budget"] == next["budget"]).collect();
     budgets.iter_mut().for_each(|keys| keys.sort_by_cached_key(|row| Reverse(thousandths_used(row))));
     visit.show("budgets.html", "Budgets", context! { budgets }).await

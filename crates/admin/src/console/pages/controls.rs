@@ -29,6 +29,8 @@ pub(in crate::console) async fn freezes(visit: Visit) -> Page {
 
 pub(in crate::console) async fn wallet(visit: Visit) -> Page {
     let wallets = visit.rows("wallet", [("offline", "true")]).await?;
-    let alerts = visit.rows("alerts", [("limit", "1000")]).await?;
-    visit.show("wallet.html", "Wallet", context! { wallets, alerts }).await
+    let (unexplained, has_older) = visit.listing("alerts", &BTreeMap::from([("unexplained", "true")])).await?;
+    let (explained, has_more_explained) = visit.newest("alerts", ("explained", "true"), 50).await?;
+    let own = context! { wallets, unexplained, has_older, explained, has_more_explained };
+    visit.show("wallet.html", "Wallet", own).await
 }

@@ -10,7 +10,6 @@ use jiff::civil::Date;
 use serde_json::Value;
 
 use super::figures::micros;
-use super::visit::Visit;
 use crate::BooksError;
 
 /// A report's `until`, from the last day that a form includes.
@@ -22,12 +21,8 @@ fn day_after(last_day: &str) -> Result<String, BooksError> {
     next.map(|day| day.to_string()).map_err(|_| BooksError::Invalid("write a date such as 2026-03-31".into()))
 }
 
-/// Agents can invent a budget's keys without end, so a page reads only so many of each.
-async fn budget_rows(visit: &Visit) -> Result<Vec<Value>, BooksError> {
-    visit.rows("budgets", [("limit", "5000")]).await
-}
-
+/// A limit of zero counts as used up.
 fn thousandths_used(budget: &Value) -> u128 {
     let sum = |member: &str| u128::from(micros(budget[member].as_str().unwrap_or_default()));
-    ((sum("settled") + sum("held")) * 1000).checked_div(sum("limit")).unwrap_or(0)
+    ((sum("settled") + sum("held")) * 1000).checked_div(sum("limit")).unwrap_or(1000)
 }

@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 use axum::response::{IntoResponse, Redirect, Response};
 use minijinja::context;
 
-use super::{budget_rows, thousandths_used};
+use super::thousandths_used;
 use crate::console::Setback;
 use crate::console::visit::Visit;
 
@@ -17,17 +17,20 @@ pub(in crate::console) async fn show(visit: Visit) -> Result<Response, Setback> 
     let charts = visit.charts("spending", "vendor", period).await?;
     let payments = visit.rows("payments", [("limit", "7")]).await?;
     let wallets = visit.rows("wallet", [("offline", "true")]).await?;
-    let alerts = visit.rows("alerts", [("limit", "1000")]).await?;
-    let unexplained = alerts.iter().filter(|alert| alert["explanation"].is_null()).count();
+    let unexplained = visit.rows("alerts", [("unexplained", "true"), ("limit", "100")]).await?.len();
     let mut unresolved = 0;
     if visit.outline.sells {
         unresolved = visit.rows("sales", [("unresolved", "true"), ("limit", "100")]).await?.len();
     }
-    let mut budgets = budget_rows(&visit).await?;
+    let mut budgets = visit.rows("budgets", []).await?;
     budgets.sort_by_cached_key(|budget| Reverse(thousandths_used(budget)));
     let tight = budgets.iter().filter(|budget| thousandths_used(budget) >= 800).count();
     budgets.truncate(4);
 
-    let own = context! { charts, payments, wallets, unexplained, unresolved, budgets, tight, period => period.name };
+    let own = context! {
+        charts, payments, wallets, unexplained, unresolved, budgets, tight,
+        period => period.name,
+        since => period.since(),
+    };
     Ok(visit.show("overview.html", "Overview", own).await?.into_response())
 }

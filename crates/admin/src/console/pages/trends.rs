@@ -18,11 +18,16 @@ pub(in crate::console) async fn revenue(visit: Visit) -> Page {
 async fn trend(visit: &Visit, section: &str, report: &str, by: &str) -> Page {
     let period = visit.period()?;
     let charts = visit.charts(report, by, period).await?;
-    let mut unresolved = Vec::new();
+    let (mut unresolved, mut has_more_unresolved) = (Vec::new(), false);
     if report == "revenue" {
-        unresolved = visit.rows("sales", [("unresolved", "true"), ("limit", "10")]).await?;
+        (unresolved, has_more_unresolved) = visit.newest("sales", ("unresolved", "true"), 10).await?;
     }
-    let own = context! { report, by, charts, unresolved, period => period.name, since => period.since(), step => period.step() };
+    let own = context! {
+        report, by, charts, unresolved, has_more_unresolved,
+        period => period.name,
+        since => period.since(),
+        step => period.step(),
+    };
     visit.show("trend.html", section, own).await
 }
 

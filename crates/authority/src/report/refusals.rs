@@ -1,0 +1,94 @@
+//! Refusals in a period: whole hours from the rollup, and the edges from the denials and the evidence.
+
+use std::{cmp::Reverse, collections::BTreeMap};
+
+use bursar_audit::{Event, Record};
+use bursar_receipt::Code;
+use bursar_store::{Store, StoreError, Tx, params};
+use jiff::Timestamp;
+use serde::Serialize;
+
+use super::period::{self, HOUR_MS, Millis, first_id_at};
+use crate::ledger::from_json;
+
+/// How often one role refused with one code.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct RefusalRow {
+    /// `authority`, `signer` or `gateway`.
+    pub role: String,
+    /// The refusal's code.
+    pub code: Code,
+    /// How many times.
+    pub count: u64,
+}
+
+/// Every denial, and each refusal that a gateway reported of a permitted purchase, at or after `since` and before
+/// `until`. The most frequent come first.
+pub async fn refusals(
+    store: &Store,
+    since: Option<Timestamp>,
+    until: Option<Timestamp>,
+) -> Result<Vec<RefusalRow>, StoreError> {
+    let (hours, edges) = period::split(&period::between(since, until), HOUR_MS);
+    let count = move |tx: &mut Tx| {
+        let mut counts = Counts::default();
+        counts.add_hours(tx, &hours)?;
+        for edge in &edges {
+            counts.add_denials(tx, edge)?;
+            counts.add_reported(tx, edge)?;
+        }
+        Ok(counts)
+    };
+    let Counts(counts) = store.read(count).await?;
+    let mut rows: Vec<_> = counts.into_iter().map(|((role, code), count)| RefusalRow { role, code, count }).collect();
+    rows.sort_by_cached_key(|row| (Reverse(row.count), row.role.clone(), row.code.to_string()));
+    Ok(rows)
+}
+
+/// Which role made a refusal that a gateway reports of a permitted purchase.
+pub(crate) fn refusing_role(code: Code) -> &'static str {
+    let is_signers = matches!(code, Code::SignerLimit | Code::SignerPayee | Code::SignerAsset | Code::GrantInvalid);
+    if is_signers { "signer" } else { "gateway" }
+}
+
+/// By role and code.
+#[derive(Default)]
+struct Counts(BTreeMap<(String, Code), u64>);
+
+impl Counts {
+    fn add_hours(&mut self, tx: &mut Tx, hours: &Millis) -> Result<(), StoreError> {
+        let sql = "SELECT role, code, CAST(SUM(refusals) AS BIGINT) FROM authority_refusals
+                   WHERE start >= $1 AND start < $2 GROUP BY 1, 2";
+        for row in tx.query(sql, params![hours.start / 1000, hours.end / 1000])? {
+            self.add(&row.get::<String>(0)?, row.parsed("code")?, row.get(2)?);
+        }
+        Ok(())
+    }
+
+    fn add_denials(&mut self, tx: &mut Tx, edge: &Millis) -> Result<(), StoreError> {
+        let sql = "SELECT code, COUNT(*) FROM authority_payments
+                   WHERE id >= $1 AND id < $2 AND state = 'denied' GROUP BY 1";
+        for row in tx.query(sql, params![first_id_at(edge.start), first_id_at(edge.end)])? {
+            self.add("authority", row.parsed("code")?, row.get(1)?);
+        }
+        Ok(())
+    }
+
+    fn add_reported(&mut self, tx: &mut Tx, edge: &Millis) -> Result<(), StoreError> {
+        // The first two terms are the condition of the index `authority_evidence_refusals`, word for word.
+        let sql = r#"SELECT body FROM authority_evidence
+                     WHERE kind = 'outcome' AND body LIKE '%"code":%' AND written_at >= $1 AND written_at <= $2"#;
+        for row in tx.query(sql, params![edge.start / 1000, edge.end / 1000])? {
+            if let Record { time, event: Event::Outcome { code: Some(code), .. }, .. } = from_json(&row, "body")?
+                && edge.contains(&period::millis(time))
+            {
+                self.add(refusing_role(code), code, 1);
+            }
+        }
+        Ok(())
+    }
+
+    fn add(&mut self, role: &str, code: Code, count: u64) {
+        *self.0.entry((role.to_owned(), code)).or_default() += count;
+    }
+}
