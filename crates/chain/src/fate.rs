@@ -133,6 +133,13 @@ impl Chain {
         Ok(mined.map_or(Fate::Open, |(receipt, block)| authorization.fate_in(&receipt, block)))
     }
 
+    /// [`Chain::fate_in`] for many authorizations, as of a block that [`Chain::head`] gave. It reads no logs.
+    pub async fn fates_in(&self, named: &[(Authorization, B256)], head: &Block) -> Result<Vec<Fate>, ChainError> {
+        let transactions: Vec<_> = named.iter().map(|(_, transaction)| *transaction).collect();
+        let mined = named.iter().zip(self.mined(&transactions, head).await?);
+        Ok(mined.map(|((it, _), mined)| mined.map_or(Fate::Open, |(receipt, at)| it.fate_in(&receipt, at))).collect())
+    }
+
     /// Each transaction's receipt and block, if that block is canonical and no newer than `head`.
     async fn mined(&self, transactions: &[B256], head: &Block) -> Result<Vec<Option<(Receipt, Block)>>, ChainError> {
         let receipts = self.receipts(transactions).await?;

@@ -17,6 +17,7 @@ mod rpc;
 mod scan;
 pub mod token;
 mod transport;
+mod wallet;
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 

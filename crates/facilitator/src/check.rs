@@ -10,12 +10,13 @@ use crate::{
     refusal::{Reason, Refusal},
 };
 
-/// A payment that is what the seller asked for, in an asset and to a payee that this facilitator serves.
+/// A payment that is what the seller asked for, in an asset that this facilitator serves.
 pub(crate) struct Checked {
     pub(crate) asset: Asset,
     pub(crate) signed: bursar_wire::Authorization,
     pub(crate) signature: Bytes,
     pub(crate) flow: Flow,
+    pub(crate) max_timeout_seconds: u64,
     _checked: (),
 }
 
@@ -54,7 +55,8 @@ pub(crate) fn check(submission: Submission, settings: &Settings) -> Result<Check
     } else if signed.value != price || accepted.amount != price {
         Err(Reason::ValueMismatch.because(format!("the payment is not of exactly {price} units")))
     } else {
-        Ok(Checked { asset: asset.clone(), signed, signature, flow: offer.flow, _checked: () })
+        let Offer { flow, max_timeout_seconds, .. } = offer;
+        Ok(Checked { asset: asset.clone(), signed, signature, flow, max_timeout_seconds, _checked: () })
     }
 }
 
@@ -99,9 +101,6 @@ fn served<'a>(offer: &Offer, settings: &'a Settings) -> Result<&'a Asset, Refusa
     }
     let unlisted = || refuse(format!("{asset} is not among this facilitator's `assets`"));
     let asset = settings.assets.iter().find(|it| (it.network, it.address) == (network, asset)).ok_or_else(unlisted)?;
-    if settings.payees.as_ref().is_some_and(|payees| !payees.contains(&pay_to)) {
-        return Err(refuse(format!("{pay_to} is not among this facilitator's `payees`")));
-    }
     if amount_units == 0 || pay_to == Address::ZERO {
         return Err(refuse("a payment of nothing, or to nobody, would only burn gas".into()));
     }

@@ -146,6 +146,11 @@ impl Settings {
         self.key.address
     }
 
+    /// Whether `payees` allows this payee.
+    pub fn lists(&self, payee: Address) -> bool {
+        self.payees.as_ref().is_none_or(|payees| payees.contains(&payee))
+    }
+
     pub(crate) fn serves(&self, network: Network) -> bool {
         self.assets.iter().any(|asset| asset.network == network)
     }

@@ -134,10 +134,12 @@ impl Endpoint {
 
 async fn verify(State(role): State<Facilitator>, body: Body) -> Response {
     let (settings, mut subject) = (role.settings.load_full(), Subject::default());
-    let outcome = match role.receive(body, &settings, &mut subject).await {
-        Ok((payment, _slot)) => role.verify(&payment, &settings).await,
-        Err(refusal) => Err(refusal),
+    let outcome = async {
+        let (payment, _slot) = role.receive(body, &settings, &mut subject).await?;
+        role.check_payee(&payment, &settings).await?;
+        role.verify(&payment, &settings).await
     };
+    let outcome = outcome.await;
     role.answer(Endpoint::Verify, subject, outcome)
 }
 
@@ -165,11 +167,13 @@ async fn settle(State(role): State<Facilitator>, body: Body) -> Response {
 }
 
 async fn supported(State(role): State<Facilitator>) -> Json<Supported> {
-    let networks: BTreeSet<_> = role.settings.load().assets.iter().map(|asset| asset.network).collect();
+    let settings = role.settings.load();
+    let networks: BTreeSet<_> = settings.assets.iter().map(|asset| asset.network).collect();
     let kind = |network: Network| Kind { x402_version: VERSION, scheme: EXACT.into(), network: network.to_string() };
     Json(Supported {
         kinds: networks.into_iter().map(kind).collect(),
         extensions: Vec::new(),
         signers: [("eip155:*".into(), vec![role.relayer.to_string()])].into(),
+        payees: settings.payees.clone(),
     })
 }

@@ -12,6 +12,7 @@ mod key;
 mod lane;
 mod market;
 mod online;
+mod payees;
 mod payer;
 mod refusal;
 pub mod report;
@@ -32,6 +33,7 @@ use crate::{
     check::Checked,
     journal::{Admission, Settlement},
     lane::Lane,
+    payees::FormerPayees,
     refusal::{Reason, Refusal},
     tender::Tender,
 };
@@ -49,6 +51,7 @@ const USUAL_GAS: u64 = 150_000;
 pub struct Facilitator {
     settings: Arc<ArcSwap<Settings>>,
     relayer: Address,
+    former_payees: Arc<FormerPayees>,
     lanes: Arc<BTreeMap<Network, Arc<Lane>>>,
     store: Store,
     admissions: Group<Admission, Result<Settlement, Refusal>>,
@@ -62,6 +65,7 @@ impl Facilitator {
         let lane = |chain: &Chain| (chain.network(), Arc::new(Lane::new(chain, settings.key.clone())));
         Self {
             relayer: settings.relayer(),
+            former_payees: Arc::new(FormerPayees::new(host.clock.millis())),
             lanes: Arc::new(chains.iter().map(lane).collect()),
             admissions: store.group(|tx, admissions| admissions.iter().map(|it| journal::admit(tx, it)).collect()),
             in_flight: InFlight::new(settings.in_flight),
@@ -81,6 +85,7 @@ impl Facilitator {
 
     /// Applies to later requests. The key, the listener and `inFlight` change only with a restart.
     pub fn reload(&self, settings: Settings) {
+        self.former_payees.note_reload(&self.settings.load(), &settings, self.host.clock.millis());
         self.settings.store(Arc::new(settings));
     }
 

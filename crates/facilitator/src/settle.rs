@@ -59,6 +59,7 @@ impl Facilitator {
     }
 
     async fn take_on(&self, payment: &Checked, lane: &Lane, settings: &Settings) -> Result<Settlement, Refusal> {
+        self.check_payee_at_settlement(payment, settings).await?;
         let verified = self.try_out(payment, lane, settings, MARGIN_SECONDS).await?;
         let (account, now) = (lane.account.clone(), self.host.clock.millis());
         let admitted =

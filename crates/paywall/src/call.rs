@@ -2,10 +2,11 @@
 
 use std::sync::Arc;
 
+use alloy_primitives::hex;
 use bursar_edge::{Admitted, Cancellation, REFUSAL_HEADER};
 use bursar_wire::excerpt;
-use bursar_wire::mcp::{Message, Reply, meta};
-use bursar_wire::x402::{Settlement, Terms, VERSION, header, identifier};
+use bursar_wire::mcp::{Era, Message, Reply, meta};
+use bursar_wire::x402::{Settlement, Terms, VERSION, header, identifier, secret};
 use bytes::Bytes;
 use http::header::{CACHE_CONTROL, CONTENT_TYPE, RETRY_AFTER};
 use http::{HeaderMap, HeaderValue, Request, Response, StatusCode};
@@ -13,7 +14,8 @@ use serde_json::{Value, json};
 
 use crate::bazaar;
 use crate::inventory::Tool;
-use crate::price::Quote;
+use crate::own::METHOD_NOT_FOUND;
+use crate::price::{Kind, Quote};
 use crate::refusal::{Code, Refusal};
 use crate::{ROLE, Shop};
 
@@ -31,7 +33,7 @@ pub enum Binding {
     Http,
 }
 
-/// A `tools/call` that was let in, with its price or the reason that it has none.
+/// A request that was let in, with its price or the reason that it has none.
 pub struct Call {
     pub shop: Arc<Shop>,
     pub admitted: Admitted,
@@ -39,6 +41,8 @@ pub struct Call {
     pub id: Value,
     pub quote: Result<Quote, Refusal>,
     pub cancellation: Cancellation,
+    /// Cancelled if the buyer ends the call's session.
+    pub session_end: Cancellation,
     /// What the upstream says of the tool, if it is advertised.
     listed: Option<Arc<Tool>>,
 }
@@ -58,7 +62,17 @@ impl Call {
         let name = admitted.message.as_ref().and_then(Message::tool).filter(|_| is_listed);
         let listed = name.and_then(|name| shop.lasting.tools.load().as_ref()?.get(name).cloned());
         let cancellation = shop.lasting.cancellations.expect(&admitted);
-        Self { shop, id: admitted.id().unwrap_or_default(), admitted, binding, quote, cancellation, listed }
+        let session_end = shop.lasting.cancellations.expect_session_end(&admitted);
+        Self {
+            shop,
+            id: admitted.id().unwrap_or_default(),
+            admitted,
+            binding,
+            quote,
+            cancellation,
+            session_end,
+            listed,
+        }
     }
 
     pub fn message(&self) -> &Message {
@@ -66,8 +80,16 @@ impl Call {
     }
 
     /// The tool's name, cut to a length that suits a header, a log line and a column.
+    ///
+    /// Any other request is named by its method and its price's pattern, since a URI can be as private as an argument.
     pub fn tool(&self) -> String {
-        excerpt(self.message().tool().unwrap_or_default(), 128).replace(char::is_control, " ")
+        let method = Kind::of(self.message()).map_or("", Kind::method);
+        let name = match (self.message().tool(), &self.quote) {
+            (Some(tool), _) => tool.to_owned(),
+            (None, Ok(quote)) => format!("{method} {}", quote.price.name),
+            (None, Err(_)) => method.to_owned(),
+        };
+        excerpt(&name, 128).replace(char::is_control, " ")
     }
 
     /// Another message for the upstream, in this call's session and without the headers that repeat the call.
@@ -84,9 +106,10 @@ impl Call {
     pub fn resource(&self) -> Value {
         let described = self.quote.as_ref().ok().and_then(|quote| quote.price.description.clone());
         let described = described.or_else(|| self.listed.as_ref()?.description.clone());
+        let noun = if self.message().tool().is_some() { "tool" } else { "request" };
         let mut resource = json!({
             "url": format!("{}{}", self.shop.settings.public_url, self.binding.path()),
-            "description": described.unwrap_or_else(|| format!("The MCP tool {}", self.tool())),
+            "description": described.unwrap_or_else(|| format!("The MCP {noun} {}", self.tool())),
             "mimeType": "application/json",
         });
         for (key, value) in self.shop.settings.bazaar.iter().flatten() {
@@ -110,12 +133,16 @@ impl Call {
         let terms = self.terms(quote, "Payment required".into());
         let headers = HeaderMap::from_iter([(header::PAYMENT_REQUIRED, header::encode(&terms))]);
         match self.binding {
+            Binding::Mcp if self.message().tool().is_none() => {
+                let error = self.error(StatusCode::PAYMENT_REQUIRED.as_u16().into(), "Payment required", json!(terms));
+                response(StatusCode::OK, headers, error)
+            }
             Binding::Mcp => response(StatusCode::OK, headers, terms.to_reply(&self.id).to_bytes()),
             Binding::Http => response(StatusCode::PAYMENT_REQUIRED, headers, json!(terms).to_string().into()),
         }
     }
 
-    /// Logs and counts a refusal. Once the answer is `streaming`, only a tool result can carry it.
+    /// Logs and counts a refusal. Once the answer is `streaming`, only a JSON-RPC message can carry it.
     pub fn refuse(&self, refusal: &Refusal, streaming: bool) -> Response<Bytes> {
         let (code, status) = (refusal.code.name(), refusal.code.status());
         // A parser's message can quote the signature.
@@ -138,12 +165,21 @@ impl Call {
         let pending = refusal.pending.map(|(network, payer)| Settlement::pending(network, payer, refusal.transaction));
         headers.extend(pending.iter().map(|pending| (header::PAYMENT_RESPONSE, header::encode(pending))));
 
+        if refusal.code == Code::UnknownMethod {
+            let error = self.error(METHOD_NOT_FOUND, &refusal.to_string(), details);
+            return response(self.status_of_unknown_method(), headers, error);
+        }
+        // MCP wants a code outside JSON-RPC's reserved range, and its SDK takes -32000 for a closed connection.
+        let error = |data| self.error(status.as_u16().into(), &refusal.to_string(), data);
         if self.binding == Binding::Http && !streaming {
-            // MCP wants a code outside JSON-RPC's reserved range, and its SDK takes -32000 for a closed connection.
-            let error = json!({ "code": status.as_u16(), "message": refusal.to_string(), "data": details });
-            let body =
-                terms.map_or_else(|| json!({ "jsonrpc": "2.0", "id": self.id, "error": error }), |terms| json!(terms));
-            return response(status, headers, body.to_string().into());
+            let body = terms.map_or_else(|| error(details), |terms| json!(terms).to_string().into());
+            return response(status, headers, body);
+        }
+        // Only a tool's result can be an error.
+        if self.message().tool().is_none() {
+            let mut data = terms.map_or(json!({}), |terms| json!(terms));
+            details.as_object().into_iter().flatten().for_each(|(key, value)| data[key] = value.clone());
+            return response(StatusCode::OK, headers, error(data));
         }
         let reply =
             terms.map_or_else(|| Reply::tool_error(&self.id, &refusal.to_string()), |terms| terms.to_reply(&self.id));
@@ -157,10 +193,28 @@ impl Call {
         if let Some(settlement) = settlement {
             head.headers.insert(header::PAYMENT_RESPONSE, header::encode(settlement));
             reply = reply.with_meta(meta::PAYMENT_RESPONSE, settlement);
+            // A shared cache would hand a paid resource to everyone.
+            if let Some(result) = reply.result_mut().filter(|result| result.contains("cacheScope")) {
+                result.set("cacheScope", "private");
+            }
         }
         let mut response = response(head.status, head.headers, reply.with_id(&self.id).to_bytes());
         response.headers_mut().insert(CACHE_CONTROL, HeaderValue::from_static("private, no-store"));
         response
+    }
+
+    fn error(&self, code: i32, message: &str, data: Value) -> Bytes {
+        let error = json!({ "code": code, "message": message, "data": data });
+        json!({ "jsonrpc": "2.0", "id": self.id, "error": error }).to_string().into()
+    }
+
+    /// As a server of the caller's era answers. In a session, a 404 would say that the session has ended.
+    fn status_of_unknown_method(&self) -> StatusCode {
+        match self.message().check_headers(&self.admitted.headers) {
+            _ if self.id.is_null() => StatusCode::BAD_REQUEST,
+            Ok(Era::Stateless) => StatusCode::NOT_FOUND,
+            _ => StatusCode::OK,
+        }
     }
 
     fn terms(&self, quote: &Quote, error: String) -> Terms {
@@ -169,12 +223,14 @@ impl Call {
             settings.requirements(&offer.asset, offer.pay_to, *units, quote.price.flow)
         };
         let offers = settings.offers.iter().zip(&quote.amounts_units);
+        let mut extensions = identifier::advertisement(settings.require_payment_id);
+        extensions[secret::NAME] = secret::declaration(&hex::encode(self.shop.host.entropy.bytes::<16>()));
         let plain = Terms {
             x402_version: VERSION,
             error: Some(error),
             resource: Some(self.resource()),
-            accepts: offers.filter(|(offer, _)| self.shop.can_settle(offer.asset.network)).map(accept).collect(),
-            extensions: Some(identifier::advertisement(settings.require_payment_id)),
+            accepts: offers.filter(|(offer, _)| self.shop.can_settle(offer)).map(accept).collect(),
+            extensions: Some(extensions),
         };
         let Some(whole) = self.declaration() else { return plain };
         let with = |declaration: Value| {

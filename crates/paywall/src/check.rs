@@ -12,7 +12,7 @@ use crate::refusal::{Code, Refusal};
 use crate::settings::Validity;
 use crate::{Offer, Shop};
 
-/// A payment of this call's price, to the configured payee.
+/// A payment of this call's price, to the payee of its terms.
 #[derive(Clone)]
 pub struct Matched<'a> {
     payment: &'a Payment,
@@ -39,10 +39,10 @@ pub struct Sum<'a> {
 /// Who stands behind a signature.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Signer {
-    /// The payer's key.
-    Key,
+    /// The payer's key, or the payer's contract by its own answer.
+    Payer,
     /// Perhaps the payer's contract. Only the facilitator can tell.
-    Contract,
+    Unproven,
 }
 
 pub fn against_terms<'a>(payment: &'a Payment, quote: &'a Quote, offers: &'a [Offer]) -> Result<Matched<'a>, Refusal> {
@@ -111,16 +111,18 @@ impl<'a> Checked<'a> {
 /// A contract wallet's signature may look just like a wrong key's, so the chain is asked which the payer is.
 /// If it does not say, the refusal has the code `in_doubt`.
 pub async fn signer(payment: &Payment, asset: &Asset, shop: &Shop, in_doubt: Code) -> Result<Signer, Refusal> {
-    let payer = payment.authorization.from;
+    let (payer, evidence) = (payment.authorization.from, shop.evidence(asset.network));
+    let ask_wallet =
+        async || if evidence.wallet_accepts(payment, asset).await { Signer::Payer } else { Signer::Unproven };
     let fault = match payment.authorization.signer(asset, &payment.signature) {
-        Ok(signer) if signer == payer => return Ok(Signer::Key),
+        Ok(signer) if signer == payer => return Ok(Signer::Payer),
         // It may carry the wallet's deployment (ERC-6492), so no code need be there yet.
-        Err(SignatureError::Length) if payment.signature.len() > 65 => return Ok(Signer::Contract),
+        Err(SignatureError::Length) if payment.signature.len() > 65 => return Ok(ask_wallet().await),
         Ok(_) => "the signature is not the payer's".to_owned(),
         Err(error) => error.to_string(),
     };
-    match shop.evidence(asset.network).is_contract(payer).await {
-        Some(true) => Ok(Signer::Contract),
+    match evidence.is_contract(payer).await {
+        Some(true) => Ok(ask_wallet().await),
         Some(false) => Err(Code::BadSignature.because(fault)),
         None => {
             Err(in_doubt.because(format!("{fault}, and the chain cannot be asked whether the payer is a contract")))

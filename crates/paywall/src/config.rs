@@ -33,6 +33,21 @@ pub struct Config {
     pub accepts: Vec<OfferConfig>,
     /// Prices by tool name or by pattern, where `*` is any text. A tool that nothing matches is hidden and refused.
     pub prices: BTreeMap<String, PriceConfig>,
+    /// The resources that may be read, by URI or by pattern, each `free` or at a price. Default: none.
+    #[serde(default)]
+    pub resources: BTreeMap<String, PriceConfig>,
+    /// The prompts that may be got, by name or by pattern, each `free` or at a price. Default: none.
+    #[serde(default)]
+    pub prompts: BTreeMap<String, PriceConfig>,
+    /// The prompts and resource templates whose arguments may be completed, each `free` or at a price. Default: none.
+    #[serde(default)]
+    pub completions: BTreeMap<String, PriceConfig>,
+    /// The resources that may be subscribed to, each `free` or at a price. Default: none.
+    #[serde(default)]
+    pub subscriptions: BTreeMap<String, PriceConfig>,
+    /// Further JSON-RPC methods that pass free, such as an extension's. Default: none.
+    #[serde(default)]
+    pub methods: Vec<String>,
     /// How long buyers are asked to make a payment valid for. Default: 60.
     pub max_timeout_seconds: Option<NonZeroU32>,
     /// The longest validity that is accepted. Default: `maxTimeoutSeconds`.
@@ -76,6 +91,8 @@ pub struct UpstreamConfig {
     pub cwd: Option<FilePath>,
     /// How long the program may take to answer its first message. Default: 60s.
     pub start_timeout: Option<Span>,
+    /// `false` is for a command that isolates the server itself, such as `sudo -u` or `docker run`. Default: true.
+    pub sandbox: Option<bool>,
     /// The credential to show it. Default: that of `policies`.
     pub backend_auth: Option<BackendAuthConfig>,
     /// A private certificate authority, or a client certificate.

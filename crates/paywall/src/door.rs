@@ -8,23 +8,28 @@ use axum::response::{IntoResponse, Response};
 use bursar_edge::{Admitted, Arrival, Rejection, respond};
 use bursar_wire::mcp::{Message, meta};
 use bursar_wire::x402::{Payment, PaymentError};
-use http::{HeaderMap, StatusCode};
+use http::{HeaderMap, Method, StatusCode};
 
 use crate::call::{Binding, Call};
-use crate::price::Quote;
+use crate::price::Kind;
 use crate::refusal::{Code, Refusal};
-use crate::{Shop, TARGET, listing, sale};
+use crate::{Shop, TARGET, free, listing, sale};
 
 impl Shop {
     pub(crate) async fn serve(self: Arc<Self>, binding: Binding, request: Request) -> Result<Response, Rejection> {
         // 1. Entry.
-        let arrival = self.settings.entry.receive(request, &self.host).await?;
-        let payment = arrival.message.as_ref().filter(|message| message.tool().is_some());
+        let (entry, catalogue) = (&self.settings.entry, &self.settings.catalogue);
+        let arrival = entry.receive(request, &self.host).await?;
+        let payment = arrival.message.as_ref().filter(|it| Kind::of(it).is_some() && it.id().is_some());
         let payment = payment.map_or(Ok(None), |message| self.payment(&arrival.headers, message));
-        let admitted = self.settings.entry.admit(self.without_needless_payment(arrival), TARGET, &self.host)?;
 
-        // 2. Price. A call that has none, or none any longer, may still be a retry, so its refusal waits.
-        let quote = match (admitted.message.as_ref().and_then(|message| self.quote(message)), &payment) {
+        // 2. Price. Look for a retry before refusing or passing free: the price may have gone since the call was paid.
+        let items = entry.items(&arrival, &self.host)?;
+        let quote =
+            arrival.message.as_ref().and_then(|it| catalogue.quote(it, &items, &self.settings.offers).transpose());
+        let arrival = if quote.is_none() { without_payment(arrival) } else { arrival };
+        let admitted = entry.admit(arrival, TARGET, &self.host)?;
+        let quote = match (quote, &payment) {
             (Some(quote), _) => quote,
             (None, Ok(Some(payment))) if sale::is_retry(&self, &admitted, payment).await => {
                 Err(Code::PaymentIdConflict.because("this payment id belongs to another payment"))
@@ -33,9 +38,13 @@ impl Shop {
         };
         let call = Call::new(self.clone(), admitted, binding, quote);
         let answer = match (payment, &call.quote) {
-            (Ok(None), Ok(_)) if !self.can_settle_any() => call
-                .refuse(&Code::Unavailable.because("the facilitator settles on none of the seller's networks"), false),
-            (Ok(None), Ok(quote)) => call.challenge(quote),
+            (Ok(None), Ok(quote)) => match self.why_nothing_settles() {
+                Some(cause) => call.refuse(&Code::Unavailable.because(cause), false),
+                None => {
+                    self.note_terms_handed_out().await;
+                    call.challenge(quote)
+                }
+            },
             (Ok(None), Err(refusal)) => call.refuse(refusal, false),
             (Err(refusal), _) => call.refuse(&refusal, false),
             (Ok(Some(payment)), _) => match self.lasting.in_flight.admit() {
@@ -47,13 +56,6 @@ impl Shop {
             },
         };
         Ok(answer.map(Body::from))
-    }
-
-    /// `None` for whatever is free.
-    fn quote(&self, message: &Message) -> Option<Result<Quote, Refusal>> {
-        let tool = message.tool()?;
-        let price = self.settings.prices.find(tool).transpose()?;
-        price.and_then(|price| price.quote(tool, message.arguments(), &self.settings.offers)).transpose()
     }
 
     fn payment(&self, headers: &HeaderMap, message: &Message) -> Result<Option<Payment>, Refusal> {
@@ -72,21 +74,28 @@ impl Shop {
         if self.lasting.cancellations.hear(admitted) {
             return Ok(StatusCode::ACCEPTED.into_response());
         }
+        if admitted.method == Method::DELETE {
+            self.lasting.cancellations.end_session(admitted);
+        }
         let upstream = &self.settings.upstream;
-        if admitted.rpc_method() != Some("tools/list") {
-            return upstream.relay(admitted, &self.host).await;
+        let answer = if admitted.rpc_method() == Some("tools/list") {
+            let shop = self.clone();
+            upstream.relay_listing(admitted, &self.host, move |tool| listing::label(tool, &shop)).await?
+        } else {
+            upstream.relay(admitted, &self.host).await?
+        };
+        if admitted.message.as_ref().is_some_and(|message| self.settings.catalogue.returns_content(message)) {
+            return Ok(answer);
         }
-        let shop = self.clone();
-        upstream.relay_listing(admitted, &self.host, move |tool| listing::label(tool, &shop)).await
+        Ok(free::only_mcp(answer, admitted, &self.settings).await)
     }
+}
 
-    /// Whoever holds a signature can spend it, so the upstream never sees one, even on a free request.
-    fn without_needless_payment(&self, mut arrival: Arrival) -> Arrival {
-        let needless = |message: &&Message| message.meta(meta::PAYMENT).is_some() && self.quote(message).is_none();
-        if let Some(message) = arrival.message.as_ref().filter(needless) {
-            let stripped = Message::parse(message.edit().without_meta(meta::PAYMENT).finish(), u8::MAX);
-            arrival.message = Some(stripped.expect("a message stays valid without a member of its `_meta`"));
-        }
-        arrival
+/// Whoever holds a signature can spend it, so the upstream never sees one, even on a free request.
+fn without_payment(mut arrival: Arrival) -> Arrival {
+    if let Some(message) = arrival.message.as_ref().filter(|message| message.meta(meta::PAYMENT).is_some()) {
+        let stripped = Message::parse(message.edit().without_meta(meta::PAYMENT).finish(), u8::MAX);
+        arrival.message = Some(stripped.expect("a message stays valid without a member of its `_meta`"));
     }
+    arrival
 }

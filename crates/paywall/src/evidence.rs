@@ -2,14 +2,15 @@
 
 use std::time::Duration;
 
-use bursar_chain::{Authorization, B256, Call, Chain, ChainError, Fate, Finality};
+use bursar_chain::{Authorization, B256, Block, Call, Chain, ChainError, Fate, Finality};
 use bursar_money::{Address, Asset, Value};
+use bursar_wire::x402::Payment;
 use serde_json::json;
-use tokio::time::{sleep, timeout};
+use tokio::time::timeout;
 
-use crate::claim::Event;
+use crate::claim::{Claim, Event};
 
-/// How long a buyer is kept waiting for the chain.
+/// How long one look at the chain may keep a buyer waiting.
 const PATIENCE: Duration = Duration::from_secs(5);
 
 /// One network, and how sure the paywall wants to be of a payment.
@@ -20,37 +21,76 @@ pub struct Evidence<'a> {
     pub confirm: bool,
 }
 
+/// A transfer to look for, and the transaction that a facilitator named for it.
+pub struct Sought {
+    pub authorization: Authorization,
+    pub transaction: Option<B256>,
+}
+
+/// What the chain shows of one transfer.
+#[derive(Clone, Copy)]
+pub enum Finding {
+    /// Nothing yet.
+    Open,
+    /// The newest blocks show this, and should be final in about this time.
+    Provisional(Shown, Duration),
+    /// The blocks of the configured finality show this.
+    Final(Shown),
+}
+
+#[derive(Clone, Copy)]
+pub enum Shown {
+    Paid(B256),
+    /// It can never be made, for this reason.
+    Void(&'static str),
+}
+
+impl Sought {
+    pub fn of(claim: &Claim) -> Self {
+        Self { authorization: claim.order.authorization(), transaction: claim.progress.transaction }
+    }
+}
+
 impl Evidence<'_> {
-    /// For each authorization `Paid`, `Void`, or nothing yet. `Void` is only ever read at the configured finality.
-    pub async fn verdicts(&self, authorizations: &[Authorization]) -> Result<Vec<Option<Event>>, ChainError> {
+    /// One finding for each transfer, in order.
+    pub async fn findings(&self, sought: &[Sought]) -> Result<Vec<Finding>, ChainError> {
         let chain = self.chain()?;
-        let mut fates = chain.fates(authorizations).await?;
-        if !self.confirm && chain.finality() != Finality::Latest && fates.contains(&Fate::Open) {
-            for (fate, newest) in fates.iter_mut().zip(self.newest()?.fates(authorizations).await?) {
-                if matches!(newest, Fate::Paid { .. }) {
-                    *fate = newest;
-                }
-            }
+        let final_head = chain.head().await?;
+        let newest = match chain.finality() {
+            Finality::Latest => final_head,
+            // A node that lags may answer with an older block.
+            _ => std::cmp::max_by_key(self.newest()?.head().await?, final_head, |block| block.number),
+        };
+        let mut findings = Vec::new();
+        for (it, fate) in sought.iter().zip(fates(chain, sought, &newest).await?) {
+            findings.push(finding(chain, &it.authorization, fate, &final_head, &newest).await?);
         }
-        Ok(fates.into_iter().map(verdict).collect())
+        Ok(findings)
+    }
+
+    /// For each transfer `Paid`, `Void`, or nothing yet. `Void` is only ever read at the configured finality.
+    pub async fn verdicts(&self, sought: &[Sought]) -> Result<Vec<Option<Event>>, ChainError> {
+        let verdict = |finding| match finding {
+            Finding::Final(Shown::Paid(transaction)) => Some(Event::Paid(Some(transaction))),
+            Finding::Provisional(Shown::Paid(transaction), _) if !self.confirm => Some(Event::Paid(Some(transaction))),
+            Finding::Final(Shown::Void(why)) => Some(Event::Void(why)),
+            Finding::Provisional(..) | Finding::Open => None,
+        };
+        Ok(self.findings(sought).await?.into_iter().map(verdict).collect())
     }
 
     /// One look, for a buyer who is waiting.
-    pub async fn verdict(&self, authorization: Authorization) -> Option<Event> {
-        promptly(self.verdicts(&[authorization])).await?.pop().flatten()
+    pub async fn verdict(&self, sought: Sought) -> Option<Event> {
+        promptly(self.verdicts(&[sought])).await?.pop().flatten()
     }
 
-    /// Waits a little for the transaction that a facilitator named to prove the payment.
-    pub async fn confirmation(&self, authorization: &Authorization, transaction: B256) -> Option<Event> {
-        let watch = async {
-            loop {
-                match verdict(self.chain()?.fate_in(authorization, transaction).await?) {
-                    Some(verdict) => return Ok(verdict),
-                    None => sleep(self.chain()?.poll_interval()).await,
-                }
-            }
+    /// Whether the newest block shows the authorization's nonce as used or cancelled.
+    pub async fn is_spent(&self, authorization: Authorization) -> Option<bool> {
+        let state = async {
+            let chain = self.newest()?;
+            chain.spent([&authorization], &chain.head().await?).await
         };
-        promptly(watch).await
+        promptly(state).await?.pop()
     }
 
     /// What the payer holds now.
@@ -68,6 +108,14 @@ impl Evidence<'_> {
         promptly(code).await.map(|code| code.len() > "0x".len())
     }
 
+    /// Whether the payer is a deployed contract that accepts the payment's signature.
+    pub async fn wallet_accepts(&self, Payment { authorization, signature, .. }: &Payment, asset: &Asset) -> bool {
+        let hash = authorization.signing_hash(asset);
+        let answer = async { self.chain()?.wallet_accepts(authorization.from, hash, signature.clone()).await };
+        // The node's error is not logged, since it may quote the signature.
+        matches!(timeout(PATIENCE, answer).await, Ok(Ok(true)))
+    }
+
     fn newest(&self) -> Result<Chain, ChainError> {
         Ok(self.chain()?.with_finality(Finality::Latest))
     }
@@ -77,14 +125,60 @@ impl Evidence<'_> {
     }
 }
 
-fn verdict(fate: Fate) -> Option<Event> {
-    match fate {
-        Fate::Paid { transaction, .. } => Some(Event::Paid(Some(transaction))),
-        Fate::Cancelled { .. } => Some(Event::Void("the payer cancelled the authorization")),
-        Fate::UsedOtherwise { .. } => Some(Event::Void("the nonce was spent on another transfer")),
-        Fate::ExpiredUnused => Some(Event::Void("the authorization expired unused")),
-        Fate::Open => None,
+/// Receipts come first, then the token's state, and logs last: they cost most, and some providers serve none.
+async fn fates(chain: &Chain, sought: &[Sought], head: &Block) -> Result<Vec<Fate>, ChainError> {
+    let mut fates = vec![Fate::Open; sought.len()];
+    let named = |(index, it): (usize, &Sought)| Some((index, (it.authorization.clone(), it.transaction?)));
+    let (indices, named): (Vec<_>, Vec<_>) = sought.iter().enumerate().filter_map(named).unzip();
+    for (index, fate) in indices.into_iter().zip(or_none(chain.fates_in(&named, head).await)) {
+        fates[index] = fate;
     }
+
+    let open: Vec<_> = (0..sought.len()).filter(|index| fates[*index] == Fate::Open).collect();
+    let states = chain.spent(open.iter().map(|index| &sought[*index].authorization).collect::<Vec<_>>(), head).await?;
+    let mut spent = Vec::new();
+    for (index, is_spent) in open.into_iter().zip(states) {
+        if is_spent {
+            spent.push(index);
+        } else if head.timestamp >= sought[index].authorization.valid_before {
+            fates[index] = Fate::ExpiredUnused;
+        }
+    }
+
+    let authorizations: Vec<_> = spent.iter().map(|index| sought[*index].authorization.clone()).collect();
+    for (index, fate) in spent.into_iter().zip(or_none(chain.fates_at(&authorizations, head).await)) {
+        fates[index] = fate;
+    }
+    Ok(fates)
+}
+
+/// A failed read leaves its transfers open, and does not hide what other reads have shown.
+fn or_none(read: Result<Vec<Fate>, ChainError>) -> Vec<Fate> {
+    read.inspect_err(|error| tracing::warn!(%error, "cannot read the chain")).unwrap_or_default()
+}
+
+/// Says how settled a `fate` is that was read at the `newest` block.
+async fn finding(
+    chain: &Chain,
+    authorization: &Authorization,
+    fate: Fate,
+    final_head: &Block,
+    newest: &Block,
+) -> Result<Finding, ChainError> {
+    let in_block = |shown, block: Block| (shown, block.number <= final_head.number, block.timestamp);
+    let (shown, is_final, timestamp) = match fate {
+        Fate::Open => return Ok(Finding::Open),
+        Fate::Paid { transaction, block } => in_block(Shown::Paid(transaction), block),
+        Fate::Cancelled { block, .. } => in_block(Shown::Void("the payer cancelled the authorization"), block),
+        Fate::UsedOtherwise { block, .. } => in_block(Shown::Void("the nonce was spent on another transfer"), block),
+        Fate::ExpiredUnused => {
+            let is_final = final_head.timestamp >= authorization.valid_before
+                && (final_head == newest || chain.spent([authorization], final_head).await? == [false]);
+            (Shown::Void("the authorization expired unused"), is_final, authorization.valid_before)
+        }
+    };
+    let lag = Duration::from_secs(timestamp.saturating_sub(final_head.timestamp));
+    Ok(if is_final { Finding::Final(shown) } else { Finding::Provisional(shown, lag) })
 }
 
 async fn promptly<T>(read: impl Future<Output = Result<T, ChainError>>) -> Option<T> {

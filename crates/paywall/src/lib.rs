@@ -1,23 +1,29 @@
 //! Charges for the tools of an unmodified MCP server.
 //!
 //! `door` lets a request in and prices it, `sale` takes a payment through the steps of selling, and `recovery`
-//! finishes what a crash or a silent facilitator left open. What all three know of a payment is its `claim`.
+//! finishes what a crash or a silent facilitator left open. `confirmation` checks every paid sale against the chain.
+//! What they all know of a payment is its `claim`.
 
 mod bazaar;
 mod call;
 mod check;
 mod claim;
 mod config;
+mod confirmation;
 mod door;
 mod evidence;
 mod facilitator;
+mod free;
 mod funds;
 mod inventory;
 mod knock;
 mod listing;
 mod online;
 mod own;
+mod payees;
+mod presence;
 mod price;
+mod progress;
 mod recovery;
 mod refund;
 mod refusal;
@@ -28,6 +34,8 @@ mod stdio;
 mod tool;
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use arc_swap::{ArcSwap, ArcSwapOption};
@@ -36,8 +44,8 @@ use axum::routing::any;
 use bursar_chain::Chains;
 use bursar_edge::{Cancellations, Host, InFlight, health, resource_metadata, trace};
 use bursar_money::Network;
-use bursar_store::Store;
-use tokio::sync::watch;
+use bursar_store::{Store, StoreError};
+use tokio::sync::Notify;
 
 pub use crate::bazaar::BazaarConfig;
 use crate::call::Binding;
@@ -48,6 +56,8 @@ use crate::evidence::Evidence;
 use crate::facilitator::Support;
 pub use crate::facilitator::{CdpConfig, FacilitatorConfig};
 use crate::funds::Funds;
+use crate::payees::LastNoted;
+use crate::presence::Presence;
 pub use crate::price::{Offer, PriceConfig};
 pub use crate::refund::{RefundError, mark_refunded};
 pub use crate::settings::Settings;
@@ -56,6 +66,7 @@ const ROLE: &str = "paywall";
 /// What rules see as `mcp.tool.target`.
 const TARGET: &str = "upstream";
 const RECOVERY_REST: Duration = Duration::from_millis(500);
+const CONFIRMATION_REST: Duration = Duration::from_secs(1);
 
 /// The seller's role. Clones are the same instance.
 #[derive(Clone)]
@@ -67,6 +78,7 @@ struct Shop {
     claims: Claims,
     chains: Chains,
     host: Host,
+    payees_noted: LastNoted,
     lasting: Arc<Lasting>,
 }
 
@@ -75,11 +87,16 @@ struct Lasting {
     in_flight: InFlight,
     cancellations: Cancellations,
     funds: Funds,
+    presence: Presence,
     /// `None` until the facilitator has answered.
     support: ArcSwapOption<Support>,
     /// `None` until the upstream has been asked, which only the bazaar needs.
     tools: ArcSwapOption<inventory::Tools>,
-    reloads: watch::Sender<()>,
+    /// Whether there is cause to doubt that the facilitator serves the payees.
+    should_probe: AtomicBool,
+    /// These end the pauses between questions to the facilitator and to the upstream.
+    ask_facilitator: Notify,
+    ask_upstream: Notify,
 }
 
 impl Paywall {
@@ -89,34 +106,51 @@ impl Paywall {
             in_flight: InFlight::new(settings.entry.limits().in_flight()),
             cancellations: Cancellations::default(),
             funds: Funds::default(),
+            presence: Presence::default(),
             support: ArcSwapOption::empty(),
             tools: ArcSwapOption::empty(),
-            reloads: watch::Sender::new(()),
+            should_probe: AtomicBool::new(false),
+            ask_facilitator: Notify::new(),
+            ask_upstream: Notify::new(),
         });
         let claims = Claims::new(store, host.clone(), settings.timing);
-        Self(Arc::new(ArcSwap::from_pointee(Shop { settings, claims, chains, host, lasting })))
+        Self(Arc::new(ArcSwap::from_pointee(Shop {
+            settings,
+            claims,
+            chains,
+            host,
+            payees_noted: LastNoted::default(),
+            lasting,
+        })))
     }
 
     /// Applies to requests that arrive from now on. The socket and `limits.inFlight` stay as they were.
     ///
     /// An upstream's process goes on unless its own settings have changed, and then ends with its last request.
     pub fn reload(&self, mut settings: Settings) {
-        let Shop { settings: old, claims, chains, host, lasting } = &*self.shop();
+        let Shop { settings: old, claims, chains, host, lasting, .. } = &*self.shop();
+        if let (Some(running), Some(new)) = (&old.child, &settings.child) {
+            running.protect_the_same_as(new);
+        }
         match (&old.child, &settings.child) {
             (Some(running), Some(new)) if running.runs_the_same_as(new) => {
                 (settings.upstream, settings.child) = (running.upstream(), Some(running.clone()));
             }
             (_, new) => new.iter().for_each(|child| child.start(host)),
         }
+        let has_new_payees = settings.offers != old.offers;
         let claims = Claims::new(claims.store.clone(), host.clone(), settings.timing);
         self.0.store(Arc::new(Shop {
             settings,
             claims,
             chains: chains.clone(),
             host: host.clone(),
+            payees_noted: LastNoted::default(),
             lasting: lasting.clone(),
         }));
-        lasting.reloads.send_replace(());
+        lasting.should_probe.fetch_or(has_new_payees, Relaxed);
+        lasting.ask_facilitator.notify_one();
+        lasting.ask_upstream.notify_one();
     }
 
     /// Both bindings, the health checks and the protected resource's metadata.
@@ -131,35 +165,45 @@ impl Paywall {
             .merge(resource_metadata(move || for_metadata.shop().settings.entry.clone()))
     }
 
-    /// Starts recovery and pruning, the upstream if it is a program, and finding out what it and the facilitator offer.
+    /// Starts recovery, confirmation and pruning, the upstream if it is a program, and finding out what it and the facilitator offer.
     pub fn start(&self) {
         let shop = self.shop();
         shop.settings.child.iter().for_each(|child| child.start(&shop.host));
-        self.keep_asking(|shop| async move { shop.consult_facilitator().await });
-        self.keep_asking(|shop| async move { shop.study_tools().await });
-        let paywall = self.clone();
-        shop.host.tasks.background(async move {
+        self.keep_asking(|it| &it.ask_facilitator, |shop| async move { shop.consult_facilitator().await });
+        self.keep_asking(|it| &it.ask_upstream, |shop| async move { shop.study_tools().await });
+        self.keep_working(RECOVERY_REST, |shop| async move { shop.recover().await });
+        self.keep_working(CONFIRMATION_REST, |shop| async move { shop.confirm_sales().await });
+    }
+
+    /// Runs `ask` now, after each pause that it returns, and when `wake` is notified.
+    fn keep_asking<Asking>(&self, wake: fn(&Lasting) -> &Notify, ask: impl Fn(Arc<Shop>) -> Asking + Send + 'static)
+    where
+        Asking: Future<Output = Duration> + Send,
+    {
+        let (paywall, lasting) = (self.clone(), self.shop().lasting.clone());
+        self.shop().host.tasks.background(async move {
             loop {
-                match paywall.shop().recover().await {
-                    Ok(true) => continue,
-                    Ok(false) => {}
-                    Err(error) => tracing::warn!(%error, "the paywall cannot attend to its claims"),
-                }
-                tokio::time::sleep(RECOVERY_REST).await;
+                let asking = ask(paywall.shop());
+                let _ = tokio::time::timeout(asking.await, wake(&lasting).notified()).await;
             }
         });
     }
 
-    /// Runs `ask` now, after each pause that it returns, and after each reload.
-    fn keep_asking<Asking>(&self, ask: impl Fn(Arc<Shop>) -> Asking + Send + 'static)
+    /// Runs `round` again and again, with a `rest` whenever it says that no more is due.
+    fn keep_working<Round>(&self, rest: Duration, round: impl Fn(Arc<Shop>) -> Round + Send + 'static)
     where
-        Asking: Future<Output = Duration> + Send,
+        Round: Future<Output = Result<bool, StoreError>> + Send,
     {
-        let (paywall, mut reloads) = (self.clone(), self.shop().lasting.reloads.subscribe());
+        let paywall = self.clone();
         self.shop().host.tasks.background(async move {
             loop {
-                let asking = ask(paywall.shop());
-                let _ = tokio::time::timeout(asking.await, reloads.changed()).await;
+                let round = round(paywall.shop());
+                match round.await {
+                    Ok(true) => continue,
+                    Ok(false) => {}
+                    Err(error) => tracing::warn!(%error, "the paywall cannot attend to its claims"),
+                }
+                tokio::time::sleep(rest).await;
             }
         });
     }
@@ -178,7 +222,6 @@ impl Shop {
         let obstacles = [
             (self.host.tasks.is_draining(), "shutting down"),
             (self.settings.child.as_ref().is_some_and(|child| !child.is_up()), "the upstream's process is not up"),
-            (!self.can_settle_any(), "the facilitator settles on none of the networks in `accepts`"),
             (
                 self.settings.bazaar.is_some() && self.lasting.tools.load().is_none(),
                 "still listing the upstream's tools",
@@ -186,6 +229,9 @@ impl Shop {
         ];
         if let Some((_, obstacle)) = obstacles.into_iter().find(|(applies, _)| *applies) {
             return Err(obstacle.into());
+        }
+        if let Some(obstacle) = self.why_nothing_settles() {
+            return Err(obstacle);
         }
         self.claims.store.ping().await.map_err(|_| "the paywall's store is unavailable".into())
     }

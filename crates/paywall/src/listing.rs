@@ -8,11 +8,11 @@ use crate::Shop;
 /// Adds the price to a tool's entry, and says whether the tool is on offer at all.
 pub fn label(tool: &mut Value, shop: &Shop) -> bool {
     let settings = &shop.settings;
-    let Some(Ok(price)) = tool["name"].as_str().map(|name| settings.prices.find(name)) else { return false };
+    let Some(Ok(price)) = tool["name"].as_str().map(|name| settings.catalogue.tools().find(name)) else { return false };
     if !tool["_meta"].is_object() {
         tool["_meta"] = json!({});
     }
-    let offers = settings.offers.iter().filter(|offer| shop.can_settle(offer.asset.network));
+    let offers = settings.offers.iter().filter(|offer| shop.can_settle(offer));
     tool["_meta"][PRICE] = price.map_or(json!({ "text": "free" }), |price| price.advertised(offers));
     if price.is_some() {
         if let Some(Value::Object(schema)) = tool.get_mut("outputSchema") {

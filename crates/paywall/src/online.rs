@@ -7,7 +7,7 @@ use bursar_wire::excerpt;
 use crate::{Settings, inventory};
 
 impl Settings {
-    /// Whether the upstream answers and has the priced tools, and the facilitator settles on every network on offer.
+    /// Whether the upstream answers and has the priced tools, and the facilitator settles every offer.
     pub async fn check_online(&self, host: &Host) -> Problems {
         let mut problems = Problems::default();
         if let Some(child) = &self.child {
@@ -15,10 +15,8 @@ impl Settings {
         } else if problems.check("upstream.url", self.upstream.check_online(host).await).is_some() {
             self.check_prices(host, &mut problems).await;
         }
-        if let Some(support) = problems.check("facilitator.url", self.facilitator.supported(host).await) {
-            for network in self.offers.iter().map(|offer| offer.asset.network).filter(|it| !support.covers(*it)) {
-                problems.add("facilitator.url", format!("it does not settle x402 v2 `exact` payments on {network}"));
-            }
+        if let Some(support) = problems.check("facilitator.url", self.facilitator_support(true, host).await) {
+            support.refused.into_iter().for_each(|(_, objection)| problems.add("facilitator.url", objection));
         }
         problems
     }
@@ -31,7 +29,7 @@ impl Settings {
         if tools.is_empty() {
             return;
         }
-        for name in self.prices.unused(&tools) {
+        for name in self.catalogue.tools().unused(&tools) {
             let message = format!("the upstream lists no such tool; it has {}", excerpt(&tools.join(", "), 300));
             problems.add(format!("prices.{name}"), message);
         }

@@ -5,7 +5,8 @@ use std::collections::BTreeMap;
 use bursar_money::Network;
 use bursar_store::StoreError;
 
-use crate::claim::{Claim, Order, State, Table};
+use crate::claim::{Claim, Event, Key, State, Table};
+use crate::evidence::Sought;
 use crate::{ROLE, Shop};
 
 /// Small enough that payments queued behind the transaction hardly notice it.
@@ -20,31 +21,40 @@ impl Shop {
         let attended = self.claims.write(attend).await?;
         let more = attended.len() == BATCH;
 
-        let mut unknown = BTreeMap::<Network, Vec<Order>>::new();
+        let mut unknown = BTreeMap::<Network, Vec<Claim>>::new();
         for (before, claim) in attended {
-            let Some(Claim { id, order, progress, .. }) = claim else { continue };
-            if progress.state != before {
-                self.note(id, progress.state);
+            let Some(claim) = claim else { continue };
+            if claim.progress.state != before {
+                self.note(claim.id, claim.progress.state);
             }
-            if progress.state == State::Unknown {
-                unknown.entry(order.key.network).or_default().push(order);
+            if claim.progress.state == State::Unknown {
+                unknown.entry(claim.order.key.network).or_default().push(claim);
             }
         }
-        for (network, orders) in unknown {
-            self.resolve(network, orders).await?;
+        for (network, claims) in unknown {
+            self.resolve(network, claims).await?;
         }
         Ok(more)
     }
 
+    /// Asks the chain about one unknown settlement at once, for a buyer who is waiting.
+    pub(crate) async fn resolve_now(&self, claim: &Claim) -> Result<(), StoreError> {
+        let verdict = self.evidence(claim.order.key.network).verdict(Sought::of(claim)).await;
+        self.conclude(verdict.map(|verdict| (claim.order.key, verdict)).into_iter().collect()).await
+    }
+
     /// Whatever the chain does not decide is due again soon.
-    async fn resolve(&self, network: Network, orders: Vec<Order>) -> Result<(), StoreError> {
-        let authorizations: Vec<_> = orders.iter().map(Order::authorization).collect();
-        let verdicts = self.evidence(network).verdicts(&authorizations).await.unwrap_or_else(|error| {
+    async fn resolve(&self, network: Network, claims: Vec<Claim>) -> Result<(), StoreError> {
+        let sought: Vec<_> = claims.iter().map(Sought::of).collect();
+        let verdicts = self.evidence(network).verdicts(&sought).await.unwrap_or_else(|error| {
             tracing::warn!(%error, %network, "cannot look up unknown settlements");
             Vec::new()
         });
-        let decided = orders.iter().zip(verdicts).filter_map(|(order, verdict)| Some((order.key, verdict?)));
-        let decided: Vec<_> = decided.collect();
+        let decided = claims.iter().zip(verdicts).filter_map(|(claim, verdict)| Some((claim.order.key, verdict?)));
+        self.conclude(decided.collect()).await
+    }
+
+    async fn conclude(&self, decided: Vec<(Key, Event)>) -> Result<(), StoreError> {
         if decided.is_empty() {
             return Ok(());
         }

@@ -7,11 +7,13 @@ use bursar_money::{Address, Network};
 use bursar_store::StoreError;
 use http::StatusCode;
 
-/// In order of precedence, after the two that concern the call rather than its payment.
+/// In order of precedence, after the four that concern the call rather than its payment.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::IntoStaticStr)]
 #[strum(serialize_all = "SCREAMING_SNAKE_CASE")]
 pub enum Code {
+    UnknownMethod,
     UnknownTool,
+    NotOffered,
     Unpriceable,
     UnsupportedVersion,
     Malformed,
@@ -34,6 +36,7 @@ pub enum Code {
     SettlementFailed,
     Interrupted,
     PaidUnserved,
+    Cancelled,
     Unavailable,
 }
 
@@ -45,11 +48,13 @@ pub struct Refusal {
     pub transaction: Option<B256>,
     /// The network and the payer of a settlement that is still open.
     pub pending: Option<(Network, Address)>,
+    /// Whether a fresh payment for the same call would fetch the result, and not be charged.
+    pub is_collectable: bool,
 }
 
 impl Code {
     pub fn because(self, cause: impl Display) -> Refusal {
-        Refusal { code: self, cause: one_line(cause), transaction: None, pending: None }
+        Refusal { code: self, cause: one_line(cause), transaction: None, pending: None, is_collectable: false }
     }
 
     pub fn name(self) -> &'static str {
@@ -59,8 +64,9 @@ impl Code {
     /// The status in the HTTP binding. Only a 402 carries terms, so whatever may have been paid is never one.
     pub fn status(self) -> StatusCode {
         match self {
-            Self::UnknownTool | Self::Unpriceable | Self::Malformed => StatusCode::BAD_REQUEST,
-            Self::Replay | Self::PaymentIdConflict => StatusCode::CONFLICT,
+            Self::UnknownMethod => StatusCode::NOT_FOUND,
+            Self::UnknownTool | Self::NotOffered | Self::Unpriceable | Self::Malformed => StatusCode::BAD_REQUEST,
+            Self::Replay | Self::PaymentIdConflict | Self::Cancelled => StatusCode::CONFLICT,
             Self::PaymentInProgress | Self::SettlementPending | Self::Unavailable => StatusCode::SERVICE_UNAVAILABLE,
             Self::PaidUnserved => StatusCode::BAD_GATEWAY,
             _ => StatusCode::PAYMENT_REQUIRED,
@@ -75,6 +81,8 @@ impl Code {
     fn advice(self) -> &'static str {
         match self {
             Self::UnknownTool => "Use a name from tools/list.",
+            Self::UnknownMethod | Self::NotOffered => "Only the seller can open it.",
+            Self::Cancelled => "It was paid for in advance, and no refund is owed.",
             Self::Unpriceable => "Check the arguments against the tool's input schema.",
             Self::Malformed => "Send an x402 v2 payment for the exact scheme.",
             Self::Replay => "Each call needs an authorization of its own.",
@@ -94,7 +102,8 @@ impl Display for Refusal {
         if let Some(transaction) = self.transaction {
             write!(f, " (transaction {transaction})")?;
         }
-        write!(f, ". {}", self.code.advice())
+        let collect = "Repeat the same call with a new payment. If this one was made, the new one gets its result and is not charged.";
+        write!(f, ". {}", if self.is_collectable { collect } else { self.code.advice() })
     }
 }
 

@@ -1,5 +1,7 @@
 //! The `paywall:` section, checked.
 
+use std::collections::BTreeMap;
+use std::net::SocketAddr;
 use std::num::NonZeroU32;
 use std::path::Path;
 use std::sync::Arc;
@@ -14,7 +16,7 @@ use serde_json::{Map, Value};
 
 use crate::claim::{Flow, Timing};
 use crate::facilitator::Facilitator;
-use crate::price::{Offer, PriceConfig, PriceList};
+use crate::price::{Catalogue, Kind, Offer, PriceConfig, PriceList};
 use crate::stdio::{Program, Server};
 use crate::{Config, OfferConfig, ROLE};
 
@@ -38,7 +40,7 @@ pub struct Settings {
     /// What the terms say of the seller, if its tools are advertised.
     pub(crate) bazaar: Option<Map<String, Value>>,
     pub(crate) assets: Assets,
-    pub(crate) prices: PriceList,
+    pub(crate) catalogue: Catalogue,
     pub(crate) validity: Validity,
     pub(crate) timing: Timing,
     pub(crate) confirm_on_chain: bool,
@@ -56,6 +58,26 @@ pub(crate) struct Validity {
 }
 
 impl Settings {
+    /// If the paywall settles through the facilitator that listens at `address`, reports each `payTo` that is not among
+    /// that facilitator's `payees`. It needs no network.
+    pub fn check_payees(&self, address: SocketAddr, payees: &[Address], problems: &mut Problems) {
+        let url = &self.facilitator.url;
+        let is_there = |site: &str| {
+            site.ends_with(&format!("://{address}"))
+                || url.is_loopback() && site.ends_with(&format!(":{}", address.port()))
+        };
+        if !is_there(&url.site()) {
+            return;
+        }
+        for (index, Offer { pay_to, .. }) in
+            self.offers.iter().enumerate().filter(|(_, it)| !payees.contains(&it.pay_to))
+        {
+            let message =
+                format!("{pay_to} is not among `facilitator.payees`, so no sale could be settled; add it there");
+            problems.add(format!("accepts[{index}].payTo"), message);
+        }
+    }
+
     /// One entry of `accepts`, which is also what the facilitator holds a payment against.
     pub(crate) fn requirements(&self, asset: &Asset, pay_to: Address, amount_units: u128, flow: Flow) -> Value {
         let flow = if flow == Flow::First { x402::Flow::Upfront } else { x402::Flow::Authorization };
@@ -86,7 +108,7 @@ impl Config {
         let facilitator = problems.within("facilitator", |problems| self.facilitator.resolve(problems));
         let offers = problems.within("accepts", |problems| self.offers(assets, chains, problems));
         let validity = self.validity(problems);
-        let prices = problems.within("prices", |problems| self.prices(&offers, &validity, problems));
+        let catalogue = self.catalogue(&offers, &validity, problems);
         let lease = span(self.lease, 15);
         if lease < Duration::from_secs(1) {
             problems.add("lease", "this must be at least 1s");
@@ -106,7 +128,7 @@ impl Config {
             facilitator,
             bazaar,
             assets: assets.clone(),
-            prices,
+            catalogue,
             validity,
             timing: Timing { lease, keep_results: self.limits.stored_results.0, clock_skew: validity.clock_skew },
             confirm_on_chain: self.confirm_on_chain,
@@ -122,6 +144,7 @@ impl Config {
             ("env", is_http && !written.env.is_empty()),
             ("cwd", is_http && written.cwd.is_some()),
             ("startTimeout", is_http && written.start_timeout.is_some()),
+            ("sandbox", is_http && written.sandbox.is_some()),
             ("backendAuth", !is_http && written.backend_auth.is_some()),
             ("tls", !is_http && written.tls.is_some()),
         ];
@@ -195,21 +218,39 @@ impl Config {
         Validity { asked_seconds, longest, clock_skew: span(self.clock_skew, 10), settle_margin }
     }
 
-    fn prices(&self, offers: &[Offer], validity: &Validity, problems: &mut Problems) -> PriceList {
-        if self.prices.is_empty() {
-            problems.add("", "with no prices every tool is hidden; name a tool, or \"*\" for all of them");
-        }
-        let resolve = |(name, price): (&String, &PriceConfig)| {
-            let price = problems.within(name, |problems| price.resolve(offers, problems));
-            let needed = price.as_ref().map(|price| Span(validity.settle_margin + price.time_before_settlement()));
-            if let Some(needed) = needed.filter(|needed| needed.as_secs() >= validity.asked_seconds) {
-                let cure = "raise `maxTimeoutSeconds` above that, or no payment will do";
-                problems.add(name, format!("the tool's time and `settleMargin` come to {needed}; {cure}"));
-            }
-            (name.clone(), price.map(Arc::new))
+    fn catalogue(&self, offers: &[Offer], validity: &Validity, problems: &mut Problems) -> Catalogue {
+        let written = |kind| match kind {
+            Kind::Tool => &self.prices,
+            Kind::Resource => &self.resources,
+            Kind::Prompt => &self.prompts,
+            Kind::Completion => &self.completions,
+            Kind::Subscription => &self.subscriptions,
         };
-        PriceList::new(self.prices.iter().map(resolve).collect())
+        if Kind::ALL.into_iter().all(|kind| written(kind).is_empty()) {
+            problems.add("prices", "with no prices every tool is hidden; name a tool, or \"*\" for all of them");
+        }
+        let list = |kind: Kind| problems.within(kind.setting(), |it| prices(kind, written(kind), offers, validity, it));
+        Catalogue::new(Kind::ALL.map(list), &self.methods, problems)
     }
+}
+
+fn prices(
+    kind: Kind,
+    written: &BTreeMap<String, PriceConfig>,
+    offers: &[Offer],
+    validity: &Validity,
+    problems: &mut Problems,
+) -> PriceList {
+    let resolve = |(name, price): (&String, &PriceConfig)| {
+        let price = problems.within(name, |problems| price.resolve(name, offers, problems));
+        let needed = price.as_ref().map(|price| Span(validity.settle_margin + price.time_before_settlement()));
+        if let Some(needed) = needed.filter(|needed| needed.as_secs() >= validity.asked_seconds) {
+            let cure = "raise `maxTimeoutSeconds` above that, or no payment will do";
+            problems.add(name, format!("the tool's time and `settleMargin` come to {needed}; {cure}"));
+        }
+        (name.clone(), price.map(Arc::new))
+    };
+    PriceList::new(kind, written.iter().map(resolve).collect())
 }
 
 fn span(written: Option<Span>, default_seconds: u64) -> Duration {

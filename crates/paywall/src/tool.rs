@@ -11,7 +11,7 @@ use tokio::time::{Instant, sleep};
 
 use crate::call::Call;
 use crate::claim::Flow;
-use crate::{own, stdio};
+use crate::{own, progress, stdio};
 
 pub const CANCELLED: &str = "the buyer cancelled the call";
 
@@ -126,18 +126,28 @@ async fn exchange(call: &Call, id: &str, flow: Flow, responder: &mut Responder) 
     };
     let headers = Crossing::Mcp.back(&answer.headers);
     responder.stream_headers().extend(headers.clone());
-    let reply = relay(&mut answer, flow, responder).await.and_then(|reply| AnswerError::unless_shallow(reply, limits));
+    let shows_progress_text = call.quote.as_ref().is_ok_and(|quote| quote.price.shows_progress_text);
+    let reply = relay(&mut answer, flow, shows_progress_text, responder).await;
+    let reply = reply.and_then(|reply| AnswerError::unless_shallow(reply, limits));
     let parse = |reply| Reply::parse(&reply).map_err(|_| "it is not a JSON-RPC response".into());
     judge(answer.status, headers, reply.map_err(|error| error.to_string()).and_then(parse), call)
 }
 
 /// Passes on what may come before the response, and returns that.
-async fn relay(answer: &mut Answer, flow: Flow, responder: &mut Responder) -> Result<Bytes, AnswerError> {
+async fn relay(
+    answer: &mut Answer,
+    flow: Flow,
+    shows_progress_text: bool,
+    responder: &mut Responder,
+) -> Result<Bytes, AnswerError> {
     loop {
         match (answer.next().await?, flow) {
             (Incoming::Response(response), _) => return Ok(response),
             // A log message may hold part of the result.
             (Incoming::Notification(_), Flow::Last) => {}
+            (Incoming::Progress(notification), Flow::Last) if !shows_progress_text => {
+                progress::without_text(&notification).iter().for_each(|bare| responder.interim(bare));
+            }
             (message, Flow::Last) => responder.interim(message.bytes()),
             // The stream is paid for, and no settlement waits behind it.
             (message, Flow::First) => {

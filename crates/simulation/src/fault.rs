@@ -66,12 +66,14 @@ pub enum Fault {
     ToolError,
     /// A tool runs for longer than its payment allows.
     ToolHangs,
-    /// A tool puts its result in a log message, ahead of its answer.
+    /// A tool puts its result in a log message and a progress message, ahead of its answer.
     ToolLeaks,
     /// The facilitator reports failure, and settles.
     FacilitatorDenies,
     /// The facilitator reports failure or nothing, and settles just before expiry.
     FacilitatorLandsLate,
+    /// `/settle` answers 502, and the transfer lands two seconds later.
+    FacilitatorBadGateway,
     /// The facilitator reports success, and settles nothing.
     FacilitatorPretends,
     /// The facilitator calls a payment valid without looking.
@@ -98,10 +100,16 @@ pub enum Fault {
     BuyerDrains,
     /// A buyer submits the authorization before the facilitator can.
     BuyerFrontRuns,
+    /// A buyer cancels the call while its tool runs.
+    BuyerCancels,
     /// A stranger sends a buyer's nonce first, with a bad signature.
     StrangerForges,
-    /// A stranger copies a signature from the chain and asks for the result.
+    /// A stranger copies a signature from the chain or the facilitator, and asks for the result.
     StrangerReplays,
+    /// A stranger asks for a result as a resource.
+    StrangerReads,
+    /// One paywall is reloaded with another `payTo`.
+    PayeeChanges,
     /// Money leaves the agents' wallet with no receipt.
     StrayTransfer,
 }
@@ -119,7 +127,8 @@ impl Fault {
             FacilitatorDenies | FacilitatorLandsLate | FacilitatorPretends | FacilitatorWavesThrough => 1200,
             Kill | Drain | ClockAhead | ClockBack | FeeSpike | StrayTransfer => 1500,
             NodeSizeLimit | NodeLag | LogsOmitted | PoolDropped | AgentDoubles | ToolError | ToolLeaks => 2500,
-            Reorg | HangUp => 5000,
+            Reorg | HangUp | PayeeChanges | FacilitatorBadGateway => 5000,
+            BuyerCancels | StrangerReads => 8000,
             VendorHoards | VendorDiscards | VendorAsksAgain | VendorStalls | VendorVanishes => 7000,
             BuyerFloods | BuyerSwitchesCall | BuyerSignsAgain | BuyerVoids | BuyerDrains | BuyerFrontRuns => 8000,
             StrangerForges | StrangerReplays => 12_000,

@@ -3,7 +3,10 @@
 use std::fmt;
 
 use axum::body::Body;
-use bursar_wire::{Authorization, x402::header};
+use bursar_wire::{
+    Authorization,
+    x402::{header, secret},
+};
 use bytes::Bytes;
 use http::{Request, Response};
 use serde::Deserialize;
@@ -56,6 +59,8 @@ pub struct Item {
 pub struct Payment {
     pub signed: Signed,
     pub id: Option<String>,
+    /// The secret of the challenge that it answers, if it echoes that.
+    pub secret: Option<String>,
 }
 
 /// What an answer to a tool call amounts to.
@@ -66,6 +71,8 @@ pub struct Heard {
     pub code: Option<String>,
     pub has_terms: bool,
     pub is_tool_error: bool,
+    /// Whether the result says that an earlier payment bought it.
+    pub is_collected: bool,
 }
 
 impl Site {
@@ -134,7 +141,13 @@ impl Payment {
         let transfer = Authorization::deserialize(&payment["payload"]["authorization"]).ok()?.into();
         let signature = payment["payload"]["signature"].as_str()?.parse().ok()?;
         let id = payment["extensions"]["payment-identifier"]["info"]["id"].as_str().map(String::from);
-        Some(Self { signed: Signed { transfer, signature }, id })
+        let secret = payment["extensions"][secret::NAME]["info"]["secret"].as_str().map(String::from);
+        Some(Self { signed: Signed { transfer, signature }, id, secret })
+    }
+
+    /// Whether it holds anything that the chain does not show.
+    pub fn has_proof(&self) -> bool {
+        self.id.is_some() || self.secret.is_some()
     }
 }
 
@@ -152,6 +165,7 @@ impl Heard {
             is_tool_error: code.is_none() && !has_terms && text.contains(r#""isError":true"#),
             code: code.map(String::from),
             has_terms,
+            is_collected: text.contains("bursar/collected"),
         }
     }
 

@@ -97,7 +97,7 @@ async fn carry(world: Arc<World>, letter: Arc<Letter>, delay: Duration, line: Li
 
 /// Hands a request to an instance, as a task of that instance's, which ends when it dies or the connection does.
 fn deliver(world: &Arc<World>, role: Role, letter: Arc<Letter>, mut line: Line) {
-    let Some(Server { process, router }) = world.cluster.server(role, world.dice.number()) else { return };
+    let Some(Server { process, router, .. }) = world.cluster.server(role, world.dice.number()) else { return };
     let (world, tasks) = (world.clone(), process.tasks.clone());
     let cut = world.strikes(Fault::ConnectionCut).then(|| world.dice.any_span(12));
     tasks.detach(async move {

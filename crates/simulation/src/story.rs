@@ -10,7 +10,7 @@ use crate::{
     cast::{Shop, Tool, agent, buyer},
     chain::{
         Fate, miner,
-        token::{BANK, Deed, PAYER},
+        token::{BANK, BUYER, Deed, PAYER},
     },
     checks::{Client, Promise, Violation, agreement},
     cluster::{self, Role, trouble},
@@ -53,7 +53,12 @@ pub async fn play(world: &Arc<World>) {
     }
     world.judge(resume(world).await);
 
-    // 5. The books are compared.
+    // 5. The facilitator lies, is found out, and lies again.
+    if world.plan.scenario != Scenario::Sweep {
+        world.judge(lie_twice(world).await);
+    }
+
+    // 6. The books are compared.
     come_to_rest(world).await;
     world.judge(agreement::at_rest(world).await);
 }
@@ -132,7 +137,7 @@ fn owed(world: &World) -> Vec<(usize, Payment)> {
         let job = &facts.jobs[it.job];
         let can_ask = match job.client {
             Client::Agent { has_key, .. } => has_key,
-            Client::Buyer => it.payment.id.is_some() || world.is_sound() && job.handovers == 0,
+            Client::Buyer => it.payment.has_proof() || world.is_sound() && job.handovers == 0,
         };
         can_ask && !job.has_result && !job.is_contested
     });
@@ -143,13 +148,29 @@ async fn recover(world: &Arc<World>, job: usize, payment: Payment) -> Result<(),
     let (client, _, tool) = world.facts.lock().jobs[job].order();
     let heard = match client {
         Client::Agent { .. } => agent::call(world, job).await,
-        Client::Buyer => buyer::present(world, job, &payment).await,
+        Client::Buyer if payment.has_proof() => buyer::present(world, job, &payment).await,
+        Client::Buyer => buyer::pay_afresh(world, job, payment.signed.transfer.from).await,
     };
     if heard.goods.is_some() {
         world.reached(Outcome::Recovered);
-    } else if !tool.settles_first() || !agreement::owes_refund(world, &payment.signed.transfer).await {
+    } else if !tool.settles_first() || !agreement::has_no_result(world, &payment.signed.transfer).await {
         return Err(Promise::P7.broken(format!("job {job} was paid for, and asking again gets {heard:?}")));
     }
+    Ok(())
+}
+
+async fn lie_twice(world: &Arc<World>) -> Result<(), Violation> {
+    let buy = async || {
+        let job = world.facts.lock().open(Client::Buyer, Shop::Paywall, Tool::Cheap);
+        world.facts.lock().jobs[job].is_lied_about = true;
+        buyer::pay_afresh(world, job, BUYER.address).await
+    };
+    buy().await;
+    come_to_rest(world).await;
+    if buy().await.goods.is_some() {
+        return Err(Promise::P7.broken("a facilitator that had been caught lying got a result delivered".into()));
+    }
+    world.reached(Outcome::Distrusted);
     Ok(())
 }
 

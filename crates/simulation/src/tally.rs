@@ -75,8 +75,16 @@ pub enum Outcome {
     Released,
     /// A sale ended as paid, and the chain agrees.
     Sold,
-    /// A sale ended as paid on a facilitator's false word, or on a block that was undone. Only with `confirmOnChain` off.
-    SoldOnTrust,
+    /// A sale that was booked on a facilitator's false word, or on a block that was undone, ended as `unpaid`.
+    Corrected,
+    /// A facilitator that had been caught lying lied again, and got nothing delivered.
+    Distrusted,
+    /// A fresh payment fetched the result of an earlier sale.
+    Collected,
+    /// A sale that was settled first ended as cancelled by its buyer.
+    Cancelled,
+    /// A sale was paid to the seller's other address.
+    SoldToOtherPayee,
     /// The authority raised the alert for a stray transfer.
     Alerted,
 }

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use alloy_primitives::{Address, B256, Bytes};
 use alloy_sol_types::SolCall;
+use axum::body::Body;
 use axum::extract::State;
 use axum::http::{HeaderMap, StatusCode};
 use axum::response::{IntoResponse, Json, Response};
@@ -11,6 +12,7 @@ use axum::{Router, routing};
 use bursar_chain::token::transferWithAuthorization_1Call as TransferCall;
 use bursar_chain::{Call, Chain, ChainError};
 use bursar_devnet::{Devnet, NETWORK, Running, TOKEN};
+use futures_util::stream;
 use serde_json::{Value, json};
 use tokio::sync::watch;
 
@@ -42,12 +44,17 @@ pub enum Settle {
     Pending(B256),
     /// Never answers, and keeps the payment for [`MockFacilitator::land`].
     Hang,
+    /// Answers with this status and body, and keeps the payment for [`MockFacilitator::land`].
+    Say(u16, &'static str),
+    /// Breaks the connection, and keeps the payment for [`MockFacilitator::land`].
+    Disconnect,
 }
 
 #[derive(Default)]
 struct Log {
     settle: Settle,
     verify: Option<(StatusCode, Value)>,
+    only_payee: Option<Address>,
     held: bool,
     verifications: Vec<(HeaderMap, Value)>,
     settlements: Vec<Value>,
@@ -81,6 +88,11 @@ impl MockFacilitator {
     /// Makes `/verify` give this answer from now on, or with `None` an honest one.
     pub fn verifies(&self, answer: Option<(StatusCode, Value)>) {
         self.log.send_modify(|log| log.verify = answer);
+    }
+
+    /// Makes `/verify` refuse every other payee from now on, which `/supported` does not reveal.
+    pub fn serves_only(&self, payee: Address) {
+        self.log.send_modify(|log| log.only_payee = Some(payee));
     }
 
     /// Makes `/settle` wait, before it does anything, until [`MockFacilitator::release`].
@@ -122,6 +134,10 @@ async fn verify(State(mock): State<MockFacilitator>, headers: HeaderMap, Json(re
         return (status, Json(answer)).into_response();
     }
     let invalid = |reason: &str| Json(json!({ "isValid": false, "invalidReason": reason })).into_response();
+    let pay_to = request["paymentRequirements"]["payTo"].as_str().and_then(|text| text.parse().ok());
+    if mock.log.borrow().only_payee.is_some_and(|payee| Some(payee) != pay_to) {
+        return invalid("recipient_not_registered");
+    }
     let Some(calldata) = calldata(&request) else { return invalid("invalid_payload") };
     let simulation = Call::new("eth_call", json!([{ "to": TOKEN, "data": calldata }, "latest"]));
     match mock.chain.ask::<Bytes>(simulation).await {
@@ -135,7 +151,7 @@ async fn settle(State(mock): State<MockFacilitator>, Json(request): Json<Value>)
     let (script, calldata) = (mock.log.borrow().settle, calldata(&request).unwrap_or_default());
     mock.log.send_modify(|log| {
         log.settlements.push(request);
-        if matches!(script, Settle::Refuse | Settle::Pending(_) | Settle::Hang) {
+        if !matches!(script, Settle::Honestly | Settle::AndReportFailure | Settle::Pretend(_)) {
             log.kept.push(calldata.clone());
         }
     });
@@ -155,6 +171,8 @@ async fn settle(State(mock): State<MockFacilitator>, Json(request): Json<Value>)
         Settle::Refuse => failed.into_response(),
         Settle::Pending(hash) => failure("settlement_pending", hash.to_string()).into_response(),
         Settle::Hang => std::future::pending().await,
+        Settle::Say(status, body) => (StatusCode::from_u16(status).expect("a status"), body).into_response(),
+        Settle::Disconnect => Response::new(Body::from_stream(stream::iter([Err::<String, _>("it crashed")]))),
     }
 }
 

@@ -44,8 +44,8 @@ pub(super) async fn show(stage: &Stage) -> anyhow::Result<()> {
     audience.watch("AMOUNT_MISMATCH", "paywall", story, cheat(&honest, &long)).await?;
     let story = "A buyer makes the payment out to a friend.";
     audience.watch("WRONG_PAYEE", "paywall", story, cheat(&diverted, "hello")).await?;
-    let story = "A buyer sends a spent payment again.";
-    audience.watch("REPLAY", "paywall", story, cheat(&honest, "hello")).await?;
+    let story = "A buyer sends a spent payment with another call of the same price.";
+    audience.watch("REPLAY", "paywall", story, cheat(&honest, "howdy")).await?;
     let story = "An agent calls an export tool, which a rule forbids.";
     audience.watch("POLICY_DENIED", "authority", story, ask("analyst", "acme", "export.words")).await?;
     let story = "A vendor asks to be paid at an address that is not on file for it.";

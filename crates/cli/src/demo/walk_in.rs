@@ -8,7 +8,7 @@ use bursar_config::HttpUrl;
 use bursar_edge::{Client, Clock, Entropy};
 use bursar_money::Address;
 use bursar_wire::Authorization;
-use bursar_wire::x402::{Offer, Payment, Terms};
+use bursar_wire::x402::{Offer, Payment, Terms, secret};
 use bytes::Bytes;
 use http::{HeaderMap, Request, Response};
 use secp256k1::{Message, SecretKey, ecdsa::RecoverableSignature};
@@ -40,8 +40,9 @@ impl WalkIn {
         let hash = Message::from_digest(authorization.signing_hash(&bursar_devnet::asset()).0);
         let (parity, r_and_s) = RecoverableSignature::sign_ecdsa_recoverable(hash, &self.key).serialize_compact();
         let signature = [&r_and_s[..], &[27 + parity.to_u8()]].concat();
-        // No extensions, and so no payment identifier: sending it twice is a replay and not a retry.
-        Ok(Payment::write(accepted, terms.resource.as_ref(), None, &authorization, &signature, ""))
+        // As a stock client does, it echoes the challenge's secret and adds no payment id.
+        let echo = terms.extensions.as_ref().map(|all| json!({ secret::NAME: all[secret::NAME] }));
+        Ok(Payment::write(accepted, terms.resource.as_ref(), echo.as_ref(), &authorization, &signature, ""))
     }
 }
 

@@ -54,6 +54,12 @@ impl Entry {
         Admitted::check(arrival, target, self).map_err(|rejection| self.recorded(rejection.answering(id), host))
     }
 
+    /// The tools, prompts and resources that a request would use.
+    pub fn items<'a>(&self, request: &'a Arrival, host: &Host) -> Result<Vec<Item<'a>>, Rejection> {
+        let items = request.message.as_ref().map_or(Ok(Vec::new()), named::items);
+        items.map_err(|rejection| self.recorded(rejection.answering(request.id()), host))
+    }
+
     /// Reads a request that is not MCP, with any method, and gives its body as it came.
     pub async fn receive_plain(&self, request: Request, host: &Host) -> Result<(Arrival, Bytes), Rejection> {
         let (head, body) = request.into_parts();

@@ -23,10 +23,18 @@ pub struct Cancellation {
 impl Cancellations {
     /// Listens for the cancellation of this request.
     pub fn expect(&self, call: &Arrival) -> Cancellation {
-        let Some(name) = call.id().and_then(|id| name(call, &id)) else { return Cancellation::default() };
-        let token = CancellationToken::new();
-        self.0.lock().entry(name.clone()).or_default().push(token.clone());
-        Cancellation { listed: Some((self.clone(), name)), token }
+        self.list(call.id().and_then(|id| name(call, &id)))
+    }
+
+    /// Listens for the caller ending the session that this request is part of.
+    pub fn expect_session_end(&self, call: &Arrival) -> Cancellation {
+        self.list(session_name(call))
+    }
+
+    /// Tells the calls in this request's session that their caller is ending it.
+    pub fn end_session(&self, request: &Arrival) {
+        let Some(name) = session_name(request) else { return };
+        self.0.lock().get(&name).into_iter().flatten().for_each(CancellationToken::cancel);
     }
 
     /// Whether this request is the cancellation of one of the calls, which has then been told.
@@ -39,6 +47,13 @@ impl Cancellations {
         let Some([call]) = calls.get(&name).map(Vec::as_slice) else { return false };
         call.cancel();
         true
+    }
+
+    fn list(&self, name: Option<String>) -> Cancellation {
+        let Some(name) = name else { return Cancellation::default() };
+        let token = CancellationToken::new();
+        self.0.lock().entry(name.clone()).or_default().push(token.clone());
+        Cancellation { listed: Some((self.clone(), name)), token }
     }
 }
 
@@ -59,6 +74,11 @@ impl Drop for Cancellation {
             calls.remove(name);
         }
     }
+}
+
+fn session_name(request: &Arrival) -> Option<String> {
+    let name = (request.caller.as_ref().map(|caller| &caller.principal), request.session()?);
+    Some(serde_json::to_string(&name).expect("these are JSON"))
 }
 
 /// A caller with neither a token nor a session cannot be told from any other, and so can cancel nothing.

@@ -21,7 +21,8 @@ pub use headers::Crossing;
 pub use responder::{Delivery, Responder, as_event, respond};
 pub use upstream::Upstream;
 
-pub(crate) fn is_event_stream(headers: &HeaderMap) -> bool {
+/// Whether these are the headers of a stream of server-sent events.
+pub fn is_event_stream(headers: &HeaderMap) -> bool {
     let media_type = headers.get(CONTENT_TYPE).and_then(|value| value.to_str().ok()?.split(';').next());
     media_type.is_some_and(|media_type| media_type.trim().eq_ignore_ascii_case("text/event-stream"))
 }

@@ -44,6 +44,7 @@ async fn supported_names_the_networks_and_the_relayer() {
         "kinds": [{"x402Version": 2, "scheme": "exact", "network": "eip155:84532"}],
         "extensions": [],
         "signers": {"eip155:*": [world.relayer.address().to_string()]},
+        "bursar/payees": [crate::world::PAYEE],
     });
     assert_eq!(serde_json::from_str::<Value>(&body).unwrap(), expected);
 }
@@ -70,9 +71,9 @@ async fn a_reload_applies_to_the_next_request() {
     let world = World::new().await;
     let facilitator = world.start("").await;
     let mut settings = world.settings("");
-    settings.payees = Some(vec![world.payer.address()]);
+    settings.assets.clear();
 
     assert_eq!(facilitator.verify(&world.sign(5)).await["isValid"], true);
     facilitator.role.reload(settings);
-    assert_eq!(facilitator.verify(&world.sign(5)).await["invalidReason"], "invalid_payment_requirements");
+    assert_eq!(facilitator.verify(&world.sign(5)).await["invalidReason"], "invalid_network");
 }

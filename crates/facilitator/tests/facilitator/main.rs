@@ -4,6 +4,7 @@
 mod config;
 mod faults;
 mod limits;
+mod payees;
 mod payers;
 mod recovery;
 mod settle;

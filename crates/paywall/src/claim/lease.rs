@@ -6,7 +6,7 @@ use bursar_store::StoreError;
 use bytes::Bytes;
 use tokio::time::Instant;
 
-use super::{Claim, Claims, Event};
+use super::{Claim, Claims, Event, Order, Progress};
 use crate::refusal::Refusal;
 
 const OUTAGE_PATIENCE: Duration = Duration::from_secs(60);
@@ -47,6 +47,31 @@ impl<'a> Lease<'a> {
         self.write(event, Some(result)).await
     }
 
+    /// The next write also records that this facilitator reported success.
+    pub fn note_vouched_by(&mut self, facilitator: String) {
+        self.claim.progress.vouched_by = Some(facilitator);
+    }
+
+    /// Takes a waiting sale for the fresh payment of `collector`, which is used up by that. False if either has changed.
+    pub async fn collect(&mut self, collector: Order) -> Result<bool, StoreError> {
+        let (owner, claim) = (self.owner, self.claim.clone());
+        let Some(next) = self.next(Event::Returned) else { return Ok(false) };
+        let written = next.clone();
+        let is_taken = self.claims.write(move |table| table.collect(&claim, &written, owner, &collector)).await?;
+        if is_taken {
+            self.adopt(next);
+        }
+        Ok(is_taken)
+    }
+
+    /// Reads the claim again. If the store is down, the last reading stays.
+    pub async fn refresh(&mut self) {
+        let id = self.claim.id;
+        if let Ok(Some(claim)) = self.claims.read(move |table| table.by_id(id)).await {
+            self.claim = claim;
+        }
+    }
+
     /// Stores a result that is already paid for, and so worth waiting out an outage of the store for.
     pub async fn record_served(&mut self, result: Bytes) -> Result<(), Refusal> {
         let deadline = Instant::now() + OUTAGE_PATIENCE;
@@ -85,16 +110,26 @@ impl<'a> Lease<'a> {
     /// False if the claim has moved on.
     async fn try_write(&mut self, event: Event, result: Option<Bytes>) -> Result<bool, StoreError> {
         let (claims, owner, claim) = (self.claims, self.owner, self.claim.clone());
-        let Some(next) = claim.progress.after(event, &claim.order, claims.host.clock.millis(), &claims.timing) else {
-            tracing::error!(sale = claim.id, state = ?claim.progress.state, "an event does not fit its claim");
-            return Ok(false);
-        };
+        let Some(next) = self.next(event) else { return Ok(false) };
         let written = next.clone();
-        if !claims.write(move |table| table.advance(&claim, &written, owner, result)).await? {
-            return Ok(false);
+        let is_written = claims.write(move |table| table.advance(&claim, &written, owner, result)).await?;
+        if is_written {
+            self.adopt(next);
         }
-        (self.claim.progress, self.claim.owner) = (next, owner);
+        Ok(is_written)
+    }
+
+    fn next(&self, event: Event) -> Option<Progress> {
+        let Claim { id, order, progress, .. } = &self.claim;
+        let next = progress.after(event, order, self.claims.host.clock.millis(), &self.claims.timing);
+        if next.is_none() {
+            tracing::error!(sale = id, state = ?progress.state, "an event does not fit its claim");
+        }
+        next
+    }
+
+    fn adopt(&mut self, written: Progress) {
+        (self.claim.progress, self.claim.owner) = (written, self.owner);
         self.claim.fence += 1;
-        Ok(true)
     }
 }

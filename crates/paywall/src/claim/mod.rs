@@ -1,6 +1,8 @@
 //! A claim: the durable record that one authorization is buying one call.
 
 mod claims;
+mod collection;
+mod confirmation;
 mod lease;
 mod standing;
 mod state;
@@ -11,10 +13,12 @@ use bursar_money::{Address, Network, Value};
 use bursar_wire::x402::Settlement;
 
 pub use claims::Claims;
+pub use collection::Undelivered;
+pub use confirmation::HONEST_SALES_TO_REGAIN_TRUST;
 pub use lease::Lease;
 pub use standing::{Attempt, Standing};
 pub use state::{Delivery, Event, Flow, Progress, State, Timing};
-pub use table::{NOBODY, Outcome, SCHEMA, Table, read};
+pub use table::{NOBODY, NewClaim, Outcome, SCHEMA, Table, read};
 
 use crate::refusal::{Code, Refusal};
 
@@ -31,6 +35,10 @@ pub struct Claim {
     pub fence: i64,
     /// The random number of whoever made the last change, and holds the lease if there is one.
     pub owner: i64,
+    /// The sale whose result this payment fetched, if it is `collected`.
+    pub collected_sale: Option<i64>,
+    /// Whether it was paid and the chain had not confirmed that, when the row was read.
+    pub is_unconfirmed: bool,
 }
 
 /// What the token contract lets happen only once.
@@ -65,14 +73,32 @@ impl Claim {
             }
             State::Settling | State::Unknown => (Code::SettlementPending, "the payment is being settled"),
             State::Unserved => (Code::PaidUnserved, "the tool failed"),
-            State::Failed => (Code::SettlementFailed, "the payment was not made"),
+            State::Cancelled => (Code::Cancelled, "the buyer cancelled the call"),
+            State::Collected => (Code::Replay, "this authorization has been used"),
+            State::Failed | State::Unpaid => (Code::SettlementFailed, "the payment was not made"),
             State::Interrupted => (Code::Interrupted, "the call was cut off"),
         };
+        self.refusal_as(code, self.progress.reason.as_deref().unwrap_or(otherwise))
+    }
+
+    /// A refusal that names this claim's transaction.
+    pub fn refusal_as(&self, code: Code, cause: &str) -> Refusal {
         Refusal {
             transaction: self.progress.transaction,
             pending: (code == Code::SettlementPending).then_some((self.order.key.network, self.order.key.payer)),
-            ..code.because(self.progress.reason.as_deref().unwrap_or(otherwise))
+            is_collectable: code == Code::SettlementPending && self.order.attempt.payment_id.is_none(),
+            ..code.because(cause)
         }
+    }
+
+    /// Whether it is not yet known if the money moved.
+    pub fn is_in_doubt(&self) -> bool {
+        matches!(self.progress.state, State::Settling | State::Unknown)
+    }
+
+    /// Whether it is paid for, and nobody is fetching its result or running its tool.
+    pub fn is_waiting(&self) -> bool {
+        matches!((self.progress.state, self.progress.delivery), (State::Paid, _) | (State::Settled, Delivery::Waiting))
     }
 
     /// What the buyer is told of a payment that was made.

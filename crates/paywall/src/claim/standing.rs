@@ -12,6 +12,8 @@ pub struct Attempt {
     pub caller: Option<String>,
     /// A hash of the payer and the `payment-identifier` id.
     pub payment_id: Option<Digest>,
+    /// A hash of the challenge's secret. A payment with an id has none here, since the id is its proof.
+    pub secret: Option<Digest>,
     /// A hash of the authorization and its signature. An equal seal needs no second look at the signature.
     pub seal: Digest,
 }
@@ -57,8 +59,14 @@ impl Attempt {
         }
     }
 
+    /// Whether the request holds something that neither the chain nor a facilitator shows.
+    pub fn has_proof(&self) -> bool {
+        self.payment_id.is_some() || self.secret.is_some()
+    }
+
     fn repeats(&self, claim: &Claim) -> bool {
         let first = &claim.order.attempt;
-        (&self.call, &self.caller, &self.payment_id) == (&first.call, &first.caller, &first.payment_id)
+        (&self.call, &self.caller) == (&first.call, &first.caller)
+            && (&self.payment_id, &self.secret) == (&first.payment_id, &first.secret)
     }
 }

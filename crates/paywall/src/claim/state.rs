@@ -2,10 +2,13 @@
 //!
 //! ```text
 //! settle last:   claimed ─▶ settling (result stored) ─▶ settled
-//! settle first:  claimed ─▶ settling ─▶ serving ─▶ settled (result stored) | unserved
+//! settle first:  claimed ─▶ settling ─▶ serving ─▶ settled (result stored) | unserved | cancelled
 //! either:        claimed ─▶ failed | interrupted                                     nothing charged
 //!                settling ◀▶ unknown ─▶ failed | settled | paid ─▶ serving | unserved
+//!                any paid state ─▶ unpaid                                            the transfer never arrived
 //! ```
+//!
+//! A payment that only fetches an earlier sale's result is `collected` from the start.
 
 use std::time::Duration;
 
@@ -35,6 +38,12 @@ pub enum State {
     Settled,
     /// Paid, and there will be no result: a refund is owed.
     Unserved,
+    /// Settled first, and stopped by its own buyer: no refund is owed.
+    Cancelled,
+    /// It was booked as paid, and the chain then showed that the transfer never arrived.
+    Unpaid,
+    /// Not charged: it fetched the result of an earlier sale, and is used up.
+    Collected,
     /// Not charged: refused, answered with an error, or shown by the chain to be unpaid.
     Failed,
     /// Not charged: cut off while the tool may have run.
@@ -57,7 +66,7 @@ pub enum Flow {
 #[strum(serialize_all = "lowercase")]
 pub enum Delivery {
     Waiting,
-    /// Only without a payment id, when the result may be handed over just once.
+    /// Only without a payment id, when it decides whether the payer's next payment collects the result.
     Underway,
     Done,
 }
@@ -70,6 +79,8 @@ pub struct Progress {
     pub may_try_again: bool,
     pub transaction: Option<B256>,
     pub reason: Option<String>,
+    /// The facilitator that reported success, if one did.
+    pub vouched_by: Option<String>,
     /// When the claim next needs attention: its lease ends, the chain is asked again, or its result is pruned.
     pub due_ms: Option<i64>,
 }
@@ -93,6 +104,8 @@ pub enum Event {
     Returned,
     /// The tool of a call that was settled first has succeeded.
     Served,
+    /// The buyer of a call that was settled first has stopped it.
+    Cancelled(String),
     /// The last byte of the result has left.
     Delivered,
     /// The buyer hung up before that.
@@ -112,14 +125,21 @@ pub struct Timing {
 impl State {
     /// Whether the money has moved.
     pub fn is_paid(self) -> bool {
-        matches!(self, Self::Paid | Self::Serving | Self::Settled | Self::Unserved)
+        matches!(self, Self::Paid | Self::Serving | Self::Settled | Self::Unserved | Self::Cancelled)
     }
 }
 
 impl Progress {
     pub fn claimed(now_ms: i64, timing: &Timing) -> Self {
         let (state, delivery, due_ms) = (State::Claimed, Delivery::Waiting, Some(timing.lease_end_ms(now_ms)));
-        Self { state, delivery, may_try_again: false, transaction: None, reason: None, due_ms }
+        Self { state, delivery, may_try_again: false, transaction: None, reason: None, vouched_by: None, due_ms }
+    }
+
+    /// The first and last state of a payment that fetched the result of `sale`.
+    pub fn collected(sale: i64, order: &Order, now_ms: i64, timing: &Timing) -> Self {
+        let reason = Some(format!("it fetched the result of sale {sale}"));
+        let collected = Self { state: State::Collected, reason, ..Self::claimed(now_ms, timing) };
+        Self { due_ms: Some(collected.next_due_ms(order, now_ms, timing)), ..collected }
     }
 
     /// The claim after `event`, or `None` if that cannot happen to it. A claim that is due and has no next state is over.
@@ -155,9 +175,15 @@ impl Progress {
             (Paid, Event::Due, _) => because(Unserved, "the buyer did not come back"),
             (Serving, Event::Served, _) => delivering(),
             (Serving, Event::Failed(why) | Event::CutOff(why), _) => because(Unserved, &why),
+            (Serving, Event::Cancelled(why), _) => because(Cancelled, &why),
             (Serving, Event::Due, _) => because(Unserved, OWNER_GONE),
 
-            (Settled, Event::Returned, _) if self.delivery == Delivery::Waiting => delivering(),
+            (state, Event::Void(why), _) if state.is_paid() => {
+                let delivery = if self.delivery == Delivery::Done { Delivery::Done } else { Delivery::Waiting };
+                Self { delivery, ..because(Unpaid, &format!("the transfer never arrived: {why}")) }
+            }
+
+            (Settled, Event::Returned, _) if self.delivery != Delivery::Done => delivering(),
             (Settled, Event::Delivered, _) if self.delivery == Delivery::Underway => settled(Delivery::Done),
             (Settled, Event::Abandoned, _) => settled(Delivery::Waiting),
             (Settled, Event::Due, _) if self.delivery == Delivery::Underway => settled(Delivery::Waiting),
@@ -171,6 +197,8 @@ impl Progress {
             (State::Claimed | State::Settling | State::Serving, _) | (_, Delivery::Underway) => {
                 timing.lease_end_ms(now_ms)
             }
+            // While the payment is valid, its buyer's request is being held.
+            (State::Unknown, _) if now_ms.unsigned_abs() / 1000 < order.valid_before => now_ms + 500,
             // The older the doubt, the less often it is worth asking.
             (State::Unknown, _) => now_ms + ((now_ms - order.claimed_at_ms) / 16).clamp(500, 60_000),
             _ => {

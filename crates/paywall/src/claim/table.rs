@@ -4,11 +4,15 @@ use bursar_money::Value;
 use bursar_store::{Row, Schema, StoreError, Tx, params};
 use bytes::Bytes;
 
-use super::{Attempt, Claim, Event, Flow, Key, Order, Progress, Standing, State, Timing};
+use super::{Attempt, Claim, Event, Flow, Key, Order, Progress, Standing, State, Timing, Undelivered};
+use crate::presence::Presence;
 use crate::report::revenue;
 
 /// The paywall's tables.
-pub const SCHEMA: Schema = Schema { name: "paywall", migrations: &[include_str!("../../migrations/1.sql")] };
+pub const SCHEMA: Schema = Schema {
+    name: "paywall",
+    migrations: &[include_str!("../../migrations/1.sql"), include_str!("../../migrations/2.sql")],
+};
 
 /// The statements of one transaction, at one moment.
 pub struct Table<'t, 'c> {
@@ -17,11 +21,25 @@ pub struct Table<'t, 'c> {
     pub timing: Timing,
 }
 
+/// A request for a claim.
+#[derive(Clone)]
+pub struct NewClaim {
+    pub order: Order,
+    pub owner: i64,
+    /// Past this many unsettled calls, the payer's `funds` must cover them all.
+    pub max_unsettled: u64,
+    pub funds: Option<Value>,
+    /// This instance's buyers, if the payment should collect an undelivered result rather than buy another.
+    pub may_collect: Option<Presence>,
+}
+
 /// What came of trying to claim.
 pub enum Outcome {
     Claimed(Claim),
     /// Another claim decides the request.
     Preceded(Standing),
+    /// The payer may already have paid for this call, without getting the result.
+    Undelivered(Undelivered),
     /// The payer has too much unsettled work for what they are known to hold.
     Crowded {
         owed_micros: u64,
@@ -32,19 +50,15 @@ impl Table<'_, '_> {
     /// How a request stands to the claims on its authorization and on its id.
     pub fn standing(&mut self, key: &Key, attempt: &Attempt) -> Result<Standing, StoreError> {
         let of_nonce = self.of_key(key)?;
-        let sql = "SELECT * FROM paywall_claims WHERE payment_id = $1 AND state NOT IN ('failed', 'interrupted')";
+        let sql = "SELECT * FROM paywall_claims
+                   WHERE payment_id = $1 AND state NOT IN ('failed', 'interrupted', 'unpaid')";
         let of_id = attempt.payment_id.map(|id| self.tx.query_opt(sql, params![id])).transpose()?.flatten();
         Ok(attempt.standing(of_nonce, of_id.as_ref().map(read).transpose()?))
     }
 
-    /// Claims unless another claim precedes. Past `trusted` unsettled calls, the payer's `funds` must cover them all.
-    pub fn claim(
-        &mut self,
-        order: Order,
-        owner: i64,
-        trusted: u64,
-        funds: Option<Value>,
-    ) -> Result<Outcome, StoreError> {
+    /// Claims, unless another claim decides the request.
+    pub fn claim(&mut self, new: NewClaim) -> Result<Outcome, StoreError> {
+        let NewClaim { order, owner, max_unsettled, funds, may_collect } = new;
         let failed = match self.standing(&order.key, &order.attempt)? {
             Standing::New => None,
             Standing::TryAgain(failed) => Some(failed),
@@ -52,16 +66,32 @@ impl Table<'_, '_> {
             Standing::Retry(claim) if claim.owner == owner => return Ok(Outcome::Claimed(claim)),
             other => return Ok(Outcome::Preceded(other)),
         };
+        // A payment that was tried before has been shown to the facilitator, so it collects only with its secret.
+        if let Some(presence) = may_collect.filter(|_| failed.is_none() || order.attempt.has_proof())
+            && let Some(undelivered) = self.undelivered(&order, i64::MAX, &presence)?
+        {
+            return Ok(Outcome::Undelivered(undelivered));
+        }
         let (calls, owed_micros) = self.unsettled(&order.key)?;
-        if calls >= trusted && funds.is_none_or(|funds| owed_micros.saturating_add(order.value.micros) > funds.micros) {
+        if calls >= max_unsettled
+            && funds.is_none_or(|funds| owed_micros.saturating_add(order.value.micros) > funds.micros)
+        {
             return Ok(Outcome::Crowded { owed_micros });
         }
         if let Some(failed) = failed {
-            self.tx.execute("DELETE FROM paywall_claims WHERE id = $1", params![failed.id])?;
+            self.delete(failed.id)?;
         }
         let progress = Progress::claimed(self.now_ms, &self.timing);
-        let id = self.insert(&order, &progress, owner)?;
-        Ok(Outcome::Claimed(Claim { id, order, progress, fence: 0, owner }))
+        let id = self.insert(&order, &progress, owner, None)?;
+        Ok(Outcome::Claimed(Claim {
+            id,
+            order,
+            progress,
+            fence: 0,
+            owner,
+            collected_sale: None,
+            is_unconfirmed: false,
+        }))
     }
 
     /// Moves `claim` on to `next`, unless someone else has changed it. Repeating a write that landed succeeds.
@@ -72,21 +102,29 @@ impl Table<'_, '_> {
         owner: i64,
         result: Option<Bytes>,
     ) -> Result<bool, StoreError> {
-        let sql = "UPDATE paywall_claims SET state = $1, delivery = $2, may_try_again = $3, transaction_hash = $4,
-                       reason = $5, due_ms = $6, owner = $7, fence = $8
+        // Once a sale is paid, only its confirmation changes the transaction, and that does not move the fence.
+        let sql = "UPDATE paywall_claims SET state = $1, delivery = $2, may_try_again = $3,
+                       transaction_hash = CASE WHEN state IN ('settling', 'unknown') THEN $4 ELSE transaction_hash END,
+                       reason = $5, due_ms = $6, owner = $7, fence = $8, vouched_by = $12,
+                       confirm_due_ms = COALESCE($13, confirm_due_ms)
                    WHERE id = $9 AND fence = $10 AND owner = $11";
         let (state, delivery): (&str, &str) = (next.state.into(), next.delivery.into());
+        let is_newly_paid = next.state.is_paid() && !claim.progress.state.is_paid();
+        let confirm_due_ms = is_newly_paid.then(|| self.first_confirmation_ms());
         #[rustfmt::skip]
         let values = params![
             state, delivery, next.may_try_again, next.transaction, next.reason, next.due_ms, owner, claim.fence + 1,
-            claim.id, claim.fence, claim.owner,
+            claim.id, claim.fence, claim.owner, next.vouched_by, confirm_due_ms,
         ];
         if self.tx.execute(sql, values)? == 0 {
             let sql = "SELECT id FROM paywall_claims WHERE id = $1 AND fence = $2 AND owner = $3";
             return Ok(self.tx.query_opt(sql, params![claim.id, claim.fence + 1, owner])?.is_some());
         }
-        if next.state.is_paid() && !claim.progress.state.is_paid() {
+        if is_newly_paid {
             revenue::add_sale(self.tx, &claim.order)?;
+        }
+        if let (State::Failed | State::Unpaid, Some(facilitator)) = (next.state, &next.vouched_by) {
+            self.distrust(facilitator)?;
         }
         if let Some(result) = result {
             let sql = "INSERT INTO paywall_results (claim, result) VALUES ($1, $2) ON CONFLICT (claim) DO NOTHING";
@@ -130,22 +168,30 @@ impl Table<'_, '_> {
         Ok(Some(Claim { progress, ..claim }))
     }
 
+    pub fn by_id(&mut self, id: i64) -> Result<Option<Claim>, StoreError> {
+        self.tx.query_opt("SELECT * FROM paywall_claims WHERE id = $1", params![id])?.as_ref().map(read).transpose()
+    }
+
+    pub(super) fn delete(&mut self, id: i64) -> Result<(), StoreError> {
+        self.tx.execute("DELETE FROM paywall_claims WHERE id = $1", params![id]).map(drop)
+    }
+
     pub fn result(&mut self, id: i64) -> Result<Option<Bytes>, StoreError> {
         let row = self.tx.query_opt("SELECT result FROM paywall_results WHERE claim = $1", params![id])?;
         row.map(|row| row.get(0)).transpose()
     }
 
-    /// A claim on which money moved stays for good, as the record of the sale.
+    /// A claim that was ever booked as paid stays for good, as the record of the sale.
     fn prune(&mut self, claim: &Claim) -> Result<(), StoreError> {
         let sql = match claim.progress.state {
-            State::Failed | State::Interrupted => "DELETE FROM paywall_claims WHERE id = $1",
+            State::Failed | State::Interrupted | State::Collected => "DELETE FROM paywall_claims WHERE id = $1",
             _ => "UPDATE paywall_claims SET payment_id = NULL, due_ms = NULL, fence = fence + 1 WHERE id = $1",
         };
         self.tx.execute("DELETE FROM paywall_results WHERE claim = $1", params![claim.id])?;
         self.tx.execute(sql, params![claim.id]).map(drop)
     }
 
-    fn of_key(&mut self, key: &Key) -> Result<Option<Claim>, StoreError> {
+    pub(super) fn of_key(&mut self, key: &Key) -> Result<Option<Claim>, StoreError> {
         let sql = "SELECT * FROM paywall_claims WHERE nonce = $1 AND payer = $2 AND asset = $3 AND network = $4";
         let row = self.tx.query_opt(sql, params![key.nonce, key.payer, key.asset, key.network.to_string()])?;
         row.as_ref().map(read).transpose()
@@ -158,13 +204,19 @@ impl Table<'_, '_> {
         Ok((row.get(0)?, row.get(1)?))
     }
 
-    fn insert(&mut self, order: &Order, progress: &Progress, owner: i64) -> Result<i64, StoreError> {
+    pub(super) fn insert(
+        &mut self,
+        order: &Order,
+        progress: &Progress,
+        owner: i64,
+        collected_sale: Option<i64>,
+    ) -> Result<i64, StoreError> {
         let sql =
             "INSERT INTO paywall_claims (network, asset, payer, nonce, call_digest, caller, payment_id, seal, tool,
                        pay_to, amount_units, currency, value_micros, valid_before, settle_first, claimed_at_ms,
-                       due_ms, owner, state, delivery, may_try_again, fence)
+                       due_ms, owner, state, reason, secret_hash, collected_sale, delivery, may_try_again, fence)
                    VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17, $18,
-                       'claimed', 'waiting', 0, 0)";
+                       $19, $20, $21, $22, 'waiting', 0, 0)";
         let Order { key, attempt, value, .. } = order;
         #[rustfmt::skip]
         let values = params![
@@ -172,6 +224,7 @@ impl Table<'_, '_> {
             attempt.call, attempt.caller, attempt.payment_id, attempt.seal,
             order.tool, order.pay_to, order.amount_units, value.currency.to_string(), value.micros,
             order.valid_before, order.flow == Flow::First, order.claimed_at_ms, progress.due_ms, owner,
+            <&str>::from(progress.state), progress.reason, attempt.secret, collected_sale,
         ];
         self.tx.insert(sql, values)
     }
@@ -190,6 +243,7 @@ pub fn read(row: &Row) -> Result<Claim, StoreError> {
             call: row.get("call_digest")?,
             caller: row.get("caller")?,
             payment_id: row.get("payment_id")?,
+            secret: row.get("secret_hash")?,
             seal: row.get("seal")?,
         },
         tool: row.get("tool")?,
@@ -206,9 +260,18 @@ pub fn read(row: &Row) -> Result<Claim, StoreError> {
         may_try_again: row.get("may_try_again")?,
         transaction: row.get("transaction_hash")?,
         reason: row.get("reason")?,
+        vouched_by: row.get("vouched_by")?,
         due_ms: row.get("due_ms")?,
     };
-    Ok(Claim { id: row.get("id")?, order, progress, fence: row.get("fence")?, owner: row.get("owner")? })
+    Ok(Claim {
+        id: row.get("id")?,
+        order,
+        progress,
+        fence: row.get("fence")?,
+        owner: row.get("owner")?,
+        collected_sale: row.get("collected_sale")?,
+        is_unconfirmed: row.get::<Option<i64>>("confirm_due_ms")?.is_some(),
+    })
 }
 
 /// The owner of a claim that no request is working on.

@@ -2,6 +2,7 @@
 
 mod cdp;
 mod config;
+mod probe;
 mod support;
 
 use std::time::Duration;
@@ -42,6 +43,13 @@ impl From<Verified> for Bytes {
     }
 }
 
+/// Why a payment was not verified.
+pub enum Unverified {
+    /// The facilitator objects to the payee, in these words.
+    Payee(String),
+    Other(Refusal),
+}
+
 /// Why no answer could be used.
 struct Silence {
     /// For the operator alone, since it may name an address.
@@ -51,20 +59,27 @@ struct Silence {
 }
 
 impl Facilitator {
-    pub async fn verify(&self, submission: Bytes, host: &Host) -> Result<Verified, Refusal> {
+    /// What the log and the store call it. The rest of its URL may hold a key.
+    pub fn name(&self) -> String {
+        self.url.site()
+    }
+
+    pub async fn verify(&self, submission: Bytes, host: &Host) -> Result<Verified, Unverified> {
         let unavailable = |Silence { cause, limit }| {
             tracing::warn!(facilitator = self.url.site(), cause, "cannot verify a payment");
-            Code::Unavailable.because(limit.unwrap_or("the facilitator cannot verify payments"))
+            Unverified::Other(Code::Unavailable.because(limit.unwrap_or("the facilitator cannot verify payments")))
         };
         let answer = trace::call("verify", self.ask::<Verdict>(Method::POST, "verify", submission.clone(), host)).await;
         let (status, verdict) = answer.map_err(unavailable)?;
         let reason = words([&verdict.invalid_reason, &verdict.invalid_message]);
         // Not a judgement of the payment: a buyer who signed another would fare no better.
         let broken = reason.starts_with("unexpected_") || matches!(status.as_u16(), 401 | 429 | 502..);
+        let refused = |code: Code| Err(Unverified::Other(code.because(format!("the facilitator says {reason}"))));
         match verdict.is_valid {
             true if status.is_success() => Ok(Verified(submission)),
-            false if verdict.says_nonce_used() => Err(Code::Replay.because(format!("the facilitator says {reason}"))),
-            false if !broken => Err(Code::PaymentRejected.because(format!("the facilitator says {reason}"))),
+            false if verdict.says_nonce_used() => refused(Code::Replay),
+            false if !broken && verdict.blames_payee() => Err(Unverified::Payee(reason)),
+            false if !broken => refused(Code::PaymentRejected),
             _ => Err(unavailable(format!("{status}: {reason}").into())),
         }
     }
@@ -87,9 +102,9 @@ impl Facilitator {
         Settlement { success, error_reason: (!success).then_some(reason), ..said }
     }
 
-    pub async fn supported(&self, host: &Host) -> Result<Support, String> {
+    async fn supported(&self, host: &Host) -> Result<Supported, String> {
         match self.ask::<Supported>(Method::GET, "supported", Bytes::new(), host).await.map_err(|it| it.cause)? {
-            (status, said) if status.is_success() => Ok(Support::new(self.url.clone(), said.kinds)),
+            (status, said) if status.is_success() => Ok(said),
             (status, _) => Err(format!("it answered {status} for /supported")),
         }
     }

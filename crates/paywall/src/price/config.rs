@@ -47,11 +47,14 @@ struct Details {
     listed: Option<bool>,
     /// `false` ignores a buyer's cancellation, for a tool whose effect is what is sold.
     cancellable: Option<bool>,
+    /// `true` lets progress notifications keep their text before the call is paid for.
+    #[serde(default)]
+    progress_text: bool,
 }
 
 impl PriceConfig {
     /// `None` if the tool is free, or if a problem was recorded.
-    pub(crate) fn resolve(&self, offers: &[Offer], problems: &mut Problems) -> Option<Price> {
+    pub(crate) fn resolve(&self, name: &str, offers: &[Offer], problems: &mut Problems) -> Option<Price> {
         let details = self.0.as_ref()?;
         if details.description.as_ref().is_some_and(|text| text.chars().count() > MAX_DESCRIPTION_CHARACTERS) {
             problems.add("description", format!("this is longer than {MAX_DESCRIPTION_CHARACTERS} characters"));
@@ -62,6 +65,7 @@ impl PriceConfig {
         let read = |json| serde_json::from_str(json).map_err(|error| format!("this is not a JSON object: {error}"));
         let example = details.example.as_deref().and_then(|json| problems.check("example", read(json)));
         Some(Price {
+            name: name.to_owned(),
             formula: details.formula(offers, problems)?,
             flow: details.settle,
             timeout: details.timeout.map(Into::into),
@@ -69,6 +73,7 @@ impl PriceConfig {
             example,
             is_listed: details.listed.unwrap_or(true),
             is_cancellable: details.cancellable.unwrap_or(true),
+            shows_progress_text: details.progress_text,
         })
     }
 }

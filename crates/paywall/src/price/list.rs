@@ -1,15 +1,16 @@
-//! Which price belongs to a tool's name.
+//! Which price belongs to a name or a URI.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use super::Price;
-use super::spelling::{fold, letters};
+use super::spelling::{fold, fold_uri, has_dot_segment, letters};
+use super::{Kind, Price};
 use crate::refusal::{Code, Refusal};
 
-/// Every price. `None` stands for free.
+/// Every price of one kind of request. `None` stands for free.
 pub struct PriceList {
+    kind: Kind,
     exact: BTreeMap<String, Option<Arc<Price>>>,
     /// The letters of each exact name that has a price.
     priced_letters: BTreeSet<String>,
@@ -24,37 +25,51 @@ struct Pattern {
 }
 
 impl PriceList {
-    pub fn new(prices: Vec<(String, Option<Arc<Price>>)>) -> Self {
+    pub fn new(kind: Kind, prices: Vec<(String, Option<Arc<Price>>)>) -> Self {
         let (patterns, exact): (Vec<_>, Vec<_>) = prices.into_iter().partition(|(name, _)| name.contains('*'));
         let priced_letters =
-            exact.iter().filter(|(_, price)| price.is_some()).map(|(name, _)| letters(&fold(name))).collect();
-        let pattern = |(written, price): (String, _)| Pattern { folded: fold(&written), written, price };
+            exact.iter().filter(|(_, price)| price.is_some()).map(|(name, _)| letters(&folded(kind, name))).collect();
+        let pattern = |(written, price): (String, _)| Pattern { folded: folded(kind, &written), written, price };
         let mut patterns: Vec<_> = patterns.into_iter().map(pattern).collect();
         // Of two that are equally long, one that charges wins.
         patterns.sort_by_key(|pattern| (Reverse(pattern.written.chars().count()), pattern.price.is_none()));
-        Self { exact: exact.into_iter().collect(), priced_letters, patterns }
+        Self { kind, exact: exact.into_iter().collect(), priced_letters, patterns }
     }
 
     /// A name that misses a price only by its spelling must not fall through to a cheaper pattern, since the
-    /// upstream might take it for the priced tool.
-    pub fn find(&self, tool: &str) -> Result<Option<&Arc<Price>>, Refusal> {
-        if let Some(price) = self.exact.get(tool) {
+    /// upstream might take it for the priced one.
+    pub fn find(&self, name: &str) -> Result<Option<&Arc<Price>>, Refusal> {
+        if let Some(price) = self.exact.get(name) {
             return Ok(price.as_ref());
         }
-        let folded = fold(tool);
-        let lookalike = || Code::UnknownTool.because("this name is another spelling of a priced tool's");
+        if self.kind.names_uris() && has_dot_segment(name) {
+            return Err(Code::NotOffered.because("a URI with a `.` or `..` segment matches no pattern"));
+        }
+        let folded = folded(self.kind, name);
+        let lookalike = || match self.kind {
+            Kind::Tool => Code::UnknownTool.because("this name is another spelling of a priced tool's"),
+            _ => Code::NotOffered.because("the server could take this spelling for something with another price"),
+        };
         if self.priced_letters.contains(&letters(&folded)) {
             return Err(lookalike());
         }
         for pattern in &self.patterns {
-            if matches(&pattern.written, tool) {
-                return Ok(pattern.price.as_ref());
-            }
-            if pattern.price.is_some() && matches(&pattern.folded, &folded) {
-                return Err(lookalike());
+            match (matches(&pattern.written, name), matches(&pattern.folded, &folded)) {
+                // Such as `key.pem#.md`, under the pattern `*.md`.
+                (true, false) if self.kind.names_uris() => return Err(lookalike()),
+                (true, _) => return Ok(pattern.price.as_ref()),
+                (false, true) if pattern.price.is_some() => return Err(lookalike()),
+                (false, _) => {}
             }
         }
-        Err(Code::UnknownTool.because("no tool of this name is on offer"))
+        Err(match self.kind {
+            Kind::Tool => Code::UnknownTool.because("no tool of this name is on offer"),
+            kind => Code::NotOffered.because(format!("nothing under the paywall's `{}` matches this", kind.setting())),
+        })
+    }
+
+    pub fn has_prices(&self) -> bool {
+        !self.priced_letters.is_empty() || self.patterns.iter().any(|pattern| pattern.price.is_some())
     }
 
     /// The names and patterns that match none of `tools`.
@@ -66,10 +81,16 @@ impl PriceList {
     }
 }
 
+fn folded(kind: Kind, name: &str) -> String {
+    if kind.names_uris() { fold_uri(name) } else { fold(name) }
+}
+
 /// `*` stands for any run of characters.
 fn matches(pattern: &str, name: &str) -> bool {
     let mut pieces = pattern.split('*');
-    let (first, last) = (pieces.next().unwrap_or_default(), pieces.next_back().unwrap_or_default());
+    let first = pieces.next().unwrap_or_default();
+    // Folding can cut the `*` off a pattern, as in `notes://list?page=*`.
+    let Some(last) = pieces.next_back() else { return name == first };
     let middle = name.strip_prefix(first).and_then(|rest| rest.strip_suffix(last));
     middle.and_then(|middle| pieces.try_fold(middle, |rest, piece| Some(rest.split_once(piece)?.1))).is_some()
 }

@@ -1,5 +1,6 @@
 //! What a call costs: a pure function of the tool's name and its arguments.
 
+mod catalogue;
 mod config;
 mod list;
 mod spelling;
@@ -13,6 +14,7 @@ use bursar_rules::{Expression, Facts};
 use bursar_wire::json::{canonical, differs_only_by_case};
 use serde_json::{Map, Value, json};
 
+pub use self::catalogue::{Catalogue, Kind};
 pub use self::config::PriceConfig;
 pub use self::list::PriceList;
 use crate::TARGET;
@@ -20,7 +22,7 @@ use crate::claim::Flow;
 use crate::refusal::{Code, Refusal};
 
 /// A way to pay.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Offer {
     /// The token.
     pub asset: Asset,
@@ -28,9 +30,11 @@ pub struct Offer {
     pub pay_to: Address,
 }
 
-/// The price of a tool that is not free.
+/// The price of something that is not free.
 #[derive(Debug)]
 pub struct Price {
+    /// The name or pattern that it is written under.
+    pub name: String,
     formula: Formula,
     pub flow: Flow,
     pub timeout: Option<Duration>,
@@ -38,6 +42,7 @@ pub struct Price {
     pub example: Option<Map<String, Value>>,
     pub is_listed: bool,
     pub is_cancellable: bool,
+    pub shows_progress_text: bool,
 }
 
 /// The price of one call, in each asset on offer.

@@ -10,7 +10,7 @@ use sha2::{Digest as _, Sha256};
 use super::Sale;
 use crate::Shop;
 use crate::check::{Checked, Signer, Sum};
-use crate::claim::{Attempt, Claim, Digest, Event, Key, Lease, Order, Outcome, Standing};
+use crate::claim::{Attempt, Claim, Digest, Event, Key, Lease, NewClaim, Order, Outcome, Standing, Undelivered};
 use crate::facilitator::Verified;
 use crate::refusal::{Code, Refusal};
 
@@ -18,6 +18,8 @@ pub enum Claimed<'a> {
     Ours(Lease<'a>, Verified),
     /// A copy of this request got there first.
     Earlier(Claim),
+    /// Nothing was claimed: the payer may be owed the result of an earlier sale.
+    Undelivered(Undelivered),
 }
 
 /// Whether a claim answers this request. If the store cannot say, none does.
@@ -37,13 +39,19 @@ pub fn key(Payment { accepted, authorization, .. }: &Payment) -> Option<Key> {
 }
 
 pub fn attempt(admitted: &Admitted, message: &Message, payment: &Payment) -> Attempt {
-    let Payment { authorization: signed, signature, id, .. } = payment;
+    let Payment { authorization: signed, signature, id, secret, .. } = payment;
     let numbers = [signed.value, signed.valid_after, signed.valid_before].map(|number| number.to_be_bytes::<32>());
     let principal = admitted.caller.as_ref().map(|caller| &caller.principal);
+    let params = message.params_digest(&Crossing::Mcp.outward(&admitted.headers)).0;
     Attempt {
-        call: message.params_digest(&Crossing::Mcp.outward(&admitted.headers)).0,
+        // A prompt can have the same name and arguments as a tool.
+        call: match message.tool() {
+            Some(_) => params,
+            None => hash(&[&params, message.method().unwrap_or_default().as_bytes()]),
+        },
         caller: principal.map(|principal| agent_name(&principal.iss, &principal.sub)),
         payment_id: id.as_ref().map(|id| hash(&[signed.from.as_slice(), id.as_bytes()])),
+        secret: secret.as_ref().filter(|_| id.is_none()).map(|it| hash(&[signed.nonce.as_slice(), it.as_bytes()])),
         seal: hash(&[
             signed.from.as_slice(),
             signed.to.as_slice(),
@@ -61,22 +69,22 @@ impl<'a> Sale<'a> {
         Ok(self.shop.claims.read(move |table| table.standing(&key, &attempt)).await?)
     }
 
-    pub(super) async fn claim(&self, checked: &Checked<'_>) -> Result<Claimed<'a>, Refusal> {
+    pub(super) async fn claim(&self, checked: &Checked<'_>, may_collect: bool) -> Result<Claimed<'a>, Refusal> {
         let (shop, sum) = (self.shop, checked.sum());
         if shop.host.tasks.is_draining() {
             return Err(Code::Unavailable.because("the paywall is shutting down"));
         }
         let order = self.order(sum);
         let submission = self.submission(&sum.offer.asset, order.pay_to, order.amount_units, order.flow);
-        let verify = || shop.settings.facilitator.verify(submission.clone(), &shop.host);
+        let verify = || shop.verify(submission.clone(), sum.offer);
         // Nothing is claimed on a signature that may be a stranger's, or anyone could burn a payer's nonce.
-        let vouched = if checked.signer() == Signer::Contract { Some(verify().await?) } else { None };
+        let vouched = if checked.signer() == Signer::Unproven { Some(verify().await?) } else { None };
 
-        let mut outcome = self.try_claim(order.clone(), shop.lasting.funds.draw(&order)).await?;
+        let mut outcome = self.try_claim(order.clone(), shop.lasting.funds.draw(&order), may_collect).await?;
         if let Outcome::Crowded { owed_micros } = outcome {
             let funds = shop.evidence(order.key.network).funds(&sum.offer.asset, order.key.payer).await;
             funds.into_iter().for_each(|balance| shop.lasting.funds.note(&order, balance, owed_micros));
-            outcome = self.try_claim(order, funds).await?;
+            outcome = self.try_claim(order, funds, may_collect).await?;
         }
         let mut lease = match outcome {
             Outcome::Claimed(claim) => Lease::of_new(&shop.claims, claim),
@@ -85,11 +93,13 @@ impl<'a> Sale<'a> {
                     standing.precedent()?.expect("only a retry or a refusal precedes a claim"),
                 ));
             }
+            Outcome::Undelivered(earlier) => return Ok(Claimed::Undelivered(earlier)),
             Outcome::Crowded { .. } => {
-                let cause = "this payer is past `maxUnsettled` calls, with no balance in sight to cover another";
+                let cause = "this payer has `maxUnsettled` calls open, and their balance does not cover another";
                 return Err(Code::PaymentInProgress.because(cause));
             }
         };
+        self.attend(lease.claim());
         let verdict = match vouched {
             Some(verified) => Ok(verified),
             None => lease.during(verify()).await,
@@ -100,9 +110,11 @@ impl<'a> Sale<'a> {
         }
     }
 
-    async fn try_claim(&self, order: Order, funds: Option<Value>) -> Result<Outcome, Refusal> {
-        let (owner, trusted) = (self.shop.claims.new_owner(), self.shop.settings.max_unsettled);
-        match self.shop.claims.write(move |table| table.claim(order, owner, trusted, funds)).await {
+    async fn try_claim(&self, order: Order, funds: Option<Value>, may_collect: bool) -> Result<Outcome, Refusal> {
+        let (owner, max_unsettled) = (self.shop.claims.new_owner(), self.shop.settings.max_unsettled);
+        let may_collect = may_collect.then(|| self.shop.lasting.presence.clone());
+        let new = NewClaim { order, owner, max_unsettled, funds, may_collect };
+        match self.shop.claims.write(move |table| table.claim(new)).await {
             Ok(outcome) => Ok(outcome),
             // A store that takes no writes may still hold the result that a retry has come for.
             Err(error) => match self.standing().await? {
@@ -112,7 +124,7 @@ impl<'a> Sale<'a> {
         }
     }
 
-    fn order(&self, Sum { offer, units, price }: Sum) -> Order {
+    pub(super) fn order(&self, Sum { offer, units, price }: Sum) -> Order {
         let (asset, signed) = (&offer.asset, &self.payment.authorization);
         Order {
             key: Key { network: asset.network, asset: asset.address, payer: signed.from, nonce: signed.nonce },

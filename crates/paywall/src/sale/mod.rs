@@ -1,6 +1,9 @@
 //! One payment, from its checks to the delivery of what it bought. It runs to its end even if the buyer hangs up.
 
+mod attending;
 mod claiming;
+mod collecting;
+mod holding;
 mod retry;
 mod settling;
 mod work;
@@ -10,11 +13,13 @@ use bursar_wire::mcp::Reply;
 use bursar_wire::x402::{Payment, Settlement};
 use http::Response;
 
+use self::attending::Buyer;
 use self::claiming::Claimed;
 pub use self::claiming::is_retry;
 use crate::call::Call;
-use crate::check::Signer;
+use crate::check::{Checked, Signer};
 use crate::claim::{Attempt, Delivery, Event, Flow, Lease, State};
+use crate::facilitator::Verified;
 use crate::refusal::Refusal;
 use crate::{ROLE, Shop, check, tool};
 
@@ -23,6 +28,7 @@ struct Sale<'a> {
     call: &'a Call,
     payment: &'a Payment,
     attempt: Attempt,
+    buyer: Buyer,
 }
 
 /// What the buyer gets, short of a refusal.
@@ -41,8 +47,10 @@ pub async fn sell(call: Call, payment: Payment, mut responder: Responder, _slot:
         call: &call,
         payment: &payment,
         attempt: claiming::attempt(&call.admitted, call.message(), &payment),
+        buyer: Buyer::default(),
     };
-    let response = match sale.transact(&mut responder).await {
+    let hang_up = responder.abandoned();
+    let response = match sale.watching_buyer(hang_up, sale.transact(&mut responder)).await {
         Ok(Goods::Paid(lease, result)) => return sale.deliver(*lease, result, responder).await,
         Ok(Goods::Unpaid(answer)) => {
             tracing::info!(role = ROLE, tool = call.tool(), ending = ?answer.body().ending(), "not charged");
@@ -54,21 +62,22 @@ pub async fn sell(call: Call, payment: Payment, mut responder: Responder, _slot:
         }
         Err(refusal) => call.refuse(&refusal, responder.is_streaming()),
     };
+    sale.buyer.stop_attending();
     responder.finish(response).await;
 }
 
 impl<'a> Sale<'a> {
     async fn transact(&self, responder: &mut Responder) -> Result<Goods<'a>, Refusal> {
         // 3. Check.
-        let (settings, quote) = (&self.shop.settings, self.call.quote.as_ref().map_err(Clone::clone));
-        let matched = quote.and_then(|quote| check::against_terms(self.payment, quote, &settings.offers));
-        let checked = async {
-            matched.clone()?.in_time(&settings.validity, self.shop.host.clock.seconds())?.signed(self.shop).await
-        };
+        let offers = self.shop.offers_for(self.payment).await?;
+        let quote = self.call.quote.as_ref().map_err(Clone::clone);
+        let matched = quote.and_then(|quote| check::against_terms(self.payment, quote, &offers));
+        let (validity, clock) = (&self.shop.settings.validity, &self.shop.host.clock);
+        let checked = async { matched.clone()?.in_time(validity, clock.seconds())?.signed(self.shop).await };
         let checked = checked.await;
 
         // A retry is answered whatever prices and validity now say. Claiming finds one too, so most sales need not look.
-        let will_claim = checked.as_ref().is_ok_and(|checked| checked.signer() == Signer::Key);
+        let will_claim = checked.as_ref().is_ok_and(|checked| checked.signer() == Signer::Payer);
         if !will_claim || self.shop.host.tasks.is_draining() {
             let precedent = self.standing().await?.precedent();
             if let Ok(Some(claim)) = &precedent
@@ -76,17 +85,35 @@ impl<'a> Sale<'a> {
             {
                 return self.resume(claim.clone(), responder).await;
             }
-            matched?;
+            matched.clone()?;
             precedent?;
         }
-        let checked = checked?;
+        let checked: Checked = checked?;
 
-        // 4. Claim, and verify.
-        let (mut lease, verified) = match self.claim(&checked).await? {
-            Claimed::Ours(lease, verified) => (lease, verified),
-            Claimed::Earlier(claim) => return self.resume(claim, responder).await,
-        };
+        // 4. Claim, and verify. With no id, a payment first collects whatever its payer is owed for this call.
+        let mut may_collect = self.attempt.payment_id.is_none();
+        loop {
+            match self.claim(&checked, may_collect).await? {
+                Claimed::Ours(lease, verified) => return self.serve(lease, verified, responder).await,
+                Claimed::Earlier(claim) => return self.resume(claim, responder).await,
+                Claimed::Undelivered(earlier) => {
+                    if let Some(goods) = Box::pin(self.collect(earlier, &checked, responder)).await? {
+                        return Ok(goods);
+                    }
+                }
+            }
+            // There was nothing to collect after all, and the wait has used some of the payment's validity.
+            matched.clone()?.in_time(validity, clock.seconds())?;
+            may_collect = false;
+        }
+    }
 
+    async fn serve(
+        &self,
+        mut lease: Lease<'a>,
+        verified: Verified,
+        responder: &mut Responder,
+    ) -> Result<Goods<'a>, Refusal> {
         if self.call.is_withdrawn() {
             lease.record(Event::CutOff(tool::CANCELLED.into())).await?;
             return Err(lease.claim().refusal());
@@ -102,10 +129,14 @@ impl<'a> Sale<'a> {
     async fn deliver(&self, mut lease: Lease<'a>, result: Response<Reply>, responder: Responder) {
         let claim = lease.claim();
         assert_eq!(claim.progress.state, State::Settled, "a result leaves only once it is paid for");
+        let result = result.map(|reply| self.mark_if_collected(reply, claim));
         let response = self.call.deliver(result, Some(&claim.settlement()));
         let taken = lease.during(responder.finish(response)).await == bursar_edge::Delivery::Completed;
         // A client ignores the answer to a request that it has cancelled.
         let completed = taken && !self.call.cancellation.token().is_cancelled();
+        if !completed {
+            self.buyer.stop_attending();
+        }
         let (sale, order) = (claim.id, &claim.order);
         let (payer, amount_units) = (order.key.payer, order.amount_units);
         let transaction = claim.progress.transaction.map(tracing::field::display);

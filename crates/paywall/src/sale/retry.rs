@@ -9,12 +9,9 @@ use http::Response;
 
 use super::{Goods, Sale, claiming};
 use crate::check::{self, Signer};
-use crate::claim::{Claim, Delivery, Event, Flow, Lease, State};
+use crate::claim::{Claim, Delivery, Event, Lease, State};
 use crate::knock::{self, Obstacle};
 use crate::refusal::{Code, Refusal};
-
-/// A buyer can have its last byte a moment before the delivery is recorded. These pauses let that write land.
-const DELIVERY_PAUSES_MS: [u64; 5] = [10, 40, 150, 400, 1400];
 
 impl<'a> Sale<'a> {
     /// Whether the claim's payer signed this payment, for this seller. One for another is left to the usual checks.
@@ -27,7 +24,7 @@ impl<'a> Sale<'a> {
         let asset = claiming::key(self.payment).and_then(|key| settings.assets.find(key.network, key.asset));
         let Some(asset) = asset.filter(|_| pays_us) else { return Ok(false) };
         // Doubt gets no fresh terms, since the first payment may have been made.
-        if check::signer(self.payment, asset, self.shop, Code::PaymentInProgress).await? == Signer::Contract {
+        if check::signer(self.payment, asset, self.shop, Code::PaymentInProgress).await? == Signer::Unproven {
             let submission = self.submission(asset, signed.to, signed.value.saturating_to(), order.flow);
             let unproven =
                 |_| Code::PaymentIdConflict.because("the facilitator does not vouch for this second signature");
@@ -37,49 +34,69 @@ impl<'a> Sale<'a> {
     }
 
     pub(super) async fn resume(&self, claim: Claim, responder: &mut Responder) -> Result<Goods<'a>, Refusal> {
-        let mut lease = Lease::bid(&self.shop.claims, self.once_at_rest(claim).await?);
-        let Claim { order, progress, .. } = lease.claim();
-        match (progress.state, progress.delivery, order.flow) {
-            (State::Unknown, _, Flow::Last) => self.settle_again(&mut lease).await?,
-            (State::Unknown | State::Paid, ..) => return self.run_late(lease, responder).await,
-            (State::Settled, Delivery::Done, _) if self.payment.id.is_none() => {
-                return Err(Code::Replay.because("this authorization has been used, and its result delivered"));
-            }
-            (State::Settled, Delivery::Done | Delivery::Waiting, _) => {}
-            _ => return Err(lease.claim().refusal()),
+        if !self.attempt.has_proof() {
+            return Err(without_proof(&claim));
         }
+        let claim = match claim.collected_sale {
+            Some(sale) => self.shop.claims.read(move |table| table.by_id(sale)).await?.unwrap_or(claim),
+            None => claim,
+        };
+        // A copy that is only told to wait does not make the sale's buyer present.
+        if !matches!(claim.progress.state, State::Claimed | State::Serving) {
+            self.attend(&claim);
+        }
+        Box::pin(self.finish(Lease::bid(&self.shop.claims, claim), Duration::ZERO, responder)).await
+    }
 
-        let result = self.stored_result(lease.claim().id).await?;
-        if lease.claim().progress.delivery == Delivery::Waiting {
-            // With no id this write decides who gets the one delivery. With an id it only informs the report.
-            lease.record(Event::Returned).await.or_else(|refusal| self.payment.id.as_ref().map(drop).ok_or(refusal))?;
+    /// Takes a sale from wherever it stands to its result. If it is in doubt, `/settle` is sent again after `pause`.
+    pub(super) async fn finish(
+        &self,
+        mut lease: Lease<'a>,
+        pause: Duration,
+        responder: &mut Responder,
+    ) -> Result<Goods<'a>, Refusal> {
+        self.hold(&mut lease, pause).await;
+        let claim = lease.claim();
+        match claim.progress.state {
+            State::Serving if lease.is_held() => self.run_as_paid(lease, responder).await,
+            State::Settled if lease.is_held() => self.stored_goods(lease).await,
+            // It is left for the buyer's next request.
+            State::Paid | State::Settled if self.buyer.is_gone() => Err(claim.refusal()),
+            State::Paid => {
+                if let Some(postponed) = self.postponement(claim).await? {
+                    return Ok(postponed);
+                }
+                lease.record(Event::Returned).await?;
+                self.run_as_paid(lease, responder).await
+            }
+            State::Settled => {
+                self.require_evidence(claim).await?;
+                let result = self.stored_result(claim.id).await?;
+                if claim.progress.delivery != Delivery::Done {
+                    // The buyer is owed the result even if this cannot be recorded.
+                    let _ = lease.record(Event::Returned).await;
+                }
+                Ok(Goods::Paid(Box::new(lease), Response::new(result)))
+            }
+            _ => Err(claim.refusal()),
         }
-        Ok(Goods::Paid(Box::new(lease), Response::new(result)))
     }
 
     /// A call that is settled first has one run, which is not spent on an upstream that would turn it away.
-    async fn run_late(&self, mut lease: Lease<'a>, responder: &mut Responder) -> Result<Goods<'a>, Refusal> {
-        match (knock::obstacle(self.call).await, lease.claim().progress.state) {
-            (None, State::Paid) => lease.record(Event::Returned).await?,
-            (None, _) => self.settle_again(&mut lease).await?,
-            (Some(Obstacle::Refused(answer)), State::Paid) => {
-                return Ok(Goods::Postponed(*answer, lease.claim().settlement()));
-            }
-            (Some(Obstacle::Down(cause)), State::Paid) => return Err(Code::PaymentInProgress.because(cause)),
-            (Some(_), _) => return Err(lease.claim().refusal()),
+    pub(super) async fn postponement(&self, paid: &Claim) -> Result<Option<Goods<'a>>, Refusal> {
+        match knock::obstacle(self.call).await {
+            None => Ok(None),
+            Some(Obstacle::Refused(answer)) => Ok(Some(Goods::Postponed(*answer, paid.settlement()))),
+            Some(Obstacle::Down(cause)) => Err(Code::PaymentInProgress.because(cause)),
         }
-        self.run_as_paid(lease, responder).await
     }
 
-    async fn once_at_rest(&self, mut claim: Claim) -> Result<Claim, Refusal> {
-        for pause in DELIVERY_PAUSES_MS {
-            if claim.progress.delivery != Delivery::Underway {
-                break;
-            }
-            tokio::time::sleep(Duration::from_millis(pause)).await;
-            claim = self.standing().await?.precedent()?.unwrap_or(claim);
+    /// For a settled sale that this request holds. If the result cannot be read, it goes back to waiting.
+    pub(super) async fn stored_goods(&self, mut lease: Lease<'a>) -> Result<Goods<'a>, Refusal> {
+        match self.stored_result(lease.claim().id).await {
+            Ok(result) => Ok(Goods::Paid(Box::new(lease), Response::new(result))),
+            Err(refusal) => lease.record(Event::Abandoned).await.and(Err(refusal)),
         }
-        Ok(claim)
     }
 
     async fn stored_result(&self, claim: i64) -> Result<Reply, Refusal> {
@@ -94,5 +111,17 @@ impl<'a> Sale<'a> {
             result.set("resultType", "complete");
         }
         Ok(reply)
+    }
+}
+
+/// Anyone who has seen the payment on chain could send this request, so it learns where the sale stands and no more.
+fn without_proof(claim: &Claim) -> Refusal {
+    match claim.progress.state {
+        State::Paid | State::Settled | State::Collected => {
+            let is_collectable = claim.is_waiting() && claim.progress.due_ms.is_some();
+            let cause = "this authorization has been used, and it came with neither an id nor the secret of its terms";
+            Refusal { is_collectable, ..Code::Replay.because(cause) }
+        }
+        _ => claim.refusal(),
     }
 }

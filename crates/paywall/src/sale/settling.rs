@@ -1,44 +1,72 @@
 //! Settlement. The facilitator can say that a payment was made; only the chain can say that it was not.
 
+use std::time::Duration;
+
 use bursar_money::{Address, Asset};
 use bursar_wire::x402::{Payment, Submission};
 use bytes::Bytes;
 use serde_json::json;
+use tokio::time::timeout;
 
 use super::Sale;
-use crate::claim::{Claim, Event, Flow, Lease, Order, State};
+use crate::claim::{Claim, Event, Flow, Lease, Order};
+use crate::evidence::Sought;
 use crate::facilitator::Verified;
-use crate::refusal::Refusal;
+use crate::refusal::{Code, Refusal};
 use crate::{ROLE, bazaar};
 
+/// Nobody watches the chain for a sale while its `/settle` is out, so a repeat is not waited for long.
+const RESEND_PATIENCE: Duration = Duration::from_secs(5);
+const NOT_ON_CHAIN: &str = "the chain does not show the transfer yet";
+
+/// What came of one `/settle`.
+struct Submitted {
+    event: Event,
+    /// Whether the facilitator reported success.
+    is_vouched: bool,
+}
+
 impl Sale<'_> {
-    /// Settles a claim that is recorded as `settling`. It is paid if this succeeds.
-    pub(super) async fn settle(&self, lease: &mut Lease<'_>, verified: Verified) -> Result<(), Refusal> {
-        let event = lease.during(self.submit(&lease.claim().order, verified.into())).await;
-        self.conclude(lease, event).await
+    /// Settles a claim that is recorded as `settling`, and says whether it is now recorded as paid.
+    pub(super) async fn settle(&self, lease: &mut Lease<'_>, verified: Verified) -> bool {
+        let submitted = lease.during(self.submit(&lease.claim().order, verified.into())).await;
+        self.conclude(lease, submitted).await
     }
 
-    /// Takes up an unknown settlement for a buyer who has come back.
-    pub(super) async fn settle_again(&self, lease: &mut Lease<'_>) -> Result<(), Refusal> {
+    /// Sends `/settle` again for an unknown settlement, unless the chain has decided it or another request is doing so.
+    pub(super) async fn settle_again(&self, lease: &mut Lease<'_>) {
         let reason = lease.claim().progress.reason.clone().unwrap_or_default();
-        lease.record(Event::Submitting).await?;
-        let Claim { order, progress, .. } = lease.claim();
-        // A transaction that has been named may yet be mined, and a second one would only burn gas.
-        let worth_sending = progress.transaction.is_none() && !self.validity_left(lease).is_zero();
-        let look = async {
-            match self.shop.evidence(order.key.network).verdict(order.authorization()).await {
-                Some(verdict) => verdict,
-                // Never a payment that was signed again: the first can still land, and the buyer would pay twice.
-                None if worth_sending && order.attempt.seal == self.attempt.seal => self.submit_again(order).await,
-                None => Event::Doubted { transaction: None, reason },
+        if lease.record(Event::Submitting).await.is_err() {
+            return;
+        }
+        let claim = lease.claim();
+        let look_and_send = async {
+            match self.shop.evidence(claim.order.key.network).verdict(Sought::of(claim)).await {
+                Some(event) => Some(Submitted { event, is_vouched: false }),
+                None => timeout(RESEND_PATIENCE, self.submit_again(&claim.order)).await.ok().flatten(),
             }
         };
-        let event = lease.during(look).await;
-        self.conclude(lease, event).await
+        let as_before = Submitted { event: Event::Doubted { transaction: None, reason }, is_vouched: false };
+        let submitted = lease.during(look_and_send).await.unwrap_or(as_before);
+        self.conclude(lease, submitted).await;
+    }
+
+    /// A sale that rests on the word of a facilitator which has since been caught lying must be seen on chain.
+    pub(super) async fn require_evidence(&self, claim: &Claim) -> Result<(), Refusal> {
+        let Some(facilitator) = claim.progress.vouched_by.clone().filter(|_| claim.is_unconfirmed) else {
+            return Ok(());
+        };
+        if self.shop.trusts(facilitator).await {
+            return Ok(());
+        }
+        match self.shop.evidence(claim.order.key.network).verdict(Sought::of(claim)).await {
+            Some(Event::Paid(_)) => Ok(()),
+            _ => Err(claim.refusal_as(Code::SettlementPending, NOT_ON_CHAIN)),
+        }
     }
 
     /// The body for the facilitator, written afresh so that it settles what was checked here and nothing beside it.
-    /// The payment id stays behind, since it unlocks the result.
+    /// The payment id and the secret stay behind, since they unlock the result.
     pub(super) fn submission(&self, asset: &Asset, pay_to: Address, amount_units: u128, flow: Flow) -> Bytes {
         let required = self.shop.settings.requirements(asset, pay_to, amount_units, flow);
         let Payment { authorization, signature, .. } = self.payment;
@@ -48,33 +76,37 @@ impl Sale<'_> {
         Submission::write(&payment, &required).into()
     }
 
-    async fn submit_again(&self, order: &Order) -> Event {
-        let Some(asset) = self.shop.settings.assets.find(order.key.network, order.key.asset) else {
-            return Event::Doubted { transaction: None, reason: "the asset has left the configuration".into() };
-        };
-        self.submit(order, self.submission(asset, order.pay_to, order.amount_units, order.flow)).await
+    /// `None` if the asset has left the configuration.
+    async fn submit_again(&self, order: &Order) -> Option<Submitted> {
+        let asset = self.shop.settings.assets.find(order.key.network, order.key.asset)?;
+        Some(self.submit(order, self.submission(asset, order.pay_to, order.amount_units, order.flow)).await)
     }
 
-    async fn submit(&self, order: &Order, submission: Bytes) -> Event {
-        let (settings, evidence) = (&self.shop.settings, self.shop.evidence(order.key.network));
-        let said = settings.facilitator.settle(submission, &self.shop.host).await;
+    async fn submit(&self, order: &Order, submission: Bytes) -> Submitted {
+        let (shop, facilitator) = (self.shop, &self.shop.settings.facilitator);
+        let is_trusted = async { !shop.settings.confirm_on_chain && shop.trusts(facilitator.name()).await };
+        let (said, is_trusted) = tokio::join!(biased; facilitator.settle(submission, &shop.host), is_trusted);
         let transaction = said.transaction_hash();
-        let verdict = match (said.success, transaction) {
-            (true, _) if !settings.confirm_on_chain => Some(Event::Paid(transaction)),
-            (true, Some(transaction)) => evidence.confirmation(&order.authorization(), transaction).await,
-            _ => evidence.verdict(order.authorization()).await,
+        let verdict = match transaction {
+            Some(_) if said.success && is_trusted => Some(Event::Paid(transaction)),
+            _ => {
+                let sought = Sought { authorization: order.authorization(), transaction };
+                shop.evidence(order.key.network).verdict(sought).await
+            }
         };
-        let reason = || said.error_reason.unwrap_or_else(|| "the chain does not show the transfer yet".into());
-        verdict.unwrap_or_else(|| Event::Doubted { transaction, reason: reason() })
+        let reason = said.error_reason.unwrap_or_else(|| NOT_ON_CHAIN.into());
+        Submitted { event: verdict.unwrap_or(Event::Doubted { transaction, reason }), is_vouched: said.success }
     }
 
-    async fn conclude(&self, lease: &mut Lease<'_>, event: Event) -> Result<(), Refusal> {
-        // Whatever keeps the outcome from being recorded, the claim is still `settling` and recovery will find it.
-        lease.record(event).await.map_err(|_| lease.claim().refusal())?;
-        if !matches!(lease.claim().progress.state, State::Settled | State::Serving) {
-            return Err(lease.claim().refusal());
+    async fn conclude(&self, lease: &mut Lease<'_>, Submitted { event, is_vouched }: Submitted) -> bool {
+        if is_vouched {
+            lease.note_vouched_by(self.shop.settings.facilitator.name());
         }
-        self.shop.host.metrics.paid(ROLE, self.call.binding.into());
-        Ok(())
+        // Whatever keeps the outcome from being recorded, the claim is still `settling` and recovery will find it.
+        let is_paid = lease.record(event).await.is_ok() && lease.claim().progress.state.is_paid();
+        if is_paid {
+            self.shop.host.metrics.paid(ROLE, self.call.binding.into());
+        }
+        is_paid
     }
 }

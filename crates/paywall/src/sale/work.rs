@@ -8,6 +8,7 @@ use bursar_wire::mcp::Ending;
 use bursar_wire::x402::header;
 use tokio::time::sleep;
 
+use super::holding::FIRST_RESEND_PAUSE;
 use super::{Goods, Sale};
 use crate::claim::{Event, Flow, Lease};
 use crate::facilitator::Verified;
@@ -41,8 +42,12 @@ impl<'a> Sale<'a> {
             }
             Run::Answered(result) if !self.validity_left(&lease).is_zero() => {
                 lease.record_with(Event::Submitting, result.body().to_bytes()).await?;
-                self.settle(&mut lease, verified).await?;
-                return Ok(Goods::Paid(Box::new(lease), *result));
+                if self.settle(&mut lease, verified).await {
+                    return Ok(Goods::Paid(Box::new(lease), *result));
+                }
+                // The result is stored, and need not stay in memory while the request is held.
+                drop(result);
+                return Box::pin(self.finish(lease, FIRST_RESEND_PAUSE, responder)).await;
             }
             Run::Down(cause) => {
                 return lease.record(Event::Failed(cause.clone())).await.and(Err(Code::Unavailable.because(cause)));
@@ -68,10 +73,14 @@ impl<'a> Sale<'a> {
                 lease.record(Event::Failed("the upstream refused the caller's session or version".into())).await?;
                 Ok(Goods::Unpaid(*answer))
             }
+            None if self.call.is_withdrawn() => {
+                lease.record(Event::CutOff(tool::CANCELLED.into())).await?;
+                Err(lease.claim().refusal())
+            }
             None => {
                 lease.record(Event::Submitting).await?;
-                self.settle(&mut lease, verified).await?;
-                self.run_as_paid(lease, responder).await
+                self.settle(&mut lease, verified).await;
+                Box::pin(self.finish(lease, FIRST_RESEND_PAUSE, responder)).await
             }
         }
     }
@@ -84,16 +93,20 @@ impl<'a> Sale<'a> {
     ) -> Result<Goods<'a>, Refusal> {
         responder.stream_headers().insert(header::PAYMENT_RESPONSE, header::encode(&lease.claim().settlement()));
         let (abandoned, idle) = (responder.abandoned(), self.shop.settings.entry.limits().upstream_idle);
+        let mut was_abandoned = false;
         let overrun = async {
             let Some(timeout) = self.timeout() else {
                 // Or an endless stream would keep its place among `limits.inFlight` for good.
                 abandoned.await;
                 sleep(idle.0).await;
+                was_abandoned = true;
                 return format!("the tool went on for `limits.upstreamIdle` ({idle}) after the buyer had gone");
             };
             expiry_of(timeout).await
         };
-        let cause = match lease.during(tool::run(self.call, Flow::First, overrun, responder)).await {
+        let run = lease.during(tool::run(self.call, Flow::First, overrun, responder)).await;
+        let was_taken = !matches!(run, Run::Down(_));
+        let cause = match run {
             Run::Answered(result) if matches!(result.body().ending(), Ending::Complete | Ending::InputRequired) => {
                 lease.record_served(result.body().to_bytes()).await?;
                 return Ok(Goods::Paid(Box::new(lease), *result));
@@ -101,7 +114,17 @@ impl<'a> Sale<'a> {
             Run::Answered(answer) => without_result(answer.body().ending()),
             Run::Down(cause) | Run::CutOff(cause) => cause,
         };
-        lease.record(Event::Failed(cause)).await?;
+        // The buyer may have read nearly all of the stream before stopping it, so that earns no refund.
+        let event = if was_abandoned {
+            Event::Cancelled(cause)
+        } else if was_taken && self.call.is_withdrawn() {
+            Event::Cancelled(tool::CANCELLED.into())
+        } else if was_taken && self.call.session_end.token().is_cancelled() {
+            Event::Cancelled("the buyer ended the session during the call".into())
+        } else {
+            Event::Failed(cause)
+        };
+        lease.record(event).await?;
         Err(lease.claim().refusal())
     }
 

@@ -72,7 +72,8 @@ async fn nobody_cancels_a_call_that_is_not_provably_their_own() {
         world.mcp.release();
 
         call.await.unwrap().bought();
-        assert_eq!((paywall.send(&paid).await.refusal(), delivered(&world).is_some()), ((409, "REPLAY"), false));
+        eventually(async || world.sales().await[0].delivered.then_some(())).await;
+        assert!(delivered(&world).is_none());
     }
 }
 

@@ -203,6 +203,9 @@ async fn a_payer_who_can_fund_one_call_cannot_start_fifty() {
     .await;
     assert_eq!(world.mcp.runs(), 2);
     world.mcp.release();
+    // The second payment is not covered, and is held until it expires.
+    eventually(async || (calls.iter().filter(|call| call.is_finished()).count() == 49).then_some(())).await;
+    world.skip(70);
 
     let replies = futures_util::future::try_join_all(calls).await.unwrap();
     assert_eq!(replies.iter().filter(|reply| reply.text.contains(SECRET)).count(), 1);

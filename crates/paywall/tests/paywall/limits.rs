@@ -125,8 +125,8 @@ async fn a_paid_stream_that_never_ends_is_given_up_once_nobody_hears_it() {
 
     hang_up(call).await;
 
-    assert!(world.reaches(State::Unserved).await.reason.unwrap().contains("`limits.upstreamIdle`"));
-    assert_eq!(world.runs_and_takings(), (1, PRICE));
+    assert!(world.reaches(State::Cancelled).await.reason.unwrap().contains("`limits.upstreamIdle`"));
+    assert_eq!((world.runs_and_takings(), world.unresolved().await), ((1, PRICE), vec![]));
 }
 
 #[tokio::test]
@@ -140,7 +140,9 @@ async fn a_facilitators_answer_past_a_limit_is_named_and_counts_as_no_answer() {
             let url = serve(axum::Router::new().route(honest, yes).fallback(async move || answer())).await;
             world.config["facilitator"] = json!({ "url": url, "timeout": "4s" });
 
-            let reply = world.buy(&world.start().await, &report()).await;
+            let paywall = world.start().await;
+            let paid = report().paying(&world.payment(&paywall, &report()).await);
+            let reply = if runs == 0 { paywall.send(&paid).await } else { world.outlast(&paywall, &paid).await };
 
             reply.assert_waits(code);
             assert!(reply.text.contains(limit) && !reply.text.contains(SECRET), "{limit}: {reply:?}");

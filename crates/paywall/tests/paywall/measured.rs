@@ -7,14 +7,14 @@ use bursar_testkit::mcp::Script;
 use futures_util::future::join_all;
 use serde_json::json;
 
-use crate::reply::{Reply, ask, identified};
+use crate::reply::{Reply, ask, bare, identified};
 use crate::world::{FUNDS, PRICE, SECRET, World, hang_up, report};
 
 #[tokio::test]
 async fn one_payment_sent_20_times_at_once_runs_once_and_is_paid_once() {
     let world = World::new().await;
     let instances = [world.start().await, world.start().await];
-    let paid = report().paying(&world.payment(&instances[0], &report()).await);
+    let paid = report().paying(&bare(&world.payment(&instances[0], &report()).await));
 
     let replies = join_all((0..20).map(|copy| instances[copy % 2].send(&paid))).await;
 
@@ -77,13 +77,12 @@ async fn settle_times_out_then_lands_says_pending_then_delivers() {
     let paywall = world.start().await;
     let paid = report().paying(&world.payment(&paywall, &report()).await);
 
-    let pending = paywall.send(&paid).await;
+    let pending = world.outlast(&paywall, &paid).await;
     pending.assert_waits("SETTLEMENT_PENDING");
     assert!(!pending.text.contains(SECRET));
     assert_eq!((world.runs_and_takings(), world.unresolved().await), ((1, 0), vec![State::Unknown]));
 
     let transactions = world.facilitator.land();
-    world.reaches(State::Settled).await;
     let reply = paywall.send(&paid).await;
     assert_eq!(reply.bought(), SECRET);
     assert_eq!(reply.decoded("payment-response").unwrap()["transaction"], json!(transactions[0]));

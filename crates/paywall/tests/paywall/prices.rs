@@ -54,7 +54,7 @@ async fn a_payment_sent_with_a_free_call_is_neither_taken_nor_forwarded() {
     let world = World::new().await;
     let paywall = world.start().await;
     let payment = world.payment(&paywall, &report()).await;
-    for free in [call("echo", json!({})), ask("resources/read", json!({ "uri": "a:b" }))] {
+    for free in [call("echo", json!({})), ask("resources/list", json!({}))] {
         assert_eq!(paywall.send(&free.at(MCP).paying(&payment).in_header(&payment)).await.status, 200);
         let seen = world.mcp.received().pop().unwrap();
         assert!(!seen.json.to_string().contains("signature") && !seen.headers.contains_key("payment-signature"));

@@ -50,6 +50,13 @@ pub fn identified(mut payment: Value, id: &str) -> Value {
     payment
 }
 
+/// All that the chain, a mempool or a facilitator shows of a payment.
+pub fn bare(payment: &Value) -> Value {
+    let mut bare = payment.clone();
+    bare.as_object_mut().unwrap().remove("extensions");
+    bare
+}
+
 impl Ask {
     pub fn at(&self, path: &'static str) -> Self {
         Self { path, ..self.clone() }
@@ -83,7 +90,8 @@ impl Ask {
             .meta("io.modelcontextprotocol/clientCapabilities", json!({}))
             .header("mcp-protocol-version", "2026-07-28")
             .header("mcp-method", self.body["method"].as_str().unwrap());
-        self.body["params"]["name"].as_str().map_or(ask.clone(), |name| ask.header("mcp-name", name))
+        let params = &self.body["params"];
+        params["name"].as_str().or(params["uri"].as_str()).map_or(ask.clone(), |name| ask.header("mcp-name", name))
     }
 
     pub fn request(&self, origin: &str) -> Request<bytes::Bytes> {

@@ -9,31 +9,14 @@ use bursar_testkit::facilitator::Settle;
 use bursar_testkit::wallet::{Transfer, Wallet};
 use serde_json::json;
 
-use crate::reply::{MCP, call, identified};
-use crate::world::{Instance, PRICE, SECRET, World, eventually, hang_up, report};
-
-#[tokio::test]
-async fn with_no_id_the_result_waits_for_one_delivery_and_then_it_is_a_replay() {
-    let world = World::new().await;
-    let paywall = world.start().await;
-    let paid = report().paying(&world.payment(&paywall, &report()).await);
-    world.facilitator.hold();
-    let call = paywall.begin(&paid);
-    world.facilitator.wait_for_settlements(1).await;
-    hang_up(call).await;
-    world.facilitator.release();
-    eventually(async || (world.unresolved().await == [State::Settled]).then_some(())).await;
-
-    assert_eq!(paywall.send(&paid).await.bought(), SECRET);
-    assert_eq!(paywall.send(&paid).await.refusal(), (409, "REPLAY"));
-    assert_eq!((world.runs_and_takings(), world.unresolved().await), ((1, PRICE), vec![]));
-}
+use crate::reply::{MCP, bare, call, identified};
+use crate::world::{Instance, PRICE, SECRET, World, eventually, report};
 
 #[tokio::test]
 async fn a_signature_seen_on_chain_does_not_fetch_a_result_that_has_an_id() {
     let world = World::new().await;
     let paywall = world.start().await;
-    let public = world.payment(&paywall, &report()).await;
+    let public = bare(&world.payment(&paywall, &report()).await);
     paywall.send(&report().paying(&identified(public.clone(), "a"))).await.bought();
 
     for guess in [public.clone(), identified(public, "b")] {
@@ -110,7 +93,7 @@ async fn a_second_signature_that_cannot_be_checked_is_not_answered_with_fresh_te
     let terms = paywall.terms(&report()).await;
     let sign =
         || identified(world.payer.sign(Transfer { from: wallet, ..world.transfer(&terms) }).payment(&terms), "a");
-    paywall.send(&report().paying(&sign())).await.assert_waits("SETTLEMENT_PENDING");
+    world.leave_in_doubt(&paywall, &report().paying(&sign())).await;
 
     let chainless = Paywall::new(world.settings().unwrap(), world.store.clone(), Chains::from_iter([]), paywall.host);
     let blind = Instance { paywall: chainless, host: Host::system() };

@@ -75,7 +75,7 @@ async fn revenue_is_what_the_chain_shows_by_hour_and_by_day() {
     world.buy(&paywall, &call("stream", json!({}))).await.bought();
     world.skip(3600);
     world.facilitator.settles(Settle::Refuse);
-    world.buy(&paywall, &report()).await.assert_waits("SETTLEMENT_PENDING");
+    world.leave_in_doubt(&paywall, &report().paying(&world.payment(&paywall, &report()).await)).await;
     assert_eq!(takings(&world, Timestamp::MIN, Step::Hour).await.len(), 2);
     world.facilitator.land();
     let late = world.reaches(State::Settled).await;
@@ -132,7 +132,7 @@ async fn a_refunded_payment_neither_fetches_its_result_nor_starts_its_tool() {
     {
         let ask = call(tool, json!({}));
         let paid = ask.paying(&identified(world.payment(&paywall, &ask).await, tool));
-        paywall.send(&paid).await.assert_waits("SETTLEMENT_PENDING");
+        world.leave_in_doubt(&paywall, &paid).await;
         let open = mark_refunded(&world.store, world.sales().await[0].id, refund()).await;
         assert!(matches!(open, Err(RefundError::NotPaid)), "{open:?}");
         world.facilitator.land();

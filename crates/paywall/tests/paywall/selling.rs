@@ -101,7 +101,7 @@ async fn before_settlement_only_progress_and_the_servers_requests_pass() {
     world.facilitator.settles(Settle::Refuse);
     let paywall = world.start().await;
 
-    let reply = world.buy(&paywall, &report()).await;
+    let reply = world.outlast(&paywall, &report().paying(&world.payment(&paywall, &report()).await)).await;
 
     let methods: Vec<_> = reply.messages.iter().filter_map(|message| message["method"].as_str()).collect();
     assert_eq!(methods, ["notifications/progress", "notifications/progress", "sampling/createMessage"]);

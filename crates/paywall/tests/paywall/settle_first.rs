@@ -78,7 +78,7 @@ async fn a_late_payment_runs_the_tool_when_the_buyer_returns_or_else_is_owed_bac
     let paywall = world.start().await;
     let pay_late = async || {
         let paid = stream().paying(&world.payment(&paywall, &stream()).await);
-        paywall.send(&paid).await.assert_waits("SETTLEMENT_PENDING");
+        world.leave_in_doubt(&paywall, &paid).await;
         world.facilitator.land();
         world.reaches(State::Paid).await;
         paid
@@ -158,7 +158,7 @@ async fn a_late_payment_is_not_used_up_by_a_return_that_the_upstream_cannot_serv
     world.facilitator.settles(Settle::Refuse);
     let (paywall, (_port, nowhere)) = (world.start().await, closed_port());
     let paid = stream().paying(&world.payment(&paywall, &stream()).await);
-    paywall.send(&paid).await.assert_waits("SETTLEMENT_PENDING");
+    world.leave_in_doubt(&paywall, &paid).await;
     world.facilitator.land();
     world.reaches(State::Paid).await;
 

@@ -7,7 +7,7 @@ use bursar_testkit::wallet::Transfer;
 use serde_json::json;
 
 use crate::reply::{MCP, identified};
-use crate::world::{PRICE, SECRET, World, report};
+use crate::world::{PRICE, SECRET, World, assert_is_held, report};
 
 #[tokio::test]
 async fn a_facilitator_that_reports_failure_for_a_transfer_it_made_is_overruled() {
@@ -25,7 +25,7 @@ async fn a_reported_failure_is_pending_until_the_chain_shows_that_the_payment_ex
     world.facilitator.settles(Settle::Refuse);
     let paywall = world.start().await;
     let paid = report().paying(&identified(world.payment(&paywall, &report()).await, "a"));
-    paywall.send(&paid).await.assert_waits("SETTLEMENT_PENDING");
+    world.leave_in_doubt(&paywall, &paid).await;
 
     world.devnet.set_finality_lag(1000);
     world.skip(120);
@@ -50,8 +50,7 @@ async fn pending_names_the_transaction_and_another_instance_resolves_it() {
     world.facilitator.settles(Settle::Pending(named));
     let first = world.start().await;
     let paid = report().at(MCP).paying(&world.payment(&first, &report()).await);
-    for _ in 0..2 {
-        let reply = first.send(&paid).await;
+    for reply in [world.outlast(&first, &paid).await, first.send(&paid).await] {
         assert_eq!((reply.refusal(), reply.decoded("payment-required")), ((200, "SETTLEMENT_PENDING"), None));
         let settlement = &reply.result()["_meta"]["x402/payment-response"];
         assert_eq!(
@@ -76,14 +75,17 @@ async fn a_retry_has_the_settlement_sent_again_and_the_tool_does_not_run_again()
     world.facilitator.settles(Settle::Refuse);
     let paywall = world.start().await;
     let payment = identified(world.payment(&paywall, &report()).await, "a");
-    paywall.send(&report().paying(&payment)).await.assert_waits("SETTLEMENT_PENDING");
+    world.leave_in_doubt(&paywall, &report().paying(&payment)).await;
+    paywall.host.tasks.kill();
 
     world.facilitator.settles(Settle::Honestly);
-    let signed_again = identified(world.payment(&paywall, &report()).await, "a");
-    paywall.send(&report().paying(&signed_again)).await.assert_waits("SETTLEMENT_PENDING");
+    let paywall = world.start().await;
+    let signed_again = paywall.begin(&report().paying(&identified(world.payment(&paywall, &report()).await, "a")));
+    assert_is_held(&signed_again).await;
     assert_eq!(world.runs_and_takings(), (1, 0), "the first authorization can still land");
 
     assert_eq!(paywall.send(&report().paying(&payment)).await.bought(), SECRET);
+    assert_eq!(signed_again.await.unwrap().bought(), SECRET);
     assert!(world.facilitator.land().is_empty());
     assert_eq!(world.runs_and_takings(), (1, PRICE));
 }
@@ -119,7 +121,7 @@ async fn with_confirmation_a_successful_transaction_without_the_transfer_is_not_
     assert_eq!(world.buy(&paywall, &report()).await.bought(), SECRET);
 
     world.facilitator.settles(Settle::Pretend(world.sales().await[0].transaction.unwrap()));
-    let reply = world.buy(&paywall, &report()).await;
+    let reply = world.outlast(&paywall, &report().paying(&world.payment(&paywall, &report()).await)).await;
     reply.assert_waits("SETTLEMENT_PENDING");
     assert!(!reply.text.contains(SECRET));
     world.skip(120);
@@ -136,10 +138,11 @@ async fn with_confirmation_the_result_waits_for_finality() {
     world.devnet.set_finality_lag(2);
     let paywall = world.start().await;
     let paid = report().paying(&world.payment(&paywall, &report()).await);
-    paywall.send(&paid).await.assert_waits("SETTLEMENT_PENDING");
+    let call = paywall.begin(&paid);
+    world.reaches(State::Unknown).await;
+    assert_is_held(&call).await;
 
     (0..2).for_each(|_| world.devnet.mine());
-    world.reaches(State::Settled).await;
-    assert_eq!(paywall.send(&paid).await.bought(), SECRET);
+    assert_eq!(call.await.unwrap().bought(), SECRET);
     assert_eq!(world.runs_and_takings(), (1, PRICE));
 }

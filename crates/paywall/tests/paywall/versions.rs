@@ -4,13 +4,25 @@ use bursar_paywall::SCHEMA;
 use bursar_paywall::report::{State, Step, revenue};
 use bursar_store::Schema;
 use bursar_testkit::database::Database;
+use bursar_testkit::wallet::Wallet;
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use crate::world::{PRICE, SECRET, World, report};
 
-const FIXTURES: [(&str, &str); SCHEMA.migrations.len()] =
-    [(include_str!("fixtures/1.sql"), include_str!("fixtures/1.json"))];
+const FIXTURES: [(&str, &str); SCHEMA.migrations.len()] = [
+    (include_str!("fixtures/1.sql"), include_str!("fixtures/1.json")),
+    (include_str!("fixtures/2.sql"), include_str!("fixtures/2.json")),
+];
+
+/// A world whose database was written by this version, and has been upgraded.
+async fn upgraded(version: usize, rows: &str) -> World {
+    let database = Database::fresh().await;
+    let old = database.store(&Schema { migrations: &SCHEMA.migrations[..version], ..SCHEMA }).await;
+    let rows = if database.url().is_some() { rows.replace(" X'", " '\\x") } else { rows.into() };
+    old.write(move |tx| tx.script(&rows)).await.unwrap();
+    World::on(database).await
+}
 
 async fn reports(world: &World) -> Value {
     let revenue = revenue(&world.store, Timestamp::MIN, Timestamp::MAX, Step::Hour).await.unwrap();
@@ -20,19 +32,15 @@ async fn reports(world: &World) -> Value {
 #[tokio::test]
 async fn a_database_of_every_version_opens_whole() {
     for (version, (rows, known)) in (1..).zip(FIXTURES) {
-        let database = Database::fresh().await;
-        let old = database.store(&Schema { migrations: &SCHEMA.migrations[..version], ..SCHEMA }).await;
-        let rows = if database.url().is_some() { rows.replace(" X'", " '\\x") } else { rows.into() };
-        old.write(move |tx| tx.script(&rows)).await.unwrap();
-
-        let (world, known) = (World::on(database).await, serde_json::from_str::<Value>(known).unwrap());
+        let (world, known) = (upgraded(version, rows).await, serde_json::from_str::<Value>(known).unwrap());
         assert_eq!(reports(&world).await, known["reports"]);
         let written_at: Timestamp = known["writtenAt"].as_str().unwrap().parse().unwrap();
         world.set_time(written_at);
         let paywall = world.start().await;
         let retry = async |name: &str| paywall.send(&report().paying(&known["payments"][name])).await;
         assert_eq!(retry("identified").await.bought(), SECRET);
-        assert_eq!(retry("waiting").await.bought(), SECRET);
+        // Version 1 had no secrets, so that payment is now no more than the chain shows.
+        assert_eq!(retry("waiting").await.text.contains(SECRET), version > 1);
         assert_eq!(retry("delivered").await.refusal(), (409, "REPLAY"));
         assert_eq!(retry("interrupted").await.refusal(), (402, "INTERRUPTED"));
         assert_eq!(world.runs_and_takings(), (0, 0));
@@ -44,4 +52,19 @@ async fn a_database_of_every_version_opens_whole() {
         world.buy(&paywall, &report()).await.bought();
         assert_eq!(world.runs_and_takings(), (1, PRICE));
     }
+}
+
+#[tokio::test]
+async fn a_result_that_version_1_left_waiting_is_collected_by_a_fresh_payment() {
+    let (payer, (rows, known)) = (Wallet::random(), FIXTURES[0]);
+    let known: Value = serde_json::from_str(known).unwrap();
+    // The fixture's own key was thrown away.
+    let its_payer = known["payments"]["waiting"]["payload"]["authorization"]["from"].as_str().unwrap().to_lowercase();
+    let mut world = upgraded(1, &rows.replace(&its_payer[2..], &alloy_primitives::hex::encode(payer.address()))).await;
+    world.devnet.fund(payer.address(), PRICE);
+    world.payer = payer;
+    world.set_time(known["writtenAt"].as_str().unwrap().parse().unwrap());
+
+    assert_eq!(world.buy(&world.start().await, &report()).await.bought(), SECRET);
+    assert_eq!(world.runs_and_takings(), (0, 0));
 }

@@ -6,13 +6,14 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
 use axum::body::Body;
+use bursar_chain::Chains;
 use bursar_config::Problems;
 use bursar_devnet::{Devnet, Running};
 use bursar_edge::{Clock, Host};
 use bursar_money::{Address, Assets};
 use bursar_paywall::report::{self, Filter, Sale, State};
 use bursar_paywall::{Config, Paywall, SCHEMA, Settings};
-use bursar_store::Store;
+use bursar_store::{Store, params};
 use bursar_testkit::database::Database;
 use bursar_testkit::facilitator::MockFacilitator;
 use bursar_testkit::mcp::{MockMcp, Script};
@@ -103,9 +104,13 @@ impl World {
     }
 
     pub fn start_on(&self, store: Store) -> Instance {
+        self.start_with(store, self.devnet.chains())
+    }
+
+    pub fn start_with(&self, store: Store, chains: Chains) -> Instance {
         let host = Host { clock: self.clock(), ..Host::system() };
         let settings = self.settings().unwrap_or_else(|problems| panic!("{problems}"));
-        let paywall = Paywall::new(settings, store, self.devnet.chains(), host.clone());
+        let paywall = Paywall::new(settings, store, chains, host.clone());
         paywall.start();
         Instance { paywall, host }
     }
@@ -129,10 +134,55 @@ impl World {
         Transfer { valid_before: self.now() + 60, ..self.payer.transfer_for(terms) }
     }
 
-    /// A payment of what the instance asks for this call.
+    /// A payment of what the instance asks for this call, as a stock client makes it: with no id.
     pub async fn payment(&self, paywall: &Instance, call: &Ask) -> Value {
-        let terms = paywall.terms(call).await;
-        self.payer.sign(self.transfer(&terms)).payment(&terms)
+        self.answer(&paywall.challenge(call).await)
+    }
+
+    /// A fresh payment that echoes the challenge's extensions.
+    pub fn answer(&self, challenge: &Value) -> Value {
+        let terms = &challenge["accepts"][0];
+        let mut payment = self.payer.sign(self.transfer(terms)).payment(terms);
+        payment["extensions"] = challenge["extensions"].clone();
+        payment
+    }
+
+    /// Sends a payment whose settlement stays in doubt, and hangs up once it is `unknown`.
+    pub async fn leave_in_doubt(&self, paywall: &Instance, paid: &Ask) {
+        let call = paywall.begin(paid);
+        self.reaches(State::Unknown).await;
+        hang_up(call).await;
+    }
+
+    /// Sends a payment whose settlement stays in doubt, and puts the paywall's clock past its validity.
+    pub async fn outlast(&self, paywall: &Instance, paid: &Ask) -> Reply {
+        let call = paywall.begin(paid);
+        self.reaches(State::Unknown).await;
+        self.lead_seconds.fetch_add(65, SeqCst);
+        call.await.unwrap()
+    }
+
+    /// Buys a call and hangs up while its tool runs, so that the result is paid for and waits.
+    pub async fn pay_and_hang_up(&self, paywall: &Instance, paid: &Ask) {
+        let runs = self.mcp.runs();
+        self.mcp.hold();
+        let call = paywall.begin(paid);
+        self.mcp.wait_for_runs(runs + 1).await;
+        hang_up(call).await;
+        self.mcp.release();
+        eventually(async || (self.unresolved().await == [State::Settled]).then_some(())).await;
+    }
+
+    /// The count of sales and their millionths, by the revenue report.
+    pub async fn revenue(&self) -> (u64, u128) {
+        let rows = report::revenue(&self.store, Timestamp::MIN, Timestamp::MAX, report::Step::Day).await.unwrap();
+        (rows.iter().map(|row| row.count).sum(), rows.iter().map(|row| u128::from(row.micros)).sum())
+    }
+
+    /// How many claims meet a condition in SQL.
+    pub async fn claims_where(&self, condition: &str) -> i64 {
+        let sql = format!("SELECT COUNT(*) FROM paywall_claims WHERE {condition}");
+        self.store.read(move |tx| tx.query_one(&sql, params![])?.get(0)).await.unwrap()
     }
 
     pub async fn buy(&self, paywall: &Instance, call: &Ask) -> Reply {
@@ -182,14 +232,24 @@ impl Instance {
     }
 
     pub async fn terms(&self, call: &Ask) -> Value {
+        self.challenge(call).await["accepts"][0].take()
+    }
+
+    pub async fn challenge(&self, call: &Ask) -> Value {
         let reply = self.send(call).await;
-        reply.decoded("payment-required").unwrap_or_else(|| panic!("no terms in {reply:?}"))["accepts"][0].take()
+        reply.decoded("payment-required").unwrap_or_else(|| panic!("no terms in {reply:?}"))
     }
 }
 
 pub async fn hang_up(call: JoinHandle<Reply>) {
     call.abort();
     call.await.unwrap_err();
+}
+
+/// Gives a request that should wait the time to answer instead, and asserts that it has not.
+pub async fn assert_is_held(call: &JoinHandle<Reply>) {
+    tokio::time::sleep(Duration::from_millis(600)).await;
+    assert!(!call.is_finished(), "the request was answered, and not held");
 }
 
 /// The limit only turns a hang into a failure.

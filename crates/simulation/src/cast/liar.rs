@@ -1,6 +1,6 @@
 //! Stands in front of the real facilitator, and now and then answers in its place as a worse one would.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use alloy_primitives::B256;
 use bytes::Bytes;
@@ -35,7 +35,16 @@ pub fn intercept(world: &Arc<World>, letter: &Letter) -> Option<Lie> {
     }
     let failure =
         || say(json!({"success": false, "errorReason": "invalid_transaction_state", "network": ASSET.network}));
-    Some(match world.first_of(&[FacilitatorDenies, FacilitatorLandsLate, FacilitatorPretends])? {
+    let is_scripted = {
+        let facts = world.facts.lock();
+        facts.jobs[facts.payments[&signed.transfer.nonce].job].is_lied_about
+    };
+    let lies = [FacilitatorDenies, FacilitatorLandsLate, FacilitatorPretends, FacilitatorBadGateway];
+    Some(match if is_scripted { FacilitatorPretends } else { world.first_of(&lies)? } {
+        FacilitatorBadGateway => {
+            submit_after(world, Duration::from_secs(2), Deed::Redeem(signed.clone()));
+            Lie { answer: Some(json_answer(StatusCode::BAD_GATEWAY, &json!("Bad Gateway"))), goes_on: false }
+        }
         FacilitatorDenies => Lie { answer: failure(), goes_on: true },
         FacilitatorLandsLate => {
             submit_after(world, until_nearly(world, signed.transfer.valid_before), Deed::Redeem(signed.clone()));

@@ -14,6 +14,8 @@ pub static ASSET: LazyLock<Asset> = LazyLock::new(|| {
 });
 
 pub const SELLER: Address = Address::repeat_byte(0x11);
+/// The seller's other address, to which a paywall's `payTo` can be changed.
+pub const SELLER_TOO: Address = Address::repeat_byte(0x12);
 pub const VENDOR: Address = Address::repeat_byte(0x22);
 /// Where money comes from, and where it is hidden.
 pub const BANK: Address = Address::repeat_byte(0x33);

@@ -12,7 +12,7 @@ use super::{Checked, Client, require, selling::counts_as_paid};
 use crate::{
     chain::{
         Fate,
-        token::{ASSET, PAYER, Transfer},
+        token::{ASSET, PAYER, SELLER_TOO, Transfer},
     },
     cluster::Role,
     tally::Outcome,
@@ -51,12 +51,22 @@ pub async fn is_quiet(world: &World) -> bool {
             return false;
         }
     }
+    let booked = sales_in(world, None).await.into_iter().filter(|sale| sale.state.is_paid());
+    let is_unpaid = |sale: sales::Sale| {
+        let facts = world.facts.lock();
+        facts.payments.get(&sale.nonce).is_some_and(|it| world.chain.lock().fate(it.transfer()) == Fate::Dead)
+    };
+    if booked.into_iter().any(is_unpaid) {
+        return false;
+    }
     payments(world, ledger::State::Held, 1).await.is_empty() && unfinished_settlements(world).await.is_empty()
 }
 
-/// Whether the operator is shown this payment as one to refund.
-pub async fn owes_refund(world: &World, transfer: &Transfer) -> bool {
-    sales_in(world, Some(Sale::Unserved)).await.iter().any(|sale| sale.nonce == transfer.nonce)
+/// Whether the operator is shown this payment as one to refund, or as one whose buyer cancelled the call.
+pub async fn has_no_result(world: &World, transfer: &Transfer) -> bool {
+    let (unserved, cancelled) =
+        (sales_in(world, Some(Sale::Unserved)).await, sales_in(world, Some(Sale::Cancelled)).await);
+    unserved.iter().chain(&cancelled).any(|sale| sale.nonce == transfer.nonce)
 }
 
 async fn reservations(world: &World) -> Checked {
@@ -120,10 +130,12 @@ async fn alerts(world: &World) -> Checked {
 async fn sales(world: &World) -> Checked {
     let rows = sales_in(world, None).await;
     let rows: BTreeMap<_, _> = rows.iter().map(|sale| (sale.nonce, sale)).collect();
+    let revenue = sales::revenue(world.cluster.store(Role::Paywall), Timestamp::MIN, Timestamp::MAX, sales::Step::Day);
+    let revenue_micros: u64 = revenue.await.expect(READABLE).iter().map(|row| row.micros).sum();
 
     let (facts, chain) = (world.facts.lock(), world.chain.lock());
     require!(Agreement, rows.keys().all(|nonce| facts.payments.contains_key(nonce)), "a sale has no payment");
-    let mut charged_ids = BTreeSet::new();
+    let (mut charged_ids, mut received_micros) = (BTreeSet::new(), 0);
     for (nonce, outlay) in &facts.payments {
         let (job, sale, fate) = (outlay.job, rows.get(nonce), chain.fate(outlay.transfer()));
         // What a buyer pays behind the paywall's back is a gift.
@@ -131,14 +143,29 @@ async fn sales(world: &World) -> Checked {
         let is_first = !is_charged || outlay.payment.id.as_ref().is_none_or(|id| charged_ids.insert(id));
         require!(P6, is_first, "job {job} was charged twice under one payment id");
         match sale {
-            Some(sale) if matches!(sale.state, Sale::Settled | Sale::Paid | Sale::Unserved) => {
+            Some(sale) if sale.state.is_paid() && sale.state != Sale::Serving => {
+                let Transfer { to, units, .. } = *outlay.transfer();
                 let is_right =
-                    counts_as_paid(world, &chain, outlay) && sale.amount == outlay.transfer().units.to_string();
+                    matches!(fate, Fate::Paid { .. }) && (sale.pay_to, &sale.amount) == (to, &units.to_string());
                 require!(Agreement, is_right, "job {job} is {fate:?} on the chain, and its sale is {sale:?}");
-                world.reached(if fate == Fate::Dead { Outcome::SoldOnTrust } else { Outcome::Sold });
+                let is_undeserved = world.is_sound() && facts.jobs[job].was_given_up && sale.state == Sale::Unserved;
+                require!(P7, !is_undeserved, "job {job} was cancelled by its buyer, and is listed for a refund");
+                let is_cheated = sale.state == Sale::Cancelled && !facts.jobs[job].has_cancelled;
+                require!(P7, !is_cheated, "job {job} is listed as cancelled, and its buyer never did that");
+                received_micros += ASSET.value_of(units).micros;
+                world.reached(if sale.state == Sale::Cancelled { Outcome::Cancelled } else { Outcome::Sold });
+                if to == SELLER_TOO {
+                    world.reached(Outcome::SoldToOtherPayee);
+                }
+            }
+            Some(sale) if sale.state == Sale::Unpaid => {
+                let is_right = fate == Fate::Dead && counts_as_paid(world, &chain, outlay);
+                require!(Agreement, is_right, "job {job} is {fate:?} on the chain, and its sale is {sale:?}");
+                world.reached(Outcome::Corrected);
             }
             _ => {
-                let is_over = sale.is_none_or(|sale| matches!(sale.state, Sale::Failed | Sale::Interrupted));
+                let is_over =
+                    sale.is_none_or(|it| matches!(it.state, Sale::Failed | Sale::Interrupted | Sale::Collected));
                 require!(
                     Agreement,
                     is_over && !is_charged,
@@ -147,6 +174,11 @@ async fn sales(world: &World) -> Checked {
             }
         }
     }
+    require!(
+        Agreement,
+        revenue_micros == received_micros,
+        "revenue is {revenue_micros}, and {received_micros} came in"
+    );
     Ok(())
 }
 

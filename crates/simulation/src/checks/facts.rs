@@ -28,6 +28,8 @@ pub struct Facts {
     pub(super) paid_in_call: HashMap<u64, B256>,
     /// The calls that made a payment of their own, rather than joining one.
     pub(super) first_calls: HashSet<u64>,
+    /// The ids of the calls that the tool server has been told to give up.
+    pub cancelled_calls: HashSet<String>,
     moment: Moment,
 }
 
@@ -53,6 +55,14 @@ pub struct Job {
     pub may_be_bought_again: bool,
     /// Whether its payment was also sent with another call.
     pub is_contested: bool,
+    /// Whether the tool has answered it with an error.
+    pub has_failed: bool,
+    /// Whether its buyer has sent a cancellation.
+    pub has_cancelled: bool,
+    /// Whether the tool has given it up because it was cancelled.
+    pub was_given_up: bool,
+    /// Whether the facilitator is to report a false success for it.
+    pub is_lied_about: bool,
 }
 
 /// A signed payment that has left whoever signed it.
@@ -69,6 +79,10 @@ pub struct Outlay {
     pub is_vouched_for: bool,
     /// Whether the paywall has said that it was not charged and never will be.
     pub is_written_off: bool,
+    /// How many times the paywall has answered it with the result.
+    pub handovers: usize,
+    /// Whether it has fetched the result of an earlier payment.
+    pub has_collected: bool,
 }
 
 impl Facts {
@@ -84,6 +98,10 @@ impl Facts {
             has_result: false,
             may_be_bought_again: false,
             is_contested: false,
+            has_failed: false,
+            has_cancelled: false,
+            was_given_up: false,
+            is_lied_about: false,
         });
         self.jobs.len() - 1
     }
@@ -100,6 +118,8 @@ impl Facts {
             submitted_at: None,
             is_vouched_for: false,
             is_written_off: false,
+            handovers: 0,
+            has_collected: false,
         };
         self.payments.insert(nonce, outlay);
     }

@@ -78,7 +78,10 @@ pub fn sent(world: &World, letter: &Letter) -> Checked {
     let (Some(payment), facts) = (&letter.payment, &mut *world.facts.lock()) else { return Ok(()) };
     match (letter.to, &letter.call) {
         (Site::Tools, _) => Err(Promise::P6.broken("the paywall passed a payment on to the tool".into())),
-        (Site::Role(Role::Facilitator), _) if letter.path() == "/settle" => selling::submitted(facts, payment),
+        (Site::Role(Role::Facilitator), _) if payment.has_proof() => {
+            Err(Promise::P7.broken("the facilitator was shown a payment's id or secret".into()))
+        }
+        (Site::Role(Role::Facilitator), _) if letter.path() == "/settle" => selling::submitted(world, facts, payment),
         (_, Some(call)) => match facts.jobs[call.item.job].client {
             Client::Agent { agent, has_key } => buying::paid(world, facts, call, payment, agent, has_key),
             Client::Buyer => Ok(()),

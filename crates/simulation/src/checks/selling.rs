@@ -3,7 +3,7 @@
 use serde::Deserialize;
 
 use super::{
-    Checked, Facts,
+    Checked, Client, Facts,
     facts::{Moment, Outlay},
     require,
 };
@@ -26,14 +26,25 @@ pub fn ran(world: &World, Item { job, .. }: Item) -> Checked {
 }
 
 /// The paywall has sent a payment to `/settle`.
-pub fn submitted(facts: &mut Facts, payment: &Payment) -> Checked {
-    let now = facts.tick();
-    let outlay = facts.payment(payment.signed.transfer.nonce);
-    outlay.submitted_at.get_or_insert(now);
-    let job = outlay.job;
+pub fn submitted(world: &World, facts: &mut Facts, payment: &Payment) -> Checked {
+    let (now, nonce) = (facts.tick(), payment.signed.transfer.nonce);
+    let outlay = facts.payment(nonce);
+    let (job, is_first_time) = (outlay.job, *outlay.submitted_at.get_or_insert(now) == now);
+    require!(P6, !outlay.has_collected, "a payment of job {job} collected a result, and then it was settled");
     require!(P8, !outlay.is_written_off, "job {job} was told that nothing was charged, and then it was settled");
     let is_earned = facts.jobs[job].tool.settles_first() || facts.jobs[job].has_succeeded;
     require!(P7, is_earned, "job {job} was sent for settlement though its tool had not succeeded");
+
+    // A breakdown can hide that a buyer has left, or make a lost reply count as delivered.
+    let (chain, it) = (world.chain.lock(), &facts.jobs[job]);
+    let is_refunded = it.tool.settles_first() && it.has_failed;
+    let must_collect =
+        is_first_time && world.is_sound() && it.client == Client::Buyer && it.handovers == 0 && !is_refunded;
+    let is_charged = |other: &Outlay| {
+        other.transfer().nonce != nonce && other.submitted_at.is_some() && chain.fate(other.transfer()) != Fate::Dead
+    };
+    let pays_twice = must_collect && facts.payments_of(job).any(is_charged);
+    require!(P7, !pays_twice, "the buyer of job {job} is charged again for a result that never left the paywall");
     Ok(())
 }
 
@@ -60,19 +71,33 @@ pub fn told(world: &World, facts: &mut Facts, letter: &Letter, call: &Call, arri
         let is_paid = letter.payment.is_some() && is_paid_for(world, facts, job);
         require!(P7, is_paid, "the result of job {job} left the paywall unpaid");
         facts.jobs[job].handovers += 1;
-        // A crash can come between a delivery and its record.
-        let is_once_only = world.is_sound() && letter.payment.as_ref().is_some_and(|payment| payment.id.is_none());
-        require!(
-            P6,
-            !is_once_only || facts.jobs[job].handovers == 1,
-            "job {job} has no payment id and was served twice"
-        );
+        let payment = letter.payment.as_ref().expect("it was just required");
+        let outlay = facts.payment(payment.signed.transfer.nonce);
+        outlay.handovers += 1;
+        let is_public = !payment.has_proof() && outlay.handovers > 1;
+        require!(P7, !is_public, "the result of job {job} was handed out for what the chain shows");
+        if heard.is_collected {
+            require!(P6, outlay.payment.id.is_none(), "a payment with an id collected a result, in job {job}");
+            require!(P6, outlay.submitted_at.is_none(), "a payment of job {job} was settled, and collected too");
+            outlay.has_collected = true;
+            world.reached(Outcome::Collected);
+        }
     }
     if let Some(outcome) = heard.code.as_deref().and_then(outcome_of) {
         world.reached(outcome);
     }
     let Some(payment) = letter.payment.as_ref().filter(|_| !letter.is_hostile()) else { return Ok(()) };
     let nonce = payment.signed.transfer.nonce;
+
+    if world.is_sound() && facts.jobs[job].client == Client::Buyer {
+        let seconds_left = payment.signed.transfer.valid_before.saturating_sub(world.now_seconds());
+        require!(Service, !heard.is("WRONG_PAYEE") || seconds_left == 0, "job {job} was refused its terms' payee");
+        // A result that was sold on a liar's word is held back at once.
+        let must_hold =
+            payment.has_proof() && facts.jobs[job].nonces.len() == 1 && !facts.payment(nonce).is_vouched_for;
+        let is_early = must_hold && heard.is("SETTLEMENT_PENDING") && seconds_left > 0;
+        require!(P7, !is_early, "job {job} was told \"pending\" while its payment could still land");
+    }
 
     // Terms invite a second payment, and each of the others says that nothing was charged.
     if heard.has_terms || heard.is("UNAVAILABLE") || heard.is_tool_error {

@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use alloy_primitives::hex;
+use alloy_primitives::{Address, hex};
 use axum::Router;
 use bursar_authority::Authority;
 use bursar_chain::{Chain, Chains, Tuning};
@@ -25,7 +25,7 @@ use crate::{
     cast::{Shop, Tool},
     chain::{
         node::Node,
-        token::{ASSET, ASSET_NAME, PAYER, RELAYER, SELLER, VENDOR},
+        token::{ASSET, ASSET_NAME, PAYER, RELAYER, SELLER, SELLER_TOO, VENDOR},
     },
     letter::Site,
     plan::{LATECOMER, ROLLING_SECONDS, Setup, VALIDITY_SECONDS, team_of},
@@ -35,6 +35,8 @@ const ISSUER: &str = "https://issuer.example";
 const AUDIENCE: &str = "bursar";
 const CALLER_TOKEN: &str = "a-token-that-exists-only-in-the-simulation";
 const RECEIPT_SEED: [u8; 32] = [7; 32];
+
+pub type ChangePayee = Arc<dyn Fn(Address) + Send + Sync>;
 
 pub struct Deployment {
     /// Each agent's bearer token.
@@ -97,7 +99,7 @@ payments:
 key: '{}'
 receiptKeys: {{file: {receipt_keys}}}
 assets: [{ASSET_NAME}]
-payees: ['{SELLER}', '{VENDOR}']
+payees: ['{SELLER}', '{SELLER_TOO}', '{VENDOR}']
 maxPerPayment: $1
 maxPerDay: $1000000",
                 listener(Role::Signer),
@@ -123,7 +125,7 @@ maxUnsettled: {}",
                 setup.max_unsettled,
             )),
             facilitator: read(&format!(
-                "key: '{}'\nassets: [{ASSET_NAME}]\npayees: ['{SELLER}']\nsettleTimeout: 8s\nreplaceAfter: 6s",
+                "key: '{}'\nassets: [{ASSET_NAME}]\npayees: ['{SELLER}', '{SELLER_TOO}']\nsettleTimeout: 8s\nreplaceAfter: 6s",
                 hex::encode(RELAYER.secret)
             )),
             _files: files,
@@ -131,11 +133,17 @@ maxUnsettled: {}",
     }
 
     /// Starts an instance as `bursar serve` would, less the socket.
-    pub fn start(&self, role: Role, store: impl FnOnce() -> Store, node: Node, host: Host) -> Router {
+    pub fn start(
+        &self,
+        role: Role,
+        store: impl FnOnce() -> Store,
+        node: Node,
+        host: Host,
+    ) -> (Router, Option<ChangePayee>) {
         let tuning = Tuning { poll_interval: Duration::from_secs(2), ..Tuning::default() };
         let chains = Chains::from_iter([Chain::new(ASSET.network, Arc::new(node), tuning)]);
         let assets = Assets::built_in();
-        match role {
+        let router = match role {
             Role::Gateway => {
                 let settings = resolved(|problems| self.gateway.resolve(&assets, problems));
                 Gateway::new(settings, None, None, host).expect("both peers have a URL").router()
@@ -153,9 +161,15 @@ maxUnsettled: {}",
             }
             Role::Paywall => {
                 let settings = resolved(|problems| self.paywall.resolve(&assets, &chains, problems));
-                let paywall = Paywall::new(settings, store(), chains, host);
+                let paywall = Paywall::new(settings, store(), chains.clone(), host);
                 paywall.start();
-                paywall.router()
+                let (router, config) = (paywall.router(), self.paywall.clone());
+                let change_payee = move |payee| {
+                    let mut config = config.clone();
+                    config.accepts[0].pay_to.0 = payee;
+                    paywall.reload(resolved(|problems| config.resolve(&assets, &chains, problems)));
+                };
+                return (router, Some(Arc::new(change_payee)));
             }
             Role::Facilitator => {
                 let settings = resolved(|problems| self.facilitator.resolve(&assets, &chains, problems));
@@ -163,7 +177,8 @@ maxUnsettled: {}",
                 facilitator.start();
                 facilitator.router()
             }
-        }
+        };
+        (router, None)
     }
 
     pub fn authority_settings(&self) -> bursar_authority::Settings {
@@ -173,7 +188,8 @@ maxUnsettled: {}",
 
 fn policy(setup: &Setup) -> String {
     let Setup { agent_total_units, team_hourly_units, team_rolling_units, .. } = setup;
-    let payees = Shop::ALL.map(|shop| format!("{}: ['{}']", shop.name(), shop.payee())).join(", ");
+    let more = |shop: Shop| if shop.is_paywall() { format!(", '{SELLER_TOO}'") } else { String::new() };
+    let payees = Shop::ALL.map(|shop| format!("{}: ['{}'{}]", shop.name(), shop.payee(), more(shop))).join(", ");
     format!(
         "assets: [{ASSET_NAME}]
 maxValidity: 5m

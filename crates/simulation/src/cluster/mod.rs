@@ -14,7 +14,7 @@ use parking_lot::Mutex;
 use strum::IntoEnumIterator;
 use tokio::time::{Instant, sleep};
 
-use self::deployment::Deployment;
+use self::deployment::{ChangePayee, Deployment};
 pub use self::process::{Process, Role, Step};
 use crate::{chain::node::Node, network::Wire, plan::Setup, world::World};
 
@@ -29,6 +29,8 @@ pub struct Cluster {
 pub struct Server {
     pub process: Arc<Process>,
     pub router: Router,
+    /// Reloads a paywall with this payee.
+    pub change_payee: Option<ChangePayee>,
 }
 
 #[derive(Default)]
@@ -133,9 +135,14 @@ fn start(world: &Arc<World>, role: Role, instance: usize) {
     };
     let user = process.clone();
     let store = || world.cluster.store(role).with_faults(move |access| user.store_fault(access));
-    let router = world.cluster.deployment.start(role, store, Node(process.clone()), host);
+    let (router, change_payee) = world.cluster.deployment.start(role, store, Node(process.clone()), host);
     // Giving it a state builds its routes now, and not again for each request.
-    world.cluster.state.lock().listening.insert((role, instance), Server { process, router: router.with_state(()) });
+    world
+        .cluster
+        .state
+        .lock()
+        .listening
+        .insert((role, instance), Server { process, router: router.with_state(()), change_payee });
 }
 
 fn clock(world: Arc<World>, role: Role, instance: usize) -> Clock {

@@ -9,7 +9,7 @@ use super::{Role, Server};
 use crate::{
     chain::{
         miner,
-        token::{BANK, Deed, PAYER},
+        token::{BANK, Deed, PAYER, SELLER, SELLER_TOO},
     },
     fault::Fault,
     world::World,
@@ -23,6 +23,12 @@ pub async fn brew(world: Arc<World>) {
         sleep(world.dice.millis(1..2000)).await;
         if let Some(server) = world.cluster.server(world.dice.pick(&roles), world.dice.number()) {
             afflict(&world, server);
+        }
+        let paywall = world.cluster.server(Role::Paywall, world.dice.number());
+        if let Some(change_payee) =
+            paywall.and_then(|it| it.change_payee).filter(|_| world.strikes(Fault::PayeeChanges))
+        {
+            change_payee(world.dice.pick(&[SELLER, SELLER_TOO, SELLER_TOO]));
         }
         if world.strikes(Fault::StrayTransfer) {
             miner::submit(&world, Deed::Move { from: PAYER.address, to: BANK, units: 7 });

@@ -5,7 +5,7 @@ use bursar_simulation::{Failure, Fault, Kind, Outcome, Plan, Promise, Report, Ta
 const JOBS: u64 = 80;
 const MOST_SEEDS: u64 = 40;
 /// A run without these would show little.
-const ESSENTIAL: [Kind; 14] = [
+const ESSENTIAL: [Kind; 19] = [
     Kind::Fault(Fault::Crash),
     Kind::Fault(Fault::RequestLost),
     Kind::Fault(Fault::RequestDoubled),
@@ -20,6 +20,11 @@ const ESSENTIAL: [Kind; 14] = [
     Kind::Outcome(Outcome::Settled),
     Kind::Outcome(Outcome::Released),
     Kind::Outcome(Outcome::Sold),
+    Kind::Fault(Fault::FacilitatorBadGateway),
+    Kind::Fault(Fault::StrangerReplays),
+    Kind::Outcome(Outcome::Collected),
+    Kind::Outcome(Outcome::Corrected),
+    Kind::Outcome(Outcome::SoldToOtherPayee),
 ];
 
 fn passed(plan: Plan) -> Report {

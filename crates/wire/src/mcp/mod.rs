@@ -11,7 +11,7 @@ pub use message::{Edit, Message, MessageError};
 pub use reply::{Ending, Reply, ReplyError};
 pub use routing::{HeaderMismatch, header_text};
 
-/// The one method that can have a price.
+/// The method that calls a tool.
 pub const TOOLS_CALL: &str = "tools/call";
 
 /// Keys of `_meta`.
@@ -34,6 +34,8 @@ pub mod meta {
     pub const CLOUDFLARE_TERMS: &str = "x402/error";
     /// In a result: what the gateway paid.
     pub const PURCHASE: &str = "bursar/payment";
+    /// In a result: that an earlier payment bought it, and this one was not charged.
+    pub const COLLECTED: &str = "bursar/collected";
     /// In a result: why Bursar refused.
     pub const REFUSAL: &str = "bursar/refusal";
     /// In a listed tool: its advertised price.

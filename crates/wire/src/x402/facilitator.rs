@@ -78,6 +78,9 @@ pub struct Supported {
     /// The addresses that it sends from, by network or by a pattern such as `eip155:*`.
     #[serde(default, deserialize_with = "or_default")]
     pub signers: BTreeMap<String, Vec<String>>,
+    /// Bursar's addition: the only payees that it settles for, if it has such a list.
+    #[serde(rename = "bursar/payees", default, skip_serializing_if = "Option::is_none")]
+    pub payees: Option<Vec<Address>>,
 }
 
 /// One scheme on one network.
@@ -110,6 +113,15 @@ impl Verdict {
             (has_word("nonce") || has_word("authorization")) && has_word("used")
         };
         self.invalid_reason.iter().chain(&self.invalid_message).any(says_so)
+    }
+
+    /// Whether the reason, in whichever facilitator's words, is about the payee.
+    pub fn blames_payee(&self) -> bool {
+        let names_it = |reason: &String| {
+            let reason = reason.to_ascii_lowercase();
+            ["payee", "payto", "pay_to", "recipient", "receiver"].iter().any(|word| reason.contains(word))
+        };
+        self.invalid_reason.iter().chain(&self.invalid_message).any(names_it)
     }
 }
 

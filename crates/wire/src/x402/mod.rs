@@ -6,6 +6,7 @@ pub mod header;
 pub mod identifier;
 mod offer;
 mod payment;
+pub mod secret;
 mod terms;
 pub mod v1;
 

@@ -6,7 +6,7 @@ use http::HeaderMap;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::{VERSION, header, identifier};
+use super::{VERSION, header, identifier, secret};
 use crate::Authorization;
 use crate::mcp::{Message, meta};
 use crate::text::{bytes, decimal, parse_address, typed};
@@ -22,6 +22,8 @@ pub struct Payment {
     pub signature: Bytes,
     /// Its `payment-identifier` id.
     pub id: Option<String>,
+    /// The secret that it echoes from its challenge.
+    pub secret: Option<String>,
     /// All of it as the buyer wrote it, for the facilitator.
     pub json: Value,
 }
@@ -74,7 +76,8 @@ impl Payment {
         let Fields { accepted, payload: Payload { authorization, signature } } =
             typed(&json).map_err(PaymentError::Malformed)?;
         let id = identifier::read(&json["extensions"]).map_err(PaymentError::Malformed)?;
-        Ok(Self { accepted, authorization, signature, id, json })
+        let secret = secret::read(&json["extensions"]).map_err(PaymentError::Malformed)?;
+        Ok(Self { accepted, authorization, signature, id, secret, json })
     }
 
     /// The payment that a request carries, in `PAYMENT-SIGNATURE`, in `_meta` or alike in both.

@@ -1,0 +1,37 @@
+-- The hash of the challenge's secret, for a payment that echoed one and has no id.
+ALTER TABLE paywall_claims ADD COLUMN secret_hash {bytes};
+-- In the state 'collected': the sale whose result this payment fetched.
+ALTER TABLE paywall_claims ADD COLUMN collected_sale BIGINT;
+-- 1 once the buyer has hung up or cancelled before the result was ready.
+ALTER TABLE paywall_claims ADD COLUMN buyer_left BIGINT NOT NULL DEFAULT 0;
+-- The facilitator that reported success.
+ALTER TABLE paywall_claims ADD COLUMN vouched_by {text};
+-- When to look for the transfer on chain again. NULL unless the sale is paid and not yet confirmed.
+ALTER TABLE paywall_claims ADD COLUMN confirm_due_ms BIGINT;
+
+CREATE INDEX paywall_claims_unconfirmed ON paywall_claims (confirm_due_ms) WHERE confirm_due_ms IS NOT NULL;
+CREATE INDEX paywall_claims_undelivered ON paywall_claims (call_digest, payer)
+    WHERE payment_id IS NULL AND due_ms IS NOT NULL AND delivery <> 'done'
+        AND state IN ('claimed', 'settling', 'unknown', 'paid', 'serving', 'settled');
+
+DROP INDEX paywall_claims_unresolved;
+CREATE INDEX paywall_claims_unresolved ON paywall_claims (id)
+    WHERE refunded_at_ms IS NULL AND (state IN ('unknown', 'paid', 'unserved') OR state = 'settled' AND delivery = 'waiting'
+        OR state = 'unpaid' AND due_ms IS NOT NULL);
+
+-- Facilitators that reported a success which the chain denies, and how many true ones they have reported since.
+CREATE TABLE paywall_distrusted (
+    facilitator  {text} PRIMARY KEY,
+    since_ms     BIGINT NOT NULL,
+    honest_sales BIGINT NOT NULL
+);
+
+-- When terms last named each payee, so that they can be honoured after `payTo` has changed.
+CREATE TABLE paywall_payees (
+    public_url    {text}  NOT NULL,
+    network       {text}  NOT NULL,
+    asset         {bytes} NOT NULL,
+    pay_to        {bytes} NOT NULL,
+    offered_at_ms BIGINT  NOT NULL,
+    PRIMARY KEY (public_url, network, asset, pay_to)
+);

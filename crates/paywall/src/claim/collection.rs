@@ -1,0 +1,75 @@
+//! The statements by which a fresh payment finds and takes a result that its payer has paid for and never received.
+
+use bursar_store::{StoreError, params};
+
+use super::{Claim, Order, Progress, Standing, Table};
+use crate::presence::Presence;
+
+/// The condition of the index `paywall_claims_undelivered`.
+const UNDELIVERED: &str = "payment_id IS NULL AND due_ms IS NOT NULL AND delivery <> 'done'
+        AND state IN ('claimed', 'settling', 'unknown', 'paid', 'serving', 'settled')";
+
+/// Earlier sales of the same call, whose buyer is not known to be still waiting for the answer.
+pub struct Undelivered {
+    /// The one that is nearest to having a result to collect.
+    pub sale: Claim,
+    /// The highest id among them.
+    pub newest: i64,
+}
+
+impl Table<'_, '_> {
+    /// Looks among the sales up to the id `newest` for one that `order` could collect, now or when it has finished.
+    ///
+    /// A sale with a payment id is never among them: one wallet may pay for many callers, and the id tells them apart.
+    /// A running tool counts only once its buyer has left. A later step counts regardless, since an instance that
+    /// crashed there could not record that.
+    pub fn undelivered(
+        &mut self,
+        order: &Order,
+        newest: i64,
+        presence: &Presence,
+    ) -> Result<Option<Undelivered>, StoreError> {
+        let sql = format!(
+            "SELECT id FROM paywall_claims WHERE call_digest = $1 AND payer = $2 AND {UNDELIVERED}
+                 AND network = $3 AND COALESCE(caller, '') = $4 AND id + 0 <= $5 AND refunded_at_ms IS NULL
+                 AND (buyer_left = 1 OR state NOT IN ('claimed', 'serving'))
+             ORDER BY CASE WHEN state IN ('paid', 'settled') AND delivery = 'waiting' THEN 0 ELSE 1 END, id"
+        );
+        let (Order { key, attempt, .. }, caller) = (order, order.attempt.caller.clone().unwrap_or_default());
+        let rows = self.tx.query(&sql, params![attempt.call, key.payer, key.network.to_string(), caller, newest])?;
+        let mut ids = rows.iter().map(|row| row.get(0)).collect::<Result<Vec<i64>, _>>()?;
+        ids.retain(|id| !presence.is_attended(*id));
+        let (Some(first), Some(newest)) = (ids.first(), ids.iter().max()) else { return Ok(None) };
+        Ok(self.by_id(*first)?.map(|sale| Undelivered { sale, newest: *newest }))
+    }
+
+    /// Moves `sale` on to `next` and uses up the payment of `collector`: both, or neither if either has changed.
+    pub fn collect(
+        &mut self,
+        sale: &Claim,
+        next: &Progress,
+        owner: i64,
+        collector: &Order,
+    ) -> Result<bool, StoreError> {
+        let failed = match self.standing(&collector.key, &collector.attempt)? {
+            Standing::New => None,
+            Standing::TryAgain(failed) if collector.attempt.has_proof() => Some(failed),
+            // An earlier try of this write may have landed.
+            Standing::Retry(claim) => return Ok(claim.owner == owner),
+            _ => return Ok(false),
+        };
+        if !self.advance(sale, next, owner, None)? {
+            return Ok(false);
+        }
+        if let Some(failed) = failed {
+            self.delete(failed.id)?;
+        }
+        let progress = Progress::collected(sale.id, collector, self.now_ms, &self.timing);
+        self.insert(collector, &progress, owner, Some(sale.id)).map(|_| true)
+    }
+
+    /// Tells every instance that nobody is waiting for this sale's answer. It does not disturb the sale's owner.
+    pub fn note_buyer_left(&mut self, sale: i64) -> Result<(), StoreError> {
+        self.tx.execute("UPDATE paywall_claims SET buyer_left = 1 WHERE id = $1", params![sale]).map(drop)
+    }
+}

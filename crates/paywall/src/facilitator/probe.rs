@@ -1,0 +1,45 @@
+//! Finding out whether a facilitator serves a payee, by having it verify a payment from an empty, throwaway wallet.
+
+use alloy_primitives::{Address, U256};
+use bursar_edge::Host;
+use bursar_wire::Authorization;
+use bursar_wire::x402::{Payment, Submission};
+use secp256k1::ecdsa::RecoverableSignature;
+use secp256k1::{Message, SecretKey};
+
+use super::Unverified;
+use crate::claim::Flow;
+use crate::refusal::Code;
+use crate::{Offer, Settings};
+
+impl Settings {
+    /// The facilitator's words, if it objects to the offer's payee and not merely to the empty wallet.
+    pub(super) async fn probe_payee(
+        &self,
+        Offer { asset, pay_to }: &Offer,
+        host: &Host,
+    ) -> Result<Option<String>, String> {
+        let key = SecretKey::from_secret_bytes(host.entropy.bytes()).map_err(|error| error.to_string())?;
+        // A hundredth of a token is above the least amount that facilitators take.
+        let units = 10_u128.saturating_pow(u32::from(asset.decimals).saturating_sub(2));
+        let authorization = Authorization {
+            from: Address::from_raw_public_key(&key.public_key().serialize_uncompressed()[1..]),
+            to: *pay_to,
+            value: U256::from(units),
+            valid_after: U256::ZERO,
+            valid_before: U256::from(host.clock.seconds() + self.validity.asked_seconds),
+            nonce: host.entropy.bytes::<32>().into(),
+        };
+        let hash = Message::from_digest(authorization.signing_hash(asset).0);
+        let (parity, r_and_s) = RecoverableSignature::sign_ecdsa_recoverable(hash, &key).serialize_compact();
+        let signature = [&r_and_s[..], &[27 + parity.to_u8()]].concat();
+
+        let required = self.requirements(asset, *pay_to, units, Flow::Last);
+        let payment = Payment::draft(&required, None, None, &authorization, &signature, "");
+        match self.facilitator.verify(Submission::write(&payment, &required).into(), host).await {
+            Err(Unverified::Payee(said)) => Ok(Some(said)),
+            Err(Unverified::Other(refusal)) if refusal.code == Code::Unavailable => Err(refusal.cause),
+            _ => Ok(None),
+        }
+    }
+}
