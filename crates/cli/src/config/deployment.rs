@@ -1,5 +1,7 @@
 //! A whole configuration, checked and with its files read: all that `serve` needs.
 
+mod protected;
+
 use std::net::{Ipv4Addr, SocketAddr};
 use std::time::Duration;
 
@@ -41,6 +43,9 @@ impl Deployment {
             deployment.lasting = Lasting::of(config, &deployment);
             if let Some(gateway) = &deployment.gateway {
                 sign_ins::supply(loaded, config, gateway, &deployment.databases.location, problems);
+            }
+            if let Some(paywall) = &deployment.paywall {
+                problems.within("paywall", |problems| protected::keep_from_upstream(paywall, loaded, config, problems));
             }
             deployment.check_wiring(config, problems);
             deployment.check_ports(problems);

@@ -4,14 +4,17 @@ use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::process::{ExitStatus, Stdio};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 use std::{env, io};
 
 use bursar_config::{ExposeSecret, Problems};
+use bursar_sandbox::{Protected, Refusal, Support};
 use rustix::process::{Pid, Signal, kill_process_group};
 use tokio::process::{Child, ChildStderr, ChildStdin, ChildStdout, Command};
 use tokio::time::timeout;
 
+use super::confinement::{ChildSandbox, Confinement};
 use crate::UpstreamConfig;
 
 /// All that a child inherits: enough to find programs, caches and the locale, and nothing that holds a secret.
@@ -25,6 +28,8 @@ pub struct Program {
     pub name: String,
     pub start_timeout: Duration,
     pub max_message_bytes: usize,
+    /// It is `Missing` too where the configuration turns the sandbox off.
+    pub sandbox: Support,
     file: PathBuf,
     arguments: Vec<String>,
     environment: BTreeMap<String, OsString>,
@@ -35,6 +40,7 @@ pub struct Program {
 pub struct Process {
     child: Child,
     group: Pid,
+    pub sandbox: Option<Arc<ChildSandbox>>,
 }
 
 impl Program {
@@ -65,22 +71,41 @@ impl Program {
         let (name, arguments) = problems.check("command", command.split_first().ok_or("name the program to run"))?;
         let file = problems.check("command", locate(name, environment.get("PATH"), &folder))?;
         let (name, arguments) = (name.clone(), arguments.into());
-        Some(Self { name, start_timeout, max_message_bytes, file, arguments, environment, folder })
+        let sandbox = if config.sandbox == Some(false) { Support::Missing } else { Support::of_this_system() };
+        Some(Self { name, start_timeout, max_message_bytes, sandbox, file, arguments, environment, folder })
     }
 
-    pub fn spawn(&self) -> io::Result<(Process, ChildStdin, ChildStdout, ChildStderr)> {
+    /// Why it must not be started, if there is a reason.
+    pub fn check(&self, protected: &Protected) -> Result<(), String> {
+        bursar_sandbox::check(self.command().as_std(), protected, self.sandbox).map_err(|refusal| match refusal {
+            Refusal::HandsOverFolder { .. } if Support::of_this_system() == Support::Full => {
+                format!("`sandbox` is off, and {refusal}")
+            }
+            Refusal::HandsOverFolder { .. } => {
+                format!("only Linux 6.2 or later with Landlock can keep a server from Bursar's files, and {refusal}")
+            }
+            _ => refusal.to_string(),
+        })
+    }
+
+    pub fn spawn(&self, confinement: &Confinement) -> io::Result<(Process, ChildStdin, ChildStdout, ChildStderr)> {
         // Otherwise any process of the same user can read this one's environment and memory under /proc.
         #[cfg(target_os = "linux")]
         rustix::process::set_dumpable_behavior(rustix::process::DumpableBehavior::NotDumpable)?;
+        let (mut child, sandbox) = confinement.spawn(self.command(), self.sandbox)?;
+        let group = child.id().and_then(|id| Pid::from_raw(id.try_into().ok()?)).expect("a new process has an id");
+        let streams = (child.stdin.take(), child.stdout.take(), child.stderr.take());
+        let (Some(input), Some(output), Some(errors)) = streams else { unreachable!("all three are piped") };
+        Ok((Process { child, group, sandbox }, input, output, errors))
+    }
+
+    fn command(&self) -> Command {
         let mut command = Command::new(&self.file);
         command.args(&self.arguments).env_clear().envs(&self.environment).current_dir(&self.folder);
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
         // In a group of its own it also misses the terminal's Ctrl-C, and so serves the calls that are draining.
-        let mut child = command.process_group(0).spawn()?;
-        let group = child.id().and_then(|id| Pid::from_raw(id.try_into().ok()?)).expect("a new process has an id");
-        let streams = (child.stdin.take(), child.stdout.take(), child.stderr.take());
-        let (Some(input), Some(output), Some(errors)) = streams else { unreachable!("all three are piped") };
-        Ok((Process { child, group }, input, output, errors))
+        command.process_group(0);
+        command
     }
 }
 

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bursar_edge::Host;
+use bursar_sandbox::Support;
 use bursar_wire::excerpt;
 use futures_util::FutureExt;
 use futures_util::future::FusedFuture;
@@ -33,11 +34,16 @@ enum End {
     /// By itself, during the handshake.
     Died(String),
     NeverStarted(String),
+    /// It was stopped, because its sandbox no longer fits.
+    Outdated(&'static str),
 }
 
 /// Returns once nothing uses the server.
 pub async fn run(shared: Arc<Shared>, host: Host) {
     let (program, mut opening, mut pause) = (&shared.program.name, Opening::Probe, SHORTEST_PAUSE);
+    if shared.program.sandbox == Support::Missing {
+        tracing::warn!(role = ROLE, program, "the upstream's process has no sandbox, and can do all that its user can");
+    }
     loop {
         let born = Instant::now();
         let end = live(&shared, opening, &host).await;
@@ -48,6 +54,9 @@ pub async fn run(shared: Arc<Shared>, host: Host) {
             End::Exited(how) => {
                 tracing::warn!(role = ROLE, program, how, "the upstream's process ended; starting another");
                 host.metrics.event(ROLE, "upstream_exited");
+            }
+            End::Outdated(why) => {
+                tracing::info!(role = ROLE, program, why, "restarting the upstream's process in a new sandbox");
             }
             // Some servers of the older era exit on any first message but `initialize`.
             End::Died(_) if opening == Opening::Probe => opening = Opening::Initialize,
@@ -67,7 +76,7 @@ pub async fn run(shared: Arc<Shared>, host: Host) {
 }
 
 async fn live(shared: &Shared, opening: Opening, host: &Host) -> End {
-    let (mut process, input, output, errors) = match shared.program.spawn() {
+    let (mut process, input, output, errors) = match shared.program.spawn(&shared.confinement) {
         Ok(spawned) => spawned,
         Err(error) => return End::NeverStarted(error.to_string()),
     };
@@ -88,6 +97,13 @@ async fn live(shared: &Shared, opening: Opening, host: &Host) -> End {
         shared.unused.cancelled().await;
         Ok::<_, String>(())
     };
+    let (sandbox, mut outdated) = (process.sandbox.clone(), None);
+    let watch_sandbox = async {
+        match &sandbox {
+            Some(sandbox) => outdated = Some(sandbox.outdated().await),
+            None => std::future::pending().await,
+        }
+    };
     let exit = async {
         process.exit().await;
         sleep(LAST_READ).await;
@@ -100,6 +116,7 @@ async fn live(shared: &Shared, opening: Opening, host: &Host) -> End {
         served = serve => served.err(),
         () = link.carry(outbox, input, output) => None,
         () = exit => None,
+        () = watch_sandbox => None,
         () = keep_logging => None,
     };
     if has_served {
@@ -107,6 +124,9 @@ async fn live(shared: &Shared, opening: Opening, host: &Host) -> End {
     }
     link.close();
     let how = process.stop().await.map_or("it closed its output".into(), |status| format!("it ended with {status}"));
+    if let Some(why) = outdated {
+        return End::Outdated(why);
+    }
     if has_served {
         return End::Exited(how);
     }

@@ -242,7 +242,8 @@ async fn a_log_line_in_json_is_not_taken_for_the_answer_whose_id_it_quotes() {
 
 #[tokio::test]
 async fn no_caller_can_change_the_child_for_the_others_or_hear_what_is_not_theirs() {
-    let world = selling("legacy").await;
+    let mut world = selling("legacy").await;
+    world.config["subscriptions"] = json!({ "*": "free" });
     let paywall = world.start().await;
     paywall.send(&ask("initialize", json!({ "protocolVersion": "2025-11-25", "capabilities": { "roots": {} } }))).await;
     for method in ["tasks/list", "resources/subscribe", "Initialize"] {
@@ -285,8 +286,8 @@ async fn a_call_is_cancelled_by_its_own_session_or_by_hanging_up() {
         received(&paywall, |message| message["params"]["requestId"] == call["id"]).await;
     }
     assert_eq!(about(&paywall).await["received"].to_string().matches(theirs["id"].as_str().unwrap()).count(), 1);
-    assert_eq!(paid.await.unwrap().refusal(), (502, "PAID_UNSERVED"));
-    assert_eq!(world.reaches(State::Unserved).await.reason.unwrap(), "the buyer cancelled the call");
+    assert_eq!(paid.await.unwrap().refusal(), (409, "CANCELLED"));
+    assert_eq!(world.reaches(State::Cancelled).await.reason.unwrap(), "the buyer cancelled the call");
 }
 
 #[tokio::test]

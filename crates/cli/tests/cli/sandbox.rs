@@ -1,0 +1,159 @@
+//! A stdio server behind the real binary cannot reach the files of its deployment.
+
+use std::fs;
+use std::process::Command;
+
+use serde_json::json;
+use tempfile::TempDir;
+
+use crate::site::{BURSAR, Server, Site, VENDOR, call, eventually};
+
+/// An MCP server whose every tool runs its `text` as a shell command. It also notes what it can read as it starts.
+const SERVER: &str = r#"
+cat bursar.yaml keys/payer.key server.sh > notes/read-at-start 2> /dev/null
+while read -r line; do
+  id=$(printf %s "$line" | sed -nE 's/.*"id":("[^"]*"|[0-9]+).*/\1/p')
+  script=$(printf %s "$line" | sed -nE 's/.*"text":"([^"]*)".*/\1/p')
+  case $line in
+    *'"initialize"'*) answer='"result":{"protocolVersion":"2025-06-18","capabilities":{"tools":{}},"serverInfo":{"name":"shell","version":"1"}}' ;;
+    *'"tools/call"'*) answer='"result":{"content":[{"type":"text","text":"'$(eval "$script" 2>&1 < /dev/null | tr -cd 'a-zA-Z0-9 ')'"}]}' ;;
+    *) answer='"error":{"code":-32601,"message":"no such method"}' ;;
+  esac
+  if [ -n "$id" ]; then printf '{"jsonrpc":"2.0","id":%s,%s}\n' "$id" "$answer"; fi
+done
+"#;
+
+/// The folder that `init` makes, with that server beside `bursar.yaml`.
+struct Seller {
+    site: Site,
+    home: TempDir,
+}
+
+impl Seller {
+    /// `more` is further keys of `upstream`, each on a line of its own.
+    async fn new(more: &[&str]) -> Self {
+        let site = Site::new().await;
+        site.write("server.sh", SERVER);
+        fs::create_dir(site.path("notes")).unwrap();
+        let upstream = [&["command: [sh, server.sh]"], more].concat().join("\n    ");
+        site.edit("bursar.yaml", &format!("url: \"{}\"", site.url("tools", "/mcp")), &upstream);
+        Self { site, home: TempDir::new().unwrap() }
+    }
+
+    fn bursar(&self, args: &[&str]) -> Command {
+        let mut command = Command::new(BURSAR);
+        command.args(args).current_dir(self.site.path("")).env("HOME", self.home.path());
+        // The server's temporary folder is then removed with the test's, although the test kills Bursar.
+        command.env("TMPDIR", self.home.path()).env("LC_ALL", "C");
+        command
+    }
+
+    async fn serve(&self) -> Server {
+        Server::start(self.bursar(&["serve"]), self.site.path("serve.log"), &self.site.url("admin", "/healthz")).await
+    }
+
+    /// What a command prints when a caller has the server run it for nothing.
+    async fn shell(&self, script: &str) -> String {
+        let result = call(&self.site.url("paywall", "/mcp"), "", "shell", script, json!({})).await.unwrap();
+        result["content"][0]["text"].as_str().unwrap().to_owned()
+    }
+
+    /// Adds a user whose token is in `file`, and waits until the configuration has been reloaded.
+    async fn name_token_file(&self, server: &Server, name: &str, file: &str) {
+        let reloads = || server.log().matches("reloaded the configuration").count();
+        let (before, user) = (reloads(), format!("{{ name: {name}, role: viewer, token: {{ file: '{file}' }} }}"));
+        self.site.edit("bursar.yaml", "  users:\n", &format!("  users:\n    - {user}\n"));
+        eventually("it reloaded", async || (reloads() > before).then_some(())).await;
+    }
+}
+
+#[tokio::test]
+async fn a_server_beside_the_configuration_is_sold_and_reaches_no_configuration_key_data_or_binary() {
+    let seller = Seller::new(&["env: { TOOLS: '${PATH}' }"]).await;
+    let (site, elsewhere) = (&seller.site, seller.home.path().join("admin.token"));
+    fs::rename(site.path("keys/admin.token"), &elsewhere).unwrap();
+    site.edit("bursar.yaml", "keys/admin.token", elsewhere.to_str().unwrap());
+    site.write(".env", "export PATH=/bin\n");
+    site.write("server.env", "COLOUR=green\n");
+    fs::create_dir_all(site.path("data")).unwrap();
+    site.write("data/backup.db", "sales");
+    let (configuration, _server) = (site.read("bursar.yaml"), seller.serve().await);
+
+    let files = ["bursar.yaml", "policy.yaml", "keys/payer.key", "keys/issuer.jwk", "data/backup.db", ".env"];
+    for file in files.into_iter().chain([elsewhere.to_str().unwrap()]) {
+        for attempt in [format!("cat {file}"), format!("echo >> {file}"), format!("mv {file} notes/")] {
+            assert!(seller.shell(&attempt).await.contains("Permission denied"), "{attempt}");
+        }
+    }
+    for attempt in [&format!("head -c 1 {BURSAR}"), "mv keys old", "echo >> server.sh", "cat /proc/$PPID/environ"] {
+        assert!(seller.shell(attempt).await.contains("Permission denied"), "{attempt}");
+    }
+    assert_eq!(site.read("bursar.yaml"), configuration);
+
+    assert_eq!(seller.shell("cat server.env").await, "COLOURgreen");
+    assert_eq!(seller.shell("mkdir ~/.cache && mktemp > ~/.cache/name && echo cached").await, "cached");
+    let bought = call(&site.url("gateway", "/mcp"), &site.token("alice"), "report.run", "echo sold", json!({})).await;
+    assert_eq!((&bought.unwrap()["content"][0]["text"], site.balance(VENDOR).await), (&json!("sold"), 20_000));
+}
+
+#[tokio::test]
+async fn a_file_that_a_reload_names_is_closed_and_the_server_is_restarted_only_if_it_could_reach_it() {
+    let seller = Seller::new(&[]).await;
+    let (site, server) = (&seller.site, seller.serve().await);
+    let first = seller.shell("echo $$").await;
+
+    site.write("keys/vic.token", "token of vic");
+    seller.name_token_file(&server, "vic", "keys/vic.token").await;
+    assert!(seller.shell("cat keys/vic.token").await.contains("Permission denied"));
+    assert_eq!(seller.shell("echo $$").await, first);
+
+    site.write("notes/ada.token", "token of ada");
+    assert_eq!(seller.shell("cat notes/ada.token").await, "token of ada");
+    seller.name_token_file(&server, "ada", "notes/ada.token").await;
+    assert!(seller.shell("cat notes/ada.token").await.contains("Permission denied"));
+    assert_ne!(seller.shell("echo $$").await, first);
+}
+
+#[tokio::test]
+async fn check_online_tries_the_server_in_the_sandbox_too() {
+    let seller = Seller::new(&[]).await;
+    let output = seller.bursar(&["check", "--online"]).output().unwrap();
+    assert!(!String::from_utf8_lossy(&output.stderr).contains("upstream.command"), "{output:?}");
+    assert_eq!(seller.site.read("notes/read-at-start"), SERVER);
+}
+
+#[tokio::test]
+async fn a_setup_that_no_sandbox_can_make_safe_is_refused_with_the_reason() {
+    let assert_refused = |site: &Site, reason: &str| {
+        for command in ["check", "serve"] {
+            let ran = site.run(&[command]);
+            assert!(ran.status == 2 && ran.err.contains("upstream.command") && ran.err.contains(reason), "{ran:?}");
+        }
+    };
+    let Seller { site, .. } = Seller::new(&["sandbox: false"]).await;
+    assert_refused(&site, "`sandbox` is off, and the working folder is");
+    site.edit("bursar.yaml", "sandbox: false", "sandbox: false\n    cwd: notes");
+    site.ok(&["check"]);
+
+    let Seller { site, .. } = Seller::new(&[]).await;
+    fs::hard_link(site.path("keys/payer.key"), site.path("notes/copy")).unwrap();
+    assert_refused(&site, "payer.key has another hard link");
+    fs::remove_file(site.path("notes/copy")).unwrap();
+    site.edit("bursar.yaml", "[sh, server.sh]", "[sh, server.sh, ./keys]");
+    assert_refused(&site, "argument 2 leads to");
+}
+
+#[tokio::test]
+async fn the_socket_that_a_postgres_url_names_counts_as_bursars() {
+    let Seller { site, .. } = Seller::new(&[]).await;
+    site.write("notes/.s.PGSQL.5432", "");
+    site.edit("bursar.yaml", "[sh, server.sh]", "[sh, server.sh, notes/.s.PGSQL.5432]");
+    let rest = site.read("bursar.yaml").replace("\ndatabase:", "\n# database:");
+    let folder = site.path("notes").display().to_string();
+    for url in [format!("postgres:///shop?host={folder}"), format!("postgres://me@{}/shop", folder.replace('/', "%2F"))]
+    {
+        site.write("bursar.yaml", &format!("{rest}\ndatabase: '{url}'\n"));
+        let ran = site.run(&["check"]);
+        assert!(ran.err.contains(".s.PGSQL.5432, which is Bursar's"), "{url}: {ran:?}");
+    }
+}
