@@ -81,11 +81,11 @@ pub(crate) struct Sales {
     /// Only this sale, whatever the other filters say
     #[arg(long)]
     pub(super) id: Option<i64>,
-    /// Only what may need you: settlements of unknown outcome, and what was paid for and never served
+    /// Only what may need you: unknown settlements, transfers that never arrived, and what was paid for and not served
     #[arg(long)]
     #[serde(default)]
     unresolved: bool,
-    /// Only in this state, such as settled, unknown, unserved or failed
+    /// Only in this state, such as settled, unknown, unserved, unpaid or failed
     #[arg(long, value_parser = named::<sales::State>)]
     state: Option<sales::State>,
     /// Only from this payer

@@ -70,7 +70,7 @@ pub struct Refund {
 pub struct Filter {
     /// Only in this state.
     pub state: Option<State>,
-    /// Only what may need the operator: unknown, or paid for and neither handed over nor refunded.
+    /// Only what may need the operator: unknown, paid for and neither handed over nor refunded, or lately found unpaid.
     pub unresolved: bool,
     /// Only from this payer.
     pub payer: Option<Address>,
@@ -103,7 +103,8 @@ pub(crate) const BY_ID: &str = "SELECT * FROM paywall_claims WHERE id = $1";
 
 /// The condition of the index `paywall_claims_unresolved`.
 const UNRESOLVED: &str = "refunded_at_ms IS NULL
-    AND (state IN ('unknown', 'paid', 'unserved') OR state = 'settled' AND delivery = 'waiting')";
+    AND (state IN ('unknown', 'paid', 'unserved') OR state = 'settled' AND delivery = 'waiting'
+        OR state = 'unpaid' AND due_ms IS NOT NULL)";
 
 fn matching(tx: &mut Tx, filter: &Filter) -> Result<Vec<Row>, StoreError> {
     let mut only = Conditions::default();
