@@ -1,6 +1,6 @@
 //! A token's history, kept in memory. A block closes every second, so that reconciling costs what it would in life.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 
 use alloy_primitives::{Address, B256, U256, keccak256};
 use bursar_wire::Authorization;
@@ -12,7 +12,8 @@ const FUNDS_UNITS: u128 = 1_000_000_000_000;
 pub struct Chain {
     /// Oldest first.
     pub transfers: Vec<Transfer>,
-    used: HashSet<(Address, B256)>,
+    /// Each transaction's place in `transfers`.
+    places: HashMap<B256, usize>,
     /// For each payer, the block of each transfer and all that had been spent by then.
     spending: HashMap<Address, Vec<(u64, U256)>>,
 }
@@ -30,17 +31,23 @@ impl Chain {
 
     /// Puts the transfer in the next block and names its transaction, unless the nonce is spent.
     pub fn transfer(&mut self, authorization: &Authorization) -> Option<B256> {
-        if !self.used.insert((authorization.from, authorization.nonce)) {
+        if self.is_used(authorization.from, authorization.nonce) {
             return None;
         }
         let (block, history) = (Self::head() + 1, self.spending.entry(authorization.from).or_default());
         history.push((block, history.last().map_or(U256::ZERO, |(_, spent)| *spent) + authorization.value));
         let transfer = Transfer { block, authorization: authorization.clone() };
+        self.places.insert(transfer.transaction(), self.transfers.len());
         Some(self.transfers.push_mut(transfer).transaction())
     }
 
+    /// The transfer that a transaction made, with its place in the whole history.
+    pub fn find(&self, transaction: B256) -> Option<(usize, &Transfer)> {
+        self.places.get(&transaction).map(|place| (*place, &self.transfers[*place]))
+    }
+
     pub fn is_used(&self, payer: Address, nonce: B256) -> bool {
-        self.used.contains(&(payer, nonce))
+        self.places.contains_key(&transaction(payer, nonce))
     }
 
     pub fn balance(&self, owner: Address, at: u64) -> U256 {
@@ -58,6 +65,10 @@ impl Chain {
 
 impl Transfer {
     pub fn transaction(&self) -> B256 {
-        keccak256(self.authorization.nonce)
+        transaction(self.authorization.from, self.authorization.nonce)
     }
+}
+
+fn transaction(payer: Address, nonce: B256) -> B256 {
+    keccak256([payer.as_slice(), nonce.as_slice()].concat())
 }

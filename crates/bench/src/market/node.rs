@@ -1,4 +1,4 @@
-//! As much of JSON-RPC as reconciliation needs while every payment lands.
+//! As much of JSON-RPC as reconciliation and the confirmation of sales need while every payment lands.
 
 use alloy_primitives::{B256, Bytes, U64, U256};
 use alloy_sol_types::{SolCall, SolEvent, SolValue};
@@ -8,7 +8,7 @@ use bursar_chain::token::{AuthorizationUsed, Transfer, authorizationStateCall, b
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::chain::Chain;
+use super::chain::{self, Chain};
 use crate::USDC;
 
 pub fn answer(chain: &Chain, calls: &Value) -> Json<Value> {
@@ -29,6 +29,7 @@ fn result(chain: &Chain, method: &str, params: &Value) -> anyhow::Result<Value> 
             json!({ "number": U64::from(number), "timestamp": U64::from(number), "hash": block_hash(number) })
         }
         "eth_getLogs" => logs(chain, &Filter::deserialize(&params[0])?),
+        "eth_getTransactionReceipt" => chain.find(B256::deserialize(&params[0])?).map_or(Value::Null, receipt),
         "eth_call" => {
             let (data, at) = (Bytes::deserialize(&params[0]["data"])?, U256::deserialize(&params[1]["blockHash"])?);
             let output = if let Ok(call) = balanceOfCall::abi_decode(&data) {
@@ -52,27 +53,41 @@ struct Filter {
 }
 
 fn logs(chain: &Chain, filter: &Filter) -> Value {
+    let transfers = chain.between(filter.from_block.to(), filter.to_block.to());
+    transfers.flat_map(|(place, transfer)| logs_of(place, transfer, &filter.topics)).collect()
+}
+
+fn receipt((place, transfer): (usize, &chain::Transfer)) -> Value {
+    json!({
+        "transactionHash": transfer.transaction(),
+        "blockNumber": U64::from(transfer.block),
+        "blockHash": block_hash(transfer.block),
+        "status": "0x1",
+        "logs": logs_of(place, transfer, &[]),
+    })
+}
+
+/// Those of a transfer's two logs that have the `wanted` topics.
+fn logs_of(place: usize, transfer: &chain::Transfer, wanted: &[Option<Vec<B256>>]) -> Vec<Value> {
     let admits = |(wanted, topic): (&Option<Vec<B256>>, &B256)| wanted.as_ref().is_none_or(|any| any.contains(topic));
+    let (signed, from) = (&transfer.authorization, transfer.authorization.from.into_word());
+    let used = ([AuthorizationUsed::SIGNATURE_HASH, from, signed.nonce], Vec::new());
+    let moved = ([Transfer::SIGNATURE_HASH, from, signed.to.into_word()], signed.value.abi_encode());
     let mut logs = Vec::new();
-    for (place, transfer) in chain.between(filter.from_block.to(), filter.to_block.to()) {
-        let (signed, from) = (&transfer.authorization, transfer.authorization.from.into_word());
-        let used = ([AuthorizationUsed::SIGNATURE_HASH, from, signed.nonce], Vec::new());
-        let moved = ([Transfer::SIGNATURE_HASH, from, signed.to.into_word()], signed.value.abi_encode());
-        for (index, (topics, data)) in (2 * place..).zip([used, moved]) {
-            if filter.topics.iter().zip(&topics).all(admits) {
-                logs.push(json!({
-                    "address": USDC.address,
-                    "topics": topics,
-                    "data": Bytes::from(data),
-                    "blockNumber": U64::from(transfer.block),
-                    "blockHash": block_hash(transfer.block),
-                    "transactionHash": transfer.transaction(),
-                    "logIndex": U64::from(index),
-                }));
-            }
+    for (index, (topics, data)) in (2 * place..).zip([used, moved]) {
+        if wanted.iter().zip(&topics).all(admits) {
+            logs.push(json!({
+                "address": USDC.address,
+                "topics": topics,
+                "data": Bytes::from(data),
+                "blockNumber": U64::from(transfer.block),
+                "blockHash": block_hash(transfer.block),
+                "transactionHash": transfer.transaction(),
+                "logIndex": U64::from(index),
+            }));
         }
     }
-    logs.into()
+    logs
 }
 
 fn block_hash(number: u64) -> B256 {

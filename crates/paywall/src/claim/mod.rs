@@ -4,6 +4,7 @@ mod claims;
 mod collection;
 mod confirmation;
 mod lease;
+mod row;
 mod standing;
 mod state;
 mod table;
@@ -16,9 +17,10 @@ pub use claims::Claims;
 pub use collection::Undelivered;
 pub use confirmation::HONEST_SALES_TO_REGAIN_TRUST;
 pub use lease::Lease;
+pub use row::read;
 pub use standing::{Attempt, Standing};
 pub use state::{Delivery, Event, Flow, Progress, State, Timing};
-pub use table::{NOBODY, NewClaim, Outcome, SCHEMA, Table, read};
+pub use table::{NOBODY, NewClaim, Outcome, SCHEMA, Table};
 
 use crate::refusal::{Code, Refusal};
 

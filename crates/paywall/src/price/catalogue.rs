@@ -8,7 +8,7 @@ use super::spelling::{fold, letters};
 use super::{Offer, PriceList, Quote};
 use crate::refusal::{Code, Refusal};
 
-/// Requests that return no content. A task can only come from a free tool, and is fetched by an id of its own.
+/// The protocol's own requests. A task can only come from a free tool, and is fetched by an id of its own.
 const FREE_METHODS: [&str; 13] = [
     "initialize",
     "server/discover",
@@ -101,7 +101,7 @@ impl Catalogue {
 
     /// Whether the answer to this message is content that the seller has chosen to hand out, and not the protocol's own.
     pub fn returns_content(&self, message: &Message) -> bool {
-        let is_opened = |method: &str| method == "tasks/result" || self.methods.iter().any(|it| it == method);
+        let is_opened = |method: &str| self.methods.iter().any(|it| it == method);
         Kind::of(message).is_some() || message.method().is_some_and(is_opened)
     }
 

@@ -262,8 +262,10 @@ async fn an_upstream_that_is_not_an_mcp_server_gives_nothing_away() {
         let mut replies = vec![bodiless(&paywall, Method::GET).await, bodiless(&paywall, Method::DELETE).await];
         let notification =
             Ask { body: json!({ "jsonrpc": "2.0", "method": "notifications/initialized" }), ..call("", json!({})) };
-        for ask in
-            ["ping", "initialize", "tools/list"].map(|method| ask(method, json!({}))).iter().chain([&notification])
+        for ask in ["ping", "initialize", "tools/list", "tasks/result"]
+            .map(|method| ask(method, json!({})))
+            .iter()
+            .chain([&notification])
         {
             replies.push(paywall.send(ask).await);
         }
