@@ -21,7 +21,7 @@ export async function startFacilitator(chain, payees, settings = {}) {
   const url = await deployment.serve(chain, port, {
     facilitator: { port, key: { file: "keys/relayer.key" }, assets, payees, ...settings },
   });
-  return { url, relayer };
+  return { url, relayer, deployment };
 }
 
 /**

@@ -10,9 +10,11 @@ export async function startSpecimen() {
   const [upstream, payTo] = [`${origin}/mcp`, newWallet().address];
   const facilitator = (await startFacilitator(chain, [payTo])).url;
   const amount = `${PRICE} units`;
+  const all = { "*": "free" };
+  const opened = { resources: all, prompts: all, completions: all, subscriptions: all };
   const [free, paid, upfront] = await Promise.all(
     ["free", amount, { amount, settle: "first" }].map((price) =>
-      startPaywall(chain, { upstream, facilitator, payTo, prices: { "*": price } }),
+      startPaywall(chain, { upstream, facilitator, payTo, prices: { "*": price }, ...opened }),
     ),
   );
   const targets = {

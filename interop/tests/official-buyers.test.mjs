@@ -52,7 +52,7 @@ for (const [index, facilitator] of facilitators.entries()) {
       [clients.v1, sessions],
       [clients.modern, stateless],
     ]) {
-      test(`@x402/fetch under ${client.name} pays for the call alone, and its payment works once`, async (t) => {
+      test(`@x402/fetch under ${client.name} pays for the call alone, and its payment buys no other`, async (t) => {
         const { agent, paid } = await chain.moves(parties, 0, () => payingClient(t, client, paywall));
         const result = await chain.moves(parties, 1100, () => agent.call("echo", { message: "hello" }));
         assert.equal(result.content[0].text, "Echo: hello");
@@ -62,7 +62,9 @@ for (const [index, facilitator] of facilitators.entries()) {
         assert.equal(settlement.success, true);
         assert.equal(await chain.submitterOf(settlement.transaction, parties, 1100), facilitator.relayer);
 
-        const replay = await chain.moves(parties, 0, () => fetch(paid[0].request));
+        const body = (await paid[0].request.text()).replace("hello", "howdy");
+        const { url, method, headers } = paid[0].request;
+        const replay = await chain.moves(parties, 0, () => fetch(url, { method, headers, body }));
         assert.deepEqual([replay.status, replay.headers.get("bursar-refusal")], [409, "REPLAY"]);
       });
     }
