@@ -10,7 +10,7 @@ use jiff::{Timestamp, tz::Offset};
 use reqwest::redirect::Policy;
 use serde_json::{Value, json};
 
-use crate::site::{Site, http, refusal};
+use crate::site::{Site, call_by, http, refusal};
 
 #[tokio::test]
 async fn an_agents_text_stays_text_in_tables_and_spreadsheets() {
@@ -118,10 +118,14 @@ async fn wallet_gives_the_address_while_the_chain_is_down() {
 #[tokio::test]
 async fn budgets_gives_every_key_and_says_so_when_a_limit_leaves_some_out() {
     let site = Site::new().await;
+    site.edit("policy.yaml", "per: agent", "per: task");
     let (_server, admin, url) = (site.serve().await, site.read("keys/admin.token"), site.url("admin", ""));
-    for agent in 0..105 {
-        assert_eq!(refusal(&site.buy(&site.token(&format!("agent-{agent}")), "report.size", "a").await), None);
-    }
+    let (client, token) = (http(), site.token("alice"));
+    let buy = async |task: u32| {
+        let request = client.post(site.url("gateway", "/mcp")).bearer_auth(&token).header("bursar-task", task);
+        call_by(request, "report.size", &task.to_string(), json!({})).await.unwrap()
+    };
+    assert!(stream::iter(0..105).map(buy).buffer_unordered(8).all(async |result| refusal(&result).is_none()).await);
 
     let keys = ["budgets", "--budget", "agent-daily"];
     let run = |more: &[&str]| site.run(&[&keys, more].concat());
