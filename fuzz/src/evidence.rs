@@ -104,6 +104,7 @@ fn receipt() -> Receipt {
         canonical_digest: Default::default(),
         policy_version: "1".into(),
         reservation_ref: None,
+        payment_id_digest: None,
         issuer: ISSUER.into(),
         audience: GATEWAY_AUDIENCE.into(),
         issued_at: 0,

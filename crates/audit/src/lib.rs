@@ -12,8 +12,9 @@ mod sentence;
 mod story;
 mod verify;
 
+pub use bursar_receipt::{BudgetKey, Scope};
 pub use frame::{Blocks, Carried, Manifest, WalletBlocks};
 pub use link::{Checkpoint, Link};
-pub use record::{AlertKind, BudgetKey, Decided, Event, Record, Refund, Scope, Verdict, Wallet, binding};
+pub use record::{AlertKind, Decided, Event, Record, Refund, Verdict, Wallet, binding};
 pub use story::story;
 pub use verify::{Audit, AuditError, Fault, Finding, Progress, Tally, verify};

@@ -2,7 +2,9 @@
 
 use alloy_primitives::{Address, B256};
 use bursar_money::{Network, Value};
-use bursar_receipt::{Action, Code, Decision, Outcome, Payment, ReceiptId, Selection, text::decimal};
+use bursar_receipt::{
+    Action, BudgetKey, Code, Decision, Outcome, Payment, Principal, ReceiptId, Scope, Selection, text::decimal,
+};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
@@ -102,6 +104,12 @@ pub enum Event {
     Checkpoint { wallets: Vec<crate::WalletBlocks>, seal: String },
     /// An instance found that a checkpoint which it had signed is no longer in the chain.
     Loss { checkpoint: Link },
+    /// The ledger was found to lack payments. It voided its open approvals, and permits nothing until it resumes.
+    Behind { reason: String, voided_approvals: u64 },
+    /// A person booked a payment that the ledger had lost. Its receipt is lost too, so this stands in for the permit.
+    Recovery { receipt_id: ReceiptId, nonce: B256, payment: Payment, agent: Option<Principal>, by: String },
+    /// A person finished booking the lost payments.
+    Resumption { by: String },
 }
 
 /// A decision, with all that is needed to check it.
@@ -153,15 +161,6 @@ pub struct Decided {
     pub receipt: String,
 }
 
-/// One key of one budget.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct BudgetKey {
-    /// The budget's name.
-    pub budget: String,
-    /// A value of its `per`. Empty for a shared total.
-    pub key: String,
-}
-
 /// One token in one account.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Wallet {
@@ -182,18 +181,6 @@ pub enum Verdict {
     Approved,
     /// It may not.
     Denied,
-}
-
-/// What a freeze stops.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(tag = "scope", content = "name", rename_all = "lowercase")]
-pub enum Scope {
-    /// Every payment.
-    All,
-    /// The agent with this subject at any issuer, or with this `issuer#subject`.
-    Agent(String),
-    /// The target with this name, or the payee with this address.
-    Vendor(String),
 }
 
 /// What was wrong with a transfer.
@@ -252,6 +239,7 @@ impl Event {
             | Self::Outcome { receipt_id, .. }
             | Self::Settlement { receipt_id, .. }
             | Self::Release { receipt_id, .. }
+            | Self::Recovery { receipt_id, .. }
             | Self::Reopening { receipt_id, .. } => Some(receipt_id.to_string()),
             Self::ApprovalRequest { approval_id, .. } | Self::Approval { approval_id, .. } => Some(approval_id.clone()),
             Self::Alert { transaction, .. } | Self::Explanation { transaction, .. } => Some(transaction.to_string()),
@@ -260,6 +248,8 @@ impl Event {
             | Self::Unfreeze { .. }
             | Self::Policy { .. }
             | Self::Checkpoint { .. }
+            | Self::Behind { .. }
+            | Self::Resumption { .. }
             | Self::Loss { .. } => None,
         }
     }

@@ -4,7 +4,7 @@ use std::fmt::{Display, Formatter, Result};
 
 use bursar_receipt::{Code, Decision, Outcome};
 
-use crate::{AlertKind, Decided, Event, Scope};
+use crate::{AlertKind, Decided, Event};
 
 impl Display for Event {
     fn fmt(&self, f: &mut Formatter) -> Result {
@@ -18,6 +18,7 @@ impl Display for Event {
                     Outcome::Pending => "sent the payment, which the vendor said was pending",
                     Outcome::Unknown => "may have sent the payment, and no result came",
                     Outcome::Undelivered => "lost its agent before the result came",
+                    Outcome::Unread => "sent the result so late that its agent may have stopped waiting",
                     Outcome::Delivered => "delivered the result",
                 };
                 write!(f, "Attempt {attempt} {ending}{}", Because(reason))
@@ -54,6 +55,14 @@ impl Display for Event {
             Self::Loss { checkpoint } => {
                 write!(f, "The authority had sealed record {}, which is no longer in its database.", checkpoint.seq)
             }
+            Self::Behind { reason, voided_approvals } => {
+                write!(f, "The ledger was found to be behind: {reason}. Approvals voided: {voided_approvals}.")
+            }
+            Self::Recovery { payment, agent, by, .. } => {
+                let agent = agent.as_ref().map_or("an unknown agent", |agent| &agent.sub);
+                write!(f, "{by} booked a lost payment of {} units from {agent} to {}.", payment.amount, payment.pay_to)
+            }
+            Self::Resumption { by } => write!(f, "{by} finished booking the lost payments, and spending resumed."),
         }
     }
 }
@@ -63,7 +72,11 @@ impl Display for Decided {
         let (agent, tool, target) = (&self.action.principal.sub, &self.action.request.name, &self.target);
         let price = self.value.map_or_else(|| format!("{} units", self.action.payment.amount), |it| it.to_string());
         let verb = if self.decision == Decision::Permit { "was permitted to pay" } else { "asked to pay" };
-        write!(f, "{agent} {verb} {price} for {tool} at {target}")?;
+        if self.action.payment.is_unquoted() {
+            write!(f, "{agent} asked to call {tool} at {target}")?;
+        } else {
+            write!(f, "{agent} {verb} {price} for {tool} at {target}")?;
+        }
         if let Some(selection) = &self.selection {
             write!(f, ", chosen among {} vendors of the route {}", selection.quotes.len(), selection.route)?;
         }
@@ -75,16 +88,6 @@ impl Display for Decided {
             (None, Some(rule)) if self.approval_id.is_some() => write!(f, ", by the rule {rule} and an approval."),
             (None, Some(rule)) => write!(f, ", by the rule {rule}."),
             (None, None) => f.write_str("."),
-        }
-    }
-}
-
-impl Display for Scope {
-    fn fmt(&self, f: &mut Formatter) -> Result {
-        match self {
-            Self::All => f.write_str("all spending"),
-            Self::Agent(name) => write!(f, "the agent {name}"),
-            Self::Vendor(name) => write!(f, "the vendor {name}"),
         }
     }
 }

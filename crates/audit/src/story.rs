@@ -36,6 +36,7 @@ fn names(event: &Event, id: &str) -> bool {
             [&it.trace_id, &it.approval_id].iter().any(|it| it.as_deref() == Some(id))
                 || it.nonce.is_some_and(|nonce| nonce.to_string() == id)
         }
+        Event::Recovery { nonce, .. } => nonce.to_string() == id,
         Event::Retry { trace_id, .. } => trace_id.as_deref() == Some(id),
         Event::Settlement { transaction, .. } => transaction.to_string() == id,
         _ => false,

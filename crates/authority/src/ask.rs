@@ -1,11 +1,12 @@
 //! A proposal once the authority has checked it for itself: the action, and what the gate says of it.
 
 use alloy_primitives::{B256, hex};
-use bursar_audit::{BudgetKey, Decided, Event};
+use bursar_audit::{Decided, Event};
 use bursar_edge::Host;
-use bursar_gate::{DenialCode, Policy};
+use bursar_gate::DenialCode;
 use bursar_receipt::{
-    Action, Code, Decision, Echo, Payment, Principal, Proposal, ReceiptId, Refusal, Selection, Terms, VERSION,
+    Action, Attribution, BudgetKey, Code, Decision, Echo, Payment, PaymentId, Principal, Proposal, ReceiptId, Refusal,
+    Selection, Terms, VERSION,
 };
 use jiff::Timestamp;
 use serde_json::{Map, Value};
@@ -13,9 +14,9 @@ use serde_json::{Map, Value};
 use crate::{
     call::Call,
     config::Procedure,
-    ledger::{evidence::Entry, totals::key_of},
-    purchase::RetryKey,
+    ledger::{claims::Claims, evidence::Entry},
     receipts::Notary,
+    retry::Retry,
 };
 
 /// Keeps a mistaken deadline from making a receipt that never expires.
@@ -31,6 +32,7 @@ pub struct Agent<'a> {
 }
 
 /// All that the ledger needs to decide. It does not hold the agent's token.
+#[derive(Clone)]
 pub struct Ask {
     /// The receipt's id, unless the call turns out to be a retry.
     pub id: ReceiptId,
@@ -46,8 +48,14 @@ pub struct Ask {
     pub task: Option<String>,
     pub echo: Echo,
     pub echo_json: String,
-    pub retry: RetryKey,
-    pub policy_version: String,
+    pub payment_id: PaymentId,
+    pub claims: Claims,
+    pub retry: Retry,
+    /// Whether identical purchases at other gateways have been looked into, so that it need not wait for them again.
+    pub has_waited: bool,
+    pub last_signed: Option<ReceiptId>,
+    /// Why the signer or the enforcement point would stop it.
+    pub objection: Option<Refusal>,
     pub verdict: Result<bursar_gate::Permit, Denial>,
     pub selection: Option<Selection>,
     /// Only where an approver or the evidence needs them.
@@ -77,62 +85,76 @@ pub struct Denial {
 }
 
 impl Ask {
-    pub fn new(
-        proposal: Proposal,
-        agent: Agent,
-        policy: &Policy,
-        procedure: &Procedure,
-        host: &Host,
-    ) -> Result<Self, Refusal> {
-        let call = Call::read(&proposal)?;
-        let Proposal { target, task, idempotency_key, payer, terms, echo, selection, deadline_seconds, .. } = proposal;
-        let echo_json = serde_json::to_string(&echo).expect("JSON values serialise");
-        check_supported(&terms, &echo_json)?;
-
-        let Terms { scheme, network, asset, pay_to, amount, max_timeout_seconds } = terms;
-        let instant = host.clock.now();
-        let millis = u64::try_from(instant.as_millisecond()).unwrap_or(0);
-        let now = millis / 1000;
+    /// A call with its vendor's terms, as the policy judges it.
+    pub fn new(proposal: Proposal, agent: Agent, procedure: &Procedure, host: &Host) -> Result<Self, Refusal> {
+        let (call, time) = (Call::read(&proposal)?, host.clock.now());
+        let Terms { network, asset, pay_to, amount, .. } = proposal.terms;
         let purchase = bursar_gate::Purchase {
             claims: agent.claims,
-            target: &target,
+            target: &proposal.target,
             tool: &call.request.name,
             arguments: call.arguments(),
-            task: task.as_deref(),
+            task: proposal.task.as_deref(),
             network,
             asset,
             pay_to,
             amount_units: amount,
         };
-        let verdict = policy.decide(&purchase, instant).map_err(Denial::from);
+        let (terms, verdict) = (proposal.terms.clone(), procedure.policy.decide(&purchase, time).map_err(Denial::from));
+        let ask = Self::judged(proposal, call, verdict, agent, procedure, time, host);
+        check_supported(&terms, &ask.echo_json).map(|()| ask)
+    }
+
+    /// A call that has been judged at `time`.
+    pub fn judged(
+        proposal: Proposal,
+        call: Call,
+        verdict: Result<bursar_gate::Permit, Denial>,
+        agent: Agent,
+        procedure: &Procedure,
+        time: Timestamp,
+        host: &Host,
+    ) -> Self {
+        let Proposal { target, task, idempotency_key, payer, terms, echo, selection, .. } = proposal;
+        let Terms { scheme, network, asset, pay_to, amount, max_timeout_seconds } = terms;
+        let millis = u64::try_from(time.as_millisecond()).unwrap_or(0);
+        let now = millis / 1000;
         let needs_approval = verdict.as_ref().is_ok_and(|permit| permit.needs_approval);
         let arguments = (needs_approval || procedure.keeps_arguments).then(|| call.arguments_as_written());
 
-        let valid_before = now + max_timeout_seconds.min(policy.max_validity().as_secs());
+        let valid_before = now + max_timeout_seconds.min(procedure.policy.max_validity().as_secs());
         let payment = Payment { scheme, network, asset, payer, pay_to, amount, valid_after: 0, valid_before };
         let action = Action { v: VERSION, principal: agent.principal.clone(), request: call.request, payment };
-        Ok(Self {
+        Self {
             id: ReceiptId::new(millis, host.entropy.bytes()),
-            time: instant,
+            time,
             now,
             trace: trace_id(),
             // `now` is rounded down, and the gateway is owed the whole of its time.
-            deadline: now + 1 + deadline_seconds.min(MAX_DEADLINE_SECONDS),
+            deadline: now + 1 + proposal.deadline_seconds.min(MAX_DEADLINE_SECONDS),
             digest: action.digest(),
-            retry: RetryKey::new(&action.principal, &action.request, idempotency_key.as_deref()),
+            retry: Retry::new(&action.principal, &action.request, idempotency_key.as_deref(), proposal.sender, millis),
+            has_waited: false,
+            last_signed: proposal.last_signed,
+            objection: proposal.objection,
             action,
             target,
             task,
+            echo_json: serde_json::to_string(&echo).expect("JSON values serialise"),
             echo,
-            echo_json,
-            policy_version: policy.version().to_owned(),
+            payment_id: PaymentId::new(host.entropy.bytes()),
+            claims: Claims::new(agent.claims),
             verdict,
             selection,
             arguments,
             requesters: if needs_approval { agent.names() } else { Vec::new() },
             procedure: procedure.clone(),
             foreseen: None,
-        })
+        }
+    }
+
+    pub fn policy_version(&self) -> &str {
+        self.procedure.policy.version()
     }
 
     /// Makes the papers that it will most likely need.
@@ -145,7 +167,12 @@ impl Ask {
     pub fn papers(&self, denial: Option<&Denial>, approval: Option<&str>) -> Papers {
         let (permit, is_permitted) = (self.verdict.as_ref().ok(), denial.is_none());
         let decision = if is_permitted { Decision::Permit } else { Decision::Deny };
-        let receipt = Notary::new(self).receipt(self.id, decision, self.digest, &self.policy_version);
+        let receipt = Notary::new(self).receipt(
+            self.id,
+            is_permitted.then_some(&self.payment_id),
+            self.digest,
+            self.policy_version(),
+        );
         let decided = Decided {
             receipt_id: self.id,
             trace_id: self.trace.map(hex::encode),
@@ -156,7 +183,7 @@ impl Ask {
             task: self.task.clone(),
             action: self.action.clone(),
             nonce: is_permitted.then(|| self.id.nonce(self.digest)),
-            policy_version: self.policy_version.clone(),
+            policy_version: self.policy_version().to_owned(),
             rule: denial.map_or(permit.map(|it| &it.rule), |denial| denial.rule.as_ref()).cloned(),
             value: permit.map(|permit| permit.value),
             budgets: if is_permitted { self.budget_keys() } else { Vec::new() },
@@ -169,7 +196,19 @@ impl Ask {
     }
 
     pub fn budget_keys(&self) -> Vec<BudgetKey> {
-        self.verdict.iter().flat_map(|permit| &permit.charges).map(key_of).collect()
+        let charges = self.verdict.iter().flat_map(|permit| &permit.charges);
+        charges.map(|charge| BudgetKey { budget: charge.budget.clone(), key: charge.key.clone() }).collect()
+    }
+
+    pub fn attribution(&self) -> Attribution {
+        Attribution {
+            target: self.target.clone(),
+            task: self.task.clone(),
+            claims: Some(self.claims.digest),
+            retry_key: self.retry.key.is_explicit.then_some(self.retry.key.digest),
+            policy_version: self.policy_version().to_owned(),
+            budgets: self.budget_keys(),
+        }
     }
 }
 

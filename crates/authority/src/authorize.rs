@@ -5,36 +5,57 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use bursar_edge::{Identity, TokenError, trace};
 use bursar_receipt::{
-    Authorize, BudgetLeft, BudgetQuery, Code, Echo, Permit, Preview, Proposal, Recall, Refusal, Report,
+    Authorize, BudgetLeft, BudgetQuery, Code, Echo, Freezes, Heartbeat, Permit, Preview, Proposal, Recall, Refusal,
+    Report,
 };
 use bursar_store::StoreError;
 
 use crate::{
-    Authority, ROLE, Settings,
+    Authority, ROLE, ReconcileError, Settings,
     ask::{Agent, Ask, trace_id},
-    ledger::{decide::Ruling, purchases::Heard},
-    purchase::Purchase,
+    enquiry::unreadable_ledger,
+    ledger::{
+        decide::{Postponed, Ruling},
+        freezes, gateways,
+        reports::Heard,
+    },
     receipts::Notary,
 };
 
 #[async_trait]
 impl Authorize for Authority {
     async fn authorize(&self, proposal: Proposal) -> Result<Permit, Refusal> {
-        trace::step(ROLE, "decide", self.decide(proposal)).await
+        let settings = self.settings.load_full();
+        let decide = async {
+            let ask = self.read(proposal, &settings).await.inspect_err(|refusal| self.log_refusal(refusal))?;
+            self.decide(ask.prepared(), &settings).await
+        };
+        trace::step(ROLE, "decide", decide).await
     }
 
-    async fn report(&self, report: Report) -> Result<(), Refusal> {
+    async fn report(&self, report: Report) -> Result<u32, Refusal> {
         let Report { receipt_id, attempt, outcome, .. } = report;
         let heard = Heard { report, time: self.host.clock.now(), trace: trace_id() };
-        let is_known = self.reports.submit(heard).await.map_err(|error| {
+        let attempts = self.reports.submit(heard).await.map_err(|error| {
             tracing::warn!(role = ROLE, receipt = %receipt_id, %error, "cannot record a report");
             Refusal::new(Code::Unavailable, "The authority cannot reach its ledger. Send the report again.")
         })?;
-        if !is_known {
-            return Err(Refusal::new(Code::ReceiptInvalid, format!("The ledger has no purchase {receipt_id}.")));
-        }
         tracing::debug!(role = ROLE, receipt = %receipt_id, attempt, %outcome, "reported");
-        Ok(())
+        attempts.ok_or_else(|| Refusal::new(Code::ReceiptInvalid, format!("The ledger has no purchase {receipt_id}.")))
+    }
+
+    async fn heartbeat(&self, heartbeat: Heartbeat) -> Result<(), Refusal> {
+        let now = self.host.clock.seconds();
+        self.store.write(move |tx| gateways::hear(tx, heartbeat, now)).await.map_err(no_ledger)
+    }
+
+    async fn freezes(&self) -> Result<Freezes, Refusal> {
+        // Gateways ask twice a second, and log an outage once themselves.
+        self.store.read(freezes::load).await.map_err(|_| unreadable_ledger())
+    }
+
+    async fn screen(&self, proposal: Proposal) -> Result<(), Refusal> {
+        trace::step(ROLE, "screen", self.screen_call(proposal)).await
     }
 
     async fn recall(&self, recall: Recall) -> Result<Option<usize>, Refusal> {
@@ -61,26 +82,22 @@ impl Authority {
 
         // 2. Build the action and ask the gate.
         let agent = Agent { principal: &identity.principal, claims: &identity.claims };
-        let ask = Ask::new(proposal, agent, &settings.policy, &settings.procedure, &self.host)?;
+        let ask = Ask::new(proposal, agent, &settings.procedure, &self.host)?;
         if ask.verdict.is_ok() && self.chains.get(ask.action.payment.network).is_none() {
             return Err(no_chain(&ask));
         }
         Ok(ask)
     }
 
-    async fn decide(&self, proposal: Proposal) -> Result<Permit, Refusal> {
-        let (ask, echo, ruling, receipt) = self.rule(proposal).await.inspect_err(|refusal| {
-            tracing::warn!(role = ROLE, decision = "refuse", code = %refusal.code, reason = refusal.message, "decision");
-            self.host.metrics.refused(ROLE, refusal.code.into());
-        })?;
+    pub(crate) async fn decide(&self, mut ask: Ask, settings: &Settings) -> Result<Permit, Refusal> {
+        let echo: Echo = std::mem::take(&mut ask.echo);
+        let (ask, ruling, receipt) = self.rule(ask, settings).await.inspect_err(|refusal| self.log_refusal(refusal))?;
         self.log(&ask, &ruling);
 
         // 4. Sign the grant, now that the ruling is durable.
         let notary = Notary::new(&ask);
         match ruling {
-            Ruling::Reserved(it) => {
-                Ok(notary.permit(Purchase::first(&ask, it.ceiling_units), ask.digest, echo, receipt, None))
-            }
+            Ruling::Reserved(it) => Ok(notary.permit(*it.purchase, ask.digest, echo, receipt, None)),
             Ruling::Joined(purchase, earlier) => {
                 let echo = serde_json::from_str(&purchase.echo_json).map_err(StoreError::corrupt).map_err(no_ledger)?;
                 let digest = purchase.action.digest();
@@ -90,20 +107,33 @@ impl Authority {
         }
     }
 
-    /// Fails only where there is no action to rule on, or no ledger to rule in.
-    async fn rule(&self, proposal: Proposal) -> Result<(Arc<Ask>, Echo, Ruling, String), Refusal> {
-        let settings = self.settings.load_full();
-        let mut ask = self.read(proposal, &settings).await?.prepared();
-        let (echo, ask) = (std::mem::take(&mut ask.echo), Arc::new(ask));
+    /// Fails only where there is no ledger to rule in, or it is not known to be current.
+    async fn rule(&self, ask: Ask, settings: &Settings) -> Result<(Arc<Ask>, Ruling, String), Refusal> {
         let payment = &ask.action.payment;
         if let Some(chain) = self.chains.get(payment.network).filter(|_| ask.verdict.is_ok()) {
+            self.compare_with_chain().await.map_err(not_compared)?;
             self.meet(chain, payment.into()).await;
         }
-        self.record_policy(&settings).await.map_err(no_ledger)?;
+        self.record_policy(settings).await.map_err(no_ledger)?;
 
         // 3. Join, reserve or deny, and add the signed receipt to the evidence, in one durable step.
-        let (ruling, receipt) = self.decisions.submit(ask.clone()).await.map_err(no_ledger)?;
-        Ok((ask, echo, ruling, receipt))
+        let mut ask = Arc::new(ask);
+        loop {
+            match self.decisions.submit(ask.clone()).await.map_err(no_ledger)? {
+                Ok((ruling, receipt)) => return Ok((ask, ruling, receipt)),
+                Err(Postponed::Recount) => self.recount(&ask.procedure.policy, ask.now).await.map_err(no_ledger)?,
+                Err(Postponed::Gateways(attempts)) => {
+                    self.give_up_on_crashed(attempts).await.map_err(no_ledger)?;
+                    Arc::make_mut(&mut ask).has_waited = true;
+                }
+            }
+        }
+    }
+
+    /// For a refusal that is not a ruling, and so has no receipt.
+    fn log_refusal(&self, refusal: &Refusal) {
+        tracing::warn!(role = ROLE, decision = "refuse", code = %refusal.code, reason = refusal.message, "decision");
+        self.host.metrics.refused(ROLE, refusal.code.into());
     }
 
     fn log(&self, ask: &Ask, ruling: &Ruling) {
@@ -152,8 +182,19 @@ fn no_chain(ask: &Ask) -> Refusal {
     Refusal::new(Code::Unavailable, message)
 }
 
+fn not_compared(error: ReconcileError) -> Refusal {
+    let error = match error {
+        ReconcileError::Store(error) => return no_ledger(error),
+        ReconcileError::Chain(error) => error,
+    };
+    tracing::warn!(role = ROLE, %error, "cannot compare the ledger with the chain; nothing is permitted until then");
+    let message = "The authority has just started, and cannot read the chain to check that its ledger is current. \
+                   This attempt paid nothing. Try again shortly.";
+    Refusal::new(Code::Unavailable, message)
+}
+
 /// The cause goes to the operator's log and not to the agent, since it can name hosts and files.
-fn no_ledger(error: StoreError) -> Refusal {
+pub(crate) fn no_ledger(error: StoreError) -> Refusal {
     tracing::error!(role = ROLE, %error, "cannot write the ledger");
     let state = if error == StoreError::Overloaded { "is overloaded" } else { "cannot write its ledger" };
     Refusal::new(Code::Unavailable, format!("The authority {state}, so this attempt paid nothing. Try again shortly."))

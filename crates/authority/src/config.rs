@@ -84,10 +84,11 @@ pub struct Settings {
     pub(crate) request_body: usize,
 }
 
-/// How decisions are signed and recorded.
+/// How decisions are made, signed and recorded.
 #[derive(Clone)]
 pub(crate) struct Procedure {
     pub key: Arc<ReceiptKey>,
+    pub policy: Arc<Policy>,
     pub decide_seconds: u64,
     pub use_seconds: u64,
     pub keeps_arguments: bool,
@@ -120,13 +121,14 @@ impl Config {
         let notifications = problems.within("notifications", |problems| self.notifications.resolve(spent, problems));
         let (policy, policy_text) = policy?;
         let settings = Settings {
-            policy,
+            policy: policy.clone(),
             agents: agents?,
             socket,
             policy_text,
             on_record: OnceCell::new(),
             procedure: Procedure {
                 key: Arc::new(key?),
+                policy: Arc::new(policy),
                 decide_seconds,
                 use_seconds,
                 keeps_arguments: self.evidence.arguments,

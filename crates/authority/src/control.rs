@@ -7,7 +7,7 @@ use bursar_store::{Store, StoreError, Tx, params};
 use jiff::Timestamp;
 
 use crate::{
-    ledger::{approvals::ApprovalState, evidence, from_json, instant, seconds, to_json},
+    ledger::{alerts, approvals::ApprovalState, evidence, from_json, instant, seconds, to_json},
     report::{AlertRow, ApprovalRow, FreezeRow, controls, wallets::alerts_of},
 };
 
@@ -124,13 +124,7 @@ pub async fn explain(
                 "No alert names the transaction {transaction}. A transfer raises one once its block is final."
             )));
         }
-        tx.execute(
-            "INSERT INTO authority_explanations (transaction_hash, explained_at, explained_by, explanation)
-             VALUES ($1, $2, $3, $4)
-             ON CONFLICT (transaction_hash) DO UPDATE SET explained_at = $2, explained_by = $3, explanation = $4",
-            params![transaction, seconds(now), by, note],
-        )?;
-        evidence::record(tx, &Event::Explanation { transaction, by, note }, now)?;
+        alerts::explain(tx, transaction, by, note, now)?;
         Ok(alerts_of(tx, transaction)?)
     })
     .await
@@ -227,7 +221,7 @@ fn checked_scope(scope: Scope) -> Result<Scope, ControlError> {
     })
 }
 
-fn checked_name(name: &str) -> Result<String, ControlError> {
+pub(crate) fn checked_name(name: &str) -> Result<String, ControlError> {
     if name.trim().is_empty() || name.chars().count() > MAX_NAME_CHARS {
         return Err(ControlError::Invalid(format!("A name must have from 1 to {MAX_NAME_CHARS} characters.")));
     }

@@ -3,7 +3,7 @@
 use bursar_audit::Scope;
 use bursar_gate::{Charge, Permit, Window};
 use bursar_money::Value;
-use bursar_receipt::Code;
+use bursar_receipt::{Code, Refusal};
 
 use crate::{
     ask::Denial,
@@ -11,15 +11,27 @@ use crate::{
 };
 
 impl Denial {
+    pub fn frozen(scope: &Scope) -> Self {
+        Self::new(Code::Frozen, None, scope.refusal().message)
+    }
+
+    pub fn ledger_is_behind() -> Self {
+        let message = "The ledger lacks payments that were made, as after a restore from a backup, so nothing is paid. \
+                       Ask an operator to run `bursar recover`.";
+        Self::new(Code::LedgerBehind, None, message.to_owned())
+    }
+
     /// `may_have_paid` says that the call repeats a purchase whose payment may have left.
-    pub fn frozen(scope: &Scope, may_have_paid: bool) -> Self {
-        let what = match scope {
-            Scope::All => "all spending",
-            Scope::Agent(_) => "this agent's spending",
-            Scope::Vendor(_) => "payments to this vendor",
-        };
-        let earlier = if may_have_paid { " An earlier try at this call may have paid for it." } else { "" };
-        Self::new(Code::Frozen, None, format!("An operator has frozen {what}.{earlier} Ask them to lift the freeze."))
+    pub fn of_a_retry(mut self, may_have_paid: bool) -> Self {
+        if may_have_paid {
+            self.message.push_str(" An earlier try at this call may have paid for it.");
+        }
+        self
+    }
+
+    /// The signer or the enforcement point would refuse it.
+    pub fn would_be_stopped(permit: &Permit, objection: &Refusal) -> Self {
+        Self::new(objection.code, Some(permit), objection.message.clone())
     }
 
     pub fn key_is_taken() -> Self {

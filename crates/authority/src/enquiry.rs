@@ -1,36 +1,46 @@
-//! Answers a gateway's questions from a snapshot of the ledger. Nothing here writes.
+//! Answers a gateway's questions from a snapshot of the ledger. Nothing here reserves.
 
-use bursar_receipt::{BudgetLeft, BudgetQuery, Code, Preview, Proposal, Recall, Refusal};
+use bursar_receipt::{BudgetLeft, BudgetQuery, Code, Preview, Proposal, Recall, Refusal, Request};
 use bursar_store::{StoreError, Tx};
 
 use crate::{
     Authority, ROLE,
     ask::Denial,
+    authorize::no_ledger,
     ledger::{
         approvals::{self, Answer},
         purchases::Candidates,
         wallets::Wallet,
     },
-    purchase::RetryKey,
     report::outlook::{self, Prospect},
+    retry::Retry,
 };
 
 impl Authority {
     pub(crate) async fn find_begun(&self, recall: Recall) -> Result<Option<usize>, Refusal> {
-        let Recall { token, idempotency_key, requests, only_if_paid } = recall;
+        let Recall { token, idempotency_key, requests, only_if_paid, sender } = recall;
         let agent = self.identify(&token, &self.settings.load_full()).await?.principal.clone();
-        let keys: Vec<_> = requests.iter().map(|it| RetryKey::new(&agent, it, idempotency_key.as_deref())).collect();
-        let now = self.host.clock.seconds();
-        self.consult(move |tx| {
-            let candidates = Candidates::load(tx, keys.iter().map(|key| key.digest).collect(), now)?;
-            let is_begun = |(request, key)| {
+        let (key, now_ms) = (idempotency_key.as_deref(), self.host.clock.millis().unsigned_abs());
+        let calls: Vec<_> = requests.iter().map(|request| Retry::new(&agent, request, key, sender, now_ms)).collect();
+        let load = || {
+            let calls = calls.clone();
+            self.consult(move |tx| Candidates::load(tx, &calls))
+        };
+        let find = |candidates: &Candidates| {
+            let is_begun = |(request, call): (&Request, &Retry)| {
                 candidates
-                    .met_by(key, now)
-                    .any(|it| it.action.request == request && (!only_if_paid || it.may_have_paid()))
+                    .retried_by(*call)
+                    .any(|it| it.action.request == *request && (!only_if_paid || it.may_have_paid()))
             };
-            Ok(requests.into_iter().zip(keys).position(is_begun))
-        })
-        .await
+            requests.iter().zip(&calls).position(is_begun)
+        };
+        let candidates = load().await?;
+        let elsewhere: Vec<_> = calls.iter().flat_map(|call| candidates.open_elsewhere(*call)).collect();
+        if let (None, false) = (find(&candidates), elsewhere.is_empty()) {
+            self.give_up_on_crashed(elsewhere).await.map_err(no_ledger)?;
+            return Ok(find(&load().await?));
+        }
+        Ok(find(&candidates))
     }
 
     pub(crate) async fn foresee(&self, proposal: Proposal) -> Result<Preview, Refusal> {
@@ -46,6 +56,9 @@ impl Authority {
                 (None, Err(denial)) => return Ok(Err(denial.clone().into())),
                 (None, Ok(permit)) => permit,
             };
+            if let Some(objection) = &ask.objection {
+                return Ok(Err(objection.clone()));
+            }
             let needs_approval = match permit.needs_approval.then(|| approvals::seek(tx, &ask, permit)).transpose()? {
                 None | Some(Answer::Approved(_)) => false,
                 Some(Answer::Refused(denial)) if denial.code != Code::ApprovalRequired => {
@@ -69,13 +82,17 @@ impl Authority {
         Ok(totals.into_iter().map(|(row, _)| row).collect())
     }
 
-    async fn consult<T: Send + 'static>(
+    pub(crate) async fn consult<T: Send + 'static>(
         &self,
         work: impl FnOnce(&mut Tx) -> Result<T, StoreError> + Send + 'static,
     ) -> Result<T, Refusal> {
         self.store.read(work).await.map_err(|error| {
             tracing::warn!(role = ROLE, %error, "cannot read the ledger");
-            Refusal::new(Code::Unavailable, "The authority cannot read its ledger. Try again shortly.")
+            unreadable_ledger()
         })
     }
+}
+
+pub(crate) fn unreadable_ledger() -> Refusal {
+    Refusal::new(Code::Unavailable, "The authority cannot read its ledger. Try again shortly.")
 }

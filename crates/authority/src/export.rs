@@ -166,7 +166,7 @@ const CHAIN: &str = "SELECT seq, hash, body FROM authority_evidence WHERE seq > 
 /// Earlier permits that are still held, and so may be paid in the export's blocks.
 const HELD: &str = "SELECT seq, hash, body FROM authority_evidence
     WHERE subject IN (SELECT id FROM authority_payments WHERE wallet IN (SELECT id FROM authority_wallets) AND due_at >= 0)
-      AND kind = 'decision' AND seq + 0 <= $1 AND seq + 0 > $2 ORDER BY seq + 0 LIMIT $3";
+      AND kind IN ('decision', 'recovery') AND seq + 0 <= $1 AND seq + 0 > $2 ORDER BY seq + 0 LIMIT $3";
 
 /// The policy in force as the period begins.
 const POLICY: &str = "SELECT seq, hash, body FROM authority_evidence
@@ -180,7 +180,7 @@ const APPROVALS: &str = "SELECT seq, hash, body FROM authority_evidence
 /// The earlier permits of a page's settlements, and the later explanations of its alerts.
 const REFERRED: &str = "SELECT seq, hash, body FROM authority_evidence
     WHERE subject IN (SELECT subject FROM authority_evidence WHERE seq > $1 AND seq <= $2 AND kind IN ('settlement', 'alert'))
-      AND (kind = 'decision' AND seq + 0 <= $3 OR kind = 'explanation' AND seq + 0 > $4) ORDER BY seq + 0";
+      AND (kind IN ('decision', 'recovery') AND seq + 0 <= $3 OR kind = 'explanation' AND seq + 0 > $4) ORDER BY seq + 0";
 
 fn boundaries(tx: &mut Tx, period: Period, now: Timestamp) -> Result<(Boundary, Boundary), StoreError> {
     let start = period.since.map(|since| last_checkpoint_before(tx, since)).transpose()?.unwrap_or_default();

@@ -5,8 +5,8 @@ use std::time::Duration;
 use axum::{Json, Router, body::Body, extract::State, http::StatusCode, routing::post};
 use bursar_edge::{body, health};
 use bursar_receipt::{
-    Authorize, BudgetLeft, Permit, Preview,
-    routes::{AUTHORIZE, Answer, BUDGETS, PREVIEW, RECALL, REPORT},
+    Authorize, BudgetLeft, Freezes, Permit, Preview,
+    routes::{AUTHORIZE, Answer, BUDGETS, FREEZES, HEARTBEAT, PREVIEW, RECALL, REPORT, SCREEN},
 };
 use serde::de::DeserializeOwned;
 
@@ -22,6 +22,9 @@ impl Authority {
         let routes = Router::new()
             .route(AUTHORIZE, post(authorize))
             .route(REPORT, post(report))
+            .route(HEARTBEAT, post(heartbeat))
+            .route(FREEZES, post(freezes))
+            .route(SCREEN, post(screen))
             .route(RECALL, post(recall))
             .route(PREVIEW, post(preview))
             .route(BUDGETS, post(budgets))
@@ -51,9 +54,23 @@ async fn authorize(State(authority): State<Authority>, body: Body) -> Reply<Perm
     Ok(Json(authority.authorize(proposal).await.into()))
 }
 
-async fn report(State(authority): State<Authority>, body: Body) -> Reply<()> {
+async fn report(State(authority): State<Authority>, body: Body) -> Reply<u32> {
     let report = authority.message(body).await?;
     Ok(Json(authority.report(report).await.into()))
+}
+
+async fn heartbeat(State(authority): State<Authority>, body: Body) -> Reply<()> {
+    let heartbeat = authority.message(body).await?;
+    Ok(Json(authority.heartbeat(heartbeat).await.into()))
+}
+
+async fn freezes(State(authority): State<Authority>) -> Reply<Freezes> {
+    Ok(Json(authority.freezes().await.into()))
+}
+
+async fn screen(State(authority): State<Authority>, body: Body) -> Reply<()> {
+    let proposal = authority.message(body).await?;
+    Ok(Json(authority.screen(proposal).await.into()))
 }
 
 async fn recall(State(authority): State<Authority>, body: Body) -> Reply<Option<usize>> {

@@ -5,10 +5,12 @@
 //! look on through [`report`] and step in through [`control`].
 
 mod ask;
+mod attempts;
 mod authorize;
 mod call;
 mod config;
 pub mod control;
+mod crashes;
 mod denials;
 mod enquiry;
 mod export;
@@ -19,8 +21,12 @@ mod notify;
 mod purchase;
 mod receipts;
 mod reconcile;
+pub mod recovery;
 pub mod report;
+mod restore;
+mod retry;
 pub mod sample;
+mod screen;
 mod upkeep;
 
 use std::{collections::BTreeMap, sync::Arc};
@@ -40,7 +46,8 @@ use tokio::sync::OnceCell;
 
 use crate::{
     ask::Ask,
-    ledger::{decide::Ruling, purchases::Heard, wallets::WalletKey},
+    ledger::{decide::Decision, reports::Heard, wallets::WalletKey},
+    restore::Inherited,
 };
 
 const ROLE: &str = "authority";
@@ -50,12 +57,13 @@ const ROLE: &str = "authority";
 pub struct Authority {
     settings: Arc<ArcSwap<Settings>>,
     store: Store,
-    decisions: Group<Arc<Ask>, (Ruling, String)>,
-    reports: Group<Heard, bool>,
+    decisions: Group<Arc<Ask>, Decision>,
+    reports: Group<Heard, Option<u32>>,
     chains: Chains,
     host: Host,
     /// The wallets that this instance has had a first look at.
     met: Arc<Mutex<BTreeMap<WalletKey, Arc<OnceCell<()>>>>>,
+    inherited: Arc<Inherited>,
     /// The last checkpoint that this instance saw.
     sealed: Arc<tokio::sync::Mutex<Link>>,
 }
@@ -66,26 +74,30 @@ impl Authority {
         Self {
             settings: Arc::new(ArcSwap::from_pointee(settings)),
             decisions: store.group(ledger::decide::decide),
-            reports: store.group(ledger::purchases::hear),
+            reports: store.group(ledger::reports::hear),
             store,
             chains,
             host,
             met: Arc::default(),
+            inherited: Arc::default(),
             sealed: Arc::default(),
         }
     }
 
-    /// Starts reconciling each network, sealing the evidence and sending notifications, for as long as the host lives.
+    /// Starts reconciling each network, sealing the evidence, counting for new budgets and sending notifications.
     pub fn start(&self) {
         for chain in self.chains.iter() {
             self.host.tasks.background(self.clone().keep_reconciling(chain.clone()));
         }
         self.host.tasks.background(self.clone().keep_sealing());
+        self.host.tasks.background(self.clone().keep_counting());
         self.host.tasks.background(self.clone().keep_notifying());
     }
 
     /// Later calls use these settings. The listener stays where it is.
     pub fn reload(&self, settings: Settings) {
-        self.settings.store(Arc::new(settings));
+        let new = Arc::new(settings);
+        let old = self.settings.swap(new.clone());
+        upkeep::log_budget_changes(&old.policy, &new.policy);
     }
 }

@@ -100,7 +100,9 @@ impl Authority {
     /// Reads a wallet's logs up to `head`, and then its balance.
     async fn follow(&self, chain: &Chain, wallet: Wallet, head: &Block) -> Result<(), ReconcileError> {
         let (mut from, WalletKey { network, asset, payer }) = (wallet.cursor, wallet.key);
-        let low = self.settings.load().notifications.low_wallet(network, asset);
+        let settings = self.settings.load_full();
+        let low = settings.notifications.low_wallet(network, asset);
+        let suspicion = self.suspicion(wallet.id, &settings.policy).await?;
         loop {
             let after = match from {
                 // This node lags behind one that was read before, and knows nothing new.
@@ -127,7 +129,9 @@ impl Authority {
             };
 
             let (outflows, head, low) = (scan.outflows, balance.map(|it| (head.timestamp, it)), low.clone());
-            let stretch = Stretch { from, after: after.number, to, outflows, inflows, undone_after, head, low };
+            let (after_number, suspicion) = (after.number, suspicion.clone());
+            let stretch =
+                Stretch { from, after: after_number, to, outflows, inflows, undone_after, head, low, suspicion };
             let now = self.host.clock.now();
             let Some(news) = self.store.write(move |tx| resolve::follow(tx, wallet.id, &stretch, now)).await? else {
                 return Ok(());

@@ -1,12 +1,17 @@
-//! What the authority does for its evidence between calls: it records its policy, and signs checkpoints.
+//! What the authority does between calls: it records its policy, counts for new budgets, and signs checkpoints.
+
+use std::{sync::Arc, time::Duration};
 
 use bursar_audit::{Event, Link};
+use bursar_gate::{Budget, Policy};
 use bursar_store::StoreError;
 
 use crate::{
     Authority, ROLE, Settings,
-    ledger::{approvals, evidence, seconds},
+    ledger::{approvals, evidence, recount::Coverage, restores, seconds},
 };
+
+const RECOUNT_EVERY: Duration = Duration::from_secs(5);
 
 impl Authority {
     /// Signs a checkpoint over any new records, and erases the arguments of approvals that have expired.
@@ -31,6 +36,7 @@ impl Authority {
             let is_lost = known != Link::default() && !evidence::holds(tx, known)?;
             if is_lost {
                 evidence::record(tx, &Event::Loss { checkpoint: known }, now)?;
+                restores::notice(tx, format!("record {} was sealed, and is not in the ledger", known.seq), now)?;
             }
             Ok((evidence::seal(tx, &key, now)?, is_lost))
         });
@@ -56,6 +62,28 @@ impl Authority {
         }
     }
 
+    /// Counts the payments that the policy's budgets have missed, a batch at a time.
+    pub(crate) async fn recount(&self, policy: &Arc<Policy>, now: u64) -> Result<(), StoreError> {
+        let own = policy.clone();
+        let mut is_complete = self.store.read(move |tx| Ok(Coverage::load(tx)?.is_complete(&own, now))).await?;
+        while !is_complete {
+            let own = policy.clone();
+            is_complete = self.store.write(move |tx| Coverage::load(tx)?.advance(tx, &own, now)).await?;
+        }
+        Ok(())
+    }
+
+    /// A decision would count for itself. This spares it the wait, and finishes what one left when it timed out.
+    pub(crate) async fn keep_counting(self) {
+        loop {
+            let policy = self.settings.load().procedure.policy.clone();
+            if let Err(error) = self.recount(&policy, self.host.clock.seconds()).await {
+                tracing::warn!(role = ROLE, %error, "cannot count earlier payments for the budgets");
+            }
+            tokio::time::sleep(RECOUNT_EVERY).await;
+        }
+    }
+
     /// No decision is made under a policy before the evidence holds it.
     pub(crate) async fn record_policy(&self, settings: &Settings) -> Result<(), StoreError> {
         let record = || {
@@ -65,4 +93,24 @@ impl Authority {
         };
         settings.on_record.get_or_try_init(record).await.copied()
     }
+}
+
+/// Logs which budgets a reload added, removed or changed.
+pub(crate) fn log_budget_changes(old: &Policy, new: &Policy) {
+    let namesake =
+        |policy: &Policy, budget: &Budget| policy.budgets().iter().find(|it| it.name() == budget.name()).cloned();
+    let log = |budget: &Budget, change: &str| {
+        let (limit, window) = (budget.limit(), budget.schedule());
+        tracing::info!(role = ROLE, budget = budget.name(), per = budget.per(), %limit, %window, "budget {change}");
+    };
+    for budget in new.budgets() {
+        match namesake(old, budget) {
+            None => log(budget, "added"),
+            Some(was) if (was.definition(), was.limit()) != (budget.definition(), budget.limit()) => {
+                log(budget, "changed")
+            }
+            Some(_) => {}
+        }
+    }
+    old.budgets().iter().filter(|budget| namesake(new, budget).is_none()).for_each(|budget| log(budget, "removed"));
 }

@@ -115,5 +115,8 @@ fn proposal(issuer: &Issuer) -> Proposal {
         echo: Echo { offer: json!({ "scheme": "exact", "amount": PRICE_UNITS.to_string() }), ..Echo::default() },
         selection: None,
         deadline_seconds: 60,
+        sender: Default::default(),
+        objection: None,
+        last_signed: None,
     }
 }

@@ -1,6 +1,6 @@
 //! `bursar check`: everything that is wrong with a configuration, at once.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::ensure;
 use bursar_chain::{Chain, Finality};
@@ -8,9 +8,10 @@ use bursar_config::Problems;
 use bursar_edge::Host;
 use bursar_money::Asset;
 
-use crate::config::{Deployment, Loaded};
+use crate::config::{Contradictions, Deployment, Loaded};
+use crate::failure::mistake;
 use crate::reports::balance;
-use crate::terminal::say;
+use crate::terminal::{inert, say};
 
 /// Reports every mistake in the configuration at once
 #[derive(clap::Args)]
@@ -18,11 +19,15 @@ pub(crate) struct Args {
     /// Also try the databases, upstreams, facilitator, JWKS, chain ids, token domains and balances
     #[arg(long)]
     online: bool,
+    /// The signer's configuration, if it has a file of its own. Its limits are compared with this file's policy
+    #[arg(long, value_name = "FILE")]
+    signer: Option<PathBuf>,
 }
 
 pub(crate) async fn run(file: &Path, args: &Args) -> anyhow::Result<()> {
     let loaded = Loaded::read(file)?;
     let deployment = Deployment::of(&loaded)?;
+    compare_limits(&loaded, &deployment, args.signer.as_deref())?;
     if args.online {
         let problems = online(&deployment, &Host::system()).await;
         let devnets_rpc = format!("networks.{}.rpc", bursar_devnet::NETWORK);
@@ -33,6 +38,21 @@ pub(crate) async fn run(file: &Path, args: &Args) -> anyhow::Result<()> {
     }
     say!("{} is in order{}.", file.display(), if args.online { ", and all that it names answers" } else { "" });
     Ok(())
+}
+
+fn compare_limits(loaded: &Loaded, deployment: &Deployment, signers_file: Option<&Path>) -> anyhow::Result<()> {
+    let other = signers_file.map(Loaded::read).transpose()?;
+    let config = other.as_ref().unwrap_or(loaded).checked()?;
+    if other.is_some() && (config.signer.is_none() || deployment.policy().is_none()) {
+        return Err(mistake("--signer compares a file that has a `signer:` section with one that names a policy"));
+    }
+    let Some(policy) = deployment.policy() else { return Ok(()) };
+    let Contradictions { mistakes, warnings } = Contradictions::of(policy, config);
+    warnings.iter().for_each(|warning| eprintln!("warning: {}", inert(warning)));
+    if mistakes.is_empty() {
+        return Ok(());
+    }
+    Err(mistake(format!("the policy and the signer's limits contradict each other:\n{}", mistakes.join("\n"))))
 }
 
 async fn online(deployment: &Deployment, host: &Host) -> Problems {

@@ -16,6 +16,7 @@ mod log;
 mod login;
 mod policy;
 mod probe;
+mod recover;
 mod reload;
 mod reports;
 pub mod roles;
@@ -57,6 +58,7 @@ enum Command {
     /// Creates or upgrades the databases
     Migrate,
     Serve(serve::Args),
+    Recover(recover::Args),
     Token(token::Args),
     Call(call::Args),
     Keys(keys::Args),
@@ -94,6 +96,7 @@ async fn run(file: &Path, command: Command) -> anyhow::Result<()> {
         Command::Check(args) => check::run(file, &args).await,
         Command::Migrate => migrate(file).await,
         Command::Serve(args) => serve::run(file, &args).await,
+        Command::Recover(args) => recover::run(file, args).await,
         Command::Token(args) => token::run(file, &args),
         Command::Call(args) => call::run(args).await,
         Command::Keys(args) => keys::run(file, &args),

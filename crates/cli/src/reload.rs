@@ -8,7 +8,7 @@ use bursar_config::Sources;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::task::block_in_place;
 
-use crate::config::{Deployment, Loaded};
+use crate::config::{Contradictions, Deployment, Loaded};
 use crate::roles::Roles;
 
 const LOOK_EVERY: Duration = Duration::from_millis(500);
@@ -63,5 +63,12 @@ impl Watch {
 }
 
 fn load(file: &Path) -> (anyhow::Result<Deployment>, Sources) {
-    Sources::record(|| Deployment::of(&Loaded::read(file)?))
+    Sources::record(|| {
+        let loaded = Loaded::read(file)?;
+        let deployment = Deployment::of(&loaded)?;
+        if let Some(policy) = deployment.policy() {
+            Contradictions::of(policy, loaded.checked()?).log();
+        }
+        Ok(deployment)
+    })
 }

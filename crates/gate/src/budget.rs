@@ -14,17 +14,20 @@ use crate::{Denial, DenialCode, Window};
 #[derive(Clone, Debug)]
 pub struct Budget {
     pub(crate) name: String,
+    pub(crate) definition: String,
     pub(crate) when: Condition,
     pub(crate) per: Option<Expression>,
     pub(crate) limit: Value,
     pub(crate) schedule: Schedule,
 }
 
-/// One total that a purchase must fit. Budget, key and currency name it together; keep them apart when storing it.
+/// One total that a purchase must fit. Definition and key name it together.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Charge {
     /// The budget's name.
     pub budget: String,
+    /// The budget's [definition](Budget::definition).
+    pub definition: String,
     /// A value of the budget's `per`. Empty for a shared total.
     pub key: String,
     /// The most that the total may reach.
@@ -37,6 +40,11 @@ impl Budget {
     /// Its name, unique in the policy.
     pub fn name(&self) -> &str {
         &self.name
+    }
+
+    /// A digest of what it counts: its `when`, `per`, window and currency, and neither its name nor its limit.
+    pub fn definition(&self) -> &str {
+        &self.definition
     }
 
     /// Its `per` expression as written, unless it is one shared total.
@@ -65,7 +73,13 @@ impl Budget {
             return Ok(Vec::new());
         }
         let window = self.window_at(now);
-        let charge = |key| Charge { budget: self.name.clone(), key, limit: self.limit, window };
+        let charge = |key| Charge {
+            budget: self.name.clone(),
+            definition: self.definition.clone(),
+            key,
+            limit: self.limit,
+            window,
+        };
         Ok(self.keys(facts)?.into_iter().map(charge).collect())
     }
 
@@ -74,7 +88,7 @@ impl Budget {
         self.when.0.iter().chain(&self.per).any(|expression| expression.reads_task() || expression.reads_arguments())
     }
 
-    fn keys(&self, facts: &Facts) -> Result<Vec<String>, Denial> {
+    pub(crate) fn keys(&self, facts: &Facts) -> Result<Vec<String>, Denial> {
         let Some(per) = &self.per else { return Ok(vec![String::new()]) };
         let keys = per.keys(facts).map_err(|error| self.unusable(error))?;
         if keys.len() > MAX_KEYS {

@@ -42,6 +42,13 @@ impl Policy {
         let report = document.report(&problems);
         policy.filter(|_| report.is_empty()).ok_or(report)
     }
+
+    /// The budgets of an earlier policy, whose file read as `yaml`. Those in none of this policy's currencies are left out.
+    pub fn earlier_budgets(&self, yaml: &str) -> Vec<Budget> {
+        let (_, config) = Document::parse::<PolicyConfig>(Path::new("policy"), yaml);
+        let budgets = config.iter().flat_map(|config| &config.budgets);
+        budgets.filter_map(|budget| budget.resolve(&self.assets, &mut Problems::default())).collect()
+    }
 }
 
 impl PolicyConfig {
@@ -138,7 +145,7 @@ impl RuleConfig {
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 struct BudgetConfig {
-    /// Its totals are kept under this name, so renaming it starts them from zero.
+    /// What refusals and reports call it.
     name: String,
     /// The calls that it applies to. All of them by default.
     when: Option<Expression>,
@@ -171,7 +178,9 @@ impl BudgetConfig {
         let per = checked("per", &self.per, problems);
         let limit = problems.check("limit", self.limit.value_in(&Vec::from_iter(assets)));
         let schedule = self.schedule().map_err(|(key, message)| problems.add(key, message)).ok();
-        Some(Budget { name: self.name.clone(), when, per, limit: limit?, schedule: schedule? })
+        let (name, definition) = (self.name.clone(), String::new());
+        let budget = Budget { name, definition, when, per, limit: limit?, schedule: schedule? };
+        Some(Budget { definition: version::definition(&budget), ..budget })
     }
 
     fn schedule(&self) -> Result<Schedule, (&'static str, &'static str)> {

@@ -29,6 +29,17 @@ pub struct Purchase<'a> {
     pub amount_units: u128,
 }
 
+/// A call that no vendor has seen yet, and that therefore has no price. The fields are as in [`Purchase`].
+#[derive(Clone, Copy)]
+#[allow(missing_docs, reason = "`Purchase` describes them")]
+pub struct Call<'a> {
+    pub claims: &'a Map<String, Json>,
+    pub target: &'a str,
+    pub tool: &'a str,
+    pub arguments: Option<&'a Json>,
+    pub task: Option<&'a str>,
+}
+
 /// The policy allows the purchase, if every charge fits its budget.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Permit {
@@ -72,13 +83,15 @@ impl Purchase<'_> {
     pub(crate) fn with_facts<T>(&self, judge: impl FnOnce(&Facts) -> T) -> T {
         let (pay_to, token) = (format!("{:#x}", self.pay_to), format!("{:#x}", self.asset));
         let (amount_units, network) = (self.amount_units, self.network.to_string());
-        let facts = Facts::default()
-            .jwt(self.claims)
-            .tool(self.tool, self.target)
-            .arguments(self.arguments)
-            .task(self.task)
-            .payment(Payment { amount_units, pay_to: &pay_to, network: &network, asset: &token });
-        judge(&facts)
+        let Self { claims, target, tool, arguments, task, .. } = *self;
+        let facts = Call { claims, target, tool, arguments, task }.facts();
+        judge(&facts.payment(Payment { amount_units, pay_to: &pay_to, network: &network, asset: &token }))
+    }
+}
+
+impl<'a> Call<'a> {
+    pub(crate) fn facts(self) -> Facts<'a> {
+        Facts::default().jwt(self.claims).tool(self.tool, self.target).arguments(self.arguments).task(self.task)
     }
 }
 

@@ -8,13 +8,15 @@ mod budget;
 mod config;
 mod decision;
 mod explain;
+mod history;
 mod policy;
 mod version;
 mod window;
 
 pub use budget::{Budget, Charge};
 pub use config::PolicyConfig;
-pub use decision::{Denial, DenialCode, Permit, Purchase};
+pub use decision::{Call, Denial, DenialCode, Permit, Purchase};
 pub use explain::{Effect, RuleTrace};
-pub use policy::Policy;
+pub use history::{Known, PastPurchase, UNATTRIBUTED};
+pub use policy::{Ceiling, Policy};
 pub use window::Window;

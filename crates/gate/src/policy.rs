@@ -8,7 +8,7 @@ use bursar_rules::{EvalError, Expression, Facts};
 use jiff::Timestamp;
 
 use crate::DenialCode::{CeilingExceeded, PayeeNotAllowed, PolicyDenied};
-use crate::{Budget, Charge, Denial, Permit, Purchase};
+use crate::{Budget, Call, Charge, Denial, Permit, Purchase};
 
 /// Who may spend, on what, and how much. Whatever no rule permits is denied.
 #[derive(Clone, Debug)]
@@ -22,13 +22,26 @@ pub struct Policy {
     pub(crate) budgets: Vec<Budget>,
 }
 
+/// What one rule permits in one asset.
+#[derive(Clone, Copy, Debug)]
+pub struct Ceiling<'a> {
+    /// The rule's name.
+    pub rule: &'a str,
+    /// The asset.
+    pub asset: &'a Asset,
+    /// The most that one call may cost.
+    pub units: u128,
+    /// The most that one call may cost without a person's approval.
+    pub approval_above_units: Option<u128>,
+}
+
 impl Policy {
     /// Judges a purchase. `now` only places the budgets' windows.
     pub fn decide(&self, purchase: &Purchase, now: Timestamp) -> Result<Permit, Denial> {
         purchase.with_facts(|facts| {
             let amount_units = purchase.amount_units;
             let asset = self.listed_asset(purchase)?;
-            self.no_rule_denies(facts)?;
+            self.no_rule_denies(facts, true)?;
             let (rule, allowance) = self.first_rule_that_permits(facts, asset)?;
             self.payee_is_listed(purchase)?;
             allowance.covers(amount_units, asset, rule)?;
@@ -40,6 +53,28 @@ impl Policy {
                 charges: self.charges(facts, asset.currency, now)?,
             })
         })
+    }
+
+    /// Denies a call that a deny rule stops at any price.
+    pub fn screen(&self, call: Call) -> Result<(), Denial> {
+        self.no_rule_denies(&call.facts(), false)
+    }
+
+    /// Each permit rule's ceiling in each asset, in the order of the file.
+    pub fn ceilings(&self) -> impl Iterator<Item = Ceiling<'_>> {
+        self.permit_rules.iter().flat_map(|rule| {
+            rule.allowances.iter().map(|(asset, Allowance { ceiling_units, approval_above_units })| Ceiling {
+                rule: &rule.name,
+                asset,
+                units: *ceiling_units,
+                approval_above_units: *approval_above_units,
+            })
+        })
+    }
+
+    /// The addresses at which a target may be paid.
+    pub fn payees_of(&self, target: &str) -> Vec<Address> {
+        self.payees.get(target).into_iter().flatten().copied().collect()
     }
 
     /// A digest of what the policy means. Layout, comments and the spelling of amounts leave it unchanged.
@@ -78,11 +113,13 @@ impl Policy {
         })
     }
 
-    fn no_rule_denies(&self, facts: &Facts) -> Result<(), Denial> {
+    fn no_rule_denies(&self, facts: &Facts, has_price: bool) -> Result<(), Denial> {
         for (name, condition) in &self.deny_rules {
             let why = match condition.holds(facts) {
                 Ok(false) => continue,
-                Ok(true) => "forbids paying for this call".to_owned(),
+                Ok(true) => "forbids this call".to_owned(),
+                // It may only lack the price, and is asked again once there is one.
+                Err(_) if !has_price && condition.0.as_ref().is_some_and(|when| when.reads("payment")) => continue,
                 Err(error) => format!("cannot be evaluated for this call ({error}), so it denies"),
             };
             let message = format!("The rule `{name}` {why}. Do without the call, or ask an operator about the rule.");

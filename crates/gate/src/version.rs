@@ -28,6 +28,13 @@ pub(crate) fn of(policy: &Policy) -> String {
     Sha256::digest(meaning.to_string()).iter().fold("sha256:".to_owned(), |text, byte| format!("{text}{byte:02x}"))
 }
 
+/// See [`Budget::definition`].
+pub(crate) fn definition(Budget { when, per, limit, schedule, .. }: &Budget) -> String {
+    let meaning =
+        json!([condition(when), per.as_ref().map(Expression::canonical), limit.currency, schedule.to_string()]);
+    Sha256::digest(meaning.to_string())[..12].iter().map(|byte| format!("{byte:02x}")).collect()
+}
+
 fn permit_rule(PermitRule { name, when, allowances }: &PermitRule) -> Value {
     let allowances = allowances.iter().map(|(asset, allowance)| {
         let approval_above = allowance.approval_above_units.map(|units| units.to_string());
@@ -36,10 +43,10 @@ fn permit_rule(PermitRule { name, when, allowances }: &PermitRule) -> Value {
     json!([name, condition(when), Value::from_iter(allowances)])
 }
 
-fn budget(Budget { name, when, per, limit, schedule }: &Budget) -> (&str, Value) {
+fn budget(Budget { name, when, per, limit, schedule, definition: _ }: &Budget) -> (&str, Value) {
     (name, json!([condition(when), per.as_ref().map(Expression::canonical), limit, schedule.to_string()]))
 }
 
-fn condition(when: &Condition) -> &str {
+pub(crate) fn condition(when: &Condition) -> &str {
     when.0.as_ref().map_or("true", Expression::canonical)
 }

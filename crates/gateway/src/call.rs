@@ -16,6 +16,7 @@ use crate::config::Target;
 use crate::labels::Labels;
 use crate::plain::Errand;
 use crate::refusal::About;
+use crate::wait::Wait;
 
 pub const OWN_PAYMENT: &str = "This gateway pays for calls itself and takes no payment from an agent. \
                                Send the request again without one.";
@@ -24,6 +25,7 @@ pub struct Call {
     pub admitted: Admitted,
     pub target: Arc<Target>,
     pub labels: Labels,
+    pub wait: Wait,
     form: Form,
     digest: OnceLock<B256>,
 }
@@ -44,18 +46,18 @@ enum Form {
 
 impl Call {
     /// `admitted` must be a tool call. The error says which of the agent's labels or headers is malformed.
-    pub fn of_tool(admitted: Admitted, target: Arc<Target>) -> Result<Self, String> {
+    pub fn of_tool(admitted: Admitted, target: Arc<Target>, wait: Wait) -> Result<Self, String> {
         let is_text = |(name, value): (&http::HeaderName, &http::HeaderValue)| {
             !name.as_str().starts_with("mcp-param-") || value.to_str().is_ok()
         };
         if !admitted.headers.iter().all(is_text) {
             return Err("an Mcp-Param header must be ASCII; send other text in its Base64 form".into());
         }
-        Self::new(admitted, target, Form::Tool(None))
+        Self::new(admitted, target, wait, Form::Tool(None))
     }
 
-    pub fn of_errand(admitted: Admitted, target: Arc<Target>, errand: Errand) -> Result<Self, String> {
-        Self::new(admitted, target, Form::Plain(errand))
+    pub fn of_errand(admitted: Admitted, target: Arc<Target>, errand: Errand, wait: Wait) -> Result<Self, String> {
+        Self::new(admitted, target, wait, Form::Plain(errand))
     }
 
     /// Sends a tool call over a link of the gateway's own from now on.
@@ -156,8 +158,8 @@ impl Call {
         bursar_receipt::Request { url, method, name: self.name().to_owned(), params_digest: self.digest() }
     }
 
-    fn new(admitted: Admitted, target: Arc<Target>, form: Form) -> Result<Self, String> {
-        Ok(Self { labels: Labels::read(&admitted)?, admitted, target, form, digest: OnceLock::new() })
+    fn new(admitted: Admitted, target: Arc<Target>, wait: Wait, form: Form) -> Result<Self, String> {
+        Ok(Self { labels: Labels::read(&admitted)?, admitted, target, wait, form, digest: OnceLock::new() })
     }
 
     fn message(&self) -> Option<&Message> {

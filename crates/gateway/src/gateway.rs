@@ -1,6 +1,6 @@
 //! The role itself: its routes, and step 1 of buying.
 
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use arc_swap::ArcSwap;
 use axum::Router;
@@ -18,10 +18,11 @@ use crate::call::{Call, OWN_PAYMENT};
 use crate::client::has_lost_its_link;
 use crate::config::{Protocol, Settings, Target};
 use crate::line::Line;
-use crate::memory::Memory;
+use crate::memory::{Memory, READ_FREEZES_EVERY};
 use crate::peers::{LocalPeers, MissingPeer, Peers};
 use crate::purchase::{Buyer, Seen, witness};
 use crate::refusal::reject;
+use crate::wait::Wait;
 use crate::{catalogue, plain, unless};
 
 /// A running gateway. Clones share everything.
@@ -49,8 +50,10 @@ impl Gateway {
         host: Host,
     ) -> Result<Self, MissingPeer> {
         let local = LocalPeers { authority, signer };
-        let memory = Arc::new(Memory::new(settings.entry.limits().in_flight()));
-        Ok(Self { desk: Arc::new(ArcSwap::from_pointee(Desk::new(settings, memory, &local, host)?)), local })
+        let memory = Arc::new(Memory::new(settings.entry.limits().in_flight(), &host));
+        let desk = Arc::new(ArcSwap::from_pointee(Desk::new(settings, memory, &local, host.clone())?));
+        host.tasks.background(follow_freezes(Arc::downgrade(&desk)));
+        Ok(Self { desk, local })
     }
 
     /// Uses these settings for every request from now on. The listener and `limits.inFlight` stay as they were.
@@ -70,6 +73,17 @@ impl Gateway {
         trace::routes(calls.with_state(self.clone()), crate::ROLE, &self.desk.load().host)
             .merge(resource_metadata(move || desk.load().settings.entry.clone()))
             .merge(health(move || ready.load_full().readiness()))
+    }
+}
+
+/// Keeps the copy of the freezes current, for as long as the gateway exists.
+async fn follow_freezes(desk: Weak<ArcSwap<Desk>>) {
+    while let Some(current) = desk.upgrade().map(|desk| desk.load_full()) {
+        let next = tokio::time::sleep(READ_FREEZES_EVERY);
+        if let Some(buyer) = &current.buyer {
+            current.memory.freezes.refresh(&buyer.peers).await;
+        }
+        next.await;
     }
 }
 
@@ -96,7 +110,8 @@ async fn serve(desk: Arc<Desk>, request: Request) -> Result<Response, Rejection>
     if admitted.message.as_ref().is_none_or(|message| message.tool().is_none()) {
         return desk.relay_free(&admitted, &target).await;
     }
-    let call = match Call::of_tool(admitted, target) {
+    let wait = Wait::begin(&admitted, host);
+    let call = match Call::of_tool(admitted, target, wait) {
         Ok(call) => call,
         Err(why) => return Ok(desk.malformed(id.as_ref(), &why)),
     };
@@ -114,7 +129,7 @@ fn is_fruitless(seen: &Result<Seen, Refusal>) -> bool {
         Ok(Seen::Free(_) | Seen::Priced(_)) => false,
         Ok(Seen::Declined(answer)) => !has_lost_its_link(answer),
         Ok(Seen::Download(download)) => !download.head.status().is_success(),
-        Err(refusal) => matches!(refusal.code, Code::Unavailable | Code::UnsupportedTerms),
+        Err(refusal) => matches!(refusal.code, Code::Unavailable | Code::UnsupportedTerms | Code::PolicyDenied),
     }
 }
 
@@ -122,7 +137,10 @@ impl Desk {
     /// Answers one call, with at most one payment. It runs detached, so it outlives an agent that hangs up.
     pub async fn answer(&self, call: &Call, mut line: Line) {
         // 2. Witness. Nothing is at stake yet, so a closed connection cancels the call, as it would at the vendor.
-        if let Some(seen) = unless(line.closed(), witness(call, &self.settings, &self.host, Some(&mut line))).await {
+        let closed = line.closed();
+        let seeing =
+            async { witness(call, self.screen(call).await?, &self.settings, &self.host, Some(&mut line)).await };
+        if let Some(seen) = unless(closed, seeing).await {
             self.act_on(seen, call, line).await;
         }
     }
@@ -172,7 +190,9 @@ impl Desk {
 
     async fn readiness(self: Arc<Self>) -> Result<(), String> {
         let Some(buyer) = &self.buyer else { return Ok(()) };
-        self.memory.wallet.address(&buyer.peers).await.map(drop).map_err(|_| "the signer is unavailable".into())
+        buyer.peers.payer().await.map_err(|_| "the signer is unavailable")?;
+        self.memory.freezes.get(&buyer.peers).await.map_err(|_| "the freezes have not been read from the authority")?;
+        Ok(())
     }
 
     /// Everything but a tool call is free, or is not had at all.
@@ -183,11 +203,31 @@ impl Desk {
             return Ok(self.reject(StatusCode::BAD_REQUEST, Code::AgentPaymentRefused.into(), id, OWN_PAYMENT));
         }
         self.memory.cancellations.hear(admitted);
+        if let Some(answer) = self.answer_if_frozen(admitted, target).await {
+            return Ok(answer);
+        }
         let response = target.upstream.relay(admitted, &self.host).await?;
         if response.status() == StatusCode::PAYMENT_REQUIRED {
             let why = "The vendor charges for this request, and the gateway pays for tool calls only. Tell the vendor.";
             return Ok(self.reject(StatusCode::BAD_GATEWAY, Code::UnsupportedTerms.into(), id, why));
         }
         Ok(response)
+    }
+
+    /// The answer to a request other than a tool call, if a freeze keeps it from its vendor.
+    async fn answer_if_frozen(&self, request: &Arrival, target: &Target) -> Option<Response> {
+        let freeze = match self.freeze_of_vendor(target).await {
+            Ok(None) => self.freeze_of_request(request, target).await,
+            Ok(Some(freeze)) => match catalogue::stand_in(self, request, target, &freeze) {
+                None => Ok(Some(freeze)),
+                answer => return answer,
+            },
+            Err(unknown) => Err(unknown),
+        };
+        let (status, refusal) = match freeze {
+            Ok(freeze) => (StatusCode::FORBIDDEN, freeze?.refusal()),
+            Err(unknown) => (StatusCode::SERVICE_UNAVAILABLE, unknown),
+        };
+        Some(self.reject(status, refusal.code.into(), request.id().as_ref(), &refusal.message))
     }
 }

@@ -18,7 +18,9 @@ mod peers;
 mod plain;
 mod purchase;
 mod refusal;
+mod screen;
 mod survey;
+mod wait;
 
 pub use bursar_wire::x402::Binding;
 pub use config::{Config, PaymentsConfig, PeerConfig, PrefixMode, RouteConfig, Settings, TargetConfig};

@@ -7,8 +7,8 @@ use async_trait::async_trait;
 use bursar_edge::{CallError, Client, Host, trace};
 use bursar_receipt::routes::{self, Answer};
 use bursar_receipt::{
-    Authorize, BudgetLeft, BudgetQuery, Payer, Permit, Preview, Proposal, Recall, Refusal, Report, Sign, SignRequest,
-    Signature,
+    Assessment, Authorize, BudgetLeft, BudgetQuery, Freezes, Heartbeat, Payer, Permit, PlannedPayment, Preview,
+    Proposal, Recall, Refusal, Report, Sign, SignRequest, Signature,
 };
 use http::StatusCode;
 use serde::Serialize;
@@ -56,7 +56,19 @@ impl Peers {
         self.await_answer(AUTHORITY, "authorize", self.authority.authorize(proposal)).await
     }
 
-    pub async fn report(&self, report: Report) -> Result<(), Refusal> {
+    pub async fn heartbeat(&self, heartbeat: Heartbeat) -> Result<(), Refusal> {
+        self.await_answer(AUTHORITY, "heartbeat", self.authority.heartbeat(heartbeat)).await
+    }
+
+    pub async fn freezes(&self) -> Result<Freezes, Refusal> {
+        self.await_answer(AUTHORITY, "freezes", self.authority.freezes()).await
+    }
+
+    pub async fn screen(&self, proposal: Proposal) -> Result<(), Refusal> {
+        self.await_answer(AUTHORITY, "screen", self.authority.screen(proposal)).await
+    }
+
+    pub async fn report(&self, report: Report) -> Result<u32, Refusal> {
         self.await_answer(AUTHORITY, "report", self.authority.report(report)).await
     }
 
@@ -74,6 +86,10 @@ impl Peers {
 
     pub async fn payer(&self) -> Result<Payer, Refusal> {
         self.await_answer(SIGNER, "payer", self.signer.payer()).await
+    }
+
+    pub async fn assess(&self, payment: PlannedPayment) -> Result<Assessment, Refusal> {
+        self.await_answer(SIGNER, "assess", self.signer.assess(payment)).await
     }
 
     pub async fn sign(&self, grant: String) -> Result<Signature, Refusal> {
@@ -117,7 +133,10 @@ impl Remote {
                 // The parser's own message could quote a signature.
                 CallError::Json(_) => "gave an answer that cannot be read".into(),
                 CallError::Send(_) | CallError::Read(_) => {
-                    tracing::warn!(role = ROLE, peer = role, site = url.site(), %error, "cannot reach a role");
+                    // The freezes are read twice a second, and their reader logs an outage once.
+                    if route != routes::FREEZES {
+                        tracing::warn!(role = ROLE, peer = role, site = url.site(), %error, "cannot reach a role");
+                    }
                     "cannot be reached".to_owned()
                 }
             };
@@ -132,7 +151,19 @@ impl Authorize for Remote {
         self.post(routes::AUTHORIZE, &proposal).await
     }
 
-    async fn report(&self, report: Report) -> Result<(), Refusal> {
+    async fn heartbeat(&self, heartbeat: Heartbeat) -> Result<(), Refusal> {
+        self.post(routes::HEARTBEAT, &heartbeat).await
+    }
+
+    async fn freezes(&self) -> Result<Freezes, Refusal> {
+        self.post(routes::FREEZES, &()).await
+    }
+
+    async fn screen(&self, proposal: Proposal) -> Result<(), Refusal> {
+        self.post(routes::SCREEN, &proposal).await
+    }
+
+    async fn report(&self, report: Report) -> Result<u32, Refusal> {
         self.post(routes::REPORT, &report).await
     }
 
@@ -153,6 +184,10 @@ impl Authorize for Remote {
 impl Sign for Remote {
     async fn payer(&self) -> Result<Payer, Refusal> {
         self.post(routes::PAYER, &()).await
+    }
+
+    async fn assess(&self, payment: PlannedPayment) -> Result<Assessment, Refusal> {
+        self.post(routes::ASSESS, &payment).await
     }
 
     async fn sign(&self, request: SignRequest) -> Result<Signature, Refusal> {

@@ -19,7 +19,7 @@ pub fn refused_by(code: Code) -> &'static str {
     match code {
         AgentPaymentRefused | UnsupportedTerms | IdempotencyConflict | OutcomeUnknown | Unavailable => ROLE,
         PolicyDenied | PayeeNotAllowed | CeilingExceeded | BudgetExceeded => "authority",
-        ApprovalRequired | Frozen | WalletEmpty => "authority",
+        ApprovalRequired | Frozen | WalletEmpty | LedgerBehind => "authority",
         SignerLimit | SignerPayee | SignerAsset | GrantInvalid => "signer",
         DigestMismatch | ReceiptInvalid | PolicyDiverged => "enforcement point",
     }
@@ -123,7 +123,7 @@ fn status_of(code: Code) -> StatusCode {
         Code::AgentPaymentRefused => StatusCode::BAD_REQUEST,
         Code::IdempotencyConflict => StatusCode::CONFLICT,
         Code::UnsupportedTerms | Code::OutcomeUnknown => StatusCode::BAD_GATEWAY,
-        Code::Unavailable => StatusCode::SERVICE_UNAVAILABLE,
+        Code::Unavailable | Code::LedgerBehind => StatusCode::SERVICE_UNAVAILABLE,
         _ => StatusCode::FORBIDDEN,
     }
 }

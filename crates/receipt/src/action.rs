@@ -80,3 +80,10 @@ pub struct Payment {
     #[serde(with = "decimal")]
     pub valid_before: u64,
 }
+
+impl Payment {
+    /// Whether it only stands in for a payment: the call was refused before its vendor could state a price.
+    pub fn is_unquoted(&self) -> bool {
+        self.scheme.is_empty()
+    }
+}

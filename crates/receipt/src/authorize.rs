@@ -11,12 +11,10 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::{
-    Action, BudgetLeft, BudgetQuery, Code, Preview, Recall, ReceiptId, Refusal, Selection,
+    Action, BudgetLeft, BudgetQuery, Code, Freezes, Heartbeat, PaymentId, Preview, Recall, ReceiptId, Refusal,
+    Selection, Sender,
     text::{base64url, decimal},
 };
-
-/// For how long after a purchase began a call with no idempotency key may join it.
-pub const JOIN_WINDOW_SECONDS: u64 = 600;
 
 /// The authority, in this process or across the network.
 #[async_trait]
@@ -24,8 +22,19 @@ pub trait Authorize: Send + Sync {
     /// Reserves budget for a new purchase, or joins an earlier one.
     async fn authorize(&self, proposal: Proposal) -> Result<Permit, Refusal>;
 
-    /// Records how an attempt ended. A report may be lost, doubled or late: none moves money or frees budget.
-    async fn report(&self, report: Report) -> Result<(), Refusal>;
+    /// Records how an attempt ended, and says how many attempts the purchase has had. A report may be lost, doubled or
+    /// late: none moves money or frees budget.
+    async fn report(&self, report: Report) -> Result<u32, Refusal>;
+
+    /// Notes that a gateway is still at work on its purchases.
+    async fn heartbeat(&self, heartbeat: Heartbeat) -> Result<(), Refusal>;
+
+    /// The freezes in force.
+    async fn freezes(&self) -> Result<Freezes, Refusal>;
+
+    /// Refuses a call that a freeze or a deny rule stops at any price, and records the denial. The proposal's terms
+    /// are [unquoted](Terms::unquoted), since no vendor has seen the call.
+    async fn screen(&self, proposal: Proposal) -> Result<(), Refusal>;
 
     /// The position of the request that has a purchase which a retry would meet: with an idempotency key the one that
     /// the key is bound to, and with none one that can be joined now.
@@ -72,6 +81,13 @@ pub struct Proposal {
     /// How long from now the gateway may work on this call. Silence for longer means that it went undelivered.
     /// It is a span and not an instant so that the two roles' clocks need not agree.
     pub deadline_seconds: u64,
+    /// Where and when the call arrived.
+    #[serde(default)]
+    pub sender: Sender,
+    /// Why this payment would be stopped after the permit. A new purchase is then denied, and nobody is asked to approve it.
+    pub objection: Option<Refusal>,
+    /// The newest purchase that the signer is known to have signed for.
+    pub last_signed: Option<ReceiptId>,
 }
 
 /// What an offer asks for.
@@ -91,6 +107,14 @@ pub struct Terms {
     pub amount: u128,
     /// How long the vendor wants the payment to stay spendable.
     pub max_timeout_seconds: u64,
+}
+
+impl Terms {
+    /// Stands in for the terms of a call that no vendor has seen: no scheme, no token, no payee and no amount.
+    pub fn unquoted(network: Network) -> Self {
+        let (asset, pay_to) = (Address::ZERO, Address::ZERO);
+        Self { scheme: String::new(), network, asset, pay_to, amount: 0, max_timeout_seconds: 0 }
+    }
 }
 
 /// The parts of a challenge that a payment must repeat exactly. The authority keeps them and does not read them.
@@ -120,6 +144,8 @@ pub struct Permit {
     pub action: Action,
     /// What the payment must repeat.
     pub echo: Echo,
+    /// The id that the payment carries, where the vendor takes one.
+    pub payment_id: PaymentId,
     /// What is known so far, if this attempt joins an earlier purchase.
     pub earlier: Option<Earlier>,
 }
@@ -164,6 +190,8 @@ pub enum Outcome {
     Unknown,
     /// The agent hung up, and the payment may have left. Say so at once: until then its retry is a second purchase.
     Undelivered,
+    /// The result was sent, but so late that a client which gives up in silence may not have read it.
+    Unread,
     /// The agent got the result.
     Delivered,
 }
@@ -195,12 +223,28 @@ pub struct Report {
     /// The [digest](crate::Signature::digest) of the signature, if the signer gave this attempt one.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub signature_digest: Option<B256>,
+    /// Whether the agent has been told that the purchase was paid for and that its result cannot be had.
+    #[serde(default)]
+    pub is_told: bool,
 }
 
 impl Report {
     /// A report that says no more than how far the permit's attempt got.
     pub fn of(permit: &Permit, outcome: Outcome) -> Self {
-        let Permit { receipt_id, attempt, .. } = *permit;
-        Self { receipt_id, attempt, outcome, reason: None, transaction: None, code: None, signature_digest: None }
+        Self::new(permit.receipt_id, permit.attempt, outcome)
+    }
+
+    /// The same for any attempt.
+    pub fn new(receipt_id: ReceiptId, attempt: u32, outcome: Outcome) -> Self {
+        Self {
+            receipt_id,
+            attempt,
+            outcome,
+            reason: None,
+            transaction: None,
+            code: None,
+            signature_digest: None,
+            is_told: false,
+        }
     }
 }

@@ -5,7 +5,7 @@ use std::ops::Deref;
 use alloy_primitives::B256;
 use serde::{Deserialize, Serialize};
 
-use crate::{Action, ReceiptId, ReceiptKey, ReceiptKeys, VERSION, text::decimal};
+use crate::{Action, Attribution, ReceiptId, ReceiptKey, ReceiptKeys, VERSION, text::decimal};
 
 /// The issuer of receipts and grants. Deployments differ by their keys.
 pub const ISSUER: &str = "bursar-authority";
@@ -33,6 +33,9 @@ pub struct Receipt {
     pub policy_version: String,
     /// The reservation in the authority's ledger; null for a denial.
     pub reservation_ref: Option<String>,
+    /// On a permit, the [digest](crate::PaymentId::digest) of the only payment id that the payment may carry.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub payment_id_digest: Option<B256>,
     /// Always [`ISSUER`].
     pub issuer: String,
     /// Always [`GATEWAY_AUDIENCE`].
@@ -68,6 +71,9 @@ pub struct Grant {
     /// The gate's ceiling, in units of the action's asset. It can lower the signer's limits, never raise them.
     #[serde(with = "decimal")]
     pub ceiling_units: u128,
+    /// For the signer's record.
+    #[serde(default)]
+    pub attribution: Attribution,
     /// Always [`ISSUER`].
     pub issuer: String,
     /// Always [`SIGNER_AUDIENCE`].

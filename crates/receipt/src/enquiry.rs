@@ -1,10 +1,10 @@
-//! What the gateway may ask the authority without buying. The authority validates the token, and writes nothing.
+//! What the gateway may ask the authority without buying. The authority validates the token, and reserves nothing.
 
 use bursar_money::Currency;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::Request;
+use crate::{Request, Sender};
 
 /// Asks which of some calls, such as one for each vendor of a route, the agent has already begun to buy.
 #[derive(Clone, Serialize, Deserialize)]
@@ -18,6 +18,9 @@ pub struct Recall {
     pub requests: Vec<Request>,
     /// Whether a purchase counts only if money may have moved for it.
     pub only_if_paid: bool,
+    /// Where and when the calls arrived.
+    #[serde(default)]
+    pub sender: Sender,
 }
 
 /// Asks what an agent has left.

@@ -1,4 +1,4 @@
-//! The receipt's id, and the two values derived from it: the nonce and the payment identifier.
+//! The ids of a purchase: its receipt's, the nonce that is derived from that, and the secret payment id.
 
 use std::{fmt, str::FromStr};
 
@@ -18,8 +18,48 @@ pub struct ReceiptId([u8; 22]);
 #[error("a receipt id is `rcpt_` and 44 hex digits")]
 pub struct NotAReceiptId;
 
+/// The id for x402's `payment-identifier` extension. Whoever has it and the signature, which the chain shows, can
+/// collect the result. So it is random, no log or export holds it, and `Debug` hides it.
+#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct PaymentId(String);
+
+impl PaymentId {
+    /// The id for these random bytes.
+    pub fn new(random: [u8; 16]) -> Self {
+        Self(format!("pay_{}", hex::encode(random)))
+    }
+
+    /// The id that a purchase stored in version 1 of the ledger was sent with, and that its retries must repeat.
+    pub fn of_version_1(receipt_id: ReceiptId) -> Self {
+        let digest = receipt_id.tagged("bursar/payment-identifier/v1").finalize();
+        Self::new(*digest.first_chunk().expect("a digest has 32 bytes"))
+    }
+
+    /// The id as it is sent.
+    pub fn expose(&self) -> &str {
+        &self.0
+    }
+
+    /// SHA-256 of its text, which the receipt commits to.
+    pub fn digest(&self) -> B256 {
+        B256::new(Sha256::digest(&self.0).into())
+    }
+}
+
+impl From<String> for PaymentId {
+    fn from(text: String) -> Self {
+        Self(text)
+    }
+}
+
+impl fmt::Debug for PaymentId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("PaymentId(..)")
+    }
+}
+
 impl ReceiptId {
-    /// `random` must be unguessable: it is all that keeps the payment identifier secret.
+    /// The id for this time and these random bytes.
     pub fn new(unix_millis: u64, random: [u8; 16]) -> Self {
         let mut id = [0; 22];
         id[..6].copy_from_slice(&unix_millis.to_be_bytes()[2..]);
@@ -35,11 +75,6 @@ impl ReceiptId {
     /// The EIP-3009 nonce. The token accepts it once, so one receipt makes at most one transfer.
     pub fn nonce(&self, canonical_digest: B256) -> B256 {
         B256::new(self.tagged("bursar/nonce/v1").chain_update(canonical_digest).finalize().into())
-    }
-
-    /// The id for x402's `payment-identifier` extension. Unlike the nonce, it never appears on chain.
-    pub fn payment_identifier(&self) -> String {
-        format!("pay_{}", hex::encode(&self.tagged("bursar/payment-identifier/v1").finalize()[..16]))
     }
 
     fn tagged(&self, tag: &str) -> Sha256 {

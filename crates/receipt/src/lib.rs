@@ -4,28 +4,34 @@
 //! permit, a [`Grant`] for the signer. Both commit to the action's digest, and so does the nonce that reaches the chain.
 
 mod action;
+mod attribution;
 mod authorize;
 mod claims;
 mod enquiry;
+mod freeze;
 mod id;
 mod keys;
 mod refusal;
 pub mod routes;
 mod seal;
 mod selection;
+mod sender;
 mod sign;
 pub mod text;
 
 pub use action::{Action, Payment, Principal, Request};
-pub use authorize::{Authorize, Earlier, Echo, JOIN_WINDOW_SECONDS, Outcome, Permit, Proposal, Report, Terms};
+pub use attribution::{Attribution, BudgetKey, SignedPayment};
+pub use authorize::{Authorize, Earlier, Echo, Outcome, Permit, Proposal, Report, Terms};
 pub use claims::{Decision, GATEWAY_AUDIENCE, Grant, ISSUER, Invalid, Receipt, SIGNER_AUDIENCE, Verified};
 pub use enquiry::{BudgetLeft, BudgetQuery, Preview, Recall};
-pub use id::{NotAReceiptId, ReceiptId};
+pub use freeze::{Freezes, Scope};
+pub use id::{NotAReceiptId, PaymentId, ReceiptId};
 pub use keys::{KeyError, ReceiptKey, ReceiptKeys};
 pub use refusal::{Code, Refusal};
 pub use seal::Seal;
 pub use selection::{Quote, Selection};
-pub use sign::{Payer, Sign, SignRequest, Signature};
+pub use sender::{Heartbeat, SLOW_ANSWER_MS, Sender};
+pub use sign::{Assessment, Payer, PlannedPayment, Sign, SignRequest, Signature};
 
 /// The `v` of every action, receipt and grant.
 pub const VERSION: u32 = 1;

@@ -9,7 +9,7 @@ use crate::Refusal;
 
 /// The authority's: a [`Proposal`](crate::Proposal) for a [`Permit`](crate::Permit).
 pub const AUTHORIZE: &str = "/v1/authorize";
-/// The authority's: a [`Report`](crate::Report) for `null`.
+/// The authority's: a [`Report`](crate::Report) for the count of attempts.
 pub const REPORT: &str = "/v1/report";
 /// The authority's: a [`Recall`](crate::Recall) for a position or `null`.
 pub const RECALL: &str = "/v1/recall";
@@ -17,8 +17,16 @@ pub const RECALL: &str = "/v1/recall";
 pub const PREVIEW: &str = "/v1/preview";
 /// The authority's: a [`BudgetQuery`](crate::BudgetQuery) for a list of [`BudgetLeft`](crate::BudgetLeft).
 pub const BUDGETS: &str = "/v1/budgets";
+/// The authority's: any body, which is ignored, for the [`Freezes`](crate::Freezes).
+pub const FREEZES: &str = "/v1/freezes";
+/// The authority's: a [`Proposal`](crate::Proposal) with no terms for `null`.
+pub const SCREEN: &str = "/v1/screen";
+/// The authority's: a [`Heartbeat`](crate::Heartbeat) for `null`.
+pub const HEARTBEAT: &str = "/v1/heartbeat";
 /// The signer's: any body, which is ignored, for a [`Payer`](crate::Payer).
 pub const PAYER: &str = "/v1/payer";
+/// The signer's: a [`PlannedPayment`](crate::PlannedPayment) for an [`Assessment`](crate::Assessment).
+pub const ASSESS: &str = "/v1/assess";
 /// The signer's: a [`SignRequest`](crate::SignRequest) for a [`Signature`](crate::Signature).
 pub const SIGN: &str = "/v1/sign";
 

@@ -4,16 +4,20 @@ use std::fmt;
 
 use alloy_primitives::{Address, B256, FixedBytes};
 use async_trait::async_trait;
+use bursar_money::Network;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
-use crate::Refusal;
+use crate::{ReceiptId, Refusal, text::decimal};
 
 /// The signer, in this process or across the network.
 #[async_trait]
 pub trait Sign: Send + Sync {
     /// The wallet that the signer pays from. It fails while the signer cannot sign, so it is also the health probe.
     async fn payer(&self) -> Result<Payer, Refusal>;
+
+    /// Whether the signer's limits would allow a new payment now. It records nothing, and fails as `payer` does.
+    async fn assess(&self, payment: PlannedPayment) -> Result<Assessment, Refusal>;
 
     /// Signs the grant's action. Asked again under the same receipt id, even once the payment has expired, it gives
     /// the same signature and counts the payment once.
@@ -27,7 +31,36 @@ pub struct Payer {
     pub address: Address,
 }
 
-/// All that a caller can give the signer. There is no field for a hash or for bytes.
+/// A payment that the authority has not yet been asked for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct PlannedPayment {
+    /// The chain.
+    pub network: Network,
+    /// The token's contract.
+    pub asset: Address,
+    /// The payee.
+    pub pay_to: Address,
+    /// In the token's smallest units.
+    #[serde(with = "decimal")]
+    pub amount: u128,
+    /// How long it would stay spendable.
+    pub validity_seconds: u64,
+}
+
+/// What the signer says of a [`PlannedPayment`]. It is no promise to sign.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Assessment {
+    /// The signer's wallet.
+    pub payer: Address,
+    /// Why the signer would refuse.
+    pub objection: Option<Refusal>,
+    /// The newest purchase in its record. A ledger that lacks it is behind.
+    pub last_signed: Option<ReceiptId>,
+}
+
+/// All that a caller can have signed. There is no field for a hash or for bytes.
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct SignRequest {

@@ -86,6 +86,11 @@ impl Expression {
         self.0.outline.reaches(&name.split('.').collect::<Vec<_>>())
     }
 
+    /// Whether all that it reads lies within these dotted names. Errs towards no.
+    pub fn reads_only(&self, names: &[&str]) -> bool {
+        self.0.outline.stays_within(&names.iter().map(|name| name.split('.').collect()).collect::<Vec<_>>())
+    }
+
     /// The expression with spacing, comments, quoting and redundant brackets taken out.
     pub fn canonical(&self) -> &str {
         &self.0.outline.canonical

@@ -36,6 +36,12 @@ impl Outline {
         self.reads.iter().any(|path| path.iter().zip(name).all(|(read, wanted)| read == wanted))
     }
 
+    /// Whether everything read is one of `names` or lies within one.
+    pub fn stays_within(&self, names: &[Vec<&str>]) -> bool {
+        let is_within = |path: &[String], name: &[&str]| path.get(..name.len()).is_some_and(|start| start == name);
+        self.reads.iter().all(|path| names.iter().any(|name| is_within(path, name)))
+    }
+
     fn walk(&mut self, node: &IdedExpr, depth: usize) -> Result<String, CompileError> {
         if depth > MAX_DEPTH {
             return Err(CompileError::TooDeep(MAX_DEPTH));

@@ -12,7 +12,7 @@ use serde::Deserialize;
 use crate::{
     KeyConfig, PerCurrency,
     key::Key,
-    limits::{Limits, Payable},
+    limits::{Limits, Payable, Validity},
 };
 
 /// The signer holds the payment key, and limits that no approval can raise.
@@ -71,7 +71,8 @@ impl Config {
         (problems.len() == known).then_some(settings)
     }
 
-    fn limits(&self, table: &Assets, problems: &mut Problems) -> Option<Limits> {
+    /// Checks the limits alone. It reads no key.
+    pub fn limits(&self, table: &Assets, problems: &mut Problems) -> Option<Limits> {
         let max_validity = self.max_validity.unwrap_or(Span::from_secs(300));
         if max_validity.as_secs() == 0 {
             problems.add("maxValidity", "a payment needs at least 1s in which to be settled");
@@ -91,8 +92,7 @@ impl Config {
         Some(Limits {
             assets: assets.into_iter().zip(per_payment?.into_iter().zip(per_day?)).map(payable).collect(),
             payees: self.payees.iter().map(|payee| payee.0).collect::<BTreeSet<_>>(),
-            max_validity,
-            clock_skew: self.clock_skew.unwrap_or(Span::from_secs(10)),
+            validity: Validity { max: max_validity, clock_skew: self.clock_skew.unwrap_or(Span::from_secs(10)) },
         })
     }
 }

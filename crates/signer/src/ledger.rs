@@ -20,7 +20,8 @@ use crate::{
 };
 
 /// The signer's tables.
-pub const SCHEMA: Schema = Schema { name: "signer", migrations: &[include_str!("../migrations/1.sql")] };
+pub const SCHEMA: Schema =
+    Schema { name: "signer", migrations: &[include_str!("../migrations/1.sql"), include_str!("../migrations/2.sql")] };
 
 pub(crate) const DAY_SECONDS: u64 = 86_400;
 
@@ -63,6 +64,20 @@ impl Ledger {
             row.ok_or_else(|| StoreError::corrupt("a recorded payment is gone"))?.get(0).map(Signature)
         });
         self.note(kept.await)
+    }
+
+    /// What has been counted in `currency` on the day of `now`, and the newest purchase on record.
+    pub(crate) async fn standing(
+        &self,
+        now: u64,
+        currency: Option<Currency>,
+    ) -> Result<(u64, Option<ReceiptId>), Refusal> {
+        let read = self.store.read(move |tx| {
+            let day_micros = currency.map_or(Ok(0), |currency| day_total(tx, now / DAY_SECONDS, currency))?;
+            let newest = tx.query_opt("SELECT receipt_id FROM signer_payments ORDER BY receipt_id DESC LIMIT 1", [])?;
+            Ok((day_micros, newest.map(|row| row.parsed(0)).transpose()?))
+        });
+        read.await.map_err(unavailable)
     }
 
     /// Whether a payment could be recorded now.
@@ -115,7 +130,7 @@ fn record_all(tx: &mut Tx, payments: &[Arc<Admitted>]) -> Result<Vec<Result<Atte
     };
     let decisions = payments.iter().map(&mut decide).collect();
 
-    if tx.execute_many("INSERT INTO signer_payments VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, NULL)", new)? > 0 {
+    if tx.execute_many("INSERT INTO signer_payments VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, NULL, $10)", new)? > 0 {
         tx.execute_many(
             "INSERT INTO signer_days VALUES ($1, $2, $3)
              ON CONFLICT (day, currency) DO UPDATE SET micros = excluded.micros",
@@ -134,18 +149,23 @@ fn recorded_digests(tx: &mut Tx, payments: &[Arc<Admitted>]) -> Result<BTreeMap<
 fn day_totals(tx: &mut Tx, payments: &[Arc<Admitted>]) -> Result<BTreeMap<(u64, Currency), u64>, StoreError> {
     let mut totals: BTreeMap<_, _> = payments.iter().map(|payment| (day_of(payment), 0)).collect();
     for ((day, currency), micros) in &mut totals {
-        let sql = "SELECT micros FROM signer_days WHERE day = $1 AND currency = $2";
-        *micros = tx.query_opt(sql, params![*day, currency.to_string()])?.map_or(Ok(0), |row| row.get(0))?;
+        *micros = day_total(tx, *day, *currency)?;
     }
     Ok(totals)
+}
+
+fn day_total(tx: &mut Tx, day: u64, currency: Currency) -> Result<u64, StoreError> {
+    let sql = "SELECT micros FROM signer_days WHERE day = $1 AND currency = $2";
+    tx.query_opt(sql, params![day, currency.to_string()])?.map_or(Ok(0), |row| row.get(0))
 }
 
 fn day_of(payment: &Admitted) -> (u64, Currency) {
     (payment.asked_at() / DAY_SECONDS, payment.asset().currency)
 }
 
-fn row_of(admitted: &Admitted) -> [bursar_store::Value; 9] {
+fn row_of(admitted: &Admitted) -> [bursar_store::Value; 10] {
     let (grant, payment) = (admitted.grant(), &admitted.grant().action.payment);
+    let purchase = (&grant.action.principal, &grant.action.request, &grant.attribution);
     params![
         grant.receipt_id.to_string(),
         grant.canonical_digest,
@@ -156,6 +176,7 @@ fn row_of(admitted: &Admitted) -> [bursar_store::Value; 9] {
         payment.pay_to,
         payment.amount,
         payment.valid_before,
+        serde_json::to_string(&purchase).expect("it was read from JSON"),
     ]
 }
 

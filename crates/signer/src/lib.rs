@@ -14,6 +14,7 @@ mod signer;
 pub use config::{Config, Settings};
 pub use key::{KeyConfig, KeystoreConfig, Pkcs11Config, generate_key};
 pub use ledger::SCHEMA;
+pub use limits::{Limits, Payable, Validity};
 pub use per_currency::PerCurrency;
 pub use signer::Signer;
 

@@ -3,30 +3,44 @@
 use std::collections::BTreeSet;
 
 use bursar_config::Span;
-use bursar_money::{Address, Asset, Value};
+use bursar_money::{Address, Asset, Network, Value};
 use bursar_receipt::{Code, Grant, Payment, Refusal, Verified};
 
-pub(crate) struct Limits {
-    pub(crate) assets: Vec<Payable>,
-    pub(crate) payees: BTreeSet<Address>,
-    pub(crate) max_validity: Span,
-    pub(crate) clock_skew: Span,
+/// What the signer pays, to whom, and how much.
+pub struct Limits {
+    /// The tokens that it pays in.
+    pub assets: Vec<Payable>,
+    /// The addresses that it pays.
+    pub payees: BTreeSet<Address>,
+    /// How long a signature may stay spendable.
+    pub validity: Validity,
 }
 
 /// A listed asset, and the limits in its currency.
 #[derive(Clone)]
-pub(crate) struct Payable {
-    pub(crate) asset: Asset,
-    pub(crate) per_payment: Value,
-    pub(crate) per_day: Value,
+pub struct Payable {
+    /// The token.
+    pub asset: Asset,
+    /// `maxPerPayment`.
+    pub per_payment: Value,
+    /// `maxPerDay`.
+    pub per_day: Value,
+}
+
+/// How long a signature may stay spendable.
+#[derive(Clone, Copy)]
+pub struct Validity {
+    /// `maxValidity`.
+    pub max: Span,
+    /// `clockSkew`.
+    pub clock_skew: Span,
 }
 
 /// A genuine grant for this wallet, in a listed asset, to a listed payee. Only [`Limits::admit`] makes one.
 pub(crate) struct Admitted {
     grant: Verified<Grant>,
     payable: Payable,
-    max_validity: Span,
-    clock_skew: Span,
+    validity: Validity,
     now: u64,
 }
 
@@ -40,17 +54,72 @@ impl Limits {
         if *payer != wallet {
             return Err(grant_invalid(format!("it pays from {payer}, and the signer's wallet is {wallet}")));
         }
-        let listed = |payable: &&Payable| payable.asset.network == *network && payable.asset.address == *asset;
-        let Some(payable) = self.assets.iter().find(listed).cloned() else {
+        let payable = self.payable(*network, *asset, *pay_to)?.clone();
+        Ok(Admitted { grant, payable, validity: self.validity, now })
+    }
+
+    /// The limits that apply to a payment in this asset, if the asset and the payee are listed.
+    pub(crate) fn payable(&self, network: Network, asset: Address, pay_to: Address) -> Result<&Payable, Refusal> {
+        let listed = |payable: &&Payable| payable.asset.network == network && payable.asset.address == asset;
+        let Some(payable) = self.assets.iter().find(listed) else {
             let message =
                 format!("The signer does not pay in {network}/{asset}. Ask an operator to add it to `signer.assets`.");
             return Err(Refusal::new(Code::SignerAsset, message));
         };
-        if !self.payees.contains(pay_to) {
+        if !self.payees.contains(&pay_to) {
             let message = format!("The signer does not pay {pay_to}. Ask an operator to add it to `signer.payees`.");
             return Err(Refusal::new(Code::SignerPayee, message));
         }
-        Ok(Admitted { grant, payable, max_validity: self.max_validity, clock_skew: self.clock_skew, now })
+        Ok(payable)
+    }
+}
+
+impl Payable {
+    /// Checks a new payment's amount and validity. Gives the day's total with this payment in it.
+    pub(crate) fn count(
+        &self,
+        amount: u128,
+        spendable_seconds: u64,
+        validity: Validity,
+        day_micros: u64,
+    ) -> Result<u64, Refusal> {
+        let (Self { asset, per_payment, per_day }, value) = (self, self.asset.value_of(amount));
+        if value.micros > per_payment.micros {
+            let what = format!("is over the signer's limit of {per_payment} for one payment");
+            return Err(over(
+                asset,
+                amount,
+                &what,
+                "Make a cheaper call, or ask an operator to raise `signer.maxPerPayment`",
+            ));
+        }
+        if spendable_seconds > validity.longest_seconds() {
+            let what = format!("would stay spendable for {spendable_seconds}s, and the signer allows {}", validity.max);
+            return Err(over(
+                asset,
+                amount,
+                &what,
+                "Ask an operator to keep the policy's `maxValidity` within `signer.maxValidity`",
+            ));
+        }
+        let total = day_micros.saturating_add(value.micros);
+        if total > per_day.micros {
+            let what = format!("would take the signer past its limit of {per_day} a day");
+            return Err(over(
+                asset,
+                amount,
+                &what,
+                "Try again after 00:00 UTC, or ask an operator to raise `signer.maxPerDay`",
+            ));
+        }
+        Ok(total)
+    }
+}
+
+impl Validity {
+    /// The longest validity that is signed.
+    pub fn longest_seconds(self) -> u64 {
+        self.max.as_secs() + self.clock_skew.as_secs()
     }
 }
 
@@ -70,37 +139,25 @@ impl Admitted {
 
     /// The checks on a payment that is not yet on record. Gives the day's total with this payment in it.
     pub(crate) fn count_onto(&self, day_micros: u64) -> Result<u64, Refusal> {
-        let Payable { asset, per_payment, per_day } = &self.payable;
-        let Payment { amount, valid_after, valid_before, .. } = self.grant.action.payment;
-        let value = asset.value_of(amount);
-        let over = |what: String, advice: &str| {
-            Err(Refusal::new(Code::SignerLimit, format!("A payment of {} {what}. {advice}.", asset.show(amount))))
-        };
-
-        if valid_before <= self.now.max(valid_after) {
+        let (asset, Payment { amount, valid_after, valid_before, .. }) = (self.asset(), &self.grant.action.payment);
+        if *valid_before <= self.now.max(*valid_after) {
             return Err(grant_invalid("its payment can no longer be settled"));
         }
-        if value.micros > per_payment.micros {
-            let what = format!("is over the signer's limit of {per_payment} for one payment");
-            return over(what, "Make a cheaper call, or ask an operator to raise `signer.maxPerPayment`");
-        }
-        if amount > self.grant.ceiling_units {
+        if *amount > self.grant.ceiling_units {
             let what = format!("is over its grant's ceiling of {}", asset.show(self.grant.ceiling_units));
-            return over(what, "Make a cheaper call, or ask an operator to raise the rule's `ceiling`");
+            return Err(over(
+                asset,
+                *amount,
+                &what,
+                "Make a cheaper call, or ask an operator to raise the rule's `ceiling`",
+            ));
         }
-        let spendable_seconds = valid_before - self.now;
-        if spendable_seconds > self.max_validity.as_secs() + self.clock_skew.as_secs() {
-            let what =
-                format!("would stay spendable for {spendable_seconds}s, and the signer allows {}", self.max_validity);
-            return over(what, "Ask an operator to keep the policy's `maxValidity` within `signer.maxValidity`");
-        }
-        let total = day_micros.saturating_add(value.micros);
-        if total > per_day.micros {
-            let what = format!("would take the signer past its limit of {per_day} a day");
-            return over(what, "Try again after 00:00 UTC, or ask an operator to raise `signer.maxPerDay`");
-        }
-        Ok(total)
+        self.payable.count(*amount, valid_before - self.now, self.validity, day_micros)
     }
+}
+
+fn over(asset: &Asset, amount: u128, what: &str, advice: &str) -> Refusal {
+    Refusal::new(Code::SignerLimit, format!("A payment of {} {what}. {advice}.", asset.show(amount)))
 }
 
 pub(crate) fn grant_invalid(reason: impl std::fmt::Display) -> Refusal {

@@ -2,7 +2,7 @@
 
 use alloy_primitives::B256;
 use bursar_money::{Address, Network, Value};
-use bursar_receipt::ReceiptId;
+use bursar_receipt::{ReceiptId, SignedPayment};
 use bursar_store::{Row, Store, StoreError, params};
 use jiff::{Timestamp, civil::Date, tz::TimeZone};
 use serde::Serialize;
@@ -52,6 +52,22 @@ pub async fn payments(store: &Store, pay_to: Option<Address>, limit: u32) -> Res
 pub async fn days(store: &Store, limit: u32) -> Result<Vec<Day>, StoreError> {
     let sql = "SELECT * FROM signer_days ORDER BY day DESC, currency LIMIT $1";
     store.read(move |tx| tx.query(sql, params![limit])?.iter().map(day).collect()).await
+}
+
+/// The oldest `limit` payments after the purchase `after`, with all that a ledger needs to book them.
+pub async fn record(store: &Store, after: Option<ReceiptId>, limit: u32) -> Result<Vec<SignedPayment>, StoreError> {
+    let sql = "SELECT * FROM signer_payments WHERE receipt_id > $1 ORDER BY receipt_id LIMIT $2";
+    let after = after.map(String::from).unwrap_or_default();
+    store.read(move |tx| tx.query(sql, params![after, limit])?.iter().map(signed_payment).collect()).await
+}
+
+fn signed_payment(row: &Row) -> Result<SignedPayment, StoreError> {
+    let Payment { receipt_id, network, asset, payer, pay_to, nonce, valid_before, .. } = payment(row)?;
+    let (scheme, amount) = ("exact".to_owned(), row.get("amount_units")?);
+    let payment =
+        bursar_receipt::Payment { scheme, network, asset, payer, pay_to, amount, valid_after: 0, valid_before };
+    let purchase = row.get::<Option<String>>("purchase")?.map(|json| serde_json::from_str(&json)).transpose();
+    Ok(SignedPayment { receipt_id, nonce, payment, purchase: purchase.map_err(StoreError::corrupt)? })
 }
 
 fn payment(row: &Row) -> Result<Payment, StoreError> {

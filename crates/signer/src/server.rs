@@ -5,20 +5,24 @@ use std::time::Duration;
 use axum::{Json, Router, body::Body, extract::State, routing::post};
 use bursar_edge::{body, guard, health};
 use bursar_receipt::{
-    Payer, Refusal, Sign, SignRequest, Signature,
+    Assessment, Payer, Refusal, Sign, Signature,
     routes::{self, Answer},
 };
+use serde::de::DeserializeOwned;
 
 use crate::{ROLE, Signer, limits::grant_invalid};
 
-/// A grant is about 1 KiB, and grows only with a URL, a tool's name and an agent's.
+/// A grant is about 1 KiB, and grows only with a URL, names and budget keys.
 const BODY_LIMIT: usize = 256 << 10;
 const BODY_TIMEOUT: Duration = Duration::from_secs(10);
 
 impl Signer {
-    /// The signer's two routes, open to its `callers` alone, and the health routes.
+    /// The signer's routes, open to its `callers` alone, and the health routes.
     pub fn router(&self) -> Router {
-        let calls = Router::new().route(routes::PAYER, post(payer)).route(routes::SIGN, post(sign));
+        let calls = Router::new()
+            .route(routes::PAYER, post(payer))
+            .route(routes::ASSESS, post(assess))
+            .route(routes::SIGN, post(sign));
         let signer = self.clone();
         let ready = move || {
             let signer = signer.clone();
@@ -27,6 +31,11 @@ impl Signer {
         let settings = self.settings.clone();
         guard(calls.with_state(self.clone()), ROLE, &self.host, move || settings.load().callers.clone())
             .merge(health(ready))
+    }
+
+    async fn read<T: DeserializeOwned>(&self, body: Body, shape: &str) -> Result<T, Refusal> {
+        let body = body::read_within(body, BODY_LIMIT, BODY_TIMEOUT).await.map_err(|cause| self.unreadable(cause))?;
+        serde_json::from_slice(&body).map_err(|_| self.unreadable(format_args!("the body must be exactly {shape}")))
     }
 
     fn unreadable(&self, reason: impl std::fmt::Display) -> Refusal {
@@ -38,12 +47,11 @@ async fn payer(State(signer): State<Signer>) -> Json<Answer<Payer>> {
     Json(signer.payer().await.into())
 }
 
+async fn assess(State(signer): State<Signer>, body: Body) -> Json<Answer<Assessment>> {
+    let shape = r#"{"network", "asset", "payTo", "amount", "validitySeconds"}"#;
+    Json(async { signer.assess(signer.read(body, shape).await?).await }.await.into())
+}
+
 async fn sign(State(signer): State<Signer>, body: Body) -> Json<Answer<Signature>> {
-    let signed = async {
-        let body = body::read_within(body, BODY_LIMIT, BODY_TIMEOUT).await.map_err(|cause| signer.unreadable(cause))?;
-        let request: SignRequest = serde_json::from_slice(&body)
-            .map_err(|_| signer.unreadable(r#"the body must be exactly {"grant": "JWS"}"#))?;
-        signer.sign(request).await
-    };
-    Json(signed.await.into())
+    Json(async { signer.sign(signer.read(body, r#"{"grant": "JWS"}"#).await?).await }.await.into())
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use arc_swap::ArcSwap;
 use async_trait::async_trait;
 use bursar_edge::{Host, trace};
-use bursar_receipt::{Payer, ReceiptId, Refusal, Sign, SignRequest, Signature};
+use bursar_receipt::{Assessment, Payer, PlannedPayment, ReceiptId, Refusal, Sign, SignRequest, Signature};
 use bursar_store::Store;
 
 use crate::{
@@ -73,6 +73,16 @@ impl Sign for Signer {
         self.ledger.probe().await?;
         settings.key.probe().await?;
         Ok(Payer { address: settings.payer() })
+    }
+
+    async fn assess(&self, payment: PlannedPayment) -> Result<Assessment, Refusal> {
+        let (payer, settings) = (self.payer().await?.address, self.settings.load_full());
+        let PlannedPayment { network, asset, pay_to, amount, validity_seconds } = payment;
+        let payable = settings.limits.payable(network, asset, pay_to);
+        let currency = payable.as_ref().ok().map(|payable| payable.asset.currency);
+        let (day_micros, last_signed) = self.ledger.standing(self.host.clock.seconds(), currency).await?;
+        let counted = payable.and_then(|it| it.count(amount, validity_seconds, settings.limits.validity, day_micros));
+        Ok(Assessment { payer, objection: counted.err().map(|refusal| self.refused(None, refusal)), last_signed })
     }
 
     async fn sign(&self, request: SignRequest) -> Result<Signature, Refusal> {

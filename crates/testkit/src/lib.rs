@@ -1,5 +1,6 @@
 //! Test fixtures shared by Bursar's crates.
 
+pub mod backup;
 pub mod database;
 pub mod facilitator;
 pub mod issuer;

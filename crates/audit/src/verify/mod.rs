@@ -51,6 +51,8 @@ pub struct Tally {
     pub transfers: u64,
     /// Transactions that a person has explained.
     pub explanations: u64,
+    /// Payments that a person booked after a restore. They have no receipt.
+    pub recovered: u64,
 }
 
 /// How far a stage has got.

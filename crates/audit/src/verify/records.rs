@@ -5,7 +5,7 @@ use std::io;
 
 use alloy_primitives::B256;
 use bursar_money::Network;
-use bursar_receipt::{Decision, Receipt, ReceiptKeys};
+use bursar_receipt::{Decision, Payment, Receipt, ReceiptId, ReceiptKeys};
 use sha2::{Digest, Sha256};
 
 use super::Tally;
@@ -46,12 +46,14 @@ impl Testimony {
                     findings.add(line, fault);
                 }
                 let Some(nonce) = decided.nonce else { return Ok(()) };
-                let (receipt_id, payment) = (decided.receipt_id, &decided.action.payment);
-                let (wallet, pay_to, units) = (payment.into(), payment.pay_to, payment.amount);
-                note(nonce, Says::Permitted(Permit { receipt_id, wallet, pay_to, units }))?;
+                note(nonce, permitted(decided.receipt_id, &decided.action.payment))?;
                 if let Some(id) = &decided.approval_id {
                     note(key_of(id), Says::Used(binding(&decided.action)))?;
                 }
+            }
+            Event::Recovery { receipt_id, nonce, payment, .. } => {
+                self.tally.recovered += 1;
+                note(*nonce, permitted(*receipt_id, payment))?;
             }
             Event::Retry { receipt_id, receipt, .. } => {
                 self.tally.receipts += 1;
@@ -96,6 +98,10 @@ fn agree(seq: u64, decided: &Decided, receipt: &Receipt) -> Result<(), Fault> {
         ("nonce", decided.nonce == nonce),
     ];
     checks.into_iter().find(|(_, holds)| !holds).map_or(Ok(()), |(what, _)| Err(Fault::Disagrees { seq, what }))
+}
+
+fn permitted(receipt_id: ReceiptId, payment: &Payment) -> Says {
+    Says::Permitted(Permit { receipt_id, wallet: payment.into(), pay_to: payment.pay_to, units: payment.amount })
 }
 
 fn key_of(approval_id: &str) -> B256 {

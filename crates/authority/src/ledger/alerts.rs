@@ -4,8 +4,9 @@ use alloy_primitives::{Address, B256};
 use bursar_audit::{AlertKind, Event};
 use bursar_receipt::ReceiptId;
 use bursar_store::{StoreError, Tx, params};
+use jiff::Timestamp;
 
-use super::wallets::WalletKey;
+use super::{evidence, seconds, wallets::WalletKey};
 
 pub struct Alert {
     pub kind: AlertKind,
@@ -47,4 +48,15 @@ impl Alert {
         )?;
         Ok(inserted > 0)
     }
+}
+
+/// Records a person's account of a transaction. It replaces an earlier one, which stays in the evidence.
+pub fn explain(tx: &mut Tx, transaction: B256, by: String, note: String, now: Timestamp) -> Result<(), StoreError> {
+    tx.execute(
+        "INSERT INTO authority_explanations (transaction_hash, explained_at, explained_by, explanation)
+         VALUES ($1, $2, $3, $4)
+         ON CONFLICT (transaction_hash) DO UPDATE SET explained_at = $2, explained_by = $3, explanation = $4",
+        params![transaction, seconds(now), by, note],
+    )?;
+    evidence::record(tx, &Event::Explanation { transaction, by, note }, now)
 }

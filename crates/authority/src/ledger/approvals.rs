@@ -41,7 +41,8 @@ pub enum Answer {
 pub fn seek(tx: &mut Tx, ask: &Ask, permit: &Permit) -> Result<Answer, StoreError> {
     let standing = tx.query_opt(
         "SELECT id, state, expires_at FROM authority_approvals
-         WHERE binding = $1 AND expires_at > $2 AND state <> 'used' ORDER BY expires_at DESC LIMIT 1",
+         WHERE binding = $1 AND expires_at > $2 AND state NOT IN ('used', 'expired')
+         ORDER BY expires_at DESC LIMIT 1",
         params![binding(&ask.action), ask.now],
     )?;
     if let Some(row) = standing {
@@ -77,6 +78,13 @@ pub fn open(tx: &mut Tx, ask: &Ask, Permit { rule, value, .. }: &Permit) -> Resu
 pub fn use_up(tx: &mut Tx, id: &str, receipt: ReceiptId) -> Result<(), StoreError> {
     let sql = "UPDATE authority_approvals SET state = 'used', receipt = $2, arguments = NULL WHERE id = $1";
     tx.execute(sql, params![id, receipt.to_string()]).map(drop)
+}
+
+/// Ends every approval that waits for a person or for its agent, and says how many those were.
+pub fn void_all(tx: &mut Tx, now: u64) -> Result<u64, StoreError> {
+    let sql = "UPDATE authority_approvals SET state = 'expired', expires_at = $1
+               WHERE state IN ('pending', 'approved') AND expires_at > $1";
+    tx.execute(sql, params![now])
 }
 
 /// Whether an approval that has expired still holds its arguments.

@@ -7,21 +7,25 @@ use std::{
 
 use bursar_gate::Permit;
 use bursar_money::Value;
-use bursar_receipt::{Action, Earlier};
+use bursar_receipt::{Action, Earlier, Freezes};
 use bursar_store::{StoreError, Tx};
 
 use super::{
-    approvals, decisions,
-    freezes::Freezes,
+    approvals, decisions, freezes,
     notices::Notices,
-    purchases::{Candidates, Relation},
-    totals::{Totals, start_of},
+    purchases::{Candidates, Match, OpenAttempt},
+    recount::Coverage,
+    restores,
+    totals::{TotalKey, Totals},
     wallets::{Wallet, WalletKey},
 };
 use crate::{
     ask::{Ask, Denial},
     purchase::{Purchase, State},
 };
+
+/// A ruling with its signed receipt, or what must happen before the call can be ruled on.
+pub type Decision = Result<(Ruling, String), Postponed>;
 
 /// What the ledger made of one call.
 pub enum Ruling {
@@ -33,35 +37,62 @@ pub enum Ruling {
 
 pub struct Reservation {
     pub wallet: i64,
-    pub ceiling_units: u128,
+    pub purchase: Box<Purchase>,
     /// The approval that it used up.
     pub approval: Option<String>,
 }
 
+/// Why a call has no ruling yet. Nothing of it has been recorded.
+pub enum Postponed {
+    /// It is a retry if the gateway behind one of these attempts has crashed.
+    Gateways(Vec<OpenAttempt>),
+    /// The policy's budgets have yet to count earlier payments.
+    Recount,
+}
+
 /// Rules on each call in turn, as if it were alone, and then writes each changed row once.
-/// Each ruling comes with its signed receipt.
-pub fn decide(tx: &mut Tx, asks: &[Arc<Ask>]) -> Result<Vec<(Ruling, String)>, StoreError> {
-    let times = || asks.iter().map(|ask| ask.now);
-    let retry_keys = asks.iter().map(|ask| ask.retry.digest).collect();
+pub fn decide(tx: &mut Tx, asks: &[Arc<Ask>]) -> Result<Vec<Decision>, StoreError> {
+    let mut decisions = Vec::with_capacity(asks.len());
+    for same_policy in asks.chunk_by(|one, next| one.policy_version() == next.policy_version()) {
+        decisions.extend(decide_under_one_policy(tx, same_policy)?);
+    }
+    Ok(decisions)
+}
+
+fn decide_under_one_policy(tx: &mut Tx, asks: &[Arc<Ask>]) -> Result<Vec<Decision>, StoreError> {
+    let earliest = asks.iter().min_by_key(|ask| ask.time).expect("a chunk is never empty");
+    let (policy, mut coverage) = (&earliest.procedure.policy, Coverage::load(tx)?);
+    restores::compare(tx, asks.iter().filter_map(|ask| ask.last_signed).collect(), earliest.time)?;
     let mut books = Books {
-        freezes: Freezes::load(tx)?,
-        candidates: Candidates::load(tx, retry_keys, times().max().unwrap_or(0))?,
+        is_behind: restores::is_behind(tx)?,
+        is_counted: coverage.advance(tx, policy, earliest.now)?,
+        freezes: freezes::load(tx)?,
+        candidates: Candidates::load(tx, &Vec::from_iter(asks.iter().map(|ask| ask.retry)))?,
         totals: Totals::of(tx, asks.iter().flat_map(|ask| &ask.verdict).flat_map(|permit| &permit.charges))?,
         wallets: BTreeMap::new(),
         notices: Notices::default(),
     };
     let rulings = asks.iter().map(|ask| books.rule(tx, ask)).collect::<Result<Vec<_>, _>>()?;
 
-    let receipts = decisions::file(tx, asks, &rulings)?;
-    books.candidates.save(tx, times().min().unwrap_or(0))?;
+    let ruled: Vec<_> = asks.iter().zip(&rulings).filter_map(|(ask, it)| Some((&**ask, it.as_ref().ok()?))).collect();
+    let mut receipts = decisions::file(tx, &ruled)?.into_iter();
+    let reserved = ruled.iter().filter(|(_, ruling)| matches!(ruling, Ruling::Reserved(_)));
+    if let Some(first) = reserved.map(|(ask, _)| ask.id).min() {
+        coverage.note_missed(tx, first, policy.budgets())?;
+    }
+    books.candidates.save(tx, earliest.now)?;
     books.totals.save(tx)?;
     books.wallets.values().try_for_each(|wallet| wallet.save_held(tx))?;
     books.notices.save(tx)?;
-    Ok(rulings.into_iter().zip(receipts).collect())
+    let mut with_receipt = |ruling| (ruling, receipts.next().expect("each ruling was filed"));
+    Ok(rulings.into_iter().map(|ruling| ruling.map(&mut with_receipt)).collect())
 }
 
 /// The part of the ledger that one group reads and changes.
 struct Books {
+    is_behind: bool,
+    /// Whether `totals` count every payment.
+    is_counted: bool,
     freezes: Freezes,
     candidates: Candidates,
     totals: Totals,
@@ -70,36 +101,53 @@ struct Books {
 }
 
 impl Books {
-    /// The checks, in order of precedence. A retry spends nothing more, so only a freeze comes before it.
-    fn rule(&mut self, tx: &mut Tx, ask: &Ask) -> Result<Ruling, StoreError> {
-        let deny = |denial| Ok(Ruling::Denied(denial, None));
-        let earlier = || self.candidates.met_by(ask.retry, ask.now);
+    /// The checks, in order of precedence. A retry spends nothing more, so it comes before the policy.
+    fn rule(&mut self, tx: &mut Tx, ask: &Ask) -> Result<Result<Ruling, Postponed>, StoreError> {
+        let deny = |denial| Ok(Ok(Ruling::Denied(denial, None)));
+        if let Some(denial) = self.stops_retries_too(ask) {
+            return deny(denial.of_a_retry(self.candidates.retried_by(ask.retry).any(Purchase::may_have_paid)));
+        }
+        match self.candidates.join(ask) {
+            Match::Retry(purchase, earlier) => return Ok(Ok(Ruling::Joined(purchase, earlier))),
+            Match::Conflict => return deny(Denial::key_is_taken()),
+            Match::Fresh => {}
+        }
+        let elsewhere: Vec<_> = self.candidates.open_elsewhere(ask.retry).collect();
+        match &ask.verdict {
+            _ if !elsewhere.is_empty() && !ask.has_waited => Ok(Err(Postponed::Gateways(elsewhere))),
+            Err(denial) => deny(denial.clone()),
+            Ok(_) if !self.is_counted => Ok(Err(Postponed::Recount)),
+            Ok(permit) => self.reserve(tx, ask, permit).map(Ok),
+        }
+    }
+
+    fn stops_retries_too(&self, ask: &Ask) -> Option<Denial> {
+        // It was refused before its vendor saw it, and is here only to go on record.
+        if ask.action.payment.is_unquoted() {
+            return ask.verdict.as_ref().err().cloned();
+        }
         // A retry pays the payee of the purchase that it joins, whoever the vendor names now.
-        let joined = earlier().filter(|it| it.is_joined_by(ask)).map(|it| (&it.target, &it.action));
+        let joined = self.candidates.retried_by(ask.retry).filter(|it| it.is_joined_by(ask));
+        let mut payments = joined.map(|it| (&it.attribution.target, &it.action)).chain([(&ask.target, &ask.action)]);
         let stopping = |(target, action): (&String, &Action)| {
-            self.freezes.stopping(&action.principal, target, action.payment.pay_to)
+            self.freezes.stopping(Some(&action.principal), target, &[action.payment.pay_to])
         };
-        if let Some(scope) = joined.chain([(&ask.target, &ask.action)]).find_map(stopping) {
-            return deny(Denial::frozen(scope, earlier().any(Purchase::may_have_paid)));
-        }
-        match (self.candidates.join(ask), &ask.verdict) {
-            (Relation::Retry(purchase, earlier), _) => Ok(Ruling::Joined(purchase, earlier)),
-            (Relation::Conflict, _) => deny(Denial::key_is_taken()),
-            (Relation::Fresh, Err(denial)) => deny(denial.clone()),
-            (Relation::Fresh, Ok(permit)) => self.reserve(tx, ask, permit),
-        }
+        payments.find_map(stopping).map(Denial::frozen).or_else(|| self.is_behind.then(Denial::ledger_is_behind))
     }
 
     fn reserve(&mut self, tx: &mut Tx, ask: &Ask, permit: &Permit) -> Result<Ruling, StoreError> {
         let (Value { currency, micros }, payment) = (permit.value, &ask.action.payment);
-        let (keys, mut used_before) = (ask.budget_keys(), Vec::new());
-        for (charge, key) in permit.charges.iter().zip(&keys) {
-            let used = self.totals.sums(tx, key, currency, start_of(charge.window, ask.now))?.used();
+        let mut used_before = Vec::new();
+        for charge in &permit.charges {
+            let used = self.totals.against(tx, charge, ask.now)?.used();
             if used.saturating_add(micros) > charge.limit.micros {
                 self.notices.budget_refused(charge, used, micros, ask.now);
                 return Ok(Ruling::Denied(Denial::over_budget(permit, charge, used), None));
             }
             used_before.push(used);
+        }
+        if let Some(objection) = &ask.objection {
+            return Ok(Ruling::Denied(Denial::would_be_stopped(permit, objection), None));
         }
 
         let approval = match permit.needs_approval.then(|| approvals::seek(tx, ask, permit)).transpose()? {
@@ -126,13 +174,15 @@ impl Books {
             approvals::use_up(tx, id, ask.id)?;
         }
         wallet.held_units = wallet.held_units.saturating_add(payment.amount);
-        for ((charge, key), used) in permit.charges.iter().zip(&keys).zip(used_before) {
-            self.totals.add(key, currency, ask.now, State::Held.counts(micros));
+        for key in TotalKey::of(&permit.charges) {
+            self.totals.add(&key, currency, ask.now, State::Held.counts(micros));
+        }
+        for (charge, used) in permit.charges.iter().zip(used_before) {
             self.notices.budget_charged(charge, used, micros, ask.now);
         }
-        if ask.retry.is_explicit {
-            self.candidates.add(Purchase::first(ask, permit.ceiling_units));
-        }
-        Ok(Ruling::Reserved(Reservation { wallet: wallet.id, ceiling_units: permit.ceiling_units, approval }))
+        let purchase = Box::new(Purchase::first(ask, permit.ceiling_units));
+        // Later calls of this group must find it, as they would in a later one.
+        self.candidates.add(Purchase::clone(&purchase));
+        Ok(Ruling::Reserved(Reservation { wallet: wallet.id, purchase, approval }))
     }
 }

@@ -78,6 +78,16 @@ pub fn adopt(tx: &mut Tx, policy_version: String, text: String, now: Timestamp) 
     }
 }
 
+/// The text of a policy that is on record.
+pub fn policy_text(tx: &mut Tx, version: &str) -> Result<Option<String>, StoreError> {
+    let sql = "SELECT body FROM authority_evidence WHERE subject IS NULL AND kind = 'policy' AND body LIKE $1 LIMIT 1";
+    let row = tx.query_opt(sql, params![format!(r#"%"policyVersion":"{version}"%"#)])?;
+    Ok(match row.map(|row| from_json(&row, "body")).transpose()? {
+        Some(Record { event: Event::Policy { text, .. }, .. }) => Some(text),
+        _ => None,
+    })
+}
+
 /// The records filed under a receipt id, an approval id, a transaction hash or a sale's nonce.
 pub fn about(tx: &mut Tx, subject: &str) -> Result<Vec<Record>, StoreError> {
     let rows = tx.query("SELECT body FROM authority_evidence WHERE subject = $1", params![subject])?;

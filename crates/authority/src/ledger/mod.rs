@@ -2,33 +2,54 @@
 
 pub mod alerts;
 pub mod approvals;
+pub mod claims;
 pub mod decide;
 mod decisions;
 pub mod evidence;
 pub mod freezes;
+pub mod gateways;
+pub mod lost;
 pub mod months;
 pub mod notices;
 pub mod outbox;
 pub mod purchases;
+pub mod recount;
+pub mod reports;
 pub mod reservations;
 pub mod resolve;
+pub mod restores;
 mod rollups;
+pub mod strays;
 pub mod totals;
 pub mod transfers;
 pub mod wallets;
 
 use alloy_primitives::B256;
+use bursar_receipt::ReceiptId;
 use bursar_store::{Row, Schema, StoreError};
 use jiff::Timestamp;
 use serde::{Serialize, de::DeserializeOwned};
 use sha2::{Digest, Sha256};
 
 /// The authority's tables.
-pub const SCHEMA: Schema = Schema { name: "authority", migrations: &[include_str!("../../migrations/1.sql")] };
+pub const SCHEMA: Schema = Schema {
+    name: "authority",
+    migrations: &[include_str!("../../migrations/1.sql"), include_str!("../../migrations/2.sql")],
+};
 
 /// A JSON column.
 pub fn from_json<T: DeserializeOwned>(row: &Row, column: &str) -> Result<T, StoreError> {
     serde_json::from_str(&row.get::<String>(column)?).map_err(StoreError::corrupt)
+}
+
+/// A JSON column that may be null.
+pub fn from_optional_json<T: DeserializeOwned>(row: &Row, column: &str) -> Result<Option<T>, StoreError> {
+    row.get::<Option<String>>(column)?.map(|json| serde_json::from_str(&json)).transpose().map_err(StoreError::corrupt)
+}
+
+/// The lowest receipt id of this millisecond.
+pub fn first_id_at(time_ms: u64) -> ReceiptId {
+    ReceiptId::new(time_ms, [0; 16])
 }
 
 /// A time as the ledger stores it.

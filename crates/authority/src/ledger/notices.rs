@@ -6,12 +6,13 @@ use bursar_gate::{Charge, Permit, Window};
 use bursar_money::{Asset, Value};
 use bursar_store::{StoreError, Tx, params};
 use bursar_wire::excerpt;
+use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value as Json, json};
 
 use super::{
-    id_of, instant,
+    id_of, instant, seconds,
     totals::start_of,
     wallets::{Balance, Wallet, WalletKey},
 };
@@ -49,6 +50,8 @@ pub enum NoticeKind {
     OutcomeUnknown,
     /// Money left a wallet otherwise than the ledger expected.
     UnexplainedTransfer,
+    /// The ledger lacks payments that were made, and permits nothing.
+    LedgerBehind,
 }
 
 /// The notices of one transaction. None holds a call's arguments.
@@ -118,7 +121,8 @@ impl Notices {
     }
 
     /// Once a minute for each vendor, since one that is failing fails every call.
-    pub fn outcome_unknown(&mut self, Purchase { id, action, target, attempts, .. }: &Purchase, now: u64) {
+    pub fn outcome_unknown(&mut self, Purchase { id, action, attribution, attempts, .. }: &Purchase, now: u64) {
+        let target = &attribution.target;
         let (agent, tool) = (name(&action.principal.sub), name(&action.request.name));
         let sentence = format!(
             "Unknown outcome: the payment of {agent} for {tool} at {target} left, and no result came. \
@@ -132,6 +136,11 @@ impl Notices {
     pub fn unexplained_transfer(&mut self, alert: &Event, now: u64) {
         let sentence = format!("Unexpected transfer. {alert} See `bursar alerts`.");
         self.add(NoticeKind::UnexplainedTransfer, alert, now, sentence, json!(alert));
+    }
+
+    pub fn ledger_behind(&mut self, event: &Event, now: Timestamp) {
+        let sentence = format!("{event} Nothing is paid until someone runs `bursar recover`.");
+        self.add(NoticeKind::LedgerBehind, (event, now), seconds(now), sentence, json!(event));
     }
 
     pub fn save(self, tx: &mut Tx) -> Result<(), StoreError> {
@@ -149,7 +158,7 @@ impl Notices {
 
     /// Once for each total, limit and window. A rolling window counts as one for each of its lengths.
     fn budget(&mut self, kind: NoticeKind, charge: &Charge, micros: u64, now: u64, news: &str) {
-        let Charge { budget, key, limit, window } = charge;
+        let Charge { budget, key, limit, window, .. } = charge;
         let period = match window {
             Window::Rolling(length) => now / length.as_secs().max(1),
             _ => start_of(*window, now),

@@ -1,34 +1,35 @@
-//! Earlier purchases, as retries and the gateways' reports find them.
+//! Earlier purchases, as retries find them.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use alloy_primitives::{B256, hex};
-use bursar_audit::Event;
-use bursar_receipt::{Earlier, Outcome, Report};
+use alloy_primitives::{B128, B256};
+use bursar_receipt::{Attribution, Earlier, PaymentId, ReceiptId};
 use bursar_store::{Row, StoreError, Tx, params};
-use jiff::Timestamp;
 
-use super::{
-    evidence::{self, Entry},
-    from_json,
-    notices::Notices,
-    rollups::Refusals,
-    seconds, to_json,
-};
+use super::{first_id_at, from_json, to_json};
 use crate::{
     ask::Ask,
-    purchase::{Purchase, RetryKey, brief},
+    purchase::Purchase,
+    retry::{Relation, Retry, RetryKey, UNREAD_SECONDS},
 };
 
-/// The purchases that a group of calls might join, oldest first under each retry key.
-pub struct Candidates(BTreeMap<B256, Vec<Candidate>>);
+/// The purchases that a group of calls might join, under each retry key.
+pub struct Candidates(BTreeMap<B256, BTreeMap<ReceiptId, Candidate>>);
 
 /// What a call is to the purchases before it.
-pub enum Relation {
+pub enum Match {
     Fresh,
     Retry(Box<Purchase>, Earlier),
     /// Its idempotency key belongs to another call.
     Conflict,
+}
+
+/// An attempt that another gateway began and has not reported on.
+#[derive(Clone, Copy)]
+pub struct OpenAttempt {
+    pub receipt_id: ReceiptId,
+    pub attempt: u32,
+    pub gateway: B128,
 }
 
 struct Candidate {
@@ -37,112 +38,119 @@ struct Candidate {
 }
 
 impl Candidates {
-    /// Calls still under way, and delivered ones, are not read, however many identical ones there are.
-    pub fn load(tx: &mut Tx, keys: BTreeSet<B256>, now: u64) -> Result<Self, StoreError> {
-        let sql = "SELECT * FROM authority_payments WHERE joinable_at <= $1 AND retry_key IN ({keys})";
-        let mut purchases = read_all(&tx.query_in(sql, &params![now], keys)?)?;
-        purchases.sort_by_key(|purchase| purchase.id);
+    /// Delivered purchases are not read, nor young ones that the calls' own gateway has under way, however many.
+    pub fn load(tx: &mut Tx, calls: &[Retry]) -> Result<Self, StoreError> {
+        let mut rows = Vec::new();
+        for gateway in BTreeSet::from_iter(calls.iter().map(|call| call.arrival.gateway)) {
+            let calls = || calls.iter().filter(move |call| call.arrival.gateway == gateway);
+            let sql = "SELECT * FROM authority_payments
+                       WHERE joinable_at >= 0 AND (joinable_at <= $1 OR gateway <> $2) AND retry_key IN ({keys})";
+            let (keys, now) = (BTreeSet::from_iter(calls().map(|it| it.key.digest)), calls().map(Retry::now).max());
+            rows.extend(tx.query_in(sql, &params![now, gateway], keys)?);
+        }
+        // A purchase that overtook a call may be over already. It is among the newest, which are found by their ids.
+        let overtaken = || calls.iter().filter_map(|call| Some((call, call.overtaken_from_ms()?)));
+        let recently = |(call, from_ms): (&Retry, u64)| from_ms.max(call.now_ms.saturating_sub(UNREAD_SECONDS * 1000));
+        if let Some(from_ms) = overtaken().map(recently).min() {
+            let sql = "SELECT * FROM authority_payments WHERE id >= $1 AND retry_key IN ({keys})";
+            let keys = BTreeSet::from_iter(overtaken().map(|(call, _)| call.key.digest));
+            rows.extend(tx.query_in(sql, &params![first_id_at(from_ms).to_string()], keys)?);
+        }
         let mut candidates = Self(BTreeMap::new());
-        purchases.into_iter().for_each(|purchase| candidates.add(purchase));
+        rows.iter().try_for_each(|row| read(row).map(|purchase| candidates.add(purchase)))?;
         Ok(candidates)
     }
 
     pub fn add(&mut self, purchase: Purchase) {
-        self.0.entry(purchase.retry.digest).or_default().push(Candidate { purchase, is_joined: false });
+        self.0.entry(purchase.retry.digest).or_default().insert(purchase.id, Candidate { purchase, is_joined: false });
     }
 
-    /// The purchases that a call with this retry key would meet at `now`.
-    pub fn met_by(&self, key: RetryKey, now: u64) -> impl Iterator<Item = &Purchase> {
-        let purchases = self.0.get(&key.digest).into_iter().flatten().map(|candidate| &candidate.purchase);
-        purchases.filter(move |purchase| purchase.joinable_at(now).is_some_and(|from| from <= now))
+    /// The purchases that this call is a retry of.
+    pub fn retried_by(&self, call: Retry) -> impl Iterator<Item = &Purchase> {
+        self.related(call, Relation::Retry)
     }
 
-    /// Joins the purchase that `ask` is a retry of, if there is one.
-    pub fn join(&mut self, ask: &Ask) -> Relation {
-        let Some(candidates) = self.0.get_mut(&ask.retry.digest) else { return Relation::Fresh };
-        if candidates.iter().any(|it| it.purchase.action.request != ask.action.request) {
-            return Relation::Conflict;
+    /// The attempts that this call is a retry of if their gateways have crashed.
+    pub fn open_elsewhere(&self, call: Retry) -> impl Iterator<Item = OpenAttempt> {
+        self.related(call, Relation::RetryIfCrashed).filter_map(|Purchase { id, attempts, .. }| {
+            Some(OpenAttempt { receipt_id: *id, attempt: attempts.count, gateway: attempts.call?.gateway })
+        })
+    }
+
+    /// Joins the purchase that `ask` is a retry of. Of several, it is the one that has gone longest without a try.
+    pub fn join(&mut self, ask: &Ask) -> Match {
+        let Some(candidates) = self.0.get_mut(&ask.retry.key.digest) else { return Match::Fresh };
+        if candidates.values().any(|it| it.purchase.action.request != ask.action.request) {
+            return Match::Conflict;
         }
-        let Some(found) = candidates.iter_mut().find(|it| it.purchase.is_joined_by(ask)) else {
-            return Relation::Fresh;
-        };
-        let earlier = found.purchase.join(ask.deadline);
+        let joinable = candidates.values_mut().filter(|it| it.purchase.is_joined_by(ask));
+        let last_try =
+            |it: &&mut Candidate| (it.purchase.attempts.call.map(|call| call.at_ms), it.purchase.attempts.count);
+        let Some(found) = joinable.min_by_key(last_try) else { return Match::Fresh };
+        let earlier = found.purchase.join(ask);
         found.is_joined = true;
-        Relation::Retry(Box::new(found.purchase.clone()), earlier)
+        Match::Retry(Box::new(found.purchase.clone()), earlier)
     }
 
     /// Records the joins, and takes purchases that can no longer be joined out of the way of later calls.
     pub fn save(self, tx: &mut Tx, now: u64) -> Result<(), StoreError> {
-        let changed = self.0.values().flatten().filter(|it| it.is_joined || it.purchase.joinable_at(now).is_none());
+        let all = self.0.values().flat_map(BTreeMap::values);
+        let changed = all.filter(|it| it.is_joined || it.purchase.joinable_at(now).is_none());
         save_attempts(tx, changed.map(|it| &it.purchase), now)
     }
-}
 
-/// A gateway's report as it came.
-pub struct Heard {
-    pub report: Report,
-    pub time: Timestamp,
-    pub trace: Option<[u8; 16]>,
-}
-
-/// Records reports. Says of each whether it names a purchase.
-pub fn hear(tx: &mut Tx, reports: &[Heard]) -> Result<Vec<bool>, StoreError> {
-    let ids: BTreeSet<_> = reports.iter().map(|heard| heard.report.receipt_id.to_string()).collect();
-    let rows = tx.query_in("SELECT * FROM authority_payments WHERE id IN ({keys}) AND state <> 'denied'", &[], ids)?;
-    let mut purchases: BTreeMap<_, _> = read_all(&rows)?.into_iter().map(|it| (it.id, it)).collect();
-    let (mut entries, mut refusals, mut notices) = (Vec::new(), Refusals::default(), Notices::default());
-    for Heard { report, time, trace } in reports {
-        let Report { receipt_id, attempt, outcome, code, transaction: claimed_transaction, .. } = *report;
-        let Some(purchase) = purchases.get_mut(&receipt_id) else { continue };
-        let (trace_id, is_news) = (trace.map(hex::encode), purchase.attempts.hear(report));
-        if let Some(signature_digest) = report.signature_digest.filter(|_| !purchase.attempts.is_signed) {
-            purchase.attempts.is_signed = true;
-            entries.push(Entry::new(
-                &Event::Signature { receipt_id, trace_id: trace_id.clone(), signature_digest },
-                *time,
-            ));
-        }
-        if !is_news {
-            continue;
-        }
-        let reason = report.reason.as_deref().map(brief);
-        let event = Event::Outcome { receipt_id, trace_id, attempt, outcome, code, reason, claimed_transaction };
-        entries.push(Entry::new(&event, *time));
-        code.into_iter().for_each(|code| refusals.reported(code, seconds(*time)));
-        if matches!(outcome, Outcome::Pending | Outcome::Unknown) {
-            notices.outcome_unknown(purchase, seconds(*time));
-        }
+    fn related(&self, call: Retry, relation: Relation) -> impl Iterator<Item = &Purchase> {
+        let purchases = self.0.get(&call.key.digest).into_iter().flat_map(BTreeMap::values).map(|it| &it.purchase);
+        purchases.filter(move |purchase| purchase.relation_to(&call) == relation)
     }
-    save_attempts(tx, purchases.values(), reports.iter().map(|heard| seconds(heard.time)).min().unwrap_or(0))?;
-    evidence::append(tx, &entries)?;
-    refusals.save(tx)?;
-    notices.save(tx)?;
-    Ok(reports.iter().map(|heard| purchases.contains_key(&heard.report.receipt_id)).collect())
 }
 
-fn save_attempts<'a>(tx: &mut Tx, purchases: impl Iterator<Item = &'a Purchase>, now: u64) -> Result<(), StoreError> {
-    tx.execute_many(
-        "UPDATE authority_payments SET attempts = $2, joinable_at = $3 WHERE id = $1",
-        purchases.map(|it| params![it.id.to_string(), to_json(&it.attempts), it.joinable_at(now)]),
-    )?;
-    Ok(())
+/// The purchases with these ids. A denial is none.
+pub fn load(tx: &mut Tx, ids: impl Iterator<Item = ReceiptId>) -> Result<BTreeMap<ReceiptId, Purchase>, StoreError> {
+    let sql = "SELECT * FROM authority_payments WHERE id IN ({keys}) AND state <> 'denied'";
+    let rows = tx.query_in(sql, &[], BTreeSet::from_iter(ids.map(String::from)))?;
+    rows.iter().map(|row| read(row).map(|purchase| (purchase.id, purchase))).collect()
 }
 
-fn read_all(rows: &[Row]) -> Result<Vec<Purchase>, StoreError> {
-    let read = |row: &Row| {
-        Ok(Purchase {
-            id: row.parsed("id")?,
-            state: row.parsed("state")?,
-            reserved_at: row.get("decided_at")?,
-            target: row.get("target")?,
-            action: from_json(row, "action")?,
-            echo_json: row.get("echo")?,
-            policy_version: row.get("policy_version")?,
-            ceiling_units: row.get("ceiling_units")?,
-            retry: RetryKey { digest: row.get("retry_key")?, is_explicit: row.get("has_key")? },
-            attempts: from_json(row, "attempts")?,
-            transaction: row.get("transaction_hash")?,
-        })
+pub fn save_attempts<'a>(
+    tx: &mut Tx,
+    purchases: impl Iterator<Item = &'a Purchase>,
+    now: u64,
+) -> Result<(), StoreError> {
+    let row = |it: &Purchase| {
+        params![
+            it.id.to_string(),
+            to_json(&it.attempts),
+            it.joinable_at(now),
+            it.attempts.call.map(|call| call.gateway)
+        ]
     };
-    rows.iter().map(read).collect()
+    let sql = "UPDATE authority_payments SET attempts = $2, joinable_at = $3, gateway = $4 WHERE id = $1";
+    tx.execute_many(sql, purchases.map(row)).map(drop)
+}
+
+fn read(row: &Row) -> Result<Purchase, StoreError> {
+    let (id, retry) = (row.parsed("id")?, RetryKey { digest: row.get("retry_key")?, is_explicit: row.get("has_key")? });
+    let attribution = Attribution {
+        target: row.get("target")?,
+        task: row.get("task")?,
+        claims: row.get("claims")?,
+        retry_key: retry.is_explicit.then_some(retry.digest),
+        policy_version: row.get("policy_version")?,
+        budgets: from_json(row, "charges")?,
+    };
+    Ok(Purchase {
+        id,
+        state: row.parsed("state")?,
+        reserved_at: row.get("decided_at")?,
+        learned_at: row.get::<Option<u64>>("learned_at")?.or(row.get("resolved_at")?),
+        payment_id: row.get::<Option<String>>("payment_id")?.map_or_else(|| PaymentId::of_version_1(id), Into::into),
+        attribution,
+        action: from_json(row, "action")?,
+        echo_json: row.get("echo")?,
+        ceiling_units: row.get("ceiling_units")?,
+        retry,
+        attempts: from_json(row, "attempts")?,
+        transaction: row.get("transaction_hash")?,
+    })
 }

@@ -13,17 +13,17 @@ use jiff::Timestamp;
 use super::{
     alerts::Alert,
     evidence::{self, Entry},
-    from_json,
+    from_json, from_optional_json,
     months::{Months, Subject},
     notices::Notices,
     rollups::Spending,
     seconds, signed,
-    totals::{Totals, total_id},
+    totals::{TotalKey, Totals},
     wallets::Wallet,
 };
 use crate::purchase::State;
 
-pub const RESERVATIONS: &str = "SELECT id, state, decided_at, target, action, nonce, currency, micros, charges,
+pub const RESERVATIONS: &str = "SELECT id, state, decided_at, target, action, nonce, currency, micros, charges, totals,
     due_at, transaction_hash, block_number, block_hash, resolved_at, is_mismatched FROM authority_payments";
 
 /// What a transaction did, to be logged once it is durable.
@@ -51,6 +51,7 @@ pub struct Reservation {
     pub payment: Payment,
     value: Value,
     keys: Vec<BudgetKey>,
+    totals: Vec<TotalKey>,
     stored: Standing,
     pub now: Standing,
 }
@@ -80,11 +81,21 @@ impl Books {
         let changed: Vec<_> = self.reservations.values().filter(|it| it.now != it.stored).collect();
         tx.execute_many(
             "UPDATE authority_payments SET state = $2, due_at = $3, transaction_hash = $4, block_number = $5,
-                 block_hash = $6, resolved_at = $7, is_mismatched = $8 WHERE id = $1",
+                 block_hash = $6, resolved_at = $7, is_mismatched = $8, learned_at = $9 WHERE id = $1",
             changed.iter().map(|it| {
                 let Standing { due_at, transaction, block_number, block_hash, resolved_at, is_mismatched, .. } = it.now;
                 let (id, state) = (it.id.to_string(), it.now.state.to_string());
-                params![id, state, due_at, transaction, block_number, block_hash, resolved_at, is_mismatched]
+                params![
+                    id,
+                    state,
+                    due_at,
+                    transaction,
+                    block_number,
+                    block_hash,
+                    resolved_at,
+                    is_mismatched,
+                    seconds(now)
+                ]
             }),
         )?;
 
@@ -113,12 +124,14 @@ impl Books {
 
 /// Takes each payment out of every sum as it stood, and puts it back as it stands.
 fn recount(tx: &mut Tx, wallet: &mut Wallet, moved: &[&Reservation]) -> Result<(), StoreError> {
-    let ids = moved.iter().flat_map(|it| it.keys.iter().map(|key| total_id(key, it.value.currency)));
+    let ids = moved.iter().flat_map(|it| it.totals.iter().map(TotalKey::id));
     let (mut totals, mut spending, mut months) =
         (Totals::load(tx, ids.collect())?, Spending::default(), Months::default());
-    for Reservation { reserved_at, agent, target, tool, payment, value, keys, stored, now, .. } in moved {
+    for Reservation { reserved_at, agent, target, tool, payment, value, keys, totals: counted, stored, now, .. } in
+        moved
+    {
         let change = now.state.counts(value.micros).minus(stored.state.counts(value.micros));
-        keys.iter().for_each(|key| totals.add(key, value.currency, *reserved_at, change));
+        counted.iter().for_each(|key| totals.add(key, value.currency, *reserved_at, change));
         let held = |standing: &Standing| if standing.state == State::Held { payment.amount } else { 0 };
         wallet.held_units = wallet.held_units.saturating_add(held(now)).saturating_sub(held(stored));
 
@@ -216,6 +229,7 @@ pub fn read_all(rows: &[Row]) -> Result<BTreeMap<B256, Reservation>, StoreError>
             payment,
             value: Value { currency: row.parsed("currency")?, micros: row.get("micros")? },
             keys: from_json(row, "charges")?,
+            totals: from_optional_json(row, "totals")?.unwrap_or_default(),
             stored,
             now: stored,
         };

@@ -11,7 +11,9 @@ use jiff::Timestamp;
 use super::{
     alerts::Alert,
     reservations::{Books, News, RESERVATIONS, Reservation, Standing, read_all},
-    seconds, transfers,
+    seconds,
+    strays::{self, Suspicion},
+    transfers,
     wallets::{Balance, Wallet},
 };
 use crate::purchase::State;
@@ -34,6 +36,8 @@ pub struct Stretch {
     pub head: Option<(u64, Balance)>,
     /// The wallet's token, and the units below which it is low.
     pub low: Option<(Asset, u128)>,
+    /// Set for a wallet that the ledger had before this process started.
+    pub suspicion: Option<Suspicion>,
 }
 
 /// Settles from logs. It does nothing if another instance has already taken this step.
@@ -56,6 +60,7 @@ pub fn follow(tx: &mut Tx, wallet: i64, stretch: &Stretch, now: Timestamp) -> Re
     for inflow in &stretch.inflows {
         transfers::book_in(tx, &mut books.wallet, inflow)?;
     }
+    let mut unknown = Vec::new();
     for outflow in &stretch.outflows {
         let Outflow { transaction, block, log_index, movement } = *outflow;
         match (movement, nonce_of(outflow).and_then(|nonce| books.reservations.get_mut(&nonce))) {
@@ -68,6 +73,7 @@ pub fn follow(tx: &mut Tx, wallet: i64, stretch: &Stretch, now: Timestamp) -> Re
                 }
             }
             (Movement::Transfer { to, value, .. }, None) => {
+                unknown.push(*outflow);
                 transfers::book_out(tx, &mut books.wallet, outflow, to, value)?;
                 books.alerts.push(Alert {
                     kind: AlertKind::UnexplainedTransfer,
@@ -83,6 +89,8 @@ pub fn follow(tx: &mut Tx, wallet: i64, stretch: &Stretch, now: Timestamp) -> Re
             (Movement::Cancellation { .. }, _) => {}
         }
     }
+
+    strays::note(tx, wallet.id, &unknown, stretch.suspicion.as_ref(), now)?;
 
     let news = books.save(tx, now)?;
     if let Some((time, balance)) = stretch.head {

@@ -1,18 +1,23 @@
 //! What each budget has held and settled, for any kind of window.
 //!
 //! Reservations are summed in slices of one second. A total is the sum of its slices from some second on, and is
-//! brought to a window by adding or dropping only the slices in between. So no window scans payments, and a budget
-//! keeps its history when its limit, window or time zone changes.
+//! brought to a window by adding or dropping only the slices in between. So no window scans payments.
+//!
+//! Totals are kept under what a budget counts, and not under its name. [`super::recount`] fills those of a new budget.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use alloy_primitives::B256;
-use bursar_audit::BudgetKey;
-use bursar_gate::{Charge, Window};
+use bursar_gate::{Charge, UNATTRIBUTED, Window};
 use bursar_money::Currency;
 use bursar_store::{Row, StoreError, Tx, params};
+use serde::{Deserialize, Serialize};
 
 use super::id_of;
+
+/// Names a total: a budget's [definition](bursar_gate::Budget::definition), and a value of its `per`.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct TotalKey(pub String, pub String);
 
 /// Millionths of a currency, or a change in them.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
@@ -32,16 +37,24 @@ pub struct Total {
 /// The totals that one transaction touches. Each is read once and written once, however many payments it takes.
 pub struct Totals {
     stored: BTreeMap<B256, Total>,
-    touched: BTreeMap<B256, (BudgetKey, Currency, Total)>,
+    touched: BTreeMap<B256, (TotalKey, Currency, Total)>,
     slices: BTreeMap<(B256, u64), Sums>,
 }
 
-pub fn key_of(charge: &Charge) -> BudgetKey {
-    BudgetKey { budget: charge.budget.clone(), key: charge.key.clone() }
-}
+impl TotalKey {
+    /// The totals that a purchase with these charges is added to. Two budgets with one definition share theirs.
+    pub fn of(charges: &[Charge]) -> BTreeSet<Self> {
+        charges.iter().map(|charge| Self(charge.definition.clone(), charge.key.clone())).collect()
+    }
 
-pub fn total_id(key: &BudgetKey, currency: Currency) -> B256 {
-    id_of(&(&key.budget, &key.key, currency))
+    /// The totals that count against a charge's limit: its key's, and that of payments whose key is not known.
+    pub fn counted_by(charge: &Charge) -> [Self; 2] {
+        [&charge.key, UNATTRIBUTED].map(|key| Self(charge.definition.clone(), key.to_owned()))
+    }
+
+    pub fn id(&self) -> B256 {
+        id_of(self)
+    }
 }
 
 impl Sums {
@@ -92,7 +105,7 @@ impl Total {
 impl Totals {
     /// Reads the totals that these charges name.
     pub fn of<'a>(tx: &mut Tx, charges: impl IntoIterator<Item = &'a Charge>) -> Result<Self, StoreError> {
-        Self::load(tx, charges.into_iter().map(|charge| total_id(&key_of(charge), charge.limit.currency)).collect())
+        Self::load(tx, charges.into_iter().flat_map(TotalKey::counted_by).map(|key| key.id()).collect())
     }
 
     /// Reads the totals with these ids. No others may be used afterwards.
@@ -103,9 +116,16 @@ impl Totals {
         Ok(Self { stored, touched: BTreeMap::new(), slices: BTreeMap::new() })
     }
 
-    /// What counts against a budget in the window that begins at `start`.
-    pub fn sums(&mut self, tx: &mut Tx, key: &BudgetKey, currency: Currency, start: u64) -> Result<Sums, StoreError> {
-        let id = total_id(key, currency);
+    /// What counts against a charge's limit at `now`.
+    pub fn against(&mut self, tx: &mut Tx, charge: &Charge, now: u64) -> Result<Sums, StoreError> {
+        let (start, currency) = (start_of(charge.window, now), charge.limit.currency);
+        let [own, unattributed] = TotalKey::counted_by(charge);
+        Ok(self.sums(tx, &own, currency, start)?.plus(self.sums(tx, &unattributed, currency, start)?))
+    }
+
+    /// A total in the window that begins at `start`.
+    fn sums(&mut self, tx: &mut Tx, key: &TotalKey, currency: Currency, start: u64) -> Result<Sums, StoreError> {
+        let id = key.id();
         let mut total = *self.touch(id, key, currency);
         if total.since != start {
             if self.slices.range((id, 0)..=(id, u64::MAX)).next().is_some() {
@@ -118,8 +138,8 @@ impl Totals {
     }
 
     /// Records a change in what was reserved at `reserved_at`.
-    pub fn add(&mut self, key: &BudgetKey, currency: Currency, reserved_at: u64, change: Sums) {
-        let id = total_id(key, currency);
+    pub fn add(&mut self, key: &TotalKey, currency: Currency, reserved_at: u64, change: Sums) {
+        let id = key.id();
         let total = self.touch(id, key, currency);
         total.last_reserved_at = total.last_reserved_at.max(reserved_at);
         if reserved_at >= total.since {
@@ -141,13 +161,13 @@ impl Totals {
              VALUES ($1, $2, $3, $4, $5, $6, $7, $8)
              ON CONFLICT (id) DO UPDATE SET since = $5, held = $6, settled = $7, last_reserved_at = $8",
             changed.map(|(id, (key, currency, Total { since, sums, last_reserved_at }))| {
-                params![id, key.budget, key.key, currency.to_string(), since, sums.held, sums.settled, last_reserved_at]
+                params![id, key.0, key.1, currency.to_string(), since, sums.held, sums.settled, last_reserved_at]
             }),
         )?;
         Ok(())
     }
 
-    fn touch(&mut self, id: B256, key: &BudgetKey, currency: Currency) -> &mut Total {
+    fn touch(&mut self, id: B256, key: &TotalKey, currency: Currency) -> &mut Total {
         let first = || (key.clone(), currency, self.stored.get(&id).copied().unwrap_or_default());
         &mut self.touched.entry(id).or_insert_with(first).2
     }

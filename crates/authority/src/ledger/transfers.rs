@@ -28,6 +28,15 @@ pub fn undo_after(tx: &mut Tx, wallet: &mut Wallet, block_number: u64) -> Result
     Ok(())
 }
 
+/// Forgets a transfer out that has turned out to be a payment. Says whether it had been booked.
+pub fn undo_out(tx: &mut Tx, wallet: &mut Wallet, block_number: u64, log_index: u64) -> Result<bool, StoreError> {
+    let sql = "DELETE FROM authority_transfers
+               WHERE wallet = $1 AND block_number = $2 AND log_index = $3 AND is_in = 0 RETURNING amount_units";
+    let Some(row) = tx.query_opt(sql, params![wallet.id, block_number, log_index])? else { return Ok(false) };
+    wallet.net_units = wallet.net_units.saturating_add(signed(row.get(0)?));
+    Ok(true)
+}
+
 /// Whether these outflows alone lead from the wallet's books to `balance`, so that nothing can have come in.
 pub fn explain(wallet: &Wallet, outflows: &[Outflow], balance: Balance) -> bool {
     let net = outflows.iter().fold(wallet.net_units, |net, outflow| match outflow.movement {

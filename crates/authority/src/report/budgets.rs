@@ -1,14 +1,17 @@
 //! Each budget's totals in its present window.
 
-use bursar_gate::{Budget, Policy, Window};
+use std::collections::BTreeMap;
+
+use bursar_gate::{Budget, Policy, UNATTRIBUTED, Window};
 use bursar_money::Value;
 use bursar_store::{Store, StoreError, Tx, params};
 use jiff::Timestamp;
 
 use super::BudgetRow;
 use crate::ledger::{
+    recount::Coverage,
     seconds,
-    totals::{Sums, Total, start_of},
+    totals::{Sums, Total, TotalKey, start_of},
 };
 
 /// Which totals to show. A field that is `None` matches all.
@@ -29,34 +32,49 @@ pub async fn budgets(
     now: Timestamp,
     filter: BudgetFilter,
 ) -> Result<Vec<BudgetRow>, StoreError> {
-    let mut budgets = policy.budgets().to_vec();
-    budgets.retain(|budget| filter.budget.as_ref().is_none_or(|name| name == budget.name()));
+    let policy = policy.clone();
     store
         .read(move |tx| {
-            let rows = budgets.iter().map(|budget| rows_of(tx, budget, now, &filter));
+            let uncounted = Coverage::load(tx)?.uncounted(tx, &policy, seconds(now))?;
+            let is_wanted = |budget: &&Budget| filter.budget.as_ref().is_none_or(|name| name == budget.name());
+            let rows = policy.budgets().iter().filter(is_wanted).map(|it| rows_of(tx, it, &uncounted, now, &filter));
             Ok(rows.collect::<Result<Vec<_>, _>>()?.concat())
         })
         .await
 }
 
-fn rows_of(tx: &mut Tx, budget: &Budget, now: Timestamp, filter: &BudgetFilter) -> Result<Vec<BudgetRow>, StoreError> {
-    let (window, limit) = (budget.window_at(now), budget.limit());
-    let start = start_of(window, seconds(now));
+fn rows_of(
+    tx: &mut Tx,
+    budget: &Budget,
+    uncounted: &BTreeMap<TotalKey, Sums>,
+    now: Timestamp,
+    filter: &BudgetFilter,
+) -> Result<Vec<BudgetRow>, StoreError> {
+    let start = start_of(budget.window_at(now), seconds(now));
+    let limit = filter.limit.unwrap_or(u32::MAX);
+    let is_wanted = |key: &str| key == UNATTRIBUTED || filter.key.as_deref().is_none_or(|wanted| wanted == key);
+    let missed = uncounted.iter().filter(|(total, _)| total.0 == budget.definition() && is_wanted(&total.1));
+    let mut totals: BTreeMap<String, Sums> = missed.map(|(total, sums)| (total.1.clone(), *sums)).collect();
 
+    // The unattributed total sorts before every real key, so one more row than the limit holds it too.
     let stored = tx.query(
         "SELECT * FROM authority_totals
-         WHERE budget = $1 AND currency = $2 AND last_reserved_at >= $3 AND ($4 IS NULL OR budget_key = $4)
+         WHERE budget = $1 AND last_reserved_at >= $2 AND ($3 IS NULL OR budget_key = $3 OR budget_key = $4)
          ORDER BY budget_key LIMIT $5",
-        params![budget.name(), limit.currency.to_string(), start, filter.key, filter.limit.unwrap_or(u32::MAX)],
+        params![budget.definition(), start, filter.key, UNATTRIBUTED, u64::from(limit) + 1],
     )?;
-    let mut rows = Vec::new();
     for row in stored {
-        rows.push(show(budget, row.get("budget_key")?, Total::read(&row)?.moved(tx, row.get("id")?, start)?.sums, now));
+        let total = totals.entry(row.get("budget_key")?).or_default();
+        *total = total.plus(Total::read(&row)?.moved(tx, row.get("id")?, start)?.sums);
     }
-    if rows.is_empty() && filter.key.is_none() {
-        rows.push(show(budget, String::new(), Sums::default(), now));
+
+    // What is unattributed counts against every key. The row with no key shows what a key with no payments has left.
+    let unattributed = totals.remove(UNATTRIBUTED);
+    if unattributed.is_some() || (totals.is_empty() && filter.key.is_none()) {
+        totals.entry(filter.key.clone().unwrap_or_default()).or_default();
     }
-    Ok(rows)
+    let row = |(key, sums): (String, Sums)| show(budget, key, sums.plus(unattributed.unwrap_or_default()), now);
+    Ok(totals.into_iter().take(limit as usize).map(row).collect())
 }
 
 pub(super) fn show(budget: &Budget, key: String, sums: Sums, now: Timestamp) -> BudgetRow {

@@ -10,9 +10,10 @@ use super::{BudgetRow, budgets::show};
 use crate::{
     ask::Denial,
     ledger::{
-        freezes::Freezes,
-        seconds,
-        totals::{Totals, key_of, start_of},
+        freezes,
+        recount::Coverage,
+        restores, seconds,
+        totals::{Sums, TotalKey, Totals},
     },
 };
 
@@ -51,7 +52,9 @@ pub async fn outlook(
 
 pub(crate) fn of(tx: &mut Tx, policy: &Policy, prospect: &Prospect, now: Timestamp) -> Result<Outlook, StoreError> {
     let Prospect { principal, target, pay_to, permit } = prospect;
-    let mut denial = Freezes::load(tx)?.stopping(principal, target, *pay_to).map(|scope| Denial::frozen(scope, false));
+    let payees = [policy.payees_of(target), vec![*pay_to]].concat();
+    let frozen = freezes::load(tx)?.stopping(Some(principal), target, &payees).map(Denial::frozen);
+    let mut denial = frozen.or(restores::is_behind(tx)?.then(Denial::ledger_is_behind));
     let mut budgets = Vec::new();
     if let Some(permit) = permit {
         for ((row, used), charge) in totals(tx, policy, &permit.charges, now)?.into_iter().zip(&permit.charges) {
@@ -72,8 +75,10 @@ pub(crate) fn totals(
     now: Timestamp,
 ) -> Result<Vec<(BudgetRow, u64)>, StoreError> {
     let (mut totals, mut rows) = (Totals::of(tx, charges)?, Vec::new());
+    let uncounted = Coverage::load(tx)?.uncounted(tx, policy, seconds(now))?;
     for charge in charges {
-        let sums = totals.sums(tx, &key_of(charge), charge.limit.currency, start_of(charge.window, seconds(now)))?;
+        let missed = TotalKey::counted_by(charge).into_iter().filter_map(|key| uncounted.get(&key).copied());
+        let sums = missed.fold(totals.against(tx, charge, seconds(now))?, Sums::plus);
         let budget = policy.budgets().iter().find(|budget| budget.name() == charge.budget);
         rows.extend(budget.map(|budget| (show(budget, charge.key.clone(), sums, now), sums.used())));
     }

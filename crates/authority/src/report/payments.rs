@@ -9,8 +9,8 @@ use serde::Serialize;
 
 use super::{BudgetKey, PaymentFilter, State};
 use crate::{
+    attempts::Attempts,
     ledger::{from_json, instant},
-    purchase::Attempts,
 };
 
 /// One decision.

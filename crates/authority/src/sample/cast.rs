@@ -112,6 +112,9 @@ impl Errand {
             echo: Echo { offer, ..Echo::default() },
             selection: None,
             deadline_seconds: 60,
+            sender: Default::default(),
+            objection: None,
+            last_signed: None,
         };
         Self { principal, claims, proposal }
     }

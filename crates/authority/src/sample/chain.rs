@@ -51,7 +51,17 @@ impl History {
             let Wallet { id, cursor: from, .. } = Wallet::open(tx, key, time)?;
             let (after, to) = (from.map_or(head.number, |from| from.number), head.into());
             let read = Some((time, balance));
-            let stretch = Stretch { from, after, to, outflows, inflows, undone_after: None, head: read, low: None };
+            let stretch = Stretch {
+                from,
+                after,
+                to,
+                outflows,
+                inflows,
+                undone_after: None,
+                head: read,
+                low: None,
+                suspicion: None,
+            };
             resolve::follow(tx, id, &stretch, instant(time))?;
             let due = resolve::due(tx, id, time, 10_000)?;
             let fates: Vec<_> = due.iter().map(|it| (it.nonce, bursar_chain::Fate::ExpiredUnused)).collect();

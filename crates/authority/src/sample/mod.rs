@@ -26,7 +26,7 @@ use crate::{
     ledger::{
         decide::{self, Ruling},
         evidence, instant,
-        purchases::{self, Heard},
+        reports::{self, Heard},
         seconds,
         wallets::WalletKey,
     },
@@ -98,7 +98,6 @@ fn bustle(time: u64) -> u64 {
 
 struct Company {
     store: Store,
-    policy: Policy,
     asset: Asset,
     procedure: Procedure,
     host: Host,
@@ -135,10 +134,10 @@ impl Company {
         if !open.await? {
             return Err(ControlError::Conflict("Only a ledger that has never been used can be filled.".into()));
         }
-        let procedure =
-            Procedure { key: Arc::new(key), decide_seconds: 86_400, use_seconds: 3600, keeps_arguments: false };
+        let (key, policy) = (Arc::new(key), Arc::new(policy));
+        let procedure = Procedure { key, policy, decide_seconds: 86_400, use_seconds: 3600, keeps_arguments: false };
         let (store, host) = (store.clone(), Host { entropy, ..Host::system() });
-        Ok(Self { store, policy, asset, procedure, host, history, float_units, approved: Vec::new(), made: 0 })
+        Ok(Self { store, asset, procedure, host, history, float_units, approved: Vec::new(), made: 0 })
     }
 
     /// Makes `count` calls in the `length` seconds from `start`, and follows each to its end.
@@ -168,7 +167,7 @@ impl Company {
         }
         let (pass, key) = (self.history.pass(end), self.procedure.key.clone());
         let close = self.store.write(move |tx| {
-            purchases::hear(tx, &reports)?;
+            reports::hear(tx, &reports)?;
             pass(tx)?;
             evidence::seal(tx, &key, instant(end)).map(drop)
         });
@@ -177,15 +176,16 @@ impl Company {
 
     fn ask(&self, Errand { principal, claims, proposal }: Errand, time: Timestamp) -> Arc<Ask> {
         let host = Host { clock: Clock::new(move || time), ..self.host.clone() };
-        let ask =
-            Ask::new(proposal, Agent { principal: &principal, claims: &claims }, &self.policy, &self.procedure, &host);
+        let ask = Ask::new(proposal, Agent { principal: &principal, claims: &claims }, &self.procedure, &host);
         Arc::new(Ask { trace: Some(host.entropy.bytes()), ..ask.expect("errands are well formed") }.prepared())
     }
 
     async fn decide(&mut self, asks: Vec<Arc<Ask>>) -> Result<Vec<Ruling>, StoreError> {
         self.made += asks.len() as u64;
         let rulings = self.store.write(move |tx| decide::decide(tx, &asks)).await?;
-        Ok(rulings.into_iter().map(|(ruling, _)| ruling).collect())
+        let ruled = |(ruling, _)| ruling;
+        let postponed = |_| StoreError::corrupt("another process is using the ledger");
+        rulings.into_iter().map(|decision| decision.map(ruled).map_err(postponed)).collect()
     }
 
     /// What the gateway reports of a permitted call, which is paid for on chain unless it never left.
@@ -200,7 +200,7 @@ impl Company {
         let transaction = is_sent.then(pay).filter(|_| code.is_none());
         let (reason, signature_digest) =
             (reason.map(str::to_owned), is_sent.then(|| B256::new(self.host.entropy.bytes())));
-        let report = Report { receipt_id: ask.id, attempt: 1, outcome, reason, transaction, code, signature_digest };
+        let report = Report { reason, transaction, code, signature_digest, ..Report::new(ask.id, 1, outcome) };
         Heard { report, time: ask.time + SignedDuration::from_millis(900), trace: ask.trace }
     }
 

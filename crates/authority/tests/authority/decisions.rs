@@ -139,12 +139,13 @@ async fn with_the_store_down_nothing_is_permitted_and_service_resumes_by_itself(
     let store = world.store.with_faults(move |_| *chosen.lock());
     let authority = Authority::new(world.files.settings(), store, world.devnet.chains(), world.host.clone());
     let proposal = world.changed(|it| it.idempotency_key = Some("order-1".into()));
-    // The policy goes on record before the first decision, in a write of its own.
-    authority.seal().await.unwrap();
+    // Before its first decision an instance records its policy and compares the ledger with the chain.
+    let keyed = world.changed(|it| (it.idempotency_key, it.terms.amount) = (Some("order-0".into()), 100_000));
+    assert_eq!(authority.authorize(keyed).await.unwrap_err().code, Code::BudgetExceeded);
 
     *fault.lock() = Some(Fault::BeforeCommit);
     assert_eq!(authority.authorize(proposal.clone()).await.unwrap_err().code, Code::Unavailable);
-    assert_eq!(world.payments().await, []);
+    assert_eq!(world.payments().await.len(), 1);
 
     // The reservation is made, and its acknowledgement is lost.
     *fault.lock() = Some(Fault::AfterCommit);

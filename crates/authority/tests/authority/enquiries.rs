@@ -50,7 +50,13 @@ async fn recall_names_the_call_that_a_retry_would_join() {
     let elsewhere = Request { url: "http://127.0.0.1:4022/mcp".into(), ..permit.action.request.clone() };
     let recall = async |agent, key: Option<&str>| {
         let (token, requests) = (world.proposal(agent).token, vec![elsewhere.clone(), permit.action.request.clone()]);
-        let recall = Recall { token, idempotency_key: key.map(Into::into), requests, only_if_paid: false };
+        let recall = Recall {
+            token,
+            idempotency_key: key.map(Into::into),
+            requests,
+            only_if_paid: false,
+            sender: Default::default(),
+        };
         world.authority.recall(recall).await.unwrap()
     };
     assert_eq!(recall("alice", None).await, None);

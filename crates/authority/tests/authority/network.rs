@@ -51,7 +51,7 @@ async fn a_gateway_buys_reports_and_is_refused_over_http() {
     let world = World::new("[{name: each, per: agent, limit: $0.01, window: total}]").await;
     let served = Served::new(&world, world.store.clone()).await;
     let permit: Permit = served.ask(AUTHORIZE, json!(world.proposal("alice"))).await.unwrap();
-    served.ask::<()>(REPORT, json!(Report::of(&permit, Outcome::Delivered))).await.unwrap();
+    served.ask::<u32>(REPORT, json!(Report::of(&permit, Outcome::Delivered))).await.unwrap();
     assert_eq!(world.payment(&permit).await.outcome, Some(Outcome::Delivered));
 
     let refusal = served.ask::<Permit>(AUTHORIZE, json!(world.proposal("alice"))).await.unwrap_err();

@@ -122,8 +122,8 @@ async fn with_no_key_only_a_purchase_known_to_be_undelivered_is_joined() {
 }
 
 #[tokio::test]
-async fn silence_past_the_deadline_counts_as_undelivered_for_ten_minutes() {
-    for (seconds, joins) in [(DEADLINE, false), (DEADLINE + 1, true), (599, true), (600, false)] {
+async fn silence_past_the_deadline_counts_as_undelivered_for_as_long_as_the_purchase_is_unresolved() {
+    for (seconds, joins) in [(DEADLINE, false), (DEADLINE + 1, true), (30 * 86_400, true)] {
         let world = World::new(FIVE_EACH).await;
         let first = world.permit(world.proposal("alice")).await;
         world.wait(seconds);
@@ -134,13 +134,37 @@ async fn silence_past_the_deadline_counts_as_undelivered_for_ten_minutes() {
 }
 
 #[tokio::test]
-async fn an_undelivered_purchase_goes_to_one_of_several_identical_calls() {
+async fn identical_calls_share_the_undelivered_purchases_between_them_and_none_pays() {
     let world = World::new(FIVE_EACH).await;
-    let first = world.permit(world.proposal("alice")).await;
-    world.tell(&first, Outcome::Undelivered).await;
-    let permits = join_all((0..3).map(|_| world.permit(world.proposal("alice")))).await;
-    assert_eq!(permits.iter().filter(|permit| permit.receipt_id == first.receipt_id).count(), 1);
-    assert_eq!(world.budget().await, ["0.00", "0.03", "0.02"]);
+    let first = join_all((0..2).map(|_| world.permit(world.proposal("alice")))).await;
+    join_all(first.iter().map(|permit| world.tell(permit, Outcome::Undelivered))).await;
+    let retries = join_all((0..4).map(|_| world.permit(world.proposal("alice")))).await;
+    for purchase in &first {
+        assert_eq!(retries.iter().filter(|it| it.receipt_id == purchase.receipt_id).count(), 2);
+    }
+    assert_eq!(world.budget().await, ["0.00", "0.02", "0.03"]);
+}
+
+#[tokio::test]
+async fn a_try_that_was_still_waiting_for_its_terms_when_the_next_was_answered_does_not_pay() {
+    let world = World::new(FIVE_EACH).await;
+    let waited =
+        |seconds: u64| world.changed(|it| (it.sender.waited_ms, it.sender.gives_up_silently) = (seconds * 1000, true));
+    let second = world.permit(waited(1)).await;
+    world.tell(&second, Outcome::Delivered).await;
+    assert_eq!(world.permit(waited(6)).await.receipt_id, second.receipt_id);
+    assert_eq!(world.budget().await, ["0.00", "0.01", "0.04"]);
+
+    // A slow tool that blocks its server: the second and third tries get their terms together, the third first.
+    let world = World::new(FIVE_EACH).await;
+    let waited =
+        |seconds: u64| world.changed(|it| (it.sender.waited_ms, it.sender.gives_up_silently) = (seconds * 1000, true));
+    let first = world.permit(waited(0)).await;
+    world.wait(12);
+    world.tell(&first, Outcome::Unread).await;
+    world.tell(&world.permit(waited(2)).await, Outcome::Delivered).await;
+    assert_eq!(world.permit(waited(7)).await.receipt_id, first.receipt_id);
+    assert_eq!(world.budget().await, ["0.00", "0.01", "0.04"]);
 }
 
 #[tokio::test]

@@ -1,4 +1,4 @@
-//! Ledgers that each version of the schema wrote, and the reports that they gave then.
+//! Ledgers that each earlier version of the schema wrote, and the reports that they gave then.
 
 use bursar_authority::{
     SCHEMA,
@@ -12,8 +12,17 @@ use serde_json::{Value, json};
 
 use crate::world::*;
 
-const FIXTURES: [(&str, &str); SCHEMA.migrations.len()] =
+const FIXTURES: [(&str, &str); SCHEMA.migrations.len() - 1] =
     [(include_str!("fixtures/1.sql"), include_str!("fixtures/1.json"))];
+
+async fn upgraded(version: usize, rows: &str) -> World {
+    let database = Database::fresh().await;
+    let old = database.store(&Schema { migrations: &SCHEMA.migrations[..version], ..SCHEMA }).await;
+    let rows =
+        if database.url().is_some() { rows.replace(", X'", ", '\\x").replace("(X'", "('\\x") } else { rows.into() };
+    old.write(move |tx| tx.script(&rows)).await.unwrap();
+    World::on(database, FIVE_EACH, FUNDS).await
+}
 
 async fn reports(world: &World) -> Value {
     let wallets = report::wallets(&world.store).await.unwrap();
@@ -29,16 +38,11 @@ async fn reports(world: &World) -> Value {
 #[tokio::test]
 async fn a_ledger_of_every_version_opens_whole() {
     for (version, (rows, reported)) in (1..).zip(FIXTURES) {
-        let database = Database::fresh().await;
-        let old = database.store(&Schema { migrations: &SCHEMA.migrations[..version], ..SCHEMA }).await;
-        let rows =
-            if database.url().is_some() { rows.replace(", X'", ", '\\x").replace("(X'", "('\\x") } else { rows.into() };
-        old.write(move |tx| tx.script(&rows)).await.unwrap();
-
-        let world = World::on(database, FIVE_EACH, FUNDS).await;
+        let world = upgraded(version, rows).await;
         let reported: Value = serde_json::from_str(reported).unwrap();
         assert_eq!(reports(&world).await, reported);
         let retry = world.permit(world.changed(|it| it.idempotency_key = Some("order-1".into()))).await;
+        assert_eq!(retry.payment_id, bursar_receipt::PaymentId::of_version_1(retry.receipt_id));
         assert_eq!(retry.earlier.map(|it| (it.outcome, it.settled)), Some((Outcome::Delivered, true)));
         // Its slices are read when the window changes.
         world.change_budgets("[{name: each, per: agent, limit: $0.05, rolling: 1s}]");
@@ -48,5 +52,25 @@ async fn a_ledger_of_every_version_opens_whole() {
         assert_eq!(world.budget().await, ["0.01", "0.02", "0.02"]);
         // The chain of records goes on from where that version left it.
         assert_eq!(world.check(&world.export().await, false).await.findings, []);
+    }
+}
+
+/// In the fixture, Alice has settled or holds two cents, and nothing says which claims her token had.
+#[tokio::test]
+async fn payments_with_no_claims_on_record_never_free_a_budget() {
+    let cases = [
+        ("per: agent", "alice", 3),
+        ("per: jwt.sub", "alice", 3),
+        ("per: jwt.sub", "zoe", 5),
+        ("per: jwt.dept", "zoe", 3),
+        ("when: has(jwt.dept)", "zoe", 3),
+        ("when: 'mcp.tool.name == \"report.daily\" && jwt.dept == \"eng\"', per: agent", "alice", 3),
+    ];
+    for (scope, agent, calls_left) in cases {
+        let world = upgraded(1, FIXTURES[0].0).await;
+        world.change_budgets(&format!("[{{name: renamed, {scope}, limit: $0.05, window: total}}]"));
+        assert_eq!(world.exhaust(agent).await.len(), calls_left, "{scope} for {agent}");
+        let totals = world.budgets().await;
+        assert!(totals.iter().any(|total| total.left == "0.00"), "{scope}: {totals:?}");
     }
 }

@@ -184,6 +184,9 @@ impl World {
             },
             echo: Echo { offer: json!({ "scheme": "exact", "amount": PRICE.to_string() }), ..Echo::default() },
             deadline_seconds: DEADLINE.unsigned_abs(),
+            sender: Default::default(),
+            objection: None,
+            last_signed: None,
         }
     }
 

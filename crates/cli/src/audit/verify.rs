@@ -87,11 +87,14 @@ fn print(audit: &Audit, has_chain: bool) {
     if audit.faults > 0 {
         return;
     }
-    let Tally { records, checkpoints, receipts, settlements, transfers, explanations } = audit.tally;
+    let Tally { records, checkpoints, receipts, settlements, transfers, explanations, recovered } = audit.tally;
     say!(
         "Checked   records {records}, checkpoints {checkpoints}, receipts {receipts}, settlements {settlements}, \
          explanations {explanations}"
     );
+    if recovered > 0 {
+        say!("Restored  payments that a person booked after a restore, with no receipt {recovered}");
+    }
     if has_chain {
         say!("Chain     transfers matched to receipts {transfers}");
         say!("The export holds, and the chain agrees.");

@@ -1,5 +1,6 @@
 //! The configuration file: one section for each role, and what they share.
 
+mod contradictions;
 mod deployment;
 mod lasting;
 pub(crate) mod receipt_keys;
@@ -12,6 +13,7 @@ use std::path::{Path, PathBuf};
 use bursar_config::{Document, FilePath, Problems, Secret, Span};
 use bursar_edge::IssuerConfig;
 use bursar_money::{AssetRef, Assets, DeclaredAsset};
+pub(crate) use contradictions::Contradictions;
 pub use deployment::Deployment;
 pub(crate) use deployment::METRICS;
 pub(crate) use lasting::Lasting;

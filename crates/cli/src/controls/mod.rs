@@ -91,6 +91,16 @@ pub(crate) struct Actor {
     name: Option<String>,
 }
 
+/// What the evidence calls whoever writes the database directly. It is their own word.
+pub(crate) fn local_name(given: Option<String>) -> String {
+    format!("{} (local)", user_name(given))
+}
+
+/// The name given with `--as`, or else the system's.
+pub(crate) fn user_name(given: Option<String>) -> String {
+    given.or_else(|| std::env::var("USER").ok()).unwrap_or_else(|| "operator".into())
+}
+
 /// A control, and who uses it.
 pub(crate) struct Action(Control, Actor);
 

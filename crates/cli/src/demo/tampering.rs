@@ -58,5 +58,8 @@ async fn proposal(stage: &Stage, token: String, text: &str) -> anyhow::Result<Pr
         terms: Terms { scheme: EXACT.into(), network, asset, pay_to, amount: amount_units, max_timeout_seconds },
         echo: Echo { offer, resource: asked.resource, extensions: asked.extensions },
         deadline_seconds: max_timeout_seconds,
+        sender: Default::default(),
+        objection: None,
+        last_signed: None,
     })
 }

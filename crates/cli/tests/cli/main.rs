@@ -6,6 +6,7 @@ mod buying;
 mod chaos;
 mod commands;
 mod configuration;
+mod contradictions;
 mod controls;
 mod crates;
 mod keys;
@@ -20,6 +21,9 @@ mod processes;
 mod reference;
 mod reload;
 mod reports;
+mod restore;
+#[cfg(target_os = "linux")]
+mod sandbox;
 mod saved_files;
 mod security;
 mod site;

@@ -74,3 +74,22 @@ async fn sighup_reloads() {
     after(&server, ACCEPTED, || server.signal("HUP")).await;
     assert_eq!(refusal(&site.buy(&site.token("alice"), "report.size", "a").await), None);
 }
+
+#[tokio::test]
+async fn a_reload_logs_its_budgets_changes_and_none_of_them_gives_a_limit_again() {
+    let site = Site::new().await;
+    site.edit("policy.yaml", "limit: $5\n    window: day", "limit: $0.02\n    window: total");
+    let (server, token) = (site.serve().await, site.token("alice"));
+    assert_eq!(refusal(&site.buy(&token, "report.size", "first").await), None);
+    for (from, to) in [("name: agent-daily", "name: renamed"), ("per: agent", "per: jwt.sub")] {
+        after(&server, ACCEPTED, || site.edit("policy.yaml", from, to)).await;
+        assert_eq!(refusal(&site.buy(&token, "report.size", to).await), Some("BUDGET_EXCEEDED"));
+    }
+    assert_eq!(site.balance(VENDOR).await, 20_000);
+    let log = server.log();
+    let changes: Vec<_> =
+        log.lines().filter_map(|line| line.split_once("INFO budget ")).map(|(_, change)| change).collect();
+    let expected = [("added", "renamed"), ("removed", "agent-daily"), ("changed", "renamed")];
+    let is_logged = |(line, (change, name)): (&&str, (&str, &str))| line.starts_with(change) && line.contains(name);
+    assert!(changes.len() == 3 && changes.iter().zip(expected).all(is_logged), "{log}");
+}

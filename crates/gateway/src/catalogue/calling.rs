@@ -18,9 +18,11 @@ use crate::config::{BUILT_IN, Route, Target, after_prefix};
 use crate::gateway::Desk;
 use crate::labels::{Labels, ROUND};
 use crate::line::{Bridge, Line};
-use crate::purchase::{Seen, hung_up};
+use crate::purchase::{Buyer, Seen, hung_up};
 use crate::refusal::{About, quoted, unavailable};
+use crate::screen::Screened;
 use crate::unless;
+use crate::wait::Wait;
 
 /// What a name in the catalogue stands for.
 pub struct Ware {
@@ -86,6 +88,7 @@ impl Ware {
     /// name and that target. Vendors that they rule out are left out, and if that is all of them it is a rejection.
     pub fn calls(&self, desk: &Desk, request: &Arrival, change: impl Fn(&mut Object)) -> Result<Vec<Call>, Rejection> {
         let (entry, mut calls, mut refused) = (&desk.settings.entry, Vec::new(), None);
+        let wait = Wait::begin(request, &desk.host);
         for (target, tool) in &self.tools {
             let own = self.renamed(request, tool, &change);
             let arguments = own.message.as_ref().and_then(Message::arguments);
@@ -98,7 +101,8 @@ impl Ware {
         calls.extend(refused.filter(|_| calls.is_empty()));
         let admit = |(own, target): (Arrival, &Arc<Target>)| {
             let admitted = entry.admit(own, &target.name, &desk.host)?;
-            Ok(Call::of_tool(admitted, target.clone()).expect("the labels have been read, and no Mcp-Param is left"))
+            Ok(Call::of_tool(admitted, target.clone(), wait)
+                .expect("the labels have been read, and no Mcp-Param is left"))
         };
         calls.into_iter().map(admit).collect()
     }
@@ -125,30 +129,50 @@ impl Ware {
 }
 
 async fn visit(desk: &Desk, mut call: Call, mut line: Line) {
-    let seen = unless(line.gone(), vendors::reach(desk, &mut call, Some(&mut line))).await;
-    let seen = seen.unwrap_or_else(|| {
-        vendors::cancel(desk, &call);
-        Err(hung_up())
-    });
-    desk.act_on(seen, &call, line).await;
+    let seen = match desk.screen(&call).await {
+        Ok(screened) => unless(line.gone(), vendors::reach(desk, &mut call, screened, Some(&mut line))).await,
+        Err(refusal) => Some(Err(refusal)),
+    };
+    if seen.is_none() {
+        vendors::cancel(desk, &call).await;
+    }
+    desk.act_on(seen.unwrap_or_else(|| Err(hung_up())), &call, line).await;
+}
+
+/// Which of a route's vendors may see the call. If none may, the call is refused once, and on record.
+async fn screen_route(desk: &Desk, buyer: &Buyer, calls: &[Call]) -> Result<Vec<Result<Screened, Refusal>>, Refusal> {
+    calls[0].check()?;
+    let screen_each = || join_all(calls.iter().map(|call| buyer.screen_locally(call)));
+    let screened = screen_each().await;
+    if screened.iter().any(Result::is_ok) {
+        return Ok(screened);
+    }
+    desk.screen(&calls[0]).await?;
+    Ok(screen_each().await)
 }
 
 /// Asks all of a route's vendors at once. One that gives the result for nothing is the cheapest.
 async fn shop(desk: &Desk, route: &Route, mut calls: Vec<Call>, line: Line) {
-    if let Err(refusal) = calls[0].check() {
-        return desk.act_on(Err(refusal), &calls[0], line).await;
-    }
-    let asking = calls.iter_mut().map(|call| async move {
-        timeout(route.timeout, vendors::reach(desk, call, None)).await.unwrap_or_else(|_| {
-            vendors::cancel(desk, call);
-            Err(unavailable(&format!(
-                "The vendor did not answer within the route's `timeout` ({})",
-                Span(route.timeout)
-            )))
-        })
+    let (buyer, identity) = match desk.buyer_for(&calls[0].admitted) {
+        Ok(found) => found,
+        Err(rejection) => {
+            line.finish(rejection.into()).await;
+            return;
+        }
+    };
+    let screened = match screen_route(desk, buyer, &calls).await {
+        Ok(screened) => screened,
+        Err(refusal) => return desk.act_on(Err(refusal), &calls[0], line).await,
+    };
+    let asking = calls.iter_mut().zip(screened).map(|(call, screened)| async move {
+        if let Ok(seen) = timeout(route.timeout, vendors::reach(desk, call, screened?, None)).await {
+            return seen;
+        }
+        vendors::cancel(desk, call).await;
+        Err(unavailable(&format!("The vendor did not answer within the route's `timeout` ({})", Span(route.timeout))))
     });
     let Some(answers) = unless(line.gone(), join_all(asking)).await else {
-        calls.iter().for_each(|call| vendors::cancel(desk, call));
+        join_all(calls.iter().map(|call| vendors::cancel(desk, call))).await;
         return desk.act_on(Err(hung_up()), &calls[0], line).await;
     };
 
@@ -169,8 +193,5 @@ async fn shop(desk: &Desk, route: &Route, mut calls: Vec<Call>, line: Line) {
         };
         bids.push((call, bid));
     }
-    match desk.buyer_for(&bids[0].0.admitted) {
-        Ok((buyer, identity)) => buyer.buy_cheapest(route, bids, &identity, line).await,
-        Err(rejection) => _ = line.finish(rejection.into()).await,
-    }
+    buyer.buy_cheapest(route, bids, &identity, line).await;
 }

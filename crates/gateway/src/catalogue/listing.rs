@@ -10,6 +10,7 @@ use serde_json::{Map, Value, json};
 use super::vendors::Vendor;
 use super::{budget, prices, quote};
 use crate::ROLE;
+use crate::client::Trouble;
 use crate::config::{BUILT_IN, Route};
 use crate::gateway::Desk;
 
@@ -29,10 +30,11 @@ pub async fn list(desk: &Desk, request: &Arrival, era: Era) -> Result<Value, Rej
     for (target, listed) in join_all(asking).await {
         match listed {
             Ok(tools) => drop(lists.insert(target, Vec::from_iter(tools.into_iter().filter(|it| shows(target, it))))),
+            Err(Trouble::Frozen(why)) => unavailable.push(left_out(target, &why)),
             Err(trouble) => {
                 tracing::warn!(role = ROLE, target, reason = %trouble, "left out of the catalogue");
                 desk.host.metrics.event(ROLE, "vendor_unlisted");
-                unavailable.push(json!({ "target": target, "reason": trouble.to_string() }));
+                unavailable.push(left_out(target, &trouble.to_string()));
             }
         }
     }
@@ -48,11 +50,20 @@ pub async fn list(desk: &Desk, request: &Arrival, era: Era) -> Result<Value, Rej
             tools.push(entry_for(tool, name, price, era));
         }
     }
+    Ok(page(tools, unavailable))
+}
+
+pub fn left_out(target: &str, reason: &str) -> Value {
+    json!({ "target": target, "reason": reason })
+}
+
+/// The list's one page.
+pub fn page(tools: Vec<Value>, unavailable: Vec<Value>) -> Value {
     let mut list = json!({ "resultType": "complete", "tools": tools, "ttlMs": 0, "cacheScope": "private" });
     if !unavailable.is_empty() {
         list["_meta"] = json!({ UNAVAILABLE: unavailable });
     }
-    Ok(list)
+    list
 }
 
 /// Described by the first of its vendors that lists the tool.

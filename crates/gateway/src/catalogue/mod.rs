@@ -13,6 +13,7 @@ use std::sync::Arc;
 
 use axum::response::{IntoResponse, Json, Response};
 use bursar_edge::{Arrival, Rejection};
+use bursar_receipt::Scope;
 use bursar_wire::excerpt;
 use bursar_wire::mcp::{Era, Message, SESSION_HEADER, TOOLS_CALL, meta, versions};
 use http::header::{ALLOW, CACHE_CONTROL};
@@ -22,6 +23,7 @@ use serde_json::{Value, json};
 pub use vendors::Shelf;
 
 use crate::client::{fresh_id, implementation};
+use crate::config::Target;
 use crate::gateway::Desk;
 
 const INVALID_PARAMS: i32 = -32602;
@@ -31,7 +33,7 @@ pub async fn serve(desk: Arc<Desk>, arrival: Arrival) -> Result<Response, Reject
         if arrival.method != Method::DELETE {
             return Ok((StatusCode::METHOD_NOT_ALLOWED, [(ALLOW, "POST, DELETE")]).into_response());
         }
-        vendors::leave_all(&desk, &arrival)?;
+        vendors::leave_all(&desk, &arrival).await?;
         return Ok(StatusCode::OK.into_response());
     };
     let (Some(id), Some(method)) = (message.id(), message.method()) else {
@@ -42,12 +44,10 @@ pub async fn serve(desk: Arc<Desk>, arrival: Arrival) -> Result<Response, Reject
     if let Some(refusal) = message.version_refusal() {
         return Ok((StatusCode::BAD_REQUEST, Json(refusal)).into_response());
     }
+    if let Some(answer) = handshake(&desk, message, era, instructions(&desk)) {
+        return Ok(answer);
+    }
     Ok(match method {
-        "initialize" => {
-            ([(SESSION_HEADER, fresh_id(&desk.host))], result(id, greeting(&desk, message))).into_response()
-        }
-        "server/discover" => result(id, discovery(&desk)),
-        "ping" => result(id, if era == Era::Stateless { json!({ "resultType": "complete" }) } else { json!({}) }),
         "tools/list" if message.param("cursor").is_some() => invalid(id, "The list has one page, and no cursor."),
         "tools/list" => result(id, listing::list(&desk, &arrival, era).await?),
         TOOLS_CALL => return calling::serve(desk, arrival, era).await,
@@ -59,21 +59,48 @@ pub async fn serve(desk: Arc<Desk>, arrival: Arrival) -> Result<Response, Reject
     })
 }
 
-fn greeting(desk: &Desk, hello: &Message) -> Value {
+/// Answers in place of a frozen vendor, as a server with no tools. A client can then still connect, and its call is
+/// refused with a result that its model can read. `None` for any request but the handshake and the list.
+pub fn stand_in(desk: &Desk, request: &Arrival, target: &Target, freeze: &Scope) -> Option<Response> {
+    let Some(message) = &request.message else { return Some(StatusCode::METHOD_NOT_ALLOWED.into_response()) };
+    let (Some(id), Some(method)) = (message.id(), message.method()) else {
+        return Some(StatusCode::ACCEPTED.into_response());
+    };
+    let (era, why) = (message.check_headers(&request.headers).ok()?, freeze.refusal().message);
+    if method == "tools/list" {
+        return Some(result(id, listing::page(Vec::new(), vec![listing::left_out(&target.name, &why)])));
+    }
+    handshake(desk, message, era, &why)
+}
+
+/// The answer to a request by which a client connects or checks its connection.
+fn handshake(desk: &Desk, request: &Message, era: Era, instructions: &str) -> Option<Response> {
+    let id = request.id()?;
+    Some(match request.method()? {
+        "initialize" => {
+            ([(SESSION_HEADER, fresh_id(&desk.host))], result(id, greeting(request, instructions))).into_response()
+        }
+        "server/discover" => result(id, discovery(instructions)),
+        "ping" => result(id, if era == Era::Stateless { json!({ "resultType": "complete" }) } else { json!({}) }),
+        _ => return None,
+    })
+}
+
+fn greeting(hello: &Message, instructions: &str) -> Value {
     json!({
         "protocolVersion": hello.agreed_version(),
         "capabilities": { "tools": {} },
         "serverInfo": implementation(),
-        "instructions": instructions(desk),
+        "instructions": instructions,
     })
 }
 
-fn discovery(desk: &Desk) -> Value {
+fn discovery(instructions: &str) -> Value {
     json!({
         "resultType": "complete",
         "supportedVersions": versions(),
         "capabilities": { "tools": {} },
-        "instructions": instructions(desk),
+        "instructions": instructions,
         "ttlMs": 0,
         "cacheScope": "private",
         "_meta": { meta::SERVER_INFO: implementation() },

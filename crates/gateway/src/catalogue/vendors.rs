@@ -24,6 +24,7 @@ use crate::line::Line;
 use crate::memory::key;
 use crate::purchase::{Seen, is_older, witness};
 use crate::refusal::unavailable;
+use crate::screen::Screened;
 
 /// How long a list is used for calls and quotes. An agent's `tools/list` always reads a new one.
 const SHELF_LIFE: Duration = Duration::from_secs(60);
@@ -37,6 +38,7 @@ pub struct Shelf {
 /// One target, as one request's sender deals with it.
 pub struct Vendor<'a> {
     desk: &'a Desk,
+    target: &'a Target,
     visit: Visit<'a>,
     link_key: B256,
     shelf_key: B256,
@@ -54,6 +56,7 @@ impl<'a> Vendor<'a> {
         let (agent, url) = (request.caller.as_ref().map(|caller| &caller.principal), target.upstream.url().as_str());
         Self {
             desk,
+            target,
             visit: Visit::on_behalf(request, &target.upstream, desk.limits(), &desk.host),
             link_key: key(&json!([target.name, url, agent, request.session()])),
             shelf_key: key(&json!([target.name, url, agent.filter(|_| target.knows_agents)])),
@@ -94,7 +97,17 @@ impl<'a> Vendor<'a> {
         Ok((tools, shelf))
     }
 
+    /// Fails if the vendor may not be sent anything.
+    async fn check_freezes(&self) -> Result<(), Trouble> {
+        match self.desk.freeze_of_vendor(self.target).await {
+            Ok(None) => Ok(()),
+            Ok(Some(_)) => Err(Trouble::Frozen("An operator has frozen this vendor".into())),
+            Err(_) => Err(Trouble::Down("The gateway has not yet read the freezes from the authority".into())),
+        }
+    }
+
     async fn link(&self) -> Result<Link, Trouble> {
+        self.check_freezes().await?;
         let memory = &self.desk.memory;
         // Calls that arrive together open one session between them.
         let _turn = memory.link_turns.take(self.link_key).await;
@@ -125,8 +138,12 @@ impl<'a> Vendor<'a> {
 }
 
 /// Step 2 over the gateway's own link, which is opened anew, once, if the vendor turns the call away for it.
-pub async fn reach(desk: &Desk, call: &mut Call, mut line: Option<&mut Line>) -> Result<Seen, Refusal> {
-    call.check()?;
+pub async fn reach(
+    desk: &Desk,
+    call: &mut Call,
+    screened: Screened,
+    mut line: Option<&mut Line>,
+) -> Result<Seen, Refusal> {
     let target = call.target.clone();
     let vendor = Vendor::new(desk, &target, &call.admitted);
     let mut may_reopen = true;
@@ -134,7 +151,7 @@ pub async fn reach(desk: &Desk, call: &mut Call, mut line: Option<&mut Line>) ->
         let passage = vendor.passage(call).await.map_err(|trouble| unavailable(&trouble.to_string()))?;
         let link = passage.link.clone();
         call.travel_by(passage);
-        let answer = match witness(call, &desk.settings, &desk.host, line.as_deref_mut()).await? {
+        let answer = match witness(call, screened, &desk.settings, &desk.host, line.as_deref_mut()).await? {
             Seen::Declined(answer) => answer,
             seen => return Ok(seen),
         };
@@ -151,17 +168,21 @@ pub async fn reach(desk: &Desk, call: &mut Call, mut line: Option<&mut Line>) ->
 }
 
 /// Tells the vendor to stop an unpaid call. Without sessions, closing the connection has said so.
-pub fn cancel(desk: &Desk, call: &Call) {
-    if let Some(Passage { link: link @ Link::Session { .. }, id, .. }) = call.passage() {
-        desk.host.tasks.detach(Vendor::new(desk, &call.target, &call.admitted).visit.tell(link, cancellation(id)));
+pub async fn cancel(desk: &Desk, call: &Call) {
+    let Some(Passage { link: link @ Link::Session { .. }, id, .. }) = call.passage() else { return };
+    let vendor = Vendor::new(desk, &call.target, &call.admitted);
+    if vendor.check_freezes().await.is_ok() {
+        desk.host.tasks.detach(vendor.visit.tell(link, cancellation(id)));
     }
 }
 
 /// Ends the vendors' sessions that belong to the agent's session.
-pub fn leave_all(desk: &Desk, farewell: &Arrival) -> Result<(), Rejection> {
+pub async fn leave_all(desk: &Desk, farewell: &Arrival) -> Result<(), Rejection> {
     for target in desk.settings.mcp_targets().filter(|_| farewell.session().is_some()) {
         let vendor = Vendor::new(desk, target, &desk.settings.entry.admit(farewell.clone(), &target.name, &desk.host)?);
-        if let Some(link @ Link::Session { id: Some(_), .. }) = desk.memory.links.take_if(vendor.link_key, |_| true) {
+        if let Some(link @ Link::Session { id: Some(_), .. }) = desk.memory.links.take_if(vendor.link_key, |_| true)
+            && vendor.check_freezes().await.is_ok()
+        {
             desk.host.tasks.detach(vendor.visit.leave(&link));
         }
     }

@@ -39,6 +39,9 @@ pub enum Trouble {
     Charges(Option<Box<Challenge>>),
     #[error("{0}")]
     Refused(String),
+    /// It was not asked.
+    #[error("{0}")]
+    Frozen(String),
 }
 
 impl<'a> Visit<'a> {

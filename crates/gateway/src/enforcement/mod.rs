@@ -66,9 +66,7 @@ impl EnforcementPoint {
         let outgoing = readings.find(|outgoing| is_approved(outgoing, agent, &receipt));
         let outgoing = outgoing.ok_or_else(|| Refusal::new(Code::DigestMismatch, DIFFERS))?;
         // A permit receipt already stands for any approval that the policy asks for.
-        self.policy
-            .decide(&purchase(&outgoing, target, agent), now)
-            .map_err(|_| Refusal::new(Code::PolicyDiverged, DIVERGED))?;
+        self.policy.decide(&purchase(&outgoing, target, agent), now).map_err(|_| diverged())?;
         Ok(Cleared { request, receipt })
     }
 }
@@ -87,15 +85,20 @@ impl Cleared {
 
 const DIFFERS: &str = "The request that was about to leave is not the one that was approved, so it was stopped. \
                        Tell an operator.";
-const DIVERGED: &str = "The authority permitted this payment, but the gateway's copy of the policy denies it. \
-                        Ask an operator to bring the two into line.";
+
+/// The refusal of a call that only the gateway's copy of the policy denies.
+pub(crate) fn diverged() -> Refusal {
+    let message = "The authority's policy allows this call, but the gateway's copy of the policy denies it. \
+                   Ask an operator to bring the two into line.";
+    Refusal::new(Code::PolicyDiverged, message)
+}
 
 fn is_approved(Outgoing { request, paid, .. }: &Outgoing, agent: Agent, receipt: &Verified<Receipt>) -> bool {
     let principal = agent.identity.principal.clone();
     let action = Action { v: VERSION, principal, request: request.clone(), payment: paid.payment.clone() };
     action.digest() == receipt.canonical_digest
         && paid.nonce == receipt.nonce()
-        && paid.identifier.as_ref().is_none_or(|id| *id == receipt.receipt_id.payment_identifier())
+        && paid.identifier.as_ref().is_none_or(|id| Some(id.digest()) == receipt.payment_id_digest)
 }
 
 fn purchase<'a>(outgoing: &'a Outgoing, target: &'a str, agent: Agent<'a>) -> Purchase<'a> {

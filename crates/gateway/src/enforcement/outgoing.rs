@@ -3,7 +3,7 @@
 use alloy_primitives::B256;
 use bursar_edge::Crossing;
 use bursar_money::Asset;
-use bursar_receipt::Payment;
+use bursar_receipt::{Payment, PaymentId};
 use bursar_wire::mcp::{Message, meta};
 use bursar_wire::x402::{self, Offer, header, v1};
 use bursar_wire::{Authorization, plain};
@@ -20,7 +20,7 @@ pub struct Outgoing {
 pub struct Paid {
     pub payment: Payment,
     pub nonce: B256,
-    pub identifier: Option<String>,
+    pub identifier: Option<PaymentId>,
 }
 
 enum Content {
@@ -113,6 +113,6 @@ impl Paid {
             valid_after: authorization.valid_after.try_into().ok()?,
             valid_before: authorization.valid_before.try_into().ok()?,
         };
-        Some(Self { payment, nonce: authorization.nonce, identifier })
+        Some(Self { payment, nonce: authorization.nonce, identifier: identifier.map(Into::into) })
     }
 }

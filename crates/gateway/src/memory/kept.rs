@@ -84,10 +84,6 @@ impl Kept {
         }
         waiting - shelf.undelivered.len()
     }
-
-    pub fn forget(&self, id: ReceiptId) {
-        self.0.lock().remove(id);
-    }
 }
 
 #[derive(Default)]

@@ -1,19 +1,22 @@
 //! What a gateway remembers between requests. Losing any of it can cost a result, and never breaks a budget.
 
+mod freezes;
+mod heartbeats;
 mod kept;
 mod recent;
 mod reports;
+mod signer;
 mod turns;
-mod wallet;
 
 use std::sync::Arc;
 
 use alloy_primitives::B256;
-use bursar_edge::{Cancellations, InFlight};
+use bursar_edge::{Cancellations, Host, InFlight};
 use bursar_receipt::ReceiptId;
 use bursar_wire::x402::Offer;
 use jiff::Timestamp;
 
+pub use freezes::READ_EVERY as READ_FREEZES_EVERY;
 pub use kept::{Bought, Goods};
 pub use recent::key;
 
@@ -28,7 +31,9 @@ pub type KeyTurn<'a> = turns::Turn<'a, KeyedCall>;
 pub struct Memory {
     pub in_flight: InFlight,
     pub cancellations: Cancellations,
-    pub wallet: wallet::Wallet,
+    pub signer: signer::SignerCache,
+    pub freezes: freezes::FreezeCache,
+    pub heartbeats: heartbeats::Heartbeats,
     pub reports: reports::Reports,
     pub kept: kept::Kept,
     pub key_turns: turns::Turns<KeyedCall>,
@@ -43,11 +48,13 @@ pub struct Memory {
 }
 
 impl Memory {
-    pub fn new(in_flight: usize) -> Self {
+    pub fn new(in_flight: usize, host: &Host) -> Self {
         Self {
             in_flight: InFlight::new(in_flight),
             cancellations: Default::default(),
-            wallet: Default::default(),
+            signer: Default::default(),
+            freezes: Default::default(),
+            heartbeats: heartbeats::Heartbeats::new(host),
             reports: Default::default(),
             kept: Default::default(),
             key_turns: turns::Turns::new(),

@@ -10,13 +10,14 @@ use std::time::Duration;
 use alloy_primitives::B256;
 use bursar_edge::Host;
 use bursar_receipt::{Action, Code, Outcome, Principal, ReceiptId, Refusal, Report};
+use futures_util::future::try_join_all;
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep};
 
 use crate::ROLE;
 use crate::peers::Peers;
 
-/// Longer than the time in which a call with no key can join a purchase.
+/// A report that is given up leaves its purchase looking undelivered, which errs towards not paying.
 const REPEATED_FOR: Duration = Duration::from_secs(15 * 60);
 const FIRST_PAUSE: Duration = Duration::from_millis(250);
 const LONGEST_PAUSE: Duration = Duration::from_secs(10);
@@ -26,18 +27,26 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(10);
 pub struct Reports(Arc<Mutex<BTreeMap<Key, Owed>>>);
 
 impl Reports {
-    /// Tells the authority now, or failing that in the background.
-    pub async fn file(&self, report: Report, about: &Action, peers: &Peers, host: &Host) {
-        let key = (about.request.params_digest, report.receipt_id, report.attempt, report.outcome);
+    /// Tells the authority now, and gives the number of attempts at the purchase. Failing that, it goes on in the
+    /// background. An identical call waits for the report if it `is_urgent`, and otherwise only once it is late.
+    pub async fn file(
+        &self,
+        report: Report,
+        is_urgent: bool,
+        about: &Action,
+        peers: &Peers,
+        host: &Host,
+    ) -> Option<u32> {
+        let key = (about.request.params_digest, report.receipt_id, report.attempt, report.outcome, report.is_told);
         let owed = || Owed { agent: about.principal.clone(), report: report.clone() };
-        // An identical call need not wait for news of a delivery: until the deadline it is a new purchase anyway.
-        if report.outcome != Outcome::Delivered {
+        if is_urgent {
             self.0.lock().insert(key, owed());
         }
-        if self.send(key, report.clone(), peers).await.is_err() {
+        self.send(key, report.clone(), peers).await.unwrap_or_else(|_| {
             self.0.lock().insert(key, owed());
             host.tasks.detach(self.clone().repeat(key, peers.clone(), host.clone()));
-        }
+            None
+        })
     }
 
     /// Sends whatever is owed about this agent's earlier tries at the call with this digest.
@@ -45,7 +54,7 @@ impl Reports {
         if self.0.lock().is_empty() {
             return Ok(());
         }
-        let first = (digest(), ReceiptId::new(0, [0; 16]), 0, Outcome::NeverSent);
+        let first = (digest(), ReceiptId::new(0, [0; 16]), 0, Outcome::NeverSent, false);
         let owed: Vec<_> = {
             let all = self.0.lock();
             let same_call = all.range(first..).take_while(|(key, _)| key.0 == first.0);
@@ -55,6 +64,12 @@ impl Reports {
             self.send(key, report, peers).await?;
         }
         Ok(())
+    }
+
+    /// Sends all that is owed.
+    pub async fn flush(&self, peers: &Peers) -> Result<(), Refusal> {
+        let owed: Vec<_> = self.0.lock().iter().map(|(key, owed)| (*key, owed.report.clone())).collect();
+        try_join_all(owed.into_iter().map(|(key, report)| self.send(key, report, peers))).await.map(drop)
     }
 
     async fn repeat(self, key: Key, peers: Peers, host: Host) {
@@ -76,19 +91,19 @@ impl Reports {
     }
 
     /// An error means that it is still owed. Any other refusal would only be given again.
-    async fn send(&self, key: Key, report: Report, peers: &Peers) -> Result<(), Refusal> {
+    async fn send(&self, key: Key, report: Report, peers: &Peers) -> Result<Option<u32>, Refusal> {
         match peers.report(report).await {
             Err(refusal) if refusal.code == Code::Unavailable => Err(refusal),
-            _ => {
+            heard => {
                 self.0.lock().remove(&key);
-                Ok(())
+                Ok(heard.ok())
             }
         }
     }
 }
 
-/// The call's digest, the purchase, the attempt and how it ended.
-type Key = (B256, ReceiptId, u32, Outcome);
+/// The call's digest, the purchase, the attempt, how it ended, and whether the agent was told.
+type Key = (B256, ReceiptId, u32, Outcome, bool);
 
 struct Owed {
     agent: Principal,

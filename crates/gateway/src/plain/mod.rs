@@ -18,6 +18,7 @@ use crate::call::Call;
 use crate::config::{Protocol, Target};
 use crate::gateway::Desk;
 use crate::line::{Line, respond_plainly};
+use crate::wait::Wait;
 
 /// An agent's plain HTTP request, aimed at a place under its target's base URL.
 pub struct Errand {
@@ -42,8 +43,8 @@ pub async fn serve(desk: Arc<Desk>, request: Request<axum::body::Body>) -> Resul
     };
     let admitted =
         settings.entry.admit_plain(arrival, &target.name, &errand.call.path, &errand.call.arguments, host)?;
-    let own = desk.clone();
-    Ok(match Call::of_errand(admitted, target, errand) {
+    let (own, wait) = (desk.clone(), Wait::begin(&admitted, host));
+    Ok(match Call::of_errand(admitted, target, errand, wait) {
         Ok(call) => respond_plainly(host, |outlet| async move { own.answer(&call, Line::plain(outlet)).await }).await,
         Err(why) => desk.malformed(None, &why),
     })

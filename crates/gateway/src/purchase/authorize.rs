@@ -7,14 +7,16 @@ use alloy_primitives::B256;
 use bursar_config::ExposeSecret;
 use bursar_edge::{Slot, trace};
 use bursar_money::Address;
-use bursar_receipt::{Echo, Outcome, Permit, Preview, Proposal, Refusal, Report, Selection, Terms};
+use bursar_receipt::{
+    Assessment, Echo, Outcome, Permit, PlannedPayment, Preview, Proposal, Refusal, Report, Selection, Sender, Terms,
+};
 use bursar_wire::x402::{Binding, EXACT, Flow, Offer, identifier};
 use tokio::time::Instant;
 
 use super::choose::Chosen;
 use super::{Buyer, hung_up};
 use crate::call::Call;
-use crate::enforcement::Agent;
+use crate::enforcement::{Agent, diverged};
 use crate::line::Line;
 use crate::memory::KeyTurn;
 use crate::refusal::unavailable;
@@ -49,13 +51,12 @@ impl Buyer {
         line: &Line,
     ) -> Result<(Place<'_>, Permitted), Refusal> {
         let idempotency_key = call.idempotency_key();
-        let ready = self.get_ready(call, agent, idempotency_key.clone());
-        let (place, payer) = unless(line.gone(), ready).await.ok_or_else(hung_up)??;
+        let ready = self.get_ready(call, agent, &chosen.offer, idempotency_key.clone());
+        let (place, assessment) = unless(line.gone(), ready).await.ok_or_else(hung_up)??;
 
         let deadline = Instant::now() + self.time_allowed(&chosen.offer);
-        let proposal = self.proposal(call, agent, &chosen.offer, payer);
-        let proposal =
-            Proposal { idempotency_key: idempotency_key.clone(), echo: chosen.echo.clone(), selection, ..proposal };
+        let proposal = self.priced_proposal(call, agent, &chosen.offer, assessment);
+        let proposal = Proposal { echo: chosen.echo.clone(), selection, ..proposal };
         // Not given up if the agent goes: a reservation that nobody reports on would read as "may have been sent".
         let permit = self.peers.authorize(proposal).await?;
         trace::note("bursar.receipt_id", permit.receipt_id);
@@ -67,11 +68,23 @@ impl Buyer {
 
     /// What the authority would say to this call at this price. Nothing is reserved.
     pub async fn preview(&self, call: &Call, agent: Agent<'_>, offer: &Offer) -> Result<Preview, Refusal> {
-        let payer = self.memory.wallet.address(&self.peers).await?;
-        self.peers.preview(self.proposal(call, agent, offer, payer)).await
+        let assessment = self.assess(call, agent, offer).await?;
+        self.peers.preview(self.priced_proposal(call, agent, offer, assessment)).await
     }
 
-    fn proposal(&self, call: &Call, agent: Agent, offer: &Offer, payer: Address) -> Proposal {
+    pub(super) fn sender(&self, call: &Call) -> Sender {
+        let (gateway, waited_ms) = (self.memory.heartbeats.gateway, call.wait.elapsed_ms(&self.host));
+        Sender { gateway, waited_ms, gives_up_silently: call.wait.may_end_silently }
+    }
+
+    fn priced_proposal(&self, call: &Call, agent: Agent, offer: &Offer, assessment: Assessment) -> Proposal {
+        let (Assessment { payer, objection, last_signed }, deadline_seconds) =
+            (assessment, self.time_allowed(offer).as_secs());
+        Proposal { payer, objection, last_signed, deadline_seconds, ..self.proposal(call, agent, terms_of(offer)) }
+    }
+
+    /// The call as the authority is shown it, with nothing yet about a payment but the terms.
+    pub fn proposal(&self, call: &Call, agent: Agent, terms: Terms) -> Proposal {
         let headers = call.forwarded_headers();
         let headers =
             headers.iter().map(|(name, value)| (name.to_string(), String::from_utf8_lossy(value.as_bytes()).into()));
@@ -83,12 +96,15 @@ impl Buyer {
             body: call.body(),
             headers: headers.collect(),
             task: agent.task.map(str::to_owned),
-            idempotency_key: None,
-            payer,
-            terms: terms_of(offer),
+            idempotency_key: call.idempotency_key(),
+            payer: Address::ZERO,
+            terms,
             echo: Echo::default(),
             selection: None,
-            deadline_seconds: self.time_allowed(offer).as_secs(),
+            deadline_seconds: 0,
+            sender: self.sender(call),
+            objection: None,
+            last_signed: None,
         }
     }
 
@@ -97,8 +113,9 @@ impl Buyer {
         &self,
         call: &Call,
         agent: Agent<'_>,
+        offer: &Offer,
         key: Option<String>,
-    ) -> Result<(Place<'_>, Address), Refusal> {
+    ) -> Result<(Place<'_>, Assessment), Refusal> {
         let (memory, principal) = (&self.memory, &agent.identity.principal);
         let full = || unavailable("The gateway has as many purchases under way as `limits.inFlight` allows");
         let slot = memory.in_flight.admit().ok_or_else(full)?;
@@ -112,15 +129,32 @@ impl Buyer {
         if self.host.tasks.is_draining() {
             return Err(unavailable("The gateway is shutting down"));
         }
-        let payer = memory.wallet.address(&self.peers).await?;
+        let assessment = self.assess(call, agent, offer).await?;
         memory.reports.catch_up(principal, || call.digest(), &self.peers).await?;
-        Ok((Place { _slot: slot, _turn: turn }, payer))
+        Ok((Place { _slot: slot, _turn: turn }, assessment))
+    }
+
+    /// Whether steps 4 and 5 would stop this payment. Where a person may be asked to approve it, nothing is taken on trust.
+    async fn assess(&self, call: &Call, agent: Agent<'_>, offer: &Offer) -> Result<Assessment, Refusal> {
+        let Offer { network, asset, pay_to, amount_units: amount, .. } = *offer;
+        let payment =
+            PlannedPayment { network, asset, pay_to, amount, validity_seconds: self.validity(offer).as_secs() };
+        let mut thresholds = self.payments.enforcement.policy().ceilings().filter_map(|it| it.approval_above_units);
+        if thresholds.all(|units| amount <= units) {
+            return self.memory.signer.assess(payment, &self.peers).await;
+        }
+        let assessment = self.memory.signer.assess_afresh(payment, &self.peers).await?;
+        let objection = assessment.objection.or_else(|| self.denial(call, agent, offer).map(|_| diverged()));
+        Ok(Assessment { objection, ..assessment })
+    }
+
+    fn validity(&self, offer: &Offer) -> Duration {
+        Duration::from_secs(offer.max_timeout_seconds).min(self.payments.enforcement.policy().max_validity())
     }
 
     /// A paid call may take as long as its authorization allows. One that is settled first has no such bound.
     fn time_allowed(&self, offer: &Offer) -> Duration {
-        let payments = &self.payments;
-        let validity = Duration::from_secs(offer.max_timeout_seconds).min(payments.enforcement.policy().max_validity());
+        let (payments, validity) = (&self.payments, self.validity(offer));
         let least = if offer.flow == Flow::Upfront { payments.upfront_timeout } else { Duration::ZERO };
         Duration::from_secs((validity + payments.grace).max(least).as_secs())
     }
@@ -149,6 +183,11 @@ impl Permitted {
     /// The furthest that any earlier attempt got.
     pub fn history(&self) -> Outcome {
         self.permit.earlier.as_ref().map_or(Outcome::NeverSent, |earlier| earlier.outcome)
+    }
+
+    /// How long ago the purchase began.
+    pub fn age_seconds(&self, now_seconds: u64) -> u64 {
+        now_seconds.saturating_sub(self.permit.receipt_id.made_at())
     }
 
     /// Whether the chain shows that an earlier attempt's payment was taken.

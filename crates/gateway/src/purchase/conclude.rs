@@ -1,7 +1,8 @@
 //! Step 6 with no result: say truthfully why there is none, and report to the authority.
 
 use alloy_primitives::B256;
-use bursar_receipt::{Code, Earlier, JOIN_WINDOW_SECONDS, Outcome, Refusal, Report};
+use bursar_edge::Delivery;
+use bursar_receipt::{Code, Earlier, Outcome, Refusal, Report, SLOW_ANSWER_MS};
 
 use super::Buyer;
 use super::authorize::Permitted;
@@ -32,24 +33,40 @@ impl Buyer {
         };
         // First, or an agent that retries at once would start a second purchase.
         let (reason, code) = (Some(cause.clone()), Some(refusal.code));
-        self.report(permitted, Report { reason, code, transaction, ..permitted.report(outcome) }).await;
+        self.report(call, permitted, Report { reason, code, transaction, ..permitted.report(outcome) }).await;
 
         let transaction = known_transaction(permitted, transaction);
+        let is_final = is_final(permitted, outcome);
         let refusal = match (outcome, permitted.history()) {
             (Outcome::NeverSent, Outcome::NeverSent) => refusal,
             _ => {
-                let advice = advice(permitted, self.host.clock.seconds());
+                let advice = advice(permitted, is_final, self.host.clock.seconds());
                 unknown(outcome, &cause, permitted.permit.earlier.as_ref(), transaction, &advice)
             }
         };
         let refused = Refused { refusal, receipt_id: Some(permitted.permit.receipt_id), transaction };
-        line.refuse(refused, call.about(), &self.host).await;
+        let response = refused.answer(call.about(), line.id(), &self.host);
+        let is_read = line.finish(response).await == Delivery::Completed && !call.wait.may_have_ended(&self.host);
+        if is_final && is_read {
+            self.report(call, permitted, Report { is_told: true, ..permitted.report(outcome) }).await;
+        }
     }
 
-    pub(super) async fn report(&self, permitted: &Permitted, report: Report) {
+    /// Gives the number of attempts at the purchase, if the authority answered.
+    pub(super) async fn report(&self, call: &Call, permitted: &Permitted, report: Report) -> Option<u32> {
         self.remember(permitted, report.outcome);
-        self.memory.reports.file(report, &permitted.permit.action, &self.peers, &self.host).await;
+        // While a first attempt is young, an identical call is a new purchase whether or not its delivery is known.
+        let is_young = permitted.permit.attempt == 1 && call.wait.elapsed_ms(&self.host) < SLOW_ANSWER_MS / 2;
+        let is_urgent = report.outcome != Outcome::Delivered || !(is_young || permitted.idempotency_key.is_some());
+        self.memory.reports.file(report, is_urgent, &permitted.permit.action, &self.peers, &self.host).await
     }
+}
+
+/// Whether a purchase with no key is known to be paid, and its result cannot be had. The agent is then told so once.
+fn is_final(permitted: &Permitted, outcome: Outcome) -> bool {
+    // A vendor that knows retries may still have the result, if it could not be asked or has said "pending".
+    let may_yet_come = permitted.vendor_recognises_retries() && outcome <= Outcome::Pending;
+    permitted.idempotency_key.is_none() && permitted.is_settled() && !may_yet_come
 }
 
 /// The chain's word if the authority has it, and otherwise the vendor's latest.
@@ -71,7 +88,7 @@ fn unknown(
 ) -> Refusal {
     let story = match earlier.filter(|_| outcome == Outcome::NeverSent) {
         None => format!("The payment was sent and no result came. {cause}."),
-        Some(Earlier { outcome: Outcome::Delivered, .. }) => {
+        Some(Earlier { outcome: Outcome::Unread | Outcome::Delivered, .. }) => {
             format!("This call was paid for before, and the gateway no longer holds its result. {cause}.")
         }
         Some(Earlier { reason, .. }) => {
@@ -87,14 +104,14 @@ fn unknown(
     Refusal::new(Code::OutcomeUnknown, format!("{story} {money}{transaction}. {advice}"))
 }
 
-/// The time in which a call with no key joins runs from the start of the purchase, and a slow vendor uses it up.
-fn advice(permitted: &Permitted, now_seconds: u64) -> String {
-    let age_seconds = now_seconds.saturating_sub(permitted.permit.receipt_id.made_at());
-    let how = match JOIN_WINDOW_SECONDS.saturating_sub(age_seconds) {
-        _ if permitted.idempotency_key.is_some() => "with the same idempotency key".to_owned(),
-        0 => return "Repeating the call now would be a second purchase. Tell an operator.".to_owned(),
-        1 => "unchanged within 1 second".to_owned(),
-        left => format!("unchanged within {left} seconds"),
-    };
+fn advice(permitted: &Permitted, is_final: bool, now_seconds: u64) -> String {
+    if is_final {
+        let age = permitted.age_seconds(now_seconds);
+        return format!(
+            "An identical call was paid for {age} s ago, and its result cannot be had. This try was not charged. \
+             Repeating the call now is a new purchase, and pays again."
+        );
+    }
+    let how = if permitted.idempotency_key.is_some() { "with the same idempotency key" } else { "unchanged" };
     format!("Repeating the call {how} cannot pay twice, and returns the result if it can be had.")
 }

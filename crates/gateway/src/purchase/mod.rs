@@ -3,6 +3,7 @@
 //! Every payment takes this one path. It starts from [`Witnessed`] terms, and only a
 //! [`Cleared`](crate::enforcement::Cleared) request is ever sent.
 
+mod answer;
 mod authorize;
 mod choose;
 mod conclude;
@@ -67,7 +68,17 @@ impl Buyer {
         }
     }
 
-    async fn fulfil(&self, call: &Call, agent: Agent<'_>, permitted: &Permitted, mut line: Line) {
+    async fn fulfil(&self, call: &Call, agent: Agent<'_>, permitted: &Permitted, line: Line) {
+        let attempt = self.attempt(call, agent, permitted, line);
+        // A key says which calls are retries. Without one, it matters whether this gateway is alive.
+        tokio::select! {
+            biased;
+            () = attempt => {}
+            never = self.memory.heartbeats.send(&self.memory.reports, &self.peers), if permitted.idempotency_key.is_none() => match never {},
+        }
+    }
+
+    async fn attempt(&self, call: &Call, agent: Agent<'_>, permitted: &Permitted, mut line: Line) {
         // An earlier attempt may still be at work here, and its result is the one to deliver.
         let turn = timeout_at(permitted.deadline, self.memory.purchase_turns.take(permitted.permit.receipt_id));
         let turn = unless(line.gone(), turn).await;
@@ -125,7 +136,7 @@ impl Buyer {
         tokio::select! {
             biased;
             ending = &mut sending => ending,
-            () = gone => tokio::join!(biased; self.report(permitted, permitted.report(Outcome::Undelivered)), sending).1,
+            () = gone => tokio::join!(biased; self.report(call, permitted, permitted.report(Outcome::Undelivered)), sending).1,
         }
     }
 

@@ -60,7 +60,7 @@ impl Buyer {
             Ok((_place, mut permitted)) => {
                 // The purchase may have ended since it was recalled, and old terms must not begin another.
                 if trouble.is_some() || permitted.history() == Outcome::NeverSent {
-                    let outage = trouble.filter(|it| it.code == Code::Unavailable).cloned();
+                    let outage = trouble.filter(|it| it.code != Code::UnsupportedTerms).cloned();
                     permitted.hold_back(outage.unwrap_or_else(|| unavailable("The vendor states no usable terms now")));
                 }
                 self.fulfil(call, agent, &permitted, line).await;
@@ -82,7 +82,11 @@ impl Buyer {
         }
         let (token, idempotency_key) = (identity.token().expose_secret().into(), calls[0].idempotency_key());
         let requests = calls.iter().map(|call| call.request()).collect();
-        match self.peers.recall(Recall { token, idempotency_key, requests, only_if_paid }).await? {
+        match self
+            .peers
+            .recall(Recall { token, idempotency_key, requests, only_if_paid, sender: self.sender(calls[0]) })
+            .await?
+        {
             Some(index) if index >= calls.len() => Err(unavailable("The authority named a call that was not made")),
             index => Ok(index),
         }

@@ -97,7 +97,15 @@ fn another_vendor_may_do(denial: &Refusal) -> bool {
     denial.approval_id.is_none()
         && matches!(
             denial.code,
-            PolicyDenied | PayeeNotAllowed | CeilingExceeded | BudgetExceeded | Frozen | WalletEmpty
+            PolicyDenied
+                | PayeeNotAllowed
+                | CeilingExceeded
+                | BudgetExceeded
+                | Frozen
+                | WalletEmpty
+                | SignerLimit
+                | SignerPayee
+                | SignerAsset
         )
 }
 

@@ -41,6 +41,9 @@ impl Buyer {
     ) -> Result<Obtained, Failure> {
         let (mut outcome, mut transaction, mut unanswered, mut pause) = (Outcome::NeverSent, None, 0, FIRST_PAUSE);
         loop {
+            if let Ok(Some(freeze)) = self.freeze_of_vendor(&call.target).await {
+                return Err(Failure { outcome, refusal: freeze.refusal(), transaction });
+            }
             let answer = timeout_at(permitted.deadline, self.send_once(cleared, call, line)).await;
             let setback = match answer {
                 Ok(Ok(obtained)) => return Ok(self.counted(obtained, permitted)),
@@ -106,7 +109,7 @@ impl Buyer {
     }
 
     fn counted(&self, obtained: Obtained, permitted: &Permitted) -> Obtained {
-        if obtained.is_complete() && permitted.history() != Outcome::Delivered {
+        if obtained.is_complete() && permitted.history() < Outcome::Unread {
             self.host.metrics.paid(ROLE, if permitted.binding == crate::Binding::Http { "http" } else { "mcp" });
         }
         obtained

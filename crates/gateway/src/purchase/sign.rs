@@ -2,7 +2,7 @@
 
 use alloy_primitives::U256;
 use bursar_edge::Host;
-use bursar_receipt::{Code, Permit, Refusal, Signature};
+use bursar_receipt::{Permit, Refusal, Signature};
 use bursar_wire::Authorization;
 use bursar_wire::mcp::{Edit, meta};
 use bursar_wire::x402::{Binding, Payment, header, v1};
@@ -36,7 +36,7 @@ struct Written {
 
 /// The offer, resource and extensions are echoed from the permit, so a join repeats the first attempt's payment.
 fn payment(permit: &Permit, signature: &Signature) -> Written {
-    let Permit { receipt_id, action, echo, .. } = permit;
+    let Permit { receipt_id, action, echo, payment_id, .. } = permit;
     let authorization = Authorization {
         from: action.payment.payer,
         to: action.payment.pay_to,
@@ -49,8 +49,7 @@ fn payment(permit: &Permit, signature: &Signature) -> Written {
     let (json, header) = if v1::is_offer(&echo.offer) {
         (to_raw_value(&v1::Payment::write(&echo.offer, &authorization, signature)), header::X_PAYMENT)
     } else {
-        let id = receipt_id.payment_identifier();
-        let draft = Payment::draft(&echo.offer, resource, extensions, &authorization, signature, &id);
+        let draft = Payment::draft(&echo.offer, resource, extensions, &authorization, signature, payment_id.expose());
         (to_raw_value(&draft), header::PAYMENT_SIGNATURE)
     };
     Written { json: json.expect("a payment has only string keys"), header }
@@ -71,12 +70,10 @@ pub struct Signed<'a> {
 
 impl Buyer {
     pub(super) async fn sign<'a>(&self, permitted: &'a Permitted) -> Result<Signed<'a>, Refusal> {
-        let signature = self.peers.sign(permitted.permit.grant.clone()).await.inspect_err(|refusal| {
-            // It is down, or has perhaps been given another key.
-            if matches!(refusal.code, Code::Unavailable | Code::GrantInvalid) {
-                self.memory.wallet.forget();
-            }
-        })?;
+        // If it refuses, it is down, has reached a limit or has been given another key.
+        let signer = &self.memory.signer;
+        let signature = self.peers.sign(permitted.permit.grant.clone()).await.inspect_err(|_| signer.forget())?;
+        signer.note_signed(Some(permitted.permit.receipt_id));
         permitted.note_signature(signature.digest());
         Ok(Signed { permitted, signature })
     }

@@ -16,6 +16,7 @@ use jiff::Timestamp;
 use serde_json::{Value, json};
 use tokio::time::{Instant, timeout};
 
+use super::answer::EARLIER;
 use super::offers::unsupported;
 use crate::ROLE;
 use crate::call::Call;
@@ -24,6 +25,7 @@ use crate::config::Settings;
 use crate::line::Line;
 use crate::plain::Download;
 use crate::refusal::unavailable;
+use crate::screen::Screened;
 
 pub const WANTS_CREDENTIAL: &str = "The vendor wants a credential: see the target's `backendAuth`";
 const MAY_HAVE_RUN: &str = ", and it may have run the call for free";
@@ -58,8 +60,13 @@ impl Witnessed {
 }
 
 /// What the vendor sends ahead of its response goes to `line`, if there is one.
-pub async fn witness(call: &Call, settings: &Settings, host: &Host, line: Option<&mut Line>) -> Result<Seen, Refusal> {
-    call.check()?;
+pub async fn witness(
+    call: &Call,
+    _: Screened,
+    settings: &Settings,
+    host: &Host,
+    line: Option<&mut Line>,
+) -> Result<Seen, Refusal> {
     let (limits, patience, started) = (settings.entry.limits(), settings.call_timeout, Instant::now());
     let (target, idle) = (&call.target, limits.upstream_idle());
     let priced = |challenge| Seen::Priced(Witnessed { challenge, at: host.clock.now() });
@@ -195,8 +202,8 @@ fn read_answer(answer: Response<Bytes>, call: &Call, priced: impl Fn(Challenge) 
             let is_error =
                 !head.status.is_success() || matches!(reply.ending(), Ending::ToolError | Ending::ProtocolError);
             // Only the gateway may tell an agent that it paid.
-            if reply.meta(meta::PURCHASE).is_some() {
-                body = reply.without_meta(meta::PURCHASE).to_bytes();
+            if reply.meta(meta::PURCHASE).is_some() || reply.meta(EARLIER).is_some() {
+                body = reply.without_meta(meta::PURCHASE).without_meta(EARLIER).to_bytes();
             }
             head.headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
             is_error

@@ -1,6 +1,7 @@
 //! Calls that need a person's word, as agents and routes meet them.
 
 use bursar_authority::control::{self, Person};
+use bursar_authority::report;
 use serde_json::{Value, json};
 
 use crate::agent::Ask;
@@ -47,5 +48,36 @@ async fn a_call_that_waits_for_approval_or_was_denied_it_is_not_taken_to_a_deare
     let id = approval_wanted(&world.catalogued("search")).await;
     control::deny(&world.authority.store, &id, &carol(), None, world.host.clock.now()).await.unwrap();
     world.catalogued("search").send().await.refused("POLICY_DENIED", "A person denied");
+    world.is_untouched().await;
+}
+
+#[tokio::test]
+async fn nobody_is_asked_to_approve_what_the_signer_must_refuse() {
+    let world = World::with_policy(careful_with("acme")).await;
+    world.acme.set(|stall| stall.price = 100_001);
+    world.report().send().await.refused("SIGNER_LIMIT", "maxPerPayment");
+    let waiting = report::approvals(&world.authority.store, Default::default(), world.host.clock.now()).await;
+    assert_eq!((waiting.unwrap().len(), world.budget().await), (0, ["0.00", "0.00", "1.00"].map(String::from)));
+    world.is_untouched().await;
+}
+
+#[tokio::test]
+async fn an_approval_is_not_used_up_by_a_call_that_the_signer_has_since_come_to_refuse() {
+    let world = World::with_policy(careful_with("acme")).await;
+    let id = approval_wanted(&world.report()).await;
+    control::approve(&world.authority.store, &id, &carol(), None, world.host.clock.now()).await.unwrap();
+    world.limit_the_signer(json!({ "maxPerDay": "1 units" }));
+    world.report().send().await.refused("SIGNER_LIMIT", "maxPerDay");
+    world.is_untouched().await;
+    world.limit_the_signer(json!({}));
+    world.report().send().await.paid();
+    assert_eq!(world.acme.tally(), (1, 1, PRICE));
+}
+
+#[tokio::test]
+async fn what_the_signer_must_refuse_holds_no_budget_with_no_approval_either() {
+    let world = World::new().await;
+    world.limit_the_signer(json!({ "payees": [world.globex.payee] }));
+    world.report().send().await.refused("SIGNER_PAYEE", "signer.payees");
     world.is_untouched().await;
 }

@@ -180,3 +180,24 @@ async fn a_json_rpc_error_that_a_client_can_act_on_reaches_it_with_what_was_paid
     world.report().send().await.refused("OUTCOME_UNKNOWN", "");
     assert_eq!(world.states().await, [State::Held; 2]);
 }
+
+#[tokio::test]
+async fn the_payment_id_cannot_be_worked_out_from_what_logs_and_exports_hold() {
+    use sha2::{Digest, Sha256};
+    let world = World::new().await;
+    world.acme.set(|stall| stall.knows_retries = true);
+    let told = world.report().key("k").send().await;
+    world.report().key("k").via(&world.instance(json!({})).router()).send().await.paid();
+    let ids: Vec<_> =
+        world.acme.payments().iter().map(|it| it["extensions"]["payment-identifier"]["info"]["id"].clone()).collect();
+    assert_eq!((&ids[1], world.acme.tally()), (&ids[0], (2, 1, PRICE)), "a retry on any instance repeats it");
+
+    let (secret, receipt) = (&ids[0].as_str().unwrap()["pay_".len()..], told.paid()["receiptId"].clone());
+    let derived = Sha256::digest(format!("bursar/payment-identifier/v1{}", receipt.as_str().unwrap()));
+    let mut export = world.authority.role.export(Default::default()).await.unwrap();
+    let mut public = format!("{} {:?} {}", alloy_primitives::hex::encode(derived), world.ledger().await, told.json);
+    while let Some(lines) = export.next().await.unwrap() {
+        public += &lines;
+    }
+    assert!(secret.len() == 32 && !public.contains(secret));
+}

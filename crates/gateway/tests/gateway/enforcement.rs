@@ -76,6 +76,7 @@ impl Bench {
             canonical_digest: action.digest(),
             policy_version: "another version".into(),
             reservation_ref: Some("reservation".into()),
+            payment_id_digest: None,
             issuer: ISSUER.into(),
             audience: GATEWAY_AUDIENCE.into(),
             issued_at: now,

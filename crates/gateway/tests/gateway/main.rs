@@ -18,6 +18,8 @@ mod plain;
 mod recovery;
 mod rejoining;
 mod routes;
+mod screening;
+mod stock_retries;
 mod terms;
 mod vendor;
 mod world;

@@ -90,8 +90,12 @@ async fn a_report_that_the_authority_missed_reaches_it_before_the_retry_does() {
     let mut world = World::new().await;
     world.configure(world.remote_roles());
     world.acme.behaves(&[Conduct::LoseTheReply, Conduct::Honest]);
-    world.authority.plug.set(Wire::DownAfter(1));
-    world.report().send().await.refused("OUTCOME_UNKNOWN", "");
+    world.acme.hold(true);
+    let first = tokio::spawn(world.report().send());
+    world.acme.has_payments(1).await;
+    world.authority.plug.set(Wire::Down);
+    world.acme.hold(false);
+    first.await.unwrap().refused("OUTCOME_UNKNOWN", "");
     world.report().send().await.refused("UNAVAILABLE", "authority");
     world.authority.plug.set(Wire::Up);
     world.report().send().await.refused("OUTCOME_UNKNOWN", "An earlier try");

@@ -67,29 +67,6 @@ async fn a_cancellation_counts_as_a_hang_up() {
 }
 
 #[tokio::test]
-async fn a_stock_retry_after_ten_minutes_is_a_new_purchase() {
-    let world = World::new().await;
-    world.acme.behaves(&[LoseTheReply, Honest]);
-    world.report().send().await.refused("OUTCOME_UNKNOWN", "within 600 seconds");
-    world.wait(599);
-    world.report().send().await.refused("OUTCOME_UNKNOWN", "within 1 second cannot");
-    world.wait(1);
-    world.report().send().await.paid();
-    assert_eq!(world.acme.tally(), (2, 2, 2 * PRICE));
-}
-
-#[tokio::test]
-async fn a_call_that_outlasted_the_ten_minutes_is_not_told_that_repeating_it_is_safe() {
-    let world = World::new().await;
-    world.acme.hold(true);
-    let told = tokio::spawn(world.report().send());
-    world.acme.has_payments(1).await;
-    world.wait(600);
-    world.acme.hold(false);
-    told.await.unwrap().refused("OUTCOME_UNKNOWN", "would be a second purchase");
-}
-
-#[tokio::test]
 async fn identical_calls_are_as_many_purchases_unless_they_share_a_key() {
     let world = World::new().await;
     join_all((0..5).map(|_| world.report().send())).await;
@@ -183,25 +160,6 @@ async fn a_retry_on_another_instance_repeats_the_first_payment_whatever_the_vend
     let payments = world.acme.payments();
     assert!(payments.iter().all(|payment| *payment == payments[0]));
     assert_eq!((world.acme.tally(), world.signatures().await), ((5, 1, PRICE), 1));
-}
-
-#[tokio::test]
-async fn after_a_crash_a_stock_retry_joins_once_the_calls_deadline_has_passed() {
-    let mut world = World::new().await;
-    world.acme.set(|stall| (stall.knows_retries, stall.is_held) = (true, true));
-    let crash = async {
-        world.acme.has_payments(1).await;
-        world.host.tasks.kill();
-    };
-    tokio::join!(world.report().begin(), crash);
-    world.acme.hold(false);
-    eventually(async || world.spent() == PRICE).await;
-
-    world.host = world.host.sibling();
-    world.configure(json!({}));
-    world.wait(232);
-    assert_eq!(world.report().send().await.text(), GOODS);
-    assert_eq!((world.acme.tally(), world.states().await), ((2, 1, PRICE), vec![State::Settled]));
 }
 
 #[tokio::test]

@@ -45,6 +45,7 @@ pub struct World {
     pub gateway: Router,
     pub database: Database,
     time: Arc<AtomicI64>,
+    signer_section: Value,
 }
 
 /// A role, which the gateway can reach directly or across the network.
@@ -113,15 +114,29 @@ impl World {
             "maxPerPayment": "100000 units",
             "maxPerDay": "$50",
         });
-        let settings = resolve(overlaid(section, listener), bursar_signer::Config::resolve).unwrap();
+        let signer_section = overlaid(section, listener);
+        let settings = resolve(signer_section.clone(), bursar_signer::Config::resolve).unwrap();
         let signer = Role::start(database.store(&bursar_signer::SCHEMA).await, &network, |store| {
             let signer = Signer::new(settings, store, host.sibling());
             (signer.router(), signer)
         });
 
         let gateway = Router::new();
-        let mut world =
-            Self { acme, globex, initech, devnet, payer, issuer, authority, signer, host, gateway, database, time };
+        let mut world = Self {
+            acme,
+            globex,
+            initech,
+            devnet,
+            payer,
+            issuer,
+            authority,
+            signer,
+            host,
+            gateway,
+            database,
+            time,
+            signer_section,
+        };
         world.configure(json!({}));
         world
     }
@@ -152,6 +167,12 @@ impl World {
 
     pub fn configure(&mut self, changes: Value) {
         self.gateway = self.instance(changes).router();
+    }
+
+    /// Reloads the signer with `changes` laid over its section.
+    pub fn limit_the_signer(&self, changes: Value) {
+        let section = overlaid(self.signer_section.clone(), changes);
+        self.signer.role.reload(resolve(section, bursar_signer::Config::resolve).unwrap());
     }
 
     /// The changes by which a gateway reaches both roles across the network.

@@ -90,19 +90,18 @@ fn ids_sort_by_age_and_survive_text() {
 }
 
 #[test]
-fn the_payment_identifier_fits_the_extension_and_repeats_nothing_public() {
-    let id = receipt_id().payment_identifier();
-    assert!((16..=128).contains(&id.len()));
-    assert!(id.bytes().all(|b| b.is_ascii_alphanumeric() || b"_-".contains(&b)));
-    assert!(!receipt_id().nonce(action().digest()).to_string().contains(&id[4..12]));
-    assert_ne!(id, ReceiptId::new(1_800_000_000_000, [8; 16]).payment_identifier());
+fn a_payment_id_fits_the_extension_and_is_never_shown() {
+    let id = bursar_receipt::PaymentId::new([0xab; 16]);
+    assert!((16..=128).contains(&id.expose().len()));
+    assert!(id.expose().bytes().all(|b| b.is_ascii_alphanumeric() || b"_-".contains(&b)));
+    assert!(!format!("{id:?}").contains("abab"));
 }
 
 #[test]
 fn only_an_unsent_or_pending_payment_is_safe_to_send() {
     use Outcome::*;
-    let safe = [NeverSent, Pending, Unknown, Undelivered, Delivered].map(Outcome::is_safe_to_send);
-    assert_eq!(safe, [true, true, false, false, false]);
+    let safe = [NeverSent, Pending, Unknown, Undelivered, Unread, Delivered].map(Outcome::is_safe_to_send);
+    assert_eq!(safe, [true, true, false, false, false, false]);
 }
 
 #[test]

@@ -52,7 +52,7 @@ async fn the_probe_fails_while_the_database_is_down_or_takes_no_writes_and_recov
 /// `fixtures/N.db` was written at schema version N, and `N.json` is what its reports said then.
 #[tokio::test]
 async fn a_database_of_each_schema_version_opens_whole_and_its_day_still_counts() {
-    for version in 1..=SCHEMA.migrations.len() {
+    for version in 1..SCHEMA.migrations.len() {
         let bench = Bench::new().await;
         let fixture = format!("{}/tests/signer/fixtures/{version}", env!("CARGO_MANIFEST_DIR"));
         let folder = bench.database.data_dir().join("earlier");
@@ -63,6 +63,9 @@ async fn a_database_of_each_schema_version_opens_whole_and_its_day_still_counts(
         let (payments, days) = (report::payments(&store, None, 10).await, report::days(&store, 10).await);
         let then: Value = serde_json::from_slice(&std::fs::read(format!("{fixture}.json")).unwrap()).unwrap();
         assert_eq!(json!({"payments": payments.unwrap(), "days": days.unwrap()}), then);
+
+        let record = report::record(&store, None, 10).await.unwrap();
+        assert!(!record.is_empty() && record.iter().all(|payment| payment.purchase.is_none()));
 
         let signer = Signer::new(bench.settings(json!({"maxPerDay": "7000 units"})), store, bench.host.clone());
         assert_eq!(bench.sign(&signer, &bench.grant(901)).await, Err(Code::SignerLimit));

@@ -57,6 +57,7 @@ async fn nothing_but_a_current_grant_from_the_authority_is_signed() {
         canonical_digest: good.canonical_digest,
         policy_version: "any".into(),
         reservation_ref: None,
+        payment_id_digest: None,
         issuer: ISSUER.into(),
         audience: good.audience.clone(),
         issued_at: good.issued_at,

@@ -138,6 +138,7 @@ impl Bench {
             canonical_digest: action.digest(),
             action,
             ceiling_units: u128::MAX,
+            attribution: Default::default(),
             issuer: ISSUER.into(),
             audience: SIGNER_AUDIENCE.into(),
             issued_at: now,

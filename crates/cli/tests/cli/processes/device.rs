@@ -91,6 +91,7 @@ fn grant(fleet: &Fleet, serial: u8) -> String {
         canonical_digest: action.digest(),
         action,
         ceiling_units: PRICE,
+        attribution: Default::default(),
         issuer: ISSUER.into(),
         audience: SIGNER_AUDIENCE.into(),
         issued_at: now,

@@ -1,0 +1,54 @@
+//! Whether the ledger is known to lack payments, as one that was restored from a backup does.
+
+use std::collections::BTreeSet;
+
+use bursar_audit::Event;
+use bursar_receipt::ReceiptId;
+use bursar_store::{StoreError, Tx, params};
+use jiff::Timestamp;
+
+use super::{approvals, evidence, first_id_at, notices::Notices, seconds};
+
+/// Whether it has been found to be behind, and has not resumed since.
+pub fn is_behind(tx: &mut Tx) -> Result<bool, StoreError> {
+    Ok(tx.query_opt("SELECT 1 FROM authority_restores WHERE resumed_at IS NULL", [])?.is_some())
+}
+
+/// Notices that the ledger is behind if it lacks one of these purchases, which the signer has signed for.
+pub fn compare(tx: &mut Tx, mut signed: BTreeSet<ReceiptId>, now: Timestamp) -> Result<(), StoreError> {
+    let sql = "SELECT id FROM authority_payments WHERE id IN ({keys})";
+    for row in tx.query_in(sql, &[], signed.iter().map(ReceiptId::to_string))? {
+        signed.remove(&row.parsed(0)?);
+    }
+    let Some(lost) = signed.last().map(ReceiptId::to_string) else { return Ok(()) };
+    let sql = "SELECT 1 FROM authority_restores WHERE accepted_through >= $1";
+    if tx.query_opt(sql, params![lost])?.is_none() {
+        notice(tx, format!("the signer has signed for {lost}, which is not in the ledger"), now)?;
+        let sql = "UPDATE authority_restores SET accepted_through = $1 WHERE resumed_at IS NULL";
+        tx.execute(sql, params![lost])?;
+    }
+    Ok(())
+}
+
+/// Stops the ledger from permitting anything. Its approvals are voided, since it cannot know which were used.
+pub fn notice(tx: &mut Tx, reason: String, now: Timestamp) -> Result<(), StoreError> {
+    if is_behind(tx)? {
+        return Ok(());
+    }
+    let sql = "INSERT INTO authority_restores (noticed_at, accepted_through) VALUES ($1, '')";
+    tx.execute(sql, params![seconds(now)])?;
+    let event = Event::Behind { reason, voided_approvals: approvals::void_all(tx, seconds(now))? };
+    let mut notices = Notices::default();
+    notices.ledger_behind(&event, now);
+    notices.save(tx)?;
+    evidence::record(tx, &event, now)
+}
+
+/// Lets it permit again.
+pub fn resume(tx: &mut Tx, by: String, now: Timestamp) -> Result<(), StoreError> {
+    let through = first_id_at(now.as_millisecond().unsigned_abs()).to_string();
+    let sql = "UPDATE authority_restores SET accepted_through = $1 WHERE resumed_at IS NULL AND accepted_through < $1";
+    tx.execute(sql, params![through])?;
+    tx.execute("UPDATE authority_restores SET resumed_at = $1 WHERE resumed_at IS NULL", params![seconds(now)])?;
+    evidence::record(tx, &Event::Resumption { by }, now)
+}

@@ -1,0 +1,117 @@
+//! Brings a ledger that was restored from a backup up to date, from the signer's record and from the chain.
+//!
+//! Every step can be repeated, and may run beside a server. The ledger permits nothing until the last one.
+
+use std::collections::BTreeMap;
+
+use bursar_chain::Chains;
+use bursar_gate::Policy;
+use bursar_money::{Assets, Currency, Value};
+use bursar_receipt::{Payment, ReceiptId, SignedPayment};
+use bursar_store::{Store, StoreError};
+use jiff::Timestamp;
+
+use crate::{
+    ReconcileError,
+    control::{ControlError, Person, checked_name},
+    ledger::{evidence, lost, restores, strays, wallets::Wallet},
+    restore::look_for_strays,
+};
+
+const PAYMENTS_PER_COMMIT: usize = 200;
+
+/// A recovery under way.
+pub struct Recovery {
+    store: Store,
+    policy: Policy,
+    assets: Assets,
+    by: String,
+    now: Timestamp,
+    booked: Booked,
+}
+
+/// How many lost payments were booked and what they are worth, by the agent's subject if it is known, and currency.
+pub type Booked = BTreeMap<(Option<String>, Currency), (u64, Value)>;
+
+impl Recovery {
+    /// Puts the policy on record, whose file reads as `text`: the lost payments may have been decided under it.
+    pub async fn begin(
+        store: Store,
+        (policy, text): (Policy, String),
+        assets: Assets,
+        by: &Person,
+        now: Timestamp,
+    ) -> Result<Self, ControlError> {
+        let (by, version) = (checked_name(&by.name)?, policy.version().to_owned());
+        store.write(move |tx| evidence::adopt(tx, version, text, now)).await?;
+        Ok(Self { store, policy, assets, by, now, booked: Booked::new() })
+    }
+
+    /// Books those of these payments that the ledger lacks.
+    pub async fn book(&mut self, mut payments: Vec<SignedPayment>) -> Result<(), ControlError> {
+        let nonces = payments.iter().map(|it| it.nonce).collect();
+        let known = self.store.read(move |tx| strays::known_nonces(tx, nonces)).await?;
+        payments.retain(|it| !known.contains(&it.nonce));
+        for batch in payments.chunks(PAYMENTS_PER_COMMIT) {
+            let valued = batch.iter().map(|it| Ok((it.clone(), self.value_of(&it.payment)?)));
+            let (valued, by, now) = (valued.collect::<Result<Vec<_>, ControlError>>()?, self.by.clone(), self.now);
+            let write = self.store.write(move |tx| {
+                restores::notice(tx, "`bursar recover` found payments that are not in the ledger".into(), now)?;
+                valued.iter().try_for_each(|(payment, value)| lost::book(tx, payment, *value, &by, now))?;
+                Ok(valued)
+            });
+            for (payment, value) in write.await? {
+                let agent = payment.purchase.map(|(agent, ..)| agent.sub);
+                let (count, sum) =
+                    self.booked.entry((agent, value.currency)).or_insert((0, Value { micros: 0, ..value }));
+                (*count, sum.micros) = (*count + 1, sum.micros.saturating_add(value.micros));
+            }
+        }
+        Ok(())
+    }
+
+    /// The unexplained transfers to the policy's payees, by authorizations that the ledger lacks, up to the newest block.
+    pub async fn find_on_chain(&self, chains: &Chains) -> Result<Vec<SignedPayment>, ReconcileError> {
+        let wallets = self.store.read(Wallet::all).await?;
+        for wallet in &wallets {
+            if let Some(chain) = chains.get(wallet.key.network) {
+                look_for_strays(&self.store, chain, *wallet, None, self.now).await?;
+            }
+        }
+        let mut payments = Vec::new();
+        for stray in self.store.read(strays::unexplained).await? {
+            let wallet = wallets.iter().find(|it| it.id == stray.wallet);
+            let Some(Wallet { key, .. }) = wallet.filter(|_| self.policy.payees().any(|(_, it)| it == stray.pay_to))
+            else {
+                continue;
+            };
+            let payment = Payment {
+                scheme: "exact".into(),
+                network: key.network,
+                asset: key.asset,
+                payer: key.payer,
+                pay_to: stray.pay_to,
+                amount: stray.units,
+                valid_after: 0,
+                // The chain does not show it. This is the latest that it can have been.
+                valid_before: stray.block.timestamp + self.policy.max_validity().as_secs(),
+            };
+            let random = *stray.nonce.first_chunk().expect("a nonce has 32 bytes");
+            let receipt_id = ReceiptId::new(stray.block.timestamp * 1000, random);
+            payments.push(SignedPayment { receipt_id, nonce: stray.nonce, payment, purchase: None });
+        }
+        Ok(payments)
+    }
+
+    /// Lets the ledger permit again. Gives what was booked, or `None` if the ledger was not behind.
+    pub async fn finish(self) -> Result<Option<Booked>, StoreError> {
+        let Self { store, by, now, booked, .. } = self;
+        let resume = store.write(move |tx| restores::is_behind(tx)?.then(|| restores::resume(tx, by, now)).transpose());
+        Ok(resume.await?.map(|()| booked))
+    }
+
+    fn value_of(&self, Payment { network, asset, amount, .. }: &Payment) -> Result<Value, ControlError> {
+        let unknown = || format!("A lost payment is in the token {asset} on {network}. Declare it under `assets`.");
+        Ok(self.assets.find(*network, *asset).ok_or_else(|| ControlError::Invalid(unknown()))?.value_of(*amount))
+    }
+}

@@ -1,0 +1,159 @@
+//! When a call is a retry of an earlier purchase. Nothing here does I/O.
+//!
+//! An idempotency key settles the question. Stock clients send none, so an identical call is judged by how far the
+//! purchase has got. In doubt it is a retry: a wrong join costs the agent one more call, and a wrong purchase costs money.
+
+use alloy_primitives::B256;
+use bursar_receipt::{Outcome, Payment, Principal, Request, SLOW_ANSWER_MS, Sender};
+use sha2::{Digest, Sha256};
+
+use crate::{
+    ask::Ask,
+    attempts::{Arrival, Attempts},
+    purchase::{Purchase, State},
+};
+
+/// For how long a result that may have gone unread is given to an identical call.
+pub const UNREAD_SECONDS: u64 = 120;
+/// For how long an identical call is told of a purchase that is known to be paid and undelivered.
+const UNDELIVERED_SECONDS: u64 = 86_400;
+
+/// What a purchase and its retries have in common. It covers the principal, so no agent can reach another's purchase.
+#[derive(Clone, Copy)]
+pub struct RetryKey {
+    pub digest: B256,
+    /// Whether the digest is of an idempotency key, rather than of the call.
+    pub is_explicit: bool,
+}
+
+/// A call that may be a retry.
+#[derive(Clone, Copy)]
+pub struct Retry {
+    pub key: RetryKey,
+    pub arrival: Arrival,
+    pub now_ms: u64,
+}
+
+/// What a call is to one purchase with the same [`RetryKey`].
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Relation {
+    Retry,
+    Separate,
+    /// Another gateway has the purchase under way. The call is a retry if that gateway has crashed.
+    RetryIfCrashed,
+}
+
+/// How far a purchase with no idempotency key has got.
+enum Progress {
+    /// The first attempt that could send the payment has not ended.
+    UnderWay(Arrival),
+    /// The payment certainly never left, and can still be used.
+    Unsent,
+    /// The payment may have left, and the agent has had no result.
+    Undelivered,
+    /// A result was sent late. A call that arrives up to this second may be from a client that had given up.
+    Unread(u64),
+    Over,
+}
+
+impl Retry {
+    pub fn new(
+        agent: &Principal,
+        request: &Request,
+        idempotency_key: Option<&str>,
+        sender: Sender,
+        now_ms: u64,
+    ) -> Self {
+        let identity = match idempotency_key {
+            Some(key) => serde_json::to_vec(&(agent, key)),
+            None => serde_json::to_vec(&(agent, request)),
+        };
+        let digest = B256::new(Sha256::digest(identity.expect("strings serialise")).into());
+        let key = RetryKey { digest, is_explicit: idempotency_key.is_some() };
+        Self { key, arrival: Arrival::new(sender, now_ms), now_ms }
+    }
+
+    pub fn now(&self) -> u64 {
+        self.now_ms / 1000
+    }
+
+    /// If this call has waited so long for its terms that its client may have given up: from when an identical call
+    /// could be that client's next try.
+    pub fn overtaken_from_ms(&self) -> Option<u64> {
+        let from_ms = self.arrival.at_ms + SLOW_ANSWER_MS;
+        (!self.key.is_explicit && self.arrival.gives_up_silently && from_ms <= self.now_ms).then_some(from_ms)
+    }
+}
+
+impl Purchase {
+    /// An idempotency key stays bound to its call even once the purchase is over.
+    pub fn relation_to(&self, call: &Retry) -> Relation {
+        if self.retry.is_explicit || self.has_overtaken(call) {
+            return Relation::Retry;
+        }
+        // Calls that start together are separate purchases, however slow they are.
+        let came_later = call.arrival.at_ms >= self.attempts.began_ms + SLOW_ANSWER_MS;
+        match self.progress(call.now()) {
+            Progress::Unsent | Progress::Undelivered => Relation::Retry,
+            Progress::Unread(until) if came_later && call.arrival.at_ms / 1000 <= until => Relation::Retry,
+            Progress::UnderWay(first) if came_later && first.gives_up_silently => Relation::Retry,
+            Progress::UnderWay(first) if first.gateway != call.arrival.gateway => Relation::RetryIfCrashed,
+            Progress::UnderWay(_) | Progress::Unread(_) | Progress::Over => Relation::Separate,
+        }
+    }
+
+    /// Whether a call that is a retry of this purchase is given it, rather than a new one.
+    pub fn is_joined_by(&self, ask: &Ask) -> bool {
+        if self.state == State::Released || self.relation_to(&ask.retry) != Relation::Retry {
+            return false;
+        }
+        if self.attempts.outcome() > Outcome::NeverSent {
+            return true;
+        }
+        // Nothing has left, so nothing can be paid twice, and today's policy and the vendor's latest offer may decide.
+        let payment = &self.action.payment;
+        let is_same_offer = *payment == Payment { valid_before: payment.valid_before, ..ask.action.payment.clone() };
+        if is_same_offer { ask.verdict.is_ok() } else { self.retry.is_explicit }
+    }
+
+    /// From which second a call at the same gateway must be compared with this purchase, or `None` if no call need be.
+    pub fn joinable_at(&self, now: u64) -> Option<u64> {
+        let Attempts { count, deadline, call, began_ms, .. } = self.attempts;
+        match self.progress(now) {
+            _ if self.retry.is_explicit => Some(0),
+            Progress::UnderWay(first) if first.gives_up_silently => {
+                Some(deadline.min((began_ms + SLOW_ANSWER_MS) / 1000))
+            }
+            Progress::UnderWay(_) => Some(deadline),
+            Progress::Unsent | Progress::Undelivered => Some(0),
+            Progress::Unread(until) => (now <= until).then_some(0),
+            // A try that the last attempt overtook may still be waiting for its terms.
+            Progress::Over => call.filter(|last| count > 1 && now <= last.at_ms / 1000 + UNREAD_SECONDS).map(|_| 0),
+        }
+    }
+
+    /// Whether the client gave up on `call` and made the latest attempt here, before `call` had even got its terms.
+    fn has_overtaken(&self, call: &Retry) -> bool {
+        let is_next_try = |(from_ms, last): (u64, Arrival)| (from_ms..=call.now_ms).contains(&last.at_ms);
+        self.may_have_paid() && call.overtaken_from_ms().zip(self.attempts.call).is_some_and(is_next_try)
+    }
+
+    fn progress(&self, now: u64) -> Progress {
+        let Attempts { earlier, latest, deadline, call, unread_at, is_told, .. } = self.attempts;
+        if self.state == State::Released || is_told || self.attempts.outcome() == Outcome::Delivered {
+            return Progress::Over;
+        }
+        // A payment that never left is worth reusing only while a vendor would still take it.
+        let is_stale = now >= self.reserved_at.midpoint(self.action.payment.valid_before);
+        let is_long_settled =
+            self.state == State::Settled && self.learned_at.is_some_and(|at| now >= at + UNDELIVERED_SECONDS);
+        match (earlier, latest, call, unread_at) {
+            (Outcome::NeverSent, None, Some(first), _) if now < deadline => Progress::UnderWay(first),
+            (Outcome::NeverSent, Some(Outcome::NeverSent), ..) if is_stale => Progress::Over,
+            (Outcome::NeverSent, Some(Outcome::NeverSent), ..) => Progress::Unsent,
+            (_, Some(Outcome::Unread), _, Some(at)) => Progress::Unread(at + UNREAD_SECONDS),
+            _ if is_long_settled => Progress::Over,
+            _ => Progress::Undelivered,
+        }
+    }
+}

@@ -1,0 +1,162 @@
+//! A ledger that is restored from a backup notices, refuses, and is brought up to date.
+
+use bursar_authority::{
+    Authority, SCHEMA,
+    recovery::Recovery,
+    report::{self, ApprovalState, Month, State},
+};
+use bursar_money::Assets;
+use bursar_receipt::{Authorize, Code, Permit, Proposal, SignedPayment};
+use bursar_testkit::backup::{back_up, restore};
+
+use crate::people::{ROOMY, person};
+use crate::world::*;
+
+impl World {
+    /// The ledger is restored while the authority is stopped.
+    async fn restart_from_backup(&mut self) {
+        restore(&self.store, &SCHEMA).await;
+        self.authority = self.instance().await;
+    }
+
+    /// What `bursar recover` does, with a signer that has signed for these permits.
+    async fn recover(&self, signed: &[Permit]) -> Option<u64> {
+        let text = std::fs::read_to_string(self.files.folder.path().join("policy.yaml")).unwrap();
+        let (policy, now) = ((self.files.settings().policy, text), self.host.clock.now());
+        let mut recovery =
+            Recovery::begin(self.store.clone(), policy, Assets::built_in(), &person("carol"), now).await.unwrap();
+        let recorded = |permit: &Permit| {
+            let grant = self.keys().verify_grant(&permit.grant, 0).unwrap();
+            let purchase =
+                Some((grant.action.principal.clone(), grant.action.request.clone(), grant.attribution.clone()));
+            SignedPayment {
+                receipt_id: grant.receipt_id,
+                nonce: grant.nonce(),
+                payment: grant.action.payment.clone(),
+                purchase,
+            }
+        };
+        recovery.book(signed.iter().map(recorded).collect()).await.unwrap();
+        recovery.book(recovery.find_on_chain(&self.devnet.chains()).await.unwrap()).await.unwrap();
+        recovery.finish().await.unwrap().map(|booked| booked.values().map(|(count, _)| count).sum())
+    }
+
+    fn after(&self, signed: &Permit, agent: &str) -> Proposal {
+        Proposal { last_signed: Some(signed.receipt_id), ..self.proposal(agent) }
+    }
+
+    async fn assert_books_close(&self) {
+        self.reconcile().await;
+        assert_eq!(self.check(&self.export().await, true).await.findings, []);
+        let month = Month::of(self.host.clock.now());
+        let statement = report::statement(&self.store, &Assets::built_in(), month, &Default::default()).await.unwrap();
+        let statement = serde_json::json!(statement[0]);
+        assert_eq!([&statement["otherOut"], &statement["unaccounted"]], ["0.00", "0.00"], "{statement}");
+    }
+}
+
+#[tokio::test]
+async fn the_signers_record_shows_payments_that_no_block_has_yet_and_they_are_booked_to_their_agents() {
+    let mut world = World::new(FIVE_EACH).await;
+    let before = world.buy("alice").await;
+    back_up(&world.store, &SCHEMA).await;
+    let keyed = world.changed(|it| it.idempotency_key = Some("order-1".into()));
+    let mut lost = vec![world.permit(keyed.clone()).await];
+    lost.extend(world.exhaust("alice").await);
+    world.restart_from_backup().await;
+
+    assert_eq!(world.refusal(world.after(&lost[3], "alice")).await, Code::LedgerBehind);
+    let restarted = world.instance().await.authorize(world.proposal("bob")).await;
+    assert!(restarted.unwrap_err().message.contains("bursar recover"), "it stays so on every instance");
+
+    assert_eq!(world.recover(&[&[before][..], &lost].concat()).await, Some(4));
+    assert_eq!(world.refusal(world.after(&lost[3], "alice")).await, Code::BudgetExceeded);
+    assert_eq!(world.permit(keyed).await.receipt_id, lost[0].receipt_id, "a lost idempotency key is back");
+    assert_eq!(world.exhaust("bob").await.len(), 5);
+    assert_eq!(world.recover(&lost).await, None);
+
+    // The chain settles two of the lost payments, and the others expire.
+    lost[..2].iter().for_each(|permit| _ = world.settle(permit));
+    world.advance_chain(TIMEOUT + 1);
+    world.assert_books_close().await;
+    assert_eq!((world.budget().await, world.alerts().await), (["0.02", "0.00", "0.03"].map(String::from), vec![]));
+}
+
+#[tokio::test]
+async fn with_no_signers_record_the_chain_shows_it_and_the_payments_count_against_everyone() {
+    for reconciles_first in [false, true] {
+        let mut world = World::new(FIVE_EACH).await;
+        world.settle(&world.buy("alice").await);
+        back_up(&world.store, &SCHEMA).await;
+        for _ in 0..3 {
+            world.settle(&world.buy("alice").await);
+        }
+        world.restart_from_backup().await;
+        if reconciles_first {
+            world.reconcile().await;
+        }
+        assert_eq!(world.refusal(world.proposal("alice")).await, Code::LedgerBehind);
+
+        assert_eq!(world.recover(&[]).await, Some(3));
+        assert_eq!([world.exhaust("alice").await.len(), world.exhaust("bob").await.len()], [1, 2]);
+        world.assert_books_close().await;
+        assert_eq!((world.count(State::Settled).await, world.devnet.balance(PAYEE)), (4, 4 * PRICE));
+    }
+}
+
+#[tokio::test]
+async fn a_lost_payment_that_lands_after_the_restart_stops_the_ledger_too() {
+    let mut world = World::new(FIVE_EACH).await;
+    world.buy("alice").await;
+    back_up(&world.store, &SCHEMA).await;
+    let lost = world.buy("alice").await;
+    world.restart_from_backup().await;
+    world.buy("bob").await;
+    world.settle(&lost);
+    world.reconcile().await;
+    assert_eq!(world.refusal(world.proposal("bob")).await, Code::LedgerBehind);
+}
+
+#[tokio::test]
+async fn an_approval_that_was_used_since_the_backup_is_not_revived() {
+    let mut world = World::new(ROOMY).await;
+    world.buy("bob").await;
+    let id = world.ask_approval(world.costly("alice")).await;
+    world.approve(&id, "carol").await.unwrap();
+    back_up(&world.store, &SCHEMA).await;
+    let lost = world.permit(world.costly("alice")).await;
+    world.settle(&lost);
+    world.restart_from_backup().await;
+
+    assert_eq!(world.refusal(world.costly("alice")).await, Code::LedgerBehind);
+    assert_eq!(world.approval(&id).await.state, ApprovalState::Expired);
+    world.recover(&[lost]).await;
+    world.wait(-60);
+    assert_ne!(world.ask_approval(world.costly("alice")).await, id);
+    assert_eq!(world.budget().await[2], "0.80");
+}
+
+#[tokio::test]
+async fn a_restart_or_a_withdrawal_is_not_taken_for_a_restore() {
+    let mut world = World::new(FIVE_EACH).await;
+    let last = world.buy("alice").await;
+    world.settle(&last);
+    world.pay_outside_bursar(777);
+    world.authority = world.instance().await;
+    world.permit(world.after(&last, "alice")).await;
+    world.reconcile().await;
+    world.buy("bob").await;
+    assert_eq!((world.recover(&[last]).await, world.alerts().await.len()), (None, 1));
+}
+
+#[tokio::test]
+async fn after_a_start_nothing_is_permitted_until_the_chain_has_been_read() {
+    let world = World::new(FIVE_EACH).await;
+    world.buy("alice").await;
+    let closed = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
+    let transport = bursar_chain::HttpTransport::new(format!("http://{closed}").parse().unwrap()).unwrap();
+    let chain = bursar_chain::Chain::new(bursar_devnet::NETWORK, std::sync::Arc::new(transport), Default::default());
+    let cut_off: Authority = world.instance_on([chain].into_iter().collect()).await;
+    assert_eq!(cut_off.authorize(world.proposal("bob")).await.unwrap_err().code, Code::Unavailable);
+    assert_eq!(world.payments().await.len(), 1);
+}

@@ -1,0 +1,38 @@
+//! `bursar check` on limits of the policy and the signer that contradict each other.
+
+use crate::site::Site;
+
+#[tokio::test]
+async fn check_fails_on_limits_that_cannot_work_and_warns_where_the_signer_is_only_stricter() {
+    let site = Site::new().await;
+    assert_eq!(site.run(&["check"]).err, "");
+    let cases = [
+        ("policy.yaml", "ceiling: $0.10", "ceiling: $1\n    approvalAbove: $0.10", 2, "no approved call could be paid"),
+        ("policy.yaml", "maxValidity: 5m", "maxValidity: 1h", 2, "above `signer.maxValidity`"),
+        (
+            "policy.yaml",
+            "ceiling: $0.10",
+            "ceiling: $1\n    approvalAbove: $0.05",
+            0,
+            "`signer.maxPerPayment` is $0.10",
+        ),
+        ("bursar.yaml", "maxPerDay: $50", "maxPerDay: $0.05", 0, "is above `signer.maxPerDay`"),
+        ("policy.yaml", "vendor: [\"0x1111", "vendor: [\"0x2222", 0, "`signer.payees` does not"),
+    ];
+    for (file, from, to, status, words) in cases {
+        site.edit(file, from, to);
+        let ran = site.run(&["check"]);
+        assert!(ran.status == status && ran.err.contains(words), "{to}: {ran:#?}");
+        site.edit(file, to, from);
+    }
+}
+
+#[tokio::test]
+async fn check_compares_with_a_signer_in_another_file_and_serve_only_warns() {
+    let site = Site::new().await;
+    site.write("signer.yaml", &site.read("bursar.yaml").replace("maxValidity: 5m", "maxValidity: 1m"));
+    let ran = site.run(&["check", "--signer", "signer.yaml"]);
+    assert!(ran.status == 2 && ran.err.contains("above `signer.maxValidity` (1m)"), "{ran:#?}");
+    let server = site.serve_file("signer.yaml", &site.url("admin", "/healthz")).await;
+    assert!(server.log().contains("contradict each other"));
+}

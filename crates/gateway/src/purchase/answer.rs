@@ -1,0 +1,96 @@
+//! A paid result as the agent gets it: with what was paid, and whether it is an earlier call's. Nothing here does I/O.
+
+use alloy_primitives::B256;
+use bursar_receipt::Outcome;
+use bursar_wire::mcp::{Reply, meta};
+use bytes::Bytes;
+use http::header::CACHE_CONTROL;
+use http::{HeaderMap, HeaderName, HeaderValue, Response};
+use serde_json::value::{RawValue, to_raw_value};
+use serde_json::{Value, json};
+
+use super::authorize::Permitted;
+use crate::call::Call;
+use crate::memory::Goods;
+
+/// In a result's `_meta`: it belongs to an earlier, identical call.
+pub const EARLIER: &str = "bursar/earlier";
+/// In the answer to a plain HTTP request: what `_meta` says in a tool's result.
+const PAYMENT_HEADER: HeaderName = HeaderName::from_static("bursar-payment");
+const EARLIER_HEADER: HeaderName = HeaderName::from_static("bursar-earlier");
+
+/// What the gateway adds to a paid result.
+pub struct Statement {
+    paid: Value,
+    /// How long ago the purchase began, if this call joined it without asking to.
+    earlier_seconds: Option<u64>,
+}
+
+impl Statement {
+    /// Through the catalogue, the agent is also told whom it paid.
+    pub fn new(call: &Call, permitted: &Permitted, transaction: Option<B256>, now_seconds: u64) -> Self {
+        let payment = &permitted.permit.action.payment;
+        let mut paid = json!({
+            "receiptId": permitted.permit.receipt_id,
+            "amount": payment.amount.to_string(),
+            "asset": payment.asset.to_string(),
+            "network": payment.network,
+            "payTo": payment.pay_to.to_string(),
+            "transaction": transaction,
+        });
+        if call.passage().is_some() {
+            (paid["target"], paid["tool"]) = (json!(call.target.name), json!(call.name()));
+        }
+        // A caller that sends a key asks for the very same answer, and gets it unchanged.
+        let is_earlier = permitted.idempotency_key.is_none() && permitted.history() > Outcome::NeverSent;
+        Self { paid, earlier_seconds: is_earlier.then(|| permitted.age_seconds(now_seconds)) }
+    }
+
+    pub fn response(&self, goods: &Goods, id: Option<&Value>) -> Response<Bytes> {
+        match goods {
+            Goods::Page(page) => {
+                let mut page = page.clone();
+                self.add_headers(page.headers_mut());
+                page
+            }
+            Goods::Reply(status, reply) => {
+                let mut response =
+                    Response::new(self.reply(reply.clone().with_id(id.unwrap_or(&Value::Null))).to_bytes());
+                *response.status_mut() = *status;
+                response.headers_mut().insert(CACHE_CONTROL, HeaderValue::from_static("private, no-store"));
+                response
+            }
+        }
+    }
+
+    pub fn add_headers(&self, headers: &mut HeaderMap) {
+        let header = |json: &Value| json.to_string().try_into().expect("ids, numbers and addresses are ASCII");
+        headers.insert(PAYMENT_HEADER, header(&self.paid));
+        headers.extend(self.earlier_seconds.map(|seconds| (EARLIER_HEADER, header(&earlier(seconds)))));
+    }
+
+    fn reply(&self, reply: Reply) -> Reply {
+        let with = |reply: Reply, key, value: &Value| reply.with_meta(key, value).with_error_data(key, value);
+        let reply = with(reply, meta::PURCHASE, &self.paid);
+        let Some(seconds) = self.earlier_seconds else { return reply.without_meta(EARLIER) };
+        // Most clients show their model no `_meta`.
+        let note = format!(
+            "Bursar: this is the result of an earlier, identical call, made {seconds} s ago. \
+             It was not charged again. Repeat the call to buy a new result."
+        );
+        with_last_text(with(reply, EARLIER, &earlier(seconds)), &note)
+    }
+}
+
+fn earlier(age_seconds: u64) -> Value {
+    json!({ "ageSeconds": age_seconds, "chargedAgain": false })
+}
+
+/// Adds text after a result's content, which stays byte for byte. An answer that has no content stays as it is.
+fn with_last_text(mut reply: Reply, text: &str) -> Reply {
+    let Some(result) = reply.result_mut() else { return reply };
+    let Some(mut content) = result.read::<Vec<Box<RawValue>>>("content") else { return reply };
+    content.push(to_raw_value(&json!({ "type": "text", "text": text })).expect("it is JSON"));
+    result.set("content", &content);
+    reply
+}

@@ -1,0 +1,36 @@
+//! What the authority needs to tell a retry with no idempotency key from a new purchase.
+
+use std::time::Duration;
+
+use alloy_primitives::B128;
+use serde::{Deserialize, Serialize};
+
+/// An answer that takes this long may go unread: the least patient stock client gives up after five seconds.
+pub const SLOW_ANSWER_MS: u64 = 4000;
+
+/// Which gateway has a call, and how long its agent has waited.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct Sender {
+    /// A random id that a gateway process picks as it starts.
+    pub gateway: B128,
+    /// How long ago the call arrived. It is a span and not an instant so that the roles' clocks need not agree.
+    pub waited_ms: u64,
+    /// Whether the client may stop waiting and not say so, as clients of MCP's session-based versions do.
+    pub gives_up_silently: bool,
+}
+
+/// Shows that a gateway with purchases under way has not crashed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Heartbeat {
+    /// As in [`Sender`].
+    pub gateway: B128,
+    /// Counts up from 1. A gateway sends the next one only when this one has been answered.
+    pub number: u64,
+}
+
+impl Heartbeat {
+    /// The pause between two heartbeats.
+    pub const INTERVAL: Duration = Duration::from_millis(400);
+}
