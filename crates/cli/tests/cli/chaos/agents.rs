@@ -1,4 +1,4 @@
-//! Agents who repeat a call, under its idempotency key, until they have its result.
+//! Agents who repeat a call until they have its result. Every other job has no idempotency key.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -49,6 +49,11 @@ pub fn price_units(job: usize) -> u128 {
 
 pub fn agent_of(job: usize) -> usize {
     (job % JOBS_PER_TURN).min(GREEDY)
+}
+
+/// Each agent has jobs of both kinds.
+pub fn has_key(job: usize) -> bool {
+    (job / JOBS_PER_TURN + job).is_multiple_of(2)
 }
 
 impl Workload {
@@ -109,7 +114,8 @@ impl Agents {
     pub async fn call(&self, job: usize) -> reqwest::Result<Value> {
         let params = json!({ "name": "work", "arguments": { "job": job, "units": price_units(job) } });
         let request = self.client.post(&self.gateway).bearer_auth(&self.tokens[agent_of(job)]).timeout(PATIENCE);
-        let request = request.header("accept", "application/json, text/event-stream").header("idempotency-key", job);
+        let request = request.header("accept", "application/json, text/event-stream");
+        let request = if has_key(job) { request.header("idempotency-key", job) } else { request };
         let body = json!({ "jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": params });
         let reply: Value = request.json(&body).send().await?.json().await?;
         assert!(reply["result"].is_object(), "job {job} got {reply}");

@@ -6,11 +6,13 @@ use std::time::Duration;
 
 use bursar_chain::token::Transfer;
 use bursar_chain::{Call, Log};
+use bursar_money::Address;
 use serde_json::{Value, json};
 use tokio::task::block_in_place;
 use tokio::time::sleep;
 
 use super::agents::{Story, Workload, agent_of, price_units};
+use super::buyers::Purchase;
 use super::fleet::{FUNDS_UNITS, Fleet};
 use super::tool::Tool;
 use crate::site::VENDOR;
@@ -25,6 +27,10 @@ pub struct Books {
     budgets: Vec<Value>,
     spent_units: u128,
     earned_units: u128,
+    /// The same of the buyers who use no gateway.
+    buyers_transfers: Vec<Entry>,
+    buyers_sales: Vec<Value>,
+    buyers_spent_units: u128,
 }
 
 /// The units, which name the job, and the transaction.
@@ -51,14 +57,21 @@ impl Books {
             let filter = json!([{ "address": bursar_devnet::TOKEN, "fromBlock": from, "toBlock": to }]);
             logs.extend(chain.ask::<Vec<Log>>(Call::new("eth_getLogs", filter)).await.unwrap());
         }
-        let paid = |log: &Log| {
-            let transfer = log.decode::<Transfer>().filter(|transfer| transfer.from == fleet.payer)?;
-            Some((transfer.value.to(), log.transaction_hash.to_string()))
+        let paid_by = |payer: Address| {
+            sorted(logs.iter().filter_map(|log| {
+                let transfer = log.decode::<Transfer>().filter(|transfer| transfer.from == payer)?;
+                Some((transfer.value.to(), log.transaction_hash.to_string()))
+            }))
         };
+        let (sales, buyers_sales) =
+            report(&["sales"]).into_iter().partition(|row| text(row, "payer").parse() == Ok(fleet.payer));
         Self {
-            transfers: sorted(logs.iter().filter_map(paid)),
+            transfers: paid_by(fleet.payer),
+            buyers_transfers: paid_by(fleet.buyer.address()),
+            buyers_sales,
+            buyers_spent_units: FUNDS_UNITS - fleet.site.balance(fleet.buyer.address()).await,
             payments: report(&["payments"]),
-            sales: report(&["sales"]),
+            sales,
             budgets: report(&["budgets"]),
             spent_units: FUNDS_UNITS - fleet.site.balance(fleet.payer).await,
             earned_units: fleet.site.balance(VENDOR).await,
@@ -70,7 +83,7 @@ impl Books {
         let served = stories.iter().filter(|story| story.result.is_some()).map(|story| price_units(story.job));
         let paid: Vec<_> = self.transfers.iter().map(|(units, _)| *units).collect();
         assert_eq!(paid, sorted(served), "the chain's transfers, and the results that agents got");
-        assert_eq!([self.spent_units, self.earned_units], [paid.iter().sum::<u128>(); 2]);
+        assert_eq!([self.spent_units, self.earned_units - self.buyers_spent_units], [paid.iter().sum::<u128>(); 2]);
 
         let entry = |row: &Value| (units(row), text(row, "transaction").to_owned());
         assert_eq!(sorted(settled(&self.payments).map(entry)), self.transfers, "the ledger, and the chain");
@@ -90,9 +103,26 @@ impl Books {
                 assert_eq!(receipt, receipts[&price_units(*job)], "job {job} was shown another payment");
             }
         }
-        let claims = census(self.sales.iter().map(units));
+        let claims = census(self.sales.iter().chain(&self.buyers_sales).map(units));
         for (job, runs) in census(runs) {
             assert!(runs <= claims[&price_units(job)], "the tool ran {runs} times for job {job}, on fewer payments");
+        }
+    }
+
+    /// Each of the buyers' jobs was paid for once, whatever broke, and got a run of its own.
+    pub fn assert_buyers(&self, bought: &[Purchase], tool: &Tool) {
+        let paid: Vec<_> = self.buyers_transfers.iter().map(|(units, _)| *units).collect();
+        assert_eq!(
+            paid,
+            sorted(bought.iter().map(|it| price_units(it.job))),
+            "the buyers' transfers, and their results"
+        );
+        assert_eq!(self.buyers_spent_units, paid.iter().sum::<u128>());
+        let entry = |row: &Value| (units(row), text(row, "transaction").to_owned());
+        assert_eq!(sorted(settled(&self.buyers_sales).map(entry)), self.buyers_transfers, "the sales, and the chain");
+        let runs = tool.runs();
+        for Purchase { job, result, .. } in bought {
+            assert_eq!(runs[result.parse::<usize>().unwrap()], *job, "the result is another job's");
         }
     }
 
@@ -113,8 +143,16 @@ impl Books {
 
 impl fmt::Display for Books {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        writeln!(f, "chain: {} transfers, {} units", self.transfers.len(), self.earned_units)?;
-        for (name, rows) in [("ledger", &self.payments), ("sales", &self.sales)] {
+        writeln!(f, "chain: {} transfers, {} units", self.transfers.len(), self.spent_units)?;
+        writeln!(
+            f,
+            "chain, from buyers: {} transfers, {} units",
+            self.buyers_transfers.len(),
+            self.buyers_spent_units
+        )?;
+        for (name, rows) in
+            [("ledger", &self.payments), ("sales", &self.sales), ("sales to buyers", &self.buyers_sales)]
+        {
             let states = census(rows.iter().map(|row| text(row, "state")));
             writeln!(f, "{name}: {states:?}, {} units", settled(rows).map(units).sum::<u128>())?;
         }

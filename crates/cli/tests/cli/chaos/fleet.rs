@@ -25,6 +25,8 @@ pub struct Fleet {
     /// Where callers reach each role.
     fronts: BTreeMap<&'static str, u16>,
     pub payer: Address,
+    /// The wallet of the buyers who use no gateway.
+    pub buyer: Wallet,
     pub site: Site,
 }
 
@@ -41,7 +43,8 @@ impl Fleet {
         site.write("keys/relayer.key", &relayer.key_hex());
         site.write("policy.yaml", &policy(workload));
         let (payer, relayer, port) = (payer.address(), relayer.address(), site.port("devnet"));
-        let accounts = format!("[{{address: '{payer}', balance: {FUNDS_UNITS} units}}, {{address: '{relayer}'}}]");
+        let (buyer, funded) = (Wallet::random(), |it| format!("{{address: '{it}', balance: {FUNDS_UNITS} units}}"));
+        let accounts = format!("[{}, {}, {{address: '{relayer}'}}]", funded(payer), funded(buyer.address()));
         site.write("devnet.yaml", &format!("devnet: {{port: {port}, accounts: {accounts}}}"));
         let devnet = site.serve_file("devnet.yaml", &site.url("devnet", "/healthz")).await;
 
@@ -55,7 +58,7 @@ impl Fleet {
             fronts.insert(role, front);
             processes.extend(ports.into_iter().map(|port| Process { role, port, server: None }));
         }
-        let mut fleet = Self { processes, _devnet: devnet, fronts, payer, site };
+        let mut fleet = Self { processes, _devnet: devnet, fronts, payer, buyer, site };
         fleet.configure(database, tool);
         fleet.revive().await;
         fleet

@@ -3,6 +3,7 @@
 mod agents;
 mod balancer;
 mod books;
+mod buyers;
 mod fleet;
 mod outages;
 mod tool;
@@ -11,12 +12,14 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use bursar_testkit::database::Server as Postgres;
+use futures_util::future::try_join_all;
 use rand::seq::SliceRandom;
 use tokio::task::block_in_place;
 use tokio::time::{sleep, timeout};
 
-use self::agents::{Agents, PATIENCE, Workload};
+use self::agents::{Agents, PATIENCE, Workload, has_key};
 use self::books::Books;
+use self::buyers::Buyers;
 use self::fleet::{Fleet, ROLES};
 use self::tool::Tool;
 
@@ -24,6 +27,7 @@ const FEWEST_PURCHASES: usize = 100;
 /// Each role is killed at least twice, however small the run.
 const FEWEST_KILLS: usize = 2 * ROLES.len();
 const PURCHASES_PER_KILL: usize = 20;
+const BUYERS_PER_KILL: usize = 4;
 const KILLS_PER_DATABASE_CRASH: usize = 50;
 
 #[tokio::test(flavor = "multi_thread")]
@@ -42,11 +46,11 @@ async fn endure(instances: usize, postgres: Option<Postgres>) {
     let purchases = FEWEST_PURCHASES.max(purchases);
     let (started, workload, tool) = (Instant::now(), Workload::of(purchases), Tool::start().await);
     let mut fleet = Fleet::start(instances, postgres.as_ref().map(Postgres::url), &tool, &workload).await;
-    let agents = Arc::new(Agents::new(&fleet));
+    let (agents, buyers) = (Arc::new(Agents::new(&fleet)), Arc::new(Buyers::new(&fleet)));
 
     // 1. Jobs are handed out a batch at a time, and each batch meets a kill, so that none falls on an idle system.
     let kills = FEWEST_KILLS.max(purchases / PURCHASES_PER_KILL);
-    let (mut victims, mut errands, mut crashes) = (Vec::new(), Vec::new(), 0);
+    let (mut victims, mut errands, mut walk_ins, mut crashes) = (Vec::new(), Vec::new(), Vec::new(), 0);
     for round in 0..kills {
         let batch = round * workload.jobs / kills..(round + 1) * workload.jobs / kills;
         if victims.is_empty() {
@@ -58,11 +62,15 @@ async fn endure(instances: usize, postgres: Option<Postgres>) {
         let stall = if round < ROLES.len() && ROLES[role] == "gateway" { Some(tool.stall().await) } else { None };
         let (runs, nth) = (tool.runs().len(), rand::random_range(1..=batch.len() / 2));
         errands.extend(batch.clone().map(|job| tokio::spawn(agents.clone().pursue(job))));
+        let own_jobs = (0..BUYERS_PER_KILL).map(|nth| workload.jobs + round * BUYERS_PER_KILL + nth);
+        walk_ins.extend(own_jobs.map(|job| tokio::spawn(buyers.clone().pursue(job))));
         // The authority and the signer work early in a purchase, and the others have most at stake after the tool.
         if stall.is_none() && (matches!(ROLES[role], "authority" | "signer") || rand::random_ratio(1, 4)) {
             agents.have_begun(batch.start + nth).await;
         } else {
-            timeout(PATIENCE, tool.has_begun(runs + nth)).await.expect("purchases go on");
+            timeout(PATIENCE, tool.has_begun(runs + nth + BUYERS_PER_KILL * usize::from(stall.is_some())))
+                .await
+                .expect("purchases go on");
         }
         sleep(moment(120)).await;
         fleet.kill(role * instances + rand::random_range(0..instances)).await;
@@ -76,32 +84,35 @@ async fn endure(instances: usize, postgres: Option<Postgres>) {
         sleep(moment(300)).await;
         fleet.revive().await;
     }
-    let mut stories = Vec::new();
-    for errand in errands {
-        stories.push(errand.await.unwrap());
-    }
+    let (stories, bought) = (try_join_all(errands).await.unwrap(), try_join_all(walk_ins).await.unwrap());
 
-    // 2. Once no process remembers anything, each interrupted call that was paid for is made again.
+    // 2. Once no process remembers anything, each interrupted call that was paid for under a key is made again.
     for process in 0..ROLES.len() * instances {
         fleet.kill(process).await;
     }
     fleet.revive().await;
     let interrupted: Vec<_> = stories.iter().filter(|it| it.result.is_some() && !it.setbacks.is_empty()).collect();
     assert!(!interrupted.is_empty(), "no kill interrupted a call");
-    for story in &interrupted {
+    let (keyed, keyless): (Vec<_>, Vec<_>) = interrupted.into_iter().partition(|story| has_key(story.job));
+    for story in &keyed {
         assert_eq!(agents.clone().pursue(story.job).await.result, story.result, "job {} was repeated", story.job);
     }
 
     // 3. The books are compared.
     let books = Books::at_rest(&fleet).await;
     books.assert_agreement(&stories, &tool);
+    books.assert_buyers(&bought, &tool);
     books.assert_budgets(&stories, &workload);
     println!(
         "\n{instances} of each role: {kills} kills, {crashes} database crashes, {} s\n\
-         {} interrupted calls repeated, after {:?}\n{books}",
+         {} interrupted calls with a key and {} with none, after {:?}\n\
+         {} jobs of buyers with no payment id, after {:?}\n{books}",
         started.elapsed().as_secs(),
-        interrupted.len(),
+        keyed.len(),
+        keyless.len(),
         books::census(stories.iter().flat_map(|story| &story.setbacks).map(String::as_str)),
+        bought.len(),
+        books::census(bought.iter().flat_map(|purchase| &purchase.setbacks).map(String::as_str)),
     );
 }
 
