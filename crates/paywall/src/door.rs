@@ -11,7 +11,7 @@ use bursar_wire::x402::{Payment, PaymentError};
 use http::{HeaderMap, Method, StatusCode};
 
 use crate::call::{Binding, Call};
-use crate::price::Kind;
+use crate::price::{Catalogue, Kind};
 use crate::refusal::{Code, Refusal};
 use crate::{Shop, TARGET, free, listing, sale};
 
@@ -24,7 +24,8 @@ impl Shop {
         let payment = payment.map_or(Ok(None), |message| self.payment(&arrival.headers, message));
 
         // 2. Price. Look for a retry before refusing or passing free: the price may have gone since the call was paid.
-        let items = entry.items(&arrival, &self.host)?;
+        let needs_items = arrival.message.as_ref().is_some_and(Catalogue::needs_items);
+        let items = if needs_items { entry.items(&arrival, &self.host)? } else { Vec::new() };
         let quote =
             arrival.message.as_ref().and_then(|it| catalogue.quote(it, &items, &self.settings.offers).transpose());
         let arrival = if quote.is_none() { without_payment(arrival) } else { arrival };

@@ -73,7 +73,7 @@ async fn storm(world: &Arc<World>, jobs: u64) {
         clients.extend((0..AGENTS).map(|agent| tokio::spawn(agent::work(world.clone(), agent, each))));
     }
     // A small run needs a larger share of buyers to meet all their tricks.
-    clients.extend((0..concurrency.max(8)).map(|_| tokio::spawn(buyer::work(world.clone(), each / 2 + 1))));
+    clients.extend((0..concurrency.max(8)).map(|_| tokio::spawn(buyer::work(world.clone(), each + 2))));
     join_all(clients).await;
 }
 

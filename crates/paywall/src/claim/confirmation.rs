@@ -6,6 +6,7 @@ use bursar_chain::B256;
 use bursar_store::{StoreError, params};
 
 use super::{Claim, Event, NOBODY, Table, read};
+use crate::report::revenue;
 
 /// How many confirmed successes in a row end the distrust of a facilitator.
 pub const HONEST_SALES_TO_REGAIN_TRUST: i64 = 10;
@@ -68,14 +69,9 @@ impl Table<'_, '_> {
         if !self.advance(&sale, &next, NOBODY, None)? {
             return Ok(false);
         }
-        let sql = "UPDATE paywall_revenue SET sales = sales - 1, paid_micros = paid_micros - $1,
-                       refunded_micros = refunded_micros - (
-                           SELECT CASE WHEN refunded_at_ms IS NULL THEN 0 ELSE value_micros END
-                           FROM paywall_claims WHERE id = $2)
-                   WHERE hour_ms = $3 AND tool = $4 AND currency = $5";
-        let (order, claimed_at_ms) = (&sale.order, sale.order.claimed_at_ms);
-        let hour_ms = claimed_at_ms - claimed_at_ms.rem_euclid(HOUR_MS);
-        self.tx.execute(sql, params![order.value.micros, id, hour_ms, order.tool, order.value.currency.to_string()])?;
+        let sql = "SELECT id FROM paywall_claims WHERE id = $1 AND refunded_at_ms IS NOT NULL";
+        let was_refunded = self.tx.query_opt(sql, params![id])?.is_some();
+        revenue::remove_sale(self.tx, &sale.order, was_refunded)?;
         self.tx.execute("UPDATE paywall_claims SET confirm_due_ms = NULL WHERE id = $1", params![id])?;
         self.tx.execute("DELETE FROM paywall_results WHERE claim = $1", params![id])?;
         Ok(true)

@@ -2,7 +2,8 @@
 
 use bursar_config::Problems;
 use bursar_edge::Item;
-use bursar_wire::mcp::{Message, TOOLS_CALL};
+use bursar_wire::mcp::{Message, STATELESS_VERSION, TOOLS_CALL, meta};
+use serde_json::Value;
 
 use super::spelling::{fold, letters};
 use super::{Offer, PriceList, Quote};
@@ -48,7 +49,10 @@ impl Kind {
     pub const ALL: [Self; 5] = [Self::Tool, Self::Resource, Self::Prompt, Self::Completion, Self::Subscription];
 
     pub fn of(message: &Message) -> Option<Self> {
-        Self::ALL.into_iter().find(|kind| message.method() == Some(kind.method()))
+        let kind = Self::ALL.into_iter().find(|kind| message.method() == Some(kind.method()))?;
+        // MCP 2026-07-28 has `subscriptions/listen` in place of `resources/subscribe`.
+        let version = message.meta(meta::PROTOCOL_VERSION).and_then(Value::as_str);
+        (kind != Self::Subscription || version.is_none_or(|version| version < STATELESS_VERSION)).then_some(kind)
     }
 
     pub fn method(self) -> &'static str {
@@ -103,6 +107,11 @@ impl Catalogue {
     pub fn returns_content(&self, message: &Message) -> bool {
         let is_opened = |method: &str| self.methods.iter().any(|it| it == method);
         Kind::of(message).is_some() || message.method().is_some_and(is_opened)
+    }
+
+    /// Whether this message's price depends on the items that it names.
+    pub fn needs_items(message: &Message) -> bool {
+        Kind::of(message).is_some() || message.method() == Some(LISTEN)
     }
 
     /// The price of a message that uses these `items`. `None` if it passes free.

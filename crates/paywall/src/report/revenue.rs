@@ -113,6 +113,16 @@ pub(crate) fn add_refund(tx: &mut Tx, order: &Order) -> Result<(), StoreError> {
     add(tx, sql, order)
 }
 
+/// Takes out a sale whose transfer never arrived, and its refund if it had one.
+pub(crate) fn remove_sale(tx: &mut Tx, order: &Order, was_refunded: bool) -> Result<(), StoreError> {
+    let refund = if was_refunded { ", refunded_micros = refunded_micros - $1" } else { "" };
+    let sql = format!(
+        "UPDATE paywall_revenue SET sales = sales - 1, paid_micros = paid_micros - $1{refund}
+         WHERE hour_ms = $2 AND tool = $3 AND currency = $4"
+    );
+    add(tx, &sql, order)
+}
+
 fn add(tx: &mut Tx, sql: &str, Order { value, tool, claimed_at_ms, .. }: &Order) -> Result<(), StoreError> {
     tx.execute(sql, params![value.micros, hour_of(*claimed_at_ms), tool, value.currency.to_string()]).map(drop)
 }

@@ -33,7 +33,8 @@ fn listen(uris: &[&str]) -> Ask {
 }
 
 fn in_every_era_and_binding(ask: &Ask) -> Vec<Ask> {
-    let eras = [ask.header("mcp-session-id", SESSION), ask.stateless()];
+    let mut eras = vec![ask.header("mcp-session-id", SESSION)];
+    eras.extend((ask.body["method"] != "resources/subscribe").then(|| ask.stateless()));
     eras.iter().flat_map(|ask| [ask.at(MCP), ask.at(HTTP)]).collect()
 }
 
@@ -231,7 +232,9 @@ async fn an_unknown_method_or_another_spelling_of_one_reaches_the_upstream_only_
         let reply = paywall.send(&ask).await;
         assert_eq!((reply.refusal(), &error(&reply)["code"]), ((200, "UNKNOWN_METHOD"), &json!(-32601)), "{method}");
     }
-    assert_eq!(paywall.send(&ask("notes/dump", json!({})).stateless()).await.refusal(), (404, "UNKNOWN_METHOD"));
+    for method in ["notes/dump", "resources/subscribe"] {
+        assert_eq!(paywall.send(&ask(method, json!({})).stateless()).await.refusal(), (404, "UNKNOWN_METHOD"));
+    }
     let mut without_id = read("notes://graph");
     without_id.body.as_object_mut().unwrap().remove("id");
     assert_eq!(paywall.send(&without_id).await.refusal(), (400, "UNKNOWN_METHOD"));
