@@ -47,9 +47,9 @@ pub fn from_optional_json<T: DeserializeOwned>(row: &Row, column: &str) -> Resul
     row.get::<Option<String>>(column)?.map(|json| serde_json::from_str(&json)).transpose().map_err(StoreError::corrupt)
 }
 
-/// The lowest receipt id of this millisecond.
-pub fn first_id_at(time_ms: u64) -> ReceiptId {
-    ReceiptId::new(time_ms, [0; 16])
+/// The lowest receipt id of this millisecond. Ids begin with their time, so a period is a range of ids.
+pub fn first_id_at(time_ms: u64) -> String {
+    ReceiptId::new(time_ms, [0; 16]).to_string()
 }
 
 /// A time as the ledger stores it.

@@ -54,7 +54,7 @@ impl Candidates {
         if let Some(from_ms) = overtaken().map(recently).min() {
             let sql = "SELECT * FROM authority_payments WHERE id >= $1 AND retry_key IN ({keys})";
             let keys = BTreeSet::from_iter(overtaken().map(|(call, _)| call.key.digest));
-            rows.extend(tx.query_in(sql, &params![first_id_at(from_ms).to_string()], keys)?);
+            rows.extend(tx.query_in(sql, &params![first_id_at(from_ms)], keys)?);
         }
         let mut candidates = Self(BTreeMap::new());
         rows.iter().try_for_each(|row| read(row).map(|purchase| candidates.add(purchase)))?;

@@ -14,7 +14,7 @@ use bursar_store::{Row, StoreError, Tx, params};
 use serde_json::Map;
 
 use super::{
-    claims, evidence, first_id_at, from_json, from_optional_json, instant, to_json,
+    claims, evidence, from_json, from_optional_json, instant, to_json,
     totals::{Sums, TotalKey, Totals, start_of},
 };
 use crate::purchase::State;
@@ -112,7 +112,7 @@ impl Coverage {
         let lacking = |budget: &'a Budget| {
             let start = window_start(budget, now);
             let from = start.saturating_sub(MARGIN_SECONDS);
-            let whole_window = Counted { from, uncounted_from: Some(first_id_at(from * 1000)) };
+            let whole_window = Counted { from, uncounted_from: Some(ReceiptId::new(from * 1000, [0; 16])) };
             match self.0.get(budget.definition()).filter(|counted| counted.from <= start) {
                 Some(Counted { uncounted_from: None, .. }) => None,
                 Some(counted) if counted.uncounted_from >= whole_window.uncounted_from => Some((budget, *counted)),

@@ -46,7 +46,7 @@ pub fn notice(tx: &mut Tx, reason: String, now: Timestamp) -> Result<(), StoreEr
 
 /// Lets it permit again.
 pub fn resume(tx: &mut Tx, by: String, now: Timestamp) -> Result<(), StoreError> {
-    let through = first_id_at(now.as_millisecond().unsigned_abs()).to_string();
+    let through = first_id_at(now.as_millisecond().unsigned_abs());
     let sql = "UPDATE authority_restores SET accepted_through = $1 WHERE resumed_at IS NULL AND accepted_through < $1";
     tx.execute(sql, params![through])?;
     tx.execute("UPDATE authority_restores SET resumed_at = $1 WHERE resumed_at IS NULL", params![seconds(now)])?;

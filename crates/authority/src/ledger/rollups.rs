@@ -52,12 +52,12 @@ impl<'a> Spending<'a> {
 
 impl Refusals {
     pub fn denied(&mut self, code: Code, now: u64) {
-        self.count("authority", code, now);
+        self.count(refusing_role(code, "authority"), code, now);
     }
 
     /// One that a gateway met after the permit.
     pub fn reported(&mut self, code: Code, now: u64) {
-        self.count(refusing_role(code), code, now);
+        self.count(refusing_role(code, "gateway"), code, now);
     }
 
     pub fn save(self, tx: &mut Tx) -> Result<(), StoreError> {

@@ -2,7 +2,6 @@
 
 use std::ops::Range;
 
-use bursar_receipt::ReceiptId;
 use jiff::Timestamp;
 
 pub(super) const HOUR_MS: u64 = 3_600_000;
@@ -29,7 +28,3 @@ pub(super) fn split(period: &Millis, step_ms: u64) -> (Millis, Vec<Millis>) {
     (start..end, edges.into_iter().filter(|edge| !edge.is_empty()).collect())
 }
 
-/// The lowest receipt id of this millisecond. Ids begin with their time, so a period is a range of ids.
-pub(super) fn first_id_at(time_ms: u64) -> String {
-    ReceiptId::new(time_ms, [0; 16]).to_string()
-}

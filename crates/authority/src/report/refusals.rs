@@ -8,8 +8,8 @@ use bursar_store::{Store, StoreError, Tx, params};
 use jiff::Timestamp;
 use serde::Serialize;
 
-use super::period::{self, HOUR_MS, Millis, first_id_at};
-use crate::ledger::from_json;
+use super::period::{self, HOUR_MS, Millis};
+use crate::ledger::{first_id_at, from_json};
 
 /// How often one role refused with one code.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -45,10 +45,10 @@ pub async fn refusals(
     Ok(rows)
 }
 
-/// Which role made a refusal that a gateway reports of a permitted purchase.
-pub(crate) fn refusing_role(code: Code) -> &'static str {
+/// Whose refusal it is. The signer's stay its own, whoever passed them on.
+pub(crate) fn refusing_role(code: Code, recorded_by: &'static str) -> &'static str {
     let is_signers = matches!(code, Code::SignerLimit | Code::SignerPayee | Code::SignerAsset | Code::GrantInvalid);
-    if is_signers { "signer" } else { "gateway" }
+    if is_signers { "signer" } else { recorded_by }
 }
 
 /// By role and code.
@@ -69,7 +69,8 @@ impl Counts {
         let sql = "SELECT code, COUNT(*) FROM authority_payments
                    WHERE id >= $1 AND id < $2 AND state = 'denied' GROUP BY 1";
         for row in tx.query(sql, params![first_id_at(edge.start), first_id_at(edge.end)])? {
-            self.add("authority", row.parsed("code")?, row.get(1)?);
+            let code = row.parsed("code")?;
+            self.add(refusing_role(code, "authority"), code, row.get(1)?);
         }
         Ok(())
     }
@@ -82,7 +83,7 @@ impl Counts {
             if let Record { time, event: Event::Outcome { code: Some(code), .. }, .. } = from_json(&row, "body")?
                 && edge.contains(&period::millis(time))
             {
-                self.add(refusing_role(code), code, 1);
+                self.add(refusing_role(code, "gateway"), code, 1);
             }
         }
         Ok(())

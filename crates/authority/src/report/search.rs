@@ -6,7 +6,7 @@ use bursar_store::{Conditions, Value};
 use jiff::Timestamp;
 
 use super::{DEFAULT_LIMIT, State, period};
-use crate::ledger::tag;
+use crate::ledger::{self, tag};
 
 /// Which payments to show. A field that is `None` matches all.
 #[derive(Clone, Debug, Default)]
@@ -69,7 +69,7 @@ impl Clue {
 impl PaymentFilter {
     /// The query for the ids that match, newest first, and its parameters.
     pub(super) fn query(&self) -> (String, Vec<Value>) {
-        let first_id_at = |time| period::first_id_at(period::millis(time));
+        let first_id_at = |time| ledger::first_id_at(period::millis(time));
         // No call has the trace id of zeroes, so text that is none finds nothing.
         let trace = self.trace.as_deref().map(|text| text.trim().parse::<B128>().unwrap_or_default());
         let mut only = Conditions::default();

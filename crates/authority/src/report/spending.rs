@@ -9,9 +9,9 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     HELD,
-    period::{self, DAY_MS, HOUR_MS, Millis, first_id_at},
+    period::{self, DAY_MS, HOUR_MS, Millis},
 };
-use crate::ledger::instant;
+use crate::ledger::{first_id_at, instant};
 
 /// The length of one row's period, in UTC.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, strum::Display, strum::EnumString)]

@@ -126,6 +126,11 @@ impl Deployment {
                 format!("its assets are on {network}, which needs an `rpc` under `networks:`"),
             );
         }
+        if let Some((paywall, facilitator)) = self.paywall.as_ref().zip(self.facilitator.as_ref())
+            && let Some(payees) = &facilitator.payees
+        {
+            problems.within("paywall", |it| paywall.check_payees(facilitator.socket.address, payees, it));
+        }
         if problems.is_empty() && self.sockets().iter().all(|(role, _)| *role == METRICS) {
             problems.add("", "there is nothing to run: add a role's section, such as `paywall:` or `gateway:`");
         }

@@ -12,6 +12,7 @@ use serde_json::Value;
 use super::books::LocalBooks;
 use super::remote::RemoteBooks;
 use crate::config::Loaded;
+use crate::controls::{local_name, user_name};
 use crate::databases::Databases;
 use crate::failure::mistake;
 
@@ -92,10 +93,10 @@ impl Place {
 
 /// Whoever can write the database needs no token. Their name is their own word, and the evidence says so.
 fn local_operator(name: Option<String>, users: &[User]) -> Operator {
-    let name = name.or_else(|| std::env::var("USER").ok()).unwrap_or_else(|| "operator".into());
+    let name = user_name(name);
     let listed = users.iter().find(|user| user.name == name);
     let subjects = listed.map_or_else(|| vec![name.clone()], |user| user.operator().subjects);
-    Operator { name: format!("{name} (local)"), role: Role::Approver, principal: None, subjects }
+    Operator { name: local_name(Some(name)), role: Role::Approver, principal: None, subjects }
 }
 
 fn failure(error: BooksError) -> anyhow::Error {

@@ -1,4 +1,4 @@
-//! `bursar check` on limits of the policy and the signer that contradict each other.
+//! `bursar check` on settings of different roles that contradict each other.
 
 use crate::site::Site;
 
@@ -35,4 +35,12 @@ async fn check_compares_with_a_signer_in_another_file_and_serve_only_warns() {
     assert!(ran.status == 2 && ran.err.contains("above `signer.maxValidity` (1m)"), "{ran:#?}");
     let server = site.serve_file("signer.yaml", &site.url("admin", "/healthz")).await;
     assert!(server.log().contains("contradict each other"));
+}
+
+#[tokio::test]
+async fn check_refuses_a_payee_that_the_facilitator_in_the_same_file_does_not_serve() {
+    let site = Site::new().await;
+    site.edit("bursar.yaml", "payTo: \"0x1111", "payTo: \"0x2222");
+    let ran = site.run(&["check"]);
+    assert!(ran.status == 2 && ran.err.contains("is not among `facilitator.payees`"), "{ran:#?}");
 }
