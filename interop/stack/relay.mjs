@@ -48,6 +48,11 @@ export class Relay {
     this.#interceptions.push({ matches, answer });
   }
 
+  /** How many interceptions no request has matched yet. */
+  get interceptionsLeft() {
+    return this.#interceptions.length;
+  }
+
   /**
    * @param {string} target
    * @param {import("node:http").IncomingMessage} request

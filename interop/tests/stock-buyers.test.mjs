@@ -127,12 +127,14 @@ for (const facilitator of facilitators) {
 
       test(`${name} gets its result when /settle answers 502 and the transfer lands 2 s later`, async () => {
         const message = `late for ${name}`;
+        const nonce = () => paymentOf(front.seen.findLast(isPaid)).payload.authorization.nonce;
         settlement.interceptOnce(
-          ({ path }) => path === "/settle",
+          ({ path, body }) => path === "/settle" && body.includes(nonce()),
           async ({ forward }) => (sleep(2000).then(forward), new Response("Bad Gateway", { status: 502 })),
         );
         const result = await chain.moves(parties, PRICE, () => buy(front.url, message));
         assert.deepEqual([result.content[0].text, runs(message)], [`Echo: ${message}`, 1]);
+        assert.equal(settlement.interceptionsLeft, 0);
         await chain.submitterOf(result._meta["x402/payment-response"].transaction, parties, PRICE);
       });
     }

@@ -78,6 +78,7 @@ pub async fn pay_afresh(world: &Arc<World>, job: usize, payer: Address) -> Heard
 async fn buy(world: &Arc<World>) {
     let (dice, trick) = (&world.dice, world.first_of(&TRICKS));
     let (shop, tool) = (dice.pick(&[Shop::Paywall, Shop::Paywall402]), dice.pick(&Tool::ALL));
+    let tool = if trick == Some(BuyerCancels) && dice.one_in(2) { Tool::Upfront } else { tool };
     let job = world.facts.lock().open(Client::Buyer, shop, tool);
     let habit = match trick {
         Some(BuyerSignsAgain) => Habit::AddsId,
@@ -151,9 +152,12 @@ async fn sign_once(world: &Arc<World>, job: usize, habit: Habit, trick: Option<F
         Some(BuyerCancels) => {
             world.facts.lock().jobs[job].has_cancelled = true;
             let cancel = async {
-                // A tool that is settled first starts a block later, so it tries more than once.
-                for _ in 0..3 {
-                    sleep(dice.any_span(11)).await;
+                // A tool that is settled first starts a block later, so it keeps trying until that runs.
+                for _ in 0..40 {
+                    sleep(dice.millis(20..200)).await;
+                    if world.facts.lock().jobs[job].runs == 0 && !dice.one_in(40) {
+                        continue;
+                    }
                     post(world, job, &cancellation(&json!(1))).await;
                 }
             };
