@@ -61,6 +61,8 @@ CREATE TABLE authority_strays (
     block_hash         {bytes} NOT NULL,
     block_time         BIGINT  NOT NULL,
     log_index          BIGINT  NOT NULL,
+    -- Whether Bursar could have signed it before the ledger was restored. Only such a one is ever booked.
+    is_suspect         BIGINT  NOT NULL,
     PRIMARY KEY (nonce, wallet)
 );
 

@@ -16,7 +16,7 @@ use crate::{
     config::Procedure,
     ledger::{claims::Claims, evidence::Entry},
     receipts::Notary,
-    retry::Retry,
+    retry::{Retry, RetryKey},
 };
 
 /// Keeps a mistaken deadline from making a receipt that never expires.
@@ -124,6 +124,7 @@ impl Ask {
 
         let valid_before = now + max_timeout_seconds.min(procedure.policy.max_validity().as_secs());
         let payment = Payment { scheme, network, asset, payer, pay_to, amount, valid_after: 0, valid_before };
+        let retry_key = RetryKey::new(agent.principal, &call.repeated, idempotency_key.as_deref());
         let action = Action { v: VERSION, principal: agent.principal.clone(), request: call.request, payment };
         Self {
             id: ReceiptId::new(millis, host.entropy.bytes()),
@@ -133,7 +134,7 @@ impl Ask {
             // `now` is rounded down, and the gateway is owed the whole of its time.
             deadline: now + 1 + proposal.deadline_seconds.min(MAX_DEADLINE_SECONDS),
             digest: action.digest(),
-            retry: Retry::new(&action.principal, &action.request, idempotency_key.as_deref(), proposal.sender, millis),
+            retry: Retry::new(retry_key, proposal.sender, millis),
             has_waited: false,
             last_signed: proposal.last_signed,
             objection: proposal.objection,

@@ -1,18 +1,21 @@
 //! What the gateways have said of their attempts at one purchase. Nothing here does I/O.
 
 use alloy_primitives::{B128, B256};
-use bursar_receipt::{Outcome, Report, Sender};
+use bursar_receipt::{Outcome, Report, Sender, Told};
 use serde::{Deserialize, Serialize};
 
 const REASON_CHARS: usize = 500;
+/// Past this many, the payment is taken to have left whatever they report.
+const MAX_UNREPORTED: usize = 16;
 
-/// It only grows more certain that the payment left, so reports can arrive in any order, any number of times.
+/// What an attempt has reported only grows, so reports can arrive in any order, any number of times.
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Attempts {
     pub count: u32,
     /// When silence from the latest attempt comes to mean "undelivered".
     pub deadline: u64,
     pub latest: Option<Outcome>,
+    /// The furthest that those before it have reported.
     pub earlier: Outcome,
     pub reason: Option<String>,
     pub claimed_transaction: Option<B256>,
@@ -24,12 +27,24 @@ pub struct Attempts {
     /// When the call arrived that first could have sent the payment.
     #[serde(default)]
     pub began_ms: u64,
+    /// When the call arrived that came last, which need not be the last to get its terms.
+    #[serde(default)]
+    pub newest_ms: u64,
+    /// The attempts before the latest that have not reported. Each may have sent the payment.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub unreported: Vec<u32>,
     /// When a result was first reported as possibly unread.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub unread_at: Option<u64>,
     /// Whether the agent has been told that it paid and that there is no result.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_told: bool,
+    /// When it was first told so in an answer that it may not have read.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub slowly_told_at: Option<u64>,
+    /// Whether the first attempt's reports were lost with the ledger.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_lost: bool,
 }
 
 /// Where and when an agent's call arrived, by the authority's clock.
@@ -58,24 +73,37 @@ impl Attempts {
             is_signed: false,
             call,
             began_ms: call.map_or(0, |call| call.at_ms),
+            newest_ms: call.map_or(0, |call| call.at_ms),
+            unreported: Vec::new(),
             unread_at: None,
             is_told: false,
+            slowly_told_at: None,
+            is_lost: false,
         }
     }
 
     /// Starts another attempt.
     pub fn add(&mut self, call: Arrival, deadline: u64) {
-        self.earlier = self.outcome();
-        if self.earlier == Outcome::NeverSent {
+        match self.latest {
+            None if self.unreported.len() < MAX_UNREPORTED => self.unreported.push(self.count),
+            latest => self.earlier = self.earlier.max(latest.unwrap_or(Outcome::Unknown)),
+        }
+        if self.before_latest() == Outcome::NeverSent {
             self.began_ms = call.at_ms;
         }
         (self.count, self.latest, self.deadline, self.call) =
             (self.count.saturating_add(1), None, deadline, Some(call));
+        self.newest_ms = self.newest_ms.max(call.at_ms);
     }
 
     /// The furthest that any attempt got. One that has not reported may have sent the payment.
     pub fn outcome(&self) -> Outcome {
-        self.earlier.max(self.latest.unwrap_or(Outcome::Unknown))
+        self.before_latest().max(self.latest.unwrap_or(Outcome::Unknown))
+    }
+
+    /// The same, leaving the latest attempt aside.
+    pub fn before_latest(&self) -> Outcome {
+        if self.unreported.is_empty() { self.earlier } else { self.earlier.max(Outcome::Unknown) }
     }
 
     /// The [outcome](Self::outcome), or `None` while the only attempt has not reported.
@@ -88,12 +116,17 @@ impl Attempts {
         if report.attempt > self.count {
             return false;
         }
-        self.is_told |= report.is_told;
+        match report.told {
+            Some(Told::Promptly) => self.is_told = true,
+            Some(Told::Slowly) => _ = self.slowly_told_at.get_or_insert(now),
+            None => {}
+        }
         let before = self.clone();
         if report.attempt == self.count {
             self.latest = self.latest.max(Some(report.outcome));
         } else {
             self.earlier = self.earlier.max(report.outcome);
+            self.unreported.retain(|attempt| *attempt != report.attempt);
         }
         if report.outcome == Outcome::Unread {
             self.unread_at.get_or_insert(now);
@@ -104,7 +137,7 @@ impl Attempts {
             self.reason = Some(brief(reason));
         }
         self.claimed_transaction = report.transaction.or(self.claimed_transaction);
-        (report.attempt < self.count && !report.is_told) || *self != before
+        (report.attempt < self.count && report.told.is_none()) || *self != before
     }
 }
 

@@ -111,7 +111,7 @@ impl Authority {
     async fn rule(&self, ask: Ask, settings: &Settings) -> Result<(Arc<Ask>, Ruling, String), Refusal> {
         let payment = &ask.action.payment;
         if let Some(chain) = self.chains.get(payment.network).filter(|_| ask.verdict.is_ok()) {
-            self.compare_with_chain().await.map_err(not_compared)?;
+            self.compare_with_chain(payment.into()).await.map_err(not_compared)?;
             self.meet(chain, payment.into()).await;
         }
         self.record_policy(settings).await.map_err(no_ledger)?;

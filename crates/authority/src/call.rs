@@ -2,7 +2,7 @@
 
 use bursar_receipt::{Code, Proposal, Refusal, Request};
 use bursar_wire::{
-    mcp::{Message, TOOLS_CALL},
+    mcp::{Message, TOOLS_CALL, is_mirror},
     plain,
 };
 use serde::Deserialize;
@@ -13,6 +13,8 @@ const MAX_DEPTH: u8 = 128;
 
 pub struct Call {
     pub request: Request,
+    /// The request as a retry with no idempotency key repeats it.
+    pub repeated: Request,
     content: Content,
 }
 
@@ -29,7 +31,7 @@ impl Call {
             let plain::Call { url, method, path, params_digest, arguments } =
                 plain::Call::read(method, &proposal.url, headers, &proposal.body).map_err(refuse)?;
             let request = Request { url, method, name: path, params_digest };
-            return Ok(Self { request, content: Content::Plain(arguments) });
+            return Ok(Self { repeated: request.clone(), request, content: Content::Plain(arguments) });
         }
 
         let refuse =
@@ -40,9 +42,12 @@ impl Call {
             url: proposal.url.clone(),
             method: TOOLS_CALL.to_owned(),
             name: message.tool().ok_or_else(|| refuse("this request has another method"))?.to_owned(),
-            params_digest: message.params_digest(headers),
+            params_digest: message.params_digest(headers.clone()),
         };
-        Ok(Self { request, content: Content::Mcp(message) })
+        let has_mirrors = headers.clone().any(|(name, _)| is_mirror(name));
+        let params_digest = if has_mirrors { message.retry_digest(headers) } else { request.params_digest };
+        let repeated = Request { params_digest, ..request.clone() };
+        Ok(Self { request, repeated, content: Content::Mcp(message) })
     }
 
     pub fn arguments(&self) -> Option<&Value> {

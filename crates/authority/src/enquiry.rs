@@ -13,7 +13,7 @@ use crate::{
         wallets::Wallet,
     },
     report::outlook::{self, Prospect},
-    retry::Retry,
+    retry::{Retry, RetryKey},
 };
 
 impl Authority {
@@ -21,16 +21,16 @@ impl Authority {
         let Recall { token, idempotency_key, requests, only_if_paid, sender } = recall;
         let agent = self.identify(&token, &self.settings.load_full()).await?.principal.clone();
         let (key, now_ms) = (idempotency_key.as_deref(), self.host.clock.millis().unsigned_abs());
-        let calls: Vec<_> = requests.iter().map(|request| Retry::new(&agent, request, key, sender, now_ms)).collect();
+        let calls: Vec<_> =
+            requests.iter().map(|it| Retry::new(RetryKey::new(&agent, it, key), sender, now_ms)).collect();
         let load = || {
             let calls = calls.clone();
             self.consult(move |tx| Candidates::load(tx, &calls))
         };
         let find = |candidates: &Candidates| {
             let is_begun = |(request, call): (&Request, &Retry)| {
-                candidates
-                    .retried_by(*call)
-                    .any(|it| it.action.request == *request && (!only_if_paid || it.may_have_paid()))
+                let mut retried = candidates.retried_by(*call).filter(|it| !only_if_paid || it.may_have_paid());
+                retried.any(|it| key.is_none() || it.action.request == *request)
             };
             requests.iter().zip(&calls).position(is_begun)
         };

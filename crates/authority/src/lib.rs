@@ -47,7 +47,7 @@ use tokio::sync::OnceCell;
 use crate::{
     ask::Ask,
     ledger::{decide::Decision, reports::Heard, wallets::WalletKey},
-    restore::Inherited,
+    restore::Comparisons,
 };
 
 const ROLE: &str = "authority";
@@ -63,7 +63,7 @@ pub struct Authority {
     host: Host,
     /// The wallets that this instance has had a first look at.
     met: Arc<Mutex<BTreeMap<WalletKey, Arc<OnceCell<()>>>>>,
-    inherited: Arc<Inherited>,
+    comparisons: Arc<Comparisons>,
     /// The last checkpoint that this instance saw.
     sealed: Arc<tokio::sync::Mutex<Link>>,
 }
@@ -73,13 +73,13 @@ impl Authority {
     pub fn new(settings: Settings, store: Store, chains: Chains, host: Host) -> Self {
         Self {
             settings: Arc::new(ArcSwap::from_pointee(settings)),
+            comparisons: Arc::new(Comparisons::new(host.clock.seconds())),
             decisions: store.group(ledger::decide::decide),
             reports: store.group(ledger::reports::hear),
             store,
             chains,
             host,
             met: Arc::default(),
-            inherited: Arc::default(),
             sealed: Arc::default(),
         }
     }

@@ -82,7 +82,7 @@ impl Purchase {
         let attempts = &mut self.attempts;
         attempts.add(ask.retry.arrival, ask.deadline);
         Earlier {
-            outcome: attempts.earlier,
+            outcome: attempts.before_latest(),
             settled: self.state == State::Settled,
             transaction: self.transaction.or(attempts.claimed_transaction),
             reason: attempts.reason.clone(),

@@ -102,7 +102,7 @@ impl Authority {
         let (mut from, WalletKey { network, asset, payer }) = (wallet.cursor, wallet.key);
         let settings = self.settings.load_full();
         let low = settings.notifications.low_wallet(network, asset);
-        let suspicion = self.suspicion(wallet.id, &settings.policy).await?;
+        let suspicion = self.suspicion(&wallet, &settings.policy).await?;
         loop {
             let after = match from {
                 // This node lags behind one that was read before, and knows nothing new.
@@ -176,11 +176,6 @@ impl Authority {
             before = block.number;
         }
         Ok(sure.number)
-    }
-
-    async fn open_wallet(&self, key: WalletKey) -> Result<Wallet, StoreError> {
-        let now = self.host.clock.seconds();
-        self.store.write(move |tx| Wallet::open(tx, key, now)).await
     }
 
     fn announce(&self, news: &News, chain: &Chain) {

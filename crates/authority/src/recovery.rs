@@ -14,7 +14,11 @@ use jiff::Timestamp;
 use crate::{
     ReconcileError,
     control::{ControlError, Person, checked_name},
-    ledger::{evidence, lost, restores, strays, wallets::Wallet},
+    ledger::{
+        evidence, lost, restores, seconds,
+        strays::{self, Suspicion},
+        wallets::Wallet,
+    },
     restore::look_for_strays,
 };
 
@@ -70,21 +74,19 @@ impl Recovery {
         Ok(())
     }
 
-    /// The unexplained transfers to the policy's payees, by authorizations that the ledger lacks, up to the newest block.
+    /// The transfers, up to the newest block, that Bursar could have signed before a restore and that the ledger lacks.
+    /// One that was made while the ledger was current is somebody else's, and keeps its alert.
     pub async fn find_on_chain(&self, chains: &Chains) -> Result<Vec<SignedPayment>, ReconcileError> {
         let wallets = self.store.read(Wallet::all).await?;
+        let suspicion = Suspicion::of_start_at(seconds(self.now), &self.policy);
         for wallet in &wallets {
             if let Some(chain) = chains.get(wallet.key.network) {
-                look_for_strays(&self.store, chain, *wallet, None, self.now).await?;
+                look_for_strays(&self.store, chain, *wallet, &suspicion, self.now).await?;
             }
         }
         let mut payments = Vec::new();
-        for stray in self.store.read(strays::unexplained).await? {
-            let wallet = wallets.iter().find(|it| it.id == stray.wallet);
-            let Some(Wallet { key, .. }) = wallet.filter(|_| self.policy.payees().any(|(_, it)| it == stray.pay_to))
-            else {
-                continue;
-            };
+        for stray in self.store.read(strays::suspects).await? {
+            let Some(Wallet { key, .. }) = wallets.iter().find(|it| it.id == stray.wallet) else { continue };
             let payment = Payment {
                 scheme: "exact".into(),
                 network: key.network,

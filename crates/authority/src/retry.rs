@@ -4,7 +4,7 @@
 //! purchase has got. In doubt it is a retry: a wrong join costs the agent one more call, and a wrong purchase costs money.
 
 use alloy_primitives::B256;
-use bursar_receipt::{Outcome, Payment, Principal, Request, SLOW_ANSWER_MS, Sender};
+use bursar_receipt::{Outcome, Payment, Principal, Request, SLOW_ANSWER_MS, Sender, UNREAD_SECONDS};
 use sha2::{Digest, Sha256};
 
 use crate::{
@@ -13,8 +13,6 @@ use crate::{
     purchase::{Purchase, State},
 };
 
-/// For how long a result that may have gone unread is given to an identical call.
-pub const UNREAD_SECONDS: u64 = 120;
 /// For how long an identical call is told of a purchase that is known to be paid and undelivered.
 const UNDELIVERED_SECONDS: u64 = 86_400;
 
@@ -51,25 +49,24 @@ enum Progress {
     Unsent,
     /// The payment may have left, and the agent has had no result.
     Undelivered,
-    /// A result was sent late. A call that arrives up to this second may be from a client that had given up.
+    /// The last word was sent late. A call that arrives up to this second may be from a client that had given up.
     Unread(u64),
     Over,
 }
 
-impl Retry {
-    pub fn new(
-        agent: &Principal,
-        request: &Request,
-        idempotency_key: Option<&str>,
-        sender: Sender,
-        now_ms: u64,
-    ) -> Self {
+impl RetryKey {
+    pub fn new(agent: &Principal, request: &Request, idempotency_key: Option<&str>) -> Self {
         let identity = match idempotency_key {
             Some(key) => serde_json::to_vec(&(agent, key)),
             None => serde_json::to_vec(&(agent, request)),
         };
         let digest = B256::new(Sha256::digest(identity.expect("strings serialise")).into());
-        let key = RetryKey { digest, is_explicit: idempotency_key.is_some() };
+        Self { digest, is_explicit: idempotency_key.is_some() }
+    }
+}
+
+impl Retry {
+    pub fn new(key: RetryKey, sender: Sender, now_ms: u64) -> Self {
         Self { key, arrival: Arrival::new(sender, now_ms), now_ms }
     }
 
@@ -104,7 +101,8 @@ impl Purchase {
 
     /// Whether a call that is a retry of this purchase is given it, rather than a new one.
     pub fn is_joined_by(&self, ask: &Ask) -> bool {
-        if self.state == State::Released || self.relation_to(&ask.retry) != Relation::Retry {
+        let is_same_call = self.action.request == ask.action.request;
+        if self.state == State::Released || !is_same_call || self.relation_to(&ask.retry) != Relation::Retry {
             return false;
         }
         if self.attempts.outcome() > Outcome::NeverSent {
@@ -118,7 +116,7 @@ impl Purchase {
 
     /// From which second a call at the same gateway must be compared with this purchase, or `None` if no call need be.
     pub fn joinable_at(&self, now: u64) -> Option<u64> {
-        let Attempts { count, deadline, call, began_ms, .. } = self.attempts;
+        let Attempts { count, deadline, began_ms, newest_ms, .. } = self.attempts;
         match self.progress(now) {
             _ if self.retry.is_explicit => Some(0),
             Progress::UnderWay(first) if first.gives_up_silently => {
@@ -128,26 +126,32 @@ impl Purchase {
             Progress::Unsent | Progress::Undelivered => Some(0),
             Progress::Unread(until) => (now <= until).then_some(0),
             // A try that the last attempt overtook may still be waiting for its terms.
-            Progress::Over => call.filter(|last| count > 1 && now <= last.at_ms / 1000 + UNREAD_SECONDS).map(|_| 0),
+            Progress::Over => (count > 1 && now <= newest_ms / 1000 + UNREAD_SECONDS).then_some(0),
         }
     }
 
-    /// Whether the client gave up on `call` and made the latest attempt here, before `call` had even got its terms.
+    /// Whether the client gave up on `call` and made a newer attempt here, before `call` had even got its terms.
     fn has_overtaken(&self, call: &Retry) -> bool {
-        let is_next_try = |(from_ms, last): (u64, Arrival)| (from_ms..=call.now_ms).contains(&last.at_ms);
-        self.may_have_paid() && call.overtaken_from_ms().zip(self.attempts.call).is_some_and(is_next_try)
+        let has_next_try = |from_ms: u64| (from_ms..=call.now_ms).contains(&self.attempts.newest_ms);
+        self.may_have_paid() && call.overtaken_from_ms().is_some_and(has_next_try)
     }
 
     fn progress(&self, now: u64) -> Progress {
-        let Attempts { earlier, latest, deadline, call, unread_at, is_told, .. } = self.attempts;
-        if self.state == State::Released || is_told || self.attempts.outcome() == Outcome::Delivered {
+        let Attempts { count, latest, deadline, call, unread_at, is_told, slowly_told_at, is_lost, .. } = self.attempts;
+        // Nearly all that a restored ledger had lost was delivered. A retry while it was held shows that one was not.
+        let is_taken_as_delivered = is_lost && count == 1 && self.state == State::Settled;
+        let is_delivered = is_taken_as_delivered || self.attempts.outcome() == Outcome::Delivered;
+        if self.state == State::Released || is_told || is_delivered {
             return Progress::Over;
+        }
+        if let Some(at) = slowly_told_at {
+            return Progress::Unread(at + UNREAD_SECONDS);
         }
         // A payment that never left is worth reusing only while a vendor would still take it.
         let is_stale = now >= self.reserved_at.midpoint(self.action.payment.valid_before);
         let is_long_settled =
             self.state == State::Settled && self.learned_at.is_some_and(|at| now >= at + UNDELIVERED_SECONDS);
-        match (earlier, latest, call, unread_at) {
+        match (self.attempts.before_latest(), latest, call, unread_at) {
             (Outcome::NeverSent, None, Some(first), _) if now < deadline => Progress::UnderWay(first),
             (Outcome::NeverSent, Some(Outcome::NeverSent), ..) if is_stale => Progress::Over,
             (Outcome::NeverSent, Some(Outcome::NeverSent), ..) => Progress::Unsent,

@@ -84,6 +84,11 @@ fn print(booked: &Booked) {
             agent.as_deref().map_or("to no agent. They count against every agent".into(), |it| format!("to {it}"));
         say!("Booked {count} lost {payments}, worth {value}, {}.", inert(&whose));
     }
+    if booked.keys().any(|(agent, _)| agent.is_none()) {
+        say!(
+            "Only the chain shows those with no agent. Unless the signer's record was lost too, replace the payment key."
+        );
+    }
     say!("The ledger permits again. Approvals that were open are void, so their agents must ask again.");
     say!("Freezes set or lifted since the backup are lost: see `bursar freezes`.");
 }

@@ -41,21 +41,25 @@ impl Budget {
         }
         let is_known = |expression: &Option<Expression>| expression.as_ref().is_none_or(|it| past.known.covers(it));
 
+        // An expression that fails, as on a claim that tokens did not have then, tells as little as an unknown one.
         past.purchase.with_facts(|facts| {
-            let applies = match past.charged.iter().find(|(other, _)| has_same_when(other)) {
-                _ if is_known(&self.when.0) => self.when.holds(facts) == Ok(true),
-                Some((_, keys)) => !keys.is_empty(),
-                None => self.may_apply(past),
-            };
-            match past.charged.iter().find(|(other, keys)| has_same_per(other) && !keys.is_empty()) {
-                _ if !applies => Vec::new(),
-                _ if is_known(&self.per) => self.keys(facts).unwrap_or_default(),
-                Some((_, keys)) => keys.clone(),
-                // An agent can invent fresh keys of such a budget anyway, and another budget bounds it.
-                None if self.agent_can_steer() => Vec::new(),
-                None => vec![UNATTRIBUTED.to_owned()],
+            let held = is_known(&self.when.0).then(|| self.when.holds(facts).ok()).flatten();
+            let same_when = || past.charged.iter().find(|(other, _)| has_same_when(other));
+            let applies = held.or_else(|| same_when().map(|(_, keys)| !keys.is_empty()));
+            if !applies.unwrap_or_else(|| self.may_apply(past)) {
+                return Vec::new();
             }
+            let keys = is_known(&self.per).then(|| self.keys(facts).ok()).flatten();
+            let same_per = || past.charged.iter().find(|(other, keys)| has_same_per(other) && !keys.is_empty());
+            keys.or_else(|| same_per().map(|(_, keys)| keys.clone())).unwrap_or_else(|| self.keys_in_doubt(past))
         })
+    }
+
+    /// A budget per argument starts from now, and a purchase that had no task belongs to no task's total.
+    fn keys_in_doubt(&self, PastPurchase { purchase, known, .. }: &PastPurchase) -> Vec<String> {
+        let had_no_task = *known != Known::Payment && purchase.task.is_none();
+        let has_none = |per: &Expression| per.reads_arguments() || (per.reads_task() && had_no_task);
+        if self.per.as_ref().is_some_and(has_none) { Vec::new() } else { vec![UNATTRIBUTED.to_owned()] }
     }
 
     /// Whether a `when` that reads something unknown could have held. One that reads arguments starts from now.

@@ -5,7 +5,7 @@ use std::sync::{Arc, OnceLock};
 use alloy_primitives::B256;
 use bursar_edge::{Admitted, Crossing, trace};
 use bursar_receipt::{Code, Refusal};
-use bursar_wire::mcp::{Edit, Message, TOOLS_CALL, meta};
+use bursar_wire::mcp::{Edit, Message, TOOLS_CALL, is_mirror, meta};
 use bursar_wire::x402::{has_payment_header, has_payment_material};
 use bytes::Bytes;
 use http::{HeaderMap, Request};
@@ -48,7 +48,7 @@ impl Call {
     /// `admitted` must be a tool call. The error says which of the agent's labels or headers is malformed.
     pub fn of_tool(admitted: Admitted, target: Arc<Target>, wait: Wait) -> Result<Self, String> {
         let is_text = |(name, value): (&http::HeaderName, &http::HeaderValue)| {
-            !name.as_str().starts_with("mcp-param-") || value.to_str().is_ok()
+            !is_mirror(name.as_str()) || value.to_str().is_ok()
         };
         if !admitted.headers.iter().all(is_text) {
             return Err("an Mcp-Param header must be ASCII; send other text in its Base64 form".into());
@@ -156,6 +156,15 @@ impl Call {
             None => (self.target.upstream.url().to_string(), TOOLS_CALL.to_owned()),
         };
         bursar_receipt::Request { url, method, name: self.name().to_owned(), params_digest: self.digest() }
+    }
+
+    /// The call as the authority knows its retries.
+    pub fn recalled(&self) -> bursar_receipt::Request {
+        let mut request = self.request();
+        if self.errand().is_none() && self.idempotency_key().is_none() {
+            request.params_digest = self.tool_call().retry_digest(&self.forwarded_headers());
+        }
+        request
     }
 
     fn new(admitted: Admitted, target: Arc<Target>, wait: Wait, form: Form) -> Result<Self, String> {

@@ -216,16 +216,11 @@ impl Desk {
 
     /// The answer to a request other than a tool call, if a freeze keeps it from its vendor.
     async fn answer_if_frozen(&self, request: &Arrival, target: &Target) -> Option<Response> {
-        let freeze = match self.freeze_of_vendor(target).await {
-            Ok(None) => self.freeze_of_request(request, target).await,
-            Ok(Some(freeze)) => match catalogue::stand_in(self, request, target, &freeze) {
-                None => Ok(Some(freeze)),
+        let (status, refusal) = match self.freeze_of(request, target).await.transpose()? {
+            Ok(freeze) => match catalogue::stand_in(self, request, target, &freeze) {
+                None => (StatusCode::FORBIDDEN, freeze.refusal()),
                 answer => return answer,
             },
-            Err(unknown) => Err(unknown),
-        };
-        let (status, refusal) = match freeze {
-            Ok(freeze) => (StatusCode::FORBIDDEN, freeze?.refusal()),
             Err(unknown) => (StatusCode::SERVICE_UNAVAILABLE, unknown),
         };
         Some(self.reject(status, refusal.code.into(), request.id().as_ref(), &refusal.message))

@@ -16,20 +16,6 @@ use crate::purchase::Buyer;
 #[derive(Clone, Copy)]
 pub struct Screened(());
 
-/// The messages by which a client connects, lists and withdraws calls. They carry no arguments, so a frozen agent may
-/// still send them, and is then told of the freeze in a tool's result, which its model can read.
-const WITHOUT_ARGUMENTS: [&str; 9] = [
-    "initialize",
-    "notifications/initialized",
-    "notifications/cancelled",
-    "server/discover",
-    "ping",
-    "tools/list",
-    "prompts/list",
-    "resources/list",
-    "resources/templates/list",
-];
-
 impl Desk {
     /// Refuses a call that must not leave, and has the authority record that.
     pub async fn screen(&self, call: &Call) -> Result<Screened, Refusal> {
@@ -48,14 +34,11 @@ impl Desk {
         }
     }
 
-    /// The freeze that stops a request other than a tool call, if its vendor is not frozen.
-    pub async fn freeze_of_request(&self, request: &Arrival, target: &Target) -> Result<Option<Scope>, Refusal> {
-        let has_arguments = |method: Option<&str>| method.is_none_or(|method| !WITHOUT_ARGUMENTS.contains(&method));
+    /// The freeze under which nothing that this caller wrote may reach this vendor.
+    pub async fn freeze_of(&self, request: &Arrival, target: &Target) -> Result<Option<Scope>, Refusal> {
         match &self.buyer {
-            Some(buyer) if request.message.as_ref().is_some_and(|it| has_arguments(it.method())) => {
-                buyer.freeze_of(request, target).await
-            }
-            _ => Ok(None),
+            Some(buyer) => buyer.freeze_of(request, target).await,
+            None => Ok(None),
         }
     }
 }

@@ -224,8 +224,18 @@ pub struct Report {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub signature_digest: Option<B256>,
     /// Whether the agent has been told that the purchase was paid for and that its result cannot be had.
-    #[serde(default)]
-    pub is_told: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub told: Option<Told>,
+}
+
+/// How soon after its call an agent was told that there will be no result.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Told {
+    /// So late that a client which gives up in silence may not have read it.
+    Slowly,
+    /// In time to be read.
+    Promptly,
 }
 
 impl Report {
@@ -244,7 +254,7 @@ impl Report {
             transaction: None,
             code: None,
             signature_digest: None,
-            is_told: false,
+            told: None,
         }
     }
 }

@@ -14,7 +14,7 @@ pub struct Recall {
     pub token: String,
     /// The agent's idempotency key.
     pub idempotency_key: Option<String>,
-    /// The calls.
+    /// The calls. With no key, their digests leave out the `Mcp-Param` headers, which only a vendor's list can give.
     pub requests: Vec<Request>,
     /// Whether a purchase counts only if money may have moved for it.
     pub only_if_paid: bool,

@@ -21,7 +21,7 @@ pub mod text;
 
 pub use action::{Action, Payment, Principal, Request};
 pub use attribution::{Attribution, BudgetKey, SignedPayment};
-pub use authorize::{Authorize, Earlier, Echo, Outcome, Permit, Proposal, Report, Terms};
+pub use authorize::{Authorize, Earlier, Echo, Outcome, Permit, Proposal, Report, Terms, Told};
 pub use claims::{Decision, GATEWAY_AUDIENCE, Grant, ISSUER, Invalid, Receipt, SIGNER_AUDIENCE, Verified};
 pub use enquiry::{BudgetLeft, BudgetQuery, Preview, Recall};
 pub use freeze::{Freezes, Scope};
@@ -30,7 +30,7 @@ pub use keys::{KeyError, ReceiptKey, ReceiptKeys};
 pub use refusal::{Code, Refusal};
 pub use seal::Seal;
 pub use selection::{Quote, Selection};
-pub use sender::{Heartbeat, SLOW_ANSWER_MS, Sender};
+pub use sender::{Heartbeat, SLOW_ANSWER_MS, Sender, UNREAD_SECONDS};
 pub use sign::{Assessment, Payer, PlannedPayment, Sign, SignRequest, Signature};
 
 /// The `v` of every action, receipt and grant.

@@ -7,6 +7,8 @@ use serde::{Deserialize, Serialize};
 
 /// An answer that takes this long may go unread: the least patient stock client gives up after five seconds.
 pub const SLOW_ANSWER_MS: u64 = 4000;
+/// For how long an answer that may have gone unread is given to an identical call.
+pub const UNREAD_SECONDS: u64 = 120;
 
 /// Which gateway has a call, and how long its agent has waited.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

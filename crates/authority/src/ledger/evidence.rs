@@ -93,3 +93,10 @@ pub fn about(tx: &mut Tx, subject: &str) -> Result<Vec<Record>, StoreError> {
     let rows = tx.query("SELECT body FROM authority_evidence WHERE subject = $1", params![subject])?;
     rows.iter().map(|row| from_json(row, "body")).collect()
 }
+
+/// When the last record before this second was written. A checkpoint does not count, since any start may write one.
+pub fn last_written_before(tx: &mut Tx, second: u64) -> Result<Option<u64>, StoreError> {
+    let sql = "SELECT written_at FROM authority_evidence
+               WHERE written_at < $1 AND kind <> 'checkpoint' ORDER BY seq DESC LIMIT 1";
+    tx.query_opt(sql, params![second])?.map(|row| row.get(0)).transpose()
+}

@@ -18,7 +18,7 @@ use super::{
     tag, to_json, transfers,
     wallets::Wallet,
 };
-use crate::attempts::Attempts;
+use crate::{attempts::Attempts, retry::RetryKey};
 
 /// Stands for an agent, a vendor or a tool that no record names.
 const UNKNOWN: &str = "(unknown)";
@@ -47,8 +47,7 @@ fn insert(tx: &mut Tx, lost: &SignedPayment, value: Value, wallet: i64) -> Resul
     let Attribution { target, task, claims, retry_key, policy_version, budgets } = attribution;
     let action = Action { v: VERSION, principal, request, payment };
     let (agent, tool, payment) = (&action.principal.sub, &action.request.name, &action.payment);
-    // Whether it was delivered is lost too. So only its idempotency key joins it, and is told that there is no result.
-    let attempts = Attempts { latest: Some(Outcome::Unknown), is_told: true, ..Attempts::first(None, 0) };
+    let attempts = Attempts { latest: Some(Outcome::Unknown), is_lost: true, ..Attempts::first(None, 0) };
 
     let shown =
         params![id.to_string(), "held", id.made_at(), agent, target, tool, task, to_json(&action), policy_version];
@@ -57,9 +56,9 @@ fn insert(tx: &mut Tx, lost: &SignedPayment, value: Value, wallet: i64) -> Resul
     let retried = params![
         payment.amount,
         to_json(&Echo::default()),
-        retry_key.unwrap_or(nonce),
+        retry_key.unwrap_or_else(|| RetryKey::new(&action.principal, &action.request, None).digest),
         retry_key.is_some(),
-        retry_key.map(|_| 0),
+        0,
         to_json(&attempts),
     ];
     tx.insert_rows(

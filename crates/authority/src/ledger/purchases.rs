@@ -3,14 +3,14 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use alloy_primitives::{B128, B256};
-use bursar_receipt::{Attribution, Earlier, PaymentId, ReceiptId};
+use bursar_receipt::{Attribution, Earlier, PaymentId, ReceiptId, UNREAD_SECONDS};
 use bursar_store::{Row, StoreError, Tx, params};
 
 use super::{first_id_at, from_json, to_json};
 use crate::{
     ask::Ask,
     purchase::Purchase,
-    retry::{Relation, Retry, RetryKey, UNREAD_SECONDS},
+    retry::{Relation, Retry, RetryKey},
 };
 
 /// The purchases that a group of calls might join, under each retry key.
@@ -80,7 +80,7 @@ impl Candidates {
     /// Joins the purchase that `ask` is a retry of. Of several, it is the one that has gone longest without a try.
     pub fn join(&mut self, ask: &Ask) -> Match {
         let Some(candidates) = self.0.get_mut(&ask.retry.key.digest) else { return Match::Fresh };
-        if candidates.values().any(|it| it.purchase.action.request != ask.action.request) {
+        if ask.retry.key.is_explicit && candidates.values().any(|it| it.purchase.action.request != ask.action.request) {
             return Match::Conflict;
         }
         let joinable = candidates.values_mut().filter(|it| it.purchase.is_joined_by(ask));

@@ -4,19 +4,30 @@ use std::collections::BTreeSet;
 
 use alloy_primitives::{Address, B256};
 use bursar_chain::{Block, Movement, Outflow};
+use bursar_gate::Policy;
 use bursar_store::{Row, StoreError, Tx, params};
 use jiff::Timestamp;
 
 use super::restores;
+
+/// How far the chain's clock may be ahead of the authority's.
+const CLOCK_SKEW_SECONDS: u64 = 60;
 
 /// Which strays show that the ledger is behind: those that Bursar could have signed before this process started.
 /// A later one cannot be its own, and only raises an alert.
 #[derive(Clone)]
 pub struct Suspicion {
     /// The policy's payees.
-    pub payees: BTreeSet<Address>,
+    payees: BTreeSet<Address>,
     /// When the last payment that was signed before the start has expired.
-    pub until: u64,
+    until: u64,
+}
+
+impl Suspicion {
+    pub fn of_start_at(started_at: u64, policy: &Policy) -> Self {
+        let until = started_at + policy.max_validity().as_secs() + CLOCK_SKEW_SECONDS;
+        Self { payees: policy.payees().map(|(_, payee)| payee).collect(), until }
+    }
 }
 
 pub struct Stray {
@@ -39,12 +50,14 @@ pub fn note(
 ) -> Result<(), StoreError> {
     for Stray { nonce, pay_to, units, transaction, block, log_index, .. } in among(tx, wallet, outflows)? {
         // It may have been seen before it was final, and in another block.
-        let is_new =
-            tx.execute("DELETE FROM authority_strays WHERE nonce = $1 AND wallet = $2", params![nonce, wallet])? == 0;
-        let row =
-            params![nonce, wallet, pay_to, units, transaction, block.number, block.hash, block.timestamp, log_index];
+        let sql = "DELETE FROM authority_strays WHERE nonce = $1 AND wallet = $2 RETURNING is_suspect";
+        let was_suspect = tx.query_opt(sql, params![nonce, wallet])?.map(|row| row.get::<bool>(0)).transpose()?;
+        let could_be_lost = |it: &Suspicion| block.timestamp <= it.until && it.payees.contains(&pay_to);
+        let is_suspect = was_suspect.unwrap_or_else(|| suspicion.is_some_and(could_be_lost));
+        let (what, place) = (params![nonce, wallet, pay_to, units, transaction], params![block.number, block.hash]);
+        let row = [&what[..], &place, &params![block.timestamp, log_index, is_suspect]].concat();
         tx.insert_rows("authority_strays", [row])?;
-        if is_new && suspicion.is_some_and(|it| block.timestamp <= it.until && it.payees.contains(&pay_to)) {
+        if is_suspect && was_suspect.is_none() {
             let reason = format!("transaction {transaction} paid {pay_to} under a nonce that is not in the ledger");
             restores::notice(tx, reason, now)?;
         }
@@ -72,10 +85,10 @@ pub fn known_nonces(tx: &mut Tx, nonces: BTreeSet<B256>) -> Result<BTreeSet<B256
     rows.iter().map(|row| row.get(0)).collect()
 }
 
-/// The strays that nobody has explained, oldest first.
-pub fn unexplained(tx: &mut Tx) -> Result<Vec<Stray>, StoreError> {
+/// The strays that may be lost payments and that nobody has explained, oldest first.
+pub fn suspects(tx: &mut Tx) -> Result<Vec<Stray>, StoreError> {
     let sql = "SELECT * FROM authority_strays
-               WHERE transaction_hash NOT IN (SELECT transaction_hash FROM authority_explanations)
+               WHERE is_suspect = 1 AND transaction_hash NOT IN (SELECT transaction_hash FROM authority_explanations)
                ORDER BY block_time, log_index";
     tx.query(sql, [])?.iter().map(read).collect()
 }

@@ -27,4 +27,3 @@ pub(super) fn split(period: &Millis, step_ms: u64) -> (Millis, Vec<Millis>) {
     let edges = [period.start..start, end..period.end];
     (start..end, edges.into_iter().filter(|edge| !edge.is_empty()).collect())
 }
-

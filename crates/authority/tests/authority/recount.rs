@@ -54,6 +54,18 @@ async fn a_new_budget_counts_only_what_it_covers_and_follows_the_chain() {
 }
 
 #[tokio::test]
+async fn a_budget_on_a_claim_that_earlier_tokens_lacked_counts_their_payments_against_every_key() {
+    for budget in ["per: jwt.team", "when: \"jwt.team == 'red'\""] {
+        let world = World::new(FIVE_EACH).await;
+        world.exhaust("alice").await;
+        world.change_budgets(&format!("[{{name: teams, {budget}, limit: $0.06, window: total}}]"));
+        world.permit(of_department(&world, "alice", "red")).await;
+        assert_eq!(world.refusal(of_department(&world, "alice", "red")).await, Code::BudgetExceeded, "{budget}");
+        assert_eq!(world.wallet().await.held, (6 * PRICE).to_string());
+    }
+}
+
+#[tokio::test]
 async fn instances_with_different_budgets_count_each_others_payments() {
     let world = World::new(FIVE_EACH).await;
     let old = world.instance().await;

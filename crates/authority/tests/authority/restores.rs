@@ -1,15 +1,19 @@
 //! A ledger that is restored from a backup notices, refuses, and is brought up to date.
 
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+
 use bursar_authority::{
     Authority, SCHEMA,
     recovery::Recovery,
     report::{self, ApprovalState, Month, State},
 };
+use bursar_chain::ChainError;
 use bursar_money::Assets;
 use bursar_receipt::{Authorize, Code, Permit, Proposal, SignedPayment};
 use bursar_testkit::backup::{back_up, restore};
 
 use crate::people::{ROOMY, person};
+use crate::providers::through;
 use crate::world::*;
 
 impl World {
@@ -70,7 +74,8 @@ async fn the_signers_record_shows_payments_that_no_block_has_yet_and_they_are_bo
     assert!(restarted.unwrap_err().message.contains("bursar recover"), "it stays so on every instance");
 
     assert_eq!(world.recover(&[&[before][..], &lost].concat()).await, Some(4));
-    assert_eq!(world.refusal(world.after(&lost[3], "alice")).await, Code::BudgetExceeded);
+    let body = call("report.weekly", serde_json::json!({})).into();
+    assert_eq!(world.refusal(Proposal { body, ..world.after(&lost[3], "alice") }).await, Code::BudgetExceeded);
     assert_eq!(world.permit(keyed).await.receipt_id, lost[0].receipt_id, "a lost idempotency key is back");
     assert_eq!(world.exhaust("bob").await.len(), 5);
     assert_eq!(world.recover(&lost).await, None);
@@ -131,6 +136,7 @@ async fn an_approval_that_was_used_since_the_backup_is_not_revived() {
     assert_eq!(world.refusal(world.costly("alice")).await, Code::LedgerBehind);
     assert_eq!(world.approval(&id).await.state, ApprovalState::Expired);
     world.recover(&[lost]).await;
+    world.reconcile().await;
     world.wait(-60);
     assert_ne!(world.ask_approval(world.costly("alice")).await, id);
     assert_eq!(world.budget().await[2], "0.80");
@@ -147,6 +153,64 @@ async fn a_restart_or_a_withdrawal_is_not_taken_for_a_restore() {
     world.reconcile().await;
     world.buy("bob").await;
     assert_eq!((world.recover(&[last]).await, world.alerts().await.len()), (None, 1));
+}
+
+#[tokio::test]
+async fn recover_leaves_the_alert_for_a_payment_that_somebody_else_made_to_a_listed_payee() {
+    let world = World::new(FIVE_EACH).await;
+    world.settle(&world.buy("alice").await);
+    let transfer = world.payer.transfer(&bursar_devnet::asset(), PAYEE, 777, world.devnet.time() + 3600);
+    world.submit(&world.payer.sign(transfer)).unwrap();
+    world.reconcile().await;
+    assert_eq!((world.recover(&[]).await, world.payments().await.len()), (None, 1));
+    assert_eq!(world.check(&world.export().await, true).await.findings.len(), 1);
+}
+
+#[tokio::test]
+async fn a_backup_from_before_the_wallets_first_payment_is_found_to_be_behind() {
+    let mut world = World::new(FIVE_EACH).await;
+    world.authority.seal().await.unwrap();
+    back_up(&world.store, &SCHEMA).await;
+    world.wait(100);
+    world.advance_chain(100);
+    world.exhaust("alice").await.iter().for_each(|permit| _ = world.settle(permit));
+    world.wait(3600);
+    world.advance_chain(3600);
+    world.restart_from_backup().await;
+    assert_eq!(world.refusal(world.proposal("alice")).await, Code::LedgerBehind);
+    assert_eq!(world.recover(&[]).await, Some(5));
+    assert_eq!(world.refusal(world.proposal("alice")).await, Code::BudgetExceeded);
+    assert_eq!(world.devnet.balance(PAYEE), 5 * PRICE);
+}
+
+#[tokio::test]
+async fn a_provider_that_stumbles_at_the_start_hides_no_lost_payment() {
+    let mut world = World::new(FIVE_EACH).await;
+    world.buy("alice").await;
+    back_up(&world.store, &SCHEMA).await;
+    // The balance alone would not show it, since the ledger still holds the first payment.
+    world.settle(&world.buy("alice").await);
+    world.restart_from_backup().await;
+    let has_failed = AtomicBool::new(false);
+    let stumbling = through(&world, move |call, _| {
+        let fails = call["method"] == "eth_getLogs" && !has_failed.swap(true, SeqCst);
+        if fails { Err(ChainError::OutOfStep(1)) } else { Ok(()) }
+    });
+    assert_eq!(stumbling.await.authorize(world.proposal("alice")).await.unwrap_err().code, Code::LedgerBehind);
+}
+
+#[tokio::test]
+async fn an_identical_call_joins_a_lost_purchase_until_the_chain_has_decided_it() {
+    let mut world = World::new(FIVE_EACH).await;
+    world.buy("bob").await;
+    back_up(&world.store, &SCHEMA).await;
+    let lost = world.permit(world.proposal("alice")).await;
+    world.restart_from_backup().await;
+    world.recover(std::slice::from_ref(&lost)).await;
+    assert_eq!(world.permit(world.proposal("alice")).await.receipt_id, lost.receipt_id);
+    world.settle(&lost);
+    world.reconcile().await;
+    assert!(world.permit(world.proposal("alice")).await.earlier.is_some(), "it was retried, so it was not delivered");
 }
 
 #[tokio::test]

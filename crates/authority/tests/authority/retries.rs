@@ -2,7 +2,7 @@
 
 use alloy_primitives::B256;
 use bursar_authority::report::State;
-use bursar_receipt::{Authorize, Code, Earlier, Outcome, Proposal, ReceiptId, Report};
+use bursar_receipt::{Authorize, Code, Earlier, Outcome, Proposal, ReceiptId, Report, Told};
 use futures_util::future::join_all;
 use serde_json::json;
 
@@ -165,6 +165,39 @@ async fn a_try_that_was_still_waiting_for_its_terms_when_the_next_was_answered_d
     world.tell(&world.permit(waited(2)).await, Outcome::Delivered).await;
     assert_eq!(world.permit(waited(7)).await.receipt_id, first.receipt_id);
     assert_eq!(world.budget().await, ["0.00", "0.01", "0.04"]);
+}
+
+#[tokio::test]
+async fn tries_that_get_their_terms_in_any_order_are_one_purchase() {
+    let world = World::new(FIVE_EACH).await;
+    for seconds in [1, 11, 6] {
+        let waited = world.changed(|it| (it.sender.waited_ms, it.sender.gives_up_silently) = (seconds * 1000, true));
+        world.tell(&world.permit(waited).await, Outcome::Delivered).await;
+    }
+    assert_eq!(world.budget().await, ["0.00", "0.01", "0.04"]);
+}
+
+#[tokio::test]
+async fn a_try_that_was_joined_while_under_way_can_still_report_that_nothing_left() {
+    let world = World::new(FIVE_EACH).await;
+    let tries = [world.permit(keyed(&world, "alice")).await, world.permit(keyed(&world, "alice")).await];
+    assert_eq!(tries[1].earlier.as_ref().unwrap().outcome, Outcome::Unknown);
+    join_all(tries.iter().map(|permit| world.tell(permit, Outcome::NeverSent))).await;
+    assert_eq!(world.permit(keyed(&world, "alice")).await.earlier.unwrap().outcome, Outcome::NeverSent);
+}
+
+#[tokio::test]
+async fn an_agent_that_is_only_ever_told_slowly_that_its_result_is_lost_buys_again_after_two_minutes() {
+    let world = World::new(FIVE_EACH).await;
+    let first = world.permit(world.proposal("alice")).await;
+    world.tell(&first, Outcome::Unknown).await;
+    for (pause, joins) in [(5, true), (120, true), (1, false)] {
+        world.wait(pause);
+        let next = world.permit(world.proposal("alice")).await;
+        assert_eq!(next.receipt_id == first.receipt_id, joins, "{pause}");
+        let told = Report { told: Some(Told::Slowly), ..Report::of(&next, Outcome::NeverSent) };
+        world.authority.report(told).await.unwrap();
+    }
 }
 
 #[tokio::test]

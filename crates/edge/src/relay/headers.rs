@@ -4,6 +4,7 @@
 //! `WWW-Authenticate`, which would send the caller to another server's issuer; and `EXTENSION-RESPONSES`, which is
 //! between a seller and its facilitator.
 
+use bursar_wire::mcp::is_mirror;
 use http::{HeaderMap, HeaderName};
 
 /// Which headers may cross.
@@ -18,7 +19,7 @@ pub enum Crossing {
 impl Crossing {
     /// Those of a caller's headers that go upstream.
     pub fn outward(self, headers: &HeaderMap) -> HeaderMap {
-        keep(headers, |name| OUTWARD.contains(&name) || is_parameter(name) || self.pays(name, PAYMENT_OUTWARD))
+        keep(headers, |name| OUTWARD.contains(&name) || is_mirror(name) || self.pays(name, PAYMENT_OUTWARD))
     }
 
     /// Those of an upstream's headers that go back to the caller.
@@ -56,10 +57,6 @@ const BACK: &[&str] = &[
 ];
 
 const SINGLE: &[&str] = &["authorization", "origin", "idempotency-key", "bursar-task"];
-
-fn is_parameter(name: &str) -> bool {
-    name.starts_with("mcp-param-")
-}
 
 fn keep(headers: &HeaderMap, crosses: impl Fn(&str) -> bool) -> HeaderMap {
     let crossing = headers.iter().filter(|(name, _)| crosses(name.as_str()));

@@ -59,7 +59,7 @@ pub async fn serve(desk: Arc<Desk>, arrival: Arrival) -> Result<Response, Reject
     })
 }
 
-/// Answers in place of a frozen vendor, as a server with no tools. A client can then still connect, and its call is
+/// Answers for a vendor under a freeze, as a server with no tools. A client can then still connect, and its call is
 /// refused with a result that its model can read. `None` for any request but the handshake and the list.
 pub fn stand_in(desk: &Desk, request: &Arrival, target: &Target, freeze: &Scope) -> Option<Response> {
     let Some(message) = &request.message else { return Some(StatusCode::METHOD_NOT_ALLOWED.into_response()) };

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use alloy_primitives::B256;
 use bursar_edge::Host;
-use bursar_receipt::{Action, Code, Outcome, Principal, ReceiptId, Refusal, Report};
+use bursar_receipt::{Action, Code, Outcome, Principal, ReceiptId, Refusal, Report, Told};
 use futures_util::future::try_join_all;
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep};
@@ -37,7 +37,7 @@ impl Reports {
         peers: &Peers,
         host: &Host,
     ) -> Option<u32> {
-        let key = (about.request.params_digest, report.receipt_id, report.attempt, report.outcome, report.is_told);
+        let key = (about.request.params_digest, report.receipt_id, report.attempt, report.outcome, report.told);
         let owed = || Owed { agent: about.principal.clone(), report: report.clone() };
         if is_urgent {
             self.0.lock().insert(key, owed());
@@ -54,7 +54,7 @@ impl Reports {
         if self.0.lock().is_empty() {
             return Ok(());
         }
-        let first = (digest(), ReceiptId::new(0, [0; 16]), 0, Outcome::NeverSent, false);
+        let first = (digest(), ReceiptId::new(0, [0; 16]), 0, Outcome::NeverSent, None);
         let owed: Vec<_> = {
             let all = self.0.lock();
             let same_call = all.range(first..).take_while(|(key, _)| key.0 == first.0);
@@ -103,7 +103,7 @@ impl Reports {
 }
 
 /// The call's digest, the purchase, the attempt, how it ended, and whether the agent was told.
-type Key = (B256, ReceiptId, u32, Outcome, bool);
+type Key = (B256, ReceiptId, u32, Outcome, Option<Told>);
 
 struct Owed {
     agent: Principal,

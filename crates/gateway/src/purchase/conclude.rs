@@ -2,7 +2,7 @@
 
 use alloy_primitives::B256;
 use bursar_edge::Delivery;
-use bursar_receipt::{Code, Earlier, Outcome, Refusal, Report, SLOW_ANSWER_MS};
+use bursar_receipt::{Code, Earlier, Outcome, Refusal, Report, SLOW_ANSWER_MS, Told, UNREAD_SECONDS};
 
 use super::Buyer;
 use super::authorize::Permitted;
@@ -16,17 +16,19 @@ pub struct Failure {
     pub outcome: Outcome,
     pub refusal: Refusal,
     pub transaction: Option<B256>,
+    /// Whether the vendor refused the payment, as against being down, slow or in passing trouble.
+    pub is_refused: bool,
 }
 
 impl From<Refusal> for Failure {
     fn from(refusal: Refusal) -> Self {
-        Self { outcome: Outcome::NeverSent, refusal, transaction: None }
+        Self { outcome: Outcome::NeverSent, refusal, transaction: None, is_refused: false }
     }
 }
 
 impl Buyer {
     pub(super) async fn explain(&self, call: &Call, permitted: &Permitted, failure: Failure, line: Line) {
-        let Failure { outcome, refusal, transaction } = failure;
+        let Failure { outcome, refusal, transaction, is_refused } = failure;
         let cause = match refusal.code {
             Code::OutcomeUnknown | Code::Unavailable => refusal.message.trim_end_matches(NOTHING_PAID).to_owned(),
             _ => refusal.to_string().trim_end_matches('.').to_owned(),
@@ -36,19 +38,19 @@ impl Buyer {
         self.report(call, permitted, Report { reason, code, transaction, ..permitted.report(outcome) }).await;
 
         let transaction = known_transaction(permitted, transaction);
-        let is_final = is_final(permitted, outcome);
+        let pace = || if call.wait.may_have_ended(&self.host) { Told::Slowly } else { Told::Promptly };
+        let told = is_final(permitted, is_refused).then(pace);
         let refusal = match (outcome, permitted.history()) {
             (Outcome::NeverSent, Outcome::NeverSent) => refusal,
             _ => {
-                let advice = advice(permitted, is_final, self.host.clock.seconds());
+                let advice = advice(permitted, told, self.host.clock.seconds());
                 unknown(outcome, &cause, permitted.permit.earlier.as_ref(), transaction, &advice)
             }
         };
         let refused = Refused { refusal, receipt_id: Some(permitted.permit.receipt_id), transaction };
         let response = refused.answer(call.about(), line.id(), &self.host);
-        let is_read = line.finish(response).await == Delivery::Completed && !call.wait.may_have_ended(&self.host);
-        if is_final && is_read {
-            self.report(call, permitted, Report { is_told: true, ..permitted.report(outcome) }).await;
+        if line.finish(response).await == Delivery::Completed && told.is_some() {
+            self.report(call, permitted, Report { told: Some(pace()), ..permitted.report(outcome) }).await;
         }
     }
 
@@ -63,10 +65,11 @@ impl Buyer {
 }
 
 /// Whether a purchase with no key is known to be paid, and its result cannot be had. The agent is then told so once.
-fn is_final(permitted: &Permitted, outcome: Outcome) -> bool {
-    // A vendor that knows retries may still have the result, if it could not be asked or has said "pending".
-    let may_yet_come = permitted.vendor_recognises_retries() && outcome <= Outcome::Pending;
-    permitted.idempotency_key.is_none() && permitted.is_settled() && !may_yet_come
+fn is_final(permitted: &Permitted, is_refused: bool) -> bool {
+    // A vendor that knows retries may still have the result, until it refuses the payment.
+    let may_yet_come = permitted.vendor_recognises_retries() && !is_refused;
+    let is_paid = permitted.is_settled() || permitted.history() == Outcome::Unread;
+    permitted.idempotency_key.is_none() && is_paid && !may_yet_come
 }
 
 /// The chain's word if the authority has it, and otherwise the vendor's latest.
@@ -104,12 +107,13 @@ fn unknown(
     Refusal::new(Code::OutcomeUnknown, format!("{story} {money}{transaction}. {advice}"))
 }
 
-fn advice(permitted: &Permitted, is_final: bool, now_seconds: u64) -> String {
-    if is_final {
+fn advice(permitted: &Permitted, told: Option<Told>, now_seconds: u64) -> String {
+    if let Some(told) = told {
         let age = permitted.age_seconds(now_seconds);
+        let when = if told == Told::Promptly { "now".into() } else { format!("in {UNREAD_SECONDS} s") };
         return format!(
             "An identical call was paid for {age} s ago, and its result cannot be had. This try was not charged. \
-             Repeating the call now is a new purchase, and pays again."
+             Repeating the call {when} is a new purchase, and pays again."
         );
     }
     let how = if permitted.idempotency_key.is_some() { "with the same idempotency key" } else { "unchanged" };

@@ -81,7 +81,7 @@ impl Buyer {
             self.memory.reports.catch_up(&identity.principal, || call.digest(), &self.peers).await?;
         }
         let (token, idempotency_key) = (identity.token().expose_secret().into(), calls[0].idempotency_key());
-        let requests = calls.iter().map(|call| call.request()).collect();
+        let requests = calls.iter().map(|call| call.recalled()).collect();
         match self
             .peers
             .recall(Recall { token, idempotency_key, requests, only_if_paid, sender: self.sender(calls[0]) })

@@ -42,13 +42,13 @@ impl Buyer {
         let (mut outcome, mut transaction, mut unanswered, mut pause) = (Outcome::NeverSent, None, 0, FIRST_PAUSE);
         loop {
             if let Ok(Some(freeze)) = self.freeze_of_vendor(&call.target).await {
-                return Err(Failure { outcome, refusal: freeze.refusal(), transaction });
+                return Err(Failure { outcome, refusal: freeze.refusal(), transaction, is_refused: false });
             }
             let answer = timeout_at(permitted.deadline, self.send_once(cleared, call, line)).await;
             let setback = match answer {
                 Ok(Ok(obtained)) => return Ok(self.counted(obtained, permitted)),
                 Ok(Err(setback)) => setback,
-                Err(_) => Kind::Final.because(PAST_THE_DEADLINE),
+                Err(_) => Kind::Lost.because(PAST_THE_DEADLINE),
             };
             transaction = setback.transaction.or(transaction);
             (outcome, unanswered) = match setback.kind {
@@ -64,7 +64,7 @@ impl Buyer {
                     Outcome::NeverSent => unavailable(&setback.reason),
                     _ => Refusal::new(Code::OutcomeUnknown, setback.reason),
                 };
-                return Err(Failure { outcome, refusal, transaction });
+                return Err(Failure { outcome, refusal, transaction, is_refused: setback.kind == Kind::Final });
             }
             self.host.metrics.event(ROLE, "payment_resent");
             sleep(wait).await;

@@ -80,7 +80,7 @@ async fn only_a_deny_rule_that_needs_the_price_waits_for_it() {
 }
 
 #[tokio::test]
-async fn a_frozen_agent_can_connect_and_list_but_sends_no_arguments_anywhere() {
+async fn a_frozen_agent_can_connect_but_nothing_that_it_writes_reaches_a_vendor() {
     for scope in [Scope::Agent("alice".into()), Scope::All] {
         let world = World::new().await;
         world.globex.set(|stall| stall.price = 0);
@@ -89,9 +89,13 @@ async fn a_frozen_agent_can_connect_and_list_but_sends_no_arguments_anywhere() {
             with_secret(ask).send().await.refused("FROZEN", "has frozen");
         }
         with_secret(world.request("prompts/get").param("name", json!("p"))).send().await.refused("FROZEN", "");
+        for method in ["initialize", "ping", "tools/list"] {
+            assert!(world.request(method).param("cursor", json!(SECRET)).send().await.result().is_object());
+        }
+        let catalogue = list(&world).param("note", json!(SECRET)).send().await;
+        assert!(names(&catalogue).contains(&"acme_report"));
         assert!(!has_seen_the_secret(&world.acme) && !has_seen_the_secret(&world.globex));
         assert_eq!((denials(&world).await.len(), world.globex.tally()), (3, (0, 0, 0)));
-        assert_eq!(world.request("tools/list").send().await.result()["tools"][0]["name"], "report");
 
         let bob = world.report().at("/mcp/globex").token(&world.issuer.token("bob")).send().await;
         assert_eq!(bob.code(), (scope == Scope::All).then_some("FROZEN"));

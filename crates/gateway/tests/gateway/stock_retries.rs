@@ -196,6 +196,44 @@ async fn a_paid_result_that_the_vendor_kept_comes_hours_later_with_its_age_even_
 }
 
 #[tokio::test]
+async fn a_vendors_passing_error_does_not_end_a_paid_purchase() {
+    let world = World::new().await;
+    world.acme.set(|stall| stall.knows_retries = true);
+    world.acme.behaves(&[LoseTheReply, Status(403), Status(503), Status(503), Status(429), Status(502), Honest]);
+    world.report().send().await.refused("OUTCOME_UNKNOWN", "");
+    assert_eq!(world.states().await, [State::Settled]);
+    world.report().send().await.refused("OUTCOME_UNKNOWN", "cannot pay twice");
+    assert_is_earlier(&world.report().send().await, 0);
+    assert_eq!((world.acme.tally().1, world.spent()), (1, PRICE));
+}
+
+#[tokio::test]
+async fn a_slow_answer_that_another_instance_holds_is_not_paid_for_again_until_the_agent_has_been_told() {
+    let world = World::new().await;
+    answer_after(&world, &world.report(), 6).await;
+    let elsewhere = world.report().via(&world.instance(json!({})).router());
+    elsewhere.send().await.refused("OUTCOME_UNKNOWN", "Repeating the call now is a new purchase");
+    assert_eq!(world.acme.tally(), (1, 1, PRICE));
+    elsewhere.send().await.paid();
+    assert_eq!(world.acme.tally(), (2, 2, 2 * PRICE));
+}
+
+#[tokio::test]
+async fn a_routes_retry_is_known_without_the_headers_that_only_its_vendor_could_ask_for() {
+    let mut world = routed(json!({})).await;
+    let mirrored = json!({ "day": { "x-mcp-header": "Day" } });
+    world.globex.set(|stall| stall.speaks = Some(bursar_wire::mcp::STATELESS_VERSION));
+    world.globex.set(|stall| stall.tools[0]["inputSchema"]["properties"] = mirrored);
+    let ask = |world: &World| world.catalogued("search").arguments(json!({ "day": "monday" }));
+    let (first, globex) = (ask(&world), world.globex.clone());
+    crash_during(&mut world, &first, &globex, search()).await;
+    assert_eq!(world.globex.seen().last().unwrap().header("mcp-param-day"), Some("monday"));
+    world.globex.plug.set(Wire::Down);
+    ask(&world).send().await.refused("UNAVAILABLE", "may have paid `globex`");
+    assert_eq!((world.spent(), world.signatures().await), (200, 1));
+}
+
+#[tokio::test]
 async fn a_plain_request_is_told_in_a_header_that_its_answer_is_the_earlier_one() {
     let world = api(json!({})).await;
     world.acme.set(|stall| stall.knows_retries = true);

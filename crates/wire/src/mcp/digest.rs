@@ -6,6 +6,11 @@ use sha2::{Digest, Sha256};
 use super::{Message, meta};
 use crate::json::{Canonical, has_inexact_number};
 
+/// Whether a header, named in lower case, repeats one of a call's arguments.
+pub fn is_mirror(name: &str) -> bool {
+    name.starts_with("mcp-param-")
+}
+
 impl Message {
     /// The `paramsDigest`: it covers `params` and the forwarded `headers`, less what changes between retries.
     ///
@@ -31,6 +36,11 @@ impl Message {
             hash.update(part);
         }
         B256::new(hash.chain_update(params).finalize().into())
+    }
+
+    /// The same without the `Mcp-Param` headers. They follow from the arguments, so a retry is known without them.
+    pub fn retry_digest<N: AsRef<str>, V: AsRef<[u8]>>(&self, headers: impl IntoIterator<Item = (N, V)>) -> B256 {
+        self.params_digest(headers.into_iter().filter(|(name, _)| !is_mirror(name.as_ref())))
     }
 
     /// The lasting part of `params` as it was written, if that holds a number which RFC 8785 would round.
