@@ -1,9 +1,12 @@
 //! What became of an authorization, from positive evidence alone.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::PoisonError;
+use std::time::Duration;
 
 use alloy_primitives::{Address, B256, U256};
 use alloy_sol_types::SolEvent;
+use tokio::time::Instant;
 
 use crate::{
     Block, Chain, ChainError, Log, Receipt,
@@ -14,6 +17,8 @@ use crate::{
 const NONCES_PER_FILTER: usize = 100;
 /// Our clock and the chain's disagree a little, and starting early is cheaper than looking back.
 const CLOCK_SLACK_SECONDS: u64 = 30;
+/// How long a provider that has refused logs is not asked for them. A refusal by rate limit takes seconds to be sure of.
+const LOGS_PAUSE: Duration = Duration::from_secs(600);
 
 /// A signed EIP-3009 transfer, as far as the chain can show it.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -68,6 +73,12 @@ impl Authorization {
         receipt.status == 1 && logs.any(is_use) && logs.next().and_then(Log::decode).is_some_and(is_ours)
     }
 
+    /// Whether `log` is the token's record that this nonce was used or cancelled.
+    pub(crate) fn is_spent_by(&self, log: &Log) -> bool {
+        let events = [AuthorizationUsed::SIGNATURE_HASH, AuthorizationCanceled::SIGNATURE_HASH];
+        self.is_named_by(log) && events.contains(&log.topics[0])
+    }
+
     fn is_named_by(&self, log: &Log) -> bool {
         log.address == self.asset && log.topics.get(1..) == Some(&[self.from.into_word(), self.nonce])
     }
@@ -107,12 +118,12 @@ impl Chain {
             }
         }
 
-        // 2. Logs say which transactions spent the others.
+        // 2. Logs, or else the state at earlier blocks, say which transactions spent the others.
         let mut found = Vec::new();
         for mut of_one_asset in spent.into_values() {
             of_one_asset.sort_by_key(|(_, authorization)| authorization.since);
             for sought in of_one_asset.chunks(NONCES_PER_FILTER) {
-                found.extend(self.locate(sought.to_vec(), head).await?);
+                found.extend(self.locate(sought, head).await?);
             }
         }
 
@@ -150,7 +161,35 @@ impl Chain {
     }
 
     /// The transactions that spent these nonces of one token, as far as the node shows them.
-    async fn locate(&self, mut sought: Vec<Sought<'_>>, head: &Block) -> Result<Vec<(usize, B256)>, ChainError> {
+    async fn locate(&self, sought: &[Sought<'_>], head: &Block) -> Result<Vec<(usize, B256)>, ChainError> {
+        let refused_at = || self.provider.logs_refused_at.lock().unwrap_or_else(PoisonError::into_inner);
+        if refused_at().is_none_or(|moment| moment.elapsed() >= LOGS_PAUSE) {
+            match self.locate_by_logs(sought.to_vec(), head).await {
+                // A firewall's refusal has no JSON-RPC in it, and so looks like a provider that is down.
+                Err(
+                    error @ (ChainError::Rejected(_)
+                    | ChainError::RateLimited
+                    | ChainError::TooLarge
+                    | ChainError::Unreachable(_)),
+                ) => {
+                    tracing::warn!(%error, "cannot read logs; looking for spent nonces in the token's state");
+                    *refused_at() = Some(Instant::now());
+                }
+                found => return found,
+            }
+        }
+        let mut found = Vec::new();
+        for (position, authorization) in sought {
+            found.extend(self.spender(authorization, head).await?.map(|transaction| (*position, transaction)));
+        }
+        Ok(found)
+    }
+
+    async fn locate_by_logs(
+        &self,
+        mut sought: Vec<Sought<'_>>,
+        head: &Block,
+    ) -> Result<Vec<(usize, B256)>, ChainError> {
         let mut from = match sought[0].1.since {
             Since::Block(number) => number.min(head.number),
             Since::Time(time) => self.block_before(time.saturating_sub(CLOCK_SLACK_SECONDS), head).await?.number,

@@ -7,6 +7,7 @@
 //! `eth_getTransactionReceipt`.
 
 mod allowance;
+mod bisect;
 mod block;
 mod config;
 mod error;

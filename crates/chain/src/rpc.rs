@@ -1,12 +1,15 @@
 //! Gets every call answered, within the provider's limits on batches and rates.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{Arc, Mutex},
+    time::Duration,
+};
 
 use alloy_primitives::U64;
 use bursar_money::Network;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
-use tokio::sync::OnceCell;
+use tokio::{sync::OnceCell, time::Instant};
 
 use crate::{Chain, ChainError, Rejection, Transport, Tuning, allowance::Allowance};
 
@@ -93,6 +96,7 @@ impl Chain {
 pub(crate) struct Provider {
     pub(crate) network: Network,
     pub(crate) log_range: Allowance,
+    pub(crate) logs_refused_at: Mutex<Option<Instant>>,
     batch_size: Allowance,
     transport: Arc<dyn Transport>,
     identified: OnceCell<()>,
@@ -103,6 +107,7 @@ impl Provider {
         Self {
             network,
             log_range: Allowance::new(tuning.log_range.max(1).into()),
+            logs_refused_at: Mutex::default(),
             batch_size: Allowance::new(tuning.batch_size.max(1).into()),
             transport,
             identified: OnceCell::new(),

@@ -1,10 +1,12 @@
 //! Asking a contract wallet whether a signature is its own (ERC-1271).
 
 use alloy_primitives::{Address, B256, Bytes};
-use alloy_sol_types::SolCall;
+use alloy_sol_types::{SolCall, SolValue};
 use serde_json::json;
 
 use crate::{Call, Chain, ChainError};
+
+const ERC6492_SUFFIX: [[u8; 2]; 16] = [[0x64, 0x92]; 16];
 
 alloy_sol_types::sol! {
     function isValidSignature(bytes32 hash, bytes signature) returns (bytes4);
@@ -13,6 +15,7 @@ alloy_sol_types::sol! {
 impl Chain {
     /// Whether the contract at `wallet` accepts `signature` over `hash`. False if nothing is deployed there.
     pub async fn wallet_accepts(&self, wallet: Address, hash: B256, signature: Bytes) -> Result<bool, ChainError> {
+        let signature = without_deployment(&signature).unwrap_or(signature);
         let data = Bytes::from(isValidSignatureCall { hash, signature }.abi_encode());
         match self.ask::<Bytes>(Call::new("eth_call", json!([{"to": wallet, "data": data}, "latest"]))).await {
             // The length rules out a contract that merely echoes its input.
@@ -21,4 +24,10 @@ impl Chain {
             Err(error) => Err(error),
         }
     }
+}
+
+/// The signature inside an ERC-6492 wrapper. A client may go on wrapping it after the wallet has been deployed.
+fn without_deployment(signature: &[u8]) -> Option<Bytes> {
+    let wrapper = signature.strip_suffix(ERC6492_SUFFIX.as_flattened())?;
+    <(Address, Bytes, Bytes)>::abi_decode_params(wrapper).ok().map(|(_factory, _deployment, inner)| inner)
 }

@@ -4,14 +4,27 @@ ALTER TABLE paywall_claims ADD COLUMN secret_hash {bytes};
 ALTER TABLE paywall_claims ADD COLUMN collected_sale BIGINT;
 -- 1 once the buyer has hung up or cancelled before the result was ready.
 ALTER TABLE paywall_claims ADD COLUMN buyer_left BIGINT NOT NULL DEFAULT 0;
+-- Until when a buyer who is being held is known to be connected.
+ALTER TABLE paywall_claims ADD COLUMN attended_until_ms BIGINT;
+-- For a payment with no id: hashes of the principal and session that wait for the answer, and of their request's id.
+ALTER TABLE paywall_claims ADD COLUMN client_hash {bytes};
+ALTER TABLE paywall_claims ADD COLUMN request_hash {bytes};
+-- 1 once that request has been cancelled, or its session ended, through any instance.
+ALTER TABLE paywall_claims ADD COLUMN answer_unwanted BIGINT NOT NULL DEFAULT 0;
 -- The facilitator that reported success.
 ALTER TABLE paywall_claims ADD COLUMN vouched_by {text};
 -- When to look for the transfer on chain again. NULL unless the sale is paid and not yet confirmed.
 ALTER TABLE paywall_claims ADD COLUMN confirm_due_ms BIGINT;
+-- Version 1 confirmed nothing. Its sales that are not yet pruned are looked for once their payments have expired.
+UPDATE paywall_claims SET confirm_due_ms = valid_before * 1000
+    WHERE due_ms IS NOT NULL AND state IN ('paid', 'serving', 'settled', 'unserved');
 
 CREATE INDEX paywall_claims_unconfirmed ON paywall_claims (confirm_due_ms) WHERE confirm_due_ms IS NOT NULL;
 CREATE INDEX paywall_claims_undelivered ON paywall_claims (call_digest, payer)
     WHERE payment_id IS NULL AND due_ms IS NOT NULL AND delivery <> 'done'
+        AND state IN ('claimed', 'settling', 'unknown', 'paid', 'serving', 'settled');
+CREATE INDEX paywall_claims_by_client ON paywall_claims (client_hash)
+    WHERE client_hash IS NOT NULL AND buyer_left = 0 AND delivery <> 'done'
         AND state IN ('claimed', 'settling', 'unknown', 'paid', 'serving', 'settled');
 
 DROP INDEX paywall_claims_unresolved;
@@ -23,7 +36,9 @@ CREATE INDEX paywall_claims_unresolved ON paywall_claims (id)
 CREATE TABLE paywall_distrusted (
     facilitator  {text} PRIMARY KEY,
     since_ms     BIGINT NOT NULL,
-    honest_sales BIGINT NOT NULL
+    honest_sales BIGINT NOT NULL,
+    -- The highest id among the sales that count towards ending the distrust.
+    newest_sale  BIGINT NOT NULL DEFAULT 0
 );
 
 -- When terms last named each payee, so that they can be honoured after `payTo` has changed.

@@ -129,8 +129,8 @@ impl Call {
     }
 
     /// The answer to a call with no payment.
-    pub fn challenge(&self, quote: &Quote) -> Response<Bytes> {
-        let terms = self.terms(quote, "Payment required".into());
+    pub async fn challenge(&self, quote: &Quote) -> Response<Bytes> {
+        let terms = self.hand_out_terms(quote, "Payment required".into()).await;
         let headers = HeaderMap::from_iter([(header::PAYMENT_REQUIRED, header::encode(&terms))]);
         match self.binding {
             Binding::Mcp if self.message().tool().is_none() => {
@@ -143,7 +143,7 @@ impl Call {
     }
 
     /// Logs and counts a refusal. Once the answer is `streaming`, only a JSON-RPC message can carry it.
-    pub fn refuse(&self, refusal: &Refusal, streaming: bool) -> Response<Bytes> {
+    pub async fn refuse(&self, refusal: &Refusal, streaming: bool) -> Response<Bytes> {
         let (code, status) = (refusal.code.name(), refusal.code.status());
         // A parser's message can quote the signature.
         let reason = (refusal.code != Code::Malformed).then_some(refusal.cause.as_str());
@@ -160,7 +160,10 @@ impl Call {
             details["retryAfter"] = json!(RETRY_AFTER_SECONDS);
         }
         let quote = self.quote.as_ref().ok().filter(|_| status == StatusCode::PAYMENT_REQUIRED);
-        let terms = quote.map(|quote| self.terms(quote, refusal.to_string()));
+        let terms = match quote {
+            Some(quote) => Some(self.hand_out_terms(quote, refusal.to_string()).await),
+            None => None,
+        };
         headers.extend(terms.iter().map(|terms| (header::PAYMENT_REQUIRED, header::encode(terms))));
         let pending = refusal.pending.map(|(network, payer)| Settlement::pending(network, payer, refusal.transaction));
         headers.extend(pending.iter().map(|pending| (header::PAYMENT_RESPONSE, header::encode(pending))));
@@ -217,7 +220,9 @@ impl Call {
         }
     }
 
-    fn terms(&self, quote: &Quote, error: String) -> Terms {
+    /// Their payees are recorded first, so that a payment of them is honoured if `payTo` changes.
+    async fn hand_out_terms(&self, quote: &Quote, error: String) -> Terms {
+        self.shop.note_terms_handed_out().await;
         let settings = &self.shop.settings;
         let accept = |(offer, units): (&crate::Offer, &u128)| {
             settings.requirements(&offer.asset, offer.pay_to, *units, quote.price.flow)

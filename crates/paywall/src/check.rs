@@ -41,7 +41,7 @@ pub struct Sum<'a> {
 pub enum Signer {
     /// The payer's key, or the payer's contract by its own answer.
     Payer,
-    /// Perhaps the payer's contract. Only the facilitator can tell.
+    /// Perhaps the payer's contract. The facilitator's word for it can start a sale, and never fetches a result.
     Unproven,
 }
 
@@ -112,8 +112,9 @@ impl<'a> Checked<'a> {
 /// If it does not say, the refusal has the code `in_doubt`.
 pub async fn signer(payment: &Payment, asset: &Asset, shop: &Shop, in_doubt: Code) -> Result<Signer, Refusal> {
     let (payer, evidence) = (payment.authorization.from, shop.evidence(asset.network));
-    let ask_wallet =
-        async || if evidence.wallet_accepts(payment, asset).await { Signer::Payer } else { Signer::Unproven };
+    let ask_wallet = async || {
+        if evidence.wallet_accepts(payment, asset).await == Some(true) { Signer::Payer } else { Signer::Unproven }
+    };
     let fault = match payment.authorization.signer(asset, &payment.signature) {
         Ok(signer) if signer == payer => return Ok(Signer::Payer),
         // It may carry the wallet's deployment (ERC-6492), so no code need be there yet.

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use bursar_money::Network;
 use bursar_store::StoreError;
 
-use crate::claim::{Claim, HONEST_SALES_TO_REGAIN_TRUST, Table};
+use crate::claim::{Claim, Table};
 use crate::evidence::{Finding, Shown, Sought};
 use crate::{ROLE, Shop};
 
@@ -14,7 +14,6 @@ const BATCH: usize = 200;
 /// What the operator should hear of.
 enum News {
     Unpaid { sale: i64, why: &'static str },
-    Distrusted(String),
     TrustedAgain(String),
 }
 
@@ -64,15 +63,6 @@ impl Shop {
                 tracing::error!(role = ROLE, sale, why, "a sale's transfer never arrived; it is taken out of revenue");
                 "unpaid"
             }
-            News::Distrusted(facilitator) => {
-                tracing::error!(
-                    role = ROLE,
-                    facilitator,
-                    "the facilitator reported a transfer that the chain denies; results now wait for the chain, \
-                     until {HONEST_SALES_TO_REGAIN_TRUST} of its successes in a row are confirmed"
-                );
-                "facilitator_distrusted"
-            }
             News::TrustedAgain(facilitator) => {
                 tracing::info!(role = ROLE, facilitator, "the facilitator is trusted again");
                 "facilitator_trusted"
@@ -87,9 +77,8 @@ fn record(table: &mut Table, sale: &Claim, finding: Finding, news: &mut Vec<News
     // Distrust costs only a short wait, so it begins before finality, which can be many minutes away.
     if let (Finding::Provisional(Shown::Void(_), _) | Finding::Final(Shown::Void(_)), Some(it)) =
         (finding, &facilitator)
-        && table.distrust(it)?
     {
-        news.push(News::Distrusted(it.clone()));
+        table.distrust(it)?;
     }
     match finding {
         Finding::Open => {}

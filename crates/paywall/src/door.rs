@@ -40,20 +40,19 @@ impl Shop {
         let call = Call::new(self.clone(), admitted, binding, quote);
         let answer = match (payment, &call.quote) {
             (Ok(None), Ok(quote)) => match self.why_nothing_settles() {
-                Some(cause) => call.refuse(&Code::Unavailable.because(cause), false),
-                None => {
-                    self.note_terms_handed_out().await;
-                    call.challenge(quote)
-                }
+                Some(cause) => call.refuse(&Code::Unavailable.because(cause), false).await,
+                None => call.challenge(quote).await,
             },
-            (Ok(None), Err(refusal)) => call.refuse(refusal, false),
-            (Err(refusal), _) => call.refuse(&refusal, false),
+            (Ok(None), Err(refusal)) => call.refuse(refusal, false).await,
+            (Err(refusal), _) => call.refuse(&refusal, false).await,
             (Ok(Some(payment)), _) => match self.lasting.in_flight.admit() {
                 Some(slot) => {
                     return Ok(respond(&self.host, |responder| sale::sell(call, payment, responder, slot)).await);
                 }
                 // This may be the retry of a payment that was made, so it cannot be told that nothing was charged.
-                None => call.refuse(&Code::PaymentInProgress.because("the paywall is at `limits.inFlight`"), false),
+                None => {
+                    call.refuse(&Code::PaymentInProgress.because("the paywall is at `limits.inFlight`"), false).await
+                }
             },
         };
         Ok(answer.map(Body::from))
@@ -78,6 +77,7 @@ impl Shop {
         if admitted.method == Method::DELETE {
             self.lasting.cancellations.end_session(admitted);
         }
+        self.note_departure(admitted).await;
         let upstream = &self.settings.upstream;
         let answer = if admitted.rpc_method() == Some("tools/list") {
             let shop = self.clone();

@@ -108,12 +108,16 @@ impl Evidence<'_> {
         promptly(code).await.map(|code| code.len() > "0x".len())
     }
 
-    /// Whether the payer is a deployed contract that accepts the payment's signature.
-    pub async fn wallet_accepts(&self, Payment { authorization, signature, .. }: &Payment, asset: &Asset) -> bool {
+    /// Whether the payer is a deployed contract that accepts the payment's signature. `None` if the chain does not say.
+    pub async fn wallet_accepts(
+        &self,
+        Payment { authorization, signature, .. }: &Payment,
+        asset: &Asset,
+    ) -> Option<bool> {
         let hash = authorization.signing_hash(asset);
         let answer = async { self.chain()?.wallet_accepts(authorization.from, hash, signature.clone()).await };
         // The node's error is not logged, since it may quote the signature.
-        matches!(timeout(PATIENCE, answer).await, Ok(Ok(true)))
+        timeout(PATIENCE, answer).await.ok()?.ok()
     }
 
     fn newest(&self) -> Result<Chain, ChainError> {
@@ -146,8 +150,15 @@ async fn fates(chain: &Chain, sought: &[Sought], head: &Block) -> Result<Vec<Fat
     }
 
     let authorizations: Vec<_> = spent.iter().map(|index| sought[*index].authorization.clone()).collect();
-    for (index, fate) in spent.into_iter().zip(or_none(chain.fates_at(&authorizations, head).await)) {
-        fates[index] = fate;
+    match chain.fates_at(&authorizations, head).await {
+        Ok(found) => {
+            if found.contains(&Fate::Open) {
+                let error = "the RPC provider does not show which transaction spent a nonce";
+                tracing::warn!(error, "cannot look up unknown settlements");
+            }
+            spent.into_iter().zip(found).for_each(|(index, fate)| fates[index] = fate);
+        }
+        Err(error) => tracing::warn!(%error, "cannot look up unknown settlements"),
     }
     Ok(fates)
 }

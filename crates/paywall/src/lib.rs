@@ -10,6 +10,7 @@ mod check;
 mod claim;
 mod config;
 mod confirmation;
+mod departure;
 mod door;
 mod evidence;
 mod facilitator;

@@ -152,3 +152,33 @@ async fn the_block_before_a_time_is_the_last_older_one() {
     }
     assert_eq!(chain.block_before(0, &head).await.unwrap().number, 0);
 }
+
+#[tokio::test]
+async fn without_logs_the_state_leads_to_the_transaction_as_far_back_as_the_node_keeps_it() {
+    let world = World::new().await;
+    let (cancelled, mut authorizations) = (world.sign(9), Vec::new());
+    world.devnet.call_token(world.payer.address(), world.payer.cancellation(&cancelled.transfer)).unwrap();
+    authorizations.push(cancelled.authorization());
+    let oldest_kept = world.devnet.chain().head().await.unwrap().number;
+    for blocks_after in [30, 7, 1, 0, 0] {
+        let signed = world.sign(5);
+        world.submit(&signed);
+        world.mine(blocks_after);
+        authorizations.push(signed.authorization());
+    }
+    let mut pruned = Vec::new();
+    for number in 0..oldest_kept {
+        pruned.push(json!(world.devnet.chain().block(number).await.unwrap().hash));
+    }
+    let logless = world.through(move |call, response| {
+        if call["method"] == "eth_getLogs" || pruned.contains(&call["params"][1]["blockHash"]) {
+            *response = json!({"id": call["id"], "error": {"code": -32011, "message": "not served"}});
+        }
+    });
+
+    let fates = logless.fates(&authorizations).await.unwrap();
+
+    assert_eq!(fates, world.devnet.chain().fates(&authorizations).await.unwrap());
+    assert!(matches!(fates[..], [Fate::Cancelled { .. }, .., Fate::Paid { .. }]) && !fates.contains(&Fate::Open));
+    assert_eq!(world.devnet.balance(crate::PAYEE), 25);
+}

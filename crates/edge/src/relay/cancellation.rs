@@ -23,7 +23,7 @@ pub struct Cancellation {
 impl Cancellations {
     /// Listens for the cancellation of this request.
     pub fn expect(&self, call: &Arrival) -> Cancellation {
-        self.list(call.id().and_then(|id| name(call, &id)))
+        self.list(Self::call_name(call))
     }
 
     /// Listens for the caller ending the session that this request is part of.
@@ -39,7 +39,7 @@ impl Cancellations {
 
     /// Whether this request is the cancellation of one of the calls, which has then been told.
     pub fn hear(&self, request: &Arrival) -> bool {
-        let Some(name) = request.message.as_ref().and_then(|it| name(request, it.cancelled_id()?)) else {
+        let Some(name) = Self::cancelled_name(request) else {
             return false;
         };
         // With no session, two clients of one agent can use the same id, and then it names neither call.
@@ -47,6 +47,23 @@ impl Cancellations {
         let Some([call]) = calls.get(&name).map(Vec::as_slice) else { return false };
         call.cancel();
         true
+    }
+
+    /// What a cancellation of this request would name it by, in any process.
+    pub fn call_name(call: &Arrival) -> Option<String> {
+        name(call, &call.id()?)
+    }
+
+    /// The [`Cancellations::call_name`] of the call that this request cancels, if it is a cancellation.
+    pub fn cancelled_name(request: &Arrival) -> Option<String> {
+        name(request, request.message.as_ref()?.cancelled_id()?)
+    }
+
+    /// The principal and the session of this request, if it has either.
+    pub fn client_name(request: &Arrival) -> Option<String> {
+        let (agent, session) = (request.caller.as_ref().map(|caller| &caller.principal), request.session());
+        (agent.is_some() || session.is_some())
+            .then(|| serde_json::to_string(&(agent, session)).expect("these are JSON"))
     }
 
     fn list(&self, name: Option<String>) -> Cancellation {
@@ -77,8 +94,7 @@ impl Drop for Cancellation {
 }
 
 fn session_name(request: &Arrival) -> Option<String> {
-    let name = (request.caller.as_ref().map(|caller| &caller.principal), request.session()?);
-    Some(serde_json::to_string(&name).expect("these are JSON"))
+    request.session().and(Cancellations::client_name(request))
 }
 
 /// A caller with neither a token nor a session cannot be told from any other, and so can cancel nothing.

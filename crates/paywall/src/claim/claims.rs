@@ -7,7 +7,9 @@ use std::time::Duration;
 use bursar_edge::Host;
 use bursar_store::{Group, Store, StoreError};
 
+use super::confirmation::HONEST_SALES_TO_REGAIN_TRUST;
 use super::{Table, Timing};
+use crate::ROLE;
 
 /// The pauses before a write is tried again. A blink of the database should not cost a tool's work.
 const PAUSES: [Duration; 2] = [Duration::from_millis(50), Duration::from_millis(400)];
@@ -26,7 +28,10 @@ type Write = Arc<dyn Fn(&mut Table) -> Result<Box<dyn Any + Send>, StoreError> +
 impl Claims {
     pub fn new(store: Store, host: Host, timing: Timing) -> Self {
         let writes = store.group(move |tx, writes: &[(Write, i64)]| {
-            writes.iter().map(|(work, now_ms)| work(&mut Table { tx, now_ms: *now_ms, timing })).collect()
+            writes
+                .iter()
+                .map(|(work, now_ms)| work(&mut Table { tx, now_ms: *now_ms, timing, newly_distrusted: Vec::new() }))
+                .collect()
         });
         Self { store, host, timing, writes }
     }
@@ -36,7 +41,7 @@ impl Claims {
         work: impl FnOnce(&mut Table) -> Result<T, StoreError> + Send + 'static,
     ) -> Result<T, StoreError> {
         let (now_ms, timing) = (self.host.clock.millis(), self.timing);
-        self.store.read(move |tx| work(&mut Table { tx, now_ms, timing })).await
+        self.store.read(move |tx| work(&mut Table { tx, now_ms, timing, newly_distrusted: Vec::new() })).await
     }
 
     /// A write that failed may still have landed, so `work` must be safe to repeat.
@@ -44,12 +49,18 @@ impl Claims {
         &self,
         work: impl FnOnce(&mut Table) -> Result<T, StoreError> + Clone + Send + Sync + 'static,
     ) -> Result<T, StoreError> {
-        let work: Write = Arc::new(move |table| Ok(Box::new(work.clone()(table)?)));
+        let work: Write =
+            Arc::new(move |table| Ok(Box::new((work.clone()(table)?, std::mem::take(&mut table.newly_distrusted)))));
         let mut pauses = PAUSES.into_iter();
         loop {
             match (self.writes.submit((work.clone(), self.host.clock.millis())).await, pauses.next()) {
                 (Err(StoreError::Unavailable(_)), Some(pause)) => tokio::time::sleep(pause).await,
-                (outcome, _) => return Ok(*outcome?.downcast().expect("a write is given its own output")),
+                (outcome, _) => {
+                    let (output, distrusted): (T, Vec<String>) =
+                        *outcome?.downcast().expect("a write is given its own output");
+                    distrusted.iter().for_each(|facilitator| self.announce_distrust(facilitator));
+                    return Ok(output);
+                }
             }
         }
     }
@@ -57,5 +68,15 @@ impl Claims {
     /// A name for one request's hold on a claim. It is odd, so never that of nobody.
     pub fn new_owner(&self) -> i64 {
         i64::from_le_bytes(self.host.entropy.bytes()) | 1
+    }
+
+    fn announce_distrust(&self, facilitator: &str) {
+        tracing::error!(
+            role = ROLE,
+            facilitator,
+            "the facilitator reported a transfer that the chain denies; results now wait for the chain, \
+             until {HONEST_SALES_TO_REGAIN_TRUST} of its successes in a row are confirmed"
+        );
+        self.host.metrics.event(ROLE, "facilitator_distrusted");
     }
 }

@@ -30,15 +30,23 @@ impl Table<'_, '_> {
         presence: &Presence,
     ) -> Result<Option<Undelivered>, StoreError> {
         let sql = format!(
-            "SELECT id FROM paywall_claims WHERE call_digest = $1 AND payer = $2 AND {UNDELIVERED}
+            "SELECT id, answer_unwanted FROM paywall_claims WHERE call_digest = $1 AND payer = $2 AND {UNDELIVERED}
                  AND network = $3 AND COALESCE(caller, '') = $4 AND id + 0 <= $5 AND refunded_at_ms IS NULL
                  AND (buyer_left = 1 OR state NOT IN ('claimed', 'serving'))
-             ORDER BY CASE WHEN state IN ('paid', 'settled') AND delivery = 'waiting' THEN 0 ELSE 1 END, id"
+             ORDER BY CASE WHEN state IN ('paid', 'settled') AND delivery = 'waiting'
+                 AND COALESCE(attended_until_ms, 0) <= $6 THEN 0 ELSE 1 END, id"
         );
         let (Order { key, attempt, .. }, caller) = (order, order.attempt.caller.clone().unwrap_or_default());
-        let rows = self.tx.query(&sql, params![attempt.call, key.payer, key.network.to_string(), caller, newest])?;
-        let mut ids = rows.iter().map(|row| row.get(0)).collect::<Result<Vec<i64>, _>>()?;
-        ids.retain(|id| !presence.is_attended(*id));
+        let rows = self
+            .tx
+            .query(&sql, params![attempt.call, key.payer, key.network.to_string(), caller, newest, self.now_ms])?;
+        let mut ids = Vec::new();
+        for row in &rows {
+            let (id, is_unwanted): (i64, bool) = (row.get(0)?, row.get(1)?);
+            if is_unwanted || !presence.is_attended(id) {
+                ids.push(id);
+            }
+        }
         let (Some(first), Some(newest)) = (ids.first(), ids.iter().max()) else { return Ok(None) };
         Ok(self.by_id(*first)?.map(|sale| Undelivered { sale, newest: *newest }))
     }
@@ -61,15 +69,11 @@ impl Table<'_, '_> {
         if !self.advance(sale, next, owner, None)? {
             return Ok(false);
         }
+        self.note_buyer_returned(sale.id, &collector.attempt)?;
         if let Some(failed) = failed {
             self.delete(failed.id)?;
         }
         let progress = Progress::collected(sale.id, collector, self.now_ms, &self.timing);
         self.insert(collector, &progress, owner, Some(sale.id)).map(|_| true)
-    }
-
-    /// Tells every instance that nobody is waiting for this sale's answer. It does not disturb the sale's owner.
-    pub fn note_buyer_left(&mut self, sale: i64) -> Result<(), StoreError> {
-        self.tx.execute("UPDATE paywall_claims SET buyer_left = 1 WHERE id = $1", params![sale]).map(drop)
     }
 }

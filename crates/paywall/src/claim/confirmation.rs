@@ -51,13 +51,27 @@ impl Table<'_, '_> {
                    WHERE id = $2 AND confirm_due_ms IS NOT NULL";
         let is_first = self.tx.execute(sql, params![transaction, sale.id])? == 1;
         let Some(facilitator) = sale.progress.vouched_by.as_ref().filter(|_| is_first) else { return Ok(false) };
-        let sql = "UPDATE paywall_distrusted SET honest_sales = honest_sales + 1
-                   WHERE facilitator = $1 AND since_ms <= $2";
-        if self.tx.execute(sql, params![facilitator, sale.order.claimed_at_ms])? == 0 {
+        let sql = "UPDATE paywall_distrusted SET honest_sales = honest_sales + 1,
+                       newest_sale = CASE WHEN newest_sale < $3 THEN $3 ELSE newest_sale END
+                   WHERE facilitator = $1 AND since_ms <= $2 AND honest_sales < $4";
+        self.tx.execute(sql, params![facilitator, sale.order.claimed_at_ms, sale.id, HONEST_SALES_TO_REGAIN_TRUST])?;
+        self.end_distrust(facilitator)
+    }
+
+    /// A false success takes longer to show than a true one, so the true ones are in a row only once none before is open.
+    fn end_distrust(&mut self, facilitator: &str) -> Result<bool, StoreError> {
+        let sql = "SELECT newest_sale FROM paywall_distrusted WHERE facilitator = $1 AND honest_sales >= $2";
+        let Some(row) = self.tx.query_opt(sql, params![facilitator, HONEST_SALES_TO_REGAIN_TRUST])? else {
             return Ok(false);
+        };
+        let newest_sale: i64 = row.get(0)?;
+        for open in ["state IN ('claimed', 'settling', 'unknown')", "confirm_due_ms IS NOT NULL"] {
+            let sql = format!("SELECT id FROM paywall_claims WHERE {open} AND vouched_by = $1 AND id + 0 < $2 LIMIT 1");
+            if self.tx.query_opt(&sql, params![facilitator, newest_sale])?.is_some() {
+                return Ok(false);
+            }
         }
-        let sql = "DELETE FROM paywall_distrusted WHERE facilitator = $1 AND honest_sales >= $2";
-        Ok(self.tx.execute(sql, params![facilitator, HONEST_SALES_TO_REGAIN_TRUST])? == 1)
+        Ok(self.tx.execute("DELETE FROM paywall_distrusted WHERE facilitator = $1", params![facilitator])? == 1)
     }
 
     /// The transfer can never arrive: takes the sale out of revenue, and its result away. False if that was done before.
@@ -77,12 +91,14 @@ impl Table<'_, '_> {
         Ok(true)
     }
 
-    /// From now on this facilitator's word alone delivers nothing. Returns whether it was trusted until now.
-    pub fn distrust(&mut self, facilitator: &str) -> Result<bool, StoreError> {
-        let was_trusted = self.trusts(facilitator)?;
+    /// From now on this facilitator's word alone delivers nothing.
+    pub fn distrust(&mut self, facilitator: &str) -> Result<(), StoreError> {
+        if self.trusts(facilitator)? {
+            self.newly_distrusted.push(facilitator.to_owned());
+        }
         let sql = "INSERT INTO paywall_distrusted (facilitator, since_ms, honest_sales) VALUES ($1, $2, 0)
-                   ON CONFLICT (facilitator) DO UPDATE SET since_ms = $2, honest_sales = 0";
-        self.tx.execute(sql, params![facilitator, self.now_ms]).map(|_| was_trusted)
+                   ON CONFLICT (facilitator) DO UPDATE SET since_ms = $2, honest_sales = 0, newest_sale = 0";
+        self.tx.execute(sql, params![facilitator, self.now_ms]).map(drop)
     }
 
     pub fn trusts(&mut self, facilitator: &str) -> Result<bool, StoreError> {

@@ -1,5 +1,6 @@
 //! A claim: the durable record that one authorization is buying one call.
 
+mod attendance;
 mod claims;
 mod collection;
 mod confirmation;
@@ -15,7 +16,6 @@ use bursar_wire::x402::Settlement;
 
 pub use claims::Claims;
 pub use collection::Undelivered;
-pub use confirmation::HONEST_SALES_TO_REGAIN_TRUST;
 pub use lease::Lease;
 pub use row::read;
 pub use standing::{Attempt, Standing};
@@ -41,6 +41,8 @@ pub struct Claim {
     pub collected_sale: Option<i64>,
     /// Whether it was paid and the chain had not confirmed that, when the row was read.
     pub is_unconfirmed: bool,
+    /// Until when a buyer who is being held, by any instance, is known to be connected.
+    pub attended_until_ms: Option<i64>,
 }
 
 /// What the token contract lets happen only once.
@@ -101,6 +103,11 @@ impl Claim {
     /// Whether it is paid for, and nobody is fetching its result or running its tool.
     pub fn is_waiting(&self) -> bool {
         matches!((self.progress.state, self.progress.delivery), (State::Paid, _) | (State::Settled, Delivery::Waiting))
+    }
+
+    /// Whether another payment may take it: it is waiting, and no request that was held is about to fetch it.
+    pub fn is_collectable(&self, now_ms: i64) -> bool {
+        self.is_waiting() && self.attended_until_ms.is_none_or(|until_ms| until_ms <= now_ms)
     }
 
     /// What the buyer is told of a payment that was made.

@@ -16,9 +16,10 @@ impl Table<'_, '_> {
         let sql =
             "INSERT INTO paywall_claims (network, asset, payer, nonce, call_digest, caller, payment_id, seal, tool,
                        pay_to, amount_units, currency, value_micros, valid_before, settle_first, claimed_at_ms,
-                       due_ms, owner, state, reason, secret_hash, collected_sale, delivery, may_try_again, fence)
+                       due_ms, owner, state, reason, secret_hash, collected_sale, client_hash, request_hash,
+                       delivery, may_try_again, fence)
                    VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17, $18,
-                       $19, $20, $21, $22, 'waiting', 0, 0)";
+                       $19, $20, $21, $22, $23, $24, 'waiting', 0, 0)";
         let Order { key, attempt, value, .. } = order;
         #[rustfmt::skip]
         let values = params![
@@ -27,6 +28,7 @@ impl Table<'_, '_> {
             order.tool, order.pay_to, order.amount_units, value.currency.to_string(), value.micros,
             order.valid_before, order.flow == Flow::First, order.claimed_at_ms, progress.due_ms, owner,
             <&str>::from(progress.state), progress.reason, attempt.secret, collected_sale,
+            attempt.client, attempt.request,
         ];
         self.tx.insert(sql, values)
     }
@@ -47,6 +49,8 @@ pub fn read(row: &Row) -> Result<Claim, StoreError> {
             payment_id: row.get("payment_id")?,
             secret: row.get("secret_hash")?,
             seal: row.get("seal")?,
+            client: row.get("client_hash")?,
+            request: row.get("request_hash")?,
         },
         tool: row.get("tool")?,
         pay_to: row.get("pay_to")?,
@@ -73,5 +77,6 @@ pub fn read(row: &Row) -> Result<Claim, StoreError> {
         owner: row.get("owner")?,
         collected_sale: row.get("collected_sale")?,
         is_unconfirmed: row.get::<Option<i64>>("confirm_due_ms")?.is_some(),
+        attended_until_ms: row.get("attended_until_ms")?,
     })
 }

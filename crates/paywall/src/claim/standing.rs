@@ -16,6 +16,9 @@ pub struct Attempt {
     pub secret: Option<Digest>,
     /// A hash of the authorization and its signature. An equal seal needs no second look at the signature.
     pub seal: Digest,
+    /// Hashes of the names by which any instance can tell that this request was cancelled. A retry need not repeat them.
+    pub client: Option<Digest>,
+    pub request: Option<Digest>,
 }
 
 /// What the existing claims make of a request.

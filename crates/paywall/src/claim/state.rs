@@ -98,6 +98,8 @@ pub enum Event {
     Doubted { transaction: Option<B256>, reason: String },
     /// The money has moved.
     Paid(Option<B256>),
+    /// The same, learned on sending `/settle` again. The sale then waits, as if recovery had found the transfer.
+    PaidLate(Option<B256>),
     /// The chain shows that the money can never move.
     Void(&'static str),
     /// The buyer has come back for what was paid.
@@ -167,8 +169,11 @@ impl Progress {
             (Settling, Event::Paid(transaction), Flow::First) => Self { transaction, ..to(Serving) },
 
             (Unknown, Event::Due, _) => self.clone(),
-            (Unknown, Event::Paid(transaction), Flow::Last) => Self { transaction, ..settled(Delivery::Waiting) },
-            (Unknown, Event::Paid(transaction), Flow::First) => Self { transaction, ..to(Paid) },
+            (Unknown, Event::Paid(transaction), Flow::Last) | (Settling, Event::PaidLate(transaction), Flow::Last) => {
+                Self { transaction, ..settled(Delivery::Waiting) }
+            }
+            (Unknown, Event::Paid(transaction), Flow::First)
+            | (Settling, Event::PaidLate(transaction), Flow::First) => Self { transaction, ..to(Paid) },
             (Settling | Unknown, Event::Void(why), _) => Self { transaction: None, ..because(Failed, why) },
 
             (Paid, Event::Returned, _) => to(Serving),

@@ -19,6 +19,8 @@ pub struct Table<'t, 'c> {
     pub tx: &'t mut Tx<'c>,
     pub now_ms: i64,
     pub timing: Timing,
+    /// The facilitators whose distrust began here, to be announced once it is committed.
+    pub(super) newly_distrusted: Vec<String>,
 }
 
 /// A request for a claim.
@@ -91,6 +93,7 @@ impl Table<'_, '_> {
             owner,
             collected_sale: None,
             is_unconfirmed: false,
+            attended_until_ms: None,
         }))
     }
 
@@ -103,7 +106,9 @@ impl Table<'_, '_> {
         result: Option<Bytes>,
     ) -> Result<bool, StoreError> {
         // Once a sale is paid, only its confirmation changes the transaction, and that does not move the fence.
-        let sql = "UPDATE paywall_claims SET state = $1, delivery = $2, may_try_again = $3,
+        // Nor does a cancellation through another instance, after which a result that was sent still waits.
+        let sql = "UPDATE paywall_claims SET state = $1, may_try_again = $3,
+                       delivery = CASE WHEN answer_unwanted = 1 AND $2 = 'done' THEN 'waiting' ELSE $2 END,
                        transaction_hash = CASE WHEN state IN ('settling', 'unknown') THEN $4 ELSE transaction_hash END,
                        reason = $5, due_ms = $6, owner = $7, fence = $8, vouched_by = $12,
                        confirm_due_ms = COALESCE($13, confirm_due_ms)
@@ -123,10 +128,8 @@ impl Table<'_, '_> {
         if is_newly_paid {
             revenue::add_sale(self.tx, &claim.order)?;
         }
-        if let (State::Failed, Some(facilitator)) = (next.state, &next.vouched_by)
-            && self.distrust(facilitator)?
-        {
-            tracing::error!(sale = claim.id, facilitator, "the facilitator reported a transfer that the chain denies");
+        if let (State::Failed, Some(facilitator)) = (next.state, &next.vouched_by) {
+            self.distrust(facilitator)?;
         }
         if let Some(result) = result {
             let sql = "INSERT INTO paywall_results (claim, result) VALUES ($1, $2) ON CONFLICT (claim) DO NOTHING";

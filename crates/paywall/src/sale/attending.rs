@@ -5,10 +5,11 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio::sync::Notify;
+use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 use super::Sale;
-use crate::claim::Claim;
+use crate::claim::{Claim, Delivery};
 use crate::presence::Attendance;
 
 const PAUSE_AFTER_STORE_ERROR: Duration = Duration::from_secs(1);
@@ -21,6 +22,8 @@ pub struct Buyer {
     sale: Mutex<Option<i64>>,
     sale_known: Notify,
     attendance: Mutex<Option<Attendance>>,
+    /// When other instances were last told that they are connected. Only a request that is held tells them.
+    renewed_at: Mutex<Option<Instant>>,
 }
 
 impl Buyer {
@@ -29,7 +32,7 @@ impl Buyer {
         self.gone.is_cancelled()
     }
 
-    pub fn stop_attending(&self) {
+    fn stop_attending(&self) {
         self.attendance.lock().take();
     }
 }
@@ -44,6 +47,40 @@ impl Sale<'_> {
         self.buyer.sale_known.notify_one();
         if !self.buyer.is_gone() {
             *self.buyer.attendance.lock() = Some(self.shop.lasting.presence.attend(claim.id));
+        }
+    }
+
+    /// As [`Sale::attend`], for a sale that an earlier request began.
+    pub(super) async fn attend_again(&self, claim: &Claim) {
+        if claim.order.attempt.payment_id.is_none() && claim.progress.delivery != Delivery::Done {
+            let (sale, attempt) = (claim.id, self.attempt.clone());
+            if let Err(error) = self.shop.claims.write(move |table| table.note_buyer_returned(sale, &attempt)).await {
+                tracing::warn!(%error, sale, "cannot record that a buyer has returned");
+            }
+        }
+        self.attend(claim);
+    }
+
+    /// Keeps a payment at another instance from collecting the result that this request is being held for.
+    pub(super) async fn renew_attendance(&self) {
+        let Some(sale) = *self.buyer.sale.lock() else { return };
+        let is_recent = |moment: Instant| moment.elapsed() < self.shop.claims.timing.lease / 3;
+        if self.buyer.is_gone() || self.buyer.renewed_at.lock().is_some_and(is_recent) {
+            return;
+        }
+        *self.buyer.renewed_at.lock() = Some(Instant::now());
+        if let Err(error) = self.shop.claims.write(move |table| table.renew_attendance(sale)).await {
+            tracing::warn!(%error, sale, "cannot record that a buyer is still waiting");
+        }
+    }
+
+    /// This request ends without its result, which the payer's next payment may collect at once.
+    pub(super) async fn stop_attending(&self) {
+        self.buyer.stop_attending();
+        let (sale, was_held) = (*self.buyer.sale.lock(), self.buyer.renewed_at.lock().is_some());
+        if let Some(sale) = sale.filter(|_| was_held) {
+            // If this is lost, the attendance lapses.
+            let _ = self.shop.claims.write(move |table| table.note_buyer_left(sale)).await;
         }
     }
 

@@ -1,6 +1,6 @@
 //! Making a checked payment this request's alone.
 
-use bursar_edge::{Admitted, Crossing};
+use bursar_edge::{Admitted, Cancellations, Crossing};
 use bursar_money::Value;
 use bursar_rules::agent_name;
 use bursar_wire::mcp::Message;
@@ -11,6 +11,7 @@ use super::Sale;
 use crate::Shop;
 use crate::check::{Checked, Signer, Sum};
 use crate::claim::{Attempt, Claim, Digest, Event, Key, Lease, NewClaim, Order, Outcome, Standing, Undelivered};
+use crate::departure::hash_of_name;
 use crate::facilitator::Verified;
 use crate::refusal::{Code, Refusal};
 
@@ -59,6 +60,8 @@ pub fn attempt(admitted: &Admitted, message: &Message, payment: &Payment) -> Att
             signed.nonce.as_slice(),
             signature,
         ]),
+        client: Cancellations::client_name(admitted).filter(|_| id.is_none()).map(hash_of_name),
+        request: Cancellations::call_name(admitted).filter(|_| id.is_none()).map(hash_of_name),
     }
 }
 

@@ -11,7 +11,7 @@ use tokio::time::sleep;
 use super::holding::POLL_INTERVAL;
 use super::{Goods, Sale};
 use crate::ROLE;
-use crate::check::Checked;
+use crate::check::{Checked, Signer};
 use crate::claim::{Claim, Lease, Order, Standing, State, Undelivered};
 use crate::refusal::{Code, Refusal};
 
@@ -28,8 +28,8 @@ impl<'a> Sale<'a> {
         loop {
             if self.buyer.is_gone() {
                 return Err(still_open(&sale));
-            } else if sale.is_waiting() {
-                if let Some(goods) = self.take(sale.clone(), &order, responder).await? {
+            } else if sale.is_collectable(self.shop.host.clock.millis()) {
+                if let Some(goods) = self.take(sale.clone(), checked, &order, responder).await? {
                     return Ok(Some(goods));
                 }
                 // A copy of this request may have been quicker.
@@ -68,10 +68,24 @@ impl<'a> Sale<'a> {
     }
 
     /// `None` if the sale or this payment has changed since it was read.
-    async fn take(&self, sale: Claim, order: &Order, responder: &mut Responder) -> Result<Option<Goods<'a>>, Refusal> {
+    async fn take(
+        &self,
+        sale: Claim,
+        checked: &Checked<'_>,
+        order: &Order,
+        responder: &mut Responder,
+    ) -> Result<Option<Goods<'a>>, Refusal> {
+        let evidence = self.shop.evidence(order.key.network);
+        // This payment is never settled, so nothing later would expose a forgery. A wallet that has paid is deployed.
+        if checked.signer() == Signer::Unproven
+            && evidence.wallet_accepts(self.payment, &checked.sum().offer.asset).await != Some(true)
+        {
+            let cause = "the chain does not show that the payer's wallet accepts this signature, so it was not used";
+            return Err(Code::PaymentInProgress.because(cause));
+        }
         // The chain is asked and not the facilitator, which would then hold a payment that it could settle.
         // The payer's balance does not matter: the first payment may have emptied the wallet.
-        match self.shop.evidence(order.key.network).is_spent(order.authorization()).await {
+        match evidence.is_spent(order.authorization()).await {
             Some(false) => {}
             Some(true) => return Err(Code::Replay.because("this authorization has been used")),
             None => {

@@ -35,6 +35,7 @@ impl<'a> Sale<'a> {
     pub(super) async fn hold(&self, lease: &mut Lease<'a>, mut pause: Duration) {
         let (deadline, mut resend_at) = (self.deadline(&lease.claim().order), Instant::now() + pause);
         while lease.claim().is_in_doubt() {
+            self.renew_attendance().await;
             let is_unknown = lease.claim().progress.state == State::Unknown;
             if deadline.has_passed() {
                 if is_unknown && self.shop.resolve_now(lease.claim()).await.is_ok() {

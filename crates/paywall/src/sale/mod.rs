@@ -60,9 +60,9 @@ pub async fn sell(call: Call, payment: Payment, mut responder: Responder, _slot:
             tracing::info!(role = ROLE, tool = call.tool(), "paid for, and not yet run");
             call.deliver(answer, Some(&settlement))
         }
-        Err(refusal) => call.refuse(&refusal, responder.is_streaming()),
+        Err(refusal) => call.refuse(&refusal, responder.is_streaming()).await,
     };
-    sale.buyer.stop_attending();
+    sale.stop_attending().await;
     responder.finish(response).await;
 }
 
@@ -131,11 +131,13 @@ impl<'a> Sale<'a> {
         assert_eq!(claim.progress.state, State::Settled, "a result leaves only once it is paid for");
         let result = result.map(|reply| self.mark_if_collected(reply, claim));
         let response = self.call.deliver(result, Some(&claim.settlement()));
+        // Read first, since a client often ends its session as soon as it has its result.
+        let has_session_ended = self.call.session_end.token().is_cancelled();
         let taken = lease.during(responder.finish(response)).await == bursar_edge::Delivery::Completed;
-        // A client ignores the answer to a request that it has cancelled.
-        let completed = taken && !self.call.cancellation.token().is_cancelled();
+        // A client ignores the answer to a request that it has cancelled, or whose session it has ended.
+        let completed = taken && !has_session_ended && !self.call.cancellation.token().is_cancelled();
         if !completed {
-            self.buyer.stop_attending();
+            self.stop_attending().await;
         }
         let (sale, order) = (claim.id, &claim.order);
         let (payer, amount_units) = (order.key.payer, order.amount_units);

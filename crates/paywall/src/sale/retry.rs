@@ -15,7 +15,8 @@ use crate::refusal::{Code, Refusal};
 
 impl<'a> Sale<'a> {
     /// Whether the claim's payer signed this payment, for this seller. One for another is left to the usual checks.
-    pub(super) async fn is_from_payer_of(&self, Claim { order, .. }: &Claim) -> Result<bool, Refusal> {
+    pub(super) async fn is_from_payer_of(&self, claim: &Claim) -> Result<bool, Refusal> {
+        let order = &claim.order;
         if order.attempt.seal == self.attempt.seal {
             return Ok(true);
         }
@@ -24,13 +25,20 @@ impl<'a> Sale<'a> {
         let asset = claiming::key(self.payment).and_then(|key| settings.assets.find(key.network, key.asset));
         let Some(asset) = asset.filter(|_| pays_us) else { return Ok(false) };
         // Doubt gets no fresh terms, since the first payment may have been made.
-        if check::signer(self.payment, asset, self.shop, Code::PaymentInProgress).await? == Signer::Unproven {
-            let submission = self.submission(asset, signed.to, signed.value.saturating_to(), order.flow);
-            let unproven =
-                |_| Code::PaymentIdConflict.because("the facilitator does not vouch for this second signature");
-            settings.facilitator.verify(submission, &self.shop.host).await.map_err(unproven)?;
+        if check::signer(self.payment, asset, self.shop, Code::PaymentInProgress).await? == Signer::Payer {
+            return Ok(true);
         }
-        Ok(true)
+        // A wallet that has paid is deployed, and answers for itself. Until then a second signature proves nothing.
+        match self.shop.evidence(asset.network).wallet_accepts(self.payment, asset).await {
+            Some(true) => Ok(true),
+            Some(false) if claim.progress.state.is_paid() => {
+                Err(Code::PaymentIdConflict.because("the payer's wallet does not accept this second signature"))
+            }
+            Some(false) => Err(claim.refusal()),
+            None => {
+                Err(Code::PaymentInProgress.because("the payer's wallet cannot be asked about this second signature"))
+            }
+        }
     }
 
     pub(super) async fn resume(&self, claim: Claim, responder: &mut Responder) -> Result<Goods<'a>, Refusal> {
@@ -43,7 +51,7 @@ impl<'a> Sale<'a> {
         };
         // A copy that is only told to wait does not make the sale's buyer present.
         if !matches!(claim.progress.state, State::Claimed | State::Serving) {
-            self.attend(&claim);
+            self.attend_again(&claim).await;
         }
         Box::pin(self.finish(Lease::bid(&self.shop.claims, claim), Duration::ZERO, responder)).await
     }
@@ -58,11 +66,12 @@ impl<'a> Sale<'a> {
         self.hold(&mut lease, pause).await;
         let claim = lease.claim();
         match claim.progress.state {
+            // This request's first `/settle` succeeded, right after it had knocked.
             State::Serving if lease.is_held() => self.run_as_paid(lease, responder).await,
-            State::Settled if lease.is_held() => self.stored_goods(lease).await,
             // It is left for the buyer's next request.
             State::Paid | State::Settled if self.buyer.is_gone() => Err(claim.refusal()),
             State::Paid => {
+                self.require_evidence(claim).await?;
                 if let Some(postponed) = self.postponement(claim).await? {
                     return Ok(postponed);
                 }

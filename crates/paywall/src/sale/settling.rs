@@ -47,7 +47,10 @@ impl Sale<'_> {
             }
         };
         let as_before = Submitted { event: Event::Doubted { transaction: None, reason }, is_vouched: false };
-        let submitted = lease.during(look_and_send).await.unwrap_or(as_before);
+        let mut submitted = lease.during(look_and_send).await.unwrap_or(as_before);
+        if let Event::Paid(transaction) = submitted.event {
+            submitted.event = Event::PaidLate(transaction);
+        }
         self.conclude(lease, submitted).await;
     }
 
@@ -101,6 +104,10 @@ impl Sale<'_> {
     async fn conclude(&self, lease: &mut Lease<'_>, Submitted { event, is_vouched }: Submitted) -> bool {
         if is_vouched {
             lease.note_vouched_by(self.shop.settings.facilitator.name());
+        }
+        if matches!(event, Event::Doubted { .. } | Event::PaidLate(_)) {
+            // These give up the lease, so other instances must know by then that the buyer is still here.
+            self.renew_attendance().await;
         }
         // Whatever keeps the outcome from being recorded, the claim is still `settling` and recovery will find it.
         let is_paid = lease.record(event).await.is_ok() && lease.claim().progress.state.is_paid();

@@ -1,11 +1,13 @@
 //! `notifications/cancelled` for a priced call, which the upstream knows by another id.
 
+use axum::body::Body;
 use bursar_paywall::report::State;
 use bursar_testkit::mcp::{Received, SESSION, Script};
 use serde_json::json;
+use tower::ServiceExt;
 
 use crate::reply::{Ask, cancellation};
-use crate::world::{PRICE, SECRET, World, eventually, report};
+use crate::world::{Instance, PRICE, SECRET, World, assert_is_held, eventually, report};
 
 fn in_session(ask: &Ask) -> Ask {
     ask.header("mcp-session-id", SESSION)
@@ -85,4 +87,55 @@ async fn a_tool_that_overruns_in_a_session_is_told_to_stop() {
     let paywall = world.start().await;
     assert_eq!(world.buy(&paywall, &in_session(&report())).await.refusal(), (402, "INTERRUPTED"));
     eventually(async || delivered(&world)).await;
+}
+
+/// Ends the session or cancels the call, and leaves the call's own request open.
+async fn give_up(paywall: &Instance, ends_session: bool) {
+    if ends_session {
+        let request = http::Request::delete(report().path).header("mcp-session-id", SESSION);
+        paywall.paywall.router().oneshot(request.body(Body::empty()).unwrap()).await.unwrap();
+    } else {
+        paywall.send(&in_session(&cancellation())).await;
+    }
+}
+
+#[tokio::test]
+async fn a_buyer_who_gives_up_through_any_instance_and_stays_connected_pays_once() {
+    let give_up_and_retry = async |(ends_session, told, retries_early): (bool, usize, bool)| {
+        let world = World::new().await;
+        world.mcp.hold();
+        let (instances, ask) = ([world.start().await, world.start().await], in_session(&report()));
+        let call = instances[0].begin(&ask.paying(&world.payment(&instances[0], &ask).await));
+        world.mcp.wait_for_runs(1).await;
+
+        give_up(&instances[told], ends_session).await;
+
+        let fresh = report().paying(&world.payment(&instances[0], &report()).await);
+        let early = retries_early.then(|| instances[0].begin(&fresh));
+        if let Some(retry) = &early {
+            assert_is_held(retry).await;
+        }
+        world.mcp.release();
+        call.await.unwrap();
+        assert_eq!(early.unwrap_or_else(|| instances[0].begin(&fresh)).await.unwrap().bought(), SECRET);
+        assert_eq!(world.runs_and_takings(), (1, PRICE), "{ends_session} {told} {retries_early}");
+
+        // The result that was collected counts as delivered.
+        world.buy(&instances[1], &report()).await.bought();
+        assert_eq!(world.runs_and_takings(), (2, 2 * PRICE));
+    };
+    let cases = [(true, 0), (true, 1), (false, 1)].into_iter();
+    let cases = cases.flat_map(|(ends_session, told)| [false, true].map(|early| (ends_session, told, early)));
+    futures_util::future::join_all(cases.map(give_up_and_retry)).await;
+}
+
+#[tokio::test]
+async fn ending_a_session_after_reading_the_result_does_not_make_the_next_purchase_free() {
+    let world = World::new().await;
+    let (first, second) = (world.start().await, world.start().await);
+    for told in [&first, &second, &first] {
+        assert_eq!(world.buy(&first, &in_session(&report())).await.bought(), SECRET);
+        give_up(told, true).await;
+    }
+    assert_eq!(world.runs_and_takings(), (3, 3 * PRICE));
 }

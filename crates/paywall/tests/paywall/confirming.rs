@@ -210,3 +210,37 @@ async fn honest_sales_cost_one_receipt_each_and_no_logs_and_an_idle_paywall_read
     tokio::time::sleep(Duration::from_millis(2500)).await;
     assert_eq!((asked.lock().len(), world.runs_and_takings()), (0, (5, 5 * PRICE)));
 }
+
+#[tokio::test]
+async fn ten_true_successes_restore_trust_only_once_an_earlier_one_is_decided_and_true() {
+    for lands in [false, true] {
+        let world = World::new().await;
+        let paywall = world.start().await;
+        be_cheated(&world, &paywall).await;
+        let (other, terms) = (call("report", json!({ "topic": "hills" })), paywall.terms(&report()).await);
+        let signed = world.payer.sign(world.transfer(&terms));
+        world.leave_in_doubt(&paywall, &other.paying(&signed.payment(&terms))).await;
+
+        sell_honestly(&world, &paywall, 10).await;
+
+        let is_trusted = || paywall.host.metrics.encode().contains("facilitator_trusted");
+        if lands {
+            assert!(!is_trusted());
+            world.devnet.call_token(world.payer.address(), signed.calldata()).unwrap();
+            eventually(async || is_trusted().then_some(())).await;
+        } else {
+            assert_waits_for_the_chain(&world, &paywall).await;
+        }
+        assert_eq!(world.runs_and_takings(), if lands { (12, 11 * PRICE) } else { (13, 10 * PRICE) });
+    }
+}
+
+#[tokio::test]
+async fn distrust_is_counted_when_the_false_success_delivered_nothing() {
+    let mut world = World::new().await;
+    world.config["confirmOnChain"] = json!(true);
+    let paywall = world.start().await;
+    assert_waits_for_the_chain(&world, &paywall).await;
+    eventually(async || paywall.host.metrics.encode().contains("facilitator_distrusted").then_some(())).await;
+    assert_eq!(world.runs_and_takings(), (1, 0));
+}

@@ -159,3 +159,45 @@ async fn a_success_that_cannot_be_recorded_is_held_until_the_store_is_back() {
     assert_eq!(call.await.unwrap().bought(), SECRET);
     assert_eq!(world.runs_and_takings(), (1, PRICE));
 }
+
+#[tokio::test]
+async fn a_second_purchase_at_another_instance_never_takes_the_result_of_a_buyer_who_is_being_held() {
+    let buy_twice = async |tool: &str| {
+        let (world, ask) = (World::new().await, call(tool, json!({})));
+        world.facilitator.settles(Settle::Pending(B256::repeat_byte(7)));
+        let (first, second) = (world.start().await, world.start().await);
+        let held = first.begin(&ask.paying(&world.payment(&first, &ask).await));
+        world.reaches(State::Unknown).await;
+        world.facilitator.settles(Settle::Honestly);
+        let other = second.begin(&ask.paying(&world.payment(&second, &ask).await));
+        assert_is_held(&other).await;
+
+        world.facilitator.land();
+
+        for reply in [held.await.unwrap(), other.await.unwrap()] {
+            assert!(reply.bought() == SECRET && !reply.text.contains("bursar/collected"), "{reply:?}");
+        }
+        assert_eq!(world.runs_and_takings(), (2, 2 * PRICE));
+    };
+    // Which of the two requests looks first is chance.
+    join_all(["report", "stream"].repeat(3).into_iter().map(buy_twice)).await;
+}
+
+#[tokio::test]
+async fn the_result_of_a_buyer_whose_instance_died_holding_them_is_collected_after_one_lease() {
+    let world = World::new().await;
+    world.facilitator.settles(Settle::Pending(B256::repeat_byte(7)));
+    let (first, second) = (world.start().await, world.start().await);
+    let lost = first.begin(&report().paying(&world.payment(&first, &report()).await));
+    world.reaches(State::Unknown).await;
+    first.host.tasks.kill();
+    lost.abort();
+    world.facilitator.land();
+    world.reaches(State::Settled).await;
+
+    let retry = second.begin(&report().paying(&world.payment(&second, &report()).await));
+    assert_is_held(&retry).await;
+    world.skip(31);
+
+    assert_eq!((retry.await.unwrap().bought(), world.runs_and_takings()), (SECRET, (1, PRICE)));
+}

@@ -194,3 +194,20 @@ async fn a_facilitator_in_the_same_file_is_checked_with_no_network() {
     assert_eq!(faults(4025, NEW_PAYEE), ["accepts[0].payTo"]);
     assert!(faults(4025, PAYEE).is_empty() && faults(4026, NEW_PAYEE).is_empty());
 }
+
+#[tokio::test]
+async fn terms_that_came_in_a_refusal_are_honoured_too() {
+    let mut world = World::new().await;
+    let paywall = world.start().await;
+    let stale = report().paying(&world.payment(&paywall, &report()).await);
+    world.skip(3600);
+    let refused = paywall.send(&stale).await;
+    assert_eq!(refused.refusal(), (402, "EXPIRED"));
+
+    change_payee(&mut world);
+    paywall.paywall.reload(world.settings().unwrap());
+
+    let payment = world.answer(&refused.decoded("payment-required").unwrap());
+    assert_eq!(paywall.send(&report().paying(&payment)).await.bought(), SECRET);
+    assert_eq!(runs_and_balances(&world), (1, PRICE, 0));
+}

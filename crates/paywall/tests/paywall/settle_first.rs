@@ -204,3 +204,24 @@ async fn a_paid_result_outlasts_a_short_outage_of_the_store() {
     assert_eq!(call.await.unwrap().bought(), SECRET);
     assert_eq!((world.runs_and_takings(), world.sales().await[0].state), ((1, PRICE), State::Settled));
 }
+
+#[tokio::test]
+async fn a_settlement_that_succeeds_when_sent_again_does_not_spend_its_run_on_a_dead_session() {
+    let mut world = World::new().await;
+    forgetting_sessions(&mut world).await;
+    world.facilitator.settles(Settle::Refuse);
+    let paywall = world.start().await;
+    let paid = stream().paying(&world.payment(&paywall, &stream()).await);
+    let lost = paywall.begin(&paid);
+    world.reaches(State::Unknown).await;
+    paywall.host.tasks.kill();
+    lost.abort();
+    world.facilitator.settles(Settle::Honestly);
+
+    let restarted = world.start().await;
+    assert_eq!(restarted.send(&paid.header("mcp-session-id", "old")).await.status, 404);
+
+    assert_eq!((world.runs_and_takings(), world.unresolved().await), ((0, PRICE), vec![State::Paid]));
+    assert_eq!(restarted.send(&paid).await.bought(), SECRET);
+    assert_eq!(world.runs_and_takings(), (1, PRICE));
+}

@@ -8,7 +8,7 @@ use bursar_testkit::wallet::Wallet;
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
-use crate::world::{PRICE, SECRET, World, report};
+use crate::world::{PRICE, SECRET, World, eventually, report};
 
 const FIXTURES: [(&str, &str); SCHEMA.migrations.len()] = [
     (include_str!("fixtures/1.sql"), include_str!("fixtures/1.json")),
@@ -66,5 +66,22 @@ async fn a_result_that_version_1_left_waiting_is_collected_by_a_fresh_payment() 
     world.set_time(known["writtenAt"].as_str().unwrap().parse().unwrap());
 
     assert_eq!(world.buy(&world.start().await, &report()).await.bought(), SECRET);
+    assert_eq!(world.runs_and_takings(), (0, 0));
+}
+
+#[tokio::test]
+async fn the_sales_of_version_1_are_confirmed_and_those_that_never_arrived_leave_revenue() {
+    // This chain has none of the fixture's transfers.
+    let (rows, known) = FIXTURES[0];
+    let (world, known) = (upgraded(1, rows).await, serde_json::from_str::<Value>(known).unwrap());
+    let written_at: Timestamp = known["writtenAt"].as_str().unwrap().parse().unwrap();
+    let (booked, _) = world.revenue().await;
+    assert!(booked > 0);
+    world.skip(600 + u32::try_from(written_at.as_second() - Timestamp::now().as_second()).unwrap_or(0));
+
+    let _paywall = world.start().await;
+
+    eventually(async || (world.revenue().await == (0, 0)).then_some(())).await;
+    assert_eq!(world.claims_where("state = 'unpaid'").await.unsigned_abs(), booked);
     assert_eq!(world.runs_and_takings(), (0, 0));
 }

@@ -1,0 +1,41 @@
+//! Recording a cancellation, or the end of a session, for sales that another instance may be running.
+
+use bursar_edge::{Admitted, Cancellations};
+use bursar_store::StoreError;
+use http::Method;
+use sha2::{Digest as _, Sha256};
+
+use crate::Shop;
+use crate::claim::{Digest, Table};
+
+/// A session's id is a credential, so the store holds only a hash of a name that has one.
+pub fn hash_of_name(name: String) -> Digest {
+    Sha256::digest(name).into()
+}
+
+impl Shop {
+    /// Does nothing unless `request` cancels a call or ends a session. It writes only if a sale is affected.
+    pub(crate) async fn note_departure(&self, request: &Admitted) {
+        if let Err(error) = self.try_note_departure(request).await {
+            tracing::warn!(%error, "cannot record that a buyer has left");
+        }
+    }
+
+    async fn try_note_departure(&self, request: &Admitted) -> Result<(), StoreError> {
+        let call = Cancellations::cancelled_name(request).map(hash_of_name);
+        if call.is_none() && (request.method != Method::DELETE || request.session().is_none()) {
+            return Ok(());
+        }
+        let Some(client) = Cancellations::client_name(request).map(hash_of_name) else { return Ok(()) };
+        let awaited = move |table: &mut Table| match call {
+            Some(call) => table.awaited_by_request(client, call),
+            None => table.awaited_in_session(client),
+        };
+        if self.claims.read(awaited).await?.is_empty() {
+            return Ok(());
+        }
+        self.claims
+            .write(move |table| awaited(table)?.into_iter().try_for_each(|sale| table.note_answer_unwanted(sale)))
+            .await
+    }
+}
