@@ -30,6 +30,14 @@ pub enum Refusal {
         hidden.display()
     )]
     HandsOverFolder { part: String, folder: PathBuf, hidden: PathBuf },
+    /// Its working folder has a hidden `.env`. Landlock cannot hide that a file exists, and many servers, such as
+    /// Python's FastMCP, die if they find one that they cannot read.
+    #[error(
+        "{} is closed to the server, and many servers do not start beside a `.env` that they cannot read; \
+         rename it to bursar.env, or give the server another folder as `cwd`",
+        file.display()
+    )]
+    HiddenEnvFile { file: PathBuf },
     /// A hidden file has another name, which may be anywhere on its disk.
     #[error(
         "{} has another hard link, through which the server could reach it; replace it with a copy of itself",
@@ -52,6 +60,10 @@ pub fn check(command: &Command, protected: &Protected, support: Support) -> Resu
         {
             return Err(Refusal::HandsOverFolder { part, folder: path, hidden: hidden.clone() });
         }
+    }
+    let env_file = command.get_current_dir().unwrap_or(Path::new(".")).join(".env").canonicalize();
+    if let Some(file) = env_file.ok().filter(|file| file.is_file() && hidden.contains(file)) {
+        return Err(Refusal::HiddenEnvFile { file });
     }
     let mut files = protected.hidden.iter().flat_map(|path| entries(path).chain([path.clone()]));
     match files.find(|file| file.metadata().is_ok_and(|file| file.is_file() && file.nlink() > 1)) {

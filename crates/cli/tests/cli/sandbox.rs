@@ -44,7 +44,7 @@ impl Seller {
         let mut command = Command::new(BURSAR);
         command.args(args).current_dir(self.site.path("")).env("HOME", self.home.path());
         // The server's temporary folder is then removed with the test's, although the test kills Bursar.
-        command.env("TMPDIR", self.home.path()).env("LC_ALL", "C");
+        command.env("TMPDIR", self.home.path()).env("LC_ALL", "C").env_remove("XDG_CONFIG_HOME");
         command
     }
 
@@ -73,13 +73,13 @@ async fn a_server_beside_the_configuration_is_sold_and_reaches_no_configuration_
     let (site, elsewhere) = (&seller.site, seller.home.path().join("admin.token"));
     fs::rename(site.path("keys/admin.token"), &elsewhere).unwrap();
     site.edit("bursar.yaml", "keys/admin.token", elsewhere.to_str().unwrap());
-    site.write(".env", "export PATH=/bin\n");
+    site.write("bursar.env", "export PATH=/bin\n");
     site.write("server.env", "COLOUR=green\n");
     fs::create_dir_all(site.path("data")).unwrap();
     site.write("data/backup.db", "sales");
     let (configuration, _server) = (site.read("bursar.yaml"), seller.serve().await);
 
-    let files = ["bursar.yaml", "policy.yaml", "keys/payer.key", "keys/issuer.jwk", "data/backup.db", ".env"];
+    let files = ["bursar.yaml", "policy.yaml", "keys/payer.key", "keys/issuer.jwk", "data/backup.db", "bursar.env"];
     for file in files.into_iter().chain([elsewhere.to_str().unwrap()]) {
         for attempt in [format!("cat {file}"), format!("echo >> {file}"), format!("mv {file} notes/")] {
             assert!(seller.shell(&attempt).await.contains("Permission denied"), "{attempt}");
@@ -156,4 +156,42 @@ async fn the_socket_that_a_postgres_url_names_counts_as_bursars() {
         let ran = site.run(&["check"]);
         assert!(ran.err.contains(".s.PGSQL.5432, which is Bursar's"), "{url}: {ran:?}");
     }
+}
+
+#[tokio::test]
+async fn a_hidden_env_file_in_the_working_folder_is_refused_with_remedies_that_work() {
+    let Seller { site, .. } = Seller::new(&["env: { TOOLS: '${PATH}' }"]).await;
+    site.write(".env", "COLOUR=green\n");
+    site.ok(&["check"]);
+
+    site.write(".env", "PATH=/bin\n");
+    for command in ["check", "serve"] {
+        let ran = site.run(&[command]);
+        assert!(ran.status == 2 && ran.err.contains("rename it to bursar.env"), "{ran:?}");
+    }
+
+    fs::rename(site.path(".env"), site.path("bursar.env")).unwrap();
+    site.ok(&["check"]);
+    fs::rename(site.path("bursar.env"), site.path(".env")).unwrap();
+    site.edit("bursar.yaml", "[sh, server.sh]", "[sh, ../server.sh]\n    cwd: notes");
+    site.ok(&["check"]);
+}
+
+#[tokio::test]
+async fn a_server_can_neither_change_nor_create_what_runs_at_login() {
+    let seller = Seller::new(&[]).await;
+    let (site, home) = (&seller.site, seller.home.path());
+    fs::create_dir_all(home.join(".config/systemd/user")).unwrap();
+    let _server = seller.serve().await;
+
+    for path in [".bashrc", ".ssh", ".config/environment.d", ".config/systemd/user/a.service", ".local"] {
+        let path = home.join(path);
+        for make in ["touch", "mkdir"] {
+            let said = seller.shell(&format!("{make} {}", path.display())).await;
+            assert!(said.contains("Permission denied") && !path.exists(), "{make} {path:?}: {said}");
+        }
+    }
+    assert_eq!(seller.shell("mkdir -p ~/.config/tool ~/.local/share/tool && echo made").await, "made");
+    let bought = call(&site.url("gateway", "/mcp"), &site.token("alice"), "report.run", "echo sold", json!({})).await;
+    assert_eq!((&bought.unwrap()["content"][0]["text"], site.balance(VENDOR).await), (&json!("sold"), 20_000));
 }

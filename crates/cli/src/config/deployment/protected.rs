@@ -14,8 +14,15 @@ const SERVERS_FOLDER_KEY: &str = "paywall.upstream.cwd";
 const BESIDE_THE_CONFIGURATION: [&str; 4] = ["bursar.yaml", "policy.yaml", "keys", ".git"];
 /// What runs when the user logs in, and so before they next start Bursar.
 #[rustfmt::skip]
-const LOGIN_FILES: [&str; 8] =
-    [".bash_login", ".bash_profile", ".bashrc", ".profile", ".ssh", ".zprofile", ".zshenv", ".zshrc"];
+const LOGIN_FILES: [&str; 13] = [
+    ".bash_aliases", ".bash_login", ".bash_logout", ".bash_profile", ".bashrc", ".pam_environment", ".profile", ".ssh",
+    ".zlogin", ".zlogout", ".zprofile", ".zshenv", ".zshrc",
+];
+/// The same in the user's XDG folders: the variable that can move one, its usual place, and what is protected in it.
+const LOGIN_FOLDERS: [(&str, &str, &[&str]); 2] = [
+    ("XDG_CONFIG_HOME", ".config", &["autostart", "environment.d", "fish", "systemd"]),
+    ("XDG_DATA_HOME", ".local/share", &["systemd"]),
+];
 
 /// Does nothing unless the paywall's upstream is a program.
 pub(super) fn keep_from_upstream(paywall: &Settings, loaded: &Loaded, config: &Config, problems: &mut Problems) {
@@ -29,11 +36,23 @@ pub(super) fn keep_from_upstream(paywall: &Settings, loaded: &Loaded, config: &C
         }
         // A start script or a Compose file there decides what Bursar is next started with.
         protected.make_files_read_only(&folder);
-        let login_files = env::home_dir().into_iter().flat_map(|home| LOGIN_FILES.map(|name| home.join(name)));
-        for path in login_files.filter(|path| path.exists()) {
+        for path in login_paths() {
             protected.make_read_only(path);
         }
     });
+}
+
+/// Those that do not exist are among them, or the server could create them.
+fn login_paths() -> Vec<PathBuf> {
+    let home = env::home_dir();
+    let mut paths: Vec<_> = home.iter().flat_map(|home| LOGIN_FILES.map(|name| home.join(name))).collect();
+    for (variable, usual, names) in LOGIN_FOLDERS {
+        let moved = env::var_os(variable).map(PathBuf::from).filter(|folder| folder.is_absolute());
+        for folder in home.iter().map(|home| home.join(usual)).chain(moved) {
+            paths.extend(names.iter().map(|name| folder.join(name)));
+        }
+    }
+    paths
 }
 
 /// `folder` is the configuration's.
