@@ -62,6 +62,8 @@ pub enum Fault {
     HangUp,
     /// An agent makes the same call twice at once.
     AgentDoubles,
+    /// A tool is slow, and its agent gives up on each try after five seconds, with the connection left open.
+    AgentGivesUp,
     /// A tool answers with an error.
     ToolError,
     /// A tool runs for longer than its payment allows.
@@ -110,6 +112,8 @@ pub enum Fault {
     StrangerReads,
     /// One paywall is reloaded with another `payTo`.
     PayeeChanges,
+    /// One authority is reloaded with budgets that have other names and expressions, and the same limits.
+    BudgetsEdited,
     /// Money leaves the agents' wallet with no receipt.
     StrayTransfer,
 }
@@ -128,7 +132,7 @@ impl Fault {
             Kill | Drain | ClockAhead | ClockBack | FeeSpike | StrayTransfer => 1500,
             NodeSizeLimit | NodeLag | LogsOmitted | PoolDropped | AgentDoubles | ToolError | ToolLeaks => 2500,
             Reorg | HangUp | PayeeChanges | FacilitatorBadGateway => 5000,
-            BuyerCancels | StrangerReads => 8000,
+            BuyerCancels | StrangerReads | AgentGivesUp | BudgetsEdited => 8000,
             VendorHoards | VendorDiscards | VendorAsksAgain | VendorStalls | VendorVanishes => 7000,
             BuyerFloods | BuyerSwitchesCall | BuyerSignsAgain | BuyerVoids | BuyerDrains | BuyerFrontRuns => 8000,
             StrangerForges | StrangerReplays => 12_000,

@@ -73,6 +73,8 @@ pub struct Heard {
     pub is_tool_error: bool,
     /// Whether the result says that an earlier payment bought it.
     pub is_collected: bool,
+    /// Whether a refusal warns that the same call would now pay again.
+    pub ends_purchase: bool,
 }
 
 impl Site {
@@ -166,6 +168,7 @@ impl Heard {
             code: code.map(String::from),
             has_terms,
             is_collected: text.contains("bursar/collected"),
+            ends_purchase: text.contains("is a new purchase"),
         }
     }
 

@@ -14,6 +14,7 @@ mod letter;
 mod network;
 mod panics;
 mod plan;
+mod restore;
 mod story;
 mod tally;
 mod world;

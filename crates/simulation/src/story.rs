@@ -16,6 +16,7 @@ use crate::{
     cluster::{self, Role, trouble},
     letter::Payment,
     plan::{AGENTS, LATECOMER, Scenario, VALIDITY_SECONDS},
+    restore,
     tally::Outcome,
     world::World,
 };
@@ -58,7 +59,10 @@ pub async fn play(world: &Arc<World>) {
         world.judge(lie_twice(world).await);
     }
 
-    // 6. The books are compared.
+    // 6. The ledger is restored from a backup.
+    world.judge(restore::lose_and_recover(world).await);
+
+    // 7. The books are compared.
     come_to_rest(world).await;
     world.judge(agreement::at_rest(world).await);
 }

@@ -33,6 +33,10 @@ pub enum Outcome {
     JoinedWithKey,
     /// The result came from a payment that an earlier identical call had made.
     JoinedWithoutKey,
+    /// It came to an agent that had given up on that call without a word.
+    JoinedAfterGivingUp,
+    /// An agent with no key was told that its paid result cannot be had.
+    ToldOfLoss,
     /// A gateway sent the same payment again.
     Resent,
     /// An agent was told `OUTCOME_UNKNOWN`.
@@ -85,6 +89,8 @@ pub enum Outcome {
     Cancelled,
     /// A sale was paid to the seller's other address.
     SoldToOtherPayee,
+    /// A restored ledger refused, and permitted again once its lost payments were booked.
+    Restored,
     /// The authority raised the alert for a stray transfer.
     Alerted,
 }

@@ -13,12 +13,15 @@ use crate::{
     fault::Fault,
     letter::{Heard, Item, Site},
     network,
+    tally::Outcome,
     world::World,
 };
 
 const TRIES: usize = 4;
 /// Far beyond every deadline that the roles have.
 pub const PATIENCE: Duration = Duration::from_secs(900);
+/// That of `openai-agents`.
+const SHORT_PATIENCE: Duration = Duration::from_secs(5);
 /// Long enough for news of a hang-up to reach the authority, when nothing is broken.
 const DECENT_PAUSE: Duration = Duration::from_millis(500);
 
@@ -29,7 +32,28 @@ pub async fn work(world: Arc<World>, agent: usize, jobs: u64) {
         let shop = if dice.one_in(3) { [Shop::Naive, Shop::Modern] } else { [Shop::Paywall, Shop::Paywall402] };
         let client = Client::Agent { agent, has_key: dice.one_in(2) };
         let job = world.facts.lock().open(client, dice.pick(&shop), dice.pick(&Tool::ALL));
-        pursue(&world, job).await;
+        if world.strikes(Fault::AgentGivesUp) {
+            pursue_impatiently(&world, job).await;
+        } else {
+            pursue(&world, job).await;
+        }
+    }
+}
+
+/// Tries again as soon as it has waited too long, and leaves the earlier call running.
+async fn pursue_impatiently(world: &Arc<World>, job: usize) {
+    world.facts.lock().jobs[job].is_slow = true;
+    for earlier_tries in 0..TRIES {
+        let serial = world.facts.lock().tick();
+        let mut answer = Box::pin(send(world, job, serial));
+        if let Ok(heard) = timeout(SHORT_PATIENCE, hear(world, job, &mut answer)).await {
+            if heard.goods.is_some() && earlier_tries > 0 {
+                world.reached(Outcome::JoinedAfterGivingUp);
+            }
+            return;
+        }
+        world.facts.lock().unheeded_calls.insert(serial);
+        tokio::spawn(answer);
     }
 }
 
@@ -60,18 +84,19 @@ pub async fn pursue(world: &Arc<World>, job: usize) {
 }
 
 pub async fn call(world: &Arc<World>, job: usize) -> Heard {
-    let (serial, (client, shop, tool)) = {
-        let mut facts = world.facts.lock();
-        (facts.tick(), facts.jobs[job].order())
-    };
+    let serial = world.facts.lock().tick();
+    hear(world, job, send(world, job, serial)).await
+}
+
+fn send(world: &Arc<World>, job: usize, serial: u64) -> impl Future<Output = network::Answer> + use<> {
+    let (client, shop, tool) = world.facts.lock().jobs[job].order();
     let Client::Agent { agent, has_key } = client else { unreachable!("job {job} is a buyer's") };
     let request = Request::post(Site::Role(Role::Gateway).url(&format!("/mcp/{}", shop.name())));
     let mut request = request.header(AUTHORIZATION, format!("Bearer {}", world.cluster.deployment.tokens[agent]));
     if has_key {
         request = request.header("idempotency-key", format!("job-{job}"));
     }
-    let request = tool_call(request, tool, Item { job, variant: 0 }, json!({"progressToken": serial}));
-    hear(world, job, network::post(world, request)).await
+    network::post(world, tool_call(request, tool, Item { job, variant: 0 }, json!({"progressToken": serial})))
 }
 
 /// What a client makes of an answer, or of getting none.

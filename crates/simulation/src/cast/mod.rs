@@ -7,6 +7,8 @@ pub mod tools;
 pub mod vendor;
 
 use alloy_primitives::Address;
+use std::time::Duration;
+
 use bytes::Bytes;
 use http::{Request, Response, StatusCode, header::CONTENT_TYPE, request::Builder};
 use serde_json::{Value, json};
@@ -16,6 +18,7 @@ use crate::{
     cluster::Role,
     letter::{Item, Site},
     plan::{DEAREST_UNITS, VALIDITY_SECONDS},
+    world::World,
 };
 
 /// One of the gateway's targets.
@@ -73,6 +76,11 @@ impl Tool {
     pub fn settles_first(self) -> bool {
         self == Self::Upfront
     }
+}
+
+/// How long a job's tool runs.
+fn working_time(world: &World, job: usize) -> Duration {
+    if world.facts.lock().jobs[job].is_slow { world.dice.millis(3000..12_000) } else { world.dice.any_span(11) }
 }
 
 /// An element of `accepts`.

@@ -7,7 +7,7 @@ use http::{HeaderValue, Response, StatusCode, header::CONTENT_TYPE};
 use serde_json::{Value, json};
 use tokio::time::sleep;
 
-use super::{json_answer, tool_result};
+use super::{json_answer, tool_result, working_time};
 use crate::{
     checks,
     fault::Fault,
@@ -25,7 +25,7 @@ pub async fn serve(world: &World, letter: &Letter) -> Option<Response<Bytes>> {
     }
     world.judge(checks::ran(world, *item));
     let hangs = fault == Some(Fault::ToolHangs);
-    sleep(if hangs { Duration::from_secs(VALIDITY_SECONDS) } else { world.dice.any_span(11) }).await;
+    sleep(if hangs { Duration::from_secs(VALIDITY_SECONDS) } else { working_time(world, item.job) }).await;
     if world.facts.lock().cancelled_calls.contains(&id.to_string()) {
         world.facts.lock().jobs[item.job].was_given_up = true;
         return None;

@@ -8,7 +8,7 @@ use http::{Response, StatusCode};
 use serde_json::{Value, json};
 use tokio::time::sleep;
 
-use super::{Shop, Tool, json_answer, offer, tool_result};
+use super::{Shop, Tool, json_answer, offer, tool_result, working_time};
 use crate::{
     chain::{
         miner::{submit, submit_after, until_nearly},
@@ -31,7 +31,7 @@ pub async fn serve(world: &Arc<World>, letter: &Letter) -> Option<Response<Bytes
         Some(VendorDiscards) => {}
         _ => submit(world, redeem),
     }
-    sleep(world.dice.any_span(11)).await;
+    sleep(working_time(world, item.job)).await;
     let unsettled = |reason: &str| {
         let mut answer = json_answer(StatusCode::OK, &tool_result(id, reason, true));
         let said = json!({"success": false, "errorReason": reason, "transaction": "", "network": ASSET.network});

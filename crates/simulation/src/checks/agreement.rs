@@ -96,7 +96,7 @@ async fn reservations(world: &World) -> Checked {
 }
 
 async fn totals(world: &World) -> Checked {
-    let (store, policy) = (world.cluster.store(Role::Authority), world.cluster.deployment.authority_settings().policy);
+    let (store, policy) = (world.cluster.store(Role::Authority), world.cluster.deployment.policy().0);
     let now = Timestamp::from_second(world.now_seconds().cast_signed()).expect("it is within hours of the start");
     let filter = BudgetFilter { budget: Some("total".into()), ..Default::default() };
     let rows = ledger::budgets(store, &policy, now, filter).await.expect(READABLE);
@@ -120,7 +120,9 @@ async fn totals(world: &World) -> Checked {
 
 async fn alerts(world: &World) -> Checked {
     let raised = ledger::alerts(world.cluster.store(Role::Authority), ALL).await.expect(READABLE);
-    let raised: BTreeSet<_> = raised.iter().map(|alert| alert.transaction).collect();
+    // Recovery explains those that the restored ledger raised for its own payments.
+    let raised: BTreeSet<_> =
+        raised.iter().filter(|alert| alert.explanation.is_none()).map(|alert| alert.transaction).collect();
     let stray = BTreeSet::from_iter(world.chain.lock().plain_transfers(PAYER.address));
     require!(Agreement, raised == stray, "the stray transfers are {stray:?}, and the alerts are for {raised:?}");
     stray.iter().for_each(|_| world.reached(Outcome::Alerted));

@@ -13,6 +13,7 @@ use crate::{
     cast::Shop,
     chain::Fate,
     letter::{Call, Heard, Payment},
+    plan::Scenario,
     tally::Outcome,
     world::World,
 };
@@ -60,10 +61,14 @@ pub fn paid(world: &World, facts: &mut Facts, call: &Call, payment: &Payment, ag
         facts.enter(job, payment.clone());
         facts.first_calls.insert(serial);
         facts.budgets.charge(world, &chain, agent, transfer)?;
-        // With no key, a retry is known by the gateway's report, which a breakdown can hold up.
-        let must_join = has_key || world.is_sound() && !facts.jobs[job].may_be_bought_again;
-        let live = facts.payments_of(job).filter(|it| chain.fate(it.transfer()) != Fate::Dead).count();
-        require!(P3, !must_join || live <= 1, "a retry of job {job} made a second payment while the first was good");
+        let live = || facts.payments_of(job).filter(|it| chain.fate(it.transfer()) != Fate::Dead);
+        // With no key, a call beside a live one is a purchase of its own, and a broken network can make a retry look so.
+        let is_known_retry = world.plan.scenario == Scenario::Sweep
+            || world.is_sound() && !facts.jobs[job].may_be_bought_again
+            || live().any(|it| it.unknown_since.is_some_and(|told| told < serial));
+        let must_join = has_key || is_known_retry && !facts.jobs[job].is_answered;
+        let is_only = live().all(|it| it.transfer().nonce == nonce);
+        require!(P3, !must_join || is_only, "a retry of job {job} made a second payment while the first was good");
     }
 
     let is_naive = facts.jobs[job].shop == Shop::Naive;
@@ -92,13 +97,16 @@ pub fn told(world: &World, facts: &mut Facts, call: &Call, arrival: Moment, hear
             world.reached(if has_key { Outcome::JoinedWithKey } else { Outcome::JoinedWithoutKey });
         }
     }
-    let Some(code) = heard.code.as_deref() else {
-        facts.jobs[job].may_be_bought_again = true;
-        return Ok(());
-    };
+    let is_last_word = heard.code.is_none() || heard.ends_purchase;
+    facts.jobs[job].is_answered |= is_last_word && !facts.unheeded_calls.contains(&serial);
+    let Some(code) = heard.code.as_deref() else { return Ok(()) };
     match code {
         "OUTCOME_UNKNOWN" => {
-            world.reached(Outcome::OutcomeUnknown);
+            world.reached(if heard.ends_purchase { Outcome::ToldOfLoss } else { Outcome::OutcomeUnknown });
+            if let Some(nonce) = facts.paid_in_call.get(&serial).copied() {
+                let now = facts.tick();
+                facts.payment(nonce).unknown_since.get_or_insert(now);
+            }
             return Ok(());
         }
         "BUDGET_EXCEEDED" => world.reached(Outcome::BudgetExceeded),

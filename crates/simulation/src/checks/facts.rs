@@ -28,6 +28,8 @@ pub struct Facts {
     pub(super) paid_in_call: HashMap<u64, B256>,
     /// The calls that made a payment of their own, rather than joining one.
     pub(super) first_calls: HashSet<u64>,
+    /// The calls whose agents no longer listen, though they have not hung up.
+    pub unheeded_calls: HashSet<u64>,
     /// The ids of the calls that the tool server has been told to give up.
     pub cancelled_calls: HashSet<String>,
     moment: Moment,
@@ -53,6 +55,10 @@ pub struct Job {
     pub has_result: bool,
     /// Whether a call with no key could rightly be taken for a new purchase.
     pub may_be_bought_again: bool,
+    /// Whether a gateway has given its agent a last word: a result, a tool's error, or that there will be neither.
+    pub is_answered: bool,
+    /// Whether its tool takes longer than its agent waits.
+    pub is_slow: bool,
     /// Whether its payment was also sent with another call.
     pub is_contested: bool,
     /// Whether the tool has answered it with an error.
@@ -73,6 +79,8 @@ pub struct Outlay {
     /// How many times a gateway has sent it, and how many times the vendor has asked for it again.
     pub sendings: usize,
     pub invitations: usize,
+    /// When its agent was first told that its outcome is unknown.
+    pub unknown_since: Option<Moment>,
     /// When the paywall first sent it to `/settle`.
     pub submitted_at: Option<Moment>,
     /// Whether a facilitator has reported success for it.
@@ -97,6 +105,8 @@ impl Facts {
             handovers: 0,
             has_result: false,
             may_be_bought_again: false,
+            is_answered: false,
+            is_slow: false,
             is_contested: false,
             has_failed: false,
             has_cancelled: false,
@@ -115,6 +125,7 @@ impl Facts {
             entered_at: self.tick(),
             sendings: 0,
             invitations: 0,
+            unknown_since: None,
             submitted_at: None,
             is_vouched_for: false,
             is_written_off: false,

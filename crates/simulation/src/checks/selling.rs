@@ -37,9 +37,9 @@ pub fn submitted(world: &World, facts: &mut Facts, payment: &Payment) -> Checked
 
     // A breakdown can hide that a buyer has left, or make a lost reply count as delivered.
     let (chain, it) = (world.chain.lock(), &facts.jobs[job]);
-    let is_refunded = it.tool.settles_first() && it.has_failed;
+    let has_no_result = it.tool.settles_first() && (it.has_failed || it.has_cancelled);
     let must_collect =
-        is_first_time && world.is_sound() && it.client == Client::Buyer && it.handovers == 0 && !is_refunded;
+        is_first_time && world.is_sound() && it.client == Client::Buyer && it.handovers == 0 && !has_no_result;
     let is_charged = |other: &Outlay| {
         other.transfer().nonce != nonce && other.submitted_at.is_some() && chain.fate(other.transfer()) != Fate::Dead
     };

@@ -2,13 +2,14 @@
 
 use std::{sync::Arc, time::Duration};
 
-use alloy_primitives::{Address, hex};
+use alloy_primitives::hex;
 use axum::Router;
 use bursar_authority::Authority;
 use bursar_chain::{Chain, Chains, Tuning};
 use bursar_config::Problems;
 use bursar_edge::{Entropy, Host, LocalIssuer, NewToken};
 use bursar_facilitator::Facilitator;
+use bursar_gate::Policy;
 use bursar_gateway::Gateway;
 use bursar_money::Assets;
 use bursar_paywall::Paywall;
@@ -36,13 +37,15 @@ const AUDIENCE: &str = "bursar";
 const CALLER_TOKEN: &str = "a-token-that-exists-only-in-the-simulation";
 const RECEIPT_SEED: [u8; 32] = [7; 32];
 
-pub type ChangePayee = Arc<dyn Fn(Address) + Send + Sync>;
+/// Reloads an instance with its edited configuration, or with the first one again.
+pub type Reload = Arc<dyn Fn(bool) + Send + Sync>;
 
 pub struct Deployment {
     /// Each agent's bearer token.
     pub tokens: Vec<String>,
     gateway: bursar_gateway::Config,
     authority: bursar_authority::Config,
+    edited_authority: bursar_authority::Config,
     signer: bursar_signer::Config,
     paywall: bursar_paywall::Config,
     facilitator: bursar_facilitator::Config,
@@ -58,6 +61,7 @@ impl Deployment {
             std::fs::write(&path, content).expect("the temporary folder can be written");
             format!("{path:?}")
         };
+        let edited_policy = file("edited.yaml", &edited(&policy(setup)));
         let policy = file("policy.yaml", &policy(setup));
         let receipt_key = file("receipt.jwk", &ReceiptKey::generate_jwk(&RECEIPT_SEED));
         let receipt_keys = file("receipt.jwks", &ReceiptKey::from_seed(&RECEIPT_SEED).public().to_jwks());
@@ -74,6 +78,10 @@ impl Deployment {
             let settle = if tool.settles_first() { "first" } else { "last" };
             format!("{}: {{amount: {} units, settle: {settle}}}", tool.name(), tool.price_units())
         });
+        let authority = |policy: &str| {
+            let listener = listener(Role::Authority);
+            read(&format!("{listener}\npolicy: {policy}\nreceiptKey: {{file: {receipt_key}}}\nagents: {agents}"))
+        };
         Self {
             tokens: (0..=LATECOMER).map(|agent| token(&issuer, agent)).collect(),
             gateway: read(&format!(
@@ -89,10 +97,8 @@ payments:
                 peer(Role::Authority),
                 peer(Role::Signer),
             )),
-            authority: read(&format!(
-                "{}\npolicy: {policy}\nreceiptKey: {{file: {receipt_key}}}\nagents: {agents}",
-                listener(Role::Authority)
-            )),
+            authority: authority(&policy),
+            edited_authority: authority(&edited_policy),
             // Its own limits are far off, so that only the authority stands between the agents and the wallet.
             signer: read(&format!(
                 "{}
@@ -133,13 +139,7 @@ maxUnsettled: {}",
     }
 
     /// Starts an instance as `bursar serve` would, less the socket.
-    pub fn start(
-        &self,
-        role: Role,
-        store: impl FnOnce() -> Store,
-        node: Node,
-        host: Host,
-    ) -> (Router, Option<ChangePayee>) {
+    pub fn start(&self, role: Role, store: impl FnOnce() -> Store, node: Node, host: Host) -> (Router, Option<Reload>) {
         let tuning = Tuning { poll_interval: Duration::from_secs(2), ..Tuning::default() };
         let chains = Chains::from_iter([Chain::new(ASSET.network, Arc::new(node), tuning)]);
         let assets = Assets::built_in();
@@ -154,7 +154,11 @@ maxUnsettled: {}",
                 let watcher = authority.clone();
                 // If this fails, an earlier start has done it.
                 host.tasks.background(async move { drop(watcher.watch(PAYER.address).await) });
-                authority.router()
+                let (router, configs) = (authority.router(), [self.authority.clone(), self.edited_authority.clone()]);
+                let reload = move |is_edited| {
+                    authority.reload(resolved(|problems| configs[usize::from(is_edited)].resolve(&assets, problems)));
+                };
+                return (router, Some(Arc::new(reload)));
             }
             Role::Signer => {
                 Signer::new(resolved(|problems| self.signer.resolve(&assets, problems)), store(), host).router()
@@ -164,12 +168,12 @@ maxUnsettled: {}",
                 let paywall = Paywall::new(settings, store(), chains.clone(), host);
                 paywall.start();
                 let (router, config) = (paywall.router(), self.paywall.clone());
-                let change_payee = move |payee| {
+                let reload = move |is_edited| {
                     let mut config = config.clone();
-                    config.accepts[0].pay_to.0 = payee;
+                    config.accepts[0].pay_to.0 = if is_edited { SELLER_TOO } else { SELLER };
                     paywall.reload(resolved(|problems| config.resolve(&assets, &chains, problems)));
                 };
-                return (router, Some(Arc::new(change_payee)));
+                return (router, Some(Arc::new(reload)));
             }
             Role::Facilitator => {
                 let settings = resolved(|problems| self.facilitator.resolve(&assets, &chains, problems));
@@ -181,7 +185,12 @@ maxUnsettled: {}",
         (router, None)
     }
 
-    pub fn authority_settings(&self) -> bursar_authority::Settings {
+    /// The first policy, and its text.
+    pub fn policy(&self) -> (Policy, String) {
+        resolved(|problems| self.authority.policy(&Assets::built_in(), problems))
+    }
+
+    fn authority_settings(&self) -> bursar_authority::Settings {
         resolved(|problems| self.authority.resolve(&Assets::built_in(), problems))
     }
 }
@@ -200,6 +209,14 @@ budgets:
   - {{name: hourly, per: jwt.team, limit: {team_hourly_units} units, window: hour}}
   - {{name: rolling, per: jwt.team, limit: {team_rolling_units} units, rolling: {ROLLING_SECONDS}s}}"
     )
+}
+
+/// The same limits on the same payments, in budgets that share no name and no expression with the first.
+fn edited(policy: &str) -> String {
+    policy
+        .replace("total, per: jwt.sub", "lifetime, per: agent")
+        .replace("hourly, per: jwt.team", "each-hour, per: jwt.team, when: payment.amount > 0")
+        .replace("rolling, per: jwt.team", "recent, per: jwt.team + jwt.iss")
 }
 
 fn token(issuer: &LocalIssuer, agent: usize) -> String {

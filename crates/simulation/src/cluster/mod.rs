@@ -14,7 +14,7 @@ use parking_lot::Mutex;
 use strum::IntoEnumIterator;
 use tokio::time::{Instant, sleep};
 
-use self::deployment::{ChangePayee, Deployment};
+use self::deployment::{Deployment, Reload};
 pub use self::process::{Process, Role, Step};
 use crate::{chain::node::Node, network::Wire, plan::Setup, world::World};
 
@@ -29,8 +29,8 @@ pub struct Cluster {
 pub struct Server {
     pub process: Arc<Process>,
     pub router: Router,
-    /// Reloads a paywall with this payee.
-    pub change_payee: Option<ChangePayee>,
+    /// A paywall and an authority have one.
+    pub reload: Option<Reload>,
 }
 
 #[derive(Default)]
@@ -86,6 +86,13 @@ impl Cluster {
         state.furthest_ms
     }
 
+    /// Kills every instance of a role. Each comes back after a while.
+    pub fn kill_all(&self, role: Role) {
+        while let Some(server) = self.server(role, 0) {
+            server.process.kill();
+        }
+    }
+
     pub fn dismantle(&self) {
         let listening = std::mem::take(&mut self.state.lock().listening);
         drop(listening);
@@ -135,14 +142,14 @@ fn start(world: &Arc<World>, role: Role, instance: usize) {
     };
     let user = process.clone();
     let store = || world.cluster.store(role).with_faults(move |access| user.store_fault(access));
-    let (router, change_payee) = world.cluster.deployment.start(role, store, Node(process.clone()), host);
+    let (router, reload) = world.cluster.deployment.start(role, store, Node(process.clone()), host);
     // Giving it a state builds its routes now, and not again for each request.
     world
         .cluster
         .state
         .lock()
         .listening
-        .insert((role, instance), Server { process, router: router.with_state(()), change_payee });
+        .insert((role, instance), Server { process, router: router.with_state(()), reload });
 }
 
 fn clock(world: Arc<World>, role: Role, instance: usize) -> Clock {

@@ -9,7 +9,7 @@ use super::{Role, Server};
 use crate::{
     chain::{
         miner,
-        token::{BANK, Deed, PAYER, SELLER, SELLER_TOO},
+        token::{BANK, Deed, PAYER},
     },
     fault::Fault,
     world::World,
@@ -24,11 +24,11 @@ pub async fn brew(world: Arc<World>) {
         if let Some(server) = world.cluster.server(world.dice.pick(&roles), world.dice.number()) {
             afflict(&world, server);
         }
-        let paywall = world.cluster.server(Role::Paywall, world.dice.number());
-        if let Some(change_payee) =
-            paywall.and_then(|it| it.change_payee).filter(|_| world.strikes(Fault::PayeeChanges))
-        {
-            change_payee(world.dice.pick(&[SELLER, SELLER_TOO, SELLER_TOO]));
+        for (role, fault) in [(Role::Paywall, Fault::PayeeChanges), (Role::Authority, Fault::BudgetsEdited)] {
+            let server = world.cluster.server(role, world.dice.number());
+            if let Some(reload) = server.and_then(|it| it.reload).filter(|_| world.strikes(fault)) {
+                reload(!world.dice.one_in(3));
+            }
         }
         if world.strikes(Fault::StrayTransfer) {
             miner::submit(&world, Deed::Move { from: PAYER.address, to: BANK, units: 7 });

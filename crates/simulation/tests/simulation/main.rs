@@ -5,7 +5,7 @@ use bursar_simulation::{Failure, Fault, Kind, Outcome, Plan, Promise, Report, Ta
 const JOBS: u64 = 80;
 const MOST_SEEDS: u64 = 40;
 /// A run without these would show little.
-const ESSENTIAL: [Kind; 19] = [
+const ESSENTIAL: [Kind; 22] = [
     Kind::Fault(Fault::Crash),
     Kind::Fault(Fault::RequestLost),
     Kind::Fault(Fault::RequestDoubled),
@@ -16,6 +16,9 @@ const ESSENTIAL: [Kind; 19] = [
     Kind::Fault(Fault::VendorHoards),
     Kind::Outcome(Outcome::BudgetExceeded),
     Kind::Outcome(Outcome::JoinedWithKey),
+    Kind::Outcome(Outcome::JoinedAfterGivingUp),
+    Kind::Fault(Fault::BudgetsEdited),
+    Kind::Outcome(Outcome::Restored),
     Kind::Outcome(Outcome::SettlementPending),
     Kind::Outcome(Outcome::Settled),
     Kind::Outcome(Outcome::Released),
@@ -50,6 +53,11 @@ fn the_promises_hold_through_a_crash_of_each_role_at_each_step() {
     let missing: Vec<_> = tally.missing().filter(|kind| matches!(kind, Kind::Crash(..))).collect();
     assert_eq!(missing, [], "these never occurred:\n{tally}");
     assert!(tally.of(Kind::Outcome(Outcome::JoinedWithKey)) > 0);
+}
+
+#[test]
+fn an_agent_with_no_key_pays_once_through_a_crash_of_each_role_at_each_step() {
+    assert!(passed(Plan::sweep(2)).tally.of(Kind::Outcome(Outcome::JoinedWithoutKey)) > 0);
 }
 
 #[test]

@@ -1,0 +1,62 @@
+//! The ledger is put back to a backup, and an operator recovers it.
+
+use std::{sync::Arc, time::Duration};
+
+use bursar_authority::{SCHEMA, control::Person, recovery::Recovery};
+use bursar_money::Assets;
+use bursar_testkit::backup::{back_up, restore};
+use jiff::Timestamp;
+use tokio::time::sleep;
+
+use crate::{
+    cast::{Shop, Tool, agent},
+    checks::{Client, Promise, Violation},
+    cluster::Role,
+    plan::LATECOMER,
+    tally::Outcome,
+    world::World,
+};
+
+/// Longer than any process stays down.
+const RESTART: Duration = Duration::from_secs(5);
+const WRITABLE: &str = "a database with no faults can be written";
+
+/// Whether the lost payments were booked to their agent and budgets shows when the books are compared.
+pub async fn lose_and_recover(world: &Arc<World>) -> Result<(), Violation> {
+    let buy = async || {
+        let job =
+            world.facts.lock().open(Client::Agent { agent: LATECOMER, has_key: false }, Shop::Modern, Tool::Cheap);
+        agent::call(world, job).await
+    };
+    let ledger = world.cluster.store(Role::Authority);
+    back_up(ledger, &SCHEMA).await;
+    buy().await;
+    sleep(world.dice.any_span(14)).await;
+    buy().await;
+    world.cluster.kill_all(Role::Authority);
+    restore(ledger, &SCHEMA).await;
+    sleep(RESTART).await;
+
+    let heard = buy().await;
+    if !heard.is("LEDGER_BEHIND") {
+        return Err(Promise::P1.broken(format!("a ledger that lacks two payments answers {heard:?}")));
+    }
+    recover(world).await;
+    let heard = buy().await;
+    if heard.goods.is_none() {
+        return Err(Promise::Service.broken(format!("after recovery, a new purchase gets {heard:?}")));
+    }
+    world.reached(Outcome::Restored);
+    Ok(())
+}
+
+/// What `bursar recover` does with the signer's record.
+async fn recover(world: &World) {
+    let (ledger, policy) = (world.cluster.store(Role::Authority).clone(), world.cluster.deployment.policy());
+    let now = Timestamp::from_second(world.now_seconds().cast_signed()).expect("it is within hours of the start");
+    let operator = Person { name: "operator".into(), aliases: Vec::new() };
+    let mut recovery = Recovery::begin(ledger, policy, Assets::built_in(), &operator, now).await.expect(WRITABLE);
+    let signed = bursar_signer::report::record(world.cluster.store(Role::Signer), None, u32::MAX).await;
+    recovery.book(signed.expect(WRITABLE)).await.expect(WRITABLE);
+    recovery.finish().await.expect(WRITABLE);
+}
