@@ -3,6 +3,8 @@
 //! An idempotency key settles the question. Stock clients send none, so an identical call is judged by how far the
 //! purchase has got. In doubt it is a retry: a wrong join costs the agent one more call, and a wrong purchase costs money.
 
+use std::cmp::Reverse;
+
 use alloy_primitives::B256;
 use bursar_receipt::{Outcome, Payment, Principal, Request, SLOW_ANSWER_MS, Sender, UNREAD_SECONDS};
 use sha2::{Digest, Sha256};
@@ -112,6 +114,17 @@ impl Purchase {
         let payment = &self.action.payment;
         let is_same_offer = *payment == Payment { valid_before: payment.valid_before, ..ask.action.payment.clone() };
         if is_same_offer { ask.verdict.is_ok() } else { self.retry.is_explicit }
+    }
+
+    /// Of several purchases that a call could join, it joins the one whose turn is least.
+    ///
+    /// Joining one whose payment has not left would pay while another is unresolved, so the surest to have paid comes
+    /// first. Equals take turns, and start with the newest: an older one may be a permit that never reached its gateway.
+    pub fn turn(&self) -> impl Ord + use<> {
+        let Attempts { count, earlier, latest, call, .. } = self.attempts;
+        let is_reported_sent = earlier.max(latest.unwrap_or(Outcome::NeverSent)) > Outcome::NeverSent;
+        let last_retry_ms = call.filter(|_| count > 1).map(|call| call.at_ms);
+        (!is_reported_sent, !self.may_have_paid(), last_retry_ms, count, Reverse(self.id))
     }
 
     /// From which second a call at the same gateway must be compared with this purchase, or `None` if no call need be.

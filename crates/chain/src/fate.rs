@@ -163,7 +163,8 @@ impl Chain {
     /// The transactions that spent these nonces of one token, as far as the node shows them.
     async fn locate(&self, sought: &[Sought<'_>], head: &Block) -> Result<Vec<(usize, B256)>, ChainError> {
         let refused_at = || self.provider.logs_refused_at.lock().unwrap_or_else(PoisonError::into_inner);
-        if refused_at().is_none_or(|moment| moment.elapsed() >= LOGS_PAUSE) {
+        let may_ask_for_logs = refused_at().is_none_or(|moment| moment.elapsed() >= LOGS_PAUSE);
+        if may_ask_for_logs {
             match self.locate_by_logs(sought.to_vec(), head).await {
                 // A firewall's refusal has no JSON-RPC in it, and so looks like a provider that is down.
                 Err(
@@ -171,16 +172,17 @@ impl Chain {
                     | ChainError::RateLimited
                     | ChainError::TooLarge
                     | ChainError::Unreachable(_)),
-                ) => {
-                    tracing::warn!(%error, "cannot read logs; looking for spent nonces in the token's state");
-                    *refused_at() = Some(Instant::now());
-                }
+                ) => tracing::warn!(%error, "cannot read logs; looking for spent nonces in the token's state"),
                 found => return found,
             }
         }
         let mut found = Vec::new();
         for (position, authorization) in sought {
             found.extend(self.spender(authorization, head).await?.map(|transaction| (*position, transaction)));
+        }
+        // The provider has answered everything else, so it refuses logs and was not merely down.
+        if may_ask_for_logs {
+            *refused_at() = Some(Instant::now());
         }
         Ok(found)
     }

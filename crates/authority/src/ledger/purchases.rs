@@ -77,16 +77,14 @@ impl Candidates {
         })
     }
 
-    /// Joins the purchase that `ask` is a retry of. Of several, it is the one that has gone longest without a try.
+    /// Joins the purchase that `ask` is a retry of.
     pub fn join(&mut self, ask: &Ask) -> Match {
         let Some(candidates) = self.0.get_mut(&ask.retry.key.digest) else { return Match::Fresh };
         if ask.retry.key.is_explicit && candidates.values().any(|it| it.purchase.action.request != ask.action.request) {
             return Match::Conflict;
         }
         let joinable = candidates.values_mut().filter(|it| it.purchase.is_joined_by(ask));
-        let last_try =
-            |it: &&mut Candidate| (it.purchase.attempts.call.map(|call| call.at_ms), it.purchase.attempts.count);
-        let Some(found) = joinable.min_by_key(last_try) else { return Match::Fresh };
+        let Some(found) = joinable.min_by_key(|it| it.purchase.turn()) else { return Match::Fresh };
         let earlier = found.purchase.join(ask);
         found.is_joined = true;
         Match::Retry(Box::new(found.purchase.clone()), earlier)

@@ -146,6 +146,24 @@ async fn identical_calls_share_the_undelivered_purchases_between_them_and_none_p
 }
 
 #[tokio::test]
+async fn beside_an_unresolved_purchase_no_retry_joins_one_whose_payment_may_not_have_left() {
+    for other_report in [None, Some(Outcome::NeverSent)] {
+        let world = World::new(FIVE_EACH).await;
+        let other = world.permit(world.proposal("alice")).await;
+        let unresolved = world.permit(world.proposal("alice")).await;
+        world.tell(&unresolved, Outcome::Unknown).await;
+        match other_report {
+            Some(outcome) => world.tell(&other, outcome).await,
+            None => world.wait(DEADLINE + 1),
+        }
+        for _ in 0..3 {
+            assert_eq!(world.permit(world.proposal("alice")).await.receipt_id, unresolved.receipt_id);
+        }
+        assert_eq!(world.budget().await, ["0.00", "0.02", "0.03"]);
+    }
+}
+
+#[tokio::test]
 async fn a_try_that_was_still_waiting_for_its_terms_when_the_next_was_answered_does_not_pay() {
     let world = World::new(FIVE_EACH).await;
     let waited =

@@ -1,5 +1,7 @@
 //! What became of an authorization.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 use std::time::Duration;
 
 use bursar_chain::{Authorization, Fate, Finality, Since};
@@ -181,4 +183,27 @@ async fn without_logs_the_state_leads_to_the_transaction_as_far_back_as_the_node
     assert_eq!(fates, world.devnet.chain().fates(&authorizations).await.unwrap());
     assert!(matches!(fates[..], [Fate::Cancelled { .. }, .., Fate::Paid { .. }]) && !fates.contains(&Fate::Open));
     assert_eq!(world.devnet.balance(crate::PAYEE), 25);
+}
+
+#[tokio::test]
+async fn an_outage_that_begins_at_a_request_for_logs_is_not_taken_for_a_refusal_of_them() {
+    let world = World::new().await;
+    let signed = world.sign(5);
+    world.submit(&signed);
+    world.mine(3);
+    let log_requests = Arc::new(AtomicUsize::new(0));
+    let has_recovered = Arc::new(AtomicBool::new(false));
+    let (counted, is_back) = (log_requests.clone(), has_recovered.clone());
+    let chain = world.through(move |call, response| {
+        counted.fetch_add(usize::from(call["method"] == "eth_getLogs"), SeqCst);
+        if counted.load(SeqCst) > 0 && !is_back.load(SeqCst) {
+            *response = json!({"id": call["id"], "error": {"code": -32011, "message": "not served"}});
+        }
+    });
+    assert!(chain.fates(&[signed.authorization()]).await.is_err());
+
+    has_recovered.store(true, SeqCst);
+    let before = log_requests.load(SeqCst);
+    assert!(matches!(chain.fates(&[signed.authorization()]).await.unwrap()[..], [Fate::Paid { .. }]));
+    assert!(log_requests.load(SeqCst) > before);
 }
