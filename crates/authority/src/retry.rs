@@ -121,10 +121,9 @@ impl Purchase {
     /// Joining one whose payment has not left would pay while another is unresolved, so the surest to have paid comes
     /// first. Equals take turns, and start with the newest: an older one may be a permit that never reached its gateway.
     pub fn turn(&self) -> impl Ord + use<> {
-        let Attempts { count, earlier, latest, call, .. } = self.attempts;
-        let is_reported_sent = earlier.max(latest.unwrap_or(Outcome::NeverSent)) > Outcome::NeverSent;
+        let Attempts { count, call, is_signed, .. } = self.attempts;
         let last_retry_ms = call.filter(|_| count > 1).map(|call| call.at_ms);
-        (!is_reported_sent, !self.may_have_paid(), last_retry_ms, count, Reverse(self.id))
+        (!self.may_have_paid(), !is_signed, last_retry_ms, count, Reverse(self.id))
     }
 
     /// From which second a call at the same gateway must be compared with this purchase, or `None` if no call need be.

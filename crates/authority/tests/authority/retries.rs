@@ -147,11 +147,12 @@ async fn identical_calls_share_the_undelivered_purchases_between_them_and_none_p
 
 #[tokio::test]
 async fn beside_an_unresolved_purchase_no_retry_joins_one_whose_payment_may_not_have_left() {
-    for other_report in [None, Some(Outcome::NeverSent)] {
+    for other_report in [None, Some(Outcome::NeverSent), Some(Outcome::Unknown)] {
         let world = World::new(FIVE_EACH).await;
         let other = world.permit(world.proposal("alice")).await;
         let unresolved = world.permit(world.proposal("alice")).await;
-        world.tell(&unresolved, Outcome::Unknown).await;
+        let signature_digest = Some(B256::repeat_byte(7));
+        world.authority.report(Report { signature_digest, ..Report::of(&unresolved, Outcome::Unknown) }).await.unwrap();
         match other_report {
             Some(outcome) => world.tell(&other, outcome).await,
             None => world.wait(DEADLINE + 1),
