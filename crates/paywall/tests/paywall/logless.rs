@@ -12,7 +12,7 @@ use crate::world::{Instance, PRICE, SECRET, World, report, serve};
 
 async fn start_without_logs(world: &World) -> Instance {
     let transport = |url: &str| std::sync::Arc::new(HttpTransport::new(url.parse().unwrap()).unwrap());
-    let node = transport(&world.devnet.url().to_string());
+    let node = transport(world.devnet.url());
     let answer = async move |Json(request): Json<Value>| {
         if request.to_string().contains("eth_getLogs") {
             return (StatusCode::TOO_MANY_REQUESTS, Json(json!({ "error": { "code": -32011 } }))).into_response();
