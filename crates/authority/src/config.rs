@@ -69,7 +69,7 @@ pub struct EvidenceConfig {
 /// What an authority runs with.
 pub struct Settings {
     /// The spending policy.
-    pub policy: Policy,
+    pub policy: Arc<Policy>,
     /// Validates agents' tokens.
     pub agents: Verifier,
     /// Where to listen, unless the authority serves only its own process.
@@ -119,7 +119,7 @@ impl Config {
         let checkpoint_seconds = seconds("evidence.checkpointEvery", self.evidence.checkpoint_every, 5);
         let spent = policy.as_ref().map(|(policy, _)| policy.assets()).unwrap_or_default();
         let notifications = problems.within("notifications", |problems| self.notifications.resolve(spent, problems));
-        let (policy, policy_text) = policy?;
+        let (policy, policy_text) = policy.map(|(policy, text)| (Arc::new(policy), text))?;
         let settings = Settings {
             policy: policy.clone(),
             agents: agents?,
@@ -128,7 +128,7 @@ impl Config {
             on_record: OnceCell::new(),
             procedure: Procedure {
                 key: Arc::new(key?),
-                policy: Arc::new(policy),
+                policy,
                 decide_seconds,
                 use_seconds,
                 keeps_arguments: self.evidence.arguments,

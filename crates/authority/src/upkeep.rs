@@ -76,7 +76,7 @@ impl Authority {
     /// A decision would count for itself. This spares it the wait, and finishes what one left when it timed out.
     pub(crate) async fn keep_counting(self) {
         loop {
-            let policy = self.settings.load().procedure.policy.clone();
+            let policy = self.settings.load().policy.clone();
             if let Err(error) = self.recount(&policy, self.host.clock.seconds()).await {
                 tracing::warn!(role = ROLE, %error, "cannot count earlier payments for the budgets");
             }

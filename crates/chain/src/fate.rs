@@ -99,12 +99,7 @@ impl Authorization {
 }
 
 impl Chain {
-    /// The fate of each authorization, in order.
-    pub async fn fates(&self, authorizations: &[Authorization]) -> Result<Vec<Fate>, ChainError> {
-        self.fates_at(authorizations, &self.head().await?).await
-    }
-
-    /// [`Chain::fates`] as of a block that [`Chain::head`] gave.
+    /// The fate of each authorization, in order, as of a block that [`Chain::head`] gave.
     pub async fn fates_at(&self, authorizations: &[Authorization], head: &Block) -> Result<Vec<Fate>, ChainError> {
         // 1. The token's state says which nonces are spent. An unspent one is either expired or open.
         let mut fates = vec![Fate::Open; authorizations.len()];
@@ -137,14 +132,8 @@ impl Chain {
         Ok(fates)
     }
 
-    /// The authorization's fate as far as one transaction shows it: the short way to check a facilitator's word.
-    /// `Open` means only that this transaction proves nothing, or nothing yet.
-    pub async fn fate_in(&self, authorization: &Authorization, transaction: B256) -> Result<Fate, ChainError> {
-        let mined = self.mined(&[transaction], &self.head().await?).await?.swap_remove(0);
-        Ok(mined.map_or(Fate::Open, |(receipt, block)| authorization.fate_in(&receipt, block)))
-    }
-
-    /// [`Chain::fate_in`] for many authorizations, as of a block that [`Chain::head`] gave. It reads no logs.
+    /// Each authorization's fate as far as its transaction shows it at `head`: the short way to check a facilitator's
+    /// word, which reads no logs. `Open` means only that this transaction proves nothing, or nothing yet.
     pub async fn fates_in(&self, named: &[(Authorization, B256)], head: &Block) -> Result<Vec<Fate>, ChainError> {
         let transactions: Vec<_> = named.iter().map(|(_, transaction)| *transaction).collect();
         let mined = named.iter().zip(self.mined(&transactions, head).await?);

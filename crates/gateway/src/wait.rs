@@ -16,8 +16,7 @@ pub struct Wait {
 impl Wait {
     /// Begins as a request has been read.
     pub fn begin(request: &Arrival, host: &Host) -> Self {
-        let era = request.message.as_ref().and_then(|message| message.check_headers(&request.headers).ok());
-        Self { since: host.clock.now(), may_end_silently: era == Some(Era::Sessions) }
+        Self { since: host.clock.now(), may_end_silently: request.era == Some(Era::Sessions) }
     }
 
     pub fn elapsed_ms(self, host: &Host) -> u64 {

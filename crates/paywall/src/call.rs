@@ -213,9 +213,9 @@ impl Call {
 
     /// As a server of the caller's era answers. In a session, a 404 would say that the session has ended.
     fn status_of_unknown_method(&self) -> StatusCode {
-        match self.message().check_headers(&self.admitted.headers) {
+        match self.admitted.era {
             _ if self.id.is_null() => StatusCode::BAD_REQUEST,
-            Ok(Era::Stateless) => StatusCode::NOT_FOUND,
+            Some(Era::Stateless) => StatusCode::NOT_FOUND,
             _ => StatusCode::OK,
         }
     }

@@ -3,8 +3,8 @@
 use alloy_primitives::{Address, B256, U256};
 use alloy_sol_types::{SolStruct, eip712_domain};
 use bursar_money::Asset;
-use secp256k1::Message;
 use secp256k1::ecdsa::{RecoverableSignature, RecoveryId};
+use secp256k1::{Message, SecretKey};
 use serde::{Deserialize, Serialize};
 
 use crate::text::{address, decimal, word};
@@ -68,6 +68,13 @@ impl Authorization {
             chain_id: asset.network.chain_id(),
             verifying_contract: asset.address,
         })
+    }
+
+    /// A signature as the token takes it, for a throwaway wallet. The payment key signs only in the signer.
+    pub fn sign(&self, asset: &Asset, key: &SecretKey) -> Vec<u8> {
+        let hash = Message::from_digest(self.signing_hash(asset).0);
+        let (parity, r_and_s) = RecoverableSignature::sign_ecdsa_recoverable(hash, key).serialize_compact();
+        [&r_and_s[..], &[27 + parity.to_u8()]].concat()
     }
 
     /// The address whose key made `signature` over this authorization, by the token's own rules.

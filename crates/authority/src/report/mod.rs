@@ -24,7 +24,7 @@ pub use search::PaymentFilter;
 pub use spending::{Dimension, SpendingFilter, SpendingRow, Step, spending};
 pub use statement::{Grouping, Statement, StatementLine, TransferRow, statement};
 pub use story::{stories, story};
-pub use wallets::{AlertFilter, AlertRow, WalletRow, alerts, alerts_matching, wallets};
+pub use wallets::{AlertFilter, AlertRow, WalletRow, alerts, wallets};
 
 pub use crate::{
     ledger::approvals::ApprovalState,

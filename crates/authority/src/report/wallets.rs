@@ -92,13 +92,8 @@ pub async fn wallets(store: &Store) -> Result<Vec<WalletRow>, StoreError> {
     Ok(store.read(Wallet::all).await?.into_iter().map(show).collect())
 }
 
-/// The newest alerts, newest first.
-pub async fn alerts(store: &Store, limit: u32) -> Result<Vec<AlertRow>, StoreError> {
-    alerts_matching(store, AlertFilter { limit: Some(limit), ..AlertFilter::default() }).await
-}
-
 /// The alerts that match, newest first.
-pub async fn alerts_matching(store: &Store, filter: AlertFilter) -> Result<Vec<AlertRow>, StoreError> {
+pub async fn alerts(store: &Store, filter: AlertFilter) -> Result<Vec<AlertRow>, StoreError> {
     let mut only = Conditions::default();
     only.add("alert.id < ?", filter.before);
     only.sql += match filter.is_explained {

@@ -26,7 +26,7 @@ impl World {
     /// What `bursar recover` does, with a signer that has signed for these permits.
     async fn recover(&self, signed: &[Permit]) -> Option<u64> {
         let text = std::fs::read_to_string(self.files.folder.path().join("policy.yaml")).unwrap();
-        let (policy, now) = ((self.files.settings().policy, text), self.host.clock.now());
+        let (policy, now) = (((*self.files.settings().policy).clone(), text), self.host.clock.now());
         let mut recovery =
             Recovery::begin(self.store.clone(), policy, Assets::built_in(), &person("carol"), now).await.unwrap();
         let recorded = |permit: &Permit| {

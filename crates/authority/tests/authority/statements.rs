@@ -152,7 +152,7 @@ async fn a_statement_lists_every_transfer_and_its_alerts_can_be_read_page_by_pag
 
     let page = async |before| {
         let filter = report::AlertFilter { is_explained: Some(false), before, limit: Some(1000) };
-        report::alerts_matching(&world.store, filter).await.unwrap()
+        report::alerts(&world.store, filter).await.unwrap()
     };
     let newest = page(None).await;
     let rest = page(Some(newest[999].id)).await;

@@ -289,7 +289,7 @@ impl World {
     }
 
     pub async fn alerts(&self) -> Vec<AlertRow> {
-        report::alerts(&self.store, 100).await.unwrap()
+        report::alerts(&self.store, report::AlertFilter::default()).await.unwrap()
     }
 
     /// The authority's count of an event or of a refusal.

@@ -9,7 +9,7 @@ use bursar_money::Address;
 use bursar_testkit::wallet::Transfer;
 use serde_json::json;
 
-use crate::World;
+use crate::{AtHead, World};
 
 #[tokio::test]
 async fn each_authorization_gets_its_own_fate() {

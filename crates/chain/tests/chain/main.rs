@@ -10,13 +10,29 @@ mod scan;
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use bursar_chain::{B256, Chain, ChainError, Fate, HttpTransport, Transport, Tuning};
+use bursar_chain::{Authorization, B256, Chain, ChainError, Fate, HttpTransport, Transport, Tuning};
 use bursar_devnet::{Devnet, NETWORK, Running};
 use bursar_money::Address;
 use bursar_testkit::wallet::{Signed, Wallet};
 use serde_json::Value;
 
 const PAYEE: Address = Address::repeat_byte(0x11);
+
+/// Reads fates at the chain's present head.
+trait AtHead {
+    async fn fates(&self, authorizations: &[Authorization]) -> Result<Vec<Fate>, ChainError>;
+    async fn fate_in(&self, authorization: &Authorization, transaction: B256) -> Result<Fate, ChainError>;
+}
+
+impl AtHead for Chain {
+    async fn fates(&self, authorizations: &[Authorization]) -> Result<Vec<Fate>, ChainError> {
+        self.fates_at(authorizations, &self.head().await?).await
+    }
+
+    async fn fate_in(&self, authorization: &Authorization, transaction: B256) -> Result<Fate, ChainError> {
+        Ok(self.fates_in(&[(authorization.clone(), transaction)], &self.head().await?).await?[0])
+    }
+}
 
 /// A devnet that mines only when told to, and a funded payer.
 struct World {

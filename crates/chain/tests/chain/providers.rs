@@ -13,7 +13,7 @@ use bursar_money::Asset;
 use serde_json::{Value, json};
 use tokio::net::TcpListener;
 
-use crate::{PAYEE, World};
+use crate::{AtHead, PAYEE, World};
 
 #[tokio::test]
 async fn many_payments_are_found_through_tight_limits() {

@@ -17,7 +17,7 @@ use bursar_devnet::NETWORK;
 use serde_json::{Value, json};
 use tokio::net::TcpListener;
 
-use crate::World;
+use crate::{AtHead, World};
 
 #[tokio::test]
 async fn each_providers_rate_limit_is_waited_out() {

@@ -86,6 +86,6 @@ impl Deployment {
     /// The spending policy: the authority's, or else the gateway's copy.
     pub(crate) fn policy(&self) -> Option<&Policy> {
         let copy = || Some(self.gateway.as_ref()?.enforcement_point()?.policy());
-        self.authority.as_ref().map(|authority| &authority.policy).or_else(copy)
+        self.authority.as_ref().map(|authority| &*authority.policy).or_else(copy)
     }
 }

@@ -11,7 +11,7 @@ use bursar_wire::Authorization;
 use bursar_wire::x402::{Offer, Payment, Terms, secret};
 use bytes::Bytes;
 use http::{HeaderMap, Request, Response};
-use secp256k1::{Message, SecretKey, ecdsa::RecoverableSignature};
+use secp256k1::SecretKey;
 use serde_json::{Value, json};
 
 pub(super) struct WalkIn {
@@ -37,9 +37,7 @@ impl WalkIn {
             valid_before: U256::from(Clock::system().seconds() + offer.max_timeout_seconds),
             nonce: B256::new(Entropy::system().bytes()),
         };
-        let hash = Message::from_digest(authorization.signing_hash(&bursar_devnet::asset()).0);
-        let (parity, r_and_s) = RecoverableSignature::sign_ecdsa_recoverable(hash, &self.key).serialize_compact();
-        let signature = [&r_and_s[..], &[27 + parity.to_u8()]].concat();
+        let signature = authorization.sign(&bursar_devnet::asset(), &self.key);
         // As a stock client does, it echoes the challenge's secret and adds no payment id.
         let echo = terms.extensions.as_ref().map(|all| json!({ secret::NAME: all[secret::NAME] }));
         Ok(Payment::write(accepted, terms.resource.as_ref(), echo.as_ref(), &authorization, &signature, ""))

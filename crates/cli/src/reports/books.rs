@@ -70,7 +70,7 @@ impl Books for LocalBooks {
                 let filters::Freezes {} = read(filter)?;
                 Ok(ledger::freezes(self.ledger()?).await?.iter().map(controls::freeze_row).collect())
             }
-            "alerts" => rows(ledger::alerts_matching(self.ledger()?, read::<filters::Alerts>(filter)?.into()).await?),
+            "alerts" => rows(ledger::alerts(self.ledger()?, read::<filters::Alerts>(filter)?.into()).await?),
             "story" => self.story(read(filter)?).await,
             "statement" => self.statement(read(filter)?, now).await,
             "sales" => self.sold(read(filter)?).await,
@@ -110,7 +110,7 @@ impl LocalBooks {
             assets: deployment.assets.clone(),
             chains: deployment.chains.clone(),
             ledger: stores.get("authority").cloned(),
-            policy: deployment.authority.as_ref().map(|authority| authority.policy.clone()),
+            policy: deployment.authority.as_ref().map(|authority| Policy::clone(&authority.policy)),
             sales: stores.get("paywall").cloned(),
             payer: deployment.signer.as_ref().map(|signer| (signer.payer(), signer.assets().cloned().collect())),
             authority: None,

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use axum::body::Body;
 use bursar_wire::excerpt;
-use bursar_wire::mcp::{HeaderMismatch, Message, MessageError, SESSION_HEADER};
+use bursar_wire::mcp::{Era, HeaderMismatch, Message, MessageError, SESSION_HEADER};
 use bytes::Bytes;
 use http::request::Parts;
 use http::{HeaderMap, Method, Uri};
@@ -30,6 +30,8 @@ pub struct Arrival {
     pub headers: HeaderMap,
     /// The body of an MCP POST.
     pub message: Option<Message>,
+    /// The era of MCP in which that message came.
+    pub era: Option<Era>,
 }
 
 /// An [`Arrival`] that the access rules allow, and which can no longer be changed. Only this can go upstream.
@@ -66,12 +68,13 @@ impl Arrival {
         body: Body,
         limits: &Limits,
     ) -> Result<Self, Rejection> {
-        let message = match method {
+        let read = match method {
             Method::POST => Some(read_message(&headers, body, limits).await?),
             Method::GET | Method::DELETE => None,
             _ => return Err(Fault::Method.because("an MCP endpoint takes POST, GET and DELETE")),
         };
-        Ok(Self { caller, method, uri, headers, message })
+        let (message, era) = read.unzip();
+        Ok(Self { caller, method, uri, headers, message, era })
     }
 }
 
@@ -155,19 +158,19 @@ pub(super) async fn read_body(body: Body, limits: &Limits) -> Result<Bytes, Reje
     })
 }
 
-async fn read_message(headers: &HeaderMap, body: Body, limits: &Limits) -> Result<Message, Rejection> {
+async fn read_message(headers: &HeaderMap, body: Body, limits: &Limits) -> Result<(Message, Era), Rejection> {
     let bytes = read_body(body, limits).await?;
     let message = Message::parse(bytes, limits.json_depth).map_err(|error| match error {
         MessageError::NotJson(_) => Fault::NotJson.because(error),
         MessageError::Malformed(_) => Fault::Malformed.because(error),
     })?;
     crate::trace::read_message(&message);
-    message.check_headers(headers).map_err(|error| {
+    let era = message.check_headers(headers).map_err(|error| {
         let fault = match error {
             HeaderMismatch::Differs { header: "MCP-Protocol-Version", body: None, .. } => Fault::Incomplete,
             _ => Fault::HeaderMismatch,
         };
         fault.because(error).answering(message.id().cloned())
     })?;
-    Ok(message)
+    Ok((message, era))
 }

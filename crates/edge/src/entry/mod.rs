@@ -65,7 +65,8 @@ impl Entry {
         let (head, body) = request.into_parts();
         let caller = self.identify(&head, host).await?;
         let body = arrival::read_body(body, self.limits()).await.map_err(|rejection| self.recorded(rejection, host))?;
-        Ok((Arrival { caller, method: head.method, uri: head.uri, headers: head.headers, message: None }, body))
+        let Parts { method, uri, headers, .. } = head;
+        Ok((Arrival { caller, method, uri, headers, message: None, era: None }, body))
     }
 
     /// Applies the access rules to a request that is not MCP, as a call of the tool `path` with these arguments.

@@ -40,7 +40,7 @@ pub async fn serve(desk: Arc<Desk>, arrival: Arrival) -> Result<Response, Reject
         desk.memory.cancellations.hear(&arrival);
         return Ok(StatusCode::ACCEPTED.into_response());
     };
-    let era = message.check_headers(&arrival.headers).expect("entry has checked them");
+    let era = arrival.era.expect("a message has an era");
     if let Some(refusal) = message.version_refusal() {
         return Ok((StatusCode::BAD_REQUEST, Json(refusal)).into_response());
     }
@@ -66,7 +66,7 @@ pub fn stand_in(desk: &Desk, request: &Arrival, target: &Target, freeze: &Scope)
     let (Some(id), Some(method)) = (message.id(), message.method()) else {
         return Some(StatusCode::ACCEPTED.into_response());
     };
-    let (era, why) = (message.check_headers(&request.headers).ok()?, freeze.refusal().message);
+    let (era, why) = (request.era?, freeze.refusal().message);
     if method == "tools/list" {
         return Some(result(id, listing::page(Vec::new(), vec![listing::left_out(&target.name, &why)])));
     }

@@ -15,7 +15,7 @@ fn careful_with(target: &str) -> Value {
     json!({ "rules": [careful, { "name": "anyone", "ceiling": "$1" }] })
 }
 
-fn carol() -> Person {
+pub fn carol() -> Person {
     Person { name: "carol".into(), aliases: Vec::new() }
 }
 

@@ -1,9 +1,10 @@
 //! A frozen or denied call is refused before its vendor sees any of it, and is on record.
 
-use bursar_authority::control::{self, Person, Scope};
+use bursar_authority::control::{self, Scope};
 use serde_json::json;
 
 use crate::agent::Ask;
+use crate::approvals::carol;
 use crate::catalogue::{list, names};
 use crate::network::Wire;
 use crate::plain::{api, get};
@@ -12,10 +13,6 @@ use crate::vendor::{Conduct, GOODS, Vendor};
 use crate::world::{PRICE, World, eventually};
 
 const SECRET: &str = "the merger plan";
-
-fn carol() -> Person {
-    Person { name: "carol".into(), aliases: Vec::new() }
-}
 
 fn with_secret(ask: Ask) -> Ask {
     ask.arguments(json!({ "text": SECRET }))
@@ -29,12 +26,7 @@ fn has_seen_the_secret(vendor: &Vendor) -> bool {
 async fn freeze(world: &World, scope: Scope, target: &str) {
     control::freeze(&world.authority.store, scope, &carol(), None, world.host.clock.now()).await.unwrap();
     let read = world.request("resources/read").param("uri", json!("file:///a")).at(&format!("/mcp/{target}"));
-    for _ in 0..200 {
-        if read.send().await.code() == Some("FROZEN") {
-            return;
-        }
-        tokio::time::sleep(std::time::Duration::from_millis(50)).await;
-    }
+    eventually(async || read.send().await.code() == Some("FROZEN")).await;
 }
 
 async fn denials(world: &World) -> Vec<String> {

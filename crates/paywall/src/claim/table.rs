@@ -6,7 +6,7 @@ use bytes::Bytes;
 
 use super::{Attempt, Claim, Event, Key, Order, Progress, Standing, State, Timing, Undelivered, read};
 use crate::presence::Presence;
-use crate::report::revenue;
+use crate::report::{BY_ID, revenue};
 
 /// The paywall's tables.
 pub const SCHEMA: Schema = Schema {
@@ -174,7 +174,7 @@ impl Table<'_, '_> {
     }
 
     pub fn by_id(&mut self, id: i64) -> Result<Option<Claim>, StoreError> {
-        self.tx.query_opt("SELECT * FROM paywall_claims WHERE id = $1", params![id])?.as_ref().map(read).transpose()
+        self.tx.query_opt(BY_ID, params![id])?.as_ref().map(read).transpose()
     }
 
     pub(super) fn delete(&mut self, id: i64) -> Result<(), StoreError> {

@@ -4,8 +4,7 @@ use alloy_primitives::{Address, U256};
 use bursar_edge::Host;
 use bursar_wire::Authorization;
 use bursar_wire::x402::{Payment, Submission};
-use secp256k1::ecdsa::RecoverableSignature;
-use secp256k1::{Message, SecretKey};
+use secp256k1::SecretKey;
 
 use super::Unverified;
 use crate::claim::Flow;
@@ -30,9 +29,7 @@ impl Settings {
             valid_before: U256::from(host.clock.seconds() + self.validity.asked_seconds),
             nonce: host.entropy.bytes::<32>().into(),
         };
-        let hash = Message::from_digest(authorization.signing_hash(asset).0);
-        let (parity, r_and_s) = RecoverableSignature::sign_ecdsa_recoverable(hash, &key).serialize_compact();
-        let signature = [&r_and_s[..], &[27 + parity.to_u8()]].concat();
+        let signature = authorization.sign(asset, &key);
 
         let required = self.requirements(asset, *pay_to, units, Flow::Last);
         let payment = Payment::draft(&required, None, None, &authorization, &signature, "");

@@ -9,7 +9,7 @@ use tower::ServiceExt;
 use crate::reply::{Ask, cancellation};
 use crate::world::{Instance, PRICE, SECRET, World, assert_is_held, eventually, report};
 
-fn in_session(ask: &Ask) -> Ask {
+pub fn in_session(ask: &Ask) -> Ask {
     ask.header("mcp-session-id", SESSION)
 }
 

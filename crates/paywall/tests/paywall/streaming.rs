@@ -7,7 +7,8 @@ use http::Request;
 use serde_json::{Value, json};
 use tower::ServiceExt;
 
-use crate::reply::{Ask, HTTP, Reply, call, cancellation};
+use crate::cancelling::in_session;
+use crate::reply::{HTTP, Reply, call, cancellation};
 use crate::selling::log_message;
 use crate::world::{Instance, PRICE, SECRET, World, report, serve};
 
@@ -16,10 +17,6 @@ fn chapter() -> Value {
         "progressToken": 1, "progress": 9, "total": 10, "message": SECRET, "partial": [SECRET], "_meta": { "text": SECRET },
     });
     json!({ "jsonrpc": "2.0", "method": "notifications/progress", "params": params })
-}
-
-fn in_session(ask: &Ask) -> Ask {
-    ask.header("mcp-session-id", SESSION)
 }
 
 async fn on_session(paywall: &Instance, method: &str) -> Reply {

@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 use alloy_primitives::{Address, B256, Bytes, U256};
 use bursar_money::{Asset, Assets};
 use bursar_wire::Authorization;
-use secp256k1::{Message, SecretKey, ecdsa::RecoverableSignature};
+use secp256k1::SecretKey;
 
 pub const ASSET_NAME: &str = "eip155:84532/USDC";
 pub static ASSET: LazyLock<Asset> = LazyLock::new(|| {
@@ -73,10 +73,7 @@ impl Wallet {
     }
 
     pub fn sign(&self, transfer: Transfer) -> Signed {
-        let digest = Message::from_digest(transfer.on_the_wire().signing_hash(&ASSET).0);
-        let (parity, r_and_s) =
-            RecoverableSignature::sign_ecdsa_recoverable(digest, &key(self.secret)).serialize_compact();
-        Signed { transfer, signature: r_and_s.into_iter().chain([27 + parity.to_u8()]).collect() }
+        Signed { transfer, signature: transfer.on_the_wire().sign(&ASSET, &key(self.secret)).into() }
     }
 }
 

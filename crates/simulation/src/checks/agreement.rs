@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use bursar_authority::report::{self as ledger, BudgetFilter, PaymentFilter, PaymentRow};
+use bursar_authority::report::{self as ledger, AlertFilter, BudgetFilter, PaymentFilter, PaymentRow};
 use bursar_facilitator::report as journal;
 use bursar_money::Value;
 use bursar_paywall::report::{self as sales, State as Sale};
@@ -119,7 +119,8 @@ async fn totals(world: &World) -> Checked {
 }
 
 async fn alerts(world: &World) -> Checked {
-    let raised = ledger::alerts(world.cluster.store(Role::Authority), ALL).await.expect(READABLE);
+    let all = AlertFilter { limit: Some(ALL), ..AlertFilter::default() };
+    let raised = ledger::alerts(world.cluster.store(Role::Authority), all).await.expect(READABLE);
     // Recovery explains those that the restored ledger raised for its own payments.
     let raised: BTreeSet<_> =
         raised.iter().filter(|alert| alert.explanation.is_none()).map(|alert| alert.transaction).collect();
