@@ -22,6 +22,8 @@ pub enum Wire {
     Down,
     /// Nothing arrives, and nothing says so.
     Silent,
+    /// It is silent, and a request has been lost in it.
+    Swallowed,
     /// This many more requests get through before it is down.
     DownAfter(u32),
 }
@@ -56,6 +58,10 @@ impl Plug {
     pub fn set(&self, wire: Wire) {
         self.network.0.lock().get_mut(&self.port).unwrap().1 = wire;
     }
+
+    pub fn wire(&self) -> Wire {
+        self.network.0.lock()[&self.port].1
+    }
 }
 
 #[async_trait]
@@ -65,14 +71,16 @@ impl Transport for Network {
             let mut servers = self.0.lock();
             let (server, wire) = servers.get_mut(&request.uri().port_u16().unwrap()).expect("a configured server");
             let before = *wire;
-            if let Wire::DownAfter(left) = wire {
-                *left = left.saturating_sub(1);
+            match wire {
+                Wire::DownAfter(left) => *left = left.saturating_sub(1),
+                Wire::Silent => *wire = Wire::Swallowed,
+                _ => {}
             }
             (server.clone(), before)
         };
         match wire {
             Wire::Down | Wire::DownAfter(0) => Err(SendError::NotSent("connection refused".into())),
-            Wire::Silent => std::future::pending().await,
+            Wire::Silent | Wire::Swallowed => std::future::pending().await,
             // On a task of its own, since a server works on when its caller gives up.
             _ => Ok(tokio::spawn(server.oneshot(request.map(Body::from))).await.unwrap().unwrap()),
         }

@@ -10,7 +10,7 @@ use serde_json::json;
 use crate::agent::Ask;
 use crate::network::Wire;
 use crate::vendor::{Conduct, GOODS};
-use crate::world::{PRICE, World, eventually, overlaid};
+use crate::world::{PRICE, World, eventually, overlaid, pass};
 
 async fn readiness(world: &World) -> u16 {
     Ask { method: "GET", ..world.report().at("/readyz") }.send().await.status
@@ -39,9 +39,12 @@ async fn with_a_role_or_the_vendor_unreachable_nothing_is_reserved() {
 #[tokio::test]
 async fn a_role_that_is_silent_or_does_not_know_the_gateway_is_named() {
     let mut world = World::new().await;
-    world.configure(overlaid(world.remote_roles(), json!({ "payments": { "peerTimeout": "50ms" } })));
+    world.configure(world.remote_roles());
     world.signer.plug.set(Wire::Silent);
-    world.report().send().await.refused("UNAVAILABLE", "The signer did not answer within 50ms");
+    let call = tokio::spawn(world.report().send());
+    eventually(async || world.signer.plug.wire() == Wire::Swallowed).await;
+    pass(121).await;
+    call.await.unwrap().refused("UNAVAILABLE", "The signer did not answer within 120s");
     world.signer.plug.set(Wire::Up);
     world.configure(overlaid(world.remote_roles(), json!({ "payments": { "authority": { "token": "wrong" } } })));
     world.report().send().await.refused("UNAVAILABLE", "The authority does not accept this gateway's credential");
