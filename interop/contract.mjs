@@ -5,21 +5,26 @@ import solc from "solc";
 
 const folder = new URL("../crates/devnet/contract/", import.meta.url);
 
+/** @param {string} source */
+const read = (source) => readFileSync(new URL(source, folder), "utf8");
+/** @param {string} source */
+const findImport = (source) => ({ contents: read(source) });
+
 // Each is placed at genesis, so what is stored is the code as it runs, with no constructor.
-for (const name of ["Token", "Factory", "Multicall"]) {
+for (const name of ["Token", "Factory", "Multicall", "Permit2", "ExactProxy", "UptoProxy"]) {
   const source = `${name}.sol`;
   const input = {
     language: "Solidity",
-    sources: { [source]: { content: readFileSync(new URL(source, folder), "utf8") } },
+    sources: { [source]: { content: read(source) } },
     settings: {
       evmVersion: "cancun",
       viaIR: true,
       optimizer: { enabled: true, runs: 100_000 },
       metadata: { appendCBOR: false },
-      outputSelection: { "*": { "*": ["evm.deployedBytecode.object"] } },
+      outputSelection: { [source]: { [name]: ["evm.deployedBytecode.object"] } },
     },
   };
-  const output = JSON.parse(solc.compile(JSON.stringify(input)));
+  const output = JSON.parse(solc.compile(JSON.stringify(input), { import: findImport }));
   if (output.errors?.length) {
     console.error(
       output.errors.map((/** @type {{formattedMessage: string}} */ error) => error.formattedMessage).join("\n"),

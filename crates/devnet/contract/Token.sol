@@ -17,6 +17,8 @@ contract Token {
     );
     bytes32 public constant CANCEL_AUTHORIZATION_TYPEHASH =
         keccak256("CancelAuthorization(address authorizer,bytes32 nonce)");
+    bytes32 public constant PERMIT_TYPEHASH =
+        keccak256("Permit(address owner,address spender,uint256 value,uint256 nonce,uint256 deadline)");
 
     bytes32 private constant DOMAIN_TYPEHASH =
         keccak256("EIP712Domain(string name,string version,uint256 chainId,address verifyingContract)");
@@ -38,6 +40,7 @@ contract Token {
     mapping(address owner => uint256) public balanceOf;
     mapping(address owner => mapping(address spender => uint256)) public allowance;
     mapping(address authorizer => mapping(bytes32 nonce => bool)) public authorizationState;
+    mapping(address owner => uint256) public nonces;
 
     event Transfer(address indexed from, address indexed to, uint256 value);
     event Approval(address indexed owner, address indexed spender, uint256 value);
@@ -57,9 +60,21 @@ contract Token {
     }
 
     function approve(address spender, uint256 value) external returns (bool) {
-        allowance[msg.sender][spender] = value;
-        emit Approval(msg.sender, spender, value);
+        allow(msg.sender, spender, value);
         return true;
+    }
+
+    function permit(address owner, address spender, uint256 value, uint256 deadline, uint8 v, bytes32 r, bytes32 s)
+        external
+    {
+        permit(owner, spender, value, deadline, abi.encodePacked(r, s, v));
+    }
+
+    function permit(address owner, address spender, uint256 value, uint256 deadline, bytes memory signature) public {
+        require(block.timestamp <= deadline, "FiatTokenV2: permit is expired");
+        bytes32 structHash = keccak256(abi.encode(PERMIT_TYPEHASH, owner, spender, value, nonces[owner]++, deadline));
+        require(signedBy(owner, structHash, signature), "EIP2612: invalid signature");
+        allow(owner, spender, value);
     }
 
     function transferFrom(address from, address to, uint256 value) external returns (bool) {
@@ -124,12 +139,12 @@ contract Token {
 
     function spend(address authorizer, bytes32 nonce, bytes32 structHash, bytes memory signature) private {
         require(!authorizationState[authorizer][nonce], "FiatTokenV2: authorization is used or canceled");
-        bytes32 digest = keccak256(abi.encodePacked(hex"1901", DOMAIN_SEPARATOR(), structHash));
-        require(signedBy(authorizer, digest, signature), "FiatTokenV2: invalid signature");
+        require(signedBy(authorizer, structHash, signature), "FiatTokenV2: invalid signature");
         authorizationState[authorizer][nonce] = true;
     }
 
-    function signedBy(address signer, bytes32 digest, bytes memory signature) private view returns (bool) {
+    function signedBy(address signer, bytes32 structHash, bytes memory signature) private view returns (bool) {
+        bytes32 digest = keccak256(abi.encodePacked(hex"1901", DOMAIN_SEPARATOR(), structHash));
         if (signer.code.length > 0) {
             (bool ran, bytes memory said) = signer.staticcall(abi.encodeWithSelector(IS_VALID_SIGNATURE, digest, signature));
             return ran && said.length >= 32 && bytes32(said) == IS_VALID_SIGNATURE;
@@ -142,6 +157,12 @@ contract Token {
         address recovered = ecrecover(digest, v, r, s);
         require(recovered != address(0), "ECRecover: invalid signature");
         return recovered == signer;
+    }
+
+    function allow(address owner, address spender, uint256 value) private {
+        require(spender != address(0), "ERC20: approve to the zero address");
+        allowance[owner][spender] = value;
+        emit Approval(owner, spender, value);
     }
 
     function move(address from, address to, uint256 value) private {
