@@ -1,10 +1,11 @@
 //! The JSON API. It takes only a named bearer token and never a cookie, so no other site can make a browser use it.
 
+use axum::Router;
 use axum::body::{Body, Bytes};
 use axum::extract::{FromRequestParts, Path, RawQuery, State};
 use axum::response::{AppendHeaders, IntoResponse, Json, Response};
-use axum::{Router, routing::get};
-use bursar_edge::Metrics;
+use axum::routing::get;
+use bursar_host::Metrics;
 use http::StatusCode;
 use http::header::{CACHE_CONTROL, CONTENT_TYPE, WWW_AUTHENTICATE, X_CONTENT_TYPE_OPTIONS};
 use http::request::Parts;

@@ -5,7 +5,8 @@ use std::net::IpAddr;
 use std::time::Duration;
 
 use bursar_config::{HttpUrl, Problems, Secret, SecretString, Span};
-use bursar_edge::{CallerConfig, Callers, ServerTlsConfig, Socket};
+use bursar_host::{ServerTlsConfig, Socket};
+use bursar_identity::{CallerConfig, Callers};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -118,7 +119,7 @@ impl User {
 
 impl Settings {
     /// Tries the identity provider, if there is one, and says what went wrong.
-    pub async fn check_online(&self, host: &bursar_edge::Host) -> Vec<String> {
+    pub async fn check_online(&self, host: &bursar_host::Host) -> Vec<String> {
         match &self.provider {
             Some(provider) => provider.check_online(host).await,
             None => Vec::new(),

@@ -9,24 +9,23 @@ mod control;
 mod operator;
 mod pager;
 pub mod sheet;
-mod visible;
 
 use std::sync::Arc;
 
-pub use access::SCHEMA;
-pub use access::oidc::OidcConfig;
 use arc_swap::ArcSwap;
 use axum::Router;
 use axum::extract::DefaultBodyLimit;
-pub use books::{Books, BooksError, Outline};
-use bursar_edge::{Host, health, trace};
+use bursar_host::{Host, health, trace};
 use bursar_store::Store;
+use serde_json::Value;
+
+pub use access::SCHEMA;
+pub use access::oidc::OidcConfig;
+pub use books::{Books, BooksError, Outline};
 pub use config::{Config, Settings, User};
 pub use control::{Control, Explanation, Freeze, Refund, Scope, Verdict};
 pub use operator::{Operator, Role};
 pub use pager::Pager;
-use serde_json::Value;
-pub use visible::visible;
 
 const ROLE: &str = "admin";
 

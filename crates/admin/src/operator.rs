@@ -1,6 +1,6 @@
 //! The person behind a request.
 
-use bursar_edge::Principal;
+use bursar_receipt::Principal;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 

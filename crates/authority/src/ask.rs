@@ -2,8 +2,8 @@
 
 use alloy_primitives::{B256, hex};
 use bursar_audit::{Decided, Event};
-use bursar_edge::Host;
 use bursar_gate::DenialCode;
+use bursar_host::Host;
 use bursar_receipt::{
     Action, Attribution, BudgetKey, Code, Decision, Echo, Payment, PaymentId, Principal, Proposal, ReceiptId, Refusal,
     Selection, Terms, VERSION,
@@ -11,13 +11,12 @@ use bursar_receipt::{
 use jiff::Timestamp;
 use serde_json::{Map, Value};
 
-use crate::{
-    call::Call,
-    config::Procedure,
-    ledger::{claims::Claims, evidence::Entry},
-    receipts::Notary,
-    retry::{Retry, RetryKey},
-};
+use crate::call::Call;
+use crate::config::Procedure;
+use crate::ledger::claims::Claims;
+use crate::ledger::evidence::Entry;
+use crate::receipts::Notary;
+use crate::retry::{Retry, RetryKey};
 
 /// Keeps a mistaken deadline from making a receipt that never expires.
 const MAX_DEADLINE_SECONDS: u64 = 86_400;
@@ -242,7 +241,7 @@ impl From<bursar_gate::Denial> for Denial {
 
 /// The trace of the request that this task works for.
 pub fn trace_id() -> Option<[u8; 16]> {
-    bursar_edge::trace::id().map(|trace| trace.to_bytes())
+    bursar_host::trace::id().map(|trace| trace.to_bytes())
 }
 
 fn check_supported(terms: &Terms, echo_json: &str) -> Result<(), Refusal> {

@@ -3,24 +3,21 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use bursar_edge::{Identity, TokenError, trace};
+use bursar_host::trace;
+use bursar_identity::{Identity, TokenError};
 use bursar_receipt::{
     Authorize, BudgetLeft, BudgetQuery, Code, Echo, Freezes, Heartbeat, Permit, Preview, Proposal, Recall, Refusal,
     Report,
 };
 use bursar_store::StoreError;
 
-use crate::{
-    Authority, ROLE, ReconcileError, Settings,
-    ask::{Agent, Ask, trace_id},
-    enquiry::unreadable_ledger,
-    ledger::{
-        decide::{Postponed, Ruling},
-        freezes, gateways,
-        reports::Heard,
-    },
-    receipts::Notary,
-};
+use crate::ask::{Agent, Ask, trace_id};
+use crate::enquiry::unreadable_ledger;
+use crate::ledger::decide::{Postponed, Ruling};
+use crate::ledger::reports::Heard;
+use crate::ledger::{freezes, gateways};
+use crate::receipts::Notary;
+use crate::{Authority, ROLE, ReconcileError, Settings};
 
 #[async_trait]
 impl Authorize for Authority {

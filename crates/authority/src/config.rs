@@ -1,10 +1,13 @@
 //! The `authority:` section.
 
-use std::{net::IpAddr, sync::Arc, time::Duration};
+use std::net::IpAddr;
+use std::sync::Arc;
+use std::time::Duration;
 
 use bursar_config::{ByteSize, ExposeSecret, FilePath, Problems, Secret, Span};
-use bursar_edge::{CallerConfig, Callers, IssuersConfig, ServerTlsConfig, Socket, Verifier};
 use bursar_gate::Policy;
+use bursar_host::{ServerTlsConfig, Socket};
+use bursar_identity::{CallerConfig, Callers, IssuersConfig, Verifier};
 use bursar_money::Assets;
 use bursar_receipt::ReceiptKey;
 use schemars::JsonSchema;
@@ -105,7 +108,7 @@ impl Config {
         let key = self.key(problems);
         let agents = problems.within("agents", |problems| self.agents.resolve(problems));
         let callers = Callers::of_listener(&self.callers, self.tls.as_ref(), problems);
-        let socket = Socket::for_callers(self.bind, self.port, self.tls.as_ref(), &self.callers, problems);
+        let socket = Socket::for_callers(self.bind, self.port, self.tls.as_ref(), !self.callers.is_empty(), problems);
         let request_body = self.request_body.unwrap_or(ByteSize::mib(8)).0;
         let mut seconds = |path: &str, span: Option<Span>, default| {
             let seconds = span.map_or(default, Span::as_secs);

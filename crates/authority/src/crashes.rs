@@ -2,27 +2,24 @@
 //!
 //! An identical call beside a live attempt is a purchase of its own. After a crash it is a retry, and must not pay.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::collections::BTreeMap;
+use std::time::Duration;
 
 use alloy_primitives::B128;
+use bursar_host::Backoff;
 use bursar_receipt::{Heartbeat, Outcome, Report};
 use bursar_store::{StoreError, Tx};
 use futures_util::future::try_join_all;
-use tokio::time::{Instant, sleep};
+use tokio::time::Instant;
 
-use crate::{
-    Authority,
-    ledger::{
-        gateways,
-        purchases::{self, OpenAttempt},
-        reports::Heard,
-    },
-};
+use crate::Authority;
+use crate::ledger::gateways;
+use crate::ledger::purchases::{self, OpenAttempt};
+use crate::ledger::reports::Heard;
 
 /// A gateway that sends no heartbeat in this time is taken to have crashed. If it has not, its own report still counts.
 const PATIENCE: Duration = Heartbeat::INTERVAL.saturating_mul(6);
-const FIRST_PAUSE: Duration = Duration::from_millis(10);
-const LONGEST_PAUSE: Duration = Duration::from_millis(200);
+const BACKOFF: Backoff = Backoff::new(Duration::from_millis(10), Duration::from_millis(200));
 /// One heartbeat could have been on its way as the gateway crashed. A second was sent after the wait began.
 const HEARTBEATS_AS_PROOF: u64 = 2;
 
@@ -30,10 +27,9 @@ impl Authority {
     /// Waits until each attempt has ended or its gateway has shown life. The rest are recorded as unknown outcomes.
     pub(crate) async fn give_up_on_crashed(&self, attempts: Vec<OpenAttempt>) -> Result<(), StoreError> {
         let (mut open, at_first) = self.store.read(move |tx| still_open(tx, attempts)).await?;
-        let (deadline, mut pause) = (Instant::now() + PATIENCE, FIRST_PAUSE);
+        let (deadline, mut backoff) = (Instant::now() + PATIENCE, BACKOFF);
         while !open.is_empty() && Instant::now() < deadline {
-            sleep(pause).await;
-            pause = LONGEST_PAUSE.min(pause * 2);
+            backoff.wait().await;
             let heartbeats;
             (open, heartbeats) = self.store.read(move |tx| still_open(tx, open)).await?;
             open.retain(|it| heartbeats[&it.gateway] < at_first[&it.gateway] + HEARTBEATS_AS_PROOF);

@@ -2,12 +2,14 @@
 
 use std::time::Duration;
 
-use axum::{Json, Router, body::Body, extract::State, http::StatusCode, routing::post};
-use bursar_edge::{body, health};
-use bursar_receipt::{
-    Authorize, BudgetLeft, Freezes, Permit, Preview,
-    routes::{AUTHORIZE, Answer, BUDGETS, FREEZES, HEARTBEAT, PREVIEW, RECALL, REPORT, SCREEN},
-};
+use axum::body::Body;
+use axum::extract::State;
+use axum::http::StatusCode;
+use axum::routing::post;
+use axum::{Json, Router};
+use bursar_host::{body, health};
+use bursar_receipt::routes::{AUTHORIZE, Answer, BUDGETS, FREEZES, HEARTBEAT, PREVIEW, RECALL, REPORT, SCREEN};
+use bursar_receipt::{Authorize, BudgetLeft, Freezes, Permit, Preview};
 use serde::de::DeserializeOwned;
 
 use crate::{Authority, ROLE};
@@ -35,7 +37,7 @@ impl Authority {
             async move { store.ping().await.map_err(|_| "the ledger is unavailable".to_owned()) }
         };
         let settings = self.settings.clone();
-        bursar_edge::guard(routes, ROLE, &self.host, move || settings.load().callers.clone()).merge(health(ready))
+        bursar_identity::guard(routes, ROLE, &self.host, move || settings.load().callers.clone()).merge(health(ready))
     }
 
     async fn message<T: DeserializeOwned>(&self, body: Body) -> Result<T, (StatusCode, String)> {

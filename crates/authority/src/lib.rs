@@ -29,26 +29,28 @@ pub mod sample;
 mod screen;
 mod upkeep;
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use arc_swap::ArcSwap;
 use bursar_audit::Link;
 use bursar_chain::Chains;
-use bursar_edge::Host;
+use bursar_host::Host;
 use bursar_store::{Group, Store};
-pub use config::{ApprovalsConfig, Config, EvidenceConfig, Settings};
-pub use export::{Export, Period};
-pub use ledger::{SCHEMA, notices::NoticeKind};
-pub use notify::{NotificationsConfig, WebhookConfig};
 use parking_lot::Mutex;
-pub use reconcile::ReconcileError;
 use tokio::sync::OnceCell;
 
-use crate::{
-    ask::Ask,
-    ledger::{decide::Decision, reports::Heard, wallets::WalletKey},
-    restore::Comparisons,
-};
+use crate::ask::Ask;
+use crate::ledger::decide::Decision;
+use crate::ledger::reports::Heard;
+use crate::ledger::wallets::WalletKey;
+use crate::restore::Comparisons;
+pub use config::{ApprovalsConfig, Config, EvidenceConfig, Settings};
+pub use export::{Export, Period};
+pub use ledger::SCHEMA;
+pub use ledger::notices::NoticeKind;
+pub use notify::{NotificationsConfig, WebhookConfig};
+pub use reconcile::ReconcileError;
 
 const ROLE: &str = "authority";
 

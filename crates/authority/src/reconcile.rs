@@ -6,19 +6,16 @@
 use std::time::Duration;
 
 use bursar_chain::{Block, Chain, ChainError, Cursor, Finality};
+use bursar_host::Backoff;
 use bursar_money::Address;
 use bursar_store::StoreError;
-use tokio::time::{sleep, timeout};
+use tokio::time::timeout;
 
-use crate::{
-    Authority, ROLE,
-    ledger::{
-        reservations::News,
-        resolve::{self, Stretch},
-        transfers,
-        wallets::{Balance, Wallet, WalletKey},
-    },
-};
+use crate::ledger::reservations::News;
+use crate::ledger::resolve::{self, Stretch};
+use crate::ledger::transfers;
+use crate::ledger::wallets::{Balance, Wallet, WalletKey};
+use crate::{Authority, ROLE};
 
 const STATE_READS_PER_COMMIT: usize = 500;
 const LONGEST_BACK_OFF: Duration = Duration::from_secs(15);
@@ -68,17 +65,16 @@ impl Authority {
     }
 
     pub(crate) async fn keep_reconciling(self, chain: Chain) {
-        let mut rest = chain.poll_interval();
+        let mut backoff = Backoff::new(chain.poll_interval(), LONGEST_BACK_OFF.max(chain.poll_interval()));
         loop {
-            rest = match self.reconcile_network(&chain).await {
-                Ok(()) => chain.poll_interval(),
+            match self.reconcile_network(&chain).await {
+                Ok(()) => backoff.reset(),
                 Err(error) => {
                     tracing::warn!(role = ROLE, network = %chain.network(), %error, "cannot reconcile; payments stay held");
                     self.host.metrics.event(ROLE, "reconcile_failed");
-                    rest.saturating_mul(2).min(LONGEST_BACK_OFF).max(chain.poll_interval())
                 }
-            };
-            sleep(rest).await;
+            }
+            backoff.wait().await;
         }
     }
 

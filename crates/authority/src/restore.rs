@@ -2,32 +2,27 @@
 //!
 //! The signer's record shows that sooner, and is compared with every proposal. But it may have been restored too.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    sync::Arc,
-    time::Duration,
-};
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::Duration;
 
 use bursar_chain::{Block, Chain, ChainError, Cursor, Finality, Scan};
 use bursar_gate::Policy;
+use bursar_host::Backoff;
 use bursar_store::{Store, StoreError};
 use jiff::Timestamp;
 use parking_lot::Mutex;
-use tokio::{sync::OnceCell, time::sleep};
+use tokio::sync::OnceCell;
 
-use crate::{
-    Authority, ReconcileError,
-    ledger::{
-        evidence,
-        strays::{self, Suspicion},
-        wallets::{Wallet, WalletKey},
-    },
-};
+use crate::ledger::evidence;
+use crate::ledger::strays::{self, Suspicion};
+use crate::ledger::wallets::{Wallet, WalletKey};
+use crate::{Authority, ReconcileError};
 
 /// A wallet that first appears this long after the start is new, and not one that the ledger has forgotten.
 const NEW_AFTER_SECONDS: u64 = 86_400;
 /// A provider that fails once, as at a block that has only just been made, is not yet one that serves no logs.
-const PAUSES: [Duration; 2] = [Duration::from_millis(200), Duration::from_secs(1)];
+const BACKOFF: Backoff = Backoff::new(Duration::from_millis(400), Duration::from_secs(1));
 
 /// What this process has compared with the chain.
 pub struct Comparisons {
@@ -131,12 +126,5 @@ pub(crate) async fn look_for_strays(
 }
 
 async fn scan_patiently(chain: &Chain, wallet: WalletKey, after: Cursor, head: &Block) -> Result<Scan, ChainError> {
-    let scan = || chain.scan(wallet.asset, wallet.payer, after, head);
-    for pause in PAUSES {
-        match scan().await {
-            Ok(scan) => return Ok(scan),
-            Err(_) => sleep(pause).await,
-        }
-    }
-    scan().await
+    BACKOFF.retry(3, || chain.scan(wallet.asset, wallet.payer, after, head), |_| true).await
 }

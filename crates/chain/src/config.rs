@@ -71,7 +71,6 @@ impl NetworkConfig {
         }
         let rpc = problems.check("rpc", self.rpc.read())?;
         let url = problems.check("rpc", rpc.expose_secret().parse::<HttpUrl>())?;
-        let transport = problems.check("rpc", HttpTransport::new(url))?;
-        Some(Chain::new(network, Arc::new(transport), tuning))
+        Some(Chain::new(network, Arc::new(HttpTransport::new(url)), tuning))
     }
 }

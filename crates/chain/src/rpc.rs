@@ -1,19 +1,20 @@
 //! Gets every call answered, within the provider's limits on batches and rates.
 
-use std::{
-    sync::{Arc, Mutex},
-    time::Duration,
-};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use alloy_primitives::U64;
+use bursar_host::Backoff;
 use bursar_money::Network;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
-use tokio::{sync::OnceCell, time::Instant};
+use tokio::sync::OnceCell;
+use tokio::time::Instant;
 
-use crate::{Chain, ChainError, Rejection, Transport, Tuning, allowance::Allowance};
+use crate::allowance::Allowance;
+use crate::{Chain, ChainError, Rejection, Transport, Tuning};
 
-const FIRST_BACK_OFF: Duration = Duration::from_millis(200);
+const BACKOFF: Backoff = Backoff::new(Duration::from_millis(200), Duration::from_secs(4));
 const BACK_OFFS: u32 = 5;
 /// A slow or busy provider's batches are halved only from this size, because a request for logs must stay beside the
 /// one for their block.
@@ -120,7 +121,7 @@ impl Provider {
 
     async fn answers(&self, calls: &[Call]) -> Result<Vec<Answer>, ChainError> {
         let mut answers = Vec::with_capacity(calls.len());
-        let mut back_offs = 0;
+        let (mut backoff, mut back_offs) = (BACKOFF, 0);
         while answers.len() < calls.len() {
             let waiting = &calls[answers.len()..];
             let size = self.batch_size.get().min(waiting.len() as u64);
@@ -128,12 +129,12 @@ impl Provider {
                 Ok(served) => {
                     self.batch_size.served(served.len() as u64);
                     answers.extend(served);
-                    back_offs = 0;
+                    (backoff, back_offs) = (BACKOFF, 0);
                 }
                 Err(ChainError::RateLimited) if back_offs < BACK_OFFS => {
                     // Each call in a batch counts towards the rate, so a batch can be too large ever to pass.
                     self.batch_size.refused(size.max(SPLITTABLE));
-                    tokio::time::sleep(FIRST_BACK_OFF * (1 << back_offs)).await;
+                    backoff.wait().await;
                     back_offs += 1;
                 }
                 Err(ChainError::TooLarge) if size > 1 => self.batch_size.refused(size),

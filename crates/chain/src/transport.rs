@@ -1,17 +1,19 @@
 //! Carries JSON-RPC bodies to a node and back.
 
-use std::{error::Error, time::Duration};
+use std::time::Duration;
 
 use async_trait::async_trait;
 use bursar_config::HttpUrl;
-use reqwest::{Client, StatusCode, redirect::Policy};
+use bursar_host::body::ReadError;
+use bursar_host::{CallError, Client, SendError};
+use http::header::CONTENT_TYPE;
+use http::{Request, StatusCode};
 use serde_json::Value;
+use tokio::time::timeout;
 
 use crate::ChainError;
 
 const TIMEOUT: Duration = Duration::from_secs(15);
-/// Firewalls in front of providers refuse a request that has none.
-const USER_AGENT: &str = concat!("bursar/", env!("CARGO_PKG_VERSION"));
 const MAX_ANSWER_BYTES: usize = 16 << 20;
 
 /// A way to reach a node: HTTP in production, a model of the chain in a simulation.
@@ -28,53 +30,33 @@ pub struct HttpTransport {
 }
 
 impl HttpTransport {
-    /// Uses the environment's proxy, except for a node on this machine.
-    pub fn new(url: HttpUrl) -> Result<Self, ChainError> {
-        let mut client = Client::builder().timeout(TIMEOUT).user_agent(USER_AGENT).redirect(Policy::none());
-        if url.is_loopback() {
-            client = client.no_proxy();
-        }
-        if url.scheme() == "http" {
-            // Plain HTTP needs no trust roots, and loading the system's is slow or, in a bare container, impossible.
-            client = client.tls_certs_only([]);
-        }
-        Ok(Self { client: client.build().map_err(unreachable)?, url })
+    /// Sends nothing yet.
+    pub fn new(url: HttpUrl) -> Self {
+        Self { client: Client::system(), url }
     }
 }
 
 #[async_trait]
 impl Transport for HttpTransport {
     async fn exchange(&self, request: Value) -> Result<Value, ChainError> {
-        let mut response = self.client.post((*self.url).clone()).json(&request).send().await.map_err(unreachable)?;
-        let status = response.status();
+        let post = Request::post(self.url.as_str()).header(CONTENT_TYPE, "application/json");
+        let post = post.body(request.to_string().into()).map_err(|error| ChainError::Unreachable(error.to_string()))?;
+        let answer = timeout(TIMEOUT, self.client.fetch(post, MAX_ANSWER_BYTES, Duration::MAX)).await;
+        let answer = answer.map_err(|_| ChainError::TimedOut)?.map_err(|error| match error {
+            CallError::Read(ReadError::TooLarge(_)) => ChainError::TooLarge,
+            CallError::Send(SendError::NotSent(cause) | SendError::MaybeSent(cause)) => ChainError::Unreachable(cause),
+            error => ChainError::Unreachable(error.to_string()),
+        })?;
+        let status = answer.status();
         match status {
             StatusCode::TOO_MANY_REQUESTS => return Err(ChainError::RateLimited),
             StatusCode::PAYLOAD_TOO_LARGE => return Err(ChainError::TooLarge),
             StatusCode::REQUEST_TIMEOUT | StatusCode::GATEWAY_TIMEOUT => return Err(ChainError::TimedOut),
             _ => {}
         }
-        let mut body = Vec::new();
-        while let Some(chunk) = response.chunk().await.map_err(unreachable)? {
-            if body.len() + chunk.len() > MAX_ANSWER_BYTES {
-                return Err(ChainError::TooLarge);
-            }
-            body.extend_from_slice(&chunk);
-        }
-        // Several providers explain a limit in JSON-RPC under a 4xx or 5xx status, so the body speaks first.
+        // Several providers explain a limit in JSON-RPC under a 4xx or 5xx status, so the body is read first.
         let explains = |answer: &Value| status.is_success() || answer.is_array() || answer.get("error").is_some();
-        let answer = serde_json::from_slice(&body).ok().filter(explains);
+        let answer = serde_json::from_slice(answer.body()).ok().filter(explains);
         answer.ok_or_else(|| ChainError::Unreachable(format!("HTTP {status} without JSON-RPC")))
     }
-}
-
-fn unreachable(error: reqwest::Error) -> ChainError {
-    if error.is_timeout() && !error.is_connect() {
-        return ChainError::TimedOut;
-    }
-    let error = error.without_url();
-    let mut cause: &dyn Error = &error;
-    while let Some(deeper) = cause.source() {
-        cause = deeper;
-    }
-    ChainError::Unreachable(cause.to_string())
 }

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use anyhow::ensure;
 use bursar_chain::{Chain, Finality};
 use bursar_config::Problems;
-use bursar_edge::Host;
+use bursar_host::Host;
 use bursar_money::Asset;
 
 use crate::config::{Contradictions, Deployment, Loaded};

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{bail, ensure};
 use bursar_config::FilePath;
-use bursar_edge::Entropy;
+use bursar_host::Entropy;
 use bursar_receipt::{ReceiptKey, ReceiptKeys};
 
 use crate::config::receipt_keys::{signing_key, trusted_sets};

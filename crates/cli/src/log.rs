@@ -3,7 +3,7 @@
 use std::fmt;
 use std::io::IsTerminal;
 
-use bursar_edge::trace;
+use bursar_host::trace;
 use tracing::{Event, Level, Subscriber};
 use tracing_subscriber::EnvFilter;
 use tracing_subscriber::filter::filter_fn;

@@ -8,7 +8,7 @@ use alloy_primitives::hex;
 use anyhow::{Context, anyhow};
 use bursar_config::{HttpUrl, Secret, Span};
 use bursar_credentials::{Key, SCHEMA, SignIn, Target, Vault, metadata_document};
-use bursar_edge::Host;
+use bursar_host::Host;
 use bursar_store::Store;
 
 use crate::config::Loaded;
@@ -50,7 +50,7 @@ pub(crate) async fn run(file: &Path, args: &Args) -> anyhow::Result<()> {
         let names: Vec<_> = gateway.upstreams().map(|(name, _)| name).collect();
         return Err(mistake(format!("no target is named `{name}`; the gateway has {}", names.join(", "))));
     };
-    let target = Target::of(name, upstream);
+    let target = upstream.sign_in_target(name);
     let target =
         target.ok_or_else(|| mistake(format!("give `{name}` `policies: {{backendAuth: {{login: {{}}}}}}` first")))?;
     if args.client_metadata {
@@ -60,7 +60,7 @@ pub(crate) async fn run(file: &Path, args: &Args) -> anyhow::Result<()> {
 
     let vault = open_vault(&loaded, &host).await?;
     let failed = || format!("not signed in to {name}");
-    let sign_in = SignIn::begin(target, upstream, &args.scopes, &host).await.with_context(failed)?;
+    let sign_in = SignIn::begin(target, upstream.ping(), &args.scopes, &host).await.with_context(failed)?;
     eprintln!("Open this address in a browser. If that is on another machine, paste here the address it ends at.");
     say!("{}", sign_in.url());
     relay_pasted(sign_in.redirect_uri().parse().map_err(mistake)?, &host);

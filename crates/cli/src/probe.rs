@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 
 use anyhow::anyhow;
 use bursar_config::HttpUrl;
-use bursar_edge::Host;
 use bursar_gateway::{Survey, survey};
+use bursar_host::Host;
 use bursar_money::{Address, Asset, Assets, Network};
 use bursar_wire::mcp::meta;
 use bursar_wire::x402::{EXACT, Offer};

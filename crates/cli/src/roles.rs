@@ -4,15 +4,16 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use crate::config::telemetry::Telemetry;
 use anyhow::{Context, ensure};
 use axum::Router;
 use bursar_admin::Admin;
 use bursar_authority::Authority;
 use bursar_devnet::Devnet;
-use bursar_edge::trace::Tracer;
-use bursar_edge::{Host, Listener, ServerTls, Telemetry, health};
 use bursar_facilitator::Facilitator;
 use bursar_gateway::Gateway;
+use bursar_host::trace::Tracer;
+use bursar_host::{Host, Listener, ServerTls, health};
 use bursar_paywall::Paywall;
 use bursar_receipt::{Authorize, Sign};
 use bursar_signer::Signer;

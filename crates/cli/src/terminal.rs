@@ -2,7 +2,9 @@
 
 use std::io::{self, Write};
 
-use comfy_table::{Table, presets::NOTHING};
+use bursar_wire::escape_invisible;
+use comfy_table::Table;
+use comfy_table::presets::NOTHING;
 
 /// As `println!`, but a closed pipe is no error: the command runs on, so that its exit status is still its own.
 macro_rules! say {
@@ -24,12 +26,13 @@ pub(crate) fn pour(piece: impl AsRef<[u8]>) {
 
 /// `text` on one line, with its control, direction and hidden characters written out.
 pub(crate) fn inert(text: &str) -> String {
-    escaping(&bursar_admin::visible(text), &[])
+    escape_invisible(text, &[])
 }
 
-/// For prose, where some scripts need zero-width spaces: it keeps those, lines and tabs.
+/// For prose. It keeps lines and tabs, and the marks by which some scripts break lines and set a direction.
 pub(crate) fn inert_lines(text: &str) -> String {
-    escaping(&text.replace("\r\n", "\n"), &['\n', '\t'])
+    let kept = ['\n', '\t', '\u{ad}', '\u{61c}', '\u{200b}', '\u{200e}', '\u{200f}', '\u{2060}'];
+    escape_invisible(&text.replace("\r\n", "\n"), &kept)
 }
 
 /// Aligned columns under their headings.
@@ -51,17 +54,4 @@ fn has_reader(written: io::Result<()>) -> bool {
             std::process::exit(1);
         }
     }
-}
-
-fn escaping(text: &str, kept: &[char]) -> String {
-    let mut shown = String::with_capacity(text.len());
-    for character in text.chars() {
-        let reorders = matches!(character, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
-        if (character.is_control() || reorders) && !kept.contains(&character) {
-            shown.extend(character.escape_default());
-        } else {
-            shown.push(character);
-        }
-    }
-    shown
 }

@@ -3,7 +3,8 @@
 use std::path::Path;
 
 use bursar_config::{Secret, Span};
-use bursar_edge::{Clock, LocalIssuer, NewToken};
+use bursar_host::Clock;
+use bursar_identity::{LocalIssuer, NewToken};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Map, Value};

@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use axum::Router;
 use axum::extract::RawQuery;
 use bursar_config::HttpUrl;
-use bursar_edge::{Host, Socket};
+use bursar_host::{Host, Socket};
 use bursar_wire::excerpt;
 use http::StatusCode;
 use http::header::CACHE_CONTROL;

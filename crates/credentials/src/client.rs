@@ -1,13 +1,13 @@
 //! Who Bursar is to an issuer: a registered client, a Client ID Metadata Document, or a client that registers itself.
 
 use bursar_config::{HttpUrl, SecretString};
-use bursar_edge::oauth::{ClientAuth, Grant, PATIENCE, Registration, ServerMetadata, TokenError, Tokens};
-use bursar_edge::{CallError, Host};
+use bursar_host::{CallError, Host};
 use bursar_wire::excerpt;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use crate::Target;
+use crate::oauth::{ClientAuth, Grant, PATIENCE, Registration, ServerMetadata, TokenError, Tokens};
 use crate::vault::Record;
 
 /// A client's id, and the secret that it was given if it registered itself.

@@ -1,14 +1,15 @@
 //! What a vendor says about signing in to it: its 401, and its protected resource metadata (RFC 9728).
 
 use bursar_config::HttpUrl;
-use bursar_edge::oauth::{Issuer, PATIENCE, confidential};
-use bursar_edge::{CallError, Client, Host, Upstream};
+use bursar_host::{CallError, Client, Host};
 use bursar_wire::excerpt;
-use http::HeaderMap;
+use bytes::Bytes;
 use http::header::WWW_AUTHENTICATE;
+use http::{HeaderMap, Request};
 use serde::Deserialize;
 
 use crate::Target;
+use crate::oauth::{Issuer, PATIENCE, confidential};
 
 /// Where to sign in, and what to ask for.
 pub struct Demand {
@@ -26,10 +27,10 @@ struct ResourceMetadata {
 
 impl Demand {
     /// The vendor's word, as far as the configuration allows it.
-    pub async fn of(target: &Target, upstream: &Upstream, host: &Host) -> Result<Self, String> {
-        let (login, vendor, client) = (&target.login, &target.url, upstream.client(host));
+    pub async fn of(target: &Target, ping: Request<Bytes>, host: &Host) -> Result<Self, String> {
+        let (login, vendor, client) = (&target.login, &target.url, target.vendor_client(host));
         confidential(vendor, vendor)?;
-        let answer = client.send(upstream.ping(), PATIENCE).await;
+        let answer = client.send(ping, PATIENCE).await;
         let challenge =
             answer.map_err(|error| format!("cannot reach {}: {error}", vendor.site()))?.into_parts().0.headers;
         let metadata = ResourceMetadata::find(vendor, parameter(&challenge, "resource_metadata"), &client).await?;

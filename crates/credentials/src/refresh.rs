@@ -7,10 +7,10 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use bursar_config::SecretString;
-use bursar_edge::Host;
-use bursar_edge::oauth::{AccessToken, Grant, PATIENCE, TokenError, TokenSource};
+use bursar_host::Host;
 use tokio::time::{Instant, sleep};
 
+use crate::oauth::{AccessToken, Grant, PATIENCE, TokenError, TokenSource};
 use crate::vault::{Record, Stored};
 use crate::{Error, Target, Vault, client};
 

@@ -2,9 +2,9 @@
 
 use alloy_primitives::hex;
 use bursar_config::HttpUrl;
-use bursar_edge::oauth::{Grant, ServerMetadata};
-use bursar_edge::{Host, Upstream};
-use http::StatusCode;
+use bursar_host::Host;
+use bytes::Bytes;
+use http::{Request, StatusCode};
 use oauth2::basic::BasicClient;
 use oauth2::{AuthUrl, ClientId, CsrfToken, PkceCodeChallenge, PkceCodeVerifier, RedirectUrl, Scope};
 use tokio::sync::mpsc;
@@ -13,6 +13,7 @@ use url::Url;
 use crate::callback::{self, Expected, Visit};
 use crate::client::{self, Identity};
 use crate::discovery::Demand;
+use crate::oauth::{Grant, ServerMetadata};
 use crate::vault::Record;
 use crate::{Error, Target, Vault};
 
@@ -46,11 +47,11 @@ impl SignIn {
     /// Finds out where to sign in, and listens for the browser until `host` stops. `more_scopes` add to the usual.
     pub async fn begin(
         target: Target,
-        upstream: &Upstream,
+        ping: Request<Bytes>,
         more_scopes: &[String],
         host: &Host,
     ) -> Result<Self, Error> {
-        let Demand { issuer, resource, scopes } = Demand::of(&target, upstream, host).await?;
+        let Demand { issuer, resource, scopes } = Demand::of(&target, ping, host).await?;
         let server = issuer.discover(&target.issuer_client(host)).await?;
         let endpoint = authorization_endpoint(&server)?;
         let (redirect, visits) = callback::listen(&target.login.redirect_uri, host).await?;

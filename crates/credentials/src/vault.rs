@@ -4,13 +4,12 @@ use std::sync::Arc;
 
 use aws_lc_rs::digest::{SHA256, digest};
 use bursar_config::ExposeSecret;
-use bursar_edge::Upstream;
-use bursar_edge::oauth::{AccessToken, ClientAuth, Tokens};
 use bursar_store::{Location, Schema, Store, StoreError, params};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use tokio::sync::OnceCell;
 
+use crate::oauth::{AccessToken, Bearer, ClientAuth, Tokens};
 use crate::refresh::Supply;
 use crate::{Error, Key, Target};
 
@@ -77,11 +76,9 @@ impl Vault {
         Self(Arc::new(Parts { key, location: None, store: store.into() }))
     }
 
-    /// Makes the target's stored sign-in the source of its tokens, if it has a `login`.
-    pub fn supply(&self, name: &str, upstream: &Upstream) {
-        if let Some(target) = Target::of(name, upstream) {
-            upstream.draw_tokens_from(Supply::new(self.clone(), target));
-        }
+    /// Makes the target's stored sign-in the source of `bearer`'s tokens.
+    pub fn supply(&self, target: Target, bearer: &Bearer) {
+        bearer.draw_from(Box::new(Supply::new(self.clone(), target)));
     }
 
     /// Replaces any earlier sign-in.

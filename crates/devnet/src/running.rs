@@ -25,7 +25,7 @@ impl Devnet {
     pub async fn serve(self) -> io::Result<Running> {
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
         let url = format!("http://{}", listener.local_addr()?);
-        let transport = HttpTransport::new(url.parse().map_err(io::Error::other)?).map_err(io::Error::other)?;
+        let transport = HttpTransport::new(url.parse().map_err(io::Error::other)?);
         let tuning = Tuning { poll_interval: Duration::from_millis(50), ..Tuning::default() };
 
         let (mut tasks, server) = (JoinSet::new(), axum::serve(listener, self.router()));

@@ -1,14 +1,13 @@
 //! The `facilitator:` section.
 
-use std::{
-    net::IpAddr,
-    num::{NonZeroU32, NonZeroU64},
-    time::Duration,
-};
+use std::net::IpAddr;
+use std::num::{NonZeroU32, NonZeroU64};
+use std::time::Duration;
 
 use bursar_chain::Chains;
 use bursar_config::{Problems, Secret, Span};
-use bursar_edge::{CallerConfig, Callers, ServerTlsConfig, Socket};
+use bursar_host::{ServerTlsConfig, Socket};
+use bursar_identity::{CallerConfig, Callers};
 use bursar_money::{Address, Asset, AssetRef, Assets, ConfiguredAddress, Network};
 use schemars::JsonSchema;
 use serde::Deserialize;

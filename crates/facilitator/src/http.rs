@@ -1,29 +1,26 @@
 //! `/verify`, `/settle` and `/supported`, and the one place where a refusal becomes an answer.
 
-use std::{collections::BTreeSet, time::Duration};
+use std::collections::BTreeSet;
+use std::time::Duration;
 
 use alloy_primitives::B256;
-use axum::{
-    Json, Router,
-    body::Body,
-    extract::State,
-    http::{StatusCode, header::RETRY_AFTER},
-    response::{IntoResponse, Response},
-    routing::{get, post},
-};
-use bursar_edge::{Slot, body, guard, health};
+use axum::body::Body;
+use axum::extract::State;
+use axum::http::StatusCode;
+use axum::http::header::RETRY_AFTER;
+use axum::response::{IntoResponse, Response};
+use axum::routing::{get, post};
+use axum::{Json, Router};
+use bursar_host::{Slot, body, health};
+use bursar_identity::guard;
 use bursar_money::{Address, Network};
-use bursar_wire::{
-    excerpt, json,
-    x402::{EXACT, Kind, Settlement, Submission, Supported, VERSION, Verdict},
-};
+use bursar_wire::x402::{EXACT, Kind, Settlement, Submission, Supported, VERSION, Verdict};
+use bursar_wire::{excerpt, json};
 
-use crate::{
-    Facilitator, ROLE, Settings,
-    check::{Checked, check},
-    refusal::{Reason, Refusal},
-    settle::Submitted,
-};
+use crate::check::{Checked, check};
+use crate::refusal::{Reason, Refusal};
+use crate::settle::Submitted;
+use crate::{Facilitator, ROLE, Settings};
 
 const BODY_LIMIT: usize = 256 << 10;
 const BODY_PATIENCE: Duration = Duration::from_secs(10);

@@ -20,23 +20,23 @@ mod settle;
 mod tender;
 mod verify;
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
 
 use arc_swap::ArcSwap;
 use bursar_chain::{Chain, Chains};
-use bursar_edge::{Host, InFlight};
+use bursar_host::{Host, InFlight};
 use bursar_money::{Address, Network};
 use bursar_store::{Group, Schema, Store};
-pub use config::{Config, Settings};
 
-use crate::{
-    check::Checked,
-    journal::{Admission, Settlement},
-    lane::Lane,
-    payees::FormerPayees,
-    refusal::{Reason, Refusal},
-    tender::Tender,
-};
+use crate::check::Checked;
+use crate::journal::{Admission, Settlement};
+use crate::lane::Lane;
+use crate::payees::FormerPayees;
+use crate::refusal::{Reason, Refusal};
+use crate::tender::Tender;
+pub use config::{Config, Settings};
 
 /// The facilitator's tables.
 pub const SCHEMA: Schema = Schema { name: ROLE, migrations: &[include_str!("../migrations/1.sql")] };

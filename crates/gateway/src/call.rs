@@ -3,7 +3,7 @@
 use std::sync::{Arc, OnceLock};
 
 use alloy_primitives::B256;
-use bursar_edge::{Admitted, Crossing, trace};
+use bursar_mcp::{Admitted, Crossing, traceparent};
 use bursar_receipt::{Code, Refusal};
 use bursar_wire::mcp::{Edit, Message, TOOLS_CALL, is_mirror, meta};
 use bursar_wire::x402::{has_payment_header, has_payment_material};
@@ -115,7 +115,7 @@ impl Call {
             Form::Plain(errand) => errand.request(&self.admitted, &self.target),
             Form::Tool(Some(passage)) => self.tool_request().map(|call| call.with_id(&passage.id).finish()),
             Form::Tool(None) if self.tool_call().meta(meta::IDEMPOTENCY_KEY).is_none() => {
-                self.target.upstream.request(&self.admitted, trace::body_of(self.tool_call()))
+                self.target.upstream.request(&self.admitted, traceparent::body_of(self.tool_call()))
             }
             Form::Tool(None) => self.tool_request().map(Edit::finish),
         }
@@ -123,7 +123,7 @@ impl Call {
 
     /// A tool call's request, to be changed.
     pub fn tool_request(&self) -> Request<Edit> {
-        let edit = trace::into_meta(self.tool_call().edit().without_meta(meta::IDEMPOTENCY_KEY));
+        let edit = traceparent::into_meta(self.tool_call().edit().without_meta(meta::IDEMPOTENCY_KEY));
         let mut request = self.target.upstream.request(&self.admitted, Bytes::new()).map(|_| edit);
         if let Some(Passage { link, mirrors, .. }) = self.passage() {
             request = link.carry(request, TOOLS_CALL, Some(self.name()));

@@ -8,7 +8,8 @@ use axum::body::Body;
 use axum::extract::{Request, State};
 use axum::response::Response;
 use axum::routing::any;
-use bursar_edge::{Admitted, Arrival, Host, Limits, Rejection, health, resource_metadata, respond, trace};
+use bursar_host::{Host, health, trace};
+use bursar_mcp::{Admitted, Arrival, Limits, Rejection, resource_metadata, respond};
 use bursar_receipt::{Authorize, Code, Refusal, Sign};
 use bursar_wire::x402::has_payment_material;
 use http::StatusCode;
@@ -163,7 +164,7 @@ impl Desk {
     }
 
     /// Who pays and for whom, in a gateway that pays. No mode lets an anonymous caller spend.
-    pub fn buyer_for(&self, request: &Arrival) -> Result<(&Buyer, Arc<bursar_edge::Identity>), Rejection> {
+    pub fn buyer_for(&self, request: &Arrival) -> Result<(&Buyer, Arc<bursar_identity::Identity>), Rejection> {
         let buyer = self.buyer.as_ref().expect("only a gateway that pays reads terms, or has routes or tools");
         Ok((buyer, self.settings.entry.require_caller(request, &self.host)?))
     }

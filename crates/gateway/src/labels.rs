@@ -1,7 +1,7 @@
 //! What an agent says to Bursar beside its call, and no vendor sees: a task, and an idempotency key.
 
 use alloy_primitives::B256;
-use bursar_edge::Arrival;
+use bursar_mcp::Arrival;
 use bursar_receipt::{Code, Refusal};
 use bursar_wire::json::canonical;
 use bursar_wire::mcp::{Message, meta};

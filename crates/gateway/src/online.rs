@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use bursar_config::Problems;
-use bursar_edge::{CallError, Host};
+use bursar_host::{CallError, Host};
 use bursar_receipt::routes::{self, Answer};
 use bytes::Bytes;
 use http::{Method, StatusCode};

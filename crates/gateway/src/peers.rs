@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use bursar_edge::{CallError, Client, Host, trace};
+use bursar_host::{CallError, Client, Host, trace};
 use bursar_receipt::routes::{self, Answer};
 use bursar_receipt::{
     Assessment, Authorize, BudgetLeft, BudgetQuery, Freezes, Heartbeat, Payer, Permit, PlannedPayment, Preview,

@@ -1,10 +1,11 @@
 //! The one place where the gateway's refusals become responses, log lines and metrics.
 
 use alloy_primitives::B256;
-use bursar_edge::{Arrival, Host, REFUSAL_HEADER};
+use bursar_host::{Host, REFUSAL_HEADER};
+use bursar_mcp::Arrival;
 use bursar_receipt::{Code, ReceiptId, Refusal};
-use bursar_wire::excerpt;
 use bursar_wire::mcp::{Reply, meta};
+use bursar_wire::{excerpt, one_line};
 use bytes::Bytes;
 use http::header::{CACHE_CONTROL, CONTENT_TYPE};
 use http::{HeaderValue, Response, StatusCode};
@@ -99,7 +100,7 @@ pub const NOTHING_PAID: &str = ". This try paid nothing; try again later.";
 
 /// Someone else's words, as one short line.
 pub fn quoted(text: &str) -> String {
-    excerpt(text.trim(), 400).chars().map(|letter| if letter.is_control() { ' ' } else { letter }).collect()
+    one_line(text, 400)
 }
 
 #[derive(Serialize)]

@@ -2,7 +2,7 @@
 //!
 //! The gateway's own copies decide that a call may go on, at no round trip. The authority hears of those that may not.
 
-use bursar_edge::Arrival;
+use bursar_mcp::Arrival;
 use bursar_receipt::{Code, Refusal, Scope, Terms};
 use serde_json::Map;
 

@@ -3,7 +3,9 @@
 use std::time::Duration;
 
 use bursar_config::HttpUrl;
-use bursar_edge::{BackendAuth, Crossing, Host, Limits, Upstream};
+use bursar_credentials::BackendAuth;
+use bursar_host::Host;
+use bursar_mcp::{Crossing, Limits, Upstream};
 use bursar_wire::mcp::{Reply, TOOLS_CALL};
 use bursar_wire::x402::{Challenge, Offer};
 use bytes::Bytes;

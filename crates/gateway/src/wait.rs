@@ -1,6 +1,7 @@
 //! How long an agent has waited, which decides whether it can be taken to have read its answer.
 
-use bursar_edge::{Arrival, Host};
+use bursar_host::Host;
+use bursar_mcp::Arrival;
 use bursar_receipt::SLOW_ANSWER_MS;
 use bursar_wire::mcp::Era;
 use jiff::Timestamp;

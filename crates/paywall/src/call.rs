@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use alloy_primitives::hex;
-use bursar_edge::{Admitted, Cancellation, REFUSAL_HEADER};
-use bursar_wire::excerpt;
+use bursar_host::REFUSAL_HEADER;
+use bursar_mcp::{Admitted, Cancellation};
 use bursar_wire::mcp::{Era, Message, Reply, meta};
 use bursar_wire::x402::{Settlement, Terms, VERSION, header, identifier, secret};
 use bytes::Bytes;
@@ -12,12 +12,11 @@ use http::header::{CACHE_CONTROL, CONTENT_TYPE, RETRY_AFTER};
 use http::{HeaderMap, HeaderValue, Request, Response, StatusCode};
 use serde_json::{Value, json};
 
-use crate::bazaar;
 use crate::inventory::Tool;
 use crate::own::METHOD_NOT_FOUND;
 use crate::price::{Kind, Quote};
 use crate::refusal::{Code, Refusal};
-use crate::{ROLE, Shop};
+use crate::{ROLE, Shop, bazaar};
 
 /// In Base64 this is just under the 8 KB that proxies allow a header.
 const MAX_TERMS_BYTES: usize = 5_900;
@@ -89,7 +88,7 @@ impl Call {
             (None, Ok(quote)) => format!("{method} {}", quote.price.name),
             (None, Err(_)) => method.to_owned(),
         };
-        excerpt(&name, 128).replace(char::is_control, " ")
+        bursar_wire::one_line(&name, 128)
     }
 
     /// Another message for the upstream, in this call's session and without the headers that repeat the call.

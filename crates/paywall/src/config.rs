@@ -5,7 +5,9 @@ use std::net::IpAddr;
 use std::num::NonZeroU32;
 
 use bursar_config::{FilePath, HttpUrl, Secret, Span};
-use bursar_edge::{BackendAuthConfig, ClientTlsConfig, Limits, PoliciesConfig, ServerTlsConfig};
+use bursar_credentials::BackendAuthConfig;
+use bursar_host::{ClientTlsConfig, ServerTlsConfig};
+use bursar_mcp::{Limits, PoliciesConfig};
 use bursar_money::{ConfiguredAddress, Network};
 use schemars::JsonSchema;
 use serde::Deserialize;

@@ -1,6 +1,6 @@
 //! Recording a cancellation, or the end of a session, for sales that another instance may be running.
 
-use bursar_edge::{Admitted, Cancellations};
+use bursar_mcp::{Admitted, Cancellations};
 use bursar_store::StoreError;
 use http::Method;
 use sha2::{Digest as _, Sha256};

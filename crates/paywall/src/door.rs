@@ -5,7 +5,7 @@ use std::sync::Arc;
 use axum::body::Body;
 use axum::extract::Request;
 use axum::response::{IntoResponse, Response};
-use bursar_edge::{Admitted, Arrival, Rejection, respond};
+use bursar_mcp::{Admitted, Arrival, Rejection, respond};
 use bursar_wire::mcp::{Message, meta};
 use bursar_wire::x402::{Payment, PaymentError};
 use http::{HeaderMap, Method, StatusCode};

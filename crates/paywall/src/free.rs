@@ -6,7 +6,9 @@ use std::time::Duration;
 
 use axum::body::Body;
 use axum::response::Response;
-use bursar_edge::{Admitted, Answer, Incoming, REFUSAL_HEADER, as_event, is_event_stream};
+use bursar_host::REFUSAL_HEADER;
+use bursar_host::body::is_event_stream;
+use bursar_mcp::{Admitted, Answer, Incoming, as_event};
 use bursar_wire::json::Object;
 use bursar_wire::mcp::Reply;
 use bytes::Bytes;

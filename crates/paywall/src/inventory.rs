@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use bursar_edge::{Answer, Host, Limits, Upstream};
+use bursar_host::Host;
+use bursar_mcp::{Answer, Limits, Upstream};
 use bursar_wire::excerpt;
 use bursar_wire::mcp::{Reply, SESSION_HEADER, STATELESS_VERSION, header_text, initialized};
 use bytes::Bytes;

@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use bursar_edge::{Answer, Crossing, trace};
+use bursar_host::trace;
+use bursar_mcp::{Answer, Crossing};
 use bursar_wire::mcp::{Reply, STATELESS_VERSION, header_text, meta};
 use bytes::Bytes;
 use http::{Request, Response, StatusCode};

@@ -1,7 +1,7 @@
 //! The part of checking a configuration that needs the network.
 
 use bursar_config::Problems;
-use bursar_edge::Host;
+use bursar_host::Host;
 use bursar_wire::excerpt;
 
 use crate::{Settings, inventory};

@@ -1,7 +1,7 @@
 //! The messages that the paywall sends as an MCP client in its own name.
 
 use alloy_primitives::hex;
-use bursar_edge::Host;
+use bursar_host::Host;
 use bursar_wire::mcp::{Reply, SESSION_VERSIONS, STATELESS_VERSION, meta};
 use bytes::Bytes;
 use serde_json::{Value, json};

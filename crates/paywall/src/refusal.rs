@@ -117,7 +117,5 @@ impl From<StoreError> for Refusal {
 
 /// Causes quote other servers, and end up in a header, a log line and a database column.
 pub fn one_line(cause: impl Display) -> String {
-    let mut line: String = cause.to_string().chars().map(|c| if c.is_control() { ' ' } else { c }).collect();
-    line.truncate(line.floor_char_boundary(240));
-    line
+    bursar_wire::one_line(&cause.to_string(), 240)
 }

@@ -9,7 +9,9 @@ use std::time::Duration;
 
 use bursar_chain::Chains;
 use bursar_config::{HttpUrl, Problems, Span};
-use bursar_edge::{BackendAuth, BackendAuthConfig, Crossing, Entry, Socket, Upstream};
+use bursar_credentials::{BackendAuth, BackendAuthConfig};
+use bursar_host::Socket;
+use bursar_mcp::{Crossing, Entry, Upstream};
 use bursar_money::{Address, Asset, AssetRef, Assets};
 use bursar_wire::x402;
 use serde_json::{Map, Value};

@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use bursar_edge::{Answer, AnswerError, Crossing, Incoming, Responder, SendError, trace};
+use bursar_host::{SendError, trace};
+use bursar_mcp::{Answer, AnswerError, Crossing, Incoming, Responder, traceparent};
 use bursar_wire::json::Object;
 use bursar_wire::mcp::{Ending, Reply, SESSION_HEADER, cancellation, meta};
 use bytes::Bytes;
@@ -161,5 +162,5 @@ async fn relay(
 /// The call without its payment or any leave to become a task.
 fn outgoing(call: &Call, id: &str) -> Bytes {
     let call = call.message().edit().with_id(&id.into());
-    trace::into_meta(call.without_meta(meta::PAYMENT).with_params(without_tasks)).finish()
+    traceparent::into_meta(call.without_meta(meta::PAYMENT).with_params(without_tasks)).finish()
 }

@@ -1,19 +1,19 @@
 //! The `signer:` section, and the settings that it resolves to.
 
-use std::{collections::BTreeSet, net::IpAddr};
+use std::collections::BTreeSet;
+use std::net::IpAddr;
 
 use bursar_config::{FileSource, Problems, Span};
-use bursar_edge::{CallerConfig, Callers, ServerTlsConfig, Socket};
+use bursar_host::{ServerTlsConfig, Socket};
+use bursar_identity::{CallerConfig, Callers};
 use bursar_money::{Address, Asset, AssetRef, Assets, ConfiguredAddress};
 use bursar_receipt::ReceiptKeys;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use crate::{
-    KeyConfig, PerCurrency,
-    key::Key,
-    limits::{Limits, Payable, Validity},
-};
+use crate::key::Key;
+use crate::limits::{Limits, Payable, Validity};
+use crate::{KeyConfig, PerCurrency};
 
 /// The signer holds the payment key, and limits that no approval can raise.
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
@@ -61,7 +61,7 @@ impl Config {
     /// Reads the keys and checks every value, recording each problem under its key.
     pub fn resolve(&self, assets: &Assets, problems: &mut Problems) -> Option<Settings> {
         let known = problems.len();
-        let socket = Socket::for_callers(self.bind, self.port, self.tls.as_ref(), &self.callers, problems);
+        let socket = Socket::for_callers(self.bind, self.port, self.tls.as_ref(), !self.callers.is_empty(), problems);
         let callers = Callers::of_listener(&self.callers, self.tls.as_ref(), problems);
         let key = problems.check("key", Key::load(&self.key));
         let jwks = problems.check("receiptKeys", self.receipt_keys.read());

@@ -2,15 +2,18 @@
 
 use std::time::Duration;
 
-use axum::{Json, Router, body::Body, extract::State, routing::post};
-use bursar_edge::{body, guard, health};
-use bursar_receipt::{
-    Assessment, Payer, Refusal, Sign, Signature,
-    routes::{self, Answer},
-};
+use axum::body::Body;
+use axum::extract::State;
+use axum::routing::post;
+use axum::{Json, Router};
+use bursar_host::{body, health};
+use bursar_identity::guard;
+use bursar_receipt::routes::{self, Answer};
+use bursar_receipt::{Assessment, Payer, Refusal, Sign, Signature};
 use serde::de::DeserializeOwned;
 
-use crate::{ROLE, Signer, limits::grant_invalid};
+use crate::limits::grant_invalid;
+use crate::{ROLE, Signer};
 
 /// A grant is about 1 KiB, and grows only with a URL, names and budget keys.
 const BODY_LIMIT: usize = 256 << 10;

@@ -4,15 +4,13 @@ use std::sync::Arc;
 
 use arc_swap::ArcSwap;
 use async_trait::async_trait;
-use bursar_edge::{Host, trace};
+use bursar_host::{Host, trace};
 use bursar_receipt::{Assessment, Payer, PlannedPayment, ReceiptId, Refusal, Sign, SignRequest, Signature};
 use bursar_store::Store;
 
-use crate::{
-    ROLE, Settings,
-    ledger::{Attempt, Ledger},
-    limits::grant_invalid,
-};
+use crate::ledger::{Attempt, Ledger};
+use crate::limits::grant_invalid;
+use crate::{ROLE, Settings};
 
 /// Signs what the authority has granted, within limits of its own. Clones share everything.
 #[derive(Clone)]

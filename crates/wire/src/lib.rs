@@ -4,8 +4,9 @@ mod eip3009;
 pub mod json;
 pub mod mcp;
 pub mod plain;
+mod quoting;
 mod text;
 pub mod x402;
 
 pub use eip3009::{Authorization, SignatureError};
-pub use text::excerpt;
+pub use quoting::{escape_invisible, excerpt, is_invisible, one_line};

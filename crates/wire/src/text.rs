@@ -1,17 +1,10 @@
 //! The one spelling that each kind of value has on the wire. The libraries' own readers accept more.
 
-use std::borrow::Cow;
-
 use alloy_primitives::{Address, B256, Bytes, U256, hex};
-use serde::{Deserialize, Deserializer, Serializer, de::Error};
+use serde::de::Error;
+use serde::{Deserialize, Deserializer, Serializer};
 
-/// The start of someone else's text, for a message: at most `max_chars` characters, and an ellipsis if it was cut.
-pub fn excerpt(text: &str, max_chars: usize) -> Cow<'_, str> {
-    match text.char_indices().nth(max_chars) {
-        Some((end, _)) => format!("{}…", &text[..end]).into(),
-        None => text.into(),
-    }
-}
+use crate::excerpt;
 
 pub(crate) mod decimal {
     use super::*;

@@ -8,11 +8,12 @@ mod session;
 
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
-use bursar_edge::Entropy;
+use bursar_host::Entropy;
+use sha2::{Digest, Sha256};
+
 pub(crate) use entrance::routes;
 pub use session::SCHEMA;
 pub(crate) use session::Session;
-use sha2::{Digest, Sha256};
 
 /// 256 random bits, fit for a cookie or a URL.
 fn new_secret(entropy: &Entropy) -> String {

@@ -5,13 +5,13 @@ use std::sync::LazyLock;
 use axum::response::Html;
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
+use bursar_wire::escape_invisible;
 use http::StatusCode;
 use minijinja::value::Kwargs;
 use minijinja::{Environment, Error, Output, State, UndefinedBehavior, Value, escape_formatter};
 use sha2::{Digest, Sha256};
 
 use super::{Setback, figures};
-use crate::visible;
 
 pub(super) const STYLE: &str = include_str!("../../assets/console.css");
 
@@ -84,7 +84,9 @@ fn sentence(text: &str) -> String {
 /// Escapes HTML, and writes out the characters that could hide or reorder what an approver reads.
 fn write_inert(out: &mut Output, state: &State, value: &Value) -> Result<(), Error> {
     match value.as_str() {
-        Some(text) if !value.is_safe() => escape_formatter(out, state, &visible(text).into()),
+        Some(text) if !value.is_safe() => {
+            escape_formatter(out, state, &escape_invisible(text, &['\n', '\r', '\t']).into())
+        }
         _ if value.is_none() => escape_formatter(out, state, &"–".into()),
         _ => escape_formatter(out, state, value),
     }

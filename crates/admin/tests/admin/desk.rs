@@ -8,7 +8,7 @@ use async_trait::async_trait;
 use axum::body::{Body, to_bytes};
 use bursar_admin::{Admin, Books, BooksError, Config, Control, Operator, Outline, SCHEMA, Settings};
 use bursar_config::Problems;
-use bursar_edge::{Clock, Host};
+use bursar_host::{Clock, Host};
 use bursar_money::Assets;
 use bursar_testkit::database::Database;
 use futures_util::stream::{self, BoxStream, StreamExt};

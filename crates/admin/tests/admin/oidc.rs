@@ -8,7 +8,7 @@ use axum::body::{Body, Bytes};
 use base64::Engine;
 use base64::engine::general_purpose::{STANDARD, URL_SAFE_NO_PAD};
 use bursar_admin::Role;
-use bursar_edge::{Client, Host, SendError, Transport};
+use bursar_host::{Client, Host, SendError, Transport};
 use bursar_testkit::issuer::Issuer;
 use http::{Request, Response};
 use parking_lot::Mutex;

@@ -1,7 +1,7 @@
 //! Signing in with a token, and how a session ends.
 
 use bursar_admin::{Admin, SCHEMA};
-use bursar_edge::Host;
+use bursar_host::Host;
 use bursar_store::Schema;
 use bursar_testkit::database::Database;
 use serde_json::json;

@@ -5,18 +5,17 @@ use bursar_audit::Event;
 use bursar_gate::{Charge, Permit, Window};
 use bursar_money::{Asset, Value};
 use bursar_store::{StoreError, Tx, params};
-use bursar_wire::excerpt;
+use bursar_wire::{excerpt, is_invisible};
 use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value as Json, json};
 
-use super::{
-    id_of, instant, seconds,
-    totals::start_of,
-    wallets::{Balance, Wallet, WalletKey},
-};
-use crate::{ask::Ask, purchase::Purchase};
+use super::totals::start_of;
+use super::wallets::{Balance, Wallet, WalletKey};
+use super::{id_of, instant, seconds};
+use crate::ask::Ask;
+use crate::purchase::Purchase;
 
 const WARNING_PERCENT: u128 = 80;
 const NAME_CHARS: usize = 200;
@@ -183,6 +182,5 @@ impl Notices {
 
 /// Someone else's name for something, on one line and of a length that a message can hold.
 fn name(text: &str) -> String {
-    let reorders = |character| matches!(character, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
-    excerpt(text, NAME_CHARS).replace(|character: char| character.is_control() || reorders(character), "\u{fffd}")
+    excerpt(text, NAME_CHARS).replace(is_invisible, "\u{fffd}")
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use aws_lc_rs::hmac;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use bursar_config::{ExposeSecret, HttpUrl, Problems, Secret};
-use bursar_edge::{ClientTls, ClientTlsConfig};
+use bursar_host::{ClientTls, ClientTlsConfig};
 use bursar_money::{Address, Amount, AmountError, Asset, Network};
 use schemars::JsonSchema;
 use serde::Deserialize;

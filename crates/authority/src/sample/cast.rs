@@ -1,7 +1,7 @@
 //! The made-up company: its agents, its vendors, its policy and what a call looks like.
 
 use alloy_primitives::{Address, address};
-use bursar_edge::Entropy;
+use bursar_host::Entropy;
 use bursar_money::{Asset, Currency, Value};
 use bursar_receipt::{Echo, Principal, Proposal, Terms};
 use serde_json::{Map, Value as Json, json};

@@ -2,15 +2,13 @@
 
 use alloy_primitives::{Address, B256};
 use bursar_chain::{Block, Inflow, Movement, Outflow};
-use bursar_edge::Entropy;
+use bursar_host::Entropy;
 use bursar_store::{StoreError, Tx};
 
 use super::cast::TREASURY;
-use crate::ledger::{
-    instant,
-    resolve::{self, Stretch},
-    wallets::{Balance, Wallet, WalletKey},
-};
+use crate::ledger::instant;
+use crate::ledger::resolve::{self, Stretch};
+use crate::ledger::wallets::{Balance, Wallet, WalletKey};
 
 const BLOCK_SECONDS: u64 = 2;
 

@@ -5,32 +5,26 @@
 mod cast;
 mod chain;
 
-use std::{path::Path, sync::Arc};
+use std::path::Path;
+use std::sync::Arc;
 
 use alloy_primitives::B256;
-use bursar_edge::{Clock, Entropy, Host};
 use bursar_gate::Policy;
+use bursar_host::{Clock, Entropy, Host};
 use bursar_money::{Asset, Assets};
 use bursar_receipt::{Code, Outcome, ReceiptKey, Report};
 use bursar_store::{Store, StoreError};
 use jiff::{SignedDuration, Timestamp};
 
-use self::{
-    cast::{Errand, PAYER, TREASURY, roll},
-    chain::History,
-};
-use crate::{
-    ask::{Agent, Ask},
-    config::Procedure,
-    control::{self, ControlError, Person},
-    ledger::{
-        decide::{self, Ruling},
-        evidence, instant,
-        reports::{self, Heard},
-        seconds,
-        wallets::WalletKey,
-    },
-};
+use self::cast::{Errand, PAYER, TREASURY, roll};
+use self::chain::History;
+use crate::ask::{Agent, Ask};
+use crate::config::Procedure;
+use crate::control::{self, ControlError, Person};
+use crate::ledger::decide::{self, Ruling};
+use crate::ledger::reports::{self, Heard};
+use crate::ledger::wallets::WalletKey;
+use crate::ledger::{evidence, instant, seconds};
 
 /// Calls are decided, reported and reconciled ten minutes' worth at a time.
 const SLOT_SECONDS: u64 = 600;

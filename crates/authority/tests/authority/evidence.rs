@@ -3,21 +3,22 @@
 use std::sync::Arc;
 
 use alloy_primitives::B256;
-use axum::{Router, body::Body, routing::post};
+use axum::Router;
+use axum::body::Body;
+use axum::routing::post;
 use bursar_audit::Fault;
-use bursar_authority::{
-    control::{self, Refund, Scope},
-    report::{self, Event, PaymentFilter, Record},
-};
+use bursar_authority::control::{self, Refund, Scope};
+use bursar_authority::report::{self, Event, PaymentFilter, Record};
 use bursar_devnet::{NETWORK, TOKEN};
-use bursar_edge::trace;
+use bursar_host::trace;
 use bursar_receipt::{Authorize, Code, Outcome, Permit, Report};
 use bursar_store::params;
 use futures_util::future::join_all;
 use parking_lot::Mutex;
 use serde_json::json;
 
-use crate::{people::*, world::*};
+use crate::people::*;
+use crate::world::*;
 
 fn kinds(records: &[Record]) -> Vec<&'static str> {
     records.iter().map(|record| record.event.kind()).collect()

@@ -38,7 +38,7 @@ pub async fn through(
     world: &World,
     alter: impl Fn(&Value, &mut Value) -> Result<(), ChainError> + Send + Sync + 'static,
 ) -> Authority {
-    let node = HttpTransport::new(world.devnet.url().parse().unwrap()).unwrap();
+    let node = HttpTransport::new(world.devnet.url().parse().unwrap());
     let chain = Chain::new(NETWORK, Arc::new(Provider { node, alter }), Tuning::default());
     world.instance_on([chain].into_iter().collect()).await
 }

@@ -218,7 +218,7 @@ async fn after_a_start_nothing_is_permitted_until_the_chain_has_been_read() {
     let world = World::new(FIVE_EACH).await;
     world.buy("alice").await;
     let closed = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
-    let transport = bursar_chain::HttpTransport::new(format!("http://{closed}").parse().unwrap()).unwrap();
+    let transport = bursar_chain::HttpTransport::new(format!("http://{closed}").parse().unwrap());
     let chain = bursar_chain::Chain::new(bursar_devnet::NETWORK, std::sync::Arc::new(transport), Default::default());
     let cut_off: Authority = world.instance_on([chain].into_iter().collect()).await;
     assert_eq!(cut_off.authorize(world.proposal("bob")).await.unwrap_err().code, Code::Unavailable);

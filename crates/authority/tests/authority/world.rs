@@ -1,30 +1,23 @@
 //! An authority with a chain, a funded wallet, an issuer and a clock that stands still until it is moved.
 
-use std::{
-    sync::{
-        Arc,
-        atomic::{AtomicI64, Ordering::SeqCst},
-    },
-    time::Duration,
-};
+use std::sync::Arc;
+use std::sync::atomic::AtomicI64;
+use std::sync::atomic::Ordering::SeqCst;
+use std::time::Duration;
 
 use alloy_primitives::{Address, B256};
-use bursar_authority::{
-    Authority, Config, SCHEMA, Settings,
-    report::{self, AlertRow, BudgetFilter, BudgetRow, PaymentFilter, PaymentRow, State, WalletRow},
-};
+use bursar_authority::report::{self, AlertRow, BudgetFilter, BudgetRow, PaymentFilter, PaymentRow, State, WalletRow};
+use bursar_authority::{Authority, Config, SCHEMA, Settings};
 use bursar_chain::Chains;
 use bursar_config::Problems;
 use bursar_devnet::{Devnet, NETWORK, Running, TOKEN};
-use bursar_edge::{Clock, Host};
+use bursar_host::{Clock, Host};
 use bursar_money::Assets;
 use bursar_receipt::{Authorize, Code, Echo, Outcome, Permit, Proposal, ReceiptKey, ReceiptKeys, Report, Terms};
 use bursar_store::Store;
-use bursar_testkit::{
-    database::Database,
-    issuer::Issuer,
-    wallet::{Signed, Transfer, Wallet},
-};
+use bursar_testkit::database::Database;
+use bursar_testkit::issuer::Issuer;
+use bursar_testkit::wallet::{Signed, Transfer, Wallet};
 use jiff::Timestamp;
 use serde_json::{Value, json};
 use tempfile::TempDir;

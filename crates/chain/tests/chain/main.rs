@@ -66,7 +66,7 @@ impl World {
 
     /// The chain through a provider that sees each call and may alter the response to it.
     fn through(&self, alter: impl Fn(&Value, &mut Value) + Send + Sync + 'static) -> Chain {
-        let node = HttpTransport::new(self.devnet.url().parse().unwrap()).unwrap();
+        let node = HttpTransport::new(self.devnet.url().parse().unwrap());
         Chain::new(NETWORK, Arc::new(Altering { node, alter }), Tuning::default())
     }
 }

@@ -114,7 +114,7 @@ async fn http_failures_are_named_without_the_url() {
     tokio::spawn(async { axum::serve(listener, provider).await });
 
     for (path, expected) in [("busy", "rate"), ("huge", "too large"), ("down", "502"), ("moved", "307")] {
-        let transport = HttpTransport::new(format!("http://{address}/{path}/apikey").parse().unwrap()).unwrap();
+        let transport = HttpTransport::new(format!("http://{address}/{path}/apikey").parse().unwrap());
         let message = transport.exchange(json!({})).await.unwrap_err().to_string();
         assert!(message.contains(expected) && !message.contains("apikey"), "{message}");
     }
@@ -126,6 +126,6 @@ async fn a_dropped_connection_is_reported_without_the_url() {
     let url = format!("http://{}/apikey", listener.local_addr().unwrap());
     tokio::spawn(async move { drop(listener.accept().await) });
 
-    let error = HttpTransport::new(url.parse().unwrap()).unwrap().exchange(json!({})).await.unwrap_err();
+    let error = HttpTransport::new(url.parse().unwrap()).exchange(json!({})).await.unwrap_err();
     assert!(matches!(&error, ChainError::Unreachable(cause) if !cause.contains("apikey")), "{error}");
 }

@@ -77,7 +77,7 @@ async fn a_range_of_logs_that_always_times_out_is_narrowed_for_the_next_look() {
     let signed = world.sign(1);
     world.submit(&signed);
     world.mine(100);
-    let node = HttpTransport::new(world.devnet.url().parse().unwrap()).unwrap();
+    let node = HttpTransport::new(world.devnet.url().parse().unwrap());
     let chain = Chain::new(NETWORK, Arc::new(Slow(node)), Tuning::default());
 
     let mut looks = Vec::new();
@@ -162,5 +162,5 @@ async fn serve(provider: Router) -> String {
 }
 
 fn over(url: &str) -> Chain {
-    Chain::new(NETWORK, Arc::new(HttpTransport::new(url.parse().unwrap()).unwrap()), Tuning::default())
+    Chain::new(NETWORK, Arc::new(HttpTransport::new(url.parse().unwrap())), Tuning::default())
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use anyhow::Context;
 use bursar_authority::report::Month;
 use bursar_authority::{Export, Period, SCHEMA};
-use bursar_edge::Clock;
+use bursar_host::Clock;
 use futures_util::StreamExt;
 
 use super::receipt_key;

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use bursar_authority::SCHEMA;
 use bursar_authority::sample::{Plan, fill};
-use bursar_edge::Clock;
+use bursar_host::Clock;
 
 use super::{progress_bar, receipt_key};
 use crate::config::Loaded;

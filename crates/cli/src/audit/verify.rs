@@ -70,7 +70,7 @@ async fn discover(urls: Vec<HttpUrl>) -> anyhow::Result<Chains> {
     let mut chains = Vec::new();
     for url in urls {
         let site = url.site();
-        let chain = Chain::discover(Arc::new(HttpTransport::new(url)?), Tuning::default()).await;
+        let chain = Chain::discover(Arc::new(HttpTransport::new(url)), Tuning::default()).await;
         chains.push(chain.with_context(|| format!("cannot ask {site}"))?);
     }
     Ok(chains.into_iter().collect())

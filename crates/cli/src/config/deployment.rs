@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use bursar_chain::Chains;
 use bursar_config::Problems;
-use bursar_edge::Socket;
+use bursar_host::Socket;
 use bursar_money::Assets;
 
 use super::{Config, Lasting, Loaded, receipt_keys, safety, sign_ins};
@@ -31,7 +31,7 @@ pub struct Deployment {
     pub authority: Option<bursar_authority::Settings>,
     pub gateway: Option<bursar_gateway::Settings>,
     pub admin: Option<bursar_admin::Settings>,
-    pub telemetry: bursar_edge::Telemetry,
+    pub telemetry: crate::config::telemetry::Telemetry,
     pub(crate) lasting: Lasting,
 }
 

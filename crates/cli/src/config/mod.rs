@@ -6,22 +6,23 @@ mod lasting;
 pub(crate) mod receipt_keys;
 mod safety;
 pub(crate) mod sign_ins;
+pub mod telemetry;
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use bursar_config::{Document, FilePath, Problems, Secret, Span};
-use bursar_edge::IssuerConfig;
+use bursar_identity::IssuerConfig;
 use bursar_money::{AssetRef, Assets, DeclaredAsset};
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use crate::failure::mistake;
 pub(crate) use contradictions::Contradictions;
 pub use deployment::Deployment;
 pub(crate) use deployment::METRICS;
 pub(crate) use lasting::Lasting;
 pub(crate) use safety::is_placeholder;
-use schemars::JsonSchema;
-use serde::Deserialize;
-
-use crate::failure::mistake;
 
 /// Bursar's configuration. `bursar serve` runs each role that has a section.
 #[derive(Deserialize, JsonSchema)]
@@ -62,7 +63,7 @@ pub struct Config {
     pub credentials: bursar_credentials::Config,
     /// Metrics and traces.
     #[serde(default)]
-    pub telemetry: bursar_edge::TelemetryConfig,
+    pub telemetry: crate::config::telemetry::TelemetryConfig,
     /// What `bursar token` signs with.
     pub local_issuer: Option<crate::token::Config>,
 }

@@ -14,11 +14,11 @@ pub(super) fn supply(
     location: &Location,
     problems: &mut Problems,
 ) {
-    if gateway.upstreams().any(|(_, upstream)| upstream.login().is_some())
+    if gateway.upstreams().any(|(name, upstream)| upstream.sign_in_target(name).is_some())
         && let Some(key) = problems.check("credentials.key", Key::read(&key_of(loaded, config)))
     {
         let vault = Vault::at(location.clone(), key);
-        gateway.upstreams().for_each(|(name, upstream)| vault.supply(name, upstream));
+        gateway.upstreams().for_each(|(name, upstream)| upstream.use_sign_in(name, &vault));
     }
 }
 

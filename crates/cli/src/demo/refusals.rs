@@ -1,11 +1,12 @@
 //! The second act: nine real attempts to move money that should not move.
 
 use anyhow::ensure;
-use bursar_edge::REFUSAL_HEADER;
+use bursar_host::REFUSAL_HEADER;
 use bursar_wire::mcp::meta;
 use bursar_wire::x402::header::{self, PAYMENT_SIGNATURE};
 use bytes::Bytes;
-use http::{HeaderMap, HeaderName, Response, header::AUTHORIZATION};
+use http::header::AUTHORIZATION;
+use http::{HeaderMap, HeaderName, Response};
 use serde_json::Value;
 
 use super::stage::Stage;

@@ -4,7 +4,7 @@ use std::net::{Ipv4Addr, TcpListener};
 
 use anyhow::Context;
 use bursar_config::{HttpUrl, Span};
-use bursar_edge::Entropy;
+use bursar_host::Entropy;
 use bursar_money::Address;
 use serde_json::{Map, Value, json};
 use tempfile::TempDir;
@@ -12,7 +12,8 @@ use tempfile::TempDir;
 use super::walk_in::WalkIn;
 use crate::client::Client;
 use crate::config::{Deployment, Loaded};
-use crate::init::{files::Files, keys, render};
+use crate::init::files::Files;
+use crate::init::{keys, render};
 use crate::roles::Roles;
 use crate::token;
 

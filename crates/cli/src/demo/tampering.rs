@@ -3,9 +3,9 @@
 //! A running gateway has no switch for this, so the demo takes the buying steps itself, with the real roles.
 
 use anyhow::Context;
-use bursar_edge::Host;
 use bursar_gateway::enforcement::Agent;
 use bursar_gateway::{Binding, paid_request};
+use bursar_host::Host;
 use bursar_receipt::{Authorize, Echo, Outcome, Proposal, Report, Sign, SignRequest, Terms};
 use bursar_wire::json::DEFAULT_DEPTH;
 use bursar_wire::mcp::Message;

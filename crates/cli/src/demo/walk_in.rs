@@ -5,7 +5,7 @@ use std::time::Duration;
 use alloy_primitives::{B256, U256};
 use anyhow::Context;
 use bursar_config::HttpUrl;
-use bursar_edge::{Client, Clock, Entropy};
+use bursar_host::{Client, Clock, Entropy};
 use bursar_money::Address;
 use bursar_wire::Authorization;
 use bursar_wire::x402::{Offer, Payment, Terms, secret};

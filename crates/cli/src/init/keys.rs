@@ -2,7 +2,8 @@
 
 use alloy_primitives::hex;
 use bursar_config::ExposeSecret;
-use bursar_edge::{Entropy, LocalIssuer};
+use bursar_host::Entropy;
+use bursar_identity::LocalIssuer;
 use bursar_money::Address;
 use bursar_receipt::ReceiptKey;
 

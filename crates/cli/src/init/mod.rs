@@ -7,9 +7,8 @@ mod network;
 use std::path::PathBuf;
 
 use bursar_config::HttpUrl;
-use bursar_edge::Entropy;
+use bursar_host::Entropy;
 use bursar_money::{Address, Amount, Assets, ConfiguredAddress};
-use files::Files;
 use minijinja::Environment;
 use serde::Serialize;
 
@@ -17,6 +16,7 @@ use crate::config::{Loaded, is_placeholder};
 use crate::databases::Databases;
 use crate::failure::mistake;
 use crate::terminal::say;
+use files::Files;
 
 /// Writes a commented configuration, a policy, keys and empty databases. Never overwrites
 #[derive(clap::Args)]

@@ -7,14 +7,15 @@ use bursar_admin::{Books, BooksError, Control, Operator, Outline};
 use bursar_authority::report::{self as ledger, Grouping, Month};
 use bursar_authority::{Authority, Period};
 use bursar_chain::Chains;
-use bursar_edge::Clock;
 use bursar_gate::Policy;
+use bursar_host::Clock;
 use bursar_money::{Address, Asset, Assets};
 use bursar_paywall::report as sales;
 use bursar_store::Store;
 use futures_util::stream::{self, BoxStream, StreamExt};
 use jiff::Timestamp;
-use serde::{Serialize, de::DeserializeOwned};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use super::{filters, wallet};

@@ -148,7 +148,7 @@ pub(crate) const STATEMENT: Layout =
 
 /// One long value would pad every row to its width.
 fn arguments(row: &Value) -> String {
-    let whole = bursar_admin::visible(&text(&row["arguments"]));
+    let whole = crate::terminal::inert(&text(&row["arguments"]));
     match whole.char_indices().nth(200) {
         Some((end, _)) => format!("{}… (cut; --json shows more)", &whole[..end]),
         None => whole,

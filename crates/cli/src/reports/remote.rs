@@ -5,9 +5,10 @@ use std::time::Duration;
 use axum::body::Body;
 use bursar_admin::{BooksError, Control};
 use bursar_config::{ExposeSecret, HttpUrl, SecretString};
-use bursar_edge::{CallError, Client, body};
+use bursar_host::{CallError, Client, body};
 use bytes::Bytes;
-use http::{Request, StatusCode, header::AUTHORIZATION};
+use http::header::AUTHORIZATION;
+use http::{Request, StatusCode};
 use serde_json::Value;
 
 pub(crate) struct RemoteBooks {

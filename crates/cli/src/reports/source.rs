@@ -4,8 +4,8 @@ use std::path::Path;
 
 use bursar_admin::{Books, BooksError, Control, Operator, Role, User};
 use bursar_config::HttpUrl;
-use bursar_edge::Client;
 use bursar_gate::Policy;
+use bursar_host::Client;
 use bursar_store::Store;
 use serde_json::Value;
 

@@ -4,12 +4,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::process::Command;
 
 /// From the ground up.
-const FLOORS: [&[&str]; 6] = [
+const FLOORS: [&[&str]; 7] = [
     &["money", "config", "rules", "sandbox"],
-    &["wire", "receipt", "gate"],
-    &["edge", "store", "chain", "credentials", "audit"],
+    &["wire", "scheme", "receipt", "gate"],
+    &["host", "store"],
+    &["chain", "identity", "credentials", "mcp", "audit"],
     &ROLES,
-    &["bursar"],
+    &["books", "bursar"],
     &["testkit", "simulation", "fuzz", "bench"],
 ];
 const ROLES: [&str; 7] = ["gateway", "authority", "signer", "paywall", "facilitator", "admin", "devnet"];
@@ -49,4 +50,11 @@ fn the_gate_reaches_no_signing_crate() {
     // Each on its own: beside the devnet, revm turns on the `k256` feature of the crate that `Address` comes from.
     assert!(reachable("--package=bursar-signer")["signer"].iter().any(|name| signs(&name)));
     assert_eq!(reachable("--package=bursar-gate")["gate"].iter().find(signs), None);
+}
+
+#[test]
+fn the_signer_links_neither_cel_nor_oauth_nor_mcp() {
+    let signer = &reachable("--package=bursar-signer")["signer"];
+    assert!(signer.contains("host"));
+    assert_eq!(["cel", "oauth2", "sse-stream", "mcp"].into_iter().find(|name| signer.contains(*name)), None);
 }

@@ -28,3 +28,4 @@ mod saved_files;
 mod security;
 mod site;
 mod telemetry;
+mod telemetry_section;

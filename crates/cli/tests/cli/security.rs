@@ -24,7 +24,8 @@ fn named_in(text: &str) -> impl Iterator<Item = (&str, bool)> {
 /// `None` if `BINARY::MODULE::TEST` is no test. Each crate's tests are one binary, named after its folder.
 fn is_ignored(name: &str) -> Option<bool> {
     let [binary, modules @ .., test] = &name.split("::").collect::<Vec<_>>()[..] else { return None };
-    let mut path = Path::new(ROOT).join("crates").join(binary).join("tests").join(binary);
+    let folders = ["crates", "tooling"].map(|folder| Path::new(ROOT).join(folder).join(binary));
+    let mut path = folders.into_iter().find(|folder| folder.exists())?.join("tests").join(binary);
     let mut source = fs::read_to_string(path.join("main.rs")).ok()?;
     for module in modules {
         source.lines().find(|line| line.trim_start_matches("pub ") == format!("mod {module};"))?;

@@ -193,7 +193,7 @@ impl Site {
     }
 
     pub fn chain(&self) -> Chain {
-        let transport = HttpTransport::new(self.url("devnet", "").parse().unwrap()).unwrap();
+        let transport = HttpTransport::new(self.url("devnet", "").parse().unwrap());
         let tuning = Tuning { finality: bursar_chain::Finality::Latest, ..Tuning::default() };
         Chain::new(bursar_devnet::NETWORK, std::sync::Arc::new(transport), tuning)
     }

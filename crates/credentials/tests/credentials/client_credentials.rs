@@ -1,6 +1,6 @@
 //! Tokens for a client's own secret, and what a 401 does to any token.
 
-use bursar_edge::{Crossing, Upstream};
+use bursar_mcp::{Crossing, Upstream};
 use bursar_testkit::oauth::{CLIENT, CLIENT_SECRET};
 use futures_util::future::join_all;
 use serde_json::json;
@@ -64,7 +64,7 @@ async fn without_a_token_nothing_is_sent_and_the_issuer_is_left_alone_for_a_mome
     world.auth["clientCredentials"]["clientSecret"] = json!("not-the-secret");
     let mut gateway = world.gateway();
     let now = gateway.host.clock.now();
-    gateway.host.clock = bursar_edge::Clock::new(move || now);
+    gateway.host.clock = bursar_host::Clock::new(move || now);
     for _ in 0..5 {
         let why = gateway.ping().await.unwrap_err();
         assert!(why.starts_with("not sent") && why.contains("invalid_client") && !why.contains("not-the"), "{why}");
@@ -109,7 +109,7 @@ async fn an_upstream_that_refuses_every_token_cannot_make_us_flood_the_issuer() 
     world.auth["clientCredentials"]["resource"] = json!("https://another.example");
     let mut gateway = world.gateway();
     let now = gateway.host.clock.now();
-    gateway.host.clock = bursar_edge::Clock::new(move || now);
+    gateway.host.clock = bursar_host::Clock::new(move || now);
     for _ in 0..10 {
         assert_eq!(gateway.ping().await, Ok(401));
     }

@@ -1,7 +1,7 @@
 //! From the vendor's 401 to a token.
 
-use bursar_credentials::{Target, metadata_document, signed_in};
-use bursar_edge::oauth::confidential;
+use bursar_credentials::oauth::confidential;
+use bursar_credentials::{metadata_document, signed_in};
 use bursar_testkit::oauth::{Fields, MockIssuer, query_of};
 use serde_json::{Value, json};
 
@@ -113,7 +113,7 @@ async fn a_metadata_document_or_a_client_that_registers_itself_needs_no_secret()
 #[tokio::test]
 async fn the_metadata_document_names_its_own_url_and_the_redirect() {
     let mut world = World::new().await;
-    let document = |world: &World| metadata_document(&Target::of("acme", &world.gateway().upstream).unwrap());
+    let document = |world: &World| metadata_document(&world.gateway().upstream.sign_in_target("acme").unwrap());
     assert_says(document(&world).unwrap_err(), "https URL");
     world.auth = json!({ "login": { "clientId": DOCUMENT } });
     let document = document(&world).unwrap();

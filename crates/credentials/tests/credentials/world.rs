@@ -6,8 +6,9 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
 use bursar_config::{Problems, Secret};
-use bursar_credentials::{Error, Key, SCHEMA, SignIn, SignedIn, Target, Vault};
-use bursar_edge::{BackendAuth, BackendAuthConfig, Clock, Crossing, Host, Upstream};
+use bursar_credentials::{BackendAuth, BackendAuthConfig, Error, Key, SCHEMA, SignIn, SignedIn, Vault};
+use bursar_host::{Clock, Host};
+use bursar_mcp::{Crossing, Upstream};
 use bursar_store::Store;
 use bursar_testkit::database::Database;
 use bursar_testkit::oauth::{CLIENT, CLIENT_SECRET, Fields, MockIssuer, ProtectedMcp};
@@ -76,7 +77,7 @@ impl World {
     pub fn gateway_with(&self, vault: Vault) -> Gateway {
         let auth = resolve(&self.auth).unwrap_or_else(|problems| panic!("{problems}"));
         let upstream = Upstream::new(self.url.parse().unwrap(), auth, None, Crossing::Mcp);
-        vault.supply(self.name, &upstream);
+        upstream.use_sign_in(self.name, &vault);
         let lead = self.lead_seconds.clone();
         let clock = Clock::new(move || Timestamp::now() + SignedDuration::from_secs(lead.load(SeqCst)));
         Gateway { upstream, host: Host { clock, ..Host::system() } }
@@ -92,7 +93,7 @@ impl World {
 
     pub async fn begin(&self) -> Result<(SignIn, Host), Error> {
         let Gateway { upstream, host } = self.gateway();
-        Ok((SignIn::begin(Target::of(self.name, &upstream).unwrap(), &upstream, &[], &host).await?, host))
+        Ok((SignIn::begin(upstream.sign_in_target(self.name).unwrap(), upstream.ping(), &[], &host).await?, host))
     }
 
     /// A whole sign-in, in which `tamper` may change the issuer's answer.

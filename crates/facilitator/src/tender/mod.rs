@@ -6,19 +6,20 @@
 mod conclude;
 mod unstick;
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
 
 use alloy_primitives::{B256, U64};
 use bursar_chain::{Block, Call};
+use bursar_host::Backoff;
 use serde_json::json;
 use tokio::time::{Instant, sleep, timeout};
 
-use crate::{
-    Facilitator, ROLE,
-    journal::{Attempt, Backlog, Change},
-    lane::{Lane, Progress},
-    refusal::Refusal,
-};
+use crate::journal::{Attempt, Backlog, Change};
+use crate::lane::{Lane, Progress};
+use crate::refusal::Refusal;
+use crate::{Facilitator, ROLE};
 
 /// The first rest after a broadcast. Local chains mine at once, and for others it doubles up to the poll interval.
 const SHORTEST_REST: Duration = Duration::from_millis(10);
@@ -32,7 +33,7 @@ pub(crate) struct Tender {
     lane: Arc<Lane>,
     /// When this instance last gave each unmined transaction to the node.
     sent: BTreeMap<B256, Instant>,
-    rest: Duration,
+    backoff: Backoff,
 }
 
 /// A block, and how many of the relayer's nonces were spent by its end.
@@ -44,21 +45,24 @@ struct Sighting {
 
 impl Tender {
     pub(crate) fn new(role: Facilitator, lane: Arc<Lane>) -> Self {
-        Self { role, lane, sent: BTreeMap::new(), rest: SHORTEST_REST }
+        let backoff = Backoff::new(SHORTEST_REST, lane.chain.poll_interval());
+        Self { role, lane, sent: BTreeMap::new(), backoff }
     }
 
     pub(crate) async fn run(mut self) {
         let mut is_woken = true;
         loop {
-            self.rest = self.rest.saturating_mul(2).min(self.lane.chain.poll_interval());
-            if let Err(Refusal { message, .. }) = self.round(is_woken).await {
-                tracing::warn!(network = %self.lane.account.network, cause = message, "cannot tend settlements");
-                self.rest = self.lane.chain.poll_interval();
-            }
+            let rest = match self.round(is_woken).await {
+                Ok(()) => self.backoff.pause(),
+                Err(Refusal { message, .. }) => {
+                    tracing::warn!(network = %self.lane.account.network, cause = message, "cannot tend settlements");
+                    self.lane.chain.poll_interval()
+                }
+            };
             // However busy it is, payments gather and share the next round, whose cost grows with the queue.
             let gathering = SHORTEST_REST * (1 + self.sent.len() / UNMINED_PER_REST).min(MOST_RESTS) as u32;
             sleep(gathering).await;
-            is_woken = timeout(self.rest.saturating_sub(gathering), self.lane.wake.notified()).await.is_ok();
+            is_woken = timeout(rest.saturating_sub(gathering), self.lane.wake.notified()).await.is_ok();
         }
     }
 
@@ -139,7 +143,7 @@ impl Tender {
 
         for (attempt, answer) in due.into_iter().zip(self.lane.chain.batch(&calls).await?) {
             self.sent.insert(attempt.signed.hash, Instant::now());
-            self.rest = SHORTEST_REST;
+            self.backoff.reset();
             // No decision rests on a node's words here, which differ everywhere: the next rounds show what happened.
             if let Err(answer) = answer.read::<B256>() {
                 tracing::info!(transaction = %attempt.signed.hash, nonce = attempt.nonce, %answer, "a broadcast was not taken");

@@ -1,7 +1,7 @@
 //! Everything at once: two instances that crash, on a store and a node that fail at random.
 
 use bursar_chain::ChainError;
-use bursar_edge::{Entropy, Host};
+use bursar_host::{Entropy, Host};
 use bursar_store::Fault;
 use futures_util::future::join_all;
 use serde_json::json;

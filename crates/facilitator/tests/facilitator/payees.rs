@@ -4,8 +4,8 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicI64;
 use std::sync::atomic::Ordering::SeqCst;
 
-use bursar_edge::{Clock, Host};
 use bursar_facilitator::Settings;
+use bursar_host::{Clock, Host};
 use bursar_money::Address;
 use bursar_testkit::wallet::{Signed, Transfer};
 use jiff::{SignedDuration, Timestamp};

@@ -1,16 +1,13 @@
 //! Restarts, outages, reorganisations and old age.
 
-use std::{
-    sync::{
-        Arc,
-        atomic::{AtomicBool, Ordering::Relaxed},
-    },
-    time::Duration,
-};
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
 
 use alloy_primitives::Bytes;
 use bursar_chain::ChainError;
-use bursar_edge::{Clock, Host};
+use bursar_host::{Clock, Host};
 use bursar_store::{Access, Fault, params};
 use bursar_testkit::wallet::Wallet;
 use serde_json::json;

@@ -1,8 +1,8 @@
 //! Journals that each version of the schema wrote, and the report that they gave then.
 
 use alloy_primitives::Bytes;
-use bursar_edge::{Clock, Host};
 use bursar_facilitator::{SCHEMA, report};
+use bursar_host::{Clock, Host};
 use bursar_store::Schema;
 use bursar_testkit::database::Database;
 use serde_json::{Value, json};

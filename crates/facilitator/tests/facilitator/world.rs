@@ -1,19 +1,18 @@
 //! A devnet, a database and a funded payer, and any number of facilitators on them.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
+use std::time::Duration;
 
 use async_trait::async_trait;
 use bursar_chain::{B256, Call, Chain, ChainError, Chains, Transport, Tuning};
 use bursar_config::Problems;
 use bursar_devnet::{Devnet, NETWORK, Running, TOKEN};
-use bursar_edge::{Host, Listener};
 use bursar_facilitator::{Config, Facilitator, SCHEMA, Settings, report};
+use bursar_host::{Host, Listener};
 use bursar_money::{Address, Assets};
 use bursar_store::Store;
-use bursar_testkit::{
-    database::Database,
-    wallet::{Signed, Transfer, Wallet},
-};
+use bursar_testkit::database::Database;
+use bursar_testkit::wallet::{Signed, Transfer, Wallet};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use axum::response::Response;
 use bursar_config::Span;
-use bursar_edge::{Arrival, Item, Rejection, respond};
+use bursar_mcp::{Arrival, Item, Rejection, respond};
 use bursar_receipt::{Code, Refusal};
 use bursar_wire::excerpt;
 use bursar_wire::json::Object;

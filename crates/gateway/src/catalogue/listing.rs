@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use bursar_edge::{Arrival, Item, Rejection};
+use bursar_mcp::{Arrival, Item, Rejection};
 use bursar_wire::mcp::{Era, meta};
 use futures_util::future::join_all;
 use serde_json::{Map, Value, json};

@@ -12,7 +12,7 @@ mod vendors;
 use std::sync::Arc;
 
 use axum::response::{IntoResponse, Json, Response};
-use bursar_edge::{Arrival, Rejection};
+use bursar_mcp::{Arrival, Rejection};
 use bursar_receipt::Scope;
 use bursar_wire::excerpt;
 use bursar_wire::mcp::{Era, Message, SESSION_HEADER, TOOLS_CALL, meta, versions};
@@ -20,11 +20,10 @@ use http::header::{ALLOW, CACHE_CONTROL};
 use http::{Method, StatusCode};
 use serde_json::{Value, json};
 
-pub use vendors::Shelf;
-
 use crate::client::{fresh_id, implementation};
 use crate::config::Target;
 use crate::gateway::Desk;
+pub use vendors::Shelf;
 
 const INVALID_PARAMS: i32 = -32602;
 

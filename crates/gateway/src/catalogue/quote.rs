@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use axum::response::{IntoResponse, Response};
-use bursar_edge::Admitted;
+use bursar_mcp::Admitted;
 use bursar_receipt::{BudgetLeft, Code, Preview, Refusal};
 use bursar_wire::json::Object;
 use bursar_wire::mcp::{Message, Reply};

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use alloy_primitives::B256;
 use bursar_config::Span;
-use bursar_edge::{Admitted, Arrival, Rejection};
+use bursar_mcp::{Admitted, Arrival, Rejection};
 use bursar_receipt::Refusal;
 use bursar_wire::mcp::{Reply, cancellation};
 use http::StatusCode;

@@ -5,7 +5,7 @@ mod mirrors;
 mod visit;
 
 use alloy_primitives::hex;
-use bursar_edge::Host;
+use bursar_host::Host;
 use serde_json::{Value, json};
 
 pub use link::Link;

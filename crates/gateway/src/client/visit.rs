@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use bursar_edge::{Admitted, Answer, AnswerError, Host, Limits, Upstream};
+use bursar_host::Host;
+use bursar_mcp::{Admitted, Answer, AnswerError, Limits, Upstream};
 use bursar_wire::json::DEFAULT_DEPTH;
 use bursar_wire::mcp::{Message, SESSION_HEADER, SESSION_VERSIONS, STATELESS_VERSION, initialized};
 use bursar_wire::x402::Challenge;

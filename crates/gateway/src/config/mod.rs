@@ -9,17 +9,18 @@ use std::net::IpAddr;
 use std::sync::Arc;
 
 use bursar_config::{Problems, Span};
-use bursar_edge::{BackendAuthConfig, Entry, Limits, PoliciesConfig, ServerTlsConfig, Socket, Upstream};
+use bursar_credentials::BackendAuthConfig;
+use bursar_host::{ServerTlsConfig, Socket};
+use bursar_mcp::{Entry, Limits, PoliciesConfig, Upstream};
 use bursar_money::Assets;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
+use crate::ROLE;
+use crate::enforcement::EnforcementPoint;
 pub use catalogue::{BUILT_IN, Catalogue, PrefixMode, Route, RouteConfig, after_prefix};
 pub use payments::{Payments, PaymentsConfig, Peer, PeerConfig};
 pub use target::{Protocol, Target, TargetConfig};
-
-use crate::ROLE;
-use crate::enforcement::EnforcementPoint;
 
 /// The agents' only way out. It holds no payment key and approves nothing.
 #[derive(Clone, Debug, Deserialize, JsonSchema)]

@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use bursar_config::{ByteSize, FilePath, FileSource, HttpUrl, Problems, Secret, SecretString, Span};
-use bursar_edge::{ClientTls, ClientTlsConfig};
 use bursar_gate::Policy;
+use bursar_host::{ClientTls, ClientTlsConfig};
 use bursar_money::Assets;
 use bursar_receipt::ReceiptKeys;
 use schemars::JsonSchema;

@@ -1,7 +1,9 @@
 //! A vendor that agents may reach.
 
 use bursar_config::{HttpUrl, Problems};
-use bursar_edge::{BackendAuth, BackendAuthConfig, ClientTlsConfig, Crossing, Upstream};
+use bursar_credentials::{BackendAuth, BackendAuthConfig};
+use bursar_host::ClientTlsConfig;
+use bursar_mcp::{Crossing, Upstream};
 use http::Uri;
 use schemars::JsonSchema;
 use serde::Deserialize;

@@ -5,8 +5,8 @@
 
 mod outgoing;
 
-use bursar_edge::Identity;
 use bursar_gate::{Policy, Purchase};
+use bursar_identity::Identity;
 use bursar_receipt::{Action, Code, Receipt, ReceiptKeys, Refusal, VERSION, Verified};
 use bytes::Bytes;
 use http::Request;

@@ -1,7 +1,7 @@
 //! What a paid request's own bytes say. Each reader gives `None` for a request that a vendor could read in two ways.
 
 use alloy_primitives::B256;
-use bursar_edge::Crossing;
+use bursar_mcp::Crossing;
 use bursar_money::Asset;
 use bursar_receipt::{Payment, PaymentId};
 use bursar_wire::mcp::{Message, meta};

@@ -6,17 +6,17 @@
 mod bridge;
 mod outlet;
 
-use bursar_edge::{Arrival, Cancellation, Cancellations, Crossing, Delivery, Host, Incoming, Responder};
+use bursar_host::Host;
+use bursar_mcp::{Arrival, Cancellation, Cancellations, Crossing, Delivery, Incoming, Responder};
 use bytes::Bytes;
 use futures_util::future::Either;
 use http::{HeaderMap, Response};
 use serde_json::Value;
 
-pub use bridge::Bridge;
-pub use outlet::{Outlet, respond_plainly};
-
 use crate::plain::Download;
 use crate::refusal::{About, Refused};
+pub use bridge::Bridge;
+pub use outlet::{Outlet, respond_plainly};
 
 pub struct Line {
     way: Way,

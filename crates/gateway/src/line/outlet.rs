@@ -4,7 +4,8 @@ use std::io;
 use std::time::Duration;
 
 use axum::body::Body;
-use bursar_edge::{Delivery, Host};
+use bursar_host::Host;
+use bursar_mcp::Delivery;
 use bytes::Bytes;
 use futures_util::stream;
 use http::Response;

@@ -5,7 +5,7 @@
 use std::convert::Infallible;
 
 use alloy_primitives::B128;
-use bursar_edge::Host;
+use bursar_host::Host;
 use bursar_receipt::Heartbeat;
 use tokio::sync::Mutex;
 use tokio::time::{Instant, sleep, sleep_until};

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use alloy_primitives::B256;
-use bursar_edge::Delivery;
+use bursar_mcp::Delivery;
 use bursar_receipt::ReceiptId;
 use bursar_wire::mcp::{Ending, Reply};
 use bytes::Bytes;

@@ -11,18 +11,18 @@ mod turns;
 use std::sync::Arc;
 
 use alloy_primitives::B256;
-use bursar_edge::{Cancellations, Host, InFlight};
+use bursar_host::{Host, InFlight};
+use bursar_mcp::Cancellations;
 use bursar_receipt::ReceiptId;
 use bursar_wire::x402::Offer;
 use jiff::Timestamp;
 
-pub use freezes::READ_EVERY as READ_FREEZES_EVERY;
-pub use kept::{Bought, Goods};
-pub use recent::key;
-
 use crate::catalogue::Shelf;
 use crate::client::Link;
 use crate::purchase::Begun;
+pub use freezes::READ_EVERY as READ_FREEZES_EVERY;
+pub use kept::{Bought, Goods};
+pub use recent::key;
 
 /// Issuer, subject, idempotency key and the call's digest.
 type KeyedCall = (String, String, String, B256);

@@ -8,19 +8,18 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use alloy_primitives::B256;
-use bursar_edge::Host;
+use bursar_host::{Backoff, Host};
 use bursar_receipt::{Action, Code, Outcome, Principal, ReceiptId, Refusal, Report, Told};
 use futures_util::future::try_join_all;
 use parking_lot::Mutex;
-use tokio::time::{Instant, sleep};
+use tokio::time::Instant;
 
 use crate::ROLE;
 use crate::peers::Peers;
 
 /// A report that is given up leaves its purchase looking undelivered, which errs towards not paying.
 const REPEATED_FOR: Duration = Duration::from_secs(15 * 60);
-const FIRST_PAUSE: Duration = Duration::from_millis(250);
-const LONGEST_PAUSE: Duration = Duration::from_secs(10);
+const BACKOFF: Backoff = Backoff::new(Duration::from_millis(250), Duration::from_secs(10));
 
 /// Its size is bounded by the purchases in flight, since an authority that takes no reports gives no permits.
 #[derive(Clone, Default)]
@@ -73,12 +72,12 @@ impl Reports {
     }
 
     async fn repeat(self, key: Key, peers: Peers, host: Host) {
-        let (started, mut pause) = (Instant::now(), FIRST_PAUSE);
+        let (started, mut backoff) = (Instant::now(), BACKOFF);
         while !host.tasks.is_draining() && started.elapsed() < REPEATED_FOR {
             tokio::select! {
                 biased;
                 () = host.tasks.draining() => {}
-                () = sleep(pause) => pause = LONGEST_PAUSE.min(pause * 2),
+                () = backoff.wait() => {}
             }
             let Some(report) = self.0.lock().get(&key).map(|owed| owed.report.clone()) else { return };
             if self.send(key, report, &peers).await.is_ok() {

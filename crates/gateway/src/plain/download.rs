@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use axum::body::{Body, BodyDataStream, HttpBody};
-use bursar_edge::Crossing;
-use bursar_edge::body::ReadError;
+use bursar_host::body::ReadError;
+use bursar_mcp::Crossing;
 use bytes::Bytes;
 use futures_util::StreamExt;
 use http::header::{self, HeaderName};

@@ -6,19 +6,18 @@ mod path;
 use std::sync::Arc;
 
 use axum::response::Response;
-use bursar_edge::{Admitted, Arrival, Rejection};
+use bursar_mcp::{Admitted, Arrival, Rejection};
 use bursar_wire::plain::{self, CallError, describing};
 use bytes::Bytes;
 use http::header::CONTENT_TYPE;
 use http::{HeaderName, Request, StatusCode, Uri};
-
-pub use download::Download;
 
 use crate::call::Call;
 use crate::config::{Protocol, Target};
 use crate::gateway::Desk;
 use crate::line::{Line, respond_plainly};
 use crate::wait::Wait;
+pub use download::Download;
 
 /// An agent's plain HTTP request, aimed at a place under its target's base URL.
 pub struct Errand {

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use alloy_primitives::B256;
 use bursar_config::ExposeSecret;
-use bursar_edge::{Slot, trace};
+use bursar_host::{Slot, trace};
 use bursar_money::Address;
 use bursar_receipt::{
     Assessment, Echo, Outcome, Permit, PlannedPayment, Preview, Proposal, Refusal, Report, Selection, Sender, Terms,

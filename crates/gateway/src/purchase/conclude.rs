@@ -1,7 +1,7 @@
 //! Step 6 with no result: say truthfully why there is none, and report to the authority.
 
 use alloy_primitives::B256;
-use bursar_edge::Delivery;
+use bursar_mcp::Delivery;
 use bursar_receipt::{Code, Earlier, Outcome, Refusal, Report, SLOW_ANSWER_MS, Told, UNREAD_SECONDS};
 
 use super::Buyer;

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use alloy_primitives::B256;
-use bursar_edge::Delivery;
+use bursar_mcp::Delivery;
 use bursar_receipt::{Code, Outcome, Report};
 use bursar_wire::excerpt;
 use bursar_wire::mcp::Ending;

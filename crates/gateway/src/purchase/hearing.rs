@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use alloy_primitives::B256;
-use bursar_edge::REFUSAL_HEADER;
+use bursar_host::REFUSAL_HEADER;
 use bursar_wire::mcp::{Ending, Reply, meta};
 use bursar_wire::x402::{Challenge, Settlement, Terms};
 use bytes::Bytes;

@@ -18,14 +18,11 @@ mod witness;
 
 use std::sync::Arc;
 
-use bursar_edge::{Host, Identity, Limits, trace};
+use bursar_host::{Host, trace};
+use bursar_identity::Identity;
+use bursar_mcp::Limits;
 use bursar_receipt::{Outcome, Refusal};
 use tokio::time::timeout_at;
-
-pub use rejoin::Begun;
-pub use select::is_older;
-pub use sign::paid_request;
-pub use witness::{Seen, WANTS_CREDENTIAL, Witnessed, no_response, not_reached, witness};
 
 use self::authorize::Permitted;
 use self::conclude::Failure;
@@ -38,6 +35,10 @@ use crate::memory::Memory;
 use crate::peers::Peers;
 use crate::refusal::unavailable;
 use crate::{ROLE, unless};
+pub use rejoin::Begun;
+pub use select::is_older;
+pub use sign::paid_request;
+pub use witness::{Seen, WANTS_CREDENTIAL, Witnessed, no_response, not_reached, witness};
 
 /// A gateway that pays, under one version of its settings.
 pub struct Buyer {

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use alloy_primitives::B256;
 use bursar_config::ExposeSecret;
-use bursar_edge::Identity;
+use bursar_identity::Identity;
 use bursar_receipt::{Action, Code, Echo, Outcome, Principal, Recall, Refusal, Request};
 use bursar_wire::x402::{Binding, Challenge, Terms, VERSION, v1};
 use serde_json::json;

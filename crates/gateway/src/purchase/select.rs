@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use bursar_edge::Identity;
+use bursar_identity::Identity;
 use bursar_receipt::{Code, Quote, Refusal, Selection};
 use jiff::Timestamp;
 

@@ -3,7 +3,9 @@
 use std::time::Duration;
 
 use axum::body::Body;
-use bursar_edge::{AnswerError, SendError, body::ReadError};
+use bursar_host::body::ReadError;
+use bursar_host::{Backoff, SendError};
+use bursar_mcp::AnswerError;
 use bursar_receipt::{Code, Outcome, Refusal};
 use http::Response;
 use tokio::time::{Instant, sleep, timeout_at};
@@ -22,8 +24,7 @@ use crate::memory::Bought;
 use crate::plain::Download;
 use crate::refusal::unavailable;
 
-const FIRST_PAUSE: Duration = Duration::from_millis(100);
-const LONGEST_PAUSE: Duration = Duration::from_secs(5);
+const BACKOFF: Backoff = Backoff::new(Duration::from_millis(100), Duration::from_secs(5));
 /// A vendor that says "pending" is asked until the deadline. One that seems to be down is not worth that wait.
 const MAX_UNANSWERED: u32 = 4;
 /// An answer known to be this small is read whole before any of it is passed on, so that a break can still be mended.
@@ -39,7 +40,7 @@ impl Buyer {
         permitted: &Permitted,
         line: &mut Line,
     ) -> Result<Obtained, Failure> {
-        let (mut outcome, mut transaction, mut unanswered, mut pause) = (Outcome::NeverSent, None, 0, FIRST_PAUSE);
+        let (mut outcome, mut transaction, mut unanswered, mut backoff) = (Outcome::NeverSent, None, 0, BACKOFF);
         loop {
             if let Ok(Some(freeze)) = self.freeze_of_vendor(&call.target).await {
                 return Err(Failure { outcome, refusal: freeze.refusal(), transaction, is_refused: false });
@@ -58,7 +59,7 @@ impl Buyer {
                 Kind::Final => (Outcome::Unknown, MAX_UNANSWERED),
             };
             let is_safe = outcome.is_safe_to_send() || permitted.vendor_recognises_retries();
-            let wait = self.jittered(pause).max(setback.retry_after);
+            let wait = self.jittered(backoff.pause()).max(setback.retry_after);
             if !is_safe || unanswered >= MAX_UNANSWERED || Instant::now() + wait >= permitted.deadline {
                 let refusal = match outcome {
                     Outcome::NeverSent => unavailable(&setback.reason),
@@ -68,7 +69,6 @@ impl Buyer {
             }
             self.host.metrics.event(ROLE, "payment_resent");
             sleep(wait).await;
-            pause = LONGEST_PAUSE.min(pause * 2);
         }
     }
 

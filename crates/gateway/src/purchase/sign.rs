@@ -1,7 +1,7 @@
 //! Step 4: have the payment signed, and serialise the paid request.
 
 use alloy_primitives::U256;
-use bursar_edge::Host;
+use bursar_host::Host;
 use bursar_receipt::{Permit, Refusal, Signature};
 use bursar_wire::Authorization;
 use bursar_wire::mcp::{Edit, meta};

@@ -4,8 +4,9 @@ use std::time::Duration;
 
 use axum::body::Body;
 use bursar_config::{ByteSize, Span};
-use bursar_edge::body::{self, ReadError};
-use bursar_edge::{Answer, AnswerError, Host, Incoming, Limits, SendError, Upstream, trace};
+use bursar_host::body::{self, ReadError};
+use bursar_host::{Host, SendError, trace};
+use bursar_mcp::{Answer, AnswerError, Incoming, Limits, Upstream};
 use bursar_receipt::Refusal;
 use bursar_wire::mcp::{Ending, Reply, meta};
 use bursar_wire::x402::{Challenge, header};

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use axum::Router;
 use axum::body::Body;
-use bursar_edge::{SendError, Transport};
+use bursar_host::{SendError, Transport};
 use bytes::Bytes;
 use http::{Request, Response};
 use parking_lot::Mutex;

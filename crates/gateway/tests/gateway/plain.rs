@@ -5,7 +5,7 @@ use std::sync::Arc;
 use axum::body::Body;
 use axum::response::IntoResponse;
 use bursar_authority::report::State;
-use bursar_edge::{Client, Listener};
+use bursar_host::{Client, Listener};
 use bursar_receipt::Outcome;
 use bytes::Bytes;
 use futures_util::{StreamExt, stream};

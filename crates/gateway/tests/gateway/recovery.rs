@@ -2,7 +2,7 @@
 
 use axum::response::IntoResponse;
 use bursar_authority::report::State;
-use bursar_edge::Listener;
+use bursar_host::Listener;
 use bursar_receipt::Outcome;
 use futures_util::future::join_all;
 use http::StatusCode;

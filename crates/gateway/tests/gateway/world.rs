@@ -1,7 +1,8 @@
 //! A gateway with its authority, signer, chain and vendors, and a clock that stands still until it is moved.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicI64, Ordering::SeqCst};
+use std::sync::atomic::AtomicI64;
+use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
 use alloy_primitives::Address;
@@ -10,13 +11,15 @@ use bursar_authority::Authority;
 use bursar_authority::report::{self, BudgetFilter, PaymentFilter, PaymentRow, State};
 use bursar_config::Problems;
 use bursar_devnet::{Devnet, Running};
-use bursar_edge::{Client, Clock, Host};
 use bursar_gateway::{Config, Gateway, Settings};
+use bursar_host::{Client, Clock, Host};
 use bursar_money::Assets;
 use bursar_receipt::{Outcome, ReceiptKey};
 use bursar_signer::Signer;
 use bursar_store::{Fault, Store};
-use bursar_testkit::{database::Database, issuer::Issuer, wallet::Wallet};
+use bursar_testkit::database::Database;
+use bursar_testkit::issuer::Issuer;
+use bursar_testkit::wallet::Wallet;
 use jiff::Timestamp;
 use parking_lot::Mutex;
 use serde_json::{Value, json};

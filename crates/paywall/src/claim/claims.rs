@@ -4,7 +4,7 @@ use std::any::Any;
 use std::sync::Arc;
 use std::time::Duration;
 
-use bursar_edge::Host;
+use bursar_host::{Backoff, Host};
 use bursar_store::{Group, Store, StoreError};
 
 use super::confirmation::HONEST_SALES_TO_REGAIN_TRUST;
@@ -12,7 +12,7 @@ use super::{Table, Timing};
 use crate::ROLE;
 
 /// The pauses before a write is tried again. A blink of the database should not cost a tool's work.
-const PAUSES: [Duration; 2] = [Duration::from_millis(50), Duration::from_millis(400)];
+const BACKOFF: Backoff = Backoff::new(Duration::from_millis(150), Duration::from_millis(300));
 
 /// Every claim, of every instance that shares the store.
 pub struct Claims {
@@ -51,18 +51,11 @@ impl Claims {
     ) -> Result<T, StoreError> {
         let work: Write =
             Arc::new(move |table| Ok(Box::new((work.clone()(table)?, std::mem::take(&mut table.newly_distrusted)))));
-        let mut pauses = PAUSES.into_iter();
-        loop {
-            match (self.writes.submit((work.clone(), self.host.clock.millis())).await, pauses.next()) {
-                (Err(StoreError::Unavailable(_)), Some(pause)) => tokio::time::sleep(pause).await,
-                (outcome, _) => {
-                    let (output, distrusted): (T, Vec<String>) =
-                        *outcome?.downcast().expect("a write is given its own output");
-                    distrusted.iter().for_each(|facilitator| self.announce_distrust(facilitator));
-                    return Ok(output);
-                }
-            }
-        }
+        let submit = || self.writes.submit((work.clone(), self.host.clock.millis()));
+        let outcome = BACKOFF.retry(3, submit, |error| matches!(error, StoreError::Unavailable(_))).await?;
+        let (output, distrusted): (T, Vec<String>) = *outcome.downcast().expect("a write is given its own output");
+        distrusted.iter().for_each(|facilitator| self.announce_distrust(facilitator));
+        Ok(output)
     }
 
     /// A name for one request's hold on a claim. It is odd, so never that of nobody.

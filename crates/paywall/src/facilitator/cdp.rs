@@ -4,7 +4,7 @@ use alloy_primitives::hex;
 use aws_lc_rs::signature::{ECDSA_P256_SHA256_FIXED_SIGNING, EcdsaKeyPair, Ed25519KeyPair};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use bursar_config::{ExposeSecret, HttpUrl, Problems, Secret};
-use bursar_edge::Host;
+use bursar_host::Host;
 use http::{HeaderValue, Method};
 use jsonwebtoken::{Algorithm, EncodingKey, Header};
 use rustls::pki_types::PrivateKeyDer;

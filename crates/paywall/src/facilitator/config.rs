@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use bursar_config::{HttpUrl, Problems, Secret, Span};
-use bursar_edge::{BackendAuthConfig, ClientTlsConfig, secret_header};
+use bursar_credentials::BackendAuthConfig;
+use bursar_host::{ClientTlsConfig, secret_header};
 use http::HeaderMap;
 use http::header::AUTHORIZATION;
 use schemars::JsonSchema;

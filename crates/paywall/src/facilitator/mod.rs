@@ -8,8 +8,9 @@ mod support;
 use std::time::Duration;
 
 use bursar_config::HttpUrl;
-use bursar_edge::body::ReadError;
-use bursar_edge::{CallError, ClientTls, Host, nests_deeper, trace};
+use bursar_host::body::ReadError;
+use bursar_host::{CallError, ClientTls, Host, trace};
+use bursar_mcp::nests_deeper;
 use bursar_wire::json::DEFAULT_DEPTH;
 use bursar_wire::x402::{Settlement, Supported, Verdict};
 use bytes::Bytes;

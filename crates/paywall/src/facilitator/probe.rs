@@ -1,7 +1,7 @@
 //! Finding out whether a facilitator serves a payee, by having it verify a payment from an empty, throwaway wallet.
 
 use alloy_primitives::{Address, U256};
-use bursar_edge::Host;
+use bursar_host::Host;
 use bursar_wire::Authorization;
 use bursar_wire::x402::{Payment, Submission};
 use secp256k1::SecretKey;

@@ -4,7 +4,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use bursar_config::HttpUrl;
-use bursar_edge::Host;
+use bursar_host::Host;
 use bursar_money::Network;
 use bursar_wire::x402::{EXACT, Kind, Supported, VERSION};
 use bytes::Bytes;

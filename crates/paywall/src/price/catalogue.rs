@@ -1,7 +1,7 @@
 //! What each MCP request costs. Whatever is neither part of the protocol nor opened by the configuration is refused.
 
 use bursar_config::Problems;
-use bursar_edge::Item;
+use bursar_mcp::Item;
 use bursar_wire::mcp::{Message, STATELESS_VERSION, TOOLS_CALL, meta};
 use serde_json::Value;
 

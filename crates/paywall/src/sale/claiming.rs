@@ -1,6 +1,6 @@
 //! Making a checked payment this request's alone.
 
-use bursar_edge::{Admitted, Cancellations, Crossing};
+use bursar_mcp::{Admitted, Cancellations, Crossing};
 use bursar_money::Value;
 use bursar_rules::agent_name;
 use bursar_wire::mcp::Message;

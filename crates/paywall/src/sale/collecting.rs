@@ -2,7 +2,7 @@
 //!
 //! Stock clients never send a payment twice: they sign a new one for each retry.
 
-use bursar_edge::Responder;
+use bursar_mcp::Responder;
 use bursar_wire::mcp::{Reply, meta};
 use jiff::Timestamp;
 use serde_json::json;

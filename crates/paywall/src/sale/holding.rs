@@ -4,7 +4,7 @@
 
 use std::time::Duration;
 
-use bursar_edge::Clock;
+use bursar_host::Clock;
 use tokio::time::{Instant, sleep};
 
 use super::Sale;

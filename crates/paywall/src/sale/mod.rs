@@ -8,7 +8,8 @@ mod retry;
 mod settling;
 mod work;
 
-use bursar_edge::{Responder, Slot};
+use bursar_host::Slot;
+use bursar_mcp::Responder;
 use bursar_wire::mcp::Reply;
 use bursar_wire::x402::{Payment, Settlement};
 use http::Response;
@@ -133,7 +134,7 @@ impl<'a> Sale<'a> {
         let response = self.call.deliver(result, Some(&claim.settlement()));
         // Read first, since a client often ends its session as soon as it has its result.
         let has_session_ended = self.call.session_end.token().is_cancelled();
-        let taken = lease.during(responder.finish(response)).await == bursar_edge::Delivery::Completed;
+        let taken = lease.during(responder.finish(response)).await == bursar_mcp::Delivery::Completed;
         // A client ignores the answer to a request that it has cancelled, or whose session it has ended.
         let completed = taken && !has_session_ended && !self.call.cancellation.token().is_cancelled();
         if !completed {

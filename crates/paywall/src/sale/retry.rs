@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use bursar_edge::Responder;
+use bursar_mcp::Responder;
 use bursar_store::StoreError;
 use bursar_wire::mcp::{Reply, meta};
 use http::Response;

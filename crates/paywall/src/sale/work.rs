@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use bursar_config::Span;
-use bursar_edge::Responder;
+use bursar_mcp::Responder;
 use bursar_wire::mcp::Ending;
 use bursar_wire::x402::header;
 use tokio::time::sleep;

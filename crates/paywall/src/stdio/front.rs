@@ -5,7 +5,8 @@
 use alloy_primitives::hex;
 use async_trait::async_trait;
 use axum::body::Body;
-use bursar_edge::{SendError, Transport, as_event};
+use bursar_host::{SendError, Transport};
+use bursar_mcp::as_event;
 use bursar_wire::json::Object;
 use bursar_wire::mcp::{Message, Reply, SESSION_HEADER, STATELESS_VERSION, meta, versions};
 use bytes::Bytes;

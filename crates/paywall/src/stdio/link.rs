@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use alloy_primitives::hex;
 use bursar_config::ByteSize;
-use bursar_edge::Host;
+use bursar_host::Host;
 use bursar_wire::json::Object;
 use bursar_wire::mcp::{Reply, cancellation};
 use bytes::Bytes;

@@ -15,7 +15,8 @@ mod translate;
 use std::sync::{Arc, Once};
 
 use bursar_config::Problems;
-use bursar_edge::{Entropy, Host, Upstream};
+use bursar_host::{Entropy, Host};
+use bursar_mcp::Upstream;
 use bursar_sandbox::Protected;
 use tokio::sync::{broadcast, watch};
 use tokio_util::sync::{CancellationToken, DropGuard};

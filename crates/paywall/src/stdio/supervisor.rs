@@ -5,7 +5,7 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use bursar_edge::Host;
+use bursar_host::{Backoff, Host};
 use bursar_sandbox::Support;
 use bursar_wire::excerpt;
 use futures_util::FutureExt;
@@ -20,7 +20,7 @@ use super::link::{LISTS, Link, read_line};
 use super::{Child, Shared, State};
 use crate::ROLE;
 
-const SHORTEST_PAUSE: Duration = Duration::from_millis(100);
+const BACKOFF: Backoff = Backoff::new(Duration::from_millis(100), LONGEST_PAUSE);
 /// A child that lives this long has not failed to start, so the pauses begin afresh.
 const LONGEST_PAUSE: Duration = Duration::from_secs(10);
 /// How long to read what a child wrote before it exited. Something that it started may keep the pipe open for good.
@@ -40,7 +40,7 @@ enum End {
 
 /// Returns once nothing uses the server.
 pub async fn run(shared: Arc<Shared>, host: Host) {
-    let (program, mut opening, mut pause) = (&shared.program.name, Opening::Probe, SHORTEST_PAUSE);
+    let (program, mut opening, mut backoff) = (&shared.program.name, Opening::Probe, BACKOFF);
     if shared.program.sandbox == Support::Missing {
         tracing::warn!(role = ROLE, program, "the upstream's process has no sandbox, and can do all that its user can");
     }
@@ -67,11 +67,12 @@ pub async fn run(shared: Arc<Shared>, host: Host) {
                 opening = Opening::Probe;
             }
         }
-        pause = if born.elapsed() >= LONGEST_PAUSE { SHORTEST_PAUSE } else { pause };
-        if shared.unused.run_until_cancelled(sleep(pause)).await.is_none() {
+        if born.elapsed() >= LONGEST_PAUSE {
+            backoff.reset();
+        }
+        if shared.unused.run_until_cancelled(backoff.wait()).await.is_none() {
             return;
         }
-        pause = LONGEST_PAUSE.min(pause * 2);
     }
 }
 
@@ -143,7 +144,7 @@ async fn live(shared: &Shared, opening: Opening, host: &Host) -> End {
 async fn log(errors: ChildStderr, last_words: &Mutex<VecDeque<String>>) {
     let mut errors = BufReader::new(errors);
     while let Some(line) = read_line(&mut errors, 4096).await {
-        let line = String::from_utf8_lossy(line.trim_ascii()).replace(char::is_control, " ");
+        let line = String::from_utf8_lossy(line.trim_ascii()).replace(bursar_wire::is_invisible, " ");
         tracing::debug!(role = ROLE, line, "the upstream's standard error");
         let mut last_words = last_words.lock();
         last_words.extend((!line.is_empty()).then(|| excerpt(&line, 200).into_owned()));

@@ -197,7 +197,7 @@ async fn a_transfer_that_came_by_another_transaction_than_was_named_is_a_sale() 
 #[tokio::test]
 async fn honest_sales_cost_one_receipt_each_and_no_logs_and_an_idle_paywall_reads_nothing() {
     let (world, asked) = (World::new().await, Arc::<Mutex<Vec<String>>>::default());
-    let provider = Metered(HttpTransport::new(world.devnet.url().parse().unwrap()).unwrap(), asked.clone());
+    let provider = Metered(HttpTransport::new(world.devnet.url().parse().unwrap()), asked.clone());
     let chain = Chain::new(bursar_devnet::NETWORK, Arc::new(provider), Tuning::default());
     let paywall = world.start_with(world.store.clone(), Chains::from_iter([chain]));
 

@@ -105,7 +105,7 @@ async fn a_long_call_renews_its_lease() {
 #[tokio::test]
 async fn a_tool_that_overruns_breaks_off_or_says_too_much_is_not_charged_or_run_again() {
     let mut world = World::new().await;
-    world.config["prices"]["slow"] = json!({ "amount": "$0.02", "timeout": "1s" });
+    world.config["prices"]["slow"] = json!({ "amount": "$0.02", "timeout": "4s" });
     world.config["limits"] = json!({ "heldResult": "4 KiB" });
     world.mcp.tool("slow", Script::text(SECRET).delay(Duration::from_secs(3600)));
     world.mcp.tool("report", Script::crash()).tool("text.wordfreq", Script::text(&"x".repeat(5000)));

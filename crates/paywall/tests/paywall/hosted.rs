@@ -8,7 +8,7 @@ use axum::body::Body;
 use axum::extract::Request;
 use axum::response::{IntoResponse, Json};
 use base64::prelude::{BASE64_STANDARD, Engine};
-use bursar_edge::Host;
+use bursar_host::Host;
 use http::{HeaderMap, StatusCode};
 use jsonwebtoken::{Algorithm, DecodingKey, Validation};
 use parking_lot::Mutex;

@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use crate::world::{Instance, PRICE, SECRET, World, report, serve};
 
 async fn start_without_logs(world: &World) -> Instance {
-    let transport = |url: &str| std::sync::Arc::new(HttpTransport::new(url.parse().unwrap()).unwrap());
+    let transport = |url: &str| std::sync::Arc::new(HttpTransport::new(url.parse().unwrap()));
     let node = transport(world.devnet.url());
     let answer = async move |Json(request): Json<Value>| {
         if request.to_string().contains("eth_getLogs") {

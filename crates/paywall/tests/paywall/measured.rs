@@ -1,6 +1,6 @@
 //! The situations in which the official x402 sellers were measured to lose money or results, one test each.
 
-use bursar_edge::Listener;
+use bursar_host::Listener;
 use bursar_paywall::report::State;
 use bursar_testkit::facilitator::Settle;
 use bursar_testkit::mcp::Script;

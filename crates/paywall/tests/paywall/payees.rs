@@ -3,7 +3,7 @@
 use axum::Json;
 use axum::routing::get;
 use bursar_config::Problems;
-use bursar_edge::Host;
+use bursar_host::Host;
 use bursar_money::Address;
 use bursar_paywall::report::State;
 use bursar_testkit::facilitator::Settle;

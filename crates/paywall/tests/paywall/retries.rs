@@ -1,7 +1,7 @@
 //! Retry or replay.
 
 use bursar_chain::Chains;
-use bursar_edge::Host;
+use bursar_host::Host;
 use bursar_paywall::Paywall;
 use bursar_paywall::report::State;
 use bursar_store::params;

@@ -4,7 +4,7 @@ use std::fs::File;
 use std::time::Duration;
 
 use axum::body::Body;
-use bursar_edge::{Answer, Limits};
+use bursar_mcp::{Answer, Limits};
 use bursar_paywall::report::State;
 use bursar_testkit::wallet::Wallet;
 use futures_util::future::join_all;

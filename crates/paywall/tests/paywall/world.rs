@@ -9,7 +9,7 @@ use axum::body::Body;
 use bursar_chain::Chains;
 use bursar_config::Problems;
 use bursar_devnet::{Devnet, Running};
-use bursar_edge::{Clock, Host};
+use bursar_host::{Clock, Host};
 use bursar_money::{Address, Assets};
 use bursar_paywall::report::{self, Filter, Sale, State};
 use bursar_paywall::{Config, Paywall, SCHEMA, Settings};

@@ -6,16 +6,16 @@ mod keystore;
 
 use alloy_primitives::{Address, FixedBytes, hex};
 use bursar_config::{ExposeSecret, FileError, SecretString};
-use bursar_edge::Entropy;
+use bursar_host::Entropy;
 use bursar_receipt::{Code, Refusal, Signature};
-use secp256k1::{Message, PublicKey, SecretKey, ecdsa::RecoverableSignature};
+use secp256k1::ecdsa::RecoverableSignature;
+use secp256k1::{Message, PublicKey, SecretKey};
 
 pub use self::config::{KeyConfig, KeystoreConfig, Pkcs11Config};
-use self::{
-    device::{Device, DeviceError},
-    keystore::KeystoreError,
-};
-use crate::{ROLE, ledger::Recorded};
+use self::device::{Device, DeviceError};
+use self::keystore::KeystoreError;
+use crate::ROLE;
+use crate::ledger::Recorded;
 
 /// The text of a new key file, and the address of its wallet.
 pub fn generate_key(entropy: &Entropy) -> (SecretString, Address) {

@@ -8,14 +8,12 @@ mod limits;
 mod listener;
 mod retries;
 
-use std::sync::{
-    Arc,
-    atomic::{AtomicU64, Ordering},
-};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use alloy_primitives::{Address, B256, hex};
 use bursar_config::Problems;
-use bursar_edge::{Clock, Host};
+use bursar_host::{Clock, Host};
 use bursar_money::{Asset, Assets};
 use bursar_receipt::{
     Action, Code, Grant, ISSUER, Payment, Principal, ReceiptId, ReceiptKey, Request, SIGNER_AUDIENCE, Sign,
@@ -23,10 +21,8 @@ use bursar_receipt::{
 };
 use bursar_signer::{Config, SCHEMA, Settings, Signer, report};
 use bursar_store::Store;
-use bursar_testkit::{
-    database::Database,
-    wallet::{Transfer, Wallet},
-};
+use bursar_testkit::database::Database;
+use bursar_testkit::wallet::{Transfer, Wallet};
 use jiff::Timestamp;
 use serde_json::{Value, json};
 

@@ -3,7 +3,7 @@
 use std::fs;
 
 use alloy_primitives::B256;
-use bursar_edge::Clock;
+use bursar_host::Clock;
 use bursar_receipt::{
     Action, Grant, ISSUER, Payment, Principal, ReceiptId, ReceiptKey, Request, SIGNER_AUDIENCE, VERSION,
 };

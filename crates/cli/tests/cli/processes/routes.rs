@@ -20,7 +20,7 @@ const METHODS: [Method; 7] =
 async fn no_admin_authority_or_signer_route_opens_to_an_agent_and_no_admin_route_to_a_gateway() {
     let site = Site::new().await;
     let [authority, signer] = call_over_the_network(&site);
-    let server = serve_logging(&site, "warn,bursar_edge=debug").await;
+    let server = serve_logging(&site, "warn,bursar_host=debug").await;
     let agent = site.token("alice");
     assert_eq!(refusal(&site.buy(&agent, "text.wordfreq", "one").await), None);
 

@@ -1,0 +1,63 @@
+//! Reading a body without trusting its sender to stop, or to go on.
+
+use std::time::Duration;
+
+use axum::body::{Body, HttpBody};
+use bytes::Bytes;
+use http::HeaderMap;
+use http::header::CONTENT_TYPE;
+use http_body_util::BodyExt;
+use tokio::time::timeout;
+
+/// Why a body could not be read.
+#[derive(Debug, Clone, thiserror::Error)]
+pub enum ReadError {
+    /// It is longer than this many bytes.
+    #[error("the body is over the limit of {0} bytes")]
+    TooLarge(usize),
+    /// It did not arrive in this time.
+    #[error("the body did not arrive within {0:?}")]
+    TimedOut(Duration),
+    /// The connection failed before its end.
+    #[error("the body was cut off: {0}")]
+    Broken(String),
+}
+
+/// Reads at most `limit` bytes, and gives up if the sender is silent for `idle`.
+pub async fn read(mut body: Body, limit: usize, idle: Duration) -> Result<Bytes, ReadError> {
+    refuse_announced_excess(&body, limit)?;
+    let mut whole = Vec::new();
+    while let Some(chunk) = next_chunk(&mut body, idle).await? {
+        if whole.len() + chunk.len() > limit {
+            return Err(ReadError::TooLarge(limit));
+        }
+        if whole.is_empty() && body.is_end_stream() {
+            return Ok(chunk);
+        }
+        whole.extend_from_slice(&chunk);
+    }
+    Ok(whole.into())
+}
+
+/// Reads at most `limit` bytes, all of which must arrive within `within`.
+pub async fn read_within(body: Body, limit: usize, within: Duration) -> Result<Bytes, ReadError> {
+    timeout(within, read(body, limit, Duration::MAX)).await.map_err(|_| ReadError::TimedOut(within))?
+}
+
+/// The next piece of a body, or `None` at its end.
+pub async fn next_chunk(body: &mut Body, idle: Duration) -> Result<Option<Bytes>, ReadError> {
+    let frame = timeout(idle, body.frame()).await.map_err(|_| ReadError::TimedOut(idle))?;
+    let frame = frame.transpose().map_err(|error| ReadError::Broken(error.to_string()))?;
+    // Trailers are the last frame, and nothing here reads them.
+    Ok(frame.and_then(|frame| frame.into_data().ok()))
+}
+
+fn refuse_announced_excess(body: &Body, limit: usize) -> Result<(), ReadError> {
+    if body.size_hint().lower() > limit as u64 { Err(ReadError::TooLarge(limit)) } else { Ok(()) }
+}
+
+/// Whether these are the headers of a stream of server-sent events.
+pub fn is_event_stream(headers: &HeaderMap) -> bool {
+    let media_type = headers.get(CONTENT_TYPE).and_then(|value| value.to_str().ok()?.split(';').next());
+    media_type.is_some_and(|media_type| media_type.trim().eq_ignore_ascii_case("text/event-stream"))
+}

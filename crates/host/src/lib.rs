@@ -1,0 +1,30 @@
+//! What a role needs of the machine: time, randomness, tasks, outbound HTTP, listeners, metrics and traces.
+//!
+//! A role gets these from a [`Host`], so that the simulation can replace them.
+
+mod backoff;
+pub mod body;
+mod client;
+mod clock;
+mod entropy;
+mod host;
+mod listener;
+mod metrics;
+mod pool;
+mod secret_header;
+mod tasks;
+mod tls;
+pub mod trace;
+mod transport;
+
+pub use backoff::Backoff;
+pub use client::{CallError, Client};
+pub use clock::Clock;
+pub use entropy::Entropy;
+pub use host::{Caches, Host};
+pub use listener::*;
+pub use metrics::{Metrics, REFUSAL_HEADER};
+pub use secret_header::secret_header;
+pub use tasks::Tasks;
+pub use tls::{ClientTls, ClientTlsConfig, ServerTls, ServerTlsConfig};
+pub use transport::{SendError, Transport};

@@ -1,0 +1,190 @@
+//! Verifying an agent's token.
+
+use std::collections::HashMap;
+use std::ops::Range;
+use std::sync::Arc;
+
+use crate::issuer::{Issuer, Keys};
+use crate::key_set::KeySet;
+use crate::{Fingerprint, fingerprint};
+use bursar_config::Problems;
+use bursar_host::Host;
+use bursar_receipt::Principal;
+use parking_lot::Mutex;
+use serde::Deserialize;
+use serde_json::{Map, Value};
+
+use crate::{Identity, IssuerConfig, SignatureAlgorithm};
+
+/// Verifies tokens from the configured issuers. Clones share keys, and the memory of tokens already verified.
+#[derive(Clone)]
+pub struct Verifier {
+    issuers: Arc<[Issuer]>,
+    verified: Arc<Mutex<HashMap<Fingerprint, Verified>>>,
+}
+
+/// Why a token was not accepted. No message quotes the token.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
+pub enum TokenError {
+    /// It is not a JWT, its `alg` is `none` or unheard of, or it has a `crit` extension.
+    #[error("the token is not a signed JWT")]
+    Malformed,
+    /// Its `iss` is not configured.
+    #[error("the token is from an issuer that is not trusted here")]
+    Issuer,
+    /// Its `alg` uses a shared secret, is not among `algorithms`, or is not its key's.
+    #[error("the token is signed with an algorithm that is not accepted")]
+    Algorithm,
+    /// Its `kid` is not in the issuer's key set.
+    #[error("the token is signed with a key that its issuer does not list")]
+    UnknownKey,
+    /// It was altered, or signed by another key.
+    #[error("the token has a bad signature")]
+    Signature,
+    /// Its `aud` names none of `audiences`.
+    #[error("the token is for another audience")]
+    Audience,
+    /// This claim is missing or of the wrong type.
+    #[error("the token has no usable {0} claim")]
+    Claim(&'static str),
+    /// Its `nbf` is still to come.
+    #[error("the token is not valid yet")]
+    NotYetValid,
+    /// Its `exp` has passed.
+    #[error("the token has expired")]
+    Expired,
+    /// The fault is not the caller's: the token may be good, so answer "unavailable" and not 401.
+    #[error("the keys of the token's issuer cannot be fetched")]
+    KeysUnavailable,
+}
+
+impl Verifier {
+    /// The agent whose token this is, as of the host's clock.
+    pub async fn verify(&self, token: &str, host: &Host) -> Result<Arc<Identity>, TokenError> {
+        let fingerprint = fingerprint(token);
+        let verified = match self.recall(&fingerprint, host).await {
+            Some(verified) => verified,
+            None => self.remember(fingerprint, self.examine(token, host).await?),
+        };
+        match host.clock.seconds() {
+            now if now >= verified.validity.end => Err(TokenError::Expired),
+            now if now < verified.validity.start => Err(TokenError::NotYetValid),
+            _ => Ok(verified.identity),
+        }
+    }
+
+    /// Fetches every issuer's published keys now, and says what went wrong for each that failed.
+    pub async fn check_online(&self, host: &Host) -> Vec<String> {
+        let mut failures = Vec::new();
+        for issuer in self.issuers.iter() {
+            if let Keys::Remote(remote) = &issuer.keys {
+                failures.extend(remote.fetch(host).await.err());
+            }
+        }
+        failures
+    }
+
+    /// Takes each issuer with its place in the configuration.
+    pub fn resolve<'a>(
+        configs: impl Iterator<Item = (String, &'a IssuerConfig)>,
+        problems: &mut Problems,
+    ) -> Option<Self> {
+        let mut issuers: Vec<Option<Issuer>> = Vec::new();
+        for (place, config) in configs {
+            let repeated = issuers.iter().flatten().any(|issuer| issuer.name == config.issuer);
+            issuers.push(problems.within(place, |problems| {
+                if repeated {
+                    problems.add("issuer", "this issuer is listed twice");
+                }
+                config.resolve(problems).filter(|_| !repeated)
+            }));
+        }
+        if issuers.is_empty() {
+            problems.add("", "name at least one issuer");
+            return None;
+        }
+        Some(Self { issuers: issuers.into_iter().collect::<Option<_>>()?, verified: Arc::default() })
+    }
+
+    /// An earlier verdict, which stands only while the keys that it rested on do.
+    async fn recall(&self, fingerprint: &Fingerprint, host: &Host) -> Option<Verified> {
+        let verified = self.verified.lock().get(fingerprint)?.clone();
+        let keys = self.issuer(&verified.identity.principal.iss).ok()?.keys.current(host).await?;
+        Arc::ptr_eq(&keys, &verified.keys).then_some(verified)
+    }
+
+    fn remember(&self, fingerprint: Fingerprint, verified: Verified) -> Verified {
+        let mut all = self.verified.lock();
+        // Forgetting everything costs each active agent one signature check.
+        if all.len() >= REMEMBERED_TOKENS {
+            all.clear();
+        }
+        all.insert(fingerprint, verified.clone());
+        verified
+    }
+
+    async fn examine(&self, token: &str, host: &Host) -> Result<Verified, TokenError> {
+        #[derive(Deserialize)]
+        struct Claimed {
+            iss: Option<String>,
+        }
+
+        // What the token says of itself only chooses the keys to check it with.
+        let claimed = jsonwebtoken::dangerous::insecure_decode::<Claimed>(token).map_err(|_| TokenError::Malformed)?;
+        if claimed.header.crit.is_some() {
+            return Err(TokenError::Malformed);
+        }
+        let issuer = self.issuer(&claimed.claims.iss.ok_or(TokenError::Claim("iss"))?)?;
+        SignatureAlgorithm::of(claimed.header.alg)
+            .filter(|algorithm| issuer.algorithms.as_ref().is_none_or(|accepted| accepted.contains(algorithm)))
+            .ok_or(TokenError::Algorithm)?;
+
+        let mut keys = issuer.keys.current(host).await.ok_or(TokenError::KeysUnavailable)?;
+        let mut claims = keys.verify(token, &claimed.header);
+        if claims.is_err() {
+            // The issuer may have rotated its keys since we looked.
+            let newest = issuer.keys.newest(host).await.filter(|newest| !Arc::ptr_eq(newest, &keys));
+            if let Some(newest) = newest {
+                (claims, keys) = (newest.verify(token, &claimed.header), newest);
+            }
+        }
+        let claims = claims?;
+
+        let (principal, validity) = check_claims(&claims, issuer)?;
+        Ok(Verified { identity: Arc::new(Identity { principal, claims, token: token.into() }), validity, keys })
+    }
+
+    fn issuer(&self, name: &str) -> Result<&Issuer, TokenError> {
+        self.issuers.iter().find(|issuer| issuer.name == name).ok_or(TokenError::Issuer)
+    }
+}
+
+const REMEMBERED_TOKENS: usize = 4096;
+
+/// How far ahead of ours an issuer's clock may be. Expiry gets no such allowance.
+const CLOCK_SKEW_SECONDS: u64 = 60;
+
+/// A token that is good in everything but, perhaps, the time.
+#[derive(Clone)]
+struct Verified {
+    identity: Arc<Identity>,
+    /// In seconds since 1970.
+    validity: Range<u64>,
+    keys: Arc<KeySet>,
+}
+
+fn check_claims(claims: &Map<String, Value>, issuer: &Issuer) -> Result<(Principal, Range<u64>), TokenError> {
+    let audiences = match claims.get("aud") {
+        Some(Value::Array(several)) => several.as_slice(),
+        one => one.map_or(&[][..], std::slice::from_ref),
+    };
+    if !audiences.iter().any(|audience| issuer.audiences.iter().any(|ours| audience == ours)) {
+        return Err(TokenError::Audience);
+    }
+    let subject = claims.get("sub").and_then(Value::as_str).filter(|subject| !subject.is_empty());
+    let principal = Principal { iss: issuer.name.clone(), sub: subject.ok_or(TokenError::Claim("sub"))?.into() };
+    // A date may have a fraction, which is dropped.
+    let date = |name| claims.get(name).and_then(Value::as_f64).map(|date| date as u64).ok_or(TokenError::Claim(name));
+    let not_before = if claims.contains_key("nbf") { date("nbf")? } else { 0 };
+    Ok((principal, not_before.saturating_sub(CLOCK_SKEW_SECONDS)..date("exp")?))
+}

@@ -1,0 +1,128 @@
+//! The door of a gateway or a paywall: who is calling, whether the request has one meaning, and whether it is allowed.
+
+mod access;
+mod arrival;
+mod authentication;
+mod named;
+mod origin;
+mod policies;
+mod rejection;
+mod resource;
+
+use std::sync::Arc;
+
+use axum::extract::Request;
+use bursar_config::HttpUrl;
+use bursar_host::Host;
+use bursar_identity::{Identity, Verifier};
+use bytes::Bytes;
+use http::request::Parts;
+use serde_json::Value;
+
+use crate::Limits;
+pub use access::{AccessRules, Item};
+pub use arrival::{Admitted, Arrival};
+use authentication::Authentication;
+pub use authentication::{AuthenticationConfig, Mode};
+pub use policies::PoliciesConfig;
+pub(crate) use rejection::Fault;
+pub use rejection::Rejection;
+pub use resource::resource_metadata;
+
+/// One role's checks on incoming requests. Every [`Rejection`] that it returns has been logged and counted.
+#[derive(Clone)]
+pub struct Entry(Arc<Checks>);
+
+struct Checks {
+    role: &'static str,
+    allowed_origins: Option<Vec<HttpUrl>>,
+    authentication: Option<Authentication>,
+    access: AccessRules,
+    limits: Limits,
+}
+
+impl Entry {
+    /// Reads an MCP request. Nothing of the body is read until the caller is known to be welcome.
+    pub async fn receive(&self, request: Request, host: &Host) -> Result<Arrival, Rejection> {
+        let (head, body) = request.into_parts();
+        let caller = self.identify(&head, host).await?;
+        Arrival::read(caller, head, body, self.limits()).await.map_err(|rejection| self.recorded(rejection, host))
+    }
+
+    /// Applies the access rules to a request that is bound for `target`.
+    pub fn admit(&self, arrival: Arrival, target: &str, host: &Host) -> Result<Admitted, Rejection> {
+        let id = arrival.id();
+        Admitted::check(arrival, target, self).map_err(|rejection| self.recorded(rejection.answering(id), host))
+    }
+
+    /// The tools, prompts and resources that a request would use.
+    pub fn items<'a>(&self, request: &'a Arrival, host: &Host) -> Result<Vec<Item<'a>>, Rejection> {
+        let items = request.message.as_ref().map_or(Ok(Vec::new()), named::items);
+        items.map_err(|rejection| self.recorded(rejection.answering(request.id()), host))
+    }
+
+    /// Reads a request that is not MCP, with any method, and gives its body as it came.
+    pub async fn receive_plain(&self, request: Request, host: &Host) -> Result<(Arrival, Bytes), Rejection> {
+        let (head, body) = request.into_parts();
+        let caller = self.identify(&head, host).await?;
+        let body = arrival::read_body(body, self.limits()).await.map_err(|rejection| self.recorded(rejection, host))?;
+        let Parts { method, uri, headers, .. } = head;
+        Ok((Arrival { caller, method, uri, headers, message: None, era: None }, body))
+    }
+
+    /// Applies the access rules to a request that is not MCP, as a call of the tool `path` with these arguments.
+    pub fn admit_plain(
+        &self,
+        arrival: Arrival,
+        target: &str,
+        path: &str,
+        arguments: &Value,
+        host: &Host,
+    ) -> Result<Admitted, Rejection> {
+        Admitted::check_plain(arrival, target, path, arguments, self)
+            .map_err(|rejection| self.recorded(rejection, host))
+    }
+
+    /// Checks the head of any request, and says who sent it: `None` is an anonymous caller whom the mode lets in.
+    pub async fn identify(&self, request: &Parts, host: &Host) -> Result<Option<Arc<Identity>>, Rejection> {
+        let checks = async {
+            arrival::check_headers(&request.headers, self.limits())?;
+            origin::check(&request.headers, self.0.allowed_origins.as_deref())?;
+            match &self.0.authentication {
+                Some(authentication) => authentication.identify(request, host).await,
+                None => Ok(None),
+            }
+        };
+        checks.await.map_err(|rejection| self.recorded(rejection, host))
+    }
+
+    /// The caller, for something that no mode lets an anonymous one do, such as spending.
+    pub fn require_caller(&self, request: &Arrival, host: &Host) -> Result<Arc<Identity>, Rejection> {
+        request.caller.clone().ok_or_else(|| {
+            let rejection = match &self.0.authentication {
+                Some(authentication) => authentication.demand(request.uri.path(), None),
+                None => Fault::Denied.because("this needs a token, and `policies.mcpAuthentication` trusts no issuer"),
+            };
+            self.recorded(rejection.answering(request.id()), host)
+        })
+    }
+
+    /// The access rules.
+    pub fn access(&self) -> &AccessRules {
+        &self.0.access
+    }
+
+    /// The role's limits.
+    pub fn limits(&self) -> &Limits {
+        &self.0.limits
+    }
+
+    /// What verifies tokens, if any issuer is trusted.
+    pub fn verifier(&self) -> Option<&Verifier> {
+        self.0.authentication.as_ref().map(|authentication| &authentication.verifier)
+    }
+
+    pub(crate) fn recorded(&self, rejection: Rejection, host: &Host) -> Rejection {
+        rejection.recorded(self.0.role, &host.metrics)
+    }
+}

@@ -1,0 +1,139 @@
+//! Refusals at the door, in the forms that MCP gives them.
+
+use axum::body::Body;
+use axum::response::{IntoResponse, Response};
+use bursar_host::{Metrics, REFUSAL_HEADER};
+use bursar_identity::Identity;
+use bytes::Bytes;
+use http::header::{ALLOW, CACHE_CONTROL, CONTENT_TYPE, RETRY_AFTER, WWW_AUTHENTICATE};
+use http::{HeaderName, HeaderValue, StatusCode};
+use serde_json::{Value, json};
+
+/// A request that was turned away: an HTTP error with a JSON-RPC error as its body.
+#[derive(Debug, thiserror::Error)]
+#[error("{}: {}", self.code(), self.0.reason)]
+pub struct Rejection(Box<Details>);
+
+#[derive(Debug)]
+struct Details {
+    fault: Fault,
+    reason: String,
+    id: Option<Value>,
+    agent: Option<String>,
+    header: Option<(HeaderName, HeaderValue)>,
+}
+
+/// What was wrong.
+#[derive(Debug, Clone, Copy)]
+pub(crate) enum Fault {
+    Origin,
+    Method,
+    Unauthenticated,
+    BodyTooLarge,
+    HeaderTooLarge,
+    Slow,
+    NotJson,
+    Malformed,
+    /// A field that the protocol requires is missing.
+    Incomplete,
+    HeaderMismatch,
+    Denied,
+    Unavailable,
+}
+
+impl Fault {
+    /// Bursar's code, HTTP's and JSON-RPC's.
+    fn codes(self) -> (&'static str, StatusCode, i32) {
+        const INVALID_REQUEST: i32 = -32600;
+        match self {
+            Self::Origin => ("ORIGIN_NOT_ALLOWED", StatusCode::FORBIDDEN, INVALID_REQUEST),
+            Self::Method => ("METHOD_NOT_ALLOWED", StatusCode::METHOD_NOT_ALLOWED, INVALID_REQUEST),
+            Self::Unauthenticated => ("UNAUTHENTICATED", StatusCode::UNAUTHORIZED, INVALID_REQUEST),
+            Self::BodyTooLarge => ("TOO_LARGE", StatusCode::PAYLOAD_TOO_LARGE, INVALID_REQUEST),
+            Self::HeaderTooLarge => ("TOO_LARGE", StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE, INVALID_REQUEST),
+            Self::Slow => ("TOO_SLOW", StatusCode::REQUEST_TIMEOUT, INVALID_REQUEST),
+            Self::NotJson => ("MALFORMED", StatusCode::BAD_REQUEST, -32700),
+            Self::Malformed => ("MALFORMED", StatusCode::BAD_REQUEST, INVALID_REQUEST),
+            Self::Incomplete => ("MALFORMED", StatusCode::BAD_REQUEST, -32602),
+            Self::HeaderMismatch => ("HEADER_MISMATCH", StatusCode::BAD_REQUEST, -32020),
+            Self::Denied => ("ACCESS_DENIED", StatusCode::FORBIDDEN, INVALID_REQUEST),
+            Self::Unavailable => ("UNAVAILABLE", StatusCode::SERVICE_UNAVAILABLE, -32603),
+        }
+    }
+
+    pub(crate) fn because(self, reason: impl ToString) -> Rejection {
+        let header = match self {
+            Self::Method => Some((ALLOW, "GET, POST, DELETE")),
+            Self::Unauthenticated => Some((WWW_AUTHENTICATE, "Bearer")),
+            Self::Unavailable => Some((RETRY_AFTER, "5")),
+            _ => None,
+        };
+        let header = header.map(|(name, value)| (name, HeaderValue::from_static(value)));
+        Rejection(Box::new(Details { fault: self, reason: reason.to_string(), id: None, agent: None, header }))
+    }
+}
+
+impl Rejection {
+    /// The stable code.
+    pub fn code(&self) -> &'static str {
+        self.0.fault.codes().0
+    }
+
+    /// What was wrong and what to do next, in words fit for the caller.
+    pub fn reason(&self) -> &str {
+        &self.0.reason
+    }
+
+    /// Names the request that is refused.
+    pub(crate) fn answering(mut self, id: Option<Value>) -> Self {
+        self.0.id = id;
+        self
+    }
+
+    /// Names, for the log, the agent that is refused.
+    pub(crate) fn of(mut self, caller: Option<&Identity>) -> Self {
+        self.0.agent = caller.map(|caller| caller.principal.sub.clone());
+        self
+    }
+
+    /// Says where to get a token.
+    pub(crate) fn challenging(mut self, challenge: HeaderValue) -> Self {
+        self.0.header = Some((WWW_AUTHENTICATE, challenge));
+        self
+    }
+
+    /// Logs and counts it.
+    pub(crate) fn recorded(self, role: &'static str, metrics: &Metrics) -> Self {
+        // What is wrong with a message is told to its sender alone, since that can quote its arguments.
+        let may_quote =
+            matches!(self.0.fault, Fault::NotJson | Fault::Malformed | Fault::Incomplete | Fault::HeaderMismatch);
+        let reason = Some(self.reason()).filter(|_| !may_quote);
+        tracing::info!(role, code = self.code(), agent = self.0.agent.as_deref(), reason, "refused at entry");
+        metrics.refused(role, self.code());
+        self
+    }
+}
+
+impl IntoResponse for Rejection {
+    fn into_response(self) -> Response {
+        Response::<Bytes>::from(self).map(Body::from)
+    }
+}
+
+impl From<Rejection> for Response<Bytes> {
+    fn from(rejection: Rejection) -> Self {
+        let Details { fault, reason, id, header, .. } = *rejection.0;
+        let (code, status, number) = fault.codes();
+        let error = json!({ "code": number, "message": format!("{code}: {reason}"), "data": { "code": code } });
+        let mut body = json!({ "jsonrpc": "2.0", "error": error });
+        if let Some(id) = id {
+            body["id"] = id;
+        }
+        let mut response = Response::new(body.to_string().into());
+        *response.status_mut() = status;
+        let fixed = [(REFUSAL_HEADER, code), (CACHE_CONTROL, "no-store"), (CONTENT_TYPE, "application/json")];
+        response.headers_mut().extend(fixed.map(|(name, value)| (name, HeaderValue::from_static(value))));
+        response.headers_mut().extend(header);
+        response
+    }
+}

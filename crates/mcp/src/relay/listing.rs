@@ -1,0 +1,120 @@
+//! Lists of tools, prompts and resources, cut down to what one caller may see.
+
+use std::sync::Arc;
+
+use axum::body::Body;
+use bursar_host::Host;
+use bursar_identity::Identity;
+use bytes::Bytes;
+use http::header::{CACHE_CONTROL, CONTENT_TYPE};
+use http::{HeaderValue, Response};
+use serde_json::Value;
+
+use super::{Answer, AnswerError, respond};
+use crate::entry::Fault;
+use crate::{Admitted, Entry, Item};
+
+/// A request for a list, and who made it.
+pub(super) struct Listing {
+    kind: &'static Kind,
+    entry: Entry,
+    caller: Option<Arc<Identity>>,
+    target: String,
+    id: Option<Value>,
+    edit: Box<dyn FnMut(&mut Value) -> bool + Send>,
+}
+
+struct Kind {
+    method: &'static str,
+    /// The result's member that holds the list.
+    list: &'static str,
+    /// An element's member that names it.
+    name: &'static str,
+    item: fn(&str) -> Item,
+}
+
+static KINDS: [Kind; 4] = [
+    Kind { method: "tools/list", list: "tools", name: "name", item: |name| Item::Tool(name) },
+    Kind { method: "prompts/list", list: "prompts", name: "name", item: |name| Item::Prompt(name) },
+    Kind { method: "resources/list", list: "resources", name: "uri", item: |uri| Item::Resource(uri) },
+    Kind {
+        method: "resources/templates/list",
+        list: "resourceTemplates",
+        name: "uriTemplate",
+        item: |template| Item::Resource(template),
+    },
+];
+
+impl Listing {
+    /// `None` if the request is not for a list.
+    pub(super) fn of(request: &Admitted) -> Option<Self> {
+        Some(Self {
+            kind: KINDS.iter().find(|kind| Some(kind.method) == request.rpc_method())?,
+            entry: request.entry.clone(),
+            caller: request.caller.clone(),
+            target: request.target().into(),
+            id: Some(request.id()?),
+            edit: Box::new(|_| true),
+        })
+    }
+
+    pub(super) fn editing_tools(self, edit: impl FnMut(&mut Value) -> bool + Send + 'static) -> Self {
+        if self.kind.list == "tools" { Self { edit: Box::new(edit), ..self } } else { self }
+    }
+
+    /// Whether two callers may get different lists.
+    pub(super) fn is_personal(&self) -> bool {
+        !self.entry.access().is_empty()
+    }
+
+    /// Answers with the filtered list. One that cannot be read is never passed on, since it might hold anything.
+    pub(super) async fn filter(mut self, answer: Response<Body>, host: &Host) -> Response<Body> {
+        let mut answer = Answer::new(answer, self.entry.limits());
+        let mut headers = std::mem::take(&mut answer.headers);
+        headers.remove(CONTENT_TYPE);
+        headers.insert(CACHE_CONTROL, HeaderValue::from_static("private, no-store"));
+        let own_host = host.clone();
+        respond(host, move |mut responder| async move {
+            responder.stream_headers().clone_from(&headers);
+            let list = tokio::select! {
+                biased;
+                () = responder.abandoned() => return,
+                list = answer.response(|message| responder.interim(message.bytes())) => list,
+            };
+            let list = list.and_then(|list| AnswerError::unless_shallow(list, self.entry.limits()));
+            let response = match list.map_err(|error| error.to_string()).and_then(|list| self.rewrite(&list)) {
+                Ok(list) => {
+                    let mut response = Response::new(list);
+                    *response.headers_mut() = headers;
+                    response
+                }
+                Err(reason) => {
+                    let rejection = Fault::Unavailable.because(format!("the upstream's list is unusable: {reason}"));
+                    self.entry.recorded(rejection.answering(self.id), &own_host).into()
+                }
+            };
+            responder.finish(response).await;
+        })
+        .await
+    }
+
+    fn rewrite(&mut self, response: &[u8]) -> Result<Bytes, String> {
+        let response = serde_json::from_slice(response).ok().filter(Value::is_object);
+        let mut response = response.ok_or("it is not a JSON-RPC response")?;
+        if let Some(Value::Object(result)) = response.get_mut("result") {
+            if let Some(list) = result.get_mut(self.kind.list) {
+                list.as_array_mut().ok_or("it is not an array")?.retain_mut(|element| self.keeps(element));
+            }
+            if let Some(scope) = result.get_mut("cacheScope").filter(|_| self.is_personal()) {
+                *scope = "private".into();
+            }
+        }
+        Ok(response.to_string().into())
+    }
+
+    fn keeps(&mut self, element: &mut Value) -> bool {
+        let item = element[self.kind.name].as_str().map(self.kind.item);
+        item.is_some_and(|item| self.entry.access().show(self.caller.as_deref(), &self.target, item))
+            && (self.edit)(element)
+    }
+}

@@ -1,0 +1,215 @@
+//! Answering a caller from work that goes on when the caller has gone.
+
+use std::io;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
+
+use axum::body::Body;
+use bursar_host::Host;
+use bytes::Bytes;
+use http::header::{CACHE_CONTROL, CONTENT_TYPE};
+use http::{HeaderMap, HeaderValue, Response};
+use http_body::{Frame, SizeHint};
+use tokio::sync::{Notify, mpsc, oneshot};
+
+/// Runs `work` detached, and returns the HTTP response as soon as the work begins one.
+///
+/// If the work ends without [`Responder::finish`], the connection breaks: no status would be true of an unknown outcome.
+pub async fn respond<Work>(host: &Host, work: impl FnOnce(Responder) -> Work) -> Response<Body>
+where
+    Work: Future<Output = ()> + Send + 'static,
+{
+    let (head_sender, head) = oneshot::channel();
+    let (sender, parts) = mpsc::unbounded_channel();
+    let backlog = Arc::<Backlog>::default();
+    let mut body = Outgoing { parts, backlog: backlog.clone(), last: None, length: None, ended: false };
+    let responder = Responder {
+        head: Some(head_sender),
+        stream_headers: HeaderMap::new(),
+        parts: sender,
+        backlog,
+        has_stalled: false,
+    };
+    host.tasks.detach(work(responder));
+    let head = head.await.unwrap_or_default();
+    head.map(|length| {
+        body.length = length;
+        Body::new(body)
+    })
+}
+
+/// The way back to one caller: plain JSON if nothing has to be sent early, and otherwise an event stream.
+pub struct Responder {
+    /// The head, with the body's length if it is known. Taken when it is sent.
+    head: Option<oneshot::Sender<Response<Option<u64>>>>,
+    stream_headers: HeaderMap,
+    parts: mpsc::UnboundedSender<Part>,
+    backlog: Arc<Backlog>,
+    has_stalled: bool,
+}
+
+/// How an answer ended.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Delivery {
+    /// The open connection took the last byte. HTTP cannot say whether the caller then read it.
+    Completed,
+    /// The caller hung up, or stopped reading.
+    Abandoned,
+}
+
+impl Responder {
+    /// The headers to send should the answer become a stream.
+    pub fn stream_headers(&mut self) -> &mut HeaderMap {
+        &mut self.stream_headers
+    }
+
+    /// Sends a JSON-RPC message ahead of the response. The first makes the answer a stream.
+    ///
+    /// It never waits, so a slow caller cannot hold up a payment: one who is too far behind misses the message.
+    pub fn interim(&mut self, message: &[u8]) {
+        if let Some(sender) = self.head.take() {
+            let _ = sender.send(stream_head(std::mem::take(&mut self.stream_headers)));
+        }
+        if self.backlog.has_room() {
+            let event = as_event(message);
+            self.backlog.bytes.fetch_add(event.len(), Relaxed);
+            let _ = self.parts.send(Part::Interim(event));
+        }
+    }
+
+    /// Waits until the caller would not miss another message. One who has stopped reading is waited for only once.
+    pub async fn keep_pace(&mut self) {
+        while !self.backlog.has_room() && !self.has_stalled {
+            tokio::select! {
+                biased;
+                () = self.parts.closed() => return,
+                () = self.backlog.shrunk.notified() => {}
+                () = tokio::time::sleep(DELIVERY_TIMEOUT) => self.has_stalled = true,
+            }
+        }
+    }
+
+    /// Whether status and headers have gone, so that only a JSON-RPC message can follow.
+    pub fn is_streaming(&self) -> bool {
+        self.head.is_none()
+    }
+
+    /// Resolves when the caller hangs up.
+    pub fn abandoned(&self) -> impl Future<Output = ()> + Send + use<> {
+        let parts = self.parts.clone();
+        async move { parts.closed().await }
+    }
+
+    /// Sends the response, as JSON unless it says otherwise. On a stream only its body is sent, as the last event.
+    pub async fn finish(self, response: Response<Bytes>) -> Delivery {
+        let (mut head, mut content) = response.into_parts();
+        match self.head {
+            Some(sender) => {
+                head.headers.entry(CONTENT_TYPE).or_insert(HeaderValue::from_static("application/json"));
+                let _ = sender.send(Response::from_parts(head, Some(content.len() as u64)));
+            }
+            None => content = as_event(&content),
+        }
+        let (taken_sender, taken) = oneshot::channel();
+        let _ = self.parts.send(Part::Last(content, taken_sender));
+        match tokio::time::timeout(DELIVERY_TIMEOUT, taken).await {
+            Ok(Ok(())) => Delivery::Completed,
+            _ => Delivery::Abandoned,
+        }
+    }
+}
+
+const MAX_BACKLOG_BYTES: usize = 1 << 20;
+const DELIVERY_TIMEOUT: Duration = Duration::from_secs(60);
+
+/// The connection buffers whatever it is given, so a large response goes in slices to learn whether it is being read.
+const SLICE_BYTES: usize = 64 << 10;
+
+/// The interim messages that the connection has yet to take.
+#[derive(Default)]
+struct Backlog {
+    bytes: AtomicUsize,
+    shrunk: Notify,
+}
+
+impl Backlog {
+    fn has_room(&self) -> bool {
+        self.bytes.load(Relaxed) < MAX_BACKLOG_BYTES
+    }
+}
+
+enum Part {
+    Interim(Bytes),
+    Last(Bytes, oneshot::Sender<()>),
+}
+
+/// The response's body. The connection drops it when the caller hangs up, which closes the channel.
+struct Outgoing {
+    parts: mpsc::UnboundedReceiver<Part>,
+    backlog: Arc<Backlog>,
+    last: Option<(Bytes, oneshot::Sender<()>)>,
+    length: Option<u64>,
+    ended: bool,
+}
+
+impl http_body::Body for Outgoing {
+    type Data = Bytes;
+    type Error = io::Error;
+
+    fn poll_frame(mut self: Pin<&mut Self>, context: &mut Context) -> Poll<Option<io::Result<Frame<Bytes>>>> {
+        let data = |bytes| Poll::Ready(Some(Ok(Frame::data(bytes))));
+        if self.ended {
+            return Poll::Ready(None);
+        }
+        let (mut rest, taken) = match self.last.take() {
+            Some(last) => last,
+            None => match ready!(self.parts.poll_recv(context)) {
+                Some(Part::Last(content, taken)) => (content, taken),
+                Some(Part::Interim(event)) => {
+                    self.backlog.bytes.fetch_sub(event.len(), Relaxed);
+                    self.backlog.shrunk.notify_one();
+                    return data(event);
+                }
+                None => return Poll::Ready(Some(Err(io::Error::other("the work ended without an answer")))),
+            },
+        };
+        let slice = rest.split_to(rest.len().min(SLICE_BYTES));
+        self.length = self.length.map(|_| rest.len() as u64);
+        self.ended = rest.is_empty();
+        if self.ended {
+            let _ = taken.send(());
+        } else {
+            self.last = Some((rest, taken));
+        }
+        data(slice)
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.ended
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        self.length.map(SizeHint::with_exact).unwrap_or_default()
+    }
+}
+
+fn stream_head(mut headers: HeaderMap) -> Response<Option<u64>> {
+    headers.insert(CONTENT_TYPE, HeaderValue::from_static("text/event-stream"));
+    headers.insert(CACHE_CONTROL, HeaderValue::from_static("private, no-store"));
+    headers.insert("x-accel-buffering", HeaderValue::from_static("no"));
+    let mut head = Response::new(None);
+    *head.headers_mut() = headers;
+    head
+}
+
+/// An event with no id, so that the stream cannot be resumed. In JSON a line break is only ever white space.
+pub fn as_event(message: &[u8]) -> Bytes {
+    let mut event = Vec::from(b"event: message\ndata: ");
+    event.extend(message.iter().map(|&byte| if matches!(byte, b'\n' | b'\r') { b' ' } else { byte }));
+    event.extend(b"\n\n");
+    event.into()
+}

@@ -1,0 +1,240 @@
+//! One MCP server behind a role.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::body::Body;
+use bursar_config::HttpUrl;
+use bursar_credentials::oauth::Bearer;
+use bursar_credentials::{BackendAuth, Target, Vault, header_value};
+use bursar_host::{Client, ClientTls, Host, SendError, Transport, trace};
+use bursar_wire::mcp::meta;
+use bytes::Bytes;
+use http::header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE};
+use http::{HeaderValue, Method, Request, Response, StatusCode, Uri};
+use secrecy::{ExposeSecret, SecretString};
+use serde_json::Value;
+use tokio::time::Instant;
+
+use super::listing::Listing;
+use crate::headers::PAYMENT_OUTWARD;
+use crate::{Admitted, Crossing, Rejection, traceparent};
+
+/// How long an upstream has to answer a check.
+const PATIENCE: Duration = Duration::from_secs(10);
+
+/// An MCP endpoint and how to reach it. A caller's path and query never change where a request goes.
+#[derive(Clone)]
+pub struct Upstream {
+    url: HttpUrl,
+    /// Relative if `url` is none that HTTP can carry, which `send` reports as not sent.
+    uri: Uri,
+    auth: BackendAuth,
+    bearer: Option<Arc<Bearer>>,
+    tls: Option<ClientTls>,
+    /// In place of the host's, for a server that is not on the network.
+    client: Option<Client>,
+    crossing: Crossing,
+}
+
+impl Upstream {
+    /// The endpoint at `url`.
+    pub fn new(url: HttpUrl, auth: BackendAuth, tls: Option<ClientTls>, crossing: Crossing) -> Self {
+        let (bearer, uri) = (auth.bearer(&url), url.as_str().parse().unwrap_or_default());
+        Self { bearer, url, uri, auth, tls, client: None, crossing }
+    }
+
+    /// A server that `transport` answers for, such as a child process. `name` stands for its URL in messages.
+    pub fn behind(transport: impl Transport + 'static, name: HttpUrl) -> Self {
+        Self { client: Some(Client::new(transport)), ..Self::new(name, BackendAuth::default(), None, Crossing::Mcp) }
+    }
+
+    /// What there is to sign in to, if it has a `backendAuth.login`. `name` is the gateway's name for it.
+    pub fn sign_in_target(&self, name: &str) -> Option<Target> {
+        Target::of(name, &self.url, &self.auth, self.tls.clone())
+    }
+
+    /// Takes the tokens of a `login` from `vault`, here and in every clone. Until then it is sent nothing.
+    pub fn use_sign_in(&self, name: &str, vault: &Vault) {
+        if let Some((target, bearer)) = self.sign_in_target(name).zip(self.bearer.as_ref()) {
+            vault.supply(target, bearer);
+        }
+    }
+
+    /// Whether requests are not being sent because no token can be had.
+    pub fn lacks_token(&self, host: &Host) -> bool {
+        self.bearer.as_ref().is_some_and(|bearer| bearer.is_lacking(host))
+    }
+
+    /// What reaches it, with no credential but a TLS certificate.
+    pub fn client(&self, host: &Host) -> Client {
+        self.client.clone().unwrap_or_else(|| host.client.with_tls(self.tls.clone()))
+    }
+
+    /// Where it is.
+    pub fn url(&self) -> &HttpUrl {
+        &self.url
+    }
+
+    /// Forwards a request as it came and streams the answer back. A list loses what the access rules hide.
+    pub async fn relay(&self, admitted: &Admitted, host: &Host) -> Result<Response<Body>, Rejection> {
+        let listing = Listing::of(admitted).filter(Listing::is_personal);
+        self.forward(admitted, listing, host).await
+    }
+
+    /// The same, and `edit` may change each tool of a `tools/list`, or hide it by returning false.
+    pub async fn relay_listing(
+        &self,
+        admitted: &Admitted,
+        host: &Host,
+        edit: impl FnMut(&mut Value) -> bool + Send + 'static,
+    ) -> Result<Response<Body>, Rejection> {
+        self.forward(admitted, Listing::of(admitted).map(|listing| listing.editing_tools(edit)), host).await
+    }
+
+    /// The request that carries `body` here for this caller: the listed headers and the credential, and no more.
+    pub fn request(&self, admitted: &Admitted, body: Bytes) -> Request<Bytes> {
+        let mut request = Request::new(body);
+        *request.method_mut() = admitted.method.clone();
+        *request.uri_mut() = self.uri.clone();
+        let headers = request.headers_mut();
+        *headers = self.crossing.outward(&admitted.headers);
+        trace::into_headers(headers);
+        if admitted.method == Method::POST {
+            // Never the caller's: another charset would make the upstream read other text than was checked.
+            headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
+        }
+        self.auth.apply(headers, admitted.caller.as_deref());
+        request
+    }
+
+    /// The request that carries a message of the role's own.
+    pub fn own_request(&self, body: Bytes) -> Request<Bytes> {
+        let mut request = Request::new(body);
+        (*request.method_mut(), *request.uri_mut()) = (Method::POST, self.uri.clone());
+        let headers = request.headers_mut();
+        headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
+        headers.insert(ACCEPT, HeaderValue::from_static("application/json, text/event-stream"));
+        self.auth.apply(headers, None);
+        request
+    }
+
+    /// A request that every MCP server can answer, or refuse, with no harm done.
+    pub fn ping(&self) -> Request<Bytes> {
+        self.own_request(Bytes::from_static(br#"{"jsonrpc":"2.0","id":1,"method":"ping"}"#))
+    }
+
+    /// Whether an MCP server is there, and accepts the credential. One that wants a session may refuse the ping.
+    pub async fn check_online(&self, host: &Host) -> Result<(), String> {
+        if let Some(bearer) = &self.bearer {
+            bearer.current(host).await?;
+        }
+        let silent = |(SendError::NotSent(why) | SendError::MaybeSent(why))| {
+            format!("{} does not answer: {why}; start the server, or correct its address", self.url().site())
+        };
+        let status = self.send(self.ping(), PATIENCE, host).await.map_err(silent)?.status();
+        match status.as_u16() {
+            401 if self.auth.is_own() => Err("it does not accept the credential in `backendAuth`".into()),
+            300..=399 | 404 | 405 => Err(format!("it answers {status} to an MCP request; check the URL's path")),
+            502.. => Err(format!("it answers {status} to an MCP request, so what is behind it may be down")),
+            _ => Ok(()),
+        }
+    }
+
+    /// Sends a request, and waits at most `within` for the head of the answer.
+    ///
+    /// It is sent a second time only if its OAuth token was refused and could be replaced, and it holds no payment.
+    pub async fn send(
+        &self,
+        request: Request<Bytes>,
+        within: Duration,
+        host: &Host,
+    ) -> Result<Response<Body>, SendError> {
+        let client = self.client(host);
+        let Some(bearer) = &self.bearer else { return client.send(request, within).await };
+        let token = bearer.current(host).await.map_err(SendError::NotSent)?;
+        let answer = client.send(bearing(request.clone(), &token), within).await?;
+        if answer.status() != StatusCode::UNAUTHORIZED {
+            return Ok(answer);
+        }
+        bearer.refused(&token, host);
+        if holds_payment(&request) {
+            return Ok(answer);
+        }
+        match bearer.current(host).await {
+            Ok(renewed) if renewed.expose_secret() != token.expose_secret() => {
+                client.send(bearing(request, &renewed), within).await
+            }
+            _ => Ok(answer),
+        }
+    }
+
+    /// Streams an answer on with only the listed headers.
+    pub fn pass_back(
+        &self,
+        answer: Response<Body>,
+        admitted: &Admitted,
+        host: &Host,
+    ) -> Result<Response<Body>, Rejection> {
+        let (head, body) = answer.into_parts();
+        match head.status {
+            status if status.is_redirection() => {
+                Err(admitted.unavailable("the upstream answered with a redirect, which is never followed", host))
+            }
+            // Passed on, it would send the caller for a new token when its own is not at fault.
+            StatusCode::UNAUTHORIZED => {
+                Err(admitted.unavailable("the upstream wants another credential; check its `backendAuth`", host))
+            }
+            status => {
+                let mut response = Response::new(body);
+                (*response.status_mut(), *response.headers_mut()) = (status, self.crossing.back(&head.headers));
+                Ok(response)
+            }
+        }
+    }
+
+    async fn forward(
+        &self,
+        admitted: &Admitted,
+        listing: Option<Listing>,
+        host: &Host,
+    ) -> Result<Response<Body>, Rejection> {
+        let (asked, idle) = (Instant::now(), admitted.entry.limits().upstream_idle());
+        let sending = async {
+            let request =
+                self.request(admitted, admitted.message.as_ref().map(traceparent::body_of).unwrap_or_default());
+            self.send(request, idle, host).await
+        };
+        let answer = trace::call("relay", sending).await.map_err(|error| {
+            tracing::warn!(upstream = self.url.site(), %error, "cannot reach an upstream");
+            let reason = match error {
+                SendError::NotSent(_) if self.lacks_token(host) => {
+                    "there is no token for the upstream; the operator's log says why, and it may take `bursar login`"
+                }
+                SendError::NotSent(_) => "the upstream cannot be reached; try again",
+                SendError::MaybeSent(_) if asked.elapsed() >= idle => {
+                    "the upstream was silent for `limits.upstreamIdle`, and may have acted on the request"
+                }
+                SendError::MaybeSent(_) => "the upstream gave no answer, and may have acted on the request",
+            };
+            admitted.unavailable(reason, host)
+        })?;
+        let answer = self.pass_back(answer, admitted, host)?;
+        match listing {
+            Some(listing) if answer.status().is_success() => Ok(listing.filter(answer, host).await),
+            _ => Ok(answer),
+        }
+    }
+}
+
+fn bearing(mut request: Request<Bytes>, token: &SecretString) -> Request<Bytes> {
+    request.headers_mut().extend(header_value("Bearer ", token).map(|value| (AUTHORIZATION, value)));
+    request
+}
+
+/// Errs towards yes: arguments that only mention a payment cost their call no more than its second try.
+fn holds_payment(request: &Request<Bytes>) -> bool {
+    let key = meta::PAYMENT.as_bytes();
+    PAYMENT_OUTWARD.iter().any(|name| request.headers().contains_key(*name))
+        || request.body().windows(key.len()).any(|window| window == key)
+}

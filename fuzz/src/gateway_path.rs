@@ -1,1 +1,0 @@
-../../crates/gateway/src/plain/path.rs

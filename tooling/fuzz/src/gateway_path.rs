@@ -1,0 +1,1 @@
+../../../crates/gateway/src/plain/path.rs
