@@ -4,7 +4,7 @@ import { readFileSync, writeFileSync } from "node:fs";
 import { getAddress, hashTypedData, keccak256, maxUint256, pad, toHex } from "viem";
 import { privateKeyToAccount } from "viem/accounts";
 
-const vectorsFile = new URL("../crates/wire/tests/wire/eip712.json", import.meta.url);
+const vectorsFile = new URL("../crates/scheme/tests/scheme/eip712.json", import.meta.url);
 
 const types = /** @type {const} */ ({
   TransferWithAuthorization: [

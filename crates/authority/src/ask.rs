@@ -115,14 +115,13 @@ impl Ask {
         host: &Host,
     ) -> Self {
         let Proposal { target, task, idempotency_key, payer, terms, echo, selection, .. } = proposal;
-        let Terms { scheme, network, asset, pay_to, amount, max_timeout_seconds } = terms;
         let millis = u64::try_from(time.as_millisecond()).unwrap_or(0);
         let now = millis / 1000;
         let needs_approval = verdict.as_ref().is_ok_and(|permit| permit.needs_approval);
         let arguments = (needs_approval || procedure.keeps_arguments).then(|| call.arguments_as_written());
 
-        let valid_before = now + max_timeout_seconds.min(procedure.policy.max_validity().as_secs());
-        let payment = Payment { scheme, network, asset, payer, pay_to, amount, valid_after: 0, valid_before };
+        let valid_before = now + terms.max_timeout_seconds.min(procedure.policy.max_validity().as_secs());
+        let payment = Payment::meeting(&terms, payer, valid_before);
         let retry_key = RetryKey::new(agent.principal, &call.repeated, idempotency_key.as_deref());
         let action = Action { v: VERSION, principal: agent.principal.clone(), request: call.request, payment };
         Self {
@@ -245,8 +244,8 @@ pub fn trace_id() -> Option<[u8; 16]> {
 }
 
 fn check_supported(terms: &Terms, echo_json: &str) -> Result<(), Refusal> {
-    let fault = if terms.scheme != "exact" {
-        "its scheme is not `exact`".to_owned()
+    let fault = if terms.instrument.is_none() {
+        "it names no scheme".to_owned()
     } else if terms.max_timeout_seconds == 0 {
         "it leaves no time in which to settle".to_owned()
     } else if echo_json.len() > MAX_ECHO_BYTES {

@@ -7,20 +7,17 @@ use std::collections::BTreeMap;
 use bursar_chain::Chains;
 use bursar_gate::Policy;
 use bursar_money::{Assets, Currency, Value};
-use bursar_receipt::{Payment, ReceiptId, SignedPayment};
+use bursar_receipt::{Payment, ReceiptId, SignedPayment, Terms};
+use bursar_scheme::Instrument;
 use bursar_store::{Store, StoreError};
 use jiff::Timestamp;
 
-use crate::{
-    ReconcileError,
-    control::{ControlError, Person, checked_name},
-    ledger::{
-        evidence, lost, restores, seconds,
-        strays::{self, Suspicion},
-        wallets::Wallet,
-    },
-    restore::look_for_strays,
-};
+use crate::ReconcileError;
+use crate::control::{ControlError, Person, checked_name};
+use crate::ledger::strays::{self, Suspicion};
+use crate::ledger::wallets::Wallet;
+use crate::ledger::{evidence, lost, restores, seconds};
+use crate::restore::look_for_strays;
 
 const PAYMENTS_PER_COMMIT: usize = 200;
 
@@ -87,17 +84,12 @@ impl Recovery {
         let mut payments = Vec::new();
         for stray in self.store.read(strays::suspects).await? {
             let Some(Wallet { key, .. }) = wallets.iter().find(|it| it.id == stray.wallet) else { continue };
-            let payment = Payment {
-                scheme: "exact".into(),
-                network: key.network,
-                asset: key.asset,
-                payer: key.payer,
-                pay_to: stray.pay_to,
-                amount: stray.units,
-                valid_after: 0,
-                // The chain does not show it. This is the latest that it can have been.
-                valid_before: stray.block.timestamp + self.policy.max_validity().as_secs(),
-            };
+            // The chain has already shown the transfer, so only its payee and amount matter from here on.
+            let (network, asset, instrument) = (key.network, key.asset, Some(Instrument::Eip3009));
+            let terms =
+                Terms { instrument, network, asset, pay_to: stray.pay_to, amount: stray.units, max_timeout_seconds: 0 };
+            let payment =
+                Payment::meeting(&terms, key.payer, stray.block.timestamp + self.policy.max_validity().as_secs());
             let random = *stray.nonce.first_chunk().expect("a nonce has 32 bytes");
             let receipt_id = ReceiptId::new(stray.block.timestamp * 1000, random);
             payments.push(SignedPayment { receipt_id, nonce: stray.nonce, payment, purchase: None });

@@ -1,17 +1,15 @@
-//! What became of an authorization, from positive evidence alone.
+//! What became of holds, from positive evidence alone. Each instrument's reader says what the evidence means.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::PoisonError;
 use std::time::Duration;
 
-use alloy_primitives::{Address, B256, U256};
-use alloy_sol_types::SolEvent;
+use alloy_primitives::{Address, B256};
+use bursar_scheme::{Instrument, Obligation};
 use tokio::time::Instant;
 
-use crate::{
-    Block, Chain, ChainError, Log, Receipt,
-    token::{AuthorizationCanceled, AuthorizationUsed, Transfer},
-};
+use crate::instrument::{Mined, Reader, reader};
+use crate::{Block, Chain, ChainError, Fate, Hold, Receipt, Since};
 
 /// Providers cap the alternatives in one topic of a filter.
 const NONCES_PER_FILTER: usize = 100;
@@ -20,176 +18,84 @@ const CLOCK_SLACK_SECONDS: u64 = 30;
 /// How long a provider that has refused logs is not asked for them. A refusal by rate limit takes seconds to be sure of.
 const LOGS_PAUSE: Duration = Duration::from_secs(600);
 
-/// A signed EIP-3009 transfer, as far as the chain can show it.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Authorization {
-    /// The token contract.
-    pub asset: Address,
-    /// The payer.
-    pub from: Address,
-    /// The payee.
-    pub to: Address,
-    /// The amount, in the token's units.
-    pub value: u128,
-    /// What the token lets the payer use only once.
-    pub nonce: B256,
-    /// The first second, by the chain's clock, at which it can no longer be used.
-    pub valid_before: u64,
-    /// Where to start looking for it.
-    pub since: Since,
-}
-
-/// A point at which an authorization was still unused. It is a hint: one that is too late costs time, not truth.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Since {
-    /// A block's height.
-    Block(u64),
-    /// Seconds since the Unix epoch.
-    Time(u64),
-}
-
-/// What the chain shows of an authorization, at the configured finality.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[allow(missing_docs, reason = "the fields say where the variant's event happened")]
-pub enum Fate {
-    /// It was used, and the token's very next log is its transfer.
-    Paid { transaction: B256, block: Block },
-    /// The payer cancelled it.
-    Cancelled { transaction: B256, block: Block },
-    /// Its nonce went to a different transfer of the payer's, so this one can never happen.
-    UsedOtherwise { transaction: B256, block: Block },
-    /// It was unused at a block in which it was already too late to use it.
-    ExpiredUnused,
-    /// Nothing is proven yet: it can still be used, or the node has not shown how it was.
-    Open,
-}
-
-impl Authorization {
-    /// Whether `receipt` shows this authorization being used for its own transfer.
-    pub fn is_paid_by(&self, receipt: &Receipt) -> bool {
-        let mut logs = receipt.logs.iter().filter(|log| log.address == self.asset);
-        let is_use = |log: &Log| log.decode::<AuthorizationUsed>().is_some() && self.is_named_by(log);
-        let is_ours = |it: Transfer| (it.from, it.to, it.value) == (self.from, self.to, U256::from(self.value));
-        receipt.status == 1 && logs.any(is_use) && logs.next().and_then(Log::decode).is_some_and(is_ours)
-    }
-
-    /// Whether `log` is the token's record that this nonce was used or cancelled.
-    pub(crate) fn is_spent_by(&self, log: &Log) -> bool {
-        let events = [AuthorizationUsed::SIGNATURE_HASH, AuthorizationCanceled::SIGNATURE_HASH];
-        self.is_named_by(log) && events.contains(&log.topics[0])
-    }
-
-    fn is_named_by(&self, log: &Log) -> bool {
-        log.address == self.asset && log.topics.get(1..) == Some(&[self.from.into_word(), self.nonce])
-    }
-
-    fn fate_in(&self, receipt: &Receipt, block: Block) -> Fate {
-        let transaction = receipt.transaction_hash;
-        let shows = |event| receipt.logs.iter().any(|log| self.is_named_by(log) && log.topics[0] == event);
-        if self.is_paid_by(receipt) {
-            Fate::Paid { transaction, block }
-        } else if shows(AuthorizationUsed::SIGNATURE_HASH) {
-            Fate::UsedOtherwise { transaction, block }
-        } else if shows(AuthorizationCanceled::SIGNATURE_HASH) {
-            Fate::Cancelled { transaction, block }
-        } else {
-            Fate::Open
-        }
-    }
-}
-
 impl Chain {
-    /// The fate of each authorization, in order, as of a block that [`Chain::head`] gave.
-    pub async fn fates_at(&self, authorizations: &[Authorization], head: &Block) -> Result<Vec<Fate>, ChainError> {
-        // 1. The token's state says which nonces are spent. An unspent one is either expired or open.
-        let mut fates = vec![Fate::Open; authorizations.len()];
-        let mut spent = BTreeMap::<Address, Vec<Sought>>::new();
-        for (position, is_spent) in self.spent(authorizations, head).await?.into_iter().enumerate() {
-            let authorization = &authorizations[position];
+    /// The fate of each hold, in order, as of a block that [`Chain::head`] gave.
+    pub async fn fates_at(&self, holds: &[Hold], head: &Block) -> Result<Vec<Fate>, ChainError> {
+        // 1. The state says which nonces are spent. An unspent one is either expired or open.
+        let mut fates = vec![Fate::Open; holds.len()];
+        let mut spent = BTreeMap::<(Address, Instrument), Vec<Sought>>::new();
+        let states = self.spent(obligations(holds.iter()), head).await?;
+        for (position, (hold, is_spent)) in holds.iter().zip(states).enumerate() {
             if is_spent {
-                spent.entry(authorization.asset).or_default().push((position, authorization));
-            } else if head.timestamp >= authorization.valid_before {
+                spent.entry((hold.asset, hold.instrument)).or_default().push((position, hold));
+            } else if head.timestamp >= hold.valid_before {
                 fates[position] = Fate::ExpiredUnused;
             }
         }
 
-        // 2. Logs, or else the state at earlier blocks, say which transactions spent the others.
-        let mut found = Vec::new();
-        for mut of_one_asset in spent.into_values() {
-            of_one_asset.sort_by_key(|(_, authorization)| authorization.since);
-            for sought in of_one_asset.chunks(NONCES_PER_FILTER) {
-                found.extend(self.locate(sought, head).await?);
-            }
-        }
-
-        // 3. Their receipts say what for.
-        let transactions: Vec<_> = found.iter().map(|(_, transaction)| *transaction).collect();
-        for ((position, _), mined) in found.into_iter().zip(self.mined(&transactions, head).await?) {
-            if let Some((receipt, block)) = mined {
-                fates[position] = authorizations[position].fate_in(&receipt, block);
+        // 2. Transactions say what the others were spent on. Logs, or else the state at earlier blocks, lead to those.
+        for mut alike in spent.into_values() {
+            alike.sort_by_key(|(_, hold)| hold.since);
+            for sought in alike.chunks(NONCES_PER_FILTER) {
+                for (position, fate) in self.trace(sought, head).await? {
+                    fates[position] = fate;
+                }
             }
         }
         Ok(fates)
     }
 
-    /// Each authorization's fate as far as its transaction shows it at `head`: the short way to check a facilitator's
+    /// Each obligation's fate as far as its transaction shows it at `head`: the short way to check a facilitator's
     /// word, which reads no logs. `Open` means only that this transaction proves nothing, or nothing yet.
-    pub async fn fates_in(&self, named: &[(Authorization, B256)], head: &Block) -> Result<Vec<Fate>, ChainError> {
-        let transactions: Vec<_> = named.iter().map(|(_, transaction)| *transaction).collect();
-        let mined = named.iter().zip(self.mined(&transactions, head).await?);
-        Ok(mined.map(|((it, _), mined)| mined.map_or(Fate::Open, |(receipt, at)| it.fate_in(&receipt, at))).collect())
+    pub async fn fates_in(&self, named: &[(Obligation, B256)], head: &Block) -> Result<Vec<Fate>, ChainError> {
+        let needs_calldata = |(it, _): &&(Obligation, B256)| reader(it.instrument).needs_calldata();
+        let with_calldata = named.iter().filter(needs_calldata).map(|(_, hash)| *hash).collect();
+        let mined = self.mined(named.iter().map(|(_, hash)| *hash).collect(), with_calldata, head).await?;
+        let fate = |(it, hash): &(Obligation, B256)| Some(reader(it.instrument).fate_in(it, mined.get(hash)?));
+        Ok(named.iter().map(|it| fate(it).unwrap_or(Fate::Open)).collect())
     }
 
-    /// Each transaction's receipt and block, if that block is canonical and no newer than `head`.
-    async fn mined(&self, transactions: &[B256], head: &Block) -> Result<Vec<Option<(Receipt, Block)>>, ChainError> {
-        let receipts = self.receipts(transactions).await?;
-        let numbers = receipts.iter().flatten().map(|receipt| receipt.block_number);
-        let blocks = self.canonical(numbers.filter(|number| *number <= head.number).collect()).await?;
-        let placed = |receipt: Receipt| blocks.get(&receipt.block_hash).map(|block| (receipt, *block));
-        Ok(receipts.into_iter().map(|receipt| receipt.and_then(placed)).collect())
-    }
-
-    /// The transactions that spent these nonces of one token, as far as the node shows them.
-    async fn locate(&self, sought: &[Sought<'_>], head: &Block) -> Result<Vec<(usize, B256)>, ChainError> {
+    /// The fates of spent holds of one token and one instrument, as far as the node shows them.
+    async fn trace(&self, sought: &[Sought<'_>], head: &Block) -> Result<Vec<(usize, Fate)>, ChainError> {
         let refused_at = || self.provider.logs_refused_at.lock().unwrap_or_else(PoisonError::into_inner);
         let may_ask_for_logs = refused_at().is_none_or(|moment| moment.elapsed() >= LOGS_PAUSE);
+        let (mut found, mut has_logs) = (Vec::new(), false);
         if may_ask_for_logs {
-            match self.locate_by_logs(sought.to_vec(), head).await {
+            match self.trace_by_logs(sought.to_vec(), head).await {
                 // A firewall's refusal has no JSON-RPC in it, and so looks like a provider that is down.
                 Err(
                     error @ (ChainError::Rejected(_)
                     | ChainError::RateLimited
                     | ChainError::TooLarge
                     | ChainError::Unreachable(_)),
-                ) => tracing::warn!(%error, "cannot read logs; looking for spent nonces in the token's state"),
-                found => return found,
+                ) => tracing::warn!(%error, "cannot read logs; looking for spent nonces in the chain's state"),
+                by_logs => (found, has_logs) = (by_logs?, true),
             }
         }
-        let mut found = Vec::new();
-        for (position, authorization) in sought {
-            found.extend(self.spender(authorization, head).await?.map(|transaction| (*position, transaction)));
+        for (position, hold) in sought {
+            // Where every use of a nonce is logged, the block holds nothing that the logs did not show.
+            let may_hold_more = !has_logs || reader(hold.instrument).needs_calldata();
+            if may_hold_more && found.iter().all(|(traced, _)| traced != position) {
+                found.push((*position, self.trace_by_state(hold, head).await?));
+            }
         }
         // The provider has answered everything else, so it refuses logs and was not merely down.
-        if may_ask_for_logs {
+        if may_ask_for_logs && !has_logs {
             *refused_at() = Some(Instant::now());
         }
         Ok(found)
     }
 
-    async fn locate_by_logs(
-        &self,
-        mut sought: Vec<Sought<'_>>,
-        head: &Block,
-    ) -> Result<Vec<(usize, B256)>, ChainError> {
+    async fn trace_by_logs(&self, mut sought: Vec<Sought<'_>>, head: &Block) -> Result<Vec<(usize, Fate)>, ChainError> {
         let mut from = match sought[0].1.since {
             Since::Block(number) => number.min(head.number),
             Since::Time(time) => self.block_before(time.saturating_sub(CLOCK_SLACK_SECONDS), head).await?.number,
         };
-        let mut found = self.search(&mut sought, from, head.number).await?;
+        let mut found = self.search(&mut sought, from, head.number, head).await?;
         // What is still missing was either spent before the hint, which the state shows, or left out by the node.
         while !sought.is_empty() && from > 0 {
             let earlier = self.block(from - 1).await?;
-            let spent = match self.spent(sought.iter().map(|(_, it)| *it).collect::<Vec<_>>(), &earlier).await {
+            let spent = match self.spent(obligations(sought.iter().map(|(_, hold)| *hold)), &earlier).await {
                 Err(ChainError::Rejected(rejection)) => {
                     tracing::warn!(%rejection, block = earlier.number, "cannot look further back for a spent nonce");
                     break;
@@ -198,28 +104,89 @@ impl Chain {
             };
             sought = sought.into_iter().zip(spent).filter_map(|(it, spent)| spent.then_some(it)).collect();
             from = earlier.number.saturating_sub(head.number - earlier.number);
-            found.extend(self.search(&mut sought, from, earlier.number).await?);
+            found.extend(self.search(&mut sought, from, earlier.number, head).await?);
         }
         Ok(found)
     }
 
     /// Reads logs forwards until nothing is left in `sought`, or the range ends.
-    async fn search(&self, sought: &mut Vec<Sought<'_>>, from: u64, to: u64) -> Result<Vec<(usize, B256)>, ChainError> {
+    async fn search(
+        &self,
+        sought: &mut Vec<Sought<'_>>,
+        from: u64,
+        to: u64,
+        head: &Block,
+    ) -> Result<Vec<(usize, Fate)>, ChainError> {
         let (mut found, mut next) = (Vec::new(), from);
-        while next <= to && !sought.is_empty() {
-            let events = vec![AuthorizationUsed::SIGNATURE_HASH, AuthorizationCanceled::SIGNATURE_HASH];
-            let payers: BTreeSet<_> = sought.iter().map(|(_, it)| it.from.into_word()).collect();
-            let topics = [events, payers.into_iter().collect(), sought.iter().map(|(_, it)| it.nonce).collect()];
-            let (logs, last) = self.logs(sought[0].1.asset, &topics, next, to).await?;
-            for log in logs {
-                let named = sought.extract_if(.., |(_, it)| it.is_named_by(&log));
-                found.extend(named.map(|(position, _)| (position, log.transaction_hash)));
-            }
+        while let Some((_, first)) = sought.first().filter(|_| next <= to) {
+            let (reader, left) = (reader(first.instrument), obligations(sought.iter().map(|(_, hold)| *hold)));
+            let (logs, last) = self.logs(first.asset, &reader.log_filter(&left), next, to).await?;
+            let leads = logs.iter().filter(|log| left.iter().any(|it| reader.may_concern(it, log)));
+            let mined = self.mined_for(reader, leads.map(|log| log.transaction_hash).collect(), head).await?;
+            sought.retain(|(position, hold)| {
+                let fate = fate_among(reader, hold, mined.values());
+                found.extend(fate.map(|fate| (*position, fate)));
+                fate.is_none()
+            });
             next = last.number + 1;
         }
         Ok(found)
     }
+
+    /// Finds the block in which a hold's nonce was spent, and reads that block's transactions.
+    async fn trace_by_state(&self, hold: &Hold, head: &Block) -> Result<Fate, ChainError> {
+        let reader = reader(hold.instrument);
+        let (block, transactions) = self.block_of_spending(hold, head).await?;
+        let receipts = self.receipts(&transactions).await?;
+        let is_whole = receipts.iter().all(|receipt| receipt.as_ref().is_some_and(|it| it.block_hash == block.hash));
+        let concerns = |receipt: &Receipt| receipt.logs.iter().any(|log| reader.may_concern(hold, log));
+        let leads: BTreeSet<_> =
+            receipts.into_iter().flatten().filter(concerns).map(|it| it.transaction_hash).collect();
+        let mined = self.mined_for(reader, leads.clone(), head).await?;
+        Ok(match fate_among(reader, hold, mined.values()) {
+            Some(fate) => fate,
+            None if is_whole && mined.len() == leads.len() => reader.fate_if_untraced(block),
+            None => Fate::Open,
+        })
+    }
+
+    async fn mined_for(
+        &self,
+        reader: &dyn Reader,
+        hashes: BTreeSet<B256>,
+        head: &Block,
+    ) -> Result<BTreeMap<B256, Mined>, ChainError> {
+        let with_calldata = if reader.needs_calldata() { hashes.clone() } else { BTreeSet::new() };
+        self.mined(hashes, with_calldata, head).await
+    }
+
+    /// Those of the transactions that the node shows whole, in a canonical block no newer than `head`.
+    async fn mined(
+        &self,
+        hashes: BTreeSet<B256>,
+        with_calldata: BTreeSet<B256>,
+        head: &Block,
+    ) -> Result<BTreeMap<B256, Mined>, ChainError> {
+        let receipts: Vec<_> = self.receipts(&Vec::from_iter(hashes)).await?.into_iter().flatten().collect();
+        let numbers = receipts.iter().map(|receipt| receipt.block_number);
+        let blocks = self.canonical(numbers.filter(|number| *number <= head.number).collect()).await?;
+        let mut transactions = self.transactions(&with_calldata).await?;
+        let whole = |receipt: Receipt| {
+            let (hash, block) = (receipt.transaction_hash, *blocks.get(&receipt.block_hash)?);
+            let transaction = if with_calldata.contains(&hash) { Some(transactions.remove(&hash)?) } else { None };
+            Some((hash, Mined { receipt, block, transaction }))
+        };
+        Ok(receipts.into_iter().filter_map(whole).collect())
+    }
 }
 
-/// An authorization, and its position in the caller's list.
-type Sought<'a> = (usize, &'a Authorization);
+/// A hold, and its position in the caller's list.
+type Sought<'a> = (usize, &'a Hold);
+
+fn obligations<'a>(holds: impl Iterator<Item = &'a Hold>) -> Vec<&'a Obligation> {
+    holds.map(|hold| &hold.obligation).collect()
+}
+
+fn fate_among<'a>(reader: &dyn Reader, hold: &Hold, mined: impl Iterator<Item = &'a Mined>) -> Option<Fate> {
+    mined.map(|mined| reader.fate_in(hold, mined)).find(|fate| *fate != Fate::Open)
+}

@@ -1,19 +1,22 @@
-//! Reads an EVM chain over JSON-RPC, and finds out what became of an authorization.
+//! Reads an EVM chain over JSON-RPC, and finds out what became of a signed payment.
 //!
 //! Providers are honest but fallible: they limit ranges, batches and rates, and they lag. So every conclusion here
 //! rests on something that a node showed, never on something that it left out.
 //!
-//! Reads use five methods: `eth_chainId`, `eth_getBlockByNumber`, `eth_call`, `eth_getLogs` and
-//! `eth_getTransactionReceipt`.
+//! Reads use six methods: `eth_chainId`, `eth_getBlockByNumber`, `eth_call`, `eth_getLogs`,
+//! `eth_getTransactionReceipt` and `eth_getTransactionByHash`.
 
-mod allowance;
 mod bisect;
 mod block;
 mod config;
 mod error;
 mod fate;
+mod hold;
 mod inflow;
+mod instrument;
+mod limit;
 mod log;
+mod nonce;
 mod rpc;
 mod scan;
 pub mod token;
@@ -28,9 +31,11 @@ pub use block::{Block, Finality};
 use bursar_money::Network;
 pub use config::{Config, NetworkConfig, Tuning};
 pub use error::{ChainError, Rejection};
-pub use fate::{Authorization, Fate, Since};
+pub use hold::{Fate, Hold, Since};
 pub use inflow::Inflow;
+pub(crate) use log::Transaction;
 pub use log::{Log, Receipt};
+pub use nonce::NonceQuery;
 pub use rpc::{Answer, Call};
 pub use scan::{Cursor, Movement, Outflow, Scan};
 pub use transport::{HttpTransport, Transport};

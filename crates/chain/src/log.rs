@@ -1,14 +1,16 @@
-//! Logs and receipts, read within the provider's limits on ranges and results.
+//! Logs, receipts and transactions, read within the provider's limits on ranges and results.
 
-use alloy_primitives::{Address, B256, Bytes, U64};
+use std::collections::{BTreeMap, BTreeSet};
+
+use alloy_primitives::{Address, B256, Bytes, U64, U256};
 use alloy_sol_types::SolEvent;
+use bursar_scheme::Obligation;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::{
-    Block, Call, Chain, ChainError,
-    block::{by_number, quantity},
-};
+use crate::block::{by_number, quantity};
+use crate::token::Transfer;
+use crate::{Block, Call, Chain, ChainError};
 
 /// An event that a contract emitted.
 #[derive(Clone, Debug, Deserialize)]
@@ -44,10 +46,31 @@ pub struct Receipt {
     pub logs: Vec<Log>,
 }
 
+/// What a transaction asked for.
+#[derive(Clone, Debug, Deserialize)]
+pub(crate) struct Transaction {
+    pub hash: B256,
+    pub to: Option<Address>,
+    pub input: Bytes,
+}
+
 impl Log {
     /// This log as an `E`, if it is one.
     pub fn decode<E: SolEvent>(&self) -> Option<E> {
         E::decode_raw_log(&self.topics, &self.data).ok()
+    }
+}
+
+impl Receipt {
+    /// Whether it succeeded and moved `units` from the obligation's payer to its payee.
+    ///
+    /// That names no nonce, so it proves a payment only to whoever wrote the transaction.
+    pub fn transfers(&self, obligation: &Obligation, units: u128) -> bool {
+        let is_it = |Transfer { from, to, value }| {
+            (from, to, value) == (obligation.payer, obligation.pay_to, U256::from(units))
+        };
+        self.status == 1
+            && self.logs.iter().any(|log| log.address == obligation.asset && log.decode().is_some_and(is_it))
     }
 }
 
@@ -60,6 +83,16 @@ impl Chain {
         let read = |receipt: Value| is_mined(&receipt).then(|| serde_json::from_value(receipt)).transpose();
         let receipts = self.ask_each(calls.collect()).await?.into_iter().map(read);
         receipts.collect::<Result<_, _>>().map_err(|error| ChainError::Malformed(error.to_string()))
+    }
+
+    /// Those of these transactions that the node has.
+    pub(crate) async fn transactions(
+        &self,
+        hashes: &BTreeSet<B256>,
+    ) -> Result<BTreeMap<B256, Transaction>, ChainError> {
+        let calls = hashes.iter().map(|hash| Call::new("eth_getTransactionByHash", json!([hash])));
+        let found = self.ask_each::<Option<Transaction>>(calls.collect()).await?;
+        Ok(found.into_iter().flatten().map(|transaction| (transaction.hash, transaction)).collect())
     }
 
     /// The matching logs of as many blocks of `from..=to` as the provider serves at once, and the last such block.

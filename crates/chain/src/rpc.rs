@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use tokio::sync::OnceCell;
 use tokio::time::Instant;
 
-use crate::allowance::Allowance;
+use crate::limit::LearnedLimit;
 use crate::{Chain, ChainError, Rejection, Transport, Tuning};
 
 const BACKOFF: Backoff = Backoff::new(Duration::from_millis(200), Duration::from_secs(4));
@@ -96,9 +96,9 @@ impl Chain {
 /// A node, and what has been learned about it.
 pub(crate) struct Provider {
     pub(crate) network: Network,
-    pub(crate) log_range: Allowance,
+    pub(crate) log_range: LearnedLimit,
     pub(crate) logs_refused_at: Mutex<Option<Instant>>,
-    batch_size: Allowance,
+    batch_size: LearnedLimit,
     transport: Arc<dyn Transport>,
     identified: OnceCell<()>,
 }
@@ -107,9 +107,9 @@ impl Provider {
     pub(crate) fn new(network: Network, transport: Arc<dyn Transport>, tuning: &Tuning) -> Self {
         Self {
             network,
-            log_range: Allowance::new(tuning.log_range.max(1).into()),
+            log_range: LearnedLimit::new(tuning.log_range.max(1).into()),
             logs_refused_at: Mutex::default(),
-            batch_size: Allowance::new(tuning.batch_size.max(1).into()),
+            batch_size: LearnedLimit::new(tuning.batch_size.max(1).into()),
             transport,
             identified: OnceCell::new(),
         }

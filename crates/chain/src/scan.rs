@@ -1,12 +1,13 @@
 //! Everything that left a wallet, a stretch of blocks at a time.
 
+use std::collections::BTreeSet;
+
 use alloy_primitives::{Address, B256};
 use alloy_sol_types::SolEvent;
 
-use crate::{
-    Block, Chain, ChainError, Log,
-    token::{AuthorizationCanceled, AuthorizationUsed, Transfer},
-};
+use crate::instrument::READERS;
+use crate::token::Transfer;
+use crate::{Block, Chain, ChainError, Log, Transaction};
 
 /// How far a scan steps back when its cursor's block has been reorganised away.
 const REWIND_BLOCKS: u64 = 256;
@@ -73,10 +74,9 @@ impl Chain {
         if after.number >= head.number {
             return Ok(Scan { outflows: Vec::new(), cursor: after });
         }
-        // All three events have the wallet as their first indexed field.
-        let events =
-            [Transfer::SIGNATURE_HASH, AuthorizationUsed::SIGNATURE_HASH, AuthorizationCanceled::SIGNATURE_HASH];
-        let topics = [events.to_vec(), vec![wallet.into_word()]];
+        let events = READERS.iter().flat_map(|reader| reader.wallet_events());
+        let topics =
+            [[&Transfer::SIGNATURE_HASH].into_iter().chain(events).copied().collect(), vec![wallet.into_word()]];
         let (logs, last) = self.logs(token, &topics, after.number + 1, head.number).await?;
 
         let blocks = self.canonical(logs.iter().map(|log| log.block_number).collect()).await?;
@@ -85,10 +85,21 @@ impl Chain {
             return Ok(Scan { outflows: Vec::new(), cursor });
         }
 
+        // A transfer whose logs name no nonce may have one in its calldata.
+        let with_previous = || logs.iter().enumerate().map(|(position, log)| (log, logs[..position].last()));
+        let is_unnamed = |(log, previous): &(&Log, _)| {
+            matches!(movement(log, *previous, None), Some(Movement::Transfer { nonce: None, .. }))
+        };
+        let unnamed: BTreeSet<_> = with_previous().filter(is_unnamed).map(|(log, _)| log.transaction_hash).collect();
+        let transactions = self.transactions(&unnamed).await?;
+
         let mut outflows = Vec::new();
-        for (position, log) in logs.iter().enumerate() {
-            let block = *blocks.get(&log.block_hash).ok_or(ChainError::OutOfStep(log.block_number))?;
-            if let Some(movement) = movement(log, logs[..position].last()) {
+        for (log, previous) in with_previous() {
+            let transaction = transactions.get(&log.transaction_hash);
+            let is_whole = transaction.is_some() || !unnamed.contains(&log.transaction_hash);
+            let block = blocks.get(&log.block_hash).filter(|_| is_whole);
+            let block = *block.ok_or(ChainError::OutOfStep(log.block_number))?;
+            if let Some(movement) = movement(log, previous, transaction) {
                 outflows.push(Outflow { transaction: log.transaction_hash, block, log_index: log.log_index, movement });
             }
         }
@@ -96,14 +107,12 @@ impl Chain {
     }
 }
 
-fn movement(log: &Log, previous: Option<&Log>) -> Option<Movement> {
-    if let Some(AuthorizationCanceled { nonce, .. }) = log.decode() {
+fn movement(log: &Log, previous: Option<&Log>, transaction: Option<&Transaction>) -> Option<Movement> {
+    if let Some(nonce) = READERS.iter().find_map(|reader| reader.cancelled_nonce(log)) {
         return Some(Movement::Cancellation { nonce });
     }
     let Transfer { to, value, .. } = log.decode()?;
-    let adjacent =
-        previous.filter(|it| it.transaction_hash == log.transaction_hash && it.log_index + 1 == log.log_index);
-    let nonce = adjacent.and_then(Log::decode::<AuthorizationUsed>).map(|used| used.nonce);
+    let nonce = READERS.iter().find_map(|reader| reader.nonce_of(log, previous, transaction));
     // Any stranger can make a token log a transfer of nothing out of any wallet.
     (nonce.is_some() || !value.is_zero()).then(|| Movement::Transfer { to, value: value.saturating_to(), nonce })
 }

@@ -1,32 +1,22 @@
-//! The EIP-3009 token's interface, and reads of its state pinned to one block.
+//! A token's interface, and reads of its state pinned to one block.
 
-use alloy_primitives::{Address, B256, Bytes, U256};
-use alloy_sol_types::{Eip712Domain, SolCall};
+use alloy_primitives::{Address, B256, Bytes};
+use alloy_sol_types::SolCall;
 use bursar_money::Asset;
+use bursar_scheme::{permit2, token_domain};
 use serde_json::json;
 
 pub use self::abi::*;
-use crate::{Answer, Authorization, Block, Call, Chain, ChainError};
+use crate::{Answer, Block, Call, Chain, ChainError};
 
-#[allow(missing_docs, clippy::too_many_arguments)]
+#[allow(missing_docs)]
 mod abi {
     alloy_sol_types::sol! {
         event Transfer(address indexed from, address indexed to, uint256 value);
-        event AuthorizationUsed(address indexed authorizer, bytes32 indexed nonce);
-        event AuthorizationCanceled(address indexed authorizer, bytes32 indexed nonce);
 
         function DOMAIN_SEPARATOR() returns (bytes32);
         function decimals() returns (uint8);
         function balanceOf(address owner) returns (uint256);
-        function authorizationState(address authorizer, bytes32 nonce) returns (bool);
-        function transferWithAuthorization(
-            address from, address to, uint256 value, uint256 validAfter, uint256 validBefore, bytes32 nonce,
-            uint8 v, bytes32 r, bytes32 s
-        );
-        function transferWithAuthorization(
-            address from, address to, uint256 value, uint256 validAfter, uint256 validBefore, bytes32 nonce,
-            bytes signature
-        );
     }
 }
 
@@ -41,33 +31,21 @@ impl Answer {
 impl Chain {
     /// How many units of `token` the `owner` held at a block. A balance beyond `u128` reads as `u128::MAX`.
     pub async fn balance(&self, token: Address, owner: Address, at: &Block) -> Result<u128, ChainError> {
-        let units = self.view(at, [(token, balanceOfCall { owner })]).await?.swap_remove(0);
-        Ok(units.saturating_to())
+        Ok(self.view(at, token, balanceOfCall { owner }).await?.saturating_to())
     }
 
-    /// Whether each authorization's nonce had been used or cancelled at a block.
-    pub async fn spent<'a>(
-        &self,
-        authorizations: impl IntoIterator<Item = &'a Authorization>,
-        at: &Block,
-    ) -> Result<Vec<bool>, ChainError> {
-        let state = |it: &Authorization| (it.asset, authorizationStateCall { authorizer: it.from, nonce: it.nonce });
-        self.view(at, authorizations.into_iter().map(state).collect::<Vec<_>>()).await
+    /// How many units of `token` Permit2 could take from `owner` at a block. More than `u128` reads as `u128::MAX`.
+    pub async fn allowance(&self, token: Address, owner: Address, at: &Block) -> Result<u128, ChainError> {
+        let call = permit2::abi::Token::allowanceCall { owner, spender: permit2::ADDRESS };
+        Ok(self.view(at, token, call).await?.saturating_to())
     }
 
     /// Whether the deployed token has the EIP-712 domain and the decimals that `asset` says it has.
     pub async fn token_matches(&self, asset: &Asset) -> Result<bool, ChainError> {
-        let domain = Eip712Domain::new(
-            Some(asset.name.clone().into()),
-            Some(asset.version.clone().into()),
-            Some(U256::from(asset.network.chain_id())),
-            Some(asset.address),
-            None,
-        );
         let head = self.with_finality(crate::Finality::Latest).head().await?;
-        let separator: B256 = self.view(&head, [(asset.address, DOMAIN_SEPARATORCall)]).await?.swap_remove(0);
-        let decimals = self.view(&head, [(asset.address, decimalsCall)]).await?.swap_remove(0);
-        Ok(separator == domain.separator() && decimals == asset.decimals)
+        let separator: B256 = self.view(&head, asset.address, DOMAIN_SEPARATORCall).await?;
+        let decimals = self.view(&head, asset.address, decimalsCall).await?;
+        Ok(separator == token_domain(asset).separator() && decimals == asset.decimals)
     }
 
     /// Confirms that the provider reads state at the configured finality, without which no payment is ever concluded.
@@ -78,18 +56,13 @@ impl Chain {
         }
     }
 
-    async fn view<C: SolCall>(
-        &self,
-        at: &Block,
-        reads: impl IntoIterator<Item = (Address, C)>,
-    ) -> Result<Vec<C::Return>, ChainError> {
-        let call = |(to, read): (Address, C)| call_at(at, to, read.abi_encode().into());
-        let calls: Vec<_> = reads.into_iter().map(call).collect();
-        self.batch(&calls).await?.into_iter().map(Answer::returned::<C>).collect()
+    /// What `contract` returns to `call` at a block.
+    pub async fn view<C: SolCall>(&self, at: &Block, contract: Address, call: C) -> Result<C::Return, ChainError> {
+        self.batch(&[call_at(at, contract, call.abi_encode().into())]).await?.swap_remove(0).returned::<C>()
     }
 }
 
 /// Naming the block by hash (EIP-1898) makes a node that lags, or is on another fork, fail rather than mislead.
-fn call_at(block: &Block, to: Address, data: Bytes) -> Call {
+pub(crate) fn call_at(block: &Block, to: Address, data: Bytes) -> Call {
     Call::new("eth_call", json!([{"to": to, "data": data}, {"blockHash": block.hash, "requireCanonical": true}]))
 }

@@ -3,9 +3,11 @@
 use anyhow::bail;
 use bursar_config::HttpUrl;
 use bursar_money::Assets;
+use bursar_scheme::Offer;
+use bursar_wire::excerpt;
 use bursar_wire::json::{self, DEFAULT_DEPTH};
-use bursar_wire::x402::{Offer, Terms};
-use bursar_wire::{excerpt, mcp::meta};
+use bursar_wire::mcp::meta;
+use bursar_wire::x402::Terms;
 use serde_json::{Map, Value};
 
 use crate::client::{Client, text_of};

@@ -7,7 +7,7 @@ use std::time::Duration;
 use alloy_primitives::hex;
 use anyhow::{Context, anyhow};
 use bursar_config::{HttpUrl, Secret, Span};
-use bursar_credentials::{Key, SCHEMA, SignIn, Target, Vault, metadata_document};
+use bursar_credentials::{Key, SCHEMA, SignIn, Vault, metadata_document};
 use bursar_host::Host;
 use bursar_store::Store;
 

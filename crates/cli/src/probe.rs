@@ -7,8 +7,8 @@ use bursar_config::HttpUrl;
 use bursar_gateway::{Survey, survey};
 use bursar_host::Host;
 use bursar_money::{Address, Asset, Assets, Network};
+use bursar_scheme::{Instrument, Offer};
 use bursar_wire::mcp::meta;
-use bursar_wire::x402::{EXACT, Offer};
 use serde_json::{Value, json};
 
 use crate::call::{price_list, read_arguments, show_price};
@@ -120,7 +120,11 @@ fn destinations(found: &Survey) -> Vec<Destination> {
 }
 
 fn read_advertised(accept: &Value) -> Option<(Network, Address, Address)> {
-    let text = |key| accept[key].as_str().filter(|_| accept["scheme"] == EXACT);
+    let text = |key| {
+        accept[key]
+            .as_str()
+            .filter(|_| [Instrument::EXACT, Instrument::UPTO].iter().any(|scheme| accept["scheme"] == *scheme))
+    };
     Some((text("network")?.parse().ok()?, text("asset")?.parse().ok()?, text("payTo")?.parse().ok()?))
 }
 

@@ -4,16 +4,22 @@
 
 use std::time::Duration;
 
-use alloy_primitives::{Address, B256, Bytes};
+use alloy_primitives::{Address, B256, Bytes, U256};
 use alloy_sol_types::{SolCall, sol};
 use bursar_chain::token::balanceOfCall;
+use bursar_scheme::permit2;
 use revm::context::TxEnv;
 
-use crate::{CHAIN_ID, Devnet, Limits, TOKEN, WALLET_FACTORY, evm, node::message, pool::Pool};
+use crate::node::message;
+use crate::pool::Pool;
+use crate::{CHAIN_ID, Devnet, Limits, TOKEN, WALLET_FACTORY, evm};
 
 const WRITABLE: &str = "the devnet's folder is writable";
 
-sol! { function deploy(address owner) returns (address); }
+sol! {
+    function deploy(address owner) returns (address);
+    function approve(address spender, uint256 value);
+}
 
 impl Devnet {
     /// Gives `account` ether for gas, and mints it `units` of the token.
@@ -31,11 +37,28 @@ impl Devnet {
         self.node.lock().ledger.head().header.timestamp
     }
 
-    /// Calls the token as `sender`, who must have been funded but whose key is not needed.
-    /// Returns the transaction's hash if it succeeded.
+    /// Lets Permit2 take `units` from `owner`, who must have been funded.
+    pub fn allow(&self, owner: Address, units: u128) {
+        let approval = approveCall { spender: permit2::ADDRESS, value: U256::from(units) };
+        self.call_token(owner, approval.abi_encode()).expect("the token lets anyone approve");
+    }
+
+    /// The units that Permit2 may still take from `owner`.
+    pub fn allowance(&self, owner: Address) -> u128 {
+        let call = permit2::abi::Token::allowanceCall { owner, spender: permit2::ADDRESS };
+        self.view(TOKEN, &call).expect("the token answers allowance").saturating_to()
+    }
+
+    /// [Calls](Self::call) the token.
     pub fn call_token(&self, sender: Address, calldata: impl Into<Bytes>) -> Option<B256> {
+        self.call(sender, TOKEN, calldata)
+    }
+
+    /// Calls a contract as `sender`, who must have been funded but whose key is not needed.
+    /// Returns the transaction's hash if it succeeded.
+    pub fn call(&self, sender: Address, contract: Address, calldata: impl Into<Bytes>) -> Option<B256> {
         let mut node = self.node.lock();
-        node.impersonate(sender, [message(TOKEN.into(), calldata.into())]).expect(WRITABLE);
+        node.impersonate(sender, [message(contract.into(), calldata.into())]).expect(WRITABLE);
         node.ledger.head().transactions.iter().find(|mined| mined.succeeded).map(|mined| mined.hash)
     }
 

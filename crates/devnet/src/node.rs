@@ -1,26 +1,23 @@
 //! Makes blocks.
 
-use std::{
-    io,
-    path::Path,
-    time::{Duration, UNIX_EPOCH},
-};
+use std::io;
+use std::path::Path;
+use std::time::{Duration, UNIX_EPOCH};
 
 use alloy_consensus::{Transaction as _, TxEip1559};
 use alloy_eips::Encodable2718;
 use alloy_primitives::{Address, Bytes, Keccak256, TxKind, U256, address, hex};
 use alloy_sol_types::{SolCall, sol};
 use bursar_chain::MULTICALL;
+use bursar_scheme::permit2::{self, Proxy};
 
-use crate::{
-    CHAIN_ID, Limits, TOKEN, WALLET_FACTORY,
-    evm::{self, BLOCK_GAS_LIMIT},
-    journal::Journal,
-    ledger::{Block, Header, Ledger, Mined, Sealed},
-    pool::Pool,
-    state::Changes,
-    transaction::Transaction,
-};
+use crate::evm::{self, BLOCK_GAS_LIMIT};
+use crate::journal::Journal;
+use crate::ledger::{Block, Header, Ledger, Mined, Sealed};
+use crate::pool::Pool;
+use crate::state::Changes;
+use crate::transaction::Transaction;
+use crate::{CHAIN_ID, Limits, TOKEN, WALLET_FACTORY};
 
 /// Holds all the ether. Nobody has its key.
 const FAUCET: Address = address!("0x000000000000000000000000000000000fa0ce70");
@@ -63,6 +60,9 @@ impl Node {
             state.conjure(TOKEN, U256::ZERO, code(include_str!("../contract/Token.hex")));
             state.conjure(WALLET_FACTORY, U256::ZERO, code(include_str!("../contract/Factory.hex")));
             state.conjure(MULTICALL, U256::ZERO, code(include_str!("../contract/Multicall.hex")));
+            state.conjure(permit2::ADDRESS, U256::ZERO, code(include_str!("../contract/Permit2.hex")));
+            state.conjure(Proxy::EXACT, U256::ZERO, code(include_str!("../contract/ExactProxy.hex")));
+            state.conjure(Proxy::UPTO, U256::ZERO, code(include_str!("../contract/UptoProxy.hex")));
             state.conjure(FAUCET, U256::from(u128::MAX), Bytes::new());
             let header = Header { timestamp: node.now(), base_fee: BASE_FEE_WEI, ..Header::default() };
             node.seal(&Header::default(), header, Vec::new(), state.changes)?;

@@ -1,19 +1,18 @@
 //! Everything that can be said of a payment without asking the chain.
 
 use alloy_primitives::{Address, B256, Bytes, U256, keccak256};
-use bursar_chain::{Authorization, Since};
+use bursar_chain::{Hold, Since};
 use bursar_money::Asset;
-use bursar_wire::x402::{EXACT, Flow, Offer, Payment, PaymentError, Submission, UnsupportedOffer, VERSION};
+use bursar_scheme::{Authorization, Flow, Instrument, Offer, PaymentPayload, Unsupported};
+use bursar_wire::x402::{PaymentError, Submission, VERSION};
 
-use crate::{
-    Settings,
-    refusal::{Reason, Refusal},
-};
+use crate::Settings;
+use crate::refusal::{Reason, Refusal};
 
 /// A payment that is what the seller asked for, in an asset that this facilitator serves.
 pub(crate) struct Checked {
     pub(crate) asset: Asset,
-    pub(crate) signed: bursar_wire::Authorization,
+    pub(crate) signed: Authorization,
     pub(crate) signature: Bytes,
     pub(crate) flow: Flow,
     pub(crate) max_timeout_seconds: u64,
@@ -26,9 +25,9 @@ pub(crate) fn check(submission: Submission, settings: &Settings) -> Result<Check
         return Err(Reason::InvalidVersion.because(PaymentError::UnsupportedVersion));
     }
     let offer = Offer::read(&requirements).map_err(|error| match error {
-        UnsupportedOffer::Scheme(_) | UnsupportedOffer::Extra(..) => Reason::UnsupportedScheme.because(error),
-        UnsupportedOffer::Network(_) => Reason::InvalidNetwork.because(error),
-        UnsupportedOffer::Malformed(_) => Reason::InvalidPaymentRequirements.because(error),
+        Unsupported::Scheme(_) | Unsupported::Extra(..) => Reason::UnsupportedScheme.because(error),
+        Unsupported::Network(_) => Reason::InvalidNetwork.because(error),
+        Unsupported::Malformed(_) => Reason::InvalidPaymentRequirements.because(error),
     })?;
     let asset = served(&offer, settings)?;
     let differs = |key, pinned: &str| requirements["extra"][key].as_str().is_some_and(|given| given != pinned);
@@ -38,21 +37,21 @@ pub(crate) fn check(submission: Submission, settings: &Settings) -> Result<Check
         return Err(Reason::InvalidPaymentRequirements.because(message));
     }
 
-    let Payment { accepted, authorization: signed, signature, .. } =
-        Payment::read(payment_payload).map_err(|error| match error {
+    let PaymentPayload { accepted, authorization: signed, signature, .. } = PaymentPayload::read(payment_payload)
+        .map_err(|error| match error {
             PaymentError::UnsupportedVersion => Reason::InvalidVersion.because(error),
             PaymentError::Malformed(_) => Reason::InvalidPayload.because(error),
         })?;
     let price = U256::from(offer.amount_units);
-    if accepted.scheme != EXACT {
+    if accepted.scheme != Instrument::EXACT || [offer.instrument, signed.instrument()] != [Instrument::Eip3009; 2] {
         Err(Reason::UnsupportedScheme.because("the payment's scheme is not `exact`"))
     } else if accepted.network() != Some(offer.network) {
         Err(Reason::InvalidNetwork.because(format!("the payment is not on {}", offer.network)))
     } else if accepted.asset() != Some(offer.asset) {
         Err(Reason::InvalidPaymentRequirements.because(format!("the payment is not in {asset}")))
-    } else if signed.to != offer.pay_to || accepted.pay_to() != Some(offer.pay_to) {
+    } else if signed.pay_to() != offer.pay_to || accepted.pay_to() != Some(offer.pay_to) {
         Err(Reason::RecipientMismatch.because(format!("the payment is not to {}", offer.pay_to)))
-    } else if signed.value != price || accepted.amount != price {
+    } else if signed.amount() != price || accepted.amount != price {
         Err(Reason::ValueMismatch.because(format!("the payment is not of exactly {price} units")))
     } else {
         let Offer { flow, max_timeout_seconds, .. } = offer;
@@ -62,16 +61,9 @@ pub(crate) fn check(submission: Submission, settings: &Settings) -> Result<Check
 
 impl Checked {
     /// What to look for in the journal and on chain.
-    pub(crate) fn authorization(&self, unused_at_block: u64) -> Authorization {
-        let bursar_wire::Authorization { from, to, value, valid_before, nonce, .. } = self.signed;
-        let (value, valid_before) = (value.saturating_to(), valid_before.saturating_to());
-        Authorization {
-            asset: self.asset.address,
-            from,
-            to,
-            value,
-            nonce,
-            valid_before,
+    pub(crate) fn authorization(&self, unused_at_block: u64) -> Hold {
+        Hold {
+            obligation: self.signed.obligation(self.asset.network, self.asset.address),
             since: Since::Block(unused_at_block),
         }
     }
@@ -83,9 +75,9 @@ impl Checked {
 
     /// Refuses a payment that is not valid from `now` for another `margin` seconds.
     pub(crate) fn in_window(&self, now: u64, margin: u64) -> Result<(), Refusal> {
-        if self.signed.valid_after > U256::from(now) {
+        if self.authorization(0).valid_after > now {
             Err(Reason::NotYetValid.because("the payment is not valid yet"))
-        } else if self.signed.valid_before < U256::from(now.saturating_add(margin)) {
+        } else if self.signed.valid_before() < now.saturating_add(margin) {
             Err(Reason::Expired.because(format!("the payment has expired, or will within {margin} seconds")))
         } else {
             Ok(())

@@ -14,7 +14,8 @@ use axum::{Json, Router};
 use bursar_host::{Slot, body, health};
 use bursar_identity::guard;
 use bursar_money::{Address, Network};
-use bursar_wire::x402::{EXACT, Kind, Settlement, Submission, Supported, VERSION, Verdict};
+use bursar_scheme::Instrument;
+use bursar_wire::x402::{Kind, Settlement, Submission, Supported, VERSION, Verdict};
 use bursar_wire::{excerpt, json};
 
 use crate::check::{Checked, check};
@@ -112,6 +113,7 @@ impl Facilitator {
                 payer,
                 transaction,
                 network,
+                amount: None,
             })
             .into_response(),
         };
@@ -166,7 +168,12 @@ async fn settle(State(role): State<Facilitator>, body: Body) -> Response {
 async fn supported(State(role): State<Facilitator>) -> Json<Supported> {
     let settings = role.settings.load();
     let networks: BTreeSet<_> = settings.assets.iter().map(|asset| asset.network).collect();
-    let kind = |network: Network| Kind { x402_version: VERSION, scheme: EXACT.into(), network: network.to_string() };
+    let kind = |network: Network| Kind {
+        x402_version: VERSION,
+        scheme: Instrument::EXACT.into(),
+        network: network.to_string(),
+        extra: serde_json::Value::Null,
+    };
     Json(Supported {
         kinds: networks.into_iter().map(kind).collect(),
         extensions: Vec::new(),

@@ -38,7 +38,7 @@ impl FormerPayees {
 impl Facilitator {
     /// For `/verify`, which begins a sale.
     pub(crate) async fn check_payee(&self, payment: &Checked, settings: &Settings) -> Result<(), Refusal> {
-        self.check_payee_within(GRACE_MS, payment.signed.to, settings).await
+        self.check_payee_within(GRACE_MS, payment.signed.pay_to(), settings).await
     }
 
     /// For `/settle`, which comes after the seller's work.
@@ -48,7 +48,7 @@ impl Facilitator {
         settings: &Settings,
     ) -> Result<(), Refusal> {
         let work_ms = i64::try_from(payment.max_timeout_seconds.saturating_mul(1000)).unwrap_or(HOUR_MS).min(HOUR_MS);
-        self.check_payee_within(GRACE_MS + work_ms, payment.signed.to, settings).await
+        self.check_payee_within(GRACE_MS + work_ms, payment.signed.pay_to(), settings).await
     }
 
     async fn check_payee_within(&self, grace_ms: i64, payee: Address, settings: &Settings) -> Result<(), Refusal> {

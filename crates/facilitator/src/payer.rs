@@ -1,18 +1,12 @@
 //! The call that redeems a payment, which depends on whether the payer is a key, a contract, or a contract to be.
 
-use alloy_primitives::{Address, B256, Bytes};
+use alloy_primitives::{Address, Bytes};
 use alloy_sol_types::{SolCall, SolValue, sol};
-use bursar_chain::{
-    Call, Chain, ChainError, MULTICALL,
-    token::{transferWithAuthorization_0Call, transferWithAuthorization_1Call},
-};
-use bursar_wire::Authorization;
+use bursar_chain::{Call, Chain, ChainError, MULTICALL};
 use serde_json::json;
 
-use crate::{
-    check::Checked,
-    refusal::{Reason, Refusal},
-};
+use crate::check::Checked;
+use crate::refusal::{Reason, Refusal};
 
 const ERC6492_SUFFIX: [[u8; 2]; 16] = [[0x64, 0x92]; 16];
 
@@ -29,20 +23,16 @@ pub(crate) struct Redemption {
 }
 
 pub(crate) async fn redemption(payment: &Checked, chain: &Chain, factories: &[Address]) -> Result<Redemption, Refusal> {
-    let Authorization { from, to, value, valid_after, valid_before, nonce } = payment.signed;
-    let (token, signature) = (payment.asset.address, &payment.signature);
+    let (from, token, signature) = (payment.signed.payer(), payment.asset.address, &payment.signature);
+    let redeem = |signature, is_by_key| {
+        payment.signed.redemption(token, payment.signed.amount().saturating_to(), signature, is_by_key).calldata
+    };
     let recovered = payment.signed.signer(&payment.asset, signature);
     if recovered == Ok(from) {
-        // Every EIP-3009 token has this form; only some have the one that takes bytes.
-        let (r, s, v) = (B256::from_slice(&signature[..32]), B256::from_slice(&signature[32..64]), signature[64]);
-        let call = transferWithAuthorization_0Call::new((from, to, value, valid_after, valid_before, nonce, v, r, s));
-        return Ok(Redemption { callee: token, calldata: call.abi_encode().into(), is_recovered: true });
+        return Ok(Redemption { callee: token, calldata: redeem(signature.clone(), true), is_recovered: true });
     }
 
-    let transfer = |signature| -> Bytes {
-        let call = transferWithAuthorization_1Call::new((from, to, value, valid_after, valid_before, nonce, signature));
-        call.abi_encode().into()
-    };
+    let transfer = |signature| redeem(signature, false);
     let is_deployed = has_code(chain, from).await?;
     let (callee, calldata) = match signature.strip_suffix(ERC6492_SUFFIX.as_flattened()) {
         None if is_deployed => (token, transfer(signature.clone())),

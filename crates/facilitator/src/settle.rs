@@ -1,16 +1,14 @@
 //! Settles a payment, or joins the settlement that it already has.
 
 use alloy_primitives::B256;
-use bursar_wire::x402::Flow;
+use bursar_scheme::Flow;
 use tokio::time::{Instant, timeout_at};
 
-use crate::{
-    Facilitator, Settings,
-    check::Checked,
-    journal::{Admission, Settlement, State},
-    lane::Lane,
-    refusal::{Reason, Refusal},
-};
+use crate::check::Checked;
+use crate::journal::{Admission, Settlement, State};
+use crate::lane::Lane;
+use crate::refusal::{Reason, Refusal};
+use crate::{Facilitator, Settings};
 
 /// The work is done by now, so anything that can still make a block is worth sending.
 const MARGIN_SECONDS: u64 = 2;

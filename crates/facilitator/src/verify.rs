@@ -4,24 +4,21 @@ use std::time::Duration;
 
 use alloy_primitives::{Address, B256, Bytes, U64};
 use alloy_sol_types::SolCall;
-use bursar_chain::{
-    Authorization, Call, ChainError, MULTICALL,
-    token::{authorizationStateCall, balanceOfCall},
-};
+use bursar_chain::token::balanceOfCall;
+use bursar_chain::{Call, ChainError, Hold, MULTICALL, NonceQuery};
+use bursar_scheme::Obligation;
 use bursar_store::Tx;
 use serde_json::json;
 use tokio::time::timeout;
 
-use crate::{
-    Facilitator, Settings,
-    check::Checked,
-    fees::Fees,
-    journal::Settlement,
-    key::Errand,
-    lane::Lane,
-    payer::{has_code, redemption},
-    refusal::{Reason, Refusal},
-};
+use crate::check::Checked;
+use crate::fees::Fees;
+use crate::journal::Settlement;
+use crate::key::Errand;
+use crate::lane::Lane;
+use crate::payer::{has_code, redemption};
+use crate::refusal::{Reason, Refusal};
+use crate::{Facilitator, Settings};
 
 /// The seller has yet to do the work and settle. The official facilitators ask for the same.
 const MARGIN_SECONDS: u64 = 6;
@@ -31,7 +28,7 @@ const SPARE_GAS: u64 = 25_000;
 
 /// A payment that the token accepted in a trial run. Only [`Facilitator::try_out`] makes one.
 pub(crate) struct Verified {
-    pub(crate) authorization: Authorization,
+    pub(crate) authorization: Hold,
     pub(crate) fingerprint: B256,
     pub(crate) errand: Errand,
     pub(crate) fees: Fees,
@@ -78,7 +75,7 @@ impl Facilitator {
 impl Verified {
     /// Refuses a payment that the payer's balance cannot cover on top of `promised_units`.
     pub(crate) fn covered_after(&self, promised_units: u128) -> Result<(), Refusal> {
-        if promised_units.saturating_add(self.authorization.value) > self.balance_units {
+        if promised_units.saturating_add(self.authorization.max_units) > self.balance_units {
             return Err(Reason::InsufficientFunds.because("the payer's balance is promised to payments on their way"));
         }
         Ok(())
@@ -97,21 +94,22 @@ async fn trial(
     let redemption = redemption(payment, &lane.chain, &settings.wallet_factories).await?;
 
     let (authorization, relayer) = (payment.authorization(market.head.number), lane.account.key.address);
-    let Authorization { asset, from, nonce, value, .. } = authorization;
+    let Obligation { asset, payer: from, max_units: value, .. } = authorization.obligation;
+    let nonce = NonceQuery::of(&authorization);
     // A chain that mines on demand can have a newest block from before the payment became valid.
-    let is_early = payment.signed.valid_after >= market.head.timestamp;
+    let is_early = authorization.valid_after >= market.head.timestamp;
     let block = if is_early { "pending" } else { "latest" };
     let run = json!([{"from": relayer, "to": redemption.callee, "data": redemption.calldata}, block]);
     // The run comes first, so that the reads after it show whatever made it fail.
     let calls = [
         Call::new("eth_estimateGas", run),
-        view(asset, &authorizationStateCall { authorizer: from, nonce }),
+        Call::new("eth_call", json!([{"to": nonce.contract, "data": nonce.calldata}, "latest"])),
         view(asset, &balanceOfCall { owner: from }),
         Call::new("eth_getTransactionCount", json!([relayer, "latest"])),
     ];
     let [gas, is_spent, balance, mined_nonces] = lane.chain.together(calls).await?;
 
-    if is_spent.returned::<authorizationStateCall>()? {
+    if nonce.is_spent(is_spent)? {
         return Err(Reason::NonceUsed.because("this authorization has been used or cancelled"));
     }
     let balance_units = balance.returned::<balanceOfCall>()?.saturating_to();

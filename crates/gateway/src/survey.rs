@@ -6,8 +6,9 @@ use bursar_config::HttpUrl;
 use bursar_credentials::BackendAuth;
 use bursar_host::Host;
 use bursar_mcp::{Crossing, Limits, Upstream};
+use bursar_scheme::Offer;
 use bursar_wire::mcp::{Reply, TOOLS_CALL};
-use bursar_wire::x402::{Challenge, Offer};
+use bursar_wire::x402::Challenge;
 use bytes::Bytes;
 use http::header::{ACCEPT, AUTHORIZATION};
 use http::{HeaderValue, Method};
@@ -48,7 +49,8 @@ pub async fn survey(
         Err(Trouble::Charges(challenge)) => Some(*challenge.ok_or("The vendor's 402 has no readable terms")?),
         Err(trouble) => return Err(trouble.to_string()),
     };
-    survey.offers = challenge.map(|it| it.offers().map(|(_, offer)| offer.map_err(|why| why.to_string())).collect());
+    survey.offers =
+        challenge.map(|it| Offer::each_in(&it).map(|(_, offer)| offer.map_err(|why| why.to_string())).collect());
     Ok(survey)
 }
 

@@ -4,8 +4,7 @@ use std::time::Duration;
 
 use alloy_primitives::U256;
 use bursar_money::Asset;
-use bursar_wire::SignatureError;
-use bursar_wire::x402::{self, EXACT, Payment, UnsupportedOffer};
+use bursar_scheme::{Instrument, PaymentPayload, SignatureError, Unsupported};
 
 use crate::price::{Price, Quote};
 use crate::refusal::{Code, Refusal};
@@ -15,7 +14,7 @@ use crate::{Offer, Shop};
 /// A payment of this call's price, to the payee of its terms.
 #[derive(Clone)]
 pub struct Matched<'a> {
-    payment: &'a Payment,
+    payment: &'a PaymentPayload,
     sum: Sum<'a>,
 }
 
@@ -45,22 +44,35 @@ pub enum Signer {
     Unproven,
 }
 
-pub fn against_terms<'a>(payment: &'a Payment, quote: &'a Quote, offers: &'a [Offer]) -> Result<Matched<'a>, Refusal> {
-    let Payment { accepted, authorization, .. } = payment;
-    require(accepted.scheme == EXACT, Code::UnsupportedScheme, "only the exact scheme is accepted")?;
-    if let Err(unsupported @ UnsupportedOffer::Extra(..)) = x402::Offer::read(&payment.json["accepted"]) {
+pub fn against_terms<'a>(
+    payment: &'a PaymentPayload,
+    quote: &'a Quote,
+    offers: &'a [Offer],
+) -> Result<Matched<'a>, Refusal> {
+    let PaymentPayload { accepted, authorization, .. } = payment;
+    require(
+        accepted.scheme == Instrument::EXACT && authorization.instrument() == Instrument::Eip3009,
+        Code::UnsupportedScheme,
+        "only the exact scheme is accepted",
+    )?;
+    if let Err(unsupported @ Unsupported::Extra(..)) = bursar_scheme::Offer::read(&payment.json["accepted"]) {
         return Err(Code::UnsupportedScheme.because(unsupported));
     }
+    require(
+        Instrument::of_offer(&payment.json["accepted"]) == Ok(Instrument::Eip3009),
+        Code::UnsupportedScheme,
+        "only EIP-3009 is accepted",
+    )?;
     let on_network = |offer: &Offer| Some(offer.asset.network) == accepted.network();
     require(offers.iter().any(on_network), Code::WrongNetwork, "that network is not accepted")?;
     let is_taken = |(offer, _): &(&Offer, _)| on_network(offer) && Some(offer.asset.address) == accepted.asset();
     let taken = offers.iter().zip(quote.amounts_units.iter().copied()).find(is_taken);
     let (offer, units) = taken.ok_or_else(|| Code::WrongAsset.because("that asset is not accepted"))?;
 
-    if authorization.to != offer.pay_to || accepted.pay_to() != Some(offer.pay_to) {
+    if authorization.pay_to() != offer.pay_to || accepted.pay_to() != Some(offer.pay_to) {
         return Err(Code::WrongPayee.because(format!("the payee is {}", offer.pay_to)));
     }
-    if let Some(offered) = [authorization.value, accepted.amount].into_iter().find(|sum| *sum != U256::from(units)) {
+    if let Some(offered) = [authorization.amount(), accepted.amount].into_iter().find(|sum| *sum != U256::from(units)) {
         return Err(Code::AmountMismatch.because(format!("this call costs {units} units, not {offered}")));
     }
     Ok(Matched { payment, sum: Sum { offer, units, price: &quote.price } })
@@ -69,9 +81,14 @@ pub fn against_terms<'a>(payment: &'a Payment, quote: &'a Quote, offers: &'a [Of
 impl<'a> Matched<'a> {
     /// The token excludes both ends of the window.
     pub fn in_time(self, validity: &Validity, now_seconds: u64) -> Result<Timely<'a>, Refusal> {
-        let Payment { accepted, authorization, .. } = self.payment;
-        require(authorization.valid_after < U256::from(now_seconds), Code::NotYetValid, "validAfter has not passed")?;
-        let left = Duration::from_secs(authorization.valid_before.saturating_to::<u64>().saturating_sub(now_seconds));
+        let PaymentPayload { accepted, authorization, .. } = self.payment;
+        require(
+            authorization.obligation(self.sum.offer.asset.network, self.sum.offer.asset.address).valid_after
+                < now_seconds,
+            Code::NotYetValid,
+            "validAfter has not passed",
+        )?;
+        let left = Duration::from_secs(authorization.valid_before().saturating_sub(now_seconds));
         require(!left.is_zero(), Code::Expired, "validBefore has passed")?;
 
         let needed = validity.settle_margin + self.sum.price.time_before_settlement();
@@ -110,8 +127,8 @@ impl<'a> Checked<'a> {
 
 /// A contract wallet's signature may look just like a wrong key's, so the chain is asked which the payer is.
 /// If it does not say, the refusal has the code `in_doubt`.
-pub async fn signer(payment: &Payment, asset: &Asset, shop: &Shop, in_doubt: Code) -> Result<Signer, Refusal> {
-    let (payer, evidence) = (payment.authorization.from, shop.evidence(asset.network));
+pub async fn signer(payment: &PaymentPayload, asset: &Asset, shop: &Shop, in_doubt: Code) -> Result<Signer, Refusal> {
+    let (payer, evidence) = (payment.authorization.payer(), shop.evidence(asset.network));
     let ask_wallet = async || {
         if evidence.wallet_accepts(payment, asset).await == Some(true) { Signer::Payer } else { Signer::Unproven }
     };

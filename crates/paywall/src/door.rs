@@ -6,8 +6,9 @@ use axum::body::Body;
 use axum::extract::Request;
 use axum::response::{IntoResponse, Response};
 use bursar_mcp::{Admitted, Arrival, Rejection, respond};
+use bursar_scheme::PaymentPayload;
 use bursar_wire::mcp::{Message, meta};
-use bursar_wire::x402::{Payment, PaymentError};
+use bursar_wire::x402::{Envelope, PaymentError};
 use http::{HeaderMap, Method, StatusCode};
 
 use crate::call::{Binding, Call};
@@ -58,11 +59,11 @@ impl Shop {
         Ok(answer.map(Body::from))
     }
 
-    fn payment(&self, headers: &HeaderMap, message: &Message) -> Result<Option<Payment>, Refusal> {
-        match Payment::carried(headers, message) {
+    fn payment(&self, headers: &HeaderMap, message: &Message) -> Result<Option<PaymentPayload>, Refusal> {
+        match Envelope::carried(headers, message).and_then(|it| it.map(PaymentPayload::open).transpose()) {
             Err(error @ PaymentError::UnsupportedVersion) => Err(Code::UnsupportedVersion.because(error)),
             Err(error) => Err(Code::Malformed.because(error)),
-            Ok(Some(Payment { id: None, .. })) if self.settings.require_payment_id => {
+            Ok(Some(PaymentPayload { id: None, .. })) if self.settings.require_payment_id => {
                 Err(Code::Malformed.because("this seller requires an id in the payment-identifier extension"))
             }
             Ok(payment) => Ok(payment),

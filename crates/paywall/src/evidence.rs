@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use bursar_chain::{Authorization, B256, Block, Call, Chain, ChainError, Fate, Finality};
+use bursar_chain::{B256, Block, Call, Chain, ChainError, Fate, Finality, Hold};
 use bursar_money::{Address, Asset, Value};
-use bursar_wire::x402::Payment;
+use bursar_scheme::PaymentPayload;
 use serde_json::json;
 use tokio::time::timeout;
 
@@ -23,7 +23,7 @@ pub struct Evidence<'a> {
 
 /// A transfer to look for, and the transaction that a facilitator named for it.
 pub struct Sought {
-    pub authorization: Authorization,
+    pub authorization: Hold,
     pub transaction: Option<B256>,
 }
 
@@ -85,10 +85,10 @@ impl Evidence<'_> {
     }
 
     /// Whether the newest block shows the authorization's nonce as used or cancelled.
-    pub async fn is_spent(&self, authorization: Authorization) -> Option<bool> {
+    pub async fn is_spent(&self, authorization: Hold) -> Option<bool> {
         let state = async {
             let chain = self.newest()?;
-            chain.spent([&authorization], &chain.head().await?).await
+            chain.spent([&authorization.obligation], &chain.head().await?).await
         };
         promptly(state).await?.pop()
     }
@@ -111,11 +111,11 @@ impl Evidence<'_> {
     /// Whether the payer is a deployed contract that accepts the payment's signature. `None` if the chain does not say.
     pub async fn wallet_accepts(
         &self,
-        Payment { authorization, signature, .. }: &Payment,
+        PaymentPayload { authorization, signature, .. }: &PaymentPayload,
         asset: &Asset,
     ) -> Option<bool> {
         let hash = authorization.signing_hash(asset);
-        let answer = async { self.chain()?.wallet_accepts(authorization.from, hash, signature.clone()).await };
+        let answer = async { self.chain()?.wallet_accepts(authorization.payer(), hash, signature.clone()).await };
         // The node's error is not logged, since it may quote the signature.
         timeout(PATIENCE, answer).await.ok()?.ok()
     }
@@ -132,14 +132,16 @@ impl Evidence<'_> {
 /// Receipts come first, then the token's state, and logs last: they cost most, and some providers serve none.
 async fn fates(chain: &Chain, sought: &[Sought], head: &Block) -> Result<Vec<Fate>, ChainError> {
     let mut fates = vec![Fate::Open; sought.len()];
-    let named = |(index, it): (usize, &Sought)| Some((index, (it.authorization.clone(), it.transaction?)));
+    let named = |(index, it): (usize, &Sought)| Some((index, (it.authorization.obligation, it.transaction?)));
     let (indices, named): (Vec<_>, Vec<_>) = sought.iter().enumerate().filter_map(named).unzip();
     for (index, fate) in indices.into_iter().zip(or_none(chain.fates_in(&named, head).await)) {
         fates[index] = fate;
     }
 
     let open: Vec<_> = (0..sought.len()).filter(|index| fates[*index] == Fate::Open).collect();
-    let states = chain.spent(open.iter().map(|index| &sought[*index].authorization).collect::<Vec<_>>(), head).await?;
+    let states = chain
+        .spent(open.iter().map(|index| &sought[*index].authorization.obligation).collect::<Vec<_>>(), head)
+        .await?;
     let mut spent = Vec::new();
     for (index, is_spent) in open.into_iter().zip(states) {
         if is_spent {
@@ -149,7 +151,7 @@ async fn fates(chain: &Chain, sought: &[Sought], head: &Block) -> Result<Vec<Fat
         }
     }
 
-    let authorizations: Vec<_> = spent.iter().map(|index| sought[*index].authorization.clone()).collect();
+    let authorizations: Vec<_> = spent.iter().map(|index| sought[*index].authorization).collect();
     match chain.fates_at(&authorizations, head).await {
         Ok(found) => {
             if found.contains(&Fate::Open) {
@@ -171,20 +173,20 @@ fn or_none(read: Result<Vec<Fate>, ChainError>) -> Vec<Fate> {
 /// Says how settled a `fate` is that was read at the `newest` block.
 async fn finding(
     chain: &Chain,
-    authorization: &Authorization,
+    authorization: &Hold,
     fate: Fate,
     final_head: &Block,
     newest: &Block,
 ) -> Result<Finding, ChainError> {
     let in_block = |shown, block: Block| (shown, block.number <= final_head.number, block.timestamp);
     let (shown, is_final, timestamp) = match fate {
-        Fate::Open => return Ok(Finding::Open),
-        Fate::Paid { transaction, block } => in_block(Shown::Paid(transaction), block),
+        Fate::Open | Fate::Untraced { .. } => return Ok(Finding::Open),
+        Fate::Captured { transaction, block, .. } => in_block(Shown::Paid(transaction), block),
         Fate::Cancelled { block, .. } => in_block(Shown::Void("the payer cancelled the authorization"), block),
         Fate::UsedOtherwise { block, .. } => in_block(Shown::Void("the nonce was spent on another transfer"), block),
         Fate::ExpiredUnused => {
             let is_final = final_head.timestamp >= authorization.valid_before
-                && (final_head == newest || chain.spent([authorization], final_head).await? == [false]);
+                && (final_head == newest || chain.spent([&authorization.obligation], final_head).await? == [false]);
             (Shown::Void("the authorization expired unused"), is_final, authorization.valid_before)
         }
     };

@@ -5,8 +5,8 @@ use std::sync::atomic::AtomicI64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
+use bursar_scheme::PaymentPayload;
 use bursar_store::{StoreError, params};
-use bursar_wire::x402::Payment;
 use tokio::time::timeout;
 
 use crate::claim::Table;
@@ -48,8 +48,8 @@ impl Shop {
     }
 
     /// The offers to hold a payment against: the configured ones, but with the payment's payee if recent terms named it.
-    pub(crate) async fn offers_for(&self, payment: &Payment) -> Result<Cow<'_, [Offer]>, StoreError> {
-        let (mut offers, pay_to) = (Cow::from(&self.settings.offers), payment.authorization.to);
+    pub(crate) async fn offers_for(&self, payment: &PaymentPayload) -> Result<Cow<'_, [Offer]>, StoreError> {
+        let (mut offers, pay_to) = (Cow::from(&self.settings.offers), payment.authorization.pay_to());
         let token = (payment.accepted.network(), payment.accepted.asset());
         let index = offers.iter().position(|Offer { asset, .. }| (Some(asset.network), Some(asset.address)) == token);
         let Some(index) = index.filter(|index| offers[*index].pay_to != pay_to) else { return Ok(offers) };

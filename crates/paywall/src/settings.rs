@@ -13,7 +13,6 @@ use bursar_credentials::{BackendAuth, BackendAuthConfig};
 use bursar_host::Socket;
 use bursar_mcp::{Crossing, Entry, Upstream};
 use bursar_money::{Address, Asset, AssetRef, Assets};
-use bursar_wire::x402;
 use serde_json::{Map, Value};
 
 use crate::claim::{Flow, Timing};
@@ -82,9 +81,18 @@ impl Settings {
 
     /// One entry of `accepts`, which is also what the facilitator holds a payment against.
     pub(crate) fn requirements(&self, asset: &Asset, pay_to: Address, amount_units: u128, flow: Flow) -> Value {
-        let flow = if flow == Flow::First { x402::Flow::Upfront } else { x402::Flow::Authorization };
+        let flow = if flow == Flow::First { bursar_scheme::Flow::Upfront } else { bursar_scheme::Flow::Authorization };
         let (network, max_timeout_seconds) = (asset.network, self.validity.asked_seconds);
-        x402::Offer { network, asset: asset.address, pay_to, amount_units, max_timeout_seconds, flow }.to_json(asset)
+        bursar_scheme::Offer {
+            instrument: bursar_scheme::Instrument::Eip3009,
+            network,
+            asset: asset.address,
+            pay_to,
+            amount_units,
+            max_timeout_seconds,
+            flow,
+        }
+        .to_json(asset)
     }
 }
 

@@ -5,9 +5,11 @@
 
 use alloy_primitives::{Address, B256};
 use bursar_money::Network;
+use bursar_scheme::{Instrument, Obligation};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
+use crate::Terms;
 use crate::text::decimal;
 
 /// One call and its payment. Every role derives or receives this, and they compare [digests](Self::digest).
@@ -56,15 +58,23 @@ pub struct Request {
     pub url: String,
 }
 
-/// An EIP-3009 authorization, less the nonce, which is derived from the action that holds this.
+/// An [`Obligation`] as it goes on record, less the nonce, which is derived from the action that holds this.
+///
+/// The members that EIP-3009 has no use for are left out, so that its actions keep the bytes that old receipts sign.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Payment {
-    /// In the token's smallest units.
+    /// The most that it can take, in the token's smallest units.
     #[serde(with = "decimal")]
     pub amount: u128,
     /// The token's contract.
     pub asset: Address,
+    /// x402's name for the way in which the tokens move.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub asset_transfer_method: Option<String>,
+    /// The account that alone can settle it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub facilitator: Option<Address>,
     /// The chain.
     pub network: Network,
     /// The payee.
@@ -73,15 +83,63 @@ pub struct Payment {
     pub payer: Address,
     /// The x402 scheme.
     pub scheme: String,
+    /// The contract that alone can use the signature.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub spender: Option<Address>,
     /// Unix seconds, exclusive.
     #[serde(with = "decimal")]
     pub valid_after: u64,
-    /// Unix seconds, exclusive.
+    /// Unix seconds, exclusive. Permit2's deadline is the second before.
     #[serde(with = "decimal")]
     pub valid_before: u64,
 }
 
 impl Payment {
+    /// The payment that meets `terms` from this wallet, and can be settled from now until `valid_before`.
+    pub fn meeting(terms: &Terms, payer: Address, valid_before: u64) -> Self {
+        let Terms { instrument, network, asset, pay_to, amount, .. } = *terms;
+        Self {
+            amount,
+            asset,
+            asset_transfer_method: instrument.and_then(Instrument::transfer_method).map(str::to_owned),
+            facilitator: instrument.and_then(Instrument::facilitator),
+            network,
+            pay_to,
+            payer,
+            scheme: instrument.map_or("", Instrument::scheme).to_owned(),
+            spender: instrument.and_then(Instrument::spender),
+            valid_after: 0,
+            valid_before,
+        }
+    }
+
+    /// The record of an obligation.
+    pub fn of(obligation: &Obligation) -> Self {
+        let Obligation { network, asset, payer, pay_to, max_units: amount, valid_after, valid_before, .. } =
+            *obligation;
+        let instrument = Some(obligation.instrument);
+        let terms = Terms { instrument, network, asset, pay_to, amount, max_timeout_seconds: 0 };
+        Self { valid_after, ..Self::meeting(&terms, payer, valid_before) }
+    }
+
+    /// The obligation under this nonce. `None` unless its scheme, method, spender and facilitator are exactly those of
+    /// a known instrument.
+    pub fn obligation(&self, nonce: B256) -> Option<Obligation> {
+        let Self { amount: max_units, asset, network, pay_to, payer, valid_after, valid_before, .. } = *self;
+        let method = self.asset_transfer_method.as_deref();
+        let instrument = Instrument::named(&self.scheme, method, self.facilitator).ok()?;
+        let is_as_known = (method, self.spender, self.facilitator)
+            == (instrument.transfer_method(), instrument.spender(), instrument.facilitator());
+        let obligation =
+            Obligation { instrument, network, asset, payer, pay_to, max_units, valid_after, valid_before, nonce };
+        is_as_known.then_some(obligation)
+    }
+
+    /// Whether the vendor may take less than `amount`.
+    pub fn is_metered(&self) -> bool {
+        self.scheme == Instrument::UPTO
+    }
+
     /// Whether it only stands in for a payment: the call was refused before its vendor could state a price.
     pub fn is_unquoted(&self) -> bool {
         self.scheme.is_empty()

@@ -5,15 +5,14 @@
 
 use alloy_primitives::{Address, B256};
 use async_trait::async_trait;
-use bursar_money::Network;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use crate::text::base64url;
 use crate::{
     Action, BudgetLeft, BudgetQuery, Code, Freezes, Heartbeat, PaymentId, Preview, Recall, ReceiptId, Refusal,
-    Selection, Sender,
-    text::{base64url, decimal},
+    Selection, Sender, Terms,
 };
 
 /// The authority, in this process or across the network.
@@ -88,33 +87,6 @@ pub struct Proposal {
     pub objection: Option<Refusal>,
     /// The newest purchase that the signer is known to have signed for.
     pub last_signed: Option<ReceiptId>,
-}
-
-/// What an offer asks for.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase", deny_unknown_fields)]
-pub struct Terms {
-    /// The x402 scheme.
-    pub scheme: String,
-    /// The chain.
-    pub network: Network,
-    /// The token's contract.
-    pub asset: Address,
-    /// The payee.
-    pub pay_to: Address,
-    /// In the token's smallest units.
-    #[serde(with = "decimal")]
-    pub amount: u128,
-    /// How long the vendor wants the payment to stay spendable.
-    pub max_timeout_seconds: u64,
-}
-
-impl Terms {
-    /// Stands in for the terms of a call that no vendor has seen: no scheme, no token, no payee and no amount.
-    pub fn unquoted(network: Network) -> Self {
-        let (asset, pay_to) = (Address::ZERO, Address::ZERO);
-        Self { scheme: String::new(), network, asset, pay_to, amount: 0, max_timeout_seconds: 0 }
-    }
 }
 
 /// The parts of a challenge that a payment must repeat exactly. The authority keeps them and does not read them.

@@ -17,11 +17,12 @@ mod seal;
 mod selection;
 mod sender;
 mod sign;
+mod terms;
 pub mod text;
 
 pub use action::{Action, Payment, Principal, Request};
 pub use attribution::{Attribution, BudgetKey, SignedPayment};
-pub use authorize::{Authorize, Earlier, Echo, Outcome, Permit, Proposal, Report, Terms, Told};
+pub use authorize::{Authorize, Earlier, Echo, Outcome, Permit, Proposal, Report, Told};
 pub use claims::{Decision, GATEWAY_AUDIENCE, Grant, ISSUER, Invalid, Receipt, SIGNER_AUDIENCE, Verified};
 pub use enquiry::{BudgetLeft, BudgetQuery, Preview, Recall};
 pub use freeze::{Freezes, Scope};
@@ -32,6 +33,7 @@ pub use seal::Seal;
 pub use selection::{Quote, Selection};
 pub use sender::{Heartbeat, SLOW_ANSWER_MS, Sender, UNREAD_SECONDS};
 pub use sign::{Assessment, Payer, PlannedPayment, Sign, SignRequest, Signature};
+pub use terms::Terms;
 
 /// The `v` of every action, receipt and grant.
 pub const VERSION: u32 = 1;

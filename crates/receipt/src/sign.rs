@@ -68,7 +68,7 @@ pub struct SignRequest {
     pub grant: String,
 }
 
-/// An EIP-3009 signature: `r`, `s`, `v`. Whoever holds it can move the money, so `Debug` hides it.
+/// A signature: `r`, `s`, `v`. Whoever holds it can move the money, so `Debug` hides it.
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Signature(pub FixedBytes<65>);
 

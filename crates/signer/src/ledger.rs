@@ -1,23 +1,18 @@
 //! The signer's record of what it has agreed to sign, and the daily totals.
 
-use std::{
-    collections::{BTreeMap, BTreeSet, btree_map::Entry},
-    sync::{
-        Arc,
-        atomic::{AtomicBool, Ordering},
-    },
-};
+use std::collections::btree_map::Entry;
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
-use alloy_primitives::{B256, U256};
+use alloy_primitives::B256;
 use bursar_money::Currency;
 use bursar_receipt::{Code, ReceiptId, Refusal, Signature};
+use bursar_scheme::Authorization;
 use bursar_store::{Group, Schema, Store, StoreError, Tx, params};
-use bursar_wire::Authorization;
 
-use crate::{
-    ROLE,
-    limits::{Admitted, grant_invalid},
-};
+use crate::ROLE;
+use crate::limits::{Admitted, grant_invalid};
 
 /// The signer's tables.
 pub const SCHEMA: Schema =
@@ -97,18 +92,9 @@ impl Ledger {
 }
 
 impl Recorded {
-    /// The EIP-712 hash, under the domain in the signer's own asset table and the nonce derived from the receipt.
+    /// The EIP-712 hash, with the signer's own tables of assets and contracts, and the nonce derived from the receipt.
     pub(crate) fn signing_hash(&self) -> B256 {
-        let (grant, payment) = (self.payment.grant(), &self.payment.grant().action.payment);
-        let authorization = Authorization {
-            from: payment.payer,
-            to: payment.pay_to,
-            value: U256::from(payment.amount),
-            valid_after: U256::from(payment.valid_after),
-            valid_before: U256::from(payment.valid_before),
-            nonce: grant.nonce(),
-        };
-        authorization.signing_hash(self.payment.asset())
+        Authorization::of(self.payment.obligation()).signing_hash(self.payment.asset())
     }
 }
 
@@ -130,7 +116,10 @@ fn record_all(tx: &mut Tx, payments: &[Arc<Admitted>]) -> Result<Vec<Result<Atte
     };
     let decisions = payments.iter().map(&mut decide).collect();
 
-    if tx.execute_many("INSERT INTO signer_payments VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, NULL, $10)", new)? > 0 {
+    if tx
+        .execute_many("INSERT INTO signer_payments VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, NULL, $10, $11)", new)?
+        > 0
+    {
         tx.execute_many(
             "INSERT INTO signer_days VALUES ($1, $2, $3)
              ON CONFLICT (day, currency) DO UPDATE SET micros = excluded.micros",
@@ -163,7 +152,7 @@ fn day_of(payment: &Admitted) -> (u64, Currency) {
     (payment.asked_at() / DAY_SECONDS, payment.asset().currency)
 }
 
-fn row_of(admitted: &Admitted) -> [bursar_store::Value; 10] {
+fn row_of(admitted: &Admitted) -> [bursar_store::Value; 11] {
     let (grant, payment) = (admitted.grant(), &admitted.grant().action.payment);
     let purchase = (&grant.action.principal, &grant.action.request, &grant.attribution);
     params![
@@ -177,6 +166,7 @@ fn row_of(admitted: &Admitted) -> [bursar_store::Value; 10] {
         payment.amount,
         payment.valid_before,
         serde_json::to_string(&purchase).expect("it was read from JSON"),
+        serde_json::to_string(&admitted.obligation().instrument).expect("an instrument is plain data"),
     ]
 }
 

@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use bursar_config::Span;
 use bursar_money::{Address, Asset, Network, Value};
 use bursar_receipt::{Code, Grant, Payment, Refusal, Verified};
+use bursar_scheme::Obligation;
 
 /// What the signer pays, to whom, and how much.
 pub struct Limits {
@@ -39,6 +40,7 @@ pub struct Validity {
 /// A genuine grant for this wallet, in a listed asset, to a listed payee. Only [`Limits::admit`] makes one.
 pub(crate) struct Admitted {
     grant: Verified<Grant>,
+    obligation: Obligation,
     payable: Payable,
     validity: Validity,
     now: u64,
@@ -47,15 +49,14 @@ pub(crate) struct Admitted {
 impl Limits {
     /// The checks that a retry must pass too, so that removing a payee or an asset stops every signature for it.
     pub(crate) fn admit(&self, grant: Verified<Grant>, wallet: Address, now: u64) -> Result<Admitted, Refusal> {
-        let Payment { scheme, network, asset, payer, pay_to, .. } = &grant.action.payment;
-        if scheme != "exact" {
-            return Err(grant_invalid("its scheme is not `exact`"));
-        }
-        if *payer != wallet {
+        let unknown = || grant_invalid("its scheme, transfer method or spender is not one that the signer knows");
+        let obligation = grant.action.payment.obligation(grant.nonce()).ok_or_else(unknown)?;
+        let Obligation { network, asset, payer, pay_to, .. } = obligation;
+        if payer != wallet {
             return Err(grant_invalid(format!("it pays from {payer}, and the signer's wallet is {wallet}")));
         }
-        let payable = self.payable(*network, *asset, *pay_to)?.clone();
-        Ok(Admitted { grant, payable, validity: self.validity, now })
+        let payable = self.payable(network, asset, pay_to)?.clone();
+        Ok(Admitted { grant, obligation, payable, validity: self.validity, now })
     }
 
     /// The limits that apply to a payment in this asset, if the asset and the payee are listed.
@@ -126,6 +127,10 @@ impl Validity {
 impl Admitted {
     pub(crate) fn grant(&self) -> &Verified<Grant> {
         &self.grant
+    }
+
+    pub(crate) fn obligation(&self) -> &Obligation {
+        &self.obligation
     }
 
     pub(crate) fn asset(&self) -> &Asset {

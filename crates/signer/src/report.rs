@@ -2,9 +2,11 @@
 
 use alloy_primitives::B256;
 use bursar_money::{Address, Network, Value};
-use bursar_receipt::{ReceiptId, SignedPayment};
+use bursar_receipt::{ReceiptId, SignedPayment, Terms};
 use bursar_store::{Row, Store, StoreError, params};
-use jiff::{Timestamp, civil::Date, tz::TimeZone};
+use jiff::Timestamp;
+use jiff::civil::Date;
+use jiff::tz::TimeZone;
 use serde::Serialize;
 
 use crate::ledger::DAY_SECONDS;
@@ -63,9 +65,9 @@ pub async fn record(store: &Store, after: Option<ReceiptId>, limit: u32) -> Resu
 
 fn signed_payment(row: &Row) -> Result<SignedPayment, StoreError> {
     let Payment { receipt_id, network, asset, payer, pay_to, nonce, valid_before, .. } = payment(row)?;
-    let (scheme, amount) = ("exact".to_owned(), row.get("amount_units")?);
-    let payment =
-        bursar_receipt::Payment { scheme, network, asset, payer, pay_to, amount, valid_after: 0, valid_before };
+    let instrument = serde_json::from_str(&row.get::<String>("instrument")?).map_err(StoreError::corrupt)?;
+    let terms = Terms { instrument, network, asset, pay_to, amount: row.get("amount_units")?, max_timeout_seconds: 0 };
+    let payment = bursar_receipt::Payment::meeting(&terms, payer, valid_before);
     let purchase = row.get::<Option<String>>("purchase")?.map(|json| serde_json::from_str(&json)).transpose();
     Ok(SignedPayment { receipt_id, nonce, payment, purchase: purchase.map_err(StoreError::corrupt)? })
 }

@@ -1,12 +1,10 @@
-//! x402 and MCP messages, strict JSON and EIP-3009 hashing. No I/O.
+//! Strict JSON, MCP messages and the envelopes of x402. No I/O, and no signatures.
 
-mod eip3009;
 pub mod json;
 pub mod mcp;
 pub mod plain;
 mod quoting;
-mod text;
+pub mod text;
 pub mod x402;
 
-pub use eip3009::{Authorization, SignatureError};
 pub use quoting::{escape_invisible, excerpt, is_invisible, one_line};

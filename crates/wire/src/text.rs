@@ -6,14 +6,16 @@ use serde::{Deserialize, Deserializer, Serializer};
 
 use crate::excerpt;
 
-pub(crate) mod decimal {
+/// A number below 2^256, as a decimal string.
+#[allow(missing_docs)]
+pub mod decimal {
     use super::*;
 
-    pub(crate) fn serialize<S: Serializer>(number: &U256, to: S) -> Result<S::Ok, S::Error> {
+    pub fn serialize<S: Serializer>(number: &U256, to: S) -> Result<S::Ok, S::Error> {
         to.collect_str(number)
     }
 
-    pub(crate) fn deserialize<'de, D: Deserializer<'de>>(from: D) -> Result<U256, D::Error> {
+    pub fn deserialize<'de, D: Deserializer<'de>>(from: D) -> Result<U256, D::Error> {
         read(from, "an unsigned decimal string below 2^256", |text| {
             let digits_only = !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_digit());
             digits_only.then(|| U256::from_str_radix(text, 10).ok())?
@@ -21,20 +23,22 @@ pub(crate) mod decimal {
     }
 }
 
-pub(crate) mod address {
+/// An address, written with its checksum.
+#[allow(missing_docs)]
+pub mod address {
     use super::*;
 
-    pub(crate) fn serialize<S: Serializer>(address: &Address, to: S) -> Result<S::Ok, S::Error> {
+    pub fn serialize<S: Serializer>(address: &Address, to: S) -> Result<S::Ok, S::Error> {
         to.collect_str(address)
     }
 
-    pub(crate) fn deserialize<'de, D: Deserializer<'de>>(from: D) -> Result<Address, D::Error> {
+    pub fn deserialize<'de, D: Deserializer<'de>>(from: D) -> Result<Address, D::Error> {
         read(from, "an address: 0x and 40 hex digits", parse_address)
     }
 }
 
-/// In any case: peers do not agree on checksums.
-pub(crate) fn parse_address(text: &str) -> Option<Address> {
+/// Reads an address in either letter case, since peers do not agree on checksums.
+pub fn parse_address(text: &str) -> Option<Address> {
     prefixed(text)?.parse().ok()
 }
 
@@ -42,11 +46,13 @@ pub(crate) fn parse_word(text: &str) -> Option<B256> {
     prefixed(text)?.parse().ok()
 }
 
-pub(crate) fn word<'de, D: Deserializer<'de>>(from: D) -> Result<B256, D::Error> {
+/// Reads 32 bytes as hex.
+pub fn word<'de, D: Deserializer<'de>>(from: D) -> Result<B256, D::Error> {
     read(from, "0x and 64 hex digits", parse_word)
 }
 
-pub(crate) fn bytes<'de, D: Deserializer<'de>>(from: D) -> Result<Bytes, D::Error> {
+/// Reads any number of bytes as hex.
+pub fn bytes<'de, D: Deserializer<'de>>(from: D) -> Result<Bytes, D::Error> {
     read(from, "0x and pairs of hex digits", |text| hex::decode(prefixed(text)?).ok().map(Bytes::from))
 }
 
@@ -65,7 +71,7 @@ fn read<'de, D: Deserializer<'de>, T>(
 }
 
 /// Reads a typed view of `value`. The error names the member that is wrong.
-pub(crate) fn typed<'a, T: Deserialize<'a>>(value: &'a serde_json::Value) -> Result<T, String> {
+pub fn typed<'a, T: Deserialize<'a>>(value: &'a serde_json::Value) -> Result<T, String> {
     // Keeping track of the path is dear, so it waits until there is an error to place.
     T::deserialize(value)
         .or_else(|_| serde_path_to_error::deserialize(value))

@@ -105,7 +105,7 @@ fn proposal(issuer: &Issuer) -> Proposal {
         idempotency_key: None,
         payer: Wallet::random().address(),
         terms: Terms {
-            scheme: "exact".into(),
+            instrument: Some(bursar_scheme::Instrument::Eip3009),
             network: USDC.network,
             asset: USDC.address,
             pay_to: PAYEE,

@@ -2,10 +2,12 @@
 
 use base64::prelude::{BASE64_STANDARD, BASE64_STANDARD_NO_PAD, Engine};
 use bursar_money::Assets;
-use bursar_wire::Authorization;
+use bursar_scheme::eip3009::Transfer;
+use bursar_scheme::permit2::Permit;
+use bursar_scheme::{Authorization, Offer, PaymentPayload};
 use bursar_wire::json::{self, DEFAULT_DEPTH};
 use bursar_wire::mcp::{Ending, Message, Reply, meta};
-use bursar_wire::x402::{Challenge, Offer, Payment, Settlement, Supported, Verdict, has_payment_material, header, v1};
+use bursar_wire::x402::{Challenge, Envelope, Settlement, Supported, Verdict, has_payment_material, header, v1};
 use bytes::Bytes;
 use http::{HeaderMap, HeaderValue};
 use serde_json::{Value, json};
@@ -44,10 +46,10 @@ pub fn challenge(input: &[u8]) -> Option<()> {
 /// A payment reads as it was written, alike in either carrier, and no signature serves for two nonces.
 pub fn payment(input: &[u8]) -> Option<()> {
     let written = json::parse(input, DEFAULT_DEPTH).ok()?;
-    let payment = Payment::read(written.clone()).ok()?;
+    let payment = PaymentPayload::read(written.clone()).ok()?;
     assert_eq!(written["x402Version"], 2);
     assert_number(&written["accepted"]["amount"], &payment.accepted.amount.to_string());
-    assert_authorization(&written["payload"]["authorization"], &payment.authorization);
+    assert_authorization(&written["payload"], &payment.authorization);
     assert_hex(&written["payload"]["signature"], &payment.signature.to_string());
 
     let call = |meta: Value| {
@@ -59,13 +61,16 @@ pub fn payment(input: &[u8]) -> Option<()> {
     let in_header = HeaderMap::from_iter([(header::PAYMENT_SIGNATURE, header::encode(&written))]);
     for (headers, message) in [(&in_header, &bare), (&HeaderMap::new(), &paid), (&in_header, &paid)] {
         assert!(has_payment_material(headers, message));
-        assert_eq!(Payment::carried(headers, message).ok().flatten().map(|it| it.json).as_ref(), Some(&written));
+        assert_eq!(Envelope::carried(headers, message).ok().flatten().map(|it| it.json).as_ref(), Some(&written));
     }
 
     let assets = Assets::built_in();
     let asset = assets.iter().next()?;
     if let Ok(signer) = payment.authorization.signer(asset, &payment.signature) {
-        let other = Authorization { nonce: !payment.authorization.nonce, ..payment.authorization };
+        let other = match payment.authorization {
+            Authorization::Eip3009(it) => Authorization::Eip3009(Transfer { nonce: !it.nonce, ..it }),
+            Authorization::Permit2(it) => Authorization::Permit2(Permit { nonce: !it.nonce, ..it }),
+        };
         assert_ne!(other.signer(asset, &payment.signature), Ok(signer));
     }
     Some(())
@@ -74,9 +79,9 @@ pub fn payment(input: &[u8]) -> Option<()> {
 /// A payment of version 1 reads as it was written, and never as one of version 2.
 pub fn payment_v1(input: &[u8]) -> Option<()> {
     let written = json::parse(input, DEFAULT_DEPTH).ok()?;
-    let payment = v1::Payment::read(&written).ok()?;
-    assert_authorization(&written["payload"]["authorization"], &payment.authorization);
-    assert!(Payment::read(written).is_err());
+    let payment = bursar_scheme::v1::PaymentPayload::read(&written).ok()?;
+    assert_authorization(&written["payload"], &payment.authorization);
+    assert!(PaymentPayload::read(written).is_err());
     Some(())
 }
 
@@ -111,43 +116,63 @@ pub fn supported(input: &[u8]) -> Option<()> {
 }
 
 fn check_offers(challenge: &Challenge) -> Option<()> {
-    let taken = challenge.offers().filter_map(|(written, offer)| Some((written, offer.ok()?)));
+    let taken = Offer::each_in(challenge).filter_map(|(written, offer)| Some((written, offer.ok()?)));
     let checked = taken.map(|(written, offer)| check_offer(challenge, written, &offer)).count();
     (checked > 0).then_some(())
 }
 
 fn check_offer(challenge: &Challenge, written: &Value, offer: &Offer) {
     let is_v1 = challenge.terms.x402_version == v1::VERSION;
-    assert_eq!((&written["scheme"], v1::is_offer(written)), (&json!("exact"), is_v1));
+    assert_eq!((&written["scheme"], v1::is_offer(written)), (&json!(offer.instrument.scheme()), is_v1));
     assert_number(&written[if is_v1 { "maxAmountRequired" } else { "amount" }], &offer.amount_units.to_string());
     assert_hex(&written["payTo"], &offer.pay_to.to_string());
     assert_hex(&written["asset"], &offer.asset.to_string());
     assert_eq!(written["maxTimeoutSeconds"], offer.max_timeout_seconds);
-    assert!(written["extra"]["paymentFlow"] != "escrow" && written["extra"]["assetTransferMethod"] != "permit2");
+    assert!(written["extra"]["paymentFlow"] != "escrow");
+    assert_eq!(
+        offer.instrument.needs_allowance(),
+        written["scheme"] == "upto" || written["extra"]["assetTransferMethod"] == "permit2"
+    );
     assert!(written["extra"]["splits"][0].is_null());
 
-    let (to, zero) = (offer.pay_to, Default::default());
-    let (value, nonce) = (offer.amount_units.try_into().expect("it fits"), Default::default());
-    let authorization = Authorization { from: to, to, value, valid_after: zero, valid_before: zero, nonce };
+    let (to, value) = (offer.pay_to, offer.amount_units.try_into().expect("it fits"));
+    let authorization = Authorization::of(&offer.obligation(to, 1, Default::default()));
     if is_v1 {
-        let payment = v1::Payment::read(&v1::Payment::write(written, &authorization, &[1])).expect("our payment");
+        let payment = bursar_scheme::v1::PaymentPayload::read(&v1::envelope(written, authorization.payload(&[1])))
+            .expect("our payment");
         assert_eq!((payment.network, payment.authorization), (offer.network, authorization));
     } else {
         let (resource, extensions) = (challenge.terms.resource.as_ref(), challenge.terms.extensions.as_ref());
-        let payment = Payment::write(written, resource, extensions, &authorization, &[1], "pay_0123456789abcdef");
-        let Payment { accepted, json, .. } = Payment::read(payment).expect("our payment");
+        let payment =
+            json!(Envelope::write(written, resource, extensions, authorization.payload(&[1]), "pay_0123456789abcdef"));
+        let PaymentPayload { accepted, json, .. } = PaymentPayload::read(payment).expect("our payment");
         assert_eq!((accepted.network(), accepted.pay_to(), accepted.amount), (Some(offer.network), Some(to), value));
         assert_eq!(json["accepted"], *written);
     }
 }
 
-fn assert_authorization(written: &Value, read: &Authorization) {
-    assert_hex(&written["from"], &read.from.to_string());
-    assert_hex(&written["to"], &read.to.to_string());
-    assert_hex(&written["nonce"], &read.nonce.to_string());
-    assert_number(&written["value"], &read.value.to_string());
-    assert_number(&written["validAfter"], &read.valid_after.to_string());
-    assert_number(&written["validBefore"], &read.valid_before.to_string());
+fn assert_authorization(payload: &Value, read: &Authorization) {
+    match read {
+        Authorization::Eip3009(read) => {
+            let written = &payload["authorization"];
+            assert_hex(&written["from"], &read.from.to_string());
+            assert_hex(&written["to"], &read.to.to_string());
+            assert_hex(&written["nonce"], &read.nonce.to_string());
+            assert_number(&written["value"], &read.value.to_string());
+            assert_number(&written["validAfter"], &read.valid_after.to_string());
+            assert_number(&written["validBefore"], &read.valid_before.to_string());
+        }
+        Authorization::Permit2(read) => {
+            let written = &payload["permit2Authorization"];
+            assert_hex(&written["from"], &read.owner.to_string());
+            assert_hex(&written["spender"], &read.proxy.address().to_string());
+            assert_hex(&written["permitted"]["token"], &read.token.to_string());
+            assert_hex(&written["witness"]["to"], &read.to.to_string());
+            assert_number(&written["permitted"]["amount"], &read.amount.to_string());
+            assert_number(&written["nonce"], &read.nonce.to_string());
+            assert_number(&written["deadline"], &read.deadline.to_string());
+        }
+    }
 }
 
 fn assert_number(written: &Value, read: &str) {

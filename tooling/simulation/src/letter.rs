@@ -3,17 +3,16 @@
 use std::fmt;
 
 use axum::body::Body;
-use bursar_wire::{
-    Authorization,
-    x402::{header, secret},
-};
+use bursar_scheme::Authorization;
+use bursar_wire::x402::{header, secret};
 use bytes::Bytes;
 use http::{Request, Response};
 use serde::Deserialize;
 use serde_json::Value;
 use strum::IntoEnumIterator;
 
-use crate::{chain::token::Signed, cluster::Role};
+use crate::chain::token::Signed;
+use crate::cluster::Role;
 
 /// Marks a request whose sender is up to something, and is owed no particular answer. No role reads it.
 pub const HOSTILE_HEADER: &str = "simulation-hostile";

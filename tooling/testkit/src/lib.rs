@@ -7,4 +7,5 @@ pub mod issuer;
 mod loopback;
 pub mod mcp;
 pub mod oauth;
+pub mod permit;
 pub mod wallet;

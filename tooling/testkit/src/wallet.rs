@@ -2,9 +2,12 @@
 
 use alloy_primitives::{Address, B256, Bytes, U256, hex};
 use alloy_sol_types::{SolCall, SolStruct, eip712_domain};
-use bursar_chain::{Authorization, Since, token::transferWithAuthorization_1Call};
+use bursar_chain::{Hold, Since};
 use bursar_money::{Asset, Assets};
-use secp256k1::{Message, SecretKey, ecdsa::RecoverableSignature};
+use bursar_scheme::eip3009::abi::transferWithAuthorization_1Call;
+use bursar_scheme::{Instrument, Obligation};
+use secp256k1::ecdsa::RecoverableSignature;
+use secp256k1::{Message, SecretKey};
 use serde_json::{Value, json};
 
 /// A key that exists for one test.
@@ -141,9 +144,18 @@ impl Signed {
     }
 
     /// What to look for on chain, from its first block on.
-    pub fn authorization(&self) -> Authorization {
-        let Transfer { ref asset, from, to, value, valid_before, nonce, .. } = self.transfer;
-        Authorization { asset: asset.address, from, to, value, nonce, valid_before, since: Since::Block(0) }
+    pub fn hold(&self) -> Hold {
+        self.transfer.hold(Instrument::Eip3009)
+    }
+}
+
+impl Transfer {
+    pub(crate) fn hold(&self, instrument: Instrument) -> Hold {
+        let Self { ref asset, from: payer, to: pay_to, value: max_units, valid_after, valid_before, nonce } = *self;
+        let (network, asset) = (asset.network, asset.address);
+        let obligation =
+            Obligation { instrument, network, asset, payer, pay_to, max_units, valid_after, valid_before, nonce };
+        Hold { obligation, since: Since::Block(0) }
     }
 }
 

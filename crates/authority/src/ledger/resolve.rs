@@ -2,20 +2,16 @@
 
 use alloy_primitives::B256;
 use bursar_audit::AlertKind;
-use bursar_chain::{Authorization, Block, Cursor, Fate, Inflow, Movement, Outflow, Since};
+use bursar_chain::{Block, Cursor, Fate, Hold, Inflow, Movement, Outflow, Since};
 use bursar_money::Asset;
-use bursar_receipt::Payment;
 use bursar_store::{StoreError, Tx, params};
 use jiff::Timestamp;
 
-use super::{
-    alerts::Alert,
-    reservations::{Books, News, RESERVATIONS, Reservation, Standing, read_all},
-    seconds,
-    strays::{self, Suspicion},
-    transfers,
-    wallets::{Balance, Wallet},
-};
+use super::alerts::Alert;
+use super::reservations::{Books, News, RESERVATIONS, Reservation, Standing, read_all};
+use super::strays::{self, Suspicion};
+use super::wallets::{Balance, Wallet};
+use super::{seconds, transfers};
 use crate::purchase::State;
 
 /// How long, by the chain's clock, before a payment whose fate the node could not show is asked about again.
@@ -102,11 +98,11 @@ pub fn follow(tx: &mut Tx, wallet: i64, stretch: &Stretch, now: Timestamp) -> Re
 }
 
 /// Held payments whose state is worth reading at a block of this time, those that have waited longest first.
-pub fn due(tx: &mut Tx, wallet: i64, chain_time: u64, limit: usize) -> Result<Vec<Authorization>, StoreError> {
+pub fn due(tx: &mut Tx, wallet: i64, chain_time: u64, limit: usize) -> Result<Vec<Hold>, StoreError> {
     let sql = format!("{RESERVATIONS} WHERE wallet = $1 AND due_at <= $2 ORDER BY due_at LIMIT $3");
-    let authorization = |(nonce, it): (B256, Reservation)| {
-        let Payment { asset, payer: from, pay_to: to, amount: value, valid_before, .. } = it.payment;
-        Authorization { asset, from, to, value, nonce, valid_before, since: Since::Time(it.reserved_at) }
+    let authorization = |(nonce, it): (B256, Reservation)| Hold {
+        obligation: it.payment.obligation(nonce).expect("x"),
+        since: Since::Time(it.reserved_at),
     };
     Ok(read_all(&tx.query(&sql, params![wallet, chain_time, limit])?)?.into_iter().map(authorization).collect())
 }
@@ -124,7 +120,8 @@ pub fn conclude(
     for (nonce, fate) in fates {
         let Some(it) = books.reservations.get_mut(nonce).filter(|it| it.now.state == State::Held) else { continue };
         match *fate {
-            Fate::Paid { transaction, block } => books.alerts.extend(it.settle(transaction, block, true)),
+            Fate::Untraced { .. } => {}
+            Fate::Captured { transaction, block, .. } => books.alerts.extend(it.settle(transaction, block, true)),
             // Money did leave under this receipt, so the budget goes on counting it.
             Fate::UsedOtherwise { transaction, block } => books.alerts.extend(it.settle(transaction, block, false)),
             Fate::ExpiredUnused => it.now = Standing::released(head),

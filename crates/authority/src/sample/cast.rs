@@ -102,7 +102,7 @@ impl Errand {
             idempotency_key: None,
             payer: PAYER,
             terms: Terms {
-                scheme: "exact".into(),
+                instrument: Some(bursar_scheme::Instrument::Eip3009),
                 network,
                 asset: asset.address,
                 pay_to,

@@ -111,7 +111,7 @@ async fn a_bad_token_body_or_offer_is_refused_with_no_receipt_and_no_row() {
             body(r#"{"jsonrpc":"2.0","id":1,"method":"tools/call","params":{"name":"a","name":"b"}}"#),
         ),
         (Code::PolicyDenied, world.changed(|it| it.body = "[".repeat(100_000).into())),
-        (Code::UnsupportedTerms, world.changed(|it| it.terms.scheme = "upto".into())),
+        (Code::UnsupportedTerms, world.changed(|it| it.terms.instrument = None)),
         (Code::UnsupportedTerms, world.changed(|it| it.terms.max_timeout_seconds = 0)),
         (Code::UnsupportedTerms, world.changed(|it| it.echo.extensions = Some("x".repeat(1 << 20).into()))),
     ];

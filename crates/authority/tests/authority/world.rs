@@ -168,7 +168,7 @@ impl World {
             idempotency_key: None,
             payer: self.payer.address(),
             terms: Terms {
-                scheme: "exact".into(),
+                instrument: Some(bursar_scheme::Instrument::Eip3009),
                 network: NETWORK,
                 asset: TOKEN,
                 pay_to: PAYEE,

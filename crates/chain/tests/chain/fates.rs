@@ -1,10 +1,11 @@
 //! What became of an authorization.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::time::Duration;
 
-use bursar_chain::{Authorization, Fate, Finality, Since};
+use bursar_chain::{Fate, Finality, Hold, Since};
 use bursar_money::Address;
 use bursar_testkit::wallet::Transfer;
 use serde_json::json;
@@ -22,10 +23,10 @@ async fn each_authorization_gets_its_own_fate() {
     let displaced_in = world.submit(&world.payer.sign(Transfer { value: 30, ..displaced.transfer.clone() }));
     world.devnet.advance(Duration::from_secs(3600));
 
-    let authorizations = [paid, cancelled, displaced, expired, open].map(|signed| signed.authorization());
+    let authorizations = [paid, cancelled, displaced, expired, open].map(|signed| signed.hold());
     let fates = world.devnet.chain().fates(&authorizations).await.unwrap();
 
-    assert_eq!(fates[0], Fate::Paid { transaction: paid_in, block: paid_at });
+    assert_eq!(fates[0], Fate::Captured { units: 1, transaction: paid_in, block: paid_at });
     assert!(matches!(fates[1], Fate::Cancelled { transaction, .. } if Some(transaction) == cancelled_in));
     assert!(matches!(fates[2], Fate::UsedOtherwise { transaction, .. } if transaction == displaced_in));
     assert_eq!(fates[3..], [Fate::ExpiredUnused, Fate::Open]);
@@ -34,7 +35,7 @@ async fn each_authorization_gets_its_own_fate() {
 #[tokio::test]
 async fn an_authorization_expires_in_the_very_second_of_valid_before() {
     let world = World::new().await;
-    let expiring = |valid_before| Authorization { valid_before, ..world.sign(1).authorization() };
+    let expiring = |valid_before| world.payer.sign(Transfer { valid_before, ..world.sign(1).transfer }).hold();
     let now = world.devnet.time();
     let fates = world.devnet.chain().fates(&[expiring(now), expiring(now + 1)]).await.unwrap();
     assert_eq!(fates, [Fate::ExpiredUnused, Fate::Open]);
@@ -47,12 +48,12 @@ async fn nothing_is_concluded_from_a_block_that_is_not_final() {
     world.devnet.set_finality_lag(2);
     let transaction = world.submit(&paid);
     world.devnet.advance(Duration::from_secs(3600));
-    let (chain, authorization) = (world.devnet.chain(), paid.authorization());
+    let (chain, authorization) = (world.devnet.chain(), paid.hold());
 
     assert_eq!([world.fate(&paid).await, world.fate(&expired).await], [Fate::Open; 2]);
     assert_eq!(chain.fate_in(&authorization, transaction).await.unwrap(), Fate::Open);
     let at_latest = chain.with_finality(Finality::Latest).fate_in(&authorization, transaction).await.unwrap();
-    assert!(matches!(at_latest, Fate::Paid { .. }));
+    assert!(matches!(at_latest, Fate::Captured { .. }));
 
     world.mine(2);
     assert_eq!([world.fate(&paid).await, world.fate(&expired).await], [at_latest, Fate::ExpiredUnused]);
@@ -66,7 +67,7 @@ async fn a_head_that_was_reorganised_away_gives_an_error_and_no_fate() {
     let head = world.devnet.chain().head().await.unwrap();
     world.devnet.reorg(1);
 
-    assert!(world.devnet.chain().fates_at(&[signed.authorization()], &head).await.is_err());
+    assert!(world.devnet.chain().fates_at(&[signed.hold()], &head).await.is_err());
     assert_eq!(world.fate(&signed).await, Fate::Open);
 }
 
@@ -83,7 +84,7 @@ async fn a_missing_log_or_receipt_proves_nothing() {
                 response["result"] = nothing.clone();
             }
         });
-        assert_eq!(forgetful.fates(&[signed.authorization()]).await.unwrap(), [Fate::Open], "{method}");
+        assert_eq!(forgetful.fates(&[signed.hold()]).await.unwrap(), [Fate::Open], "{method}");
     }
 }
 
@@ -97,7 +98,7 @@ async fn a_receipt_from_another_fork_is_not_a_payment() {
             response["result"]["blockHash"] = json!(bursar_chain::B256::repeat_byte(7));
         }
     });
-    assert_eq!(forked.fate_in(&signed.authorization(), transaction).await.unwrap(), Fate::Open);
+    assert_eq!(forked.fate_in(&signed.hold(), transaction).await.unwrap(), Fate::Open);
 }
 
 #[tokio::test]
@@ -115,8 +116,8 @@ async fn only_the_tokens_very_next_log_can_be_the_transfer() {
                 logs.insert(1, other);
             }
         });
-        let fate = interposing.fate_in(&signed.authorization(), transaction).await.unwrap();
-        assert_eq!(matches!(fate, Fate::Paid { .. }), paid, "{fate:?}");
+        let fate = interposing.fate_in(&signed.hold(), transaction).await.unwrap();
+        assert_eq!(matches!(fate, Fate::Captured { .. }), paid, "{fate:?}");
     }
 }
 
@@ -124,7 +125,7 @@ async fn only_the_tokens_very_next_log_can_be_the_transfer() {
 async fn an_equal_transfer_under_another_nonce_is_not_this_payment() {
     let world = World::new().await;
     let transaction = world.submit(&world.sign(1));
-    assert_eq!(world.devnet.chain().fate_in(&world.sign(1).authorization(), transaction).await.unwrap(), Fate::Open);
+    assert_eq!(world.devnet.chain().fate_in(&world.sign(1).hold(), transaction).await.unwrap(), Fate::Open);
 }
 
 #[tokio::test]
@@ -135,8 +136,8 @@ async fn a_payment_is_found_however_wrong_the_hint() {
     (0..40).for_each(|_| world.devnet.advance(Duration::from_secs(100)));
 
     for since in [Since::Time(0), Since::Time(signed_at), Since::Time(u64::MAX), Since::Block(30), Since::Block(999)] {
-        let fates = world.devnet.chain().fates(&[Authorization { since, ..signed.authorization() }]).await.unwrap();
-        assert!(matches!(fates[0], Fate::Paid { .. }), "{since:?}");
+        let fates = world.devnet.chain().fates(&[Hold { since, ..signed.hold() }]).await.unwrap();
+        assert!(matches!(fates[0], Fate::Captured { .. }), "{since:?}");
     }
 }
 
@@ -160,13 +161,13 @@ async fn without_logs_the_state_leads_to_the_transaction_as_far_back_as_the_node
     let world = World::new().await;
     let (cancelled, mut authorizations) = (world.sign(9), Vec::new());
     world.devnet.call_token(world.payer.address(), world.payer.cancellation(&cancelled.transfer)).unwrap();
-    authorizations.push(cancelled.authorization());
+    authorizations.push(cancelled.hold());
     let oldest_kept = world.devnet.chain().head().await.unwrap().number;
     for blocks_after in [30, 7, 1, 0, 0] {
         let signed = world.sign(5);
         world.submit(&signed);
         world.mine(blocks_after);
-        authorizations.push(signed.authorization());
+        authorizations.push(signed.hold());
     }
     let mut pruned = Vec::new();
     for number in 0..oldest_kept {
@@ -181,7 +182,7 @@ async fn without_logs_the_state_leads_to_the_transaction_as_far_back_as_the_node
     let fates = logless.fates(&authorizations).await.unwrap();
 
     assert_eq!(fates, world.devnet.chain().fates(&authorizations).await.unwrap());
-    assert!(matches!(fates[..], [Fate::Cancelled { .. }, .., Fate::Paid { .. }]) && !fates.contains(&Fate::Open));
+    assert!(matches!(fates[..], [Fate::Cancelled { .. }, .., Fate::Captured { .. }]) && !fates.contains(&Fate::Open));
     assert_eq!(world.devnet.balance(crate::PAYEE), 25);
 }
 
@@ -200,10 +201,10 @@ async fn an_outage_that_begins_at_a_request_for_logs_is_not_taken_for_a_refusal_
             *response = json!({"id": call["id"], "error": {"code": -32011, "message": "not served"}});
         }
     });
-    assert!(chain.fates(&[signed.authorization()]).await.is_err());
+    assert!(chain.fates(&[signed.hold()]).await.is_err());
 
     has_recovered.store(true, SeqCst);
     let before = log_requests.load(SeqCst);
-    assert!(matches!(chain.fates(&[signed.authorization()]).await.unwrap()[..], [Fate::Paid { .. }]));
+    assert!(matches!(chain.fates(&[signed.hold()]).await.unwrap()[..], [Fate::Captured { .. }]));
     assert!(log_requests.load(SeqCst) > before);
 }

@@ -3,6 +3,7 @@
 
 mod config;
 mod fates;
+mod permit2;
 mod providers;
 mod quirks;
 mod scan;
@@ -10,7 +11,7 @@ mod scan;
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use bursar_chain::{Authorization, B256, Chain, ChainError, Fate, HttpTransport, Transport, Tuning};
+use bursar_chain::{B256, Chain, ChainError, Fate, Hold, HttpTransport, Transport, Tuning};
 use bursar_devnet::{Devnet, NETWORK, Running};
 use bursar_money::Address;
 use bursar_testkit::wallet::{Signed, Wallet};
@@ -20,17 +21,17 @@ const PAYEE: Address = Address::repeat_byte(0x11);
 
 /// Reads fates at the chain's present head.
 trait AtHead {
-    async fn fates(&self, authorizations: &[Authorization]) -> Result<Vec<Fate>, ChainError>;
-    async fn fate_in(&self, authorization: &Authorization, transaction: B256) -> Result<Fate, ChainError>;
+    async fn fates(&self, authorizations: &[Hold]) -> Result<Vec<Fate>, ChainError>;
+    async fn fate_in(&self, authorization: &Hold, transaction: B256) -> Result<Fate, ChainError>;
 }
 
 impl AtHead for Chain {
-    async fn fates(&self, authorizations: &[Authorization]) -> Result<Vec<Fate>, ChainError> {
+    async fn fates(&self, authorizations: &[Hold]) -> Result<Vec<Fate>, ChainError> {
         self.fates_at(authorizations, &self.head().await?).await
     }
 
-    async fn fate_in(&self, authorization: &Authorization, transaction: B256) -> Result<Fate, ChainError> {
-        Ok(self.fates_in(&[(authorization.clone(), transaction)], &self.head().await?).await?[0])
+    async fn fate_in(&self, authorization: &Hold, transaction: B256) -> Result<Fate, ChainError> {
+        Ok(self.fates_in(&[(authorization.obligation, transaction)], &self.head().await?).await?[0])
     }
 }
 
@@ -61,7 +62,7 @@ impl World {
     }
 
     async fn fate(&self, signed: &Signed) -> Fate {
-        self.devnet.chain().fates(&[signed.authorization()]).await.unwrap()[0]
+        self.devnet.chain().fates(&[signed.hold()]).await.unwrap()[0]
     }
 
     /// The chain through a provider that sees each call and may alter the response to it.

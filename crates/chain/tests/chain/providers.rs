@@ -22,11 +22,11 @@ async fn many_payments_are_found_through_tight_limits() {
     let transactions: Vec<_> = signed.iter().map(|signed| world.submit(signed)).collect();
     world.devnet.set_limits(Limits { log_range: 25, log_results: 10, batch_size: 7 });
 
-    let authorizations: Vec<_> = signed.iter().map(|signed| signed.authorization()).collect();
+    let authorizations: Vec<_> = signed.iter().map(|signed| signed.hold()).collect();
     let fates = world.devnet.chain().fates(&authorizations).await.unwrap();
 
     for (fate, expected) in fates.into_iter().zip(transactions) {
-        assert!(matches!(fate, Fate::Paid { transaction, .. } if transaction == expected), "{fate:?}");
+        assert!(matches!(fate, Fate::Captured { transaction, .. } if transaction == expected), "{fate:?}");
     }
 }
 
@@ -42,8 +42,9 @@ async fn calls_that_were_rate_limited_are_sent_again() {
     let signed = [1, 2, 3, 4].map(|value| world.sign(value));
     world.submit(&signed[2]);
 
-    let authorizations = signed.map(|signed| signed.authorization());
-    let spent = limiting.spent(&authorizations, &limiting.head().await.unwrap()).await.unwrap();
+    let authorizations = signed.map(|signed| signed.hold());
+    let spent =
+        limiting.spent(authorizations.iter().map(|it| &it.obligation), &limiting.head().await.unwrap()).await.unwrap();
     assert_eq!(spent, [false, false, true, false]);
 }
 
@@ -72,14 +73,15 @@ async fn nothing_is_read_from_a_provider_of_another_chain() {
         assert_eq!(call["method"], "eth_chainId");
         response["result"] = json!("0x1");
     });
-    let fates = elsewhere.fates(&[world.sign(1).authorization()]).await;
+    let fates = elsewhere.fates(&[world.sign(1).hold()]).await;
     assert!(matches!(fates, Err(ChainError::WrongChain { served: 1, .. })));
 }
 
 #[tokio::test]
 async fn an_address_with_no_token_is_an_error_and_not_an_unused_nonce() {
     let world = World::new().await;
-    let authorization = bursar_chain::Authorization { asset: PAYEE, valid_before: 0, ..world.sign(1).authorization() };
+    let mut authorization = world.sign(1).hold();
+    (authorization.obligation.asset, authorization.obligation.valid_before) = (PAYEE, 0);
     assert!(matches!(world.devnet.chain().fates(&[authorization]).await, Err(ChainError::Malformed(_))));
 }
 

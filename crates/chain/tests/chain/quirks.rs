@@ -46,14 +46,17 @@ async fn a_batch_that_geth_cuts_short_is_sent_again_in_smaller_ones() {
     let world = World::new().await;
     let signed: Vec<_> = (1..=12).map(|value| world.sign(value)).collect();
     world.submit(&signed[9]);
-    let authorizations: Vec<_> = signed.iter().map(|signed| signed.authorization()).collect();
+    let authorizations: Vec<_> = signed.iter().map(|signed| signed.hold()).collect();
     for (code, message) in [(-32003, "response too large"), (-32002, "request timed out")] {
         let cutting = world.through(move |call, response| {
             if call["id"].as_u64() > Some(3) {
                 *response = refusal(call, code, message);
             }
         });
-        let spent = cutting.spent(&authorizations, &cutting.head().await.unwrap()).await.unwrap();
+        let spent = cutting
+            .spent(authorizations.iter().map(|it| &it.obligation), &cutting.head().await.unwrap())
+            .await
+            .unwrap();
         assert_eq!(spent, Vec::from_iter((0..12).map(|position| position == 9)), "{message}");
     }
 }
@@ -82,10 +85,10 @@ async fn a_range_of_logs_that_always_times_out_is_narrowed_for_the_next_look() {
 
     let mut looks = Vec::new();
     for _ in 0..4 {
-        looks.push(chain.fates(&[signed.authorization()]).await);
+        looks.push(chain.fates(&[signed.hold()]).await);
     }
     assert!(matches!(looks[0], Err(ChainError::TimedOut)), "{looks:?}");
-    assert!(matches!(looks[3].as_deref(), Ok([Fate::Paid { .. }])), "{looks:?}");
+    assert!(matches!(looks[3].as_deref(), Ok([Fate::Captured { .. }])), "{looks:?}");
 }
 
 #[tokio::test]

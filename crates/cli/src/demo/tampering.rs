@@ -7,9 +7,9 @@ use bursar_gateway::enforcement::Agent;
 use bursar_gateway::{Binding, paid_request};
 use bursar_host::Host;
 use bursar_receipt::{Authorize, Echo, Outcome, Proposal, Report, Sign, SignRequest, Terms};
+use bursar_scheme::{Instrument, Offer};
 use bursar_wire::json::DEFAULT_DEPTH;
 use bursar_wire::mcp::Message;
-use bursar_wire::x402::{EXACT, Offer};
 use http::Request;
 
 use super::refusals::Refused;
@@ -43,7 +43,7 @@ async fn proposal(stage: &Stage, token: String, text: &str) -> anyhow::Result<Pr
     let url = stage.url("paywall", "/mcp");
     let asked = terms(&url, word_frequency(text)).await?;
     let offer = asked.accepts.into_iter().next().context("the terms offer nothing")?;
-    let Offer { network, asset, pay_to, amount_units, max_timeout_seconds, .. } = Offer::read(&offer)?;
+    let terms = Terms::from(&Offer::read(&offer)?);
     Ok(Proposal {
         token,
         target: "acme".into(),
@@ -55,9 +55,9 @@ async fn proposal(stage: &Stage, token: String, text: &str) -> anyhow::Result<Pr
         task: None,
         idempotency_key: None,
         payer: stage.payer,
-        terms: Terms { scheme: EXACT.into(), network, asset, pay_to, amount: amount_units, max_timeout_seconds },
         echo: Echo { offer, resource: asked.resource, extensions: asked.extensions },
-        deadline_seconds: max_timeout_seconds,
+        deadline_seconds: terms.max_timeout_seconds,
+        terms,
         sender: Default::default(),
         objection: None,
         last_signed: None,

@@ -7,8 +7,8 @@ use anyhow::Context;
 use bursar_config::HttpUrl;
 use bursar_host::{Client, Clock, Entropy};
 use bursar_money::Address;
-use bursar_wire::Authorization;
-use bursar_wire::x402::{Offer, Payment, Terms, secret};
+use bursar_scheme::{Authorization, Offer, PaymentPayload};
+use bursar_wire::x402::{Envelope, Terms, secret};
 use bytes::Bytes;
 use http::{HeaderMap, Request, Response};
 use secp256k1::SecretKey;
@@ -29,18 +29,19 @@ impl WalkIn {
     pub(super) fn pay(&self, terms: &Terms, payee: Address) -> anyhow::Result<Value> {
         let accepted = terms.accepts.first().context("the terms offer nothing")?;
         let offer = Offer::read(accepted)?;
-        let authorization = Authorization {
-            from: self.address,
-            to: payee,
-            value: U256::from(offer.amount_units),
-            valid_after: U256::ZERO,
-            valid_before: U256::from(Clock::system().seconds() + offer.max_timeout_seconds),
-            nonce: B256::new(Entropy::system().bytes()),
-        };
+        let (valid_before, nonce) = (Clock::system().seconds() + offer.max_timeout_seconds, Entropy::system().bytes());
+        let obligation = Offer { pay_to: payee, ..offer }.obligation(self.address, valid_before, B256::new(nonce));
+        let authorization = Authorization::of(&obligation);
         let signature = authorization.sign(&bursar_devnet::asset(), &self.key);
         // As a stock client does, it echoes the challenge's secret and adds no payment id.
         let echo = terms.extensions.as_ref().map(|all| json!({ secret::NAME: all[secret::NAME] }));
-        Ok(Payment::write(accepted, terms.resource.as_ref(), echo.as_ref(), &authorization, &signature, ""))
+        Ok(json!(Envelope::write(
+            accepted,
+            terms.resource.as_ref(),
+            echo.as_ref(),
+            authorization.payload(&signature),
+            ""
+        )))
     }
 }
 

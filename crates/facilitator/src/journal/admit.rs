@@ -36,10 +36,10 @@ pub(crate) fn admit(tx: &mut Tx, admission: &Admission) -> Result<Result<Settlem
     let row = params![
         account.network.chain_id(),
         authorization.asset,
-        authorization.from,
+        authorization.payer,
         authorization.nonce,
-        authorization.to,
-        authorization.value,
+        authorization.pay_to,
+        authorization.max_units,
         authorization.valid_before.min(i64::MAX.unsigned_abs()),
         verified.unused_at_block,
         verified.fingerprint,
@@ -82,7 +82,7 @@ impl Account {
         let sql = "SELECT amount_units FROM facilitator_settlements
                    WHERE chain_id = $1 AND relayer = $2 AND nonce >= $3 AND payer = $4 AND asset = $5 AND state <> 'failed'";
         let (chain_id, it) = (self.network.chain_id(), &verified.authorization);
-        let rows = tx.query(sql, params![chain_id, self.key.address, verified.mined_nonces, it.from, it.asset])?;
+        let rows = tx.query(sql, params![chain_id, self.key.address, verified.mined_nonces, it.payer, it.asset])?;
         rows.iter().try_fold(0_u128, |sum, row| Ok(sum.saturating_add(row.get(0)?)))
     }
 }

@@ -7,19 +7,16 @@ mod admit;
 mod upkeep;
 
 use alloy_primitives::{Address, B256, Bytes};
-use bursar_chain::{Authorization, Since};
+use bursar_chain::{Hold, Since};
 use bursar_money::Network;
+use bursar_scheme::{Instrument, Obligation};
 use bursar_store::{Row, StoreError, Tx, params};
 
-pub(crate) use self::{
-    admit::{Admission, admit},
-    upkeep::{Backlog, Change, prune},
-};
-use crate::{
-    fees::Fees,
-    key::{Errand, Key, Signed},
-    refusal::Reason,
-};
+pub(crate) use self::admit::{Admission, admit};
+pub(crate) use self::upkeep::{Backlog, Change, prune};
+use crate::fees::Fees;
+use crate::key::{Errand, Key, Signed};
+use crate::refusal::Reason;
 
 /// One key's sequence of transactions on one network.
 #[derive(Clone)]
@@ -32,7 +29,7 @@ pub(crate) struct Account {
 #[derive(Clone, Debug)]
 pub(crate) struct Settlement {
     pub(crate) id: i64,
-    pub(crate) authorization: Authorization,
+    pub(crate) authorization: Hold,
     pub(crate) fingerprint: B256,
     pub(crate) relayer: Address,
     pub(crate) nonce: u64,
@@ -64,11 +61,11 @@ pub(crate) struct Attempt {
 
 impl Settlement {
     /// The settlement that has used this authorization's nonce, or may yet.
-    pub(crate) fn holding(tx: &mut Tx, network: Network, it: &Authorization) -> Result<Option<Self>, StoreError> {
+    pub(crate) fn holding(tx: &mut Tx, network: Network, it: &Hold) -> Result<Option<Self>, StoreError> {
         let sql = "SELECT * FROM facilitator_settlements WHERE authorization_nonce = $1 AND payer = $2";
         let mut live = Vec::new();
         // Filtered here, so that no planner is tempted by the index that starts with the chain.
-        for row in tx.query(sql, params![it.nonce, it.from])? {
+        for row in tx.query(sql, params![it.nonce, it.payer])? {
             let settlement = Self::read(&row)?;
             let is_same =
                 row.get::<u64>("chain_id")? == network.chain_id() && settlement.authorization.asset == it.asset;
@@ -98,13 +95,18 @@ impl Settlement {
         };
         Ok(Self {
             id: row.get("id")?,
-            authorization: Authorization {
-                asset: row.get("asset")?,
-                from: row.get("payer")?,
-                to: row.get("pay_to")?,
-                value: row.get("amount_units")?,
-                nonce: row.get("authorization_nonce")?,
-                valid_before: row.get("valid_before")?,
+            authorization: Hold {
+                obligation: Obligation {
+                    instrument: Instrument::Eip3009,
+                    network: Network::new(row.get("chain_id")?),
+                    asset: row.get("asset")?,
+                    payer: row.get("payer")?,
+                    pay_to: row.get("pay_to")?,
+                    max_units: row.get("amount_units")?,
+                    nonce: row.get("authorization_nonce")?,
+                    valid_after: 0,
+                    valid_before: row.get("valid_before")?,
+                },
                 since: Since::Block(row.get("unused_at_block")?),
             },
             fingerprint: row.get("fingerprint")?,

@@ -26,7 +26,7 @@ impl Tender {
         for (settlement, attempts) in spent {
             let (id, nonce) = (settlement.id, settlement.nonce);
             match attempts.iter().rev().find_map(|it| receipts.get(&it.signed.hash).copied()) {
-                Some(receipt) if settlement.authorization.is_paid_by(receipt) => {
+                Some(receipt) if receipt.transfers(&settlement.authorization, settlement.authorization.max_units) => {
                     changes.push(Change::Settle { id, nonce, transaction: receipt.transaction_hash });
                 }
                 receipt => doubtful.push((settlement, attempts, receipt)),
@@ -55,9 +55,9 @@ impl Tender {
         let Settlement { id, nonce, ref authorization, .. } = *settlement;
         let (chain, now) = (&self.lane.chain, self.role.host.clock.millis());
         let reason = match chain.fates_at(std::slice::from_ref(authorization), &seen.head).await?[0] {
-            Fate::Paid { transaction, .. } => return Ok(Some(Change::Settle { id, nonce, transaction })),
-            Fate::Open if chain.spent([authorization], &seen.head).await?[0] => return Ok(None),
-            Fate::Cancelled { .. } | Fate::UsedOtherwise { .. } => Reason::NonceUsed,
+            Fate::Captured { transaction, .. } => return Ok(Some(Change::Settle { id, nonce, transaction })),
+            Fate::Open if chain.spent([&authorization.obligation], &seen.head).await?[0] => return Ok(None),
+            Fate::Cancelled { .. } | Fate::UsedOtherwise { .. } | Fate::Untraced { .. } => Reason::NonceUsed,
             Fate::ExpiredUnused => Reason::Expired,
             Fate::Open => {
                 let nonces: BTreeSet<_> = attempts.iter().map(|it| it.nonce).collect();

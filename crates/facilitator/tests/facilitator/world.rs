@@ -120,7 +120,7 @@ impl World {
     pub async fn assert_paid(&self, signed: &Signed, answer: &Value) {
         assert_eq!(answer["success"], true, "{answer}");
         let receipt = self.devnet.chain().receipts(&[hash(answer)]).await.unwrap().remove(0).unwrap();
-        assert!(signed.authorization().is_paid_by(&receipt));
+        assert!(receipt.transfers(&signed.hold(), signed.transfer.value));
     }
 
     pub fn chains(&self) -> Chains {

@@ -4,9 +4,10 @@ use alloy_primitives::B256;
 use bursar_mcp::Crossing;
 use bursar_money::Asset;
 use bursar_receipt::{Payment, PaymentId};
+use bursar_scheme::{Authorization, Obligation, Offer, PaymentPayload};
 use bursar_wire::mcp::{Message, meta};
-use bursar_wire::x402::{self, Offer, header, v1};
-use bursar_wire::{Authorization, plain};
+use bursar_wire::plain;
+use bursar_wire::x402::{header, v1};
 use bytes::Bytes;
 use http::{HeaderMap, Method, Request};
 use serde_json::Value;
@@ -84,35 +85,27 @@ impl Paid {
     fn read(json: Value, assets: &[Asset]) -> Option<Self> {
         if json["x402Version"] == v1::VERSION {
             // It names no token, and is a payment of the one under whose domain the payer signed it.
-            let v1::Payment { scheme, network, authorization, signature } = v1::Payment::read(&json).ok()?;
-            let is_signed_for = |asset: &&Asset| authorization.signer(asset, &signature) == Ok(authorization.from);
+            let bursar_scheme::v1::PaymentPayload { network, authorization, signature } =
+                bursar_scheme::v1::PaymentPayload::read(&json).ok()?;
+            let is_signed_for = |asset: &&Asset| authorization.signer(asset, &signature) == Ok(authorization.payer());
             let asset = assets.iter().filter(|asset| asset.network == network).find(is_signed_for)?;
-            return Self::new(scheme, (network, asset.address), authorization, None);
+            return Self::new(authorization, authorization.obligation(network, asset.address), None);
         }
-        let x402::Payment { accepted, authorization, id, json, .. } = x402::Payment::read(json).ok()?;
+        let PaymentPayload { authorization, id, json, .. } = PaymentPayload::read(json).ok()?;
         let offer = Offer::read(&json["accepted"]).ok()?;
-        if offer.pay_to != authorization.to || accepted.amount != authorization.value {
-            return None;
-        }
-        Self::new(accepted.scheme, (offer.network, offer.asset), authorization, id)
+        let signed = authorization.obligation(offer.network, offer.asset);
+        let is_as_accepted = (signed.instrument, signed.asset, signed.pay_to, signed.max_units)
+            == (offer.instrument, offer.asset, offer.pay_to, offer.amount_units);
+        is_as_accepted.then(|| Self::new(authorization, signed, id))?
     }
 
-    fn new(
-        scheme: String,
-        (network, asset): (bursar_money::Network, bursar_money::Address),
-        authorization: Authorization,
-        identifier: Option<String>,
-    ) -> Option<Self> {
-        let payment = Payment {
-            scheme,
-            network,
-            asset,
-            payer: authorization.from,
-            pay_to: authorization.to,
-            amount: authorization.value.try_into().ok()?,
-            valid_after: authorization.valid_after.try_into().ok()?,
-            valid_before: authorization.valid_before.try_into().ok()?,
-        };
-        Some(Self { payment, nonce: authorization.nonce, identifier: identifier.map(Into::into) })
+    /// `None` if the message says more than the obligation can, as with a number that is too large.
+    fn new(authorization: Authorization, obligation: Obligation, identifier: Option<String>) -> Option<Self> {
+        let (payment, identifier) = (Payment::of(&obligation), identifier.map(Into::into));
+        (Authorization::of(&obligation) == authorization).then_some(Self {
+            payment,
+            nonce: obligation.nonce,
+            identifier,
+        })
     }
 }

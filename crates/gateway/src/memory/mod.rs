@@ -14,7 +14,7 @@ use alloy_primitives::B256;
 use bursar_host::{Host, InFlight};
 use bursar_mcp::Cancellations;
 use bursar_receipt::ReceiptId;
-use bursar_wire::x402::Offer;
+use bursar_scheme::Offer;
 use jiff::Timestamp;
 
 use crate::catalogue::Shelf;

@@ -10,7 +10,8 @@ use bursar_money::Address;
 use bursar_receipt::{
     Assessment, Echo, Outcome, Permit, PlannedPayment, Preview, Proposal, Refusal, Report, Selection, Sender, Terms,
 };
-use bursar_wire::x402::{Binding, EXACT, Flow, Offer, identifier};
+use bursar_scheme::{Flow, Instrument, Offer};
+use bursar_wire::x402::{Binding, identifier};
 use tokio::time::Instant;
 
 use super::choose::Chosen;
@@ -80,7 +81,7 @@ impl Buyer {
     fn priced_proposal(&self, call: &Call, agent: Agent, offer: &Offer, assessment: Assessment) -> Proposal {
         let (Assessment { payer, objection, last_signed }, deadline_seconds) =
             (assessment, self.time_allowed(offer).as_secs());
-        Proposal { payer, objection, last_signed, deadline_seconds, ..self.proposal(call, agent, terms_of(offer)) }
+        Proposal { payer, objection, last_signed, deadline_seconds, ..self.proposal(call, agent, offer.into()) }
     }
 
     /// The call as the authority is shown it, with nothing yet about a payment but the terms.
@@ -158,11 +159,6 @@ impl Buyer {
         let least = if offer.flow == Flow::Upfront { payments.upfront_timeout } else { Duration::ZERO };
         Duration::from_secs((validity + payments.grace).max(least).as_secs())
     }
-}
-
-pub fn terms_of(offer: &Offer) -> Terms {
-    let Offer { network, asset, pay_to, amount_units: amount, max_timeout_seconds, .. } = *offer;
-    Terms { scheme: EXACT.into(), network, asset, pay_to, amount, max_timeout_seconds }
 }
 
 impl Permitted {

@@ -6,7 +6,8 @@ use std::time::Duration;
 use alloy_primitives::B256;
 use bursar_gate::{DenialCode, Purchase};
 use bursar_receipt::{Code, Refusal};
-use bursar_wire::x402::{Binding, Challenge, Offer};
+use bursar_scheme::Offer;
+use bursar_wire::x402::{Binding, Challenge};
 use serde_json::json;
 
 use super::offers::{self, Choice};

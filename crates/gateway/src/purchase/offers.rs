@@ -4,7 +4,8 @@ use std::fmt::Display;
 
 use bursar_money::Assets;
 use bursar_receipt::{Code, Echo, Refusal};
-use bursar_wire::x402::{Challenge, Offer, Terms, UnsupportedOffer, v1};
+use bursar_scheme::{Offer, Unsupported};
+use bursar_wire::x402::{Challenge, Terms, v1};
 use serde_json::Value;
 
 use crate::refusal::quoted;
@@ -34,7 +35,7 @@ pub fn choose(
         return Err(unsupported(format_args!("they hold more than {MAX_OFFERS} offers")));
     }
     let (mut understood, mut objection) = (Vec::new(), None);
-    for (written, offer) in challenge.offers() {
+    for (written, offer) in Offer::each_in(challenge) {
         match understand(written, offer, assets) {
             Ok((micros, offer)) => understood.push((micros, offer, written)),
             Err(why) => objection = objection.or(Some(why)),
@@ -72,11 +73,7 @@ fn echo_of(offer: &Value, terms: &Terms) -> Echo {
 }
 
 /// The offer and its worth in millionths of its currency.
-fn understand(
-    written: &Value,
-    offer: Result<Offer, UnsupportedOffer>,
-    assets: &Assets,
-) -> Result<(u64, Offer), String> {
+fn understand(written: &Value, offer: Result<Offer, Unsupported>, assets: &Assets) -> Result<(u64, Offer), String> {
     let offer = offer.map_err(|why| why.to_string())?;
     let asset = assets.find(offer.network, offer.asset);
     let asset = asset.ok_or_else(|| format!("the token {} on {} is not a known asset", offer.asset, offer.network))?;

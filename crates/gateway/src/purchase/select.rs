@@ -6,7 +6,6 @@ use bursar_identity::Identity;
 use bursar_receipt::{Code, Quote, Refusal, Selection};
 use jiff::Timestamp;
 
-use super::authorize::terms_of;
 use super::choose::Chosen;
 use super::{Buyer, Witnessed};
 use crate::call::Call;
@@ -113,7 +112,7 @@ fn quote(Candidate { call, chosen, seen_at, passed_over }: &Candidate) -> Quote 
     Quote {
         target: call.target.name.clone(),
         tool: call.name().to_owned(),
-        terms: chosen.as_ref().ok().map(|chosen| terms_of(&chosen.offer)),
+        terms: chosen.as_ref().ok().map(|chosen| (&chosen.offer).into()),
         witnessed_at: seen_at.as_second().try_into().unwrap_or(0),
         passed_over: passed_over.clone(),
     }

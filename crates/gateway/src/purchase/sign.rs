@@ -1,11 +1,10 @@
 //! Step 4: have the payment signed, and serialise the paid request.
 
-use alloy_primitives::U256;
 use bursar_host::Host;
 use bursar_receipt::{Permit, Refusal, Signature};
-use bursar_wire::Authorization;
+use bursar_scheme::Authorization;
 use bursar_wire::mcp::{Edit, meta};
-use bursar_wire::x402::{Binding, Payment, header, v1};
+use bursar_wire::x402::{Binding, Envelope, header, v1};
 use bytes::Bytes;
 use http::{HeaderName, Request};
 use serde_json::value::{RawValue, to_raw_value};
@@ -37,20 +36,15 @@ struct Written {
 /// The offer, resource and extensions are echoed from the permit, so a join repeats the first attempt's payment.
 fn payment(permit: &Permit, signature: &Signature) -> Written {
     let Permit { receipt_id, action, echo, payment_id, .. } = permit;
-    let authorization = Authorization {
-        from: action.payment.payer,
-        to: action.payment.pay_to,
-        value: U256::from(action.payment.amount),
-        valid_after: U256::from(action.payment.valid_after),
-        valid_before: U256::from(action.payment.valid_before),
-        nonce: receipt_id.nonce(action.digest()),
-    };
-    let (resource, extensions, signature) = (echo.resource.as_ref(), echo.extensions.as_ref(), signature.0.as_slice());
+    // With an instrument that is not known there is nothing to send, and the enforcement point stops the request.
+    let obligation = action.payment.obligation(receipt_id.nonce(action.digest()));
+    let payload = obligation.map(|obligation| Authorization::of(&obligation).payload(signature.0.as_slice()));
     let (json, header) = if v1::is_offer(&echo.offer) {
-        (to_raw_value(&v1::Payment::write(&echo.offer, &authorization, signature)), header::X_PAYMENT)
+        (to_raw_value(&v1::envelope(&echo.offer, payload)), header::X_PAYMENT)
     } else {
-        let draft = Payment::draft(&echo.offer, resource, extensions, &authorization, signature, payment_id.expose());
-        (to_raw_value(&draft), header::PAYMENT_SIGNATURE)
+        let (resource, extensions) = (echo.resource.as_ref(), echo.extensions.as_ref());
+        let envelope = Envelope::write(&echo.offer, resource, extensions, payload, payment_id.expose());
+        (to_raw_value(&envelope), header::PAYMENT_SIGNATURE)
     };
     Written { json: json.expect("a payment has only string keys"), header }
 }

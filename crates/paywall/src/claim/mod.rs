@@ -10,10 +10,12 @@ mod standing;
 mod state;
 mod table;
 
-use bursar_chain::{Authorization, B256, Since};
+use bursar_chain::{B256, Hold, Since};
 use bursar_money::{Address, Network, Value};
+use bursar_scheme::{Instrument, Obligation};
 use bursar_wire::x402::Settlement;
 
+use crate::refusal::{Code, Refusal};
 pub use claims::Claims;
 pub use collection::Undelivered;
 pub use lease::Lease;
@@ -21,8 +23,6 @@ pub use row::read;
 pub use standing::{Attempt, Standing};
 pub use state::{Delivery, Event, Flow, Progress, State, Timing};
 pub use table::{NOBODY, NewClaim, Outcome, SCHEMA, Table};
-
-use crate::refusal::{Code, Refusal};
 
 /// A SHA-256 hash.
 pub type Digest = [u8; 32];
@@ -118,15 +118,12 @@ impl Claim {
 
 impl Order {
     /// The transfer to look for on chain.
-    pub fn authorization(&self) -> Authorization {
-        Authorization {
-            asset: self.key.asset,
-            from: self.key.payer,
-            to: self.pay_to,
-            value: self.amount_units,
-            nonce: self.key.nonce,
-            valid_before: self.valid_before,
-            since: Since::Time(self.claimed_at_ms.unsigned_abs() / 1000),
-        }
+    pub fn authorization(&self) -> Hold {
+        let Key { network, asset, payer, nonce } = self.key;
+        let (pay_to, max_units, valid_before) = (self.pay_to, self.amount_units, self.valid_before);
+        let instrument = Instrument::Eip3009;
+        let obligation =
+            Obligation { instrument, network, asset, payer, pay_to, max_units, valid_after: 0, valid_before, nonce };
+        Hold { obligation, since: Since::Time(self.claimed_at_ms.unsigned_abs() / 1000) }
     }
 }

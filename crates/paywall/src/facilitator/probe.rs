@@ -1,9 +1,9 @@
 //! Finding out whether a facilitator serves a payee, by having it verify a payment from an empty, throwaway wallet.
 
-use alloy_primitives::{Address, U256};
+use alloy_primitives::Address;
 use bursar_host::Host;
-use bursar_wire::Authorization;
-use bursar_wire::x402::{Payment, Submission};
+use bursar_scheme::Authorization;
+use bursar_wire::x402::{Envelope, Submission};
 use secp256k1::SecretKey;
 
 use super::Unverified;
@@ -21,18 +21,13 @@ impl Settings {
         let key = SecretKey::from_secret_bytes(host.entropy.bytes()).map_err(|error| error.to_string())?;
         // A hundredth of a token is above the least amount that facilitators take.
         let units = 10_u128.saturating_pow(u32::from(asset.decimals).saturating_sub(2));
-        let authorization = Authorization {
-            from: Address::from_raw_public_key(&key.public_key().serialize_uncompressed()[1..]),
-            to: *pay_to,
-            value: U256::from(units),
-            valid_after: U256::ZERO,
-            valid_before: U256::from(host.clock.seconds() + self.validity.asked_seconds),
-            nonce: host.entropy.bytes::<32>().into(),
-        };
-        let signature = authorization.sign(asset, &key);
-
         let required = self.requirements(asset, *pay_to, units, Flow::Last);
-        let payment = Payment::draft(&required, None, None, &authorization, &signature, "");
+        let offer = bursar_scheme::Offer::read(&required).map_err(|error| error.to_string())?;
+        let payer = Address::from_raw_public_key(&key.public_key().serialize_uncompressed()[1..]);
+        let (valid_before, nonce) = (host.clock.seconds() + self.validity.asked_seconds, host.entropy.bytes::<32>());
+        let authorization = Authorization::of(&offer.obligation(payer, valid_before, nonce.into()));
+        let payment =
+            Envelope::write(&required, None, None, authorization.payload(&authorization.sign(asset, &key)), "");
         match self.facilitator.verify(Submission::write(&payment, &required).into(), host).await {
             Err(Unverified::Payee(said)) => Ok(Some(said)),
             Err(Unverified::Other(refusal)) if refusal.code == Code::Unavailable => Err(refusal.cause),

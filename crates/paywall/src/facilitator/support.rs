@@ -6,7 +6,8 @@ use std::time::Duration;
 use bursar_config::HttpUrl;
 use bursar_host::Host;
 use bursar_money::Network;
-use bursar_wire::x402::{EXACT, Kind, Supported, VERSION};
+use bursar_scheme::Instrument;
+use bursar_wire::x402::{Kind, Supported, VERSION};
 use bytes::Bytes;
 
 use super::{Unverified, Verified};
@@ -115,5 +116,5 @@ impl Shop {
 fn covers(kinds: &[Kind], network: Network) -> bool {
     let network = network.to_string();
     let names_it = |kind: &Kind| kind.network == network || kind.network == "eip155:*";
-    kinds.iter().any(|kind| kind.x402_version == VERSION && kind.scheme == EXACT && names_it(kind))
+    kinds.iter().any(|kind| kind.x402_version == VERSION && kind.scheme == Instrument::EXACT && names_it(kind))
 }

@@ -3,8 +3,8 @@
 use bursar_mcp::{Admitted, Cancellations, Crossing};
 use bursar_money::Value;
 use bursar_rules::agent_name;
+use bursar_scheme::PaymentPayload;
 use bursar_wire::mcp::Message;
-use bursar_wire::x402::Payment;
 use sha2::{Digest as _, Sha256};
 
 use super::Sale;
@@ -24,24 +24,23 @@ pub enum Claimed<'a> {
 }
 
 /// Whether a claim answers this request. If the store cannot say, none does.
-pub async fn is_retry(shop: &Shop, admitted: &Admitted, payment: &Payment) -> bool {
+pub async fn is_retry(shop: &Shop, admitted: &Admitted, payment: &PaymentPayload) -> bool {
     let (Some(key), Some(message)) = (key(payment), &admitted.message) else { return false };
     let attempt = attempt(admitted, message, payment);
     matches!(shop.claims.read(move |table| table.standing(&key, &attempt)).await, Ok(Standing::Retry(_)))
 }
 
-pub fn key(Payment { accepted, authorization, .. }: &Payment) -> Option<Key> {
+pub fn key(PaymentPayload { accepted, authorization, .. }: &PaymentPayload) -> Option<Key> {
     Some(Key {
         network: accepted.network()?,
         asset: accepted.asset()?,
-        payer: authorization.from,
-        nonce: authorization.nonce,
+        payer: authorization.payer(),
+        nonce: authorization.nonce(),
     })
 }
 
-pub fn attempt(admitted: &Admitted, message: &Message, payment: &Payment) -> Attempt {
-    let Payment { authorization: signed, signature, id, secret, .. } = payment;
-    let numbers = [signed.value, signed.valid_after, signed.valid_before].map(|number| number.to_be_bytes::<32>());
+pub fn attempt(admitted: &Admitted, message: &Message, payment: &PaymentPayload) -> Attempt {
+    let PaymentPayload { authorization: signed, signature, id, secret, .. } = payment;
     let principal = admitted.caller.as_ref().map(|caller| &caller.principal);
     let params = message.params_digest(&Crossing::Mcp.outward(&admitted.headers)).0;
     Attempt {
@@ -51,15 +50,9 @@ pub fn attempt(admitted: &Admitted, message: &Message, payment: &Payment) -> Att
             None => hash(&[&params, message.method().unwrap_or_default().as_bytes()]),
         },
         caller: principal.map(|principal| agent_name(&principal.iss, &principal.sub)),
-        payment_id: id.as_ref().map(|id| hash(&[signed.from.as_slice(), id.as_bytes()])),
-        secret: secret.as_ref().filter(|_| id.is_none()).map(|it| hash(&[signed.nonce.as_slice(), it.as_bytes()])),
-        seal: hash(&[
-            signed.from.as_slice(),
-            signed.to.as_slice(),
-            numbers.as_flattened(),
-            signed.nonce.as_slice(),
-            signature,
-        ]),
+        payment_id: id.as_ref().map(|id| hash(&[signed.payer().as_slice(), id.as_bytes()])),
+        secret: secret.as_ref().filter(|_| id.is_none()).map(|it| hash(&[signed.nonce().as_slice(), it.as_bytes()])),
+        seal: hash(&[&signed.to_bytes(), signature]),
         client: Cancellations::client_name(admitted).filter(|_| id.is_none()).map(hash_of_name),
         request: Cancellations::call_name(admitted).filter(|_| id.is_none()).map(hash_of_name),
     }
@@ -130,13 +123,13 @@ impl<'a> Sale<'a> {
     pub(super) fn order(&self, Sum { offer, units, price }: Sum) -> Order {
         let (asset, signed) = (&offer.asset, &self.payment.authorization);
         Order {
-            key: Key { network: asset.network, asset: asset.address, payer: signed.from, nonce: signed.nonce },
+            key: Key { network: asset.network, asset: asset.address, payer: signed.payer(), nonce: signed.nonce() },
             attempt: self.attempt.clone(),
             tool: self.call.tool(),
             pay_to: offer.pay_to,
             amount_units: units,
             value: asset.value_of(units),
-            valid_before: signed.valid_before.saturating_to(),
+            valid_before: signed.valid_before(),
             flow: price.flow,
             claimed_at_ms: self.shop.host.clock.millis(),
         }

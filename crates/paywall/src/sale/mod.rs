@@ -10,8 +10,9 @@ mod work;
 
 use bursar_host::Slot;
 use bursar_mcp::Responder;
+use bursar_scheme::PaymentPayload;
 use bursar_wire::mcp::Reply;
-use bursar_wire::x402::{Payment, Settlement};
+use bursar_wire::x402::Settlement;
 use http::Response;
 
 use self::attending::Buyer;
@@ -27,7 +28,7 @@ use crate::{ROLE, Shop, check, tool};
 struct Sale<'a> {
     shop: &'a Shop,
     call: &'a Call,
-    payment: &'a Payment,
+    payment: &'a PaymentPayload,
     attempt: Attempt,
     buyer: Buyer,
 }
@@ -42,7 +43,7 @@ enum Goods<'a> {
     Postponed(Response<Reply>, Settlement),
 }
 
-pub async fn sell(call: Call, payment: Payment, mut responder: Responder, _slot: Slot) {
+pub async fn sell(call: Call, payment: PaymentPayload, mut responder: Responder, _slot: Slot) {
     let sale = Sale {
         shop: &call.shop,
         call: &call,

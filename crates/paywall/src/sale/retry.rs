@@ -21,7 +21,8 @@ impl<'a> Sale<'a> {
             return Ok(true);
         }
         let (settings, signed) = (&self.shop.settings, &self.payment.authorization);
-        let pays_us = signed.to == order.pay_to || settings.offers.iter().any(|offer| offer.pay_to == signed.to);
+        let pays_us =
+            signed.pay_to() == order.pay_to || settings.offers.iter().any(|offer| offer.pay_to == signed.pay_to());
         let asset = claiming::key(self.payment).and_then(|key| settings.assets.find(key.network, key.asset));
         let Some(asset) = asset.filter(|_| pays_us) else { return Ok(false) };
         // Doubt gets no fresh terms, since the first payment may have been made.

@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use bursar_money::{Address, Asset};
-use bursar_wire::x402::{Payment, Submission};
+use bursar_scheme::PaymentPayload;
+use bursar_wire::x402::{Envelope, Submission};
 use bytes::Bytes;
 use serde_json::json;
 use tokio::time::timeout;
@@ -72,10 +73,11 @@ impl Sale<'_> {
     /// The payment id and the secret stay behind, since they unlock the result.
     pub(super) fn submission(&self, asset: &Asset, pay_to: Address, amount_units: u128, flow: Flow) -> Bytes {
         let required = self.shop.settings.requirements(asset, pay_to, amount_units, flow);
-        let Payment { authorization, signature, .. } = self.payment;
+        let PaymentPayload { authorization, signature, .. } = self.payment;
         // The catalogue gets the seller's own words, whatever the buyer echoed.
         let (resource, listing) = (self.call.resource(), self.call.declaration().map(|it| json!({ bazaar::NAME: it })));
-        let payment = Payment::draft(&required, Some(&resource), listing.as_ref(), authorization, signature, "");
+        let payment =
+            Envelope::write(&required, Some(&resource), listing.as_ref(), authorization.payload(signature), "");
         Submission::write(&payment, &required).into()
     }
 

@@ -18,6 +18,9 @@ fn action() -> Action {
         },
         payment: Payment {
             scheme: "exact".into(),
+            asset_transfer_method: None,
+            facilitator: None,
+            spender: None,
             network: "eip155:84532".parse().expect("a network"),
             asset: address!("036CbD53842c5426634e7929541eC2318f3dCF7e"),
             payer: Address::repeat_byte(0x22),

@@ -112,6 +112,9 @@ impl Bench {
         let (asset, now) = (self.asset(asset), self.host.clock.seconds());
         let mut payment = Payment {
             scheme: "exact".into(),
+            asset_transfer_method: None,
+            facilitator: None,
+            spender: None,
             network: asset.network,
             asset: asset.address,
             payer: self.wallet.address(),

@@ -4,9 +4,8 @@ use std::collections::BTreeMap;
 
 use http::HeaderMap;
 use serde::de::IgnoredAny;
-use serde_json::Value;
 
-use super::{Offer, Terms, UnreadableTerms, UnsupportedOffer, VERSION, v1};
+use super::{Terms, UnreadableTerms, VERSION, v1};
 use crate::json::{self, DEFAULT_DEPTH};
 use crate::mcp::{Ending, Reply, meta};
 use crate::text::typed;
@@ -56,12 +55,6 @@ impl Challenge {
         let structured = result.raw("structuredContent").filter(|json| has_terms(json));
         let json = structured.or_else(|| Some(reply.text()?.into()).filter(|json: &bytes::Bytes| has_terms(json)));
         json.map(|json| Self::read(&json, Binding::Mcp)).transpose()
-    }
-
-    /// Each element of `accepts`, and what it means.
-    pub fn offers(&self) -> impl Iterator<Item = (&Value, Result<Offer, UnsupportedOffer>)> {
-        let read = if self.terms.x402_version == v1::VERSION { v1::read_offer } else { Offer::read };
-        self.terms.accepts.iter().map(move |written| (written, read(written)))
     }
 
     fn read(json: &[u8], binding: Binding) -> Result<Self, UnreadableTerms> {

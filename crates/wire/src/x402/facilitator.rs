@@ -65,6 +65,9 @@ pub struct Settlement {
     /// The chain.
     #[serde(default, deserialize_with = "or_default")]
     pub network: String,
+    /// The units that were charged, for a metered scheme.
+    #[serde(default, skip_serializing_if = "Option::is_none", deserialize_with = "text_or_nothing")]
+    pub amount: Option<String>,
 }
 
 /// The answer of `/supported`.
@@ -93,6 +96,9 @@ pub struct Kind {
     pub scheme: String,
     /// The chain.
     pub network: String,
+    /// What a seller must copy into its offers, such as `facilitatorAddress`.
+    #[serde(default, skip_serializing_if = "Value::is_null")]
+    pub extra: Value,
 }
 
 impl Submission {
@@ -163,6 +169,11 @@ impl Settlement {
     pub fn transaction_hash(&self) -> Option<B256> {
         parse_word(&self.transaction)
     }
+}
+
+/// A member that is only shown must not make a settlement unreadable.
+fn text_or_nothing<'de, D: serde::Deserializer<'de>>(from: D) -> Result<Option<String>, D::Error> {
+    Ok(Value::deserialize(from)?.as_str().map(str::to_owned))
 }
 
 /// Optional members may be null.

@@ -6,7 +6,6 @@ mod json;
 mod mcp;
 mod plain;
 mod properties;
-mod signatures;
 mod x402;
 
 use bursar_wire::json::DEFAULT_DEPTH;

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use alloy_primitives::{Address, B256, U256, keccak256};
-use bursar_wire::Authorization;
+use bursar_scheme::eip3009;
 
 /// What every wallet starts with.
 const FUNDS_UNITS: u128 = 1_000_000_000_000;
@@ -20,7 +20,7 @@ pub struct Chain {
 
 pub struct Transfer {
     pub block: u64,
-    pub authorization: Authorization,
+    pub authorization: eip3009::Transfer,
 }
 
 impl Chain {
@@ -30,7 +30,7 @@ impl Chain {
     }
 
     /// Puts the transfer in the next block and names its transaction, unless the nonce is spent.
-    pub fn transfer(&mut self, authorization: &Authorization) -> Option<B256> {
+    pub fn transfer(&mut self, authorization: &eip3009::Transfer) -> Option<B256> {
         if self.is_used(authorization.from, authorization.nonce) {
             return None;
         }

@@ -13,8 +13,8 @@ use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
 use axum::{Json, Router};
 use bursar_host::{Host, Listener};
-use bursar_wire::Authorization;
-use bursar_wire::x402::{Payment, Settlement, header, identifier};
+use bursar_scheme::{PaymentPayload, eip3009};
+use bursar_wire::x402::{Settlement, header, identifier};
 use http::{HeaderMap, StatusCode};
 use parking_lot::Mutex;
 use serde::Deserialize;
@@ -84,7 +84,7 @@ struct Submitted {
 
 #[derive(Deserialize)]
 struct Payload {
-    authorization: Authorization,
+    authorization: eip3009::Transfer,
 }
 
 impl Market {
@@ -94,7 +94,7 @@ impl Market {
         json!({ "jsonrpc": "2.0", "id": id, "result": { "content": content, "resultType": "complete" } })
     }
 
-    fn settle(&self, authorization: &Authorization) -> Settlement {
+    fn settle(&self, authorization: &eip3009::Transfer) -> Settlement {
         let transaction: Option<B256> = self.chain.lock().transfer(authorization);
         Settlement { success: transaction.is_some(), ..Settlement::paid(USDC.network, authorization.from, transaction) }
     }
@@ -127,12 +127,16 @@ async fn sell(State(market): Shared, headers: HeaderMap, Json(call): Json<Call>)
         let headers = [(header::PAYMENT_REQUIRED, header::encode(&terms))];
         return (StatusCode::PAYMENT_REQUIRED, headers, Json(json!({}))).into_response();
     };
-    let is_good = |Payment { authorization: signed, signature, .. }: &Payment| {
-        (signed.to, signed.value.saturating_to()) == (PAYEE, PRICE_UNITS)
-            && signed.signer(&USDC, signature) == Ok(signed.from)
+    let is_good = |PaymentPayload { authorization: signed, signature, .. }: &PaymentPayload| {
+        (signed.pay_to(), signed.amount().saturating_to()) == (PAYEE, PRICE_UNITS)
+            && signed.signer(&USDC, signature) == Ok(signed.payer())
     };
-    let payment = header::decode(payment).ok().and_then(|json| Payment::read(json).ok()).filter(is_good);
-    match payment.map(|payment| market.settle(&payment.authorization)).filter(|settlement| settlement.success) {
+    let payment = header::decode(payment).ok().and_then(|json| PaymentPayload::read(json).ok()).filter(is_good);
+    match payment
+        .and_then(|payment| Payload::deserialize(&payment.json["payload"]).ok())
+        .map(|it| market.settle(&it.authorization))
+        .filter(|settlement| settlement.success)
+    {
         Some(paid) => ([(header::PAYMENT_RESPONSE, header::encode(&paid))], Json(market.run(call))).into_response(),
         None => StatusCode::BAD_REQUEST.into_response(),
     }

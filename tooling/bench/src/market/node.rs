@@ -4,7 +4,8 @@ use alloy_primitives::{B256, Bytes, U64, U256};
 use alloy_sol_types::{SolCall, SolEvent, SolValue};
 use anyhow::{Context, bail};
 use axum::Json;
-use bursar_chain::token::{AuthorizationUsed, Transfer, authorizationStateCall, balanceOfCall};
+use bursar_chain::token::{Transfer, balanceOfCall};
+use bursar_scheme::eip3009::abi::{AuthorizationUsed, authorizationStateCall};
 use serde::Deserialize;
 use serde_json::{Value, json};
 

@@ -1,31 +1,30 @@
 //! Buyers who hold their own keys and come straight to the paywall. Many of them cheat.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
+use std::time::Duration;
 
 use alloy_primitives::{Address, hex};
-use bursar_wire::{
-    mcp::{SESSION_HEADER, cancellation},
-    x402::{Offer, Terms, secret},
-};
+use bursar_scheme::Offer;
+use bursar_wire::mcp::{SESSION_HEADER, cancellation};
+use bursar_wire::x402::{Terms, secret};
 use futures_util::future::join_all;
-use http::{Request, header::CONTENT_TYPE, request::Builder};
+use http::Request;
+use http::header::CONTENT_TYPE;
+use http::request::Builder;
 use serde_json::{Value, json};
 use tokio::time::{sleep, timeout};
 
-use super::{Shop, Tool, agent::hear, offer, tool_call};
-use crate::{
-    chain::{
-        miner::submit_after,
-        token::{BANK, BUYER, BUYER_FUNDS_UNITS, DRAINER, Deed, Signed, Transfer, Wallet},
-    },
-    checks::{Client, Promise},
-    fault::Fault::{self, *},
-    letter::{HOSTILE_HEADER, Heard, Item, Payment},
-    network,
-    plan::VALIDITY_SECONDS,
-    tally::Outcome,
-    world::World,
-};
+use super::agent::hear;
+use super::{Shop, Tool, offer, tool_call};
+use crate::chain::miner::submit_after;
+use crate::chain::token::{BANK, BUYER, BUYER_FUNDS_UNITS, DRAINER, Deed, Signed, Transfer, Wallet};
+use crate::checks::{Client, Promise};
+use crate::fault::Fault::{self, *};
+use crate::letter::{HOSTILE_HEADER, Heard, Item, Payment};
+use crate::network;
+use crate::plan::VALIDITY_SECONDS;
+use crate::tally::Outcome;
+use crate::world::World;
 
 const TRIES: usize = 5;
 const TRICKS: [Fault; 8] = [

@@ -7,26 +7,21 @@ use alloy_eips::Decodable2718;
 use alloy_primitives::{B256, Bytes, U64, U128, U256};
 use alloy_sol_types::SolCall;
 use async_trait::async_trait;
-use bursar_chain::{
-    ChainError, Transport,
-    token::{authorizationStateCall, balanceOfCall, transferWithAuthorization_0Call},
-};
-use bursar_wire::Authorization;
+use bursar_chain::token::balanceOfCall;
+use bursar_chain::{ChainError, Transport};
+use bursar_scheme::Authorization;
+use bursar_scheme::eip3009::abi::{authorizationStateCall, transferWithAuthorization_0Call};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use tokio::time::sleep;
 
-use super::{
-    Block, Chain,
-    pool::Bid,
-    token::{ASSET, Deed, Signed},
-};
-use crate::{
-    cluster::{Process, Step},
-    fault::Fault,
-    tally::Outcome,
-    world::World,
-};
+use super::pool::Bid;
+use super::token::{ASSET, Deed, Signed};
+use super::{Block, Chain};
+use crate::cluster::{Process, Step};
+use crate::fault::Fault;
+use crate::tally::Outcome;
+use crate::world::World;
 
 const TIP_WEI: u128 = 100_000;
 const GAS: u64 = 80_000;

@@ -2,13 +2,12 @@
 
 use alloy_primitives::{B256, U64, U128, U256};
 use alloy_sol_types::SolEvent;
-use bursar_chain::token::{AuthorizationCanceled, AuthorizationUsed, Transfer};
+use bursar_chain::token::Transfer;
+use bursar_scheme::eip3009::abi::{AuthorizationCanceled, AuthorizationUsed};
 use serde_json::{Value, json};
 
-use super::{
-    Block,
-    token::{ASSET, Deed},
-};
+use super::Block;
+use super::token::{ASSET, Deed};
 
 pub struct Log {
     pub topics: [B256; 3],

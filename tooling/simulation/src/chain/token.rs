@@ -4,7 +4,7 @@ use std::sync::LazyLock;
 
 use alloy_primitives::{Address, B256, Bytes, U256};
 use bursar_money::{Asset, Assets};
-use bursar_wire::Authorization;
+use bursar_scheme::Authorization;
 use secp256k1::SecretKey;
 
 pub const ASSET_NAME: &str = "eip155:84532/USDC";

@@ -1,25 +1,20 @@
-//! A buyer's payment, which the specification calls `PaymentPayload`.
+//! The part of a buyer's payment that is the same for every scheme. Its `payload` is not read here.
 
-use alloy_primitives::{Address, Bytes, U256};
+use alloy_primitives::{Address, U256};
 use bursar_money::Network;
 use http::HeaderMap;
 use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use super::{VERSION, header, identifier, secret};
-use crate::Authorization;
 use crate::mcp::{Message, meta};
-use crate::text::{bytes, decimal, parse_address, typed};
+use crate::text::{decimal, parse_address, typed};
 
 /// A payment of the right shape. Nothing in it has been checked. It holds a signature, so it has no `Debug`.
 #[derive(Clone)]
-pub struct Payment {
+pub struct Envelope {
     /// The offer that the buyer says it took.
     pub accepted: Accepted,
-    /// What was signed.
-    pub authorization: Authorization,
-    /// 65 bytes from a key, or anything from a contract wallet.
-    pub signature: Bytes,
     /// Its `payment-identifier` id.
     pub id: Option<String>,
     /// The secret that it echoes from its challenge.
@@ -55,8 +50,8 @@ pub enum PaymentError {
     Malformed(String),
 }
 
-impl Payment {
-    /// Reads a payment of the `exact` scheme's EIP-3009 form.
+impl Envelope {
+    /// Reads a payment of version 2.
     pub fn read(json: Value) -> Result<Self, PaymentError> {
         if !json.is_object() {
             return Err(PaymentError::Malformed("a payment is a JSON object".into()));
@@ -65,19 +60,13 @@ impl Payment {
             return Err(PaymentError::UnsupportedVersion);
         }
         // A derived reader would also take an array for each of these.
-        let (accepted, payload) = (&json["accepted"], &json["payload"]);
-        for (path, part) in
-            [("accepted", accepted), ("payload", payload), ("payload.authorization", &payload["authorization"])]
-        {
-            if !part.is_object() {
-                return Err(PaymentError::Malformed(format!("{path}: expected an object")));
-            }
+        if let Some(member) = ["accepted", "payload"].into_iter().find(|member| !json[member].is_object()) {
+            return Err(PaymentError::Malformed(format!("{member}: expected an object")));
         }
-        let Fields { accepted, payload: Payload { authorization, signature } } =
-            typed(&json).map_err(PaymentError::Malformed)?;
+        let Fields { accepted } = typed(&json).map_err(PaymentError::Malformed)?;
         let id = identifier::read(&json["extensions"]).map_err(PaymentError::Malformed)?;
         let secret = secret::read(&json["extensions"]).map_err(PaymentError::Malformed)?;
-        Ok(Self { accepted, authorization, signature, id, secret, json })
+        Ok(Self { accepted, id, secret, json })
     }
 
     /// The payment that a request carries, in `PAYMENT-SIGNATURE`, in `_meta` or alike in both.
@@ -96,29 +85,15 @@ impl Payment {
     }
 
     /// Writes a payment that echoes the seller's words. `id` is added if `extensions` advertise `payment-identifier`.
-    pub fn write(
-        offer: &Value,
-        resource: Option<&Value>,
-        extensions: Option<&Value>,
-        authorization: &Authorization,
-        signature: &[u8],
-        id: &str,
-    ) -> Value {
-        json!(Self::draft(offer, resource, extensions, authorization, signature, id))
-    }
-
-    /// What [`Self::write`] gives, ready to be serialised with no copy of the seller's words.
-    pub fn draft<'a>(
+    pub fn write<'a, P: Serialize>(
         offer: &'a Value,
         resource: Option<&'a Value>,
         extensions: Option<&'a Value>,
-        authorization: &'a Authorization,
-        signature: &[u8],
+        payload: P,
         id: &str,
-    ) -> impl Serialize + use<'a> {
-        let payload = DraftPayload { signature: Bytes::copy_from_slice(signature), authorization };
+    ) -> impl Serialize + use<'a, P> {
         let extensions = extensions.map(|extensions| identifier::filled(extensions, id));
-        Draft { x402_version: VERSION, accepted: offer, payload, resource, extensions }
+        Written { x402_version: VERSION, accepted: offer, payload, resource, extensions }
     }
 }
 
@@ -154,31 +129,17 @@ pub fn has_payment_material(headers: &HeaderMap, message: &Message) -> bool {
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
-struct Draft<'a> {
+struct Written<'a, P> {
     x402_version: u64,
     accepted: &'a Value,
-    payload: DraftPayload<'a>,
+    payload: P,
     #[serde(skip_serializing_if = "Option::is_none")]
     resource: Option<&'a Value>,
     #[serde(skip_serializing_if = "Option::is_none")]
     extensions: Option<Value>,
 }
 
-#[derive(Serialize)]
-struct DraftPayload<'a> {
-    signature: Bytes,
-    authorization: &'a Authorization,
-}
-
 #[derive(Deserialize)]
 struct Fields {
     accepted: Accepted,
-    payload: Payload,
-}
-
-#[derive(Deserialize)]
-pub(super) struct Payload {
-    pub authorization: Authorization,
-    #[serde(deserialize_with = "bytes")]
-    pub signature: Bytes,
 }

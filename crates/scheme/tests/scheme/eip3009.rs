@@ -1,6 +1,6 @@
 use alloy_primitives::{B256, Bytes, U256, uint};
 use bursar_money::{Asset, Currency, Network};
-use bursar_wire::{Authorization, SignatureError};
+use bursar_scheme::{Authorization, SignatureError};
 use serde_json::{Value, from_value};
 
 struct Vector {
@@ -25,7 +25,7 @@ fn vectors() -> Vec<Vector> {
         };
         Vector {
             asset,
-            authorization: from_value(vector["authorization"].clone()).unwrap(),
+            authorization: Authorization::Eip3009(from_value(vector["authorization"].clone()).unwrap()),
             hash: from_value(vector["hash"].clone()).unwrap(),
             signature: from_value(vector["signature"].clone()).unwrap(),
         }
@@ -39,7 +39,7 @@ fn hashes_and_signers_agree_with_viem() {
     assert!(vectors.len() > 3);
     for Vector { asset, authorization, hash, signature } in vectors {
         assert_eq!(authorization.signing_hash(&asset), hash);
-        assert_eq!(authorization.signer(&asset, &signature), Ok(authorization.from));
+        assert_eq!(authorization.signer(&asset, &signature), Ok(authorization.payer()));
     }
 }
 
@@ -55,5 +55,5 @@ fn a_signature_that_the_token_would_refuse_is_refused() {
     assert_eq!(signer([r, s, &[]]), Err(SignatureError::Length));
     assert_eq!(signer([&[0; 32], s, &[v]]), Err(SignatureError::Invalid));
     let other_domain = Asset { name: "Other".into(), ..asset.clone() };
-    assert_ne!(authorization.signer(&other_domain, &signature), Ok(authorization.from));
+    assert_ne!(authorization.signer(&other_domain, &signature), Ok(authorization.payer()));
 }

@@ -3,12 +3,12 @@
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 /// A size that halves when refused and creeps back when served, so that a passing fault does not shrink it for good.
-pub(crate) struct Allowance {
+pub(crate) struct LearnedLimit {
     current: AtomicU64,
     configured: u64,
 }
 
-impl Allowance {
+impl LearnedLimit {
     pub(crate) fn new(configured: u64) -> Self {
         Self { current: AtomicU64::new(configured), configured }
     }

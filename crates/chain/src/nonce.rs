@@ -1,0 +1,46 @@
+//! Whether a nonce is spent, by the state of its instrument's contract.
+
+use alloy_primitives::{Address, B256, Bytes, U256};
+use bursar_scheme::Obligation;
+
+use crate::instrument::reader;
+use crate::token::call_at;
+use crate::{Answer, Block, Chain, ChainError};
+
+/// The view that shows whether an obligation's nonce is spent, for a caller that sends it in a batch of its own.
+pub struct NonceQuery<'a> {
+    /// The contract to call.
+    pub contract: Address,
+    /// The call.
+    pub calldata: Bytes,
+    obligation: &'a Obligation,
+}
+
+impl<'a> NonceQuery<'a> {
+    /// The view for this obligation's instrument.
+    pub fn of(obligation: &'a Obligation) -> Self {
+        let (contract, calldata) = reader(obligation.instrument).nonce_query(obligation);
+        Self { contract, calldata, obligation }
+    }
+
+    /// Reads the node's answer.
+    pub fn is_spent(&self, answer: Answer) -> Result<bool, ChainError> {
+        let unreadable =
+            |_| ChainError::Malformed(format!("no contract at {} shows the state of a nonce", self.contract));
+        let word = B256::try_from(&answer.read::<Bytes>()?[..]).map_err(unreadable)?;
+        Ok(reader(self.obligation.instrument).is_spent(self.obligation, U256::from_be_bytes(word.0)))
+    }
+}
+
+impl Chain {
+    /// Whether each obligation's nonce had been used or cancelled at a block.
+    pub async fn spent<'a>(
+        &self,
+        obligations: impl IntoIterator<Item = &'a Obligation>,
+        at: &Block,
+    ) -> Result<Vec<bool>, ChainError> {
+        let queries: Vec<_> = obligations.into_iter().map(NonceQuery::of).collect();
+        let calls: Vec<_> = queries.iter().map(|it| call_at(at, it.contract, it.calldata.clone())).collect();
+        queries.iter().zip(self.batch(&calls).await?).map(|(query, answer)| query.is_spent(answer)).collect()
+    }
+}
