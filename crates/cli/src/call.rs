@@ -10,11 +10,11 @@ use bursar_wire::mcp::meta;
 use bursar_wire::x402::Terms;
 use serde_json::{Map, Value};
 
-use crate::client::{Client, text_of};
+use crate::client::{McpServer, text_of};
 use crate::failure::mistake;
 use crate::terminal::{inert, inert_lines, say, table};
 
-/// A plain MCP client: lists tools with their prices, or calls one
+/// An MCP client that never pays by itself: lists tools with their prices, or calls one
 #[derive(clap::Args)]
 pub(crate) struct Args {
     /// The server, such as http://127.0.0.1:3000/mcp
@@ -37,13 +37,11 @@ pub(crate) struct Args {
 
 pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
     let arguments = args.arguments.as_deref().map(read_arguments).transpose()?.unwrap_or_default();
-    let client = Client::connect(&args.url, args.token.as_deref().map(str::trim)).await?;
-    let outcome = match &args.tool {
-        Some(tool) => call(&client, tool, arguments, &args).await,
-        None => list(&client, args.json).await,
-    };
-    client.close().await;
-    outcome
+    let server = McpServer::new(&args.url, args.token.as_deref().map(str::trim));
+    match &args.tool {
+        Some(tool) => call(&server, tool, arguments, &args).await,
+        None => list(&server, args.json).await,
+    }
 }
 
 pub(crate) fn read_arguments(text: &str) -> anyhow::Result<Map<String, Value>> {
@@ -58,8 +56,8 @@ pub(crate) fn read_arguments(text: &str) -> anyhow::Result<Map<String, Value>> {
     }
 }
 
-async fn list(client: &Client, as_json: bool) -> anyhow::Result<()> {
-    let tools = client.tools().await?;
+async fn list(server: &McpServer, as_json: bool) -> anyhow::Result<()> {
+    let tools = server.tools().await?;
     if as_json {
         say!("{:#}", Value::from(tools));
     } else {
@@ -78,9 +76,9 @@ pub(crate) fn price_list(tools: &[Value]) -> String {
     table(&["TOOL", "PRICE", "DESCRIPTION"], tools.iter().map(row))
 }
 
-async fn call(client: &Client, tool: &str, arguments: Map<String, Value>, args: &Args) -> anyhow::Result<()> {
+async fn call(server: &McpServer, tool: &str, arguments: Map<String, Value>, args: &Args) -> anyhow::Result<()> {
     let meta = args.idempotency_key.iter().map(|key| (meta::IDEMPOTENCY_KEY.to_owned(), key.as_str().into())).collect();
-    let result = client.call(tool, arguments, meta).await?;
+    let result = server.call(tool, arguments, meta).await?;
     let has_failed = result["isError"] == true;
     if args.json {
         say!("{result:#}");
@@ -89,7 +87,7 @@ async fn call(client: &Client, tool: &str, arguments: Map<String, Value>, args: 
             say!("{}", inert_lines(&text_of(&result)));
         }
         if let Some(payment) = result["_meta"].get(meta::PURCHASE) {
-            eprintln!("{}", outlay(payment, has_failed));
+            eprintln!("{}", describe_payment(payment, has_failed));
         }
     }
     if has_failed {
@@ -101,8 +99,9 @@ async fn call(client: &Client, tool: &str, arguments: Map<String, Value>, args: 
     Ok(())
 }
 
-/// Some vendors charge for a tool that fails and some do not, and only the chain says which.
-fn outlay(payment: &Value, has_failed: bool) -> String {
+/// Says what was paid. If the tool failed, the payment is only reported as sent: some vendors still take it and some
+/// do not, and only the chain says which.
+fn describe_payment(payment: &Value, has_failed: bool) -> String {
     let [amount, payee, receipt, transaction] =
         ["amount", "payTo", "receiptId", "transaction"].map(|key| inert(payment[key].as_str().unwrap_or("-")));
     let headline = if has_failed {
@@ -117,7 +116,7 @@ fn price(terms: &Terms) -> String {
     terms.accepts.iter().find_map(|offer| Offer::read(offer).ok()).as_ref().map_or("money".into(), show_price)
 }
 
-/// In its token, if that is built in.
+/// The price in its token if that is built in, and otherwise in base units.
 pub(crate) fn show_price(offer: &Offer) -> String {
     let known = Assets::built_in().find(offer.network, offer.asset).map(|asset| asset.show(offer.amount_units));
     format!(

@@ -1,37 +1,41 @@
-//! A stock MCP client. It knows nothing of x402, which is the point of showing it buy.
+//! The MCP client of `bursar call` and the demo. It never pays: a gateway does that for it.
 
-use anyhow::{Context, anyhow};
-use bursar_config::HttpUrl;
-use bursar_wire::excerpt;
-use rmcp::model::{CallToolRequestParams, ProtocolVersion, RequestMetaObject};
-use rmcp::service::{ClientInitializeError, RunningService};
-use rmcp::transport::StreamableHttpClientTransport;
-use rmcp::transport::streamable_http_client::{StreamableHttpClientTransportConfig, StreamableHttpError};
-use rmcp::{ClientLifecycleMode, ClientServiceExt, RoleClient};
-use serde_json::{Map, Value};
+use anyhow::{anyhow, bail};
+use bursar_config::{ByteSize, HttpUrl};
+use bursar_credentials::BackendAuth;
+use bursar_host::{Host, SendError};
+use bursar_mcp::client::{Client, ClientError, Connection};
+use bursar_mcp::{HeaderFilter, Limits, Upstream};
+use bursar_wire::mcp::TOOLS_CALL;
+use bursar_wire::one_line;
+use serde_json::{Map, Value, json};
 
-/// A connection to one MCP server, in whichever protocol era that speaks.
-pub(crate) struct Client(RunningService<RoleClient, ()>);
+/// An MCP server and the token to show it. Each method connects, does its work and disconnects.
+pub(crate) struct McpServer {
+    upstream: Upstream,
+    token: Option<String>,
+    limits: Limits,
+    host: Host,
+}
 
-impl Client {
-    pub(crate) async fn connect(url: &HttpUrl, token: Option<&str>) -> anyhow::Result<Self> {
-        let token = token.filter(|token| !token.is_empty());
-        let mut config = StreamableHttpClientTransportConfig::with_uri(url.as_str());
-        config.auth_header = token.map(str::to_owned);
-        let http = reqwest::Client::builder().redirect(reqwest::redirect::Policy::none());
-        let http = if url.is_loopback() { http.no_proxy() } else { http }.build()?;
-        let lifecycle = ClientLifecycleMode::Auto {
-            preferred_versions: vec![ProtocolVersion::V_2026_07_28],
-            legacy_version: Some(ProtocolVersion::V_2025_11_25),
-        };
-        let service = ().serve_with_lifecycle(StreamableHttpClientTransport::with_client(http, config), lifecycle);
-        service.await.map(Self).map_err(|error| anyhow!(why_not(url, token.is_some(), error)))
+impl McpServer {
+    /// An empty token counts as none.
+    pub(crate) fn new(url: &HttpUrl, token: Option<&str>) -> Self {
+        Self {
+            upstream: Upstream::new(url.clone(), BackendAuth::default(), None, HeaderFilter::Mcp),
+            token: token.filter(|token| !token.is_empty()).map(String::from),
+            // Far above a role's defaults, so that a result which has been paid for is not dropped here.
+            limits: Limits { held_result: ByteSize::mib(1024), json_depth: 120, ..Limits::default() },
+            host: Host::system(),
+        }
     }
 
     /// Every tool, as the server describes it.
     pub(crate) async fn tools(&self) -> anyhow::Result<Vec<Value>> {
-        let tools = self.0.list_all_tools().await.context("cannot list the tools")?;
-        Ok(tools.iter().map(serde_json::to_value).collect::<Result<_, _>>()?)
+        let (client, connection) = self.connect().await?;
+        let tools = client.list_tools(&connection).await;
+        client.disconnect(&connection).await;
+        tools.map_err(|error| self.request_failed("cannot list the tools", error))
     }
 
     /// A tool's result. A refusal is a result too.
@@ -41,15 +45,71 @@ impl Client {
         arguments: Map<String, Value>,
         meta: Map<String, Value>,
     ) -> anyhow::Result<Value> {
-        let mut params = CallToolRequestParams::new(tool.to_owned()).with_arguments(arguments);
-        params.meta = Some(serde_json::from_value::<RequestMetaObject>(meta.into())?);
-        let result = self.0.call_tool(params).await.with_context(|| format!("the call of {tool} failed"))?;
-        Ok(serde_json::to_value(result)?)
+        let mut params = json!({ "name": tool, "arguments": arguments });
+        if !meta.is_empty() {
+            params["_meta"] = meta.into();
+        }
+        let (client, connection) = self.connect().await?;
+        // The list says which arguments to repeat in headers. A server that refuses to list may still run the tool.
+        let tools = match connection {
+            Connection::Stateless => client.list_tools(&connection).await.unwrap_or_default(),
+            Connection::Session { .. } => Vec::new(),
+        };
+        let answer = client.call_tool(&connection, params, &tools).await;
+        client.disconnect(&connection).await;
+        let result = answer.and_then(|answer| Client::read_result(TOOLS_CALL, &answer));
+        let result = result.map_err(|error| self.request_failed(&format!("the call of {tool} failed"), error))?;
+        if result["resultType"] == "input_required" {
+            bail!("{tool} asks for more input, which this client cannot give");
+        }
+        Ok(result)
     }
 
-    /// Ends the session, if there is one.
-    pub(crate) async fn close(self) {
-        drop(self.0.cancel().await);
+    async fn connect(&self) -> anyhow::Result<(Client<'_>, Connection)> {
+        let client = Client::new(&self.upstream, &self.limits, &self.host).with_token(self.token.as_deref());
+        let client = client.map_err(|_| anyhow!("the token must be one line of text"))?;
+        let connection = client.connect().await.map_err(|error| anyhow!(self.explain_handshake(error)))?;
+        Ok((client, connection))
+    }
+
+    /// What went wrong in the handshake, and what to do about it.
+    fn explain_handshake(&self, error: ClientError) -> String {
+        const CHECK_ONLINE: &str = "If the server is yours, `bursar check --online` names what is down";
+        let url = self.upstream.url();
+        match error {
+            ClientError::Unauthorized(challenge) => self.explain_401(challenge.as_deref()),
+            ClientError::Unreachable(SendError::NotSent(cause) | SendError::MaybeSent(cause)) => {
+                format!("no MCP server answers at {url}: {cause}; check the address, and that `bursar serve` runs")
+            }
+            ClientError::NoResult { message: Some(message), .. } => {
+                format!("{url} says: {}\n{CHECK_ONLINE}.", one_line(&message, 1000))
+            }
+            ClientError::NoResult { status, .. } if status.is_server_error() => {
+                format!("{url} answers {status}. {CHECK_ONLINE}.")
+            }
+            ClientError::PaymentRequired(_) => format!("{url} wants payment; `bursar probe` shows its terms"),
+            error => format!("no MCP server answers at {url}: {error}; check the port and the path"),
+        }
+    }
+
+    fn request_failed(&self, what: &str, error: ClientError) -> anyhow::Error {
+        let why = match error {
+            // A server may let anyone connect, and want a token only now.
+            ClientError::Unauthorized(challenge) => self.explain_401(challenge.as_deref()),
+            ClientError::PaymentRequired(_) => "it wants payment; call it through a gateway, which pays".into(),
+            ClientError::NoResult { message: Some(message), .. } => one_line(&message, 1000),
+            error => error.to_string(),
+        };
+        anyhow!("{what}: {why}")
+    }
+
+    fn explain_401(&self, challenge: Option<&str>) -> String {
+        let url = self.upstream.url();
+        if self.token.is_none() {
+            return format!("{url} wants a token: make one with `bursar token`, and pass it with --token");
+        }
+        let why = challenge.and_then(error_description).map(|why| format!(": {why}")).unwrap_or_default();
+        format!("{url} refused the token{why}; get a new one from its issuer, or with `bursar token` in its folder")
     }
 }
 
@@ -62,42 +122,8 @@ pub(crate) fn text_of(result: &Value) -> String {
     result["content"].as_array().into_iter().flatten().map(text).collect::<Vec<_>>().join("\n")
 }
 
-/// What went wrong and what to do. The library's own message names its types, and leaves the cause out.
-fn why_not(url: &HttpUrl, has_token: bool, error: ClientInitializeError) -> String {
-    const WHAT_IS_DOWN: &str = "If the server is yours, `bursar check --online` names what is down";
-    let not_mcp = |cause: &dyn std::fmt::Display| {
-        let cause = cause.to_string();
-        format!(
-            "no MCP server answers at {url}: {}; check the port and the path",
-            excerpt(cause.trim_end_matches([':', ' ']), 200)
-        )
-    };
-    match error {
-        error if error.is_authorization_required() && !has_token => {
-            format!("{url} wants a token: make one with `bursar token`, and pass it with --token")
-        }
-        error if error.is_authorization_required() => {
-            let why = error.auth_challenge().and_then(description).map(|why| format!(": {why}")).unwrap_or_default();
-            format!("{url} refused the token{why}; get a new one from its issuer, or with `bursar token` in its folder")
-        }
-        ClientInitializeError::LegacyFallbackFailed { fallback, .. } => why_not(url, has_token, *fallback),
-        ClientInitializeError::JsonRpcError(error) => format!("{url} says: {}\n{WHAT_IS_DOWN}.", error.message),
-        ClientInitializeError::TransportError { error, .. } => {
-            match error.error.downcast::<StreamableHttpError<reqwest::Error>>().map(|error| *error) {
-                Ok(StreamableHttpError::Client(error)) => {
-                    let cause = anyhow!(error).root_cause().to_string();
-                    format!("no MCP server answers at {url}: {cause}; check the address, and that `bursar serve` runs")
-                }
-                Ok(StreamableHttpError::HttpStatus(status)) => format!("{url} answers {status}. {WHAT_IS_DOWN}."),
-                Ok(error) => not_mcp(&error),
-                Err(error) => not_mcp(&error),
-            }
-        }
-        error => not_mcp(&error),
-    }
-}
-
-fn description(challenge: &str) -> Option<String> {
+/// The reason that a `WWW-Authenticate` header gives.
+fn error_description(challenge: &str) -> Option<String> {
     let mut parameters = http_auth::parse_challenges(challenge).ok()?.into_iter().flat_map(|it| it.params);
     parameters.find(|(name, _)| *name == "error_description").map(|(_, value)| value.to_unescaped())
 }

@@ -105,18 +105,18 @@ fn describe(offer: &Result<Offer, String>) -> String {
     }
 }
 
-/// From the advertised prices and the witnessed terms together.
+/// Every payee and asset, from the prices in the vendor's list and from the terms that it gave for the call.
 fn destinations(found: &Survey) -> Vec<Destination> {
     let assets = Assets::built_in();
     let advertised = found.tools.iter().filter_map(|tool| tool["_meta"][meta::PRICE]["accepts"].as_array());
     let advertised = advertised.flatten().filter_map(read_advertised);
-    let witnessed = found.offers.iter().flatten().flatten().map(|offer| (offer.network, offer.asset, offer.pay_to));
+    let quoted = found.offers.iter().flatten().flatten().map(|offer| (offer.network, offer.asset, offer.pay_to));
     let destination = |(network, address, pay_to): (Network, Address, Address)| {
         let known = assets.find(network, address).map(Asset::to_string);
         let (is_built_in, pay_to) = (known.is_some(), pay_to.to_string());
         Destination { network, asset: known.unwrap_or_else(|| format!("{network}/{address}")), pay_to, is_built_in }
     };
-    advertised.chain(witnessed).map(destination).collect::<BTreeSet<_>>().into_iter().collect()
+    advertised.chain(quoted).map(destination).collect::<BTreeSet<_>>().into_iter().collect()
 }
 
 fn read_advertised(accept: &Value) -> Option<(Network, Address, Address)> {

@@ -3,7 +3,8 @@
 use std::sync::{Arc, OnceLock};
 
 use alloy_primitives::B256;
-use bursar_mcp::{Admitted, Crossing, traceparent};
+use bursar_mcp::client::Connection;
+use bursar_mcp::{Admitted, HeaderFilter, traceparent};
 use bursar_receipt::{Code, Refusal};
 use bursar_wire::mcp::{Edit, Message, TOOLS_CALL, is_mirror, meta};
 use bursar_wire::x402::{has_payment_header, has_payment_material};
@@ -11,7 +12,6 @@ use bytes::Bytes;
 use http::{HeaderMap, Request};
 use serde_json::Value;
 
-use crate::client::Link;
 use crate::config::Target;
 use crate::labels::Labels;
 use crate::plain::Errand;
@@ -32,7 +32,7 @@ pub struct Call {
 
 /// How a tool call travels when the gateway, and not the agent, is the vendor's MCP client.
 pub struct Passage {
-    pub link: Link,
+    pub link: Connection,
     /// The `Mcp-Param` headers that the tool's schema asks for.
     pub mirrors: HeaderMap,
     /// The unpaid request's. Several clients of one agent may share the link, and their own ids could collide.
@@ -126,7 +126,7 @@ impl Call {
         let edit = traceparent::into_meta(self.tool_call().edit().without_meta(meta::IDEMPOTENCY_KEY));
         let mut request = self.target.upstream.request(&self.admitted, Bytes::new()).map(|_| edit);
         if let Some(Passage { link, mirrors, .. }) = self.passage() {
-            request = link.carry(request, TOOLS_CALL, Some(self.name()));
+            request = link.adapt(request, TOOLS_CALL, Some(self.name()));
             request.headers_mut().extend(mirrors.clone());
         }
         request
@@ -137,7 +137,7 @@ impl Call {
         match &self.form {
             Form::Plain(_) => bursar_wire::plain::describing(&self.admitted.headers),
             Form::Tool(Some(passage)) => passage.mirrors.clone(),
-            Form::Tool(None) => Crossing::Mcp.outward(&self.admitted.headers),
+            Form::Tool(None) => HeaderFilter::Mcp.for_upstream(&self.admitted.headers),
         }
     }
 

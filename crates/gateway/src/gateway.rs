@@ -9,6 +9,7 @@ use axum::extract::{Request, State};
 use axum::response::Response;
 use axum::routing::any;
 use bursar_host::{Host, health, trace};
+use bursar_mcp::client::needs_reconnect;
 use bursar_mcp::{Admitted, Arrival, Limits, Rejection, resource_metadata, respond};
 use bursar_receipt::{Authorize, Code, Refusal, Sign};
 use bursar_wire::x402::has_payment_material;
@@ -16,7 +17,6 @@ use http::StatusCode;
 use serde_json::Value;
 
 use crate::call::{Call, OWN_PAYMENT};
-use crate::client::has_lost_its_link;
 use crate::config::{Protocol, Settings, Target};
 use crate::line::Line;
 use crate::memory::{Memory, READ_FREEZES_EVERY};
@@ -128,7 +128,7 @@ async fn serve(desk: Arc<Desk>, request: Request) -> Result<Response, Rejection>
 fn is_fruitless(seen: &Result<Seen, Refusal>) -> bool {
     match seen {
         Ok(Seen::Free(_) | Seen::Priced(_)) => false,
-        Ok(Seen::Declined(answer)) => !has_lost_its_link(answer),
+        Ok(Seen::Declined(answer)) => !needs_reconnect(answer),
         Ok(Seen::Download(download)) => !download.head.status().is_success(),
         Err(refusal) => matches!(refusal.code, Code::Unavailable | Code::UnsupportedTerms | Code::PolicyDenied),
     }
@@ -203,7 +203,7 @@ impl Desk {
         if message.is_some_and(|message| has_payment_material(&admitted.headers, message)) {
             return Ok(self.reject(StatusCode::BAD_REQUEST, Code::AgentPaymentRefused.into(), id, OWN_PAYMENT));
         }
-        self.memory.cancellations.hear(admitted);
+        self.memory.cancellations.cancel(admitted);
         if let Some(answer) = self.answer_if_frozen(admitted, target).await {
             return Ok(answer);
         }

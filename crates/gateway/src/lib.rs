@@ -6,7 +6,6 @@
 
 mod call;
 mod catalogue;
-mod client;
 mod config;
 pub mod enforcement;
 mod gateway;
@@ -20,6 +19,7 @@ mod purchase;
 mod refusal;
 mod screen;
 mod survey;
+mod vendor_error;
 mod wait;
 
 pub use bursar_wire::x402::Binding;

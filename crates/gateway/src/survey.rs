@@ -5,18 +5,17 @@ use std::time::Duration;
 use bursar_config::HttpUrl;
 use bursar_credentials::BackendAuth;
 use bursar_host::Host;
-use bursar_mcp::{Crossing, Limits, Upstream};
+use bursar_mcp::client::{Client, ClientError};
+use bursar_mcp::{HeaderFilter, Limits, Upstream};
 use bursar_scheme::Offer;
-use bursar_wire::mcp::{Reply, TOOLS_CALL};
+use bursar_wire::mcp::Reply;
 use bursar_wire::x402::Challenge;
 use bytes::Bytes;
-use http::header::{ACCEPT, AUTHORIZATION};
-use http::{HeaderValue, Method};
 use serde_json::{Map, Value, json};
 
-use crate::client::{Link, Mirrors, Trouble, Visit};
+use crate::vendor_error::VendorError;
 
-const PATIENCE: Duration = Duration::from_secs(30);
+const TIMEOUT: Duration = Duration::from_secs(30);
 
 /// What a vendor shows to anyone.
 #[derive(Clone, Debug, Default)]
@@ -35,59 +34,50 @@ pub async fn survey(
     call: Option<(&str, Map<String, Value>)>,
     host: &Host,
 ) -> Result<Survey, String> {
-    let upstream = Upstream::new(url.clone(), BackendAuth::default(), None, Crossing::Mcp);
-    let mut blank = upstream.own_request(Bytes::new());
-    if let Some(token) = token {
-        let bearer = HeaderValue::try_from(format!("Bearer {token}")).map_err(|_| "The token is not one line")?;
-        blank.headers_mut().insert(AUTHORIZATION, bearer);
-    }
-    let (visit, mut survey) =
-        (Visit { upstream: &upstream, blank, limits: &Limits::default(), host }, Survey::default());
-    let looked = tokio::time::timeout(PATIENCE, look(&visit, call, &mut survey.tools)).await;
-    let challenge = match looked.map_err(|_| format!("The vendor did not answer within {PATIENCE:?}"))? {
-        Ok(challenge) => challenge,
-        Err(Trouble::Charges(challenge)) => Some(*challenge.ok_or("The vendor's 402 has no readable terms")?),
-        Err(trouble) => return Err(trouble.to_string()),
+    let upstream = Upstream::new(url.clone(), BackendAuth::default(), None, HeaderFilter::Mcp);
+    let (limits, mut tools) = (Limits::default(), Vec::new());
+    let client = Client::new(&upstream, &limits, host).with_token(token).map_err(|_| "The token is not one line")?;
+    let answer = tokio::time::timeout(TIMEOUT, list_and_call(&client, call, &mut tools)).await;
+    let challenge = match answer.map_err(|_| format!("The vendor did not answer within {TIMEOUT:?}"))? {
+        Ok(None) => None,
+        Ok(Some(response)) => {
+            let reply = Reply::parse(&response).map_err(|why| format!("The vendor's answer cannot be read: {why}"))?;
+            Challenge::in_reply(&reply).map_err(|why| format!("The vendor asks for payment, but {why}"))?
+        }
+        Err(ClientError::PaymentRequired(terms)) => Some(*terms.ok_or("The vendor's 402 has no readable terms")?),
+        Err(error) => return Err(VendorError::new(error, &upstream, host).to_string()),
     };
-    survey.offers =
+    let offers =
         challenge.map(|it| Offer::each_in(&it).map(|(_, offer)| offer.map_err(|why| why.to_string())).collect());
-    Ok(survey)
+    Ok(Survey { tools, offers })
 }
 
-async fn look(
-    visit: &Visit<'_>,
+/// Fills `tools`, and returns the JSON-RPC response to `call` if there is a call.
+async fn list_and_call(
+    client: &Client<'_>,
     call: Option<(&str, Map<String, Value>)>,
     tools: &mut Vec<Value>,
-) -> Result<Option<Challenge>, Trouble> {
-    let link = match visit.greet().await {
-        Ok(link) => link,
-        Err(trouble @ (Trouble::Down(_) | Trouble::Charges(_))) => return Err(trouble),
-        Err(trouble) => {
-            let mut get = visit.blank.clone();
-            *get.method_mut() = Method::GET;
-            get.headers_mut().insert(ACCEPT, HeaderValue::from_static("application/json"));
-            return Err(visit
-                .exchange(get)
+) -> Result<Option<Bytes>, ClientError> {
+    let connection = match client.connect().await {
+        Ok(connection) => connection,
+        Err(error @ (ClientError::Unreachable(_) | ClientError::PaymentRequired(_))) => return Err(error),
+        // It may be a plain HTTP API, which states its terms only to a GET.
+        Err(error) => {
+            return Err(client
+                .get()
                 .await
                 .err()
-                .filter(|it| matches!(it, Trouble::Charges(_)))
-                .unwrap_or(trouble));
+                .filter(|it| matches!(it, ClientError::PaymentRequired(_)))
+                .unwrap_or(error));
         }
     };
-    let challenge = async {
-        *tools = visit.list(&link).await?;
+    let response = async {
+        *tools = client.list_tools(&connection).await?;
         let Some((name, arguments)) = call else { return Ok(None) };
-        let (arguments, listed) = (Value::Object(arguments), tools.iter().find(|tool| tool["name"] == name));
-        let mirrors = listed.and_then(Mirrors::of).unwrap_or_default().headers(Some(&arguments));
-        let mut request = visit.request(&link, TOOLS_CALL, json!({ "name": name, "arguments": arguments }));
-        request.headers_mut().extend(mirrors);
-        let reply = Reply::parse(visit.exchange(request).await?.body());
-        let reply = reply.map_err(|why| Trouble::Refused(format!("The vendor's answer cannot be read: {why}")))?;
-        Challenge::in_reply(&reply).map_err(|why| Trouble::Refused(format!("The vendor asks for payment, but {why}")))
+        let answer = client.call_tool(&connection, json!({ "name": name, "arguments": arguments }), tools).await?;
+        Ok(Some(answer.into_body()))
     };
-    let challenge = challenge.await;
-    if matches!(link, Link::Session { id: Some(_), .. }) {
-        visit.leave(&link).await;
-    }
-    challenge
+    let response = response.await;
+    client.disconnect(&connection).await;
+    response
 }

@@ -1,4 +1,4 @@
-//! The only headers that cross a role, in each direction.
+//! The only headers that a role forwards, in each direction.
 //!
 //! Left out on purpose: credentials and cookies; `Last-Event-ID`, which could resume a priced stream unpaid;
 //! `WWW-Authenticate`, which would send the caller to another server's issuer; and `EXTENSION-RESPONSES`, which is
@@ -7,46 +7,51 @@
 use bursar_wire::mcp::is_mirror;
 use http::{HeaderMap, HeaderName};
 
-/// Which headers may cross.
+/// Which headers are forwarded.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Crossing {
+pub enum HeaderFilter {
     /// MCP's own.
     Mcp,
     /// x402's too: for a gateway that pays nothing, and leaves payment to its clients.
     McpAndPayments,
 }
 
-impl Crossing {
+impl HeaderFilter {
     /// Those of a caller's headers that go upstream.
-    pub fn outward(self, headers: &HeaderMap) -> HeaderMap {
-        keep(headers, |name| OUTWARD.contains(&name) || is_mirror(name) || self.pays(name, PAYMENT_OUTWARD))
+    pub fn for_upstream(self, headers: &HeaderMap) -> HeaderMap {
+        keep(headers, |name| {
+            REQUEST_HEADERS.contains(&name) || is_mirror(name) || self.forwards_payment(name, PAYMENT_REQUEST_HEADERS)
+        })
     }
 
     /// Those of an upstream's headers that go back to the caller.
-    pub fn back(self, headers: &HeaderMap) -> HeaderMap {
-        keep(headers, |name| BACK.contains(&name) || self.pays(name, PAYMENT_BACK))
+    pub fn for_caller(self, headers: &HeaderMap) -> HeaderMap {
+        keep(headers, |name| RESPONSE_HEADERS.contains(&name) || self.forwards_payment(name, PAYMENT_RESPONSE_HEADERS))
     }
 
-    fn pays(self, name: &str, payment_headers: &[&str]) -> bool {
+    fn forwards_payment(self, name: &str, payment_headers: &[&str]) -> bool {
         self == Self::McpAndPayments && payment_headers.contains(&name)
     }
 }
 
-/// A header that decides something and occurs twice. Servers disagree on which of the two counts.
+/// A header that affects routing, identity or payment and occurs twice. Servers disagree on which of the two counts.
 pub(crate) fn repeated(headers: &HeaderMap) -> Option<&HeaderName> {
-    let decides = |name: &str| name.starts_with("mcp-") || PAYMENT_OUTWARD.contains(&name) || SINGLE.contains(&name);
-    headers.keys().find(|name| headers.get_all(*name).iter().nth(1).is_some() && decides(name.as_str()))
+    let must_be_single = |name: &str| {
+        name.starts_with("mcp-") || PAYMENT_REQUEST_HEADERS.contains(&name) || UNREPEATABLE_HEADERS.contains(&name)
+    };
+    headers.keys().find(|name| headers.get_all(*name).iter().nth(1).is_some() && must_be_single(name.as_str()))
 }
 
 /// The headers in which a payment may arrive.
-pub(crate) const PAYMENT_OUTWARD: &[&str] = &["payment-signature", "x-payment"];
+pub(crate) const PAYMENT_REQUEST_HEADERS: &[&str] = &["payment-signature", "x-payment"];
 
-const PAYMENT_BACK: &[&str] = &["payment-required", "payment-response", "x-payment-response", "bursar-refusal"];
+const PAYMENT_RESPONSE_HEADERS: &[&str] =
+    &["payment-required", "payment-response", "x-payment-response", "bursar-refusal"];
 
-const OUTWARD: &[&str] =
+const REQUEST_HEADERS: &[&str] =
     &["accept", "mcp-protocol-version", "mcp-session-id", "mcp-method", "mcp-name", "traceparent", "tracestate"];
 
-const BACK: &[&str] = &[
+const RESPONSE_HEADERS: &[&str] = &[
     "content-type",
     "cache-control",
     "mcp-protocol-version",
@@ -56,9 +61,9 @@ const BACK: &[&str] = &[
     "x-accel-buffering",
 ];
 
-const SINGLE: &[&str] = &["authorization", "origin", "idempotency-key", "bursar-task"];
+const UNREPEATABLE_HEADERS: &[&str] = &["authorization", "origin", "idempotency-key", "bursar-task"];
 
-fn keep(headers: &HeaderMap, crosses: impl Fn(&str) -> bool) -> HeaderMap {
-    let crossing = headers.iter().filter(|(name, _)| crosses(name.as_str()));
-    crossing.map(|(name, value)| (name.clone(), value.clone())).collect()
+fn keep(headers: &HeaderMap, is_forwarded: impl Fn(&str) -> bool) -> HeaderMap {
+    let kept = headers.iter().filter(|(name, _)| is_forwarded(name.as_str()));
+    kept.map(|(name, value)| (name.clone(), value.clone())).collect()
 }

@@ -1,15 +1,21 @@
-//! MCP over HTTP, as the gateway and the paywall both speak it.
+//! MCP, as the gateway, the paywall and the commands speak it.
 //!
 //! An [`Entry`] checks a request that comes in. The role sends it to an [`Upstream`], and either passes the answer
 //! straight back, or reads it as an [`Answer`] and replies through a [`Responder`].
+//!
+//! [`client`] makes requests in Bursar's own name, and [`stdio`] turns a child process into an [`Upstream`].
 
+pub mod client;
 mod entry;
 mod headers;
 mod limits;
 mod relay;
+pub mod stdio;
+mod tasks;
 pub mod traceparent;
 
 pub use entry::*;
-pub use headers::Crossing;
+pub use headers::HeaderFilter;
 pub use limits::Limits;
 pub use relay::*;
+pub use tasks::without_tasks;

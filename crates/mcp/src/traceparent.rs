@@ -22,8 +22,8 @@ pub fn body_of(message: &Message) -> Bytes {
     }
 }
 
-/// Describes the current span by its request. A parent in `_meta` wins: a header may be only a proxy's.
-pub(crate) fn read(message: &Message) {
+/// Names the current span after its request. A parent in `_meta` overrides the header, which a proxy may have set.
+pub(crate) fn describe_span(message: &Message) {
     if let Some(parent) = message.meta(KEY).and_then(|parent| parent.as_str()) {
         trace::join(parent);
     }

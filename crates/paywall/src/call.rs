@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use alloy_primitives::hex;
 use bursar_host::REFUSAL_HEADER;
+use bursar_mcp::client::METHOD_NOT_FOUND;
 use bursar_mcp::{Admitted, Cancellation};
 use bursar_wire::mcp::{Era, Message, Reply, meta};
 use bursar_wire::x402::{Settlement, Terms, VERSION, header, identifier, secret};
@@ -13,7 +14,6 @@ use http::{HeaderMap, HeaderValue, Request, Response, StatusCode};
 use serde_json::{Value, json};
 
 use crate::inventory::Tool;
-use crate::own::METHOD_NOT_FOUND;
 use crate::price::{Kind, Quote};
 use crate::refusal::{Code, Refusal};
 use crate::{ROLE, Shop, bazaar};
@@ -60,8 +60,8 @@ impl Call {
         let is_listed = shop.settings.bazaar.is_some() && quote.as_ref().is_ok_and(|quote| quote.price.is_listed);
         let name = admitted.message.as_ref().and_then(Message::tool).filter(|_| is_listed);
         let listed = name.and_then(|name| shop.lasting.tools.load().as_ref()?.get(name).cloned());
-        let cancellation = shop.lasting.cancellations.expect(&admitted);
-        let session_end = shop.lasting.cancellations.expect_session_end(&admitted);
+        let cancellation = shop.lasting.cancellations.register(&admitted);
+        let session_end = shop.lasting.cancellations.register_session(&admitted);
         Self {
             shop,
             id: admitted.id().unwrap_or_default(),

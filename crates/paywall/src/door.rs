@@ -72,7 +72,7 @@ impl Shop {
 
     async fn pass_free(self: &Arc<Self>, admitted: &Admitted) -> Result<Response, Rejection> {
         // The upstream knows a priced call by another id, so the sale tells it.
-        if self.lasting.cancellations.hear(admitted) {
+        if self.lasting.cancellations.cancel(admitted) {
             return Ok(StatusCode::ACCEPTED.into_response());
         }
         if admitted.method == Method::DELETE {

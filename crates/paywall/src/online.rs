@@ -11,7 +11,7 @@ impl Settings {
     pub async fn check_online(&self, host: &Host) -> Problems {
         let mut problems = Problems::default();
         if let Some(child) = &self.child {
-            problems.check("upstream.command", child.try_out(host).await);
+            problems.check("upstream.command", child.check_starts(host).await);
         } else if problems.check("upstream.url", self.upstream.check_online(host).await).is_some() {
             self.check_prices(host, &mut problems).await;
         }
@@ -21,9 +21,9 @@ impl Settings {
         problems
     }
 
-    /// A misspelt name hides its tool, or sells it at the price of a pattern.
+    /// Reports prices that match no tool. A misspelt name would hide its tool, or sell it at the price of a pattern.
     async fn check_prices(&self, host: &Host, problems: &mut Problems) {
-        // A server may show its tools only to a caller's own token.
+        // A failure or an empty list is no problem: a server may list its tools only for a caller's own token.
         let listed = inventory::list(&self.upstream, self.entry.limits(), host).await.unwrap_or_default();
         let tools: Vec<_> = listed.keys().map(String::as_str).collect();
         if tools.is_empty() {

@@ -11,14 +11,15 @@ use bursar_chain::Chains;
 use bursar_config::{HttpUrl, Problems, Span};
 use bursar_credentials::{BackendAuth, BackendAuthConfig};
 use bursar_host::Socket;
-use bursar_mcp::{Crossing, Entry, Upstream};
+use bursar_mcp::stdio::{Program, ProgramSettings, Server};
+use bursar_mcp::{Entry, HeaderFilter, Upstream};
 use bursar_money::{Address, Asset, AssetRef, Assets};
+use bursar_sandbox::Protected;
 use serde_json::{Map, Value};
 
 use crate::claim::{Flow, Timing};
 use crate::facilitator::Facilitator;
 use crate::price::{Catalogue, Kind, Offer, PriceConfig, PriceList};
-use crate::stdio::{Program, Server};
 use crate::{Config, OfferConfig, ROLE};
 
 /// Less leaves no time for a block.
@@ -59,6 +60,15 @@ pub(crate) struct Validity {
 }
 
 impl Settings {
+    /// If the upstream is a program, keeps from it the paths that `list` adds, or reports why that cannot be done.
+    pub fn protect(&self, problems: &mut Problems, list: impl FnOnce(&mut Protected)) {
+        if let Some(server) = &self.child {
+            let mut protected = Protected::default();
+            list(&mut protected);
+            problems.check("upstream.command", server.protect(protected));
+        }
+    }
+
     /// If the paywall settles through the facilitator that listens at `address`, reports each `payTo` that is not among
     /// that facilitator's `payees`. It needs no network.
     pub fn check_payees(&self, address: SocketAddr, payees: &[Address], problems: &mut Problems) {
@@ -167,9 +177,16 @@ impl Config {
         match (&written.url, &written.command) {
             (Some(url), None) => Some((self.endpoint(url, problems)?, None)),
             (None, Some(command)) => {
-                let limit = self.limits.held_result();
-                let program = problems.within("upstream", |it| Program::resolve(written, command, folder, limit, it));
-                program.map(Server::new).map(|server| (server.upstream(), Some(server)))
+                let settings = ProgramSettings {
+                    command,
+                    env: &written.env,
+                    cwd: written.cwd.as_deref().unwrap_or(folder),
+                    start_timeout: written.start_timeout.map_or(Duration::from_secs(60), Duration::from),
+                    sandbox: written.sandbox != Some(false),
+                    max_message_bytes: self.limits.held_result(),
+                };
+                let program = problems.within("upstream", |problems| Program::resolve(settings, problems));
+                program.map(|program| Server::new(ROLE, program)).map(|server| (server.upstream(), Some(server)))
             }
             _ => problems.check("upstream", Err("give either `url` or `command`")),
         }
@@ -188,7 +205,7 @@ impl Config {
             None => Some(BackendAuth::default()),
         });
         let tls = problems.within("upstream.tls", |problems| self.upstream.tls.as_ref()?.resolve(problems));
-        Some(Upstream::new(url.clone(), auth?, tls, Crossing::Mcp))
+        Some(Upstream::new(url.clone(), auth?, tls, HeaderFilter::Mcp))
     }
 
     fn offers(&self, assets: &Assets, chains: &Chains, problems: &mut Problems) -> Vec<Offer> {

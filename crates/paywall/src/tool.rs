@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use bursar_host::{SendError, trace};
-use bursar_mcp::{Answer, AnswerError, Crossing, Incoming, Responder, traceparent};
-use bursar_wire::json::Object;
+use bursar_mcp::client::random_id;
+use bursar_mcp::{Answer, AnswerError, HeaderFilter, Incoming, Responder, stdio, traceparent, without_tasks};
 use bursar_wire::mcp::{Ending, Reply, SESSION_HEADER, cancellation, meta};
 use bytes::Bytes;
 use http::{HeaderMap, Response, StatusCode};
@@ -12,13 +12,12 @@ use tokio::time::{Instant, sleep};
 
 use crate::call::Call;
 use crate::claim::Flow;
-use crate::{own, progress, stdio};
+use crate::progress;
 
 pub const CANCELLED: &str = "the buyer cancelled the call";
 
 /// How long a result that is paid for may still come, once its call has been cancelled.
 const LAST_CHANCE: Duration = Duration::from_secs(5);
-const TASKS_EXTENSION: &str = "io.modelcontextprotocol/tasks";
 
 /// What came of a call to the upstream.
 pub enum Run {
@@ -32,7 +31,7 @@ pub enum Run {
 
 /// `overrun` ends the run, and says which limit was reached.
 pub async fn run(call: &Call, flow: Flow, overrun: impl Future<Output = String>, responder: &mut Responder) -> Run {
-    let id = own::unguessable_id(&call.shop.host);
+    let id = random_id(&call.shop.host);
     let run = tokio::select! {
         biased;
         run = trace::call("tool", exchange(call, &id, flow, responder)) => run,
@@ -78,18 +77,6 @@ pub fn judge(status: StatusCode, headers: HeaderMap, reply: Result<Reply, String
     Run::Answered(Box::new(answer))
 }
 
-/// Takes from a request's `params` all leave to answer it with a task.
-pub fn without_tasks(params: &mut Object) {
-    params.remove("task");
-    params.edit_meta(|members| {
-        let Some(mut capabilities) = members.object(meta::CLIENT_CAPABILITIES) else { return };
-        let Some(mut extensions) = capabilities.object("extensions") else { return };
-        extensions.remove(TASKS_EXTENSION);
-        capabilities.set_object("extensions", extensions);
-        members.set_object(meta::CLIENT_CAPABILITIES, capabilities);
-    });
-}
-
 /// Passes the buyer's cancellation on, and returns when it is no longer worth waiting for a result.
 async fn follow_cancellation(call: &Call, id: &str, flow: Flow) {
     call.cancellation.token().cancelled().await;
@@ -125,11 +112,11 @@ async fn exchange(call: &Call, id: &str, flow: Flow, responder: &mut Responder) 
             };
         }
     };
-    let headers = Crossing::Mcp.back(&answer.headers);
+    let headers = HeaderFilter::Mcp.for_caller(&answer.headers);
     responder.stream_headers().extend(headers.clone());
     let shows_progress_text = call.quote.as_ref().is_ok_and(|quote| quote.price.shows_progress_text);
     let reply = relay(&mut answer, flow, shows_progress_text, responder).await;
-    let reply = reply.and_then(|reply| AnswerError::unless_shallow(reply, limits));
+    let reply = reply.and_then(|reply| AnswerError::check_depth(reply, limits));
     let parse = |reply| Reply::parse(&reply).map_err(|_| "it is not a JSON-RPC response".into());
     judge(answer.status, headers, reply.map_err(|error| error.to_string()).and_then(parse), call)
 }
@@ -152,7 +139,7 @@ async fn relay(
             (message, Flow::Last) => responder.interim(message.bytes()),
             // The stream is paid for, and no settlement waits behind it.
             (message, Flow::First) => {
-                responder.keep_pace().await;
+                responder.wait_for_room().await;
                 responder.interim(message.bytes());
             }
         }

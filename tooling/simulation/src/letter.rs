@@ -3,7 +3,7 @@
 use std::fmt;
 
 use axum::body::Body;
-use bursar_scheme::Authorization;
+use bursar_scheme::eip3009;
 use bursar_wire::x402::{header, secret};
 use bytes::Bytes;
 use http::{Request, Response};
@@ -139,7 +139,7 @@ impl Item {
 
 impl Payment {
     fn read(payment: &Value) -> Option<Self> {
-        let transfer = Authorization::deserialize(&payment["payload"]["authorization"]).ok()?.into();
+        let transfer = eip3009::Transfer::deserialize(&payment["payload"]["authorization"]).ok()?.into();
         let signature = payment["payload"]["signature"].as_str()?.parse().ok()?;
         let id = payment["extensions"]["payment-identifier"]["info"]["id"].as_str().map(String::from);
         let secret = payment["extensions"][secret::NAME]["info"]["secret"].as_str().map(String::from);

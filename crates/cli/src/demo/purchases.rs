@@ -11,7 +11,7 @@ const TEXT: &str = "to be or not to be";
 
 pub(super) async fn show(stage: &Stage) -> anyhow::Result<()> {
     say!("Buying");
-    say!("  The agent calls text.wordfreq({TEXT:?}) with an ordinary MCP client. The seller answers");
+    say!("  The agent calls text.wordfreq({TEXT:?}) with a client that cannot pay. The seller answers");
     say!("  with a price, in one of x402's two ways. The agent never sees that: it just gets its result.\n");
     buy(stage, "acme", "1. The price comes in a tool result (the MCP binding)").await?;
     buy(stage, "acme-http", "2. The price comes as \"402 Payment Required\" (the HTTP binding)").await

@@ -10,7 +10,7 @@ use serde_json::{Map, Value, json};
 use tempfile::TempDir;
 
 use super::walk_in::WalkIn;
-use crate::client::Client;
+use crate::client::McpServer;
 use crate::config::{Deployment, Loaded};
 use crate::init::files::Files;
 use crate::init::{keys, render};
@@ -70,12 +70,9 @@ impl Stage {
         self.roles.devnet.as_ref().expect("the demo runs every role").balance(owner)
     }
 
-    /// An agent calls a tool through the gateway, with a stock MCP client.
+    /// An agent calls a tool through the gateway, with the client of `bursar call`.
     pub(super) async fn call(&self, agent: &str, target: &str, tool: &str, text: &str) -> anyhow::Result<Value> {
-        let client =
-            Client::connect(&self.url("gateway", &format!("/mcp/{target}")), Some(&self.token(agent)?)).await?;
-        let result = client.call(tool, Map::from_iter([("text".into(), text.into())]), Map::new()).await;
-        client.close().await;
-        result
+        let gateway = McpServer::new(&self.url("gateway", &format!("/mcp/{target}")), Some(&self.token(agent)?));
+        gateway.call(tool, Map::from_iter([("text".into(), text.into())]), Map::new()).await
     }
 }

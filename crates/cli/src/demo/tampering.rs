@@ -7,7 +7,7 @@ use bursar_gateway::enforcement::Agent;
 use bursar_gateway::{Binding, paid_request};
 use bursar_host::Host;
 use bursar_receipt::{Authorize, Echo, Outcome, Proposal, Report, Sign, SignRequest, Terms};
-use bursar_scheme::{Instrument, Offer};
+use bursar_scheme::Offer;
 use bursar_wire::json::DEFAULT_DEPTH;
 use bursar_wire::mcp::Message;
 use http::Request;

@@ -2,12 +2,12 @@
 
 use std::time::Duration;
 
-use alloy_primitives::{B256, U256};
+use alloy_primitives::B256;
 use anyhow::Context;
 use bursar_config::HttpUrl;
 use bursar_host::{Client, Clock, Entropy};
 use bursar_money::Address;
-use bursar_scheme::{Authorization, Offer, PaymentPayload};
+use bursar_scheme::{Authorization, Offer};
 use bursar_wire::x402::{Envelope, Terms, secret};
 use bytes::Bytes;
 use http::{HeaderMap, Request, Response};

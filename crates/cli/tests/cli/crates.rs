@@ -53,6 +53,17 @@ fn the_gate_reaches_no_signing_crate() {
 }
 
 #[test]
+fn the_binary_links_no_second_http_client() {
+    let binary = &reachable("--package=bursar")["bursar"];
+    assert!(binary.contains("hyper") && !binary.contains("reqwest"));
+
+    let tree = ["tree", "--offline", "--package=bursar", "--edges=normal", "--prefix=none", "--format={p} {f}"];
+    let tree = String::from_utf8(Command::new(env!("CARGO")).args(tree).output().unwrap().stdout).unwrap();
+    let rmcp = tree.lines().find(|line| line.starts_with("rmcp ")).unwrap();
+    assert!(rmcp.contains("server") && !rmcp.contains("client"), "{rmcp}");
+}
+
+#[test]
 fn the_signer_links_neither_cel_nor_oauth_nor_mcp() {
     let signer = &reachable("--package=bursar-signer")["signer"];
     assert!(signer.contains("host"));

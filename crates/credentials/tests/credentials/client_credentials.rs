@@ -1,6 +1,6 @@
 //! Tokens for a client's own secret, and what a 401 does to any token.
 
-use bursar_mcp::{Crossing, Upstream};
+use bursar_mcp::{HeaderFilter, Upstream};
 use bursar_testkit::oauth::{CLIENT, CLIENT_SECRET};
 use futures_util::future::join_all;
 use serde_json::json;
@@ -53,7 +53,7 @@ async fn upstreams_that_share_a_client_each_get_a_token_of_their_own() {
     let world = world().await;
     let (shared, host) = (resolve(&world.auth).unwrap(), world.gateway().host);
     for url in [world.url.clone(), world.issuer.protect().await.url + "?key=secret"] {
-        let upstream = Upstream::new(url.parse().unwrap(), shared.clone(), None, Crossing::Mcp);
+        let upstream = Upstream::new(url.parse().unwrap(), shared.clone(), None, HeaderFilter::Mcp);
         assert_eq!(Gateway { upstream, host: host.clone() }.ping().await, Ok(200));
     }
 }

@@ -8,7 +8,7 @@ use std::time::Duration;
 use bursar_config::{Problems, Secret};
 use bursar_credentials::{BackendAuth, BackendAuthConfig, Error, Key, SCHEMA, SignIn, SignedIn, Vault};
 use bursar_host::{Clock, Host};
-use bursar_mcp::{Crossing, Upstream};
+use bursar_mcp::{HeaderFilter, Upstream};
 use bursar_store::Store;
 use bursar_testkit::database::Database;
 use bursar_testkit::oauth::{CLIENT, CLIENT_SECRET, Fields, MockIssuer, ProtectedMcp};
@@ -76,7 +76,7 @@ impl World {
 
     pub fn gateway_with(&self, vault: Vault) -> Gateway {
         let auth = resolve(&self.auth).unwrap_or_else(|problems| panic!("{problems}"));
-        let upstream = Upstream::new(self.url.parse().unwrap(), auth, None, Crossing::Mcp);
+        let upstream = Upstream::new(self.url.parse().unwrap(), auth, None, HeaderFilter::Mcp);
         upstream.use_sign_in(self.name, &vault);
         let lead = self.lead_seconds.clone();
         let clock = Clock::new(move || Timestamp::now() + SignedDuration::from_secs(lead.load(SeqCst)));

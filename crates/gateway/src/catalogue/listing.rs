@@ -10,9 +10,9 @@ use serde_json::{Map, Value, json};
 use super::vendors::Vendor;
 use super::{budget, prices, quote};
 use crate::ROLE;
-use crate::client::Trouble;
 use crate::config::{BUILT_IN, Route};
 use crate::gateway::Desk;
+use crate::vendor_error::VendorError;
 
 /// In the list's `_meta`: the vendors that are left out, and why.
 const UNAVAILABLE: &str = "bursar/unavailable";
@@ -30,11 +30,11 @@ pub async fn list(desk: &Desk, request: &Arrival, era: Era) -> Result<Value, Rej
     for (target, listed) in join_all(asking).await {
         match listed {
             Ok(tools) => drop(lists.insert(target, Vec::from_iter(tools.into_iter().filter(|it| shows(target, it))))),
-            Err(Trouble::Frozen(why)) => unavailable.push(left_out(target, &why)),
-            Err(trouble) => {
-                tracing::warn!(role = ROLE, target, reason = %trouble, "left out of the catalogue");
+            Err(VendorError::Frozen(why)) => unavailable.push(left_out(target, &why)),
+            Err(error) => {
+                tracing::warn!(role = ROLE, target, reason = %error, "left out of the catalogue");
                 desk.host.metrics.event(ROLE, "vendor_unlisted");
-                unavailable.push(left_out(target, &trouble.to_string()));
+                unavailable.push(left_out(target, &error.to_string()));
             }
         }
     }

@@ -12,6 +12,7 @@ mod vendors;
 use std::sync::Arc;
 
 use axum::response::{IntoResponse, Json, Response};
+use bursar_mcp::client::{implementation, random_id};
 use bursar_mcp::{Arrival, Rejection};
 use bursar_receipt::Scope;
 use bursar_wire::excerpt;
@@ -20,7 +21,6 @@ use http::header::{ALLOW, CACHE_CONTROL};
 use http::{Method, StatusCode};
 use serde_json::{Value, json};
 
-use crate::client::{fresh_id, implementation};
 use crate::config::Target;
 use crate::gateway::Desk;
 pub use vendors::Shelf;
@@ -36,7 +36,7 @@ pub async fn serve(desk: Arc<Desk>, arrival: Arrival) -> Result<Response, Reject
         return Ok(StatusCode::OK.into_response());
     };
     let (Some(id), Some(method)) = (message.id(), message.method()) else {
-        desk.memory.cancellations.hear(&arrival);
+        desk.memory.cancellations.cancel(&arrival);
         return Ok(StatusCode::ACCEPTED.into_response());
     };
     let era = arrival.era.expect("a message has an era");
@@ -77,7 +77,7 @@ fn handshake(desk: &Desk, request: &Message, era: Era, instructions: &str) -> Op
     let id = request.id()?;
     Some(match request.method()? {
         "initialize" => {
-            ([(SESSION_HEADER, fresh_id(&desk.host))], result(id, greeting(request, instructions))).into_response()
+            ([(SESSION_HEADER, random_id(&desk.host))], result(id, greeting(request, instructions))).into_response()
         }
         "server/discover" => result(id, discovery(instructions)),
         "ping" => result(id, if era == Era::Stateless { json!({ "resultType": "complete" }) } else { json!({}) }),

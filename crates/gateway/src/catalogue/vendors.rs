@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use alloy_primitives::B256;
 use bursar_config::Span;
+use bursar_mcp::client::{Client, ClientError, Connection, Mirrors, needs_reconnect, random_id};
 use bursar_mcp::{Admitted, Arrival, Rejection};
 use bursar_receipt::Refusal;
 use bursar_wire::mcp::{Reply, cancellation};
@@ -17,7 +18,6 @@ use serde_json::{Value, json};
 
 use super::prices;
 use crate::call::{Call, Passage};
-use crate::client::{Link, Mirrors, Trouble, Visit, fresh_id, has_lost_its_link};
 use crate::config::Target;
 use crate::gateway::Desk;
 use crate::line::Line;
@@ -25,6 +25,7 @@ use crate::memory::key;
 use crate::purchase::{Seen, is_older, witness};
 use crate::refusal::unavailable;
 use crate::screen::Screened;
+use crate::vendor_error::VendorError;
 
 /// How long a list is used for calls and quotes. An agent's `tools/list` always reads a new one.
 const SHELF_LIFE: Duration = Duration::from_secs(60);
@@ -39,7 +40,7 @@ pub struct Shelf {
 pub struct Vendor<'a> {
     desk: &'a Desk,
     target: &'a Target,
-    visit: Visit<'a>,
+    client: Client<'a>,
     link_key: B256,
     shelf_key: B256,
 }
@@ -57,39 +58,40 @@ impl<'a> Vendor<'a> {
         Self {
             desk,
             target,
-            visit: Visit::on_behalf(request, &target.upstream, desk.limits(), &desk.host),
+            client: Client::on_behalf_of(request, &target.upstream, desk.limits(), &desk.host),
             link_key: key(&json!([target.name, url, agent, request.session()])),
             shelf_key: key(&json!([target.name, url, agent.filter(|_| target.knows_agents)])),
         }
     }
 
     /// The tools that it lists now, less those that no client could call.
-    pub async fn tools(&self) -> Result<Vec<Value>, Trouble> {
+    pub async fn tools(&self) -> Result<Vec<Value>, VendorError> {
         self.in_time(self.read_list()).await.map(|(tools, _)| tools)
     }
 
     /// Its recent list, or failing that the last one.
-    pub async fn shelf(&self) -> Result<Arc<Shelf>, Trouble> {
+    pub async fn shelf(&self) -> Result<Arc<Shelf>, VendorError> {
         let known = self.desk.memory.shelves.get(self.shelf_key);
         match known {
             Some(shelf) if !is_older(shelf.read_at, SHELF_LIFE, self.desk.host.clock.now()) => Ok(shelf),
-            _ => self.in_time(self.read_list()).await.map(|(_, shelf)| shelf).or_else(|trouble| known.ok_or(trouble)),
+            _ => self.in_time(self.read_list()).await.map(|(_, shelf)| shelf).or_else(|error| known.ok_or(error)),
         }
     }
 
-    async fn read_list(&self) -> Result<(Vec<Value>, Arc<Shelf>), Trouble> {
+    async fn read_list(&self) -> Result<(Vec<Value>, Arc<Shelf>), VendorError> {
         let link = self.link().await?;
-        let mut tools = match self.visit.list(&link).await {
-            Err(Trouble::Unlinked(_)) => {
+        let listed = match self.client.list_tools(&link).await {
+            Err(ClientError::NoResult { needs_reconnect: true, .. }) => {
                 self.forget(&link);
-                self.visit.list(&self.link().await?).await?
+                self.client.list_tools(&self.link().await?).await
             }
-            listed => listed?,
+            listed => listed,
         };
+        let mut tools = listed.map_err(|error| self.explain(error))?;
         let mut shelf = Shelf { read_at: self.desk.host.clock.now(), tools: BTreeMap::new() };
         tools.retain(|tool| {
             let name = tool["name"].as_str().filter(|name| !name.is_empty() && !shelf.tools.contains_key(*name));
-            let usable = name.zip(Mirrors::of(tool)).filter(|_| tool["inputSchema"].is_object());
+            let usable = name.zip(Mirrors::from_tool(tool)).filter(|_| tool["inputSchema"].is_object());
             usable.map(|(name, mirrors)| shelf.tools.insert(name.into(), (mirrors, prices::advertised(tool)))).is_some()
         });
         let shelf = Arc::new(shelf);
@@ -98,15 +100,17 @@ impl<'a> Vendor<'a> {
     }
 
     /// Fails if the vendor may not be sent anything.
-    async fn check_freezes(&self) -> Result<(), Trouble> {
+    async fn check_freezes(&self) -> Result<(), VendorError> {
         match self.desk.freeze_of_vendor(self.target).await {
             Ok(None) => Ok(()),
-            Ok(Some(_)) => Err(Trouble::Frozen("An operator has frozen this vendor".into())),
-            Err(_) => Err(Trouble::Down("The gateway has not yet read the freezes from the authority".into())),
+            Ok(Some(_)) => Err(VendorError::Frozen("An operator has frozen this vendor".into())),
+            Err(_) => {
+                Err(VendorError::Unavailable("The gateway has not yet read the freezes from the authority".into()))
+            }
         }
     }
 
-    async fn link(&self) -> Result<Link, Trouble> {
+    async fn link(&self) -> Result<Connection, VendorError> {
         self.check_freezes().await?;
         let memory = &self.desk.memory;
         // Calls that arrive together open one session between them.
@@ -114,25 +118,30 @@ impl<'a> Vendor<'a> {
         if let Some(link) = memory.links.get(self.link_key) {
             return Ok(link);
         }
-        let link = self.visit.greet().await?;
+        let link = self.client.connect().await.map_err(|error| self.explain(error))?;
         memory.links.put(self.link_key, link.clone());
         Ok(link)
     }
 
-    fn forget(&self, link: &Link) {
+    fn explain(&self, error: ClientError) -> VendorError {
+        VendorError::new(error, &self.target.upstream, &self.desk.host)
+    }
+
+    fn forget(&self, link: &Connection) {
         self.desk.memory.links.take_if(self.link_key, |known| known == link);
     }
 
-    async fn passage(&self, call: &Call) -> Result<Passage, Trouble> {
+    async fn passage(&self, call: &Call) -> Result<Passage, VendorError> {
         let link = self.in_time(self.link()).await?;
-        let shelf = if link == Link::Stateless { Some(self.shelf().await?) } else { None };
+        let shelf = if link == Connection::Stateless { Some(self.shelf().await?) } else { None };
         let mirrors = shelf.and_then(|shelf| Some(shelf.tools.get(call.name())?.0.headers(call.arguments())));
-        Ok(Passage { link, mirrors: mirrors.unwrap_or_default(), id: fresh_id(&self.desk.host).into() })
+        Ok(Passage { link, mirrors: mirrors.unwrap_or_default(), id: random_id(&self.desk.host).into() })
     }
 
-    async fn in_time<T>(&self, work: impl Future<Output = Result<T, Trouble>>) -> Result<T, Trouble> {
+    async fn in_time<T>(&self, work: impl Future<Output = Result<T, VendorError>>) -> Result<T, VendorError> {
         let limit = self.desk.settings.catalogue.list_timeout;
-        let late = |_| Trouble::Down(format!("The vendor did not answer within `listTimeout` ({})", Span(limit)));
+        let late =
+            |_| VendorError::Unavailable(format!("The vendor did not answer within `listTimeout` ({})", Span(limit)));
         tokio::time::timeout(limit, work).await.map_err(late)?
     }
 }
@@ -148,7 +157,7 @@ pub async fn reach(
     let vendor = Vendor::new(desk, &target, &call.admitted);
     let mut may_reopen = true;
     loop {
-        let passage = vendor.passage(call).await.map_err(|trouble| unavailable(&trouble.to_string()))?;
+        let passage = vendor.passage(call).await.map_err(|error| unavailable(&error.to_string()))?;
         let link = passage.link.clone();
         call.travel_by(passage);
         let answer = match witness(call, screened, &desk.settings, &desk.host, line.as_deref_mut()).await? {
@@ -156,7 +165,7 @@ pub async fn reach(
             seen => return Ok(seen),
         };
         let status = answer.status();
-        if std::mem::take(&mut may_reopen) && has_lost_its_link(&answer) {
+        if std::mem::take(&mut may_reopen) && needs_reconnect(&answer) {
             vendor.forget(&link);
             desk.memory.shelves.take_if(vendor.shelf_key, |_| true);
         } else if status == StatusCode::PAYMENT_REQUIRED || Reply::parse(answer.body()).is_ok() {
@@ -169,10 +178,10 @@ pub async fn reach(
 
 /// Tells the vendor to stop an unpaid call. Without sessions, closing the connection has said so.
 pub async fn cancel(desk: &Desk, call: &Call) {
-    let Some(Passage { link: link @ Link::Session { .. }, id, .. }) = call.passage() else { return };
+    let Some(Passage { link: link @ Connection::Session { .. }, id, .. }) = call.passage() else { return };
     let vendor = Vendor::new(desk, &call.target, &call.admitted);
     if vendor.check_freezes().await.is_ok() {
-        desk.host.tasks.detach(vendor.visit.tell(link, cancellation(id)));
+        desk.host.tasks.detach(vendor.client.notify(link, cancellation(id)));
     }
 }
 
@@ -180,10 +189,11 @@ pub async fn cancel(desk: &Desk, call: &Call) {
 pub async fn leave_all(desk: &Desk, farewell: &Arrival) -> Result<(), Rejection> {
     for target in desk.settings.mcp_targets().filter(|_| farewell.session().is_some()) {
         let vendor = Vendor::new(desk, target, &desk.settings.entry.admit(farewell.clone(), &target.name, &desk.host)?);
-        if let Some(link @ Link::Session { id: Some(_), .. }) = desk.memory.links.take_if(vendor.link_key, |_| true)
+        if let Some(link) = desk.memory.links.take_if(vendor.link_key, |_| true)
+            && link.has_session_id()
             && vendor.check_freezes().await.is_ok()
         {
-            desk.host.tasks.detach(vendor.visit.leave(&link));
+            desk.host.tasks.detach(vendor.client.disconnect(&link));
         }
     }
     Ok(())

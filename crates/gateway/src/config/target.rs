@@ -3,7 +3,7 @@
 use bursar_config::{HttpUrl, Problems};
 use bursar_credentials::{BackendAuth, BackendAuthConfig};
 use bursar_host::ClientTlsConfig;
-use bursar_mcp::{Crossing, Upstream};
+use bursar_mcp::{HeaderFilter, Upstream};
 use http::Uri;
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -57,7 +57,7 @@ pub struct Target {
     pub name: String,
     pub protocol: Protocol,
     pub upstream: Upstream,
-    pub crossing: Crossing,
+    pub header_filter: HeaderFilter,
     /// Whether it is shown agents' own tokens, and so may list other tools to each.
     pub knows_agents: bool,
 }
@@ -71,7 +71,7 @@ pub enum Protocol {
 impl Target {
     /// Whether the gateway pays its terms, as opposed to relaying them.
     pub fn is_paid_for(&self) -> bool {
-        self.crossing == Crossing::Mcp
+        self.header_filter == HeaderFilter::Mcp
     }
 }
 
@@ -109,9 +109,9 @@ impl TargetConfig {
                  use `backendAuth.key`, or say `trusted: true`",
             );
         }
-        let crossing = if pays { Crossing::Mcp } else { Crossing::McpAndPayments };
-        let upstream = Upstream::new(url?, auth.unwrap_or_default(), tls, crossing);
-        Some(Target { name: self.name.clone(), protocol: self.protocol(), upstream, crossing, knows_agents })
+        let header_filter = if pays { HeaderFilter::Mcp } else { HeaderFilter::McpAndPayments };
+        let upstream = Upstream::new(url?, auth.unwrap_or_default(), tls, header_filter);
+        Some(Target { name: self.name.clone(), protocol: self.protocol(), upstream, header_filter, knows_agents })
     }
 }
 

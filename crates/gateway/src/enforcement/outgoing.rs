@@ -1,7 +1,7 @@
 //! What a paid request's own bytes say. Each reader gives `None` for a request that a vendor could read in two ways.
 
 use alloy_primitives::B256;
-use bursar_mcp::Crossing;
+use bursar_mcp::HeaderFilter;
 use bursar_money::Asset;
 use bursar_receipt::{Payment, PaymentId};
 use bursar_scheme::{Authorization, Obligation, Offer, PaymentPayload};
@@ -45,7 +45,7 @@ impl Outgoing {
             url: request.uri().to_string(),
             method: call.method()?.to_owned(),
             name: call.tool()?.to_owned(),
-            params_digest: call.params_digest(&Crossing::Mcp.outward(headers)),
+            params_digest: call.params_digest(&HeaderFilter::Mcp.for_upstream(headers)),
         };
         Some(Self { request, paid, content: Content::Tool(call) })
     }

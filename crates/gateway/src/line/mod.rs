@@ -7,7 +7,7 @@ mod bridge;
 mod outlet;
 
 use bursar_host::Host;
-use bursar_mcp::{Arrival, Cancellation, Cancellations, Crossing, Delivery, Incoming, Responder};
+use bursar_mcp::{Arrival, Cancellation, Cancellations, Delivery, HeaderFilter, Incoming, Responder};
 use bytes::Bytes;
 use futures_util::future::Either;
 use http::{HeaderMap, Response};
@@ -32,7 +32,7 @@ impl Line {
     /// The line for a tool call. It has a `bridge` if the gateway, and not the vendor, is the agent's MCP server.
     pub fn mcp(call: &Arrival, responder: Responder, bridge: Option<Bridge>, calls: &Cancellations) -> Self {
         let way = Way::Mcp { responder, id: call.id().unwrap_or_default(), bridge };
-        Self { way, cancellation: calls.expect(call) }
+        Self { way, cancellation: calls.register(call) }
     }
 
     pub fn plain(outlet: Outlet) -> Self {
@@ -48,9 +48,9 @@ impl Line {
     pub async fn interim(&mut self, message: &Incoming, headers: &HeaderMap) {
         let Way::Mcp { responder, bridge, .. } = &mut self.way else { return };
         if !responder.is_streaming() && bridge.is_none() {
-            *responder.stream_headers() = Crossing::Mcp.back(headers);
+            *responder.stream_headers() = HeaderFilter::Mcp.for_caller(headers);
         }
-        responder.keep_pace().await;
+        responder.wait_for_room().await;
         responder.interim(message.bytes());
     }
 

@@ -13,12 +13,12 @@ use std::sync::Arc;
 use alloy_primitives::B256;
 use bursar_host::{Host, InFlight};
 use bursar_mcp::Cancellations;
+use bursar_mcp::client::Connection;
 use bursar_receipt::ReceiptId;
 use bursar_scheme::Offer;
 use jiff::Timestamp;
 
 use crate::catalogue::Shelf;
-use crate::client::Link;
 use crate::purchase::Begun;
 pub use freezes::READ_EVERY as READ_FREEZES_EVERY;
 pub use kept::{Bought, Goods};
@@ -38,7 +38,7 @@ pub struct Memory {
     pub kept: kept::Kept,
     pub key_turns: turns::Turns<KeyedCall>,
     pub purchase_turns: turns::Turns<ReceiptId>,
-    pub links: recent::Recent<Link>,
+    pub links: recent::Recent<Connection>,
     pub link_turns: turns::Turns<B256>,
     pub shelves: recent::Recent<Arc<Shelf>>,
     /// The offer that was last chosen for a call of the catalogue's, and when it was witnessed. Only quotes use it.

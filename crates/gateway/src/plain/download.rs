@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use axum::body::{Body, BodyDataStream, HttpBody};
 use bursar_host::body::ReadError;
-use bursar_mcp::Crossing;
+use bursar_mcp::HeaderFilter;
 use bytes::Bytes;
 use futures_util::StreamExt;
 use http::header::{self, HeaderName};
@@ -47,8 +47,8 @@ const OWN: [(HeaderName, &str); 3] = [
 
 impl Download {
     /// Takes an answer whose head has arrived, and whose sender may be silent for `idle`.
-    pub fn new(answer: Response<Body>, crossing: Crossing, idle: Duration) -> Self {
-        let mut headers = crossing.back(answer.headers());
+    pub fn new(answer: Response<Body>, header_filter: HeaderFilter, idle: Duration) -> Self {
+        let mut headers = header_filter.for_caller(answer.headers());
         let describing = answer.headers().iter().filter(|(name, _)| BACK.contains(name));
         headers.extend(http::HeaderMap::from_iter(describing.map(|(name, value)| (name.clone(), value.clone()))));
         for (name, value) in OWN {

@@ -10,7 +10,7 @@ use bursar_money::Address;
 use bursar_receipt::{
     Assessment, Echo, Outcome, Permit, PlannedPayment, Preview, Proposal, Refusal, Report, Selection, Sender, Terms,
 };
-use bursar_scheme::{Flow, Instrument, Offer};
+use bursar_scheme::{Flow, Offer};
 use bursar_wire::x402::{Binding, identifier};
 use tokio::time::Instant;
 

@@ -93,7 +93,7 @@ impl Buyer {
     async fn receive_page(&self, response: Response<Body>, call: &Call) -> Result<Obtained, Setback> {
         let (status, headers, limit) = (response.status(), response.headers().clone(), self.limits.held_result());
         let (is_error, transaction) = (status.as_u16() >= 400, claimed_transaction(&headers, None));
-        let mut download = Download::new(response, call.target.crossing, self.limits.upstream_idle());
+        let mut download = Download::new(response, call.target.header_filter, self.limits.upstream_idle());
         if !is_error && !download.is_within(SMALL_BYTES.min(limit)) {
             download.copy_up_to(limit.min(self.payments.kept_bytes));
             return Ok(Obtained::Flowing(Box::new(download), transaction));

@@ -1,6 +1,7 @@
 //! Step 4: have the payment signed, and serialise the paid request.
 
 use bursar_host::Host;
+use bursar_mcp::client::random_id;
 use bursar_receipt::{Permit, Refusal, Signature};
 use bursar_scheme::Authorization;
 use bursar_wire::mcp::{Edit, meta};
@@ -12,7 +13,6 @@ use serde_json::value::{RawValue, to_raw_value};
 use super::Buyer;
 use super::authorize::Permitted;
 use crate::call::Call;
-use crate::client::fresh_id;
 
 /// Adds the payment that `permit` describes to a tool call. The result must still pass the enforcement point.
 pub fn paid_request(unpaid: Request<Edit>, binding: Binding, permit: &Permit, signature: &Signature) -> Request<Bytes> {
@@ -80,7 +80,7 @@ impl Signed<'_> {
             return with_header(call.unpaid_request(), &payment(permit, &self.signature));
         }
         // A session may use an id once, and the unpaid call has used the agent's. Nor can the agent cancel this one.
-        let unpaid = call.tool_request().map(|call| call.with_id(&fresh_id(host).into()));
+        let unpaid = call.tool_request().map(|call| call.with_id(&random_id(host).into()));
         paid_request(unpaid, *binding, permit, &self.signature)
     }
 }

@@ -6,6 +6,7 @@ use axum::body::Body;
 use bursar_config::{ByteSize, Span};
 use bursar_host::body::{self, ReadError};
 use bursar_host::{Host, SendError, trace};
+use bursar_mcp::client::{Client, reply_to_server};
 use bursar_mcp::{Answer, AnswerError, Incoming, Limits, Upstream};
 use bursar_receipt::Refusal;
 use bursar_wire::mcp::{Ending, Reply, meta};
@@ -14,14 +15,12 @@ use bytes::Bytes;
 use http::header::CONTENT_TYPE;
 use http::{HeaderValue, Response, StatusCode};
 use jiff::Timestamp;
-use serde_json::{Value, json};
 use tokio::time::{Instant, timeout};
 
 use super::answer::EARLIER;
 use super::offers::unsupported;
 use crate::ROLE;
 use crate::call::Call;
-use crate::client::Visit;
 use crate::config::Settings;
 use crate::line::Line;
 use crate::plain::Download;
@@ -84,7 +83,7 @@ pub async fn witness(
             // Passed on, it would send the agent for a new token when its own is not at fault.
             StatusCode::UNAUTHORIZED => Err(unavailable(WANTS_CREDENTIAL)),
             status if status.is_redirection() => Err(unavailable("The vendor redirects, which is never followed")),
-            _ if call.errand().is_some() => Ok(Seen::Download(Download::new(response, target.crossing, idle))),
+            _ if call.errand().is_some() => Ok(Seen::Download(Download::new(response, target.header_filter, idle))),
             _ => {
                 let answer = listen(response, call, limits, host, line).await;
                 read_answer(answer.map_err(|error| unavailable(&no_response(&error)))?, call, priced)
@@ -111,8 +110,8 @@ pub(super) async fn listen(
             (Incoming::Response(body), ..) => break body,
             // The agent's reply could not find its way to a session of the gateway's own, and the vendor would wait.
             (Incoming::Request(request), Some(passage), _) if declined < MAX_DECLINED => {
-                let visit = Visit::on_behalf(&call.admitted, &call.target.upstream, limits, host);
-                visit.tell(&passage.link, own_reply(&request)).await;
+                let client = Client::on_behalf_of(&call.admitted, &call.target.upstream, limits, host);
+                client.notify(&passage.link, reply_to_server(&request)).await;
                 declined += 1;
             }
             (Incoming::Request(_), Some(_), _) | (.., None) => {}
@@ -160,14 +159,6 @@ pub fn no_response(error: &AnswerError) -> String {
 /// Enough for the pings of a long call.
 const MAX_DECLINED: usize = 1000;
 
-fn own_reply(request: &[u8]) -> Value {
-    let request: Value = serde_json::from_slice(request).unwrap_or_default();
-    if request["method"] == "ping" {
-        return json!({ "jsonrpc": "2.0", "id": request["id"], "result": {} });
-    }
-    json!({ "jsonrpc": "2.0", "id": request["id"], "error": { "code": -32601, "message": "Method not found" } })
-}
-
 async fn read_402(response: Response<Body>, limits: &Limits) -> Result<Challenge, Refusal> {
     let ((head, content), limit) = (response.into_parts(), limits.payment_header.0);
     let body = match head.headers.get(header::PAYMENT_REQUIRED) {
@@ -193,7 +184,7 @@ fn unread_terms(error: ReadError) -> Refusal {
 
 fn read_answer(answer: Response<Bytes>, call: &Call, priced: impl Fn(Challenge) -> Seen) -> Result<Seen, Refusal> {
     let (mut head, mut body) = answer.into_parts();
-    head.headers = call.target.crossing.back(&head.headers);
+    head.headers = call.target.header_filter.for_caller(&head.headers);
     let is_error = match Reply::parse(&body) {
         Ok(reply) => {
             let challenge = if call.target.is_paid_for() { Challenge::in_reply(&reply) } else { Ok(None) };

@@ -59,6 +59,9 @@ impl Bench {
                 params_digest,
             },
             payment: bursar_receipt::Payment {
+                asset_transfer_method: None,
+                facilitator: None,
+                spender: None,
                 scheme: "exact".into(),
                 network: NETWORK,
                 asset: TOKEN,

@@ -18,7 +18,7 @@ use serde_json::Value;
 #[derive(Debug, Clone, Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct AccessRules {
-    rules: Vec<Written>,
+    rules: Vec<RuleConfig>,
 }
 
 /// Something that a server offers, by its own name for it.
@@ -37,14 +37,14 @@ impl AccessRules {
     /// A rule that cannot be evaluated counts against the caller.
     pub fn permit(&self, caller: Option<&Identity>, target: &str, item: Item, arguments: Option<&Value>) -> bool {
         let facts = facts(caller, target, item).arguments(arguments);
-        self.decide(|rule| rule.favours(&facts).unwrap_or(false))
+        self.decide(|rule| rule.passes(&facts).unwrap_or(false))
     }
 
-    /// Whether the item belongs in the caller's list: some arguments might be permitted.
+    /// Whether to list the item for this caller. A tool is listed if some arguments might be permitted.
     pub fn show(&self, caller: Option<&Identity>, target: &str, item: Item) -> bool {
         let facts = facts(caller, target, item);
         let has_arguments = matches!(item, Item::Tool(_));
-        self.decide(|rule| rule.favours(&facts).unwrap_or_else(|| has_arguments && rule.condition().reads_arguments()))
+        self.decide(|rule| rule.passes(&facts).unwrap_or_else(|| has_arguments && rule.condition().reads_arguments()))
     }
 
     /// Whether there are no rules, so that everything is permitted.
@@ -53,16 +53,16 @@ impl AccessRules {
     }
 
     pub(super) fn check(&self, problems: &mut Problems) {
-        for (index, Written(rule)) in self.rules.iter().enumerate() {
+        for (index, RuleConfig(rule)) in self.rules.iter().enumerate() {
             problems.check(format!("rules[{index}]"), rule.condition().check_for(Purpose::Access));
         }
     }
 
-    fn decide(&self, favours: impl Fn(&Rule) -> bool) -> bool {
-        let rules = || self.rules.iter().map(|Written(rule)| rule);
+    fn decide(&self, passes: impl Fn(&Rule) -> bool) -> bool {
+        let rules = || self.rules.iter().map(|RuleConfig(rule)| rule);
         let is_allow = |rule: &&Rule| matches!(rule, Rule::Allow(_));
         let mut allows = rules().filter(is_allow).peekable();
-        rules().filter(|rule| !is_allow(rule)).all(&favours) && (allows.peek().is_none() || allows.any(&favours))
+        rules().filter(|rule| !is_allow(rule)).all(&passes) && (allows.peek().is_none() || allows.any(&passes))
     }
 }
 
@@ -92,23 +92,23 @@ impl Rule {
         condition
     }
 
-    /// Whether the rule comes out on the caller's side, or `None` if it cannot be evaluated.
-    fn favours(&self, facts: &Facts) -> Option<bool> {
+    /// Whether the request passes this rule, or `None` if it cannot be evaluated.
+    fn passes(&self, facts: &Facts) -> Option<bool> {
         self.condition().holds(facts).ok().map(|holds| holds != matches!(self, Self::Deny(_)))
     }
 }
 
 /// A rule as it is written: a bare expression is an `allow`.
 #[derive(Debug, Clone)]
-struct Written(Rule);
+struct RuleConfig(Rule);
 
-impl<'de> Deserialize<'de> for Written {
+impl<'de> Deserialize<'de> for RuleConfig {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_any(BareOrNamed).map(Self)
+        deserializer.deserialize_any(RuleVisitor).map(Self)
     }
 }
 
-impl JsonSchema for Written {
+impl JsonSchema for RuleConfig {
     fn schema_name() -> Cow<'static, str> {
         "AccessRule".into()
     }
@@ -118,9 +118,9 @@ impl JsonSchema for Written {
     }
 }
 
-struct BareOrNamed;
+struct RuleVisitor;
 
-impl<'de> Visitor<'de> for BareOrNamed {
+impl<'de> Visitor<'de> for RuleVisitor {
     type Value = Rule;
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

@@ -1,4 +1,4 @@
-//! A request on its way through the door: first read, then admitted.
+//! An incoming request in its two stages: read and authenticated, then admitted by the access rules.
 
 use std::ops::Deref;
 use std::sync::Arc;
@@ -14,10 +14,10 @@ use http::request::Parts;
 use http::{HeaderMap, Method, Uri};
 use serde_json::Value;
 
-use super::{Entry, Fault, Item, Rejection, named};
+use super::{Checks, Item, Rejection, RejectionKind, items};
 use crate::{Limits, headers};
 
-/// A request that is within the limits and has one meaning, from a caller whom the mode lets in.
+/// A request that is within the limits and unambiguous, from a caller who has passed authentication.
 #[derive(Clone)]
 #[non_exhaustive]
 pub struct Arrival {
@@ -39,7 +39,7 @@ pub struct Arrival {
 pub struct Admitted {
     arrival: Arrival,
     target: String,
-    pub(crate) entry: Entry,
+    pub(crate) checks: Arc<Checks>,
 }
 
 impl Arrival {
@@ -72,7 +72,7 @@ impl Arrival {
         let read = match method {
             Method::POST => Some(read_message(&headers, body, limits).await?),
             Method::GET | Method::DELETE => None,
-            _ => return Err(Fault::Method.because("an MCP endpoint takes POST, GET and DELETE")),
+            _ => return Err(RejectionKind::Method.because("an MCP endpoint takes POST, GET and DELETE")),
         };
         let (message, era) = read.unzip();
         Ok(Self { caller, method, uri, headers, message, era })
@@ -85,29 +85,29 @@ impl Admitted {
         &self.target
     }
 
-    pub(super) fn check(arrival: Arrival, target: &str, entry: &Entry) -> Result<Self, Rejection> {
-        if let Some(message) = arrival.message.as_ref().filter(|_| !entry.access().is_empty()) {
-            for item in named::items(message)? {
-                require_access(&arrival, target, item, message.arguments(), entry)?;
+    pub(super) fn check(arrival: Arrival, target: &str, checks: &Arc<Checks>) -> Result<Self, Rejection> {
+        if let Some(message) = arrival.message.as_ref().filter(|_| !checks.access.is_empty()) {
+            for item in items::used_by(message)? {
+                require_access(&arrival, target, item, message.arguments(), checks)?;
             }
         }
-        Ok(Self { arrival, target: target.into(), entry: entry.clone() })
+        Ok(Self { arrival, target: target.into(), checks: checks.clone() })
     }
 
-    /// A request that is not MCP is a use of the tool named by its path.
+    /// The access rules treat a request that is not MCP as a call of a tool whose name is its path.
     pub(super) fn check_plain(
         arrival: Arrival,
         target: &str,
         path: &str,
         arguments: &Value,
-        entry: &Entry,
+        checks: &Arc<Checks>,
     ) -> Result<Self, Rejection> {
-        require_access(&arrival, target, Item::Tool(path), Some(arguments), entry)?;
-        Ok(Self { arrival, target: target.into(), entry: entry.clone() })
+        require_access(&arrival, target, Item::Tool(path), Some(arguments), checks)?;
+        Ok(Self { arrival, target: target.into(), checks: checks.clone() })
     }
 
     pub(crate) fn unavailable(&self, reason: &str, host: &Host) -> Rejection {
-        self.entry.recorded(Fault::Unavailable.because(reason).answering(self.id()), host)
+        self.checks.recorded(RejectionKind::Unavailable.because(reason).with_id(self.id()), host)
     }
 }
 
@@ -121,13 +121,16 @@ impl Deref for Admitted {
 
 pub(super) fn check_headers(sent: &HeaderMap, limits: &Limits) -> Result<(), Rejection> {
     if let Some(name) = headers::repeated(sent).map(|name| name.as_str()) {
-        let routes = name.starts_with("mcp-") && name != SESSION_HEADER;
-        let fault = if routes { Fault::HeaderMismatch } else { Fault::Malformed };
-        return Err(fault.because(format!("the {} header is repeated; send it once", excerpt(name, 64))));
+        let is_routing_header = name.starts_with("mcp-") && name != SESSION_HEADER;
+        let kind = if is_routing_header { RejectionKind::HeaderMismatch } else { RejectionKind::Malformed };
+        return Err(kind.because(format!("the {} header is repeated; send it once", excerpt(name, 64))));
     }
     let limit = limits.payment_header;
-    if headers::PAYMENT_OUTWARD.iter().filter_map(|name| sent.get(*name)).any(|payment| payment.len() > limit.0) {
-        return Err(Fault::HeaderTooLarge.because(format!("the payment is over `limits.paymentHeader` ({limit})")));
+    if headers::PAYMENT_REQUEST_HEADERS.iter().filter_map(|name| sent.get(*name)).any(|payment| payment.len() > limit.0)
+    {
+        return Err(
+            RejectionKind::HeaderTooLarge.because(format!("the payment is over `limits.paymentHeader` ({limit})"))
+        );
     }
     Ok(())
 }
@@ -137,41 +140,43 @@ fn require_access(
     target: &str,
     item: Item,
     arguments: Option<&Value>,
-    entry: &Entry,
+    checks: &Arc<Checks>,
 ) -> Result<(), Rejection> {
     let caller = arrival.caller.as_deref();
-    if entry.access().permit(caller, target, item, arguments) {
+    if checks.access.permit(caller, target, item, arguments) {
         return Ok(());
     }
     let (Item::Tool(name) | Item::Prompt(name) | Item::Resource(name)) = item;
     let reason = format!("the access rules refuse this use of {:?}", excerpt(name, 128));
-    Err(Fault::Denied.because(reason + "; ask the operator for access").of(caller))
+    Err(RejectionKind::Denied.because(reason + "; ask the operator for access").with_caller(caller))
 }
 
 pub(super) async fn read_body(body: Body, limits: &Limits) -> Result<Bytes, Rejection> {
     let (size, time) = (limits.request_body, limits.request_timeout);
     body::read_within(body, size.0, time.0).await.map_err(|error| match error {
         ReadError::TooLarge(_) => {
-            Fault::BodyTooLarge.because(format!("the body is over `limits.requestBody` ({size})"))
+            RejectionKind::BodyTooLarge.because(format!("the body is over `limits.requestBody` ({size})"))
         }
-        ReadError::TimedOut(_) => Fault::Slow.because(format!("the body took over `limits.requestTimeout` ({time})")),
-        ReadError::Broken(_) => Fault::Malformed.because(error),
+        ReadError::TimedOut(_) => {
+            RejectionKind::Slow.because(format!("the body took over `limits.requestTimeout` ({time})"))
+        }
+        ReadError::Broken(_) => RejectionKind::Malformed.because(error),
     })
 }
 
 async fn read_message(headers: &HeaderMap, body: Body, limits: &Limits) -> Result<(Message, Era), Rejection> {
     let bytes = read_body(body, limits).await?;
     let message = Message::parse(bytes, limits.json_depth).map_err(|error| match error {
-        MessageError::NotJson(_) => Fault::NotJson.because(error),
-        MessageError::Malformed(_) => Fault::Malformed.because(error),
+        MessageError::NotJson(_) => RejectionKind::NotJson.because(error),
+        MessageError::Malformed(_) => RejectionKind::Malformed.because(error),
     })?;
-    crate::traceparent::read(&message);
+    crate::traceparent::describe_span(&message);
     let era = message.check_headers(headers).map_err(|error| {
-        let fault = match error {
-            HeaderMismatch::Differs { header: "MCP-Protocol-Version", body: None, .. } => Fault::Incomplete,
-            _ => Fault::HeaderMismatch,
+        let kind = match error {
+            HeaderMismatch::Differs { header: "MCP-Protocol-Version", body: None, .. } => RejectionKind::Incomplete,
+            _ => RejectionKind::HeaderMismatch,
         };
-        fault.because(error).answering(message.id().cloned())
+        kind.because(error).with_id(message.id().cloned())
     })?;
     Ok((message, era))
 }

@@ -10,7 +10,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
-use super::rejection::{Fault, Rejection};
+use super::rejection::{Rejection, RejectionKind};
 use super::resource::Resource;
 
 /// The `mcpAuthentication` block.
@@ -74,27 +74,29 @@ impl AuthenticationConfig {
 }
 
 impl Authentication {
-    /// The caller, or `None` for an anonymous one whom the mode lets in.
+    /// The caller, or `None` for an anonymous one if `mode` allows that.
     pub(super) async fn identify(&self, request: &Parts, host: &Host) -> Result<Option<Arc<Identity>>, Rejection> {
         let verified = match bearer_token(&request.headers) {
             Some(token) => self.verifier.verify(token, host).await,
-            None if self.mode == Mode::Strict => return Err(self.demand(request.uri.path(), None)),
+            None if self.mode == Mode::Strict => return Err(self.unauthenticated(request.uri.path(), None)),
             None => return Ok(None),
         };
         match verified {
             Ok(identity) => Ok(Some(identity)),
             Err(_) if self.mode == Mode::Permissive => Ok(None),
-            Err(error @ TokenError::KeysUnavailable) => Err(Fault::Unavailable.because(format!("{error}; try again"))),
-            Err(error) => Err(self.demand(request.uri.path(), Some(error))),
+            Err(error @ TokenError::KeysUnavailable) => {
+                Err(RejectionKind::Unavailable.because(format!("{error}; try again")))
+            }
+            Err(error) => Err(self.unauthenticated(request.uri.path(), Some(error))),
         }
     }
 
     /// The 401 for a request to `path` with no token, or with one that has this fault.
-    pub(super) fn demand(&self, path: &str, fault: Option<TokenError>) -> Rejection {
+    pub(super) fn unauthenticated(&self, path: &str, fault: Option<TokenError>) -> Rejection {
         let reason = match fault {
             Some(fault) => format!("{fault}; get a new one"),
             None => "a token is needed; send it as `Authorization: Bearer TOKEN`".into(),
         };
-        Fault::Unauthenticated.because(reason).challenging(self.resource.challenge(path, fault))
+        RejectionKind::Unauthenticated.because(reason).with_challenge(self.resource.challenge(path, fault))
     }
 }

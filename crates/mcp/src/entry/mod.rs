@@ -1,9 +1,12 @@
-//! The door of a gateway or a paywall: who is calling, whether the request has one meaning, and whether it is allowed.
+//! The first checks on a request to a gateway or a paywall: who sent it, whether it is unambiguous, and whether it is
+//! allowed.
 
 mod access;
 mod arrival;
 mod authentication;
-mod named;
+mod checks;
+mod items;
+mod metadata_routes;
 mod origin;
 mod policies;
 mod rejection;
@@ -12,7 +15,6 @@ mod resource;
 use std::sync::Arc;
 
 use axum::extract::Request;
-use bursar_config::HttpUrl;
 use bursar_host::Host;
 use bursar_identity::{Identity, Verifier};
 use bytes::Bytes;
@@ -22,27 +24,19 @@ use serde_json::Value;
 use crate::Limits;
 pub use access::{AccessRules, Item};
 pub use arrival::{Admitted, Arrival};
-use authentication::Authentication;
 pub use authentication::{AuthenticationConfig, Mode};
+pub(crate) use checks::Checks;
+pub use metadata_routes::resource_metadata;
 pub use policies::PoliciesConfig;
-pub(crate) use rejection::Fault;
 pub use rejection::Rejection;
-pub use resource::resource_metadata;
+pub(crate) use rejection::RejectionKind;
 
 /// One role's checks on incoming requests. Every [`Rejection`] that it returns has been logged and counted.
 #[derive(Clone)]
 pub struct Entry(Arc<Checks>);
 
-struct Checks {
-    role: &'static str,
-    allowed_origins: Option<Vec<HttpUrl>>,
-    authentication: Option<Authentication>,
-    access: AccessRules,
-    limits: Limits,
-}
-
 impl Entry {
-    /// Reads an MCP request. Nothing of the body is read until the caller is known to be welcome.
+    /// Reads an MCP request. Nothing of the body is read until the caller has passed authentication.
     pub async fn receive(&self, request: Request, host: &Host) -> Result<Arrival, Rejection> {
         let (head, body) = request.into_parts();
         let caller = self.identify(&head, host).await?;
@@ -52,13 +46,13 @@ impl Entry {
     /// Applies the access rules to a request that is bound for `target`.
     pub fn admit(&self, arrival: Arrival, target: &str, host: &Host) -> Result<Admitted, Rejection> {
         let id = arrival.id();
-        Admitted::check(arrival, target, self).map_err(|rejection| self.recorded(rejection.answering(id), host))
+        Admitted::check(arrival, target, &self.0).map_err(|rejection| self.recorded(rejection.with_id(id), host))
     }
 
     /// The tools, prompts and resources that a request would use.
     pub fn items<'a>(&self, request: &'a Arrival, host: &Host) -> Result<Vec<Item<'a>>, Rejection> {
-        let items = request.message.as_ref().map_or(Ok(Vec::new()), named::items);
-        items.map_err(|rejection| self.recorded(rejection.answering(request.id()), host))
+        let items = request.message.as_ref().map_or(Ok(Vec::new()), items::used_by);
+        items.map_err(|rejection| self.recorded(rejection.with_id(request.id()), host))
     }
 
     /// Reads a request that is not MCP, with any method, and gives its body as it came.
@@ -79,11 +73,11 @@ impl Entry {
         arguments: &Value,
         host: &Host,
     ) -> Result<Admitted, Rejection> {
-        Admitted::check_plain(arrival, target, path, arguments, self)
+        Admitted::check_plain(arrival, target, path, arguments, &self.0)
             .map_err(|rejection| self.recorded(rejection, host))
     }
 
-    /// Checks the head of any request, and says who sent it: `None` is an anonymous caller whom the mode lets in.
+    /// Checks the head of any request, and says who sent it: `None` is an anonymous caller, if `mode` allows one.
     pub async fn identify(&self, request: &Parts, host: &Host) -> Result<Option<Arc<Identity>>, Rejection> {
         let checks = async {
             arrival::check_headers(&request.headers, self.limits())?;
@@ -96,14 +90,15 @@ impl Entry {
         checks.await.map_err(|rejection| self.recorded(rejection, host))
     }
 
-    /// The caller, for something that no mode lets an anonymous one do, such as spending.
+    /// The caller, or a rejection if they are anonymous. Some things, such as spending, need a token in every `mode`.
     pub fn require_caller(&self, request: &Arrival, host: &Host) -> Result<Arc<Identity>, Rejection> {
         request.caller.clone().ok_or_else(|| {
             let rejection = match &self.0.authentication {
-                Some(authentication) => authentication.demand(request.uri.path(), None),
-                None => Fault::Denied.because("this needs a token, and `policies.mcpAuthentication` trusts no issuer"),
+                Some(authentication) => authentication.unauthenticated(request.uri.path(), None),
+                None => RejectionKind::Denied
+                    .because("this needs a token, and `policies.mcpAuthentication` trusts no issuer"),
             };
-            self.recorded(rejection.answering(request.id()), host)
+            self.recorded(rejection.with_id(request.id()), host)
         })
     }
 
@@ -122,7 +117,7 @@ impl Entry {
         self.0.authentication.as_ref().map(|authentication| &authentication.verifier)
     }
 
-    pub(crate) fn recorded(&self, rejection: Rejection, host: &Host) -> Rejection {
-        rejection.recorded(self.0.role, &host.metrics)
+    fn recorded(&self, rejection: Rejection, host: &Host) -> Rejection {
+        self.0.recorded(rejection, host)
     }
 }

@@ -4,9 +4,9 @@ use bursar_config::HttpUrl;
 use http::HeaderMap;
 use http::header::ORIGIN;
 
-use super::rejection::{Fault, Rejection};
+use super::rejection::{Rejection, RejectionKind};
 
-/// Passes a request that no browser sent, or one from an allowed site. With no list, those are this machine's own.
+/// Passes a request that no browser sent, or one from an allowed site. With no list, only loopback sites are allowed.
 pub(super) fn check(headers: &HeaderMap, allowed: Option<&[HttpUrl]>) -> Result<(), Rejection> {
     let Some(origin) = headers.get(ORIGIN) else { return Ok(()) };
     let origin = origin.to_str().ok().and_then(|origin| origin.parse::<HttpUrl>().ok());
@@ -14,5 +14,9 @@ pub(super) fn check(headers: &HeaderMap, allowed: Option<&[HttpUrl]>) -> Result<
         Some(sites) => sites.iter().any(|site| site.origin() == origin.origin()),
         None => origin.is_loopback(),
     });
-    if passes { Ok(()) } else { Err(Fault::Origin.because("the request's Origin is not in `policies.allowedOrigins`")) }
+    if passes {
+        Ok(())
+    } else {
+        Err(RejectionKind::Origin.because("the request's Origin is not in `policies.allowedOrigins`"))
+    }
 }

@@ -1,4 +1,4 @@
-//! Refusals at the door, in the forms that MCP gives them.
+//! Requests that an entry refuses, and the HTTP and JSON-RPC errors that say so.
 
 use axum::body::Body;
 use axum::response::{IntoResponse, Response};
@@ -16,7 +16,7 @@ pub struct Rejection(Box<Details>);
 
 #[derive(Debug)]
 struct Details {
-    fault: Fault,
+    kind: RejectionKind,
     reason: String,
     id: Option<Value>,
     agent: Option<String>,
@@ -25,7 +25,7 @@ struct Details {
 
 /// What was wrong.
 #[derive(Debug, Clone, Copy)]
-pub(crate) enum Fault {
+pub(crate) enum RejectionKind {
     Origin,
     Method,
     Unauthenticated,
@@ -41,8 +41,8 @@ pub(crate) enum Fault {
     Unavailable,
 }
 
-impl Fault {
-    /// Bursar's code, HTTP's and JSON-RPC's.
+impl RejectionKind {
+    /// Bursar's refusal code, the HTTP status and the JSON-RPC error code.
     fn codes(self) -> (&'static str, StatusCode, i32) {
         const INVALID_REQUEST: i32 = -32600;
         match self {
@@ -69,14 +69,14 @@ impl Fault {
             _ => None,
         };
         let header = header.map(|(name, value)| (name, HeaderValue::from_static(value)));
-        Rejection(Box::new(Details { fault: self, reason: reason.to_string(), id: None, agent: None, header }))
+        Rejection(Box::new(Details { kind: self, reason: reason.to_string(), id: None, agent: None, header }))
     }
 }
 
 impl Rejection {
     /// The stable code.
     pub fn code(&self) -> &'static str {
-        self.0.fault.codes().0
+        self.0.kind.codes().0
     }
 
     /// What was wrong and what to do next, in words fit for the caller.
@@ -84,29 +84,34 @@ impl Rejection {
         &self.0.reason
     }
 
-    /// Names the request that is refused.
-    pub(crate) fn answering(mut self, id: Option<Value>) -> Self {
+    /// Sets the JSON-RPC id that the error repeats.
+    pub(crate) fn with_id(mut self, id: Option<Value>) -> Self {
         self.0.id = id;
         self
     }
 
-    /// Names, for the log, the agent that is refused.
-    pub(crate) fn of(mut self, caller: Option<&Identity>) -> Self {
+    /// Sets the agent that the log names.
+    pub(crate) fn with_caller(mut self, caller: Option<&Identity>) -> Self {
         self.0.agent = caller.map(|caller| caller.principal.sub.clone());
         self
     }
 
-    /// Says where to get a token.
-    pub(crate) fn challenging(mut self, challenge: HeaderValue) -> Self {
+    /// Sets the `WWW-Authenticate` header, which says where to get a token.
+    pub(crate) fn with_challenge(mut self, challenge: HeaderValue) -> Self {
         self.0.header = Some((WWW_AUTHENTICATE, challenge));
         self
     }
 
     /// Logs and counts it.
     pub(crate) fn recorded(self, role: &'static str, metrics: &Metrics) -> Self {
-        // What is wrong with a message is told to its sender alone, since that can quote its arguments.
-        let may_quote =
-            matches!(self.0.fault, Fault::NotJson | Fault::Malformed | Fault::Incomplete | Fault::HeaderMismatch);
+        // The reason for a malformed message can quote its arguments, so it goes to the sender and is not logged.
+        let may_quote = matches!(
+            self.0.kind,
+            RejectionKind::NotJson
+                | RejectionKind::Malformed
+                | RejectionKind::Incomplete
+                | RejectionKind::HeaderMismatch
+        );
         let reason = Some(self.reason()).filter(|_| !may_quote);
         tracing::info!(role, code = self.code(), agent = self.0.agent.as_deref(), reason, "refused at entry");
         metrics.refused(role, self.code());
@@ -122,8 +127,8 @@ impl IntoResponse for Rejection {
 
 impl From<Rejection> for Response<Bytes> {
     fn from(rejection: Rejection) -> Self {
-        let Details { fault, reason, id, header, .. } = *rejection.0;
-        let (code, status, number) = fault.codes();
+        let Details { kind, reason, id, header, .. } = *rejection.0;
+        let (code, status, number) = kind.codes();
         let error = json!({ "code": number, "message": format!("{code}: {reason}"), "data": { "code": code } });
         let mut body = json!({ "jsonrpc": "2.0", "error": error });
         if let Some(id) = id {

@@ -1,31 +1,16 @@
 //! Telling a client where to get a token: RFC 9728 metadata, and the `WWW-Authenticate` challenge that points to it.
 
-use axum::Router;
-use axum::response::Json;
-use axum::routing::get;
 use bursar_config::HttpUrl;
 use bursar_identity::{IssuerConfig, TokenError};
-use http::{HeaderValue, StatusCode, Uri};
+use http::HeaderValue;
 use serde_json::{Map, Value};
 
-use crate::Entry;
-
-/// The routes that serve the metadata, with no token needed. `entry` gives the current one, so that they follow a reload.
-pub fn resource_metadata(entry: impl Fn() -> Entry + Clone + Send + Sync + 'static) -> Router {
-    let metadata = get(async move |uri: Uri| {
-        let (entry, path) = (entry(), uri.path().split_once(WELL_KNOWN).unwrap_or_default().1);
-        let resource = entry.0.authentication.as_ref().map(|authentication| &authentication.resource);
-        resource.and_then(|resource| resource.metadata(path)).map(Json).ok_or(StatusCode::NOT_FOUND)
-    });
-    Router::new().route(WELL_KNOWN, metadata.clone()).route(&format!("{WELL_KNOWN}/{{*path}}"), metadata)
-}
-
 /// Where the metadata is served. The resource's own path follows.
-const WELL_KNOWN: &str = "/.well-known/oauth-protected-resource";
+pub(super) const WELL_KNOWN: &str = "/.well-known/oauth-protected-resource";
 
 /// This server as OAuth sees it. Its address comes from the configuration, never from a request's `Host`.
 pub(super) struct Resource {
-    /// The configured `resource` first, then each audience that is a URL; as written, since tokens must match them.
+    /// The configured `resource`, then each audience that is a URL. Each keeps its exact text, which tokens must match.
     names: Vec<(String, HttpUrl)>,
     fields: Map<String, Value>,
     scope: Option<String>,
@@ -50,7 +35,7 @@ impl Resource {
     }
 
     /// The metadata of the endpoint at `path`, if the server's address is known.
-    fn metadata(&self, path: &str) -> Option<Value> {
+    pub(super) fn metadata(&self, path: &str) -> Option<Value> {
         let mut fields = self.fields.clone();
         fields.insert("resource".into(), self.name(path)?.0.as_str().into());
         Some(fields.into())
@@ -72,7 +57,7 @@ impl Resource {
         HeaderValue::try_from(challenge.trim_end()).expect("URLs, scopes and our own messages are visible ASCII")
     }
 
-    /// An endpoint that is an audience in its own right is its own resource. The others share the first.
+    /// The resource name of the endpoint at `path`: the one with that path if there is one, and otherwise the first.
     fn name(&self, path: &str) -> Option<&(String, HttpUrl)> {
         self.names.iter().find(|(_, url)| url.path() == path).or(self.names.first())
     }

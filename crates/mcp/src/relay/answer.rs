@@ -45,7 +45,7 @@ pub enum Incoming {
 #[derive(Debug, Clone, thiserror::Error)]
 pub enum AnswerError {
     /// It was too large, too slow or cut off.
-    #[error("{}", name_the_limit(.0))]
+    #[error("{}", describe_read_error(.0))]
     Read(#[from] ReadError),
     /// Its response nests deeper than this.
     #[error("the answer nests deeper than `limits.jsonDepth` ({0})")]
@@ -67,8 +67,9 @@ impl Incoming {
 }
 
 impl AnswerError {
-    /// Holds a response to `jsonDepth`. That is left to the role, since one that it has paid for is better kept.
-    pub fn unless_shallow(response: Bytes, limits: &Limits) -> Result<Bytes, Self> {
+    /// Refuses a response that nests deeper than `jsonDepth`. Reading an answer does not check this, because a role
+    /// should keep a response that it has paid for.
+    pub fn check_depth(response: Bytes, limits: &Limits) -> Result<Bytes, Self> {
         if nests_deeper(&response, limits.json_depth) { Err(Self::TooDeep(limits.json_depth)) } else { Ok(response) }
     }
 }
@@ -91,7 +92,7 @@ impl Answer {
         self.messages.next().await.unwrap_or(Err(AnswerError::Ended))
     }
 
-    /// Reads up to the response, and shows `interim` each message before it.
+    /// Reads up to the response, and passes each earlier message to `interim`.
     pub async fn response(&mut self, mut interim: impl FnMut(Incoming)) -> Result<Bytes, AnswerError> {
         loop {
             match self.next().await? {
@@ -102,7 +103,7 @@ impl Answer {
     }
 }
 
-fn name_the_limit(error: &ReadError) -> String {
+fn describe_read_error(error: &ReadError) -> String {
     match error {
         ReadError::TooLarge(limit) => format!("the answer is over `limits.heldResult` ({})", ByteSize(*limit)),
         ReadError::TimedOut(idle) => format!("the upstream was silent for `limits.upstreamIdle` ({})", Span(*idle)),
@@ -111,7 +112,7 @@ fn name_the_limit(error: &ReadError) -> String {
 }
 
 fn events(content: Body, limit: usize, idle: Duration) -> BoxStream<'static, Result<Incoming, AnswerError>> {
-    // The decoder buffers an event without bound, so we count what it has been fed since it last gave one.
+    // The decoder buffers an event without bound, so we count what it has been fed since its last event.
     let buffered = Arc::new(AtomicUsize::new(0));
     let chunks = stream::try_unfold((content, buffered.clone()), move |(mut content, buffered)| async move {
         if buffered.load(Relaxed) > limit {

@@ -13,22 +13,22 @@ use crate::Arrival;
 #[derive(Clone, Default)]
 pub struct Cancellations(Arc<Mutex<HashMap<String, Vec<CancellationToken>>>>);
 
-/// One call's place among them, until it is dropped. The default is that of a call which nothing can cancel.
+/// One call's registration, which ends when this is dropped. The default is never cancelled.
 #[derive(Default)]
 pub struct Cancellation {
-    listed: Option<(Cancellations, String)>,
+    registered: Option<(Cancellations, String)>,
     token: CancellationToken,
 }
 
 impl Cancellations {
-    /// Listens for the cancellation of this request.
-    pub fn expect(&self, call: &Arrival) -> Cancellation {
-        self.list(Self::call_name(call))
+    /// Registers a call, so that `notifications/cancelled` can cancel it.
+    pub fn register(&self, call: &Arrival) -> Cancellation {
+        self.insert(Self::call_name(call))
     }
 
-    /// Listens for the caller ending the session that this request is part of.
-    pub fn expect_session_end(&self, call: &Arrival) -> Cancellation {
-        self.list(session_name(call))
+    /// Registers a call, so that the end of its session cancels it.
+    pub fn register_session(&self, call: &Arrival) -> Cancellation {
+        self.insert(session_name(call))
     }
 
     /// Tells the calls in this request's session that their caller is ending it.
@@ -37,8 +37,8 @@ impl Cancellations {
         self.0.lock().get(&name).into_iter().flatten().for_each(CancellationToken::cancel);
     }
 
-    /// Whether this request is the cancellation of one of the calls, which has then been told.
-    pub fn hear(&self, request: &Arrival) -> bool {
+    /// If this request cancels a registered call, cancels that call and returns true.
+    pub fn cancel(&self, request: &Arrival) -> bool {
         let Some(name) = Self::cancelled_name(request) else {
             return false;
         };
@@ -49,7 +49,7 @@ impl Cancellations {
         true
     }
 
-    /// What a cancellation of this request would name it by, in any process.
+    /// The name by which a cancellation finds this call. It is the same in every process.
     pub fn call_name(call: &Arrival) -> Option<String> {
         name(call, &call.id()?)
     }
@@ -66,11 +66,11 @@ impl Cancellations {
             .then(|| serde_json::to_string(&(agent, session)).expect("these are JSON"))
     }
 
-    fn list(&self, name: Option<String>) -> Cancellation {
+    fn insert(&self, name: Option<String>) -> Cancellation {
         let Some(name) = name else { return Cancellation::default() };
         let token = CancellationToken::new();
         self.0.lock().entry(name.clone()).or_default().push(token.clone());
-        Cancellation { listed: Some((self.clone(), name)), token }
+        Cancellation { registered: Some((self.clone(), name)), token }
     }
 }
 
@@ -83,11 +83,11 @@ impl Cancellation {
 
 impl Drop for Cancellation {
     fn drop(&mut self) {
-        let Some((calls, name)) = &self.listed else { return };
+        let Some((calls, name)) = &self.registered else { return };
         let mut calls = calls.0.lock();
-        let Some(namesakes) = calls.get_mut(name) else { return };
-        namesakes.retain(|token| *token != self.token);
-        if namesakes.is_empty() {
+        let Some(tokens) = calls.get_mut(name) else { return };
+        tokens.retain(|token| *token != self.token);
+        if tokens.is_empty() {
             calls.remove(name);
         }
     }

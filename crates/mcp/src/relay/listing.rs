@@ -11,13 +11,13 @@ use http::{HeaderValue, Response};
 use serde_json::Value;
 
 use super::{Answer, AnswerError, respond};
-use crate::entry::Fault;
-use crate::{Admitted, Entry, Item};
+use crate::entry::{Checks, RejectionKind};
+use crate::{Admitted, Item};
 
 /// A request for a list, and who made it.
 pub(super) struct Listing {
     kind: &'static Kind,
-    entry: Entry,
+    checks: Arc<Checks>,
     caller: Option<Arc<Identity>>,
     target: String,
     id: Option<Value>,
@@ -50,7 +50,7 @@ impl Listing {
     pub(super) fn of(request: &Admitted) -> Option<Self> {
         Some(Self {
             kind: KINDS.iter().find(|kind| Some(kind.method) == request.rpc_method())?,
-            entry: request.entry.clone(),
+            checks: request.checks.clone(),
             caller: request.caller.clone(),
             target: request.target().into(),
             id: Some(request.id()?),
@@ -63,13 +63,13 @@ impl Listing {
     }
 
     /// Whether two callers may get different lists.
-    pub(super) fn is_personal(&self) -> bool {
-        !self.entry.access().is_empty()
+    pub(super) fn varies_by_caller(&self) -> bool {
+        !self.checks.access.is_empty()
     }
 
     /// Answers with the filtered list. One that cannot be read is never passed on, since it might hold anything.
     pub(super) async fn filter(mut self, answer: Response<Body>, host: &Host) -> Response<Body> {
-        let mut answer = Answer::new(answer, self.entry.limits());
+        let mut answer = Answer::new(answer, &self.checks.limits);
         let mut headers = std::mem::take(&mut answer.headers);
         headers.remove(CONTENT_TYPE);
         headers.insert(CACHE_CONTROL, HeaderValue::from_static("private, no-store"));
@@ -81,7 +81,7 @@ impl Listing {
                 () = responder.abandoned() => return,
                 list = answer.response(|message| responder.interim(message.bytes())) => list,
             };
-            let list = list.and_then(|list| AnswerError::unless_shallow(list, self.entry.limits()));
+            let list = list.and_then(|list| AnswerError::check_depth(list, &self.checks.limits));
             let response = match list.map_err(|error| error.to_string()).and_then(|list| self.rewrite(&list)) {
                 Ok(list) => {
                     let mut response = Response::new(list);
@@ -89,8 +89,9 @@ impl Listing {
                     response
                 }
                 Err(reason) => {
-                    let rejection = Fault::Unavailable.because(format!("the upstream's list is unusable: {reason}"));
-                    self.entry.recorded(rejection.answering(self.id), &own_host).into()
+                    let rejection =
+                        RejectionKind::Unavailable.because(format!("the upstream's list is unusable: {reason}"));
+                    self.checks.recorded(rejection.with_id(self.id), &own_host).into()
                 }
             };
             responder.finish(response).await;
@@ -105,7 +106,7 @@ impl Listing {
             if let Some(list) = result.get_mut(self.kind.list) {
                 list.as_array_mut().ok_or("it is not an array")?.retain_mut(|element| self.keeps(element));
             }
-            if let Some(scope) = result.get_mut("cacheScope").filter(|_| self.is_personal()) {
+            if let Some(scope) = result.get_mut("cacheScope").filter(|_| self.varies_by_caller()) {
                 *scope = "private".into();
             }
         }
@@ -114,7 +115,7 @@ impl Listing {
 
     fn keeps(&mut self, element: &mut Value) -> bool {
         let item = element[self.kind.name].as_str().map(self.kind.item);
-        item.is_some_and(|item| self.entry.access().show(self.caller.as_deref(), &self.target, item))
+        item.is_some_and(|item| self.checks.access.show(self.caller.as_deref(), &self.target, item))
             && (self.edit)(element)
     }
 }

@@ -1,4 +1,4 @@
-//! Answering a caller from work that goes on when the caller has gone.
+//! Sending a response from a detached task, which keeps running if the caller disconnects.
 
 use std::io;
 use std::pin::Pin;
@@ -18,7 +18,8 @@ use tokio::sync::{Notify, mpsc, oneshot};
 
 /// Runs `work` detached, and returns the HTTP response as soon as the work begins one.
 ///
-/// If the work ends without [`Responder::finish`], the connection breaks: no status would be true of an unknown outcome.
+/// If the work ends without [`Responder::finish`], the connection is broken off, because the outcome is unknown and
+/// any status could be false.
 pub async fn respond<Work>(host: &Host, work: impl FnOnce(Responder) -> Work) -> Response<Body>
 where
     Work: Future<Output = ()> + Send + 'static,
@@ -42,7 +43,7 @@ where
     })
 }
 
-/// The way back to one caller: plain JSON if nothing has to be sent early, and otherwise an event stream.
+/// Sends one response: as plain JSON if nothing has to be sent early, and otherwise as an event stream.
 pub struct Responder {
     /// The head, with the body's length if it is known. Taken when it is sent.
     head: Option<oneshot::Sender<Response<Option<u64>>>>,
@@ -81,8 +82,8 @@ impl Responder {
         }
     }
 
-    /// Waits until the caller would not miss another message. One who has stopped reading is waited for only once.
-    pub async fn keep_pace(&mut self) {
+    /// Waits until the backlog has room for another message. After one timeout it never waits for this caller again.
+    pub async fn wait_for_room(&mut self) {
         while !self.backlog.has_room() && !self.has_stalled {
             tokio::select! {
                 biased;
@@ -126,7 +127,8 @@ impl Responder {
 const MAX_BACKLOG_BYTES: usize = 1 << 20;
 const DELIVERY_TIMEOUT: Duration = Duration::from_secs(60);
 
-/// The connection buffers whatever it is given, so a large response goes in slices to learn whether it is being read.
+/// The connection buffers whatever it is given, so a large response goes in slices. That shows whether the caller
+/// is reading.
 const SLICE_BYTES: usize = 64 << 10;
 
 /// The interim messages that the connection has yet to take.

@@ -17,68 +17,71 @@ use serde_json::Value;
 use tokio::time::Instant;
 
 use super::listing::Listing;
-use crate::headers::PAYMENT_OUTWARD;
-use crate::{Admitted, Crossing, Rejection, traceparent};
+use crate::headers::PAYMENT_REQUEST_HEADERS;
+use crate::{Admitted, HeaderFilter, Rejection, traceparent};
 
 /// How long an upstream has to answer a check.
-const PATIENCE: Duration = Duration::from_secs(10);
+const CHECK_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// An MCP endpoint and how to reach it. A caller's path and query never change where a request goes.
 #[derive(Clone)]
 pub struct Upstream {
     url: HttpUrl,
-    /// Relative if `url` is none that HTTP can carry, which `send` reports as not sent.
+    /// `url` as a URI. If it cannot be one, this is a relative URI, and `send` reports that nothing was sent.
     uri: Uri,
     auth: BackendAuth,
     bearer: Option<Arc<Bearer>>,
     tls: Option<ClientTls>,
-    /// In place of the host's, for a server that is not on the network.
+    /// Used in place of the host's client, for a server that is not on the network.
     client: Option<Client>,
-    crossing: Crossing,
+    header_filter: HeaderFilter,
 }
 
 impl Upstream {
     /// The endpoint at `url`.
-    pub fn new(url: HttpUrl, auth: BackendAuth, tls: Option<ClientTls>, crossing: Crossing) -> Self {
+    pub fn new(url: HttpUrl, auth: BackendAuth, tls: Option<ClientTls>, header_filter: HeaderFilter) -> Self {
         let (bearer, uri) = (auth.bearer(&url), url.as_str().parse().unwrap_or_default());
-        Self { bearer, url, uri, auth, tls, client: None, crossing }
+        Self { bearer, url, uri, auth, tls, client: None, header_filter }
     }
 
     /// A server that `transport` answers for, such as a child process. `name` stands for its URL in messages.
-    pub fn behind(transport: impl Transport + 'static, name: HttpUrl) -> Self {
-        Self { client: Some(Client::new(transport)), ..Self::new(name, BackendAuth::default(), None, Crossing::Mcp) }
+    pub fn with_transport(transport: impl Transport + 'static, name: HttpUrl) -> Self {
+        Self {
+            client: Some(Client::new(transport)),
+            ..Self::new(name, BackendAuth::default(), None, HeaderFilter::Mcp)
+        }
     }
 
-    /// What there is to sign in to, if it has a `backendAuth.login`. `name` is the gateway's name for it.
+    /// The target for `bursar login`, if it has a `backendAuth.login`. `name` is the gateway's name for it.
     pub fn sign_in_target(&self, name: &str) -> Option<Target> {
         Target::of(name, &self.url, &self.auth, self.tls.clone())
     }
 
-    /// Takes the tokens of a `login` from `vault`, here and in every clone. Until then it is sent nothing.
+    /// Takes the tokens of a `login` from `vault`, here and in every clone. Until then no request is sent.
     pub fn use_sign_in(&self, name: &str, vault: &Vault) {
         if let Some((target, bearer)) = self.sign_in_target(name).zip(self.bearer.as_ref()) {
             vault.supply(target, bearer);
         }
     }
 
-    /// Whether requests are not being sent because no token can be had.
+    /// Whether requests are being held back because no OAuth token is available.
     pub fn lacks_token(&self, host: &Host) -> bool {
         self.bearer.as_ref().is_some_and(|bearer| bearer.is_lacking(host))
     }
 
-    /// What reaches it, with no credential but a TLS certificate.
+    /// The HTTP client that reaches it. That adds no credential except a TLS client certificate.
     pub fn client(&self, host: &Host) -> Client {
         self.client.clone().unwrap_or_else(|| host.client.with_tls(self.tls.clone()))
     }
 
-    /// Where it is.
+    /// Its URL.
     pub fn url(&self) -> &HttpUrl {
         &self.url
     }
 
     /// Forwards a request as it came and streams the answer back. A list loses what the access rules hide.
     pub async fn relay(&self, admitted: &Admitted, host: &Host) -> Result<Response<Body>, Rejection> {
-        let listing = Listing::of(admitted).filter(Listing::is_personal);
+        let listing = Listing::of(admitted).filter(Listing::varies_by_caller);
         self.forward(admitted, listing, host).await
     }
 
@@ -98,10 +101,10 @@ impl Upstream {
         *request.method_mut() = admitted.method.clone();
         *request.uri_mut() = self.uri.clone();
         let headers = request.headers_mut();
-        *headers = self.crossing.outward(&admitted.headers);
+        *headers = self.header_filter.for_upstream(&admitted.headers);
         trace::into_headers(headers);
         if admitted.method == Method::POST {
-            // Never the caller's: another charset would make the upstream read other text than was checked.
+            // Never the caller's content type: with another charset the upstream would read text that was not checked.
             headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
         }
         self.auth.apply(headers, admitted.caller.as_deref());
@@ -129,10 +132,10 @@ impl Upstream {
         if let Some(bearer) = &self.bearer {
             bearer.current(host).await?;
         }
-        let silent = |(SendError::NotSent(why) | SendError::MaybeSent(why))| {
+        let no_answer = |(SendError::NotSent(why) | SendError::MaybeSent(why))| {
             format!("{} does not answer: {why}; start the server, or correct its address", self.url().site())
         };
-        let status = self.send(self.ping(), PATIENCE, host).await.map_err(silent)?.status();
+        let status = self.send(self.ping(), CHECK_TIMEOUT, host).await.map_err(no_answer)?.status();
         match status.as_u16() {
             401 if self.auth.is_own() => Err("it does not accept the credential in `backendAuth`".into()),
             300..=399 | 404 | 405 => Err(format!("it answers {status} to an MCP request; check the URL's path")),
@@ -153,7 +156,7 @@ impl Upstream {
         let client = self.client(host);
         let Some(bearer) = &self.bearer else { return client.send(request, within).await };
         let token = bearer.current(host).await.map_err(SendError::NotSent)?;
-        let answer = client.send(bearing(request.clone(), &token), within).await?;
+        let answer = client.send(with_bearer(request.clone(), &token), within).await?;
         if answer.status() != StatusCode::UNAUTHORIZED {
             return Ok(answer);
         }
@@ -163,7 +166,7 @@ impl Upstream {
         }
         match bearer.current(host).await {
             Ok(renewed) if renewed.expose_secret() != token.expose_secret() => {
-                client.send(bearing(request, &renewed), within).await
+                client.send(with_bearer(request, &renewed), within).await
             }
             _ => Ok(answer),
         }
@@ -187,7 +190,8 @@ impl Upstream {
             }
             status => {
                 let mut response = Response::new(body);
-                (*response.status_mut(), *response.headers_mut()) = (status, self.crossing.back(&head.headers));
+                (*response.status_mut(), *response.headers_mut()) =
+                    (status, self.header_filter.for_caller(&head.headers));
                 Ok(response)
             }
         }
@@ -199,7 +203,7 @@ impl Upstream {
         listing: Option<Listing>,
         host: &Host,
     ) -> Result<Response<Body>, Rejection> {
-        let (asked, idle) = (Instant::now(), admitted.entry.limits().upstream_idle());
+        let (asked, idle) = (Instant::now(), admitted.checks.limits.upstream_idle());
         let sending = async {
             let request =
                 self.request(admitted, admitted.message.as_ref().map(traceparent::body_of).unwrap_or_default());
@@ -213,7 +217,7 @@ impl Upstream {
                 }
                 SendError::NotSent(_) => "the upstream cannot be reached; try again",
                 SendError::MaybeSent(_) if asked.elapsed() >= idle => {
-                    "the upstream was silent for `limits.upstreamIdle`, and may have acted on the request"
+                    "the upstream was no_answer for `limits.upstreamIdle`, and may have acted on the request"
                 }
                 SendError::MaybeSent(_) => "the upstream gave no answer, and may have acted on the request",
             };
@@ -227,14 +231,15 @@ impl Upstream {
     }
 }
 
-fn bearing(mut request: Request<Bytes>, token: &SecretString) -> Request<Bytes> {
+fn with_bearer(mut request: Request<Bytes>, token: &SecretString) -> Request<Bytes> {
     request.headers_mut().extend(header_value("Bearer ", token).map(|value| (AUTHORIZATION, value)));
     request
 }
 
-/// Errs towards yes: arguments that only mention a payment cost their call no more than its second try.
+/// Whether the request may carry a payment. Arguments that only mention the key count too, which is safe: that call
+/// just is not sent a second time.
 fn holds_payment(request: &Request<Bytes>) -> bool {
     let key = meta::PAYMENT.as_bytes();
-    PAYMENT_OUTWARD.iter().any(|name| request.headers().contains_key(*name))
+    PAYMENT_REQUEST_HEADERS.iter().any(|name| request.headers().contains_key(*name))
         || request.body().windows(key.len()).any(|window| window == key)
 }

@@ -4,7 +4,7 @@ use axum::{Router, routing};
 use bursar_config::HttpUrl;
 use bursar_credentials::BackendAuthConfig;
 use bursar_host::Host;
-use bursar_mcp::{Crossing, Limits, PoliciesConfig, Upstream};
+use bursar_mcp::{HeaderFilter, Limits, PoliciesConfig, Upstream};
 use bursar_testkit::issuer::Issuer;
 use bursar_testkit::mcp::Script;
 use http::{Method, Request};
@@ -12,8 +12,8 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use tower::ServiceExt;
 
-use crate::door::{self, Door, bearer, call, json_of, outcome, rpc};
 use crate::fixture::{World, faulty_keys, parse, resolved, serve, text};
+use crate::proxy::{self, Proxy, bearer, call, json_of, outcome, rpc};
 
 #[tokio::test]
 async fn a_caller_may_call_exactly_the_tools_that_it_is_shown() {
@@ -39,34 +39,34 @@ async fn a_caller_may_call_exactly_the_tools_that_it_is_shown() {
         (json!([{ "deny": "jwt.dept" }]), vec![]),
     ] {
         let policies = format!("{{mcpAuthentication: {}, mcpAuthorization: {{rules: {rules}}}}}", issuer.yaml());
-        let door = Door::open(&format!("policies: {policies}")).await;
-        door.mock.tool("read", Script::echo()).tool("write", Script::echo());
-        let listed = json_of(&door.post(rpc("tools/list", json!({})), &headers).await);
+        let proxy = Proxy::open(&format!("policies: {policies}")).await;
+        proxy.mock.tool("read", Script::echo()).tool("write", Script::echo());
+        let listed = json_of(&proxy.post(rpc("tools/list", json!({})), &headers).await);
         assert_eq!(members(&listed["result"]["tools"], "name"), expected, "{rules}");
         assert_eq!(listed["result"]["cacheScope"], if rules == json!([]) { "public" } else { "private" });
         for tool in ["read", "write"] {
             let wanted = if expected.contains(&tool) { (200, "") } else { (403, "ACCESS_DENIED") };
-            assert_eq!(outcome(&door.post(call(tool), &headers).await), wanted, "{tool} under {rules}");
+            assert_eq!(outcome(&proxy.post(call(tool), &headers).await), wanted, "{tool} under {rules}");
         }
-        assert_eq!(door.mock.runs(), expected.len());
+        assert_eq!(proxy.mock.runs(), expected.len());
     }
 }
 
 #[tokio::test]
 async fn a_rule_on_arguments_lists_the_tool_and_judges_each_call() {
-    let door = Door::open("policies: {mcpAuthorization: {rules: [deny: mcp.tool.arguments.rows > 10]}}").await;
-    door.mock.tool("query", Script::echo());
-    let listed = json_of(&door.post(rpc("tools/list", json!({})), &[]).await);
+    let proxy = Proxy::open("policies: {mcpAuthorization: {rules: [deny: mcp.tool.arguments.rows > 10]}}").await;
+    proxy.mock.tool("query", Script::echo());
+    let listed = json_of(&proxy.post(rpc("tools/list", json!({})), &[]).await);
     assert_eq!(members(&listed["result"]["tools"], "name"), ["query"]);
     for (arguments, status) in [(json!({ "rows": 10 }), 200), (json!({ "rows": 11 }), 403), (json!({}), 403)] {
         let body = rpc("tools/call", json!({ "name": "query", "arguments": arguments }));
-        assert_eq!(door.post(body, &[]).await.status(), status, "{arguments}");
+        assert_eq!(proxy.post(body, &[]).await.status(), status, "{arguments}");
     }
 }
 
 #[tokio::test]
 async fn prompts_and_resources_are_guarded_on_every_method_that_names_one() {
-    let door = Door::open(&format!("policies: {ONLY_OPEN}")).await;
+    let proxy = Proxy::open(&format!("policies: {ONLY_OPEN}")).await;
     for (name, status) in [("secret", 403), ("open", 200)] {
         for (method, params) in [
             ("prompts/get", json!({ "name": name })),
@@ -76,13 +76,13 @@ async fn prompts_and_resources_are_guarded_on_every_method_that_names_one() {
             ("completion/complete", json!({ "ref": { "type": "ref/resource", "uri": name } })),
             ("subscriptions/listen", json!({ "notifications": { "resourceSubscriptions": ["open", name] } })),
         ] {
-            assert_eq!(door.post(rpc(method, params), &[]).await.status(), status, "{method} of {name}");
+            assert_eq!(proxy.post(rpc(method, params), &[]).await.status(), status, "{method} of {name}");
         }
     }
     let disguised = json!({ "ref": { "type": "ref/resource", "uri": "open", "URI": "secret" } });
-    assert_eq!(door.post(rpc("completion/complete", disguised), &[]).await.status(), 400);
-    assert_eq!(door.post(rpc("prompts/get", json!({ "name": ["secret"] })), &[]).await.status(), 400);
-    assert_eq!(door.mock.received().len(), 6);
+    assert_eq!(proxy.post(rpc("completion/complete", disguised), &[]).await.status(), 400);
+    assert_eq!(proxy.post(rpc("prompts/get", json!({ "name": ["secret"] })), &[]).await.status(), 400);
+    assert_eq!(proxy.mock.received().len(), 6);
 }
 
 #[tokio::test]
@@ -100,8 +100,8 @@ async fn every_kind_of_list_is_filtered_in_json_and_in_a_stream() {
         }
     }
     let (ask, list) = (r#"{"id":1,"method":"roots/list"}"#, r#"{"id":7,"result":{"tools":[{"name":"secret"}]}}"#);
-    let door = answering(SSE, format!("data: {ask}\n\ndata: {list}\n\n")).await;
-    let streamed = door.post(rpc("tools/list", json!({})), &[]).await;
+    let proxy = answering(SSE, format!("data: {ask}\n\ndata: {list}\n\n")).await;
+    let streamed = proxy.post(rpc("tools/list", json!({})), &[]).await;
     assert!(text(&streamed).contains(ask) && text(&streamed).contains(r#""tools":[]"#), "{}", text(&streamed));
 }
 
@@ -116,9 +116,9 @@ async fn a_list_that_cannot_be_filtered_is_not_passed_on() {
 
 #[tokio::test]
 async fn a_role_can_edit_and_hide_the_tools_that_the_rules_leave() {
-    let door = Door::open("policies: {mcpAuthorization: {rules: [deny: mcp.tool.name == 'secret']}}").await;
-    door.mock.tool("echo", Script::echo()).tool("secret", Script::echo()).tool("unpriced", Script::echo());
-    let listed = json_of(&door.send(Method::POST, "/priced", rpc("tools/list", json!({})), &[]).await);
+    let proxy = Proxy::open("policies: {mcpAuthorization: {rules: [deny: mcp.tool.name == 'secret']}}").await;
+    proxy.mock.tool("echo", Script::echo()).tool("secret", Script::echo()).tool("unpriced", Script::echo());
+    let listed = json_of(&proxy.send(Method::POST, "/priced", rpc("tools/list", json!({})), &[]).await);
     assert_eq!(
         listed["result"]["tools"],
         json!([{ "name": "echo", "inputSchema": { "type": "object" }, "price": "$1" }])
@@ -132,7 +132,7 @@ fn mistakes_in_rules_and_in_authentication_are_reported_together() {
          mcpAuthentication: {issuer: 'https://id.example', audiences: [], resourceMetadata: {resource: here}}",
     );
     assert_eq!(
-        faulty_keys(|problems| config.resolve("door", Limits::default(), problems)),
+        faulty_keys(|problems| config.resolve("proxy", Limits::default(), problems)),
         ["mcpAuthorization.rules[1]", "mcpAuthentication.audiences", "mcpAuthentication.resourceMetadata"]
     );
     for rule in ["'jwt.dept =='", "{permit: 'true'}", "{allow: 'true', deny: 'true'}"] {
@@ -170,8 +170,8 @@ async fn agentgateways_configuration_loads_unchanged_and_means_the_same() {
     world.publish("https://resource.internal.example/mcp", json!({ "result": {} }));
     assert!(own.backend_auth.as_ref().is_some_and(BackendAuthConfig::is_passthrough));
     let auth = resolved(|problems| own.backend_auth.as_ref()?.resolve(problems));
-    let entry = resolved(|problems| policies.resolve("door", Limits::default(), problems));
-    let router = door::router(entry, Upstream::new(mcp.host.clone(), auth, None, Crossing::Mcp), world.host());
+    let entry = resolved(|problems| policies.resolve("proxy", Limits::default(), problems));
+    let router = proxy::router(entry, Upstream::new(mcp.host.clone(), auth, None, HeaderFilter::Mcp), world.host());
     for (claims, status) in [
         (json!({ "dept": "eng" }), 200),
         (json!({ "dept": "ops" }), 403),
@@ -190,10 +190,10 @@ const JSON: &str = "application/json";
 const SSE: &str = "text/event-stream";
 const ONLY_OPEN: &str = "{mcpAuthorization: {rules: [mcp.prompt.name == 'open', mcp.resource.name == 'open']}}";
 
-/// A door whose upstream always gives this answer.
-async fn answering(media_type: &'static str, body: String) -> Door {
+/// A proxy whose upstream always gives this answer.
+async fn answering(media_type: &'static str, body: String) -> Proxy {
     let upstream = Router::new().route("/", routing::post(async move || ([("content-type", media_type)], body)));
-    Door::open(&format!("upstream: {}\npolicies: {ONLY_OPEN}", serve(upstream, None, &Host::system()).await)).await
+    Proxy::open(&format!("upstream: {}\npolicies: {ONLY_OPEN}", serve(upstream, None, &Host::system()).await)).await
 }
 
 fn members<'a>(list: &'a Value, name: &str) -> Vec<&'a str> {

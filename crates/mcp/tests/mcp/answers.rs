@@ -15,7 +15,7 @@ use rand::seq::IndexedRandom;
 use rand::{RngExt, SeedableRng};
 use tokio::sync::oneshot;
 
-use crate::fixture::{PATIENCE, parse};
+use crate::fixture::{TIMEOUT, parse};
 
 const PROGRESS: &str = r#"{"jsonrpc":"2.0","method":"notifications/progress"}"#;
 const RESULT: &str = r#"{"jsonrpc":"2.0","id":1,"result":{"text":"grüß"}}"#;
@@ -117,7 +117,7 @@ async fn a_response_with_nothing_before_it_is_json_with_its_own_status() {
         (response.status().as_u16(), &response.headers()["content-type"]),
         (402, &"application/json".parse().unwrap())
     );
-    assert_eq!(body::read(response.into_body(), 1024, PATIENCE).await.unwrap(), RESULT);
+    assert_eq!(body::read(response.into_body(), 1024, TIMEOUT).await.unwrap(), RESULT);
     assert_eq!(delivery.await.unwrap(), Delivery::Completed);
 }
 
@@ -129,7 +129,7 @@ async fn an_interim_message_makes_a_stream_that_has_no_event_ids() {
     })
     .await;
     assert_eq!(response.headers()["content-type"], "text/event-stream");
-    let events = body::read(response.into_body(), 1024, PATIENCE).await.unwrap();
+    let events = body::read(response.into_body(), 1024, TIMEOUT).await.unwrap();
     assert_eq!(events, format!("event: message\ndata: {{  id: 1 }}\n\nevent: message\ndata: {RESULT}\n\n"));
     assert_eq!(delivery.await.unwrap(), Delivery::Completed);
 }
@@ -144,7 +144,7 @@ async fn a_caller_who_leaves_part_way_through_a_result_has_not_been_delivered_it
 #[tokio::test]
 async fn work_that_ends_without_answering_breaks_the_body() {
     let (response, _) = run(async |_| Delivery::Abandoned).await;
-    assert!(matches!(body::read(response.into_body(), 1024, PATIENCE).await, Err(ReadError::Broken(_))));
+    assert!(matches!(body::read(response.into_body(), 1024, TIMEOUT).await, Err(ReadError::Broken(_))));
 }
 
 fn sse(chunks: impl Stream<Item = Bytes> + Send + 'static, limits: &str) -> Answer {

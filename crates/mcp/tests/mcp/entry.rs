@@ -1,12 +1,12 @@
-//! What is turned away at the door. Nothing that is refused reaches the upstream.
+//! What is turned away at the proxy. Nothing that is refused reaches the upstream.
 
 use http::Method;
 use serde_json::{Value, json};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 
-use crate::door::{Door, Headers, call, header, json_of, outcome, rpc};
 use crate::fixture::text;
+use crate::proxy::{Headers, Proxy, call, header, json_of, outcome, rpc};
 
 const VERSION: (&str, &str) = ("mcp-protocol-version", "2026-07-28");
 const METHOD: (&str, &str) = ("mcp-method", "tools/call");
@@ -14,7 +14,7 @@ const NAME: (&str, &str) = ("mcp-name", "echo");
 
 #[tokio::test]
 async fn a_body_that_parsers_could_read_in_two_ways_is_refused() {
-    let door = Door::open("{}").await;
+    let proxy = Proxy::open("{}").await;
     let with_params = |params| format!(r#"{{"jsonrpc":"2.0","id":1,"method":"tools/call","params":{params}}}"#);
     for body in [
         r#"{"jsonrpc":"2.0","id":1,"method":"ping","method":"tools/call","params":{"name":"a"}}"#.into(),
@@ -35,15 +35,15 @@ async fn a_body_that_parsers_could_read_in_two_ways_is_refused() {
         "7".into(),
         String::new(),
     ] {
-        assert_eq!(outcome(&door.post(&body, &[]).await), (400, "MALFORMED"), "{body}");
+        assert_eq!(outcome(&proxy.post(&body, &[]).await), (400, "MALFORMED"), "{body}");
     }
-    assert_eq!(json_of(&door.post("{", &[]).await)["error"]["code"], -32700);
-    assert!(door.mock.received().is_empty());
+    assert_eq!(json_of(&proxy.post("{", &[]).await)["error"]["code"], -32700);
+    assert!(proxy.mock.received().is_empty());
 }
 
 #[tokio::test]
 async fn routing_headers_must_agree_with_the_body_in_every_version() {
-    let door = Door::open("{}").await;
+    let proxy = Proxy::open("{}").await;
     let old = ("mcp-protocol-version", "2025-06-18");
     let cases: [(Value, Headers); 8] = [
         (call("echo"), &[("mcp-name", "free")]),
@@ -56,48 +56,48 @@ async fn routing_headers_must_agree_with_the_body_in_every_version() {
         (modern("echo"), &[old, METHOD, NAME]),
     ];
     for (body, headers) in cases {
-        let refusal = door.post(body, headers).await;
+        let refusal = proxy.post(body, headers).await;
         assert_eq!(outcome(&refusal), (400, "HEADER_MISMATCH"), "{headers:?}");
         assert_eq!((&json_of(&refusal)["error"]["code"], &json_of(&refusal)["id"]), (&json!(-32020), &json!(7)));
     }
-    let unversioned = door.post(call("echo"), &[VERSION]).await;
+    let unversioned = proxy.post(call("echo"), &[VERSION]).await;
     assert_eq!((outcome(&unversioned), &json_of(&unversioned)["error"]["code"]), ((400, "MALFORMED"), &json!(-32602)));
-    assert!(door.mock.received().is_empty());
-    assert!(door.host.metrics.encode().contains("{role=\"door\",code=\"HEADER_MISMATCH\"} 8\n"));
+    assert!(proxy.mock.received().is_empty());
+    assert!(proxy.host.metrics.encode().contains("{role=\"proxy\",code=\"HEADER_MISMATCH\"} 8\n"));
 
-    door.post(call("echo"), &[]).await;
-    door.post(modern("echo"), &[VERSION, METHOD, NAME]).await;
-    door.post(modern("é"), &[VERSION, METHOD, ("mcp-name", "=?base64?w6k=?=")]).await;
-    assert_eq!(door.mock.runs(), 3);
+    proxy.post(call("echo"), &[]).await;
+    proxy.post(modern("echo"), &[VERSION, METHOD, NAME]).await;
+    proxy.post(modern("é"), &[VERSION, METHOD, ("mcp-name", "=?base64?w6k=?=")]).await;
+    assert_eq!(proxy.mock.runs(), 3);
 }
 
 #[tokio::test]
 async fn a_header_that_decides_something_cannot_be_repeated() {
-    let door = Door::open("{}").await;
+    let proxy = Proxy::open("{}").await;
     for routing in [VERSION, METHOD, NAME, ("mcp-param-region", "eu")] {
-        assert_eq!(outcome(&door.post(call("echo"), &[routing, routing]).await), (400, "HEADER_MISMATCH"));
+        assert_eq!(outcome(&proxy.post(call("echo"), &[routing, routing]).await), (400, "HEADER_MISMATCH"));
     }
     for name in ["payment-signature", "x-payment", "mcp-session-id", "authorization", "idempotency-key"] {
-        assert_eq!(outcome(&door.post(call("echo"), &[(name, "a"), (name, "a")]).await), (400, "MALFORMED"), "{name}");
+        assert_eq!(outcome(&proxy.post(call("echo"), &[(name, "a"), (name, "a")]).await), (400, "MALFORMED"), "{name}");
     }
-    assert!(door.mock.received().is_empty());
+    assert!(proxy.mock.received().is_empty());
 }
 
 #[tokio::test]
 async fn the_default_limits_are_exact_and_named() {
-    let door = Door::open("{}").await;
+    let proxy = Proxy::open("{}").await;
     let padded = |length: usize| call("echo").to_string() + &" ".repeat(length - call("echo").to_string().len());
     // The envelope, `params` and `arguments` are three levels.
     let nested = |depth: usize| {
         let list = (4..depth).fold(json!([]), |inner, _| json!([inner]));
         rpc("tools/call", json!({ "name": "echo", "arguments": { "list": list } }))
     };
-    let paying = async |length| door.post(call("echo"), &[("payment-signature", &"A".repeat(length))]).await;
+    let paying = async |length| proxy.post(call("echo"), &[("payment-signature", &"A".repeat(length))]).await;
     for (refusal, expected, limit) in [
-        (door.post(padded((4 << 20) + 1), &[]).await, (413, "TOO_LARGE"), "`limits.requestBody` (4 MiB)"),
-        (door.post(nested(65), &[]).await, (400, "MALFORMED"), "depth limit of 64"),
+        (proxy.post(padded((4 << 20) + 1), &[]).await, (413, "TOO_LARGE"), "`limits.requestBody` (4 MiB)"),
+        (proxy.post(nested(65), &[]).await, (400, "MALFORMED"), "depth limit of 64"),
         (
-            door.post(call("echo").to_string().replace("{}", &"[".repeat(100_000)), &[]).await,
+            proxy.post(call("echo").to_string().replace("{}", &"[".repeat(100_000)), &[]).await,
             (400, "MALFORMED"),
             "depth limit of 64",
         ),
@@ -106,12 +106,12 @@ async fn the_default_limits_are_exact_and_named() {
         assert_eq!(outcome(&refusal), expected);
         assert!(text(&refusal).contains(limit), "{}", text(&refusal));
     }
-    assert!(door.mock.received().is_empty());
+    assert!(proxy.mock.received().is_empty());
 
-    door.post(padded(4 << 20), &[]).await;
-    door.post(nested(64), &[]).await;
+    proxy.post(padded(4 << 20), &[]).await;
+    proxy.post(nested(64), &[]).await;
     paying(16 << 10).await;
-    assert_eq!(door.mock.runs(), 3);
+    assert_eq!(proxy.mock.runs(), 3);
 }
 
 #[tokio::test]
@@ -121,9 +121,9 @@ async fn a_body_of_unannounced_length_is_cut_off_at_the_limit_and_a_stalled_one_
         ("requestTimeout: 1ms", "content-length: 10\r\n\r\n{", "HTTP/1.1 408"),
         ("{}", "transfer-encoding: chunked\r\n\r\nzz\r\n", "HTTP/1.1 400"),
     ] {
-        let door = Door::open(&format!("limits:\n  {limits}")).await;
-        let mut socket = TcpStream::connect(door.site.trim_start_matches("http://")).await.unwrap();
-        socket.write_all(format!("POST /mcp HTTP/1.1\r\nhost: door\r\n{body}").as_bytes()).await.unwrap();
+        let proxy = Proxy::open(&format!("limits:\n  {limits}")).await;
+        let mut socket = TcpStream::connect(proxy.site.trim_start_matches("http://")).await.unwrap();
+        socket.write_all(format!("POST /mcp HTTP/1.1\r\nhost: proxy\r\n{body}").as_bytes()).await.unwrap();
         let mut start = [0; 12];
         socket.read_exact(&mut start).await.unwrap();
         assert_eq!(String::from_utf8_lossy(&start), status);
@@ -133,8 +133,8 @@ async fn a_body_of_unannounced_length_is_cut_off_at_the_limit_and_a_stalled_one_
 #[tokio::test]
 async fn a_browser_is_let_in_only_from_an_allowed_site() {
     let (local, listed) =
-        (Door::open("{}").await, Door::open("policies: {allowedOrigins: [https://app.example]}").await);
-    for (door, origin, status) in [
+        (Proxy::open("{}").await, Proxy::open("policies: {allowedOrigins: [https://app.example]}").await);
+    for (proxy, origin, status) in [
         (&local, "http://localhost:6274", 200),
         (&local, "http://127.0.0.1", 200),
         (&local, "http://localhost.other.example", 403),
@@ -144,7 +144,7 @@ async fn a_browser_is_let_in_only_from_an_allowed_site() {
         (&listed, "https://app.example:8443", 403),
         (&listed, "http://localhost", 403),
     ] {
-        assert_eq!(door.post(call("echo"), &[("origin", origin)]).await.status(), status, "{origin}");
+        assert_eq!(proxy.post(call("echo"), &[("origin", origin)]).await.status(), status, "{origin}");
     }
     let listening = local.send(Method::GET, "/mcp", "", &[("origin", "https://app.example")]).await;
     assert_eq!(outcome(&listening), (403, "ORIGIN_NOT_ALLOWED"));
@@ -153,11 +153,11 @@ async fn a_browser_is_let_in_only_from_an_allowed_site() {
 
 #[tokio::test]
 async fn a_call_cannot_ride_on_another_http_method() {
-    let door = Door::open("{}").await;
-    let put = door.send(Method::PUT, "/mcp", call("echo"), &[]).await;
+    let proxy = Proxy::open("{}").await;
+    let put = proxy.send(Method::PUT, "/mcp", call("echo"), &[]).await;
     assert_eq!((outcome(&put), header(&put, "allow")), ((405, "METHOD_NOT_ALLOWED"), "GET, POST, DELETE"));
-    door.send(Method::DELETE, "/mcp", call("echo"), &[]).await;
-    assert_eq!(door.mock.received().iter().map(|request| request.body.len()).collect::<Vec<_>>(), [0]);
+    proxy.send(Method::DELETE, "/mcp", call("echo"), &[]).await;
+    assert_eq!(proxy.mock.received().iter().map(|request| request.body.len()).collect::<Vec<_>>(), [0]);
 }
 
 fn modern(tool: &str) -> Value {

@@ -103,10 +103,10 @@ pub fn closed_port() -> (TcpSocket, String) {
 }
 
 /// Longer than any test runs. It only turns a hang into a failure.
-pub const PATIENCE: Duration = Duration::from_secs(60);
+pub const TIMEOUT: Duration = Duration::from_secs(60);
 
 pub async fn get(client: &Client, url: &str) -> Result<Response<Bytes>, CallError> {
-    client.fetch(Request::get(url).body(Bytes::new()).expect("a URL"), usize::MAX, PATIENCE).await
+    client.fetch(Request::get(url).body(Bytes::new()).expect("a URL"), usize::MAX, TIMEOUT).await
 }
 
 pub fn text(response: &Response<Bytes>) -> &str {

@@ -13,7 +13,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::Notify;
 
-use crate::fixture::{PATIENCE, closed_port, get, resolved, serve, text};
+use crate::fixture::{TIMEOUT, closed_port, get, resolved, serve, text};
 
 #[tokio::test]
 async fn a_listener_is_on_loopback_by_default_and_a_taken_port_is_named() {
@@ -76,7 +76,7 @@ async fn a_drain_finishes_the_request_under_way() {
     let url = serve(Router::new().route("/", slow), None, &host).await;
     let (answer, cut_off) = tokio::join!(get(&host.client, &url), async {
         begun.notified().await;
-        host.tasks.shutdown(PATIENCE).await
+        host.tasks.shutdown(TIMEOUT).await
     });
     assert_eq!((text(&answer.unwrap()), cut_off), ("finished", 0));
 }
@@ -86,9 +86,9 @@ async fn a_drain_waits_for_neither_silent_connections_nor_listening_streams() {
     let host = Host::system();
     let url = serve(MockMcp::default().router(), None, &host).await;
     let _silent = TcpStream::connect(url.trim_start_matches("http://")).await.unwrap();
-    let stream = host.client.send(Request::get(&url).body(Bytes::new()).unwrap(), PATIENCE).await.unwrap();
-    assert_eq!(host.tasks.shutdown(PATIENCE).await, 0);
-    assert!(body::read(stream.into_body(), 1024, PATIENCE).await.is_ok(), "the stream ends cleanly");
+    let stream = host.client.send(Request::get(&url).body(Bytes::new()).unwrap(), TIMEOUT).await.unwrap();
+    assert_eq!(host.tasks.shutdown(TIMEOUT).await, 0);
+    assert!(body::read(stream.into_body(), 1024, TIMEOUT).await.is_ok(), "the stream ends cleanly");
 }
 
 #[tokio::test]
@@ -110,7 +110,7 @@ async fn work_sees_its_caller_hang_up_and_a_drain_lets_it_finish() {
         caller.write_all(b"POST / HTTP/1.1\r\nhost: role\r\n\r\n").await.unwrap();
         reports.recv().await.unwrap();
         drop(caller);
-        assert_eq!(host.tasks.shutdown(PATIENCE).await, 0);
+        assert_eq!(host.tasks.shutdown(TIMEOUT).await, 0);
         assert_eq!(reports.recv().await.unwrap(), Some(Delivery::Abandoned));
     }
 }

@@ -1,14 +1,15 @@
-//! The edge, through its public interface and real loopback sockets.
+//! The crate, through its public interface and real loopback sockets.
 
 mod access;
 mod answers;
 mod authentication;
-mod door;
+mod client;
 mod entry;
 mod fixture;
 mod keys;
 mod listeners;
 mod providers;
+mod proxy;
 mod relay;
 mod tls;
 mod tokens;

@@ -11,7 +11,7 @@ use http::Request;
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, IsCa, KeyPair};
 use tempfile::TempDir;
 
-use crate::fixture::{PATIENCE, faulty_keys, get, parse, resolved, serve, text};
+use crate::fixture::{TIMEOUT, faulty_keys, get, parse, resolved, serve, text};
 
 #[tokio::test]
 async fn a_client_talks_only_to_a_server_that_its_authority_vouches_for() {
@@ -148,5 +148,5 @@ fn callers(yaml: &str) -> Callers {
 async fn status(client: &Client, url: &str, token: Option<&str>) -> Option<u16> {
     let request =
         token.iter().fold(Request::get(url), |get, token| get.header("authorization", format!("Bearer {token}")));
-    Some(client.send(request.body(Bytes::new()).expect("a request"), PATIENCE).await.ok()?.status().as_u16())
+    Some(client.send(request.body(Bytes::new()).expect("a request"), TIMEOUT).await.ok()?.status().as_u16())
 }

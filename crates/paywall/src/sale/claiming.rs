@@ -1,6 +1,6 @@
 //! Making a checked payment this request's alone.
 
-use bursar_mcp::{Admitted, Cancellations, Crossing};
+use bursar_mcp::{Admitted, Cancellations, HeaderFilter};
 use bursar_money::Value;
 use bursar_rules::agent_name;
 use bursar_scheme::PaymentPayload;
@@ -42,7 +42,7 @@ pub fn key(PaymentPayload { accepted, authorization, .. }: &PaymentPayload) -> O
 pub fn attempt(admitted: &Admitted, message: &Message, payment: &PaymentPayload) -> Attempt {
     let PaymentPayload { authorization: signed, signature, id, secret, .. } = payment;
     let principal = admitted.caller.as_ref().map(|caller| &caller.principal);
-    let params = message.params_digest(&Crossing::Mcp.outward(&admitted.headers)).0;
+    let params = message.params_digest(&HeaderFilter::Mcp.for_upstream(&admitted.headers)).0;
     Attempt {
         // A prompt can have the same name and arguments as a tool.
         call: match message.tool() {

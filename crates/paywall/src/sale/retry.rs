@@ -10,7 +10,7 @@ use http::Response;
 use super::{Goods, Sale, claiming};
 use crate::check::{self, Signer};
 use crate::claim::{Claim, Delivery, Event, Lease, State};
-use crate::knock::{self, Obstacle};
+use crate::ping::{PingFailure, ping_upstream};
 use crate::refusal::{Code, Refusal};
 
 impl<'a> Sale<'a> {
@@ -67,7 +67,7 @@ impl<'a> Sale<'a> {
         self.hold(&mut lease, pause).await;
         let claim = lease.claim();
         match claim.progress.state {
-            // This request's first `/settle` succeeded, right after it had knocked.
+            // This request's first `/settle` succeeded, right after it had pinged the upstream.
             State::Serving if lease.is_held() => self.run_as_paid(lease, responder).await,
             // It is left for the buyer's next request.
             State::Paid | State::Settled if self.buyer.is_gone() => Err(claim.refusal()),
@@ -94,10 +94,10 @@ impl<'a> Sale<'a> {
 
     /// A call that is settled first has one run, which is not spent on an upstream that would turn it away.
     pub(super) async fn postponement(&self, paid: &Claim) -> Result<Option<Goods<'a>>, Refusal> {
-        match knock::obstacle(self.call).await {
+        match ping_upstream(self.call).await {
             None => Ok(None),
-            Some(Obstacle::Refused(answer)) => Ok(Some(Goods::Postponed(*answer, paid.settlement()))),
-            Some(Obstacle::Down(cause)) => Err(Code::PaymentInProgress.because(cause)),
+            Some(PingFailure::Refused(answer)) => Ok(Some(Goods::Postponed(*answer, paid.settlement()))),
+            Some(PingFailure::Down(cause)) => Err(Code::PaymentInProgress.because(cause)),
         }
     }
 

@@ -12,7 +12,7 @@ use super::holding::FIRST_RESEND_PAUSE;
 use super::{Goods, Sale};
 use crate::claim::{Event, Flow, Lease};
 use crate::facilitator::Verified;
-use crate::knock::{self, Obstacle};
+use crate::ping::{PingFailure, ping_upstream};
 use crate::refusal::{Code, Refusal};
 use crate::tool::{self, Run};
 
@@ -65,11 +65,11 @@ impl<'a> Sale<'a> {
         verified: Verified,
         responder: &mut Responder,
     ) -> Result<Goods<'a>, Refusal> {
-        match lease.during(knock::obstacle(self.call)).await {
-            Some(Obstacle::Down(cause)) => {
+        match lease.during(ping_upstream(self.call)).await {
+            Some(PingFailure::Down(cause)) => {
                 lease.record(Event::Failed(cause.clone())).await.and(Err(Code::Unavailable.because(cause)))
             }
-            Some(Obstacle::Refused(answer)) => {
+            Some(PingFailure::Refused(answer)) => {
                 lease.record(Event::Failed("the upstream refused the caller's session or version".into())).await?;
                 Ok(Goods::Unpaid(*answer))
             }

@@ -9,7 +9,7 @@ use alloy_sol_types::SolCall;
 use async_trait::async_trait;
 use bursar_chain::token::balanceOfCall;
 use bursar_chain::{ChainError, Transport};
-use bursar_scheme::Authorization;
+use bursar_scheme::eip3009;
 use bursar_scheme::eip3009::abi::{authorizationStateCall, transferWithAuthorization_0Call};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
@@ -169,7 +169,8 @@ impl View<'_> {
 fn redemption(data: &[u8]) -> Signed {
     let call = transferWithAuthorization_0Call::abi_decode(data).expect("every payer here is a key");
     let transferWithAuthorization_0Call { from, to, value, nonce, v, r, s, .. } = call;
-    let signed = Authorization { from, to, value, valid_after: call.validAfter, valid_before: call.validBefore, nonce };
+    let signed =
+        eip3009::Transfer { from, to, value, valid_after: call.validAfter, valid_before: call.validBefore, nonce };
     Signed { transfer: signed.into(), signature: r.into_iter().chain(s).chain([v]).collect() }
 }
 

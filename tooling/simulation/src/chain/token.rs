@@ -4,7 +4,7 @@ use std::sync::LazyLock;
 
 use alloy_primitives::{Address, B256, Bytes, U256};
 use bursar_money::{Asset, Assets};
-use bursar_scheme::Authorization;
+use bursar_scheme::eip3009;
 use secp256k1::SecretKey;
 
 pub const ASSET_NAME: &str = "eip155:84532/USDC";
@@ -73,27 +73,33 @@ impl Wallet {
     }
 
     pub fn sign(&self, transfer: Transfer) -> Signed {
-        Signed { transfer, signature: transfer.on_the_wire().sign(&ASSET, &key(self.secret)).into() }
+        Signed {
+            transfer,
+            signature: bursar_scheme::Authorization::Eip3009(transfer.on_the_wire())
+                .sign(&ASSET, &key(self.secret))
+                .into(),
+        }
     }
 }
 
 impl Transfer {
-    pub fn on_the_wire(&self) -> Authorization {
+    pub fn on_the_wire(&self) -> eip3009::Transfer {
         let Self { from, to, nonce, .. } = *self;
         let (valid_after, valid_before) = (U256::from(self.valid_after), U256::from(self.valid_before));
-        Authorization { from, to, value: U256::from(self.units), valid_after, valid_before, nonce }
+        eip3009::Transfer { from, to, value: U256::from(self.units), valid_after, valid_before, nonce }
     }
 }
 
-impl From<Authorization> for Transfer {
-    fn from(Authorization { from, to, value, valid_after, valid_before, nonce }: Authorization) -> Self {
+impl From<eip3009::Transfer> for Transfer {
+    fn from(eip3009::Transfer { from, to, value, valid_after, valid_before, nonce }: eip3009::Transfer) -> Self {
         Self { from, to, units: value.to(), valid_after: valid_after.to(), valid_before: valid_before.to(), nonce }
     }
 }
 
 impl Signed {
     pub fn is_genuine(&self) -> bool {
-        self.transfer.on_the_wire().signer(&ASSET, &self.signature) == Ok(self.transfer.from)
+        bursar_scheme::Authorization::Eip3009(self.transfer.on_the_wire()).signer(&ASSET, &self.signature)
+            == Ok(self.transfer.from)
     }
 }
 

@@ -83,7 +83,19 @@ fn grant(fleet: &Fleet, serial: u8) -> String {
         v: VERSION,
         principal: Principal { iss: "urn:bursar:local".into(), sub: "alice".into() },
         request: Request { url: "-".into(), method: "-".into(), name: "-".into(), params_digest: B256::ZERO },
-        payment: Payment { scheme, network, asset, payer, pay_to: VENDOR, amount: PRICE, valid_after: 0, valid_before },
+        payment: Payment {
+            asset_transfer_method: None,
+            facilitator: None,
+            spender: None,
+            scheme,
+            network,
+            asset,
+            payer,
+            pay_to: VENDOR,
+            amount: PRICE,
+            valid_after: 0,
+            valid_before,
+        },
     };
     ReceiptKey::parse(&fleet.read("authority/receipt.jwk")).unwrap().sign_grant(&Grant {
         v: VERSION,

@@ -1,4 +1,6 @@
-//! The one pipe that every caller shares. Each request goes down it under an id of ours, which is its progress token too.
+//! The child's standard input and output, which every caller shares.
+//!
+//! Each request is sent under an id of ours, which is also its progress token, so that replies find their callers.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -11,102 +13,113 @@ use bursar_wire::json::Object;
 use bursar_wire::mcp::{Reply, cancellation};
 use bytes::Bytes;
 use parking_lot::Mutex;
-use serde_json::{Value, json};
+use serde_json::Value;
 use tokio::io::{AsyncBufRead, AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::process::{ChildStdin, ChildStdout};
 use tokio::sync::{broadcast, mpsc};
 use tokio::time::timeout;
 
-use super::Shared;
-use crate::own::METHOD_NOT_FOUND;
+use crate::client::reply_to_server;
 
 /// The lists whose changes a server announces.
 pub const LISTS: [&str; 3] = ["tools", "prompts", "resources"];
 /// The code of the error that stands in for an answer which could not be passed on. The tool has run all the same.
 pub const ANSWER_LOST: i32 = -31402;
 
-/// A prefix of 16 digits, and a number of 16.
+/// An id is a random prefix and a serial number, each of 16 hex digits.
 const ID_BYTES: usize = 32;
 const QUEUED_MESSAGES: usize = 256;
-/// A caller who is further behind misses progress, and holds up nobody else.
+/// A caller who falls further behind than this misses progress, so that it delays nobody else.
 const QUEUED_PROGRESS: usize = 64;
-/// How long a line that is too long to hold may go on. No caller is answered meanwhile.
-const SKIP_PATIENCE: Duration = Duration::from_secs(10);
+/// How long to spend skipping a line that is over the size limit. No caller is answered meanwhile.
+const SKIP_TIMEOUT: Duration = Duration::from_secs(10);
 
-pub struct Link {
+pub struct Pipe {
     /// Random, so that no text in a result can pass for an id.
     prefix: String,
     outbox: mpsc::Sender<Bytes>,
-    table: Mutex<Table>,
+    requests: Mutex<OpenRequests>,
     changes: broadcast::Sender<&'static str>,
     max_message_bytes: usize,
 }
 
 #[derive(Default)]
-struct Table {
+struct OpenRequests {
     serial: u64,
-    open: HashMap<String, Open>,
+    open: HashMap<String, OpenRequest>,
 }
 
-struct Open {
-    caller: mpsc::Sender<Heard>,
-    /// What its caller would call it in a cancellation.
+struct OpenRequest {
+    caller: mpsc::Sender<ChildMessage>,
+    /// The caller's session and id for the request, by which a cancellation finds it.
     name: Option<String>,
 }
 
 /// A request that the child has been given. Dropping it before its reply cancels it.
-pub struct Pending {
-    link: Arc<Link>,
+pub struct PendingRequest {
+    pipe: Arc<Pipe>,
     id: String,
-    heard: mpsc::Receiver<Heard>,
+    messages: mpsc::Receiver<ChildMessage>,
 }
 
-pub enum Heard {
+pub enum ChildMessage {
     /// The `params` of a progress notification.
     Progress(Object),
     Reply(Reply),
 }
 
-impl Link {
-    pub fn new(shared: &Shared, host: &Host) -> (Arc<Self>, mpsc::Receiver<Bytes>) {
+impl Pipe {
+    pub fn new(
+        changes: broadcast::Sender<&'static str>,
+        max_message_bytes: usize,
+        host: &Host,
+    ) -> (Arc<Self>, mpsc::Receiver<Bytes>) {
         let (outbox, queued) = mpsc::channel(QUEUED_MESSAGES);
-        let (prefix, max_message_bytes) = (hex::encode(host.entropy.bytes::<8>()), shared.program.max_message_bytes);
-        let link = Self { prefix, outbox, table: Mutex::default(), changes: shared.changes.clone(), max_message_bytes };
-        (link.into(), queued)
+        let prefix = hex::encode(host.entropy.bytes::<8>());
+        let pipe = Self { prefix, outbox, requests: Mutex::default(), changes, max_message_bytes };
+        (pipe.into(), queued)
     }
 
     /// Sends the request that `write` makes for an id. `None` if the child is gone, and so never saw it.
-    pub async fn ask(self: &Arc<Self>, name: Option<String>, write: impl FnOnce(&str) -> Bytes) -> Option<Pending> {
-        let place = self.outbox.reserve().await.ok()?;
-        let (caller, heard) = mpsc::channel(QUEUED_PROGRESS + 1);
+    pub async fn request(
+        self: &Arc<Self>,
+        name: Option<String>,
+        write: impl FnOnce(&str) -> Bytes,
+    ) -> Option<PendingRequest> {
+        let slot = self.outbox.reserve().await.ok()?;
+        let (caller, messages) = mpsc::channel(QUEUED_PROGRESS + 1);
         let id = {
-            let mut table = self.table.lock();
+            let mut requests = self.requests.lock();
             // Under the lock, so that nothing is added once `close` has emptied the table.
             if self.outbox.is_closed() {
                 return None;
             }
-            table.serial += 1;
-            let id = format!("{}{:016x}", self.prefix, table.serial);
-            table.open.insert(id.clone(), Open { caller, name });
+            requests.serial += 1;
+            let id = format!("{}{:016x}", self.prefix, requests.serial);
+            requests.open.insert(id.clone(), OpenRequest { caller, name });
             id
         };
-        place.send(write(&id));
-        Some(Pending { link: self.clone(), id, heard })
+        slot.send(write(&id));
+        Some(PendingRequest { pipe: self.clone(), id, messages })
     }
 
     /// Sends a message that has no answer. A child that has stopped reading misses it.
-    pub fn tell(&self, message: &Value) {
+    pub fn notify(&self, message: &Value) {
         let _ = self.outbox.try_send(message.to_string().into());
     }
 
-    /// Passes on a caller's cancellation. A reply that comes all the same is still heard.
+    /// Passes on a caller's cancellation. A reply that comes all the same is still delivered.
     pub fn cancel(&self, name: &str) {
-        let table = self.table.lock();
-        table.open.iter().filter(|(_, open)| open.name.as_deref() == Some(name)).for_each(|(id, _)| self.withdraw(id));
+        let requests = self.requests.lock();
+        requests
+            .open
+            .iter()
+            .filter(|(_, open)| open.name.as_deref() == Some(name))
+            .for_each(|(id, _)| self.send_cancellation(id));
     }
 
     /// Writes and reads until the child closes its output, or fills it with a line that does not end.
-    pub async fn carry(&self, mut queued: mpsc::Receiver<Bytes>, mut input: ChildStdin, output: ChildStdout) {
+    pub async fn run(&self, mut queued: mpsc::Receiver<Bytes>, mut input: ChildStdin, output: ChildStdout) {
         let write = async {
             while let Some(message) = queued.recv().await {
                 if input.write_all(&as_line(&message)).await.is_err() {
@@ -122,31 +135,31 @@ impl Link {
         }
     }
 
-    /// Ends every request, once [`Link::carry`] has been dropped.
+    /// Ends every request, once [`Pipe::run`] has been dropped.
     pub fn close(&self) {
-        self.table.lock().open.clear();
+        self.requests.lock().open.clear();
     }
 
     async fn read(&self, mut output: BufReader<ChildStdout>) -> Option<()> {
         loop {
             let line = read_line(&mut output, self.max_message_bytes + "\n".len()).await?;
             if line.ends_with(b"\n") || line.len() <= self.max_message_bytes {
-                self.hear(&line.into());
+                self.dispatch(&line.into());
                 continue;
             }
             let why = format!("the answer is over `limits.heldResult` ({})", ByteSize(self.max_message_bytes));
-            let Ok(id) = timeout(SKIP_PATIENCE, self.skip(line, &mut output)).await else {
+            let Ok(id) = timeout(SKIP_TIMEOUT, self.skip_line(line, &mut output)).await else {
                 tracing::warn!(cause = why, "the upstream's process writes a line that does not end");
-                let open: Vec<_> = self.table.lock().open.keys().cloned().collect();
-                open.into_iter().for_each(|id| self.lose(Some(id), &why));
+                let open: Vec<_> = self.requests.lock().open.keys().cloned().collect();
+                open.into_iter().for_each(|id| self.report_lost(Some(id), &why));
                 return None;
             };
-            self.lose(id, &why);
+            self.report_lost(id, &why);
         }
     }
 
     /// Reads past the rest of a line. Its id may be anywhere in it, and its caller should not be left waiting.
-    async fn skip(&self, mut line: Vec<u8>, output: &mut BufReader<ChildStdout>) -> Option<String> {
+    async fn skip_line(&self, mut line: Vec<u8>, output: &mut BufReader<ChildStdout>) -> Option<String> {
         let mut id = self.id_in(&line);
         while !line.ends_with(b"\n") {
             line.drain(..line.len().saturating_sub(ID_BYTES));
@@ -161,28 +174,26 @@ impl Link {
         String::from_utf8(text.get(start..start + ID_BYTES)?.into()).ok()
     }
 
-    fn hear(&self, line: &Bytes) {
+    fn dispatch(&self, line: &Bytes) {
         const UNREADABLE: &str = "it is not a JSON-RPC response";
         // Many servers print a banner or a stray log line, some in JSON and with a request's id.
         let message = match Object::parse(line) {
             Ok(message) if message.contains("jsonrpc") => message,
             Err(_) if line.starts_with(b"{") && memchr::memmem::find(line, b"\"jsonrpc\"").is_some() => {
-                return self.lose(self.id_in(line), UNREADABLE);
+                return self.report_lost(self.id_in(line), UNREADABLE);
             }
             _ => return,
         };
         match (message.read::<String>("method").as_deref(), message.read::<Value>("id")) {
             (None, _) => match Reply::parse(line) {
-                Ok(reply) => self.reply(message.read("id"), reply),
-                Err(_) => self.lose(message.read("id"), UNREADABLE),
+                Ok(reply) => self.deliver_reply(message.read("id"), reply),
+                Err(_) => self.report_lost(message.read("id"), UNREADABLE),
             },
-            (Some("ping"), Some(id)) => self.tell(&json!({ "jsonrpc": "2.0", "id": id, "result": {} })),
-            // Nothing says whose call it is about, so no caller can be asked.
-            (Some(_), Some(id)) => {
-                let error = json!({ "code": METHOD_NOT_FOUND, "message": "this client takes no requests" });
-                self.tell(&json!({ "jsonrpc": "2.0", "id": id, "error": error }));
+            // A request from the child does not say whose call it is about, so no caller can be asked to answer it.
+            (Some(_), Some(_)) => self.notify(&reply_to_server(line)),
+            (Some("notifications/progress"), None) => {
+                self.deliver_progress(message.object("params").unwrap_or_default())
             }
-            (Some("notifications/progress"), None) => self.progress(message.object("params").unwrap_or_default()),
             // For the same reason a log message goes to nobody: it may hold a part of someone's result.
             (Some(method), None) => {
                 let list = method.strip_prefix("notifications/").and_then(|rest| rest.strip_suffix("/list_changed"));
@@ -191,40 +202,41 @@ impl Link {
         }
     }
 
-    fn reply(&self, id: Option<String>, reply: Reply) {
-        if let Some(open) = id.and_then(|id| self.table.lock().open.remove(&id)) {
-            let _ = open.caller.try_send(Heard::Reply(reply));
+    fn deliver_reply(&self, id: Option<String>, reply: Reply) {
+        if let Some(open) = id.and_then(|id| self.requests.lock().open.remove(&id)) {
+            let _ = open.caller.try_send(ChildMessage::Reply(reply));
         }
     }
 
-    fn lose(&self, id: Option<String>, why: &str) {
-        self.reply(id, Reply::error(&Value::Null, ANSWER_LOST, why));
+    fn report_lost(&self, id: Option<String>, why: &str) {
+        self.deliver_reply(id, Reply::error(&Value::Null, ANSWER_LOST, why));
     }
 
-    fn progress(&self, params: Object) {
-        let (token, table) = (params.read::<String>("progressToken"), self.table.lock());
-        // The last place is kept for the reply.
-        if let Some(open) = token.and_then(|token| table.open.get(&token)).filter(|open| open.caller.capacity() > 1) {
-            let _ = open.caller.try_send(Heard::Progress(params));
+    fn deliver_progress(&self, params: Object) {
+        let (token, requests) = (params.read::<String>("progressToken"), self.requests.lock());
+        // The last slot of the queue is kept for the reply.
+        if let Some(open) = token.and_then(|token| requests.open.get(&token)).filter(|open| open.caller.capacity() > 1)
+        {
+            let _ = open.caller.try_send(ChildMessage::Progress(params));
         }
     }
 
-    fn withdraw(&self, id: &str) {
-        self.tell(&cancellation(&id.into()));
+    fn send_cancellation(&self, id: &str) {
+        self.notify(&cancellation(&id.into()));
     }
 }
 
-impl Pending {
+impl PendingRequest {
     /// `None` if the child has gone.
-    pub async fn next(&mut self) -> Option<Heard> {
-        self.heard.recv().await
+    pub async fn next(&mut self) -> Option<ChildMessage> {
+        self.messages.recv().await
     }
 }
 
-impl Drop for Pending {
+impl Drop for PendingRequest {
     fn drop(&mut self) {
-        if self.link.table.lock().open.remove(&self.id).is_some() {
-            self.link.withdraw(&self.id);
+        if self.pipe.requests.lock().open.remove(&self.id).is_some() {
+            self.pipe.send_cancellation(&self.id);
         }
     }
 }

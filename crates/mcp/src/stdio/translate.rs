@@ -6,20 +6,21 @@ use bytes::Bytes;
 use serde_json::{Value, json};
 
 use super::handshake::Profile;
-use crate::tool::without_tasks;
+use crate::without_tasks;
 
 const INTERNAL_ERROR: i32 = -32603;
 const PROGRESS_TOKEN: &str = "progressToken";
 
 /// What an answer needs to know of its request.
-pub struct Asked {
+pub struct RequestContext {
     pub id: Value,
     pub is_stateless: bool,
     is_cacheable: bool,
     progress_token: Option<Value>,
 }
 
-/// The arguments stay byte for byte. No call becomes a task, since every caller could list and read it.
+/// Rewrites a request for the child, under `id`. The arguments stay byte for byte. No call may become a task, since
+/// every caller could list and read that.
 pub fn request(message: &Message, id: &str, child: &Profile) -> Bytes {
     let adapt = |members: &mut Object| {
         if members.contains(PROGRESS_TOKEN) {
@@ -37,7 +38,7 @@ pub fn request(message: &Message, id: &str, child: &Profile) -> Bytes {
     message.edit().with_id(&id.into()).with_params(without_tasks).with_params(|params| params.edit_meta(adapt)).finish()
 }
 
-impl Asked {
+impl RequestContext {
     pub fn new(message: &Message, id: &Value, is_stateless: bool) -> Self {
         let method = message.method().unwrap_or_default();
         let is_cacheable = method.ends_with("/list") || ["resources/read", "server/discover"].contains(&method);

@@ -3,20 +3,20 @@
 use axum::response::IntoResponse;
 use axum::{Router, routing};
 use bursar_host::Host;
-use bursar_mcp::{Crossing, Entry, Limits, PoliciesConfig, Upstream, resource_metadata};
+use bursar_mcp::{Entry, HeaderFilter, Limits, PoliciesConfig, Upstream, resource_metadata};
 use bursar_testkit::mcp::MockMcp;
 use bytes::Bytes;
 use http::{Method, Request, Response};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::fixture::{PATIENCE, parse, resolved, serve};
+use crate::fixture::{TIMEOUT, parse, resolved, serve};
 
 pub const TARGET: &str = "acme";
 
 pub type Headers<'a> = &'a [(&'a str, &'a str)];
 
-pub struct Door {
+pub struct Proxy {
     pub site: String,
     pub mock: MockMcp,
     pub host: Host,
@@ -35,15 +35,15 @@ struct Config {
     pays: bool,
 }
 
-impl Door {
+impl Proxy {
     /// Relays on `/mcp`. On `/priced` it also edits the tools, and on `/spend` it insists on a caller.
     pub async fn open(yaml: &str) -> Self {
         let (config, mock, host): (Config, _, _) = (parse(yaml), MockMcp::default(), Host::system());
-        let entry = resolved(|problems| config.policies.resolve("door", config.limits, problems));
+        let entry = resolved(|problems| config.policies.resolve("proxy", config.limits, problems));
         let auth = config.policies.backend_auth.map(|auth| resolved(|problems| auth.resolve(problems)));
         let url = config.upstream.unwrap_or(mock.start().await).parse().expect("a URL");
-        let crossing = if config.pays { Crossing::McpAndPayments } else { Crossing::Mcp };
-        let router = router(entry, Upstream::new(url, auth.unwrap_or_default(), None, crossing), host.clone());
+        let header_filter = if config.pays { HeaderFilter::McpAndPayments } else { HeaderFilter::Mcp };
+        let router = router(entry, Upstream::new(url, auth.unwrap_or_default(), None, header_filter), host.clone());
         Self { site: serve(router, None, &host).await, mock, host }
     }
 
@@ -53,7 +53,7 @@ impl Door {
 
     pub async fn send(&self, method: Method, path: &str, body: impl ToString, headers: Headers<'_>) -> Response<Bytes> {
         let request = self.request(method, path, body, headers);
-        self.host.client.fetch(request, usize::MAX, PATIENCE).await.expect("an answer")
+        self.host.client.fetch(request, usize::MAX, TIMEOUT).await.expect("an answer")
     }
 
     pub fn request(&self, method: Method, path: &str, body: impl ToString, headers: Headers) -> Request<Bytes> {

@@ -4,10 +4,10 @@ use bursar_wire::json::differs_only_by_case;
 use bursar_wire::mcp::Message;
 use serde_json::{Map, Value};
 
-use super::{Fault, Item, Rejection};
+use super::{Item, Rejection, RejectionKind};
 
 /// Everything that the access rules must permit before the message may pass.
-pub(super) fn items(message: &Message) -> Result<Vec<Item<'_>>, Rejection> {
+pub(super) fn used_by(message: &Message) -> Result<Vec<Item<'_>>, Rejection> {
     let params = message.params();
     Ok(match message.method().unwrap_or_default() {
         "tools/call" => vec![Item::Tool(text(params, "name")?)],
@@ -18,7 +18,7 @@ pub(super) fn items(message: &Message) -> Result<Vec<Item<'_>>, Rejection> {
             match text(reference, "type")? {
                 "ref/prompt" => vec![Item::Prompt(text(reference, "name")?)],
                 "ref/resource" => vec![Item::Resource(text(reference, "uri")?)],
-                _ => return Err(Fault::Malformed.because("`ref.type` must be `ref/prompt` or `ref/resource`")),
+                _ => return Err(RejectionKind::Malformed.because("`ref.type` must be `ref/prompt` or `ref/resource`")),
             }
         }
         "subscriptions/listen" => {
@@ -26,7 +26,7 @@ pub(super) fn items(message: &Message) -> Result<Vec<Item<'_>>, Rejection> {
             let Some(uris) = member(wanted, "resourceSubscriptions")? else { return Ok(Vec::new()) };
             let uris =
                 uris.as_array().and_then(|uris| uris.iter().map(|uri| uri.as_str().map(Item::Resource)).collect());
-            uris.ok_or_else(|| Fault::Malformed.because("`resourceSubscriptions` must be a list of strings"))?
+            uris.ok_or_else(|| RejectionKind::Malformed.because("`resourceSubscriptions` must be a list of strings"))?
         }
         _ => Vec::new(),
     })
@@ -37,14 +37,15 @@ type Object<'a> = Option<&'a Map<String, Value>>;
 fn text<'a>(object: Object<'a>, key: &str) -> Result<&'a str, Rejection> {
     member(object, key)?
         .and_then(Value::as_str)
-        .ok_or_else(|| Fault::Malformed.because(format!("`{key}` must be a string")))
+        .ok_or_else(|| RejectionKind::Malformed.because(format!("`{key}` must be a string")))
 }
 
-/// A server that ignores case could act on another member than the one that the rules saw.
+/// Refuses a key that differs from `key` only by case. A server that ignores case could act on that member, which the
+/// rules did not see.
 fn member<'a>(object: Object<'a>, key: &str) -> Result<Option<&'a Value>, Rejection> {
     let Some(object) = object else { return Ok(None) };
     if object.keys().any(|other| differs_only_by_case(other, key)) {
-        return Err(Fault::Malformed.because(format!("a key differs from {key:?} only by case")));
+        return Err(RejectionKind::Malformed.because(format!("a key differs from {key:?} only by case")));
     }
     Ok(object.get(key).filter(|value| !value.is_null()))
 }

@@ -7,18 +7,19 @@ use serde_json::Value;
 /// More than any router needs, and few enough for any header map.
 const MAX_MIRRORS: usize = 64;
 
-/// Each header, and the path of its argument.
+/// A tool's `Mcp-Param` headers, each with the path of the argument that it repeats.
 #[derive(Clone, Default)]
 pub struct Mirrors(Vec<(HeaderName, Vec<String>)>);
 
 impl Mirrors {
     /// Reads a listed tool. `None` means that its `x-mcp-header` annotations break MCP's rules.
-    pub fn of(tool: &Value) -> Option<Self> {
+    pub fn from_tool(tool: &Value) -> Option<Self> {
         let mut mirrors = Self::default();
-        mirrors.gather(&tool["inputSchema"], &mut Vec::new())?;
+        mirrors.collect_from(&tool["inputSchema"], &mut Vec::new())?;
         Some(mirrors)
     }
 
+    /// The headers for a call with these arguments.
     pub fn headers(&self, arguments: Option<&Value>) -> HeaderMap {
         let header = |(name, path): &(HeaderName, Vec<String>)| {
             let value = match path.iter().try_fold(arguments?, |value, key| value.get(key))? {
@@ -31,7 +32,7 @@ impl Mirrors {
         self.0.iter().filter_map(header).collect()
     }
 
-    fn gather(&mut self, schema: &Value, path: &mut Vec<String>) -> Option<()> {
+    fn collect_from(&mut self, schema: &Value, path: &mut Vec<String>) -> Option<()> {
         for (key, property) in schema["properties"].as_object().into_iter().flatten() {
             path.push(key.clone());
             if let Some(name) = property.get("x-mcp-header") {
@@ -40,7 +41,7 @@ impl Mirrors {
                 let is_new = self.0.iter().all(|(taken, _)| *taken != name);
                 (is_primitive && is_new && self.0.len() < MAX_MIRRORS).then(|| self.0.push((name, path.clone())))?;
             }
-            self.gather(property, path)?;
+            self.collect_from(property, path)?;
             path.pop();
         }
         Some(())

@@ -28,7 +28,7 @@ struct Current {
 /// The sandbox of one child.
 pub struct ChildSandbox {
     sandbox: Sandbox,
-    exposes_a_file: CancellationToken,
+    exposes_protected_file: CancellationToken,
 }
 
 impl Confinement {
@@ -42,7 +42,7 @@ impl Confinement {
         let mut current = self.0.lock();
         if let Some(running) = current.running.upgrade().filter(|running| running.sandbox.exposes(&protected)) {
             stop_serving();
-            running.exposes_a_file.cancel();
+            running.exposes_protected_file.cancel();
         }
         current.protected = protected;
     }
@@ -60,7 +60,7 @@ impl Confinement {
             let _in_runtime = runtime.enter();
             command.spawn()
         })?;
-        let sandbox = Arc::new(ChildSandbox { sandbox, exposes_a_file: CancellationToken::new() });
+        let sandbox = Arc::new(ChildSandbox { sandbox, exposes_protected_file: CancellationToken::new() });
         current.running = Arc::downgrade(&sandbox);
         Ok((child, Some(sandbox)))
     }
@@ -77,7 +77,7 @@ impl ChildSandbox {
             }
         };
         tokio::select! {
-            () = self.exposes_a_file.cancelled() => "the configuration now names a file that it could reach",
+            () = self.exposes_protected_file.cancelled() => "the configuration now names a file that it could reach",
             () = lost_a_file => "a file that it needs for looking up host names was replaced",
         }
     }

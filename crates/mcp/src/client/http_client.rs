@@ -1,0 +1,224 @@
+//! Requests that Bursar makes in its own name, over Streamable HTTP. None of them carries a payment.
+
+use std::time::Duration;
+
+use bursar_host::{Host, SendError};
+use bursar_wire::mcp::{SESSION_HEADER, SESSION_VERSIONS, TOOLS_CALL, initialized};
+use bursar_wire::x402::Challenge;
+use bytes::Bytes;
+use http::header::{ACCEPT, AUTHORIZATION, InvalidHeaderValue, WWW_AUTHENTICATE};
+use http::{HeaderValue, Method, Request, Response, StatusCode};
+use serde_json::{Value, json};
+
+use super::connection::{Connection, METHOD_HEADER, VERSION_HEADER, needs_reconnect};
+use super::error::ClientError;
+use super::messages::{self, DISCOVER, INITIALIZE};
+use super::mirrors::Mirrors;
+use crate::headers::PAYMENT_REQUEST_HEADERS;
+use crate::{Admitted, Answer, AnswerError, Incoming, Limits, Upstream};
+
+const MAX_PAGES: usize = 200;
+/// How many of the server's own requests are answered during one of ours. Enough for the pings of a long call.
+const MAX_SERVER_REQUESTS: usize = 1000;
+/// How long to wait for the server to accept a message that has no response.
+const NOTIFY_TIMEOUT: Duration = Duration::from_secs(5);
+/// It predates Streamable HTTP, but some servers that have that transport still answer with it.
+const OLDEST_VERSION: &str = "2024-11-05";
+
+/// A client of one server. [`Limits`] bounds each answer's size and silences; the caller bounds the total time.
+pub struct Client<'a> {
+    upstream: &'a Upstream,
+    /// Every request starts as a copy of this: a POST with the credential, no body and none of MCP's headers.
+    template: Request<Bytes>,
+    limits: &'a Limits,
+    host: &'a Host,
+}
+
+impl<'a> Client<'a> {
+    /// A client that sends the upstream's own credential, if it has one.
+    pub fn new(upstream: &'a Upstream, limits: &'a Limits, host: &'a Host) -> Self {
+        Self { upstream, template: upstream.own_request(Bytes::new()), limits, host }
+    }
+
+    /// A client that sends the credential and trace that `request` itself would take upstream.
+    pub fn on_behalf_of(request: &Admitted, upstream: &'a Upstream, limits: &'a Limits, host: &'a Host) -> Self {
+        let mut template = upstream.request(request, Bytes::new());
+        let describes_the_call = |name: &str| name.starts_with("mcp-") || PAYMENT_REQUEST_HEADERS.contains(&name);
+        let kept = template.headers().iter().filter(|(name, _)| !describes_the_call(name.as_str()));
+        *template.headers_mut() = kept.map(|(name, value)| (name.clone(), value.clone())).collect();
+        Self { upstream, template, limits, host }
+    }
+
+    /// Sends `token`, if there is one, as a bearer token. It fails if a header cannot hold the token.
+    pub fn with_token(mut self, token: Option<&str>) -> Result<Self, InvalidHeaderValue> {
+        if let Some(token) = token {
+            let mut bearer = HeaderValue::try_from(format!("Bearer {token}"))?;
+            bearer.set_sensitive(true);
+            self.template.headers_mut().insert(AUTHORIZATION, bearer);
+        }
+        Ok(self)
+    }
+
+    /// Finds out which era the server speaks, and opens a session if that era needs one.
+    pub async fn connect(&self) -> Result<Connection, ClientError> {
+        match self.result(&Connection::Stateless, DISCOVER, json!({})).await {
+            Ok((found, _)) if messages::supports_stateless(&found) => return Ok(Connection::Stateless),
+            Err(error @ ClientError::Unreachable(_)) => return Err(error),
+            // Servers of the older era refuse the unknown method in many different ways.
+            _ => {}
+        }
+        let proposed = Connection::Session { version: SESSION_VERSIONS[0], id: None };
+        let (result, answer) = self.result(&proposed, INITIALIZE, messages::initialize_params()).await?;
+        let chosen = messages::negotiated_version(&result);
+        let version = SESSION_VERSIONS.into_iter().chain([OLDEST_VERSION]).find(|known| chosen == Some(*known));
+        let version = version.ok_or_else(|| ClientError::UnknownVersion(json!(chosen).to_string()))?;
+        let connection = Connection::Session { version, id: answer.headers().get(SESSION_HEADER).cloned() };
+        self.notify(&connection, initialized()).await;
+        Ok(connection)
+    }
+
+    /// The server's tools, from every page of its list.
+    pub async fn list_tools(&self, connection: &Connection) -> Result<Vec<Value>, ClientError> {
+        let (mut tools, mut params, mut size_bytes) = (Vec::new(), json!({}), 0);
+        for _ in 0..MAX_PAGES {
+            let (mut page, answer) = self.result(connection, "tools/list", params).await?;
+            size_bytes += answer.body().len();
+            if size_bytes > self.limits.held_result() {
+                return Err(ClientError::ListTooLarge(self.limits.held_result));
+            }
+            tools.append(page.get_mut("tools").and_then(Value::as_array_mut).ok_or(ClientError::MalformedList)?);
+            let Some(cursor) = page["nextCursor"].as_str() else { return Ok(tools) };
+            params = json!({ "cursor": cursor });
+        }
+        Err(ClientError::TooManyPages(MAX_PAGES))
+    }
+
+    /// Calls a tool with these `params`, and returns the answer with its JSON-RPC response as the body.
+    ///
+    /// `tools` is the server's list, which says what arguments to repeat in `Mcp-Param` headers.
+    pub async fn call_tool(
+        &self,
+        connection: &Connection,
+        params: Value,
+        tools: &[Value],
+    ) -> Result<Response<Bytes>, ClientError> {
+        let listed = tools.iter().find(|tool| tool["name"] == params["name"]);
+        let mirrors = listed.and_then(Mirrors::from_tool).unwrap_or_default().headers(params.get("arguments"));
+        let mut request = self.request(connection, TOOLS_CALL, params);
+        request.headers_mut().extend(mirrors);
+        self.send(request, Some(connection)).await
+    }
+
+    /// The result in an answer to `method`.
+    pub fn read_result(method: &'static str, answer: &Response<Bytes>) -> Result<Value, ClientError> {
+        let status = answer.status();
+        match messages::read_result(answer.body()) {
+            Ok(result) if status.is_success() => Ok(result),
+            _ if status == StatusCode::UNAUTHORIZED => {
+                let challenge = answer.headers().get(WWW_AUTHENTICATE).and_then(|value| value.to_str().ok());
+                Err(ClientError::Unauthorized(challenge.map(String::from)))
+            }
+            other => {
+                let (message, needs_reconnect) = (other.err().flatten(), needs_reconnect(answer));
+                Err(ClientError::NoResult { method, status, message, needs_reconnect })
+            }
+        }
+    }
+
+    /// Sends a harmless request in the session and version of a caller's `request`, to learn whether the server would
+    /// accept them. It waits without limit for the answer to begin.
+    pub async fn ping(&self, request: &Admitted) -> Result<Answer, SendError> {
+        let (method, params) = messages::ping_like(request.message.as_ref());
+        let mut ping = self.post(messages::request(&messages::random_id(self.host), method, &params));
+        for name in [VERSION_HEADER, SESSION_HEADER] {
+            if let Some(value) = request.headers.get(name) {
+                ping.headers_mut().insert(name, value.clone());
+            }
+        }
+        ping.headers_mut().insert(METHOD_HEADER, HeaderValue::from_static(method));
+        Ok(Answer::new(self.upstream.send(ping, Duration::MAX, self.host).await?, self.limits))
+    }
+
+    /// Gets the server's URL with none of MCP's headers, as a client of a plain HTTP API would.
+    pub async fn get(&self) -> Result<Response<Bytes>, ClientError> {
+        let mut request = self.template.clone();
+        *request.method_mut() = Method::GET;
+        request.headers_mut().insert(ACCEPT, HeaderValue::from_static("application/json"));
+        self.send(request, None).await
+    }
+
+    /// Sends a notification, or a response to a request of the server's. A failure is ignored.
+    pub fn notify(&self, connection: &Connection, message: Value) -> impl Future<Output = ()> + Send + use<> {
+        self.send_and_forget(connection, self.post(message.to_string().into()))
+    }
+
+    /// Ends the session, if the server gave it an id. A failure is ignored.
+    pub fn disconnect(&self, connection: &Connection) -> impl Future<Output = ()> + Send + use<> {
+        let mut request = self.template.clone();
+        *request.method_mut() = Method::DELETE;
+        let delete = connection.has_session_id().then(|| self.send_and_forget(connection, request));
+        async move {
+            if let Some(delete) = delete {
+                delete.await;
+            }
+        }
+    }
+
+    /// Sends a request, and returns its result and the answer that held it.
+    async fn result(
+        &self,
+        connection: &Connection,
+        method: &'static str,
+        params: Value,
+    ) -> Result<(Value, Response<Bytes>), ClientError> {
+        let answer = self.send(self.request(connection, method, params), Some(connection)).await?;
+        Ok((Self::read_result(method, &answer)?, answer))
+    }
+
+    fn request(&self, connection: &Connection, method: &'static str, params: Value) -> Request<Bytes> {
+        let params = if *connection == Connection::Stateless { messages::with_stateless_meta(params) } else { params };
+        let mut request = self.post(messages::request(&messages::random_id(self.host), method, &params));
+        connection.add_request_headers(request.headers_mut(), method, params["name"].as_str());
+        request
+    }
+
+    fn post(&self, body: Bytes) -> Request<Bytes> {
+        self.template.clone().map(|_| body)
+    }
+
+    /// Reads the answer up to its response. The server may wait for its own requests to be answered before it responds.
+    async fn send(
+        &self,
+        request: Request<Bytes>,
+        connection: Option<&Connection>,
+    ) -> Result<Response<Bytes>, ClientError> {
+        let sent = self.upstream.send(request, self.limits.upstream_idle(), self.host).await?;
+        let (mut answer, mut server_requests) = (Answer::new(sent, self.limits), 0);
+        let body = loop {
+            match (answer.next().await?, connection) {
+                (Incoming::Response(body), _) => break AnswerError::check_depth(body, self.limits)?,
+                (Incoming::Request(request), Some(connection)) if server_requests < MAX_SERVER_REQUESTS => {
+                    self.notify(connection, messages::reply_to_server(&request)).await;
+                    server_requests += 1;
+                }
+                _ => {}
+            }
+        };
+        if answer.status == StatusCode::PAYMENT_REQUIRED {
+            return Err(ClientError::PaymentRequired(Challenge::in_402(&answer.headers, &body).ok().map(Box::new)));
+        }
+        let mut response = Response::new(body);
+        (*response.status_mut(), *response.headers_mut()) = (answer.status, answer.headers);
+        Ok(response)
+    }
+
+    fn send_and_forget(
+        &self,
+        connection: &Connection,
+        mut request: Request<Bytes>,
+    ) -> impl Future<Output = ()> + Send + use<> {
+        connection.add_headers(request.headers_mut());
+        let (upstream, host) = (self.upstream.clone(), self.host.clone());
+        async move { drop(upstream.send(request, NOTIFY_TIMEOUT, &host).await) }
+    }
+}

@@ -1,0 +1,50 @@
+//! Pinging the upstream before a payment is settled first, so that a buyer does not pay for a call that cannot run.
+
+use std::time::Duration;
+
+use bursar_host::trace;
+use bursar_mcp::HeaderFilter;
+use bursar_mcp::client::{Client, METHOD_NOT_FOUND};
+use bursar_wire::mcp::Reply;
+use http::{Response, StatusCode};
+use tokio::time::timeout;
+
+use crate::call::Call;
+use crate::tool::{self, Run};
+
+/// Every payment that is settled first stays valid for at least this long beyond `settleMargin`.
+const TIMEOUT: Duration = Duration::from_secs(5);
+
+/// Why the upstream would not run the call.
+pub enum PingFailure {
+    /// It is down, for this reason.
+    Down(String),
+    /// It refuses the caller's session or version of MCP. The client needs this response to recover.
+    Refused(Box<Response<Reply>>),
+}
+
+/// Pings in the call's own session and version, and with its credential. `None` means that the call may go ahead.
+pub async fn ping_upstream(call: &Call) -> Option<PingFailure> {
+    let timed_out = |_| Some(PingFailure::Down(format!("the upstream did not answer within {TIMEOUT:?}")));
+    timeout(TIMEOUT, trace::call("ping", ping(call))).await.unwrap_or_else(timed_out)
+}
+
+async fn ping(call: &Call) -> Option<PingFailure> {
+    let settings = &call.shop.settings;
+    let client = Client::on_behalf_of(&call.admitted, &settings.upstream, settings.entry.limits(), &call.shop.host);
+    let Ok(mut answer) = client.ping(&call.admitted).await else {
+        return Some(PingFailure::Down("the upstream cannot be reached".into()));
+    };
+    let reply = answer.response(drop).await.ok().and_then(|reply| Reply::parse(&reply).ok());
+    // A server that does not implement the ping may still run its tools.
+    let is_unsupported = answer.status == StatusCode::INTERNAL_SERVER_ERROR
+        || reply.as_ref().and_then(Reply::error_code) == Some(METHOD_NOT_FOUND.into());
+    if answer.status.is_success() || is_unsupported {
+        return None;
+    }
+    let headers = HeaderFilter::Mcp.for_caller(&answer.headers);
+    Some(match tool::judge(answer.status, headers, reply.ok_or_else(String::new), call) {
+        Run::Answered(refusal) => PingFailure::Refused(refusal),
+        Run::Down(cause) | Run::CutOff(cause) => PingFailure::Down(cause),
+    })
+}
