@@ -47,8 +47,18 @@ pub enum Event {
         #[serde(default, skip_serializing_if = "Option::is_none")]
         claimed_transaction: Option<B256>,
     },
-    /// The chain showed the payment's transfer.
-    Settlement { receipt_id: ReceiptId, nonce: B256, network: Network, transaction: B256, block: u64 },
+    /// The chain showed the payment's transfer. For a metered payment, `amount` is the units that it took.
+    Settlement {
+        receipt_id: ReceiptId,
+        nonce: B256,
+        network: Network,
+        transaction: B256,
+        block: u64,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        amount: Option<String>,
+    },
+    /// The payment's nonce was spent in this block, and no transfer could be tied to it. Its maximum counts as spent.
+    Untraced { receipt_id: ReceiptId, nonce: B256, network: Network, block: u64 },
     /// The chain showed that the payment can never be made.
     Release { receipt_id: ReceiptId, nonce: B256 },
     /// A reorganisation undid the settlement, and the payment is held again.
@@ -238,6 +248,7 @@ impl Event {
             | Self::Signature { receipt_id, .. }
             | Self::Outcome { receipt_id, .. }
             | Self::Settlement { receipt_id, .. }
+            | Self::Untraced { receipt_id, .. }
             | Self::Release { receipt_id, .. }
             | Self::Recovery { receipt_id, .. }
             | Self::Reopening { receipt_id, .. } => Some(receipt_id.to_string()),

@@ -23,9 +23,14 @@ impl Display for Event {
                 };
                 write!(f, "Attempt {attempt} {ending}{}", Because(reason))
             }
-            Self::Settlement { transaction, block, .. } => {
-                write!(f, "The chain shows the transfer in transaction {transaction}, block {block}.")
+            Self::Settlement { transaction, block, amount, .. } => {
+                let what = amount.as_ref().map_or("the transfer".into(), |units| format!("a charge of {units} units"));
+                write!(f, "The chain shows {what} in transaction {transaction}, block {block}.")
             }
+            Self::Untraced { block, .. } => write!(
+                f,
+                "Its nonce was spent in block {block}, and no transfer can be tied to it. Its maximum counts as spent."
+            ),
             Self::Release { .. } => f.write_str("The chain shows that it can never be paid, so its budget is free."),
             Self::Reopening { .. } => f.write_str("A reorganisation undid the transfer, so it is held again."),
             Self::ApprovalRequest { approval_id, expires_at, .. } => {
@@ -71,6 +76,7 @@ impl Display for Decided {
     fn fmt(&self, f: &mut Formatter) -> Result {
         let (agent, tool, target) = (&self.action.principal.sub, &self.action.request.name, &self.target);
         let price = self.value.map_or_else(|| format!("{} units", self.action.payment.amount), |it| it.to_string());
+        let price = if self.action.payment.is_metered() { format!("up to {price}") } else { price };
         let verb = if self.decision == Decision::Permit { "was permitted to pay" } else { "asked to pay" };
         if self.action.payment.is_unquoted() {
             write!(f, "{agent} asked to call {tool} at {target}")?;

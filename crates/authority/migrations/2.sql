@@ -1,20 +1,134 @@
--- The secret id that the payment carries. Purchases of version 1 have none: theirs follows from the receipt id.
-ALTER TABLE authority_payments ADD COLUMN payment_id {text};
--- The gateway process that has the latest attempt.
-ALTER TABLE authority_payments ADD COLUMN gateway {bytes};
--- When the ledger last learned something of it from the chain, by the authority's clock.
-ALTER TABLE authority_payments ADD COLUMN learned_at BIGINT;
--- Its row in authority_claims.
-ALTER TABLE authority_payments ADD COLUMN claims {bytes};
--- The totals that count it, as JSON. `charges` stays as it was decided.
-ALTER TABLE authority_payments ADD COLUMN totals {text};
-
+-- `ledger/upgrade.rs` moves the rows of these two tables into the new ones, a batch at a time, and then drops them.
+-- Under their new names, a program of version 1 that is still running can no longer write to them.
+ALTER TABLE authority_payments RENAME TO authority_v1_payments;
+ALTER TABLE authority_retries RENAME TO authority_v1_retries;
+DROP INDEX authority_payments_by_nonce;
 DROP INDEX authority_payments_joinable;
--- Version 1 stopped looking for retries after ten minutes, whatever had become of the purchase.
-UPDATE authority_payments SET joinable_at = 0
-WHERE has_key = 0 AND state <> 'released' AND attempts NOT LIKE '%"delivered"%';
-CREATE INDEX authority_payments_joinable
-    ON authority_payments (retry_key, joinable_at, gateway) WHERE joinable_at IS NOT NULL;
+DROP INDEX authority_payments_due;
+DROP INDEX authority_payments_by_block;
+DROP INDEX authority_payments_by_transaction;
+DROP INDEX authority_payments_by_approval;
+DROP INDEX authority_payments_search;
+
+-- What many decisions have in common, as JSON, under its SHA-256: the agent, the tool, the payee and the budgets.
+CREATE TABLE authority_profiles (
+    digest             {bytes} PRIMARY KEY,
+    profile            {text}  NOT NULL
+);
+
+-- The permits that the chain has not resolved. A row moves to authority_history when it does.
+CREATE TABLE authority_holds (
+    -- The receipt's id, which sorts by time.
+    id                 {bytes} PRIMARY KEY,
+    decided_at         BIGINT  NOT NULL,
+    profile            {bytes} NOT NULL,
+    -- The parts of the action that are not in the profile.
+    params_digest      {bytes} NOT NULL,
+    max_units          {text}  NOT NULL,
+    valid_before       BIGINT  NOT NULL,
+    task               {text},
+    approval           {text},
+    -- For searches: a tag is 64 bits of a name's hash.
+    trace              {bytes},
+    agent_tag          BIGINT  NOT NULL,
+    target_tag         BIGINT  NOT NULL,
+    tool_tag           BIGINT  NOT NULL,
+    task_tag           BIGINT,
+    wallet             BIGINT  NOT NULL,
+    nonce              {bytes} NOT NULL,
+    max_micros         BIGINT  NOT NULL,
+    -- When, by the chain's clock, to read the nonce's state.
+    due_at             BIGINT  NOT NULL
+) {clustered};
+CREATE UNIQUE INDEX authority_holds_by_nonce ON authority_holds (nonce);
+CREATE INDEX authority_holds_due ON authority_holds (wallet, due_at);
+
+-- Denials, and the permits that the chain has resolved. The first sixteen columns are those of authority_holds.
+CREATE TABLE authority_history (
+    id                 {bytes} PRIMARY KEY,
+    decided_at         BIGINT  NOT NULL,
+    profile            {bytes} NOT NULL,
+    params_digest      {bytes} NOT NULL,
+    max_units          {text}  NOT NULL,
+    valid_before       BIGINT  NOT NULL,
+    task               {text},
+    approval           {text},
+    trace              {bytes},
+    agent_tag          BIGINT  NOT NULL,
+    target_tag         BIGINT  NOT NULL,
+    tool_tag           BIGINT  NOT NULL,
+    task_tag           BIGINT,
+    wallet             BIGINT,
+    nonce              {bytes},
+    max_micros         BIGINT,
+    -- What its postings come to.
+    state              {text}  NOT NULL,
+    captured_micros    BIGINT  NOT NULL,
+    -- Denials only.
+    code               {text},
+    reason             {text}
+) {clustered};
+CREATE UNIQUE INDEX authority_history_by_nonce ON authority_history (nonce) WHERE nonce IS NOT NULL;
+CREATE INDEX authority_history_by_approval ON authority_history (approval) WHERE approval IS NOT NULL;
+-- A search reads this alone, newest first. It grows at one end, so it costs far less than an index for each column.
+CREATE INDEX authority_history_search
+    ON authority_history (id, state, code, agent_tag, target_tag, tool_tag, task_tag, trace);
+
+-- What the chain has shown of each hold: a capture, a void, or a reversal of those before it. Rows are only ever added.
+CREATE TABLE authority_postings (
+    receipt            {bytes} NOT NULL,
+    position           BIGINT  NOT NULL,
+    kind               {text}  NOT NULL,
+    units              {text}  NOT NULL,
+    wallet             BIGINT  NOT NULL,
+    -- By the authority's clock.
+    posted_at          BIGINT  NOT NULL,
+    transaction_hash   {bytes},
+    block_number       BIGINT,
+    block_hash         {bytes},
+    block_time         BIGINT,
+    -- Whether a capture stands for something other than the approved transfer.
+    is_mismatched      BIGINT  NOT NULL,
+    PRIMARY KEY (receipt, position)
+) {clustered};
+CREATE INDEX authority_postings_by_block ON authority_postings (wallet, block_number) WHERE kind = 'capture';
+CREATE INDEX authority_postings_by_transaction ON authority_postings (transaction_hash) WHERE transaction_hash IS NOT NULL;
+
+-- For each permit, what its gateways have reported and what a retry needs.
+CREATE TABLE authority_attempts (
+    id                 {bytes} PRIMARY KEY,
+    retry_key          {bytes} NOT NULL,
+    has_key            BIGINT  NOT NULL,
+    ceiling_units      {text}  NOT NULL,
+    -- The secret id that the payment carries. Purchases of version 1 have none: theirs follows from the receipt id.
+    payment_id         {text},
+    attempts           {text}  NOT NULL,
+    joinable_at        BIGINT,
+    -- The gateway process that has the latest attempt.
+    gateway            {bytes}
+) {clustered};
+CREATE INDEX authority_attempts_joinable
+    ON authority_attempts (retry_key, joinable_at, gateway) WHERE joinable_at IS NOT NULL;
+
+-- The vendor's words that a payment repeats, as JSON. They are deleted once no retry can join the purchase.
+CREATE TABLE authority_echoes (
+    id                 {bytes} PRIMARY KEY,
+    review_at          BIGINT,
+    echo               {text}  NOT NULL
+);
+CREATE INDEX authority_echoes_to_review ON authority_echoes (review_at) WHERE review_at IS NOT NULL;
+
+-- The traces of calls that joined a purchase.
+CREATE TABLE authority_retry_traces (
+    trace              {bytes} NOT NULL,
+    receipt            {bytes} NOT NULL,
+    PRIMARY KEY (trace, receipt)
+) {clustered};
+
+-- What Permit2 may take, at the configured finality and at the newest block, and what holds could take through it.
+ALTER TABLE authority_wallets ADD COLUMN final_allowance {text};
+ALTER TABLE authority_wallets ADD COLUMN latest_allowance {text};
+ALTER TABLE authority_wallets ADD COLUMN held_allowance {text} NOT NULL DEFAULT '0';
 
 -- The last heartbeat of each gateway process.
 CREATE TABLE authority_gateways (

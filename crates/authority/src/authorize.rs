@@ -13,8 +13,9 @@ use bursar_store::StoreError;
 
 use crate::ask::{Agent, Ask, trace_id};
 use crate::enquiry::unreadable_ledger;
-use crate::ledger::decide::{Postponed, Ruling};
+use crate::ledger::decide::Postponed;
 use crate::ledger::reports::Heard;
+use crate::ledger::ruling::Ruling;
 use crate::ledger::{freezes, gateways};
 use crate::receipts::Notary;
 use crate::{Authority, ROLE, ReconcileError, Settings};
@@ -96,7 +97,8 @@ impl Authority {
         match ruling {
             Ruling::Reserved(it) => Ok(notary.permit(*it.purchase, ask.digest, echo, receipt, None)),
             Ruling::Joined(purchase, earlier) => {
-                let echo = serde_json::from_str(&purchase.echo_json).map_err(StoreError::corrupt).map_err(no_ledger)?;
+                let echo = purchase.echo_json.as_deref().map(serde_json::from_str).transpose();
+                let echo = echo.map_err(StoreError::corrupt).map_err(no_ledger)?.unwrap_or_default();
                 let digest = purchase.action.digest();
                 Ok(notary.permit(*purchase, digest, echo, receipt, Some(earlier)))
             }
@@ -110,6 +112,7 @@ impl Authority {
         if let Some(chain) = self.chains.get(payment.network).filter(|_| ask.verdict.is_ok()) {
             self.compare_with_chain(payment.into()).await.map_err(not_compared)?;
             self.meet(chain, payment.into()).await;
+            self.refresh_allowance(chain, payment).await;
         }
         self.record_policy(settings).await.map_err(no_ledger)?;
 

@@ -87,6 +87,15 @@ impl Denial {
         Self::new(Code::WalletEmpty, Some(permit), message)
     }
 
+    pub fn allowance_is_too_low(permit: &Permit, WalletKey { network, payer, .. }: WalletKey) -> Self {
+        let message = format!(
+            "This call is paid through Permit2, and could cost {}. The wallet {payer} allows Permit2 less than that on \
+             {network}, counting payments that are still spendable. Ask an operator to run `bursar wallet allow AMOUNT`.",
+            permit.value
+        );
+        Self::new(Code::AllowanceNeeded, Some(permit), message)
+    }
+
     fn new(code: Code, permit: Option<&Permit>, message: String) -> Self {
         Self { code, rule: permit.map(|permit| permit.rule.clone()), message, approval: None }
     }

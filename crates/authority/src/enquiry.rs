@@ -67,6 +67,9 @@ impl Authority {
                 Some(_) => true,
             };
             Ok(match Wallet::find(tx, payment.into())? {
+                Some(wallet) if wallet.lacks_allowance(payment) => {
+                    Err(Denial::allowance_is_too_low(permit, wallet.key).into())
+                }
                 Some(wallet) if wallet.lacks(payment.amount) => Err(Denial::wallet_is_empty(permit, wallet.key).into()),
                 _ => Ok(Preview { needs_approval, budgets: outlook.budgets }),
             })

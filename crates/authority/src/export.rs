@@ -1,18 +1,19 @@
 //! Writes out a stretch of the evidence between a signed header and trailer, a page at a time.
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
 
 use bursar_audit::{Blocks, Carried, Event, Link, Manifest, Record, WalletBlocks};
 use bursar_chain::{Chains, Finality};
 use bursar_money::Network;
-use bursar_receipt::ReceiptKey;
+use bursar_receipt::{ReceiptId, ReceiptKey};
 use bursar_store::{Row, Store, StoreError, Tx, Value, params};
 use jiff::Timestamp;
 
-use crate::{
-    Authority,
-    ledger::{evidence, from_json, seconds, wallets::Wallet},
-};
+use crate::Authority;
+use crate::ledger::wallets::Wallet;
+use crate::ledger::{evidence, first_id_at, from_json, receipt_id, seconds};
 
 const PAGE: u64 = 500;
 const HEAD_TIMEOUT: Duration = Duration::from_secs(5);
@@ -44,7 +45,7 @@ pub struct Export {
 enum Stage {
     Header,
     Standing,
-    Held(u64),
+    Held(ReceiptId),
     Chain(u64),
     Trailer,
     Done,
@@ -108,11 +109,9 @@ impl Export {
             self.stage = match self.stage {
                 Stage::Header => {
                     lines.push(self.manifest.header(&self.key));
-                    if after == 0 { Stage::Chain(0) } else { Stage::Held(0) }
+                    if after == 0 { Stage::Chain(0) } else { Stage::Held(first_id_at(0)) }
                 }
-                Stage::Held(done) => {
-                    self.carry(HELD, params![after, done, PAGE], &mut lines).await?.map_or(Stage::Standing, Stage::Held)
-                }
+                Stage::Held(done) => self.carry_held(done, &mut lines).await?.map_or(Stage::Standing, Stage::Held),
                 Stage::Standing => {
                     self.carry(POLICY, params![after], &mut lines).await?;
                     self.carry(APPROVALS, params![after, self.started_at], &mut lines).await?;
@@ -123,7 +122,7 @@ impl Export {
                     if after > 0 || self.manifest.until.is_some() {
                         self.carry(REFERRED, params![done, last, after, through], &mut lines).await?;
                     }
-                    lines.extend(self.lines(CHAIN, params![done, last]).await?.into_iter().map(|(_, line)| line));
+                    lines.extend(self.lines(CHAIN, params![done, last]).await?);
                     Stage::Chain(last)
                 }
                 Stage::Chain(_) => Stage::Trailer,
@@ -137,25 +136,35 @@ impl Export {
         Ok(Some(lines.join("\n") + "\n"))
     }
 
-    /// Adds records from outside the period, and gives the number of the last.
+    /// Adds the earlier permits of a page of the holds after `done`, since those may be paid in the export's blocks.
+    /// Gives the last hold of the page.
+    async fn carry_held(&mut self, done: ReceiptId, lines: &mut Vec<String>) -> Result<Option<ReceiptId>, StoreError> {
+        let after = self.manifest.after.seq;
+        let page = self.store.read(move |tx| {
+            let holds = tx.query(HOLDS, params![done.to_bytes(), PAGE])?;
+            let ids = holds.iter().map(|row| receipt_id(row, "id")).collect::<Result<Vec<_>, _>>()?;
+            let permits = tx.query_in(PERMITS, &params![after], ids.iter().map(ReceiptId::to_string))?;
+            Ok((ids.last().copied(), permits.iter().map(line_of).collect::<Result<Vec<_>, _>>()?))
+        });
+        let (last, permits) = page.await?;
+        lines.extend(permits.iter().map(|line| self.carried.carry(line)));
+        Ok(last)
+    }
+
+    /// Adds records from outside the period.
     async fn carry<const N: usize>(
         &mut self,
         sql: &'static str,
         params: [Value; N],
         lines: &mut Vec<String>,
-    ) -> Result<Option<u64>, StoreError> {
+    ) -> Result<(), StoreError> {
         let records = self.lines(sql, params).await?;
-        lines.extend(records.iter().map(|(_, line)| self.carried.carry(line)));
-        Ok(records.last().map(|(seq, _)| *seq))
+        lines.extend(records.iter().map(|line| self.carried.carry(line)));
+        Ok(())
     }
 
-    async fn lines<const N: usize>(
-        &self,
-        sql: &'static str,
-        params: [Value; N],
-    ) -> Result<Vec<(u64, String)>, StoreError> {
-        let line = |row: &Row| link_of(row).and_then(|link| Ok((link.seq, link.line(&row.get::<String>("body")?))));
-        self.store.read(move |tx| tx.query(sql, params)?.iter().map(line).collect()).await
+    async fn lines<const N: usize>(&self, sql: &'static str, params: [Value; N]) -> Result<Vec<String>, StoreError> {
+        self.store.read(move |tx| tx.query(sql, params)?.iter().map(line_of).collect()).await
     }
 }
 
@@ -163,10 +172,10 @@ impl Export {
 
 const CHAIN: &str = "SELECT seq, hash, body FROM authority_evidence WHERE seq > $1 AND seq <= $2 ORDER BY seq";
 
-/// Earlier permits that are still held, and so may be paid in the export's blocks.
-const HELD: &str = "SELECT seq, hash, body FROM authority_evidence
-    WHERE subject IN (SELECT id FROM authority_payments WHERE wallet IN (SELECT id FROM authority_wallets) AND due_at >= 0)
-      AND kind IN ('decision', 'recovery') AND seq + 0 <= $1 AND seq + 0 > $2 ORDER BY seq + 0 LIMIT $3";
+const HOLDS: &str = "SELECT id FROM authority_holds WHERE id > $1 ORDER BY id LIMIT $2";
+
+const PERMITS: &str = "SELECT seq, hash, body FROM authority_evidence
+    WHERE subject IN ({keys}) AND kind IN ('decision', 'recovery') AND seq + 0 <= $1 ORDER BY seq + 0";
 
 /// The policy in force as the period begins.
 const POLICY: &str = "SELECT seq, hash, body FROM authority_evidence
@@ -217,6 +226,10 @@ fn checkpoint(tx: &mut Tx, which: &str, bound: u64) -> Result<Option<Boundary>, 
         return Err(StoreError::corrupt("a record is filed as a checkpoint, and is none"));
     };
     Ok(Some(Boundary { link: link_of(&row)?, time: row.get("written_at")?, wallets }))
+}
+
+fn line_of(row: &Row) -> Result<String, StoreError> {
+    Ok(link_of(row)?.line(&row.get::<String>("body")?))
 }
 
 fn link_of(row: &Row) -> Result<Link, StoreError> {

@@ -27,6 +27,7 @@ mod restore;
 mod retry;
 pub mod sample;
 mod screen;
+mod state;
 mod upkeep;
 
 use std::collections::BTreeMap;
@@ -39,9 +40,10 @@ use bursar_host::Host;
 use bursar_store::{Group, Store};
 use parking_lot::Mutex;
 use tokio::sync::OnceCell;
+use tokio::time::Instant;
 
 use crate::ask::Ask;
-use crate::ledger::decide::Decision;
+use crate::ledger::decide::Ruled;
 use crate::ledger::reports::Heard;
 use crate::ledger::wallets::WalletKey;
 use crate::restore::Comparisons;
@@ -59,12 +61,14 @@ const ROLE: &str = "authority";
 pub struct Authority {
     settings: Arc<ArcSwap<Settings>>,
     store: Store,
-    decisions: Group<Arc<Ask>, Decision>,
+    decisions: Group<Arc<Ask>, Ruled>,
     reports: Group<Heard, Option<u32>>,
     chains: Chains,
     host: Host,
     /// The wallets that this instance has had a first look at.
     met: Arc<Mutex<BTreeMap<WalletKey, Arc<OnceCell<()>>>>>,
+    /// When this instance last began to read a wallet because a purchase lacked allowance. Locked while it reads.
+    allowance_read_at: Arc<tokio::sync::Mutex<Option<Instant>>>,
     comparisons: Arc<Comparisons>,
     /// The last checkpoint that this instance saw.
     sealed: Arc<tokio::sync::Mutex<Link>>,
@@ -82,17 +86,19 @@ impl Authority {
             chains,
             host,
             met: Arc::default(),
+            allowance_read_at: Arc::default(),
             sealed: Arc::default(),
         }
     }
 
-    /// Starts reconciling each network, sealing the evidence, counting for new budgets and sending notifications.
+    /// Starts reconciling each network, sealing the evidence, counting for new budgets, pruning and sending notifications.
     pub fn start(&self) {
         for chain in self.chains.iter() {
             self.host.tasks.background(self.clone().keep_reconciling(chain.clone()));
         }
         self.host.tasks.background(self.clone().keep_sealing());
         self.host.tasks.background(self.clone().keep_counting());
+        self.host.tasks.background(self.clone().keep_pruning());
         self.host.tasks.background(self.clone().keep_notifying());
     }
 

@@ -2,24 +2,11 @@
 
 use alloy_primitives::B256;
 use bursar_receipt::{Action, Attribution, Earlier, Outcome, PaymentId, ReceiptId};
-use serde::{Deserialize, Serialize};
 
-use crate::{ask::Ask, attempts::Attempts, ledger::totals::Sums, retry::RetryKey};
-
-/// Where a payment stands. Only the chain moves one on from `Held`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display, strum::EnumString)]
-#[serde(rename_all = "lowercase")]
-#[strum(serialize_all = "lowercase")]
-pub enum State {
-    /// Reserved, and perhaps signed and spendable. It counts against its budgets.
-    Held,
-    /// The chain shows the transfer. It counts against its budgets.
-    Settled,
-    /// The chain shows that the transfer can never happen.
-    Released,
-    /// It was refused, and nothing was reserved.
-    Denied,
-}
+use crate::ask::Ask;
+use crate::attempts::Attempts;
+use crate::retry::RetryKey;
+use crate::state::State;
 
 /// One permitted action, and all that a retry needs to repeat it.
 #[derive(Clone)]
@@ -32,25 +19,13 @@ pub struct Purchase {
     pub payment_id: PaymentId,
     pub attribution: Attribution,
     pub action: Action,
-    /// An [`Echo`](bursar_receipt::Echo). It stays text, since only a retry reads it.
-    pub echo_json: String,
+    /// An [`Echo`](bursar_receipt::Echo). It is read from the ledger only when a retry joins.
+    pub echo_json: Option<String>,
     pub ceiling_units: u128,
     pub retry: RetryKey,
     pub attempts: Attempts,
     /// The transaction that the chain shows, once settled.
     pub transaction: Option<B256>,
-}
-
-impl State {
-    /// What a payment worth `micros` adds to each of its budgets while it is in this state.
-    pub(crate) fn counts(self, micros: u64) -> Sums {
-        let micros = i64::try_from(micros).unwrap_or(i64::MAX);
-        match self {
-            Self::Held => Sums { held: micros, settled: 0 },
-            Self::Settled => Sums { held: 0, settled: micros },
-            Self::Released | Self::Denied => Sums::default(),
-        }
-    }
 }
 
 impl Purchase {
@@ -64,7 +39,7 @@ impl Purchase {
             payment_id: ask.payment_id.clone(),
             attribution: ask.attribution(),
             action: ask.action.clone(),
-            echo_json: ask.echo_json.clone(),
+            echo_json: Some(ask.echo_json.clone()),
             ceiling_units,
             retry: ask.retry.key,
             attempts: Attempts::first(Some(ask.retry.arrival), ask.deadline),

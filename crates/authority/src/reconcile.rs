@@ -8,13 +8,14 @@ use std::time::Duration;
 use bursar_chain::{Block, Chain, ChainError, Cursor, Finality};
 use bursar_host::Backoff;
 use bursar_money::Address;
+use bursar_receipt::Payment;
 use bursar_store::StoreError;
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout};
 
-use crate::ledger::reservations::News;
+use crate::ledger::holds::Changes;
 use crate::ledger::resolve::{self, Stretch};
-use crate::ledger::transfers;
-use crate::ledger::wallets::{Balance, Wallet, WalletKey};
+use crate::ledger::wallets::{Balance, Reading, Wallet, WalletKey};
+use crate::ledger::{postings, transfers};
 use crate::{Authority, ROLE};
 
 const STATE_READS_PER_COMMIT: usize = 500;
@@ -62,6 +63,27 @@ impl Authority {
         };
         let met = self.met.lock().entry(key).or_default().clone();
         met.get_or_init(async || drop(timeout(FIRST_LOOK, look).await)).await;
+    }
+
+    /// Reads the wallet again if the payment would be denied for want of allowance, which may have only just been given.
+    pub(crate) async fn refresh_allowance(&self, chain: &Chain, payment: &Payment) {
+        if !payment.needs_allowance() {
+            return;
+        }
+        let (key, asked_at) = (payment.into(), Instant::now());
+        let refresh = async {
+            let wallet = self.store.read(move |tx| Wallet::find(tx, key)).await?;
+            let Some(wallet) = wallet.filter(|wallet| wallet.lacks_allowance(payment)) else { return Ok(()) };
+            // Calls that wait here together share the next read.
+            let mut read_at = self.allowance_read_at.lock().await;
+            if read_at.is_some_and(|at| at > asked_at) {
+                return Ok(());
+            }
+            *read_at = Some(Instant::now());
+            self.follow(chain, wallet, &chain.head().await?).await
+        };
+        // If the chain cannot be read, the last reading decides.
+        drop(timeout(FIRST_LOOK, refresh).await);
     }
 
     pub(crate) async fn keep_reconciling(self, chain: Chain) {
@@ -129,14 +151,14 @@ impl Authority {
             let stretch =
                 Stretch { from, after: after_number, to, outflows, inflows, undone_after, head, low, suspicion };
             let now = self.host.clock.now();
-            let Some(news) = self.store.write(move |tx| resolve::follow(tx, wallet.id, &stretch, now)).await? else {
+            let Some(changes) = self.store.write(move |tx| resolve::follow(tx, wallet.id, &stretch, now)).await? else {
                 return Ok(());
             };
             if is_rewound {
                 tracing::warn!(role = ROLE, network = %chain.network(), block = after.number, "the chain was reorganised");
                 self.host.metrics.event(ROLE, "reorg");
             }
-            self.announce(&news, chain);
+            self.announce(&changes, chain);
             if is_done {
                 return Ok(());
             }
@@ -155,8 +177,8 @@ impl Authority {
             let fates = chain.fates_at(&due, &head).await?;
             let fates: Vec<_> = due.iter().map(|authorization| authorization.nonce).zip(fates).collect();
             let now = self.host.clock.now();
-            let news = self.store.write(move |tx| resolve::conclude(tx, wallet, &fates, head, now)).await?;
-            self.announce(&news, chain);
+            let changes = self.store.write(move |tx| resolve::conclude(tx, wallet, &fates, head, now)).await?;
+            self.announce(&changes, chain);
         }
     }
 
@@ -164,7 +186,7 @@ impl Authority {
     async fn last_standing(&self, chain: &Chain, wallet: i64, sure: Cursor) -> Result<u64, ReconcileError> {
         let mut before = i64::MAX.unsigned_abs();
         while let Some(block) =
-            self.store.read(move |tx| resolve::last_settlement(tx, wallet, sure.number, before)).await?
+            self.store.read(move |tx| postings::last_capture(tx, wallet, sure.number, before)).await?
         {
             if chain.block(block.number).await?.hash == block.hash {
                 return Ok(block.number);
@@ -174,12 +196,16 @@ impl Authority {
         Ok(sure.number)
     }
 
-    fn announce(&self, news: &News, chain: &Chain) {
+    fn announce(&self, changes: &Changes, chain: &Chain) {
         let network = chain.network();
-        for (receipt, state) in &news.moved {
+        for (receipt, state) in &changes.moved {
             tracing::debug!(role = ROLE, %network, %receipt, %state, "reconciled");
         }
-        for alert in &news.alerts {
+        for receipt in &changes.untraced {
+            tracing::warn!(role = ROLE, %network, %receipt, "a nonce was spent with no transfer that can be tied to it; its maximum stays in the budget");
+            self.host.metrics.event(ROLE, "untraced_payment");
+        }
+        for alert in &changes.alerts {
             let (pay_to, units) = alert.transfer.unzip();
             tracing::error!(
                 role = ROLE,
@@ -207,5 +233,10 @@ async fn balance(
         Finality::Safe | Finality::Finalized => chain.with_finality(Finality::Latest).head().await?,
     };
     let latest_units = if newest == *head { final_units } else { chain.balance(asset, payer, &newest).await? };
-    Ok(Balance { final_units, latest_units, at: newest.timestamp })
+    let allowed = chain.allowance(asset, payer, &newest).await?;
+    // With nothing allowed now, nothing is left, whatever was allowed before.
+    let final_allowed =
+        if newest == *head || allowed == 0 { allowed } else { chain.allowance(asset, payer, head).await? };
+    let allowance = Some(Reading { final_units: final_allowed, latest_units: allowed });
+    Ok(Balance { tokens: Reading { final_units, latest_units }, allowance, at: newest.timestamp })
 }

@@ -111,7 +111,7 @@ pub(crate) async fn look_for_strays(
             Ok(scan) => scan,
             // With no logs to read, the balance must do: no more may be missing from it than the ledger holds.
             Err(no_logs) => {
-                let least = wallet.balance.map_or(0, |it| it.final_units.saturating_sub(wallet.held_units));
+                let least = wallet.balance.map_or(0, |it| it.tokens.final_units.saturating_sub(wallet.held_units));
                 let is_explained = chain.balance(wallet.key.asset, wallet.key.payer, &head).await? >= least;
                 return if is_explained { Ok(()) } else { Err(no_logs.into()) };
             }

@@ -9,11 +9,10 @@ use alloy_primitives::B256;
 use bursar_receipt::{Outcome, Payment, Principal, Request, SLOW_ANSWER_MS, Sender, UNREAD_SECONDS};
 use sha2::{Digest, Sha256};
 
-use crate::{
-    ask::Ask,
-    attempts::{Arrival, Attempts},
-    purchase::{Purchase, State},
-};
+use crate::ask::Ask;
+use crate::attempts::{Arrival, Attempts};
+use crate::purchase::Purchase;
+use crate::state::State;
 
 /// For how long an identical call is told of a purchase that is known to be paid and undelivered.
 const UNDELIVERED_SECONDS: u64 = 86_400;

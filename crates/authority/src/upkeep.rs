@@ -1,17 +1,18 @@
-//! What the authority does between calls: it records its policy, counts for new budgets, and signs checkpoints.
+//! What the authority does between calls: it records its policy, counts for new budgets, prunes, and signs checkpoints.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
+use std::time::Duration;
 
 use bursar_audit::{Event, Link};
 use bursar_gate::{Budget, Policy};
 use bursar_store::StoreError;
 
-use crate::{
-    Authority, ROLE, Settings,
-    ledger::{approvals, evidence, recount::Coverage, restores, seconds},
-};
+use crate::ledger::recount::Coverage;
+use crate::ledger::{approvals, echoes, evidence, restores, seconds};
+use crate::{Authority, ROLE, Settings};
 
 const RECOUNT_EVERY: Duration = Duration::from_secs(5);
+const PRUNE_EVERY: Duration = Duration::from_secs(10);
 
 impl Authority {
     /// Signs a checkpoint over any new records, and erases the arguments of approvals that have expired.
@@ -81,6 +82,27 @@ impl Authority {
                 tracing::warn!(role = ROLE, %error, "cannot count earlier payments for the budgets");
             }
             tokio::time::sleep(RECOUNT_EVERY).await;
+        }
+    }
+
+    /// Deletes the vendors' words that no retry can need any longer.
+    pub async fn prune(&self) -> Result<(), StoreError> {
+        let now = self.host.clock.seconds();
+        loop {
+            let due = self.store.read(move |tx| echoes::due(tx, now)).await?;
+            if due.is_empty() {
+                return Ok(());
+            }
+            self.store.write(move |tx| echoes::review(tx, &due, now)).await?;
+        }
+    }
+
+    pub(crate) async fn keep_pruning(self) {
+        loop {
+            if let Err(error) = self.prune().await {
+                tracing::warn!(role = ROLE, %error, "cannot prune the ledger");
+            }
+            tokio::time::sleep(PRUNE_EVERY).await;
         }
     }
 

@@ -135,6 +135,11 @@ impl Payment {
         is_as_known.then_some(obligation)
     }
 
+    /// Whether it draws on the allowance that the payer has given Permit2.
+    pub fn needs_allowance(&self) -> bool {
+        self.obligation(B256::ZERO).is_some_and(|obligation| obligation.instrument.needs_allowance())
+    }
+
     /// Whether the vendor may take less than `amount`.
     pub fn is_metered(&self) -> bool {
         self.scheme == Instrument::UPTO

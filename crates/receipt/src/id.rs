@@ -67,12 +67,22 @@ impl ReceiptId {
         Self(id)
     }
 
+    /// The id that has these bytes.
+    pub fn from_bytes(bytes: [u8; 22]) -> Self {
+        Self(bytes)
+    }
+
+    /// Its bytes, which sort as its text does.
+    pub fn to_bytes(self) -> [u8; 22] {
+        self.0
+    }
+
     /// When it was made, in Unix seconds.
     pub fn made_at(&self) -> u64 {
         self.0[..6].iter().fold(0, |millis, byte| millis << 8 | u64::from(*byte)) / 1000
     }
 
-    /// The EIP-3009 nonce. The token accepts it once, so one receipt makes at most one transfer.
+    /// The payment's nonce. The chain accepts it once, so one receipt makes at most one transfer.
     pub fn nonce(&self, canonical_digest: B256) -> B256 {
         B256::new(self.tagged("bursar/nonce/v1").chain_update(canonical_digest).finalize().into())
     }

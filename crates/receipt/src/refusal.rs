@@ -80,6 +80,8 @@ pub enum Code {
     OutcomeUnknown,
     /// The wallet's last known balance is too low.
     WalletEmpty,
+    /// The payment goes through Permit2, and the wallet's allowance to it is too low.
+    AllowanceNeeded,
     /// The ledger lacks payments that were made, as after a restore from a backup.
     LedgerBehind,
     /// A role, its store or the vendor is down. No payment left.

@@ -28,7 +28,9 @@ pub(super) struct Fact {
 #[derive(Serialize, Deserialize)]
 pub(super) enum Says {
     Permitted(Permit),
-    Settled(ReceiptId, B256),
+    /// With the transaction, and the units that a metered payment is said to have taken.
+    Settled(ReceiptId, B256, Option<String>),
+    Untraced(ReceiptId),
     Released(ReceiptId),
     Reopened,
     Transferred(Transfer),
@@ -43,7 +45,8 @@ pub(super) struct Permit {
     pub receipt_id: ReceiptId,
     pub wallet: Wallet,
     pub pay_to: Address,
-    pub units: u128,
+    pub max_units: u128,
+    pub is_metered: bool,
 }
 
 #[derive(Clone, Copy, Serialize, Deserialize)]

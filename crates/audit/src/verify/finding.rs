@@ -71,6 +71,8 @@ pub enum Fault {
     NoReceipt { wallet: Wallet, transaction: B256, block: u64, to: Address, units: u128 },
     #[error("record {seq}: the chain shows no transfer for {receipt_id} in transaction {transaction}")]
     NotOnChain { seq: u64, receipt_id: ReceiptId, transaction: B256 },
+    #[error("record {seq}: the chain shows that {receipt_id} took {units} units, which is not what the record says")]
+    ChargedOtherwise { seq: u64, receipt_id: ReceiptId, units: u128 },
     #[error("record {seq}: transaction {transaction} used its nonce to pay {units} units to {to}, not as permitted")]
     PaidOtherwise { seq: u64, transaction: B256, to: Address, units: u128 },
     #[error("record {seq}: {receipt_id} was released, yet transaction {transaction} paid it")]

@@ -30,7 +30,7 @@ impl Matcher<'_> {
                     self.findings.add(fact.line, Fault::PermittedTwice { seq, receipt_id });
                 }
                 Says::Permitted(permitted) => permit = Some((fact, permitted)),
-                Says::Settled(..) | Says::Released(_) | Says::Reopened => ending = Some(fact),
+                Says::Settled(..) | Says::Untraced(_) | Says::Released(_) | Says::Reopened => ending = Some(fact),
                 Says::Transferred(transfer) => transfers.push(transfer),
                 Says::Ruled(binding) => approved = binding,
                 Says::Used(binding) if approved.take() == Some(binding) => {}
@@ -50,14 +50,14 @@ impl Matcher<'_> {
         }
     }
 
-    fn compare(&mut self, fact: &Fact, permit: Permit, transfer: Transfer) -> B256 {
+    fn compare(&mut self, fact: &Fact, permit: Permit, transfer: Transfer) -> Transfer {
         let Transfer { transaction, to, units, .. } = transfer;
-        if (to, units) == (permit.pay_to, permit.units) {
+        if to == permit.pay_to && (units == permit.max_units || permit.is_metered && units < permit.max_units) {
             self.tally.transfers += 1;
         } else if self.is_news(transaction) {
             self.findings.add(fact.line, Fault::PaidOtherwise { seq: fact.seq, transaction, to, units });
         }
-        transaction
+        transfer
     }
 
     fn stray(&mut self, Transfer { wallet, transaction, block, to, units, is_covered }: Transfer) {
@@ -66,18 +66,27 @@ impl Matcher<'_> {
         }
     }
 
-    /// `paid` is the transaction in which the chain shows the permit's nonce moving money.
-    fn conclude(&mut self, &Fact { seq, line, ref says, .. }: &Fact, permit: Option<Permit>, paid: Option<B256>) {
+    /// `paid` is the transfer that the chain shows under the permit's nonce.
+    fn conclude(&mut self, &Fact { seq, line, ref says, .. }: &Fact, permit: Option<Permit>, paid: Option<Transfer>) {
         match (says, paid) {
-            (&Says::Settled(receipt_id, transaction), _) => {
+            (&Says::Settled(receipt_id, ..) | &Says::Untraced(receipt_id), _)
+                if permit.is_none_or(|permit| permit.receipt_id != receipt_id) =>
+            {
+                self.findings.add(line, Fault::NoPermit { seq, receipt_id });
+            }
+            (&Says::Settled(receipt_id, transaction, ref amount), _) => {
                 self.tally.settlements += 1;
-                if permit.is_none_or(|permit| permit.receipt_id != receipt_id) {
-                    self.findings.add(line, Fault::NoPermit { seq, receipt_id });
-                } else if self.has_chain && paid != Some(transaction) && self.is_news(transaction) {
-                    self.findings.add(line, Fault::NotOnChain { seq, receipt_id, transaction });
+                match paid.filter(|paid| paid.transaction == transaction) {
+                    _ if !self.has_chain || !self.is_news(transaction) => {}
+                    None => self.findings.add(line, Fault::NotOnChain { seq, receipt_id, transaction }),
+                    Some(Transfer { units, .. }) if amount.as_ref().is_some_and(|said| *said != units.to_string()) => {
+                        self.findings.add(line, Fault::ChargedOtherwise { seq, receipt_id, units });
+                    }
+                    Some(_) => {}
                 }
             }
-            (&Says::Released(receipt_id), Some(transaction)) => {
+            (Says::Untraced(_), _) => self.tally.untraced += 1,
+            (&Says::Released(receipt_id), Some(Transfer { transaction, .. })) => {
                 self.findings.add(line, Fault::PaidAfterRelease { seq, receipt_id, transaction });
             }
             _ => {}

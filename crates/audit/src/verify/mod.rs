@@ -53,6 +53,8 @@ pub struct Tally {
     pub explanations: u64,
     /// Payments that a person booked after a restore. They have no receipt.
     pub recovered: u64,
+    /// Payments that count at their maximum, because their nonces were spent and no transfer could be tied to them.
+    pub untraced: u64,
 }
 
 /// How far a stage has got.

@@ -63,11 +63,12 @@ impl Testimony {
                     Err(why) => findings.add(line, Fault::BadReceipt { seq, why }),
                 }
             }
-            &Event::Settlement { receipt_id, nonce, network, transaction, block } => {
-                note(nonce, Says::Settled(receipt_id, transaction))?;
+            &Event::Settlement { receipt_id, nonce, network, transaction, block, ref amount } => {
+                note(nonce, Says::Settled(receipt_id, transaction, amount.clone()))?;
                 let (lowest, highest) = self.settled_in.entry(network).or_insert((block, block));
                 (*lowest, *highest) = (block.min(*lowest), block.max(*highest));
             }
+            &Event::Untraced { receipt_id, nonce, .. } => note(nonce, Says::Untraced(receipt_id))?,
             &Event::Release { receipt_id, nonce } => note(nonce, Says::Released(receipt_id))?,
             &Event::Reopening { nonce, .. } => note(nonce, Says::Reopened)?,
             Event::Approval { approval_id, binding, verdict, .. } => {
@@ -101,7 +102,8 @@ fn agree(seq: u64, decided: &Decided, receipt: &Receipt) -> Result<(), Fault> {
 }
 
 fn permitted(receipt_id: ReceiptId, payment: &Payment) -> Says {
-    Says::Permitted(Permit { receipt_id, wallet: payment.into(), pay_to: payment.pay_to, units: payment.amount })
+    let (max_units, is_metered) = (payment.amount, payment.is_metered());
+    Says::Permitted(Permit { receipt_id, wallet: payment.into(), pay_to: payment.pay_to, max_units, is_metered })
 }
 
 fn key_of(approval_id: &str) -> B256 {

@@ -1,46 +1,26 @@
 //! The atomic step: each call of a group joins a purchase, reserves for a new one, or is denied.
 
-use std::{
-    collections::{BTreeMap, btree_map::Entry},
-    sync::Arc,
-};
+use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
+use std::sync::Arc;
 
 use bursar_gate::Permit;
 use bursar_money::Value;
-use bursar_receipt::{Action, Earlier, Freezes};
+use bursar_receipt::{Action, Freezes};
 use bursar_store::{StoreError, Tx};
 
-use super::{
-    approvals, decisions, freezes,
-    notices::Notices,
-    purchases::{Candidates, Match, OpenAttempt},
-    recount::Coverage,
-    restores,
-    totals::{TotalKey, Totals},
-    wallets::{Wallet, WalletKey},
-};
-use crate::{
-    ask::{Ask, Denial},
-    purchase::{Purchase, State},
-};
+use super::notices::Notices;
+use super::purchases::{Candidates, Match, OpenAttempt};
+use super::recount::Coverage;
+use super::ruling::{NewHold, Ruling};
+use super::totals::{Sums, TotalKey, Totals};
+use super::wallets::{Wallet, WalletKey};
+use super::{approvals, echoes, filing, freezes, restores};
+use crate::ask::{Ask, Denial};
+use crate::purchase::Purchase;
 
 /// A ruling with its signed receipt, or what must happen before the call can be ruled on.
-pub type Decision = Result<(Ruling, String), Postponed>;
-
-/// What the ledger made of one call.
-pub enum Ruling {
-    Reserved(Reservation),
-    Joined(Box<Purchase>, Earlier),
-    /// With the end of the wait for a person, if this denial begins one.
-    Denied(Denial, Option<u64>),
-}
-
-pub struct Reservation {
-    pub wallet: i64,
-    pub purchase: Box<Purchase>,
-    /// The approval that it used up.
-    pub approval: Option<String>,
-}
+pub type Ruled = Result<(Ruling, String), Postponed>;
 
 /// Why a call has no ruling yet. Nothing of it has been recorded.
 pub enum Postponed {
@@ -51,7 +31,7 @@ pub enum Postponed {
 }
 
 /// Rules on each call in turn, as if it were alone, and then writes each changed row once.
-pub fn decide(tx: &mut Tx, asks: &[Arc<Ask>]) -> Result<Vec<Decision>, StoreError> {
+pub fn decide(tx: &mut Tx, asks: &[Arc<Ask>]) -> Result<Vec<Ruled>, StoreError> {
     let mut decisions = Vec::with_capacity(asks.len());
     for same_policy in asks.chunk_by(|one, next| one.policy_version() == next.policy_version()) {
         decisions.extend(decide_under_one_policy(tx, same_policy)?);
@@ -59,11 +39,11 @@ pub fn decide(tx: &mut Tx, asks: &[Arc<Ask>]) -> Result<Vec<Decision>, StoreErro
     Ok(decisions)
 }
 
-fn decide_under_one_policy(tx: &mut Tx, asks: &[Arc<Ask>]) -> Result<Vec<Decision>, StoreError> {
+fn decide_under_one_policy(tx: &mut Tx, asks: &[Arc<Ask>]) -> Result<Vec<Ruled>, StoreError> {
     let earliest = asks.iter().min_by_key(|ask| ask.time).expect("a chunk is never empty");
     let (policy, mut coverage) = (&earliest.procedure.policy, Coverage::load(tx)?);
     restores::compare(tx, asks.iter().filter_map(|ask| ask.last_signed).collect(), earliest.time)?;
-    let mut books = Books {
+    let mut group = Group {
         is_behind: restores::is_behind(tx)?,
         is_counted: coverage.advance(tx, policy, earliest.now)?,
         freezes: freezes::load(tx)?,
@@ -72,24 +52,24 @@ fn decide_under_one_policy(tx: &mut Tx, asks: &[Arc<Ask>]) -> Result<Vec<Decisio
         wallets: BTreeMap::new(),
         notices: Notices::default(),
     };
-    let rulings = asks.iter().map(|ask| books.rule(tx, ask)).collect::<Result<Vec<_>, _>>()?;
+    let rulings = asks.iter().map(|ask| group.rule(tx, ask)).collect::<Result<Vec<_>, _>>()?;
 
     let ruled: Vec<_> = asks.iter().zip(&rulings).filter_map(|(ask, it)| Some((&**ask, it.as_ref().ok()?))).collect();
-    let mut receipts = decisions::file(tx, &ruled)?.into_iter();
+    let mut receipts = filing::file(tx, &ruled)?.into_iter();
     let reserved = ruled.iter().filter(|(_, ruling)| matches!(ruling, Ruling::Reserved(_)));
     if let Some(first) = reserved.map(|(ask, _)| ask.id).min() {
         coverage.note_missed(tx, first, policy.budgets())?;
     }
-    books.candidates.save(tx, earliest.now)?;
-    books.totals.save(tx)?;
-    books.wallets.values().try_for_each(|wallet| wallet.save_held(tx))?;
-    books.notices.save(tx)?;
+    group.candidates.save(tx, earliest.now)?;
+    group.totals.save(tx)?;
+    group.wallets.values().try_for_each(|wallet| wallet.save_held(tx))?;
+    group.notices.save(tx)?;
     let mut with_receipt = |ruling| (ruling, receipts.next().expect("each ruling was filed"));
     Ok(rulings.into_iter().map(|ruling| ruling.map(&mut with_receipt)).collect())
 }
 
 /// The part of the ledger that one group reads and changes.
-struct Books {
+struct Group {
     is_behind: bool,
     /// Whether `totals` count every payment.
     is_counted: bool,
@@ -100,7 +80,7 @@ struct Books {
     notices: Notices,
 }
 
-impl Books {
+impl Group {
     /// The checks, in order of precedence. A retry spends nothing more, so it comes before the policy.
     fn rule(&mut self, tx: &mut Tx, ask: &Ask) -> Result<Result<Ruling, Postponed>, StoreError> {
         let deny = |denial| Ok(Ok(Ruling::Denied(denial, None)));
@@ -108,7 +88,12 @@ impl Books {
             return deny(denial.of_a_retry(self.candidates.retried_by(ask.retry).any(Purchase::may_have_paid)));
         }
         match self.candidates.join(ask) {
-            Match::Retry(purchase, earlier) => return Ok(Ok(Ruling::Joined(purchase, earlier))),
+            Match::Retry(mut purchase, earlier) => {
+                if purchase.echo_json.is_none() {
+                    purchase.echo_json = echoes::load(tx, purchase.id)?;
+                }
+                return Ok(Ok(Ruling::Joined(purchase, earlier)));
+            }
             Match::Conflict => return deny(Denial::key_is_taken()),
             Match::Fresh => {}
         }
@@ -150,6 +135,15 @@ impl Books {
             return Ok(Ruling::Denied(Denial::would_be_stopped(permit, objection), None));
         }
 
+        let wallet = match self.wallets.entry(payment.into()) {
+            Entry::Occupied(known) => known.into_mut(),
+            Entry::Vacant(unknown) => unknown.insert(Wallet::open(tx, payment.into(), ask.now)?),
+        };
+        // Before anyone is asked to approve it, since the gateway may take another offer instead.
+        if wallet.lacks_allowance(payment) {
+            return Ok(Ruling::Denied(Denial::allowance_is_too_low(permit, wallet.key), None));
+        }
+
         let approval = match permit.needs_approval.then(|| approvals::seek(tx, ask, permit)).transpose()? {
             None => None,
             Some(approvals::Answer::Approved(id)) => Some(id),
@@ -161,10 +155,6 @@ impl Books {
             }
         };
 
-        let wallet = match self.wallets.entry(payment.into()) {
-            Entry::Occupied(known) => known.into_mut(),
-            Entry::Vacant(unknown) => unknown.insert(Wallet::open(tx, payment.into(), ask.now)?),
-        };
         if wallet.lacks(payment.amount) {
             self.notices.wallet_empty(wallet.key, ask.now);
             return Ok(Ruling::Denied(Denial::wallet_is_empty(permit, wallet.key), None));
@@ -173,9 +163,9 @@ impl Books {
         if let Some(id) = &approval {
             approvals::use_up(tx, id, ask.id)?;
         }
-        wallet.held_units = wallet.held_units.saturating_add(payment.amount);
+        wallet.hold(payment);
         for key in TotalKey::of(&permit.charges) {
-            self.totals.add(&key, currency, ask.now, State::Held.counts(micros));
+            self.totals.add(&key, currency, ask.now, Sums::held(micros));
         }
         for (charge, used) in permit.charges.iter().zip(used_before) {
             self.notices.budget_charged(charge, used, micros, ask.now);
@@ -183,6 +173,6 @@ impl Books {
         let purchase = Box::new(Purchase::first(ask, permit.ceiling_units));
         // Later calls of this group must find it, as they would in a later one.
         self.candidates.add(Purchase::clone(&purchase));
-        Ok(Ruling::Reserved(Reservation { wallet: wallet.id, purchase, approval }))
+        Ok(Ruling::Reserved(NewHold { wallet: wallet.id, purchase, approval }))
     }
 }

@@ -1,120 +1,216 @@
-//! Files a group's rulings: a row for each decision, and its signed record.
+//! The rows of decisions. A permit is in the table of holds until the chain resolves it, and then in the history.
 
-use std::borrow::Cow;
+use std::collections::BTreeSet;
 
-use alloy_primitives::hex;
-use bursar_audit::Event;
-use bursar_gate::Permit;
-use bursar_store::{StoreError, Tx, Value, params};
+use alloy_primitives::{B128, B256, U256};
+use bursar_money::Value;
+use bursar_receipt::{Action, BudgetKey, Code, ReceiptId};
+use bursar_store::{Param, Row, StoreError, Tx, params};
 
-use super::{
-    claims,
-    decide::{Reservation, Ruling},
-    evidence::{self, Entry},
-    instant,
-    rollups::Refusals,
-    tag, to_json,
-    totals::TotalKey,
-};
-use crate::{
-    ask::{Ask, Denial, Papers},
-    purchase::{Purchase, State},
-    receipts::Notary,
-};
+use super::profiles::{NewProfiles, Profile, Profiles};
+use super::totals::{Sums, TotalKey};
+use super::{receipt_id, tag};
+use crate::state::State;
 
-const COLUMNS: &str = "id, state, decided_at, agent, target, tool, task, action, policy_version,
-    trace, agent_tag, target_tag, tool_tag, task_tag, rule, approval";
+/// The open holds, with the columns of [`HISTORY`].
+pub const HOLDS: &str = "(SELECT *, 'held' AS state, CAST(0 AS BIGINT) AS captured_micros, CAST(NULL AS TEXT) AS code,
+    CAST(NULL AS TEXT) AS reason FROM authority_holds) AS holds";
+/// Denials, and resolved permits.
+pub const HISTORY: &str = "authority_history";
 
-/// Gives each ruling's receipt.
-pub fn file(tx: &mut Tx, rulings: &[(&Ask, &Ruling)]) -> Result<Vec<String>, StoreError> {
-    let (mut reserved, mut denied, mut retries, mut refusals) = (vec![], vec![], vec![], Refusals::default());
-    let (mut entries, mut receipts) = (Vec::new(), Vec::new());
-    for &(ask, ruling) in rulings {
-        let papers = match (ruling, &ask.foreseen) {
-            (Ruling::Reserved(_), Some(papers)) => Cow::Borrowed(papers),
-            (Ruling::Reserved(it), None) => Cow::Owned(ask.papers(None, it.approval.as_deref())),
-            (Ruling::Joined(purchase, _), _) => Cow::Owned(retry_papers(ask, purchase)),
-            (Ruling::Denied(denial, _), _) => Cow::Owned(ask.papers(Some(denial), denial.approval.as_deref())),
-        };
-        receipts.push(papers.receipt.clone());
-        entries.push(match papers {
-            Cow::Borrowed(papers) => Cow::Borrowed(&papers.entry),
-            Cow::Owned(papers) => Cow::Owned(papers.entry),
-        });
-        match ruling {
-            Ruling::Reserved(it) => reserved.extend(ask.verdict.iter().map(|permit| reservation_row(ask, permit, it))),
-            Ruling::Joined(purchase, _) => retries.extend(ask.trace.map(|it| params![it, purchase.id.to_string()])),
-            Ruling::Denied(denial, wait) => {
-                denied.push(denial_row(ask, denial));
-                refusals.denied(denial.code, ask.now);
-                if let Some((approval_id, expires_at)) = denial.approval.clone().zip(wait.map(instant)) {
-                    let request = Event::ApprovalRequest { approval_id, receipt_id: ask.id, expires_at };
-                    entries.push(Cow::Owned(Entry::new(&request, ask.time)));
-                }
-            }
+/// The columns that the two tables share.
+const COLUMNS: &str = "id, decided_at, profile, params_digest, max_units, valid_before, task, approval, trace,
+    agent_tag, target_tag, tool_tag, task_tag, wallet, nonce, max_micros";
+
+/// One permit or denial.
+pub struct Decision {
+    pub id: ReceiptId,
+    pub decided_at: u64,
+    pub state: State,
+    pub action: Action,
+    pub target: String,
+    pub task: Option<String>,
+    pub policy_version: String,
+    pub rule: Option<String>,
+    pub approval: Option<String>,
+    pub trace: Option<B128>,
+    /// What a permit reserved, or the code and the message of a denial.
+    pub verdict: Result<Reserved, (Code, String)>,
+}
+
+/// What a permit reserved.
+pub struct Reserved {
+    pub wallet: i64,
+    pub nonce: B256,
+    /// What the action's amount counts as in budgets.
+    pub max_value: Value,
+    /// What the chain has shown to be taken, in the same currency.
+    pub captured_micros: u64,
+    /// The budgets that it was charged to when it was decided.
+    pub budgets: Vec<BudgetKey>,
+    /// The totals that count it now.
+    pub totals: BTreeSet<TotalKey>,
+    /// The digest of the claims of the agent's token.
+    pub claims: Option<B256>,
+}
+
+impl Decision {
+    /// What it reserved, where only a permit can have been found.
+    pub fn reserved(&self) -> Result<&Reserved, StoreError> {
+        self.verdict.as_ref().map_err(|_| StoreError::corrupt(format!("{} is a denial, and has a hold", self.id)))
+    }
+
+    fn profile(&self) -> Profile {
+        let (mut action, reserved) = (self.action.clone(), self.verdict.as_ref().ok());
+        (action.request.params_digest, action.payment.amount, action.payment.valid_before) = (B256::ZERO, 0, 0);
+        Profile {
+            action,
+            target: self.target.clone(),
+            policy_version: self.policy_version.clone(),
+            rule: self.rule.clone(),
+            currency: reserved.map(|it| it.max_value.currency),
+            budgets: reserved.map(|it| it.budgets.clone()).unwrap_or_default(),
+            totals: reserved.map(|it| it.totals.clone()).unwrap_or_default(),
+            claims: reserved.and_then(|it| it.claims),
         }
     }
 
-    let reservation_columns = "wallet, nonce, amount_units, currency, micros, charges,
-        ceiling_units, echo, retry_key, has_key, joinable_at, attempts, due_at, payment_id, gateway, claims, totals";
-    let is_reserved = |(_, ruling): &&(&Ask, &Ruling)| matches!(ruling, Ruling::Reserved(_));
-    claims::save(tx, rulings.iter().filter(is_reserved).map(|(ask, _)| &ask.claims))?;
-    tx.insert_rows(&format!("authority_payments ({COLUMNS}, {reservation_columns})"), reserved)?;
-    tx.insert_rows(&format!("authority_payments ({COLUMNS}, code, reason)"), denied)?;
-    if !retries.is_empty() {
-        tx.execute_many(
-            "INSERT INTO authority_retries (trace, receipt) VALUES ($1, $2) ON CONFLICT DO NOTHING",
-            retries,
-        )?;
+    /// The values of [`COLUMNS`].
+    fn values(&self, profiles: &mut NewProfiles) -> Vec<bursar_store::Value> {
+        let Self { id, decided_at, action: Action { principal, request, payment, .. }, target, task, .. } = self;
+        let (profile, reserved) = (profiles.add(&self.profile()), self.verdict.as_ref().ok());
+        let action =
+            params![id.to_bytes(), decided_at, profile, request.params_digest, payment.amount, payment.valid_before];
+        let labels = params![task, self.approval, self.trace];
+        let tags = params![tag(&principal.sub), tag(target), tag(&request.name), task.as_deref().map(tag)];
+        let hold =
+            params![reserved.map(|it| it.wallet), reserved.map(|it| it.nonce), reserved.map(|it| it.max_value.micros)];
+        action.into_iter().chain(labels).chain(tags).chain(hold).collect()
     }
-    refusals.save(tx)?;
-    evidence::append(tx, &entries)?;
-    Ok(receipts)
 }
 
-fn retry_papers(ask: &Ask, Purchase { id, action, payment_id, attribution, attempts, .. }: &Purchase) -> Papers {
-    let receipt = Notary::new(ask).receipt(*id, Some(payment_id), action.digest(), &attribution.policy_version);
-    let trace_id = ask.trace.map(hex::encode);
-    let event = Event::Retry { receipt_id: *id, trace_id, attempt: attempts.count, receipt: receipt.clone() };
-    Papers { receipt, entry: Entry::new(&event, ask.time) }
+impl Reserved {
+    /// What `units` count as in budgets, out of a maximum of `max_units`. It rounds up.
+    pub fn micros_of(&self, units: u128, max_units: u128) -> u64 {
+        if units >= max_units {
+            return self.max_value.micros;
+        }
+        (U256::from(self.max_value.micros) * U256::from(units)).div_ceil(U256::from(max_units)).saturating_to()
+    }
+
+    /// What it adds to each of its totals.
+    pub fn sums(&self, state: State) -> Sums {
+        if state == State::Held { Sums::held(self.max_value.micros) } else { Sums::settled(self.captured_micros) }
+    }
 }
 
-/// The values of [`COLUMNS`].
-fn described(ask: &Ask, state: State, rule: Option<&str>, approval: Option<&str>) -> Vec<Value> {
-    let Ask { id, now, action, target, task, trace, .. } = ask;
-    let (id, state, agent, tool) = (id.to_string(), state.to_string(), &action.principal.sub, &action.request.name);
-    let shown = params![id, state, now, agent, target, tool, task, to_json(action), ask.policy_version()];
-    let searched = params![trace, tag(agent), tag(target), tag(tool), task.as_deref().map(tag)];
-    shown.into_iter().chain(searched).chain(params![rule, approval]).collect()
+/// Stores new decisions. A hold's nonce is to be read when its payment has expired.
+pub fn insert(tx: &mut Tx, decisions: &[Decision]) -> Result<(), StoreError> {
+    let (mut holds, mut history, mut profiles) = (Vec::new(), Vec::new(), NewProfiles::default());
+    for decision in decisions {
+        let mut row = decision.values(&mut profiles);
+        if decision.state == State::Held {
+            row.extend(params![decision.action.payment.valid_before]);
+            holds.push(row);
+        } else {
+            let (code, reason) = decision.verdict.as_ref().err().map(|(code, why)| (code.to_string(), why)).unzip();
+            let captured_micros = decision.verdict.as_ref().map_or(0, |it| it.captured_micros);
+            row.extend(params![decision.state.to_string(), captured_micros, code, reason]);
+            history.push(row);
+        }
+    }
+    profiles.save(tx)?;
+    tx.insert_rows(&format!("authority_holds ({COLUMNS}, due_at)"), holds)?;
+    tx.insert_rows(&format!("authority_history ({COLUMNS}, state, captured_micros, code, reason)"), history)
 }
 
-fn reservation_row(ask: &Ask, permit: &Permit, reservation: &Reservation) -> Vec<Value> {
-    let Reservation { wallet, approval, purchase } = reservation;
-    let Purchase { retry, attempts, attribution, .. } = &**purchase;
-    let (value, payment, nonce) = (permit.value, &ask.action.payment, ask.id.nonce(ask.digest));
-    let mut row = described(ask, State::Held, Some(&permit.rule), approval.as_deref());
-    row.extend(params![
-        wallet,
-        nonce,
-        payment.amount,
-        value.currency.to_string(),
-        value.micros,
-        to_json(&attribution.budgets)
-    ]);
-    row.extend(params![
-        permit.ceiling_units,
-        ask.echo_json,
-        retry.digest,
-        retry.is_explicit,
-        purchase.joinable_at(ask.now)
-    ]);
-    row.extend(params![to_json(attempts), payment.valid_before, ask.payment_id.expose(), ask.retry.arrival.gateway]);
-    row.extend(params![ask.claims.digest, to_json(&TotalKey::of(&permit.charges))]);
-    row
+/// The decisions, open or not, that have one of `keys` in `column`. No two may have the same.
+pub fn find<K: Param>(tx: &mut Tx, column: &str, keys: BTreeSet<K>) -> Result<Vec<Decision>, StoreError> {
+    let mut rows = Vec::new();
+    for table in [HOLDS, HISTORY] {
+        if rows.len() < keys.len() {
+            rows.extend(tx.query_in(
+                &format!("SELECT * FROM {table} WHERE {column} IN ({{keys}})"),
+                &[],
+                keys.iter(),
+            )?);
+        }
+    }
+    read(tx, &rows)
 }
 
-fn denial_row(ask: &Ask, Denial { code, rule, message, approval }: &Denial) -> Vec<Value> {
-    let mut row = described(ask, State::Denied, rule.as_deref(), approval.as_deref());
-    row.extend(params![code.to_string(), message]);
-    row
+/// Reads rows of [`HOLDS`] or [`HISTORY`].
+pub fn read(tx: &mut Tx, rows: &[Row]) -> Result<Vec<Decision>, StoreError> {
+    let profiles = Profiles::of(tx, rows)?;
+    rows.iter().map(|row| read_one(row, profiles.get(row)?)).collect()
+}
+
+/// Moves holds that have ended to the history, each with its new state and what it captured.
+pub fn close(tx: &mut Tx, ended: &[(ReceiptId, State, u64)]) -> Result<(), StoreError> {
+    let sql = format!(
+        "INSERT INTO authority_history ({COLUMNS}, state, captured_micros)
+         SELECT {COLUMNS}, $2, $3 FROM authority_holds WHERE id = $1"
+    );
+    tx.execute_many(&sql, ended.iter().map(|(id, state, micros)| params![id.to_bytes(), state.to_string(), micros]))?;
+    tx.execute_many("DELETE FROM authority_holds WHERE id = $1", ended.iter().map(|(id, ..)| params![id.to_bytes()]))
+        .map(drop)
+}
+
+/// Makes resolved permits holds again.
+pub fn reopen(tx: &mut Tx, ids: &[ReceiptId]) -> Result<(), StoreError> {
+    let sql = format!(
+        "INSERT INTO authority_holds ({COLUMNS}, due_at) SELECT {COLUMNS}, valid_before FROM authority_history WHERE id = $1"
+    );
+    let ids = || ids.iter().map(|id| params![id.to_bytes()]);
+    tx.execute_many(&sql, ids())?;
+    tx.execute_many("DELETE FROM authority_history WHERE id = $1", ids()).map(drop)
+}
+
+/// Sets when, by the chain's clock, each hold's nonce is to be read.
+pub fn set_due(tx: &mut Tx, holds: impl IntoIterator<Item = (ReceiptId, u64)>) -> Result<(), StoreError> {
+    let rows = holds.into_iter().map(|(id, due_at)| params![id.to_bytes(), due_at]);
+    tx.execute_many("UPDATE authority_holds SET due_at = $2 WHERE id = $1", rows).map(drop)
+}
+
+/// Stores a change in the totals that count these decisions.
+pub fn save_totals<'a>(tx: &mut Tx, decisions: impl Iterator<Item = &'a Decision>) -> Result<(), StoreError> {
+    let (mut holds, mut history, mut profiles) = (Vec::new(), Vec::new(), NewProfiles::default());
+    for decision in decisions {
+        let rows = if decision.state == State::Held { &mut holds } else { &mut history };
+        rows.push(params![decision.id.to_bytes(), profiles.add(&decision.profile())]);
+    }
+    profiles.save(tx)?;
+    tx.execute_many("UPDATE authority_holds SET profile = $2 WHERE id = $1", holds)?;
+    tx.execute_many("UPDATE authority_history SET profile = $2 WHERE id = $1", history).map(drop)
+}
+
+fn read_one(row: &Row, profile: &Profile) -> Result<Decision, StoreError> {
+    let mut action = profile.action.clone();
+    action.request.params_digest = row.get("params_digest")?;
+    (action.payment.amount, action.payment.valid_before) = (row.get("max_units")?, row.get("valid_before")?);
+    let verdict = match profile.currency {
+        Some(currency) => Ok(Reserved {
+            wallet: row.get("wallet")?,
+            nonce: row.get("nonce")?,
+            max_value: Value { currency, micros: row.get("max_micros")? },
+            captured_micros: row.get("captured_micros")?,
+            budgets: profile.budgets.clone(),
+            totals: profile.totals.clone(),
+            claims: profile.claims,
+        }),
+        None => Err((row.parsed("code")?, row.get("reason")?)),
+    };
+    Ok(Decision {
+        id: receipt_id(row, "id")?,
+        decided_at: row.get("decided_at")?,
+        state: row.parsed("state")?,
+        action,
+        target: profile.target.clone(),
+        task: row.get("task")?,
+        policy_version: profile.policy_version.clone(),
+        rule: profile.rule.clone(),
+        approval: row.get("approval")?,
+        trace: row.get("trace")?,
+        verdict,
+    })
 }

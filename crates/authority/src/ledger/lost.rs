@@ -1,24 +1,24 @@
-//! Books payments that the ledger had lost. Each becomes a reservation, which the chain then settles or releases.
+//! Books payments that the ledger had lost. Each becomes a hold, which the chain then resolves.
 
 use std::collections::BTreeSet;
 
 use alloy_primitives::B256;
 use bursar_audit::Event;
 use bursar_money::Value;
-use bursar_receipt::{Action, Attribution, Echo, Outcome, Principal, Request, SignedPayment, VERSION};
-use bursar_store::{StoreError, Tx, params};
+use bursar_receipt::{Action, Attribution, Outcome, PaymentId, Principal, Request, SignedPayment, VERSION};
+use bursar_store::{StoreError, Tx};
 use jiff::Timestamp;
 
-use super::{
-    alerts, evidence,
-    recount::Coverage,
-    reservations::Books,
-    seconds,
-    strays::{self, Stray},
-    tag, to_json, transfers,
-    wallets::Wallet,
-};
-use crate::{attempts::Attempts, retry::RetryKey};
+use super::decisions::{self, Decision, Reserved};
+use super::holds::Holds;
+use super::recount::Coverage;
+use super::strays::{self, Stray};
+use super::wallets::Wallet;
+use super::{alerts, evidence, purchases, seconds, transfers};
+use crate::attempts::Attempts;
+use crate::purchase::Purchase;
+use crate::retry::RetryKey;
+use crate::state::State;
 
 /// Stands for an agent, a vendor or a tool that no record names.
 const UNKNOWN: &str = "(unknown)";
@@ -29,14 +29,16 @@ pub fn book(tx: &mut Tx, lost: &SignedPayment, value: Value, by: &str, now: Time
     let SignedPayment { receipt_id, nonce, payment, purchase } = lost.clone();
     let mut wallet = Wallet::open(tx, (&payment).into(), seconds(now))?;
     insert(tx, lost, value, wallet.id)?;
-    wallet.held_units = wallet.held_units.saturating_add(payment.amount);
+    wallet.hold(&payment);
     wallet.save_held(tx)?;
     Coverage::load(tx)?.note_missed(tx, receipt_id, &[])?;
-    let (agent, approved) = (purchase.map(|(agent, ..)| agent), (payment.pay_to, payment.amount));
+    let (agent, approved) = (purchase.map(|(agent, ..)| agent), payment.obligation(nonce));
     evidence::record(tx, &Event::Recovery { receipt_id, nonce, payment, agent, by: by.to_owned() }, now)?;
 
     match strays::take(tx, wallet.id, nonce)? {
-        Some(stray) if (stray.pay_to, stray.units) == approved => settle_if_booked(tx, wallet, &stray, by, now),
+        Some(stray) if approved.is_some_and(|it| stray.pay_to == it.pay_to && it.can_take(stray.units)) => {
+            settle_if_booked(tx, wallet, &stray, by, now)
+        }
         _ => Ok(()),
     }
 }
@@ -44,29 +46,33 @@ pub fn book(tx: &mut Tx, lost: &SignedPayment, value: Value, by: &str, now: Time
 fn insert(tx: &mut Tx, lost: &SignedPayment, value: Value, wallet: i64) -> Result<(), StoreError> {
     let SignedPayment { receipt_id: id, nonce, payment, purchase } = lost.clone();
     let (principal, request, attribution) = purchase.unwrap_or_else(unattributed);
-    let Attribution { target, task, claims, retry_key, policy_version, budgets } = attribution;
+    let Attribution { target, task, claims, retry_key, policy_version, budgets } = attribution.clone();
     let action = Action { v: VERSION, principal, request, payment };
-    let (agent, tool, payment) = (&action.principal.sub, &action.request.name, &action.payment);
-    let attempts = Attempts { latest: Some(Outcome::Unknown), is_lost: true, ..Attempts::first(None, 0) };
-
-    let shown =
-        params![id.to_string(), "held", id.made_at(), agent, target, tool, task, to_json(&action), policy_version];
-    let searched = params![tag(agent), tag(&target), tag(tool), task.as_deref().map(tag)];
-    let reserved = params![wallet, nonce, payment.amount, value.currency.to_string(), value.micros, to_json(&budgets)];
-    let retried = params![
-        payment.amount,
-        to_json(&Echo::default()),
-        retry_key.unwrap_or_else(|| RetryKey::new(&action.principal, &action.request, None).digest),
-        retry_key.is_some(),
-        0,
-        to_json(&attempts),
-    ];
-    tx.insert_rows(
-        "authority_payments (id, state, decided_at, agent, target, tool, task, action, policy_version,
-             agent_tag, target_tag, tool_tag, task_tag, wallet, nonce, amount_units, currency, micros, charges,
-             ceiling_units, echo, retry_key, has_key, joinable_at, attempts, due_at, claims)",
-        [[&shown[..], &searched, &reserved, &retried, &params![0, claims]].concat()],
-    )
+    let digest = retry_key.unwrap_or_else(|| RetryKey::new(&action.principal, &action.request, None).digest);
+    let purchase = Purchase {
+        id,
+        state: State::Held,
+        reserved_at: id.made_at(),
+        learned_at: None,
+        // Its own id was lost with the ledger.
+        payment_id: PaymentId::of_version_1(id),
+        attribution,
+        action: action.clone(),
+        echo_json: None,
+        ceiling_units: action.payment.amount,
+        retry: RetryKey { digest, is_explicit: retry_key.is_some() },
+        attempts: Attempts { latest: Some(Outcome::Unknown), is_lost: true, ..Attempts::first(None, 0) },
+        transaction: None,
+    };
+    let totals = BTreeSet::new();
+    let verdict = Ok(Reserved { wallet, nonce, max_value: value, captured_micros: 0, budgets, totals, claims });
+    let (decided_at, state, rule, approval, trace) = (id.made_at(), State::Held, None, None, None);
+    let decision =
+        Decision { id, decided_at, state, action, target, task, policy_version, rule, approval, trace, verdict };
+    decisions::insert(tx, &[decision])?;
+    // Its transfer may be in blocks whose logs have already been read.
+    decisions::set_due(tx, [(id, 0)])?;
+    purchases::insert(tx, [&purchase].into_iter())
 }
 
 /// The empty issuer tells a recount that the agent is not known.
@@ -88,11 +94,10 @@ fn settle_if_booked(
     if !transfers::undo_out(tx, &mut wallet, stray.block.number, stray.log_index)? {
         return Ok(());
     }
-    let mut books = Books::load(tx, wallet, BTreeSet::from([stray.nonce]))?;
-    books
-        .alerts
-        .extend(books.reservations.values_mut().filter_map(|it| it.settle(stray.transaction, stray.block, true)));
-    books.save(tx, now)?;
-    books.close(tx)?;
+    let mut holds = Holds::load(tx, wallet, BTreeSet::from([stray.nonce]))?;
+    let captured = holds.by_nonce.values_mut().filter_map(|it| it.capture(stray.units, stray.transaction, stray.block));
+    holds.alerts.extend(captured);
+    holds.save(tx, now)?;
+    holds.close(tx)?;
     alerts::explain(tx, stray.transaction, by.to_owned(), EXPLANATION.to_owned(), now)
 }

@@ -1,55 +1,62 @@
 //! The authority's tables. Each function here runs inside one transaction, and writes never overlap.
+//!
+//! A permit opens a *hold* for the most that the purchase can cost. The chain's evidence ends the hold with *postings*:
+//! a capture of what was taken, and a void of the rest. A budget's use is its open holds plus its captures.
 
 pub mod alerts;
 pub mod approvals;
 pub mod claims;
 pub mod decide;
-mod decisions;
+pub mod decisions;
+pub mod echoes;
 pub mod evidence;
+mod filing;
 pub mod freezes;
 pub mod gateways;
+pub mod holds;
 pub mod lost;
 pub mod months;
 pub mod notices;
 pub mod outbox;
+pub mod postings;
+pub mod profiles;
 pub mod purchases;
 pub mod recount;
 pub mod reports;
-pub mod reservations;
 pub mod resolve;
 pub mod restores;
 mod rollups;
+pub mod ruling;
+mod schema;
 pub mod strays;
 pub mod totals;
 pub mod transfers;
+mod upgrade;
 pub mod wallets;
 
-use alloy_primitives::B256;
+use alloy_primitives::{B256, FixedBytes};
 use bursar_receipt::ReceiptId;
-use bursar_store::{Row, Schema, StoreError};
+use bursar_store::{Row, StoreError};
 use jiff::Timestamp;
-use serde::{Serialize, de::DeserializeOwned};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 use sha2::{Digest, Sha256};
 
-/// The authority's tables.
-pub const SCHEMA: Schema = Schema {
-    name: "authority",
-    migrations: &[include_str!("../../migrations/1.sql"), include_str!("../../migrations/2.sql")],
-};
+pub use self::schema::SCHEMA;
 
 /// A JSON column.
 pub fn from_json<T: DeserializeOwned>(row: &Row, column: &str) -> Result<T, StoreError> {
     serde_json::from_str(&row.get::<String>(column)?).map_err(StoreError::corrupt)
 }
 
-/// A JSON column that may be null.
-pub fn from_optional_json<T: DeserializeOwned>(row: &Row, column: &str) -> Result<Option<T>, StoreError> {
-    row.get::<Option<String>>(column)?.map(|json| serde_json::from_str(&json)).transpose().map_err(StoreError::corrupt)
+/// The lowest receipt id of this millisecond. Ids begin with their time, so a period is a range of ids.
+pub fn first_id_at(time_ms: u64) -> ReceiptId {
+    ReceiptId::new(time_ms, [0; 16])
 }
 
-/// The lowest receipt id of this millisecond. Ids begin with their time, so a period is a range of ids.
-pub fn first_id_at(time_ms: u64) -> String {
-    ReceiptId::new(time_ms, [0; 16]).to_string()
+/// A column that holds a receipt id's bytes.
+pub fn receipt_id(row: &Row, column: &str) -> Result<ReceiptId, StoreError> {
+    row.get::<FixedBytes<22>>(column).map(|bytes| ReceiptId::from_bytes(bytes.0))
 }
 
 /// A time as the ledger stores it.

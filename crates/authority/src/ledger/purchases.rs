@@ -6,12 +6,13 @@ use alloy_primitives::{B128, B256};
 use bursar_receipt::{Attribution, Earlier, PaymentId, ReceiptId, UNREAD_SECONDS};
 use bursar_store::{Row, StoreError, Tx, params};
 
-use super::{first_id_at, from_json, to_json};
-use crate::{
-    ask::Ask,
-    purchase::Purchase,
-    retry::{Relation, Retry, RetryKey},
-};
+use super::decisions::{self, Decision};
+use super::{first_id_at, from_json, postings, receipt_id, to_json};
+use crate::ask::Ask;
+use crate::attempts::Attempts;
+use crate::purchase::Purchase;
+use crate::retry::{Relation, Retry, RetryKey};
+use crate::state::State;
 
 /// The purchases that a group of calls might join, under each retry key.
 pub struct Candidates(BTreeMap<B256, BTreeMap<ReceiptId, Candidate>>);
@@ -43,7 +44,7 @@ impl Candidates {
         let mut rows = Vec::new();
         for gateway in BTreeSet::from_iter(calls.iter().map(|call| call.arrival.gateway)) {
             let calls = || calls.iter().filter(move |call| call.arrival.gateway == gateway);
-            let sql = "SELECT * FROM authority_payments
+            let sql = "SELECT * FROM authority_attempts
                        WHERE joinable_at >= 0 AND (joinable_at <= $1 OR gateway <> $2) AND retry_key IN ({keys})";
             let (keys, now) = (BTreeSet::from_iter(calls().map(|it| it.key.digest)), calls().map(Retry::now).max());
             rows.extend(tx.query_in(sql, &params![now, gateway], keys)?);
@@ -52,12 +53,12 @@ impl Candidates {
         let overtaken = || calls.iter().filter_map(|call| Some((call, call.overtaken_from_ms()?)));
         let recently = |(call, from_ms): (&Retry, u64)| from_ms.max(call.now_ms.saturating_sub(UNREAD_SECONDS * 1000));
         if let Some(from_ms) = overtaken().map(recently).min() {
-            let sql = "SELECT * FROM authority_payments WHERE id >= $1 AND retry_key IN ({keys})";
+            let sql = "SELECT * FROM authority_attempts WHERE id >= $1 AND retry_key IN ({keys})";
             let keys = BTreeSet::from_iter(overtaken().map(|(call, _)| call.key.digest));
-            rows.extend(tx.query_in(sql, &params![first_id_at(from_ms)], keys)?);
+            rows.extend(tx.query_in(sql, &params![first_id_at(from_ms).to_bytes()], keys)?);
         }
         let mut candidates = Self(BTreeMap::new());
-        rows.iter().try_for_each(|row| read(row).map(|purchase| candidates.add(purchase)))?;
+        read(tx, &rows)?.into_iter().for_each(|purchase| candidates.add(purchase));
         Ok(candidates)
     }
 
@@ -105,9 +106,26 @@ impl Candidates {
 
 /// The purchases with these ids. A denial is none.
 pub fn load(tx: &mut Tx, ids: impl Iterator<Item = ReceiptId>) -> Result<BTreeMap<ReceiptId, Purchase>, StoreError> {
-    let sql = "SELECT * FROM authority_payments WHERE id IN ({keys}) AND state <> 'denied'";
-    let rows = tx.query_in(sql, &[], BTreeSet::from_iter(ids.map(String::from)))?;
-    rows.iter().map(|row| read(row).map(|purchase| (purchase.id, purchase))).collect()
+    let sql = "SELECT * FROM authority_attempts WHERE id IN ({keys})";
+    let rows = tx.query_in(sql, &[], BTreeSet::from_iter(ids.map(ReceiptId::to_bytes)))?;
+    Ok(read(tx, &rows)?.into_iter().map(|purchase| (purchase.id, purchase)).collect())
+}
+
+/// What has been reported of the purchases with these ids.
+pub fn attempts(tx: &mut Tx, ids: &[ReceiptId]) -> Result<BTreeMap<ReceiptId, Attempts>, StoreError> {
+    let sql = "SELECT id, attempts FROM authority_attempts WHERE id IN ({keys})";
+    let rows = tx.query_in(sql, &[], ids.iter().map(|id| id.to_bytes()))?;
+    rows.iter().map(|row| Ok((receipt_id(row, "id")?, from_json(row, "attempts")?))).collect()
+}
+
+/// Stores what a retry needs of new purchases.
+pub fn insert<'a>(tx: &mut Tx, purchases: impl Iterator<Item = &'a Purchase>) -> Result<(), StoreError> {
+    let row = |it @ Purchase { id, retry, ceiling_units, payment_id, attempts, .. }: &Purchase| {
+        let (joinable_at, gateway) = (it.joinable_at(it.reserved_at), attempts.call.map(|call| call.gateway));
+        let (id, payment_id, attempts) = (id.to_bytes(), payment_id.expose(), to_json(attempts));
+        params![id, retry.digest, retry.is_explicit, ceiling_units, payment_id, attempts, joinable_at, gateway]
+    };
+    tx.insert_rows("authority_attempts", purchases.map(row))
 }
 
 pub fn save_attempts<'a>(
@@ -116,39 +134,40 @@ pub fn save_attempts<'a>(
     now: u64,
 ) -> Result<(), StoreError> {
     let row = |it: &Purchase| {
-        params![
-            it.id.to_string(),
-            to_json(&it.attempts),
-            it.joinable_at(now),
-            it.attempts.call.map(|call| call.gateway)
-        ]
+        params![it.id.to_bytes(), to_json(&it.attempts), it.joinable_at(now), it.attempts.call.map(|call| call.gateway)]
     };
-    let sql = "UPDATE authority_payments SET attempts = $2, joinable_at = $3, gateway = $4 WHERE id = $1";
+    let sql = "UPDATE authority_attempts SET attempts = $2, joinable_at = $3, gateway = $4 WHERE id = $1";
     tx.execute_many(sql, purchases.map(row)).map(drop)
 }
 
-fn read(row: &Row) -> Result<Purchase, StoreError> {
-    let (id, retry) = (row.parsed("id")?, RetryKey { digest: row.get("retry_key")?, is_explicit: row.get("has_key")? });
-    let attribution = Attribution {
-        target: row.get("target")?,
-        task: row.get("task")?,
-        claims: row.get("claims")?,
-        retry_key: retry.is_explicit.then_some(retry.digest),
-        policy_version: row.get("policy_version")?,
-        budgets: from_json(row, "charges")?,
+/// Joins rows of attempts to their decisions and postings.
+fn read(tx: &mut Tx, rows: &[Row]) -> Result<Vec<Purchase>, StoreError> {
+    let rows =
+        rows.iter().map(|row| Ok((receipt_id(row, "id")?, row))).collect::<Result<BTreeMap<_, _>, StoreError>>()?;
+    let decisions = decisions::find(tx, "id", rows.keys().map(|id| id.to_bytes()).collect())?;
+    let posted = postings::load(tx, decisions.iter().filter(|it| it.state != State::Held).map(|it| it.id))?;
+    let purchase = |decision: Decision| {
+        let (claims, budgets) = decision.reserved().map(|it| (it.claims, it.budgets.clone()))?;
+        let Decision { id, state, decided_at, action, target, task, policy_version, .. } = decision;
+        let (row, posted) = (rows[&id], posted.get(&id).copied().unwrap_or_default());
+        let retry = RetryKey { digest: row.get("retry_key")?, is_explicit: row.get("has_key")? };
+        let retry_key = retry.is_explicit.then_some(retry.digest);
+        Ok(Purchase {
+            id,
+            state,
+            reserved_at: decided_at,
+            learned_at: posted.at,
+            payment_id: row
+                .get::<Option<String>>("payment_id")?
+                .map_or_else(|| PaymentId::of_version_1(id), Into::into),
+            attribution: Attribution { target, task, claims, retry_key, policy_version, budgets },
+            action,
+            echo_json: None,
+            ceiling_units: row.get("ceiling_units")?,
+            retry,
+            attempts: from_json(row, "attempts")?,
+            transaction: posted.resolution.and_then(|it| it.transaction()),
+        })
     };
-    Ok(Purchase {
-        id,
-        state: row.parsed("state")?,
-        reserved_at: row.get("decided_at")?,
-        learned_at: row.get::<Option<u64>>("learned_at")?.or(row.get("resolved_at")?),
-        payment_id: row.get::<Option<String>>("payment_id")?.map_or_else(|| PaymentId::of_version_1(id), Into::into),
-        attribution,
-        action: from_json(row, "action")?,
-        echo_json: row.get("echo")?,
-        ceiling_units: row.get("ceiling_units")?,
-        retry,
-        attempts: from_json(row, "attempts")?,
-        transaction: row.get("transaction_hash")?,
-    })
+    decisions.into_iter().map(purchase).collect()
 }

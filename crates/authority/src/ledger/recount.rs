@@ -4,20 +4,18 @@
 //! policy permits anything, its budgets count what they missed. That holds for a new budget, for one that comes back,
 //! and for instances that run different policies during a rollout.
 
-use std::collections::{BTreeMap, BTreeSet, btree_map::Entry};
+use std::collections::btree_map::Entry;
+use std::collections::{BTreeMap, BTreeSet};
 
-use alloy_primitives::B256;
 use bursar_gate::{Budget, Known, PastPurchase, Policy, Purchase};
-use bursar_money::Value;
-use bursar_receipt::{Action, BudgetKey, ReceiptId};
+use bursar_money::Currency;
+use bursar_receipt::{Action, ReceiptId};
 use bursar_store::{Row, StoreError, Tx, params};
 use serde_json::Map;
 
-use super::{
-    claims, evidence, from_json, from_optional_json, instant, to_json,
-    totals::{Sums, TotalKey, Totals, start_of},
-};
-use crate::purchase::State;
+use super::decisions::{self, Decision, HISTORY, HOLDS, Reserved};
+use super::totals::{Sums, TotalKey, Totals, start_of};
+use super::{claims, evidence, instant};
 
 /// Few enough that other writes do not wait long for their turn.
 const PAYMENTS_PER_COMMIT: usize = 2000;
@@ -35,11 +33,10 @@ struct Counted {
 
 /// A payment, and the totals that have missed it.
 struct Missed {
-    id: ReceiptId,
-    reserved_at: u64,
-    value: Value,
+    /// With the missed totals among its own.
+    decision: Decision,
+    currency: Currency,
     sums: Sums,
-    counted: BTreeSet<TotalKey>,
     missed: BTreeSet<TotalKey>,
 }
 
@@ -65,12 +62,11 @@ impl Coverage {
         let (payments, next) = read_batch(tx, policy, &behind, from)?;
 
         let mut totals = Totals::load(tx, payments.iter().flat_map(|it| &it.missed).map(TotalKey::id).collect())?;
-        for Missed { reserved_at, value, sums, missed, .. } in &payments {
-            missed.iter().for_each(|key| totals.add(key, value.currency, *reserved_at, *sums));
+        for Missed { decision, currency, sums, missed } in &payments {
+            missed.iter().for_each(|key| totals.add(key, *currency, decision.decided_at, *sums));
         }
         totals.save(tx)?;
-        let listed = payments.iter().map(|it| params![it.id.to_string(), to_json(&(&it.counted | &it.missed))]);
-        tx.execute_many("UPDATE authority_payments SET totals = $2 WHERE id = $1", listed)?;
+        decisions::save_totals(tx, payments.iter().map(|it| &it.decision))?;
 
         for (budget, counted) in behind {
             let uncounted_from = next.and_then(|next| counted.uncounted_from.max(Some(next)));
@@ -97,8 +93,8 @@ impl Coverage {
         while let Some(from) = next {
             let payments;
             (payments, next) = read_batch(tx, policy, &behind, from)?;
-            for Missed { reserved_at, sums, missed, .. } in payments {
-                for key in missed.into_iter().filter(|key| reserved_at >= starts[key.0.as_str()]) {
+            for Missed { decision, sums, missed, .. } in payments {
+                for key in missed.into_iter().filter(|key| decision.decided_at >= starts[key.0.as_str()]) {
                     let total = uncounted.entry(key).or_default();
                     *total = total.plus(sums);
                 }
@@ -144,42 +140,42 @@ fn read_batch(
     budgets: &[(&Budget, Counted)],
     from: ReceiptId,
 ) -> Result<(Vec<Missed>, Option<ReceiptId>), StoreError> {
-    let sql =
-        "SELECT id, state, decided_at, target, task, action, policy_version, currency, micros, charges, totals, claims
-               FROM authority_payments WHERE id >= $1 ORDER BY id LIMIT $2";
-    let mut rows = tx.query(sql, params![from.to_string(), PAYMENTS_PER_COMMIT + 1])?;
-    let next = rows.drain(PAYMENTS_PER_COMMIT.min(rows.len())..).next().map(|row| row.parsed("id")).transpose()?;
-    let digests = rows.iter().filter_map(|row| row.get::<Option<B256>>("claims").transpose());
-    let all_claims = claims::load(tx, digests.collect::<Result<_, _>>()?)?;
+    let mut batch = Vec::new();
+    for table in [HOLDS, HISTORY] {
+        let sql = format!("SELECT * FROM {table} WHERE id >= $1 ORDER BY id LIMIT $2");
+        let rows = tx.query(&sql, params![from.to_bytes(), PAYMENTS_PER_COMMIT + 1])?;
+        batch.extend(decisions::read(tx, &rows)?);
+    }
+    batch.sort_by_key(|it| it.id);
+    let next = batch.drain(PAYMENTS_PER_COMMIT.min(batch.len())..).next().map(|it| it.id);
+    let all_claims = claims::load(tx, batch.iter().filter_map(|it| it.verdict.as_ref().ok()?.claims).collect())?;
 
     let (mut payments, mut earlier_policies) = (Vec::new(), BTreeMap::<String, Vec<Budget>>::new());
-    for row in rows {
-        let (id, state): (ReceiptId, State) = (row.parsed("id")?, row.parsed("state")?);
-        if state == State::Denied {
-            continue;
-        }
-        let value = Value { currency: row.parsed("currency")?, micros: row.get("micros")? };
-        let counted: BTreeSet<TotalKey> = from_optional_json(&row, "totals")?.unwrap_or_default();
+    for mut decision in batch {
+        let Ok(reserved) = &decision.verdict else { continue };
+        let (id, currency, counted) = (decision.id, reserved.max_value.currency, &reserved.totals);
         let has_missed = |(budget, progress): &&(&Budget, Counted)| {
-            budget.limit().currency == value.currency
+            budget.limit().currency == currency
                 && progress.uncounted_from.is_some_and(|from| from <= id)
                 && counted.iter().all(|key| key.0 != budget.definition())
         };
         if !budgets.iter().any(|it| has_missed(&it)) {
             continue;
         }
-        let earlier = match earlier_policies.entry(row.get("policy_version")?) {
+        let earlier = match earlier_policies.entry(decision.policy_version.clone()) {
             Entry::Occupied(known) => known.into_mut(),
             Entry::Vacant(new) => {
                 let text = evidence::policy_text(tx, new.key())?;
                 new.insert(text.map(|text| policy.earlier_budgets(&text)).unwrap_or_default())
             }
         };
-        let claims = row.get::<Option<B256>>("claims")?.and_then(|digest| all_claims.get(&digest));
-        let missed = keys_of(&row, value, claims, earlier, budgets.iter().filter(has_missed).map(|(it, _)| *it))?;
-        if !missed.is_empty() {
-            let (reserved_at, sums) = (row.get("decided_at")?, state.counts(value.micros));
-            payments.push(Missed { id, reserved_at, value, sums, counted, missed });
+        let claims = reserved.claims.and_then(|digest| all_claims.get(&digest));
+        let missed =
+            keys_of(&decision, reserved, claims, earlier, budgets.iter().filter(has_missed).map(|(it, _)| *it));
+        let sums = reserved.sums(decision.state);
+        if let Some(reserved) = decision.verdict.as_mut().ok().filter(|_| !missed.is_empty()) {
+            reserved.totals.extend(missed.iter().cloned());
+            payments.push(Missed { decision, currency, sums, missed });
         }
     }
     Ok((payments, next))
@@ -187,23 +183,23 @@ fn read_batch(
 
 /// The totals of `budgets` that cover a payment. `earlier` are the budgets of the policy that decided it.
 fn keys_of<'a>(
-    row: &Row,
-    value: Value,
+    decision: &Decision,
+    reserved: &Reserved,
     claims: Option<&Map<String, serde_json::Value>>,
     earlier: &[Budget],
     budgets: impl Iterator<Item = &'a Budget>,
-) -> Result<BTreeSet<TotalKey>, StoreError> {
-    let Action { principal, request, payment, .. } = from_json(row, "action")?;
-    let (target, task): (String, Option<String>) = (row.get("target")?, row.get("task")?);
+) -> BTreeSet<TotalKey> {
+    let Decision { action: Action { principal, request, payment, .. }, target, task, .. } = decision;
     let known = match claims {
         Some(_) => Known::Claims,
         None if principal.iss.is_empty() => Known::Payment,
         None => Known::Agent,
     };
-    let identity = Map::from_iter([("iss".into(), principal.iss.into()), ("sub".into(), principal.sub.into())]);
+    let identity =
+        Map::from_iter([("iss".into(), principal.iss.as_str().into()), ("sub".into(), principal.sub.as_str().into())]);
     let purchase = Purchase {
         claims: claims.unwrap_or(&identity),
-        target: &target,
+        target,
         tool: &request.name,
         arguments: None,
         task: task.as_deref(),
@@ -212,14 +208,13 @@ fn keys_of<'a>(
         pay_to: payment.pay_to,
         amount_units: payment.amount,
     };
-    let charges: Vec<BudgetKey> = from_json(row, "charges")?;
+    let (charges, currency) = (&reserved.budgets, reserved.max_value.currency);
     let keys_in =
         |budget: &Budget| charges.iter().filter(|it| it.budget == budget.name()).map(|it| it.key.clone()).collect();
-    let charged =
-        earlier.iter().filter(|it| it.limit().currency == value.currency).map(|it| (it, keys_in(it))).collect();
+    let charged = earlier.iter().filter(|it| it.limit().currency == currency).map(|it| (it, keys_in(it))).collect();
     let past = PastPurchase { purchase, known, charged };
     let totals = |budget: &'a Budget| {
         budget.keys_of_past(&past).into_iter().map(move |key| TotalKey(budget.definition().to_owned(), key))
     };
-    Ok(budgets.flat_map(totals).collect())
+    budgets.flat_map(totals).collect()
 }

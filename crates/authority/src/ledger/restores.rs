@@ -7,7 +7,8 @@ use bursar_receipt::ReceiptId;
 use bursar_store::{StoreError, Tx, params};
 use jiff::Timestamp;
 
-use super::{approvals, evidence, first_id_at, notices::Notices, seconds};
+use super::notices::Notices;
+use super::{approvals, evidence, first_id_at, receipt_id, seconds};
 
 /// Whether it has been found to be behind, and has not resumed since.
 pub fn is_behind(tx: &mut Tx) -> Result<bool, StoreError> {
@@ -16,9 +17,9 @@ pub fn is_behind(tx: &mut Tx) -> Result<bool, StoreError> {
 
 /// Notices that the ledger is behind if it lacks one of these purchases, which the signer has signed for.
 pub fn compare(tx: &mut Tx, mut signed: BTreeSet<ReceiptId>, now: Timestamp) -> Result<(), StoreError> {
-    let sql = "SELECT id FROM authority_payments WHERE id IN ({keys})";
-    for row in tx.query_in(sql, &[], signed.iter().map(ReceiptId::to_string))? {
-        signed.remove(&row.parsed(0)?);
+    let sql = "SELECT id FROM authority_attempts WHERE id IN ({keys})";
+    for row in tx.query_in(sql, &[], signed.iter().map(|id| id.to_bytes()))? {
+        signed.remove(&receipt_id(&row, "id")?);
     }
     let Some(lost) = signed.last().map(ReceiptId::to_string) else { return Ok(()) };
     let sql = "SELECT 1 FROM authority_restores WHERE accepted_through >= $1";
@@ -46,7 +47,7 @@ pub fn notice(tx: &mut Tx, reason: String, now: Timestamp) -> Result<(), StoreEr
 
 /// Lets it permit again.
 pub fn resume(tx: &mut Tx, by: String, now: Timestamp) -> Result<(), StoreError> {
-    let through = first_id_at(now.as_millisecond().unsigned_abs());
+    let through = first_id_at(now.as_millisecond().unsigned_abs()).to_string();
     let sql = "UPDATE authority_restores SET accepted_through = $1 WHERE resumed_at IS NULL AND accepted_through < $1";
     tx.execute(sql, params![through])?;
     tx.execute("UPDATE authority_restores SET resumed_at = $1 WHERE resumed_at IS NULL", params![seconds(now)])?;

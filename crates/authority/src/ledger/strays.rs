@@ -8,7 +8,7 @@ use bursar_gate::Policy;
 use bursar_store::{Row, StoreError, Tx, params};
 use jiff::Timestamp;
 
-use super::restores;
+use super::{decisions, restores};
 
 /// How far the chain's clock may be ahead of the authority's.
 const CLOCK_SKEW_SECONDS: u64 = 60;
@@ -81,8 +81,7 @@ pub fn among(tx: &mut Tx, wallet: i64, outflows: &[Outflow]) -> Result<Vec<Stray
 
 /// Those of these nonces that a purchase has.
 pub fn known_nonces(tx: &mut Tx, nonces: BTreeSet<B256>) -> Result<BTreeSet<B256>, StoreError> {
-    let rows = tx.query_in("SELECT nonce FROM authority_payments WHERE nonce IN ({keys})", &[], nonces)?;
-    rows.iter().map(|row| row.get(0)).collect()
+    decisions::find(tx, "nonce", nonces)?.iter().map(|it| Ok(it.reserved()?.nonce)).collect()
 }
 
 /// The strays that may be lost payments and that nobody has explained, oldest first.

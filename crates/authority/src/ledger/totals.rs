@@ -58,9 +58,17 @@ impl TotalKey {
 }
 
 impl Sums {
+    pub fn held(micros: u64) -> Self {
+        Self { held: micros.try_into().unwrap_or(i64::MAX), settled: 0 }
+    }
+
+    pub fn settled(micros: u64) -> Self {
+        Self { held: 0, settled: micros.try_into().unwrap_or(i64::MAX) }
+    }
+
     /// What counts against a limit.
     pub fn used(self) -> u64 {
-        self.held.unsigned_abs() + self.settled.unsigned_abs()
+        self.held.saturating_add(self.settled).try_into().unwrap_or(0)
     }
 
     pub fn plus(self, other: Self) -> Self {

@@ -43,12 +43,12 @@ pub fn explain(wallet: &Wallet, outflows: &[Outflow], balance: Balance) -> bool 
         Movement::Transfer { value, .. } => net.saturating_sub(signed(value)),
         Movement::Cancellation { .. } => net,
     });
-    wallet.gap_units == Some(signed(balance.final_units).saturating_sub(net))
+    wallet.gap_units == Some(signed(balance.tokens.final_units).saturating_sub(net))
 }
 
 /// Takes the balance at a head of this time, up to which everything has been booked.
 pub fn take_balance(tx: &mut Tx, wallet: &mut Wallet, time: u64, balance: Balance) -> Result<(), StoreError> {
-    let gap = signed(balance.final_units).saturating_sub(wallet.net_units);
+    let gap = signed(balance.tokens.final_units).saturating_sub(wallet.net_units);
     if wallet.gap_units != Some(gap) {
         let sql = "INSERT INTO authority_gaps (wallet, read_at, gap_units) VALUES ($1, $2, $3)";
         tx.execute(sql, params![wallet.id, time, gap.to_string()])?;

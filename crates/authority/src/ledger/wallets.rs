@@ -1,10 +1,12 @@
 //! The wallets that pay: their balances, what is held against them, and how far their history has been read.
 
 use alloy_primitives::B256;
-pub use bursar_audit::Wallet as WalletKey;
 use bursar_audit::{Blocks, WalletBlocks};
 use bursar_chain::Cursor;
+use bursar_receipt::Payment;
 use bursar_store::{Row, StoreError, Tx, params};
+
+pub use bursar_audit::Wallet as WalletKey;
 
 #[derive(Clone, Copy)]
 pub struct Wallet {
@@ -12,6 +14,8 @@ pub struct Wallet {
     pub key: WalletKey,
     pub watched_since: u64,
     pub held_units: u128,
+    /// The part of `held_units` that would go through Permit2.
+    pub held_allowance: u128,
     pub cursor: Option<Cursor>,
     pub balance: Option<Balance>,
     /// The block before the first whose logs were read.
@@ -27,12 +31,26 @@ pub struct Wallet {
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Balance {
-    /// At the block up to which payments have been settled, so that none is both deducted from it and held.
+    pub tokens: Reading,
+    /// What Permit2 may take. Version 1 of the ledger did not read it.
+    pub allowance: Option<Reading>,
+    /// The newest block's time.
+    pub at: u64,
+}
+
+/// A number of units that falls as payments settle.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Reading {
+    /// At the block up to which holds have been captured, so that none is both deducted from it and held.
     pub final_units: u128,
     /// At the newest block, so that a top-up or a withdrawal shows at once.
     pub latest_units: u128,
-    /// The newest block's time.
-    pub at: u64,
+}
+
+impl Reading {
+    fn left_after(self, held_units: u128) -> u128 {
+        self.final_units.max(self.latest_units).saturating_sub(held_units).min(self.latest_units)
+    }
 }
 
 impl Wallet {
@@ -63,8 +81,27 @@ impl Wallet {
 
     /// What a new payment can count on, once the balance is known.
     pub fn spendable_units(&self) -> Option<u128> {
-        let Balance { final_units, latest_units, .. } = self.balance?;
-        Some(final_units.max(latest_units).saturating_sub(self.held_units).min(latest_units))
+        Some(self.balance?.tokens.left_after(self.held_units))
+    }
+
+    /// What a new payment through Permit2 can count on, once the allowance is known.
+    pub fn allowance_left(&self) -> Option<u128> {
+        Some(self.balance?.allowance?.left_after(self.held_allowance))
+    }
+
+    /// Whether the payment needs an allowance that is not known to be there. A wallet starts with none.
+    pub fn lacks_allowance(&self, payment: &Payment) -> bool {
+        payment.needs_allowance() && self.allowance_left().is_none_or(|left| left < payment.amount)
+    }
+
+    /// Counts a payment as held.
+    pub fn hold(&mut self, payment: &Payment) {
+        self.change_held(payment, u128::saturating_add);
+    }
+
+    /// Stops counting a payment as held.
+    pub fn release(&mut self, payment: &Payment) {
+        self.change_held(payment, u128::saturating_sub);
     }
 
     /// Whether it is known to be unable to pay `units` more.
@@ -80,50 +117,53 @@ impl Wallet {
 
     /// Saves all that a decision can change.
     pub fn save_held(&self, tx: &mut Tx) -> Result<(), StoreError> {
-        tx.execute("UPDATE authority_wallets SET held_units = $2 WHERE id = $1", params![self.id, self.held_units])?;
-        Ok(())
+        let sql = "UPDATE authority_wallets SET held_units = $2, held_allowance = $3 WHERE id = $1";
+        tx.execute(sql, params![self.id, self.held_units, self.held_allowance]).map(drop)
     }
 
     pub fn save(&self, tx: &mut Tx) -> Result<(), StoreError> {
-        let Self { id, held_units, cursor, balance, first_block, read_at, is_low, .. } = *self;
+        let Self { id, held_units, held_allowance, cursor, balance, first_block, read_at, is_low, .. } = *self;
         let (net, gap) = (self.net_units.to_string(), self.gap_units.map(|units| units.to_string()));
         let (number, hash) = cursor.map(|it| (it.number, it.hash)).unzip();
-        let (final_units, latest_units) = balance.map(|it| (it.final_units, it.latest_units)).unzip();
+        let both =
+            |reading: Option<Reading>| params![reading.map(|it| it.final_units), reading.map(|it| it.latest_units)];
+        let values = [
+            &params![id, held_units, held_allowance, number, hash, first_block, read_at, net, gap, is_low][..],
+            &both(balance.map(|it| it.tokens)),
+            &both(balance.and_then(|it| it.allowance)),
+            &params![balance.map(|it| it.at)],
+        ];
         tx.execute(
-            "UPDATE authority_wallets SET held_units = $2, cursor_number = $3, cursor_hash = $4,
-                 final_units = $5, latest_units = $6, balance_at = $7,
-                 first_block = $8, read_at = $9, net_units = $10, gap_units = $11, is_low = $12 WHERE id = $1",
-            params![
-                id,
-                held_units,
-                number,
-                hash,
-                final_units,
-                latest_units,
-                balance.map(|it| it.at),
-                first_block,
-                read_at,
-                net,
-                gap,
-                is_low
-            ],
+            "UPDATE authority_wallets SET held_units = $2, held_allowance = $3, cursor_number = $4, cursor_hash = $5,
+                 first_block = $6, read_at = $7, net_units = $8, gap_units = $9, is_low = $10, final_units = $11,
+                 latest_units = $12, final_allowance = $13, latest_allowance = $14, balance_at = $15 WHERE id = $1",
+            values.concat(),
         )?;
         Ok(())
     }
 
+    fn change_held(&mut self, payment: &Payment, by: fn(u128, u128) -> u128) {
+        self.held_units = by(self.held_units, payment.amount);
+        if payment.needs_allowance() {
+            self.held_allowance = by(self.held_allowance, payment.amount);
+        }
+    }
+
     fn read(row: &Row) -> Result<Self, StoreError> {
         let cursor = row.get::<Option<u64>>("cursor_number")?.zip(row.get::<Option<B256>>("cursor_hash")?);
-        let balance = match row.get("balance_at")? {
-            Some(at) => {
-                Some(Balance { final_units: row.get("final_units")?, latest_units: row.get("latest_units")?, at })
-            }
-            None => None,
+        let reading = |at_final, at_latest| {
+            let both = row.get::<Option<u128>>(at_final)?.zip(row.get::<Option<u128>>(at_latest)?);
+            Ok::<_, StoreError>(both.map(|(final_units, latest_units)| Reading { final_units, latest_units }))
         };
+        let allowance = reading("final_allowance", "latest_allowance")?;
+        let balance = reading("final_units", "latest_units")?.zip(row.get::<Option<u64>>("balance_at")?);
+        let balance = balance.map(|(tokens, at)| Balance { tokens, allowance, at });
         Ok(Self {
             id: row.get("id")?,
             key: WalletKey { network: row.parsed("network")?, asset: row.get("asset")?, payer: row.get("payer")? },
             watched_since: row.get("watched_since")?,
             held_units: row.get("held_units")?,
+            held_allowance: row.get("held_allowance")?,
             cursor: cursor.map(|(number, hash)| Cursor { number, hash }),
             balance,
             first_block: row.get("first_block")?,

@@ -12,6 +12,9 @@ mod statement;
 mod story;
 pub(crate) mod wallets;
 
+pub use crate::ledger::approvals::ApprovalState;
+pub use crate::month::{Month, NotAMonth};
+pub use crate::state::State;
 pub use budgets::{BudgetFilter, budgets};
 pub use bursar_audit::{AlertKind, BudgetKey, Event, Record};
 pub use bursar_receipt::BudgetLeft as BudgetRow;
@@ -26,14 +29,5 @@ pub use statement::{Grouping, Statement, StatementLine, TransferRow, statement};
 pub use story::{stories, story};
 pub use wallets::{AlertFilter, AlertRow, WalletRow, alerts, wallets};
 
-pub use crate::{
-    ledger::approvals::ApprovalState,
-    month::{Month, NotAMonth},
-    purchase::State,
-};
-
 /// How many rows a filter lets through unless it says otherwise.
 pub const DEFAULT_LIMIT: u32 = 100;
-
-/// The payments that are held, by way of their index.
-const HELD: &str = "wallet IN (SELECT id FROM authority_wallets) AND due_at >= 0";

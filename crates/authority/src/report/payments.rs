@@ -1,17 +1,19 @@
 //! Decisions, and what became of them.
 
+use std::cmp::Reverse;
+
 use alloy_primitives::{Address, B256, hex};
 use bursar_money::{Currency, Network, Value};
 use bursar_receipt::{Action, Code, Outcome, ReceiptId};
-use bursar_store::{Row, Store, StoreError};
+use bursar_store::{Store, StoreError, Tx};
 use jiff::Timestamp;
 use serde::Serialize;
 
 use super::{BudgetKey, PaymentFilter, State};
-use crate::{
-    attempts::Attempts,
-    ledger::{from_json, instant},
-};
+use crate::attempts::Attempts;
+use crate::ledger::decisions::{self, Decision, Reserved};
+use crate::ledger::postings::{self, Resolution};
+use crate::ledger::{instant, purchases};
 
 /// One decision.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -41,9 +43,12 @@ pub struct PaymentRow {
     pub payer: Address,
     /// The payee.
     pub pay_to: Address,
-    /// The price, in the token's smallest units.
+    /// The price, in the token's smallest units. For a metered call it is the maximum, until the chain shows the charge.
     pub amount: String,
-    /// What it counts as in budgets, as a decimal in `currency`.
+    /// The most that a metered call could have cost.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub max_amount: Option<String>,
+    /// What `amount` counts as in budgets, as a decimal in `currency`.
     pub value: Option<String>,
     /// What its budgets count in.
     pub currency: Option<Currency>,
@@ -79,54 +84,61 @@ pub struct PaymentRow {
 
 /// The payments that match, newest first.
 pub async fn payments(store: &Store, filter: PaymentFilter) -> Result<Vec<PaymentRow>, StoreError> {
-    let (ids, values) = filter.query();
-    let sql = format!("SELECT * FROM authority_payments WHERE id IN ({ids}) ORDER BY id DESC");
-    store.read(move |tx| tx.query(&sql, values)?.iter().map(read).collect()).await
+    let read = move |tx: &mut Tx| {
+        let ids = filter.find(tx)?;
+        let mut decisions = decisions::find(tx, "id", ids.iter().map(|id| id.to_bytes()).collect())?;
+        decisions.sort_unstable_by_key(|it| Reverse(it.id));
+        let (posted, mut attempts) = (postings::load(tx, ids.iter().copied())?, purchases::attempts(tx, &ids)?);
+        let show = |it: Decision| {
+            let (resolution, attempts) = (posted.get(&it.id).and_then(|it| it.resolution), attempts.remove(&it.id));
+            show(it, resolution, attempts)
+        };
+        Ok(decisions.into_iter().map(show).collect())
+    };
+    store.read(read).await
 }
 
-fn read(row: &Row) -> Result<PaymentRow, StoreError> {
-    let (state, action): (State, Action) = (row.parsed("state")?, from_json(row, "action")?);
-    let canonical_digest = action.digest();
-    let Action { principal, request, payment, .. } = action;
-    let mut shown = PaymentRow {
-        receipt_id: row.parsed("id")?,
-        time: instant(row.get("decided_at")?),
-        state,
+fn show(decision: Decision, resolution: Option<Resolution>, attempts: Option<Attempts>) -> PaymentRow {
+    let (canonical_digest, Action { principal, request, payment, .. }) = (decision.action.digest(), decision.action);
+    let charged = resolution.filter(|_| payment.is_metered()).map(|it| it.captured_units());
+    let (reserved, denial) = match decision.verdict {
+        Ok(reserved) => (Some(reserved), None),
+        Err(denial) => (None, Some(denial)),
+    };
+    let (code, denial_reason) = denial.unzip();
+    let value_of =
+        |it: &Reserved| Value { micros: charged.map_or(it.max_value.micros, |_| it.captured_micros), ..it.max_value };
+    let value = reserved.as_ref().map(value_of);
+    PaymentRow {
+        receipt_id: decision.id,
+        time: instant(decision.decided_at),
+        state: decision.state,
         issuer: principal.iss,
         agent: principal.sub,
-        target: row.get("target")?,
+        target: decision.target,
         tool: request.name,
-        task: row.get("task")?,
+        task: decision.task,
         network: payment.network,
         asset: payment.asset,
         payer: payment.payer,
         pay_to: payment.pay_to,
-        amount: payment.amount.to_string(),
-        value: None,
-        currency: None,
-        budgets: Vec::new(),
+        amount: charged.unwrap_or(payment.amount).to_string(),
+        max_amount: payment.is_metered().then(|| payment.amount.to_string()),
+        value: value.map(|it| it.decimal()),
+        currency: value.map(|it| it.currency),
+        nonce: reserved.as_ref().map(|it| it.nonce),
+        budgets: reserved.map(|it| it.budgets).unwrap_or_default(),
         valid_before: instant(payment.valid_before),
         canonical_digest,
-        nonce: row.get("nonce")?,
-        policy_version: row.get("policy_version")?,
-        rule: row.get("rule")?,
-        code: None,
-        reason: row.get("reason")?,
-        attempts: 0,
-        outcome: None,
-        transaction: row.get("transaction_hash")?,
-        resolved_at: row.get::<Option<u64>>("resolved_at")?.map(instant),
-        trace_id: row.get::<Option<Vec<u8>>>("trace")?.map(hex::encode),
-        approval_id: row.get("approval")?,
-    };
-    if state == State::Denied {
-        shown.code = Some(row.parsed("code")?);
-    } else {
-        let value = Value { currency: row.parsed("currency")?, micros: row.get("micros")? };
-        let attempts: Attempts = from_json(row, "attempts")?;
-        (shown.value, shown.currency) = (Some(value.decimal()), Some(value.currency));
-        shown.budgets = from_json(row, "charges")?;
-        (shown.attempts, shown.outcome, shown.reason) = (attempts.count, attempts.reported(), attempts.reason);
+        policy_version: decision.policy_version,
+        rule: decision.rule,
+        code,
+        attempts: attempts.as_ref().map_or(0, |it| it.count),
+        outcome: attempts.as_ref().and_then(Attempts::reported),
+        reason: denial_reason.or(attempts.and_then(|it| it.reason)),
+        transaction: resolution.and_then(|it| it.transaction()),
+        resolved_at: resolution.map(|it| instant(it.block_time)),
+        trace_id: decision.trace.map(hex::encode),
+        approval_id: decision.approval,
     }
-    Ok(shown)
 }

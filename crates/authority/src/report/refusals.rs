@@ -66,9 +66,9 @@ impl Counts {
     }
 
     fn add_denials(&mut self, tx: &mut Tx, edge: &Millis) -> Result<(), StoreError> {
-        let sql = "SELECT code, COUNT(*) FROM authority_payments
+        let sql = "SELECT code, COUNT(*) FROM authority_history
                    WHERE id >= $1 AND id < $2 AND state = 'denied' GROUP BY 1";
-        for row in tx.query(sql, params![first_id_at(edge.start), first_id_at(edge.end)])? {
+        for row in tx.query(sql, params![first_id_at(edge.start).to_bytes(), first_id_at(edge.end).to_bytes()])? {
             let code = row.parsed("code")?;
             self.add(refusing_role(code, "authority"), code, row.get(1)?);
         }

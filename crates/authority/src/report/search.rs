@@ -1,12 +1,15 @@
-//! Finds payments by reading indexes alone.
+//! Finds payments among the open holds, and by the indexes of the history.
+
+use std::cmp::Reverse;
 
 use alloy_primitives::{B128, B256};
 use bursar_receipt::{Code, ReceiptId};
-use bursar_store::{Conditions, Value};
+use bursar_store::{Conditions, StoreError, Tx, Value};
 use jiff::Timestamp;
 
 use super::{DEFAULT_LIMIT, State, period};
-use crate::ledger::{self, tag};
+use crate::ledger::decisions::{HISTORY, HOLDS};
+use crate::ledger::{self, receipt_id, tag};
 
 /// Which payments to show. A field that is `None` matches all.
 #[derive(Clone, Debug, Default)]
@@ -52,9 +55,8 @@ pub(super) enum Clue {
     Trace(B128),
 }
 
-const BY_TRANSACTION: &str = "SELECT id FROM authority_payments WHERE transaction_hash = ?";
-const BY_NONCE: &str = "SELECT id FROM authority_payments WHERE nonce = ?";
-const IS_TRACED: &str = "(trace = ? OR id IN (SELECT receipt FROM authority_retries WHERE trace = ?))";
+const BY_TRANSACTION: &str = "SELECT receipt FROM authority_postings WHERE transaction_hash = ?";
+const IS_TRACED: &str = "(trace = ? OR id IN (SELECT receipt FROM authority_retry_traces WHERE trace = ?))";
 const IS_NAMED: &str = "(agent_tag = ? OR target_tag = ? OR tool_tag = ? OR task_tag = ?)";
 
 impl Clue {
@@ -67,18 +69,32 @@ impl Clue {
 }
 
 impl PaymentFilter {
-    /// The query for the ids that match, newest first, and its parameters.
-    pub(super) fn query(&self) -> (String, Vec<Value>) {
-        let first_id_at = |time| ledger::first_id_at(period::millis(time));
+    /// The ids that match, newest first.
+    pub(super) fn find(&self, tx: &mut Tx) -> Result<Vec<ReceiptId>, StoreError> {
+        let mut ids = Vec::new();
+        for table in [HOLDS, HISTORY] {
+            let (sql, values) = self.query(table);
+            for row in tx.query(&sql, values)? {
+                ids.push(receipt_id(&row, "id")?);
+            }
+        }
+        ids.sort_unstable_by_key(|id| Reverse(*id));
+        ids.truncate(self.limit.unwrap_or(DEFAULT_LIMIT) as usize);
+        Ok(ids)
+    }
+
+    fn query(&self, table: &str) -> (String, Vec<Value>) {
+        let by_nonce = format!("SELECT id FROM {table} WHERE nonce = ?");
+        let first_id_at = |time| ledger::first_id_at(period::millis(time)).to_bytes();
         // No call has the trace id of zeroes, so text that is none finds nothing.
         let trace = self.trace.as_deref().map(|text| text.trim().parse::<B128>().unwrap_or_default());
         let mut only = Conditions::default();
-        only.add("id = ?", self.receipt.map(String::from))
+        only.add("id = ?", self.receipt.map(ReceiptId::to_bytes))
             .add("id >= ?", self.since.map(first_id_at))
             .add("id < ?", self.until.map(first_id_at))
-            .add("id < ?", self.before.map(String::from))
+            .add("id < ?", self.before.map(ReceiptId::to_bytes))
             .add(&format!("id IN ({BY_TRANSACTION})"), self.transaction)
-            .add(&format!("id IN ({BY_NONCE})"), self.nonce)
+            .add(&format!("id IN ({by_nonce})"), self.nonce)
             .add(IS_TRACED, trace)
             .add("state = ?", self.state.map(|state| state.to_string()))
             .add("code = ?", self.code.map(|code| code.to_string()))
@@ -88,11 +104,11 @@ impl PaymentFilter {
             .add("task_tag = ?", self.task.as_deref().map(tag));
         if let Some(text) = &self.search {
             match Clue::read(text) {
-                Some(Clue::Receipt(id)) => only.add("id = ?", Some(id.to_string())),
+                Some(Clue::Receipt(id)) => only.add("id = ?", Some(id.to_bytes())),
                 Some(Clue::Approval(id)) => {
-                    only.add("id IN (SELECT id FROM authority_payments WHERE approval = ?)", Some(id))
+                    only.add(&format!("id IN (SELECT id FROM {table} WHERE approval = ?)"), Some(id))
                 }
-                Some(Clue::Hash(hash)) => only.add(&format!("id IN ({BY_TRANSACTION} UNION {BY_NONCE})"), Some(hash)),
+                Some(Clue::Hash(hash)) => only.add(&format!("id IN ({BY_TRANSACTION} UNION {by_nonce})"), Some(hash)),
                 // A task's name is often a UUID, which can look the same.
                 Some(Clue::Trace(trace)) => {
                     let task = only.slot(tag(text));
@@ -102,9 +118,6 @@ impl PaymentFilter {
             };
         }
         let limit = only.slot(self.limit.unwrap_or(DEFAULT_LIMIT));
-        (
-            format!("SELECT id FROM authority_payments WHERE TRUE{} ORDER BY id DESC LIMIT {limit}", only.sql),
-            only.values,
-        )
+        (format!("SELECT id FROM {table} WHERE TRUE{} ORDER BY id DESC LIMIT {limit}", only.sql), only.values)
     }
 }

@@ -3,15 +3,13 @@
 use std::collections::BTreeMap;
 
 use bursar_money::{Currency, Value};
-use bursar_store::{Conditions, Store, StoreError, Tx};
+use bursar_store::{Conditions, Row, Store, StoreError, Tx};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{
-    HELD,
-    period::{self, DAY_MS, HOUR_MS, Millis},
-};
-use crate::ledger::{first_id_at, instant};
+use super::period::{self, DAY_MS, HOUR_MS, Millis};
+use crate::ledger::profiles::{Profile, Profiles};
+use crate::ledger::{first_id_at, instant, tag};
 
 /// The length of one row's period, in UTC.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, strum::Display, strum::EnumString)]
@@ -110,16 +108,24 @@ enum Source {
     Held,
 }
 
-/// By the step's first second, the key and the currency.
-fn sum(tx: &mut Tx, filter: &SpendingFilter) -> Result<BTreeMap<(u64, String, Currency), Sum>, StoreError> {
+/// A step's first second, a key and a currency.
+type Line = (u64, String, Currency);
+
+fn sum(tx: &mut Tx, filter: &SpendingFilter) -> Result<BTreeMap<Line, Sum>, StoreError> {
     let mut sums = BTreeMap::<_, Sum>::new();
     for (source, part) in parts(period::between(filter.since, filter.until), filter.step) {
-        let (sql, only) = query(filter, &source, &part);
-        for row in tx.query(&sql, only.values)? {
-            let sum = sums.entry((row.get(0)?, row.get(1)?, row.parsed("currency")?)).or_default();
-            let micros = if let Source::Held = source { &mut sum.held_micros } else { &mut sum.settled_micros };
-            *micros = micros.saturating_add(row.get(4)?);
-            sum.count += row.get::<u64>(3)?;
+        let lines = match source {
+            Source::Rollup(step_ms) => from_rollup(tx, filter, step_ms, &part)?,
+            Source::Settled => {
+                from_decisions(tx, filter, "authority_history WHERE state = 'settled'", "captured_micros", &part)?
+            }
+            Source::Held => from_decisions(tx, filter, "authority_holds WHERE TRUE", "max_micros", &part)?,
+        };
+        for (line, count, micros) in lines {
+            let sum = sums.entry(line).or_default();
+            let total = if let Source::Held = source { &mut sum.held_micros } else { &mut sum.settled_micros };
+            *total = total.saturating_add(micros);
+            sum.count += count;
         }
     }
     Ok(sums)
@@ -141,39 +147,67 @@ fn parts(period: Millis, step: Step) -> Vec<(Source, Millis)> {
     parts
 }
 
-fn query(filter: &SpendingFilter, source: &Source, part: &Millis) -> (String, Conditions) {
+fn from_rollup(
+    tx: &mut Tx,
+    filter: &SpendingFilter,
+    step_ms: u64,
+    part: &Millis,
+) -> Result<Vec<(Line, u64, u64)>, StoreError> {
     let mut only = Conditions::default();
-    let (first_id, end_id) = (Some(first_id_at(part.start)), Some(first_id_at(part.end)));
-    let (table, time, count) = match source {
-        Source::Rollup(step_ms) => {
-            only.add("start >= ?", Some(part.start / 1000)).add("start < ?", Some(part.end / 1000));
-            (format!("authority_spending WHERE step = {}", step_ms / 1000), "start", "SUM(payments)")
-        }
-        Source::Settled => {
-            only.add("id >= ?", first_id).add("id < ?", end_id);
-            ("authority_payments WHERE state = 'settled'".to_owned(), "decided_at", "COUNT(*)")
-        }
-        Source::Held => {
-            // `|| ''` keeps the planner on the index of held payments. By id it would read the whole period.
-            only.add("id || '' >= ?", first_id).add("id || '' < ?", end_id);
-            (format!("authority_payments WHERE {HELD}"), "decided_at", "COUNT(*)")
-        }
-    };
-    only.add("agent = ?", filter.agent.as_ref())
+    only.add("step = ?", Some(step_ms / 1000))
+        .add("start >= ?", Some(part.start / 1000))
+        .add("start < ?", Some(part.end / 1000))
+        .add("agent = ?", filter.agent.as_ref())
         .add("target = ?", filter.target.as_ref())
         .add("tool = ?", filter.tool.as_ref());
-    let key = match filter.by {
-        Dimension::Agent => "agent",
-        Dimension::Vendor => "target",
-        Dimension::Tool => "tool",
-    };
-    let step = filter.step.millis() / 1000;
+    let (step, key) = (filter.step.millis() / 1000, filter.by.pick("agent", "target", "tool"));
     let sql = format!(
-        "SELECT {time} / {step} * {step}, {key}, currency, CAST({count} AS BIGINT), CAST(SUM(micros) AS BIGINT)
-         FROM {table}{} GROUP BY 1, 2, 3",
+        "SELECT start / {step} * {step}, {key}, currency, CAST(SUM(payments) AS BIGINT), CAST(SUM(micros) AS BIGINT)
+         FROM authority_spending WHERE TRUE{} GROUP BY 1, 2, 3",
         only.sql
     );
-    (sql, only)
+    let read = |row: &Row| Ok(((row.get(0)?, row.get(1)?, row.parsed(2)?), row.get(3)?, row.get(4)?));
+    tx.query(&sql, only.values)?.iter().map(read).collect()
+}
+
+/// Sums the column `micros` over `rows`, which is a table and a condition.
+fn from_decisions(
+    tx: &mut Tx,
+    filter: &SpendingFilter,
+    rows: &str,
+    micros: &str,
+    part: &Millis,
+) -> Result<Vec<(Line, u64, u64)>, StoreError> {
+    let mut only = Conditions::default();
+    only.add("id >= ?", Some(first_id_at(part.start).to_bytes()))
+        .add("id < ?", Some(first_id_at(part.end).to_bytes()))
+        .add("agent_tag = ?", filter.agent.as_deref().map(tag))
+        .add("target_tag = ?", filter.target.as_deref().map(tag))
+        .add("tool_tag = ?", filter.tool.as_deref().map(tag));
+    let step = filter.step.millis() / 1000;
+    let sql = format!(
+        "SELECT decided_at / {step} * {step}, profile, COUNT(*), CAST(SUM({micros}) AS BIGINT) FROM {rows}{} GROUP BY 1, 2",
+        only.sql
+    );
+    let rows = tx.query(&sql, only.values)?;
+    let profiles = Profiles::of(tx, &rows)?;
+    let read = |row: &Row| {
+        let Profile { action, target, currency, .. } = profiles.get(row)?;
+        let currency = currency.ok_or_else(|| StoreError::corrupt("a permit has no currency"))?;
+        let key = filter.by.pick(&action.principal.sub, target, &action.request.name).to_owned();
+        Ok(((row.get(0)?, key, currency), row.get(2)?, row.get(3)?))
+    };
+    rows.iter().map(read).collect()
+}
+
+impl Dimension {
+    fn pick<'a>(self, agent: &'a str, vendor: &'a str, tool: &'a str) -> &'a str {
+        match self {
+            Self::Agent => agent,
+            Self::Vendor => vendor,
+            Self::Tool => tool,
+        }
+    }
 }
 
 impl Step {

@@ -2,7 +2,10 @@
 //!
 //! Flows come from logs, and balances from the token. The two are read apart, so that their agreeing is a check.
 
-use std::{collections::BTreeMap, convert::Infallible, fmt, str::FromStr};
+use std::collections::BTreeMap;
+use std::convert::Infallible;
+use std::fmt;
+use std::str::FromStr;
 
 use alloy_primitives::{Address, B256};
 use bursar_audit::BudgetKey;
@@ -12,12 +15,10 @@ use jiff::Timestamp;
 use serde::{Serialize, Serializer};
 
 use super::Month;
-use crate::ledger::{
-    from_json, instant,
-    months::{Line, Subject, TOTAL, budget_heading},
-    seconds, signed,
-    wallets::Wallet,
-};
+use crate::ledger::months::{Line, Subject, TOTAL, budget_heading};
+use crate::ledger::profiles::{Profile, Profiles};
+use crate::ledger::wallets::Wallet;
+use crate::ledger::{from_json, instant, seconds, signed};
 
 /// What a statement's lines are.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -230,13 +231,14 @@ fn lines(tx: &mut Tx, wallet: i64, month: Month, heading: &str) -> Result<(Line,
     for row in tx.query(sql, params![wallet, TOTAL, heading, month.0])? {
         add(&row.get::<String>("heading")?, &row.get::<String>("line_key")?, Line::read(&row)?);
     }
-    let sql = "SELECT agent, target, charges, amount_units, COUNT(*) FROM authority_payments
-               WHERE wallet = $1 AND due_at >= 0 AND decided_at < $2 GROUP BY 1, 2, 3, 4";
-    for row in tx.query(sql, params![wallet, seconds(month.next().start())])? {
-        let (agent, target): (String, String) = (row.get(0)?, row.get(1)?);
-        let keys: Vec<BudgetKey> = from_json(&row, "charges")?;
-        let held_units = signed(row.get::<u128>(3)?.saturating_mul(row.get::<u64>(4)?.into()));
-        for (under, key) in (Subject { agent: &agent, target: &target, keys: &keys }).lines() {
+    let sql =
+        "SELECT profile, max_units, COUNT(*) FROM authority_holds WHERE wallet = $1 AND decided_at < $2 GROUP BY 1, 2";
+    let held = tx.query(sql, params![wallet, seconds(month.next().start())])?;
+    let profiles = Profiles::of(tx, &held)?;
+    for row in &held {
+        let Profile { action, target, budgets, .. } = profiles.get(row)?;
+        let held_units = signed(row.get::<u128>(1)?.saturating_mul(row.get::<u64>(2)?.into()));
+        for (under, key) in (Subject { agent: &action.principal.sub, target, keys: budgets }).lines() {
             add(&under, key, Line { held_units, ..Line::default() });
         }
     }

@@ -23,12 +23,9 @@ pub async fn stories(store: &Store, id: &str) -> Result<Vec<Record>, StoreError>
         Some(_) => Vec::new(),
     };
     let filter = PaymentFilter { search: Some(id.to_owned()), limit: Some(u32::MAX), ..PaymentFilter::default() };
-    let (sql, values) = filter.query();
     store
         .read(move |tx| {
-            for row in tx.query(&sql, values)? {
-                subjects.push(row.get(0)?);
-            }
+            subjects.extend(filter.find(tx)?.into_iter().map(String::from));
             gather(tx, subjects)
         })
         .await

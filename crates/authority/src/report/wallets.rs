@@ -28,6 +28,12 @@ pub struct WalletRow {
     pub held: String,
     /// What is left for new payments.
     pub spendable: Option<String>,
+    /// What Permit2 may still take, as `bursar wallet allow` set it and payments have drawn on it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub allowance: Option<String>,
+    /// What is left of that for new payments.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub allowance_left: Option<String>,
     /// The last block whose logs have been read.
     pub scanned_block: Option<u64>,
 }
@@ -83,10 +89,12 @@ pub async fn wallets(store: &Store) -> Result<Vec<WalletRow>, StoreError> {
         network: wallet.key.network,
         asset: wallet.key.asset,
         payer: wallet.key.payer,
-        balance: wallet.balance.map(|balance| balance.latest_units.to_string()),
+        balance: wallet.balance.map(|balance| balance.tokens.latest_units.to_string()),
         balance_at: wallet.balance.map(|balance| instant(balance.at)),
         held: wallet.held_units.to_string(),
         spendable: wallet.spendable_units().map(|units| units.to_string()),
+        allowance: wallet.balance.and_then(|it| it.allowance).map(|it| it.latest_units.to_string()),
+        allowance_left: wallet.allowance_left().map(|units| units.to_string()),
         scanned_block: wallet.cursor.map(|cursor| cursor.number),
     };
     Ok(store.read(Wallet::all).await?.into_iter().map(show).collect())

@@ -8,7 +8,7 @@ use bursar_store::{StoreError, Tx};
 use super::cast::TREASURY;
 use crate::ledger::instant;
 use crate::ledger::resolve::{self, Stretch};
-use crate::ledger::wallets::{Balance, Wallet, WalletKey};
+use crate::ledger::wallets::{Balance, Reading, Wallet, WalletKey};
 
 const BLOCK_SECONDS: u64 = 2;
 
@@ -43,7 +43,11 @@ impl History {
     /// The work of one pass that reads up to `time`, and releases what has expired unpaid.
     pub fn pass(&mut self, time: u64) -> impl FnOnce(&mut Tx) -> Result<(), StoreError> + use<> {
         let (outflows, inflows) = (std::mem::take(&mut self.outflows), std::mem::take(&mut self.inflows));
-        let balance = Balance { final_units: self.balance_units, latest_units: self.balance_units, at: time };
+        let balance = Balance {
+            tokens: Reading { final_units: self.balance_units, latest_units: self.balance_units },
+            allowance: None,
+            at: time,
+        };
         let (key, head) = (self.wallet, block(time));
         move |tx| {
             let Wallet { id, cursor: from, .. } = Wallet::open(tx, key, time)?;

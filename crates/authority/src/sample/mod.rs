@@ -21,8 +21,9 @@ use self::chain::History;
 use crate::ask::{Agent, Ask};
 use crate::config::Procedure;
 use crate::control::{self, ControlError, Person};
-use crate::ledger::decide::{self, Ruling};
+use crate::ledger::decide;
 use crate::ledger::reports::{self, Heard};
+use crate::ledger::ruling::Ruling;
 use crate::ledger::wallets::WalletKey;
 use crate::ledger::{evidence, instant, seconds};
 

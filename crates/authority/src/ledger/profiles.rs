@@ -1,0 +1,64 @@
+//! What many decisions have in common, stored once under its hash.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use alloy_primitives::B256;
+use bursar_money::Currency;
+use bursar_receipt::{Action, BudgetKey};
+use bursar_store::{Row, StoreError, Tx, params};
+use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
+
+use super::totals::TotalKey;
+use super::{from_json, to_json};
+
+/// Who bought what from whom, and under which budgets.
+#[derive(Serialize, Deserialize)]
+pub struct Profile {
+    /// With zeros for the digest of the arguments, the amount and the end of the validity, which differ each time.
+    pub action: Action,
+    pub target: String,
+    pub policy_version: String,
+    pub rule: Option<String>,
+    /// `None` for a denial.
+    pub currency: Option<Currency>,
+    pub budgets: Vec<BudgetKey>,
+    pub totals: BTreeSet<TotalKey>,
+    pub claims: Option<B256>,
+}
+
+/// Profiles that are to be stored.
+#[derive(Default)]
+pub struct NewProfiles(BTreeMap<B256, String>);
+
+/// Profiles that have been read.
+pub struct Profiles(BTreeMap<B256, Profile>);
+
+impl NewProfiles {
+    /// Gives the digest that the profile is stored under.
+    pub fn add(&mut self, profile: &Profile) -> B256 {
+        let json = to_json(profile);
+        let digest = B256::new(Sha256::digest(&json).into());
+        self.0.insert(digest, json);
+        digest
+    }
+
+    pub fn save(self, tx: &mut Tx) -> Result<(), StoreError> {
+        let sql = "INSERT INTO authority_profiles (digest, profile) VALUES ($1, $2) ON CONFLICT DO NOTHING";
+        tx.execute_many(sql, self.0.into_iter().map(|(digest, json)| params![digest, json])).map(drop)
+    }
+}
+
+impl Profiles {
+    /// Reads those that the rows name in their column `profile`.
+    pub fn of(tx: &mut Tx, rows: &[Row]) -> Result<Self, StoreError> {
+        let digests = rows.iter().map(|row| row.get("profile")).collect::<Result<BTreeSet<B256>, _>>()?;
+        let rows =
+            tx.query_in("SELECT digest, profile FROM authority_profiles WHERE digest IN ({keys})", &[], digests)?;
+        rows.iter().map(|row| Ok((row.get("digest")?, from_json(row, "profile")?))).collect::<Result<_, _>>().map(Self)
+    }
+
+    pub fn get(&self, row: &Row) -> Result<&Profile, StoreError> {
+        self.0.get(&row.get::<B256>("profile")?).ok_or_else(|| StoreError::corrupt("a decision's profile is missing"))
+    }
+}
