@@ -13,7 +13,7 @@ use crate::failure::mistake;
 use crate::reports::balance;
 use crate::terminal::{inert, say};
 
-/// Reports every mistake in the configuration at once
+/// Reports the mistakes in the configuration
 #[derive(clap::Args)]
 pub(crate) struct Args {
     /// Also try the databases, upstreams, facilitator, JWKS, chain ids, token domains and balances

@@ -1,30 +1,25 @@
 //! One YAML file: its typed contents, and the line that each problem belongs to.
 
 use std::{
-    cell::RefCell,
     collections::{BTreeMap, BTreeSet},
     path::{Path, PathBuf},
 };
 
-use serde::de::DeserializeOwned;
+use serde::de::{DeserializeOwned, Deserializer, value::MapDeserializer};
 
 use crate::{
-    decode::{Cursor, Pass},
     environment,
-    problems::{Problem, Problems, is_under, join},
-    tree::{self, Node},
+    problems::{Problem, Problems},
+    values::{self, Setting, Source},
+    yaml::{self, Node, Value},
 };
 
 /// A file that has been read, and what was wrong with its form.
-#[derive(Debug)]
 pub struct Document {
     file: PathBuf,
-    lines: BTreeMap<String, usize>,
-    /// Values that could not be read and were left out.
-    wrong: BTreeSet<String>,
+    root: Option<Node>,
     problems: Problems,
     files: BTreeMap<String, PathBuf>,
-    variables: BTreeSet<String>,
 }
 
 /// Reads settings from text, with relative paths starting at the working folder.
@@ -36,21 +31,15 @@ pub fn parse<T: DeserializeOwned>(yaml: &str) -> Result<T, Problems> {
 }
 
 impl Document {
-    /// Reads `yaml`, the contents of `file`. The settings lack whatever was wrong, so that the rest can still be
-    /// checked: use them only if [`Document::report`] then finds nothing.
+    /// Reads `yaml`, the contents of `file`. A top-level section that has a mistake is left out of the settings, so use
+    /// them only if [`Document::report`] finds nothing.
     pub fn parse<T: DeserializeOwned>(file: &Path, yaml: &str) -> (Self, Option<T>) {
+        let yaml = yaml.trim_start_matches('\u{feff}');
+        let source = Source { yaml, folder: file.parent().unwrap_or(Path::new("")), files: Default::default() };
         let mut problems = Problems::default();
-        let (root, lines) = tree::build(yaml, &mut problems).unzip();
-        let mut document = Self {
-            file: file.to_owned(),
-            lines: lines.unwrap_or_default(),
-            wrong: BTreeSet::new(),
-            problems,
-            files: BTreeMap::new(),
-            variables: root.iter().flat_map(variables_in).collect(),
-        };
-        let settings = root.and_then(|root| document.decode(&root));
-        (document, settings)
+        let root = yaml::load(yaml).map_err(|problem| problems.push(problem)).ok();
+        let settings = root.as_ref().and_then(|root| deserialize_sections(root, &source, &mut problems));
+        (Self { file: file.to_owned(), root, problems, files: source.files.into_inner() }, settings)
     }
 
     /// Every file and folder that the settings name, read or not, each with its key, such as `signer.key.file`.
@@ -60,65 +49,63 @@ impl Document {
 
     /// The environment variables that the settings use, as `${NAME}`.
     pub fn variables(&self) -> impl Iterator<Item = &str> {
-        self.variables.iter().map(String::as_str)
+        self.root.iter().flat_map(variables_in).collect::<BTreeSet<_>>().into_iter()
     }
 
-    /// The file's own problems and `later` ones as `file:line: key: message`, in the order of the file.
+    /// The problems with the file's form, as `file:line: key: message` in the order of the file. If there are none,
+    /// the `later` ones, which were found in its settings. Otherwise those could be about a section that was left out.
     pub fn report(&self, later: &Problems) -> Vec<String> {
-        // A complaint about a value that was left out would only repeat why it was.
-        let stands = |later: &&Problem| {
-            !self.wrong.iter().any(|wrong| is_under(&later.path, wrong) || is_under(wrong, &later.path))
-        };
-        let all = self.problems.iter().chain(later.iter().filter(|later| later.path.is_empty() || stands(later)));
-        let mut placed: Vec<_> = all.map(|problem| (problem.line.or(self.line_of(&problem.path)), problem)).collect();
-        placed.sort_by_key(|(line, _)| *line);
+        let problems = if self.problems.is_empty() { later } else { &self.problems };
+        let line_of =
+            |problem: &Problem| problem.line.or_else(|| Some(self.root.as_ref()?.nearest(&problem.path)?.line));
+        let mut located: Vec<_> = problems.iter().map(|problem| (line_of(problem), problem)).collect();
+        located.sort_by_key(|(line, _)| *line);
         let file = self.file.display();
         let show = |(line, problem)| match line {
             Some(line) => format!("{file}:{line}: {problem}"),
             None => format!("{file}: {problem}"),
         };
-        placed.into_iter().map(show).collect()
-    }
-
-    /// Serde stops at its first error, so each pass leaves one more wrong value out until the rest reads.
-    fn decode<T: DeserializeOwned>(&mut self, root: &Node) -> Option<T> {
-        loop {
-            let pass = Pass {
-                folder: self.file.parent().unwrap_or(Path::new("")),
-                wrong: &self.wrong,
-                meant: RefCell::default(),
-                problems: RefCell::new(&mut self.problems),
-                files: RefCell::new(&mut self.files),
-            };
-            let error = match T::deserialize(Cursor { node: root, path: String::new(), pass: &pass }) {
-                Ok(settings) => return Some(settings),
-                Err(error) => error,
-            };
-            let path = error.path.unwrap_or_default();
-            let explained = match error.missing.map(|key| join(&path, key)) {
-                Some(key) => self.wrong.contains(&key) || pass.meant.borrow().contains(&key),
-                None => self.wrong.iter().any(|wrong| is_under(wrong, &path)),
-            };
-            if !explained {
-                self.problems.add(&path, error.message);
-            }
-            if path.is_empty() || !self.wrong.insert(path) {
-                return None;
-            }
-        }
-    }
-
-    /// The line of `path`, or of the nearest key above it that the file has.
-    fn line_of(&self, path: &str) -> Option<usize> {
-        self.lines.iter().rfind(|(known, _)| is_under(path, known)).map(|(_, line)| *line)
+        located.into_iter().map(show).collect()
     }
 }
 
-fn variables_in(node: &Node) -> Vec<String> {
-    match node {
-        Node::Empty => Vec::new(),
-        Node::Scalar { text, .. } => environment::names(text).map(str::to_owned).collect(),
-        Node::List(items) => items.iter().flat_map(variables_in).collect(),
-        Node::Map(entries) => entries.iter().flat_map(|(_, value)| variables_in(value)).collect(),
+/// Serde stops at its first error. So after one, each top-level section is tried alone, to find the first in each.
+fn deserialize_sections<T: DeserializeOwned>(root: &Node, source: &Source, problems: &mut Problems) -> Option<T> {
+    let whole = || Setting { node: root, path: String::new(), source };
+    let first = match deserialize(whole(), root) {
+        Ok(settings) => return Some(settings),
+        Err(problem) => problem,
+    };
+    problems.push(first);
+    let Value::Map(_) = root.value else { return None };
+    let mut good = Vec::new();
+    for (key, section) in whole().children() {
+        match deserialize::<T>(MapDeserializer::new([(key.as_str(), section.clone())].into_iter()), root) {
+            // An error with no path only says that another section is missing.
+            Err(problem) if !problem.path.is_empty() => problems.push(problem),
+            _ => good.push((key, section)),
+        }
+    }
+    deserialize(MapDeserializer::new(good.into_iter()), root).ok()
+}
+
+fn deserialize<'de, T: DeserializeOwned>(
+    settings: impl Deserializer<'de, Error = values::Error>,
+    root: &Node,
+) -> Result<T, Problem> {
+    serde_path_to_error::deserialize(settings).map_err(|error| {
+        let path = error.path().iter().next().map(|_| error.path().to_string()).unwrap_or_default();
+        let mut message = error.into_inner().to_string();
+        if let Value::Text(written) = &root.nearest(&path).unwrap_or(root).value {
+            message = environment::redact(message, written);
+        }
+        Problem { path, line: None, message }
+    })
+}
+
+fn variables_in(node: &Node) -> Vec<&str> {
+    match &node.value {
+        Value::Text(text) => environment::names(text).collect(),
+        _ => node.children().flat_map(|(_, child)| variables_in(child)).collect(),
     }
 }

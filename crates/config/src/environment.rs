@@ -29,3 +29,12 @@ pub(crate) fn names(text: &str) -> impl Iterator<Item = &str> {
     let starts = text.match_indices("${").filter(|(at, _)| !text[..*at].ends_with('$'));
     starts.filter_map(|(at, mark)| Some(text[at + mark.len()..].split_once('}')?.0))
 }
+
+/// Puts `${NAME}` back wherever `message` quotes a value that `written` took from the environment, since it may be a
+/// secret.
+pub(crate) fn redact(message: String, written: &str) -> String {
+    names(written).fold(message, |message, name| match std::env::var(name).as_deref().map(str::trim) {
+        Ok(value) if !value.is_empty() => message.replace(value, &format!("${{{name}}}")),
+        _ => message,
+    })
+}

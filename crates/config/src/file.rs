@@ -34,7 +34,7 @@ impl FilePath {
     /// The file's text, without the byte-order mark that some editors add.
     pub fn read(&self) -> Result<String, FileError> {
         let text = std::fs::read(&self.0).and_then(utf8);
-        crate::sources::note(&self.0, text.as_deref().ok());
+        crate::sources::record_read(&self.0, text.as_deref().ok());
         let text = text.map_err(|cause| FileError { path: self.0.clone(), cause })?;
         Ok(text.trim_start_matches('\u{feff}').to_owned())
     }
@@ -68,5 +68,5 @@ fn utf8(bytes: Vec<u8>) -> io::Result<String> {
     })
 }
 
-/// The serde name of [`FilePath`], by which the decoder knows to prefix the folder.
-pub(crate) const RELATIVE_TO_FOLDER: &str = "FilePath";
+/// The serde name of [`FilePath`], by which the deserializer knows to put the folder before it.
+pub(crate) const SERDE_NAME: &str = "FilePath";

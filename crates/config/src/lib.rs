@@ -1,19 +1,18 @@
-//! Reads YAML settings and reports every problem with its place.
+//! Reads YAML settings and reports each problem with its file and line.
 //!
 //! A [`Document`] keeps each value's line and its text as written, so an unquoted address or `0.10` is never taken
 //! for a number on the way to the type that wants it.
 
-mod decode;
 mod document;
 mod environment;
 mod file;
-mod pasted;
 mod problems;
 mod quantity;
 mod secret;
 mod sources;
-mod tree;
 mod url;
+mod values;
+mod yaml;
 
 pub use document::{Document, parse};
 pub use file::{FileError, FilePath, FileSource};

@@ -14,9 +14,9 @@ pub struct Problems {
 pub struct Problem {
     /// The key, such as `paywall.accepts[0].payTo`. Empty for the file as a whole.
     pub path: String,
-    /// The line, where the path alone cannot give it.
+    /// The line of a YAML syntax error, which has no path. Other lines are looked up by the path.
     pub line: Option<usize>,
-    /// What is wrong and how to mend it.
+    /// What is wrong and how to fix it.
     pub message: String,
 }
 

@@ -16,7 +16,7 @@ pub struct Span(pub Duration);
 pub struct ByteSize(pub usize);
 
 impl Span {
-    /// So many seconds.
+    /// A number of seconds.
     pub const fn from_secs(seconds: u64) -> Self {
         Self(Duration::from_secs(seconds))
     }
@@ -32,13 +32,13 @@ impl FromStr for Span {
 
     fn from_str(text: &str) -> Result<Self, String> {
         // Short enough that adding it to any clock cannot overflow.
-        const LONGEST: Duration = Duration::from_secs(100 * 366 * 86_400);
+        const MAX: Duration = Duration::from_secs(100 * 366 * 86_400);
         // The library reads `5M` as five months, which nobody who wrote it for a payment's validity meant.
         if text.split(|letter: char| !letter.is_alphabetic()).any(|unit| unit == "M") {
             return Err(format!("`{text}` could be minutes or months; write `m` for minutes, or count in days"));
         }
         match humantime::parse_duration(text.trim()) {
-            Ok(duration) if duration <= LONGEST => Ok(Self(duration)),
+            Ok(duration) if duration <= MAX => Ok(Self(duration)),
             Ok(_) => Err(format!("`{text}` is longer than a hundred years")),
             Err(_) => Err(format!("`{text}` is not a length of time; write it with a unit, like 30s, 5m, 24h or 30d")),
         }
@@ -66,12 +66,12 @@ impl fmt::Display for Span {
 }
 
 impl ByteSize {
-    /// So many times 1,024 bytes.
+    /// A number of KiB.
     pub const fn kib(count: usize) -> Self {
         Self(count << 10)
     }
 
-    /// So many times 1,024 KiB.
+    /// A number of MiB.
     pub const fn mib(count: usize) -> Self {
         Self(count << 20)
     }

@@ -16,7 +16,7 @@ use crate::{FileError, FilePath, FileSource};
 pub enum Secret {
     /// Kept in a file, which is read only by the role that needs it.
     File(FilePath),
-    /// Given by the environment, or in place.
+    /// Taken from the environment, or written in the file itself.
     Text(SecretString),
 }
 
@@ -33,7 +33,7 @@ impl Secret {
 
 impl<'de> Deserialize<'de> for Secret {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_any(EitherForm)
+        deserializer.deserialize_any(SecretVisitor)
     }
 }
 
@@ -50,9 +50,9 @@ impl JsonSchema for Secret {
     }
 }
 
-struct EitherForm;
+struct SecretVisitor;
 
-impl<'de> Visitor<'de> for EitherForm {
+impl<'de> Visitor<'de> for SecretVisitor {
     type Value = Secret;
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

@@ -7,7 +7,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-/// Files, each with a fingerprint of what it held. Content is compared because times miss a swapped symbolic link.
+/// Files, each with a hash of its content. Modification times would miss a symbolic link that was swapped.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Sources(BTreeMap<PathBuf, u64>);
 
@@ -24,14 +24,14 @@ impl Sources {
         Self(self.0.keys().map(read).collect())
     }
 
-    /// Whether each file that both name held the same.
+    /// Whether every file that is in both had the same content in both.
     pub fn agrees_with(&self, other: &Self) -> bool {
         self.0.iter().all(|(path, held)| other.0.get(path).is_none_or(|other| other == held))
     }
 }
 
-/// Notes what a read gave. A pipe is left out, since it cannot be read twice.
-pub(crate) fn note(path: &Path, text: Option<&str>) {
+/// Adds a file to the recording, if one is running. `text` is `None` if it could not be read. A pipe is left out, since it cannot be read twice.
+pub(crate) fn record_read(path: &Path, text: Option<&str>) {
     RECORDING.with_borrow_mut(|recording| {
         if let Some(Sources(files)) = recording.as_mut().filter(|_| text.is_none() || path.is_file()) {
             files.entry(path.to_owned()).or_insert(fingerprint(text));

@@ -3,32 +3,40 @@
 use crate::site::Site;
 
 #[tokio::test]
-async fn every_mistake_is_reported_at_once_with_its_file_and_line() {
+async fn the_mistakes_of_several_sections_are_reported_at_once_with_their_file_and_line() {
     let site = Site::new().await;
-    let edits = [
+    let clean = site.read("bursar.yaml");
+    site.edit("policy.yaml", "window: day", "window: daily");
+    let of_form = [
         ("maxTimeoutSeconds: 60", "maxTimeoutSecond: 60", "`maxTimeoutSeconds`"),
-        ("report.*: $0.02", "report.*: 0.02", "`$0.02` for dollars"),
+        ("maxPerDay: $50", "maxPerDay: 0.02", "`$0.02` for dollars"),
+    ];
+    let of_meaning = [
         ("key: { file: keys/relayer.key }", "key: { file: keys/relay.key }", "cannot read keys/relay.key"),
         ("maxPerDay: $50", "maxPerDay: 50 EUR", "50"),
     ];
-    edits.iter().for_each(|(from, to, _)| site.edit("bursar.yaml", from, to));
-    site.edit("policy.yaml", "window: day", "window: daily");
+    for edits in [of_form, of_meaning] {
+        site.write("bursar.yaml", &clean);
+        edits.iter().for_each(|(from, to, _)| site.edit("bursar.yaml", from, to));
 
-    let check = site.run(&["check"]);
+        let check = site.run(&["check"]);
 
-    assert_eq!(check.status, 2);
-    for (_, wrong, cause) in edits {
-        let place = format!(
-            "bursar.yaml:{}: ",
-            site.read("bursar.yaml").lines().position(|line| line.contains(wrong)).unwrap() + 1
-        );
-        assert!(
-            check.err.lines().any(|line| line.starts_with(&place) && line.contains(cause)),
-            "{wrong}: {}",
-            check.err
-        );
+        assert_eq!(check.status, 2);
+        for (_, wrong, cause) in edits {
+            let line = site.read("bursar.yaml").lines().position(|line| line.contains(wrong)).unwrap() + 1;
+            let names_it = |it: &str| it.starts_with(&format!("bursar.yaml:{line}: ")) && it.contains(cause);
+            assert!(check.err.lines().any(names_it), "{wrong}: {}", check.err);
+        }
+        assert_eq!(check.err.contains("policy.yaml:20: "), edits == of_meaning, "{}", check.err);
     }
-    assert!(check.err.contains("policy.yaml:20: "), "{}", check.err);
+}
+
+#[tokio::test]
+async fn an_empty_authentication_block_is_a_mistake_and_does_not_switch_authentication_off() {
+    let site = Site::new().await;
+    site.edit("bursar.yaml", "\npaywall:\n", "\npaywall:\n  policies:\n    mcpAuthentication:\n");
+    let check = site.run(&["check"]);
+    assert!(check.status == 2 && check.err.contains("paywall.policies.mcpAuthentication"), "{check:?}");
 }
 
 #[tokio::test]
@@ -105,9 +113,9 @@ async fn online_it_names_what_does_not_answer_and_an_empty_wallet() {
 }
 
 #[tokio::test]
-async fn a_no_break_space_pasted_from_a_page_is_named() {
+async fn a_no_break_space_after_a_key_is_refused() {
     let site = Site::new().await;
     site.edit("bursar.yaml", "dataDir: data", "dataDir:\u{a0}data");
     let check = site.run(&["check"]);
-    assert!(check.status == 2 && check.err.contains("line 3 has a special space (U+00A0)"), "{check:?}");
+    assert!(check.status == 2 && check.err.starts_with("bursar: bursar.yaml:"), "{check:?}");
 }

@@ -29,7 +29,7 @@ async fn a_purchase_costs_the_same_with_every_file_saved_on_windows_and_typed_lo
 async fn what_could_be_misread_is_refused_with_its_file_line_and_cause() {
     let site = Site::new().await;
     for (file, from, to, cause) in [
-        ("bursar.yaml", "report.*: $0.02", "“report.*”: $0.02", "quotation mark"),
+        ("bursar.yaml", "report.*: $0.02", "“report.*”: $0.02", "U+201C"),
         ("bursar.yaml", "report.*: $0.02", "\u{a0}report.*: $0.02", "U+00A0"),
         ("bursar.yaml", "report.*: $0.02", "report.*\u{200b}: $0.02", "U+200B"),
         ("bursar.yaml", "report.*: $0.02", "report.*: 0,02 USDC", "a point for decimals"),

@@ -6,6 +6,7 @@ use std::fmt;
 use bursar_config::{Problems, Span};
 use bursar_money::Amount;
 use bursar_rules::{Expression, Purpose};
+use bursar_wire::is_invisible;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::de::value::MapAccessDeserializer;
 use serde::de::{self, MapAccess, Visitor};
@@ -55,6 +56,10 @@ struct Details {
 impl PriceConfig {
     /// `None` if the tool is free, or if a problem was recorded.
     pub(crate) fn resolve(&self, name: &str, offers: &[Offer], problems: &mut Problems) -> Option<Price> {
+        if let Some(stray) = stray_character(name) {
+            let code = u32::from(stray);
+            problems.add("", format!("this key has a stray character (U+{code:04X}), so nothing would match it"));
+        }
         let details = self.0.as_ref()?;
         if details.description.as_ref().is_some_and(|text| text.chars().count() > MAX_DESCRIPTION_CHARACTERS) {
             problems.add("description", format!("this is longer than {MAX_DESCRIPTION_CHARACTERS} characters"));
@@ -114,6 +119,12 @@ fn check_amount(key: &str, amount: &Amount, offers: &[Offer], problems: &mut Pro
     if exact && assets.len() > 1 {
         problems.check(key, amount.value_in(&assets));
     }
+}
+
+/// What pasting from a page leaves in a name. The tool that was meant would be sold at the price of `"*"`.
+fn stray_character(name: &str) -> Option<char> {
+    let is_stray = |it: &char| is_invisible(*it) || (it.is_whitespace() && *it != ' ') || "“”„‘’‚«»‹›".contains(*it);
+    name.chars().find(is_stray).or((name.trim() != name).then_some(' '))
 }
 
 impl<'de> Deserialize<'de> for PriceConfig {

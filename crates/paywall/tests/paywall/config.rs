@@ -28,6 +28,19 @@ async fn every_problem_is_reported_under_its_key() {
 }
 
 #[tokio::test]
+async fn a_price_under_a_key_that_could_name_no_tool_is_refused() {
+    let mut world = World::new().await;
+    for key in [" report", "report ", "report\t", "daily\u{a0}report", "rep\u{ad}ort", "report.*\u{200b}", "“report”"]
+    {
+        world.config["prices"] = json!({ key: "$1", "*": "free" });
+        let problems = world.settings().err().expect(key).to_string();
+        assert!(problems.starts_with(&format!("prices.{key}: this key has a stray character")), "{problems}");
+    }
+    world.config["prices"] = json!({ "Büro 東京": "$1", "*": "free" });
+    assert!(world.settings().is_ok());
+}
+
+#[tokio::test]
 async fn a_price_with_no_unit_is_refused_with_both_readings() {
     let mut world = World::new().await;
     world.config["prices"]["report"] = json!(20);
