@@ -70,11 +70,11 @@ impl BackendAuthConfig {
     pub fn resolve(&self, problems: &mut Problems) -> Option<BackendAuth> {
         let credential = match self {
             Self::Passthrough { location } => {
-                let (header, prefix) = place(location.as_ref(), problems)?;
+                let (header, prefix) = header_and_prefix(location.as_ref(), problems)?;
                 Credential::CallersToken { header, prefix }
             }
             Self::Key(KeyConfig { value, location }) => {
-                let (header, prefix) = place(location.as_ref(), problems)?;
+                let (header, prefix) = header_and_prefix(location.as_ref(), problems)?;
                 let key = problems.check("key", value.read())?;
                 let value = header_value(&prefix, &key).ok_or("the key is empty, or has more than one line");
                 Credential::Fixed(header, problems.check("key", value)?)
@@ -108,7 +108,7 @@ impl BackendAuth {
         }
     }
 
-    /// Whether there is one that does not depend on a caller.
+    /// Whether it is the role's own credential, and not the caller's token or none.
     pub fn is_own(&self) -> bool {
         !matches!(self.0, None | Some(Credential::CallersToken { .. }))
     }
@@ -117,11 +117,11 @@ impl BackendAuth {
         if let Some(Credential::Login(login)) = &self.0 { Some(login) } else { None }
     }
 
-    /// What keeps the tokens for `upstream`, if this is OAuth.
+    /// The token cache for `upstream`, if this is OAuth.
     pub fn bearer(&self, upstream: &HttpUrl) -> Option<Arc<Bearer>> {
         let bearer = Bearer::default();
         match self.0.as_ref()? {
-            Credential::ClientCredentials(credentials) => bearer.draw_from(credentials.source(upstream)),
+            Credential::ClientCredentials(credentials) => bearer.set_source(credentials.source(upstream)),
             Credential::Login(_) => {}
             _ => return None,
         }
@@ -129,7 +129,7 @@ impl BackendAuth {
     }
 }
 
-fn place(location: Option<&Location>, problems: &mut Problems) -> Option<(HeaderName, String)> {
+fn header_and_prefix(location: Option<&Location>, problems: &mut Problems) -> Option<(HeaderName, String)> {
     let Some(Location::Header { name, prefix }) = location else { return Some((AUTHORIZATION, "Bearer ".into())) };
     let header = name.parse().map_err(|_| format!("`{name}` is not a header's name"));
     Some((problems.check("", header)?, prefix.clone().unwrap_or_default()))
@@ -145,7 +145,7 @@ pub fn header_value(prefix: &str, secret: &SecretString) -> Option<HeaderValue> 
 
 impl<'de> Deserialize<'de> for KeyConfig {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_any(AloneOrPlaced)
+        deserializer.deserialize_any(KeyVisitor)
     }
 }
 
@@ -170,9 +170,9 @@ struct KeyFields {
     location: Option<Location>,
 }
 
-struct AloneOrPlaced;
+struct KeyVisitor;
 
-impl<'de> Visitor<'de> for AloneOrPlaced {
+impl<'de> Visitor<'de> for KeyVisitor {
     type Value = KeyConfig;
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

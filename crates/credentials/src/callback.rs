@@ -1,4 +1,4 @@
-//! The browser's way back: a listener on loopback, and the checks on what arrives there.
+//! The OAuth redirect: a listener on loopback, and the checks on what arrives there.
 
 use std::net::SocketAddr;
 
@@ -13,20 +13,20 @@ use tokio::sync::{mpsc, oneshot};
 use url::form_urlencoded;
 
 /// A request at the redirect URI. The browser waits for its answer.
-pub struct Visit {
+pub struct CallbackRequest {
     pub query: String,
     answer: oneshot::Sender<(StatusCode, String)>,
 }
 
 /// What an authorization response must match.
-pub struct Expected {
+pub struct ExpectedCallback {
     pub state: String,
     pub issuer: String,
     pub issuer_sends_iss: bool,
 }
 
 /// Listens until the host stops. Returns the redirect URI, with its port if that was left to the system.
-pub async fn listen(configured: &HttpUrl, host: &Host) -> Result<(HttpUrl, mpsc::Receiver<Visit>), String> {
+pub async fn listen(configured: &HttpUrl, host: &Host) -> Result<(HttpUrl, mpsc::Receiver<CallbackRequest>), String> {
     let ip = match configured.host() {
         Some(url::Host::Ipv4(ip)) => ip.into(),
         Some(url::Host::Ipv6(ip)) => ip.into(),
@@ -38,26 +38,26 @@ pub async fn listen(configured: &HttpUrl, host: &Host) -> Result<(HttpUrl, mpsc:
     let mut redirect = (**configured).clone();
     redirect.set_port(listener.url().parse::<HttpUrl>()?.port()).expect("an HTTP URL can have a port");
 
-    let (sender, visits) = mpsc::channel(8);
-    let visit = async move |RawQuery(query): RawQuery| {
+    let (sender, callbacks) = mpsc::channel(8);
+    let request = async move |RawQuery(query): RawQuery| {
         let (answer, answered) = oneshot::channel();
-        let _ = sender.send(Visit { query: query.unwrap_or_default(), answer }).await;
+        let _ = sender.send(CallbackRequest { query: query.unwrap_or_default(), answer }).await;
         let (status, text) = answered.await.unwrap_or((StatusCode::GONE, "This sign-in is over.".into()));
         // Plain text, since it may quote the issuer.
         (status, [(CACHE_CONTROL.as_str(), "no-store"), ("x-content-type-options", "nosniff")], text)
     };
-    listener.serve(Router::new().fallback(visit), host);
-    Ok((redirect.as_str().parse()?, visits))
+    listener.serve(Router::new().fallback(request), host);
+    Ok((redirect.as_str().parse()?, callbacks))
 }
 
-impl Visit {
+impl CallbackRequest {
     pub fn answer(self, status: StatusCode, text: String) {
         let _ = self.answer.send((status, text));
     }
 }
 
-impl Expected {
-    /// The authorization code. `None` if the query is no answer to this sign-in, which then goes on waiting.
+impl ExpectedCallback {
+    /// The authorization code. `None` if the query does not belong to this sign-in, which then goes on waiting.
     pub fn code_in(&self, query: &str) -> Option<Result<String, String>> {
         let all = |name: &str| -> Vec<String> {
             form_urlencoded::parse(query.as_bytes()).filter(|(key, _)| key == name).map(|(_, it)| it.into()).collect()

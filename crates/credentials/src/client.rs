@@ -7,12 +7,12 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use crate::Target;
-use crate::oauth::{ClientAuth, Grant, PATIENCE, Registration, ServerMetadata, TokenError, Tokens};
-use crate::vault::Record;
+use crate::oauth::{ClientAuth, Grant, ISSUER_TIMEOUT, Registration, ServerMetadata, TokenError, Tokens};
+use crate::record::SignInRecord;
 
 /// A client's id, and the secret that it was given if it registered itself.
 #[derive(Deserialize)]
-pub(crate) struct Identity {
+pub(crate) struct ClientIdentity {
     pub client_id: String,
     pub client_secret: Option<String>,
     token_endpoint_auth_method: Option<String>,
@@ -30,9 +30,14 @@ pub fn metadata_document(target: &Target) -> Result<Value, String> {
     Ok(document)
 }
 
-impl Identity {
-    /// In MCP's order of preference.
-    pub async fn at(server: &ServerMetadata, target: &Target, redirect: &HttpUrl, host: &Host) -> Result<Self, String> {
+impl ClientIdentity {
+    /// Uses the configured client, or else registers one, which is MCP's order of preference.
+    pub async fn resolve(
+        server: &ServerMetadata,
+        target: &Target,
+        redirect: &HttpUrl,
+        host: &Host,
+    ) -> Result<Self, String> {
         let (login, issuer) = (&target.login, &server.issuer);
         let register = "register a client there, and give `login` its `clientId` and `issuer`";
         let reads_documents = server.client_id_metadata_document_supported == Some(true);
@@ -43,8 +48,9 @@ impl Identity {
             (Some(id), _) => Ok(Self { client_id: id.clone(), client_secret: None, token_endpoint_auth_method: None }),
             (None, Some(endpoint)) => {
                 let (client, description) = (target.issuer_client(host), description(redirect));
-                let registered = client.post_json(endpoint.as_str(), None, &description, PATIENCE).await;
-                registered.map_err(|error| format!("{issuer} did not register a client: {}; {register}", said(&error)))
+                let registered = client.post_json(endpoint.as_str(), None, &description, ISSUER_TIMEOUT).await;
+                registered
+                    .map_err(|error| format!("{issuer} did not register a client: {}; {register}", describe(&error)))
             }
             (None, None) if reads_documents => Err(format!(
                 "{issuer} needs a `login.clientId`: the URL of a Client ID Metadata Document, or {register}"
@@ -62,10 +68,10 @@ impl Identity {
     }
 }
 
-/// Asks the token endpoint of a sign-in. The caller has checked that it is with the configured issuer and client.
+/// Requests tokens for a sign-in. The caller has checked that its issuer and client are the configured ones.
 pub(crate) async fn request(
     target: &Target,
-    record: &Record,
+    record: &SignInRecord,
     grant: Grant<'_>,
     host: &Host,
 ) -> Result<Tokens, TokenError> {
@@ -79,7 +85,7 @@ pub(crate) async fn request(
     registration.request(grant, &parameters, &target.issuer_client(host), host.clock.now()).await
 }
 
-/// A public client on the operator's own machine, in the words of RFC 7591.
+/// The RFC 7591 metadata of a public client on the operator's own machine.
 fn description(redirect: &HttpUrl) -> Value {
     json!({
         "client_name": "Bursar",
@@ -91,7 +97,7 @@ fn description(redirect: &HttpUrl) -> Value {
     })
 }
 
-fn said(error: &CallError) -> String {
+fn describe(error: &CallError) -> String {
     match error {
         CallError::Status(_, body) => format!("it {error}, {}", excerpt(&String::from_utf8_lossy(body), 300)),
         // The parser's own words might quote a secret.

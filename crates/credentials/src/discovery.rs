@@ -9,10 +9,10 @@ use http::{HeaderMap, Request};
 use serde::Deserialize;
 
 use crate::Target;
-use crate::oauth::{Issuer, PATIENCE, confidential};
+use crate::oauth::{ISSUER_TIMEOUT, Issuer, check_secure_url};
 
 /// Where to sign in, and what to ask for.
-pub struct Demand {
+pub struct SignInRequirements {
     pub issuer: Issuer,
     pub resource: String,
     pub scopes: Vec<String>,
@@ -25,12 +25,12 @@ struct ResourceMetadata {
     scopes_supported: Option<Vec<String>>,
 }
 
-impl Demand {
-    /// The vendor's word, as far as the configuration allows it.
+impl SignInRequirements {
+    /// Asks the vendor. What the configuration sets overrides or limits its answer.
     pub async fn of(target: &Target, ping: Request<Bytes>, host: &Host) -> Result<Self, String> {
         let (login, vendor, client) = (&target.login, &target.url, target.vendor_client(host));
-        confidential(vendor, vendor)?;
-        let answer = client.send(ping, PATIENCE).await;
+        check_secure_url(vendor, vendor)?;
+        let answer = client.send(ping, ISSUER_TIMEOUT).await;
         let challenge =
             answer.map_err(|error| format!("cannot reach {}: {error}", vendor.site()))?.into_parts().0.headers;
         let metadata = ResourceMetadata::find(vendor, parameter(&challenge, "resource_metadata"), &client).await?;
@@ -45,7 +45,7 @@ impl Demand {
         };
         let resource = match (&login.resource, &metadata) {
             (Some(configured), _) => configured.clone(),
-            (None, Some(metadata)) => metadata.own_name(vendor)?,
+            (None, Some(metadata)) => metadata.checked_resource(vendor)?,
             (None, None) => vendor.site() + vendor.path().trim_end_matches('/'),
         };
         let challenged = || Some(parameter(&challenge, "scope")?.split_whitespace().map(String::from).collect());
@@ -59,15 +59,15 @@ impl ResourceMetadata {
         let unreadable = |place: &str, error| format!("cannot read the vendor's metadata at {place}: {error}");
         if let Some(place) = named {
             let url: HttpUrl = place.parse().map_err(|why| format!("the vendor's `resource_metadata`: {why}"))?;
-            confidential(&url, vendor)?;
+            check_secure_url(&url, vendor)?;
             return client
-                .get_json(url.as_str(), None, PATIENCE)
+                .get_json(url.as_str(), None, ISSUER_TIMEOUT)
                 .await
                 .map_err(|error| unreadable(url.as_str(), error));
         }
         for path in [vendor.path().trim_end_matches('/'), ""] {
             let place = format!("{}/.well-known/oauth-protected-resource{path}", vendor.site());
-            match client.get_json(&place, None, PATIENCE).await {
+            match client.get_json(&place, None, ISSUER_TIMEOUT).await {
                 Err(CallError::Status(..) | CallError::Json(_)) => {}
                 found => return found.map_err(|error| unreadable(&place, error)),
             }
@@ -86,14 +86,14 @@ impl ResourceMetadata {
             (None, Some(first)) => {
                 let issuer: Issuer =
                     first.parse().map_err(|why| format!("the vendor's issuer cannot be used: {why}"))?;
-                confidential(issuer.url(), vendor).map(|()| issuer)
+                check_secure_url(issuer.url(), vendor).map(|()| issuer)
             }
             (None, None) => Err("the vendor's metadata names no issuer".into()),
         }
     }
 
-    /// A vendor that could name any resource would be sent a token for another vendor.
-    fn own_name(&self, vendor: &HttpUrl) -> Result<String, String> {
+    /// The `resource` must cover the vendor's own URL. Otherwise it could ask for a token that is for another vendor.
+    fn checked_resource(&self, vendor: &HttpUrl) -> Result<String, String> {
         let covers = |resource: HttpUrl| {
             let rest = vendor.path().strip_prefix(resource.path().trim_end_matches('/'));
             resource.origin() == vendor.origin() && rest.is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))

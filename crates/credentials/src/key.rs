@@ -15,7 +15,7 @@ pub struct Config {
     pub key: Option<Secret>,
 }
 
-/// The key.
+/// Encrypts and decrypts stored sign-ins.
 pub struct Key(RandomizedNonceKey);
 
 impl Key {

@@ -1,8 +1,8 @@
 //! The credentials that a role shows its upstreams: fixed keys, OAuth tokens and stored sign-ins.
 //!
 //! A [`BackendAuth`] says which, and [`oauth`] gets the tokens.
-//! `bursar login` takes a [`Target`] through a [`SignIn`] and leaves the tokens in the [`Vault`]. Each gateway is
-//! [supplied](Vault::supply) from there, and one of them at a time refreshes what has run out.
+//! `bursar login` runs a [`SignIn`] for a [`Target`] and stores the tokens in the [`Vault`]. Each gateway
+//! [reads them](Vault::supply) from there, and one gateway at a time refreshes those that are about to expire.
 
 mod backend_auth;
 mod callback;
@@ -10,6 +10,7 @@ mod client;
 mod discovery;
 mod key;
 pub mod oauth;
+mod record;
 mod refresh;
 mod sign_in;
 mod target;

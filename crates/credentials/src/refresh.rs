@@ -1,7 +1,7 @@
 //! A gateway's tokens, from a stored sign-in.
 //!
-//! A refresh token may be good for one use, and its issuer may end the whole sign-in at a second. So only the gateway
-//! that holds the row's lease presents it, and the others wait for what that one stores.
+//! A refresh token may be good for one use only, and its issuer may revoke the sign-in if it is used twice. So only
+//! the gateway that holds the row's lease uses it, and the others wait for the tokens that this gateway stores.
 
 use std::time::Duration;
 
@@ -10,38 +10,42 @@ use bursar_config::SecretString;
 use bursar_host::Host;
 use tokio::time::{Instant, sleep};
 
-use crate::oauth::{AccessToken, Grant, PATIENCE, TokenError, TokenSource};
-use crate::vault::{Record, Stored};
+use crate::oauth::{AccessToken, Bearer, Grant, ISSUER_TIMEOUT, TokenError, TokenSource};
+use crate::record::SignInRecord;
+use crate::vault::SignInRow;
 use crate::{Error, Target, Vault, client};
 
 /// Far longer than an issuer may take, so that it lapses only if its holder has died.
 const LEASE_MS: i64 = 60_000;
-/// How soon a running gateway follows a new sign-in, or a forgotten one.
+/// How soon a running gateway notices that a sign-in was replaced or deleted.
 const REREAD_MS: i64 = 30_000;
-/// How soon it looks again while the token is good, and its refresh is under way elsewhere or has failed.
+/// How soon it tries again if the token is still good, but another gateway is refreshing it or the refresh failed.
 const RETRY_MS: i64 = 2_000;
 const POLL: Duration = Duration::from_millis(100);
 
-pub struct Supply {
+impl Vault {
+    /// Makes the target's stored sign-in the source of `bearer`'s tokens.
+    pub fn supply(&self, target: Target, bearer: &Bearer) {
+        bearer.set_source(Box::new(StoredTokenSource { vault: self.clone(), target }));
+    }
+}
+
+struct StoredTokenSource {
     vault: Vault,
     target: Target,
 }
 
 #[async_trait]
-impl TokenSource for Supply {
+impl TokenSource for StoredTokenSource {
     async fn token(&self, refused: Option<&SecretString>, host: &Host) -> Result<AccessToken, TokenError> {
         let token = self.newest(refused, host).await?;
         Ok(AccessToken { renew_at_ms: token.renew_at_ms.min(host.clock.millis() + REREAD_MS), ..token })
     }
 }
 
-impl Supply {
-    pub fn new(vault: Vault, target: Target) -> Self {
-        Self { vault, target }
-    }
-
+impl StoredTokenSource {
     async fn newest(&self, refused: Option<&SecretString>, host: &Host) -> Result<AccessToken, TokenError> {
-        let deadline = Instant::now() + PATIENCE;
+        let deadline = Instant::now() + ISSUER_TIMEOUT;
         loop {
             let (stored, now_ms) = (self.stored().await?, host.clock.millis());
             let token = stored.record.access();
@@ -77,7 +81,7 @@ impl Supply {
     }
 
     /// The sign-in, if it is the one that the configuration describes.
-    async fn stored(&self) -> Result<Stored, TokenError> {
+    async fn stored(&self) -> Result<SignInRow, TokenError> {
         let stored = match self.vault.find(&self.target).await {
             Ok(stored) => stored.ok_or_else(|| self.ended("nobody has signed in to it at this URL"))?,
             Err(Error::Refused(why)) => return Err(self.ended(&why)),
@@ -93,23 +97,29 @@ impl Supply {
         Ok(stored)
     }
 
-    async fn refresh(&self, stored: &Stored, token: &str, end_ms: i64, host: &Host) -> Result<AccessToken, TokenError> {
+    async fn refresh(
+        &self,
+        stored: &SignInRow,
+        token: &str,
+        end_ms: i64,
+        host: &Host,
+    ) -> Result<AccessToken, TokenError> {
         let asked = client::request(&self.target, &stored.record, Grant::Refresh(token), host).await;
         let (error, ended) = match asked {
             Ok(tokens) => {
-                self.save(stored.clone(), stored.record.clone().with(&tokens), host).await;
+                self.save(stored.clone(), stored.record.clone().with_tokens(&tokens), host).await;
                 return Ok(tokens.access);
             }
             Err(TokenError::Ended(why)) => (self.ended(&why), Some(why)),
             Err(TokenError::Failed(why)) => (self.failed(why), None),
         };
-        // If this is lost the lease lapses, and the issuer says the same to whoever asks next.
+        // If this write fails the lease expires, and the next gateway gets the same answer from the issuer.
         let _ = self.vault.release(stored, end_ms, ended.as_deref()).await;
         Err(error)
     }
 
-    /// The old refresh token may be spent, so the new one is offered to the database until it is taken.
-    async fn save(&self, seen: Stored, record: Record, host: &Host) {
+    /// The old refresh token may be spent, so storing the new one is retried until it succeeds.
+    async fn save(&self, seen: SignInRow, record: SignInRecord, host: &Host) {
         let (vault, target) = (self.vault.clone(), self.target.clone());
         let Err(error) = vault.replace(&target, &seen, &record).await else { return };
         tracing::error!(%error, target = target.name, "cannot store a refreshed token; trying again until it works");

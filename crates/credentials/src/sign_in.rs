@@ -10,11 +10,11 @@ use oauth2::{AuthUrl, ClientId, CsrfToken, PkceCodeChallenge, PkceCodeVerifier, 
 use tokio::sync::mpsc;
 use url::Url;
 
-use crate::callback::{self, Expected, Visit};
-use crate::client::{self, Identity};
-use crate::discovery::Demand;
+use crate::callback::{self, CallbackRequest, ExpectedCallback};
+use crate::client::{self, ClientIdentity};
+use crate::discovery::SignInRequirements;
 use crate::oauth::{Grant, ServerMetadata};
-use crate::vault::Record;
+use crate::record::SignInRecord;
 use crate::{Error, Target, Vault};
 
 const OFFLINE: &str = "offline_access";
@@ -26,10 +26,10 @@ pub struct SignIn {
     redirect: HttpUrl,
     scopes: Vec<String>,
     verifier: PkceCodeVerifier,
-    expected: Expected,
-    visits: mpsc::Receiver<Visit>,
+    expected: ExpectedCallback,
+    callbacks: mpsc::Receiver<CallbackRequest>,
     /// With no tokens yet.
-    record: Record,
+    record: SignInRecord,
 }
 
 /// A sign-in that is stored.
@@ -44,18 +44,18 @@ pub struct SignedIn {
 }
 
 impl SignIn {
-    /// Finds out where to sign in, and listens for the browser until `host` stops. `more_scopes` add to the usual.
+    /// Finds out where to sign in, and listens for the browser until `host` stops. `more_scopes` are also asked for.
     pub async fn begin(
         target: Target,
         ping: Request<Bytes>,
         more_scopes: &[String],
         host: &Host,
     ) -> Result<Self, Error> {
-        let Demand { issuer, resource, scopes } = Demand::of(&target, ping, host).await?;
+        let SignInRequirements { issuer, resource, scopes } = SignInRequirements::of(&target, ping, host).await?;
         let server = issuer.discover(&target.issuer_client(host)).await?;
         let endpoint = authorization_endpoint(&server)?;
-        let (redirect, visits) = callback::listen(&target.login.redirect_uri, host).await?;
-        let identity = Identity::at(&server, &target, &redirect, host).await?;
+        let (redirect, callbacks) = callback::listen(&target.login.redirect_uri, host).await?;
+        let identity = ClientIdentity::resolve(&server, &target, &redirect, host).await?;
         let scopes = all_scopes(scopes, more_scopes, &server);
 
         let (challenge, verifier) = PkceCodeChallenge::new_random_sha256();
@@ -75,7 +75,7 @@ impl SignIn {
         }
         let (url, state) = request.url();
 
-        let record = Record {
+        let record = SignInRecord {
             token_url: server.token_endpoint.to_string(),
             client_auth: identity.auth(&server),
             client_id: identity.client_id,
@@ -87,8 +87,8 @@ impl SignIn {
             refresh_token: None,
         };
         let issuer_sends_iss = server.authorization_response_iss_parameter_supported == Some(true);
-        let expected = Expected { state: state.into_secret(), issuer: server.issuer, issuer_sends_iss };
-        Ok(Self { target, url, redirect, scopes, verifier, expected, visits, record })
+        let expected = ExpectedCallback { state: state.into_secret(), issuer: server.issuer, issuer_sends_iss };
+        Ok(Self { target, url, redirect, scopes, verifier, expected, callbacks, record })
     }
 
     /// What the person is to open.
@@ -103,18 +103,21 @@ impl SignIn {
 
     /// Waits for the browser, then redeems its code and stores the tokens. Until then any earlier sign-in stays.
     pub async fn finish(mut self, vault: &Vault, host: &Host) -> Result<SignedIn, Error> {
-        while let Some(visit) = self.visits.recv().await {
-            let outcome = match self.expected.code_in(&visit.query) {
+        while let Some(request) = self.callbacks.recv().await {
+            let outcome = match self.expected.code_in(&request.query) {
                 Some(Ok(code)) => self.redeem(&code, vault, host).await,
                 Some(Err(why)) => Err(why.into()),
                 None => {
-                    visit.answer(StatusCode::BAD_REQUEST, "This is no answer to the sign-in that is waiting.".into());
+                    request.answer(
+                        StatusCode::BAD_REQUEST,
+                        "This request does not belong to the sign-in in progress.".into(),
+                    );
                     continue;
                 }
             };
             match &outcome {
-                Ok(_) => visit.answer(StatusCode::OK, format!("Bursar is signed in to {}.", self.target.name)),
-                Err(error) => visit.answer(StatusCode::FORBIDDEN, format!("Bursar is not signed in: {error}")),
+                Ok(_) => request.answer(StatusCode::OK, format!("Bursar is signed in to {}.", self.target.name)),
+                Err(error) => request.answer(StatusCode::FORBIDDEN, format!("Bursar is not signed in: {error}")),
             }
             return outcome;
         }
@@ -126,7 +129,7 @@ impl SignIn {
         let tokens =
             client::request(&self.target, &self.record, grant, host).await.map_err(|error| error.to_string())?;
         let issuer = self.expected.issuer.clone();
-        vault.keep(&self.target, &issuer, &self.record.clone().with(&tokens)).await?;
+        vault.store_new(&self.target, &issuer, &self.record.clone().with_tokens(&tokens)).await?;
         let can_refresh = tokens.refresh.is_some();
         Ok(SignedIn { issuer, scopes: tokens.scopes.unwrap_or_else(|| self.scopes.clone()), can_refresh })
     }

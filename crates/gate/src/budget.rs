@@ -6,9 +6,9 @@ use bursar_money::Value;
 use bursar_rules::{Expression, Facts};
 use jiff::Timestamp;
 
-use crate::policy::Condition;
+use crate::condition::Condition;
 use crate::window::Schedule;
-use crate::{Denial, DenialCode, Window};
+use crate::{Charge, Denial, DenialCode, Window};
 
 /// A limit on spending in one currency: one shared total, or a total for each key.
 #[derive(Clone, Debug)]
@@ -19,21 +19,6 @@ pub struct Budget {
     pub(crate) per: Option<Expression>,
     pub(crate) limit: Value,
     pub(crate) schedule: Schedule,
-}
-
-/// One total that a purchase must fit. Definition and key name it together.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Charge {
-    /// The budget's name.
-    pub budget: String,
-    /// The budget's [definition](Budget::definition).
-    pub definition: String,
-    /// A value of the budget's `per`. Empty for a shared total.
-    pub key: String,
-    /// The most that the total may reach.
-    pub limit: Value,
-    /// Which reservations the total covers.
-    pub window: Window,
 }
 
 impl Budget {
@@ -69,7 +54,7 @@ impl Budget {
 
     /// Empty if the budget does not apply.
     pub(crate) fn charges(&self, facts: &Facts, now: Timestamp) -> Result<Vec<Charge>, Denial> {
-        if !self.when.holds(facts).map_err(|error| self.unusable(error))? {
+        if !self.when.holds(facts).map_err(|error| self.cannot_evaluate(error))? {
             return Ok(Vec::new());
         }
         let window = self.window_at(now);
@@ -84,23 +69,25 @@ impl Budget {
     }
 
     /// Whether an agent could get a fresh total, or none, by inventing a task or an argument.
-    pub(crate) fn agent_can_steer(&self) -> bool {
+    pub(crate) fn depends_on_agent_input(&self) -> bool {
         self.when.0.iter().chain(&self.per).any(|expression| expression.reads_task() || expression.reads_arguments())
     }
 
     pub(crate) fn keys(&self, facts: &Facts) -> Result<Vec<String>, Denial> {
         let Some(per) = &self.per else { return Ok(vec![String::new()]) };
-        let keys = per.keys(facts).map_err(|error| self.unusable(error))?;
+        let keys = per.keys(facts).map_err(|error| self.cannot_evaluate(error))?;
         if keys.len() > MAX_KEYS {
-            return Err(self.unusable(format_args!("it gives more than {MAX_KEYS} keys")));
+            return Err(self.cannot_evaluate(format_args!("it gives more than {MAX_KEYS} keys")));
         }
         if keys.iter().any(|key| key.len() > MAX_KEY_BYTES || key.contains(char::is_control)) {
-            return Err(self.unusable(format_args!("a key is over {MAX_KEY_BYTES} bytes or has a control character")));
+            return Err(
+                self.cannot_evaluate(format_args!("a key is over {MAX_KEY_BYTES} bytes or has a control character"))
+            );
         }
         Ok(keys)
     }
 
-    fn unusable(&self, why: impl Display) -> Denial {
+    fn cannot_evaluate(&self, why: impl Display) -> Denial {
         let needs = self.per().map(|per| format!(" It is kept per `{per}`.")).unwrap_or_default();
         let message = format!(
             "The budget `{}` cannot be evaluated for this call ({why}), so it denies.{needs} \

@@ -10,7 +10,8 @@ use jiff::tz::TimeZone;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use crate::policy::{Allowance, Condition, PermitRule};
+use crate::condition::Condition;
+use crate::policy::{Allowance, PermitRule};
 use crate::window::{Schedule, Unit};
 use crate::{Budget, Policy, version};
 
@@ -43,7 +44,7 @@ impl Policy {
         policy.filter(|_| report.is_empty()).ok_or(report)
     }
 
-    /// The budgets of an earlier policy, whose file read as `yaml`. Those in none of this policy's currencies are left out.
+    /// The budgets of an earlier policy, from its text. Those in a currency that this policy lacks are left out.
     pub fn earlier_budgets(&self, yaml: &str) -> Vec<Budget> {
         let (_, config) = Document::parse::<PolicyConfig>(Path::new("policy"), yaml);
         let budgets = config.iter().flat_map(|config| &config.budgets);
@@ -66,7 +67,7 @@ impl PolicyConfig {
         let (mut deny_rules, mut permit_rules, mut budgets) = (BTreeMap::new(), Vec::new(), Vec::new());
         for (index, rule) in self.rules.iter().enumerate() {
             problems.within(format_args!("rules[{index}]"), |problems| {
-                let (name, when) = (rule.name.clone(), Condition(checked("when", &rule.when, problems)));
+                let (name, when) = (rule.name.clone(), Condition(check_expression("when", &rule.when, problems)));
                 match rule.allowances(&assets, problems) {
                     Some(allowances) => permit_rules.push(PermitRule { name, when, allowances }),
                     None => deny_rules.extend([(name, when)]),
@@ -174,8 +175,8 @@ enum WindowConfig {
 
 impl BudgetConfig {
     fn resolve(&self, assets: &[Asset], problems: &mut Problems) -> Option<Budget> {
-        let when = Condition(checked("when", &self.when, problems));
-        let per = checked("per", &self.per, problems);
+        let when = Condition(check_expression("when", &self.when, problems));
+        let per = check_expression("per", &self.per, problems);
         let limit = problems.check("limit", self.limit.value_in(&Vec::from_iter(assets)));
         let schedule = self.schedule().map_err(|(key, message)| problems.add(key, message)).ok();
         let (name, definition) = (self.name.clone(), String::new());
@@ -210,7 +211,7 @@ fn units(amount: &Amount, asset: &Asset, among: &[Asset]) -> Result<u128, Amount
     Ok(units)
 }
 
-fn checked(key: &str, expression: &Option<Expression>, problems: &mut Problems) -> Option<Expression> {
+fn check_expression(key: &str, expression: &Option<Expression>, problems: &mut Problems) -> Option<Expression> {
     problems.check(key, expression.as_ref()?.check_for(Purpose::Spending));
     expression.clone()
 }

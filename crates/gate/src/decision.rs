@@ -1,10 +1,10 @@
-//! The question put to the gate, and its two answers.
+//! A purchase to decide on, and the permit or denial that results.
 
 use bursar_money::{Address, Network, Value};
-use bursar_rules::{Facts, Payment};
+use bursar_rules::{Facts, PaymentFacts};
 use serde_json::{Map, Value as Json};
 
-use crate::Charge;
+use crate::Window;
 
 /// A call and the payment that its vendor asks for.
 #[derive(Clone, Copy)]
@@ -55,6 +55,21 @@ pub struct Permit {
     pub charges: Vec<Charge>,
 }
 
+/// One of a budget's totals that a purchase counts towards. `definition` and `key` together identify it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Charge {
+    /// The budget's name.
+    pub budget: String,
+    /// The budget's [definition](crate::Budget::definition).
+    pub definition: String,
+    /// A value of the budget's `per`. Empty for a shared total.
+    pub key: String,
+    /// The most that the total may reach.
+    pub limit: Value,
+    /// Which reservations the total covers.
+    pub window: Window,
+}
+
 /// The policy does not allow the purchase.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{message}")]
@@ -79,13 +94,13 @@ pub enum DenialCode {
 }
 
 impl Purchase<'_> {
-    /// Runs `judge` on what rules and budgets see of it.
-    pub(crate) fn with_facts<T>(&self, judge: impl FnOnce(&Facts) -> T) -> T {
+    /// Runs `evaluate` on the variables that rules and budgets can read.
+    pub(crate) fn with_facts<T>(&self, evaluate: impl FnOnce(&Facts) -> T) -> T {
         let (pay_to, token) = (format!("{:#x}", self.pay_to), format!("{:#x}", self.asset));
         let (amount_units, network) = (self.amount_units, self.network.to_string());
         let Self { claims, target, tool, arguments, task, .. } = *self;
         let facts = Call { claims, target, tool, arguments, task }.facts();
-        judge(&facts.payment(Payment { amount_units, pay_to: &pay_to, network: &network, asset: &token }))
+        evaluate(&facts.payment(PaymentFacts { amount_units, pay_to: &pay_to, network: &network, asset: &token }))
     }
 }
 
@@ -100,7 +115,7 @@ impl Denial {
         Self { code, rule: None, message }
     }
 
-    pub(crate) fn by(self, rule: &str) -> Self {
+    pub(crate) fn with_rule(self, rule: &str) -> Self {
         Self { rule: Some(rule.to_owned()), ..self }
     }
 }

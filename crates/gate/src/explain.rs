@@ -1,13 +1,13 @@
-//! Looking into a policy without buying: how each rule meets a call, and which totals are an agent's.
+//! Inspects a policy without buying: whether each rule matches a call, and which totals an agent is charged to.
 
 use bursar_rules::{Expression, Facts};
 use jiff::Timestamp;
 use serde_json::{Map, Value as Json};
 
-use crate::policy::Condition;
+use crate::condition::Condition;
 use crate::{Charge, Policy, Purchase};
 
-/// How one rule meets a purchase.
+/// Whether one rule matches a purchase, and what it would do.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct RuleTrace {
     /// Its name.
@@ -58,7 +58,7 @@ impl Policy {
         })
     }
 
-    /// The totals that an agent's calls are charged to whatever they are. Budgets that depend on the call are left out.
+    /// The totals that every call of this agent is charged to. Budgets that depend on the call are left out.
     pub fn charges_of(&self, claims: &Map<String, Json>, task: Option<&str>, now: Timestamp) -> Vec<Charge> {
         let facts = Facts::default().jwt(claims).task(task);
         let reads_call = |expression: &Expression| expression.reads("mcp") || expression.reads("payment");

@@ -2,7 +2,7 @@
 
 use bursar_rules::{Expression, Facts};
 
-use crate::{Budget, Purchase, version};
+use crate::{Budget, Purchase};
 
 /// The key for payments that a budget covers but whose own key cannot be known. They count against every key.
 /// No real key can be the same, since keys hold no control characters.
@@ -21,9 +21,9 @@ pub enum Known {
 
 /// A purchase as the ledger remembers it.
 pub struct PastPurchase<'a> {
-    /// Whatever is not `known` has a stand-in here, which is never read.
+    /// Fields that are not `known` hold placeholders, which are never read.
     pub purchase: Purchase<'a>,
-    /// How much of it is real.
+    /// Which of its fields are on record.
     pub known: Known,
     /// The budgets in its currency of the policy that decided it, each with the keys that it was charged to.
     pub charged: Vec<(&'a Budget, Vec<String>)>,
@@ -32,7 +32,7 @@ pub struct PastPurchase<'a> {
 impl Budget {
     /// The keys whose totals count a past purchase in this budget's currency. In doubt, it counts.
     pub fn keys_of_past(&self, past: &PastPurchase) -> Vec<String> {
-        let has_same_when = |other: &Budget| version::condition(&other.when) == version::condition(&self.when);
+        let has_same_when = |other: &Budget| other.when.canonical() == self.when.canonical();
         let has_same_per = |other: &Budget| {
             other.per.as_ref().map(Expression::canonical) == self.per.as_ref().map(Expression::canonical)
         };
@@ -41,7 +41,7 @@ impl Budget {
         }
         let is_known = |expression: &Option<Expression>| expression.as_ref().is_none_or(|it| past.known.covers(it));
 
-        // An expression that fails, as on a claim that tokens did not have then, tells as little as an unknown one.
+        // An expression that fails, for example on a claim that tokens did not have then, is treated as unknown.
         past.purchase.with_facts(|facts| {
             let held = is_known(&self.when.0).then(|| self.when.holds(facts).ok()).flatten();
             let same_when = || past.charged.iter().find(|(other, _)| has_same_when(other));
@@ -51,20 +51,21 @@ impl Budget {
             }
             let keys = is_known(&self.per).then(|| self.keys(facts).ok()).flatten();
             let same_per = || past.charged.iter().find(|(other, keys)| has_same_per(other) && !keys.is_empty());
-            keys.or_else(|| same_per().map(|(_, keys)| keys.clone())).unwrap_or_else(|| self.keys_in_doubt(past))
+            keys.or_else(|| same_per().map(|(_, keys)| keys.clone())).unwrap_or_else(|| self.fallback_keys(past))
         })
     }
 
-    /// A budget per argument starts from now, and a purchase that had no task belongs to no task's total.
-    fn keys_in_doubt(&self, PastPurchase { purchase, known, .. }: &PastPurchase) -> Vec<String> {
+    /// The keys for a purchase whose own key is unknown. Arguments are not recorded, so a budget per argument counts
+    /// no past purchase. A budget per task does not count one that had no task.
+    fn fallback_keys(&self, PastPurchase { purchase, known, .. }: &PastPurchase) -> Vec<String> {
         let had_no_task = *known != Known::Payment && purchase.task.is_none();
         let has_none = |per: &Expression| per.reads_arguments() || (per.reads_task() && had_no_task);
         if self.per.as_ref().is_some_and(has_none) { Vec::new() } else { vec![UNATTRIBUTED.to_owned()] }
     }
 
-    /// Whether a `when` that reads something unknown could have held. One that reads arguments starts from now.
+    /// Whether a `when` that reads something unknown could have held. One that reads arguments matches no past purchase.
     fn may_apply(&self, PastPurchase { purchase, known, .. }: &PastPurchase) -> bool {
-        // `jwt` is left out, and reading it is an error. So `false` follows from the call alone.
+        // `jwt` is left unbound, so reading it is an error. A result of `false` therefore holds whatever the claims were.
         let call = Facts::default().tool(purchase.tool, purchase.target).task(purchase.task);
         let is_ruled_out = |when: &Expression| *known != Known::Payment && when.holds(&call) == Ok(false);
         self.when.0.as_ref().is_none_or(|when| !when.reads_arguments() && !is_ruled_out(when))

@@ -2,9 +2,10 @@
 //!
 //! A [`PolicyConfig`] is the policy file as written, and resolves to a [`Policy`]. [`Policy::decide`] answers a
 //! [`Purchase`] with a [`Denial`], or with a [`Permit`] that lists the budgets to charge. The gate keeps no totals:
-//! whether those budgets have room is the ledger's question.
+//! the ledger checks whether those budgets have room.
 
 mod budget;
+mod condition;
 mod config;
 mod decision;
 mod explain;
@@ -13,9 +14,9 @@ mod policy;
 mod version;
 mod window;
 
-pub use budget::{Budget, Charge};
+pub use budget::Budget;
 pub use config::PolicyConfig;
-pub use decision::{Call, Denial, DenialCode, Permit, Purchase};
+pub use decision::{Call, Charge, Denial, DenialCode, Permit, Purchase};
 pub use explain::{Effect, RuleTrace};
 pub use history::{Known, PastPurchase, UNATTRIBUTED};
 pub use policy::{Ceiling, Policy};

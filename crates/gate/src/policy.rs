@@ -1,13 +1,14 @@
-//! The policy, and the order in which it judges a purchase.
+//! The policy, and the order in which it checks a purchase.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use bursar_money::{Address, Asset, Currency};
-use bursar_rules::{EvalError, Expression, Facts};
+use bursar_rules::Facts;
 use jiff::Timestamp;
 
 use crate::DenialCode::{CeilingExceeded, PayeeNotAllowed, PolicyDenied};
+use crate::condition::Condition;
 use crate::{Budget, Call, Charge, Denial, Permit, Purchase};
 
 /// Who may spend, on what, and how much. Whatever no rule permits is denied.
@@ -36,7 +37,7 @@ pub struct Ceiling<'a> {
 }
 
 impl Policy {
-    /// Judges a purchase. `now` only places the budgets' windows.
+    /// Decides on a purchase. `now` is used only to find each budget's current window.
     pub fn decide(&self, purchase: &Purchase, now: Timestamp) -> Result<Permit, Denial> {
         purchase.with_facts(|facts| {
             let amount_units = purchase.amount_units;
@@ -118,12 +119,12 @@ impl Policy {
             let why = match condition.holds(facts) {
                 Ok(false) => continue,
                 Ok(true) => "forbids this call".to_owned(),
-                // It may only lack the price, and is asked again once there is one.
+                // It may have failed only because there is no price yet. It runs again once there is one.
                 Err(_) if !has_price && condition.0.as_ref().is_some_and(|when| when.reads("payment")) => continue,
                 Err(error) => format!("cannot be evaluated for this call ({error}), so it denies"),
             };
             let message = format!("The rule `{name}` {why}. Do without the call, or ask an operator about the rule.");
-            return Err(Denial::new(PolicyDenied, message).by(name));
+            return Err(Denial::new(PolicyDenied, message).with_rule(name));
         }
         Ok(())
     }
@@ -152,7 +153,7 @@ impl Policy {
         let mut bounded = false;
         for budget in self.budgets.iter().filter(|budget| budget.limit().currency == currency) {
             let own = budget.charges(facts, now)?;
-            bounded |= !own.is_empty() && !budget.agent_can_steer();
+            bounded |= !own.is_empty() && !budget.depends_on_agent_input();
             charges.extend(own);
         }
         if bounded {
@@ -164,16 +165,6 @@ impl Policy {
             "Every budget that applies to this call depends on its task or arguments, which an agent can invent".into()
         };
         Err(Denial::new(PolicyDenied, format!("{lack}. Ask an operator for a budget such as `per: agent`.")))
-    }
-}
-
-/// A `when`. One that was left out always holds.
-#[derive(Clone, Debug)]
-pub(crate) struct Condition(pub Option<Expression>);
-
-impl Condition {
-    pub fn holds(&self, facts: &Facts) -> Result<bool, EvalError> {
-        self.0.as_ref().map_or(Ok(true), |when| when.holds(facts))
     }
 }
 
@@ -207,6 +198,6 @@ impl Allowance {
             "The price of {price} is above the ceiling of {ceiling} in the rule `{rule}`. \
              Make a cheaper call, or ask an operator to raise the ceiling."
         );
-        Err(Denial::new(CeilingExceeded, message).by(rule))
+        Err(Denial::new(CeilingExceeded, message).with_rule(rule))
     }
 }

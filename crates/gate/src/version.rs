@@ -6,7 +6,7 @@ use bursar_rules::Expression;
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
-use crate::policy::{Condition, PermitRule};
+use crate::policy::PermitRule;
 use crate::{Budget, Policy};
 
 /// Only the permit rules keep their order, since only theirs has a meaning.
@@ -21,7 +21,7 @@ pub(crate) fn of(policy: &Policy) -> String {
         ]))),
         max_validity.as_secs(),
         payees,
-        Value::from_iter(deny_rules.iter().map(|(name, when)| json!([name, condition(when)]))),
+        Value::from_iter(deny_rules.iter().map(|(name, when)| json!([name, when.canonical()]))),
         Value::from_iter(permit_rules.iter().map(permit_rule)),
         BTreeMap::from_iter(budgets.iter().map(budget)),
     ]);
@@ -31,7 +31,7 @@ pub(crate) fn of(policy: &Policy) -> String {
 /// See [`Budget::definition`].
 pub(crate) fn definition(Budget { when, per, limit, schedule, .. }: &Budget) -> String {
     let meaning =
-        json!([condition(when), per.as_ref().map(Expression::canonical), limit.currency, schedule.to_string()]);
+        json!([when.canonical(), per.as_ref().map(Expression::canonical), limit.currency, schedule.to_string()]);
     Sha256::digest(meaning.to_string())[..12].iter().map(|byte| format!("{byte:02x}")).collect()
 }
 
@@ -40,13 +40,9 @@ fn permit_rule(PermitRule { name, when, allowances }: &PermitRule) -> Value {
         let approval_above = allowance.approval_above_units.map(|units| units.to_string());
         json!([asset.network, asset.address, allowance.ceiling_units.to_string(), approval_above])
     });
-    json!([name, condition(when), Value::from_iter(allowances)])
+    json!([name, when.canonical(), Value::from_iter(allowances)])
 }
 
 fn budget(Budget { name, when, per, limit, schedule, definition: _ }: &Budget) -> (&str, Value) {
-    (name, json!([condition(when), per.as_ref().map(Expression::canonical), limit, schedule.to_string()]))
-}
-
-pub(crate) fn condition(when: &Condition) -> &str {
-    when.0.as_ref().map_or("true", Expression::canonical)
+    (name, json!([when.canonical(), per.as_ref().map(Expression::canonical), limit, schedule.to_string()]))
 }

@@ -43,7 +43,7 @@ impl Schedule {
     pub fn window_at(&self, now: Timestamp) -> Window {
         match self {
             // This fails only at the ends of representable time, where the strictest window is the safe one.
-            Self::Calendar(unit, zone) => unit.around(now, zone).unwrap_or(Window::Total),
+            Self::Calendar(unit, zone) => unit.window_at(now, zone).unwrap_or(Window::Total),
             Self::Total => Window::Total,
             Self::Rolling(length) => Window::Rolling(*length),
         }
@@ -61,11 +61,11 @@ impl fmt::Display for Schedule {
 }
 
 impl Unit {
-    fn around(self, now: Timestamp, zone: &TimeZone) -> Result<Window, jiff::Error> {
+    fn window_at(self, now: Timestamp, zone: &TimeZone) -> Result<Window, jiff::Error> {
         let local = zone.to_datetime(now);
         let today = local.date();
         let (first_day, length) = match self {
-            // Counted back from `now`, because the hour that autumn repeats is two hours with one name.
+            // Counted back from `now`, because a local hour occurs twice when summer time ends.
             Self::Hour => {
                 let past = SignedDuration::new(i64::from(local.minute()) * 60, 0)
                     + SignedDuration::new(local.second().into(), local.subsec_nanosecond());

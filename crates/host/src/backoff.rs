@@ -33,16 +33,16 @@ impl Backoff {
         self.next = self.first;
     }
 
-    /// Runs `attempt` at most `tries` times, until it succeeds or `may_pass` says that its error is there to stay.
+    /// Runs `attempt` at most `tries` times, until it succeeds or `is_transient` says that its error is permanent.
     pub async fn retry<T, E, F: Future<Output = Result<T, E>>>(
         mut self,
         tries: u32,
         mut attempt: impl FnMut() -> F,
-        may_pass: impl Fn(&E) -> bool,
+        is_transient: impl Fn(&E) -> bool,
     ) -> Result<T, E> {
         for _ in 1..tries {
             match attempt().await {
-                Err(error) if may_pass(&error) => {}
+                Err(error) if is_transient(&error) => {}
                 outcome => return outcome,
             }
             self.wait().await;

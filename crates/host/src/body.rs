@@ -1,4 +1,4 @@
-//! Reading a body without trusting its sender to stop, or to go on.
+//! Reads a body within limits on its size and on time.
 
 use std::time::Duration;
 
@@ -25,7 +25,7 @@ pub enum ReadError {
 
 /// Reads at most `limit` bytes, and gives up if the sender is silent for `idle`.
 pub async fn read(mut body: Body, limit: usize, idle: Duration) -> Result<Bytes, ReadError> {
-    refuse_announced_excess(&body, limit)?;
+    check_declared_length(&body, limit)?;
     let mut whole = Vec::new();
     while let Some(chunk) = next_chunk(&mut body, idle).await? {
         if whole.len() + chunk.len() > limit {
@@ -52,7 +52,7 @@ pub async fn next_chunk(body: &mut Body, idle: Duration) -> Result<Option<Bytes>
     Ok(frame.and_then(|frame| frame.into_data().ok()))
 }
 
-fn refuse_announced_excess(body: &Body, limit: usize) -> Result<(), ReadError> {
+fn check_declared_length(body: &Body, limit: usize) -> Result<(), ReadError> {
     if body.size_hint().lower() > limit as u64 { Err(ReadError::TooLarge(limit)) } else { Ok(()) }
 }
 

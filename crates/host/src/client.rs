@@ -70,7 +70,7 @@ impl Client {
         }
         let late = |_| SendError::MaybeSent(format!("timed out after {within:?}"));
         let answer = timeout(within, self.transport.send(request)).await.map_err(late).flatten();
-        trace::heard(answer.as_ref().map(Response::status).map_err(|error| match error {
+        trace::record_call_outcome(answer.as_ref().map(Response::status).map_err(|error| match error {
             SendError::NotSent(_) => "not_sent",
             SendError::MaybeSent(_) => "no_answer",
         }));

@@ -39,7 +39,7 @@ impl Metrics {
         self.refusals.get_or_create(&[("role", role), ("code", code)]).inc();
         self.refused.lock().insert((role, code));
         trace::note("bursar.refusal", code);
-        // Any other refusal is the role doing its job.
+        // Any other refusal is normal operation, and does not mark the span as failed.
         if matches!(code, "UNAVAILABLE" | "OUTCOME_UNKNOWN") {
             trace::fail(code);
         }
@@ -107,7 +107,7 @@ impl Default for Metrics {
     }
 }
 
-/// From a relayed call to a slow settlement.
+/// The buckets range from a relayed call to a slow settlement.
 const BUCKET_SECONDS: [f64; 11] = [0.001, 0.005, 0.01, 0.05, 0.1, 0.5, 1.0, 2.5, 5.0, 15.0, 60.0];
 
 type Histograms = Family<[(&'static str, &'static str); 1], Histogram, fn() -> Histogram>;

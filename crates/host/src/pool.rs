@@ -25,8 +25,8 @@ use crate::{SendError, Transport};
 /// Covers name resolution, TCP and the TLS handshake.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 
-/// A request that crosses the peer's closing of an idle connection has an unknown outcome. Node and uvicorn close
-/// after five seconds and gunicorn after two, so we let go first.
+/// A request that is sent just as the peer closes an idle connection has an unknown outcome. Node and uvicorn close
+/// after five seconds and gunicorn after two, so we close first.
 const IDLE_TIMEOUT: Duration = Duration::from_millis(1500);
 
 /// Firewalls in front of identity providers and vendors refuse a request that has none.
@@ -89,10 +89,12 @@ pub(crate) fn system_roots() -> Arc<RootCertStore> {
 }
 
 pub(crate) fn client_builder() -> ConfigBuilder<ClientConfig, WantsVerifier> {
-    ClientConfig::builder_with_provider(provider()).with_safe_default_protocol_versions().expect(VERSIONS)
+    ClientConfig::builder_with_provider(provider())
+        .with_safe_default_protocol_versions()
+        .expect(TLS_VERSIONS_ARE_SUPPORTED)
 }
 
-pub(crate) const VERSIONS: &str = "aws-lc supports TLS 1.2 and 1.3";
+pub(crate) const TLS_VERSIONS_ARE_SUPPORTED: &str = "aws-lc supports TLS 1.2 and 1.3";
 
 pub(crate) fn provider() -> Arc<CryptoProvider> {
     rustls::crypto::aws_lc_rs::default_provider().into()

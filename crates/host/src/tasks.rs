@@ -21,12 +21,12 @@ pub struct Tasks {
 impl Tasks {
     /// Runs a loop for as long as the host lives. At shutdown it is dropped at whichever `await` it has reached.
     pub fn background(&self, work: impl Future<Output = ()> + Send + 'static) {
-        self.background.spawn(self.mortal(work));
+        self.background.spawn(self.until_killed(work));
     }
 
     /// Runs work to its end, even if the handle is dropped; shutdown waits for it. It yields `None` if it was killed.
     pub fn detach<T: Send + 'static>(&self, work: impl Future<Output = T> + Send + 'static) -> JoinHandle<Option<T>> {
-        self.detached.spawn(crate::trace::follow(self.mortal(work)))
+        self.detached.spawn(crate::trace::follow(self.until_killed(work)))
     }
 
     /// Whether shutdown has begun.
@@ -51,13 +51,13 @@ impl Tasks {
         cut_off
     }
 
-    /// Stops every task as a crash would: none takes another step, and none started later takes a first.
+    /// Stops every task as a crash would: none is polled again, and none that is started later ever runs.
     pub fn kill(&self) {
         self.killed.cancel();
         self.draining.cancel();
     }
 
-    fn mortal<F: Future>(&self, work: F) -> impl Future<Output = Option<F::Output>> + use<F> {
+    fn until_killed<F: Future>(&self, work: F) -> impl Future<Output = Option<F::Output>> + use<F> {
         let killed = self.killed.clone();
         // Boxed, because a payment's future is large and would otherwise be copied at every layer of wrapping.
         let work = Box::pin(work);

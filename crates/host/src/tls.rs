@@ -13,7 +13,7 @@ use secrecy::ExposeSecret;
 use serde::Deserialize;
 use tokio_rustls::TlsAcceptor;
 
-use crate::pool::{Pool, VERSIONS, client_builder, provider, system_roots};
+use crate::pool::{Pool, TLS_VERSIONS_ARE_SUPPORTED, client_builder, provider, system_roots};
 
 /// A listener's `tls:` block. Everything is in PEM.
 #[derive(Debug, Clone, Deserialize, JsonSchema)]
@@ -39,11 +39,11 @@ pub struct ClientTlsConfig {
     pub key: Option<Secret>,
 }
 
-/// What a listener presents and demands. Clones share it, so one kept aside can renew the certificate.
+/// A listener's certificate and client authentication. Clones share them, so a reload through one reaches the listener.
 #[derive(Clone)]
 pub struct ServerTls(Arc<ArcSwap<ServerConfig>>);
 
-/// What is trusted and presented to one peer. It has connections of its own, which no other peer's requests use.
+/// The trusted authorities and the client certificate for one peer. It has connections of its own, which no other peer's requests use.
 #[derive(Clone)]
 pub struct ClientTls(pub(crate) Pool);
 
@@ -60,7 +60,10 @@ impl ServerTlsConfig {
             None => WebPkiClientVerifier::no_client_auth(),
         };
         let builder = ServerConfig::builder_with_provider(provider()).with_safe_default_protocol_versions();
-        let config = builder.expect(VERSIONS).with_client_cert_verifier(clients).with_single_cert(chain?, key?);
+        let config = builder
+            .expect(TLS_VERSIONS_ARE_SUPPORTED)
+            .with_client_cert_verifier(clients)
+            .with_single_cert(chain?, key?);
         let config = problems.check("key", config.map_err(unusable_pair))?;
         Some(ServerTls(Arc::new(ArcSwap::from_pointee(config))))
     }

@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use crate::{Fingerprint, fingerprint};
 use aws_lc_rs::constant_time::verify_slices_are_equal;
 use axum::Router;
 use axum::extract::Request;
@@ -19,7 +18,7 @@ use schemars::JsonSchema;
 use secrecy::ExposeSecret;
 use serde::Deserialize;
 
-use crate::bearer_token;
+use crate::{Fingerprint, bearer_token, fingerprint};
 
 /// One entry of `callers:`. With both a token and a certificate, it must show both.
 #[derive(Debug, Clone, Deserialize, JsonSchema)]
@@ -33,7 +32,7 @@ pub struct CallerConfig {
     pub certificate_name: Option<String>,
 }
 
-/// Those who may call.
+/// The callers that a listener accepts.
 #[derive(Clone)]
 pub struct Callers(Arc<[Caller]>);
 
@@ -81,7 +80,7 @@ impl Callers {
         })
     }
 
-    /// Whoever can connect, for a listener whose `callers` may be left out.
+    /// Accepts anyone who can connect, for a listener whose `callers` may be left out.
     pub fn anyone() -> Self {
         Self([Caller { name: "anyone".into(), token: None, certificate_name: None }].into())
     }
@@ -91,7 +90,7 @@ impl Callers {
         self.find(bearer_token(&request.headers), request.extensions.get())
     }
 
-    /// The name of whoever has this token and needs nothing more.
+    /// The name of the caller with this token, unless that caller must also show a certificate.
     pub fn identify_token(&self, token: &str) -> Option<&str> {
         self.find(Some(token), None)
     }

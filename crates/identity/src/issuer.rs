@@ -4,8 +4,6 @@ use std::borrow::Cow;
 use std::fmt;
 use std::sync::Arc;
 
-use crate::key_set::KeySet;
-use crate::remote::{Location, RemoteKeys};
 use bursar_config::{FilePath, HttpUrl, Problems};
 use bursar_host::{ClientTlsConfig, Host};
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
@@ -13,7 +11,9 @@ use serde::de::value::{MapAccessDeserializer, SeqAccessDeserializer};
 use serde::de::{MapAccess, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 
-use crate::{SignatureAlgorithm, Verifier};
+use crate::SignatureAlgorithm;
+use crate::key_set::KeySet;
+use crate::remote::{KeyLocation, RemoteKeys};
 
 /// One issuer, or a list of them: the authority's `agents:` block.
 #[derive(Debug, Clone)]
@@ -58,14 +58,6 @@ pub(crate) enum Keys {
     Remote(Arc<RemoteKeys>),
 }
 
-impl IssuersConfig {
-    /// Reads the key files. It uses no network.
-    pub fn resolve(&self, problems: &mut Problems) -> Option<Verifier> {
-        let place = |index| if self.0.len() == 1 { String::new() } else { format!("[{index}]") };
-        Verifier::resolve(self.0.iter().enumerate().map(|(index, issuer)| (place(index), issuer)), problems)
-    }
-}
-
 impl IssuerConfig {
     pub(crate) fn resolve(&self, problems: &mut Problems) -> Option<Issuer> {
         let before = problems.len();
@@ -91,10 +83,10 @@ impl IssuerConfig {
         let tls = self.tls.as_ref().and_then(|tls| problems.within("tls", |problems| tls.resolve(problems)));
         let location = match &self.jwks {
             Some(JwksConfig::File(path)) => return problems.check("jwks.file", read_keys(path)),
-            Some(JwksConfig::Url(url)) => Location::Jwks(url.clone()),
+            Some(JwksConfig::Url(url)) => KeyLocation::Jwks(url.clone()),
             None => {
                 let url = self.issuer.parse().map_err(|_| "this is not a URL to find keys at, so `jwks` is needed");
-                Location::Discovery(self.issuer.clone(), problems.check("issuer", url)?)
+                KeyLocation::Discovery(self.issuer.clone(), problems.check("issuer", url)?)
             }
         };
         Some(Keys::Remote(Arc::new(RemoteKeys::new(location, tls))))
@@ -124,7 +116,7 @@ fn read_keys(path: &FilePath) -> Result<Keys, Box<dyn std::error::Error>> {
 
 impl<'de> Deserialize<'de> for IssuersConfig {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_any(OneOrMany).map(Self)
+        deserializer.deserialize_any(IssuersVisitor).map(Self)
     }
 }
 
@@ -139,9 +131,9 @@ impl JsonSchema for IssuersConfig {
     }
 }
 
-struct OneOrMany;
+struct IssuersVisitor;
 
-impl<'de> Visitor<'de> for OneOrMany {
+impl<'de> Visitor<'de> for IssuersVisitor {
     type Value = Vec<IssuerConfig>;
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

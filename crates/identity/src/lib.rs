@@ -1,6 +1,7 @@
 //! Who is calling: agents by their tokens, and other roles and operators by name.
 
 mod callers;
+mod error;
 mod issuer;
 mod key_set;
 mod local;
@@ -14,10 +15,11 @@ use secrecy::SecretString;
 use serde_json::{Map, Value};
 
 pub use callers::{CallerConfig, Callers, guard, guard_untraced};
+pub use error::TokenError;
 pub use issuer::{IssuerConfig, IssuersConfig, JwksConfig};
 pub use key_set::SignatureAlgorithm;
 pub use local::{LocalIssuer, NewToken, NotAnIssuerKey};
-pub use verifier::{TokenError, Verifier};
+pub use verifier::Verifier;
 
 /// An agent whose token has been verified. Only a [`Verifier`] makes one.
 #[derive(Debug)]
@@ -42,7 +44,7 @@ pub fn bearer_token(headers: &HeaderMap) -> Option<&str> {
     scheme.eq_ignore_ascii_case("bearer").then(|| token.trim())
 }
 
-/// Stands for a secret in comparisons and look-ups, whose timing then says nothing of the secret.
+/// A secret's SHA-256. Comparisons and look-ups use it, so that their timing reveals nothing about the secret.
 type Fingerprint = [u8; 32];
 
 fn fingerprint(secret: &str) -> Fingerprint {

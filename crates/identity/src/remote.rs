@@ -4,7 +4,6 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use crate::key_set::KeySet;
 use arc_swap::ArcSwapOption;
 use bursar_config::HttpUrl;
 use bursar_host::{CallError, Client, ClientTls, Host};
@@ -13,111 +12,113 @@ use serde::Deserialize;
 use tokio::sync::{Mutex, OwnedMutexGuard};
 use tokio::time::Instant;
 
+use crate::key_set::KeySet;
+
 /// Older keys are still used, while newer ones are fetched in the background.
-const FRESH: Duration = Duration::from_secs(5 * 60);
+const REFRESH_AFTER: Duration = Duration::from_secs(5 * 60);
 
 /// Older keys are not used: a key that the issuer has withdrawn must not live on through an outage.
-const USABLE: Duration = Duration::from_secs(60 * 60);
+const MAX_AGE: Duration = Duration::from_secs(60 * 60);
 
-/// The least time between fetches, so that made-up key ids cannot turn us against the issuer.
-const PAUSE: Duration = Duration::from_secs(5);
+/// The least time between fetches, so that made-up key ids cannot make us flood the issuer.
+const MIN_FETCH_INTERVAL: Duration = Duration::from_secs(5);
 
 const TIMEOUT: Duration = Duration::from_secs(5);
 
 /// Where an issuer's keys are.
-pub(crate) enum Location {
+pub(crate) enum KeyLocation {
     Jwks(HttpUrl),
-    /// In the metadata of the issuer with this name, which is this URL.
+    /// Found from the issuer's metadata. The fields are its name as written, and that name as a URL.
     Discovery(String, HttpUrl),
 }
 
 /// The keys that one role has fetched, by where they are. They outlive a reload, during which an issuer may be down.
 #[derive(Clone, Default)]
-struct FetchedKeys(Arc<parking_lot::Mutex<BTreeMap<String, Arc<Seen>>>>);
+struct KeyCaches(Arc<parking_lot::Mutex<BTreeMap<String, Arc<KeyCache>>>>);
 
 /// One issuer's published keys.
 pub(crate) struct RemoteKeys {
-    location: Location,
+    location: KeyLocation,
     tls: Option<ClientTls>,
-    seen: OnceLock<Arc<Seen>>,
+    cache: OnceLock<Arc<KeyCache>>,
 }
 
-/// The keys as last seen.
+/// The keys from the last successful fetch.
 #[derive(Default)]
-struct Seen {
-    held: ArcSwapOption<(Instant, Arc<KeySet>)>,
+struct KeyCache {
+    latest: ArcSwapOption<(Instant, Arc<KeySet>)>,
     /// When the last fetch ended. Locked during one.
-    turn: Arc<Mutex<Option<Instant>>>,
+    fetch_lock: Arc<Mutex<Option<Instant>>>,
 }
 
 impl RemoteKeys {
-    pub(crate) fn new(location: Location, tls: Option<ClientTls>) -> Self {
-        Self { location, tls, seen: OnceLock::new() }
+    pub(crate) fn new(location: KeyLocation, tls: Option<ClientTls>) -> Self {
+        Self { location, tls, cache: OnceLock::new() }
     }
 
     /// The keys to use. It waits for the issuer only if none are usable.
     pub(crate) async fn current(self: &Arc<Self>, host: &Host) -> Option<Arc<KeySet>> {
-        let Some((age, keys)) = self.seen(host).usable() else { return self.newest(host).await };
-        if age > FRESH
-            && let Ok(turn) = self.seen(host).turn.clone().try_lock_owned()
-            && is_due(*turn)
+        let Some((age, keys)) = self.cache(host).usable() else { return self.newest(host).await };
+        if age > REFRESH_AFTER
+            && let Ok(fetch_lock) = self.cache(host).fetch_lock.clone().try_lock_owned()
+            && is_due(*fetch_lock)
         {
-            host.tasks.background(self.clone().refresh(turn, host.clone()));
+            host.tasks.background(self.clone().refresh(fetch_lock, host.clone()));
         }
         Some(keys)
     }
 
     /// The keys after asking the issuer again, unless it has only just been asked.
     pub(crate) async fn newest(self: &Arc<Self>, host: &Host) -> Option<Arc<KeySet>> {
-        let turn = self.seen(host).turn.clone().lock_owned().await;
-        if is_due(*turn) {
+        let fetch_lock = self.cache(host).fetch_lock.clone().lock_owned().await;
+        if is_due(*fetch_lock) {
             // Detached, so that a caller who hangs up does not cancel the fetch that others wait for.
-            let _ = host.tasks.detach(self.clone().refresh(turn, host.clone())).await;
+            let _ = host.tasks.detach(self.clone().refresh(fetch_lock, host.clone())).await;
         }
-        self.seen(host).usable().map(|(_, keys)| keys)
+        self.cache(host).usable().map(|(_, keys)| keys)
     }
 
     /// Fetches the keys, and keeps them.
     pub(crate) async fn fetch(&self, host: &Host) -> Result<(), String> {
         let client = host.client.with_tls(self.tls.clone());
         let url = match &self.location {
-            Location::Jwks(url) => url.clone(),
-            Location::Discovery(name, url) => discover(name, url, &client).await?,
+            KeyLocation::Jwks(url) => url.clone(),
+            KeyLocation::Discovery(name, url) => discover(name, url, &client).await?,
         };
         let jwks = client.get_json(url.as_str(), None, TIMEOUT).await;
         let jwks = jwks.map_err(|error| format!("cannot fetch the keys from {}: {error}", url.site()))?;
-        self.seen(host).held.store(Some(Arc::new((Instant::now(), Arc::new(KeySet::from_json(&jwks)?)))));
+        self.cache(host).latest.store(Some(Arc::new((Instant::now(), Arc::new(KeySet::from_json(&jwks)?)))));
         Ok(())
     }
 
-    async fn refresh(self: Arc<Self>, mut turn: OwnedMutexGuard<Option<Instant>>, host: Host) {
+    async fn refresh(self: Arc<Self>, mut fetch_lock: OwnedMutexGuard<Option<Instant>>, host: Host) {
         if let Err(reason) = self.fetch(&host).await {
             tracing::warn!(reason, "cannot refresh an issuer's keys");
         }
-        *turn = Some(Instant::now());
+        *fetch_lock = Some(Instant::now());
     }
 
-    fn seen(&self, host: &Host) -> &Seen {
-        self.seen.get_or_init(|| {
+    fn cache(&self, host: &Host) -> &KeyCache {
+        self.cache.get_or_init(|| {
             let place = match &self.location {
-                Location::Jwks(url) => format!("jwks {}", url.as_str()),
-                Location::Discovery(name, _) => format!("issuer {name}"),
+                KeyLocation::Jwks(url) => format!("jwks {}", url.as_str()),
+                KeyLocation::Discovery(name, _) => format!("issuer {name}"),
             };
-            host.caches.get::<FetchedKeys>().0.lock().entry(place).or_default().clone()
+            host.caches.get::<KeyCaches>().0.lock().entry(place).or_default().clone()
         })
     }
 }
 
-impl Seen {
+impl KeyCache {
     fn usable(&self) -> Option<(Duration, Arc<KeySet>)> {
-        let held = self.held.load();
-        let (fetched, keys) = held.as_deref()?;
-        Some((fetched.elapsed(), keys.clone())).filter(|(age, _)| *age <= USABLE)
+        let latest = self.latest.load();
+        let (fetched, keys) = latest.as_deref()?;
+        Some((fetched.elapsed(), keys.clone())).filter(|(age, _)| *age <= MAX_AGE)
     }
 }
 
 fn is_due(last_fetch: Option<Instant>) -> bool {
-    last_fetch.is_none_or(|ended| ended.elapsed() >= PAUSE)
+    last_fetch.is_none_or(|ended| ended.elapsed() >= MIN_FETCH_INTERVAL)
 }
 
 /// The issuer's `jwks_uri`, from the first of its metadata documents that exists.
@@ -129,14 +130,14 @@ async fn discover(name: &str, issuer: &HttpUrl, client: &Client) -> Result<HttpU
     }
 
     let (site, path) = (issuer.site(), issuer.path().trim_end_matches('/'));
-    let mut places = vec![
+    let mut urls = vec![
         format!("{site}{path}/.well-known/openid-configuration"),
         format!("{site}/.well-known/openid-configuration{path}"),
         format!("{site}/.well-known/oauth-authorization-server{path}"),
     ];
-    places.dedup();
+    urls.dedup();
     let mut refusal = None;
-    for place in places {
+    for place in urls {
         return match client.get_json::<Metadata>(&place, None, TIMEOUT).await {
             Ok(found) if found.issuer != name => Err(format!("{place} is for {:?}, not {name:?}", found.issuer)),
             Ok(found) if issuer.scheme() == "https" && found.jwks_uri.scheme() != "https" => {

@@ -4,9 +4,6 @@ use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::Arc;
 
-use crate::issuer::{Issuer, Keys};
-use crate::key_set::KeySet;
-use crate::{Fingerprint, fingerprint};
 use bursar_config::Problems;
 use bursar_host::Host;
 use bursar_receipt::Principal;
@@ -14,57 +11,32 @@ use parking_lot::Mutex;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
-use crate::{Identity, IssuerConfig, SignatureAlgorithm};
+use crate::issuer::{Issuer, Keys};
+use crate::key_set::KeySet;
+use crate::{Fingerprint, Identity, IssuerConfig, IssuersConfig, SignatureAlgorithm, TokenError, fingerprint};
 
-/// Verifies tokens from the configured issuers. Clones share keys, and the memory of tokens already verified.
+/// Verifies tokens from the configured issuers. Clones share keys, and the cache of verified tokens.
 #[derive(Clone)]
 pub struct Verifier {
     issuers: Arc<[Issuer]>,
     verified: Arc<Mutex<HashMap<Fingerprint, Verified>>>,
 }
 
-/// Why a token was not accepted. No message quotes the token.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
-pub enum TokenError {
-    /// It is not a JWT, its `alg` is `none` or unheard of, or it has a `crit` extension.
-    #[error("the token is not a signed JWT")]
-    Malformed,
-    /// Its `iss` is not configured.
-    #[error("the token is from an issuer that is not trusted here")]
-    Issuer,
-    /// Its `alg` uses a shared secret, is not among `algorithms`, or is not its key's.
-    #[error("the token is signed with an algorithm that is not accepted")]
-    Algorithm,
-    /// Its `kid` is not in the issuer's key set.
-    #[error("the token is signed with a key that its issuer does not list")]
-    UnknownKey,
-    /// It was altered, or signed by another key.
-    #[error("the token has a bad signature")]
-    Signature,
-    /// Its `aud` names none of `audiences`.
-    #[error("the token is for another audience")]
-    Audience,
-    /// This claim is missing or of the wrong type.
-    #[error("the token has no usable {0} claim")]
-    Claim(&'static str),
-    /// Its `nbf` is still to come.
-    #[error("the token is not valid yet")]
-    NotYetValid,
-    /// Its `exp` has passed.
-    #[error("the token has expired")]
-    Expired,
-    /// The fault is not the caller's: the token may be good, so answer "unavailable" and not 401.
-    #[error("the keys of the token's issuer cannot be fetched")]
-    KeysUnavailable,
+impl IssuersConfig {
+    /// Reads the key files. It uses no network.
+    pub fn resolve(&self, problems: &mut Problems) -> Option<Verifier> {
+        let path = |index| if self.0.len() == 1 { String::new() } else { format!("[{index}]") };
+        Verifier::resolve(self.0.iter().enumerate().map(|(index, issuer)| (path(index), issuer)), problems)
+    }
 }
 
 impl Verifier {
     /// The agent whose token this is, as of the host's clock.
     pub async fn verify(&self, token: &str, host: &Host) -> Result<Arc<Identity>, TokenError> {
         let fingerprint = fingerprint(token);
-        let verified = match self.recall(&fingerprint, host).await {
+        let verified = match self.cached(&fingerprint, host).await {
             Some(verified) => verified,
-            None => self.remember(fingerprint, self.examine(token, host).await?),
+            None => self.cache(fingerprint, self.verify_uncached(token, host).await?),
         };
         match host.clock.seconds() {
             now if now >= verified.validity.end => Err(TokenError::Expired),
@@ -84,15 +56,15 @@ impl Verifier {
         failures
     }
 
-    /// Takes each issuer with its place in the configuration.
+    /// Takes each issuer with its key in the configuration.
     pub fn resolve<'a>(
         configs: impl Iterator<Item = (String, &'a IssuerConfig)>,
         problems: &mut Problems,
     ) -> Option<Self> {
         let mut issuers: Vec<Option<Issuer>> = Vec::new();
-        for (place, config) in configs {
+        for (path, config) in configs {
             let repeated = issuers.iter().flatten().any(|issuer| issuer.name == config.issuer);
-            issuers.push(problems.within(place, |problems| {
+            issuers.push(problems.within(path, |problems| {
                 if repeated {
                     problems.add("issuer", "this issuer is listed twice");
                 }
@@ -106,46 +78,47 @@ impl Verifier {
         Some(Self { issuers: issuers.into_iter().collect::<Option<_>>()?, verified: Arc::default() })
     }
 
-    /// An earlier verdict, which stands only while the keys that it rested on do.
-    async fn recall(&self, fingerprint: &Fingerprint, host: &Host) -> Option<Verified> {
+    /// The cached result for a token, unless the issuer's keys have been replaced since.
+    async fn cached(&self, fingerprint: &Fingerprint, host: &Host) -> Option<Verified> {
         let verified = self.verified.lock().get(fingerprint)?.clone();
         let keys = self.issuer(&verified.identity.principal.iss).ok()?.keys.current(host).await?;
         Arc::ptr_eq(&keys, &verified.keys).then_some(verified)
     }
 
-    fn remember(&self, fingerprint: Fingerprint, verified: Verified) -> Verified {
+    fn cache(&self, fingerprint: Fingerprint, verified: Verified) -> Verified {
         let mut all = self.verified.lock();
-        // Forgetting everything costs each active agent one signature check.
-        if all.len() >= REMEMBERED_TOKENS {
+        // Clearing the cache costs each active agent one signature check.
+        if all.len() >= MAX_CACHED_TOKENS {
             all.clear();
         }
         all.insert(fingerprint, verified.clone());
         verified
     }
 
-    async fn examine(&self, token: &str, host: &Host) -> Result<Verified, TokenError> {
+    async fn verify_uncached(&self, token: &str, host: &Host) -> Result<Verified, TokenError> {
         #[derive(Deserialize)]
-        struct Claimed {
+        struct UnverifiedClaims {
             iss: Option<String>,
         }
 
-        // What the token says of itself only chooses the keys to check it with.
-        let claimed = jsonwebtoken::dangerous::insecure_decode::<Claimed>(token).map_err(|_| TokenError::Malformed)?;
-        if claimed.header.crit.is_some() {
+        // The unverified header and `iss` are used only to choose the keys.
+        let unverified =
+            jsonwebtoken::dangerous::insecure_decode::<UnverifiedClaims>(token).map_err(|_| TokenError::Malformed)?;
+        if unverified.header.crit.is_some() {
             return Err(TokenError::Malformed);
         }
-        let issuer = self.issuer(&claimed.claims.iss.ok_or(TokenError::Claim("iss"))?)?;
-        SignatureAlgorithm::of(claimed.header.alg)
+        let issuer = self.issuer(&unverified.claims.iss.ok_or(TokenError::Claim("iss"))?)?;
+        SignatureAlgorithm::of(unverified.header.alg)
             .filter(|algorithm| issuer.algorithms.as_ref().is_none_or(|accepted| accepted.contains(algorithm)))
             .ok_or(TokenError::Algorithm)?;
 
         let mut keys = issuer.keys.current(host).await.ok_or(TokenError::KeysUnavailable)?;
-        let mut claims = keys.verify(token, &claimed.header);
+        let mut claims = keys.verify(token, &unverified.header);
         if claims.is_err() {
             // The issuer may have rotated its keys since we looked.
             let newest = issuer.keys.newest(host).await.filter(|newest| !Arc::ptr_eq(newest, &keys));
             if let Some(newest) = newest {
-                (claims, keys) = (newest.verify(token, &claimed.header), newest);
+                (claims, keys) = (newest.verify(token, &unverified.header), newest);
             }
         }
         let claims = claims?;
@@ -159,12 +132,12 @@ impl Verifier {
     }
 }
 
-const REMEMBERED_TOKENS: usize = 4096;
+const MAX_CACHED_TOKENS: usize = 4096;
 
 /// How far ahead of ours an issuer's clock may be. Expiry gets no such allowance.
 const CLOCK_SKEW_SECONDS: u64 = 60;
 
-/// A token that is good in everything but, perhaps, the time.
+/// A token that has passed every check except that of its validity period.
 #[derive(Clone)]
 struct Verified {
     identity: Arc<Identity>,

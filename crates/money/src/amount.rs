@@ -4,7 +4,7 @@ use std::{fmt, str::FromStr};
 
 use crate::{Asset, Currency, Value, decimal::Decimal, text::written_as_text};
 
-/// A written amount. It means nothing until it meets an asset, in [`Amount::units_of`] or [`Amount::value_in`].
+/// A written amount. It has a value only in terms of an asset: see [`Amount::units_of`] or [`Amount::value_in`].
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Amount(Written);
 
@@ -28,10 +28,10 @@ pub enum AmountError {
         /// The assets on offer.
         assets: String,
     },
-    /// The assets disagree about what it is worth.
+    /// It has different values in different listed assets.
     #[error("{0} is worth different sums in the listed assets: write it in a currency, like `$0.02`")]
     AmbiguousAsset(Amount),
-    /// It is finer than what can be counted.
+    /// It has more decimals than the token or a budget can count.
     #[error("{0} has more than {1} decimals")]
     TooFine(Amount, u32),
     /// It is too large to count.
@@ -40,7 +40,7 @@ pub enum AmountError {
 }
 
 impl Amount {
-    /// So many of a token's smallest units.
+    /// A number of a token's smallest units.
     pub const fn units(units: u128) -> Self {
         Self(Written::Units(units))
     }
@@ -49,26 +49,30 @@ impl Amount {
     pub fn units_of(&self, asset: &Asset) -> Result<u128, AmountError> {
         match &self.0 {
             Written::Units(units) => Ok(*units),
-            Written::Named(number, name) if asset.answers_to(name) => self.shift(*number, asset.decimals.into()),
+            Written::Named(number, name) if asset.has_symbol_or_currency(name) => {
+                self.shift(*number, asset.decimals.into())
+            }
             Written::Named(..) => Err(self.other_currency(&[asset])),
         }
     }
 
-    /// Its worth as a limit on spending any of `assets`. Units finer than a millionth round down.
+    /// Its value as a limit on spending any of `assets`. Units finer than a millionth round down.
     pub fn value_in(&self, assets: &[&Asset]) -> Result<Value, AmountError> {
-        let mut readings = Vec::new();
+        let mut values = Vec::new();
         for asset in assets {
             let micros = match &self.0 {
                 Written::Units(units) => asset.micros_rounded_down(*units),
-                Written::Named(number, name) if asset.answers_to(name) => self.shift(*number, Value::DECIMALS)?,
+                Written::Named(number, name) if asset.has_symbol_or_currency(name) => {
+                    self.shift(*number, Value::DECIMALS)?
+                }
                 Written::Named(..) => continue,
             };
             let micros = u64::try_from(micros).ok().filter(|micros| *micros <= Value::MAX_LIMIT_MICROS);
             let micros = micros.ok_or_else(|| AmountError::TooLarge(self.clone()))?;
-            readings.push(Value { currency: asset.currency, micros });
+            values.push(Value { currency: asset.currency, micros });
         }
-        readings.dedup();
-        match readings[..] {
+        values.dedup();
+        match values[..] {
             [value] => Ok(value),
             [] => Err(self.other_currency(assets)),
             _ => Err(AmountError::AmbiguousAsset(self.clone())),

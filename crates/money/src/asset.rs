@@ -11,7 +11,7 @@ use crate::{ConfiguredAddress, Currency, Network, Value, decimal::Decimal, text:
 /// An EIP-3009 token on one network.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Asset {
-    /// Where it lives.
+    /// The network that it is on.
     pub network: Network,
     /// Its contract.
     pub address: Address,
@@ -23,7 +23,7 @@ pub struct Asset {
     pub version: String,
     /// One token is `10^decimals` units.
     pub decimals: u8,
-    /// What one token is worth one of.
+    /// The currency that this token is pegged to, one for one.
     pub currency: Currency,
 }
 
@@ -52,7 +52,7 @@ pub struct DeclaredAsset {
     pub version: String,
     /// One token is 10^decimals units.
     pub decimals: u8,
-    /// What one token is worth one of, such as USD.
+    /// The currency that this token is pegged to one for one, such as USD.
     pub currency: Currency,
 }
 
@@ -96,11 +96,11 @@ impl Asset {
         units.saturating_mul(up) / down
     }
 
-    pub(crate) fn answers_to(&self, name: &str) -> bool {
+    pub(crate) fn has_symbol_or_currency(&self, name: &str) -> bool {
         self.symbol.to_uppercase() == name || self.currency.to_string() == name
     }
 
-    /// As a fraction, one side of which is 1.
+    /// As a numerator and a denominator, one of which is 1.
     fn micros_per_unit(&self) -> (u128, u128) {
         let decimals = u32::from(self.decimals);
         (10u128.pow(Value::DECIMALS.saturating_sub(decimals)), 10u128.pow(decimals.saturating_sub(Value::DECIMALS)))

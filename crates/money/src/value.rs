@@ -28,7 +28,7 @@ impl Value {
     /// The number of decimals that a value keeps.
     pub const DECIMALS: u32 = 6;
 
-    /// The largest limit that can be configured: a million million.
+    /// The largest limit that can be configured: 10^12 of the currency.
     pub const MAX_LIMIT_MICROS: u64 = 10u64.pow(18);
 
     /// The sum as a plain decimal with no currency, such as `0.0011`.

@@ -2,7 +2,7 @@
 
 use cel::ExecutionError;
 
-/// A fault in an expression's text: the operator's to fix.
+/// A mistake in an expression's text, for the operator to fix.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub enum CompileError {
     /// It is not CEL.
@@ -25,6 +25,11 @@ pub enum CompileError {
         /// The names that exist there.
         known: String,
     },
+    /// It has an invisible character or a non-ASCII space, with this code point.
+    #[error(
+        "the expression has an invisible character or a special space (U+{0:04X}); delete it, or write it as an escape"
+    )]
+    HiddenCharacter(u32),
     /// It could compare `payment.payTo` with an address that can never equal it.
     #[error("`payment.payTo` is in lower case, so write {0} in lower case too")]
     AddressCase(String),

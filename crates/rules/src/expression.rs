@@ -4,13 +4,16 @@ use std::borrow::Cow;
 use std::fmt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::str::FromStr;
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 
-use cel::{Context, Env, IdedExpr, Value};
+use cel::{IdedExpr, Value};
+use icu_properties::CodePointSetData;
+use icu_properties::props::DefaultIgnorableCodePoint;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Deserializer, de};
 
-use crate::outline::Outline;
+use crate::analysis::Analysis;
+use crate::environment::{ENVIRONMENT, context};
 use crate::{CompileError, EvalError, Facts};
 
 /// A CEL expression whose syntax, functions and variables have been checked. Cheap to clone.
@@ -58,42 +61,48 @@ impl Expression {
         Ok(keys)
     }
 
-    /// Refuses an expression that reads a variable which is never bound for `purpose`.
+    /// Refuses an expression that reads a variable which is never bound for `purpose`, or that has a character which
+    /// cannot be seen. A name with one in it never matches, so a deny rule or a budget would silently not apply.
     pub fn check_for(&self, purpose: Purpose) -> Result<(), CompileError> {
+        let ignorable = CodePointSetData::new::<DefaultIgnorableCodePoint>();
+        let is_hidden = |it: &char| ignorable.contains(*it) || (it.is_whitespace() && !it.is_ascii());
+        if let Some(hidden) = self.source().chars().find(is_hidden) {
+            return Err(CompileError::HiddenCharacter(hidden.into()));
+        }
         let visible: &[&str] = match purpose {
             Purpose::Access => &["jwt", "agent", "mcp"],
             Purpose::Spending => &["jwt", "agent", "mcp", "payment", "task"],
             Purpose::Price => &["arguments", "mcp"],
         };
-        match self.0.outline.variables().find(|name| !visible.contains(name)) {
+        match self.0.analysis.variables().find(|name| !visible.contains(name)) {
             Some(name) => Err(CompileError::UnknownName { name: name.into(), known: visible.join(", ") }),
             None => Ok(()),
         }
     }
 
-    /// Whether the answer can depend on the call's arguments. Errs towards yes.
+    /// Whether the answer can depend on the call's arguments. In doubt, true.
     pub fn reads_arguments(&self) -> bool {
-        self.0.outline.reaches(&["arguments"]) || self.0.outline.reaches(&["mcp", "tool", "arguments"])
+        self.0.analysis.may_read(&["arguments"]) || self.0.analysis.may_read(&["mcp", "tool", "arguments"])
     }
 
-    /// Whether the answer can depend on `task`. Errs towards yes.
+    /// Whether the answer can depend on `task`. In doubt, true.
     pub fn reads_task(&self) -> bool {
-        self.0.outline.reaches(&["task"])
+        self.0.analysis.may_read(&["task"])
     }
 
-    /// Whether the answer can depend on a dotted name such as `mcp.tool`. Errs towards yes.
+    /// Whether the answer can depend on a dotted name such as `mcp.tool`. In doubt, true.
     pub fn reads(&self, name: &str) -> bool {
-        self.0.outline.reaches(&name.split('.').collect::<Vec<_>>())
+        self.0.analysis.may_read(&name.split('.').collect::<Vec<_>>())
     }
 
-    /// Whether all that it reads lies within these dotted names. Errs towards no.
+    /// Whether everything that it reads lies within these dotted names. In doubt, false.
     pub fn reads_only(&self, names: &[&str]) -> bool {
-        self.0.outline.stays_within(&names.iter().map(|name| name.split('.').collect()).collect::<Vec<_>>())
+        self.0.analysis.reads_only(&names.iter().map(|name| name.split('.').collect()).collect::<Vec<_>>())
     }
 
     /// The expression with spacing, comments, quoting and redundant brackets taken out.
     pub fn canonical(&self) -> &str {
-        &self.0.outline.canonical
+        &self.0.analysis.canonical
     }
 
     /// The expression as it was written.
@@ -105,9 +114,9 @@ impl Expression {
         let bindings = facts.bindings(self.reads_arguments());
         let mut context = context();
         context.set_variable_resolver(&bindings);
-        // The interpreter has panicking paths, and its operands come from strangers.
+        // The interpreter has panicking paths, and its operands are untrusted.
         catch_unwind(AssertUnwindSafe(|| context.resolve(&self.0.tree)))
-            .map_err(|_| EvalError::Failed("the interpreter gave up".into()))?
+            .map_err(|_| EvalError::Failed("the interpreter panicked".into()))?
             .map_err(|error| EvalError::redacted(&error, self.source()))
     }
 }
@@ -126,15 +135,15 @@ impl FromStr for Expression {
                     first.map(|e| format!("{} (at {}:{})", e.msg, e.pos.0, e.pos.1)).unwrap_or_default(),
                 )
             })?;
-            let outline = Outline::of(&tree)?;
-            Ok(Self(Arc::new(Compiled { source: source.into(), tree, outline })))
+            let analysis = Analysis::of(&tree)?;
+            Ok(Self(Arc::new(Compiled { source: source.into(), tree, analysis })))
         };
         // The generated parser recurses deeply before its own limit stops it, so it gets a stack of its own.
         std::thread::scope(|scope| {
             let parser = std::thread::Builder::new().stack_size(PARSER_STACK_BYTES).spawn_scoped(scope, compile);
             let parser =
                 parser.map_err(|error| CompileError::Syntax(format!("the parser could not start: {error}")))?;
-            parser.join().map_err(|_| CompileError::Syntax("the parser gave up".into()))?
+            parser.join().map_err(|_| CompileError::Syntax("the parser panicked".into()))?
         })
     }
 }
@@ -164,21 +173,10 @@ impl fmt::Debug for Expression {
 const MAX_BYTES: usize = 16 * 1024;
 const PARSER_STACK_BYTES: usize = 128 * 1024 * 1024;
 
-/// Building the standard library costs far more than an evaluation, so there is one.
-static ENVIRONMENT: LazyLock<Arc<Env>> = LazyLock::new(|| {
-    let mut environment = Env::stdlib();
-    environment.add_extension(cel::extensions::strings).expect("the string extension fits the standard library");
-    Arc::new(environment)
-});
-
 struct Compiled {
     source: String,
     tree: IdedExpr,
-    outline: Outline,
-}
-
-pub(crate) fn context<'p, 'v>() -> Context<'p, 'v> {
-    Context::with_env(ENVIRONMENT.clone())
+    analysis: Analysis,
 }
 
 fn key(value: &Value) -> Result<String, EvalError> {

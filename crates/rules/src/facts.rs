@@ -14,14 +14,14 @@ pub struct Facts<'a> {
     claims: Option<&'a Map<String, Json>>,
     item: Option<Item<'a>>,
     arguments: Option<&'a Json>,
-    payment: Option<Payment<'a>>,
+    payment: Option<PaymentFacts<'a>>,
     task: Option<&'a str>,
     converted: Converted,
 }
 
 /// The payment that a spending rule judges.
 #[derive(Debug, Clone, Copy)]
-pub struct Payment<'a> {
+pub struct PaymentFacts<'a> {
     /// `payment.amount`, in the token's units. Past 2^64 it is missing, so a rule that reads it cannot be evaluated.
     pub amount_units: u128,
     /// `payment.payTo`. Expressions see it in lower case.
@@ -40,44 +40,44 @@ pub fn agent_name(issuer: &str, subject: &str) -> String {
 impl<'a> Facts<'a> {
     /// Binds `jwt` to a validated token's claims, and `agent` to its `iss` and `sub`.
     pub fn jwt(self, claims: &'a Map<String, Json>) -> Self {
-        Self { claims: Some(claims), ..self.unconverted() }
+        Self { claims: Some(claims), ..self.without_cache() }
     }
 
     /// Binds `mcp.tool.name` and `mcp.tool.target`.
     pub fn tool(self, name: &'a str, target: &'a str) -> Self {
-        Self { item: Some(Item { kind: "tool", name, target }), ..self.unconverted() }
+        Self { item: Some(Item { kind: "tool", name, target }), ..self.without_cache() }
     }
 
     /// Binds `mcp.prompt.name` and `mcp.prompt.target`, in place of a tool.
     pub fn prompt(self, name: &'a str, target: &'a str) -> Self {
-        Self { item: Some(Item { kind: "prompt", name, target }), ..self.unconverted() }
+        Self { item: Some(Item { kind: "prompt", name, target }), ..self.without_cache() }
     }
 
     /// Binds `mcp.resource.name` and `mcp.resource.target`, in place of a tool.
     pub fn resource(self, name: &'a str, target: &'a str) -> Self {
-        Self { item: Some(Item { kind: "resource", name, target }), ..self.unconverted() }
+        Self { item: Some(Item { kind: "resource", name, target }), ..self.without_cache() }
     }
 
     /// Binds `arguments` and `mcp.tool.arguments`. A call that has none is given an empty map.
     pub fn arguments(self, arguments: Option<&'a Json>) -> Self {
-        Self { arguments: Some(arguments.unwrap_or(&Json::Null)), ..self.unconverted() }
+        Self { arguments: Some(arguments.unwrap_or(&Json::Null)), ..self.without_cache() }
     }
 
     /// Binds `payment`.
-    pub fn payment(self, payment: Payment<'a>) -> Self {
-        Self { payment: Some(payment), ..self.unconverted() }
+    pub fn payment(self, payment: PaymentFacts<'a>) -> Self {
+        Self { payment: Some(payment), ..self.without_cache() }
     }
 
     /// Binds `task`.
     pub fn task(self, task: Option<&'a str>) -> Self {
-        Self { task, ..self.unconverted() }
+        Self { task, ..self.without_cache() }
     }
 
     pub(crate) fn bindings(&self, with_arguments: bool) -> impl VariableResolver {
         Bindings { facts: self, with_arguments }
     }
 
-    fn unconverted(self) -> Self {
+    fn without_cache(self) -> Self {
         Self { converted: Converted::default(), ..self }
     }
 
@@ -98,7 +98,7 @@ impl<'a> Facts<'a> {
     }
 
     fn payment_value(&self) -> Option<Value> {
-        let Payment { amount_units, pay_to, network, asset } = self.payment?;
+        let PaymentFacts { amount_units, pay_to, network, asset } = self.payment?;
         let pay_to = Value::from(pay_to.to_ascii_lowercase());
         let mut fields = HashMap::from([("payTo", pay_to), ("network", network.into()), ("asset", asset.into())]);
         fields.extend(Number::from_u128(amount_units).map(|amount| ("amount", number(&amount))));

@@ -2,11 +2,12 @@
 //!
 //! An [`Expression`] is compiled and checked when the configuration loads, then evaluated against [`Facts`].
 
+mod analysis;
+mod environment;
 mod error;
 mod expression;
 mod facts;
-mod outline;
 
 pub use error::{CompileError, EvalError};
 pub use expression::{Expression, Purpose};
-pub use facts::{Facts, Payment, agent_name};
+pub use facts::{Facts, PaymentFacts, agent_name};

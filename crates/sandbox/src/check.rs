@@ -10,7 +10,7 @@ use crate::paths::entries;
 use crate::substitutes::home_of;
 use crate::{Protected, Support};
 
-/// These hold folders that every program is told of, and do not ask it to serve them.
+/// Every program gets these, so a folder in one of them is not one that it was asked to serve.
 const GENERAL_VARIABLES: [&str; 3] = ["HOME", "PATH", "TMPDIR"];
 
 /// Why a command must not be started. `part` is the part of it that is at fault, such as "argument 2".
@@ -49,7 +49,7 @@ pub enum Refusal {
 /// Whether `command` may be started on a system with this much `support`.
 pub fn check(command: &Command, protected: &Protected, support: Support) -> Result<(), Refusal> {
     let hidden = Layout::of(protected).hidden;
-    for Named { part, path, is_surely_a_path } in named_paths(command) {
+    for NamedPath { part, path, is_surely_a_path } in named_paths(command) {
         if let Some(hidden) = hidden.iter().find(|hidden| path.starts_with(hidden))
             && (is_surely_a_path || support != Support::Full)
         {
@@ -73,19 +73,19 @@ pub fn check(command: &Command, protected: &Protected, support: Support) -> Resu
 }
 
 /// An existing file or folder that a command names.
-struct Named {
+struct NamedPath {
     part: String,
     path: PathBuf,
     /// A bare word such as `data` may only happen to be a folder's name.
     is_surely_a_path: bool,
 }
 
-fn named_paths(command: &Command) -> Vec<Named> {
+fn named_paths(command: &Command) -> Vec<NamedPath> {
     let (folder, home) = (command.get_current_dir().unwrap_or(Path::new(".")), home_of(command));
     let named = |part: &str, written: &Path, is_surely_a_path| {
         let in_home = written.strip_prefix("~").ok().zip(home.as_ref()).map(|(rest, home)| home.join(rest));
         let path = in_home.unwrap_or_else(|| folder.join(written)).canonicalize().ok()?;
-        Some(Named { part: part.to_owned(), path, is_surely_a_path })
+        Some(NamedPath { part: part.to_owned(), path, is_surely_a_path })
     };
     let mut found = Vec::from_iter(named("the program", command.get_program().as_ref(), true));
     found.extend(named("the working folder", Path::new("."), true));

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use crate::Protected;
 use crate::mounts::Mounts;
-use crate::paths::{FileId, Route, copies_of, entries};
+use crate::paths::{FileId, ResolvedPath, copies_of, entries};
 
 /// What the system loads or runs. A program of root's could write these without any capability, and so run unconfined.
 #[rustfmt::skip]
@@ -23,7 +23,7 @@ const SERVICE_SOCKETS: [&str; 8] = [
 const DEVICES: [&str; 11] =
     ["accel", "dri", "dxg", "full", "kfd", "mqueue", "null", "random", "shm", "urandom", "zero"];
 
-/// The kinds of access that are granted apart.
+/// The kinds of access that are granted separately.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Access {
     /// Reading and running files.
@@ -38,51 +38,55 @@ pub(crate) enum Access {
 pub(crate) struct Layout {
     /// Bursar's own files and folders, by every path that has no symbolic link in it.
     pub hidden: BTreeSet<PathBuf>,
-    /// By [`Access`].
-    limits: [Limits; 3],
+    /// Indexed by [`Access`].
+    restrictions: [Restrictions; 3],
 }
 
 /// The files and folders that a program was granted.
 #[derive(Default)]
 pub(crate) struct Grants(BTreeSet<(Access, FileId)>);
 
-/// Where one kind of access ends.
+/// What is kept from the program for one kind of access.
 #[derive(Clone, Default)]
-struct Limits {
+struct Restrictions {
     withheld: BTreeSet<PathBuf>,
     /// The folders that are not granted as a whole.
     sealed: BTreeSet<PathBuf>,
-    /// Those of either set that exist.
+    /// The ids of the withheld and sealed paths that exist.
     ids: BTreeSet<FileId>,
 }
 
 impl Layout {
     pub fn of(protected: &Protected) -> Self {
-        let routes = hidden_routes(protected);
-        let mut read = Limits::default();
+        let resolved = resolve_hidden(protected);
+        let mut read = Restrictions::default();
         read.seal(Path::new("/dev"));
-        routes.iter().for_each(|route| read.withhold(&route.target));
+        resolved.iter().for_each(|path| read.withhold(&path.target));
         let (hidden, mut write, mut connect) = (read.withheld.clone(), read.clone(), read.clone());
 
         let files_in = |folder: &PathBuf| entries(folder).filter(|entry| entry.is_file() && !entry.is_symlink());
         let read_only = protected.read_only_files_in.iter().flat_map(files_in).chain(protected.read_only.clone());
-        let read_only: Vec<_> = read_only.chain(existing(&SYSTEM_FOLDERS)).map(|path| Route::to(&path)).collect();
-        for route in routes.iter().chain(&read_only) {
-            write.withhold(&route.target);
-            route.folders.iter().for_each(|folder| write.seal(folder));
+        let read_only: Vec<_> =
+            read_only.chain(existing(&SYSTEM_FOLDERS)).map(|path| ResolvedPath::new(&path)).collect();
+        for path in resolved.iter().chain(&read_only) {
+            write.withhold(&path.target);
+            path.folders.iter().for_each(|folder| write.seal(folder));
         }
-        existing(&SERVICE_SOCKETS).for_each(|socket| connect.withhold(&Route::to(&socket).target));
-        Self { hidden, limits: [read, write, connect] }
+        existing(&SERVICE_SOCKETS).for_each(|socket| connect.withhold(&ResolvedPath::new(&socket).target));
+        Self { hidden, restrictions: [read, write, connect] }
     }
 
-    /// Offers `allow` each entry of each sealed folder. It gives the ids of those that it granted.
+    /// Offers `allow` each entry of each sealed folder. It returns the id of an entry that it granted.
     pub fn grant(&self, mut allow: impl FnMut(&Path, Access) -> Option<FileId>) -> Grants {
         let mut grants = Grants::default();
         for access in [Access::Read, Access::Write, Access::Connect] {
-            let limits = self.limits(access);
-            let open_folders = limits.sealed.iter().filter(|folder| !limits.is_withheld(folder));
+            let restrictions = self.restrictions(access);
+            let open_folders = restrictions.sealed.iter().filter(|folder| !restrictions.is_withheld(folder));
             for entry in open_folders.flat_map(|folder| entries(folder)) {
-                if !limits.withheld.contains(&entry) && !limits.sealed.contains(&entry) && !is_unsafe_device(&entry) {
+                if !restrictions.withheld.contains(&entry)
+                    && !restrictions.sealed.contains(&entry)
+                    && !is_unsafe_device(&entry)
+                {
                     grants.0.extend(allow(&entry, access).map(|id| (access, id)));
                 }
             }
@@ -92,7 +96,7 @@ impl Layout {
 
     /// Whether a grant on this file or folder, under any name, would reach something that is withheld.
     pub fn forbids(&self, id: FileId, access: Access) -> bool {
-        self.limits(access).ids.contains(&id)
+        self.restrictions(access).ids.contains(&id)
     }
 
     pub fn is_breached_by(&self, grants: &Grants) -> bool {
@@ -101,17 +105,20 @@ impl Layout {
 
     /// Whether a program can use what is in `folder`, but can create nothing there.
     pub fn is_sealed(&self, folder: &Path) -> bool {
-        let limits = self.limits(Access::Write);
-        limits.sealed.contains(folder) && !limits.is_withheld(folder)
+        let restrictions = self.restrictions(Access::Write);
+        restrictions.sealed.contains(folder) && !restrictions.is_withheld(folder)
     }
 
     /// The sealed folders at and below `top`, parents first.
     pub fn sealed_under<'a>(&'a self, top: &'a Path) -> impl Iterator<Item = &'a PathBuf> {
-        self.limits(Access::Write).sealed.iter().filter(move |folder| folder.starts_with(top) && self.is_sealed(folder))
+        self.restrictions(Access::Write)
+            .sealed
+            .iter()
+            .filter(move |folder| folder.starts_with(top) && self.is_sealed(folder))
     }
 
-    fn limits(&self, access: Access) -> &Limits {
-        &self.limits[access as usize]
+    fn restrictions(&self, access: Access) -> &Restrictions {
+        &self.restrictions[access as usize]
     }
 }
 
@@ -122,7 +129,7 @@ impl Grants {
     }
 }
 
-impl Limits {
+impl Restrictions {
     fn withhold(&mut self, path: &Path) {
         self.ids.extend(FileId::at(path));
         self.withheld.insert(path.to_owned());
@@ -142,21 +149,21 @@ impl Limits {
     }
 }
 
-/// The way to each hidden path, to what the links in a hidden folder lead to, and to every copy and mount of those.
-fn hidden_routes(protected: &Protected) -> Vec<Route> {
+/// Resolves each hidden path, each link in a hidden folder, and every backup copy and bind mount of those.
+fn resolve_hidden(protected: &Protected) -> Vec<ResolvedPath> {
     let mut paths: Vec<_> = protected.hidden.iter().cloned().collect();
     paths.extend(protected.hidden.iter().flat_map(|folder| entries(folder)).filter(|entry| entry.is_symlink()));
     let files = paths.iter().filter(|path| !path.is_dir());
     let copies: Vec<_> =
-        files.flat_map(|file| [copies_of(file), copies_of(&Route::to(file).target)]).flatten().collect();
+        files.flat_map(|file| [copies_of(file), copies_of(&ResolvedPath::new(file).target)]).flatten().collect();
     let all = paths.iter().chain(&copies).chain(&protected.programs);
     // A pipe such as `/dev/stdin` leads into `/proc`, where Landlock already closes other processes' entries.
-    let is_on_disk = |route: &Route| !route.target.starts_with("/proc") && route.target != Path::new("/dev/null");
-    let mut routes: Vec<_> = all.map(|path| Route::to(path)).filter(is_on_disk).collect();
+    let is_on_disk = |path: &ResolvedPath| !path.target.starts_with("/proc") && path.target != Path::new("/dev/null");
+    let mut resolved: Vec<_> = all.map(|path| ResolvedPath::new(path)).filter(is_on_disk).collect();
     let mounts = Mounts::read();
-    let aliases: Vec<_> = routes.iter().flat_map(|route| mounts.aliases(&route.target)).collect();
-    routes.extend(aliases.iter().map(|alias| Route::to(alias)));
-    routes
+    let aliases: Vec<_> = resolved.iter().flat_map(|path| mounts.aliases(&path.target)).collect();
+    resolved.extend(aliases.iter().map(|alias| ResolvedPath::new(alias)));
+    resolved
 }
 
 fn existing(paths: &[&str]) -> impl Iterator<Item = PathBuf> {

@@ -13,6 +13,7 @@ mod mounts;
 mod paths;
 mod protected;
 mod substitutes;
+mod support;
 
 use std::path::Path;
 use std::process::Command;
@@ -22,17 +23,7 @@ pub use check::{Refusal, check};
 use layout::{Access, Grants, Layout};
 pub use protected::Protected;
 use substitutes::Substitutes;
-
-/// How well this system can confine a program.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Support {
-    /// Linux 6.2 or later, with Landlock.
-    Full,
-    /// Linux 5.19 to 6.1, whose Landlock cannot stop a program from truncating a file.
-    Partial,
-    /// Any other system.
-    Missing,
-}
+pub use support::Support;
 
 /// The confinement of one program and its descendants. Keep it while they run: it may own their temporary folder.
 pub struct Sandbox {

@@ -20,8 +20,8 @@ const COPY_NAMES: [(&str, &str); 14] = [
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct FileId(u64, u64);
 
-/// The way to a file.
-pub(crate) struct Route {
+/// A path with its symbolic links followed.
+pub(crate) struct ResolvedPath {
     /// The file's path with no symbolic link in it.
     pub target: PathBuf,
     /// Every folder in which a name was looked up. Whoever can change one can make the path lead elsewhere.
@@ -38,12 +38,12 @@ impl FileId {
     }
 }
 
-impl Route {
+impl ResolvedPath {
     /// Follows an absolute path as the kernel does. Unlike `canonicalize`, it goes on past a part that does not exist.
-    pub fn to(path: &Path) -> Self {
-        let mut route = Self { target: "/".into(), folders: Vec::new() };
-        route.follow(path, &mut 0);
-        route
+    pub fn new(path: &Path) -> Self {
+        let mut resolved = Self { target: "/".into(), folders: Vec::new() };
+        resolved.follow(path, &mut 0);
+        resolved
     }
 
     fn follow(&mut self, path: &Path, links: &mut usize) {

@@ -1,19 +1,19 @@
-//! Copying SQLite's log into its database beside the writer, so that no commit waits for much of it.
+//! Checkpoints SQLite's write-ahead log on a thread of its own, so that no commit waits long for one.
 
 use std::thread::JoinHandle;
 
 /// A longer log takes more disk and more time to open after a crash, but a page that it holds twice is copied once.
 const PAGES_PER_CHECKPOINT: u64 = 8_000;
 
-/// SQLite checkpoints within a commit only if the log gets this long all the same.
-pub(crate) const LONGEST_LOG_PAGES: u64 = 4 * PAGES_PER_CHECKPOINT;
+/// If the log still grows this long, SQLite checkpoints it within a commit.
+pub(crate) const MAX_LOG_PAGES: u64 = 4 * PAGES_PER_CHECKPOINT;
 
-/// Asking for the log's length compiles a statement, which is too dear for every commit.
-const COMMITS_PER_LOOK: u64 = 16;
+/// Asking for the log's length compiles a statement, which is too slow to do at every commit.
+const COMMITS_PER_CHECK: u64 = 16;
 
 #[derive(Default)]
 pub(crate) struct Checkpointer {
-    under_way: Option<JoinHandle<()>>,
+    running: Option<JoinHandle<()>>,
     commits: u64,
 }
 
@@ -21,15 +21,15 @@ impl Checkpointer {
     /// For the writer to call between transactions. `open` gives another connection to the same file.
     ///
     /// Nothing is lost if a step fails: every commit is in the log, and a later checkpoint copies it.
-    pub(crate) fn tend(&mut self, writer: &rusqlite::Connection, open: impl FnOnce() -> Option<rusqlite::Connection>) {
+    pub(crate) fn poll(&mut self, writer: &rusqlite::Connection, open: impl FnOnce() -> Option<rusqlite::Connection>) {
         self.commits += 1;
-        let may_begin = self.under_way.is_none() && self.commits.is_multiple_of(COMMITS_PER_LOOK);
-        if self.under_way.take_if(|copying| copying.is_finished()).is_some() {
-            // The log starts over only once all of it is copied, and only the writer can catch up with itself.
+        let may_begin = self.running.is_none() && self.commits.is_multiple_of(COMMITS_PER_CHECK);
+        if self.running.take_if(|copying| copying.is_finished()).is_some() {
+            // The log restarts only once all of it is copied. So the writer copies what it added in the meantime.
             let _ = checkpoint(writer);
         } else if may_begin && pages_to_copy(writer).is_ok_and(|pages| pages >= PAGES_PER_CHECKPOINT) {
             let thread = std::thread::Builder::new().name("store-checkpoint".into());
-            self.under_way = open().and_then(|database| thread.spawn(move || drop(checkpoint(&database))).ok());
+            self.running = open().and_then(|database| thread.spawn(move || drop(checkpoint(&database))).ok());
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use crate::{Param, Value};
 
-/// It has a term only for what was asked, so that the planner can use an index.
+/// Only the filters that were given add a term, so that the planner can use an index.
 #[derive(Default)]
 pub struct Conditions {
     /// What follows `WHERE TRUE`.
@@ -21,7 +21,7 @@ impl Conditions {
         self
     }
 
-    /// Adds a parameter, and gives what stands for it.
+    /// Adds a parameter, and returns its placeholder, such as `$3`.
     pub fn slot(&mut self, value: impl Param) -> String {
         self.values.push(value.to_value());
         format!("${}", self.values.len())

@@ -13,7 +13,7 @@ pub enum Access {
 
 /// One connection, driven by one thread at a time.
 pub(crate) trait Connection: Send {
-    /// Makes a place for the schema, with an empty version table, unless there is one.
+    /// Creates the database's file if it needs one, and an empty version table, unless they exist.
     fn create(&mut self) -> Result<(), StoreError>;
 
     /// Starts a transaction, connecting first if need be. Nothing else connects, so no transaction spans connections.
@@ -22,8 +22,8 @@ pub(crate) trait Connection: Send {
     /// Runs statements that have no parameters.
     fn script(&mut self, sql: &str) -> Result<(), StoreError>;
 
-    /// Like `script`, but may wait to travel with the next statement, which then fails in its place.
-    fn script_lazily(&mut self, sql: &'static str) -> Result<(), StoreError> {
+    /// Like `script`, but it may be sent together with the next statement, which then returns its error.
+    fn script_deferred(&mut self, sql: &'static str) -> Result<(), StoreError> {
         self.script(sql)
     }
 
@@ -43,9 +43,9 @@ pub(crate) trait Connection: Send {
         1
     }
 
-    /// Does the upkeep that falls to the writer between its transactions.
-    fn tidy(&mut self) {}
+    /// Maintenance that the writer does between transactions, such as SQLite's checkpoints.
+    fn after_write(&mut self) {}
 
-    /// The placeholders of [`crate::Schema`], and how this database spells them.
-    fn spellings(&self) -> [(&'static str, &'static str); 5];
+    /// The placeholders of [`crate::Schema`], each with this database's SQL for it.
+    fn placeholders(&self) -> [(&'static str, &'static str); 5];
 }

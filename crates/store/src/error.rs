@@ -1,4 +1,4 @@
-//! What can go wrong, by when it happens.
+//! The errors of opening and of using a store.
 
 use std::fmt::Display;
 

@@ -6,7 +6,7 @@ use tokio::time::sleep;
 
 use crate::{Access, StoreError};
 
-/// How an operation is made to fail, as [`StoreError::Unavailable`], or to take its time.
+/// How an operation is made to fail, as [`StoreError::Unavailable`], or is slowed down.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Fault {
     /// Nothing is applied.
@@ -21,7 +21,7 @@ pub enum Fault {
 pub(crate) struct Faults(pub(crate) Option<Arc<dyn Fn(Access) -> Option<Fault> + Send + Sync>>);
 
 impl Faults {
-    pub(crate) async fn around<T>(
+    pub(crate) async fn inject<T>(
         &self,
         access: Access,
         operation: impl Future<Output = Result<T, StoreError>>,

@@ -5,7 +5,7 @@ use std::{mem, sync::Arc};
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
-use crate::{Access, QUEUE_LIMIT, Store, StoreError, Tx, store::answer, worker::Acknowledge};
+use crate::{Access, QUEUE_LIMIT, Store, StoreError, Tx, store::wait_for_reply, worker::Acknowledge};
 
 /// Gathers operations while the writer is busy, and hands them to one closure. See [`Store::group`].
 pub struct Group<Op, Out> {
@@ -18,8 +18,21 @@ type Caller<Out> = oneshot::Sender<Result<Out, StoreError>>;
 
 struct Shared<Op, Out> {
     apply: Apply<Op, Out>,
-    /// Whoever finds this empty queues the job that empties it again.
+    /// The first operation to be added queues one job, which takes all that are waiting when it runs.
     waiting: Mutex<Vec<(Op, Caller<Out>)>>,
+}
+
+impl Store {
+    /// A kind of write that is applied many at a time, so that a hot row is read and updated once for all of them.
+    ///
+    /// `apply` returns one output for each operation, in order. It must have no effects outside the transaction,
+    /// because if it fails it is run again on each operation alone.
+    pub fn group<Op: Send + 'static, Out: Send + 'static>(
+        &self,
+        apply: impl Fn(&mut Tx, &[Op]) -> Result<Vec<Out>, StoreError> + Send + Sync + 'static,
+    ) -> Group<Op, Out> {
+        Group { store: self.clone(), shared: Arc::new(Shared { apply: Box::new(apply), waiting: Mutex::default() }) }
+    }
 }
 
 impl<Op: Send + 'static, Out: Send + 'static> Group<Op, Out> {
@@ -28,13 +41,9 @@ impl<Op: Send + 'static, Out: Send + 'static> Group<Op, Out> {
         let (caller, reply) = oneshot::channel();
         let applied = async {
             self.enqueue(op, caller)?;
-            answer(reply).await
+            wait_for_reply(reply).await
         };
-        self.store.faults.around(Access::Write, applied).await
-    }
-
-    pub(crate) fn new(store: Store, apply: Apply<Op, Out>) -> Self {
-        Self { store, shared: Arc::new(Shared { apply, waiting: Mutex::default() }) }
+        self.store.faults.inject(Access::Write, applied).await
     }
 
     fn enqueue(&self, op: Op, caller: Caller<Out>) -> Result<(), StoreError> {

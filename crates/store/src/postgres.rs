@@ -46,10 +46,10 @@ impl Connection for Postgres {
             Access::Read => "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY".to_owned(),
             Access::Write => format!("BEGIN ISOLATION LEVEL READ COMMITTED; LOCK {name}_version IN EXCLUSIVE MODE"),
         };
-        // A restart of the server shows only when the old connection is next used, and need not fail this caller.
-        // One that cannot begin is not kept: it may lead to a server that is no longer the primary.
+        // A restart of the server shows only when the old connection is next used, so reconnect and try once more.
+        // A connection on which `BEGIN` fails is dropped, since its server may no longer be the primary.
         if let Some(mut session) = self.session.take() {
-            let begun = session.briefly(&begin);
+            let begun = session.script_with_timeout(&begin);
             if !session.is_lost() {
                 return begun.map(|()| self.session = Some(session));
             }
@@ -59,14 +59,14 @@ impl Connection for Postgres {
         if session.run(async |client| client.query_opt(&exists, &[]).await)?.is_none() {
             return Err(self.schema.missing_from(&self.server));
         }
-        session.briefly(&begin).map(|()| self.session = Some(session))
+        session.script_with_timeout(&begin).map(|()| self.session = Some(session))
     }
 
     fn script(&mut self, sql: &str) -> Result<(), StoreError> {
         self.session()?.script(sql)
     }
 
-    fn script_lazily(&mut self, sql: &'static str) -> Result<(), StoreError> {
+    fn script_deferred(&mut self, sql: &'static str) -> Result<(), StoreError> {
         self.session().map(|session| session.defer(sql))
     }
 
@@ -99,7 +99,7 @@ impl Connection for Postgres {
         16
     }
 
-    fn spellings(&self) -> [(&'static str, &'static str); 5] {
+    fn placeholders(&self) -> [(&'static str, &'static str); 5] {
         [
             ("{text}", "TEXT COLLATE \"C\""),
             ("{bytes}", "BYTEA"),
@@ -114,12 +114,12 @@ impl From<tokio_postgres::Error> for StoreError {
     fn from(error: tokio_postgres::Error) -> Self {
         // Classes: connection, conflict with another session or with recovery, resources (a full disk), operator
         // intervention (a timeout or shutdown), system. A server that is read-only has been demoted, or is out of space.
-        let passing = |state: &SqlState| {
+        let is_transient = |state: &SqlState| {
             ["08", "40", "53", "57", "58"].iter().any(|class| state.code().starts_with(class))
                 || [SqlState::LOCK_NOT_AVAILABLE, SqlState::IDLE_IN_TRANSACTION_SESSION_TIMEOUT].contains(state)
                 || *state == SqlState::READ_ONLY_SQL_TRANSACTION
         };
-        if error.is_closed() || error.code().is_some_and(passing) {
+        if error.is_closed() || error.code().is_some_and(is_transient) {
             Self::Unavailable(describe(&error))
         } else {
             Self::Statement(describe(&error))

@@ -1,4 +1,4 @@
-//! Values on their way out of a query.
+//! The rows that a query returns.
 
 use std::{any::type_name, fmt::Display, str::FromStr, sync::Arc};
 
@@ -18,10 +18,11 @@ impl Row {
     pub fn get<T: FromValue>(&self, column: impl Column) -> Result<T, StoreError> {
         let value = column.position(&self.names).and_then(|position| self.values.get(position));
         let value = value.ok_or_else(|| StoreError::statement(format!("the query has no column {column}")))?;
-        T::from_value(value).ok_or_else(|| StoreError::corrupt(format!("column {column} is no {}", type_name::<T>())))
+        T::from_value(value)
+            .ok_or_else(|| StoreError::corrupt(format!("column {column} is not a {}", type_name::<T>())))
     }
 
-    /// A text column, as the type that it spells.
+    /// A text column, parsed with `FromStr`.
     pub fn parsed<T: FromStr<Err: Display>>(&self, column: impl Column) -> Result<T, StoreError> {
         self.get::<String>(column)?.parse().map_err(StoreError::corrupt)
     }

@@ -14,7 +14,7 @@ use rusqlite::{ErrorCode, OpenFlags, Statement, config::DbConfig, types::ValueRe
 
 use crate::{
     Access, Kind, Row, Schema, StoreError, Value,
-    checkpoint::{Checkpointer, LONGEST_LOG_PAGES},
+    checkpoint::{Checkpointer, MAX_LOG_PAGES},
     connection::Connection,
 };
 
@@ -98,7 +98,7 @@ impl Connection for Sqlite {
             self.open = Some(database);
         }
         self.reading = access == Access::Read;
-        self.script_lazily(if self.reading { "BEGIN" } else { "BEGIN IMMEDIATE" })
+        self.script_deferred(if self.reading { "BEGIN" } else { "BEGIN IMMEDIATE" })
     }
 
     fn script(&mut self, sql: &str) -> Result<(), StoreError> {
@@ -106,7 +106,7 @@ impl Connection for Sqlite {
     }
 
     /// There is no round trip to save, but these few statements are worth keeping compiled.
-    fn script_lazily(&mut self, sql: &'static str) -> Result<(), StoreError> {
+    fn script_deferred(&mut self, sql: &'static str) -> Result<(), StoreError> {
         self.database()?.prepare_cached(sql)?.raw_execute()?;
         Ok(())
     }
@@ -137,13 +137,13 @@ impl Connection for Sqlite {
         Ok(self.database()?.last_insert_rowid())
     }
 
-    fn tidy(&mut self) {
+    fn after_write(&mut self) {
         let mut checkpointer = std::mem::take(&mut self.checkpointer);
-        self.open.iter().for_each(|writer| checkpointer.tend(writer, || self.open_file().ok()));
+        self.open.iter().for_each(|writer| checkpointer.poll(writer, || self.open_file().ok()));
         self.checkpointer = checkpointer;
     }
 
-    fn spellings(&self) -> [(&'static str, &'static str); 5] {
+    fn placeholders(&self) -> [(&'static str, &'static str); 5] {
         [
             ("{text}", "TEXT"),
             ("{bytes}", "BLOB"),
@@ -157,9 +157,9 @@ impl Connection for Sqlite {
 fn configure(database: rusqlite::Connection) -> rusqlite::Result<rusqlite::Connection> {
     database.busy_timeout(LOCK_TIMEOUT)?;
     database.set_prepared_statement_cache_capacity(CACHED_STATEMENTS);
-    // Or a statement whose plan might depend on a parameter is compiled again each time that it runs.
+    // Without this, a statement whose plan might depend on a parameter is compiled again each time that it runs.
     database.set_db_config(DbConfig::SQLITE_DBCONFIG_ENABLE_QPSG, true)?;
-    database.pragma_update(None, "wal_autocheckpoint", LONGEST_LOG_PAGES.cast_signed())?;
+    database.pragma_update(None, "wal_autocheckpoint", MAX_LOG_PAGES.cast_signed())?;
     // `fullfsync` matters on macOS, whose plain fsync leaves data in the drive's cache.
     database.execute_batch(
         "PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; PRAGMA foreign_keys = ON; PRAGMA temp_store = MEMORY;

@@ -1,20 +1,19 @@
 //! The handle through which a role reads and writes.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
 use crate::{
-    Access, Fault, Group, Location, Schema, StoreError, Tx,
+    Access, Fault, Location, Schema, StoreError, Tx,
     connection::Connection,
     fault::Faults,
+    limits::OPERATION_TIMEOUT,
     sqlite::Sqlite,
     worker::{Job, Worker},
 };
 
-/// How long a caller waits, time in the queue included.
-const DEADLINE: Duration = Duration::from_secs(30);
 const READERS: usize = 2;
 
 /// One role's database. Clones share its connections and queues.
@@ -74,7 +73,7 @@ impl Store {
         &self,
         work: impl FnOnce(&mut Tx) -> Result<T, StoreError> + Send + 'static,
     ) -> Result<T, StoreError> {
-        self.faults.around(Access::Write, async { answer(enqueue(self.writer()?, work)?).await }).await
+        self.faults.inject(Access::Write, async { wait_for_reply(enqueue(self.writer()?, work)?).await }).await
     }
 
     /// Runs `work` on a snapshot that holds every acknowledged write.
@@ -82,18 +81,7 @@ impl Store {
         &self,
         work: impl FnOnce(&mut Tx) -> Result<T, StoreError> + Send + 'static,
     ) -> Result<T, StoreError> {
-        self.faults.around(Access::Read, async { answer(enqueue(&self.readers, work)?).await }).await
-    }
-
-    /// A kind of write that is applied many at a time, so that a hot row is read and updated once for all of them.
-    ///
-    /// `apply` returns one output for each operation, in order. It must have no effects outside the transaction,
-    /// because if it fails it is run again on each operation alone.
-    pub fn group<Op: Send + 'static, Out: Send + 'static>(
-        &self,
-        apply: impl Fn(&mut Tx, &[Op]) -> Result<Vec<Out>, StoreError> + Send + Sync + 'static,
-    ) -> Group<Op, Out> {
-        Group::new(self.clone(), Box::new(apply))
+        self.faults.inject(Access::Read, async { wait_for_reply(enqueue(&self.readers, work)?).await }).await
     }
 
     /// Whether the database answers.
@@ -108,8 +96,11 @@ impl Store {
 
 type Reply<T> = oneshot::Receiver<Result<T, StoreError>>;
 
-pub(crate) async fn answer<T>(reply: Reply<T>) -> Result<T, StoreError> {
-    tokio::time::timeout(DEADLINE, reply).await.map_err(|_| StoreError::Timeout)?.map_err(StoreError::unavailable)?
+pub(crate) async fn wait_for_reply<T>(reply: Reply<T>) -> Result<T, StoreError> {
+    tokio::time::timeout(OPERATION_TIMEOUT, reply)
+        .await
+        .map_err(|_| StoreError::Timeout)?
+        .map_err(StoreError::unavailable)?
 }
 
 fn enqueue<T: Send + 'static>(

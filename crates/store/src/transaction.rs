@@ -49,14 +49,15 @@ impl<'a> Tx<'a> {
                 return Err(StoreError::statement("its rows differ in width"));
             }
             // Two shapes of statement, however many rows come, keep the number of prepared statements small.
-            let together = connection.rows_per_insert();
-            let (grouped, single) = rows.split_at(if together == 1 { 0 } else { rows.len() - rows.len() % together });
+            let batch_size = connection.rows_per_insert();
+            let (grouped, single) =
+                rows.split_at(if batch_size == 1 { 0 } else { rows.len() - rows.len() % batch_size });
             if !grouped.is_empty() {
-                let runs: Vec<Vec<Value>> = grouped.chunks(together).map(<[_]>::concat).collect();
+                let runs: Vec<Vec<Value>> = grouped.chunks(batch_size).map(<[_]>::concat).collect();
                 let runs: Vec<&[Value]> = runs.iter().map(Vec::as_slice).collect();
-                connection.execute(&insertion(into, together, width), &runs)?;
+                connection.execute(&insert_sql(into, batch_size, width), &runs)?;
             }
-            connection.execute(&insertion(into, 1, width), single).map(drop)
+            connection.execute(&insert_sql(into, 1, width), single).map(drop)
         })
     }
 
@@ -97,8 +98,8 @@ impl<'a> Tx<'a> {
 
     /// Runs several statements with no parameters, filling in the placeholders of [`crate::Schema`].
     pub fn script(&mut self, sql: &str) -> Result<(), StoreError> {
-        let spellings = self.connection.spellings();
-        let sql = spellings.iter().fold(sql.to_owned(), |sql, (placeholder, word)| sql.replace(placeholder, word));
+        let placeholders = self.connection.placeholders();
+        let sql = placeholders.iter().fold(sql.to_owned(), |sql, (placeholder, word)| sql.replace(placeholder, word));
         self.attempt(|connection| connection.script(&sql))
     }
 
@@ -109,12 +110,12 @@ impl<'a> Tx<'a> {
 
     /// Runs `work` so that its failure undoes its own statements only.
     pub(crate) fn isolated<T>(&mut self, work: impl FnOnce(&mut Tx) -> Result<T, StoreError>) -> Result<T, StoreError> {
-        self.attempt(|connection| connection.script_lazily("SAVEPOINT work"))?;
+        self.attempt(|connection| connection.script_deferred("SAVEPOINT work"))?;
         let outcome = catch_unwind(AssertUnwindSafe(|| work(self)))
             .unwrap_or_else(|_| Err(StoreError::statement("its closure panicked")));
         let outcome = self.failure.take().map_or(outcome, Err);
         self.failure = match &outcome {
-            Ok(_) => self.connection.script_lazily("RELEASE work").err(),
+            Ok(_) => self.connection.script_deferred("RELEASE work").err(),
             Err(cause) => self.connection.script("ROLLBACK TO work; RELEASE work").err().map(|_| cause.clone()),
         };
         outcome
@@ -135,7 +136,7 @@ impl<'a> Tx<'a> {
     }
 }
 
-fn insertion(into: &str, rows: usize, width: usize) -> String {
+fn insert_sql(into: &str, rows: usize, width: usize) -> String {
     let slots = |row| (1..=width).map(|column| format!("${}", row * width + column)).collect::<Vec<_>>().join(", ");
     format!("INSERT INTO {into} VALUES ({})", (0..rows).map(slots).collect::<Vec<_>>().join("), ("))
 }

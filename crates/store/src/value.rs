@@ -1,4 +1,4 @@
-//! Values on their way into a statement.
+//! The parameters of a statement.
 
 use alloy_primitives::{Address, FixedBytes};
 

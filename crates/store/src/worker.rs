@@ -10,21 +10,19 @@ use std::{
 
 use parking_lot::Mutex;
 
-use crate::{Access, StoreError, Tx, connection::Connection};
-
-/// How many operations may wait in one queue. The next is shed with [`StoreError::Overloaded`].
-pub const QUEUE_LIMIT: usize = 4096;
+use crate::{Access, QUEUE_LIMIT, StoreError, Tx, connection::Connection};
 
 /// Each job is a savepoint, and past 64 of those in a transaction PostgreSQL slows every reader.
 const JOBS_PER_COMMIT: usize = 64;
 
-/// A commit costs as much as many writes. So after one that several callers shared, the next begins no sooner than this
-/// much later for each further caller, and gathers more. A lone caller never waits.
-const PACE_PER_CALLER: Duration = Duration::from_micros(250);
-const SLOWEST_PACE: Duration = Duration::from_millis(6);
+/// A commit costs as much as many writes, so under load the writer spaces its commits out and each gathers more. The
+/// least interval after a commit is this much for each of its callers but the first. A lone caller never waits.
+const COMMIT_INTERVAL_PER_CALLER: Duration = Duration::from_micros(250);
+const MAX_COMMIT_INTERVAL: Duration = Duration::from_millis(6);
 
-/// Work for a transaction. It returns what to do once the commit has succeeded or failed, which counts its callers.
+/// Work for a transaction. It returns the callback that answers its callers after the commit.
 pub(crate) type Job = Box<dyn FnOnce(&mut Tx) -> Acknowledge + Send>;
+/// Takes the result of the commit, and returns how many callers it answered.
 pub(crate) type Acknowledge = Box<dyn FnOnce(Result<(), StoreError>) -> usize>;
 
 #[derive(Clone)]
@@ -39,27 +37,27 @@ impl Worker {
     pub(crate) fn spawn(connections: Vec<Box<dyn Connection>>, access: Access) -> Result<Self, StoreError> {
         let (sender, queue) = mpsc::sync_channel::<Job>(QUEUE_LIMIT);
         let queue = Arc::new(Mutex::new(queue));
-        let (name, together) = match access {
+        let (name, batch_size) = match access {
             Access::Read => ("store-reader", 1),
             Access::Write => ("store-writer", JOBS_PER_COMMIT),
         };
         for mut connection in connections {
             let queue = queue.clone();
-            // A group is whatever has arrived since the last began, so nobody waits for one to fill.
-            let next_group = move || -> Option<Vec<Job>> {
+            // A batch is whatever has arrived since the last one began, so nobody waits for one to fill.
+            let next_batch = move || -> Option<Vec<Job>> {
                 let queue = queue.lock();
                 let first = queue.recv().ok()?;
-                Some([first].into_iter().chain(queue.try_iter()).take(together).collect())
+                Some([first].into_iter().chain(queue.try_iter()).take(batch_size).collect())
             };
             let serve = move || {
-                while let Some(jobs) = next_group() {
-                    let (began, is_behind) = (Instant::now(), jobs.len() == together);
+                while let Some(jobs) = next_batch() {
+                    let (began, is_behind) = (Instant::now(), jobs.len() == batch_size);
                     let callers = transact(&mut *connection, access, jobs);
                     if access == Access::Write {
-                        connection.tidy();
+                        connection.after_write();
                     }
                     if !is_behind {
-                        std::thread::sleep(pace(callers).saturating_sub(began.elapsed()));
+                        std::thread::sleep(commit_interval(callers).saturating_sub(began.elapsed()));
                     }
                 }
             };
@@ -82,11 +80,13 @@ impl Worker {
     }
 }
 
-fn pace(callers: usize) -> Duration {
-    PACE_PER_CALLER.saturating_mul(callers.saturating_sub(1).try_into().unwrap_or(u32::MAX)).min(SLOWEST_PACE)
+fn commit_interval(callers: usize) -> Duration {
+    COMMIT_INTERVAL_PER_CALLER
+        .saturating_mul(callers.saturating_sub(1).try_into().unwrap_or(u32::MAX))
+        .min(MAX_COMMIT_INTERVAL)
 }
 
-/// Runs the jobs in one transaction, and counts their callers. None hears of its result before the commit.
+/// Runs the jobs in one transaction, and counts their callers. No caller is answered before the commit.
 fn transact(connection: &mut dyn Connection, access: Access, jobs: Vec<Job>) -> usize {
     let mut tx = Tx::begin(connection, access);
     let waiting: Vec<Acknowledge> = jobs.into_iter().map(|job| job(&mut tx)).collect();

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use bursar_gate::Policy;
 use bursar_money::Assets;
-use bursar_rules::{Expression, Facts, Payment};
+use bursar_rules::{Expression, Facts, PaymentFacts};
 use serde_json::json;
 
 use crate::saved_on_windows;
@@ -35,7 +35,7 @@ pub fn rule(input: &[u8]) -> Option<()> {
     let claims = claims.as_object()?;
     let answer = |task: &str, pages: u64| {
         let arguments = json!({ "pages": pages, "text": "x".repeat(pages as usize) });
-        let payment = Payment { amount_units: 1100, pay_to: "0x11", network: "eip155:8453", asset: "USDC" };
+        let payment = PaymentFacts { amount_units: 1100, pay_to: "0x11", network: "eip155:8453", asset: "USDC" };
         let facts = Facts::default().jwt(claims).tool("search", "acme").payment(payment);
         let facts = facts.arguments(Some(&arguments)).task(Some(task));
         (expression.holds(&facts).ok(), expression.units(&facts).ok(), expression.keys(&facts).ok())

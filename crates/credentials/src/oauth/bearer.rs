@@ -12,7 +12,7 @@ use tokio::sync::OwnedMutexGuard;
 
 /// After an issuer has failed, it is left alone for this long.
 const FAILURE_PAUSE_MS: u64 = 2_000;
-/// The least time between two renewals that a 401 forces, so that an upstream cannot turn us against its issuer.
+/// The least time between two renewals that a 401 forces, so that an upstream cannot make us flood its issuer.
 const REFUSAL_PAUSE_MS: u64 = 10_000;
 
 /// An access token. Times are in milliseconds since 1970.
@@ -44,13 +44,13 @@ pub trait TokenSource: Send + Sync {
     async fn token(&self, refused: Option<&SecretString>, host: &Host) -> Result<AccessToken, TokenError>;
 }
 
-/// Keeps one upstream supplied with an access token.
+/// Caches one upstream's access token, and renews it.
 #[derive(Default)]
 pub struct Bearer {
     source: OnceLock<Box<dyn TokenSource>>,
     state: Mutex<State>,
-    /// Held while the source is asked.
-    turn: Arc<tokio::sync::Mutex<()>>,
+    /// Locked during a renewal.
+    renewal: Arc<tokio::sync::Mutex<()>>,
 }
 
 #[derive(Default)]
@@ -63,8 +63,8 @@ struct State {
 }
 
 impl AccessToken {
-    /// A token that is dropped a little early, so that it does not run out on its way, and renewed well before that.
-    pub fn lasting(secret: SecretString, from: Timestamp, lifetime: Duration) -> Self {
+    /// The token counts as expired a little early, so that it cannot expire in transit. It is renewed well before that.
+    pub fn with_lifetime(secret: SecretString, from: Timestamp, lifetime: Duration) -> Self {
         let lifetime_ms = i64::try_from(lifetime.as_millis()).unwrap_or(i64::MAX).max(1_000);
         let end_ms = from.as_millisecond().saturating_add(lifetime_ms);
         let (renew_at_ms, expires_at_ms) =
@@ -72,15 +72,15 @@ impl AccessToken {
         Self { secret, renew_at_ms, expires_at_ms }
     }
 
-    /// Whether it is this one.
+    /// Whether its secret equals `other`.
     pub fn is(&self, other: &SecretString) -> bool {
         self.secret.expose_secret() == other.expose_secret()
     }
 }
 
 impl Bearer {
-    /// The first source stays.
-    pub fn draw_from(&self, source: Box<dyn TokenSource>) {
+    /// Sets where tokens come from. A second call has no effect.
+    pub fn set_source(&self, source: Box<dyn TokenSource>) {
         let _ = self.source.set(source);
     }
 
@@ -89,18 +89,18 @@ impl Bearer {
         if let Some(token) = self.usable(host) {
             if token.renew_at_ms <= host.clock.millis()
                 && self.recent_failure(host).is_none()
-                && let Ok(turn) = self.turn.clone().try_lock_owned()
+                && let Ok(renewal) = self.renewal.clone().try_lock_owned()
             {
-                host.tasks.detach(self.clone().renew(turn, host.clone()));
+                host.tasks.detach(self.clone().renew(renewal, host.clone()));
             }
             return Ok(token.secret);
         }
-        let turn = self.turn.clone().lock_owned().await;
+        let renewal = self.renewal.clone().lock_owned().await;
         match (self.usable(host), self.recent_failure(host)) {
             (Some(token), _) => Ok(token.secret),
             (None, Some(failure)) => Err(failure),
             // Detached: a refresh token may be good for one use, and the next must be kept even if the caller has gone.
-            (None, None) => match host.tasks.detach(self.clone().renew(turn, host.clone())).await {
+            (None, None) => match host.tasks.detach(self.clone().renew(renewal, host.clone())).await {
                 Ok(Some(renewed)) => renewed.map_err(|error| error.to_string()),
                 _ => Err("the process is stopping".into()),
             },
@@ -110,18 +110,18 @@ impl Bearer {
     /// Notes that the upstream answered 401 to `token`.
     pub fn refused(&self, token: &SecretString, host: &Host) {
         let (mut state, now_ms) = (self.state.lock(), host.clock.millis());
-        let rested = state.refused.as_ref().is_none_or(|(_, at_ms)| now_ms.abs_diff(*at_ms) >= REFUSAL_PAUSE_MS);
-        if rested && state.held.take_if(|held| held.is(token)).is_some() {
+        let is_due = state.refused.as_ref().is_none_or(|(_, at_ms)| now_ms.abs_diff(*at_ms) >= REFUSAL_PAUSE_MS);
+        if is_due && state.held.take_if(|held| held.is(token)).is_some() {
             state.refused = Some((token.clone(), now_ms));
         }
     }
 
     /// Whether the last attempt to get a token failed, with none left to use.
-    pub fn is_lacking(&self, host: &Host) -> bool {
+    pub fn has_failed(&self, host: &Host) -> bool {
         self.usable(host).is_none() && self.state.lock().failure.is_some()
     }
 
-    async fn renew(self: Arc<Self>, _turn: OwnedMutexGuard<()>, host: Host) -> Result<SecretString, TokenError> {
+    async fn renew(self: Arc<Self>, _renewal: OwnedMutexGuard<()>, host: Host) -> Result<SecretString, TokenError> {
         let refused = {
             let state = self.state.lock();
             state.refused.clone().filter(|_| state.held.is_none()).map(|(token, _)| token)
@@ -146,7 +146,8 @@ impl Bearer {
         self.state.lock().held.clone().filter(|token| host.clock.millis() < token.expires_at_ms)
     }
 
-    /// An ended sign-in earns no pause: looking again troubles no issuer, and finds a new one at once.
+    /// A failure within the pause. An ended sign-in does not count: checking it again reads only the database, and
+    /// finds a new sign-in at once.
     fn recent_failure(&self, host: &Host) -> Option<String> {
         match &self.state.lock().failure {
             Some((TokenError::Failed(why), at_ms)) if host.clock.millis().abs_diff(*at_ms) < FAILURE_PAUSE_MS => {

@@ -17,11 +17,11 @@ use schemars::JsonSchema;
 use secrecy::{ExposeSecret, SecretString};
 use serde::{Deserialize, Serialize};
 
-use super::{AccessToken, PATIENCE, TokenError};
+use super::{AccessToken, ISSUER_TIMEOUT, TokenError};
 
 const MAX_ANSWER_BYTES: usize = 1 << 20;
 
-/// A client, as one issuer knows it.
+/// A client that is registered with one issuer.
 pub struct Registration {
     /// That issuer's token endpoint: the only place where the secret goes.
     pub token_url: HttpUrl,
@@ -60,11 +60,11 @@ pub enum Grant<'a> {
     Refresh(&'a str),
 }
 
-/// What an issuer gave.
+/// A token endpoint's answer.
 pub struct Tokens {
-    /// For the upstream.
+    /// The token to send to the upstream.
     pub access: AccessToken,
-    /// For the issuer, when that one has run out.
+    /// The token that gets a new access token from the issuer.
     pub refresh: Option<SecretString>,
     /// What was granted, if it is not what was asked.
     pub scopes: Option<Vec<String>>,
@@ -88,8 +88,8 @@ impl Registration {
         let send = |request: HttpRequest| {
             let client = client.clone();
             async move {
-                let answer = client.fetch(request.map(Bytes::from), MAX_ANSWER_BYTES, PATIENCE).await?;
-                // Whatever the body of an outage says, it is no verdict on the grant.
+                let answer = client.fetch(request.map(Bytes::from), MAX_ANSWER_BYTES, ISSUER_TIMEOUT).await?;
+                // A 5xx says nothing about the grant, even if its body has `invalid_grant`.
                 if answer.status().is_server_error() {
                     return Err(CallError::Status(answer.status(), Bytes::new()));
                 }
@@ -97,7 +97,7 @@ impl Registration {
             }
         };
         // Each grant has a builder of its own type.
-        macro_rules! ask {
+        macro_rules! send_request {
             ($request:expr) => {{
                 let mut request = $request;
                 for (name, value) in parameters {
@@ -107,8 +107,8 @@ impl Registration {
             }};
         }
         let answer = match grant {
-            Grant::ClientCredentials => ask!(oauth.exchange_client_credentials()),
-            Grant::Code { code, verifier, redirect_uri } => ask!(
+            Grant::ClientCredentials => send_request!(oauth.exchange_client_credentials()),
+            Grant::Code { code, verifier, redirect_uri } => send_request!(
                 oauth
                     .exchange_code(AuthorizationCode::new(code.into()))
                     .set_pkce_verifier(PkceCodeVerifier::new(verifier.into()))
@@ -116,7 +116,7 @@ impl Registration {
             ),
             Grant::Refresh(token) => {
                 let token = RefreshToken::new(token.into());
-                ask!(oauth.exchange_refresh_token(&token))
+                send_request!(oauth.exchange_refresh_token(&token))
             }
         };
         self.accept(&answer.map_err(|error| self.explain(error))?, now)
@@ -126,13 +126,10 @@ impl Registration {
         let secret = answer.access_token().secret().as_str();
         let fits_a_header = !secret.is_empty() && secret.bytes().all(|byte| byte.is_ascii_graphic());
         if *answer.token_type() != BasicTokenType::Bearer || !fits_a_header {
-            return Err(TokenError::Failed(format!(
-                "{} gave something that is no bearer token",
-                self.token_url.site()
-            )));
+            return Err(TokenError::Failed(format!("{} did not give a usable bearer token", self.token_url.site())));
         }
         Ok(Tokens {
-            access: AccessToken::lasting(secret.into(), asked_at, answer.expires_in().unwrap_or(Duration::MAX)),
+            access: AccessToken::with_lifetime(secret.into(), asked_at, answer.expires_in().unwrap_or(Duration::MAX)),
             refresh: answer.refresh_token().map(|token| token.secret().as_str().into()),
             scopes: answer.scopes().map(|scopes| scopes.iter().map(|scope| scope.to_string()).collect()),
         })

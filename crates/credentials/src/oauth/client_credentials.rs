@@ -10,7 +10,7 @@ use schemars::JsonSchema;
 use secrecy::{ExposeSecret, SecretString};
 use serde::Deserialize;
 
-use super::{AccessToken, ClientAuth, Grant, Issuer, Registration, TokenError, TokenSource, confidential};
+use super::{AccessToken, ClientAuth, Grant, Issuer, Registration, TokenError, TokenSource, check_secure_url};
 
 /// An OAuth client that signs in by itself. Its issuer is named here, and never taken from the upstream.
 #[derive(Debug, Clone, Deserialize, JsonSchema)]
@@ -43,7 +43,7 @@ pub struct ClientCredentials {
     endpoint: Endpoint,
     secret: SecretString,
     tls: Option<ClientTls>,
-    written: ClientCredentialsConfig,
+    config: ClientCredentialsConfig,
 }
 
 enum Endpoint {
@@ -51,7 +51,7 @@ enum Endpoint {
     At(HttpUrl),
 }
 
-struct ForUpstream {
+struct UpstreamTokenSource {
     credentials: Arc<ClientCredentials>,
     resource: String,
 }
@@ -68,11 +68,11 @@ impl ClientCredentialsConfig {
         }
         let endpoint = match (&self.issuer, &self.token_url) {
             (Some(issuer), None) => Ok(Endpoint::Of(issuer.clone())),
-            (None, Some(url)) => confidential(url, url).map(|()| Endpoint::At(url.clone())),
+            (None, Some(url)) => check_secure_url(url, url).map(|()| Endpoint::At(url.clone())),
             _ => Err("give either `issuer` or `tokenUrl`".into()),
         };
         let endpoint = problems.check("", endpoint).filter(|_| problems.len() == before)?;
-        Some(ClientCredentials { endpoint, secret: secret?, tls, written: self.clone() })
+        Some(ClientCredentials { endpoint, secret: secret?, tls, config: self.clone() })
     }
 }
 
@@ -80,15 +80,15 @@ impl ClientCredentials {
     pub fn source(self: &Arc<Self>, upstream: &HttpUrl) -> Box<dyn TokenSource> {
         // A query may hold a key, and is no part of a server's name.
         let canonical = || upstream.site() + if upstream.path() == "/" { "" } else { upstream.path() };
-        let resource = self.written.resource.clone().unwrap_or_else(canonical);
-        Box::new(ForUpstream { credentials: self.clone(), resource })
+        let resource = self.config.resource.clone().unwrap_or_else(canonical);
+        Box::new(UpstreamTokenSource { credentials: self.clone(), resource })
     }
 }
 
 #[async_trait]
-impl TokenSource for ForUpstream {
+impl TokenSource for UpstreamTokenSource {
     async fn token(&self, _: Option<&SecretString>, host: &Host) -> Result<AccessToken, TokenError> {
-        let ClientCredentials { endpoint, secret, tls, written } = &*self.credentials;
+        let ClientCredentials { endpoint, secret, tls, config } = &*self.credentials;
         let client = host.client.with_tls(tls.clone());
         let (token_url, usual) = match endpoint {
             Endpoint::At(url) => (url.clone(), ClientAuth::Basic),
@@ -97,16 +97,15 @@ impl TokenSource for ForUpstream {
                 (metadata.token_endpoint.clone(), metadata.client_auth())
             }
         };
-        let auth = written.client_auth.unwrap_or(usual);
-        let registration =
-            Registration { token_url, id: written.client_id.clone(), secret: Some(secret.clone()), auth };
+        let auth = config.client_auth.unwrap_or(usual);
+        let registration = Registration { token_url, id: config.client_id.clone(), secret: Some(secret.clone()), auth };
 
-        let scope = written.scopes.join(" ");
+        let scope = config.scopes.join(" ");
         let mut parameters = vec![("scope", scope.as_str()), ("resource", self.resource.as_str())];
         parameters.retain(|(_, value)| !value.is_empty());
-        parameters.extend(written.parameters.iter().map(|(name, value)| (name.as_str(), value.as_str())));
+        parameters.extend(config.parameters.iter().map(|(name, value)| (name.as_str(), value.as_str())));
         let tokens = registration.request(Grant::ClientCredentials, &parameters, &client, host.clock.now()).await;
-        // No refusal is final, since the secret is all that it takes to ask again.
+        // No refusal is final: nobody has to sign in again, so the next request can simply retry.
         tokens.map(|tokens| tokens.access).map_err(|error| TokenError::Failed(error.to_string()))
     }
 }

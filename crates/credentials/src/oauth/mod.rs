@@ -14,7 +14,7 @@ pub use client::{ClientAuth, Grant, Registration, Tokens};
 pub(super) use client_credentials::ClientCredentials;
 pub use client_credentials::ClientCredentialsConfig;
 pub use login::{Login, LoginConfig};
-pub use server::{Issuer, ServerMetadata, confidential};
+pub use server::{Issuer, ServerMetadata, check_secure_url};
 
 /// How long an issuer has to answer.
-pub const PATIENCE: std::time::Duration = std::time::Duration::from_secs(10);
+pub const ISSUER_TIMEOUT: std::time::Duration = std::time::Duration::from_secs(10);

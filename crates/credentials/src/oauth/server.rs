@@ -1,4 +1,4 @@
-//! An authorization server, and what it says of itself.
+//! An authorization server, and its metadata.
 
 use std::fmt;
 use std::str::FromStr;
@@ -9,7 +9,7 @@ use bursar_wire::excerpt;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::{ClientAuth, PATIENCE};
+use super::{ClientAuth, ISSUER_TIMEOUT};
 
 /// An issuer's identifier. It is kept as written, since two spellings of one URL are two issuers.
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
@@ -35,8 +35,8 @@ pub struct ServerMetadata {
     pub client_id_metadata_document_supported: Option<bool>,
 }
 
-/// Refuses a URL that secrets would reach in the clear, and one on this machine if `named_by` a server that is not.
-pub fn confidential(url: &HttpUrl, named_by: &HttpUrl) -> Result<(), String> {
+/// Refuses plain HTTP except on loopback. Also refuses a loopback URL if the server that gave it, `named_by`, is remote.
+pub fn check_secure_url(url: &HttpUrl, named_by: &HttpUrl) -> Result<(), String> {
     if url.is_loopback() && !named_by.is_loopback() {
         return Err(format!("{} names {}, which is this machine", named_by.site(), url.site()));
     }
@@ -65,8 +65,8 @@ impl Issuer {
         let appended = (!path.is_empty()).then(|| format!("{path}/.well-known/openid-configuration"));
         let mut last = String::new();
         for place in inserted.into_iter().chain(appended) {
-            match client.get_json(&format!("{site}{place}"), None, PATIENCE).await {
-                Ok(metadata) => return self.vet(metadata),
+            match client.get_json(&format!("{site}{place}"), None, ISSUER_TIMEOUT).await {
+                Ok(metadata) => return self.validate(metadata),
                 Err(absent @ (CallError::Status(..) | CallError::Json(_))) => last = format!("{place} {absent}"),
                 Err(error) => return Err(format!("cannot reach the issuer {self}: {error}")),
             }
@@ -74,12 +74,12 @@ impl Issuer {
         Err(format!("the issuer {self} publishes no metadata ({})", excerpt(&last, 300)))
     }
 
-    fn vet(&self, metadata: ServerMetadata) -> Result<ServerMetadata, String> {
+    fn validate(&self, metadata: ServerMetadata) -> Result<ServerMetadata, String> {
         if metadata.issuer != self.name {
             return Err(format!("the metadata of {self} is for another issuer, {:?}", excerpt(&metadata.issuer, 200)));
         }
         let others = metadata.authorization_endpoint.iter().chain(&metadata.registration_endpoint);
-        others.chain([&metadata.token_endpoint]).try_for_each(|endpoint| confidential(endpoint, &self.url))?;
+        others.chain([&metadata.token_endpoint]).try_for_each(|endpoint| check_secure_url(endpoint, &self.url))?;
         Ok(metadata)
     }
 }
@@ -97,7 +97,7 @@ impl FromStr for Issuer {
 
     fn from_str(name: &str) -> Result<Self, String> {
         let url: HttpUrl = name.parse()?;
-        confidential(&url, &url)?;
+        check_secure_url(&url, &url)?;
         if url.query().is_some() || url.fragment().is_some() {
             return Err("an issuer's URL has no `?` or `#` part".into());
         }

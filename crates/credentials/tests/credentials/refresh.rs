@@ -8,7 +8,7 @@ use bursar_credentials::Vault;
 use bursar_store::Fault;
 use futures_util::future::join_all;
 
-use crate::world::{PATIENCE, World, assert_says};
+use crate::world::{TIMEOUT, World, assert_says};
 
 #[tokio::test]
 async fn gateways_that_all_find_the_token_expired_refresh_it_once() {
@@ -61,7 +61,7 @@ async fn a_caller_that_hangs_up_does_not_lose_the_next_refresh_token() {
         () = world.issuer.wait_for_requests(2) => {}
     }
     world.issuer.change(|books| books.is_held = false);
-    assert_eq!(gateway.host.tasks.shutdown(PATIENCE).await, 0);
+    assert_eq!(gateway.host.tasks.shutdown(TIMEOUT).await, 0);
 
     world.skip(3600);
     assert_eq!((world.gateway().ping().await, world.issuer.grants().len()), (Ok(200), 3));
@@ -108,7 +108,7 @@ async fn a_refreshed_token_is_stored_once_the_database_is_back() {
     assert_eq!([gateway.ping().await, gateway.ping().await], [Ok(200), Ok(200)]);
 
     switch.store(false, SeqCst);
-    assert_eq!(gateway.host.tasks.shutdown(PATIENCE).await, 0);
+    assert_eq!(gateway.host.tasks.shutdown(TIMEOUT).await, 0);
     world.skip(3600);
     assert_eq!((world.gateway().ping().await, world.issuer.grants().len()), (Ok(200), 3));
 }

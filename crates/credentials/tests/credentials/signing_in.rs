@@ -1,6 +1,6 @@
 //! From the vendor's 401 to a token.
 
-use bursar_credentials::oauth::confidential;
+use bursar_credentials::oauth::check_secure_url;
 use bursar_credentials::{metadata_document, signed_in};
 use bursar_testkit::oauth::{Fields, MockIssuer, query_of};
 use serde_json::{Value, json};
@@ -169,6 +169,6 @@ fn a_discovered_url_must_be_https_and_a_remote_server_cannot_name_this_machine()
         ("http://127.0.0.1:1", "http://127.0.0.1:2", true),
         ("http://id.example", "http://127.0.0.1:2", false),
     ] {
-        assert_eq!(confidential(&url.parse().unwrap(), &named_by.parse().unwrap()).is_ok(), is_allowed, "{url}");
+        assert_eq!(check_secure_url(&url.parse().unwrap(), &named_by.parse().unwrap()).is_ok(), is_allowed, "{url}");
     }
 }

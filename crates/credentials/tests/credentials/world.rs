@@ -18,7 +18,7 @@ use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
 
 /// It only turns a hang into a failure.
-pub const PATIENCE: Duration = Duration::from_secs(60);
+pub const TIMEOUT: Duration = Duration::from_secs(60);
 
 pub struct World {
     pub issuer: MockIssuer,
@@ -127,7 +127,7 @@ impl Gateway {
     }
 
     pub async fn send(&self, request: Request<Bytes>) -> Result<u16, String> {
-        let answer = self.upstream.send(request, PATIENCE, &self.host).await;
+        let answer = self.upstream.send(request, TIMEOUT, &self.host).await;
         answer.map(|answer| answer.status().as_u16()).map_err(|error| error.to_string())
     }
 
@@ -138,14 +138,14 @@ impl Gateway {
                 tokio::time::sleep(Duration::from_millis(20)).await;
             }
         };
-        tokio::time::timeout(PATIENCE, pinging).await.unwrap();
+        tokio::time::timeout(TIMEOUT, pinging).await.unwrap();
     }
 }
 
 /// Follows a redirect, as a browser would.
 pub async fn visit(address: &str) -> u16 {
     let request = Request::get(address).body(Bytes::new()).unwrap();
-    Host::system().client.send(request, PATIENCE).await.unwrap().status().as_u16()
+    Host::system().client.send(request, TIMEOUT).await.unwrap().status().as_u16()
 }
 
 #[track_caller]

@@ -33,7 +33,7 @@ fn a_full_policy_loads_however_it_was_saved() {
         assert_eq!(policy.max_validity().as_secs(), 120);
         assert_eq!(Vec::from_iter(policy.payees()), [("acme", PAYEE)]);
         assert_eq!(policy.budgets()[1].schedule().to_string(), "month (Europe/Berlin)");
-        assert_eq!(ask().of(&policy).unwrap().charges.len(), 2);
+        assert_eq!(purchase().decide(&policy).unwrap().charges.len(), 2);
     }
 }
 
@@ -64,9 +64,39 @@ fn each_mistake_is_reported_with_its_line_and_key() {
 }
 
 #[test]
-fn several_mistakes_are_reported_at_once() {
-    let text = FULL.replace("2m", "2").replace("name: research", "name: no-deletes").replace("Berlin", "Berlim");
-    assert_eq!(load(&text).unwrap_err().len(), 3);
+fn the_mistakes_of_several_sections_are_reported_at_once() {
+    let form = FULL.replace("2m", "2").replace("deny: true", "deny: maybe").replace("month", "monthly");
+    assert_eq!(load(&form).unwrap_err().len(), 3);
+    let meaning = FULL.replace("2m", "0s").replace("name: research", "name: no-deletes").replace("Berlin", "Berlim");
+    assert_eq!(load(&meaning).unwrap_err().len(), 3);
+}
+
+#[test]
+fn a_stray_character_in_a_name_never_widens_the_policy() {
+    for target in ["“acme”", "acme\u{200b}", "\u{a0}acme"] {
+        let policy = load(&FULL.replace("acme:", &format!("{target}:"))).unwrap();
+        assert_eq!(purchase().denied(&policy), Some(DenialCode::PayeeNotAllowed));
+    }
+    let policy = load(&FULL.replace("name: each-department", "name: each-agent\u{200b}")).unwrap();
+    assert_eq!(purchase().decide(&policy).unwrap().charges.len(), 2);
+
+    for (right, wrong, expected) in [
+        ("delete.", "\u{200b}delete.", "8: rules[0].when: the expression has an invisible character"),
+        ("\"delete.\"", "“delete.”", "8: rules[0].when: not valid CEL"),
+        ("deny: true", "deny\u{200b}: true", "9: rules[0].deny\u{200b}: unknown key"),
+        ("when: has(jwt.dept)\n", "when: mcp.tool.target == 'acme\u{a0}'\n", "20: budgets[1].when: the expression has"),
+    ] {
+        let report = load(&FULL.replace(right, wrong)).unwrap_err();
+        assert!(report[0].starts_with(&format!("policy.yaml:{expected}")), "{wrong}: {report:?}");
+    }
+    assert!(load(&FULL.replace("delete.", r"\u200bdelete.")).is_ok());
+}
+
+#[test]
+fn the_budgets_of_an_earlier_policy_are_read_although_a_variable_in_its_payees_is_gone() {
+    let earlier = FULL.replace(&PAYEE.to_string(), "${BURSAR_UNSET}");
+    assert!(load(&earlier).is_err());
+    assert_eq!(load(FULL).unwrap().earlier_budgets(&earlier).len(), 2);
 }
 
 #[test]

@@ -43,7 +43,7 @@ fn policy(parts: &[&str]) -> Policy {
 }
 
 /// A purchase that owns its parts.
-struct Ask {
+struct TestPurchase {
     claims: Value,
     target: &'static str,
     tool: &'static str,
@@ -56,9 +56,9 @@ struct Ask {
     now: &'static str,
 }
 
-fn ask() -> Ask {
+fn purchase() -> TestPurchase {
     let network = Network::BASE_SEPOLIA;
-    Ask {
+    TestPurchase {
         claims: json!({ "iss": "https://id.example", "sub": "ada", "dept": "eng" }),
         target: "acme",
         tool: "report.daily",
@@ -72,8 +72,8 @@ fn ask() -> Ask {
     }
 }
 
-impl Ask {
-    fn of(&self, policy: &Policy) -> Result<Permit, Denial> {
+impl TestPurchase {
+    fn decide(&self, policy: &Policy) -> Result<Permit, Denial> {
         let Self { target, tool, task, network, asset, pay_to, amount_units, .. } = *self;
         let (claims, arguments) = (self.claims.as_object().expect("claims"), self.arguments.as_ref());
         let purchase = Purchase { claims, target, tool, arguments, task, network, asset, pay_to, amount_units };
@@ -81,7 +81,7 @@ impl Ask {
     }
 
     fn denied(&self, policy: &Policy) -> Option<DenialCode> {
-        self.of(policy).err().map(|denial| denial.code)
+        self.decide(policy).err().map(|denial| denial.code)
     }
 }
 

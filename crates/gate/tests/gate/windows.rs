@@ -6,7 +6,7 @@ use super::*;
 
 fn window(schedule: &str, now: &'static str) -> Window {
     let policy = policy(&[HEAD, ANYONE, &format!("budgets: [{{name: b, limit: $5, {schedule}}}]")]);
-    Ask { now, ..ask() }.of(&policy).expect("a permit").charges[0].window
+    TestPurchase { now, ..purchase() }.decide(&policy).expect("a permit").charges[0].window
 }
 
 #[test]

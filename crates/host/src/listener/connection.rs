@@ -91,16 +91,16 @@ async fn answer(
     if let Some(peer) = peer {
         request.extensions_mut().insert(peer);
     }
-    let listens = listens(&request);
+    let is_endless_stream = is_endless_stream(&request);
     let response = router.oneshot(request).await?;
-    if listens && is_event_stream(response.headers()) {
+    if is_endless_stream && is_event_stream(response.headers()) {
         return Ok(response.map(|events| Body::from_stream(events.into_data_stream().take_until(tasks.draining()))));
     }
     Ok(response)
 }
 
 /// Whether this is one of MCP's two requests for a stream that never ends by itself, which a drain must not wait for.
-fn listens(request: &Request<Incoming>) -> bool {
+fn is_endless_stream(request: &Request<Incoming>) -> bool {
     request.method() == Method::GET
         || request.headers().get("mcp-method").is_some_and(|method| method == "subscriptions/listen")
 }

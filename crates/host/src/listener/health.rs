@@ -13,8 +13,8 @@ where
     Ready: Future<Output = Result<(), String>> + Send,
 {
     let readiness = move || async move {
-        let late = |_| Err(format!("no answer within {PATIENCE:?}"));
-        match tokio::time::timeout(PATIENCE, ready()).await.unwrap_or_else(late) {
+        let late = |_| Err(format!("no answer within {READY_TIMEOUT:?}"));
+        match tokio::time::timeout(READY_TIMEOUT, ready()).await.unwrap_or_else(late) {
             Ok(()) => (StatusCode::OK, "ready\n".to_owned()),
             Err(reason) => (StatusCode::SERVICE_UNAVAILABLE, format!("not ready: {reason}\n")),
         }
@@ -22,4 +22,4 @@ where
     Router::new().route("/healthz", get(async || "ok\n")).route("/readyz", get(readiness))
 }
 
-const PATIENCE: Duration = Duration::from_secs(5);
+const READY_TIMEOUT: Duration = Duration::from_secs(5);

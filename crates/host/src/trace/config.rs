@@ -35,7 +35,7 @@ pub struct Collector {
     pub(super) url: HttpUrl,
     pub(super) service: String,
     pub(super) sample: Sample,
-    /// Shared by clones, so that one kept aside can renew them.
+    /// Shared by all clones, so that a reload through one of them reaches the running exporter.
     pub(super) credentials: Arc<ArcSwap<Credentials>>,
 }
 

@@ -2,12 +2,13 @@
 
 use std::collections::HashMap;
 
+use http::HeaderMap;
 use opentelemetry::propagation::TextMapPropagator;
 use opentelemetry::trace::{SpanContext, TraceContextExt, TraceState};
 use opentelemetry::{Context, SpanId, TraceFlags, TraceId};
 use opentelemetry_sdk::propagation::TraceContextPropagator;
 
-use super::TRACEPARENT;
+pub(super) const TRACEPARENT: &str = "traceparent";
 
 /// Today's version takes 55 bytes. A later one may add fields.
 const TRACEPARENT_BYTES: usize = 256;
@@ -27,6 +28,12 @@ impl Parent {
         let span = context.span();
         let read = span.span_context();
         read.is_valid().then(|| Self { trace: read.trace_id(), span: read.span_id(), flags: read.trace_flags() })
+    }
+
+    /// `None` also if there are two `traceparent` headers.
+    pub(super) fn from_headers(headers: &HeaderMap) -> Option<Self> {
+        let mut sent = headers.get_all(TRACEPARENT).iter();
+        Self::parse(sent.next().filter(|_| sent.next().is_none())?.to_str().ok()?)
     }
 
     pub(super) fn text(self) -> String {

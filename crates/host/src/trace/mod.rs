@@ -4,10 +4,12 @@
 //! trace that is not exported, these functions do nothing. A span holds only what is put in it by name, never the
 //! fields of a log line.
 
-mod carry;
 mod config;
 mod context;
 mod export;
+mod middleware;
+mod otlp;
+mod propagation;
 mod sample;
 mod span;
 mod tracer;
@@ -19,19 +21,20 @@ use futures_util::future::Either;
 use http::StatusCode;
 use opentelemetry::trace::SpanKind;
 
-pub(crate) use carry::for_peer;
-pub use carry::{exported_parent, into_headers, join};
 pub use config::{Collector, TracesConfig};
+pub use middleware::routes;
 pub use opentelemetry::TraceId;
+pub(crate) use propagation::for_peer;
+pub use propagation::{exported_parent, into_headers, join};
 pub use sample::Sample;
-use span::{Details, Scope};
-pub use tracer::{Tracer, routes};
+use span::{Scope, SpanDetails};
+pub use tracer::Tracer;
 
 /// The trace of the request that this task works for. Every request has one, exported or not.
 ///
 /// A caller may choose it, so it is a label to search by and proves nothing.
 pub fn id() -> Option<TraceId> {
-    CURRENT.try_with(|scope| scope.place.lock().parent.trace).ok()
+    CURRENT.try_with(|scope| scope.context.lock().parent.trace).ok()
 }
 
 /// Runs one of `role`'s steps in a span of its own.
@@ -63,9 +66,9 @@ pub fn fail(code: &'static str) {
 }
 
 /// Notes how a request that was sent inside a [`call`] ended.
-pub(crate) fn heard(answer: Result<StatusCode, &'static str>) {
+pub(crate) fn record_call_outcome(answer: Result<StatusCode, &'static str>) {
     if CURRENT.try_with(|scope| scope.span.as_ref().is_some_and(|span| span.kind == SpanKind::Client)) == Ok(true) {
-        answer.map_or_else(fail, tracer::answered);
+        answer.map_or_else(fail, record_status);
     }
 }
 
@@ -74,7 +77,6 @@ pub fn follow<F: Future>(work: F) -> impl Future<Output = F::Output> + use<F> {
     within(CURRENT.try_with(Scope::clone).ok(), work)
 }
 
-const TRACEPARENT: &str = "traceparent";
 const NOTE_CHARS: usize = 128;
 
 tokio::task_local! {
@@ -94,6 +96,14 @@ fn within<F: Future>(scope: Option<Scope>, work: F) -> impl Future<Output = F::O
     }
 }
 
-fn with_details(change: impl FnOnce(&mut Details)) {
+/// Notes the status of the answer that the current span gave or got.
+fn record_status(status: StatusCode) {
+    with_details(|details| {
+        details.set("http.response.status_code", i64::from(status.as_u16()));
+        details.has_failed |= status.is_server_error();
+    });
+}
+
+fn with_details(change: impl FnOnce(&mut SpanDetails)) {
     let _ = CURRENT.try_with(|scope| scope.recording().map(|span| change(&mut span.details.lock())));
 }

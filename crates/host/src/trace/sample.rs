@@ -17,7 +17,7 @@ impl Sample {
     pub(super) const ALL: Self = Self(1.0);
 
     /// The id alone decides, so that separate processes keep the same traces.
-    pub(super) fn takes(self, trace: TraceId) -> bool {
+    pub(super) fn includes(self, trace: TraceId) -> bool {
         let verdict = Sampler::TraceIdRatioBased(self.0).should_sample(None, trace, "", &SpanKind::Server, &[], &[]);
         verdict.decision == SamplingDecision::RecordAndSample
     }

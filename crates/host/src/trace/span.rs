@@ -1,6 +1,6 @@
 //! One request's place in a trace, and the spans that it makes.
 //!
-//! The SDK's own spans fix their parent when they start, and a request's may be named later, in its body's `_meta`.
+//! The SDK's span type is not used: it fixes the parent at the start, but a request may name one later, in `_meta`.
 
 use std::sync::Arc;
 use std::time::SystemTime;
@@ -18,14 +18,14 @@ use crate::Entropy;
 /// What a task knows of the request that it works for.
 #[derive(Clone)]
 pub(super) struct Scope {
-    pub(super) place: Arc<Mutex<Place>>,
+    pub(super) context: Arc<Mutex<TraceContext>>,
     /// `None` while traces are off.
     pub(super) span: Option<Arc<Span>>,
 }
 
-/// It can change once, when the body turns out to name a parent in `_meta`.
+/// The request's trace and parent. They can change once, if the body names a parent in `_meta`.
 #[derive(Clone, Copy)]
-pub(super) struct Place {
+pub(super) struct TraceContext {
     pub(super) parent: Parent,
     /// Whether a caller sent `parent`. Otherwise the trace starts here, and `parent.span` names nothing.
     pub(super) is_inherited: bool,
@@ -35,17 +35,17 @@ pub(super) struct Place {
 pub(super) struct Span {
     pub(super) role: &'static str,
     pub(super) exporter: Arc<Exporter>,
-    pub(super) details: Mutex<Details>,
+    pub(super) details: Mutex<SpanDetails>,
     pub(super) kind: SpanKind,
     id: SpanId,
     /// `None` for the span of the request itself.
     parent: Option<SpanId>,
-    place: Arc<Mutex<Place>>,
+    context: Arc<Mutex<TraceContext>>,
     started: (SystemTime, Instant),
 }
 
 #[derive(Default)]
-pub(super) struct Details {
+pub(super) struct SpanDetails {
     pub(super) name: String,
     pub(super) has_failed: bool,
     attributes: Vec<KeyValue>,
@@ -54,13 +54,13 @@ pub(super) struct Details {
 impl Scope {
     /// The current span, if this trace is one of those that are exported.
     pub(super) fn recording(&self) -> Option<&Arc<Span>> {
-        self.span.as_ref().filter(|span| span.exporter.sample.takes(self.place.lock().parent.trace))
+        self.span.as_ref().filter(|span| span.exporter.sample.includes(self.context.lock().parent.trace))
     }
 
-    /// What to send onward. A span that is not exported is never named, so the next service joins the caller's.
-    pub(super) fn onward(&self) -> Parent {
-        let parent = self.place.lock().parent;
-        self.recording().map_or(parent, |span| span.under(parent))
+    /// The parent for an outgoing request. If the current span is not exported, it is the caller's span.
+    pub(super) fn outgoing(&self) -> Parent {
+        let parent = self.context.lock().parent;
+        self.recording().map_or(parent, |span| span.as_parent(parent))
     }
 
     /// The scope of a new span under the current one.
@@ -70,17 +70,17 @@ impl Scope {
             id: new_span_id(&exporter.entropy),
             role,
             exporter: exporter.clone(),
-            details: Mutex::new(Details { name: name.to_owned(), has_failed: false, attributes }),
+            details: Mutex::new(SpanDetails { name: name.to_owned(), has_failed: false, attributes }),
             kind,
             parent: self.span.as_ref().map(|parent| parent.id),
-            place: self.place.clone(),
+            context: self.context.clone(),
             started: (SystemTime::UNIX_EPOCH + exporter.clock.now().as_duration().unsigned_abs(), Instant::now()),
         };
-        Self { place: self.place.clone(), span: Some(Arc::new(span)) }
+        Self { context: self.context.clone(), span: Some(Arc::new(span)) }
     }
 }
 
-impl Details {
+impl SpanDetails {
     pub(super) fn set(&mut self, key: &'static str, value: impl Into<Value>) {
         self.attributes.retain(|other| other.key.as_str() != key);
         self.attributes.push(KeyValue::new(key, value));
@@ -88,20 +88,20 @@ impl Details {
 }
 
 impl Span {
-    fn under(&self, caller: Parent) -> Parent {
+    fn as_parent(&self, caller: Parent) -> Parent {
         Parent { trace: caller.trace, span: self.id, flags: TraceFlags::SAMPLED }
     }
 }
 
 impl Drop for Span {
     fn drop(&mut self) {
-        let Place { parent: caller, is_inherited } = *self.place.lock();
-        if !self.exporter.sample.takes(caller.trace) {
+        let TraceContext { parent: caller, is_inherited } = *self.context.lock();
+        if !self.exporter.sample.includes(caller.trace) {
             return;
         }
-        let Details { name, has_failed, attributes } = std::mem::take(self.details.get_mut());
+        let SpanDetails { name, has_failed, attributes } = std::mem::take(self.details.get_mut());
         self.exporter.enqueue(SpanData {
-            span_context: self.under(caller).into(),
+            span_context: self.as_parent(caller).into(),
             parent_span_id: self.parent.or(is_inherited.then_some(caller.span)).unwrap_or(SpanId::INVALID),
             parent_span_is_remote: is_inherited && self.parent.is_none(),
             span_kind: self.kind.clone(),

@@ -66,7 +66,7 @@ impl Upstream {
 
     /// Whether requests are being held back because no OAuth token is available.
     pub fn lacks_token(&self, host: &Host) -> bool {
-        self.bearer.as_ref().is_some_and(|bearer| bearer.is_lacking(host))
+        self.bearer.as_ref().is_some_and(|bearer| bearer.has_failed(host))
     }
 
     /// The HTTP client that reaches it. That adds no credential except a TLS client certificate.

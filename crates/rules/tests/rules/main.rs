@@ -1,7 +1,7 @@
 //! Expressions as an operator writes them.
 #![allow(clippy::unwrap_used)]
 
-use bursar_rules::{CompileError, EvalError, Expression, Facts, Payment, Purpose};
+use bursar_rules::{CompileError, EvalError, Expression, Facts, PaymentFacts, Purpose};
 use serde_json::{Value, json};
 
 fn compile(source: &str) -> Expression {
@@ -14,7 +14,7 @@ fn refusal(source: &str) -> CompileError {
 
 fn with_facts<T>(arguments: Value, judge: impl FnOnce(&Facts) -> T) -> T {
     let claims = json!({ "iss": "https://id", "sub": "ann", "dept": "eng", "groups": ["b", "a", "b"], "level": 3 });
-    let payment = Payment { amount_units: 1100, pay_to: "0xAB", network: "eip155:8453", asset: "USDC" };
+    let payment = PaymentFacts { amount_units: 1100, pay_to: "0xAB", network: "eip155:8453", asset: "USDC" };
     let facts = Facts::default().jwt(claims.as_object().unwrap()).tool("export.csv", "acme");
     judge(&facts.arguments(Some(&arguments)).payment(payment))
 }

@@ -18,9 +18,9 @@ use crate::layout::{Access, Layout};
 use crate::paths::FileId;
 
 /// The newest rights that are used. An older kernel enforces those that it knows.
-const NEWEST: ABI = ABI::V9;
+const NEWEST_ABI: ABI = ABI::V9;
 /// What a program of root's keeps. Landlock applies in spite of both.
-const KEPT: [Capability; 2] = [Capability::CAP_DAC_OVERRIDE, Capability::CAP_NET_BIND_SERVICE];
+const KEPT_CAPABILITIES: [Capability; 2] = [Capability::CAP_DAC_OVERRIDE, Capability::CAP_NET_BIND_SERVICE];
 
 pub(crate) struct Rules(RulesetCreated);
 
@@ -40,7 +40,7 @@ impl Rules {
         let root = File::from(open(Path::new("/"))?);
         let create = || {
             let ruleset = requiring(AccessFs::Refer)?.set_compatibility(CompatLevel::BestEffort);
-            let ruleset = ruleset.handle_access(AccessFs::from_all(NEWEST))?.scope(Scope::from_all(NEWEST))?;
+            let ruleset = ruleset.handle_access(AccessFs::from_all(NEWEST_ABI))?.scope(Scope::from_all(NEWEST_ABI))?;
             ruleset.create()?.add_rule(PathBeneath::new(root, AccessFs::ReadDir))
         };
         create().map(Self).map_err(|error| io::Error::other(format!("cannot make Landlock rules: {error}")))
@@ -56,7 +56,7 @@ impl Rules {
         if metadata.is_symlink() || layout.forbids(id, access) {
             return None;
         }
-        let rights = if metadata.is_dir() { rights(access) } else { rights(access) & AccessFs::from_file(NEWEST) };
+        let rights = if metadata.is_dir() { rights(access) } else { rights(access) & AccessFs::from_file(NEWEST_ABI) };
         (&mut self.0).add_rule(PathBeneath::new(file, rights)).ok().map(|_| id)
     }
 
@@ -86,19 +86,19 @@ fn rights(access: Access) -> BitFlags<AccessFs> {
     match access {
         Access::Read => AccessFs::ReadFile | AccessFs::Execute,
         Access::Write => {
-            AccessFs::from_write(NEWEST) & !(AccessFs::MakeBlock | AccessFs::MakeChar | AccessFs::ResolveUnix)
+            AccessFs::from_write(NEWEST_ABI) & !(AccessFs::MakeBlock | AccessFs::MakeChar | AccessFs::ResolveUnix)
         }
         Access::Connect => AccessFs::ResolveUnix.into(),
     }
 }
 
-/// The others would let root's program read memory or disks directly.
+/// Keeps only [`KEPT_CAPABILITIES`]. The others would let root's program read memory or disks directly.
 fn drop_capabilities() -> Result<(), caps::errors::CapsError> {
     // The effective set must stay within the permitted one, so it goes first.
     for set in [CapSet::Effective, CapSet::Inheritable, CapSet::Permitted] {
         let held = caps::read(None, set)?;
         if !held.is_empty() {
-            caps::set(None, set, &(&held & &CapsHashSet::from(KEPT)))?;
+            caps::set(None, set, &(&held & &CapsHashSet::from(KEPT_CAPABILITIES)))?;
         }
     }
     Ok(())

@@ -7,7 +7,7 @@ use crate::Support;
 use crate::layout::{Access, Layout};
 use crate::paths::FileId;
 
-/// There are never any.
+/// No value of this type can be made.
 pub(crate) enum Rules {}
 
 pub(crate) fn support() -> Support {

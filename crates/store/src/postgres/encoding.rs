@@ -7,7 +7,7 @@ use tokio_postgres::types::{FromSql, IsNull, ToSql, Type, to_sql_checked};
 
 use crate::{Kind, Value};
 
-type Failure = Box<dyn Error + Send + Sync>;
+type BoxError = Box<dyn Error + Send + Sync>;
 
 pub(super) fn type_of(value: &Value) -> Type {
     match value {
@@ -18,7 +18,7 @@ pub(super) fn type_of(value: &Value) -> Type {
 }
 
 impl ToSql for Value {
-    fn to_sql(&self, column: &Type, out: &mut BytesMut) -> Result<IsNull, Failure> {
+    fn to_sql(&self, column: &Type, out: &mut BytesMut) -> Result<IsNull, BoxError> {
         match self {
             Self::Null(_) => Ok(IsNull::Yes),
             Self::Integer(number) => i64::try_from(*number)?.to_sql_checked(column, out),
@@ -35,7 +35,7 @@ impl ToSql for Value {
 }
 
 impl FromSql<'_> for Value {
-    fn from_sql(column: &Type, raw: &[u8]) -> Result<Self, Failure> {
+    fn from_sql(column: &Type, raw: &[u8]) -> Result<Self, BoxError> {
         Ok(match *column {
             Type::INT8 => Self::Integer(i64::from_sql(column, raw)?.into()),
             Type::INT4 => Self::Integer(i32::from_sql(column, raw)?.into()),
@@ -46,7 +46,7 @@ impl FromSql<'_> for Value {
         })
     }
 
-    fn from_sql_null(_: &Type) -> Result<Self, Failure> {
+    fn from_sql_null(_: &Type) -> Result<Self, BoxError> {
         Ok(Self::Null(Kind::Bytes))
     }
 

@@ -19,7 +19,7 @@ pub(super) const PIPELINE_DEPTH: usize = 1024;
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(20);
 const CACHED_STATEMENTS: usize = 256;
 
-/// An instance that stalls while it is the writer is cut off before the others tire of waiting for its lock.
+/// An instance that stalls while it is the writer is cut off before the others time out waiting for its lock.
 /// Commits are synchronous whatever the server's default, and a stricter default is kept.
 const SETTINGS: &str = "
     SET idle_in_transaction_session_timeout = '5s';
@@ -28,7 +28,7 @@ const SETTINGS: &str = "
 
 pub(super) struct Session {
     client: Client,
-    /// Moves the client's bytes. Dropping it closes the socket, which frees any lock.
+    /// The future that does the client's I/O. Dropping it closes the socket, which frees any lock.
     socket: Option<BoxFuture<'static, Result<(), Error>>>,
     statements: HashMap<String, Statement>,
     deferred: Vec<&'static str>,
@@ -52,7 +52,7 @@ impl Session {
         }
         let socket = Some(Box::pin(socket) as _);
         let mut session = Self { client, socket, statements: HashMap::new(), deferred: Vec::new(), runtime };
-        session.briefly(SETTINGS)?;
+        session.script_with_timeout(SETTINGS)?;
         Ok(session)
     }
 
@@ -71,7 +71,7 @@ impl Session {
     }
 
     /// Runs statements that should answer at once.
-    pub(super) fn briefly(&mut self, sql: &str) -> Result<(), StoreError> {
+    pub(super) fn script_with_timeout(&mut self, sql: &str) -> Result<(), StoreError> {
         self.run(async |client| client.batch_execute(sql).await)
     }
 
@@ -116,7 +116,7 @@ impl Session {
     }
 }
 
-/// A session that began read-only can stay so, although the URL has since come to lead to a server that takes writes.
+/// A read-only session is dropped too: after a failover, a new connection to the same URL may reach the primary.
 fn ends_session(error: &Error) -> bool {
     use tokio_postgres::error::Severity::{Fatal, Panic};
     error.is_closed()

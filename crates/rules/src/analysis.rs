@@ -4,11 +4,11 @@ use cel::IdedExpr;
 use cel::common::ast::{CallExpr, ComprehensionExpr, EntryExpr, Expr, LiteralValue};
 
 use crate::CompileError;
-use crate::expression::context;
+use crate::environment::context;
 
 /// What is known of an expression without running it.
 #[derive(Default)]
-pub(crate) struct Outline {
+pub(crate) struct Analysis {
     pub canonical: String,
     /// Each dotted name that is read. Whatever lies below a name counts as read too.
     reads: Vec<Vec<String>>,
@@ -17,13 +17,13 @@ pub(crate) struct Outline {
     mixed_case_address: Option<String>,
 }
 
-impl Outline {
+impl Analysis {
     pub fn of(tree: &IdedExpr) -> Result<Self, CompileError> {
-        let mut outline = Self::default();
-        outline.canonical = outline.walk(tree, 0)?;
-        match outline.mixed_case_address.take() {
-            Some(address) if outline.reaches(&["payment", "payTo"]) => Err(CompileError::AddressCase(address)),
-            _ => Ok(outline),
+        let mut analysis = Self::default();
+        analysis.canonical = analysis.walk(tree, 0)?;
+        match analysis.mixed_case_address.take() {
+            Some(address) if analysis.may_read(&["payment", "payTo"]) => Err(CompileError::AddressCase(address)),
+            _ => Ok(analysis),
         }
     }
 
@@ -32,12 +32,12 @@ impl Outline {
     }
 
     /// Whether something read is `name`, lies within it or contains it.
-    pub fn reaches(&self, name: &[&str]) -> bool {
+    pub fn may_read(&self, name: &[&str]) -> bool {
         self.reads.iter().any(|path| path.iter().zip(name).all(|(read, wanted)| read == wanted))
     }
 
     /// Whether everything read is one of `names` or lies within one.
-    pub fn stays_within(&self, names: &[Vec<&str>]) -> bool {
+    pub fn reads_only(&self, names: &[Vec<&str>]) -> bool {
         let is_within = |path: &[String], name: &[&str]| path.get(..name.len()).is_some_and(|start| start == name);
         self.reads.iter().all(|path| names.iter().any(|name| is_within(path, name)))
     }
@@ -67,13 +67,13 @@ impl Outline {
             Expr::Map(map) => {
                 let mut entries = Vec::new();
                 for entry in &map.entries {
-                    let EntryExpr::MapEntry(entry) = &entry.expr else { return Err(no_messages()) };
+                    let EntryExpr::MapEntry(entry) = &entry.expr else { return Err(message_literal_error()) };
                     let mark = if entry.optional { "?" } else { "" };
                     entries.push(format!("{mark}({})", self.walk_all([&entry.key, &entry.value], depth)?));
                 }
                 format!("{{{}}}", entries.join(","))
             }
-            Expr::Struct(_) | Expr::Ident(_) | Expr::Unspecified => return Err(no_messages()),
+            Expr::Struct(_) | Expr::Ident(_) | Expr::Unspecified => return Err(message_literal_error()),
         })
     }
 
@@ -182,11 +182,11 @@ fn dotted_name(mut node: &IdedExpr) -> Option<Vec<&str>> {
     }
 }
 
-/// The library cannot be asked what it defines, but it refuses to define a name twice.
+/// The library has no way to list its functions, but it refuses to define one twice, which tells the same.
 fn is_function(name: &str) -> bool {
     context().add_function(name, || true).is_err()
 }
 
-fn no_messages() -> CompileError {
+fn message_literal_error() -> CompileError {
     CompileError::Syntax("message literals are not supported".into())
 }
