@@ -4,6 +4,7 @@
 mod audit;
 mod buying;
 mod chaos;
+mod circles;
 mod commands;
 mod configuration;
 mod contradictions;
