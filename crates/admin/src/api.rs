@@ -5,6 +5,7 @@ use axum::body::{Body, Bytes};
 use axum::extract::{FromRequestParts, Path, RawQuery, State};
 use axum::response::{AppendHeaders, IntoResponse, Json, Response};
 use axum::routing::get;
+use bursar_books::{Books, BooksError, Control, Remainder, Report, from_query, to_query};
 use bursar_host::Metrics;
 use http::StatusCode;
 use http::header::{CACHE_CONTROL, CONTENT_TYPE, WWW_AUTHENTICATE, X_CONTENT_TYPE_OPTIONS};
@@ -12,8 +13,8 @@ use http::request::Parts;
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use crate::pager::Remainder;
-use crate::{Admin, BooksError, Control, Operator};
+use crate::dispatch::{dispatch_control, dispatch_report};
+use crate::{Admin, Operator};
 
 pub(crate) fn routes() -> Router<Admin> {
     Router::new()
@@ -31,8 +32,9 @@ impl FromRequestParts<Admin> for Bearer {
     async fn from_request_parts(request: &mut Parts, admin: &Admin) -> Result<Self, Response> {
         let settings = admin.settings();
         let Some(name) = settings.callers.identify(request) else {
-            admin.refused("UNAUTHENTICATED");
-            let refusal = failure(StatusCode::UNAUTHORIZED, "send the token of one of `admin.users` as a bearer token");
+            admin.record_refusal("UNAUTHENTICATED");
+            let refusal =
+                error_response(StatusCode::UNAUTHORIZED, "send the token of one of `admin.users` as a bearer token");
             return Err(([(WWW_AUTHENTICATE, "Bearer")], refusal).into_response());
         };
         Ok(Self(settings.users[name].0.clone()))
@@ -43,25 +45,28 @@ async fn report(
     _: Bearer,
     State(admin): State<Admin>,
     Path(name): Path<String>,
-    RawQuery(filter): RawQuery,
-) -> Result<Response, BooksError> {
-    let (books, filter) = (admin.books(), filter.unwrap_or_default());
-    let rows = books.report(&name, &filter).await?;
-    // The body is a bare array, so headers say what it leaves out.
-    let mut headers = Vec::new();
-    if let Some((remainder, probe, rows_if_whole)) = Remainder::suspected(&name, &filter, &rows)
-        && books.report(&name, &probe).await?.len() > rows_if_whole
-    {
-        headers.push(("bursar-truncated", "true".to_owned()));
-        if let Remainder::NextPage(query) = remainder {
-            headers.push(("link", format!("</api/{name}?{query}>; rel=\"next\"")));
-        }
-    }
-    Ok((AppendHeaders(headers), answer(StatusCode::OK, rows)).into_response())
+    RawQuery(query): RawQuery,
+) -> Result<Response, ApiError> {
+    let (books, query) = (admin.books(), query.unwrap_or_default());
+    dispatch_report!(name.as_str(), read_report(&books, &query))
 }
 
-async fn evidence(_: Bearer, State(admin): State<Admin>, RawQuery(filter): RawQuery) -> Result<Response, BooksError> {
-    let lines = admin.books().evidence(&filter.unwrap_or_default()).await?;
+async fn read_report<R: Report>(books: &Books, query: &str) -> Result<Response, ApiError> {
+    let filter: R = from_query(query)?;
+    let rows = filter.clone().read(books).await?;
+    // The body is a bare array, so headers say what it leaves out.
+    let mut headers = Vec::new();
+    if let Some(remainder) = Remainder::find(books, filter, &rows).await? {
+        headers.push(("bursar-truncated", "true".to_owned()));
+        if let Remainder::NextPage(next) = remainder {
+            headers.push(("link", format!("</api/{}?{}>; rel=\"next\"", R::NAME, to_query(&next))));
+        }
+    }
+    Ok((AppendHeaders(headers), json_response(StatusCode::OK, rows)).into_response())
+}
+
+async fn evidence(_: Bearer, State(admin): State<Admin>, RawQuery(query): RawQuery) -> Result<Response, ApiError> {
+    let lines = admin.books().evidence(from_query(&query.unwrap_or_default())?).await?;
     Ok(([(CONTENT_TYPE, "application/x-ndjson"), (CACHE_CONTROL, "no-store")], Body::from_stream(lines))
         .into_response())
 }
@@ -71,26 +76,40 @@ async fn control(
     State(admin): State<Admin>,
     Path(name): Path<String>,
     body: Bytes,
-) -> Result<Response, BooksError> {
+) -> Result<Response, ApiError> {
     let details = serde_json::from_slice::<Value>(&body);
     let details = details.map_err(|error| BooksError::Invalid(format!("the body is not JSON: {error}")))?;
-    Ok(answer(StatusCode::OK, admin.control(Control::read(&name, details)?, &operator).await?))
+    dispatch_control!(name.as_str(), apply_control(&admin, details, &operator))
+}
+
+async fn apply_control<C: Control>(admin: &Admin, body: Value, by: &Operator) -> Result<Response, ApiError> {
+    let control: C = serde_json::from_value(body).map_err(|error| BooksError::Invalid(error.to_string()))?;
+    Ok(json_response(StatusCode::OK, admin.apply(control, by).await?))
 }
 
 async fn metrics(_: Bearer, State(admin): State<Admin>) -> impl IntoResponse {
     ([(CONTENT_TYPE, Metrics::CONTENT_TYPE)], admin.host.metrics.encode())
 }
 
-impl IntoResponse for BooksError {
-    fn into_response(self) -> Response {
-        failure(self.status(), &self.to_string())
+/// Becomes the API's JSON error.
+struct ApiError(BooksError);
+
+impl From<BooksError> for ApiError {
+    fn from(error: BooksError) -> Self {
+        Self(error)
     }
 }
 
-fn failure(status: StatusCode, message: &str) -> Response {
-    answer(status, json!({ "error": { "message": message } }))
+impl IntoResponse for ApiError {
+    fn into_response(self) -> Response {
+        error_response(self.0.status(), &self.0.to_string())
+    }
 }
 
-fn answer(status: StatusCode, body: impl Serialize) -> Response {
+fn error_response(status: StatusCode, message: &str) -> Response {
+    json_response(status, json!({ "error": { "message": message } }))
+}
+
+fn json_response(status: StatusCode, body: impl Serialize) -> Response {
     (status, [(CACHE_CONTROL, "no-store"), (X_CONTENT_TYPE_OPTIONS, "nosniff")], Json(body)).into_response()
 }

@@ -25,7 +25,7 @@ pub struct Config {
     pub tls: Option<ServerTlsConfig>,
     /// Where browsers reach it. Needed for `oidc`, and behind a proxy that ends TLS.
     pub public_url: Option<HttpUrl>,
-    /// Those who use it with a token.
+    /// The operators who use it with a token.
     #[serde(default)]
     pub users: Vec<User>,
     /// The identity provider through which people sign in to the console.
@@ -61,7 +61,7 @@ pub struct Settings {
     pub(crate) session_lifetime: Duration,
 }
 
-/// By name, each with their token.
+/// Each user and their token, by name.
 type Users = BTreeMap<String, (Operator, SecretString)>;
 
 impl Config {
@@ -110,7 +110,7 @@ impl Config {
 }
 
 impl User {
-    /// Who they are to the controls.
+    /// This user as an operator. Their own name counts as one of their agents' subjects.
     pub fn operator(&self) -> Operator {
         let subjects = [std::slice::from_ref(&self.name), &self.agents].concat();
         Operator { name: self.name.clone(), role: self.role, principal: None, subjects }

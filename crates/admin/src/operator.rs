@@ -1,5 +1,6 @@
 //! The person behind a request.
 
+use bursar_books::Person;
 use bursar_receipt::Principal;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -15,6 +16,14 @@ pub struct Operator {
     pub principal: Option<Principal>,
     /// An agent with one of these subjects is this person, or acts for them.
     pub subjects: Vec<String>,
+}
+
+impl Operator {
+    /// Their name for the evidence, and every name under which a request for approval would be their own.
+    pub fn person(&self) -> Person {
+        let principal = self.principal.iter().map(|principal| format!("{}#{}", principal.iss, principal.sub));
+        Person { name: self.name.clone(), aliases: self.subjects.iter().cloned().chain(principal).collect() }
+    }
 }
 
 /// What an operator may do.

@@ -12,7 +12,7 @@ use serde_json::{Map, Value};
 
 use crate::client::{McpServer, text_of};
 use crate::failure::mistake;
-use crate::terminal::{inert, inert_lines, say, table};
+use crate::terminal::{escape_line, escape_text, say, table};
 
 /// An MCP client that never pays by itself: lists tools with their prices, or calls one
 #[derive(clap::Args)]
@@ -84,7 +84,7 @@ async fn call(server: &McpServer, tool: &str, arguments: Map<String, Value>, arg
         say!("{result:#}");
     } else {
         if !has_failed {
-            say!("{}", inert_lines(&text_of(&result)));
+            say!("{}", escape_text(&text_of(&result)));
         }
         if let Some(payment) = result["_meta"].get(meta::PURCHASE) {
             eprintln!("{}", describe_payment(payment, has_failed));
@@ -103,7 +103,7 @@ async fn call(server: &McpServer, tool: &str, arguments: Map<String, Value>, arg
 /// do not, and only the chain says which.
 fn describe_payment(payment: &Value, has_failed: bool) -> String {
     let [amount, payee, receipt, transaction] =
-        ["amount", "payTo", "receiptId", "transaction"].map(|key| inert(payment[key].as_str().unwrap_or("-")));
+        ["amount", "payTo", "receiptId", "transaction"].map(|key| escape_line(payment[key].as_str().unwrap_or("-")));
     let headline = if has_failed {
         format!("Sent a payment of {amount} units to {payee}; `bursar payments` shows whether it is taken")
     } else {

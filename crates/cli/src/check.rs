@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::ensure;
+use bursar_books::reports::balance;
 use bursar_chain::{Chain, Finality};
 use bursar_config::Problems;
 use bursar_host::Host;
@@ -10,8 +11,7 @@ use bursar_money::Asset;
 
 use crate::config::{Contradictions, Deployment, Loaded};
 use crate::failure::mistake;
-use crate::reports::balance;
-use crate::terminal::{inert, say};
+use crate::terminal::{escape_line, say};
 
 /// Reports the mistakes in the configuration
 #[derive(clap::Args)]
@@ -30,25 +30,25 @@ pub(crate) async fn run(file: &Path, args: &Args) -> anyhow::Result<()> {
     compare_limits(&loaded, &deployment, args.signer.as_deref())?;
     if args.online {
         let problems = online(&deployment, &Host::system()).await;
-        let devnets_rpc = format!("networks.{}.rpc", bursar_devnet::NETWORK);
-        let is_stopped = deployment.devnet.is_some() && problems.iter().any(|problem| problem.path == devnets_rpc);
+        let devnet_rpc = format!("networks.{}.rpc", bursar_devnet::NETWORK);
+        let is_stopped = deployment.devnet.is_some() && problems.iter().any(|problem| problem.path == devnet_rpc);
         let hint = if is_stopped { "\nThe devnet answers only while `bursar serve` runs." } else { "" };
         let faults = loaded.place(&problems);
-        ensure!(faults.is_empty(), "the configuration reads well, but:\n{}{hint}", faults.join("\n"));
+        ensure!(faults.is_empty(), "the configuration is valid, but:\n{}{hint}", faults.join("\n"));
     }
     say!("{} is in order{}.", file.display(), if args.online { ", and all that it names answers" } else { "" });
     Ok(())
 }
 
-fn compare_limits(loaded: &Loaded, deployment: &Deployment, signers_file: Option<&Path>) -> anyhow::Result<()> {
-    let other = signers_file.map(Loaded::read).transpose()?;
+fn compare_limits(loaded: &Loaded, deployment: &Deployment, signer_file: Option<&Path>) -> anyhow::Result<()> {
+    let other = signer_file.map(Loaded::read).transpose()?;
     let config = other.as_ref().unwrap_or(loaded).checked()?;
     if other.is_some() && (config.signer.is_none() || deployment.policy().is_none()) {
         return Err(mistake("--signer compares a file that has a `signer:` section with one that names a policy"));
     }
     let Some(policy) = deployment.policy() else { return Ok(()) };
     let Contradictions { mistakes, warnings } = Contradictions::of(policy, config);
-    warnings.iter().for_each(|warning| eprintln!("warning: {}", inert(warning)));
+    warnings.iter().for_each(|warning| eprintln!("warning: {}", escape_line(warning)));
     if mistakes.is_empty() {
         return Ok(());
     }
@@ -64,10 +64,10 @@ async fn online(deployment: &Deployment, host: &Host) -> Problems {
         problems.check(format!("networks.{}.rpc", chain.network()), check_chain(chain, deployment).await);
     }
     if let Some(paywall) = &deployment.paywall {
-        adopt(&mut problems, "paywall", &paywall.check_online(host).await);
+        add_section(&mut problems, "paywall", &paywall.check_online(host).await);
     }
     if let Some(gateway) = &deployment.gateway {
-        adopt(&mut problems, "gateway", &gateway.check_online(host).await);
+        add_section(&mut problems, "gateway", &gateway.check_online(host).await);
     }
     if let Some(authority) = &deployment.authority {
         authority.agents.check_online(host).await.iter().for_each(|fault| problems.add("authority.agents", fault));
@@ -81,7 +81,7 @@ async fn online(deployment: &Deployment, host: &Host) -> Problems {
         }
     }
     if let Some(facilitator) = &deployment.facilitator {
-        adopt(&mut problems, "facilitator", &facilitator.check_online(&deployment.chains).await);
+        add_section(&mut problems, "facilitator", &facilitator.check_online(&deployment.chains).await);
     }
     if let Some(admin) = &deployment.admin {
         admin.check_online(host).await.iter().for_each(|fault| problems.add("admin.oidc", fault));
@@ -112,6 +112,6 @@ fn assets_in_use(deployment: &Deployment) -> impl Iterator<Item = &Asset> {
     deployment.assets.iter().filter(move |asset| used.contains(asset))
 }
 
-fn adopt(problems: &mut Problems, section: &str, found: &Problems) {
+fn add_section(problems: &mut Problems, section: &str, found: &Problems) {
     problems.within(section, |problems| found.iter().for_each(|fault| problems.add(&fault.path, &fault.message)));
 }

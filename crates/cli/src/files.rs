@@ -1,4 +1,4 @@
-//! Writing keys and settings. Each file is synced with its folder, since a key may be relied on the moment it is named.
+//! Writing keys and settings. Each file is synced with its folder, since a key may be used as soon as it is written.
 
 use std::fs::{self, DirBuilder, File, Permissions};
 use std::io::{self, Write};

@@ -1,30 +1,30 @@
 //! The `bursar` command: it loads the configuration and wires the roles together.
 
 mod audit;
+mod books;
 mod call;
 mod check;
 mod client;
 pub mod config;
-mod controls;
 pub mod databases;
 mod demo;
 pub mod failure;
 mod files;
 mod init;
 mod keys;
+mod local_user;
 mod log;
 mod login;
 mod policy;
 mod probe;
 mod recover;
 mod reload;
-mod reports;
 pub mod roles;
 pub mod sample;
 mod schema;
 mod serve;
 mod terminal;
-pub mod token;
+mod token;
 
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
@@ -33,7 +33,7 @@ use clap::{CommandFactory, Parser};
 
 use crate::config::Loaded;
 use crate::databases::Databases;
-use crate::terminal::{inert_lines, say};
+use crate::terminal::{escape_text, say};
 
 /// Lets AI agents pay for MCP tools over x402 without holding a key, and lets anyone charge for an MCP server.
 #[derive(Parser)]
@@ -72,7 +72,7 @@ enum Command {
         shell: clap_complete::Shell,
     },
     #[command(flatten)]
-    Report(reports::Report),
+    Books(books::Command),
 }
 
 /// Runs the command that the process was started with.
@@ -85,7 +85,7 @@ pub fn main() -> ExitCode {
         outcome
     });
     let Err(error) = outcome else { return ExitCode::SUCCESS };
-    eprintln!("bursar: {}", inert_lines(&format!("{error:#}")));
+    eprintln!("bursar: {}", escape_text(&format!("{error:#}")));
     failure::exit_code(&error)
 }
 
@@ -106,7 +106,7 @@ async fn run(file: &Path, command: Command) -> anyhow::Result<()> {
         Command::Login(args) => login::run(file, &args).await,
         Command::Schema(args) => schema::run(&args),
         Command::Completions { shell } => complete(shell),
-        Command::Report(report) => reports::run(file, report).await,
+        Command::Books(command) => books::run(file, command).await,
     }
 }
 

@@ -23,12 +23,12 @@ pub(crate) enum LogFormat {
 /// Logs to standard error from now on.
 pub(crate) fn start_log(filter: &str, form: LogFormat) -> anyhow::Result<()> {
     let wanted = EnvFilter::try_new(filter).map_err(|error| mistake(format!("--log: {error}")))?;
-    // Below a warning, libraries log whole messages and the parameters of queries.
-    let discreet = filter_fn(|event| event.target().starts_with("bursar") || *event.level() <= Level::WARN);
+    // At info and debug, libraries log whole messages and the parameters of queries, which may hold secrets.
+    let no_library_detail = filter_fn(|event| event.target().starts_with("bursar") || *event.level() <= Level::WARN);
     // A full disk or a closed pipe must not stop a payment, and reporting it would fail in the same way.
     let output = layer().with_writer(std::io::stderr).log_internal_errors(false).with_ansi(false);
     let line = format::format().with_target(false);
-    let log = tracing_subscriber::registry().with(wanted).with(discreet);
+    let log = tracing_subscriber::registry().with(wanted).with(no_library_detail);
     match form {
         LogFormat::Text => {
             log.with(output.event_format(Traced(line.with_ansi(std::io::stderr().is_terminal()), form))).init()

@@ -12,11 +12,11 @@ use bursar_host::Host;
 use bursar_store::Store;
 
 use crate::config::Loaded;
-use crate::config::sign_ins::key_of;
+use crate::config::sign_ins::vault_key;
 use crate::databases::Databases;
 use crate::failure::mistake;
 use crate::files;
-use crate::terminal::{inert, say};
+use crate::terminal::{escape_line, say};
 
 /// Signs the gateway in to a vendor that uses OAuth
 #[derive(clap::Args)]
@@ -74,7 +74,7 @@ pub(crate) async fn run(file: &Path, args: &Args) -> anyhow::Result<()> {
         eprintln!("The issuer gave no refresh token, so this lasts only as long as its access token.");
     }
     let scopes = if signed_in.scopes.is_empty() { "no scopes".into() } else { signed_in.scopes.join(" ") };
-    say!("Signed in to {name} with {} ({}).", inert(&signed_in.issuer), inert(&scopes));
+    say!("Signed in to {name} with {} ({}).", escape_line(&signed_in.issuer), escape_line(&scopes));
     Ok(())
 }
 
@@ -90,7 +90,7 @@ fn gateway_of(loaded: &Loaded) -> anyhow::Result<bursar_gateway::Settings> {
 /// The first sign-in makes the database and the key.
 async fn open_vault(loaded: &Loaded, host: &Host) -> anyhow::Result<Vault> {
     let store = Store::migrate(&Databases::of(loaded)?.location, &SCHEMA).await?;
-    let secret = key_of(loaded, loaded.checked()?);
+    let secret = vault_key(loaded, loaded.checked()?);
     if let Secret::File(path) = &secret
         && path.symlink_metadata().is_err_and(|error| error.kind() == io::ErrorKind::NotFound)
     {
@@ -110,17 +110,18 @@ async fn open_vault(loaded: &Loaded, host: &Host) -> anyhow::Result<Vault> {
     Ok(Vault::on(store, key))
 }
 
-/// A browser on another machine cannot reach the listener, so the address that it failed at can be typed in its place.
+/// A browser on another machine cannot reach the listener, so the user can paste the address that it was
+/// redirected to. This requests that address from the listener.
 fn relay_pasted(redirect: HttpUrl, host: &Host) {
     let (client, runtime) = (host.client.clone(), tokio::runtime::Handle::current());
     std::thread::spawn(move || {
         for line in io::stdin().lines().map_while(Result::ok).filter(|line| !line.trim().is_empty()) {
             let query = line.trim().parse::<HttpUrl>().ok().and_then(|pasted| pasted.query().map(String::from));
-            let mut visit = (*redirect).clone();
-            visit.set_query(query.as_deref());
-            let Ok(visit) = http::Request::get(visit.as_str()).body(Default::default()) else { continue };
+            let mut callback = (*redirect).clone();
+            callback.set_query(query.as_deref());
+            let Ok(callback) = http::Request::get(callback.as_str()).body(Default::default()) else { continue };
             // Any other answer ends the command, which then says how it went.
-            let answer = runtime.block_on(client.send(visit, Duration::from_secs(60)));
+            let answer = runtime.block_on(client.send(callback, Duration::from_secs(60)));
             if answer.is_ok_and(|answer| answer.status() == http::StatusCode::BAD_REQUEST) {
                 eprintln!("That is not the address that this sign-in ends at.");
             }

@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 
 use crate::call::{price_list, read_arguments, show_price};
 use crate::init::render;
-use crate::terminal::{inert, say, table};
+use crate::terminal::{escape_line, say, table};
 
 /// Shows a vendor's advertised prices and payees, and the configuration that would admit it
 #[derive(clap::Args)]
@@ -79,7 +79,7 @@ fn show(args: &Args, found: &Survey, destinations: &[Destination], configuration
         say!("{}\n", price_list(&found.tools));
     }
     match (&found.offers, &args.tool) {
-        (Some(offers), _) => offers.iter().for_each(|offer| say!("It asks for {}\n", inert(&describe(offer)))),
+        (Some(offers), _) => offers.iter().for_each(|offer| say!("It asks for {}\n", escape_line(&describe(offer)))),
         (None, Some(tool)) => say!("{tool} asked for no payment.\n"),
         (None, None) if destinations.is_empty() => {
             say!("It advertises no price. Most vendors state one only when called: add a TOOL and its JSON.");

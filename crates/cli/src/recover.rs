@@ -3,7 +3,6 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::Context;
-use bursar_authority::control::Person;
 use bursar_authority::recovery::{Booked, Recovery};
 use bursar_store::Store;
 use jiff::Timestamp;
@@ -11,7 +10,8 @@ use jiff::Timestamp;
 use crate::config::Loaded;
 use crate::databases::Databases;
 use crate::failure::mistake;
-use crate::terminal::{inert, say};
+use crate::local_user::local_person;
+use crate::terminal::{escape_line, say};
 
 const PAYMENTS_PER_READ: u32 = 2000;
 
@@ -42,10 +42,13 @@ pub(crate) async fn run(file: &Path, args: Args) -> anyhow::Result<()> {
             (config.asset_table(problems), problems.within("networks", |it| config.networks.resolve(it)));
         Some((problems.within("authority", |it| config.authority.as_ref()?.policy(&assets, it))?, assets, chains))
     })?;
-    let signer =
-        if args.without_signer { None } else { Some(signers_record(args.signer.as_deref().unwrap_or(file)).await?) };
+    let signer = if args.without_signer {
+        None
+    } else {
+        Some(open_signer_database(args.signer.as_deref().unwrap_or(file)).await?)
+    };
     let ledger = Store::open(&Databases::of(&loaded)?.location, &bursar_authority::SCHEMA).await?;
-    let by = Person { name: crate::controls::local_name(args.name), aliases: Vec::new() };
+    let by = local_person(args.name, &[]);
 
     let mut recovery = Recovery::begin(ledger, policy, assets, &by, Timestamp::now()).await?;
     if let Some(signer) = &signer {
@@ -68,7 +71,7 @@ pub(crate) async fn run(file: &Path, args: Args) -> anyhow::Result<()> {
     Ok(())
 }
 
-async fn signers_record(file: &Path) -> anyhow::Result<Store> {
+async fn open_signer_database(file: &Path) -> anyhow::Result<Store> {
     let loaded = Loaded::read(file)?;
     if loaded.checked()?.signer.is_none() {
         let advice = "Name the signer's file with --signer, or go by the chain alone with --without-signer";
@@ -82,7 +85,7 @@ fn print(booked: &Booked) {
         let payments = if *count == 1 { "payment" } else { "payments" };
         let whose =
             agent.as_deref().map_or("to no agent. They count against every agent".into(), |it| format!("to {it}"));
-        say!("Booked {count} lost {payments}, worth {value}, {}.", inert(&whose));
+        say!("Booked {count} lost {payments}, worth {value}, {}.", escape_line(&whose));
     }
     if booked.keys().any(|(agent, _)| agent.is_none()) {
         say!(

@@ -1,4 +1,4 @@
-//! Noticing that the configuration has changed, and putting the new one to work if all of it is sound.
+//! Notices when the configuration changes, and applies the new one if all of it is valid.
 
 use std::convert::Infallible;
 use std::path::{Path, PathBuf};
@@ -11,32 +11,32 @@ use tokio::task::block_in_place;
 use crate::config::{Contradictions, Deployment, Loaded};
 use crate::roles::Roles;
 
-const LOOK_EVERY: Duration = Duration::from_millis(500);
+const POLL_INTERVAL: Duration = Duration::from_millis(500);
 
 /// Watches the configuration file and every file that it names.
-pub(crate) struct Watch {
+pub(crate) struct ConfigWatcher {
     file: PathBuf,
     /// The files as they were when last loaded, whether that was accepted or not.
     loaded: Sources,
     hang_up: Signal,
 }
 
-impl Watch {
+impl ConfigWatcher {
     /// Loads the configuration for the first time. From here on SIGHUP no longer ends the process.
-    pub(crate) fn begin(file: &Path) -> anyhow::Result<(Self, Deployment)> {
+    pub(crate) fn start(file: &Path) -> anyhow::Result<(Self, Deployment)> {
         let hang_up = signal(SignalKind::hangup())?;
         let (deployment, loaded) = load(file);
         Ok((Self { file: file.to_owned(), loaded, hang_up }, deployment?))
     }
 
     /// Reloads `roles` after each change, and on SIGHUP.
-    pub(crate) async fn follow(mut self, roles: &Roles) -> Infallible {
+    pub(crate) async fn run(mut self, roles: &Roles) -> Infallible {
         let mut seen = self.loaded.clone();
         loop {
-            let is_ordered = tokio::time::timeout(LOOK_EVERY, self.hang_up.recv()).await.is_ok();
+            let got_sighup = tokio::time::timeout(POLL_INTERVAL, self.hang_up.recv()).await.is_ok();
             let now = block_in_place(|| self.loaded.now());
-            // Half of a policy can be a valid policy with fewer budgets, so a file must first have come to rest.
-            if is_ordered || (now == seen && now != self.loaded) {
+            // A half-written policy can be valid and have fewer budgets, so wait until two polls see the same files.
+            if got_sighup || (now == seen && now != self.loaded) {
                 self.reload(&now, roles);
             }
             seen = now;
@@ -52,11 +52,11 @@ impl Watch {
         match deployment.and_then(|deployment| roles.reload(deployment)) {
             Ok(()) => {
                 tracing::info!("reloaded the configuration");
-                roles.machine.metrics.event("serve", "reloaded");
+                roles.root_host.metrics.event("serve", "reloaded");
             }
             Err(error) => {
                 tracing::error!(reason = format!("{error:#}"), "rejected the new configuration; the old one stays");
-                roles.machine.metrics.event("serve", "reload_rejected");
+                roles.root_host.metrics.event("serve", "reload_rejected");
             }
         }
     }

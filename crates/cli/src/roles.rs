@@ -4,13 +4,14 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::config::telemetry::Telemetry;
 use anyhow::{Context, ensure};
 use axum::Router;
 use bursar_admin::Admin;
 use bursar_authority::Authority;
+use bursar_books::Books;
 use bursar_devnet::Devnet;
 use bursar_facilitator::Facilitator;
+use bursar_gate::Policy;
 use bursar_gateway::Gateway;
 use bursar_host::trace::Tracer;
 use bursar_host::{Host, Listener, ServerTls, health};
@@ -20,8 +21,8 @@ use bursar_signer::Signer;
 use bursar_store::Store;
 use tokio::time::Instant;
 
-use crate::config::{Deployment, Lasting, METRICS};
-use crate::reports::LocalBooks;
+use crate::config::telemetry::Telemetry;
+use crate::config::{Deployment, METRICS, StartupSettings};
 
 /// The roles that run in this process.
 #[allow(missing_docs, reason = "the fields are the roles")]
@@ -34,12 +35,12 @@ pub struct Roles {
     pub gateway: Option<Gateway>,
     /// Each listener's role and URL.
     pub urls: Vec<(&'static str, String)>,
-    /// What the roles' hosts share.
-    pub(crate) machine: Host,
+    /// The clock, client, metrics and tracer that every role's host is made from.
+    pub(crate) root_host: Host,
     admin: Option<Admin>,
     stores: BTreeMap<&'static str, Store>,
     telemetry: Telemetry,
-    lasting: Lasting,
+    startup: StartupSettings,
     certificates: BTreeMap<&'static str, ServerTls>,
     /// In the order of starting: whatever a role calls comes before it.
     hosts: Vec<(&'static str, Host)>,
@@ -49,69 +50,73 @@ pub struct Roles {
 impl Roles {
     /// Every database is opened and every port taken before any role starts.
     pub async fn start(deployment: Deployment) -> anyhow::Result<Self> {
-        let mut parts = Parts::acquire(&deployment).await?;
-        let urls = deployment.sockets().iter().map(|(role, _)| (*role, parts.listeners[role].url())).collect();
-        let mut books = LocalBooks::new(&deployment, &parts.stores);
+        let mut resources = Resources::acquire(&deployment).await?;
+        let urls = deployment.sockets().iter().map(|(role, _)| (*role, resources.listeners[role].url())).collect();
+        let mut books = books_of(&deployment, &resources.stores);
         let certificates = certificates(&deployment);
-        let Deployment { chains, shutdown_grace, lasting, telemetry, .. } = deployment;
+        let Deployment { chains, shutdown_grace, startup, telemetry, .. } = deployment;
 
         if let Some(metrics) = &telemetry.metrics {
-            let router = metrics.router(&parts.host(METRICS));
-            parts.serve(METRICS, router);
+            let router = metrics.router(&resources.host(METRICS));
+            resources.serve(METRICS, router);
         }
         let devnet = deployment.devnet.map(|(_, settings)| Devnet::open(settings));
         let devnet = devnet.transpose().context("the devnet cannot start")?;
         if let Some(devnet) = &devnet {
-            parts.host("devnet").tasks.background(devnet.clone().miner());
-            parts.serve("devnet", devnet.router().merge(health(async || Ok(()))));
+            resources.host("devnet").tasks.background(devnet.clone().miner());
+            resources.serve("devnet", devnet.router().merge(health(async || Ok(()))));
         }
         if deployment.sample_tools.is_some() {
-            parts.serve("sampleTools", crate::sample::router());
+            resources.serve("sampleTools", crate::sample::router());
         }
         let facilitator = deployment.facilitator.map(|settings| {
-            let role =
-                Facilitator::new(settings, parts.store("facilitator"), chains.clone(), parts.host("facilitator"));
+            let role = Facilitator::new(
+                settings,
+                resources.store("facilitator"),
+                chains.clone(),
+                resources.host("facilitator"),
+            );
             role.start();
-            parts.serve("facilitator", role.router());
+            resources.serve("facilitator", role.router());
             role
         });
         let paywall = deployment.paywall.map(|settings| {
-            let role = Paywall::new(settings, parts.store("paywall"), chains.clone(), parts.host("paywall"));
+            let role = Paywall::new(settings, resources.store("paywall"), chains.clone(), resources.host("paywall"));
             role.start();
-            parts.serve("paywall", role.router());
+            resources.serve("paywall", role.router());
             role
         });
         let signer = deployment.signer.map(|settings| {
-            let role = Signer::new(settings, parts.store("signer"), parts.host("signer"));
-            parts.serve("signer", role.router());
+            let role = Signer::new(settings, resources.store("signer"), resources.host("signer"));
+            resources.serve("signer", role.router());
             role
         });
         let authority = deployment.authority.map(|settings| {
-            Authority::new(settings, parts.store("authority"), chains.clone(), parts.host("authority"))
+            Authority::new(settings, resources.store("authority"), chains.clone(), resources.host("authority"))
         });
         if let Some(authority) = &authority {
             if let Some((payer, _)) = books.payer {
                 authority.watch(payer).await.context("the authority cannot start")?;
             }
             authority.start();
-            parts.serve("authority", authority.router());
+            resources.serve("authority", authority.router());
         }
         let gateway = deployment.gateway.map(|settings| {
             let authority = authority.clone().map(|role| Arc::new(role) as Arc<dyn Authorize>);
             let signer = signer.clone().map(|role| Arc::new(role) as Arc<dyn Sign>);
-            Gateway::new(settings, authority, signer, parts.host("gateway"))
+            Gateway::new(settings, authority, signer, resources.host("gateway"))
         });
         let gateway = gateway.transpose()?;
         if let Some(gateway) = &gateway {
-            parts.serve("gateway", gateway.router());
+            resources.serve("gateway", gateway.router());
         }
         books.authority = authority.clone();
         let admin = deployment.admin.map(|settings| {
-            let role = Admin::new(settings, parts.store("admin"), Arc::new(books), parts.host("admin"));
-            parts.serve("admin", role.router());
+            let role = Admin::new(settings, resources.store("admin"), books, resources.host("admin"));
+            resources.serve("admin", role.router());
             role
         });
-        let Parts { machine, hosts, stores, .. } = parts;
+        let Resources { root_host, hosts, stores, .. } = resources;
         Ok(Self {
             devnet,
             facilitator,
@@ -120,11 +125,11 @@ impl Roles {
             authority,
             gateway,
             urls,
-            machine,
+            root_host,
             admin,
             stores,
             telemetry,
-            lasting,
+            startup,
             certificates,
             hosts,
             shutdown_grace,
@@ -133,12 +138,12 @@ impl Roles {
 
     /// Applies to every later request. On an error nothing has changed.
     pub fn reload(&self, deployment: Deployment) -> anyhow::Result<()> {
-        let changed = self.lasting.differences(&deployment.lasting);
+        let changed = self.startup.differences(&deployment.startup);
         ensure!(changed.is_empty(), "only a restart changes {}", changed.join(", "));
         let renewed = certificates(&deployment);
-        let mut books = LocalBooks::new(&deployment, &self.stores);
+        let mut books = books_of(&deployment, &self.stores);
         books.authority = self.authority.clone();
-        // The gateway goes first because it alone can refuse.
+        // The gateway goes first, because only its reload can fail.
         if let Some((gateway, settings)) = self.gateway.as_ref().zip(deployment.gateway) {
             gateway.reload(settings)?;
         }
@@ -155,7 +160,7 @@ impl Roles {
             paywall.reload(settings);
         }
         if let Some((admin, settings)) = self.admin.as_ref().zip(deployment.admin) {
-            admin.reload(settings, Arc::new(books));
+            admin.reload(settings, books);
         }
         self.telemetry.reload(&deployment.telemetry);
         renewed.iter().for_each(|(role, certificate)| self.certificates[role].reload(certificate));
@@ -167,7 +172,7 @@ impl Roles {
         self.urls.iter().find(|(name, _)| *name == role).map(|(_, url)| url.as_str())
     }
 
-    /// Drains the roles, callers first, so that each still has those that it calls. Says whether all work finished.
+    /// Drains the roles. A role stops before those that it calls. Returns whether all work finished.
     pub async fn stop(&self) -> bool {
         let (deadline, mut finished) = (Instant::now() + self.shutdown_grace, true);
         for (role, host) in self.hosts.iter().rev() {
@@ -177,8 +182,20 @@ impl Roles {
                 finished = false;
             }
         }
-        self.machine.tracer.flush().await;
+        self.root_host.tracer.flush().await;
         finished
+    }
+}
+
+/// The books for the admin listener, still without the running authority. `stores` are by role.
+fn books_of(deployment: &Deployment, stores: &BTreeMap<&'static str, Store>) -> Books {
+    Books {
+        chains: deployment.chains.clone(),
+        ledger: stores.get("authority").cloned(),
+        policy: deployment.authority.as_ref().map(|authority| Policy::clone(&authority.policy)),
+        sales: stores.get("paywall").cloned(),
+        payer: deployment.signer.as_ref().map(|signer| (signer.payer(), signer.assets().cloned().collect())),
+        ..Books::new(deployment.assets.clone())
     }
 }
 
@@ -186,15 +203,15 @@ fn certificates(deployment: &Deployment) -> BTreeMap<&'static str, ServerTls> {
     deployment.sockets().into_iter().filter_map(|(role, socket)| Some((role, socket.tls.clone()?))).collect()
 }
 
-/// What the roles are made from, by role.
-struct Parts {
+/// The databases, listeners and hosts that the roles are started with, by role.
+struct Resources {
     stores: BTreeMap<&'static str, Store>,
     listeners: BTreeMap<&'static str, Listener>,
-    machine: Host,
+    root_host: Host,
     hosts: Vec<(&'static str, Host)>,
 }
 
-impl Parts {
+impl Resources {
     async fn acquire(deployment: &Deployment) -> anyhow::Result<Self> {
         let (mut stores, mut listeners) = (BTreeMap::new(), BTreeMap::new());
         for schema in deployment.databases.schemas() {
@@ -208,11 +225,11 @@ impl Parts {
         for (role, socket) in deployment.sockets() {
             listeners.insert(role, socket.listen().await.with_context(|| format!("`{role}` cannot start"))?);
         }
-        let mut machine = Host::system();
+        let mut root_host = Host::system();
         if let Some(collector) = deployment.telemetry.traces.clone() {
-            machine.tracer = Tracer::start(collector, &machine).context("`telemetry.traces` cannot start")?;
+            root_host.tracer = Tracer::start(collector, &root_host).context("`telemetry.traces` cannot start")?;
         }
-        Ok(Self { stores, listeners, machine, hosts: Vec::new() })
+        Ok(Self { stores, listeners, root_host, hosts: Vec::new() })
     }
 
     fn store(&self, role: &str) -> Store {
@@ -223,7 +240,7 @@ impl Parts {
         if let Some((_, host)) = self.hosts.iter().find(|(name, _)| *name == role) {
             return host.clone();
         }
-        let host = self.machine.sibling();
+        let host = self.root_host.sibling();
         self.hosts.push((role, host.clone()));
         host
     }

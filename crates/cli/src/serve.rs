@@ -6,10 +6,10 @@ use anyhow::{bail, ensure};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
 use crate::log::{LogFormat, start_log};
-use crate::reload::Watch;
+use crate::reload::ConfigWatcher;
 use crate::roles::Roles;
 
-/// Many shells allow 1,024, and a purchase under way takes up to five. Asking for the most would stall an upstream
+/// Many shells allow 1,024, and a purchase under way takes up to five. Asking for the maximum would stall an upstream
 /// that inherits the limit and closes every possible file as it starts.
 const OPEN_FILES: u64 = 65_536;
 
@@ -24,33 +24,33 @@ pub(crate) struct Args {
     log_format: LogFormat,
 }
 
-/// SIGTERM and SIGINT. From its making on, they no longer end the process by themselves.
-pub(crate) struct Stop([Signal; 2]);
+/// SIGTERM and SIGINT. Once this exists, they no longer end the process by themselves.
+pub(crate) struct StopSignals([Signal; 2]);
 
 pub(crate) async fn run(file: &Path, args: &Args) -> anyhow::Result<()> {
     start_log(&args.log, args.log_format)?;
     if let Err(error) = rlimit::increase_nofile_limit(OPEN_FILES) {
         tracing::warn!(%error, "cannot raise the limit on open files");
     }
-    let (watch, deployment) = Watch::begin(file)?;
-    let stop = Stop::listen()?;
+    let (watcher, deployment) = ConfigWatcher::start(file)?;
+    let signals = StopSignals::listen()?;
     let roles = Roles::start(deployment).await?;
     for (role, url) in &roles.urls {
         tracing::info!(role, %url, "listening");
     }
     tokio::select! {
-        stopped = stop.end(&roles) => stopped,
-        never = watch.follow(&roles) => match never {},
+        stopped = signals.wait_and_drain(&roles) => stopped,
+        never = watcher.run(&roles) => match never {},
     }
 }
 
-impl Stop {
+impl StopSignals {
     pub(crate) fn listen() -> std::io::Result<Self> {
         Ok(Self([signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?]))
     }
 
     /// Waits for a signal and drains the roles. A second signal cuts that short.
-    pub(crate) async fn end(mut self, roles: &Roles) -> anyhow::Result<()> {
+    pub(crate) async fn wait_and_drain(mut self, roles: &Roles) -> anyhow::Result<()> {
         self.requested().await;
         tracing::info!("stopping once the payments in flight have finished");
         tokio::select! {

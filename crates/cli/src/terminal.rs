@@ -1,4 +1,4 @@
-//! Writing for people. Text from agents and vendors must not be able to drive their terminal.
+//! Output to the terminal. Text from agents and vendors is escaped, so that it cannot send control sequences.
 
 use std::io::{self, Write};
 
@@ -6,7 +6,7 @@ use bursar_wire::escape_invisible;
 use comfy_table::Table;
 use comfy_table::presets::NOTHING;
 
-/// As `println!`, but a closed pipe is no error: the command runs on, so that its exit status is still its own.
+/// As `println!`, but a closed pipe is no error: the command carries on, and exits with its usual status.
 macro_rules! say {
     () => { say!("") };
     ($($text:tt)*) => { $crate::terminal::write_line(format_args!($($text)*)) };
@@ -17,20 +17,20 @@ pub(crate) fn write_line(line: std::fmt::Arguments) {
     has_reader(writeln!(io::stdout(), "{line}"));
 }
 
-/// Writes a piece of an output that has no bound. A reader that has gone, such as `head`, ends the command quietly.
-pub(crate) fn pour(piece: impl AsRef<[u8]>) {
+/// Writes part of an output of any length. If the reader has closed the pipe, as `head` does, the command exits quietly.
+pub(crate) fn write_chunk(piece: impl AsRef<[u8]>) {
     if !has_reader(io::stdout().write_all(piece.as_ref())) {
         std::process::exit(0);
     }
 }
 
-/// `text` on one line, with its control, direction and hidden characters written out.
-pub(crate) fn inert(text: &str) -> String {
+/// `text` on one line, with its control, direction and hidden characters escaped.
+pub(crate) fn escape_line(text: &str) -> String {
     escape_invisible(text, &[])
 }
 
-/// For prose. It keeps lines and tabs, and the marks by which some scripts break lines and set a direction.
-pub(crate) fn inert_lines(text: &str) -> String {
+/// As [`escape_line`], but it keeps line breaks, tabs, and the marks that some scripts need for wrapping and direction.
+pub(crate) fn escape_text(text: &str) -> String {
     let kept = ['\n', '\t', '\u{ad}', '\u{61c}', '\u{200b}', '\u{200e}', '\u{200f}', '\u{2060}'];
     escape_invisible(&text.replace("\r\n", "\n"), &kept)
 }
@@ -39,12 +39,12 @@ pub(crate) fn inert_lines(text: &str) -> String {
 pub(crate) fn table(headings: &[&str], rows: impl IntoIterator<Item = Vec<String>>) -> String {
     let mut table = Table::new();
     table.load_style(NOTHING).set_header(headings);
-    table.add_rows(rows.into_iter().map(|row| row.iter().map(|cell| inert(cell)).collect::<Vec<_>>()));
+    table.add_rows(rows.into_iter().map(|row| row.iter().map(|cell| escape_line(cell)).collect::<Vec<_>>()));
     table.column_iter_mut().for_each(|column| _ = column.set_padding((0, 2)));
     table.trim_fmt()
 }
 
-/// Any failure to write but a closed pipe fails the command.
+/// Returns false if the pipe is closed. Any other failure to write ends the command with an error.
 fn has_reader(written: io::Result<()>) -> bool {
     match written {
         Ok(()) => true,

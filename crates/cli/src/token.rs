@@ -5,25 +5,11 @@ use std::path::Path;
 use bursar_config::{Secret, Span};
 use bursar_host::Clock;
 use bursar_identity::{LocalIssuer, NewToken};
-use schemars::JsonSchema;
-use serde::Deserialize;
 use serde_json::{Map, Value};
 
 use crate::config::Loaded;
 use crate::failure::mistake;
 use crate::terminal::say;
-
-/// The `localIssuer:` section. Only `bursar token` reads it, and with the files that `init` writes it is not needed.
-#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
-#[serde(default, rename_all = "camelCase", deny_unknown_fields)]
-pub struct Config {
-    /// The key that signs tokens. Default: {file: keys/issuer.jwk}.
-    pub key: Option<Secret>,
-    /// Their `iss`. Default: the first issuer that the authority, the gateway or the paywall accepts.
-    pub issuer: Option<String>,
-    /// Their `aud`. Default: that issuer's audiences.
-    pub audiences: Option<Vec<String>>,
-}
 
 /// Prints an agent token from the local issuer, for teams with no identity provider
 #[derive(clap::Args)]

@@ -8,15 +8,15 @@ use http::{HeaderMap, HeaderName};
 
 use crate::Settings;
 
-/// A cookie that no script can read. Over TLS, no other host can set it either.
-pub(super) struct Slot(&'static str);
+/// Names one of the cookies. No script can read them, and over TLS no other host can set them.
+pub(super) struct CookieName(&'static str);
 
-pub(super) const SESSION: Slot = Slot("bursar-session");
+pub(super) const SESSION: CookieName = CookieName("bursar-session");
 
-/// Lasts from leaving for the identity provider to coming back.
-pub(super) const SIGN_IN: Slot = Slot("bursar-sign-in");
+/// Holds the state of a sign-in while the browser is at the identity provider.
+pub(super) const SIGN_IN: CookieName = CookieName("bursar-sign-in");
 
-impl Slot {
+impl CookieName {
     pub(super) fn read(&self, headers: &HeaderMap, settings: &Settings) -> Option<String> {
         // Other programs on the same host set cookies too, and theirs need not be ASCII.
         let lines = headers.get_all(COOKIE).iter().map(|line| String::from_utf8_lossy(line.as_bytes()));
@@ -30,7 +30,7 @@ impl Slot {
             .path("/")
             .http_only(true)
             .secure(settings.is_secure())
-            // With `Strict`, a link in a notification and the way back from the provider would arrive without it.
+            // With `Strict`, a link in a notification and the redirect back from the provider would arrive without it.
             .same_site(SameSite::Lax)
             .max_age(lifetime.try_into().unwrap_or(cookie::time::Duration::MAX));
         (SET_COOKIE, cookie.to_string())

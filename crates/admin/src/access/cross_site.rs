@@ -1,7 +1,7 @@
 //! Refusing a post that another site made the browser send.
 //!
-//! `SameSite` does not cover it, since it counts another port or a sibling host as the same site. Forms that need a
-//! session also carry its form token, for browsers that say nothing of where a request comes from.
+//! `SameSite` cookies are not enough, since they count another port or a sibling host as the same site. Forms that need a
+//! session also carry its form token, for browsers that send neither `Sec-Fetch-Site` nor `Origin`.
 
 use axum::extract::{Request, State};
 use axum::middleware::Next;
@@ -9,25 +9,25 @@ use axum::response::Response;
 use http::header::{HOST, ORIGIN};
 use http::{HeaderMap, StatusCode};
 
-use crate::console::Setback;
+use crate::console::ErrorPage;
 use crate::{Admin, Settings};
 
-pub(crate) async fn refuse(State(admin): State<Admin>, request: Request, next: Next) -> Result<Response, Setback> {
-    if request.method().is_safe() || is_own(request.headers(), &admin.settings()) {
+pub(crate) async fn refuse(State(admin): State<Admin>, request: Request, next: Next) -> Result<Response, ErrorPage> {
+    if request.method().is_safe() || is_same_origin(request.headers(), &admin.settings()) {
         Ok(next.run(request).await)
     } else {
         Err(refusal(&admin))
     }
 }
 
-pub(super) fn refusal(admin: &Admin) -> Setback {
-    admin.refused("CROSS_SITE");
+pub(super) fn refusal(admin: &Admin) -> ErrorPage {
+    admin.record_refusal("CROSS_SITE");
     let advice = "This form did not come from the console as you are signed in now, so nothing was done. \
                   Open the page again and retry.";
-    Setback::new(StatusCode::FORBIDDEN, advice)
+    ErrorPage::new(StatusCode::FORBIDDEN, advice)
 }
 
-fn is_own(headers: &HeaderMap, settings: &Settings) -> bool {
+fn is_same_origin(headers: &HeaderMap, settings: &Settings) -> bool {
     if let Some(relation) = headers.get("sec-fetch-site") {
         return relation == "same-origin";
     }

@@ -2,20 +2,20 @@
 
 mod cookies;
 pub(crate) mod cross_site;
-mod entrance;
 pub(crate) mod oidc;
 mod session;
+mod sign_in;
 
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use bursar_host::Entropy;
 use sha2::{Digest, Sha256};
 
-pub(crate) use entrance::routes;
 pub use session::SCHEMA;
 pub(crate) use session::Session;
+pub(crate) use sign_in::routes;
 
-/// 256 random bits, fit for a cookie or a URL.
+/// 256 random bits, encoded for a cookie or a URL.
 fn new_secret(entropy: &Entropy) -> String {
     URL_SAFE_NO_PAD.encode(entropy.bytes::<32>())
 }
@@ -25,7 +25,7 @@ fn digest(text: &str) -> String {
     URL_SAFE_NO_PAD.encode(Sha256::digest(text))
 }
 
-/// Compares digests, so that the time taken says nothing of the secret.
-fn is_same_secret(shown: &str, wanted: &str) -> bool {
-    digest(shown) == digest(wanted)
+/// Compares digests, so that the time it takes reveals nothing about the secret.
+fn is_same_secret(given: &str, expected: &str) -> bool {
+    digest(given) == digest(expected)
 }

@@ -1,7 +1,7 @@
 //! Signing in through OpenID Connect: the authorization code flow, with PKCE.
 //!
 //! The only token ever looked at is the ID token that the provider hands to this process, for this client and with
-//! this browser's nonce. There is no place to present one, so an agent's token cannot work, whoever issued it.
+//! this browser's nonce. No route accepts one from a caller, so an agent's token cannot work, whoever issued it.
 
 use std::time::Duration;
 
@@ -97,7 +97,7 @@ impl OidcConfig {
         }
         let client_secret = problems.check("clientSecret", self.client_secret.as_ref().map(Secret::read).transpose());
         let url: HttpUrl = problems.check("issuer", self.issuer.parse())?;
-        if !is_private(&url) {
+        if !is_secure(&url) {
             problems.add("issuer", "use https, since codes and the client secret are sent there");
         }
         let (issuer, audiences) = (self.issuer.clone(), vec![self.client_id.clone()]);
@@ -110,7 +110,7 @@ impl OidcConfig {
 }
 
 impl Provider {
-    /// What the sign-in page calls it.
+    /// The provider's host name, which the sign-in page shows.
     pub(super) fn site(&self) -> &str {
         self.url.host_str().unwrap_or_default()
     }
@@ -122,7 +122,7 @@ impl Provider {
         }
     }
 
-    /// The state and the nonce derive from PKCE's `verifier`, so the browser that holds it is the only one to finish.
+    /// The state and the nonce derive from PKCE's `verifier`, so only the browser that holds it can finish.
     pub(super) async fn authorization_url(&self, verifier: &str, host: &Host) -> Result<Url, String> {
         let mut url = Url::clone(&self.discover(host).await?.authorization_endpoint);
         let scopes = self.config.scopes.clone().unwrap_or_else(|| vec!["profile".into(), "email".into()]);
@@ -140,10 +140,10 @@ impl Provider {
         Ok(url)
     }
 
-    /// Trades the code for an ID token, and checks that.
+    /// Exchanges the code for an ID token, and verifies the token.
     pub(super) async fn redeem(&self, callback: Callback, verifier: &str, host: &Host) -> Result<Account, String> {
-        let is_from_another = callback.iss.is_some_and(|issuer| issuer != self.config.issuer);
-        if is_from_another || !is_same_secret(&callback.state, &state(verifier)) {
+        let is_other_issuer = callback.iss.is_some_and(|issuer| issuer != self.config.issuer);
+        if is_other_issuer || !is_same_secret(&callback.state, &state(verifier)) {
             return Err("This answer belongs to another sign-in. Try again.".into());
         }
         if let Some(error) = callback.error {
@@ -161,14 +161,14 @@ impl Provider {
         Ok(self.account(identity.principal.clone(), &identity.claims))
     }
 
-    /// Who `account` is under the present configuration, if anyone.
-    pub(super) fn admit(&self, Account { principal, name, subjects, groups }: Account) -> Option<Operator> {
+    /// The operator that this account is, or `None` if the present configuration gives it no role.
+    pub(super) fn operator_for(&self, Account { principal, name, subjects, groups }: Account) -> Option<Operator> {
         let roles = [(Role::Approver, &self.config.approvers), (Role::Viewer, &self.config.viewers)];
         let (role, _) = roles.into_iter().find(|(_, listed)| groups.iter().any(|group| listed.contains(group)))?;
         (principal.iss == self.config.issuer).then_some(Operator { name, role, principal: Some(principal), subjects })
     }
 
-    pub(super) fn why_not(&self, account: &Account) -> String {
+    pub(super) fn no_role_message(&self, account: &Account) -> String {
         let (name, claim) = (&account.name, self.roles_claim());
         format!("{name} has no role here: nothing in their `{claim}` claim is listed in `approvers` or `viewers`.")
     }
@@ -178,28 +178,30 @@ impl Provider {
     }
 
     fn account(&self, principal: Principal, claims: &Map<String, Value>) -> Account {
-        // Some providers let people type any address. It then gives no role and no name, but still bars self-approval.
+        // Some providers let people type any email address. An unverified one gives neither a role nor a name, but
+        // it still counts when checking that nobody approves their own request.
         let is_verified = claims.get("email_verified").is_some_and(|flag| *flag == true || flag == "true");
         let trusted = |claim: &str| if claim == "email" && !is_verified { Vec::new() } else { values(claims, claim) };
         let name = ["email", "preferred_username"].into_iter().flat_map(&trusted).next();
-        let naming = ["sub", "email", "preferred_username"].into_iter().chain(self.config.agents_claim.as_deref());
+        let subject_claims =
+            ["sub", "email", "preferred_username"].into_iter().chain(self.config.agents_claim.as_deref());
         Account {
             name: name.unwrap_or_else(|| principal.sub.clone()),
-            subjects: naming.flat_map(|claim| values(claims, claim)).collect(),
+            subjects: subject_claims.flat_map(|claim| values(claims, claim)).collect(),
             groups: trusted(self.roles_claim()),
             principal,
         }
     }
 
     async fn discover(&self, host: &Host) -> Result<Metadata, String> {
-        let place = self.url.with_path(".well-known/openid-configuration");
-        let found = host.client.with_tls(self.tls.clone()).get_json::<Metadata>(place.as_str(), None, TIMEOUT).await;
-        let found = found.map_err(|error| format!("Cannot read {place}: {error}."))?;
+        let url = self.url.with_path(".well-known/openid-configuration");
+        let found = host.client.with_tls(self.tls.clone()).get_json::<Metadata>(url.as_str(), None, TIMEOUT).await;
+        let found = found.map_err(|error| format!("Cannot read {url}: {error}."))?;
         if found.issuer != self.config.issuer {
-            return Err(format!("{place} is for {:?}, and `issuer` says {:?}.", found.issuer, self.config.issuer));
+            return Err(format!("{url} is for {:?}, and `issuer` says {:?}.", found.issuer, self.config.issuer));
         }
-        if !is_private(&found.authorization_endpoint) || !is_private(&found.token_endpoint) {
-            return Err(format!("{place} names an endpoint that is not served over https."));
+        if !is_secure(&found.authorization_endpoint) || !is_secure(&found.token_endpoint) {
+            return Err(format!("{url} names an endpoint that is not served over https."));
         }
         Ok(found)
     }
@@ -245,7 +247,7 @@ fn nonce(verifier: &str) -> String {
     digest(&format!("nonce {verifier}"))
 }
 
-fn is_private(url: &HttpUrl) -> bool {
+fn is_secure(url: &HttpUrl) -> bool {
     url.scheme() == "https" || url.is_loopback()
 }
 

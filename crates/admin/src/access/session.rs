@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::oidc::Account;
 use super::{cookies, cross_site, digest, is_same_secret, new_secret};
-use crate::console::{Setback, link};
+use crate::console::{ErrorPage, link};
 use crate::{Admin, Operator, Settings};
 
 /// The table of sessions. Losing it signs people out, and nothing more.
@@ -21,19 +21,22 @@ pub(crate) struct Session {
     secret: String,
 }
 
-/// How someone signed in. What that entitles them to is looked up anew on each request.
+/// How someone signed in. Their role is looked up again on each request. It is stored in the column `holder`.
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub(super) enum Holder {
+pub(super) enum Credential {
     User { name: String, token_digest: String },
     Account(Account),
 }
 
 impl Session {
-    /// Returns the cookie's value, which `holder` is given too.
-    pub(super) async fn start(admin: &Admin, holder: impl FnOnce(&str) -> Holder) -> Result<String, StoreError> {
+    /// Returns the session's secret, which is the cookie's value. `credential` is called with that secret.
+    pub(super) async fn start(
+        admin: &Admin,
+        credential: impl FnOnce(&str) -> Credential,
+    ) -> Result<String, StoreError> {
         let secret = new_secret(&admin.host.entropy);
-        let holder = serde_json::to_string(&holder(&secret)).expect("a holder is plain data");
+        let holder = serde_json::to_string(&credential(&secret)).expect("a credential is plain data");
         let (row, oldest) = (params![digest(&secret), holder, admin.host.clock.seconds()], oldest_start(admin));
         admin
             .sessions
@@ -50,13 +53,13 @@ impl Session {
         admin.sessions.write(move |tx| tx.execute("DELETE FROM admin_sessions WHERE id = $1", id)).await.map(drop)
     }
 
-    /// What this session's forms carry. Only someone who holds the cookie can work it out.
+    /// The anti-forgery token in this session's forms. Only someone who holds the cookie can compute it.
     pub(crate) fn form_token(&self) -> String {
         digest(&format!("form {}", self.secret))
     }
 
-    pub(crate) fn check_form(&self, shown: &str, admin: &Admin) -> Result<(), Setback> {
-        if is_same_secret(shown, &self.form_token()) { Ok(()) } else { Err(cross_site::refusal(admin)) }
+    pub(crate) fn check_form(&self, given: &str, admin: &Admin) -> Result<(), ErrorPage> {
+        if is_same_secret(given, &self.form_token()) { Ok(()) } else { Err(cross_site::refusal(admin)) }
     }
 
     async fn find(admin: &Admin, request: &Parts) -> Result<Option<Self>, StoreError> {
@@ -65,8 +68,9 @@ impl Session {
         let sql = "SELECT holder FROM admin_sessions WHERE id = $1 AND started_at > $2";
         let values = params![digest(&secret), oldest_start(admin)];
         let Some(row) = admin.sessions.read(move |tx| tx.query_opt(sql, values)).await? else { return Ok(None) };
-        let holder: Holder = serde_json::from_str(&row.get::<String>("holder")?).map_err(StoreError::corrupt)?;
-        Ok(holder.operator(&secret, &settings).map(|operator| Self { operator, secret }))
+        let credential: Credential =
+            serde_json::from_str(&row.get::<String>("holder")?).map_err(StoreError::corrupt)?;
+        Ok(credential.operator(&secret, &settings).map(|operator| Self { operator, secret }))
     }
 }
 
@@ -74,27 +78,27 @@ impl FromRequestParts<Admin> for Session {
     type Rejection = Response;
 
     async fn from_request_parts(request: &mut Parts, admin: &Admin) -> Result<Self, Response> {
-        let session = Self::find(admin, request).await.map_err(|error| Setback::from(error).into_response())?;
+        let session = Self::find(admin, request).await.map_err(|error| ErrorPage::from(error).into_response())?;
         let wanted = request.uri.path_and_query().filter(|place| request.method.is_safe() && *place != "/");
-        let entrance = link("/sign-in", [("next", wanted.map_or("", |place| place.as_str()))]);
-        session.ok_or_else(|| Redirect::to(&entrance).into_response())
+        let sign_in = link("/sign-in", [("next", wanted.map_or("", |place| place.as_str()))]);
+        session.ok_or_else(|| Redirect::to(&sign_in).into_response())
     }
 }
 
-impl Holder {
-    /// The digest ends the session when the token is changed. It takes in the cookie, so that it is no help in
-    /// guessing the token.
+impl Credential {
+    /// The digest ends the session when the token is changed. It includes the session's secret, so that someone
+    /// who reads the database cannot use it to guess the token.
     pub(super) fn user(name: &str, token: &SecretString, secret: &str) -> Self {
         Self::User { name: name.to_owned(), token_digest: token_digest(token, secret) }
     }
 
     fn operator(self, secret: &str, settings: &Settings) -> Option<Operator> {
         match self {
-            Self::User { name, token_digest: then } => {
+            Self::User { name, token_digest: stored } => {
                 let (operator, token) = settings.users.get(&name)?;
-                (then == token_digest(token, secret)).then(|| operator.clone())
+                (stored == token_digest(token, secret)).then(|| operator.clone())
             }
-            Self::Account(account) => settings.provider.as_ref()?.admit(account),
+            Self::Account(account) => settings.provider.as_ref()?.operator_for(account),
         }
     }
 }

@@ -1,54 +1,51 @@
-//! Money over time: a ranking of whoever it went to or came from, and the stacked columns that show it.
+//! Charts of money over time: a ranking of agents, vendors or tools, and stacked columns.
 //!
 //! Lengths are percentages, so that the drawing fits any screen while its text keeps its size.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
+use bursar_books::reports::{RevenueRow, SpendingRow};
 use jiff::Timestamp;
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 
-use super::figures::{decimal, micros, plain, share};
-use super::period::Period;
+use super::formatting::{decimal, micros, money_text, share};
+use super::time_range::TimeRange;
 
 /// A row of the `spending` or the `revenue` report.
-#[derive(Deserialize)]
 pub(super) struct Point {
     start: Timestamp,
-    #[serde(alias = "tool")]
     key: String,
     currency: String,
     count: u64,
-    #[serde(alias = "paid")]
-    settled: String,
-    /// Shown beside the sum, and neither added to it nor taken from it.
-    #[serde(alias = "held", alias = "refunded")]
-    aside: String,
+    settled_micros: u64,
+    /// What is held, or what was refunded. It is shown beside the settled sum, and does not change it.
+    secondary_micros: u64,
 }
 
-/// One currency's money in one period.
+/// One currency's money in one time range.
 #[derive(Serialize)]
 pub(super) struct Chart {
     currency: String,
-    total: Line,
-    /// Largest first, with all that follow the first [`RANKED`] as one more.
-    lines: Vec<Line>,
+    total: RankingRow,
+    /// Largest first. The keys after the first [`RANKED`] are summed in one last row.
+    lines: Vec<RankingRow>,
     /// The keys with a colour of their own, and `None` for the rest.
     legend: Vec<Option<String>>,
-    /// From zero up.
+    /// The labels of the vertical axis, from zero up.
     scale: Vec<String>,
     columns: Vec<Column>,
 }
 
 #[derive(Serialize)]
-struct Line {
-    /// `None` stands for several.
+struct RankingRow {
+    /// `None` if the row sums several keys.
     key: Option<String>,
     keys: usize,
     colour: usize,
     count: u64,
     settled: String,
-    aside: String,
+    secondary: String,
     share: String,
 }
 
@@ -56,16 +53,16 @@ struct Line {
 struct Column {
     label: String,
     /// 2 if it is labelled on any screen, 1 if only on a wide one.
-    prominence: u8,
+    label_priority: u8,
     sum: String,
     slot: [String; 2],
     bar: [String; 2],
     middle: String,
-    pieces: Vec<Piece>,
+    segments: Vec<Segment>,
 }
 
 #[derive(Serialize)]
-struct Piece {
+struct Segment {
     colour: usize,
     top: String,
     height: String,
@@ -76,94 +73,95 @@ struct Piece {
 struct Tally {
     count: u64,
     settled: u64,
-    aside: u64,
+    secondary: u64,
 }
 
 const COLOURED: usize = 5;
 const RANKED: usize = 50;
 
-/// One for each currency that has any.
-pub(super) fn charts(points: &[Point], period: Period) -> Vec<Chart> {
+/// One chart for each currency that has points in the range.
+pub(super) fn charts(points: &[Point], range: TimeRange) -> Vec<Chart> {
     let mut currencies: BTreeMap<&str, Vec<(u64, &Point)>> = BTreeMap::new();
     for point in points {
-        if let Some(index) = period.index_of(point.start) {
+        if let Some(index) = range.index_of(point.start) {
             currencies.entry(&point.currency).or_default().push((index, point));
         }
     }
-    currencies.into_iter().map(|(currency, points)| chart(currency, &points, period)).collect()
+    currencies.into_iter().map(|(currency, points)| chart(currency, &points, range)).collect()
 }
 
-fn chart(currency: &str, points: &[(u64, &Point)], period: Period) -> Chart {
+fn chart(currency: &str, points: &[(u64, &Point)], range: TimeRange) -> Chart {
     let mut tallies: BTreeMap<&str, Tally> = BTreeMap::new();
     for (_, point) in points {
         let tally = tallies.entry(&point.key).or_default();
-        *tally = tally.plus(Tally { count: point.count, settled: micros(&point.settled), aside: micros(&point.aside) });
+        *tally =
+            tally.plus(Tally { count: point.count, settled: point.settled_micros, secondary: point.secondary_micros });
     }
     let mut ranking: Vec<_> = tallies.into_iter().collect();
-    ranking.sort_by_key(|(_, tally)| Reverse((tally.settled, tally.aside)));
+    ranking.sort_by_key(|(_, tally)| Reverse((tally.settled, tally.secondary)));
 
-    let mut stacks = vec![[0_u64; COLOURED + 1]; period.steps as usize];
+    let mut stacks = vec![[0_u64; COLOURED + 1]; range.steps as usize];
     for (index, point) in points {
         let colour = ranking.iter().take(COLOURED).position(|(key, _)| *key == point.key).unwrap_or(COLOURED);
-        let piece = &mut stacks[*index as usize][colour];
-        *piece = piece.saturating_add(micros(&point.settled));
+        let segment = &mut stacks[*index as usize][colour];
+        *segment = segment.saturating_add(point.settled_micros);
     }
     let (tick, ticks) = scale(stacks.iter().map(|stack| sum(stack)).max().unwrap_or(0));
 
     let whole = sum(&ranking.iter().map(|(_, tally)| tally.settled).collect::<Vec<_>>());
     let (named, rest) = ranking.split_at(ranking.len().min(RANKED));
     let groups = named.chunks(1).chain(Some(rest).filter(|rest| !rest.is_empty()));
-    let lines: Vec<_> = groups.enumerate().map(|(rank, group)| line(group, rank.min(COLOURED), whole)).collect();
-    let is_alone_in_colour = |line: &Line| line.colour < COLOURED || lines.len() == COLOURED + 1;
+    let lines: Vec<_> = groups.enumerate().map(|(rank, group)| ranking_row(group, rank.min(COLOURED), whole)).collect();
+    let is_alone_in_colour = |ranking_row: &RankingRow| ranking_row.colour < COLOURED || lines.len() == COLOURED + 1;
     Chart {
         currency: currency.to_owned(),
-        total: line(&ranking, 0, whole),
+        total: ranking_row(&ranking, 0, whole),
         legend: lines
             .iter()
             .take(COLOURED + 1)
-            .map(|line| line.key.clone().filter(|_| is_alone_in_colour(line)))
+            .map(|ranking_row| ranking_row.key.clone().filter(|_| is_alone_in_colour(ranking_row)))
             .collect(),
         lines,
-        scale: (0..=ticks).map(|count| plain(&decimal(tick.saturating_mul(count)), currency)).collect(),
+        scale: (0..=ticks).map(|count| money_text(&decimal(tick.saturating_mul(count)), currency)).collect(),
         columns: (0..)
             .zip(&stacks)
-            .map(|(index, stack)| column(index, stack, tick.saturating_mul(ticks), period, currency))
+            .map(|(index, stack)| column(index, stack, tick.saturating_mul(ticks), range, currency))
             .collect(),
     }
 }
 
-fn line(group: &[(&str, Tally)], colour: usize, whole: u64) -> Line {
-    let Tally { count, settled, aside } = group.iter().fold(Tally::default(), |sum, (_, tally)| sum.plus(*tally));
+fn ranking_row(group: &[(&str, Tally)], colour: usize, whole: u64) -> RankingRow {
+    let Tally { count, settled, secondary } = group.iter().fold(Tally::default(), |sum, (_, tally)| sum.plus(*tally));
     let key = if let [(key, _)] = group { Some((*key).to_owned()) } else { None };
-    Line {
+    RankingRow {
         key,
         keys: group.len(),
         colour,
         count,
         settled: decimal(settled),
-        aside: decimal(aside),
+        secondary: decimal(secondary),
         share: share(settled, whole),
     }
 }
 
-fn column(index: u64, stack: &[u64], top: u64, period: Period, currency: &str) -> Column {
-    let across = |tenths: u64| share(tenths, period.steps * 10);
-    let piece = |colour: usize| Piece {
+fn column(index: u64, stack: &[u64], top: u64, range: TimeRange, currency: &str) -> Column {
+    let across = |tenths: u64| share(tenths, range.steps * 10);
+    let segment = |colour: usize| Segment {
         colour,
         top: share(top.saturating_sub(sum(&stack[..=colour])), top),
         height: share(stack[colour], top),
-        sum: plain(&decimal(stack[colour]), currency),
+        sum: money_text(&decimal(stack[colour]), currency),
     };
     // Counted from the newest, so that it always has a label.
-    let (age, spacing) = (period.steps - 1 - index, period.steps.div_ceil(8));
+    let (age, spacing) = (range.steps - 1 - index, range.steps.div_ceil(8));
     Column {
-        label: period.label(index),
-        prominence: u8::from(age.is_multiple_of(spacing)) + u8::from(age.is_multiple_of(spacing * 2)),
-        sum: plain(&decimal(sum(stack)), currency),
+        label: range.label(index),
+        label_priority: u8::from(age.is_multiple_of(spacing)) + u8::from(age.is_multiple_of(spacing * 2)),
+        sum: money_text(&decimal(sum(stack)), currency),
         slot: [across(index * 10), across(10)],
         bar: [across(index * 10 + 2), across(6)],
         middle: across(index * 10 + 5),
-        pieces: (0..stack.len()).filter(|colour| stack[*colour] > 0).map(piece).collect(),
+        segments: (0..stack.len()).filter(|colour| stack[*colour] > 0).map(segment).collect(),
     }
 }
 
@@ -179,12 +177,25 @@ fn sum(micros: &[u64]) -> u64 {
     micros.iter().fold(0, |sum, more| sum.saturating_add(*more))
 }
 
+impl From<SpendingRow> for Point {
+    fn from(SpendingRow { start, key, currency, count, settled_micros, held_micros, .. }: SpendingRow) -> Self {
+        Self { start, key, currency: currency.to_string(), count, settled_micros, secondary_micros: held_micros }
+    }
+}
+
+impl From<RevenueRow> for Point {
+    fn from(RevenueRow { start, tool, currency, count, paid, refunded }: RevenueRow) -> Self {
+        let (settled_micros, secondary_micros) = (micros(&paid), micros(&refunded));
+        Self { start, key: tool, currency: currency.to_string(), count, settled_micros, secondary_micros }
+    }
+}
+
 impl Tally {
     fn plus(self, other: Self) -> Self {
         Self {
             count: self.count + other.count,
             settled: self.settled.saturating_add(other.settled),
-            aside: self.aside.saturating_add(other.aside),
+            secondary: self.secondary.saturating_add(other.secondary),
         }
     }
 }

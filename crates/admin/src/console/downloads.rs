@@ -1,33 +1,41 @@
 //! Reports as CSV files, and the evidence. Both are streamed, so their length does not matter.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use axum::body::Body;
 use axum::extract::{Path, Query, RawQuery, State};
 use axum::response::{IntoResponse, Response};
+use bursar_books::{Books, BooksError, Pager, Report, Sheet, from_query, to_query};
 use futures_util::{StreamExt, stream};
 use http::header::{CONTENT_DISPOSITION, CONTENT_TYPE};
 
-use super::Setback;
+use super::ErrorPage;
+use crate::Admin;
 use crate::access::Session;
-use crate::sheet::Sheet;
-use crate::{Admin, BooksError, Pager};
+use crate::dispatch::dispatch_report;
 
 /// Without it, Excel does not read a CSV file as UTF-8.
 const BYTE_ORDER_MARK: char = '\u{feff}';
 
-pub(super) async fn sheet(
+pub(super) async fn csv(
     _: Session,
     State(admin): State<Admin>,
-    Path(report): Path<String>,
-    Query(filter): Query<BTreeMap<String, String>>,
-) -> Result<Response, Setback> {
-    let name = format!("bursar-{report}.csv");
-    let start = (Pager::new(&report, filter, None), Sheet::new(&report), admin.books(), report);
-    let mut pages = Box::pin(stream::try_unfold(start, async |(mut pager, mut sheet, books, report)| {
-        let Some(query) = pager.query() else { return Ok::<_, BooksError>(None) };
-        let page = pager.advance(books.report(&report, &query).await?);
-        Ok(Some((sheet.lines(page), (pager, sheet, books, report))))
+    Path(name): Path<String>,
+    Query(mut query): Query<BTreeMap<String, String>>,
+) -> Result<Response, ErrorPage> {
+    // A download always has every row.
+    query.remove("limit");
+    dispatch_report!(name.as_str(), stream_csv(admin.books(), &to_query(&query)))
+}
+
+async fn stream_csv<R: Report>(books: Arc<Books>, query: &str) -> Result<Response, ErrorPage> {
+    let name = format!("bursar-{}.csv", R::NAME);
+    let start = (Pager::new(from_query::<R>(query)?, None), Sheet::default(), books);
+    let mut pages = Box::pin(stream::try_unfold(start, async |(mut pager, mut sheet, books)| {
+        let Some(filter) = pager.next_filter() else { return Ok::<_, BooksError>(None) };
+        pager.advance(filter.read(&books).await?).iter().for_each(|row| R::write_csv(row, &mut sheet));
+        Ok(Some((sheet.take_lines(), (pager, sheet, books))))
     }));
     // A mistake in the filter shows as a page. A later failure breaks the download off, which the browser reports.
     let first = format!("{BYTE_ORDER_MARK}{}", pages.next().await.transpose()?.unwrap_or_default());
@@ -37,9 +45,9 @@ pub(super) async fn sheet(
 pub(super) async fn evidence(
     _: Session,
     State(admin): State<Admin>,
-    RawQuery(filter): RawQuery,
-) -> Result<Response, Setback> {
-    let lines = admin.books().evidence(&filter.unwrap_or_default()).await?;
+    RawQuery(query): RawQuery,
+) -> Result<Response, ErrorPage> {
+    let lines = admin.books().evidence(from_query(&query.unwrap_or_default())?).await?;
     Ok(file("bursar-evidence.jsonl", "application/x-ndjson", Body::from_stream(lines)))
 }
 

@@ -1,40 +1,82 @@
-//! The forms that use a control.
+//! The forms that apply a control.
 
 use std::collections::BTreeMap;
 
 use axum::Form;
 use axum::extract::{Path, Query, State};
 use axum::response::Redirect;
+use bursar_books::controls::{Approve, Deny, Explain, Freeze, Refund, Unfreeze};
+use bursar_books::{Control, from_query};
 
 use super::templates::query;
-use super::{Setback, link};
+use super::{ErrorPage, link};
 use crate::access::Session;
-use crate::{Admin, Control};
+use crate::dispatch::dispatch_control;
+use crate::{Admin, Operator};
 
 type Fields = BTreeMap<String, String>;
 
-/// What a form is about comes in its URL, where any name survives unchanged. What was typed comes in its body.
+/// The record that a form acts on is named in its URL, and is used exactly as given. What the operator typed is in its
+/// body, and is trimmed.
 pub(super) async fn submit(
     State(admin): State<Admin>,
     session: Session,
     Path(name): Path<String>,
     Query(subject): Query<Fields>,
     Form(mut typed): Form<Fields>,
-) -> Result<Redirect, Setback> {
+) -> Result<Redirect, ErrorPage> {
     session.check_form(&typed.remove("form_token").unwrap_or_default(), &admin)?;
     let typed = typed.iter().map(|(field, text)| (field.as_str(), text.trim()));
     let fields = query(subject.iter().map(|(field, text)| (field.as_str(), text.as_str())).chain(typed));
-    let fields = url::form_urlencoded::parse(fields.as_bytes());
-    let control = Control::read(&name, serde_urlencoded::Deserializer::new(fields))?;
+    dispatch_control!(name.as_str(), apply(&admin, &fields, &session.operator))
+}
 
-    let page = match &control {
-        Control::Approve(_) | Control::Deny(_) => "/approvals".into(),
-        Control::Freeze(_) | Control::Unfreeze(_) => "/freezes".into(),
-        Control::Explain(_) => "/wallet".into(),
-        Control::Refund(refund) => format!("/sales/{}", refund.id),
-    };
-    match admin.control(control, &session.operator).await {
-        Ok(_) => Ok(Redirect::to(&link(&page, [("done", name.as_str())]))),
-        Err(error) => Err(Setback::from(error).back_to(page)),
+async fn apply<C: Control + ReturnPage>(admin: &Admin, fields: &str, by: &Operator) -> Result<Redirect, ErrorPage> {
+    let control: C = from_query(fields)?;
+    let page = control.return_page();
+    match admin.apply(control, by).await {
+        Ok(_) => Ok(Redirect::to(&link(&page, [("done", C::NAME)]))),
+        Err(error) => Err(ErrorPage::from(error).back_to(page)),
+    }
+}
+
+trait ReturnPage {
+    /// The page that has this control's form, to which the browser goes back.
+    fn return_page(&self) -> String;
+}
+
+impl ReturnPage for Approve {
+    fn return_page(&self) -> String {
+        "/approvals".into()
+    }
+}
+
+impl ReturnPage for Deny {
+    fn return_page(&self) -> String {
+        "/approvals".into()
+    }
+}
+
+impl ReturnPage for Freeze {
+    fn return_page(&self) -> String {
+        "/freezes".into()
+    }
+}
+
+impl ReturnPage for Unfreeze {
+    fn return_page(&self) -> String {
+        "/freezes".into()
+    }
+}
+
+impl ReturnPage for Explain {
+    fn return_page(&self) -> String {
+        "/wallet".into()
+    }
+}
+
+impl ReturnPage for Refund {
+    fn return_page(&self) -> String {
+        format!("/sales/{}", self.id)
     }
 }

@@ -1,22 +1,22 @@
-//! The console: pages drawn on the server, with no script, from the same reports that the API gives.
+//! The console: pages rendered on the server, with no script, from the same reports that the API gives.
 
 mod chart;
 mod downloads;
-mod figures;
+mod error_page;
+mod formatting;
 mod forms;
+mod page_request;
 mod pages;
-mod period;
-mod setback;
 mod templates;
-mod visit;
+mod time_range;
 
 use axum::response::Response;
 use axum::routing::{get, post};
 use axum::{Router, middleware};
+pub(crate) use error_page::ErrorPage;
 use http::header::{self, CACHE_CONTROL, CONTENT_TYPE};
 use http::{HeaderValue, StatusCode};
 use pages::{buying, controls, overview, selling, trends};
-pub(crate) use setback::Setback;
 pub(crate) use templates::{link, render};
 
 use crate::{Admin, access};
@@ -37,24 +37,24 @@ pub(crate) fn routes(admin: &Admin) -> Router<Admin> {
         .route("/sales", get(selling::sales))
         .route("/sales/{id}", get(selling::sale))
         .route("/download/evidence", get(downloads::evidence))
-        .route("/download/{report}", get(downloads::sheet))
+        .route("/download/{report}", get(downloads::csv))
         .route("/do/{control}", post(forms::submit))
         .merge(access::routes())
         .route("/console.css", get(async || asset("text/css; charset=utf-8", templates::STYLE)))
         .route("/icon.svg", get(async || asset("image/svg+xml", include_str!("../../assets/icon.svg"))))
-        .route("/{*other}", get(async || Setback::new(StatusCode::NOT_FOUND, "There is no such page.")))
+        .route("/{*other}", get(async || ErrorPage::new(StatusCode::NOT_FOUND, "There is no such page.")))
         .route_layer(middleware::from_fn_with_state(admin.clone(), access::cross_site::refuse))
-        .route_layer(middleware::map_response(confine))
+        .route_layer(middleware::map_response(add_security_headers))
 }
 
 /// No script runs, nothing loads from elsewhere, forms post only here, and no page can be framed.
-const POLICY: &str =
+const CSP: &str =
     "default-src 'none'; style-src 'self'; img-src 'self'; form-action 'self'; frame-ancestors 'none'; base-uri 'none'";
 
-async fn confine(mut response: Response) -> Response {
+async fn add_security_headers(mut response: Response) -> Response {
     let headers = response.headers_mut();
     let fixed = [
-        (header::CONTENT_SECURITY_POLICY, POLICY),
+        (header::CONTENT_SECURITY_POLICY, CSP),
         (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
         // With `no-referrer`, browsers would send `Origin: null` with the console's own forms.
         (header::REFERRER_POLICY, "same-origin"),

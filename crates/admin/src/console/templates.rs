@@ -1,4 +1,4 @@
-//! The templates, and how any value in them is written as inert text.
+//! The templates, and how any value in them is escaped.
 
 use std::sync::LazyLock;
 
@@ -6,12 +6,11 @@ use axum::response::Html;
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use bursar_wire::escape_invisible;
-use http::StatusCode;
 use minijinja::value::Kwargs;
 use minijinja::{Environment, Error, Output, State, UndefinedBehavior, Value, escape_formatter};
 use sha2::{Digest, Sha256};
 
-use super::{Setback, figures};
+use super::formatting;
 
 pub(super) const STYLE: &str = include_str!("../../assets/console.css");
 
@@ -25,13 +24,13 @@ static TEMPLATES: LazyLock<Environment<'static>> = LazyLock::new(|| {
     templates.set_lstrip_blocks(true);
     // A member that a report no longer has must fail, and not show as an empty cell.
     templates.set_undefined_behavior(UndefinedBehavior::SemiStrict);
-    templates.set_formatter(write_inert);
+    templates.set_formatter(write_escaped);
     templates.add_global("style_digest", URL_SAFE_NO_PAD.encode(&Sha256::digest(STYLE)[..9]));
     templates.add_function("link", link_in_template);
     templates.add_filter("sentence", sentence);
-    figures::register(&mut templates);
+    formatting::register(&mut templates);
     let sources = compiled_in!(
-        "document" "frame" "parts" "sign-in" "setback" "overview" "budgets" "trend" "payments" "purchase" "refusals"
+        "document" "frame" "parts" "sign-in" "error" "overview" "budgets" "trend" "payments" "purchase" "refusals"
         "approvals" "freezes" "wallet" "statement" "sales" "sale"
     );
     for (name, source) in sources {
@@ -40,11 +39,8 @@ static TEMPLATES: LazyLock<Environment<'static>> = LazyLock::new(|| {
     templates
 });
 
-pub(crate) fn render(name: &str, context: Value) -> Result<Html<String>, Setback> {
-    TEMPLATES.get_template(name).and_then(|template| template.render(context)).map(Html).map_err(|error| {
-        tracing::error!(role = crate::ROLE, %error, "a page cannot be drawn");
-        Setback::new(StatusCode::INTERNAL_SERVER_ERROR, "This page cannot be drawn. The log says why.")
-    })
+pub(crate) fn render(name: &str, context: Value) -> Result<Html<String>, Error> {
+    TEMPLATES.get_template(name)?.render(context).map(Html)
 }
 
 /// `path` with a [`query`].
@@ -74,7 +70,7 @@ fn link_in_template(path: &str, kept: Option<Value>, changes: Kwargs) -> Result<
     Ok(link(path, pairs.iter().map(|(name, value)| (name.as_str(), value.as_str()))))
 }
 
-/// A message as the roles write it, with a capital and a full stop.
+/// Gives a role's message a capital letter and a full stop.
 fn sentence(text: &str) -> String {
     let mut letters = text.chars();
     let stop = if text.ends_with(['.', '?', '!']) { "" } else { "." };
@@ -82,7 +78,7 @@ fn sentence(text: &str) -> String {
 }
 
 /// Escapes HTML, and writes out the characters that could hide or reorder what an approver reads.
-fn write_inert(out: &mut Output, state: &State, value: &Value) -> Result<(), Error> {
+fn write_escaped(out: &mut Output, state: &State, value: &Value) -> Result<(), Error> {
     match value.as_str() {
         Some(text) if !value.is_safe() => {
             escape_formatter(out, state, &escape_invisible(text, &['\n', '\r', '\t']).into())

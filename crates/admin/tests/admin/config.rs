@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::desk::resolve;
+use crate::server::resolve;
 
 #[test]
 fn each_mistake_is_reported_under_its_key() {

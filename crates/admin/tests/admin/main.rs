@@ -1,10 +1,11 @@
-//! Who gets in and what they may do, against books that only record what they are asked.
+//! Who gets in, what they may do and what pages show, against real databases.
 #![allow(clippy::unwrap_used, reason = "in a test, a panic is the report")]
 
 mod api;
+mod buyer;
 mod config;
-mod desk;
 mod forms;
 mod oidc;
 mod pages;
+mod server;
 mod sessions;

@@ -7,7 +7,6 @@ use async_trait::async_trait;
 use axum::body::{Body, Bytes};
 use base64::Engine;
 use base64::engine::general_purpose::{STANDARD, URL_SAFE_NO_PAD};
-use bursar_admin::Role;
 use bursar_host::{Client, Host, SendError, Transport};
 use bursar_testkit::issuer::Issuer;
 use http::{Request, Response};
@@ -15,7 +14,8 @@ use parking_lot::Mutex;
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
-use crate::desk::{Desk, Reply, send};
+use crate::buyer::Buyer;
+use crate::server::{Reply, Server, send};
 
 const ISSUER: &str = "https://id.test/staff";
 const CALLBACK: &str = "https://console.test/oidc/callback";
@@ -71,15 +71,15 @@ fn section(changes: Value) -> Value {
     json!({ "publicUrl": "https://console.test", "oidc": oidc })
 }
 
-async fn desk(changes: Value) -> (Desk, Provider) {
+async fn server(changes: Value) -> (Server, Provider) {
     let provider = Provider { keys: Issuer::named(ISSUER).into(), grants: Arc::default() };
-    (Desk::with(section(changes), Host { client: Client::new(provider.clone()), ..Host::system() }).await, provider)
+    (Server::with(section(changes), Host { client: Client::new(provider.clone()), ..Host::system() }).await, provider)
 }
 
 impl Provider {
     /// The ID token is an approver's, with these claims replaced.
-    async fn visit(&self, desk: &Desk, signer: &Issuer, changes: Value) -> Trip {
-        let start = desk.get("/oidc/start?next=%2Fapprovals", "").await;
+    async fn visit(&self, server: &Server, signer: &Issuer, changes: Value) -> Trip {
+        let start = server.get("/oidc/start?next=%2Fapprovals", "").await;
         let query = start.location().strip_prefix(&format!("{ISSUER}/authorize?")).unwrap();
         let asked: BTreeMap<String, String> = serde_urlencoded::from_str(query).unwrap();
         let fixed = ["tenant", "response_type", "client_id", "redirect_uri", "scope", "code_challenge_method"];
@@ -92,73 +92,77 @@ impl Provider {
         Trip { cookie: start.cookie("sign-in").unwrap(), state, code }
     }
 
-    async fn sign_in(&self, desk: &Desk, changes: Value) -> Reply {
-        self.visit(desk, &self.keys, changes).await.back(desk).await
+    async fn sign_in(&self, server: &Server, changes: Value) -> Reply {
+        self.visit(server, &self.keys, changes).await.back(server).await
     }
 }
 
 impl Trip {
-    async fn back(&self, desk: &Desk) -> Reply {
-        desk.get(&format!("/oidc/callback?state={}&code={}", self.state, self.code), &self.cookie).await
+    async fn back(&self, server: &Server) -> Reply {
+        server.get(&format!("/oidc/callback?state={}&code={}", self.state, self.code), &self.cookie).await
     }
 }
 
-fn assert_turned_away(reply: &Reply, cause: &str) {
+fn assert_refused(reply: &Reply, cause: &str) {
     assert!(reply.status.is_client_error() && reply.cookie("session").is_none(), "{cause}: {}", reply.status);
     assert!(reply.text.contains(cause), "{cause}: {}", reply.text);
 }
 
-async fn freeze(desk: &Desk, cookie: &str) -> Reply {
-    desk.post("/do/freeze?scope=all", &[("cookie", cookie)], &desk.form_token(cookie).await).await
+async fn freeze(server: &Server, cookie: &str) -> Reply {
+    server.post("/do/freeze?scope=all", &[("cookie", cookie)], &server.form_token(cookie).await).await
 }
 
 #[tokio::test]
 async fn an_approver_signs_in_and_acts_under_every_name_that_their_agents_could_have() {
-    let (desk, provider) = desk(json!({})).await;
+    let (server, provider) = server(json!({})).await;
     let claims =
         json!({ "email": "ada@co.test", "email_verified": true, "preferred_username": "ada", "owns": ["bot"] });
 
-    let reply = provider.sign_in(&desk, claims).await;
+    let reply = provider.sign_in(&server, claims).await;
 
     assert_eq!((reply.location(), reply.cookie("sign-in").unwrap().as_str()), ("/approvals", "__Host-bursar-sign-in="));
-    freeze(&desk, &reply.cookie("session").unwrap()).await;
-    let (_, by) = desk.books.controls.lock().pop().unwrap();
-    assert_eq!((&*by.name, by.role, &*by.principal.unwrap().iss), ("ada@co.test", Role::Approver, ISSUER));
-    assert_eq!(by.subjects, ["u-1", "ada@co.test", "ada", "bot"]);
+    let cookie = reply.cookie("session").unwrap();
+    let (buyer, form) = (Buyer::new(&server).await, server.form_token(&cookie).await);
+    for (agent, status) in [("u-1", 403), ("ada@co.test", 403), ("ada", 403), ("bot", 403), ("other", 303)] {
+        let path = format!("/do/approve?id={}", buyer.request_approval(agent).await);
+        assert_eq!(server.post(&path, &[("cookie", &cookie)], &form).await.status, status, "{agent}");
+    }
+    freeze(&server, &cookie).await;
+    assert_eq!(server.freezes().await[0].by, "ada@co.test");
 }
 
 #[tokio::test]
 async fn the_role_comes_from_the_configured_claim_and_follows_the_configuration() {
     let roles = json!({ "rolesClaim": "realm_access.roles" });
-    let (desk, provider) = desk(roles.clone()).await;
-    assert_turned_away(&provider.sign_in(&desk, json!({})).await, "has no role here");
+    let (server, provider) = server(roles.clone()).await;
+    assert_refused(&provider.sign_in(&server, json!({})).await, "has no role here");
 
     let cookie =
-        provider.sign_in(&desk, json!({ "realm_access": { "roles": ["finance"] } })).await.cookie("session").unwrap();
-    assert_eq!(freeze(&desk, &cookie).await.status, 403);
+        provider.sign_in(&server, json!({ "realm_access": { "roles": ["finance"] } })).await.cookie("session").unwrap();
+    assert_eq!(freeze(&server, &cookie).await.status, 403);
 
-    desk.reload(section(json!({ "viewers": ["auditors"] })));
-    assert!(!desk.is_signed_in(&cookie).await);
-    desk.reload(section(json!({ "issuer": "https://other.test" })));
-    assert!(!desk.is_signed_in(&cookie).await);
-    desk.reload(section(roles));
-    assert!(desk.is_signed_in(&cookie).await);
+    server.reload(section(json!({ "viewers": ["auditors"] })));
+    assert!(!server.is_signed_in(&cookie).await);
+    server.reload(section(json!({ "issuer": "https://other.test" })));
+    assert!(!server.is_signed_in(&cookie).await);
+    server.reload(section(roles));
+    assert!(server.is_signed_in(&cookie).await);
 }
 
 #[tokio::test]
 async fn an_address_gives_a_role_only_once_the_provider_has_verified_it() {
-    let (desk, provider) = desk(json!({ "rolesClaim": "email", "approvers": ["ada@co.test"] })).await;
+    let (server, provider) = server(json!({ "rolesClaim": "email", "approvers": ["ada@co.test"] })).await;
     for verified in [json!(false), Value::Null] {
-        let reply = provider.sign_in(&desk, json!({ "email": "ada@co.test", "email_verified": verified })).await;
-        assert_turned_away(&reply, "u-1 has no role here");
+        let reply = provider.sign_in(&server, json!({ "email": "ada@co.test", "email_verified": verified })).await;
+        assert_refused(&reply, "u-1 has no role here");
     }
-    let reply = provider.sign_in(&desk, json!({ "email": "ada@co.test", "email_verified": true })).await;
-    assert!(desk.is_signed_in(&reply.cookie("session").unwrap()).await);
+    let reply = provider.sign_in(&server, json!({ "email": "ada@co.test", "email_verified": true })).await;
+    assert!(server.is_signed_in(&reply.cookie("session").unwrap()).await);
 }
 
 #[tokio::test]
 async fn an_id_token_counts_only_if_it_was_made_for_this_sign_in() {
-    let (desk, provider) = desk(json!({})).await;
+    let (server, provider) = server(json!({})).await;
     for (claims, cause) in [
         (json!({ "aud": "https://gateway.test/mcp" }), "another audience"),
         (json!({ "aud": ["console", "agent"], "azp": "agent" }), "another client"),
@@ -167,38 +171,37 @@ async fn an_id_token_counts_only_if_it_was_made_for_this_sign_in() {
         (json!({ "iss": "https://other.test" }), "not trusted here"),
         (json!({ "exp": 1 }), "has expired"),
     ] {
-        assert_turned_away(&provider.sign_in(&desk, claims).await, cause);
+        assert_refused(&provider.sign_in(&server, claims).await, cause);
     }
-    let forged = provider.visit(&desk, &Issuer::named(ISSUER), json!({})).await;
-    assert_turned_away(&forged.back(&desk).await, "does not list");
+    let forged = provider.visit(&server, &Issuer::named(ISSUER), json!({})).await;
+    assert_refused(&forged.back(&server).await, "does not list");
 }
 
 #[tokio::test]
 async fn a_code_signs_in_only_the_browser_that_asked_for_it_and_only_once() {
-    let (desk, provider) = desk(json!({})).await;
-    let visit = async || provider.visit(&desk, &provider.keys, json!({})).await;
+    let (server, provider) = server(json!({})).await;
+    let visit = async || provider.visit(&server, &provider.keys, json!({})).await;
     let (mine, theirs) = (visit().await, visit().await);
 
-    assert_turned_away(&Trip { cookie: String::new(), ..visit().await }.back(&desk).await, "another browser");
-    assert_turned_away(&Trip { cookie: mine.cookie.clone(), ..visit().await }.back(&desk).await, "another sign-in");
-    assert_turned_away(&Trip { code: theirs.code, ..visit().await }.back(&desk).await, "invalid_grant");
+    assert_refused(&Trip { cookie: String::new(), ..visit().await }.back(&server).await, "another browser");
+    assert_refused(&Trip { cookie: mine.cookie.clone(), ..visit().await }.back(&server).await, "another sign-in");
+    assert_refused(&Trip { code: theirs.code, ..visit().await }.back(&server).await, "invalid_grant");
     for (query, cause) in [("iss=https://other.test", "another sign-in"), ("error=%3Cb%3Eno", "refused: &lt;b&gt;no")] {
         let path = format!("/oidc/callback?state={}&code={}&{query}", mine.state, mine.code);
-        assert_turned_away(&desk.get(&path, &mine.cookie).await, cause);
+        assert_refused(&server.get(&path, &mine.cookie).await, cause);
     }
-    assert!(mine.back(&desk).await.cookie("session").is_some());
-    assert_turned_away(&mine.back(&desk).await, "invalid_grant");
+    assert!(mine.back(&server).await.cookie("session").is_some());
+    assert_refused(&mine.back(&server).await, "invalid_grant");
 }
 
 #[tokio::test]
 async fn a_token_from_the_same_issuer_opens_nothing_whatever_it_claims() {
-    let (desk, provider) = desk(json!({})).await;
+    let (server, provider) = server(json!({})).await;
     let token = provider.keys.token_with("ada", json!({ "aud": "console", "groups": ["leads"] }));
     let bearer = format!("Bearer {token}");
 
-    assert_eq!(send(&desk.admin, "GET", "/api/payments", &[("authorization", &bearer)], "").await.status, 401);
-    assert_eq!(send(&desk.admin, "GET", "/payments", &[("authorization", &bearer)], "").await.status, 303);
-    assert_turned_away(&desk.post("/sign-in", &[], &format!("token={token}")).await, "never works here");
-    assert!(!desk.is_signed_in(&format!("__Host-bursar-session={token}")).await);
-    assert!(desk.books.queries.lock().is_empty());
+    assert_eq!(send(&server.admin, "GET", "/api/payments", &[("authorization", &bearer)], "").await.status, 401);
+    assert_eq!(send(&server.admin, "GET", "/payments", &[("authorization", &bearer)], "").await.status, 303);
+    assert_refused(&server.post("/sign-in", &[], &format!("token={token}")).await, "never works here");
+    assert!(!server.is_signed_in(&format!("__Host-bursar-session={token}")).await);
 }

@@ -1,35 +1,29 @@
-//! What pages and downloads make of the rows that they are given.
+//! What pages and downloads show of the ledger.
 
-use bursar_admin::sheet::Sheet;
-use serde_json::{Value, json};
+use bursar_books::controls::Explain;
+use bursar_books::{Control, Person, Sheet};
+use bursar_money::Address;
+use bursar_receipt::Proposal;
+use futures_util::future::join_all;
+use serde_json::json;
 
-use crate::desk::{Desk, NOW, VIEWER};
+use crate::buyer::Buyer;
+use crate::server::{EURO_NETWORK, NOW, Server, VIEWER};
 
-async fn page(path: &str, report: &'static str, rows: Vec<Value>) -> String {
-    let desk = Desk::new().await;
-    desk.books.rows.lock().insert(report, rows);
-    let reply = desk.get(path, &desk.sign_in(VIEWER).await).await;
+async fn page(server: &Server, path: &str) -> String {
+    let reply = server.get(path, &server.sign_in(VIEWER).await).await;
     assert_eq!(reply.status, 200, "{}", reply.text);
     reply.text
 }
 
-fn payment(tool: &str, amount: &str, asset: &str) -> Value {
-    json!({
-        "receiptId": "r", "time": NOW, "state": "settled", "code": null, "agent": "bot", "target": "acme", "tool": tool,
-        "network": "eip155:84532", "asset": asset, "amount": amount,
-    })
-}
-
-const USDC: &str = "0x036CbD53842c5426634e7929541eC2318f3dCF7e";
-
 #[tokio::test]
 async fn every_answer_forbids_scripts_frames_and_caching() {
-    let desk = Desk::new().await;
-    let cookie = desk.sign_in(VIEWER).await;
+    let server = Server::new().await;
+    let cookie = server.sign_in(VIEWER).await;
     for (path, status) in
         [("/", 200), ("/sign-in", 200), ("/download/sales", 200), ("/?period=1y", 400), ("/nothing", 404)]
     {
-        let reply = desk.get(path, &cookie).await;
+        let reply = server.get(path, &cookie).await;
         let policy = reply.header("content-security-policy");
         assert_eq!((reply.status.as_u16(), reply.header("cache-control")), (status, "no-store"), "{path}");
         assert!(policy.starts_with("default-src 'none';") && policy.contains("frame-ancestors 'none'"), "{policy}");
@@ -39,8 +33,10 @@ async fn every_answer_forbids_scripts_frames_and_caching() {
 
 #[tokio::test]
 async fn markup_and_characters_that_reorder_text_are_written_out() {
-    let rows = vec![payment("<img src=x>\"'\u{202e}\u{1b}", "1", USDC)];
-    let html = page("/payments?search=%22%3E%3Cimg", "payments", rows).await;
+    let server = Server::new().await;
+    let buyer = Buyer::new(&server).await;
+    buyer.reserve(buyer.proposal("bot", "<img src=x>\"'\u{202e}\u{1b}", 1)).await;
+    let html = page(&server, "/payments").await + &page(&server, "/payments?search=%22%3E%3Cimg").await;
     assert!(
         html.contains(r"&lt;img src=x&gt;&quot;&#x27;\u{202e}\u{1b}") && html.contains(r#"value="&quot;&gt;&lt;img""#),
         "{html}"
@@ -49,10 +45,16 @@ async fn markup_and_characters_that_reorder_text_are_written_out() {
 
 #[tokio::test]
 async fn sums_are_exact_and_an_unknown_token_stays_in_units() {
-    let unknown = "0x00000000000000000000000000000000000000aa";
-    let rows =
-        vec![payment("a", "9007199254740993", USDC), payment("b", "20000", USDC), payment("c", "1234567", unknown)];
-    let html = page("/payments", "payments", rows).await;
+    let server = Server::new().await;
+    let buyer = Buyer::new(&server).await;
+    let mut in_unknown_token = buyer.proposal("bot", "c", 1_234_567);
+    in_unknown_token.terms.asset = Address::repeat_byte(0xaa);
+    buyer.deny(buyer.proposal("bot", "a", 9_007_199_254_740_993)).await;
+    buyer.reserve(buyer.proposal("bot", "b", 20_000)).await;
+    buyer.deny(in_unknown_token).await;
+
+    let html = page(&server, "/payments").await;
+
     for sum in ["$9,007,199,254.74<i>0993</i>", "$0.02<i></i>", "1,234,567 units"] {
         assert!(html.contains(sum), "{sum}: {html}");
     }
@@ -60,22 +62,26 @@ async fn sums_are_exact_and_an_unknown_token_stays_in_units() {
 
 #[tokio::test]
 async fn a_price_too_large_for_a_budget_to_count_is_shown_as_the_vendor_asked_it() {
-    let html = page("/payments", "payments", vec![payment("a", "20000000000000000001", USDC)]).await;
+    let server = Server::new().await;
+    let buyer = Buyer::new(&server).await;
+    buyer.deny(buyer.proposal("bot", "a", 20_000_000_000_000_000_001)).await;
+    let html = page(&server, "/payments").await;
     assert!(html.contains("$20,000,000,000,000.00<i>0001</i>"), "{html}");
 }
 
 #[tokio::test]
 async fn a_budgets_bar_is_its_settled_and_held_parts_even_past_a_lowered_limit() {
-    let budget = |limit, settled, held, left| {
-        json!({ "budget": "daily", "key": "urn:id#bot", "window": "day (UTC)", "resetsAt": null, "currency": "USD",
-                "limit": limit, "settled": settled, "held": held, "left": left })
-    };
-    let html = page(
-        "/budgets",
-        "budgets",
-        vec![budget("8.00", "2.00", "1.00", "5.00"), budget("2.00", "3.00", "1.00", "0.00")],
-    )
-    .await;
+    let server = Server::new().await;
+    server.set_budgets("{name: daily, per: agent, limit: $8, window: day}");
+    let buyer = Buyer::new(&server).await;
+    for (agent, settled, held) in [("a", 500_000, 250_000), ("b", 3_000_000, 1_000_000)] {
+        buyer.settle(buyer.proposal(agent, "settled", settled)).await;
+        buyer.reserve(buyer.proposal(agent, "held", held)).await;
+    }
+    server.set_budgets("{name: daily, per: agent, limit: $2, window: day}");
+
+    let html = page(&server, "/budgets").await;
+
     let expected = [">200%<", r#"x="75.00%" width="25.00%""#, "37%", r#"x="25.00%" width="12.50%""#];
     let places = expected.map(|part| html.find(part).unwrap_or_else(|| panic!("{part}: {html}")));
     assert!(places.is_sorted(), "the fullest comes first");
@@ -83,12 +89,21 @@ async fn a_budgets_bar_is_its_settled_and_held_parts_even_past_a_lowered_limit()
 
 #[tokio::test]
 async fn a_chart_keeps_currencies_apart_and_folds_the_smallest_keys_into_one() {
-    let point = |day, key: &str, currency, settled: String| json!({ "start": format!("2030-03-{day}T00:00:00Z"), "key": key, "currency": currency, "count": 1, "settled": settled, "held": "0.00" });
-    let mut rows: Vec<_> =
-        (1..=7).map(|dollars| point(31, &format!("bot-{dollars}"), "USD", format!("{dollars}.000001"))).collect();
-    rows.extend([point(25, "bot-7", "USD", "2.00".into()), point(25, "bot-7", "EUR", "0.50".into())]);
+    let server = Server::new().await;
+    server.set_time("2030-03-25T12:00:00Z");
+    let buyer = Buyer::new(&server).await;
+    let mut in_euros = buyer.proposal("bot-7", "euros", 500_000);
+    in_euros.terms.network = EURO_NETWORK.parse().unwrap();
+    buyer.settle(in_euros).await;
+    buyer.settle(buyer.proposal("bot-7", "earlier", 2_000_000)).await;
+    server.set_time(NOW);
+    buyer.advance_chains();
+    buyer.reconcile().await;
+    for dollars in 1..=7 {
+        buyer.settle(buyer.proposal(&format!("bot-{dollars}"), "a", dollars * 1_000_000 + 1)).await;
+    }
 
-    let html = page("/spending?period=7d", "spending", rows).await;
+    let html = page(&server, "/spending?period=7d").await;
 
     for part in
         ["$30.00<i>0007</i>", "25 Mar: $2.00", "31 Mar, others: $3.000002 of $28.000007", "25 Mar, bot-7: 0.50 EUR"]
@@ -99,9 +114,18 @@ async fn a_chart_keeps_currencies_apart_and_folds_the_smallest_keys_into_one() {
 
 #[tokio::test]
 async fn the_last_day_of_a_search_is_part_of_it() {
-    let desk = Desk::new().await;
-    desk.get("/payments?search=+bot+&state=&since=2030-02-01&to=2030-02-28", &desk.sign_in(VIEWER).await).await;
-    assert_eq!(desk.books.queries.lock()[0], "payments?limit=51&search=bot&since=2030-02-01&until=2030-03-01");
+    let server = Server::new().await;
+    let days = ["2030-01-31T23:59:59Z", "2030-02-01T00:00:00Z", "2030-02-28T23:59:59Z", "2030-03-01T00:00:00Z"];
+    server.set_time(days[0]);
+    let buyer = Buyer::new(&server).await;
+    for time in days {
+        server.set_time(time);
+        buyer.deny(buyer.proposal("bot", "too-dear", 99_000_000)).await;
+    }
+
+    let html = page(&server, "/payments?search=+bot+&state=&since=2030-02-01&to=2030-02-28").await;
+
+    assert_eq!(days.map(|time| html.contains(time)), [false, true, true, false], "{html}");
 }
 
 #[test]
@@ -115,45 +139,59 @@ fn a_cell_that_a_spreadsheet_would_run_is_made_text_and_a_negative_sum_is_not() 
         ("-12.50", "-12.50"),
         ("a,\"b\"\n=c", "\"a,\"\"b\"\"\n=c\""),
     ] {
-        assert_eq!(Sheet::new("payments").lines(vec![json!({ "tool": text })]), format!("tool\n{cell}\n"));
+        let mut sheet = Sheet::default();
+        sheet.push(&json!({ "tool": text }));
+        assert_eq!(sheet.take_lines(), format!("tool\n{cell}\n"));
     }
 }
 
 #[tokio::test]
 async fn the_budgets_page_reads_every_key_and_says_how_many_it_shows() {
-    let key = |number: u32| {
-        let settled = if number == 5999 { "0.99" } else { "0.01" };
-        json!({ "budget": "daily", "key": format!("task-{number}"), "window": "total", "resetsAt": null,
-                "currency": "USD", "limit": "1.00", "settled": settled, "held": "0.00", "left": "0.01" })
+    let server = Server::new().await;
+    server.set_budgets("{name: tasks, per: task, limit: $1, window: total}, {name: all, limit: $100, window: total}");
+    let buyer = Buyer::new(&server).await;
+    // More keys than the longest page of any report. The fullest is the last by name.
+    let (cheap, dear) = (buyer.proposal("bot", "a", 10_000), buyer.proposal("bot", "a", 990_000));
+    let reserve = |number: u32| {
+        let (usual, task) = (if number == 1099 { &dear } else { &cheap }, Some(format!("task-{number:04}")));
+        buyer.reserve(Proposal { idempotency_key: task.clone(), task, ..usual.clone() })
     };
-    let desk = Desk::new().await;
-    desk.books.rows.lock().insert("budgets", (0..6000).map(key).collect());
-    let cookie = desk.sign_in(VIEWER).await;
+    for hundred in 0..11 {
+        join_all((hundred * 100..hundred * 100 + 100).map(reserve)).await;
+    }
 
-    let html = desk.get("/budgets", &cookie).await.text;
+    let html = page(&server, "/budgets").await;
 
-    assert!(html.contains("task-5999") && html.contains("the 200 fullest of 6,000 keys"), "{html}");
-    assert!(desk.get("/", &cookie).await.text.contains("task-5999"));
-    assert_eq!(desk.get("/download/budgets", &cookie).await.text.lines().count(), 6001);
-    let queries = desk.books.queries.lock();
-    assert_eq!(queries.iter().filter(|query| query.starts_with("budgets")).collect::<Vec<_>>(), ["budgets?"; 3]);
+    assert!(html.contains("task-1099") && html.contains("the 200 fullest of 1,100 keys"), "{html}");
+    assert!(page(&server, "/").await.contains("task-1099"));
+    assert_eq!(page(&server, "/download/budgets").await.lines().filter(|line| line.contains("task-")).count(), 1100);
 }
 
 #[tokio::test]
 async fn the_wallet_page_leads_to_older_withdrawals_and_says_which_it_leaves_out() {
-    let alert = |id: u32| {
-        json!({ "id": id, "time": NOW, "kind": "unexplained_transfer", "network": "eip155:84532", "asset": USDC,
-                "payTo": null, "amount": "1", "transaction": "0x01", "block": 1, "receiptId": null,
-                "explanation": null, "explainedBy": null })
-    };
-    let html = page("/wallet", "alerts", (1..=51).rev().map(alert).collect()).await;
-    assert!(html.contains("wallet?before=2") && html.contains("These are the newest 50."), "{html}");
+    let server = Server::new().await;
+    let buyer = Buyer::new(&server).await;
+    let transactions: Vec<_> = (0..51).map(|_| buyer.withdraw().to_string()).collect();
+    buyer.reconcile().await;
+
+    let (html, older) = (page(&server, "/wallet").await, page(&server, "/wallet?before=2").await);
+
+    assert!(html.contains("wallet?before=2") && !html.contains(&transactions[0]), "{html}");
+    assert!(older.contains(&transactions[0]), "{older}");
+
+    for transaction in transactions {
+        let by = Person { name: "ada".into(), aliases: Vec::new() };
+        Explain { transaction, note: "payroll".into() }.apply(&server.books(), &by).await.unwrap();
+    }
+    let html = page(&server, "/wallet").await;
+    assert!(html.contains("These are the newest 50."), "{html}");
 }
 
 #[tokio::test]
 async fn a_page_with_a_period_says_when_it_begins() {
+    let server = Server::new().await;
     for path in ["/", "/spending", "/revenue", "/refusals"] {
-        let html = page(&format!("{path}?period=24h"), "spending", Vec::new()).await;
+        let html = page(&server, &format!("{path}?period=24h")).await;
         assert!(html.contains(">2030-03-30 13:00:00</time> UTC"), "{path}: {html}");
     }
 }

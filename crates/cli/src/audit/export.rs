@@ -6,17 +6,16 @@ use std::sync::Arc;
 use anyhow::Context;
 use bursar_authority::report::Month;
 use bursar_authority::{Export, Period, SCHEMA};
+use bursar_books::{AdminClient, Moment};
 use bursar_host::Clock;
 use futures_util::StreamExt;
 
-use super::receipt_key;
+use super::inputs::receipt_key;
+use crate::books::source::RemoteArgs;
 use crate::config::Loaded;
 use crate::databases::Databases;
 use crate::failure::mistake;
-use crate::reports::filters::Moment;
-use crate::reports::remote::PATIENCE;
-use crate::reports::source::Place;
-use crate::terminal::pour;
+use crate::terminal::write_chunk;
 
 /// Writes the evidence to standard output as JSON Lines, between a signed header and trailer
 #[derive(clap::Args)]
@@ -31,7 +30,7 @@ pub(super) struct Args {
     #[arg(long, conflicts_with_all = ["since", "until"])]
     month: Option<Month>,
     #[command(flatten)]
-    place: Place,
+    remote: RemoteArgs,
 }
 
 pub(super) async fn run(file: &Path, args: Args) -> anyhow::Result<()> {
@@ -42,13 +41,13 @@ pub(super) async fn run(file: &Path, args: Args) -> anyhow::Result<()> {
     if since.zip(until).is_some_and(|(since, until)| since >= until) {
         return Err(mistake("--since must be before --until"));
     }
-    let Some(remote) = args.place.remote() else {
+    let Some(client) = args.remote.client() else {
         return export_local(&Loaded::read(file)?, Period { since, until }).await;
     };
-    let query: Vec<_> = [("since", since), ("until", until)].into_iter().filter(|(_, time)| time.is_some()).collect();
-    let mut chunks = remote.evidence(&serde_urlencoded::to_string(query)?).await?.into_data_stream();
-    while let Some(chunk) = tokio::time::timeout(PATIENCE, chunks.next()).await.context(INCOMPLETE)? {
-        pour(chunk.context(INCOMPLETE)?);
+    let period = bursar_books::Period { since: since.map(Moment), until: until.map(Moment) };
+    let mut chunks = client.evidence(period).await?.into_data_stream();
+    while let Some(chunk) = tokio::time::timeout(AdminClient::TIMEOUT, chunks.next()).await.context(INCOMPLETE)? {
+        write_chunk(chunk.context(INCOMPLETE)?);
     }
     Ok(())
 }
@@ -65,7 +64,7 @@ async fn export_local(loaded: &Loaded, period: Period) -> anyhow::Result<()> {
         eprintln!("{network} cannot be reached, so the export's blocks end where the authority last read it.");
     }
     while let Some(lines) = export.next().await.context(INCOMPLETE)? {
-        pour(lines);
+        write_chunk(lines);
     }
     Ok(())
 }

@@ -6,7 +6,8 @@ use bursar_authority::SCHEMA;
 use bursar_authority::sample::{Plan, fill};
 use bursar_host::Clock;
 
-use super::{progress_bar, receipt_key};
+use super::inputs::receipt_key;
+use super::progress::progress_bar;
 use crate::config::Loaded;
 use crate::databases::Databases;
 use crate::terminal::say;

@@ -5,11 +5,12 @@ use std::path::{Path, PathBuf};
 use alloy_primitives::{B128, B256};
 use anyhow::{Context, bail};
 use bursar_audit::{Decided, Event, Record};
+use bursar_books::reports::Story;
 use bursar_receipt::ReceiptId;
 
-use super::open_export;
-use crate::reports::source::{Place, Source};
-use crate::terminal::{inert, say};
+use super::inputs::open_export;
+use crate::books::source::{RemoteArgs, Source};
+use crate::terminal::{escape_line, say};
 
 /// Tells all that the evidence holds about one purchase
 #[derive(clap::Args)]
@@ -24,15 +25,15 @@ pub(super) struct Args {
     #[arg(long)]
     json: bool,
     #[command(flatten)]
-    place: Place,
+    remote: RemoteArgs,
 }
 
-pub(super) async fn run(file: &Path, Args { id, file: export, json, place }: Args) -> anyhow::Result<()> {
+pub(super) async fn run(file: &Path, Args { id, file: export, json, remote }: Args) -> anyhow::Result<()> {
     let records: Vec<Record> = if let Some(export) = export {
         bursar_audit::story(open_export(&export)?, &id).with_context(|| format!("cannot read {}", export.display()))?
     } else {
-        let (source, query) = (Source::for_report(file, place, "story").await?, [("id", &id)]);
-        serde_json::from_value(source.report("story", &serde_urlencoded::to_string(query)?).await?.into())?
+        let source = Source::for_report::<Story>(file, remote).await?;
+        source.read(Story { id: id.clone() }).await?.into_iter().map(|row| row.record).collect()
     };
     if records.is_empty() {
         bail!("nothing in the evidence has the id {id}");
@@ -42,15 +43,15 @@ pub(super) async fn run(file: &Path, Args { id, file: export, json, place }: Arg
         return Ok(());
     }
     for Record { seq, time, event } in &records {
-        say!("{time:.3}  #{seq}  {}", inert(&event.to_string()));
+        say!("{time:.3}  #{seq}  {}", escape_line(&event.to_string()));
         if let Event::Decision(decided) = event {
-            particulars(decided).iter().for_each(|(name, value)| say!("    {name:10} {}", inert(value)));
+            details(decided).iter().for_each(|(name, value)| say!("    {name:10} {}", escape_line(value)));
         }
     }
     Ok(())
 }
 
-fn particulars(decided: &Decided) -> Vec<(&'static str, String)> {
+fn details(decided: &Decided) -> Vec<(&'static str, String)> {
     let (principal, request, payment) = (&decided.action.principal, &decided.action.request, &decided.action.payment);
     let (units, from, to) = (payment.amount, payment.payer, payment.pay_to);
     let single = [
@@ -73,7 +74,7 @@ fn particulars(decided: &Decided) -> Vec<(&'static str, String)> {
     single.into_iter().filter_map(|(name, value)| Some((name, value?))).chain(budgets).chain(quotes).collect()
 }
 
-/// The id as the evidence spells it.
+/// Checks an id, and spells it as the evidence does.
 fn identifier(text: &str) -> Result<String, &'static str> {
     let text = text.trim().to_ascii_lowercase();
     if let Ok(hash) = text.parse::<B256>() {

@@ -11,9 +11,10 @@ use bursar_config::{FilePath, HttpUrl};
 use bursar_receipt::ReceiptKeys;
 use serde_json::json;
 
-use super::{open_export, progress_bar};
+use super::inputs::open_export;
+use super::progress::progress_bar;
 use crate::failure::mistake;
-use crate::terminal::{inert, say};
+use crate::terminal::{escape_line, say};
 
 /// Checks an export with nothing but public keys, and with --rpc against the chain
 #[derive(clap::Args)]
@@ -80,7 +81,7 @@ fn print(audit: &Audit, has_chain: bool) {
     if let Some(manifest) = &audit.manifest {
         describe(manifest);
     }
-    audit.findings.iter().for_each(|finding| say!("{}", inert(&finding.to_string())));
+    audit.findings.iter().for_each(|finding| say!("{}", escape_line(&finding.to_string())));
     if let unshown @ 1.. = audit.faults - audit.findings.len() as u64 {
         say!("And {unshown} more.");
     }

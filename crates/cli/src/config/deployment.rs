@@ -6,11 +6,11 @@ use std::net::{Ipv4Addr, SocketAddr};
 use std::time::Duration;
 
 use bursar_chain::Chains;
-use bursar_config::Problems;
+use bursar_config::{ExposeSecret, Problems};
 use bursar_host::Socket;
 use bursar_money::Assets;
 
-use super::{Config, Lasting, Loaded, receipt_keys, safety, sign_ins};
+use super::{Config, Loaded, StartupSettings, receipt_keys, safety, sign_ins};
 use crate::databases::Databases;
 
 /// The name of the listener that Prometheus scrapes.
@@ -32,7 +32,7 @@ pub struct Deployment {
     pub gateway: Option<bursar_gateway::Settings>,
     pub admin: Option<bursar_admin::Settings>,
     pub telemetry: crate::config::telemetry::Telemetry,
-    pub(crate) lasting: Lasting,
+    pub(crate) startup: StartupSettings,
 }
 
 impl Deployment {
@@ -40,9 +40,9 @@ impl Deployment {
     pub fn of(loaded: &Loaded) -> anyhow::Result<Self> {
         loaded.resolve(|config, problems| {
             let mut deployment = Self::resolve(loaded, config, problems)?;
-            deployment.lasting = Lasting::of(config, &deployment);
+            deployment.startup = deployment.startup_settings(config);
             if let Some(gateway) = &deployment.gateway {
-                sign_ins::supply(loaded, config, gateway, &deployment.databases.location, problems);
+                sign_ins::attach_vault(loaded, config, gateway, &deployment.databases.location, problems);
             }
             if let Some(paywall) = &deployment.paywall {
                 problems.within("paywall", |problems| protected::keep_from_upstream(paywall, loaded, config, problems));
@@ -50,7 +50,10 @@ impl Deployment {
             deployment.check_wiring(config, problems);
             deployment.check_ports(problems);
             receipt_keys::check(config, problems);
-            safety::check(config, &deployment, problems);
+            let payer = deployment.signer.as_ref().map(bursar_signer::Settings::payer);
+            let relayer = deployment.facilitator.as_ref().map(bursar_facilitator::Settings::relayer);
+            let policy = deployment.authority.as_ref().map(|authority| &*authority.policy);
+            safety::check(config, safety::Resolved { payer, relayer, policy }, problems);
             Some(deployment)
         })
     }
@@ -94,13 +97,35 @@ impl Deployment {
             admin: problems.within("admin", |it| config.admin.as_ref()?.resolve(it)),
             telemetry: problems.within("telemetry", |it| config.telemetry.resolve(it)),
             databases: Databases::resolve(loaded, config, problems)?,
-            lasting: Lasting::default(),
+            startup: StartupSettings::default(),
             assets,
             chains,
         })
     }
 
-    /// What no one section can know: whether the roles that it counts on are there.
+    fn startup_settings(&self, config: &Config) -> StartupSettings {
+        let mut startup = StartupSettings::default();
+        for (role, socket) in self.sockets() {
+            startup.add(format!("{role}'s listener"), (socket.address, socket.tls.is_some()));
+        }
+        for (network, settings) in &config.networks.0 {
+            let rpc = settings.rpc.read().ok();
+            let rpc = rpc.as_ref().map(ExposeSecret::expose_secret);
+            startup.add(format!("networks.{network}"), (format!("{settings:?}"), rpc));
+        }
+        let url = config.database.as_ref().and_then(|url| url.read().ok());
+        let location = self.databases.location.to_string();
+        startup.add("database", (location, url.as_ref().map(ExposeSecret::expose_secret)));
+        startup.add("whether the authority runs here", self.authority.is_some());
+        startup.add("devnet", format!("{:?}", config.devnet));
+        startup.add("telemetry", format!("{:?}", config.telemetry));
+        startup.add("shutdownGrace", self.shutdown_grace);
+        startup.add("signer.key", self.signer.as_ref().map(bursar_signer::Settings::payer));
+        startup.add("facilitator.key", self.facilitator.as_ref().map(bursar_facilitator::Settings::relayer));
+        startup
+    }
+
+    /// Checks that the roles which each section depends on are configured too.
     fn check_wiring(&self, config: &Config, problems: &mut Problems) {
         if config.gateway.is_some() && config.mcp.is_some() {
             problems.add("mcp", "this is another name for `gateway`; keep one of the two");

@@ -2,10 +2,11 @@
 
 mod contradictions;
 mod deployment;
-mod lasting;
+pub mod local_issuer;
 pub(crate) mod receipt_keys;
 mod safety;
 pub(crate) mod sign_ins;
+mod startup;
 pub mod telemetry;
 
 use std::collections::BTreeMap;
@@ -21,8 +22,8 @@ use crate::failure::mistake;
 pub(crate) use contradictions::Contradictions;
 pub use deployment::Deployment;
 pub(crate) use deployment::METRICS;
-pub(crate) use lasting::Lasting;
 pub(crate) use safety::is_placeholder;
+pub(crate) use startup::StartupSettings;
 
 /// Bursar's configuration. `bursar serve` runs each role that has a section.
 #[derive(Deserialize, JsonSchema)]
@@ -65,7 +66,7 @@ pub struct Config {
     #[serde(default)]
     pub telemetry: crate::config::telemetry::TelemetryConfig,
     /// What `bursar token` signs with.
-    pub local_issuer: Option<crate::token::Config>,
+    pub local_issuer: Option<local_issuer::Config>,
 }
 
 /// A configuration file that has been read. The files that it names have not.

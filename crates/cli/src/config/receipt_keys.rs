@@ -5,7 +5,8 @@ use bursar_receipt::{ReceiptKey, ReceiptKeys};
 
 use super::Config;
 
-/// Finds the steps of a rotation taken out of order, which would stop every purchase in this process.
+/// Finds a role that does not trust the authority's key, as when the steps of a key rotation are taken out of order.
+/// That would stop every purchase in this process.
 pub(super) fn check(config: &Config, problems: &mut Problems) {
     let Some(key) = signing_key(config) else { return };
     for (place, _) in trusted_sets(config).filter(|(_, set)| !set.trusts(&key)) {

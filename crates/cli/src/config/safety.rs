@@ -1,45 +1,56 @@
-//! Leftovers from trying Bursar out, which would lose real money.
+//! Finds test keys and placeholder payees that are configured on a mainnet, where they would lose real money.
 
 use alloy_primitives::address;
 use bursar_config::Problems;
+use bursar_gate::Policy;
 use bursar_money::{Address, Network};
 
-use super::{Config, Deployment};
+use super::Config;
 
 /// Whether an address is one digit over and over, as in examples, or nearly all zeros, as burn addresses are.
 pub(crate) fn is_placeholder(address: Address) -> bool {
     address == Address::repeat_byte(address[0]) || address[..16] == [0; 16]
 }
 
-pub(super) fn check(config: &Config, deployment: &Deployment, problems: &mut Problems) {
+/// What the check needs from the files that the configuration names.
+pub(super) struct Resolved<'a> {
+    /// The address of `signer.key`.
+    pub(super) payer: Option<Address>,
+    /// The address of `facilitator.key`.
+    pub(super) relayer: Option<Address>,
+    /// The authority's policy.
+    pub(super) policy: Option<&'a Policy>,
+}
+
+pub(super) fn check(config: &Config, resolved: Resolved, problems: &mut Problems) {
     let funded = config.devnet.iter().flat_map(|devnet| &devnet.accounts).map(|account| account.address.0);
     let mut found = Findings { funded: funded.collect(), problems };
 
     for (index, offer) in config.paywall.iter().flat_map(|paywall| &paywall.accepts).enumerate() {
-        found.payee(format!("paywall.accepts[{index}].payTo"), offer.pay_to.0, real([offer.network]));
+        found.check_payee(format!("paywall.accepts[{index}].payTo"), offer.pay_to.0, first_mainnet([offer.network]));
     }
     if let Some(signer) = &config.signer {
-        let network = real(signer.assets.iter().map(|asset| asset.network));
+        let network = first_mainnet(signer.assets.iter().map(|asset| asset.network));
         for (index, payee) in signer.payees.iter().enumerate() {
-            found.payee(format!("signer.payees[{index}]"), payee.0, network);
+            found.check_payee(format!("signer.payees[{index}]"), payee.0, network);
         }
-        found.key("signer.key", deployment.signer.as_ref().map(|signer| signer.payer()), network);
+        found.check_key("signer.key", resolved.payer, network);
     }
     if let Some(facilitator) = &config.facilitator {
-        let network = real(facilitator.assets.iter().map(|asset| asset.network));
+        let network = first_mainnet(facilitator.assets.iter().map(|asset| asset.network));
         for (index, payee) in facilitator.payees.iter().flatten().enumerate() {
-            found.payee(format!("facilitator.payees[{index}]"), payee.0, network);
+            found.check_payee(format!("facilitator.payees[{index}]"), payee.0, network);
         }
-        found.key("facilitator.key", deployment.facilitator.as_ref().map(|it| it.relayer()), network);
+        found.check_key("facilitator.key", resolved.relayer, network);
     }
-    if let Some(policy) = deployment.authority.as_ref().map(|authority| &authority.policy) {
-        let network = real(policy.assets().iter().map(|asset| asset.network));
-        policy.payees().for_each(|(_, payee)| found.payee("authority.policy".into(), payee, network));
+    if let Some(policy) = resolved.policy {
+        let network = first_mainnet(policy.assets().iter().map(|asset| asset.network));
+        policy.payees().for_each(|(_, payee)| found.check_payee("authority.policy".into(), payee, network));
     }
 }
 
 /// The first of these networks on which money is real.
-fn real(networks: impl IntoIterator<Item = Network>) -> Option<Network> {
+fn first_mainnet(networks: impl IntoIterator<Item = Network>) -> Option<Network> {
     networks.into_iter().find(|network| !network.is_testnet())
 }
 
@@ -50,8 +61,8 @@ struct Findings<'a> {
 }
 
 impl Findings<'_> {
-    fn payee(&mut self, path: String, payee: Address, real_network: Option<Network>) {
-        match real_network {
+    fn check_payee(&mut self, path: String, payee: Address, mainnet: Option<Network>) {
+        match mainnet {
             _ if payee.is_zero() => self.problems.add(path, "the zero address is a placeholder, and cannot be paid"),
             Some(network) if is_placeholder(payee) => {
                 self.problems
@@ -65,8 +76,8 @@ impl Findings<'_> {
         }
     }
 
-    fn key(&mut self, path: &str, address: Option<Address>, real_network: Option<Network>) {
-        let Some((address, network)) = address.zip(real_network) else { return };
+    fn check_key(&mut self, path: &str, address: Option<Address>, mainnet: Option<Network>) {
+        let Some((address, network)) = address.zip(mainnet) else { return };
         if PUBLISHED.contains(&address) || self.funded.contains(&address) {
             let remedy = "make new keys with `bursar init --network`";
             self.problems.add(path, format!("this is a devnet key, and {network} is a mainnet; {remedy}"));

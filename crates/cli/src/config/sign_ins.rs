@@ -7,7 +7,7 @@ use bursar_store::Location;
 use super::{Config, Loaded};
 
 /// Gives each target that has a `login` its tokens. It reads the key, and opens the database only when one is needed.
-pub(super) fn supply(
+pub(super) fn attach_vault(
     loaded: &Loaded,
     config: &Config,
     gateway: &bursar_gateway::Settings,
@@ -15,13 +15,13 @@ pub(super) fn supply(
     problems: &mut Problems,
 ) {
     if gateway.upstreams().any(|(name, upstream)| upstream.sign_in_target(name).is_some())
-        && let Some(key) = problems.check("credentials.key", Key::read(&key_of(loaded, config)))
+        && let Some(key) = problems.check("credentials.key", Key::read(&vault_key(loaded, config)))
     {
         let vault = Vault::at(location.clone(), key);
         gateway.upstreams().for_each(|(name, upstream)| upstream.use_sign_in(name, &vault));
     }
 }
 
-pub(crate) fn key_of(loaded: &Loaded, config: &Config) -> Secret {
+pub(crate) fn vault_key(loaded: &Loaded, config: &Config) -> Secret {
     config.credentials.key.clone().unwrap_or_else(|| Secret::File(loaded.beside("keys/credentials.key").into()))
 }

@@ -3,7 +3,7 @@
 use anyhow::ensure;
 use bursar_wire::mcp::meta;
 
-use super::stage::Stage;
+use super::setup::Demo;
 
 /// Who calls which vendor's tool, how often, and the refusal that each call must get.
 const CALLS: [(&str, &str, &str, usize, Option<&str>); 8] = [
@@ -17,10 +17,10 @@ const CALLS: [(&str, &str, &str, usize, Option<&str>); 8] = [
     ("researcher", "initech", "report.size", 2, Some("APPROVAL_REQUIRED")),
 ];
 
-pub(super) async fn make(stage: &Stage) -> anyhow::Result<()> {
+pub(super) async fn generate(demo: &Demo) -> anyhow::Result<()> {
     for (agent, target, tool, times, expected) in CALLS {
         for chapter in 1..=times {
-            let result = stage.call(agent, target, tool, &format!("Chapter {chapter} of the annual report")).await?;
+            let result = demo.call(agent, target, tool, &format!("Chapter {chapter} of the annual report")).await?;
             let refusal = result["_meta"][meta::REFUSAL]["code"].as_str();
             ensure!(refusal == expected, "{agent}'s call of {tool} got {refusal:?} and not {expected:?}");
         }

@@ -1,16 +1,16 @@
-//! `bursar demo`: the real roles on the embedded chain, with paid calls and refusals told as a story.
+//! `bursar demo`: the real roles on the embedded chain, with paid calls and refusals explained step by step.
 
 mod activity;
+mod direct_buyer;
 mod purchases;
 mod refusals;
-mod stage;
+mod setup;
 mod tampering;
-mod walk_in;
 
-use stage::Stage;
+use setup::Demo;
 
 use crate::log::{LogFormat, start_log};
-use crate::serve::Stop;
+use crate::serve::StopSignals;
 use crate::terminal::say;
 
 /// Runs every role on the embedded chain, and shows paid calls and refusals
@@ -37,31 +37,31 @@ All of this runs here, on a private chain with play money.
 
 pub(crate) async fn run(args: &Args) -> anyhow::Result<()> {
     say!("{INTRODUCTION}");
-    let stage = Stage::set().await?;
-    let outcome = perform(&stage, args).await;
-    stage.roles.stop().await;
+    let demo = Demo::start().await?;
+    let outcome = show_all(&demo, args).await;
+    demo.roles.stop().await;
     outcome
 }
 
-async fn perform(stage: &Stage, args: &Args) -> anyhow::Result<()> {
-    purchases::show(stage).await?;
-    refusals::show(stage).await?;
+async fn show_all(demo: &Demo, args: &Args) -> anyhow::Result<()> {
+    purchases::show(demo).await?;
+    refusals::show(demo).await?;
     if !args.serve {
         say!(
             "Next: `bursar demo --serve` stays up for your own MCP client, and `bursar init` starts a setup of your own."
         );
         return Ok(());
     }
-    activity::make(stage).await?;
-    let stop = Stop::listen()?;
+    activity::generate(demo).await?;
+    let signals = StopSignals::listen()?;
     say!("Still running, until Ctrl-C. Point an MCP client at the gateway, with the token as its bearer token.\n");
-    say!("  gateway  {}", stage.url("gateway", "/mcp/acme"));
-    say!("  token    {}", stage.token("you")?);
-    say!("  paywall  {} (for clients that pay for themselves)", stage.url("paywall", "/mcp"));
-    say!("  chain    {}", stage.url("devnet", ""));
-    say!("  console  {}", stage.url("admin", ""));
-    say!("  sign in  {}", std::fs::read_to_string(stage.folder.path().join("keys/admin.token"))?.trim());
-    say!("  reports  bursar -c {} payments\n", stage.folder.path().join("bursar.yaml").display());
+    say!("  gateway  {}", demo.url("gateway", "/mcp/acme"));
+    say!("  token    {}", demo.token("you")?);
+    say!("  paywall  {} (for clients that pay for themselves)", demo.url("paywall", "/mcp"));
+    say!("  chain    {}", demo.url("devnet", ""));
+    say!("  console  {}", demo.url("admin", ""));
+    say!("  sign in  {}", std::fs::read_to_string(demo.folder.path().join("keys/admin.token"))?.trim());
+    say!("  reports  bursar -c {} payments\n", demo.folder.path().join("bursar.yaml").display());
     start_log("warn,bursar=info", LogFormat::Text)?;
-    stop.end(&stage.roles).await
+    signals.wait_and_drain(&demo.roles).await
 }

@@ -1,26 +1,26 @@
-//! The first act: an agent with no key buys a tool call, once in each binding.
+//! The first part of the demo: an agent with no key buys a tool call, once in each binding.
 
 use anyhow::{Context, ensure};
 use bursar_wire::mcp::meta;
 
-use super::stage::Stage;
+use super::setup::Demo;
 use crate::client::text_of;
 use crate::terminal::say;
 
 const TEXT: &str = "to be or not to be";
 
-pub(super) async fn show(stage: &Stage) -> anyhow::Result<()> {
+pub(super) async fn show(demo: &Demo) -> anyhow::Result<()> {
     say!("Buying");
     say!("  The agent calls text.wordfreq({TEXT:?}) with a client that cannot pay. The seller answers");
     say!("  with a price, in one of x402's two ways. The agent never sees that: it just gets its result.\n");
-    buy(stage, "acme", "1. The price comes in a tool result (the MCP binding)").await?;
-    buy(stage, "acme-http", "2. The price comes as \"402 Payment Required\" (the HTTP binding)").await
+    buy(demo, "acme", "1. The price comes in a tool result (the MCP binding)").await?;
+    buy(demo, "acme-http", "2. The price comes as \"402 Payment Required\" (the HTTP binding)").await
 }
 
-async fn buy(stage: &Stage, target: &str, heading: &str) -> anyhow::Result<()> {
-    let balances = || (stage.balance(stage.payer), stage.balance(stage.vendor));
+async fn buy(demo: &Demo, target: &str, heading: &str) -> anyhow::Result<()> {
+    let balances = || (demo.balance(demo.payer), demo.balance(demo.vendor));
     let (payer_before, vendor_before) = balances();
-    let result = stage.call("analyst", target, "text.wordfreq", TEXT).await?;
+    let result = demo.call("analyst", target, "text.wordfreq", TEXT).await?;
     ensure!(result["isError"] != true, "the purchase was refused: {}", text_of(&result));
     let (payer_after, vendor_after) = balances();
 

@@ -12,35 +12,35 @@ use bursar_wire::json::DEFAULT_DEPTH;
 use bursar_wire::mcp::Message;
 use http::Request;
 
-use super::refusals::Refused;
-use super::stage::Stage;
-use super::walk_in::{terms, word_frequency};
+use super::direct_buyer::{terms, word_frequency};
+use super::setup::Demo;
 use crate::config::Deployment;
 
-pub(super) async fn alter_an_approved_call(stage: &Stage) -> Refused {
-    let (authority, signer) = stage.roles.authority.as_ref().zip(stage.roles.signer.as_ref()).context("no buyer")?;
-    let gateway = Deployment::of(&stage.loaded)?.gateway.context("no gateway")?;
+/// Returns the code that the altered call is refused with, if it is.
+pub(super) async fn alter_an_approved_call(demo: &Demo) -> anyhow::Result<Option<String>> {
+    let (authority, signer) = demo.roles.authority.as_ref().zip(demo.roles.signer.as_ref()).context("no buyer")?;
+    let gateway = Deployment::of(&demo.loaded)?.gateway.context("no gateway")?;
     let (point, verifier) = gateway.enforcement_point().zip(gateway.entry.verifier()).context("it does not pay")?;
-    let (host, url, token) = (Host::system(), stage.url("paywall", "/mcp"), stage.token("analyst")?);
+    let (host, url, token) = (Host::system(), demo.url("paywall", "/mcp"), demo.token("analyst")?);
     let identity = verifier.verify(&token, &host).await?;
 
-    let permit = authority.authorize(proposal(stage, token, "hello").await?).await?;
+    let permit = authority.authorize(proposal(demo, token, "hello").await?).await?;
     let signature = signer.sign(SignRequest { grant: permit.grant.clone() }).await?;
-    let judge = |text| -> anyhow::Result<_> {
+    let enforce = |text| -> anyhow::Result<_> {
         let unpaid = Request::post(url.as_str()).body(Message::parse(word_frequency(text), DEFAULT_DEPTH)?.edit())?;
         let paid = paid_request(unpaid, Binding::Mcp, &permit, &signature);
         Ok(point.clear(paid, "acme", Agent { identity: &identity, task: None }, &permit.receipt, host.clock.now()))
     };
-    judge("hello")?.context("the receipt is not genuine, so refusing the altered call would show nothing")?;
-    let refusal = judge("HELLO")?.err();
+    enforce("hello")?.context("the receipt is not genuine, so refusing the altered call would show nothing")?;
+    let refusal = enforce("HELLO")?.err();
 
     let (reason, code) = (refusal.as_ref().map(ToString::to_string), refusal.as_ref().map(|refusal| refusal.code));
     authority.report(Report { reason, code, ..Report::of(&permit, Outcome::NeverSent) }).await?;
     Ok(refusal.map(|refusal| refusal.code.to_string()))
 }
 
-async fn proposal(stage: &Stage, token: String, text: &str) -> anyhow::Result<Proposal> {
-    let url = stage.url("paywall", "/mcp");
+async fn proposal(demo: &Demo, token: String, text: &str) -> anyhow::Result<Proposal> {
+    let url = demo.url("paywall", "/mcp");
     let asked = terms(&url, word_frequency(text)).await?;
     let offer = asked.accepts.into_iter().next().context("the terms offer nothing")?;
     let terms = Terms::from(&Offer::read(&offer)?);
@@ -54,7 +54,7 @@ async fn proposal(stage: &Stage, token: String, text: &str) -> anyhow::Result<Pr
         selection: None,
         task: None,
         idempotency_key: None,
-        payer: stage.payer,
+        payer: demo.payer,
         echo: Echo { offer, resource: asked.resource, extensions: asked.extensions },
         deadline_seconds: terms.max_timeout_seconds,
         terms,

@@ -10,7 +10,7 @@ use bursar_receipt::ReceiptKey;
 use super::files::Files;
 
 /// The issuer's, the authority's and the payer's keys. Returns the payer's address.
-pub(crate) fn add_buyers(files: &mut Files, entropy: &Entropy) -> Address {
+pub(crate) fn add_buyer_keys(files: &mut Files, entropy: &Entropy) -> Address {
     let issuer = LocalIssuer::generate(entropy);
     files.add_secret("keys/issuer.jwk", issuer.private_jwk().expose_secret());
     files.add_secret("keys/issuer.jwks.json", &issuer.jwks());

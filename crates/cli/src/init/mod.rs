@@ -80,7 +80,7 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
         plan.relayer = Some(keys::add_wallet(&mut files, "keys/relayer.key", &entropy).to_string());
     }
     if plan.buyer {
-        plan.payer = Some(keys::add_buyers(&mut files, &entropy).to_string());
+        plan.payer = Some(keys::add_buyer_keys(&mut files, &entropy).to_string());
         files.add("policy.yaml", &render(include_str!("policy.yaml.j2"), &plan)?);
     }
     files.add("keys/.gitignore", "*");
@@ -155,7 +155,7 @@ impl Args {
         let usdc = assets.iter().find(|asset| asset.network == self.network.network).expect("each choice has USDC");
         let units = self.price.as_ref().map(|price| price.units_of(usdc)).transpose();
         let ceiling_units = match units.map_err(|error| mistake(format!("--price: {error}")))? {
-            Some(0) => return Err(mistake("--price must be more than nothing")),
+            Some(0) => return Err(mistake("--price must be more than zero")),
             Some(units) if self.role == Side::Buyer => units,
             units => units.unwrap_or_default().max(USUAL_CEILING_UNITS),
         };

@@ -6,7 +6,7 @@ use bursar_money::{Address, Asset, Currency, Network};
 use bursar_receipt::Code;
 use serde::Serialize;
 
-use crate::terminal::{inert, say, table};
+use crate::terminal::{escape_line, say, table};
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -60,7 +60,7 @@ impl Explanation {
         let rule = verdict.as_ref().map_or_else(|denial| denial.rule.clone(), |permit| Some(permit.rule.clone()));
         let (code, message) = match outlook.as_ref().and_then(|outlook| outlook.refusal.clone()) {
             Some(refusal) => (Some(refusal.code), refusal.message),
-            None => judge(verdict),
+            None => decide_without_ledger(verdict),
         };
         let total = |(index, Charge { budget, key, limit, .. }): (usize, &Charge)| {
             let written = policy.budgets().iter().find(|it| it.name() == budget);
@@ -91,8 +91,14 @@ impl Explanation {
 
     pub fn print(&self) {
         let headline = self.code.map_or("Permitted".to_owned(), |code| code.to_string());
-        say!("{headline}: {}", inert(&self.message));
-        say!("\nThe call pays {} on {} to {} at {}.\n", self.price, self.network, inert(&self.target), self.pay_to);
+        say!("{headline}: {}", escape_line(&self.message));
+        say!(
+            "\nThe call pays {} on {} to {} at {}.\n",
+            self.price,
+            self.network,
+            escape_line(&self.target),
+            self.pay_to
+        );
 
         let rules = self.rules.iter().map(|rule| {
             let matches = match (&rule.error, rule.matches) {
@@ -137,8 +143,8 @@ impl Rule {
     }
 }
 
-/// What the policy alone says, even of a ledger with nothing spent.
-fn judge(verdict: &Result<Permit, Denial>) -> (Option<Code>, String) {
+/// The refusal, if any, that the policy gives even when nothing has been spent, and a message.
+fn decide_without_ledger(verdict: &Result<Permit, Denial>) -> (Option<Code>, String) {
     let Permit { rule, value, charges, needs_approval, .. } = match verdict {
         Ok(permit) => permit,
         Err(Denial { code, message, .. }) => {

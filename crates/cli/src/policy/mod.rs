@@ -1,4 +1,4 @@
-//! `bursar policy explain`: what a described call would meet. It spends nothing, and reads no key.
+//! `bursar policy explain`: which rule and budgets would apply to a call. It spends nothing, and reads no key.
 
 mod explanation;
 
@@ -18,7 +18,7 @@ use self::explanation::Explanation;
 use crate::config::Loaded;
 use crate::databases::Databases;
 use crate::failure::mistake;
-use crate::terminal::{inert_lines, say};
+use crate::terminal::{escape_text, say};
 use crate::token::{claim_set, read_claim};
 
 /// Looks into the spending policy
@@ -30,12 +30,12 @@ pub(crate) struct Args {
 
 #[derive(clap::Subcommand)]
 enum Command {
-    Explain(Call),
+    Explain(CallArgs),
 }
 
 /// Says which rule and budgets a described call would meet, and spends nothing
 #[derive(clap::Args)]
-struct Call {
+struct CallArgs {
     /// The agent's name
     #[arg(long, visible_alias = "agent", value_name = "NAME")]
     sub: String,
@@ -74,8 +74,8 @@ struct Call {
     json: bool,
 }
 
-/// What a call is judged by.
-struct Setting {
+/// The policy and the state that the call is checked against.
+struct Inputs {
     policy: Policy,
     assets: Assets,
     issuer: Option<String>,
@@ -83,7 +83,7 @@ struct Setting {
 }
 
 pub(crate) async fn run(file: &Path, Args { command: Command::Explain(call) }: Args) -> anyhow::Result<()> {
-    let Setting { policy, assets, issuer, ledger } = Setting::read(file, call.policy.as_deref()).await?;
+    let Inputs { policy, assets, issuer, ledger } = Inputs::read(file, call.policy.as_deref()).await?;
     let principal = Principal { iss: call.issuer.clone().or(issuer).unwrap_or_default(), sub: call.sub.clone() };
     let (claims, target, asset) =
         (call.token_claims(&principal)?, call.target(&policy)?, call.asset(&policy, &assets)?);
@@ -117,7 +117,7 @@ pub(crate) async fn run(file: &Path, Args { command: Command::Explain(call) }: A
     Ok(())
 }
 
-impl Setting {
+impl Inputs {
     async fn read(file: &Path, other_policy: Option<&Path>) -> anyhow::Result<Self> {
         let other_policy = other_policy.map(FilePath::from);
         if let Some(path) = other_policy.as_ref().filter(|_| !file.exists()) {
@@ -135,13 +135,13 @@ impl Setting {
         let mut ledger = None;
         if config.authority.is_some() {
             let opened = Databases::of(&loaded)?.read(&SCHEMA).await;
-            ledger = opened.inspect_err(|error| eprintln!("{}", inert_lines(&format!("{error:#}")))).ok();
+            ledger = opened.inspect_err(|error| eprintln!("{}", escape_text(&format!("{error:#}")))).ok();
         }
         Ok(Self { policy, assets, issuer: config.first_issuer().map(|accepted| accepted.issuer), ledger })
     }
 }
 
-impl Call {
+impl CallArgs {
     fn token_claims(&self, principal: &Principal) -> anyhow::Result<Map<String, Value>> {
         let mut claims = claim_set(&self.claims)?;
         claims.extend([("iss".into(), principal.iss.as_str().into()), ("sub".into(), principal.sub.as_str().into())]);

@@ -2,6 +2,7 @@
 
 use bursar_chain::B256;
 use bursar_testkit::wallet::Wallet;
+use reqwest::redirect::Policy;
 use serde_json::{Value, json};
 
 use crate::site::{FUNDS, Ran, Site, VENDOR, eventually, http, refusal};
@@ -133,6 +134,29 @@ async fn a_sale_is_marked_refunded_once_and_the_evidence_has_it() {
 }
 
 #[tokio::test]
+async fn the_consoles_form_marks_a_sale_refunded_and_returns_to_it() {
+    let site = site().await;
+    let _server = site.serve().await;
+    site.buy(&site.token("alice"), "text.wordfreq", "a").await;
+    let id = site.rows(&["sales"])[0]["id"].to_string();
+    let browser = reqwest::Client::builder().no_proxy().tls_certs_only([]).redirect(Policy::none()).build().unwrap();
+    let form = |path: &str, body: String| {
+        browser.post(site.url("admin", path)).header("content-type", "application/x-www-form-urlencoded").body(body)
+    };
+    let signed_in = form("/sign-in", "token=ada-token".into()).send().await.unwrap();
+    let cookie = signed_in.headers()["set-cookie"].to_str().unwrap().split(';').next().unwrap();
+    let page = browser.get(site.url("admin", &format!("/sales/{id}"))).header("cookie", cookie).send().await.unwrap();
+    let page = page.text().await.unwrap();
+    let token = page.split(r#"name="form_token" value=""#).nth(1).unwrap().split('"').next().unwrap();
+
+    let refund = form(&format!("/do/refund?id={id}"), format!("form_token={token}&note=&transaction="));
+    let answer = refund.header("cookie", cookie).send().await.unwrap();
+
+    assert_eq!(answer.headers()["location"], format!("/sales/{id}?done=refund"));
+    assert_eq!(site.rows(&["sales"])[0]["refund"]["by"], "ada");
+}
+
+#[tokio::test]
 async fn a_statement_adds_up_to_the_chain_and_shows_a_withdrawals_explanation() {
     let site = site().await;
     let wallet = share_wallet(&site);
@@ -162,6 +186,12 @@ async fn a_statement_adds_up_to_the_chain_and_shows_a_withdrawals_explanation() 
     let sheet = remotely(&site, "vic", &["statement", "--csv"]).out;
     for cells in [",closing,,,997.4967,", ",line,alice,2,0.0022,", ",line,'=bob,1,0.0011,", ",'=treasury\n"] {
         assert!(sheet.contains(cells), "{cells}: {sheet}");
+    }
+    for report in ["statement", "alerts", "payments", "spending", "sales", "revenue", "budgets"] {
+        for format in [&[][..], &["--csv"]] {
+            let args = [&[report], format].concat();
+            assert_eq!(remotely(&site, "vic", &args).out, site.ok(&args), "{args:?}");
+        }
     }
     assert_ends(site.run(&["statement", "--by", "agnet"]), 2, "agent, vendor, agent-daily");
     assert_ends(remotely(&site, "vic", &["statement", "--month", "March"]), 2, "YYYY-MM");

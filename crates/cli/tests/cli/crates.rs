@@ -4,16 +4,18 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::process::Command;
 
 /// From the ground up.
-const FLOORS: [&[&str]; 7] = [
+const FLOORS: [&[&str]; 9] = [
     &["money", "config", "rules", "sandbox"],
     &["wire", "scheme", "receipt", "gate"],
     &["host", "store"],
     &["chain", "identity", "credentials", "mcp", "audit"],
     &ROLES,
-    &["books", "bursar"],
+    &["books"],
+    &["admin"],
+    &["bursar"],
     &["testkit", "simulation", "fuzz", "bench"],
 ];
-const ROLES: [&str; 7] = ["gateway", "authority", "signer", "paywall", "facilitator", "admin", "devnet"];
+const ROLES: [&str; 6] = ["gateway", "authority", "signer", "paywall", "facilitator", "devnet"];
 
 /// For each selected package, every package that building it needs.
 fn reachable(selection: &str) -> BTreeMap<String, BTreeSet<String>> {

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use crate::site::{BURSAR, Ran, Site, http};
 
-struct Office {
+struct LoginSetup {
     site: Site,
     issuer: MockIssuer,
     vendor: ProtectedMcp,
@@ -21,13 +21,13 @@ enum Browser {
     Elsewhere,
 }
 
-impl Office {
+impl LoginSetup {
     /// `gateway.yaml` has a gateway alone, with one target that needs a sign-in and one that does not.
     async fn new() -> Self {
         let (site, issuer) = (Site::new().await, MockIssuer::start().await);
-        let office = Self { vendor: issuer.protect().await, site, issuer };
-        office.configure("login", json!({ "redirectUri": "http://127.0.0.1:0/back" }));
-        office
+        let setup = Self { vendor: issuer.protect().await, site, issuer };
+        setup.configure("login", json!({ "redirectUri": "http://127.0.0.1:0/back" }));
+        setup
     }
 
     fn configure(&self, kind: &str, mut client: Value) {
@@ -76,52 +76,52 @@ impl Office {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_gateway_reaches_the_vendor_that_it_was_signed_in_to_and_shows_the_token_to_nobody_else() {
-    let office = Office::new().await;
-    let before = office.run(&["check"]);
+    let setup = LoginSetup::new().await;
+    let before = setup.run(&["check"]);
     assert!(before.status == 2 && before.err.contains("`bursar login` makes it"), "{before:#?}");
 
-    let ran = office.log_in(Browser::Here, |_| {}).await;
+    let ran = setup.log_in(Browser::Here, |_| {}).await;
 
     assert_eq!(
         (ran.status, &ran.out),
-        (0, &format!("Signed in to acme with {} (tools more offline_access).", office.issuer.url))
+        (0, &format!("Signed in to acme with {} (tools more offline_access).", setup.issuer.url))
     );
-    assert_eq!(office.site.path("keys/credentials.key").metadata().unwrap().permissions().mode() & 0o777, 0o600);
-    let server = office.serve().await;
-    office.issuer.change(|books| books.access_tokens.clear());
-    let (signed_in, other) = (office.call("acme").await, office.call("open").await);
-    assert_eq!((signed_in.0, other.0, office.vendor.mcp.runs()), (200, 503, 1));
-    assert_eq!(office.issuer.grants(), ["authorization_code", "refresh_token"]);
+    assert_eq!(setup.site.path("keys/credentials.key").metadata().unwrap().permissions().mode() & 0o777, 0o600);
+    let server = setup.serve().await;
+    setup.issuer.change(|books| books.access_tokens.clear());
+    let (signed_in, other) = (setup.call("acme").await, setup.call("open").await);
+    assert_eq!((signed_in.0, other.0, setup.vendor.mcp.runs()), (200, 503, 1));
+    assert_eq!(setup.issuer.grants(), ["authorization_code", "refresh_token"]);
     let seen = [signed_in.1, other.1, server.log(), ran.err].concat();
     assert!(["access-", "refresh-", CLIENT_SECRET].iter().all(|secret| !seen.contains(secret)), "{seen}");
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_wrong_or_missing_iss_fails_and_a_later_pasted_sign_in_reaches_the_running_gateway() {
-    let office = Office::new().await;
+    let setup = LoginSetup::new().await;
     for iss in [Some("https://other.example"), None] {
         let replace = |answer: &mut Fields| {
             answer.remove("iss");
             answer.extend(iss.map(|iss| ("iss".into(), iss.into())));
         };
-        let ran = office.log_in(Browser::Here, replace).await;
-        assert!(ran.status == 1 && ran.err.contains("`iss`") && office.issuer.grants().is_empty(), "{ran:#?}");
+        let ran = setup.log_in(Browser::Here, replace).await;
+        assert!(ran.status == 1 && ran.err.contains("`iss`") && setup.issuer.grants().is_empty(), "{ran:#?}");
     }
-    let server = office.serve().await;
-    let (status, answer) = office.call("acme").await;
+    let server = setup.serve().await;
+    let (status, answer) = setup.call("acme").await;
     assert!(status == 503 && answer.contains("bursar login") && server.log().contains("bursar login acme"), "{answer}");
 
-    let ran = office.log_in(Browser::Elsewhere, |_| {}).await;
+    let ran = setup.log_in(Browser::Elsewhere, |_| {}).await;
 
     assert!(ran.status == 0 && ran.err.contains("That is not the address"), "{ran:#?}");
-    assert_eq!(office.call("acme").await.0, 200);
+    assert_eq!(setup.call("acme").await.0, 200);
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_lost_key_is_replaced_only_once_its_sign_ins_are_forgotten() {
-    let office = Office::new().await;
-    office.log_in(Browser::Here, |_| {}).await;
-    std::fs::remove_file(office.site.path("keys/credentials.key")).unwrap();
+    let setup = LoginSetup::new().await;
+    setup.log_in(Browser::Here, |_| {}).await;
+    std::fs::remove_file(setup.site.path("keys/credentials.key")).unwrap();
     for (args, status, words) in [
         (&["acme"][..], 2, "holds the key to the sign-ins of acme"),
         (&["acme", "--forget"], 0, "deleted"),
@@ -131,18 +131,18 @@ async fn a_lost_key_is_replaced_only_once_its_sign_ins_are_forgotten() {
         (&["open"], 2, "backendAuth: {login: {}}"),
         (&["globex"], 2, "the gateway has acme, open"),
     ] {
-        let ran = office.run(&[&["login"], args].concat());
+        let ran = setup.run(&[&["login"], args].concat());
         assert!(ran.status == status && format!("{}{}", ran.out, ran.err).contains(words), "{args:?}: {ran:#?}");
     }
-    assert_eq!(office.run(&["check"]).status, 0);
+    assert_eq!(setup.run(&["check"]).status, 0);
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_gateway_with_client_credentials_needs_no_database_and_no_key() {
-    let office = Office::new().await;
-    office.configure("clientCredentials", json!({}));
-    let _server = office.serve().await;
-    assert_eq!((office.call("acme").await.0, office.issuer.grants()), (200, vec!["client_credentials".into()]));
-    assert!(office.run(&["migrate"]).out.contains("No role"));
-    assert!(!office.site.path("own").exists() && !office.site.path("keys/credentials.key").exists());
+    let setup = LoginSetup::new().await;
+    setup.configure("clientCredentials", json!({}));
+    let _server = setup.serve().await;
+    assert_eq!((setup.call("acme").await.0, setup.issuer.grants()), (200, vec!["client_credentials".into()]));
+    assert!(setup.run(&["migrate"]).out.contains("No role"));
+    assert!(!setup.site.path("own").exists() && !setup.site.path("keys/credentials.key").exists());
 }

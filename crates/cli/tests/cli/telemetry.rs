@@ -7,7 +7,7 @@ use std::collections::BTreeSet;
 use alloy_primitives::hex;
 use serde_json::{Value, json};
 
-use self::watched::{COLLECTOR_KEY, Watched};
+use self::watched::{COLLECTOR_KEY, ObservedSite};
 use crate::processes::routes::log_lines;
 use crate::site::{Port, Site, VENDOR, eventually, http, refusal};
 
@@ -18,7 +18,7 @@ const ARGUMENT: &str = "quokka";
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_purchase_is_one_trace_through_five_roles_with_one_line_for_each_decision() {
-    let mut watched = Watched::start("info").await;
+    let mut watched = ObservedSite::start("info").await;
     let parent = |trace| format!("00-{trace}-{AGENTS_SPAN}-01");
     // The parent in `_meta` is the call's own, and one in a header may be only a proxy's.
     let by_meta =
@@ -71,7 +71,7 @@ async fn a_purchase_is_one_trace_through_five_roles_with_one_line_for_each_decis
 
 #[tokio::test(flavor = "multi_thread")]
 async fn no_log_line_metric_or_span_holds_a_secret_a_signature_or_an_argument() {
-    let mut watched = Watched::start("trace").await;
+    let mut watched = ObservedSite::start("trace").await;
     for (target, tool) in [
         ("vendor", "text.wordfreq"),
         ("metered", "text.wordfreq"),

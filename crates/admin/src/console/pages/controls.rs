@@ -1,36 +1,37 @@
-//! The pages where people step in: approvals, freezes and withdrawals.
+//! The pages that have controls: approvals, freezes and withdrawals.
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use bursar_books::reports::{Alerts, Approvals, GroupBy, Spending, Wallets};
 use minijinja::context;
 
-use crate::console::period::Period;
-use crate::console::visit::{Page, Visit};
+use crate::console::page_request::{Page, PageRequest};
+use crate::console::time_range::TimeRange;
 
-pub(in crate::console) async fn approvals(visit: Visit) -> Page {
-    let all = visit.asked("show") == "all";
+pub(crate) async fn approvals(request: PageRequest) -> Page {
+    let all = request.param("show") == "all";
     let filter = BTreeMap::from([("all", if all { "true" } else { "" })]);
-    let (approvals, has_older) = visit.listing("approvals", &filter).await?;
-    let recent = if all { Vec::new() } else { visit.rows("approvals", [("all", "true"), ("limit", "20")]).await? };
-    visit.show("approvals.html", "Approvals", context! { approvals, has_older, recent, all }).await
+    let (approvals, has_older) = request.list_page::<Approvals>(&filter).await?;
+    let recent = Approvals { all: true, limit: Some(20), ..Approvals::default() };
+    let recent = if all { Vec::new() } else { request.read(recent).await? };
+    request.render("approvals.html", "Approvals", context! { approvals, has_older, recent, all }).await
 }
 
-pub(in crate::console) async fn freezes(visit: Visit) -> Page {
-    let (since, mut known) = (Period::named("30d", visit.now)?.since(), BTreeMap::new());
-    for scope in ["agent", "vendor"] {
-        let rows = visit.rows("spending", [("since", &*since), ("by", scope)]).await?;
-        known.insert(
-            scope,
-            rows.iter().filter_map(|row| row["key"].as_str().map(str::to_owned)).collect::<BTreeSet<_>>(),
-        );
+pub(crate) async fn freezes(request: PageRequest) -> Page {
+    let (period, mut known) = (TimeRange::named("30d", request.now)?.period(), BTreeMap::new());
+    for (scope, by) in [("agent", GroupBy::Agent), ("vendor", GroupBy::Vendor)] {
+        let rows = request.read(Spending { by: Some(by), period, ..Spending::default() }).await?;
+        known.insert(scope, BTreeSet::from_iter(rows.into_iter().map(|row| row.key)));
     }
-    visit.show("freezes.html", "Freezes", context! { known, suggested => visit.all_asked(&["agent", "vendor"]) }).await
+    request
+        .render("freezes.html", "Freezes", context! { known, suggested => request.params(&["agent", "vendor"]) })
+        .await
 }
 
-pub(in crate::console) async fn wallet(visit: Visit) -> Page {
-    let wallets = visit.rows("wallet", [("offline", "true")]).await?;
-    let (unexplained, has_older) = visit.listing("alerts", &BTreeMap::from([("unexplained", "true")])).await?;
-    let (explained, has_more_explained) = visit.newest("alerts", ("explained", "true"), 50).await?;
-    let own = context! { wallets, unexplained, has_older, explained, has_more_explained };
-    visit.show("wallet.html", "Wallet", own).await
+pub(crate) async fn wallet(request: PageRequest) -> Page {
+    let wallets = request.read(Wallets { offline: true }).await?;
+    let (unexplained, has_older) = request.list_page::<Alerts>(&BTreeMap::from([("unexplained", "true")])).await?;
+    let (explained, has_more_explained) = request.newest(Alerts { explained: true, ..Alerts::default() }, 50).await?;
+    let content = context! { wallets, unexplained, has_older, explained, has_more_explained };
+    request.render("wallet.html", "Wallet", content).await
 }

@@ -1,4 +1,4 @@
-//! What each page reads. Its template says how that looks.
+//! The pages. Each reads its reports and passes the rows to a template.
 
 pub(super) mod buying;
 pub(super) mod controls;
@@ -6,13 +6,13 @@ pub(super) mod overview;
 pub(super) mod selling;
 pub(super) mod trends;
 
+use bursar_books::BooksError;
+use bursar_books::reports::BudgetRow;
 use jiff::civil::Date;
-use serde_json::Value;
 
-use super::figures::micros;
-use crate::BooksError;
+use super::formatting::micros;
 
-/// A report's `until`, from the last day that a form includes.
+/// A form names the last day to include, but a report's `until` is exclusive.
 fn day_after(last_day: &str) -> Result<String, BooksError> {
     if last_day.is_empty() {
         return Ok(String::new());
@@ -22,7 +22,7 @@ fn day_after(last_day: &str) -> Result<String, BooksError> {
 }
 
 /// A limit of zero counts as used up.
-fn thousandths_used(budget: &Value) -> u128 {
-    let sum = |member: &str| u128::from(micros(budget[member].as_str().unwrap_or_default()));
-    ((sum("settled") + sum("held")) * 1000).checked_div(sum("limit")).unwrap_or(1000)
+fn thousandths_used(budget: &BudgetRow) -> u128 {
+    let [settled, held, limit] = [&budget.settled, &budget.held, &budget.limit].map(|sum| u128::from(micros(sum)));
+    ((settled + held) * 1000).checked_div(limit).unwrap_or(1000)
 }

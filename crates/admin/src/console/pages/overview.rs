@@ -1,36 +1,37 @@
-//! The first page: how things stand, and what needs someone.
+//! The first page: a summary, and whatever needs attention.
 
 use std::cmp::Reverse;
 
 use axum::response::{IntoResponse, Redirect, Response};
+use bursar_books::reports::{Alerts, Budgets, GroupBy, Payments, Sales, Wallets};
 use minijinja::context;
 
 use super::thousandths_used;
-use crate::console::Setback;
-use crate::console::visit::Visit;
+use crate::console::ErrorPage;
+use crate::console::page_request::PageRequest;
 
-pub(in crate::console) async fn show(visit: Visit) -> Result<Response, Setback> {
-    if !visit.outline.buys {
-        return Ok(Redirect::to(if visit.outline.sells { "/revenue" } else { "/refusals" }).into_response());
+pub(crate) async fn show(request: PageRequest) -> Result<Response, ErrorPage> {
+    if !request.buys() {
+        return Ok(Redirect::to(if request.sells() { "/revenue" } else { "/refusals" }).into_response());
     }
-    let period = visit.period()?;
-    let charts = visit.charts("spending", "vendor", period).await?;
-    let payments = visit.rows("payments", [("limit", "7")]).await?;
-    let wallets = visit.rows("wallet", [("offline", "true")]).await?;
-    let unexplained = visit.rows("alerts", [("unexplained", "true"), ("limit", "100")]).await?.len();
+    let range = request.time_range()?;
+    let charts = request.spending_charts(GroupBy::Vendor, range).await?;
+    let payments = request.read(Payments { limit: Some(7), ..Payments::default() }).await?;
+    let wallets = request.read(Wallets { offline: true }).await?;
+    let unexplained = request.read(Alerts { unexplained: true, limit: Some(100), ..Alerts::default() }).await?.len();
     let mut unresolved = 0;
-    if visit.outline.sells {
-        unresolved = visit.rows("sales", [("unresolved", "true"), ("limit", "100")]).await?.len();
+    if request.sells() {
+        unresolved = request.read(Sales { unresolved: true, limit: Some(100), ..Sales::default() }).await?.len();
     }
-    let mut budgets = visit.rows("budgets", []).await?;
+    let mut budgets = request.read(Budgets::default()).await?;
     budgets.sort_by_cached_key(|budget| Reverse(thousandths_used(budget)));
     let tight = budgets.iter().filter(|budget| thousandths_used(budget) >= 800).count();
     budgets.truncate(4);
 
-    let own = context! {
+    let content = context! {
         charts, payments, wallets, unexplained, unresolved, budgets, tight,
-        period => period.name,
-        since => period.since(),
+        period => range.name,
+        since => range.start(),
     };
-    Ok(visit.show("overview.html", "Overview", own).await?.into_response())
+    Ok(request.render("overview.html", "Overview", content).await?.into_response())
 }

@@ -2,43 +2,41 @@
 
 use std::cmp::Reverse;
 
-use minijinja::context;
+use bursar_books::reports::{Refusals, Revenue, Sales, Spending};
+use minijinja::{Value, context};
 
-use crate::console::visit::{Page, Visit};
+use crate::console::chart::{Point, charts};
+use crate::console::page_request::{Page, PageRequest, parse_filter};
+use crate::console::time_range::TimeRange;
 
-pub(in crate::console) async fn spending(visit: Visit) -> Page {
-    let by = Some(visit.asked("by")).filter(|by| !by.is_empty()).unwrap_or("agent");
-    trend(&visit, "Spending", "spending", by).await
+pub(crate) async fn spending(request: PageRequest) -> Page {
+    let range = request.time_range()?;
+    let by = parse_filter::<Spending>([("by", request.param("by"))])?.by.unwrap_or_default();
+    let charts = request.spending_charts(by, range).await?;
+    request.render("trend.html", "Spending", context! { report => "spending", by, charts, ..describe(range) }).await
 }
 
-pub(in crate::console) async fn revenue(visit: Visit) -> Page {
-    trend(&visit, "Revenue", "revenue", "").await
+pub(crate) async fn revenue(request: PageRequest) -> Page {
+    let range = request.time_range()?;
+    let rows = request.read(Revenue { step: Some(range.step()), period: range.period() }).await?;
+    let charts = charts(&Vec::from_iter(rows.into_iter().map(Point::from)), range);
+    let (unresolved, has_more_unresolved) = request.newest(Sales { unresolved: true, ..Sales::default() }, 10).await?;
+    let content =
+        context! { report => "revenue", by => "", charts, unresolved, has_more_unresolved, ..describe(range) };
+    request.render("trend.html", "Revenue", content).await
 }
 
-async fn trend(visit: &Visit, section: &str, report: &str, by: &str) -> Page {
-    let period = visit.period()?;
-    let charts = visit.charts(report, by, period).await?;
-    let (mut unresolved, mut has_more_unresolved) = (Vec::new(), false);
-    if report == "revenue" {
-        (unresolved, has_more_unresolved) = visit.newest("sales", ("unresolved", "true"), 10).await?;
+pub(crate) async fn refusals(request: PageRequest) -> Page {
+    let (range, mut recorded) = (request.time_range()?, Vec::new());
+    if request.buys() {
+        recorded = request.read(Refusals { period: range.period() }).await?;
     }
-    let own = context! {
-        report, by, charts, unresolved, has_more_unresolved,
-        period => period.name,
-        since => period.since(),
-        step => period.step(),
-    };
-    visit.show("trend.html", section, own).await
-}
-
-pub(in crate::console) async fn refusals(visit: Visit) -> Page {
-    let (period, mut recorded) = (visit.period()?, Vec::new());
-    if visit.outline.buys {
-        recorded = visit.rows("refusals", [("since", &*period.since())]).await?;
-    }
-    let mut counted = visit.admin.host.metrics.refusals();
+    let mut counted = request.admin.host.metrics.refusals();
     counted.sort_by_key(|(.., count)| Reverse(*count));
     let counted: Vec<_> = counted.into_iter().map(|(role, code, count)| context! { role, code, count }).collect();
-    let own = context! { recorded, counted, period => period.name, since => period.since() };
-    visit.show("refusals.html", "Refusals", own).await
+    request.render("refusals.html", "Refusals", context! { recorded, counted, ..describe(range) }).await
+}
+
+fn describe(range: TimeRange) -> Value {
+    context! { period => range.name, since => range.start(), step => range.step() }
 }

@@ -8,9 +8,9 @@ use bursar_paywall::Settings;
 
 use crate::config::{Config, Loaded};
 
-/// The one path in a configuration that is the server's own.
-const SERVERS_FOLDER_KEY: &str = "paywall.upstream.cwd";
-/// What `bursar init` writes, which this file may not name if the roles are split, and Git's copies of it all.
+/// The only path in a configuration that belongs to the stdio server, and so is not hidden from it.
+const UPSTREAM_CWD_KEY: &str = "paywall.upstream.cwd";
+/// What `bursar init` writes, and Git's copies of it. With the roles in separate files, this one may not name them all.
 const BESIDE_THE_CONFIGURATION: [&str; 4] = ["bursar.yaml", "policy.yaml", "keys", ".git"];
 /// What runs when the user logs in, and so before they next start Bursar.
 #[rustfmt::skip]
@@ -42,7 +42,7 @@ pub(super) fn keep_from_upstream(paywall: &Settings, loaded: &Loaded, config: &C
     });
 }
 
-/// Those that do not exist are among them, or the server could create them.
+/// It includes paths that do not exist yet, because the server could otherwise create them.
 fn login_paths() -> Vec<PathBuf> {
     let home = env::home_dir();
     let mut paths: Vec<_> = home.iter().flat_map(|home| LOGIN_FILES.map(|name| home.join(name))).collect();
@@ -58,7 +58,7 @@ fn login_paths() -> Vec<PathBuf> {
 /// `folder` is the configuration's.
 fn hidden_paths(loaded: &Loaded, config: &Config, folder: &Path) -> Vec<PathBuf> {
     let mut paths = vec![loaded.file.clone(), loaded.data_dir()];
-    paths.extend(loaded.document.files().filter(|(key, _)| *key != SERVERS_FOLDER_KEY).map(|(_, path)| path.into()));
+    paths.extend(loaded.document.files().filter(|(key, _)| *key != UPSTREAM_CWD_KEY).map(|(_, path)| path.into()));
     paths.extend(BESIDE_THE_CONFIGURATION.map(|name| folder.join(name)).into_iter().filter(|path| path.exists()));
     paths.extend(variable_files(loaded, folder));
     paths.extend(database_files(config));

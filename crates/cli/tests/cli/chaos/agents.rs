@@ -17,7 +17,7 @@ const JOBS_PER_TURN: usize = MODEST + 2;
 const CALLS_AT_ONCE: usize = 24;
 const LOWEST_UNITS: u128 = 20_000;
 /// It only turns a hang into a failure.
-pub const PATIENCE: Duration = Duration::from_secs(600);
+pub const CALL_TIMEOUT: Duration = Duration::from_secs(600);
 
 pub struct Workload {
     pub jobs: usize,
@@ -34,7 +34,7 @@ pub struct Agents {
 }
 
 /// How a job went.
-pub struct Story {
+pub struct JobHistory {
     pub job: usize,
     /// The tool's text and the payment's receipt id, unless the budget refused it.
     pub result: Option<(String, String)>,
@@ -80,7 +80,7 @@ impl Agents {
         self.begun.subscribe().wait_for(|begun| *begun >= jobs).await.unwrap();
     }
 
-    pub async fn pursue(self: Arc<Self>, job: usize) -> Story {
+    pub async fn pursue(self: Arc<Self>, job: usize) -> JobHistory {
         let (started, mut setbacks) = (Instant::now(), Vec::new());
         loop {
             let line = self.lines.acquire().await.unwrap();
@@ -91,10 +91,10 @@ impl Agents {
                 Ok((result, None)) => {
                     let text = |value: &Value| value.as_str().unwrap_or_else(|| panic!("{result}")).to_owned();
                     let receipt = text(&result["_meta"]["bursar/payment"]["receiptId"]);
-                    return Story { job, result: Some((text(&result["content"][0]["text"]), receipt)), setbacks };
+                    return JobHistory { job, result: Some((text(&result["content"][0]["text"]), receipt)), setbacks };
                 }
                 Ok((_, Some("BUDGET_EXCEEDED"))) if agent_of(job) == GREEDY => {
-                    return Story { job, result: None, setbacks };
+                    return JobHistory { job, result: None, setbacks };
                 }
                 // A modest agent's budget can be held for a while by a payment that will expire unused.
                 Ok((_, Some(code @ ("OUTCOME_UNKNOWN" | "UNAVAILABLE" | "BUDGET_EXCEEDED")))) => code,
@@ -105,7 +105,7 @@ impl Agents {
                 Ok((result, Some(_))) => panic!("job {job} got {result} after {setbacks:?}"),
                 Err(_) => "no answer",
             };
-            assert!(started.elapsed() < PATIENCE, "job {job} still gets {answer:?}");
+            assert!(started.elapsed() < CALL_TIMEOUT, "job {job} still gets {answer:?}");
             setbacks.push(setback.to_owned());
             sleep(Duration::from_millis(200 << setbacks.len().min(4))).await;
         }
@@ -113,7 +113,7 @@ impl Agents {
 
     pub async fn call(&self, job: usize) -> reqwest::Result<Value> {
         let params = json!({ "name": "work", "arguments": { "job": job, "units": price_units(job) } });
-        let request = self.client.post(&self.gateway).bearer_auth(&self.tokens[agent_of(job)]).timeout(PATIENCE);
+        let request = self.client.post(&self.gateway).bearer_auth(&self.tokens[agent_of(job)]).timeout(CALL_TIMEOUT);
         let request = request.header("accept", "application/json, text/event-stream");
         let request = if has_key(job) { request.header("idempotency-key", job) } else { request };
         let body = json!({ "jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": params });

@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use tokio::task::block_in_place;
 use tokio::time::sleep;
 
-use super::agents::{Story, Workload, agent_of, price_units};
+use super::agents::{JobHistory, Workload, agent_of, price_units};
 use super::buyers::Purchase;
 use super::fleet::{FUNDS_UNITS, Fleet};
 use super::tool::Tool;
@@ -20,7 +20,7 @@ use crate::site::VENDOR;
 const LONGEST_WAIT_SECONDS: u32 = 180;
 const BLOCKS_PER_QUERY: u64 = 500;
 
-pub struct Books {
+pub struct FinalRecords {
     transfers: Vec<Entry>,
     payments: Vec<Value>,
     sales: Vec<Value>,
@@ -36,7 +36,7 @@ pub struct Books {
 /// The units, which name the job, and the transaction.
 type Entry = (u128, String);
 
-impl Books {
+impl FinalRecords {
     pub async fn at_rest(fleet: &Fleet) -> Self {
         let report = |args: &[&str]| block_in_place(|| fleet.site.rows(args));
         let open = [("payments", "held"), ("sales", "claimed"), ("sales", "settling"), ("sales", "unknown")];
@@ -78,7 +78,7 @@ impl Books {
         }
     }
 
-    pub fn assert_agreement(&self, stories: &[Story], tool: &Tool) {
+    pub fn assert_agreement(&self, stories: &[JobHistory], tool: &Tool) {
         // One transfer for each job that got its result, and no other.
         let served = stories.iter().filter(|story| story.result.is_some()).map(|story| price_units(story.job));
         let paid: Vec<_> = self.transfers.iter().map(|(units, _)| *units).collect();
@@ -97,7 +97,7 @@ impl Books {
         let receipts: BTreeMap<_, _> =
             settled(&self.payments).map(|row| (units(row), text(row, "receiptId"))).collect();
         let runs = tool.runs();
-        for Story { job, result, .. } in stories {
+        for JobHistory { job, result, .. } in stories {
             if let Some((run, receipt)) = result {
                 assert_eq!(runs[run.parse::<usize>().unwrap()], *job, "the result is another job's");
                 assert_eq!(receipt, receipts[&price_units(*job)], "job {job} was shown another payment");
@@ -126,8 +126,8 @@ impl Books {
         }
     }
 
-    /// The spending is the chain's, since [`Books::assert_agreement`] has matched it to the stories.
-    pub fn assert_budgets(&self, stories: &[Story], workload: &Workload) {
+    /// The spending is the chain's, since [`FinalRecords::assert_agreement`] has matched it to the stories.
+    pub fn assert_budgets(&self, stories: &[JobHistory], workload: &Workload) {
         assert!(stories.iter().any(|story| story.result.is_none()), "no budget was ever reached");
         let mut spent = BTreeMap::<String, u128>::new();
         for story in stories.iter().filter(|story| story.result.is_some()) {
@@ -141,7 +141,7 @@ impl Books {
     }
 }
 
-impl fmt::Display for Books {
+impl fmt::Display for FinalRecords {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         writeln!(f, "chain: {} transfers, {} units", self.transfers.len(), self.spent_units)?;
         writeln!(

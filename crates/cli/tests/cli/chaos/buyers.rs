@@ -10,7 +10,7 @@ use bursar_testkit::wallet::Wallet;
 use serde_json::{Value, json};
 use tokio::time::sleep;
 
-use super::agents::{PATIENCE, price_units};
+use super::agents::{CALL_TIMEOUT, price_units};
 use super::fleet::Fleet;
 use crate::site::{http, refusal};
 
@@ -50,7 +50,7 @@ impl Buyers {
                     "no answer".to_owned()
                 }
             };
-            assert!(started.elapsed() < PATIENCE, "job {job} still gets {setback} after {setbacks:?}");
+            assert!(started.elapsed() < CALL_TIMEOUT, "job {job} still gets {setback} after {setbacks:?}");
             setbacks.push(setback);
             sleep(Duration::from_millis(200 << setbacks.len().min(4))).await;
         }
@@ -71,8 +71,11 @@ impl Buyers {
 
     async fn call(&self, job: usize, meta: Value) -> reqwest::Result<Value> {
         let params = json!({ "name": "work", "arguments": { "job": job, "units": price_units(job) }, "_meta": meta });
-        let request =
-            self.client.post(&self.paywall).timeout(PATIENCE).header("accept", "application/json, text/event-stream");
+        let request = self
+            .client
+            .post(&self.paywall)
+            .timeout(CALL_TIMEOUT)
+            .header("accept", "application/json, text/event-stream");
         let body = json!({ "jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": params });
         let reply: Value = request.json(&body).send().await?.json().await?;
         assert!(reply["result"].is_object(), "job {job} got {reply}");

@@ -17,8 +17,8 @@ use rand::seq::SliceRandom;
 use tokio::task::block_in_place;
 use tokio::time::{sleep, timeout};
 
-use self::agents::{Agents, PATIENCE, Workload, has_key};
-use self::books::Books;
+use self::agents::{Agents, CALL_TIMEOUT, Workload, has_key};
+use self::books::FinalRecords;
 use self::buyers::Buyers;
 use self::fleet::{Fleet, ROLES};
 use self::tool::Tool;
@@ -68,7 +68,7 @@ async fn endure(instances: usize, postgres: Option<Postgres>) {
         if stall.is_none() && (matches!(ROLES[role], "authority" | "signer") || rand::random_ratio(1, 4)) {
             agents.have_begun(batch.start + nth).await;
         } else {
-            timeout(PATIENCE, tool.has_begun(runs + nth + BUYERS_PER_KILL * usize::from(stall.is_some())))
+            timeout(CALL_TIMEOUT, tool.has_begun(runs + nth + BUYERS_PER_KILL * usize::from(stall.is_some())))
                 .await
                 .expect("purchases go on");
         }
@@ -99,7 +99,7 @@ async fn endure(instances: usize, postgres: Option<Postgres>) {
     }
 
     // 3. The books are compared.
-    let books = Books::at_rest(&fleet).await;
+    let books = FinalRecords::at_rest(&fleet).await;
     books.assert_agreement(&stories, &tool);
     books.assert_buyers(&bought, &tool);
     books.assert_budgets(&stories, &workload);

@@ -12,7 +12,8 @@ use crate::site::{BURSAR, Port, Server, Site, http, refusal};
 
 const HEALTH: [&str; 2] = ["/healthz", "/readyz"];
 /// What a browser needs before anyone has signed in, and the page for a path that does not exist.
-const CONSOLE_DOOR: [&str; 6] = ["/sign-in", "/oidc/start", "/oidc/callback", "/console.css", "/icon.svg", "/{*other}"];
+const CONSOLE_PUBLIC_ROUTES: [&str; 6] =
+    ["/sign-in", "/oidc/start", "/oidc/callback", "/console.css", "/icon.svg", "/{*other}"];
 const METHODS: [Method; 7] =
     [Method::GET, Method::HEAD, Method::POST, Method::PUT, Method::PATCH, Method::DELETE, Method::OPTIONS];
 
@@ -31,7 +32,7 @@ async fn no_admin_authority_or_signer_route_opens_to_an_agent_and_no_admin_route
     for (port, known_route, public, strangers) in [
         (authority.number(), "/v1/authorize", &[][..], [&agent, &to_signer, &admin]),
         (signer.number(), "/v1/sign", &[], [&agent, &to_authority, &admin]),
-        (site.port("admin"), "/api/", &CONSOLE_DOOR, [&agent, &to_authority, &to_signer]),
+        (site.port("admin"), "/api/", &CONSOLE_PUBLIC_ROUTES, [&agent, &to_authority, &to_signer]),
     ] {
         let routes = routes_on(&server, port);
         assert!(routes.iter().any(|route| route.starts_with(known_route)), "{routes:?}");

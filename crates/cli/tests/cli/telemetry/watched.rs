@@ -21,7 +21,7 @@ use crate::site::{Port, Server, Site, VENDOR, call_by, http};
 
 pub const COLLECTOR_KEY: &str = "key-of-the-collector";
 
-pub struct Watched {
+pub struct ObservedSite {
     pub server: Server,
     pub site: Site,
     pub token: String,
@@ -40,7 +40,7 @@ pub struct Span {
     pub name: String,
 }
 
-impl Watched {
+impl ObservedSite {
     /// The target `vendor` is the paywall's MCP binding, and `metered` its HTTP binding.
     pub async fn start(log_filter: &str) -> Self {
         let (site, exports, sent) = (Site::new().await, Arc::default(), Arc::default());

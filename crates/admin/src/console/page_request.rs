@@ -1,0 +1,125 @@
+//! A signed-in request for a page. It reads the query and the reports, and renders the page inside the shared frame.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use axum::extract::FromRequestParts;
+use axum::response::{Html, Response};
+use bursar_books::reports::{Approvals, Freezes, GroupBy, Spending};
+use bursar_books::{Books, BooksError, Report, from_query};
+use http::request::Parts;
+use jiff::Timestamp;
+use minijinja::{Value, context};
+
+use super::chart::{Chart, Point, charts};
+use super::formatting::AssetTable;
+use super::time_range::TimeRange;
+use super::{ErrorPage, render, templates};
+use crate::access::Session;
+use crate::{Admin, Role};
+
+pub(crate) type Page = Result<Html<String>, ErrorPage>;
+
+pub(crate) struct PageRequest {
+    pub(super) admin: Admin,
+    pub(super) books: Arc<Books>,
+    pub(super) now: Timestamp,
+    session: Session,
+    query: BTreeMap<String, String>,
+}
+
+/// The rows on one page of a list.
+const PAGE_ROWS: u32 = 50;
+
+impl FromRequestParts<Admin> for PageRequest {
+    type Rejection = Response;
+
+    async fn from_request_parts(request: &mut Parts, admin: &Admin) -> Result<Self, Response> {
+        let (session, books) = (Session::from_request_parts(request, admin).await?, admin.books());
+        let query = url::form_urlencoded::parse(request.uri.query().unwrap_or_default().as_bytes());
+        let (query, now) = (query.into_owned().collect(), admin.host.clock.now());
+        Ok(Self { admin: admin.clone(), books, now, session, query })
+    }
+}
+
+impl PageRequest {
+    /// Whether there is an authority, and so payments, budgets and approvals.
+    pub(super) fn buys(&self) -> bool {
+        self.books.ledger.is_some()
+    }
+
+    /// Whether there is a paywall, and so sales.
+    pub(super) fn sells(&self) -> bool {
+        self.books.sales.is_some()
+    }
+
+    /// A parameter of the query. One that is missing is empty.
+    pub(super) fn param(&self, name: &str) -> &str {
+        self.query.get(name).map_or("", String::as_str)
+    }
+
+    pub(super) fn params<'a>(&'a self, names: &[&'a str]) -> BTreeMap<&'a str, &'a str> {
+        names.iter().map(|name| (*name, self.param(name))).collect()
+    }
+
+    pub(super) fn time_range(&self) -> Result<TimeRange, BooksError> {
+        TimeRange::named(self.param("period"), self.now)
+    }
+
+    pub(super) async fn read<R: Report>(&self, filter: R) -> Result<Vec<R::Row>, BooksError> {
+        filter.read(&self.books).await
+    }
+
+    /// The page of a list that the query's `before` asks for, and whether an older page follows.
+    pub(super) async fn list_page<R: Report>(
+        &self,
+        fields: &BTreeMap<&str, &str>,
+    ) -> Result<(Vec<R::Row>, bool), BooksError> {
+        let mut fields = fields.clone();
+        fields.insert("before", self.param("before"));
+        self.newest(parse_filter::<R>(fields)?, PAGE_ROWS).await
+    }
+
+    /// The newest `count` rows that match, and whether there are more.
+    pub(super) async fn newest<R: Report>(&self, filter: R, count: u32) -> Result<(Vec<R::Row>, bool), BooksError> {
+        let mut rows = self.read(filter.with_limit(Some(count + 1))).await?;
+        let has_more = rows.len() > count as usize;
+        rows.truncate(count as usize);
+        Ok((rows, has_more))
+    }
+
+    pub(super) async fn spending_charts(&self, by: GroupBy, range: TimeRange) -> Result<Vec<Chart>, BooksError> {
+        let filter = Spending { by: Some(by), step: Some(range.step()), period: range.period(), ..Spending::default() };
+        Ok(charts(&Vec::from_iter(self.read(filter).await?.into_iter().map(Point::from)), range))
+    }
+
+    /// Renders a page. `section` is its entry in the menu, and `content` is what its own template needs.
+    pub(super) async fn render(&self, template: &str, section: &str, content: Value) -> Page {
+        let (mut waiting, mut freezes) = (0, Vec::new());
+        if self.buys() {
+            waiting = self.read(Approvals { limit: Some(100), ..Approvals::default() }).await?.len();
+            freezes = self.read(Freezes {}).await?;
+        }
+        let operator = &self.session.operator;
+        let context = context! {
+            section, waiting, freezes, operator,
+            may_act => operator.role == Role::Approver,
+            form_token => self.session.form_token(),
+            buys => self.buys(),
+            sells => self.sells(),
+            assets => Value::from_object(AssetTable(self.books.assets.clone())),
+            now => self.now,
+            done => self.param("done"),
+            is_paged => !self.param("before").is_empty(),
+            ..content
+        };
+        Ok(render(template, context)?)
+    }
+}
+
+/// Reads a filter from text that came in a URL. Empty values are left out.
+pub(super) fn parse_filter<'a, R: Report>(
+    fields: impl IntoIterator<Item = (&'a str, &'a str)>,
+) -> Result<R, BooksError> {
+    from_query(&templates::query(fields))
+}

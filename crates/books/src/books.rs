@@ -1,0 +1,95 @@
+//! The databases and settings that reports read and controls write.
+
+use bursar_authority::Authority;
+use bursar_chain::Chains;
+use bursar_gate::Policy;
+use bursar_host::Clock;
+use bursar_money::{Address, Asset, Assets};
+use bursar_store::{Store, StoreError};
+use futures_util::stream::{self, BoxStream, StreamExt};
+
+use crate::{BooksError, Period};
+
+/// The records of the roles in one configuration. A report or a control that needs a part which is `None` fails, and
+/// names the missing section.
+pub struct Books {
+    /// The tokens that amounts can be shown in.
+    pub assets: Assets,
+    /// Where balances are read.
+    pub chains: Chains,
+    /// Gives the present time to reports and to the evidence of controls.
+    pub clock: Clock,
+    /// The authority's database.
+    pub ledger: Option<Store>,
+    /// The authority's spending policy.
+    pub policy: Option<Policy>,
+    /// The paywall's database.
+    pub sales: Option<Store>,
+    /// The signer's wallet, and the assets that it signs for.
+    pub payer: Option<(Address, Vec<Asset>)>,
+    /// The running authority, which signs exports of the evidence.
+    pub authority: Option<Authority>,
+}
+
+/// The parts of [`Books`] that a report or a control uses. A command opens only these, so that whoever runs it needs no
+/// access to the other databases or to a key.
+#[derive(Clone, Copy)]
+pub struct Needs {
+    /// [`Books::ledger`].
+    pub ledger: bool,
+    /// [`Books::policy`].
+    pub policy: bool,
+    /// [`Books::sales`].
+    pub sales: bool,
+    /// [`Books::payer`] and [`Books::chains`].
+    pub wallet: bool,
+}
+
+impl Needs {
+    pub(crate) const LEDGER: Self = Self { ledger: true, policy: false, sales: false, wallet: false };
+    pub(crate) const SALES: Self = Self { ledger: false, policy: false, sales: true, wallet: false };
+}
+
+impl Books {
+    /// With no role's records yet, and the system's clock.
+    pub fn new(assets: Assets) -> Self {
+        let (chains, clock) = (Chains::default(), Clock::system());
+        Self { assets, chains, clock, ledger: None, policy: None, sales: None, payer: None, authority: None }
+    }
+
+    /// The names of the policy's budgets.
+    pub fn budget_names(&self) -> Vec<String> {
+        self.policy.iter().flat_map(Policy::budgets).map(|budget| budget.name().to_owned()).collect()
+    }
+
+    /// The evidence as signed JSON Lines, in chunks.
+    pub async fn evidence(&self, period: Period) -> Result<BoxStream<'static, Result<String, BooksError>>, BooksError> {
+        let (since, until) = period.bounds();
+        let export = required(&self.authority, "authority")?.export(bursar_authority::Period { since, until }).await?;
+        Ok(stream::try_unfold(export, async |mut export| Ok(export.next().await?.map(|lines| (lines, export)))).boxed())
+    }
+
+    /// Checks that the databases answer.
+    pub async fn ping(&self) -> Result<(), StoreError> {
+        for store in self.ledger.iter().chain(&self.sales) {
+            store.ping().await?;
+        }
+        Ok(())
+    }
+
+    pub(crate) fn ledger(&self) -> Result<&Store, BooksError> {
+        required(&self.ledger, "authority")
+    }
+
+    pub(crate) fn policy(&self) -> Result<&Policy, BooksError> {
+        required(&self.policy, "authority")
+    }
+
+    pub(crate) fn sales(&self) -> Result<&Store, BooksError> {
+        required(&self.sales, "paywall")
+    }
+}
+
+fn required<'a, T>(part: &'a Option<T>, section: &str) -> Result<&'a T, BooksError> {
+    part.as_ref().ok_or_else(|| BooksError::missing_section(section))
+}

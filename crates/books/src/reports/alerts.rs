@@ -1,0 +1,43 @@
+//! The `alerts` report.
+
+use bursar_authority::report::{self as ledger, AlertFilter, AlertRow};
+use serde::{Deserialize, Serialize};
+
+use crate::{Books, BooksError, Paging, Report};
+
+/// Transfers out of the wallet that the ledger did not expect, newest first.
+#[derive(Clone, Default, clap::Args, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Alerts {
+    /// Only those that nobody has explained
+    #[arg(long)]
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub unexplained: bool,
+    /// Only those that someone has explained
+    #[arg(long, conflicts_with = "unexplained")]
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub explained: bool,
+    /// Only older than this alert: the last one of the page before
+    #[arg(long, value_name = "ID")]
+    pub before: Option<i64>,
+    /// The most to show [default: 100 in a table, all in JSON or CSV]
+    #[arg(long, value_name = "N")]
+    pub limit: Option<u32>,
+}
+
+impl Report for Alerts {
+    const NAME: &'static str = "alerts";
+    const PAGING: Paging<Self> = Paging::Pages {
+        page_rows: 500,
+        limit: |filter| &mut filter.limit,
+        start_after: |filter, last| filter.before = Some(last.id),
+        is_by_id: |_| false,
+    };
+    type Row = AlertRow;
+
+    async fn read(self, books: &Books) -> Result<Vec<AlertRow>, BooksError> {
+        let Self { unexplained, explained, before, limit } = self;
+        let is_explained = (explained != unexplained).then_some(explained);
+        Ok(ledger::alerts(books.ledger()?, AlertFilter { is_explained, before, limit }).await?)
+    }
+}

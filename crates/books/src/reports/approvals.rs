@@ -1,0 +1,48 @@
+//! The `approvals` report.
+
+use bursar_authority::report::{self as ledger, ApprovalFilter, ApprovalRow, ApprovalState};
+use serde::{Deserialize, Serialize};
+
+use crate::report::{check_page_size, parse_flag};
+use crate::{Books, BooksError, Paging, Report};
+
+/// Calls that need a person to approve them, newest first.
+#[derive(Clone, Default, clap::Args, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Approvals {
+    /// Also those that no longer wait
+    #[arg(long)]
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub all: bool,
+    /// Only in this state: pending, approved, denied, used or expired [default: pending]
+    #[arg(long, value_parser = parse_flag::<ApprovalState>)]
+    pub state: Option<ApprovalState>,
+    /// Only this request
+    #[arg(long)]
+    pub id: Option<String>,
+    /// Only older than this request: the last one of the page before
+    #[arg(long, value_name = "ID")]
+    pub before: Option<String>,
+    /// The most to show [default: 100 in a table, all in JSON or CSV]
+    #[arg(long, value_name = "N")]
+    pub limit: Option<u32>,
+}
+
+impl Report for Approvals {
+    const NAME: &'static str = "approvals";
+    const PAGING: Paging<Self> = Paging::Pages {
+        // Each row may hold 64 KiB of arguments.
+        page_rows: 40,
+        limit: |filter| &mut filter.limit,
+        start_after: |filter, last| filter.before = Some(last.id.clone()),
+        is_by_id: |filter| filter.id.is_some(),
+    };
+    type Row = ApprovalRow;
+
+    async fn read(self, books: &Books) -> Result<Vec<ApprovalRow>, BooksError> {
+        let Self { all, state, id, before, limit } = self;
+        check_page_size(limit)?;
+        let state = state.or((!all && id.is_none()).then_some(ApprovalState::Pending));
+        Ok(ledger::approvals(books.ledger()?, ApprovalFilter { id, state, before, limit }, books.clock.now()).await?)
+    }
+}

@@ -1,0 +1,92 @@
+//! The `payments` report.
+
+use bursar_authority::report::{self as ledger, PaymentFilter, PaymentRow, State};
+use bursar_chain::B256;
+use bursar_receipt::{Code, ReceiptId};
+use serde::{Deserialize, Serialize};
+
+use crate::report::{check_page_size, parse_flag};
+use crate::{Books, BooksError, Paging, Period, Report};
+
+/// The authority's decisions, denials included, newest first.
+#[derive(Clone, Default, clap::Args, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Payments {
+    /// Whatever this leads to: a receipt, approval, transaction, nonce or trace id, or an agent, target, tool or task
+    #[arg(long, value_name = "TEXT")]
+    pub search: Option<String>,
+    /// Only in this state: held, settled, released or denied
+    #[arg(long, value_parser = parse_flag::<State>)]
+    pub state: Option<State>,
+    /// Only this agent's, by the subject of its token
+    #[arg(long, value_name = "NAME")]
+    pub agent: Option<String>,
+    /// Only at this target
+    #[arg(long, value_name = "NAME", alias = "vendor")]
+    pub target: Option<String>,
+    /// Only for this tool
+    #[arg(long, value_name = "NAME")]
+    pub tool: Option<String>,
+    /// Only for this `Bursar-Task`
+    #[arg(long, value_name = "NAME")]
+    pub task: Option<String>,
+    /// Only in this trace
+    #[arg(long, value_name = "ID")]
+    pub trace: Option<String>,
+    /// Only with this nonce
+    #[arg(long, value_name = "HASH")]
+    pub nonce: Option<B256>,
+    /// Only denials with this code
+    #[arg(long, value_parser = parse_flag::<Code>)]
+    pub code: Option<Code>,
+    /// Only with this receipt
+    #[arg(long, value_name = "ID", value_parser = parse_flag::<ReceiptId>)]
+    pub receipt: Option<ReceiptId>,
+    /// Only settled by this transaction
+    #[arg(long, value_name = "HASH")]
+    pub transaction: Option<B256>,
+    /// Only in this period
+    #[command(flatten)]
+    #[serde(flatten)]
+    pub period: Period,
+    /// Only older than this receipt: the last one of the page before
+    #[arg(long, value_name = "ID", value_parser = parse_flag::<ReceiptId>)]
+    pub before: Option<ReceiptId>,
+    /// The most to show [default: 100 in a table, all in JSON or CSV]
+    #[arg(long, value_name = "N")]
+    pub limit: Option<u32>,
+}
+
+impl Report for Payments {
+    const NAME: &'static str = "payments";
+    const PAGING: Paging<Self> = Paging::Pages {
+        page_rows: 500,
+        limit: |filter| &mut filter.limit,
+        start_after: |filter, last| filter.before = Some(last.receipt_id),
+        is_by_id: |_| false,
+    };
+    type Row = PaymentRow;
+
+    async fn read(self, books: &Books) -> Result<Vec<PaymentRow>, BooksError> {
+        check_page_size(self.limit)?;
+        let (since, until) = self.period.bounds();
+        let filter = PaymentFilter {
+            search: self.search,
+            state: self.state,
+            agent: self.agent,
+            target: self.target,
+            tool: self.tool,
+            task: self.task,
+            code: self.code,
+            receipt: self.receipt,
+            transaction: self.transaction,
+            trace: self.trace,
+            nonce: self.nonce,
+            since,
+            until,
+            before: self.before,
+            limit: self.limit,
+        };
+        Ok(ledger::payments(books.ledger()?, filter).await?)
+    }
+}

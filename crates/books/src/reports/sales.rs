@@ -1,0 +1,67 @@
+//! The `sales` report.
+
+use bursar_chain::B256;
+use bursar_money::Address;
+use bursar_paywall::report::{self as sales, Sale};
+use serde::{Deserialize, Serialize};
+
+use crate::report::{check_page_size, parse_flag};
+use crate::{Books, BooksError, Needs, Paging, Period, Report};
+
+/// What the paywall sold, newest first.
+#[derive(Clone, Default, clap::Args, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Sales {
+    /// Only this sale, whatever the other filters say
+    #[arg(long)]
+    pub id: Option<i64>,
+    /// Only what may need you: unknown settlements, transfers that never arrived, and what was paid for and not served
+    #[arg(long)]
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub unresolved: bool,
+    /// Only in this state, such as settled, unknown, unserved, unpaid or failed
+    #[arg(long, value_parser = parse_flag::<sales::State>)]
+    pub state: Option<sales::State>,
+    /// Only from this payer
+    #[arg(long, value_name = "ADDRESS")]
+    pub payer: Option<Address>,
+    /// Only of this tool
+    #[arg(long, value_name = "NAME")]
+    pub tool: Option<String>,
+    /// Only settled by this transaction
+    #[arg(long, value_name = "HASH")]
+    pub transaction: Option<B256>,
+    /// Only in this period
+    #[command(flatten)]
+    #[serde(flatten)]
+    pub period: Period,
+    /// Only older than this sale: the last one of the page before
+    #[arg(long, value_name = "ID")]
+    pub before: Option<i64>,
+    /// The most to show [default: 100 in a table, all in JSON or CSV]
+    #[arg(long, value_name = "N")]
+    pub limit: Option<u32>,
+}
+
+impl Report for Sales {
+    const NAME: &'static str = "sales";
+    const NEEDS: Needs = Needs::SALES;
+    const PAGING: Paging<Self> = Paging::Pages {
+        page_rows: 500,
+        limit: |filter| &mut filter.limit,
+        start_after: |filter, last| filter.before = Some(last.id),
+        is_by_id: |filter| filter.id.is_some(),
+    };
+    type Row = Sale;
+
+    async fn read(self, books: &Books) -> Result<Vec<Sale>, BooksError> {
+        let Self { id, unresolved, state, payer, tool, transaction, period, before, limit } = self;
+        check_page_size(limit)?;
+        if let Some(id) = id {
+            return Ok(Vec::from_iter(sales::sale(books.sales()?, id).await?));
+        }
+        let (since, until) = period.bounds();
+        let filter = sales::Filter { unresolved, state, payer, tool, transaction, since, until, before, limit };
+        Ok(sales::sales(books.sales()?, &filter).await?)
+    }
+}

@@ -1,0 +1,157 @@
+//! The commands that apply a control: approving, freezing, explaining a withdrawal and recording a refund.
+
+use std::path::Path;
+
+use bursar_books::controls::{Approve, Deny, Explain, FreezeRequest, Refund, Verdict};
+use bursar_books::reports::Scope;
+use bursar_chain::B256;
+
+use super::feedback::Feedback;
+use super::output::{Format, FormatArgs, Output};
+use super::source::{RemoteArgs, Source};
+use crate::terminal::{escape_line, say};
+
+#[derive(clap::Subcommand)]
+pub(crate) enum ApprovalAction {
+    /// Lets that one call through, once
+    Approve(VerdictArgs),
+    /// Turns it down, or withdraws an approval that has not been used
+    Deny(VerdictArgs),
+}
+
+#[derive(clap::Args)]
+pub(crate) struct VerdictArgs {
+    /// The request, as `bursar approvals` lists it
+    id: String,
+    /// Why, for the evidence
+    #[arg(long, value_name = "TEXT", alias = "reason")]
+    note: Option<String>,
+    #[command(flatten)]
+    actor: ActorArgs,
+}
+
+#[derive(clap::Subcommand)]
+pub(crate) enum AlertAction {
+    /// Says what a withdrawal was for. Doing it again corrects the explanation
+    Explain {
+        /// The transaction's hash, as `bursar alerts` lists it
+        transaction: B256,
+        /// What the money was for
+        #[arg(long, value_name = "TEXT", alias = "reason")]
+        note: String,
+        #[command(flatten)]
+        actor: ActorArgs,
+    },
+}
+
+#[derive(clap::Subcommand)]
+pub(crate) enum SaleAction {
+    /// Records that you sent a sale's money back. It moves none
+    Refund {
+        /// The sale, as `bursar sales` lists it
+        id: i64,
+        /// The transaction that sent the money back
+        #[arg(long, value_name = "HASH")]
+        transaction: Option<B256>,
+        /// Why, for the evidence
+        #[arg(long, value_name = "TEXT", alias = "reason")]
+        note: Option<String>,
+        #[command(flatten)]
+        actor: ActorArgs,
+    },
+}
+
+#[derive(clap::Args)]
+#[command(group = clap::ArgGroup::new("scope").required(true))]
+pub(crate) struct FreezeArgs {
+    /// One agent, by the subject of its token or as ISSUER#SUBJECT
+    #[arg(long, value_name = "NAME", group = "scope")]
+    agent: Option<String>,
+    /// One vendor, by its target's name or its payee's address
+    #[arg(long, value_name = "NAME", group = "scope", alias = "target")]
+    vendor: Option<String>,
+    /// All spending
+    #[arg(long, group = "scope")]
+    all: bool,
+    /// Why, for the evidence
+    #[arg(long, value_name = "TEXT", alias = "reason")]
+    note: Option<String>,
+    #[command(flatten)]
+    actor: ActorArgs,
+}
+
+#[derive(clap::Args)]
+pub(crate) struct ActorArgs {
+    /// Who you are, for the evidence. With --url, the token says that [default: $USER]
+    #[arg(long = "as", value_name = "NAME", conflicts_with = "url")]
+    name: Option<String>,
+}
+
+/// What every control's command is given besides its own arguments.
+pub(super) struct Invocation<'a> {
+    pub(super) file: &'a Path,
+    pub(super) format: FormatArgs,
+    pub(super) remote: RemoteArgs,
+}
+
+impl ApprovalAction {
+    pub(super) async fn run(self, invocation: Invocation<'_>) -> anyhow::Result<()> {
+        match self {
+            Self::Approve(VerdictArgs { id, note, actor }) => {
+                invocation.apply(Approve(Verdict { id, note }), actor).await
+            }
+            Self::Deny(VerdictArgs { id, note, actor }) => invocation.apply(Deny(Verdict { id, note }), actor).await,
+        }
+    }
+}
+
+impl AlertAction {
+    pub(super) async fn run(self, invocation: Invocation<'_>) -> anyhow::Result<()> {
+        let Self::Explain { transaction, note, actor } = self;
+        invocation.apply(Explain { transaction: transaction.to_string(), note }, actor).await
+    }
+}
+
+impl SaleAction {
+    pub(super) async fn run(self, invocation: Invocation<'_>) -> anyhow::Result<()> {
+        let Self::Refund { id, transaction, note, actor } = self;
+        invocation.apply(Refund { id, note, transaction: transaction.map(|hash| hash.to_string()) }, actor).await
+    }
+}
+
+impl FreezeArgs {
+    /// `control` is `Freeze` or `Unfreeze`.
+    pub(super) async fn run<C: Feedback>(
+        self,
+        control: fn(FreezeRequest) -> C,
+        invocation: Invocation<'_>,
+    ) -> anyhow::Result<()> {
+        let scope = match (&self.agent, self.all) {
+            (Some(_), _) => Scope::Agent,
+            (None, true) => Scope::All,
+            (None, false) => Scope::Vendor,
+        };
+        let request = FreezeRequest { scope, name: self.agent.or(self.vendor), note: self.note };
+        invocation.apply(control(request), self.actor).await
+    }
+}
+
+impl Invocation<'_> {
+    async fn apply<C: Feedback>(self, control: C, actor: ActorArgs) -> anyhow::Result<()> {
+        let source = Source::for_control::<C>(self.file, self.remote).await?;
+        let changed = source.apply(control.clone(), actor.name).await?;
+        match self.format.format() {
+            Format::Table => changed.iter().for_each(|row| say!("{}", escape_line(&C::confirmation(row)))),
+            format => {
+                let mut output = Output::<C::Report>::new(format);
+                output.write(changed);
+                output.finish();
+            }
+        }
+        // The control has been applied, so the command succeeds even if the check for a warning fails.
+        if let Ok(Some(warning)) = control.warning(&source).await {
+            eprintln!("{}", escape_line(&warning));
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,176 @@
+//! How each report's rows look in a table.
+
+use bursar_books::Report;
+use bursar_books::reports::{
+    Alerts, ApprovalRow, Approvals, Budgets, Freezes, Payments, Refusals, Revenue, Sales, Spending, Statement,
+    Statements, Wallets,
+};
+
+use super::cells::{sum, text, time, tokens};
+use super::statement;
+use crate::terminal::{escape_line, table};
+
+pub(crate) trait Layout: Report {
+    /// What to say when there are no rows.
+    const EMPTY: &'static str;
+    const COLUMNS: &'static [Column<Self>];
+
+    fn render(rows: &[Self::Row]) -> String {
+        let headings: Vec<_> = Self::COLUMNS.iter().map(|(heading, _)| *heading).collect();
+        table(&headings, rows.iter().map(|row| Self::COLUMNS.iter().map(|(_, cell)| cell(row)).collect()))
+    }
+
+    /// A note about the filter, which follows the rows in every format.
+    fn footnote(&self) -> Option<&'static str> {
+        None
+    }
+}
+
+/// A heading, and how to make a row's cell.
+type Column<R> = (&'static str, fn(&<R as Report>::Row) -> String);
+
+const DEFAULT_PERIOD: &str = "This covers 30 days, from midnight UTC; --since sets another start.";
+
+impl Layout for Budgets {
+    const EMPTY: &'static str = "No budgets.";
+    const COLUMNS: &'static [Column<Self>] = &[
+        ("BUDGET", |row| text(&row.budget)),
+        ("FOR", |row| text(&row.key)),
+        ("WINDOW", |row| text(&row.window)),
+        ("LIMIT", |row| sum(&row.limit, row.currency)),
+        ("SETTLED", |row| sum(&row.settled, row.currency)),
+        ("HELD", |row| sum(&row.held, row.currency)),
+        ("LEFT", |row| sum(&row.left, row.currency)),
+    ];
+}
+
+impl Layout for Payments {
+    const EMPTY: &'static str = "No payments.";
+    const COLUMNS: &'static [Column<Self>] = &[
+        ("TIME (UTC)", |row| time(row.time)),
+        ("AGENT", |row| text(&row.agent)),
+        ("TARGET", |row| text(&row.target)),
+        ("TOOL", |row| text(&row.tool)),
+        ("AMOUNT", |row| tokens(Some(&row.amount), row.network, Some(row.asset))),
+        ("STATE", |row| if row.code.is_none() { text(&row.state) } else { text(&row.code) }),
+        ("RECEIPT", |row| text(&row.receipt_id)),
+    ];
+}
+
+impl Layout for Sales {
+    const EMPTY: &'static str = "No sales.";
+    const COLUMNS: &'static [Column<Self>] = &[
+        ("ID", |row| text(&row.id)),
+        ("TIME (UTC)", |row| time(row.at)),
+        ("TOOL", |row| text(&row.tool)),
+        ("AMOUNT", |row| tokens(Some(&row.amount), row.network, Some(row.asset))),
+        ("STATE", |row| if row.refund.is_none() { text(&row.state) } else { "refunded".into() }),
+        ("DELIVERED", |row| if row.delivered { "yes" } else { "no" }.into()),
+        ("PAYER", |row| text(&row.payer)),
+    ];
+}
+
+impl Layout for Wallets {
+    const EMPTY: &'static str = "No wallet has paid through this authority yet.";
+    const COLUMNS: &'static [Column<Self>] = &[
+        ("ADDRESS", |row| text(&row.address)),
+        ("NETWORK", |row| text(&row.network)),
+        ("BALANCE", |row| tokens(row.balance.as_deref(), row.network, row.asset.parse().ok())),
+        ("HELD", |row| tokens(row.held.as_deref(), row.network, row.asset.parse().ok())),
+        ("SPENDABLE", |row| tokens(row.spendable.as_deref(), row.network, row.asset.parse().ok())),
+        ("", |row| row.note.clone().unwrap_or_default()),
+    ];
+}
+
+impl Layout for Alerts {
+    const EMPTY: &'static str = "No alerts.";
+    const COLUMNS: &'static [Column<Self>] = &[
+        ("TIME (UTC)", |row| time(row.time)),
+        ("KIND", |row| text(&row.kind)),
+        ("AMOUNT", |row| tokens(row.amount.as_deref(), row.network, Some(row.asset))),
+        ("TO", |row| text(&row.pay_to)),
+        ("TRANSACTION", |row| text(&row.transaction)),
+        ("EXPLANATION", |row| text(&row.explanation)),
+    ];
+}
+
+impl Layout for Approvals {
+    const EMPTY: &'static str = "No such requests for approval.";
+    const COLUMNS: &'static [Column<Self>] = &[
+        ("ID", |row| text(&row.id)),
+        ("STATE", |row| text(&row.state)),
+        ("UNTIL (UTC)", |row| time(row.expires_at)),
+        ("AGENT", |row| text(&row.agent)),
+        ("TARGET", |row| text(&row.target)),
+        ("TOOL", |row| text(&row.tool)),
+        ("PRICE", |row| tokens(Some(&row.amount), row.network, Some(row.asset))),
+        ("BY", |row| text(&row.decided_by)),
+        ("ARGUMENTS", arguments),
+    ];
+}
+
+impl Layout for Freezes {
+    const EMPTY: &'static str = "Nothing is frozen.";
+    const COLUMNS: &'static [Column<Self>] = &[
+        ("SCOPE", |row| text(&row.scope)),
+        ("NAME", |row| text(&row.name)),
+        ("SINCE (UTC)", |row| time(row.time)),
+        ("BY", |row| text(&row.by)),
+        ("REASON", |row| text(&row.reason)),
+    ];
+}
+
+impl Layout for Spending {
+    const EMPTY: &'static str = "Nothing was spent in this period.";
+    const COLUMNS: &'static [Column<Self>] = &[
+        ("FROM (UTC)", |row| time(row.start)),
+        ("FOR", |row| text(&row.key)),
+        ("PAYMENTS", |row| text(&row.count)),
+        ("SETTLED", |row| sum(&row.settled, row.currency)),
+        ("HELD", |row| sum(&row.held, row.currency)),
+    ];
+
+    fn footnote(&self) -> Option<&'static str> {
+        self.period.since.is_none().then_some(DEFAULT_PERIOD)
+    }
+}
+
+impl Layout for Revenue {
+    const EMPTY: &'static str = "Nothing was sold in this period.";
+    const COLUMNS: &'static [Column<Self>] = &[
+        ("FROM (UTC)", |row| time(row.start)),
+        ("TOOL", |row| text(&row.tool)),
+        ("SALES", |row| text(&row.count)),
+        ("PAID", |row| sum(&row.paid, row.currency)),
+        ("REFUNDED", |row| sum(&row.refunded, row.currency)),
+    ];
+
+    fn footnote(&self) -> Option<&'static str> {
+        self.period.since.is_none().then_some(DEFAULT_PERIOD)
+    }
+}
+
+impl Layout for Refusals {
+    const EMPTY: &'static str = "No purchase was refused in this period.";
+    const COLUMNS: &'static [Column<Self>] =
+        &[("CODE", |row| text(&row.code)), ("REFUSED BY", |row| text(&row.role)), ("COUNT", |row| text(&row.count))];
+}
+
+impl Layout for Statements {
+    const EMPTY: &'static str = "No wallet was watched in that month.";
+    const COLUMNS: &'static [Column<Self>] = &[];
+
+    /// A statement has several parts, so it is not one table.
+    fn render(statements: &[Statement]) -> String {
+        statements.iter().map(statement::render).collect::<Vec<_>>().join("\n\n\n")
+    }
+}
+
+/// Long arguments are cut, because one long value would pad every row to its width.
+fn arguments(row: &ApprovalRow) -> String {
+    let whole = escape_line(&text(&row.arguments));
+    match whole.char_indices().nth(200) {
+        Some((end, _)) => format!("{}… (cut; --json shows more)", &whole[..end]),
+        None => whole,
+    }
+}

@@ -1,0 +1,130 @@
+//! The commands that read a report or apply a control, on the local databases or through an admin listener.
+
+mod cells;
+mod controls;
+mod feedback;
+mod layout;
+mod output;
+pub(crate) mod source;
+mod statement;
+
+use std::path::Path;
+
+use bursar_books::controls::{Freeze, Unfreeze};
+use bursar_books::{Pager, Paging, reports};
+use controls::{AlertAction, ApprovalAction, FreezeArgs, Invocation, SaleAction};
+use layout::Layout;
+use output::{Format, FormatArgs, Output};
+use source::{RemoteArgs, Source};
+
+#[derive(clap::Subcommand)]
+pub(crate) enum Command {
+    /// The payer's address, and per network its balance and what is still spendable
+    Wallet(Args<reports::Wallets>),
+    /// What each budget has settled, holds and has left
+    Budgets(Args<reports::Budgets>),
+    /// What agents bought, and what they were denied
+    Payments(Args<reports::Payments>),
+    /// What was spent over time, by agent, vendor or tool. Without --since, in the last 30 days
+    Spending(Args<reports::Spending>),
+    /// How many purchases were refused, by code and role
+    Refusals(Args<reports::Refusals>),
+    /// A month of the wallet, from its opening balance to its closing one
+    Statement(Args<reports::Statements>),
+    /// Calls that wait for a person; approves or denies one
+    Approvals(ArgsWithAction<reports::Approvals, ApprovalAction>),
+    /// Stops one agent, one vendor or all spending, at once and on every instance
+    Freeze(Args<FreezeArgs>),
+    /// Lifts a freeze
+    Unfreeze(Args<FreezeArgs>),
+    /// The freezes in force
+    Freezes(Args<reports::Freezes>),
+    /// Transfers out of the wallet that have no receipt; explains one
+    Alerts(ArgsWithAction<reports::Alerts, AlertAction>),
+    /// What the paywall sold; marks a sale as refunded
+    Sales(ArgsWithAction<reports::Sales, SaleAction>),
+    /// What the paywall took over time, by tool. Without --since, in the last 30 days
+    Revenue(Args<reports::Revenue>),
+}
+
+#[derive(clap::Args)]
+pub(crate) struct Args<Own: clap::Args> {
+    #[command(flatten)]
+    own: Own,
+    #[command(flatten)]
+    format: FormatArgs,
+    #[command(flatten)]
+    remote: RemoteArgs,
+}
+
+/// A report whose subcommands act on its rows.
+#[derive(clap::Args)]
+#[command(disable_help_subcommand = true)]
+pub(crate) struct ArgsWithAction<Filter: clap::Args, Action: clap::Subcommand> {
+    #[command(flatten)]
+    args: Args<Filter>,
+    #[command(subcommand)]
+    action: Option<Action>,
+}
+
+pub(crate) async fn run(file: &Path, command: Command) -> anyhow::Result<()> {
+    match command {
+        Command::Wallet(args) => args.print(file).await,
+        Command::Budgets(args) => args.print(file).await,
+        Command::Payments(args) => args.print(file).await,
+        Command::Spending(args) => args.print(file).await,
+        Command::Refusals(args) => args.print(file).await,
+        Command::Statement(args) => args.print(file).await,
+        Command::Freezes(args) => args.print(file).await,
+        Command::Revenue(args) => args.print(file).await,
+        Command::Freeze(Args { own, format, remote }) => own.run(Freeze, Invocation { file, format, remote }).await,
+        Command::Unfreeze(Args { own, format, remote }) => own.run(Unfreeze, Invocation { file, format, remote }).await,
+        Command::Approvals(ArgsWithAction { args, action }) => match action {
+            Some(action) => action.run(args.invocation(file)).await,
+            None => args.print(file).await,
+        },
+        Command::Alerts(ArgsWithAction { args, action }) => match action {
+            Some(action) => action.run(args.invocation(file)).await,
+            None => args.print(file).await,
+        },
+        Command::Sales(ArgsWithAction { args, action }) => match action {
+            Some(action) => action.run(args.invocation(file)).await,
+            None => args.print(file).await,
+        },
+    }
+}
+
+/// How many of the newest rows a table of payments, sales, approvals or alerts shows, unless `--limit` is given.
+const TABLE_ROWS: u32 = 100;
+
+impl<R: clap::Args + Layout> Args<R> {
+    async fn print(self, file: &Path) -> anyhow::Result<()> {
+        let (source, format) = (Source::for_report::<R>(file, self.remote).await?, self.format.format());
+        let has_pages = matches!(R::PAGING, Paging::Pages { .. });
+        let limit = self.own.limit().or((format == Format::Table && has_pages).then_some(TABLE_ROWS));
+        let footnote = self.own.footnote();
+
+        let (mut pager, mut output) = (Pager::new(self.own, limit), Output::<R>::new(format));
+        while let Some(filter) = pager.next_filter() {
+            output.write(pager.advance(source.read(filter).await?));
+        }
+        output.finish();
+
+        // Notes go to standard error, so that JSON and CSV stay well formed.
+        match limit.filter(|_| pager.is_truncated()) {
+            Some(limit) if has_pages => {
+                eprintln!("These are the newest {limit}, and there are more; a higher --limit shows them.");
+            }
+            Some(limit) => eprintln!("A budget has more keys than the first {limit}; without --limit, all are shown."),
+            None => {}
+        }
+        if let Some(footnote) = footnote {
+            eprintln!("{footnote}");
+        }
+        Ok(())
+    }
+
+    fn invocation(self, file: &Path) -> Invocation<'_> {
+        Invocation { file, format: self.format, remote: self.remote }
+    }
+}

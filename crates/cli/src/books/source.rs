@@ -1,0 +1,120 @@
+//! Where a command finds the books: in the local databases, or at an admin listener.
+
+use std::path::Path;
+
+use bursar_admin::User;
+use bursar_books::{AdminClient, Books, BooksError, Control, Needs, Report};
+use bursar_config::HttpUrl;
+use bursar_gate::Policy;
+use bursar_host::Client;
+use bursar_store::Store;
+
+use crate::config::Loaded;
+use crate::databases::Databases;
+use crate::failure::mistake;
+use crate::local_user::local_person;
+
+#[derive(clap::Args)]
+pub(crate) struct RemoteArgs {
+    /// Ask this admin listener, and not the local database
+    #[arg(long, global = true)]
+    url: Option<HttpUrl>,
+    /// The token of one of its `admin.users`
+    #[arg(long, global = true, env = "BURSAR_ADMIN_TOKEN", hide_env_values = true)]
+    token: Option<String>,
+}
+
+pub(crate) enum Source {
+    /// With the configuration's `admin.users`.
+    Local(Box<Books>, Vec<User>),
+    Remote(Box<AdminClient>),
+}
+
+#[derive(Clone, Copy)]
+enum Access {
+    Read,
+    Write,
+}
+
+impl Source {
+    /// Opens only what the report reads, and opens it read-only.
+    pub(crate) async fn for_report<R: Report>(file: &Path, remote: RemoteArgs) -> anyhow::Result<Self> {
+        Self::open(file, remote, R::NEEDS, Access::Read).await
+    }
+
+    /// Opens what the control writes. It needs no key and no running server.
+    pub(crate) async fn for_control<C: Control>(file: &Path, remote: RemoteArgs) -> anyhow::Result<Self> {
+        Self::open(file, remote, C::NEEDS, Access::Write).await
+    }
+
+    pub(crate) async fn read<R: Report>(&self, filter: R) -> anyhow::Result<Vec<R::Row>> {
+        let rows = match self {
+            Self::Local(books, _) => filter.read(books).await,
+            Self::Remote(client) => client.read(&filter).await,
+        };
+        // For a report, `NotFound` means that the configuration lacks the role.
+        rows.map_err(|error| match error {
+            BooksError::Invalid(_) | BooksError::NotFound(_) => mistake(error),
+            _ => error.into(),
+        })
+    }
+
+    /// `name` says who acts locally. An admin listener knows that from the token.
+    pub(crate) async fn apply<C: Control>(
+        &self,
+        control: C,
+        name: Option<String>,
+    ) -> anyhow::Result<Vec<<C::Report as Report>::Row>> {
+        let rows = match self {
+            Self::Local(books, users) => control.apply(books, &local_person(name, users)).await,
+            Self::Remote(client) => client.apply(&control).await,
+        };
+        rows.map_err(|error| if matches!(error, BooksError::Invalid(_)) { mistake(error) } else { error.into() })
+    }
+
+    async fn open(file: &Path, remote: RemoteArgs, needs: Needs, access: Access) -> anyhow::Result<Self> {
+        if let Some(client) = remote.client() {
+            return Ok(Self::Remote(Box::new(client)));
+        }
+        let loaded = Loaded::read(file)?;
+        let (mut books, config, databases) = (settings(&loaded, needs)?, loaded.checked()?, Databases::of(&loaded)?);
+        let open = async |schema| match access {
+            Access::Read => Store::open_read_only(&databases.location, schema).await,
+            Access::Write => Store::open(&databases.location, schema).await,
+        };
+        if needs.sales && config.paywall.is_some() {
+            books.sales = Some(open(&bursar_paywall::SCHEMA).await?);
+        }
+        if needs.ledger && config.authority.is_some() {
+            books.ledger = Some(open(&bursar_authority::SCHEMA).await?);
+        }
+        Ok(Self::Local(Box::new(books), config.admin.iter().flat_map(|admin| admin.users.clone()).collect()))
+    }
+}
+
+impl RemoteArgs {
+    /// `None` without `--url`.
+    pub(crate) fn client(self) -> Option<AdminClient> {
+        let token = self.token.map(|token| token.trim().into());
+        Some(AdminClient::new(self.url?, token, Client::system()))
+    }
+}
+
+/// The books with the parts of the configuration that are needed, and no database yet.
+fn settings(loaded: &Loaded, needs: Needs) -> anyhow::Result<Books> {
+    loaded.resolve(|config, problems| {
+        let mut books = Books::new(config.asset_table(problems));
+        if let Some(authority) = config.authority.as_ref().filter(|_| needs.policy) {
+            let yaml = problems.check("authority.policy", authority.policy.read())?;
+            let policy = Policy::parse(&authority.policy, &yaml, &books.assets);
+            books.policy = problems.check("authority.policy", policy.map_err(|mistakes| mistakes.join("\n")));
+        }
+        if needs.wallet {
+            books.chains = problems.within("networks", |problems| config.networks.resolve(problems));
+            let signer = config.signer.as_ref();
+            let signer = problems.within("signer", |problems| signer?.resolve(&books.assets, problems));
+            books.payer = signer.map(|signer| (signer.payer(), signer.assets().cloned().collect()));
+        }
+        Some(books)
+    })
+}
