@@ -13,7 +13,6 @@ mod period;
 mod remote;
 mod report;
 pub mod reports;
-mod row;
 mod sheet;
 
 pub use books::{Books, Needs};
@@ -24,5 +23,4 @@ pub use pager::{Pager, Remainder};
 pub use period::{Moment, Period, Step};
 pub use remote::AdminClient;
 pub use report::{Paging, Report, from_query, to_query};
-pub use row::Row;
 pub use sheet::Sheet;

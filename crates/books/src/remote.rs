@@ -8,11 +8,10 @@ use bursar_host::{CallError, Client, body};
 use bytes::Bytes;
 use http::header::AUTHORIZATION;
 use http::{Request, StatusCode};
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 use serde_json::Value;
 
-use crate::row::decode_all;
-use crate::{BooksError, Control, Period, Report, Row, to_query};
+use crate::{BooksError, Control, Period, Report, to_query};
 
 /// A client of an admin listener.
 pub struct AdminClient {
@@ -20,11 +19,6 @@ pub struct AdminClient {
     token: Option<SecretString>,
     client: Client,
 }
-
-/// The body of an answer.
-#[derive(Deserialize)]
-#[serde(transparent, bound = "")]
-struct Rows<R: Row>(#[serde(deserialize_with = "decode_all")] Vec<R>);
 
 /// A report that has no pages comes whole, and a budget may have millions of keys.
 const MAX_REPORT_BYTES: usize = 1 << 30;
@@ -45,14 +39,14 @@ impl AdminClient {
             |cause: String| BooksError::Unavailable(format!("cannot read the answer of {}: {cause}", self.url.site()));
         let json = body::read_within(answer, MAX_REPORT_BYTES, Self::TIMEOUT).await;
         let rows = serde_json::from_slice(&json.map_err(|error| unreadable(error.to_string()))?);
-        rows.map(|Rows(rows)| rows).map_err(|error| unreadable(format!("{error}; is it an admin listener?")))
+        rows.map_err(|error| unreadable(format!("{error}; is it an admin listener?")))
     }
 
     /// Runs [`Control::apply`] at the listener, as the token's user.
     pub async fn apply<C: Control>(&self, control: &C) -> Result<Vec<<C::Report as Report>::Row>, BooksError> {
         let url = self.url.with_path(&format!("api/{}", C::NAME));
         let answer = self.client.post_json(url.as_str(), self.token.as_ref(), control, Self::TIMEOUT).await;
-        answer.map(|Rows(rows)| rows).map_err(|error| match error {
+        answer.map_err(|error| match error {
             error if error.may_have_been_sent() && !matches!(error, CallError::Status(..)) => {
                 BooksError::Unavailable(format!("{}; it may have been done all the same", self.explain(error)))
             }

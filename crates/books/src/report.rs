@@ -3,7 +3,7 @@
 use serde::Serialize;
 use serde::de::{DeserializeOwned, IntoDeserializer, value};
 
-use crate::{Books, BooksError, Needs, Row, Sheet};
+use crate::{Books, BooksError, Needs, Sheet};
 
 /// A report's filter. The same struct is the command's flags and the query of `GET /api/NAME`.
 pub trait Report: Clone + Serialize + DeserializeOwned + Send + Sync + 'static {
@@ -13,15 +13,17 @@ pub trait Report: Clone + Serialize + DeserializeOwned + Send + Sync + 'static {
     const NEEDS: Needs = Needs::LEDGER;
     /// What its `limit` means.
     const PAGING: Paging<Self> = Paging::Whole;
+    /// The fields that some rows leave out of their JSON. A CSV file has a column for each.
+    const OPTIONAL_FIELDS: &'static [&'static str] = &[];
     /// One of its rows.
-    type Row: Row;
+    type Row: Clone + Serialize + DeserializeOwned + Send + Sync + 'static;
 
     /// The rows that match. For a report with pages, that is one page: [`Pager`](crate::Pager) reads them all.
     fn read(self, books: &Books) -> impl Future<Output = Result<Vec<Self::Row>, BooksError>> + Send;
 
     /// Adds a row to a CSV file.
     fn write_csv(row: &Self::Row, sheet: &mut Sheet) {
-        sheet.push(row);
+        sheet.push_with_optional(row, Self::OPTIONAL_FIELDS);
     }
 
     /// The filter's `limit`, if it has one.

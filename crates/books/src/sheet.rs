@@ -13,7 +13,16 @@ pub struct Sheet {
 impl Sheet {
     /// Adds a struct as one record. A nested field becomes JSON text.
     pub fn push(&mut self, record: &impl Serialize) {
-        let Value::Object(fields) = json!(record) else { unreachable!("a record is a struct") };
+        self.push_with_optional(record, &[]);
+    }
+
+    /// The same for a struct that leaves the `optional` fields out of some records. They become the last columns.
+    pub fn push_with_optional(&mut self, record: &impl Serialize, optional: &[&str]) {
+        let Value::Object(mut fields) = json!(record) else { unreachable!("a record is a struct") };
+        for name in optional {
+            let value = fields.shift_remove(*name).unwrap_or_default();
+            fields.insert((*name).to_owned(), value);
+        }
         if !std::mem::replace(&mut self.has_headings, true) {
             self.pending.push(fields.keys().cloned().collect());
         }

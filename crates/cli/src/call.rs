@@ -107,7 +107,8 @@ fn describe_payment(payment: &Value, has_failed: bool) -> String {
     let headline = if has_failed {
         format!("Sent a payment of {amount} units to {payee}; `bursar payments` shows whether it is taken")
     } else {
-        format!("Paid {amount} units to {payee}")
+        let maximum = payment["maxAmount"].as_str().map(|units| format!(", of at most {}", escape_line(units)));
+        format!("Paid {amount} units to {payee}{}", maximum.unwrap_or_default())
     };
     format!("{headline}\n  receipt      {receipt}\n  transaction  {transaction}")
 }
@@ -120,7 +121,8 @@ fn price(terms: &Terms) -> String {
 pub(crate) fn show_price(offer: &Offer) -> String {
     let known = Assets::built_in().find(offer.network, offer.asset).map(|asset| asset.show(offer.amount_units));
     format!(
-        "{} on {}",
+        "{}{} on {}",
+        if offer.instrument.is_metered() { "up to " } else { "" },
         known.unwrap_or_else(|| format!("{} units of {}", offer.amount_units, offer.asset)),
         offer.network
     )

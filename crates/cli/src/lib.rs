@@ -112,6 +112,7 @@ async fn run(file: &Path, command: Command) -> anyhow::Result<()> {
 
 async fn migrate(file: &Path) -> anyhow::Result<()> {
     let databases = Databases::of(&Loaded::read(file)?)?;
+    log::start_log("bursar_store=info", log::LogFormat::Text)?;
     databases.migrate().await?;
     for schema in databases.schemas() {
         say!("The {}'s database in {} is at version {}.", schema.name, databases.location, schema.migrations.len());

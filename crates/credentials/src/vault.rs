@@ -11,7 +11,8 @@ use crate::record::SignInRecord;
 use crate::{Error, Key, Target};
 
 /// The table of sign-ins.
-pub const SCHEMA: Schema = Schema { name: "credentials", migrations: &[include_str!("../migrations/1.sql")] };
+pub const SCHEMA: Schema =
+    Schema { name: "credentials", migrations: &[include_str!("../migrations/1.sql")], conversions: &[] };
 
 /// The sign-ins of every gateway that shares a database and a key. Clones share their connections.
 #[derive(Clone)]

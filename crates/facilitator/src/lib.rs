@@ -39,7 +39,7 @@ use crate::tender::Tender;
 pub use config::{Config, Settings};
 
 /// The facilitator's tables.
-pub const SCHEMA: Schema = Schema { name: ROLE, migrations: &[include_str!("../migrations/1.sql")] };
+pub const SCHEMA: Schema = Schema { name: ROLE, migrations: &[include_str!("../migrations/1.sql")], conversions: &[] };
 
 const ROLE: &str = "facilitator";
 const PRUNE_EVERY: Duration = Duration::from_secs(60);

@@ -20,7 +20,7 @@ pub fn refused_by(code: Code) -> &'static str {
     match code {
         AgentPaymentRefused | UnsupportedTerms | IdempotencyConflict | OutcomeUnknown | Unavailable => ROLE,
         PolicyDenied | PayeeNotAllowed | CeilingExceeded | BudgetExceeded => "authority",
-        ApprovalRequired | Frozen | WalletEmpty | LedgerBehind => "authority",
+        ApprovalRequired | Frozen | WalletEmpty | AllowanceNeeded | LedgerBehind => "authority",
         SignerLimit | SignerPayee | SignerAsset | GrantInvalid => "signer",
         DigestMismatch | ReceiptInvalid | PolicyDiverged => "enforcement point",
     }

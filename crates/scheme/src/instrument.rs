@@ -121,6 +121,14 @@ impl Instrument {
         }
     }
 
+    /// Whether its message is signed under the token's EIP-712 domain, which an offer's `name` and `version` describe.
+    pub fn is_signed_for_the_token(self) -> bool {
+        match self {
+            Self::Eip3009 => true,
+            Self::Permit2(_) => false,
+        }
+    }
+
     /// Whether it draws on the allowance that the payer has given Permit2.
     pub fn needs_allowance(self) -> bool {
         match self {

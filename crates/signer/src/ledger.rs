@@ -15,8 +15,11 @@ use crate::ROLE;
 use crate::limits::{Admitted, grant_invalid};
 
 /// The signer's tables.
-pub const SCHEMA: Schema =
-    Schema { name: "signer", migrations: &[include_str!("../migrations/1.sql"), include_str!("../migrations/2.sql")] };
+pub const SCHEMA: Schema = Schema {
+    name: "signer",
+    migrations: &[include_str!("../migrations/1.sql"), include_str!("../migrations/2.sql")],
+    conversions: &[],
+};
 
 pub(crate) const DAY_SECONDS: u64 = 86_400;
 

@@ -36,7 +36,7 @@ pub use group::Group;
 pub use limits::QUEUE_LIMIT;
 pub use location::Location;
 pub use row::{Column, FromValue, Row};
-pub use schema::Schema;
+pub use schema::{Conversion, Schema};
 pub use store::Store;
 pub use transaction::Tx;
 pub use value::{Kind, Param, Value};

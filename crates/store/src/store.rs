@@ -1,20 +1,21 @@
 //! The handle through which a role reads and writes.
 
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
-use crate::{
-    Access, Fault, Location, Schema, StoreError, Tx,
-    connection::Connection,
-    fault::Faults,
-    limits::OPERATION_TIMEOUT,
-    sqlite::Sqlite,
-    worker::{Job, Worker},
-};
+use crate::connection::Connection;
+use crate::fault::Faults;
+use crate::limits::OPERATION_TIMEOUT;
+use crate::schema::Step;
+use crate::sqlite::Sqlite;
+use crate::worker::{Job, Worker};
+use crate::{Access, Fault, Location, Schema, StoreError, Tx};
 
 const READERS: usize = 2;
+const PROGRESS_EVERY: Duration = Duration::from_secs(2);
 
 /// One role's database. Clones share its connections and queues.
 #[derive(Clone)]
@@ -35,16 +36,14 @@ impl Store {
     /// Opens the database and upgrades it. One that is missing, or from a later version, is refused.
     pub async fn open(location: &Location, &schema: &Schema) -> Result<Self, StoreError> {
         let writer = Worker::spawn(vec![location.connection(schema)], Access::Write)?;
-        // No deadline: a migration takes as long as its tables need.
-        let upgraded = enqueue(&writer, move |tx| schema.upgrade(tx))?;
-        upgraded.await.map_err(StoreError::unavailable)??;
+        upgrade(&writer, schema).await?;
         Ok(Self { writer: Some(writer), readers: readers(location, schema)?, faults: Faults::default() })
     }
 
     /// Opens the database for reports. It must be at this program's version, and nothing is ever written.
     pub async fn open_read_only(location: &Location, &schema: &Schema) -> Result<Self, StoreError> {
         let store = Self { writer: None, readers: readers(location, schema)?, faults: Faults::default() };
-        if store.read(move |tx| schema.version(tx)).await? < schema.migrations.len() {
+        if !store.read(move |tx| schema.is_current(tx)).await? {
             return Err(StoreError::Older(schema.name));
         }
         Ok(store)
@@ -54,7 +53,7 @@ impl Store {
     pub fn in_memory(&schema: &Schema) -> Result<Self, StoreError> {
         let mut connection = Sqlite::in_memory(schema)?;
         let mut tx = Tx::begin(&mut connection, Access::Write);
-        schema.upgrade(&mut tx)?;
+        while let Step::Converted(..) = schema.upgrade_step(&mut tx)? {}
         tx.commit()?;
         let connection: Arc<Mutex<dyn Connection>> = Arc::new(Mutex::new(connection));
         let inline = |access| Worker::Inline(connection.clone(), access);
@@ -116,6 +115,31 @@ fn enqueue<T: Send + 'static>(
         })
     });
     worker.enqueue(job).map(|()| reply)
+}
+
+/// No step has a time limit: a migration takes as long as its tables need.
+async fn upgrade(writer: &Worker, schema: Schema) -> Result<(), StoreError> {
+    let (mut done, mut logged_at) = (0, None::<Instant>);
+    loop {
+        let is_due = logged_at.is_none_or(|at| at.elapsed() >= PROGRESS_EVERY);
+        let step = enqueue(writer, move |tx| match schema.upgrade_step(tx)? {
+            Step::Done => Ok(None),
+            Step::Converted(conversion, rows) => {
+                let left = is_due.then(|| tx.query_one(conversion.count_left, [])?.get::<usize>(0)).transpose()?;
+                Ok(Some((rows, left)))
+            }
+        })?;
+        let Some((rows, left)) = step.await.map_err(StoreError::unavailable)?? else { break };
+        done += rows;
+        if let Some(left) = left.filter(|left| *left > 0) {
+            tracing::info!(role = schema.name, done, left, "upgrading the database's rows; it is safe to interrupt");
+            logged_at = Some(Instant::now());
+        }
+    }
+    if done > 0 {
+        tracing::info!(role = schema.name, done, "upgraded the database's rows");
+    }
+    Ok(())
 }
 
 fn readers(location: &Location, schema: Schema) -> Result<Worker, StoreError> {

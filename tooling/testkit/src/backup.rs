@@ -13,8 +13,19 @@ pub async fn restore(store: &Store, schema: &Schema) {
 }
 
 async fn run(store: &Store, schema: &Schema, statement: impl Fn(&str) -> String) {
-    let lines = schema.migrations.iter().flat_map(|migration| migration.lines());
-    let tables = lines.filter_map(|line| line.strip_prefix("CREATE TABLE ")?.split(' ').next());
-    let script: String = tables.map(statement).collect();
+    let script: String = tables(schema).into_iter().map(statement).collect();
     store.write(move |tx| tx.script(&script)).await.expect("the tables are copied");
+}
+
+/// The tables that the migrations create, less those that a later one sets aside for its conversion, which drops them.
+fn tables(schema: &Schema) -> Vec<&'static str> {
+    let mut tables = Vec::new();
+    for line in schema.migrations.iter().flat_map(|migration| migration.lines()) {
+        match line.split(' ').collect::<Vec<_>>()[..] {
+            ["CREATE", "TABLE", table, ..] => tables.push(table),
+            ["ALTER", "TABLE", renamed, "RENAME", "TO", ..] => tables.retain(|table| *table != renamed),
+            _ => {}
+        }
+    }
+    tables
 }

@@ -13,7 +13,8 @@ use crate::console::{ErrorPage, link};
 use crate::{Admin, Operator, Settings};
 
 /// The table of sessions. Losing it signs people out, and nothing more.
-pub const SCHEMA: Schema = Schema { name: "admin", migrations: &[include_str!("../../migrations/1.sql")] };
+pub const SCHEMA: Schema =
+    Schema { name: "admin", migrations: &[include_str!("../../migrations/1.sql")], conversions: &[] };
 
 /// A signed-in browser. A handler that takes one sends anyone else to sign in.
 pub(crate) struct Session {

@@ -84,14 +84,10 @@ impl Wallet {
         Some(self.balance?.tokens.left_after(self.held_units))
     }
 
-    /// What a new payment through Permit2 can count on, once the allowance is known.
-    pub fn allowance_left(&self) -> Option<u128> {
-        Some(self.balance?.allowance?.left_after(self.held_allowance))
-    }
-
     /// Whether the payment needs an allowance that is not known to be there. A wallet starts with none.
     pub fn lacks_allowance(&self, payment: &Payment) -> bool {
-        payment.needs_allowance() && self.allowance_left().is_none_or(|left| left < payment.amount)
+        let allowance = self.balance.and_then(|balance| balance.allowance);
+        payment.needs_allowance() && allowance.is_none_or(|it| it.left_after(self.held_allowance) < payment.amount)
     }
 
     /// Counts a payment as held.

@@ -6,7 +6,7 @@ use bursar_money::{Currency, Network, Value};
 use bursar_receipt::{Action, ReceiptId};
 use bursar_store::{Conditions, Row, Store, StoreError, params};
 use jiff::Timestamp;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use super::{ApprovalState, DEFAULT_LIMIT};
 use crate::ledger::{from_json, instant, seconds};
@@ -25,7 +25,7 @@ pub struct ApprovalFilter {
 }
 
 /// One call that needed a person's word.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct ApprovalRow {
     /// What the agent was told.

@@ -25,7 +25,7 @@ pub(crate) use refusals::refusing_role;
 pub use refusals::{RefusalRow, refusals};
 pub use search::PaymentFilter;
 pub use spending::{Dimension, SpendingFilter, SpendingRow, Step, spending};
-pub use statement::{Grouping, Statement, StatementLine, TransferRow, statement};
+pub use statement::{Direction, Grouping, Statement, StatementLine, TransferRow, statement};
 pub use story::{stories, story};
 pub use wallets::{AlertFilter, AlertRow, WalletRow, alerts, wallets};
 

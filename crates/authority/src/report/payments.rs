@@ -7,7 +7,7 @@ use bursar_money::{Currency, Network, Value};
 use bursar_receipt::{Action, Code, Outcome, ReceiptId};
 use bursar_store::{Store, StoreError, Tx};
 use jiff::Timestamp;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use super::{BudgetKey, PaymentFilter, State};
 use crate::attempts::Attempts;
@@ -16,7 +16,7 @@ use crate::ledger::postings::{self, Resolution};
 use crate::ledger::{instant, purchases};
 
 /// One decision.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct PaymentRow {
     /// The receipt's id.

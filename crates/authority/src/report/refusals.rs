@@ -1,18 +1,19 @@
 //! Refusals in a period: whole hours from the rollup, and the edges from the denials and the evidence.
 
-use std::{cmp::Reverse, collections::BTreeMap};
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
 
 use bursar_audit::{Event, Record};
 use bursar_receipt::Code;
 use bursar_store::{Store, StoreError, Tx, params};
 use jiff::Timestamp;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use super::period::{self, HOUR_MS, Millis};
 use crate::ledger::{first_id_at, from_json};
 
 /// How often one role refused with one code.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct RefusalRow {
     /// `authority`, `signer` or `gateway`.
     pub role: String,

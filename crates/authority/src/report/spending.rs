@@ -57,7 +57,7 @@ pub struct SpendingFilter {
 }
 
 /// What one key reserved in one step, less what was released. Sums are decimals in `currency`.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct SpendingRow {
     /// When the step begins. The first and last steps count only their part of the period.

@@ -8,17 +8,16 @@ use std::fmt;
 use std::str::FromStr;
 
 use alloy_primitives::{Address, B256};
-use bursar_audit::BudgetKey;
 use bursar_money::{Asset, Assets, Network};
 use bursar_store::{Row, Store, StoreError, Tx, params};
 use jiff::Timestamp;
-use serde::{Serialize, Serializer};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use super::Month;
 use crate::ledger::months::{Line, Subject, TOTAL, budget_heading};
 use crate::ledger::profiles::{Profile, Profiles};
 use crate::ledger::wallets::Wallet;
-use crate::ledger::{from_json, instant, seconds, signed};
+use crate::ledger::{instant, seconds, signed};
 
 /// What a statement's lines are.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -34,7 +33,7 @@ pub enum Grouping {
 
 /// One token in one account for one month. Sums are exact decimals in the token, and
 /// `opening + money_in - settled - other_out + unaccounted = closing`.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Statement {
     /// The month, in UTC.
@@ -78,7 +77,7 @@ pub struct Statement {
 }
 
 /// The payments of one agent, vendor or budget key.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct StatementLine {
     /// Empty for a budget's shared total.
     pub key: String,
@@ -91,13 +90,13 @@ pub struct StatementLine {
 }
 
 /// A deposit, or a transfer out that was not a payment.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct TransferRow {
     /// Its block's time.
     pub time: Timestamp,
     /// `in` or `out`.
-    pub direction: &'static str,
+    pub direction: Direction,
     /// The sender or the receiver.
     pub counterparty: Address,
     /// A decimal in the token.
@@ -110,6 +109,16 @@ pub struct TransferRow {
     pub explanation: Option<String>,
     /// Who said so.
     pub explained_by: Option<String>,
+}
+
+/// Which way money moved.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Direction {
+    /// Into the wallet.
+    In,
+    /// Out of it.
+    Out,
 }
 
 /// A statement for each wallet that was watched in `month`.
@@ -207,7 +216,7 @@ fn flows(tx: &mut Tx, wallet: i64, start: u64, end: u64, show: &impl Fn(i128) ->
         }
         flows.transfers.push(TransferRow {
             time: instant(time),
-            direction: if is_in { "in" } else { "out" },
+            direction: if is_in { Direction::In } else { Direction::Out },
             counterparty: row.get("counterparty")?,
             amount: show(units),
             transaction: row.get("transaction_hash")?,
@@ -303,5 +312,11 @@ impl fmt::Display for Grouping {
 impl Serialize for Grouping {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         serializer.collect_str(self)
+    }
+}
+
+impl<'de> Deserialize<'de> for Grouping {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        String::deserialize(deserializer)?.parse().map_err(serde::de::Error::custom)
     }
 }

@@ -5,10 +5,11 @@ use bursar_money::Network;
 use bursar_receipt::ReceiptId;
 use bursar_store::{Conditions, Row, Store, StoreError, Tx, params};
 use jiff::Timestamp;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use super::{AlertKind, DEFAULT_LIMIT};
-use crate::ledger::{instant, wallets::Wallet};
+use crate::ledger::instant;
+use crate::ledger::wallets::Wallet;
 
 /// One token in one paying account. Amounts are in the token's smallest units.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -31,15 +32,12 @@ pub struct WalletRow {
     /// What Permit2 may still take, as `bursar wallet allow` set it and payments have drawn on it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub allowance: Option<String>,
-    /// What is left of that for new payments.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub allowance_left: Option<String>,
     /// The last block whose logs have been read.
     pub scanned_block: Option<u64>,
 }
 
 /// A transfer that the ledger did not expect.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct AlertRow {
     /// Rises with each alert.
@@ -94,7 +92,6 @@ pub async fn wallets(store: &Store) -> Result<Vec<WalletRow>, StoreError> {
         held: wallet.held_units.to_string(),
         spendable: wallet.spendable_units().map(|units| units.to_string()),
         allowance: wallet.balance.and_then(|it| it.allowance).map(|it| it.latest_units.to_string()),
-        allowance_left: wallet.allowance_left().map(|units| units.to_string()),
         scanned_block: wallet.cursor.map(|cursor| cursor.number),
     };
     Ok(store.read(Wallet::all).await?.into_iter().map(show).collect())

@@ -62,7 +62,7 @@ async fn an_honest_export_holds_however_it_was_saved() {
     let (world, lines) = month_of_business().await;
     let audit = world.check(&format!("\u{feff}{}\r\n\r\n", lines.join("\r\n")), true).await;
     assert_eq!(audit.findings, []);
-    let tally = json!({ "records": 15, "checkpoints": 2, "receipts": 5, "settlements": 2, "transfers": 3, "explanations": 0, "recovered": 0 });
+    let tally = json!({ "records": 15, "checkpoints": 2, "receipts": 5, "settlements": 2, "transfers": 3, "explanations": 0, "recovered": 0, "untraced": 0 });
     assert_eq!(json!(audit.tally), tally);
     assert_eq!(world.devnet.balance(PAYEE), 3 * PRICE);
 

@@ -9,6 +9,7 @@ mod decisions;
 mod enquiries;
 mod evidence;
 mod freezes;
+mod metered;
 mod network;
 mod notifications;
 mod people;

@@ -74,7 +74,10 @@ async fn each_month_leads_from_one_balance_on_chain_to_the_next() {
     control::explain(&world.store, withdrawal, &person("carol"), "Surplus", world.host.clock.now()).await.unwrap();
     let again = statement(&world, month, "agent").await;
     assert_eq!((sums(&again), lines(&again), &*again.unexplained_out), (sums(&first), lines(&first), "0.00"));
-    assert_eq!((again.transfers[0].explanation.as_deref(), again.transfers[1].direction), (Some("Surplus"), "in"));
+    assert_eq!(
+        (again.transfers[0].explanation.as_deref(), again.transfers[1].direction),
+        (Some("Surplus"), report::Direction::In)
+    );
     assert_eq!(statement(&world, month.next(), "agent").await.held, "0.00");
     assert_eq!(
         report::statement(&world.store, &Assets::built_in(), month.previous(), &Default::default()).await,

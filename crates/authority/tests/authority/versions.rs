@@ -1,9 +1,7 @@
 //! Ledgers that each earlier version of the schema wrote, and the reports that they gave then.
 
-use bursar_authority::{
-    SCHEMA,
-    report::{self, Month},
-};
+use bursar_authority::SCHEMA;
+use bursar_authority::report::{self, Month, State};
 use bursar_money::Assets;
 use bursar_receipt::Outcome;
 use bursar_store::Schema;
@@ -73,4 +71,13 @@ async fn payments_with_no_claims_on_record_never_free_a_budget() {
         let totals = world.budgets().await;
         assert!(totals.iter().any(|total| total.left == "0.00"), "{scope}: {totals:?}");
     }
+}
+
+#[tokio::test]
+async fn a_payment_that_was_held_across_the_upgrade_resolves() {
+    let world = upgraded(1, FIXTURES[0].0).await;
+    assert_eq!((world.count(State::Held).await, &*world.wallet().await.held), (1, "10000"));
+    world.reconcile().await;
+    assert_eq!((world.count(State::Held).await, &*world.wallet().await.held), (0, "0"));
+    assert_eq!(world.budget().await, ["0.01", "0.00", "0.04"]);
 }

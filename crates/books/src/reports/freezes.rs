@@ -5,7 +5,6 @@ use bursar_authority::report::{self as ledger, FreezeRow};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::row::decode_with;
 use crate::{Books, BooksError, Report};
 
 /// The freezes in force, newest first.
@@ -39,8 +38,6 @@ pub enum Scope {
     /// All spending.
     All,
 }
-
-decode_with!(ActiveFreeze => ActiveFreeze);
 
 impl Report for Freezes {
     const NAME: &'static str = "freezes";

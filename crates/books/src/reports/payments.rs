@@ -65,6 +65,7 @@ impl Report for Payments {
         start_after: |filter, last| filter.before = Some(last.receipt_id),
         is_by_id: |_| false,
     };
+    const OPTIONAL_FIELDS: &'static [&'static str] = &["maxAmount"];
     type Row = PaymentRow;
 
     async fn read(self, books: &Books) -> Result<Vec<PaymentRow>, BooksError> {

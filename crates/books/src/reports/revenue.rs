@@ -5,7 +5,6 @@ use bursar_paywall::report as sales;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::row::decode_with;
 use crate::{Books, BooksError, Needs, Period, Report, Step};
 
 /// What the paywall took over time, by tool. Without a start, it covers 30 days.
@@ -37,8 +36,6 @@ pub struct RevenueRow {
     /// The part of it that was marked as refunded.
     pub refunded: String,
 }
-
-decode_with!(RevenueRow => RevenueRow);
 
 impl Report for Revenue {
     const NAME: &'static str = "revenue";

@@ -52,6 +52,7 @@ impl Report for Sales {
         start_after: |filter, last| filter.before = Some(last.id),
         is_by_id: |filter| filter.id.is_some(),
     };
+    const OPTIONAL_FIELDS: &'static [&'static str] = &["maxAmount"];
     type Row = Sale;
 
     async fn read(self, books: &Books) -> Result<Vec<Sale>, BooksError> {

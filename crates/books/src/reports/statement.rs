@@ -1,6 +1,6 @@
 //! The `statement` report.
 
-use bursar_authority::report::{self as ledger, Grouping, Month, Statement};
+use bursar_authority::report::{self as ledger, Direction, Grouping, Month, Statement};
 use bursar_chain::B256;
 use bursar_money::{Address, Network};
 use jiff::Timestamp;
@@ -60,7 +60,7 @@ impl Report for Statements {
             sheet.push(&CsvRecord { key, count, held, ..CsvRecord::new(statement, "line", &line.settled) });
         }
         for transfer in &statement.transfers {
-            let item = if transfer.direction == "in" { "transferIn" } else { "transferOut" };
+            let item = if transfer.direction == Direction::In { "transferIn" } else { "transferOut" };
             sheet.push(&CsvRecord {
                 key: Some(Key::Counterparty(transfer.counterparty)),
                 time: Some(transfer.time),

@@ -3,7 +3,6 @@
 use bursar_authority::report::{self as ledger, Record};
 use serde::{Deserialize, Serialize};
 
-use crate::row::decode_with;
 use crate::{Books, BooksError, Report};
 
 /// Every record in the evidence about one purchase, oldest first.
@@ -23,8 +22,6 @@ pub struct StoryRow {
     /// The record in one sentence.
     pub summary: String,
 }
-
-decode_with!(StoryRow => StoryRow);
 
 impl Report for Story {
     const NAME: &'static str = "story";

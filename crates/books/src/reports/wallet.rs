@@ -8,7 +8,6 @@ use futures_util::future::join_all;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::row::decode_with;
 use crate::{Books, BooksError, Needs, Report};
 
 /// What the payer holds of each token.
@@ -45,9 +44,9 @@ pub struct Holding {
     pub balance_at: Option<Timestamp>,
     /// Why the balance is old or missing.
     pub note: Option<String>,
+    /// What Permit2 may still take, of the allowance that `bursar wallet allow` gave it.
+    pub allowance: Option<String>,
 }
-
-decode_with!(Holding => Holding);
 
 impl Report for Wallets {
     const NAME: &'static str = "wallet";
@@ -96,6 +95,7 @@ fn undeclared(row: &WalletRow) -> Holding {
         held: Some(row.held.clone()),
         spendable: row.spendable.clone(),
         balance_at: row.balance_at,
+        allowance: row.allowance.clone(),
         note: Some("this token is no longer under `assets`, so the chain was not asked".into()),
     }
 }
@@ -106,6 +106,8 @@ async fn holding(books: &Books, payer: Address, asset: &Asset, row: Option<&Wall
         row.map(|row| (row.balance.clone(), row.spendable.clone())).unwrap_or_default();
     let fresh =
         if offline { Err("the chain was not asked".into()) } else { balance(&books.chains, payer, asset).await };
+    let fresh_allowance = if fresh.is_ok() { allowance(&books.chains, payer, asset).await } else { None };
+    let allowance = fresh_allowance.map(|units| units.to_string()).or_else(|| row?.allowance.clone());
     let balance_at = row.and_then(|row| row.balance_at).filter(|_| fresh.is_err());
     let (balance, spendable, note) = match fresh {
         // The ledger's own figure is more exact, because it knows which held payments have already left this balance.
@@ -131,6 +133,7 @@ async fn holding(books: &Books, payer: Address, asset: &Asset, row: Option<&Wall
         spendable,
         balance_at,
         note,
+        allowance,
     }
 }
 
@@ -139,4 +142,9 @@ pub async fn balance(chains: &Chains, owner: Address, asset: &Asset) -> Result<u
     let chain = chains.get(asset.network).ok_or("this network has no `rpc`")?.with_finality(Finality::Latest);
     let read = async { chain.balance(asset.address, owner, &chain.head().await?).await };
     read.await.map_err(|error| error.to_string())
+}
+
+async fn allowance(chains: &Chains, owner: Address, asset: &Asset) -> Option<u128> {
+    let chain = chains.get(asset.network)?.with_finality(Finality::Latest);
+    chain.allowance(asset.address, owner, &chain.head().await.ok()?).await.ok()
 }

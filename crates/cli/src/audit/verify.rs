@@ -88,13 +88,19 @@ fn print(audit: &Audit, has_chain: bool) {
     if audit.faults > 0 {
         return;
     }
-    let Tally { records, checkpoints, receipts, settlements, transfers, explanations, recovered } = audit.tally;
+    let Tally { records, checkpoints, receipts, settlements, transfers, explanations, recovered, untraced } =
+        audit.tally;
     say!(
         "Checked   records {records}, checkpoints {checkpoints}, receipts {receipts}, settlements {settlements}, \
          explanations {explanations}"
     );
     if recovered > 0 {
         say!("Restored  payments that a person booked after a restore, with no receipt {recovered}");
+    }
+    if untraced > 0 {
+        say!(
+            "Untraced  payments counted at their maximum, since no transfer could be tied to their spent nonces {untraced}"
+        );
     }
     if has_chain {
         say!("Chain     transfers matched to receipts {transfers}");

@@ -51,7 +51,14 @@ impl Layout for Payments {
         ("AGENT", |row| text(&row.agent)),
         ("TARGET", |row| text(&row.target)),
         ("TOOL", |row| text(&row.tool)),
-        ("AMOUNT", |row| tokens(Some(&row.amount), row.network, Some(row.asset))),
+        ("AMOUNT", |row| {
+            let is_a_maximum = row.max_amount.is_some() && row.resolved_at.is_none();
+            format!(
+                "{}{}",
+                if is_a_maximum { "up to " } else { "" },
+                tokens(Some(&row.amount), row.network, Some(row.asset))
+            )
+        }),
         ("STATE", |row| if row.code.is_none() { text(&row.state) } else { text(&row.code) }),
         ("RECEIPT", |row| text(&row.receipt_id)),
     ];
@@ -78,6 +85,7 @@ impl Layout for Wallets {
         ("BALANCE", |row| tokens(row.balance.as_deref(), row.network, row.asset.parse().ok())),
         ("HELD", |row| tokens(row.held.as_deref(), row.network, row.asset.parse().ok())),
         ("SPENDABLE", |row| tokens(row.spendable.as_deref(), row.network, row.asset.parse().ok())),
+        ("ALLOWANCE", |row| tokens(row.allowance.as_deref(), row.network, row.asset.parse().ok())),
         ("", |row| row.note.clone().unwrap_or_default()),
     ];
 }

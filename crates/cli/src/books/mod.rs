@@ -19,7 +19,7 @@ use source::{RemoteArgs, Source};
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Command {
-    /// The payer's address, and per network its balance and what is still spendable
+    /// The payer's address, and per network its balance, what is still spendable and its Permit2 allowance
     Wallet(Args<reports::Wallets>),
     /// What each budget has settled, holds and has left
     Budgets(Args<reports::Budgets>),

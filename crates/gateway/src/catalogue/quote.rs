@@ -101,7 +101,8 @@ async fn estimate(
     };
     let Some(offer) = offer else { return Ok(estimate) };
     let asset = buyer.payments.assets.find(offer.network, offer.asset);
-    estimate.price = asset.map(|asset| asset.show(offer.amount_units));
+    let bound = if offer.instrument.is_metered() { "up to " } else { "" };
+    estimate.price = asset.map(|asset| format!("{bound}{}", asset.show(offer.amount_units)));
     estimate.micros = asset.map(|asset| asset.value_of(offer.amount_units).micros);
     let (amount, asset, pay_to) = (offer.amount_units.to_string(), offer.asset.to_string(), offer.pay_to.to_string());
     estimate.payment = Some(json!({ "amount": amount, "asset": asset, "network": offer.network, "payTo": pay_to }));

@@ -20,8 +20,15 @@ const OVERHEAD_BYTES: usize = 2048;
 pub struct Bought {
     pub goods: Goods,
     pub size_bytes: usize,
-    /// The transaction that the vendor claims.
+    pub claimed: Claimed,
+}
+
+/// What a vendor says of the settlement. It is only shown: budgets go by the chain.
+#[derive(Clone, Copy, Default)]
+pub struct Claimed {
     pub transaction: Option<B256>,
+    /// The charge for a metered call.
+    pub units: Option<u128>,
 }
 
 #[derive(Clone)]
@@ -36,9 +43,9 @@ pub enum Goods {
 pub struct Kept(Mutex<Shelf>);
 
 impl Bought {
-    pub fn of_page(page: Response<Bytes>, transaction: Option<B256>) -> Self {
+    pub fn of_page(page: Response<Bytes>, claimed: Claimed) -> Self {
         let header_bytes: usize = page.headers().values().map(|value| value.len()).sum();
-        Self { size_bytes: header_bytes + page.body().len(), goods: Goods::Page(page), transaction }
+        Self { size_bytes: header_bytes + page.body().len(), goods: Goods::Page(page), claimed }
     }
 
     pub fn is_error(&self) -> bool {

@@ -21,7 +21,7 @@ use jiff::Timestamp;
 use crate::catalogue::Shelf;
 use crate::purchase::Begun;
 pub use freezes::READ_EVERY as READ_FREEZES_EVERY;
-pub use kept::{Bought, Goods};
+pub use kept::{Bought, Claimed, Goods};
 pub use recent::key;
 
 /// Issuer, subject, idempotency key and the call's digest.

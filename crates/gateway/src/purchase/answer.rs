@@ -1,6 +1,5 @@
 //! A paid result as the agent gets it: with what was paid, and whether it is an earlier call's. Nothing here does I/O.
 
-use alloy_primitives::B256;
 use bursar_receipt::Outcome;
 use bursar_wire::mcp::{Reply, meta};
 use bytes::Bytes;
@@ -11,7 +10,7 @@ use serde_json::{Value, json};
 
 use super::authorize::Permitted;
 use crate::call::Call;
-use crate::memory::Goods;
+use crate::memory::{Claimed, Goods};
 
 /// In a result's `_meta`: it belongs to an earlier, identical call.
 pub const EARLIER: &str = "bursar/earlier";
@@ -28,7 +27,7 @@ pub struct Statement {
 
 impl Statement {
     /// Through the catalogue, the agent is also told whom it paid.
-    pub fn new(call: &Call, permitted: &Permitted, transaction: Option<B256>, now_seconds: u64) -> Self {
+    pub fn new(call: &Call, permitted: &Permitted, claimed: Claimed, now_seconds: u64) -> Self {
         let payment = &permitted.permit.action.payment;
         let mut paid = json!({
             "receiptId": permitted.permit.receipt_id,
@@ -36,8 +35,12 @@ impl Statement {
             "asset": payment.asset.to_string(),
             "network": payment.network,
             "payTo": payment.pay_to.to_string(),
-            "transaction": transaction,
+            "transaction": claimed.transaction,
         });
+        if payment.is_metered() {
+            let charged = claimed.units.map_or(payment.amount, |units| units.min(payment.amount));
+            (paid["amount"], paid["maxAmount"]) = (json!(charged.to_string()), json!(payment.amount.to_string()));
+        }
         if call.passage().is_some() {
             (paid["target"], paid["tool"]) = (json!(call.target.name), json!(call.name()));
         }

@@ -74,6 +74,12 @@ impl Chosen {
     pub fn binding(&self) -> Binding {
         self.binding
     }
+
+    /// Changes to the fallback, if there is one and `refusal` is for want of allowance. Says whether it did.
+    pub fn fall_back(&mut self, refusal: &Refusal) -> bool {
+        let fallback = self.choice.fallback.take_if(|_| refusal.code == Code::AllowanceNeeded);
+        fallback.map(|fallback| self.choice = *fallback).is_some()
+    }
 }
 
 impl Deref for Chosen {

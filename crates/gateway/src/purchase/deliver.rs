@@ -2,7 +2,6 @@
 
 use std::time::Duration;
 
-use alloy_primitives::B256;
 use bursar_mcp::Delivery;
 use bursar_receipt::{Code, Outcome, Report};
 use bursar_wire::excerpt;
@@ -15,7 +14,7 @@ use super::{Buyer, no_response};
 use crate::ROLE;
 use crate::call::Call;
 use crate::line::Line;
-use crate::memory::{Bought, Goods};
+use crate::memory::{Bought, Claimed, Goods};
 use crate::plain::Download;
 
 /// How long a result is kept once a call with no key has been sent it. Well past the time in which a retry can join.
@@ -24,8 +23,8 @@ const KEPT_ONCE_SENT: Duration = Duration::from_secs(600);
 /// What a payment got.
 pub enum Obtained {
     Held(Bought),
-    /// An answer that is still arriving, and the transaction that its vendor claims.
-    Flowing(Box<Download>, Option<B256>),
+    /// An answer that is still arriving, and what its vendor says of the settlement.
+    Flowing(Box<Download>, Claimed),
 }
 
 impl Obtained {
@@ -41,9 +40,10 @@ impl Obtained {
 
 impl Buyer {
     pub(super) async fn deliver(&self, call: &Call, permitted: &Permitted, obtained: Obtained, line: Line) {
-        let (Obtained::Held(Bought { transaction, .. }) | Obtained::Flowing(_, transaction)) = &obtained;
-        let transaction = known_transaction(permitted, *transaction);
-        let statement = Statement::new(call, permitted, transaction, self.host.clock.seconds());
+        let (Obtained::Held(Bought { claimed, .. }) | Obtained::Flowing(_, claimed)) = &obtained;
+        let transaction = known_transaction(permitted, claimed.transaction);
+        let claimed = Claimed { transaction, ..*claimed };
+        let statement = Statement::new(call, permitted, claimed, self.host.clock.seconds());
         let report = |outcome| Report { transaction, ..permitted.report(outcome) };
         let outcome_of = |delivery| match delivery {
             Delivery::Abandoned => Outcome::Undelivered,
@@ -72,7 +72,7 @@ impl Buyer {
                     self.report(call, permitted, ending.clone()).await;
                 }
                 let rest = tokio::time::timeout_at(permitted.deadline, download.whole()).await;
-                (ending, rest.ok().flatten().map(|page| Bought::of_page(page, transaction)))
+                (ending, rest.ok().flatten().map(|page| Bought::of_page(page, claimed)))
             }
         };
         let payment = &permitted.permit.action.payment;

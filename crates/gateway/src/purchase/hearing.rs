@@ -10,7 +10,7 @@ use bytes::Bytes;
 use http::header::RETRY_AFTER;
 use http::{HeaderMap, Response, StatusCode};
 
-use crate::memory::{Bought, Goods};
+use crate::memory::{Bought, Claimed, Goods};
 use crate::refusal::quoted;
 
 /// An answer that holds no result. None of these proves that no money moved.
@@ -58,8 +58,8 @@ pub fn hear_reply(answer: &Response<Bytes>) -> Result<Bought, Setback> {
             return Err(setback);
         }
     }
-    let transaction = claimed_transaction(headers, Some(&reply));
-    Ok(Bought { goods: Goods::Reply(status, reply), size_bytes: body.len(), transaction })
+    let claimed = claimed_in(headers, Some(&reply));
+    Ok(Bought { goods: Goods::Reply(status, reply), size_bytes: body.len(), claimed })
 }
 
 /// An HTTP error in answer to a plain request. It is the agent's to have if it is about the request, as a 404 is.
@@ -69,8 +69,12 @@ pub fn hear_error(status: StatusCode, headers: &HeaderMap, body: &Bytes) -> Resu
     if is_about_payment || is_the_gateways || setback.kind != Kind::Final { Err(setback) } else { Ok(()) }
 }
 
-pub fn claimed_transaction(headers: &HeaderMap, reply: Option<&Reply>) -> Option<B256> {
-    Settlement::reported(headers, reply)?.transaction_hash()
+pub fn claimed_in(headers: &HeaderMap, reply: Option<&Reply>) -> Claimed {
+    let Some(settlement) = Settlement::reported(headers, reply) else { return Claimed::default() };
+    Claimed {
+        transaction: settlement.transaction_hash(),
+        units: settlement.amount.and_then(|units| units.parse().ok()),
+    }
 }
 
 /// What an answer that is no success comes to, and whether it speaks of the payment.

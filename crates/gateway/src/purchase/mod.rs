@@ -56,7 +56,12 @@ impl Buyer {
 
         // 3. Authorize: a new reservation, or a join of an earlier purchase.
         let permitted = match self.choose(call, agent, witnessed) {
-            Ok(chosen) => self.authorize(call, agent, &chosen, None, &line).await,
+            Ok(mut chosen) => loop {
+                match self.authorize(call, agent, &chosen, None, &line).await {
+                    Err(refusal) if chosen.fall_back(&refusal) => {}
+                    answer => break answer,
+                }
+            },
             Err(refusal) => {
                 let Some(back) = Box::pin(self.rejoin(call, identity, Some(&refusal), line)).await else { return };
                 line = back;

@@ -13,7 +13,7 @@ use crate::refusal::quoted;
 /// Each offer may cost an evaluation of the policy.
 const MAX_OFFERS: usize = 64;
 /// A payment's signature, authorization and identifier, beside what it echoes.
-const PAYMENT_BYTES: usize = 640;
+const PAYMENT_BYTES: usize = 900;
 
 /// An offer, and the vendor's words for it.
 pub struct Choice {
@@ -21,9 +21,13 @@ pub struct Choice {
     pub echo: Echo,
     /// Its worth in millionths of its currency.
     pub micros: u64,
+    /// What to take instead if the wallet lacks the allowance for this offer.
+    pub fallback: Option<Box<Choice>>,
 }
 
 /// The cheapest understood offer that `permits` allows. If it allows none, the cheapest: its denial belongs on record.
+///
+/// If that offer needs an allowance, the cheapest permitted one that does not is its fallback.
 pub fn choose(
     challenge: &Challenge,
     assets: &Assets,
@@ -41,20 +45,28 @@ pub fn choose(
             Err(why) => objection = objection.or(Some(why)),
         }
     }
-    // The sort is stable, so the vendor's order decides between equal prices.
-    understood.sort_by_key(|(micros, ..)| *micros);
+    // The sort is stable, so the vendor's order decides between offers that are otherwise equal.
+    understood.sort_by_key(|(micros, offer, _)| (*micros, offer.instrument.needs_allowance()));
     let permitted = understood.iter().find(|(_, offer, _)| understood.len() == 1 || permits(offer));
-    let Some((micros, offer, written)) = permitted.or(understood.first()) else {
+    let Some(best) = permitted.or(understood.first()) else {
         return Err(unsupported(objection.as_deref().unwrap_or("they hold no offer")));
     };
-    let echo = echo_of(written, terms);
-    // Checked in both bindings, since the authority stores the echo.
-    let echo_bytes = serde_json::to_vec(&echo).map_or(usize::MAX, |json| json.len());
-    if echo_bytes.saturating_add(PAYMENT_BYTES) > header_limit_bytes / 4 * 3 {
-        let why = format_args!("a payment would be over `limits.paymentHeader`, which is {header_limit_bytes} bytes");
-        return Err(unsupported(why));
-    }
-    Ok(Choice { offer: offer.clone(), echo, micros: *micros })
+    let choice = |(micros, offer, written): &(u64, Offer, &Value)| {
+        let echo = echo_of(written, terms);
+        // Checked in both bindings, since the authority stores the echo.
+        let echo_bytes = serde_json::to_vec(&echo).map_or(usize::MAX, |json| json.len());
+        if echo_bytes.saturating_add(PAYMENT_BYTES) > header_limit_bytes / 4 * 3 {
+            let why =
+                format_args!("a payment would be over `limits.paymentHeader`, which is {header_limit_bytes} bytes");
+            return Err(unsupported(why));
+        }
+        Ok(Choice { offer: offer.clone(), echo, micros: *micros, fallback: None })
+    };
+    let may_replace_it = |(_, offer, _): &&(_, Offer, _)| {
+        best.1.instrument.needs_allowance() && !offer.instrument.needs_allowance() && permits(offer)
+    };
+    let fallback = understood.iter().find(may_replace_it).and_then(|it| choice(it).ok()).map(Box::new);
+    Ok(Choice { fallback, ..choice(best)? })
 }
 
 pub fn unsupported(why: impl Display) -> Refusal {
@@ -80,7 +92,7 @@ fn understand(written: &Value, offer: Result<Offer, Unsupported>, assets: &Asset
     // The signer uses only the table's domain. A vendor that expects another would keep a good signature and refuse.
     for (key, own) in [("name", &asset.name), ("version", &asset.version)] {
         let theirs = &written["extra"][key];
-        if !theirs.is_null() && theirs != own {
+        if !theirs.is_null() && theirs != own && offer.instrument.is_signed_for_the_token() {
             return Err(format!("extra.{key} is not {own:?}, which {asset} signs under"));
         }
     }

@@ -1,5 +1,6 @@
 //! Choosing among a route's vendors, on terms that the gateway saw itself.
 
+use std::collections::VecDeque;
 use std::time::Duration;
 
 use bursar_identity::Identity;
@@ -45,8 +46,8 @@ impl Buyer {
         };
 
         // Only a denial moves on, and so only while nothing has been reserved or signed.
-        let mut denial = None;
-        for index in order {
+        let (mut denial, mut order) = (None, VecDeque::from(order));
+        while let Some(index) = order.pop_front() {
             let Candidate { call, chosen: Ok(chosen), seen_at, .. } = &candidates[index] else { continue };
             if is_older(*seen_at, route.window, self.host.clock.now()) {
                 candidates[index].passed_over = Some("STALE".into());
@@ -57,8 +58,14 @@ impl Buyer {
             match self.authorize(call, agent, chosen, Some(selection), &line).await {
                 Ok((_place, permitted)) => return self.fulfil(call, agent, &permitted, line).await,
                 Err(refusal) if another_vendor_may_do(&refusal) => {
-                    candidates[index].passed_over = Some(refusal.code.to_string());
-                    denial.get_or_insert(refusal);
+                    if candidates[index].chosen.as_mut().is_ok_and(|chosen| chosen.fall_back(&refusal)) {
+                        // Its other offer competes at its own price.
+                        let price = |index: usize| candidates[index].chosen.as_ref().map(|it| it.micros).ok();
+                        order.insert(order.partition_point(|other| price(*other) < price(index)), index);
+                    } else {
+                        candidates[index].passed_over = Some(refusal.code.to_string());
+                        denial.get_or_insert(refusal);
+                    }
                 }
                 Err(refusal) => return line.refuse(refusal.into(), call.about(), &self.host).await,
             }
@@ -102,6 +109,7 @@ fn another_vendor_may_do(denial: &Refusal) -> bool {
                 | BudgetExceeded
                 | Frozen
                 | WalletEmpty
+                | AllowanceNeeded
                 | SignerLimit
                 | SignerPayee
                 | SignerAsset

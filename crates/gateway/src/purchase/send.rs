@@ -14,7 +14,7 @@ use super::Buyer;
 use super::authorize::Permitted;
 use super::conclude::Failure;
 use super::deliver::Obtained;
-use super::hearing::{Kind, Setback, claimed_transaction, hear_error, hear_reply};
+use super::hearing::{Kind, Setback, claimed_in, hear_error, hear_reply};
 use super::witness::{listen, no_answer, no_response, not_reached};
 use crate::ROLE;
 use crate::call::Call;
@@ -92,11 +92,11 @@ impl Buyer {
 
     async fn receive_page(&self, response: Response<Body>, call: &Call) -> Result<Obtained, Setback> {
         let (status, headers, limit) = (response.status(), response.headers().clone(), self.limits.held_result());
-        let (is_error, transaction) = (status.as_u16() >= 400, claimed_transaction(&headers, None));
+        let (is_error, claimed) = (status.as_u16() >= 400, claimed_in(&headers, None));
         let mut download = Download::new(response, call.target.header_filter, self.limits.upstream_idle());
         if !is_error && !download.is_within(SMALL_BYTES.min(limit)) {
             download.copy_up_to(limit.min(self.payments.kept_bytes));
-            return Ok(Obtained::Flowing(Box::new(download), transaction));
+            return Ok(Obtained::Flowing(Box::new(download), claimed));
         }
         download.copy_up_to(limit);
         let page = download.whole().await;
@@ -105,7 +105,7 @@ impl Buyer {
         if is_error {
             hear_error(status, &headers, page.body())?;
         }
-        Ok(Obtained::Held(Bought::of_page(page, transaction)))
+        Ok(Obtained::Held(Bought::of_page(page, claimed)))
     }
 
     fn counted(&self, obtained: Obtained, permitted: &Permitted) -> Obtained {

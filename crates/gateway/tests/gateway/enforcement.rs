@@ -7,16 +7,20 @@ use bursar_devnet::{NETWORK, TOKEN};
 use bursar_gateway::enforcement::Agent;
 use bursar_money::Asset;
 use bursar_receipt::{
-    Action, Code, Decision, GATEWAY_AUDIENCE, ISSUER, Principal, Receipt, ReceiptId, ReceiptKey, SIGNER_AUDIENCE,
+    Action, Code, Decision, GATEWAY_AUDIENCE, ISSUER, Payment, Principal, Receipt, ReceiptId, ReceiptKey,
+    SIGNER_AUDIENCE, Terms,
 };
+use bursar_scheme::Offer;
+use bursar_scheme::permit2::Proxy;
 use bursar_testkit::issuer::Issuer;
 use bursar_testkit::wallet::Transfer;
-use bursar_wire::{mcp::Message, plain};
+use bursar_wire::mcp::Message;
+use bursar_wire::plain;
 use http::Request;
 use serde_json::{Value, json};
 
 use crate::vendor::encoded;
-use crate::world::{PRICE, RECEIPT_SEED, World};
+use crate::world::{PRICE, RECEIPT_SEED, World, overlaid};
 
 const OTHER: Address = Address::repeat_byte(0x99);
 
@@ -307,5 +311,47 @@ async fn altering_a_plain_requests_method_url_headers_or_body_is_refused() {
         let mut case = bench.genuine.clone();
         change(&mut case);
         assert_eq!(bench.clear(case).await, Err(Code::DigestMismatch), "{what}");
+    }
+}
+
+#[tokio::test]
+async fn altering_a_permits_facilitator_spender_method_or_token_is_refused() {
+    let mut bench = Bench::new().await;
+    let (facilitator, payer) = (Address::repeat_byte(0xfa), bench.world.payer.clone());
+    let mut offer = bench.genuine.payment["accepted"].clone();
+    (offer["scheme"], offer["extra"]) = (json!("upto"), json!({ "facilitatorAddress": facilitator }));
+    let terms = Terms::from(&Offer::read(&offer).unwrap());
+    bench.action.payment = Payment::meeting(&terms, payer.address(), bench.action.payment.valid_before);
+    bench.genuine.receipt.canonical_digest = bench.action.digest();
+    let transfer = payer.transfer(&bursar_devnet::asset(), terms.pay_to, PRICE, bench.action.payment.valid_before);
+    let transfer = Transfer { nonce: bench.genuine.receipt.receipt_id.nonce(bench.action.digest()), ..transfer };
+    let paying = |proxy, offer: Value| payer.sign_permit(transfer.clone(), proxy).payment(&offer);
+    bench.genuine.payment = paying(Proxy::Upto { facilitator }, offer.clone());
+    assert_eq!(bench.judge(|_| {}).await, Ok(()));
+
+    let changed = |changes| overlaid(offer.clone(), changes);
+    let signed = |case: &mut Case, pointer: &str, value: Value| {
+        *case.payment["payload"]["permit2Authorization"].pointer_mut(pointer).unwrap() = value;
+    };
+    let changes: &[Change] = &[
+        &|case| case.payment = paying(Proxy::Upto { facilitator: OTHER }, offer.clone()),
+        &|case| {
+            case.payment =
+                paying(Proxy::Upto { facilitator: OTHER }, changed(json!({ "extra": { "facilitatorAddress": OTHER } })))
+        },
+        &|case| {
+            case.payment = paying(
+                Proxy::Exact,
+                changed(json!({ "scheme": "exact", "extra": { "assetTransferMethod": "permit2" } })),
+            )
+        },
+        &|case| case.payment = payer.sign(transfer.clone()).payment(&changed(json!({ "scheme": "exact" }))),
+        &|case| case.payment["accepted"]["extra"]["facilitatorAddress"] = json!(OTHER),
+        &|case| signed(case, "/spender", json!(OTHER)),
+        &|case| signed(case, "/permitted/token", json!(OTHER)),
+        &|case| signed(case, "/deadline", json!(transfer.valid_before.to_string())),
+    ];
+    for (index, change) in changes.iter().enumerate() {
+        assert_eq!(bench.judge(change).await, Err(Code::DigestMismatch), "{index}");
     }
 }

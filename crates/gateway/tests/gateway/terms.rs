@@ -80,12 +80,14 @@ async fn the_offer_that_is_signed_is_the_cheapest_that_is_understood_and_permitt
 async fn an_offer_that_is_not_fully_understood_is_never_signed() {
     let world = World::new().await;
     let cases = [
-        (json!({ "scheme": "upto" }), "scheme \"upto\""),
+        (json!({ "scheme": "escrow" }), "scheme \"escrow\""),
         (json!({ "network": "solana:mainnet" }), "network \"solana:mainnet\""),
         (json!({ "network": "base-sepolia" }), "network \"base-sepolia\""),
         (json!({ "asset": world.globex.payee }), "not a known asset"),
         (json!({ "extra": { "paymentFlow": "escrow" } }), "paymentFlow"),
-        (json!({ "extra": { "assetTransferMethod": "permit2" } }), "assetTransferMethod"),
+        (json!({ "extra": { "assetTransferMethod": "erc7710" } }), "assetTransferMethod"),
+        (json!({ "extra": { "assetTransferMethod": "permit2", "spender": world.globex.payee } }), "spender"),
+        (json!({ "scheme": "upto" }), "facilitatorAddress"),
         (json!({ "extra": { "splits": [{ "to": world.globex.payee }] } }), "splits"),
         (json!({ "extra": { "name": "USD Coin" } }), "extra.name"),
         (json!({ "amount": 10000 }), "amount"),

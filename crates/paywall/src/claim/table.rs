@@ -12,6 +12,7 @@ use crate::report::{BY_ID, revenue};
 pub const SCHEMA: Schema = Schema {
     name: "paywall",
     migrations: &[include_str!("../../migrations/1.sql"), include_str!("../../migrations/2.sql")],
+    conversions: &[],
 };
 
 /// The statements of one transaction, at one moment.

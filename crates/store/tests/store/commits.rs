@@ -181,7 +181,9 @@ async fn a_read_cannot_write() {
 #[tokio::test]
 async fn roles_that_share_a_database_do_not_wait_for_each_other() {
     let (database, store) = fresh().await;
-    let other = database.store(&Schema { name: "bank", migrations: &["CREATE TABLE bank_notes (id BIGINT)"] }).await;
+    let other = database
+        .store(&Schema { name: "bank", migrations: &["CREATE TABLE bank_notes (id BIGINT)"], conversions: &[] })
+        .await;
     let _stall = stall(&store, |_| Ok(())).await;
     assert_eq!(other.write(|tx| tx.execute("INSERT INTO bank_notes VALUES (1)", [])).await, Ok(1));
 }

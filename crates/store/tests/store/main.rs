@@ -17,7 +17,7 @@ const MIGRATIONS: [&str; 2] = [
      INSERT INTO shop_total VALUES (0);",
     "CREATE TABLE shop_events (id {serial}, label {text} NOT NULL);",
 ];
-const SCHEMA: Schema = Schema { name: "shop", migrations: &MIGRATIONS };
+const SCHEMA: Schema = Schema { name: "shop", migrations: &MIGRATIONS, conversions: &[] };
 
 async fn fresh() -> (Database, Store) {
     let database = Database::fresh().await;

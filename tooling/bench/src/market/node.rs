@@ -6,6 +6,7 @@ use anyhow::{Context, bail};
 use axum::Json;
 use bursar_chain::token::{Transfer, balanceOfCall};
 use bursar_scheme::eip3009::abi::{AuthorizationUsed, authorizationStateCall};
+use bursar_scheme::permit2::abi::Token::allowanceCall;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -35,6 +36,8 @@ fn result(chain: &Chain, method: &str, params: &Value) -> anyhow::Result<Value> 
             let (data, at) = (Bytes::deserialize(&params[0]["data"])?, U256::deserialize(&params[1]["blockHash"])?);
             let output = if let Ok(call) = balanceOfCall::abi_decode(&data) {
                 chain.balance(call.owner, at.to()).abi_encode()
+            } else if data.starts_with(&allowanceCall::SELECTOR) {
+                U256::ZERO.abi_encode()
             } else {
                 let call = authorizationStateCall::abi_decode(&data).context("not a function of the token")?;
                 chain.is_used(call.authorizer, call.nonce).abi_encode()

@@ -11,6 +11,7 @@ use bursar_chain::token::balanceOfCall;
 use bursar_chain::{ChainError, Transport};
 use bursar_scheme::eip3009;
 use bursar_scheme::eip3009::abi::{authorizationStateCall, transferWithAuthorization_0Call};
+use bursar_scheme::permit2::abi::Token::allowanceCall;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use tokio::time::sleep;
@@ -117,6 +118,9 @@ impl View<'_> {
     fn call(&self, data: &[u8], at: &Block) -> U256 {
         if let Ok(authorizationStateCall { authorizer, nonce }) = authorizationStateCall::abi_decode(data) {
             return U256::from(self.chain.is_spent(authorizer, nonce, at));
+        }
+        if data.starts_with(&allowanceCall::SELECTOR) {
+            return U256::ZERO;
         }
         U256::from(at.balance(balanceOfCall::abi_decode(data).expect("the model token has two views").owner))
     }

@@ -81,6 +81,8 @@ impl Drop for Namespace {
 }
 
 async fn administer(server: &str, sql: String) -> Result<(), bursar_store::StoreError> {
-    let store = Store::migrate(&Location::postgres(server)?, &Schema { name: "testkit", migrations: &[] }).await?;
+    let store =
+        Store::migrate(&Location::postgres(server)?, &Schema { name: "testkit", migrations: &[], conversions: &[] })
+            .await?;
     store.write(move |tx| tx.execute(&sql, params![]).map(drop)).await
 }
