@@ -12,11 +12,14 @@ from x402 import x402Client
 from x402.mcp import x402MCPSession
 from x402.mechanisms.evm import EthAccountSigner
 from x402.mechanisms.evm.exact import ExactEvmScheme
+from x402.mechanisms.evm.upto import UptoEvmClientScheme
 
 
 async def buy(url: str, key: str, tool: str, arguments: str) -> None:
     payer = x402Client()
-    payer.register("eip155:84532", ExactEvmScheme(EthAccountSigner(Account.from_key(key))))
+    signer = EthAccountSigner(Account.from_key(key))
+    payer.register("eip155:84532", ExactEvmScheme(signer))
+    payer.register("eip155:84532", UptoEvmClientScheme(signer))
     async with streamable_http_client(url) as (read, write, _), ClientSession(read, write) as plain:
         session = x402MCPSession(plain, payer)
         await session.initialize()

@@ -4,6 +4,7 @@ import { x402Facilitator } from "@x402/core/facilitator";
 import { toFacilitatorEvmSigner } from "@x402/evm";
 import { ExactEvmScheme } from "@x402/evm/exact/facilitator";
 import { ExactEvmSchemeV1 } from "@x402/evm/exact/v1/facilitator";
+import { UptoEvmScheme } from "@x402/evm/upto/facilitator";
 import { extractDiscoveryInfo } from "@x402/extensions/bazaar";
 import express from "express";
 import { isHex, nonceManager } from "viem";
@@ -14,8 +15,16 @@ const [port, rpc, key] = process.argv.slice(2);
 if (!isHex(key)) throw new Error("expected a key in hex");
 const chain = chainClient(rpc, privateKeyToAccount(key, { nonceManager }));
 // The SDK describes viem's methods more loosely than viem does, so the two types do not meet.
-const signer = toFacilitatorEvmSigner(/** @type {any} */ ({ ...chain, address: chain.account.address }));
+const signer = toFacilitatorEvmSigner(
+  /** @type {any} */ ({
+    ...chain,
+    address: chain.account.address,
+    // The SDK simulates `upto` with this, and the proxy obeys only the facilitator's own account.
+    readContract: (/** @type {any} */ call) => chain.readContract({ account: chain.account, ...call }),
+  }),
+);
 const facilitator = new x402Facilitator().register(NETWORK, new ExactEvmScheme(signer));
+facilitator.register(NETWORK, new UptoEvmScheme(signer));
 facilitator.registerV1(/** @type {any} */ ("base-sepolia"), new ExactEvmSchemeV1(signer));
 
 /** @type {import("@x402/extensions/bazaar").DiscoveredResource[]} */

@@ -2,6 +2,7 @@
 import assert from "node:assert/strict";
 import { readFileSync } from "node:fs";
 import { inspect } from "node:util";
+import { PERMIT2_ADDRESS, x402ExactPermit2ProxyAddress, x402UptoPermit2ProxyAddress } from "@x402/evm";
 import { erc20Abi, getAddress, parseAbi, parseEther, parseEventLogs, toHex } from "viem";
 import { generatePrivateKey, privateKeyToAccount } from "viem/accounts";
 import { CHAIN_ID, HOST, TOKEN, chainClient } from "../peers/loopback.mjs";
@@ -42,6 +43,39 @@ export class Chain {
   place(name, address) {
     const code = readFileSync(here(`../crates/devnet/contract/${name}.hex`), "utf8").trim();
     return this.#cheat("anvil_setCode", [address, `0x${code}`]);
+  }
+
+  /** Adds Uniswap's own build of Permit2. No package holds x402's proxies, so those are the devnet's. */
+  async placePermit2() {
+    const deployer = here("node_modules/@uniswap/v4-periphery/lib/permit2/test/utils/DeployPermit2.sol");
+    const code = readFileSync(deployer, "utf8").match(/hex"([0-9a-f]+)"/)?.[1];
+    assert.ok(code, `${deployer} holds no bytecode`);
+    await this.#cheat("anvil_setCode", [PERMIT2_ADDRESS, `0x${code}`]);
+    await this.place("ExactProxy", x402ExactPermit2ProxyAddress);
+    await this.place("UptoProxy", x402UptoPermit2ProxyAddress);
+    await this.place("Multicall", "0xcA11bde05977b3631167028862bE2a173976CA11");
+  }
+
+  /**
+   * Has the wallet approve Permit2, with a transaction of its own.
+   * @param {import("viem").LocalAccount} wallet
+   * @param {number} units
+   */
+  async approvePermit2(wallet, units) {
+    await this.giveGas(wallet.address);
+    const hash = await chainClient(this.rpc, wallet).writeContract({
+      address: TOKEN,
+      abi: erc20Abi,
+      functionName: "approve",
+      args: [PERMIT2_ADDRESS, BigInt(units)],
+    });
+    await this.client.waitForTransactionReceipt({ hash });
+  }
+
+  /** @param {Address} owner */
+  permit2Allowance(owner) {
+    const args = /** @type {const} */ ([owner, PERMIT2_ADDRESS]);
+    return this.client.readContract({ address: TOKEN, abi: erc20Abi, functionName: "allowance", args });
   }
 
   /** @param {Address} address */

@@ -5,6 +5,7 @@ import { UnauthorizedError } from "@modelcontextprotocol/sdk/client/auth.js";
 import { Client } from "@modelcontextprotocol/sdk/client/index.js";
 import { StreamableHTTPClientTransport } from "@modelcontextprotocol/sdk/client/streamableHttp.js";
 import { ExactEvmScheme } from "@x402/evm/exact/client";
+import { UptoEvmScheme } from "@x402/evm/upto/client";
 import { wrapFetchWithPayment, x402Client } from "@x402/fetch";
 import { NETWORK, loopback } from "../peers/loopback.mjs";
 
@@ -28,6 +29,7 @@ export const clients = {
  */
 export function payingFetch(wallet, inner = fetch) {
   const client = new x402Client().register(NETWORK, new ExactEvmScheme(wallet));
+  client.register(NETWORK, new UptoEvmScheme(wallet));
   // A copy of a request follows its signal only weakly, so after a collection a closed client's stream would stay open.
   return (/** @type {Parameters<typeof fetch>} */ ...[input, init]) =>
     wrapFetchWithPayment((request) => inner(request, { signal: init?.signal }), client)(input, init);
