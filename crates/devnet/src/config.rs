@@ -49,7 +49,7 @@ pub struct Settings {
 impl Config {
     /// The settings of a devnet that is kept in `folder`.
     pub fn resolve(&self, folder: &Path, problems: &mut Problems) -> Option<Settings> {
-        let (asset, before) = (crate::asset(), problems.len());
+        let (asset, before) = (crate::network::asset(), problems.len());
         if self.block_time.0.is_zero() {
             problems.add("blockTime", "this must be longer than zero");
         }

@@ -1,4 +1,4 @@
-//! What tests and the demo may do to the chain, and no JSON-RPC caller can.
+//! Controls for tests and the demo. JSON-RPC callers cannot reach them.
 //!
 //! Those that mine do so at once, even while mining is paused, and panic if the block cannot be written.
 
@@ -10,9 +10,12 @@ use bursar_chain::token::balanceOfCall;
 use bursar_scheme::permit2;
 use revm::context::TxEnv;
 
+use crate::devnet::Devnet;
+use crate::evm;
+use crate::limits::Limits;
+use crate::network::{CHAIN_ID, TOKEN, WALLET_FACTORY};
 use crate::node::message;
 use crate::pool::Pool;
-use crate::{CHAIN_ID, Devnet, Limits, TOKEN, WALLET_FACTORY, evm};
 
 const WRITABLE: &str = "the devnet's folder is writable";
 
@@ -62,7 +65,7 @@ impl Devnet {
         node.ledger.head().transactions.iter().find(|mined| mined.succeeded).map(|mined| mined.hash)
     }
 
-    /// Deploys an ERC-1271 wallet that stands behind the signatures of `owner`, and returns its address.
+    /// Deploys an ERC-1271 wallet that accepts the signatures of `owner`, and returns its address.
     pub fn deploy_wallet(&self, owner: Address) -> Address {
         let (wallet, deployment) = self.plan_wallet(owner);
         self.fund(owner, 0);

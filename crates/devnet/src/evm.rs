@@ -10,7 +10,7 @@ use revm::{
     primitives::hardfork::SpecId,
 };
 
-use crate::{CHAIN_ID, ledger::Header, state::View};
+use crate::{ledger::Header, network::CHAIN_ID, state::View};
 
 pub(crate) const BLOCK_GAS_LIMIT: u64 = 30_000_000;
 
@@ -20,11 +20,11 @@ pub(crate) type Invalid = EVMError<std::convert::Infallible>;
 /// Runs a transaction and keeps its effects in `view`.
 pub(crate) fn transact(view: &mut View, header: &Header, transaction: TxEnv) -> Result<ExecutionResult, Invalid> {
     let outcome = run(view, header, transaction, rules())?;
-    view.absorb(outcome.state);
+    view.apply(outcome.state);
     Ok(outcome.result)
 }
 
-/// Runs a call as `eth_call` does: from anyone, free of charge, and to no effect.
+/// Runs a call as `eth_call` does: from any sender, with no fee, and keeping no changes.
 pub(crate) fn call(view: &View, header: &Header, call: TxEnv) -> Result<ExecutionResult, Invalid> {
     let mut rules = rules();
     rules.disable_nonce_check = true;

@@ -6,13 +6,13 @@ use std::{
     path::Path,
 };
 
-use crate::ledger::{Ledger, Sealed};
+use crate::ledger::{Ledger, SealedBlock};
 
-const REMEDY: &str = "to start a new chain, delete it together with the roles' databases";
+const ADVICE: &str = "to start a new chain, delete it together with the roles' databases";
 
 pub(crate) struct Journal {
     file: File,
-    /// Where the last whole line ends.
+    /// Where the last complete line ends.
     length: u64,
 }
 
@@ -26,8 +26,8 @@ impl Journal {
         let (mut reader, mut line, mut length) = (BufReader::new(&file), Vec::new(), 0);
         // A last line with no end is a write that a crash cut short, of a block that nobody saw.
         while reader.read_until(b'\n', &mut line)? > 0 && line.ends_with(b"\n") {
-            let damaged = || io::Error::other(format!("blocks.jsonl is damaged at byte {length}; {REMEDY}"));
-            let sealed = serde_json::from_slice::<Sealed>(&line).ok();
+            let damaged = || io::Error::other(format!("blocks.jsonl is damaged at byte {length}; {ADVICE}"));
+            let sealed = serde_json::from_slice::<SealedBlock>(&line).ok();
             ledger.push(sealed.filter(|it| it.block.header.number <= ledger.len()).ok_or_else(damaged)?);
             length += line.len() as u64;
             line.clear();
@@ -36,7 +36,7 @@ impl Journal {
         Ok(Self { file, length })
     }
 
-    pub(crate) fn append(&mut self, sealed: &Sealed) -> io::Result<()> {
+    pub(crate) fn append(&mut self, sealed: &SealedBlock) -> io::Result<()> {
         let mut line = serde_json::to_vec(sealed)?;
         line.push(b'\n');
         if let Err(error) = self.file.write_all(&line).and_then(|()| self.file.sync_data()) {

@@ -12,7 +12,7 @@ pub(crate) struct Ledger {
     blocks: Vec<Block>,
     heights: HashMap<B256, u64>,
     /// Each transaction's height, and its position in that block.
-    places: HashMap<B256, (u64, usize)>,
+    positions: HashMap<B256, (u64, usize)>,
     state: State,
 }
 
@@ -43,23 +43,24 @@ pub(crate) struct Mined {
 
 /// A block with its effects: all that is needed to add it without running it again.
 #[derive(Deserialize, Serialize)]
-pub(crate) struct Sealed {
+pub(crate) struct SealedBlock {
     pub(crate) block: Block,
     pub(crate) changes: Changes,
 }
 
 impl Ledger {
     /// Makes the block the head. One at a height that is already taken replaces every block from there on.
-    pub(crate) fn push(&mut self, Sealed { block, changes }: Sealed) {
+    pub(crate) fn push(&mut self, SealedBlock { block, changes }: SealedBlock) {
         let height = block.header.number;
         if height < self.len() {
             self.blocks.truncate(height as usize);
             self.heights.retain(|_, at| *at < height);
-            self.places.retain(|_, (at, _)| *at < height);
+            self.positions.retain(|_, (at, _)| *at < height);
             self.state.forget_from(height);
         }
         self.heights.insert(block.header.hash, height);
-        self.places.extend(block.transactions.iter().enumerate().map(|(index, mined)| (mined.hash, (height, index))));
+        self.positions
+            .extend(block.transactions.iter().enumerate().map(|(index, mined)| (mined.hash, (height, index))));
         self.state.apply(height, changes);
         self.blocks.push(block);
     }
@@ -80,8 +81,8 @@ impl Ledger {
         self.block(*self.heights.get(&hash)?)
     }
 
-    pub(crate) fn place_of(&self, transaction: B256) -> Option<(&Block, usize)> {
-        let (height, index) = *self.places.get(&transaction)?;
+    pub(crate) fn position_of(&self, transaction: B256) -> Option<(&Block, usize)> {
+        let (height, index) = *self.positions.get(&transaction)?;
         Some((self.block(height)?, index))
     }
 

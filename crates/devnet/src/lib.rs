@@ -1,13 +1,16 @@
-//! An embedded EVM chain with an EIP-3009 token, behind JSON-RPC.
+//! An embedded EVM chain with a token like USDC and Permit2, behind JSON-RPC.
 //!
 //! It takes Base Sepolia's chain id and puts its token at USDC's address there, so nothing else in Bursar needs to
 //! know that it exists.
 
 mod config;
 mod controls;
+mod devnet;
 mod evm;
 mod journal;
 mod ledger;
+mod limits;
+mod network;
 mod node;
 mod pool;
 mod rpc;
@@ -15,107 +18,8 @@ mod running;
 mod state;
 mod transaction;
 
-use std::{io, sync::Arc, time::Duration};
-
-use alloy_primitives::{Address, address};
-use axum::{Json, Router, body::Bytes, extract::State, http::StatusCode, routing::post};
-use bursar_chain::{ChainError, Transport};
-use bursar_money::{Asset, Assets, Network};
 pub use config::{Account, Config, Settings};
-use parking_lot::Mutex;
-pub use rpc::Limits;
+pub use devnet::Devnet;
+pub use limits::Limits;
+pub use network::{NETWORK, TOKEN, WALLET_FACTORY, asset};
 pub use running::Running;
-use serde_json::Value;
-use tokio::{
-    sync::Notify,
-    task::spawn_blocking,
-    time::{MissedTickBehavior, interval},
-};
-
-use crate::node::Node;
-
-/// The network that the devnet poses as.
-pub const NETWORK: Network = Network::BASE_SEPOLIA;
-/// Where its token is.
-pub const TOKEN: Address = address!("0x036CbD53842c5426634e7929541eC2318f3dCF7e");
-/// Where its factory of ERC-1271 wallets is.
-pub const WALLET_FACTORY: Address = address!("0x0000000000000000000000000000000000006492");
-
-const CHAIN_ID: u64 = NETWORK.chain_id();
-
-/// A chain. Clones are the same chain.
-#[derive(Clone)]
-pub struct Devnet {
-    node: Arc<Mutex<Node>>,
-    /// Wakes the miner when transactions are waiting.
-    work: Arc<Notify>,
-    block_time: Duration,
-}
-
-/// The token's entry in the asset table.
-pub fn asset() -> Asset {
-    Assets::built_in().find(NETWORK, TOKEN).expect("Base Sepolia's USDC is built in").clone()
-}
-
-impl Devnet {
-    /// Loads the chain, or begins one. It is then for the caller to serve [`Self::router`] and run [`Self::miner`].
-    pub fn open(settings: Settings) -> io::Result<Self> {
-        let mut node = Node::open(settings.folder.as_deref())?;
-        for (account, units) in settings.accounts {
-            let known = node.ledger.state().account(account);
-            if known.balance.is_zero() && known.nonce == 0 {
-                node.fund(account, units)?;
-            }
-        }
-        // The head of a chain that was stopped is as old as the stop.
-        node.mine(true)?;
-        Ok(Self { node: Arc::new(Mutex::new(node)), work: Arc::default(), block_time: settings.block_time })
-    }
-
-    /// JSON-RPC at `POST /`.
-    pub fn router(&self) -> Router {
-        Router::new().route("/", post(answer)).with_state(self.clone())
-    }
-
-    /// Mines for ever: at once when transactions wait, and on a timer so that the chain's clock moves.
-    pub async fn miner(self) {
-        let mut timer = interval(self.block_time);
-        timer.set_missed_tick_behavior(MissedTickBehavior::Delay);
-        timer.reset();
-        loop {
-            let on_time = tokio::select! {
-                _ = timer.tick() => true,
-                () = self.work.notified() => false,
-            };
-            let node = self.node.clone();
-            let mining = spawn_blocking(move || match &mut *node.lock() {
-                node if node.paused => Ok(()),
-                node => node.mine(on_time),
-            });
-            if let Ok(Err(error)) = mining.await {
-                tracing::error!(%error, "the devnet cannot write its block");
-            }
-        }
-    }
-
-    fn answer(&self, body: &[u8]) -> Value {
-        let mut node = self.node.lock();
-        let answer = rpc::answer(&mut node, body);
-        if node.pool.len() > 0 {
-            self.work.notify_one();
-        }
-        answer
-    }
-}
-
-/// Answers on the caller's thread, for tests that need no socket.
-#[async_trait::async_trait]
-impl Transport for Devnet {
-    async fn exchange(&self, request: Value) -> Result<Value, ChainError> {
-        Ok(self.answer(request.to_string().as_bytes()))
-    }
-}
-
-async fn answer(State(devnet): State<Devnet>, body: Bytes) -> Result<Json<Value>, StatusCode> {
-    spawn_blocking(move || Json(devnet.answer(&body))).await.map_err(|_| StatusCode::SERVICE_UNAVAILABLE)
-}

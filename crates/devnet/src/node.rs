@@ -13,15 +13,16 @@ use bursar_scheme::permit2::{self, Proxy};
 
 use crate::evm::{self, BLOCK_GAS_LIMIT};
 use crate::journal::Journal;
-use crate::ledger::{Block, Header, Ledger, Mined, Sealed};
+use crate::ledger::{Block, Header, Ledger, Mined, SealedBlock};
+use crate::limits::Limits;
+use crate::network::{CHAIN_ID, TOKEN, WALLET_FACTORY};
 use crate::pool::Pool;
 use crate::state::Changes;
 use crate::transaction::Transaction;
-use crate::{CHAIN_ID, Limits, TOKEN, WALLET_FACTORY};
 
 /// Holds all the ether. Nobody has its key.
 const FAUCET: Address = address!("0x000000000000000000000000000000000fa0ce70");
-const GAS_MONEY_WEI: u128 = 100 * 10u128.pow(18);
+const FUNDING_WEI: u128 = 100 * 10u128.pow(18);
 /// 0.01 gwei, about what Base charges when it is quiet.
 const BASE_FEE_WEI: u64 = 10_000_000;
 
@@ -57,13 +58,13 @@ impl Node {
         };
         if node.ledger.len() == 0 {
             let mut state = node.ledger.state_at(0);
-            state.conjure(TOKEN, U256::ZERO, code(include_str!("../contract/Token.hex")));
-            state.conjure(WALLET_FACTORY, U256::ZERO, code(include_str!("../contract/Factory.hex")));
-            state.conjure(MULTICALL, U256::ZERO, code(include_str!("../contract/Multicall.hex")));
-            state.conjure(permit2::ADDRESS, U256::ZERO, code(include_str!("../contract/Permit2.hex")));
-            state.conjure(Proxy::EXACT, U256::ZERO, code(include_str!("../contract/ExactProxy.hex")));
-            state.conjure(Proxy::UPTO, U256::ZERO, code(include_str!("../contract/UptoProxy.hex")));
-            state.conjure(FAUCET, U256::from(u128::MAX), Bytes::new());
+            state.create_account(TOKEN, U256::ZERO, code(include_str!("../contract/Token.hex")));
+            state.create_account(WALLET_FACTORY, U256::ZERO, code(include_str!("../contract/Factory.hex")));
+            state.create_account(MULTICALL, U256::ZERO, code(include_str!("../contract/Multicall.hex")));
+            state.create_account(permit2::ADDRESS, U256::ZERO, code(include_str!("../contract/Permit2.hex")));
+            state.create_account(Proxy::EXACT, U256::ZERO, code(include_str!("../contract/ExactProxy.hex")));
+            state.create_account(Proxy::UPTO, U256::ZERO, code(include_str!("../contract/UptoProxy.hex")));
+            state.create_account(FAUCET, U256::from(u128::MAX), Bytes::new());
             let header = Header { timestamp: node.now(), base_fee: BASE_FEE_WEI, ..Header::default() };
             node.seal(&Header::default(), header, Vec::new(), state.changes)?;
         }
@@ -74,10 +75,10 @@ impl Node {
     pub(crate) fn mine(&mut self, even_if_empty: bool) -> io::Result<()> {
         let mut ready = self.pool.ready(&self.ledger.state(), self.base_fee);
         if ready.is_empty() && even_if_empty {
-            self.extend(self.ledger.head().header, &[])?;
+            self.build_block(self.ledger.head().header, &[])?;
         }
         while !ready.is_empty() {
-            let taken = self.extend(self.ledger.head().header, &ready)?;
+            let taken = self.build_block(self.ledger.head().header, &ready)?;
             for transaction in ready.drain(..taken) {
                 self.pool.remove(transaction.from, transaction.body.nonce());
             }
@@ -85,10 +86,10 @@ impl Node {
         Ok(())
     }
 
-    /// Gives `account` gas money and `units` of the token, in one block.
+    /// Gives `account` ether for gas and `units` of the token, in one block.
     pub(crate) fn fund(&mut self, account: Address, units: u128) -> io::Result<()> {
         let mint = mintCall { to: account, value: U256::from(units) }.abi_encode();
-        let gas = TxEip1559 { to: account.into(), value: U256::from(GAS_MONEY_WEI), ..TxEip1559::default() };
+        let gas = TxEip1559 { to: account.into(), value: U256::from(FUNDING_WEI), ..TxEip1559::default() };
         self.impersonate(FAUCET, [gas, message(TOKEN.into(), mint.into())])
     }
 
@@ -101,22 +102,22 @@ impl Node {
         };
         let nonces = self.ledger.state().account(sender).nonce..;
         let transactions: Vec<_> = messages.into_iter().zip(nonces).map(complete).collect();
-        self.extend(self.ledger.head().header, &transactions).map(drop)
+        self.build_block(self.ledger.head().header, &transactions).map(drop)
     }
 
-    /// Replaces the newest `depth` blocks with one more than as many empty ones.
+    /// Replaces the newest `depth` blocks with `depth + 1` empty ones.
     pub(crate) fn reorg(&mut self, depth: u64) -> io::Result<()> {
         let fork = self.ledger.head().header.number.saturating_sub(depth);
         self.reorgs += 1;
         for height in fork..=fork + depth {
             let parent = self.ledger.block(height).expect("the fork point, or the block just made").header;
-            self.extend(parent, &[])?;
+            self.build_block(parent, &[])?;
         }
         Ok(())
     }
 
-    /// Seals a block on `parent`, and says how many of `candidates` it got through. Invalid ones are passed over.
-    fn extend(&mut self, parent: Header, candidates: &[Transaction]) -> io::Result<usize> {
+    /// Seals a block on `parent`, and returns how many of `candidates` it handled. Invalid ones are dropped.
+    fn build_block(&mut self, parent: Header, candidates: &[Transaction]) -> io::Result<usize> {
         // Blocks may share a second, so that a burst of them does not push the chain's clock into the future.
         let timestamp = self.now().max(parent.timestamp);
         let header = Header { number: parent.number + 1, timestamp, base_fee: self.base_fee, ..Header::default() };
@@ -152,7 +153,7 @@ impl Node {
         hash.update(self.reorgs.to_be_bytes());
         transactions.iter().for_each(|mined| hash.update(mined.hash));
         let block = Block { header: Header { hash: hash.finalize(), ..header }, transactions: transactions.into() };
-        let sealed = Sealed { block, changes };
+        let sealed = SealedBlock { block, changes };
         if let Some(journal) = &mut self.journal {
             journal.append(&sealed)?;
         }

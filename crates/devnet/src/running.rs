@@ -5,7 +5,7 @@ use std::{io, net::Ipv4Addr, ops::Deref, sync::Arc, time::Duration};
 use bursar_chain::{Chain, Chains, HttpTransport, Tuning};
 use tokio::{net::TcpListener, task::JoinSet};
 
-use crate::{Devnet, NETWORK, Settings};
+use crate::{config::Settings, devnet::Devnet, network::NETWORK};
 
 /// A devnet that is mining and listening on a free loopback port, until this is dropped.
 pub struct Running {

@@ -1,4 +1,4 @@
-//! The world state at every height, kept as each value's history so that a past block costs nothing to keep or read.
+//! The world state at every height. Each value keeps its own history, so past blocks need no copy of the state.
 
 use std::{
     collections::{BTreeMap, HashMap},
@@ -80,14 +80,14 @@ impl View<'_> {
         self.bytecode(self.account(address).code_hash).original_bytes()
     }
 
-    /// Makes an account out of nothing, as only genesis may.
-    pub(crate) fn conjure(&mut self, address: Address, balance: U256, code: Bytes) {
+    /// Creates an account without a transaction, as genesis does.
+    pub(crate) fn create_account(&mut self, address: Address, balance: U256, code: Bytes) {
         let code_hash = keccak256(&code);
         self.changes.accounts.insert(address, Account { balance, nonce: 0, code_hash });
         self.changes.code.insert(code_hash, code);
     }
 
-    pub(crate) fn absorb(&mut self, outcome: EvmState) {
+    pub(crate) fn apply(&mut self, outcome: EvmState) {
         // Since Cancun only an account made by the same transaction can be destroyed, so there is nothing to erase.
         for (address, account) in outcome.into_iter().filter(|(_, it)| it.is_touched() && !it.is_selfdestructed()) {
             let AccountInfo { balance, nonce, code_hash, .. } = account.info;

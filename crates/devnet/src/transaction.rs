@@ -9,7 +9,7 @@ use secp256k1::{
     ecdsa::{RecoverableSignature, RecoveryId},
 };
 
-use crate::CHAIN_ID;
+use crate::network::CHAIN_ID;
 
 #[derive(Clone)]
 pub(crate) struct Transaction {

@@ -1,4 +1,4 @@
-//! Everything that can be said of a payment without asking the chain.
+//! The checks on a payment that need no chain.
 
 use alloy_primitives::{Address, B256, Bytes, U256, keccak256};
 use bursar_chain::{Hold, Since};
@@ -6,11 +6,11 @@ use bursar_money::Asset;
 use bursar_scheme::{Authorization, Flow, Instrument, Offer, PaymentPayload, Unsupported};
 use bursar_wire::x402::{PaymentError, Submission, VERSION};
 
-use crate::Settings;
+use crate::config::Settings;
 use crate::refusal::{Reason, Refusal};
 
 /// A payment that is what the seller asked for, in an asset that this facilitator serves.
-pub(crate) struct Checked {
+pub(crate) struct CheckedPayment {
     pub(crate) asset: Asset,
     pub(crate) signed: Authorization,
     pub(crate) signature: Bytes,
@@ -19,7 +19,7 @@ pub(crate) struct Checked {
     _checked: (),
 }
 
-pub(crate) fn check(submission: Submission, settings: &Settings) -> Result<Checked, Refusal> {
+pub(crate) fn check(submission: Submission, settings: &Settings) -> Result<CheckedPayment, Refusal> {
     let Submission { x402_version, payment_payload, payment_requirements: requirements } = submission;
     if x402_version.is_some_and(|version| version != VERSION) {
         return Err(Reason::InvalidVersion.because(PaymentError::UnsupportedVersion));
@@ -55,27 +55,27 @@ pub(crate) fn check(submission: Submission, settings: &Settings) -> Result<Check
         Err(Reason::ValueMismatch.because(format!("the payment is not of exactly {price} units")))
     } else {
         let Offer { flow, max_timeout_seconds, .. } = offer;
-        Ok(Checked { asset: asset.clone(), signed, signature, flow, max_timeout_seconds, _checked: () })
+        Ok(CheckedPayment { asset: asset.clone(), signed, signature, flow, max_timeout_seconds, _checked: () })
     }
 }
 
-impl Checked {
+impl CheckedPayment {
     /// What to look for in the journal and on chain.
-    pub(crate) fn authorization(&self, unused_at_block: u64) -> Hold {
+    pub(crate) fn hold(&self, unused_at_block: u64) -> Hold {
         Hold {
             obligation: self.signed.obligation(self.asset.network, self.asset.address),
             since: Since::Block(unused_at_block),
         }
     }
 
-    /// The same for a repeat of this payment, and for nothing else under its nonce.
+    /// Tells a repeat of this payment from another payment with the same nonce.
     pub(crate) fn fingerprint(&self) -> B256 {
         keccak256([self.signed.signing_hash(&self.asset).as_slice(), &self.signature].concat())
     }
 
     /// Refuses a payment that is not valid from `now` for another `margin` seconds.
     pub(crate) fn in_window(&self, now: u64, margin: u64) -> Result<(), Refusal> {
-        if self.authorization(0).valid_after > now {
+        if self.hold(0).valid_after > now {
             Err(Reason::NotYetValid.because("the payment is not valid yet"))
         } else if self.signed.valid_before() < now.saturating_add(margin) {
             Err(Reason::Expired.because(format!("the payment has expired, or will within {margin} seconds")))

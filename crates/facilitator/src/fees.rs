@@ -1,7 +1,7 @@
 //! What to offer for gas, at first and when a transaction is stuck.
 
-/// A tip that has reached this multiple of the going one is not what holds a transaction back.
-const MOST_TIP_MULTIPLE: u128 = 4;
+/// A tip that has reached this multiple of the going one is not the reason why a transaction is stuck.
+const MAX_TIP_MULTIPLE: u128 = 4;
 
 /// An EIP-1559 offer, in wei for each unit of gas.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -18,12 +18,12 @@ impl Fees {
     }
 
     /// Whether paying more could help. On a chain that has stalled it cannot, and bidding on would only waste ether.
-    pub(crate) fn is_short_of(self, going: Self) -> bool {
-        self.max_fee < going.max_fee || self.tip < going.tip.saturating_mul(MOST_TIP_MULTIPLE)
+    pub(crate) fn could_be_improved(self, going: Self) -> bool {
+        self.max_fee < going.max_fee || self.tip < going.tip.saturating_mul(MAX_TIP_MULTIPLE)
     }
 
     /// The offer that replaces this one, unless the cap leaves no room for it. Nodes want a tenth more in both fees.
-    pub(crate) fn outbid(self, going: Self, cap: u128) -> Option<Self> {
+    pub(crate) fn replacement(self, going: Self, cap: u128) -> Option<Self> {
         let raised = |fee: u128| fee.saturating_add(fee / 8 + 1);
         let offer = Self { max_fee: raised(self.max_fee).max(going.max_fee), tip: raised(self.tip).max(going.tip) };
         (offer.max_fee <= cap).then_some(offer)

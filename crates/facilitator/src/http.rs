@@ -18,13 +18,15 @@ use bursar_scheme::Instrument;
 use bursar_wire::x402::{Kind, Settlement, Submission, Supported, VERSION, Verdict};
 use bursar_wire::{excerpt, json};
 
-use crate::check::{Checked, check};
+use crate::ROLE;
+use crate::check::{CheckedPayment, check};
+use crate::config::Settings;
+use crate::facilitator::Facilitator;
 use crate::refusal::{Reason, Refusal};
 use crate::settle::Submitted;
-use crate::{Facilitator, ROLE, Settings};
 
 const BODY_LIMIT: usize = 256 << 10;
-const BODY_PATIENCE: Duration = Duration::from_secs(10);
+const BODY_TIMEOUT: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Copy, Debug)]
 enum Endpoint {
@@ -60,13 +62,13 @@ impl Facilitator {
         body: Body,
         settings: &Settings,
         subject: &mut Subject,
-    ) -> Result<(Checked, Slot), Refusal> {
+    ) -> Result<(CheckedPayment, Slot), Refusal> {
         let busy =
             || Reason::Unavailable.because("the facilitator is at its limit `inFlight`; send the same request again");
         let slot = self.in_flight.admit().ok_or_else(busy)?;
         let unreadable =
             |cause: &dyn std::fmt::Display| Reason::InvalidPayload.because(excerpt(&cause.to_string(), 200));
-        let bytes = body::read_within(body, BODY_LIMIT, BODY_PATIENCE).await.map_err(|error| unreadable(&error))?;
+        let bytes = body::read_within(body, BODY_LIMIT, BODY_TIMEOUT).await.map_err(|error| unreadable(&error))?;
         let document = json::parse(&bytes, json::DEFAULT_DEPTH).map_err(|error| unreadable(&error))?;
         if !document.is_object() {
             return Err(unreadable(&"the body must be an object with paymentPayload and paymentRequirements"));
@@ -135,7 +137,7 @@ async fn verify(State(role): State<Facilitator>, body: Body) -> Response {
     let (settings, mut subject) = (role.settings.load_full(), Subject::default());
     let outcome = async {
         let (payment, _slot) = role.receive(body, &settings, &mut subject).await?;
-        role.check_payee(&payment, &settings).await?;
+        role.former_payees.check_payee(&payment, &settings).await?;
         role.verify(&payment, &settings).await
     };
     let outcome = outcome.await;
@@ -159,8 +161,8 @@ async fn settle(State(role): State<Facilitator>, body: Body) -> Response {
         worker.answer(Endpoint::Settle, Subject { transaction, ..subject }, outcome)
     });
     settling.await.ok().flatten().unwrap_or_else(|| {
-        let stopped =
-            Reason::Unavailable.because("the facilitator stopped before it knew; send the same request again");
+        let stopped = Reason::Unavailable
+            .because("the facilitator stopped before it knew the outcome; send the same request again");
         role.answer(Endpoint::Settle, subject, Err(stopped))
     })
 }

@@ -18,9 +18,9 @@ pub(crate) struct Key {
     pub(crate) address: Address,
 }
 
-/// A transaction, less its nonce and fees.
+/// A transaction without its nonce and fees.
 #[derive(Clone, Debug)]
-pub(crate) struct Errand {
+pub(crate) struct ContractCall {
     pub(crate) callee: Address,
     pub(crate) calldata: Bytes,
     pub(crate) gas_limit: u64,
@@ -28,7 +28,7 @@ pub(crate) struct Errand {
 
 /// A signed transaction. Only the journal gives these to the code that broadcasts.
 #[derive(Clone, Debug)]
-pub(crate) struct Signed {
+pub(crate) struct SignedTransaction {
     pub(crate) hash: B256,
     pub(crate) raw: Bytes,
 }
@@ -42,26 +42,26 @@ impl Key {
         Ok(Self { secret, address: Address::from_raw_public_key(&secret.public_key().serialize_uncompressed()[1..]) })
     }
 
-    pub(crate) fn sign(&self, network: Network, nonce: u64, errand: &Errand, fees: Fees) -> Signed {
+    pub(crate) fn sign(&self, network: Network, nonce: u64, call: &ContractCall, fees: Fees) -> SignedTransaction {
         let unsigned = TxEip1559 {
             chain_id: network.chain_id(),
             nonce,
-            gas_limit: errand.gas_limit,
+            gas_limit: call.gas_limit,
             max_fee_per_gas: fees.max_fee,
             max_priority_fee_per_gas: fees.tip,
-            to: errand.callee.into(),
-            input: errand.calldata.clone(),
+            to: call.callee.into(),
+            input: call.calldata.clone(),
             ..TxEip1559::default()
         };
         let digest = Message::from_digest(unsigned.signature_hash().0);
         let (parity, r_and_s) = RecoverableSignature::sign_ecdsa_recoverable(digest, &self.secret).serialize_compact();
         let signed =
             TxEnvelope::from(unsigned.into_signed(Signature::from_bytes_and_parity(&r_and_s, parity.to_u8() == 1)));
-        Signed { hash: *signed.tx_hash(), raw: signed.encoded_2718().into() }
+        SignedTransaction { hash: *signed.tx_hash(), raw: signed.encoded_2718().into() }
     }
 
-    /// Sends nothing to itself, so as to use up a nonce that later transactions are waiting behind.
-    pub(crate) fn filler(&self) -> Errand {
-        Errand { callee: self.address, calldata: Bytes::new(), gas_limit: FILLER_GAS }
+    /// An empty transaction to itself. It uses up a nonce that later transactions are waiting behind.
+    pub(crate) fn filler(&self) -> ContractCall {
+        ContractCall { callee: self.address, calldata: Bytes::new(), gas_limit: FILLER_GAS }
     }
 }

@@ -1,15 +1,16 @@
-//! Whose income the facilitator pays the gas for. A payee that leaves `payees` is served a little longer, so that the
+//! The payees whose payments the facilitator settles. A payee that leaves `payees` is served a little longer, so that the
 //! sales that were made under it can finish.
 
 use std::collections::BTreeMap;
 
+use bursar_host::Clock;
 use bursar_money::Address;
-use bursar_store::params;
+use bursar_store::{Store, params};
 use parking_lot::Mutex;
 
 use crate::{
-    Facilitator, Settings,
-    check::Checked,
+    check::CheckedPayment,
+    config::Settings,
     refusal::{Reason, Refusal},
 };
 
@@ -20,31 +21,31 @@ const HOUR_MS: i64 = 3_600_000;
 
 /// The payees that have left the list, and when.
 pub(crate) struct FormerPayees {
+    store: Store,
+    clock: Clock,
     started_at_ms: i64,
     removed_at_ms: Mutex<BTreeMap<Address, i64>>,
 }
 
 impl FormerPayees {
-    pub(crate) fn new(now_ms: i64) -> Self {
-        Self { started_at_ms: now_ms, removed_at_ms: Mutex::default() }
+    pub(crate) fn new(store: Store, clock: Clock) -> Self {
+        Self { started_at_ms: clock.millis(), removed_at_ms: Mutex::default(), store, clock }
     }
 
-    pub(crate) fn note_reload(&self, old: &Settings, new: &Settings, now_ms: i64) {
+    pub(crate) fn note_reload(&self, old: &Settings, new: &Settings) {
         let removed = old.payees.iter().flatten().filter(|payee| !new.lists(**payee));
-        self.removed_at_ms.lock().extend(removed.map(|payee| (*payee, now_ms)));
+        self.removed_at_ms.lock().extend(removed.map(|payee| (*payee, self.clock.millis())));
     }
-}
 
-impl Facilitator {
     /// For `/verify`, which begins a sale.
-    pub(crate) async fn check_payee(&self, payment: &Checked, settings: &Settings) -> Result<(), Refusal> {
+    pub(crate) async fn check_payee(&self, payment: &CheckedPayment, settings: &Settings) -> Result<(), Refusal> {
         self.check_payee_within(GRACE_MS, payment.signed.pay_to(), settings).await
     }
 
     /// For `/settle`, which comes after the seller's work.
     pub(crate) async fn check_payee_at_settlement(
         &self,
-        payment: &Checked,
+        payment: &CheckedPayment,
         settings: &Settings,
     ) -> Result<(), Refusal> {
         let work_ms = i64::try_from(payment.max_timeout_seconds.saturating_mul(1000)).unwrap_or(HOUR_MS).min(HOUR_MS);
@@ -55,8 +56,8 @@ impl Facilitator {
         if settings.lists(payee) {
             return Ok(());
         }
-        let FormerPayees { started_at_ms, removed_at_ms } = &*self.former_payees;
-        let is_recent = |moment_ms: i64| self.host.clock.millis() - moment_ms <= grace_ms;
+        let Self { started_at_ms, removed_at_ms, .. } = self;
+        let is_recent = |moment_ms: i64| self.clock.millis() - moment_ms <= grace_ms;
         let removed_at_ms = removed_at_ms.lock().get(&payee).copied();
         let is_in_grace = match removed_at_ms {
             Some(removed_at_ms) => is_recent(removed_at_ms),

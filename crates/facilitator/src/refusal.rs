@@ -69,7 +69,7 @@ impl From<ChainError> for Refusal {
 
 impl From<StoreError> for Refusal {
     fn from(error: StoreError) -> Self {
-        // A database's own words can name hosts and paths, which are the operator's business.
+        // The database's error can name hosts and paths, so it goes only to the log.
         tracing::error!(%error, "the facilitator cannot use its journal");
         Reason::Unavailable.because("the facilitator's database is unavailable; send the same request again")
     }

@@ -6,7 +6,7 @@ use bursar_store::{Row, Store, StoreError, params};
 use jiff::Timestamp;
 use serde::Serialize;
 
-/// A payment that the facilitator took on.
+/// A payment that the facilitator admitted.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Settlement {

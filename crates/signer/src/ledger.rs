@@ -49,11 +49,11 @@ impl Ledger {
     /// Counts the payment against the limits and records it, unless its receipt is on record already.
     pub(crate) async fn record(&self, payment: Admitted) -> Result<Recorded, Refusal> {
         let payment = Arc::new(payment);
-        let attempt = self.note(self.records.submit(payment.clone()).await)??;
+        let attempt = self.track_write(self.records.submit(payment.clone()).await)??;
         Ok(Recorded { payment, attempt })
     }
 
-    /// The signature on record for a payment, which becomes `fresh` if it has none.
+    /// Returns the payment's stored signature. If it has none yet, `fresh` is stored and returned.
     pub(crate) async fn first_signature(&self, receipt_id: ReceiptId, fresh: Signature) -> Result<Signature, Refusal> {
         let sql =
             "UPDATE signer_payments SET signature = COALESCE(signature, $2) WHERE receipt_id = $1 RETURNING signature";
@@ -61,11 +61,11 @@ impl Ledger {
             let row = tx.query_opt(sql, params![receipt_id.to_string(), fresh.0])?;
             row.ok_or_else(|| StoreError::corrupt("a recorded payment is gone"))?.get(0).map(Signature)
         });
-        self.note(kept.await)
+        self.track_write(kept.await)
     }
 
     /// What has been counted in `currency` on the day of `now`, and the newest purchase on record.
-    pub(crate) async fn standing(
+    pub(crate) async fn day_total_and_newest_receipt(
         &self,
         now: u64,
         currency: Option<Currency>,
@@ -83,12 +83,13 @@ impl Ledger {
         // A full disk still answers reads, so after a failure only a write shows that service is back.
         if self.last_write_failed.load(Ordering::Relaxed) {
             let write = self.store.write(|tx| tx.execute("UPDATE signer_probe SET writes = writes + 1", []));
-            return self.note(write.await).map(drop);
+            return self.track_write(write.await).map(drop);
         }
         self.store.ping().await.map_err(unavailable)
     }
 
-    fn note<T>(&self, written: Result<T, StoreError>) -> Result<T, Refusal> {
+    /// Remembers whether the last write failed, for [`Ledger::probe`].
+    fn track_write<T>(&self, written: Result<T, StoreError>) -> Result<T, Refusal> {
         self.last_write_failed.store(written.is_err(), Ordering::Relaxed);
         written.map_err(unavailable)
     }
@@ -111,7 +112,7 @@ fn record_all(tx: &mut Tx, payments: &[Arc<Admitted>]) -> Result<Vec<Result<Atte
         Entry::Occupied(_) => Err(grant_invalid("its receipt has already been used for another action")),
         Entry::Vacant(digest) => {
             let total = totals.get_mut(&day_of(payment)).expect("every payment's day was read");
-            *total = payment.count_onto(*total)?;
+            *total = payment.check_and_add_to(*total)?;
             digest.insert(payment.grant().canonical_digest);
             new.push(row_of(payment));
             Ok(Attempt::First)

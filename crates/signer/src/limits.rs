@@ -77,7 +77,7 @@ impl Limits {
 
 impl Payable {
     /// Checks a new payment's amount and validity. Gives the day's total with this payment in it.
-    pub(crate) fn count(
+    pub(crate) fn check_and_count(
         &self,
         amount: u128,
         spendable_seconds: u64,
@@ -87,7 +87,7 @@ impl Payable {
         let (Self { asset, per_payment, per_day }, value) = (self, self.asset.value_of(amount));
         if value.micros > per_payment.micros {
             let what = format!("is over the signer's limit of {per_payment} for one payment");
-            return Err(over(
+            return Err(limit_exceeded(
                 asset,
                 amount,
                 &what,
@@ -96,7 +96,7 @@ impl Payable {
         }
         if spendable_seconds > validity.longest_seconds() {
             let what = format!("would stay spendable for {spendable_seconds}s, and the signer allows {}", validity.max);
-            return Err(over(
+            return Err(limit_exceeded(
                 asset,
                 amount,
                 &what,
@@ -106,7 +106,7 @@ impl Payable {
         let total = day_micros.saturating_add(value.micros);
         if total > per_day.micros {
             let what = format!("would take the signer past its limit of {per_day} a day");
-            return Err(over(
+            return Err(limit_exceeded(
                 asset,
                 amount,
                 &what,
@@ -143,25 +143,25 @@ impl Admitted {
     }
 
     /// The checks on a payment that is not yet on record. Gives the day's total with this payment in it.
-    pub(crate) fn count_onto(&self, day_micros: u64) -> Result<u64, Refusal> {
+    pub(crate) fn check_and_add_to(&self, day_micros: u64) -> Result<u64, Refusal> {
         let (asset, Payment { amount, valid_after, valid_before, .. }) = (self.asset(), &self.grant.action.payment);
         if *valid_before <= self.now.max(*valid_after) {
             return Err(grant_invalid("its payment can no longer be settled"));
         }
         if *amount > self.grant.ceiling_units {
             let what = format!("is over its grant's ceiling of {}", asset.show(self.grant.ceiling_units));
-            return Err(over(
+            return Err(limit_exceeded(
                 asset,
                 *amount,
                 &what,
                 "Make a cheaper call, or ask an operator to raise the rule's `ceiling`",
             ));
         }
-        self.payable.count(*amount, valid_before - self.now, self.validity, day_micros)
+        self.payable.check_and_count(*amount, valid_before - self.now, self.validity, day_micros)
     }
 }
 
-fn over(asset: &Asset, amount: u128, what: &str, advice: &str) -> Refusal {
+fn limit_exceeded(asset: &Asset, amount: u128, what: &str, advice: &str) -> Refusal {
     Refusal::new(Code::SignerLimit, format!("A payment of {} {what}. {advice}.", asset.show(amount)))
 }
 

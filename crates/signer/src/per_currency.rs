@@ -33,7 +33,7 @@ impl PerCurrency {
 
 impl<'de> Deserialize<'de> for PerCurrency {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_any(OneOrMore).map(Self)
+        deserializer.deserialize_any(AmountsVisitor).map(Self)
     }
 }
 
@@ -47,9 +47,9 @@ impl JsonSchema for PerCurrency {
     }
 }
 
-struct OneOrMore;
+struct AmountsVisitor;
 
-impl<'de> Visitor<'de> for OneOrMore {
+impl<'de> Visitor<'de> for AmountsVisitor {
     type Value = Vec<Amount>;
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

@@ -11,7 +11,7 @@ use serde::Serialize;
 
 use crate::ledger::DAY_SECONDS;
 
-/// One recorded payment. Whether it was ever settled is the authority's to say.
+/// One recorded payment. Only the authority knows whether it was settled.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Payment {

@@ -31,7 +31,7 @@ impl Signer {
         self.settings.store(Arc::new(settings));
     }
 
-    /// Logs and counts a refusal on its way out.
+    /// Logs and counts a refusal, and returns it.
     pub(crate) fn refused(&self, receipt_id: Option<ReceiptId>, refusal: Refusal) -> Refusal {
         let receipt = receipt_id.map(tracing::field::display);
         tracing::info!(role = ROLE, receipt, code = %refusal.code, reason = refusal.message, "refused");
@@ -54,7 +54,7 @@ impl Signer {
         let recorded = self.ledger.record(admitted).await.map_err(refused)?;
         // 4. Build the EIP-712 message, and sign it.
         let mut signature = settings.key.sign(&recorded).await.map_err(refused)?;
-        // 5. A retry gets the same signature, so one that cannot be made again is kept.
+        // 5. A retry must get the same signature. A device signs differently each time, so its first one is stored.
         if !settings.key.is_deterministic() {
             signature = self.ledger.first_signature(receipt_id, signature).await.map_err(refused)?;
         }
@@ -78,8 +78,10 @@ impl Sign for Signer {
         let PlannedPayment { network, asset, pay_to, amount, validity_seconds } = payment;
         let payable = settings.limits.payable(network, asset, pay_to);
         let currency = payable.as_ref().ok().map(|payable| payable.asset.currency);
-        let (day_micros, last_signed) = self.ledger.standing(self.host.clock.seconds(), currency).await?;
-        let counted = payable.and_then(|it| it.count(amount, validity_seconds, settings.limits.validity, day_micros));
+        let (day_micros, last_signed) =
+            self.ledger.day_total_and_newest_receipt(self.host.clock.seconds(), currency).await?;
+        let counted =
+            payable.and_then(|it| it.check_and_count(amount, validity_seconds, settings.limits.validity, day_micros));
         Ok(Assessment { payer, objection: counted.err().map(|refusal| self.refused(None, refusal)), last_signed })
     }
 

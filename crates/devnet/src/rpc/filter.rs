@@ -4,8 +4,8 @@ use alloy_primitives::{Address, B256, Log};
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::{Fault, methods::existing, render};
-use crate::{Limits, node::Node};
+use super::{block::require_block, error::RpcError, render};
+use crate::{limits::Limits, node::Node};
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -17,19 +17,20 @@ pub(super) struct Filter {
     topics: Option<Vec<AnyOf<B256>>>,
 }
 
-pub(super) fn logs(node: &Node, filter: Filter) -> Result<Value, Fault> {
+pub(super) fn logs(node: &Node, filter: Filter) -> Result<Value, RpcError> {
     let Limits { log_range, log_results, .. } = node.limits;
-    let height = |name| existing(node, filter.block_hash.as_ref().unwrap_or(name)).map(|block| block.header.number);
+    let height =
+        |name| require_block(node, filter.block_hash.as_ref().unwrap_or(name)).map(|block| block.header.number);
     let (from, to) = (height(&filter.from_block)?, height(&filter.to_block)?);
-    if to.checked_sub(from).ok_or_else(|| Fault::new(-32602, "invalid block range"))? >= log_range {
-        return Err(Fault::new(-32602, format!("a query may cover at most {log_range} blocks")));
+    if to.checked_sub(from).ok_or_else(|| RpcError::new(-32602, "invalid block range"))? >= log_range {
+        return Err(RpcError::new(-32602, format!("a query may cover at most {log_range} blocks")));
     }
     let mut found = Vec::new();
     for block in (from..=to).filter_map(|height| node.ledger.block(height)) {
         let matching = block.logs().enumerate().filter(|(_, (_, log))| filter.matches(log));
         found.extend(matching.map(|(log_index, (index, log))| render::log(block, index, log_index, log)));
         if found.len() > log_results {
-            return Err(Fault::new(-32005, format!("query returned more than {log_results} results")));
+            return Err(RpcError::new(-32005, format!("query returned more than {log_results} results")));
         }
     }
     Ok(found.into())

@@ -56,7 +56,7 @@ pub(super) fn transaction(transaction: &Transaction) -> Value {
 }
 
 pub(super) fn mined(block: &Block, index: usize) -> Value {
-    placed(transaction(&decode(&block.transactions[index])), block, index)
+    with_position(transaction(&decode(&block.transactions[index])), block, index)
 }
 
 pub(super) fn receipt(block: &Block, index: usize) -> Value {
@@ -76,7 +76,7 @@ pub(super) fn receipt(block: &Block, index: usize) -> Value {
         "logsBloom": bloom(&block.transactions[index..=index]),
     });
     receipt["logs"] = own_logs.map(|(log_index, (_, it))| log(block, index, log_index, it)).collect();
-    placed(receipt, block, index)
+    with_position(receipt, block, index)
 }
 
 pub(super) fn log(block: &Block, index: usize, log_index: usize, log: &Log) -> Value {
@@ -88,10 +88,10 @@ pub(super) fn log(block: &Block, index: usize, log_index: usize, log: &Log) -> V
         "transactionHash": block.transactions[index].hash,
         "removed": false,
     });
-    placed(log, block, index)
+    with_position(log, block, index)
 }
 
-fn placed(mut object: Value, block: &Block, index: usize) -> Value {
+fn with_position(mut object: Value, block: &Block, index: usize) -> Value {
     object["blockNumber"] = json!(U64::from(block.header.number));
     object["blockHash"] = json!(block.header.hash);
     object["transactionIndex"] = json!(U64::from(index));

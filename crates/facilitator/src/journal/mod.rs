@@ -1,10 +1,10 @@
-//! The durable record of every payment taken on and every transaction signed.
+//! The durable record of every payment admitted and every transaction signed.
 //!
 //! It is the only thing that instances share: nonces are handed out here, and whatever is here and not yet mined is
 //! broadcast by whichever instance sees it.
 
 mod admit;
-mod upkeep;
+mod backlog;
 
 use alloy_primitives::{Address, B256, Bytes};
 use bursar_chain::{Hold, Since};
@@ -13,9 +13,9 @@ use bursar_scheme::{Instrument, Obligation};
 use bursar_store::{Row, StoreError, Tx, params};
 
 pub(crate) use self::admit::{Admission, admit};
-pub(crate) use self::upkeep::{Backlog, Change, prune};
+pub(crate) use self::backlog::{Backlog, Change, prune};
 use crate::fees::Fees;
-use crate::key::{Errand, Key, Signed};
+use crate::key::{ContractCall, Key, SignedTransaction};
 use crate::refusal::Reason;
 
 /// One key's sequence of transactions on one network.
@@ -25,15 +25,15 @@ pub(crate) struct Account {
     pub(crate) key: Key,
 }
 
-/// A payment that was taken on.
+/// A payment that was admitted.
 #[derive(Clone, Debug)]
-pub(crate) struct Settlement {
+pub(crate) struct SettlementRecord {
     pub(crate) id: i64,
-    pub(crate) authorization: Hold,
+    pub(crate) hold: Hold,
     pub(crate) fingerprint: B256,
     pub(crate) relayer: Address,
     pub(crate) nonce: u64,
-    pub(crate) errand: Errand,
+    pub(crate) call: ContractCall,
     pub(crate) state: State,
     pub(crate) transaction: B256,
     pub(crate) created_at: i64,
@@ -52,23 +52,22 @@ pub(crate) enum State {
 pub(crate) struct Attempt {
     pub(crate) nonce: u64,
     pub(crate) number: u32,
-    /// `None` for a filler.
+    /// `None` for a transaction that pays nobody, such as a filler.
     pub(crate) settlement: Option<i64>,
-    pub(crate) signed: Signed,
+    pub(crate) signed: SignedTransaction,
     pub(crate) fees: Fees,
     pub(crate) signed_at: i64,
 }
 
-impl Settlement {
+impl SettlementRecord {
     /// The settlement that has used this authorization's nonce, or may yet.
-    pub(crate) fn holding(tx: &mut Tx, network: Network, it: &Hold) -> Result<Option<Self>, StoreError> {
+    pub(crate) fn with_nonce_of(tx: &mut Tx, network: Network, it: &Hold) -> Result<Option<Self>, StoreError> {
         let sql = "SELECT * FROM facilitator_settlements WHERE authorization_nonce = $1 AND payer = $2";
         let mut live = Vec::new();
-        // Filtered here, so that no planner is tempted by the index that starts with the chain.
+        // Filtered here, or the query planner might pick the slower index that starts with the chain.
         for row in tx.query(sql, params![it.nonce, it.payer])? {
             let settlement = Self::read(&row)?;
-            let is_same =
-                row.get::<u64>("chain_id")? == network.chain_id() && settlement.authorization.asset == it.asset;
+            let is_same = row.get::<u64>("chain_id")? == network.chain_id() && settlement.hold.asset == it.asset;
             if is_same && !matches!(settlement.state, State::Failed(_)) {
                 live.push(settlement);
             }
@@ -81,7 +80,7 @@ impl Settlement {
         Self::read(&tx.query_one("SELECT * FROM facilitator_settlements WHERE id = $1", params![id])?)
     }
 
-    /// Whether the caller is the first to ask.
+    /// Marks its success as reported. True only for the first caller.
     pub(crate) fn claim_report(tx: &mut Tx, id: i64) -> Result<bool, StoreError> {
         let sql = "UPDATE facilitator_settlements SET reported = 1 WHERE id = $1 AND reported = 0";
         Ok(tx.execute(sql, params![id])? == 1)
@@ -95,7 +94,7 @@ impl Settlement {
         };
         Ok(Self {
             id: row.get("id")?,
-            authorization: Hold {
+            hold: Hold {
                 obligation: Obligation {
                     instrument: Instrument::Eip3009,
                     network: Network::new(row.get("chain_id")?),
@@ -112,7 +111,7 @@ impl Settlement {
             fingerprint: row.get("fingerprint")?,
             relayer: row.get("relayer")?,
             nonce: row.get("nonce")?,
-            errand: Errand {
+            call: ContractCall {
                 callee: row.get("callee")?,
                 calldata: bytes(row, "calldata")?,
                 gas_limit: row.get("gas_limit")?,
@@ -130,7 +129,7 @@ impl Attempt {
             nonce: row.get("nonce")?,
             number: row.get("attempt")?,
             settlement: row.get("settlement")?,
-            signed: Signed { hash: row.get("hash")?, raw: bytes(row, "raw")? },
+            signed: SignedTransaction { hash: row.get("hash")?, raw: bytes(row, "raw")? },
             fees: Fees { max_fee: row.get("max_fee_wei")?, tip: row.get("tip_wei")? },
             signed_at: row.get("signed_at")?,
         })

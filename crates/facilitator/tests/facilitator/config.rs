@@ -32,8 +32,8 @@ async fn the_online_check_finds_a_relayer_with_no_gas_and_a_fee_cap_that_is_too_
     assert_eq!(dear, "key: on eip155:84532, gas costs more than the facilitator's `maxFeeGwei`\n");
 
     world.relayer = Wallet::random();
-    let penniless = format!("key: on eip155:84532, the relayer {} needs ether for gas\n", world.relayer.address());
-    assert_eq!(found(&world, "").await, penniless);
+    let no_ether = format!("key: on eip155:84532, the relayer {} needs ether for gas\n", world.relayer.address());
+    assert_eq!(found(&world, "").await, no_ether);
 }
 
 #[tokio::test]

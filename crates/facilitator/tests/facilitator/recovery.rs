@@ -12,19 +12,19 @@ use bursar_store::{Access, Fault, params};
 use bursar_testkit::wallet::Wallet;
 use serde_json::json;
 
-use crate::world::{HASTY, RESTLESS, World, hash, request, until};
+use crate::world::{NO_WAIT, QUICK_REPLACE, World, hash, request, until};
 
 #[tokio::test]
 async fn a_crash_between_journal_and_broadcast_leaves_no_gap() {
     let world = World::new().await;
     world.provider.fake("eth_sendRawTransaction", json!(null));
-    let (first, signed) = (world.start(HASTY).await, world.sign(1));
+    let (first, signed) = (world.start(NO_WAIT).await, world.sign(1));
     let promised = first.submit(&signed).await;
     first.submit(&world.sign(2)).await;
     drop(first);
     assert_eq!((world.earned(), world.devnet.waiting()), (0, 0));
 
-    world.provider.mend();
+    world.provider.stop_intercepting();
     let second = world.start("").await;
     until(async || world.earned() == 3).await;
     assert_eq!(hash(&second.settle(&signed).await), promised);
@@ -85,7 +85,7 @@ async fn with_the_node_down_there_is_no_verdict_and_service_resumes_by_itself() 
     assert_eq!((status, &verdict["invalidReason"]), (503, &json!("unexpected_verify_error")));
     assert_eq!((facilitator.post("/settle", request(&signed)).await.0, facilitator.get("/readyz").await.0), (503, 503));
 
-    world.provider.mend();
+    world.provider.stop_intercepting();
     world.assert_paid(&signed, &facilitator.settle(&signed).await).await;
 }
 
@@ -130,13 +130,14 @@ async fn old_settlements_are_pruned_unless_they_are_pending() {
     let (first, settled) = (world.start("").await, world.sign(1));
     first.settle(&settled).await;
     world.devnet.pause();
-    first.role.reload(world.settings(HASTY));
+    first.role.reload(world.settings(NO_WAIT));
     first.submit(&world.sign(2)).await;
     drop(first);
 
     let clock = Clock::new(|| jiff::Timestamp::now() + Duration::from_secs(120));
-    let second =
-        world.start_on(&format!("{RESTLESS}\nretain: 1m"), world.store.clone(), Host { clock, ..Host::system() }).await;
+    let second = world
+        .start_on(&format!("{QUICK_REPLACE}\nretain: 1m"), world.store.clone(), Host { clock, ..Host::system() })
+        .await;
     until(async || world.journal().await.len() == 1).await;
 
     assert_eq!(world.journal().await[0].amount, "2");

@@ -6,14 +6,14 @@ use bursar_testkit::wallet::{Signed, Transfer, Wallet};
 use futures_util::future::join_all;
 use serde_json::json;
 
-use crate::world::{FUNDS, HASTY, World, hash, request, until};
+use crate::world::{FUNDS, NO_WAIT, World, hash, request, until};
 
 #[tokio::test]
 async fn a_payment_is_settled_once_however_often_it_is_sent() {
     let world = World::new().await;
     let (facilitator, signed) = (world.start("").await, world.sign(1100));
 
-    let mut answers = join_all((0..20).map(|_| facilitator.settle_in_a_crowd(&signed))).await;
+    let mut answers = join_all((0..20).map(|_| facilitator.settle_with_retries(&signed))).await;
     answers.push(facilitator.settle(&signed).await);
 
     world.assert_paid(&signed, &answers[0]).await;
@@ -30,7 +30,7 @@ async fn fifty_at_once_all_succeed_down_to_the_payers_last_unit() {
     let facilitator = world.start("").await;
     let payments: Vec<_> = (0..50).map(|_| world.sign(FUNDS / 50)).collect();
 
-    let answers = join_all(payments.iter().map(|signed| facilitator.settle_in_a_crowd(signed))).await;
+    let answers = join_all(payments.iter().map(|signed| facilitator.settle_with_retries(signed))).await;
 
     for (signed, answer) in payments.iter().zip(&answers) {
         world.assert_paid(signed, answer).await;
@@ -44,7 +44,7 @@ async fn three_instances_share_one_key_and_settle_each_payment_once() {
     let instances = [world.start("").await, world.start("").await, world.start("").await];
     let payments: Vec<_> = (0..30).map(|_| world.sign(7)).collect();
 
-    let everywhere = |signed| join_all(instances.iter().map(move |instance| instance.settle_in_a_crowd(signed)));
+    let everywhere = |signed| join_all(instances.iter().map(move |instance| instance.settle_with_retries(signed)));
     for (signed, answers) in payments.iter().zip(join_all(payments.iter().map(everywhere)).await) {
         world.assert_paid(signed, &answers[0]).await;
         assert!(answers.iter().all(|answer| *answer == answers[0]), "{answers:?}");
@@ -59,7 +59,7 @@ async fn a_payer_who_can_fund_three_costs_the_gas_of_three() {
     let facilitator = world.start("").await;
     let payments: Vec<_> = (0..20).map(|_| world.sign(FUNDS / 3)).collect();
 
-    let answers = join_all(payments.iter().map(|signed| facilitator.settle_in_a_crowd(signed))).await;
+    let answers = join_all(payments.iter().map(|signed| facilitator.settle_with_retries(signed))).await;
 
     assert_eq!(answers.iter().filter(|answer| answer["errorReason"] == "insufficient_funds").count(), 17);
     assert_eq!((world.earned(), world.mined().await), (FUNDS / 3 * 3, 3));
@@ -68,7 +68,7 @@ async fn a_payer_who_can_fund_three_costs_the_gas_of_three() {
 #[tokio::test]
 async fn a_slow_block_is_pending_with_the_hash_that_later_pays() {
     let world = World::new().await;
-    let (facilitator, signed) = (world.start(HASTY).await, world.sign(5));
+    let (facilitator, signed) = (world.start(NO_WAIT).await, world.sign(5));
     world.devnet.pause();
 
     let transaction = facilitator.submit(&signed).await;
@@ -118,7 +118,7 @@ async fn a_payment_that_never_expires_settles() {
 #[tokio::test]
 async fn a_full_queue_sheds_new_payments_and_still_answers_repeats() {
     let world = World::new().await;
-    let facilitator = world.start(&format!("{HASTY}\nmaxPending: 2")).await;
+    let facilitator = world.start(&format!("{NO_WAIT}\nmaxPending: 2")).await;
     let payments: [Signed; 3] = [1, 2, 4].map(|value| world.sign(value));
     world.devnet.pause();
     facilitator.submit(&payments[0]).await;

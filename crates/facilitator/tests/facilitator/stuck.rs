@@ -6,14 +6,14 @@ use alloy_primitives::Bytes;
 use bursar_testkit::wallet::Transfer;
 use serde_json::json;
 
-use crate::world::{FUNDS, HASTY, RESTLESS, World, hash, until};
+use crate::world::{FUNDS, NO_WAIT, QUICK_REPLACE, World, hash, until};
 
 const GWEI: u64 = 1_000_000_000;
 
 #[tokio::test]
 async fn a_transaction_priced_out_by_the_base_fee_is_replaced() {
     let world = World::new().await;
-    let (facilitator, signed) = (world.start(RESTLESS).await, world.sign(5));
+    let (facilitator, signed) = (world.start(QUICK_REPLACE).await, world.sign(5));
     world.devnet.pause();
     let first = facilitator.submit(&signed).await;
     world.devnet.set_base_fee(30 * GWEI);
@@ -29,12 +29,12 @@ async fn a_transaction_priced_out_by_the_base_fee_is_replaced() {
 #[tokio::test]
 async fn the_original_may_be_mined_after_it_was_replaced() {
     let world = World::new().await;
-    let (facilitator, signed) = (world.start(HASTY).await, world.sign(5));
+    let (facilitator, signed) = (world.start(NO_WAIT).await, world.sign(5));
     world.devnet.pause();
     let first = facilitator.submit(&signed).await;
     until(async || world.devnet.waiting() == 1).await;
     world.provider.fake("eth_sendRawTransaction", json!(first));
-    facilitator.role.reload(world.settings(RESTLESS));
+    facilitator.role.reload(world.settings(QUICK_REPLACE));
     until(async || world.journal().await[0].attempts > 1).await;
     world.devnet.resume();
 
@@ -44,7 +44,7 @@ async fn the_original_may_be_mined_after_it_was_replaced() {
 #[tokio::test]
 async fn fees_never_pass_the_cap_and_the_payment_waits_for_cheaper_blocks() {
     let world = World::new().await;
-    let facilitator = world.start(&format!("{RESTLESS}\nmaxFeeGwei: 1")).await;
+    let facilitator = world.start(&format!("{QUICK_REPLACE}\nmaxFeeGwei: 1")).await;
     world.devnet.pause();
     facilitator.submit(&world.sign(5)).await;
     world.devnet.set_base_fee(GWEI + 1);
@@ -66,7 +66,7 @@ async fn fees_never_pass_the_cap_and_the_payment_waits_for_cheaper_blocks() {
 #[tokio::test]
 async fn transactions_that_the_node_forgot_are_sent_again() {
     let world = World::new().await;
-    let facilitator = world.start(RESTLESS).await;
+    let facilitator = world.start(QUICK_REPLACE).await;
     world.devnet.pause();
     for value in [1, 2, 4] {
         facilitator.submit(&world.sign(value)).await;
@@ -82,14 +82,15 @@ async fn transactions_that_the_node_forgot_are_sent_again() {
 #[tokio::test]
 async fn a_transaction_that_no_node_takes_stops_blocking_the_queue_when_it_expires() {
     let world = World::new().await;
-    let facilitator = world.start(RESTLESS).await;
-    let (shunned, behind) = (world.sign(1), world.payer.sign(Transfer { valid_before: u64::MAX, ..world.transfer(2) }));
-    let mark = shunned.transfer.nonce.to_string();
+    let facilitator = world.start(QUICK_REPLACE).await;
+    let (rejected, behind) =
+        (world.sign(1), world.payer.sign(Transfer { valid_before: u64::MAX, ..world.transfer(2) }));
+    let mark = rejected.transfer.nonce.to_string();
     world.provider.intercept(move |call| {
-        let is_shunned = call["method"] == "eth_sendRawTransaction" && call["params"].to_string().contains(&mark[2..]);
-        is_shunned.then(|| Ok(json!({"id": call["id"], "error": {"code": -32000, "message": "rejected"}})))
+        let is_rejected = call["method"] == "eth_sendRawTransaction" && call["params"].to_string().contains(&mark[2..]);
+        is_rejected.then(|| Ok(json!({"id": call["id"], "error": {"code": -32000, "message": "rejected"}})))
     });
-    facilitator.submit(&shunned).await;
+    facilitator.submit(&rejected).await;
     facilitator.submit(&behind).await;
     world.devnet.advance(Duration::from_secs(601));
 
@@ -101,7 +102,7 @@ async fn a_transaction_that_no_node_takes_stops_blocking_the_queue_when_it_expir
 #[tokio::test]
 async fn a_payment_whose_nonce_is_taken_by_another_use_of_the_key_gets_a_new_one() {
     let world = World::new().await;
-    let (facilitator, signed) = (world.start(HASTY).await, world.sign(5));
+    let (facilitator, signed) = (world.start(NO_WAIT).await, world.sign(5));
     world.devnet.pause();
     facilitator.submit(&signed).await;
     world.devnet.call_token(world.relayer.address(), Bytes::new());
@@ -115,7 +116,7 @@ async fn a_payment_whose_nonce_is_taken_by_another_use_of_the_key_gets_a_new_one
 #[tokio::test]
 async fn a_payment_that_a_stranger_submits_first_succeeds_with_their_transaction() {
     let world = World::new().await;
-    let (facilitator, signed) = (world.start(HASTY).await, world.sign(5));
+    let (facilitator, signed) = (world.start(NO_WAIT).await, world.sign(5));
     world.devnet.pause();
     facilitator.submit(&signed).await;
     let theirs = world.devnet.call_token(world.payer.address(), signed.calldata()).unwrap();
@@ -147,7 +148,7 @@ async fn a_reverted_transaction_is_a_failure_and_the_payment_may_be_offered_agai
 #[tokio::test]
 async fn a_successful_transaction_without_the_transfer_is_not_a_payment() {
     let world = World::new().await;
-    let facilitator = world.start(HASTY).await;
+    let facilitator = world.start(NO_WAIT).await;
     let signed = world.sign(5);
     world.devnet.pause();
     let ours = facilitator.submit(&signed).await;
@@ -165,7 +166,7 @@ async fn a_successful_transaction_without_the_transfer_is_not_a_payment() {
 #[tokio::test]
 async fn a_node_that_withholds_the_receipt_leaves_the_payment_pending() {
     let world = World::new().await;
-    let (facilitator, signed) = (world.start(RESTLESS).await, world.sign(5));
+    let (facilitator, signed) = (world.start(QUICK_REPLACE).await, world.sign(5));
     let (asked, mut count) = tokio::sync::watch::channel(0);
     world.provider.intercept(move |call| {
         (call["method"] == "eth_getTransactionReceipt").then(|| {
@@ -177,6 +178,6 @@ async fn a_node_that_withholds_the_receipt_leaves_the_payment_pending() {
     count.wait_for(|count| *count > 10).await.unwrap();
     facilitator.submit(&signed).await;
 
-    world.provider.mend();
+    world.provider.stop_intercepting();
     assert_eq!((world.finished().await[0].state.as_str(), world.earned(), world.mined().await), ("settled", 5, 1));
 }

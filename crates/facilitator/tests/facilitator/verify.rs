@@ -5,7 +5,7 @@ use bursar_money::Address;
 use bursar_testkit::wallet::{Signed, Transfer, Wallet};
 use serde_json::{Value, json};
 
-use crate::world::{FUNDS, HASTY, World, request};
+use crate::world::{FUNDS, NO_WAIT, World, request};
 
 #[tokio::test]
 async fn a_good_payment_verifies_and_nothing_moves() {
@@ -128,7 +128,7 @@ async fn a_payment_that_the_token_refuses_for_its_own_reasons_is_not_sent() {
 #[tokio::test]
 async fn payments_on_their_way_count_as_made() {
     let world = World::new().await;
-    let facilitator = world.start(HASTY).await;
+    let facilitator = world.start(NO_WAIT).await;
     world.devnet.pause();
     let first = world.sign(FUNDS - 1);
     facilitator.submit(&first).await;

@@ -19,9 +19,9 @@ use serde_json::{Value, json};
 pub const PAYEE: Address = Address::repeat_byte(0x11);
 pub const FUNDS: u128 = 1_000_000;
 /// Settings under which `/settle` does not wait for a block.
-pub const HASTY: &str = "settleTimeout: 1ms";
+pub const NO_WAIT: &str = "settleTimeout: 1ms";
 /// The same, with stuck transactions noticed soon.
-pub const RESTLESS: &str = "settleTimeout: 1ms\nreplaceAfter: 100ms";
+pub const QUICK_REPLACE: &str = "settleTimeout: 1ms\nreplaceAfter: 100ms";
 
 pub struct World {
     pub devnet: Running,
@@ -149,7 +149,7 @@ impl Instance {
     }
 
     /// Settles, and asks again only if the devnet was too slow, as a debug build under a crowd of payments can be.
-    pub async fn settle_in_a_crowd(&self, signed: &Signed) -> Value {
+    pub async fn settle_with_retries(&self, signed: &Signed) -> Value {
         let mut answer = Value::Null;
         until(async || {
             answer = self.settle(signed).await;
@@ -184,7 +184,7 @@ impl Provider {
         self.intercept(move |call| (call["method"] == method).then(|| Ok(json!({"id": call["id"], "result": result}))));
     }
 
-    pub fn mend(&self) {
+    pub fn stop_intercepting(&self) {
         self.intercept(|_| None);
     }
 
@@ -235,5 +235,5 @@ pub async fn until(mut holds: impl AsyncFnMut() -> bool) {
             tokio::time::sleep(Duration::from_millis(10)).await;
         }
     };
-    tokio::time::timeout(Duration::from_secs(120), waiting).await.expect("it never came to pass");
+    tokio::time::timeout(Duration::from_secs(120), waiting).await.expect("the condition never held");
 }

@@ -57,7 +57,7 @@ struct Source {
 
 impl<'de> Deserialize<'de> for KeyConfig {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_any(AnyForm)
+        deserializer.deserialize_any(KeyConfigVisitor)
     }
 }
 
@@ -71,9 +71,9 @@ impl JsonSchema for KeyConfig {
     }
 }
 
-struct AnyForm;
+struct KeyConfigVisitor;
 
-impl<'de> Visitor<'de> for AnyForm {
+impl<'de> Visitor<'de> for KeyConfigVisitor {
     type Value = KeyConfig;
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

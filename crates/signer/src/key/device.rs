@@ -43,18 +43,20 @@ pub(crate) enum DeviceError {
     Module(Error),
     #[error("the device has {0} tokens labelled {1:?}, and must have one")]
     Token(usize, String),
-    #[error("the device refuses the PIN, which is not tried again until a reload, lest the token lock")]
+    #[error("the device refuses the PIN, which is not tried again until a reload, since too many tries lock the token")]
     Pin,
     #[error("the token has {0} {1} keys on an elliptic curve labelled {2:?}, and must have one")]
     Key(usize, &'static str, String),
     #[error("the key is not on the curve secp256k1")]
     Curve,
-    #[error("the device's signature is not by the wallet's key: the two keys with this label are not that pair")]
-    Stranger,
+    #[error(
+        "the device's signature is not by the wallet's key: the two keys with this label are not a pair, or not the pair that it had at start"
+    )]
+    WrongKey,
     #[error(transparent)]
     Failed(#[from] Error),
-    #[error("the call to the device was cut off")]
-    CutOff,
+    #[error("the call to the device was interrupted")]
+    Interrupted,
 }
 
 /// How to log in to the key.
@@ -103,7 +105,7 @@ impl Device {
                 _ => module.log_in(access)?.sign(digest, &public),
             })
         });
-        signing.await.map_err(|_| DeviceError::CutOff)?
+        signing.await.map_err(|_| DeviceError::Interrupted)?
     }
 }
 
@@ -123,11 +125,11 @@ fn with_module<T>(
 }
 
 impl Module {
-    /// Starts the module again, which is the one way to make every kind find a device that has come back.
+    /// Restarts the module first. With some modules, nothing else finds a device that has come back.
     fn log_in(&mut self, access: &mut Access) -> Result<&Login, DeviceError> {
         let (Pkcs11Config { token, label, .. }, pin) = (&access.config, access.pin.as_ref().ok_or(DeviceError::Pin)?);
         self.login = None;
-        // It fails the first time, when there is nothing to end.
+        // It fails the first time, when the module is not yet initialized.
         let _ = self.library.clone().finalize();
         self.library.initialize(CInitializeArgs::new(CInitializeFlags::OS_LOCKING_OK))?;
 
@@ -150,16 +152,16 @@ impl Module {
 }
 
 impl Login {
-    /// A device gives `r` and `s` alone. The token also wants the lower `s`, and which of two keys they recover to.
+    /// A device gives `r` and `s` alone. The token also wants the lower `s`, and the recovery id `v`.
     fn sign(&self, digest: [u8; 32], wallet: &PublicKey) -> Result<RecoverableSignature, DeviceError> {
         let r_and_s = self.session.sign(&Mechanism::Ecdsa, self.private, &digest)?;
-        let mut signature = Signature::from_compact(&r_and_s).map_err(|_| DeviceError::Stranger)?;
+        let mut signature = Signature::from_compact(&r_and_s).map_err(|_| DeviceError::WrongKey)?;
         signature.normalize_s();
         [RecoveryId::Zero, RecoveryId::One]
             .into_iter()
             .flat_map(|recovery| RecoverableSignature::from_compact(&signature.serialize_compact(), recovery))
             .find(|signature| signature.recover(Message::from_digest(digest)).as_ref() == Ok(wallet))
-            .ok_or(DeviceError::Stranger)
+            .ok_or(DeviceError::WrongKey)
     }
 }
 

@@ -24,20 +24,20 @@ pub(crate) enum KeystoreError {
     Temporary(#[from] io::Error),
 }
 
-/// What matters of a keystore. ethers and MyEtherWallet write `Crypto`, and not every `id` is a UUID.
+/// The fields of a keystore that decryption needs. ethers and MyEtherWallet write `Crypto`, and not every `id` is a UUID.
 #[derive(Deserialize)]
-struct Saved {
+struct KeystoreFile {
     #[serde(alias = "Crypto")]
     crypto: CryptoJson,
     version: u8,
 }
 
 pub(super) fn decrypt(json: &str, password: &SecretString) -> Result<[u8; 32], KeystoreError> {
-    let saved = serde_json::from_str::<Saved>(json).ok().filter(|saved| saved.version == 3);
-    let Saved { crypto, version } = saved.ok_or(KeystoreError::Shape)?;
+    let saved = serde_json::from_str::<KeystoreFile>(json).ok().filter(|saved| saved.version == 3);
+    let KeystoreFile { crypto, version } = saved.ok_or(KeystoreError::Shape)?;
     check(&crypto).map_err(KeystoreError::Unsupported)?;
 
-    // The library reads only from a path, and only its own spelling. The copy is still encrypted.
+    // The library reads only from a path, and only with its own field names. The copy is still encrypted.
     let mut copy = NamedTempFile::new()?;
     copy.write_all(
         &serde_json::to_vec(&EthKeystore { crypto, id: Default::default(), version }).map_err(io::Error::from)?,
@@ -49,7 +49,7 @@ pub(super) fn decrypt(json: &str, password: &SecretString) -> Result<[u8; 32], K
     }
 }
 
-/// The library assumes all this, and would otherwise panic or, since the MAC does not cover it, give another key.
+/// The library assumes all this. Otherwise it would panic, or return a wrong key, since the MAC does not cover these fields.
 fn check(crypto: &CryptoJson) -> Result<(), &'static str> {
     if crypto.cipher != "aes-128-ctr" || crypto.cipherparams.iv.len() != 16 {
         return Err("its cipher must be aes-128-ctr, with an `iv` of 16 bytes");

@@ -30,16 +30,16 @@ pub fn generate_key(entropy: &Entropy) -> (SecretString, Address) {
 /// The wallet's key, wherever it is kept.
 pub(crate) struct Key {
     pub(crate) address: Address,
-    custody: Custody,
+    location: KeyLocation,
 }
 
-enum Custody {
+enum KeyLocation {
     /// Signs by RFC 6979, with a low `s`.
     Memory(SecretKey),
     Device(Device),
 }
 
-/// No variant repeats any of the key.
+/// No message includes any part of the key.
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum KeyError {
     #[error(transparent)]
@@ -66,34 +66,34 @@ impl Key {
             KeyConfig::Keystore(config) => keystore::decrypt(&config.file.read()?, &config.password.read()?)?,
             KeyConfig::Pkcs11(config) => {
                 let device = Device::open(config, config.pin.read()?)?;
-                return Ok(Self { address: address_of(device.public_key()), custody: Custody::Device(device) });
+                return Ok(Self { address: address_of(device.public_key()), location: KeyLocation::Device(device) });
             }
         };
         let secret = SecretKey::from_secret_bytes(bytes).map_err(|_| KeyError::Range)?;
-        Ok(Self { address: address_of(&secret.public_key()), custody: Custody::Memory(secret) })
+        Ok(Self { address: address_of(&secret.public_key()), location: KeyLocation::Memory(secret) })
     }
 
     /// Whether it gives one message the same signature every time. A device draws a new nonce for each.
     pub(crate) fn is_deterministic(&self) -> bool {
-        matches!(self.custody, Custody::Memory(_))
+        matches!(self.location, KeyLocation::Memory(_))
     }
 
     /// Whether it could sign now.
     pub(crate) async fn probe(&self) -> Result<(), Refusal> {
-        match &self.custody {
-            Custody::Memory(_) => Ok(()),
-            Custody::Device(device) => device.probe().await.map_err(unavailable),
+        match &self.location {
+            KeyLocation::Memory(_) => Ok(()),
+            KeyLocation::Device(device) => device.probe().await.map_err(unavailable),
         }
     }
 
     /// Only the ledger can make a [`Recorded`], so nothing is signed that was not checked and counted.
     pub(crate) async fn sign(&self, payment: &Recorded) -> Result<Signature, Refusal> {
         let digest = payment.signing_hash().0;
-        let signature = match &self.custody {
-            Custody::Memory(secret) => {
+        let signature = match &self.location {
+            KeyLocation::Memory(secret) => {
                 RecoverableSignature::sign_ecdsa_recoverable(Message::from_digest(digest), secret)
             }
-            Custody::Device(device) => device.sign(digest).await.map_err(unavailable)?,
+            KeyLocation::Device(device) => device.sign(digest).await.map_err(unavailable)?,
         };
         let (recovery, r_and_s) = signature.serialize_compact();
         Ok(Signature(FixedBytes(r_and_s).concat_const(FixedBytes([27 + recovery.to_u8()]))))

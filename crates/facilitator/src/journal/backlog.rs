@@ -1,20 +1,20 @@
-//! What the tender reads from the journal, and the changes that it makes there.
+//! What the broadcaster reads from the journal, and the changes that it makes there.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use alloy_primitives::B256;
 use bursar_store::{StoreError, Tx, params};
 
-use super::{Account, Attempt, Settlement};
+use super::{Account, Attempt, SettlementRecord};
 use crate::{fees::Fees, refusal::Reason};
 
 const PRUNED_AT_ONCE: usize = 500;
 
-/// An account's unfinished business.
+/// An account's pending settlements.
 pub(crate) struct Backlog {
     pub(crate) next_nonce: u64,
     /// In order of nonce, each with the transactions that were signed to pay it.
-    pub(crate) pending: Vec<(Settlement, Vec<Attempt>)>,
+    pub(crate) pending: Vec<(SettlementRecord, Vec<Attempt>)>,
     /// The nonce and time of the last settlement that is finished.
     pub(crate) last_finished: Option<(u64, i64)>,
 }
@@ -35,14 +35,14 @@ pub(crate) enum Change {
     },
     /// Its nonce went to some other transaction, so it needs a new one.
     Requeue {
-        settlement: Box<Settlement>,
+        settlement: Box<SettlementRecord>,
         mined_nonces: u64,
         fees: Fees,
         now: i64,
     },
     /// A replacement or a filler.
     Record(Attempt),
-    /// A reorganisation has unspent the nonces from `first` to `last`.
+    /// A reorganisation has undone the transactions at the nonces from `first` to `last`.
     Reopen {
         first: u64,
         last: u64,
@@ -62,7 +62,7 @@ impl Account {
         let sql = "SELECT * FROM facilitator_settlements WHERE chain_id = $1 AND relayer = $2 AND state = 'pending' ORDER BY nonce";
         let mut pending = Vec::new();
         for row in tx.query(sql, &account)? {
-            let settlement = Settlement::read(&row)?;
+            let settlement = SettlementRecord::read(&row)?;
             let attempts = attempts.remove(&Some(settlement.id)).unwrap_or_default();
             pending.push((settlement, attempts));
         }
@@ -94,7 +94,7 @@ impl Account {
             Change::Fail { id, nonce, transaction, reason } => finish(tx, id, nonce, transaction, Some(reason)),
             Change::Requeue { settlement, mined_nonces, fees, now } => {
                 let nonce = self.next_nonce(tx)?.max(mined_nonces);
-                let signed = self.key.sign(self.network, nonce, &settlement.errand, fees);
+                let signed = self.key.sign(self.network, nonce, &settlement.call, fees);
                 let sql = "UPDATE facilitator_settlements SET nonce = $3, transaction_hash = $4
                            WHERE id = $1 AND nonce = $2 AND state = 'pending'";
                 if tx.execute(sql, params![settlement.id, settlement.nonce, nonce, signed.hash])? == 1 {
@@ -129,7 +129,7 @@ impl Backlog {
     }
 }
 
-/// Forgets some of what was finished and is older than `cutoff`, and says whether there may be more.
+/// Deletes a batch of finished settlements that are older than `cutoff`, and says whether there may be more.
 pub(crate) fn prune(tx: &mut Tx, cutoff: i64) -> Result<bool, StoreError> {
     let sql = "SELECT id FROM facilitator_settlements WHERE created_at < $1 AND state <> 'pending' LIMIT $2";
     let rows = tx.query(sql, params![cutoff, PRUNED_AT_ONCE])?;

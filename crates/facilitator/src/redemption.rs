@@ -1,11 +1,11 @@
-//! The call that redeems a payment, which depends on whether the payer is a key, a contract, or a contract to be.
+//! The call that redeems a payment, which depends on whether the payer is a key or a contract wallet, deployed or not.
 
 use alloy_primitives::{Address, Bytes};
 use alloy_sol_types::{SolCall, SolValue, sol};
 use bursar_chain::{Call, Chain, ChainError, MULTICALL};
 use serde_json::json;
 
-use crate::check::Checked;
+use crate::check::CheckedPayment;
 use crate::refusal::{Reason, Refusal};
 
 const ERC6492_SUFFIX: [[u8; 2]; 16] = [[0x64, 0x92]; 16];
@@ -18,11 +18,15 @@ sol! {
 pub(crate) struct Redemption {
     pub(crate) callee: Address,
     pub(crate) calldata: Bytes,
-    /// Whether the signature is already known to be the payer's. A contract's is judged by running it.
+    /// Whether the signature is already known to be the payer's. A contract wallet's is checked by the simulation.
     pub(crate) is_recovered: bool,
 }
 
-pub(crate) async fn redemption(payment: &Checked, chain: &Chain, factories: &[Address]) -> Result<Redemption, Refusal> {
+pub(crate) async fn redemption(
+    payment: &CheckedPayment,
+    chain: &Chain,
+    factories: &[Address],
+) -> Result<Redemption, Refusal> {
     let (from, token, signature) = (payment.signed.payer(), payment.asset.address, &payment.signature);
     let redeem = |signature, is_by_key| {
         payment.signed.redemption(token, payment.signed.amount().saturating_to(), signature, is_by_key).calldata

@@ -1,4 +1,4 @@
-//! One network's share of the facilitator, where requests and the tender meet.
+//! The state that requests and the broadcaster share for one network.
 
 use std::collections::BTreeSet;
 
@@ -7,44 +7,44 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 
 use crate::{
+    gas_market::{CachedGasMarket, GasMarket},
     journal::Account,
     key::Key,
-    market::{Market, RecentMarket},
 };
 
-pub(crate) struct Lane {
+pub(crate) struct NetworkState {
     /// Read at the newest block, since a seller cannot keep a buyer waiting for finality.
     pub(crate) chain: Chain,
     pub(crate) account: Account,
-    /// Tells the tender to look at once.
+    /// Tells the broadcaster to look at once.
     pub(crate) wake: Notify,
     /// Tells requests that `progress` is new. A `watch` channel would wake them in a random order, and the simulation
     /// could not replay a run.
-    pub(crate) news: Notify,
+    pub(crate) progress_changed: Notify,
     pub(crate) progress: Mutex<Progress>,
-    market: RecentMarket,
+    market: CachedGasMarket,
 }
 
-/// The journal as the tender last saw it.
+/// The journal as the broadcaster last saw it.
 #[derive(Default)]
 pub(crate) struct Progress {
     pub(crate) next_nonce: u64,
     pub(crate) pending: BTreeSet<u64>,
 }
 
-impl Lane {
+impl NetworkState {
     pub(crate) fn new(chain: &Chain, key: Key) -> Self {
         Self {
             chain: chain.with_finality(Finality::Latest),
             account: Account { network: chain.network(), key },
             wake: Notify::new(),
-            news: Notify::new(),
+            progress_changed: Notify::new(),
             progress: Mutex::default(),
-            market: RecentMarket::default(),
+            market: CachedGasMarket::default(),
         }
     }
 
-    pub(crate) async fn market(&self) -> Result<Market, ChainError> {
+    pub(crate) async fn market(&self) -> Result<GasMarket, ChainError> {
         self.market.get(&self.chain, self.account.key.address).await
     }
 }

@@ -1,0 +1,98 @@
+//! The role: its shared state and its background loops.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use arc_swap::ArcSwap;
+use bursar_chain::{Chain, Chains};
+use bursar_host::{Host, InFlight};
+use bursar_money::{Address, Network};
+use bursar_store::{Group, Store};
+
+use crate::broadcaster::Broadcaster;
+use crate::check::CheckedPayment;
+use crate::config::Settings;
+use crate::gas_market::TYPICAL_GAS;
+use crate::journal::{self, Admission, SettlementRecord};
+use crate::network::NetworkState;
+use crate::payees::FormerPayees;
+use crate::refusal::{Reason, Refusal};
+
+const PRUNE_EVERY: Duration = Duration::from_secs(60);
+
+/// The role. Clones are the same instance.
+#[derive(Clone)]
+pub struct Facilitator {
+    pub(crate) settings: Arc<ArcSwap<Settings>>,
+    pub(crate) relayer: Address,
+    pub(crate) former_payees: Arc<FormerPayees>,
+    pub(crate) networks: Arc<BTreeMap<Network, Arc<NetworkState>>>,
+    pub(crate) store: Store,
+    pub(crate) admissions: Group<Admission, Result<SettlementRecord, Refusal>>,
+    pub(crate) in_flight: InFlight,
+    pub(crate) host: Host,
+}
+
+impl Facilitator {
+    /// Nothing is broadcast until [`Facilitator::start`].
+    pub fn new(settings: Settings, store: Store, chains: Chains, host: Host) -> Self {
+        let state = |chain: &Chain| (chain.network(), Arc::new(NetworkState::new(chain, settings.key.clone())));
+        Self {
+            relayer: settings.relayer(),
+            former_payees: Arc::new(FormerPayees::new(store.clone(), host.clock.clone())),
+            networks: Arc::new(chains.iter().map(state).collect()),
+            admissions: store.group(|tx, admissions| admissions.iter().map(|it| journal::admit(tx, it)).collect()),
+            in_flight: InFlight::new(settings.in_flight),
+            settings: Arc::new(ArcSwap::from_pointee(settings)),
+            store,
+            host,
+        }
+    }
+
+    /// Starts the background loops, which first resume the unfinished settlements in the journal. Call it once.
+    pub fn start(&self) {
+        for network in self.networks.values() {
+            let (settings, store, host) = (self.settings.clone(), self.store.clone(), self.host.clone());
+            self.host.tasks.background(Broadcaster::new(network.clone(), settings, store, host).run());
+        }
+        self.host.tasks.background(self.clone().prune());
+    }
+
+    /// Applies to later requests. The key, the listener and `inFlight` change only with a restart.
+    pub fn reload(&self, settings: Settings) {
+        self.former_payees.note_reload(&self.settings.load(), &settings);
+        self.settings.store(Arc::new(settings));
+    }
+
+    /// Whether it could settle on every network: the journal and the node answer, and there is ether for gas.
+    pub(crate) async fn check_ready(&self) -> Result<(), Refusal> {
+        self.store.ping().await?;
+        let settings = self.settings.load_full();
+        for (network, state) in self.networks.iter() {
+            if settings.serves(*network) {
+                state.market().await?.affordable_fees(TYPICAL_GAS, settings.max_fee_wei)?;
+            }
+        }
+        Ok(())
+    }
+
+    pub(crate) fn network(&self, payment: &CheckedPayment) -> Result<&NetworkState, Refusal> {
+        let network = payment.asset.network;
+        let unknown = || Reason::Unavailable.because(format!("the facilitator must be restarted to reach {network}"));
+        self.networks.get(&network).map(Arc::as_ref).ok_or_else(unknown)
+    }
+
+    async fn prune(self) {
+        loop {
+            let retain_millis = self.settings.load().retain.as_millis().try_into().unwrap_or(i64::MAX);
+            let cutoff = self.host.clock.millis().saturating_sub(retain_millis);
+            match self.store.write(move |tx| journal::prune(tx, cutoff)).await {
+                Ok(true) => continue,
+                Ok(false) => {}
+                Err(error) => tracing::warn!(%error, "cannot prune the facilitator's journal"),
+            }
+            tokio::time::sleep(PRUNE_EVERY).await;
+        }
+    }
+}
