@@ -4,6 +4,7 @@
 //! know that it exists.
 
 mod config;
+mod contracts;
 mod controls;
 mod devnet;
 mod evm;

@@ -6,16 +6,15 @@ use std::time::{Duration, UNIX_EPOCH};
 
 use alloy_consensus::{Transaction as _, TxEip1559};
 use alloy_eips::Encodable2718;
-use alloy_primitives::{Address, Bytes, Keccak256, TxKind, U256, address, hex};
+use alloy_primitives::{Address, Bytes, Keccak256, TxKind, U256, address};
 use alloy_sol_types::{SolCall, sol};
-use bursar_chain::MULTICALL;
-use bursar_scheme::permit2::{self, Proxy};
 
+use crate::contracts;
 use crate::evm::{self, BLOCK_GAS_LIMIT};
 use crate::journal::Journal;
 use crate::ledger::{Block, Header, Ledger, Mined, SealedBlock};
 use crate::limits::Limits;
-use crate::network::{CHAIN_ID, TOKEN, WALLET_FACTORY};
+use crate::network::{CHAIN_ID, TOKEN};
 use crate::pool::Pool;
 use crate::state::Changes;
 use crate::transaction::Transaction;
@@ -56,19 +55,29 @@ impl Node {
             limits: Limits::default(),
             paused: false,
         };
-        if node.ledger.len() == 0 {
-            let mut state = node.ledger.state_at(0);
-            state.create_account(TOKEN, U256::ZERO, code(include_str!("../contract/Token.hex")));
-            state.create_account(WALLET_FACTORY, U256::ZERO, code(include_str!("../contract/Factory.hex")));
-            state.create_account(MULTICALL, U256::ZERO, code(include_str!("../contract/Multicall.hex")));
-            state.create_account(permit2::ADDRESS, U256::ZERO, code(include_str!("../contract/Permit2.hex")));
-            state.create_account(Proxy::EXACT, U256::ZERO, code(include_str!("../contract/ExactProxy.hex")));
-            state.create_account(Proxy::UPTO, U256::ZERO, code(include_str!("../contract/UptoProxy.hex")));
-            state.create_account(FAUCET, U256::from(u128::MAX), Bytes::new());
-            let header = Header { timestamp: node.now(), base_fee: BASE_FEE_WEI, ..Header::default() };
-            node.seal(&Header::default(), header, Vec::new(), state.changes)?;
-        }
+        node.install_contracts()?;
         Ok(node)
+    }
+
+    /// Seals genesis. On a chain that an earlier release began, it seals a block that brings the contracts up to date.
+    fn install_contracts(&mut self) -> io::Result<()> {
+        let parent = (self.ledger.len() > 0).then(|| self.ledger.head().header);
+        let mut state = self.ledger.state_at(parent.map_or(0, |parent| parent.number));
+        let outdated: Vec<_> = contracts::all().filter(|(address, code)| state.code(*address) != *code).collect();
+        if outdated.is_empty() {
+            return Ok(());
+        }
+        for (address, code) in outdated {
+            state.set_code(address, code);
+        }
+        let header = match parent {
+            Some(parent) => self.header_after(&parent),
+            None => {
+                state.set_balance(FAUCET, U256::from(u128::MAX));
+                Header { timestamp: self.now(), base_fee: self.base_fee, ..Header::default() }
+            }
+        };
+        self.seal(&parent.unwrap_or_default(), header, Vec::new(), state.changes)
     }
 
     /// Mines the waiting transactions that can be mined. With none, it makes a block only if `even_if_empty`.
@@ -118,9 +127,7 @@ impl Node {
 
     /// Seals a block on `parent`, and returns how many of `candidates` it handled. Invalid ones are dropped.
     fn build_block(&mut self, parent: Header, candidates: &[Transaction]) -> io::Result<usize> {
-        // Blocks may share a second, so that a burst of them does not push the chain's clock into the future.
-        let timestamp = self.now().max(parent.timestamp);
-        let header = Header { number: parent.number + 1, timestamp, base_fee: self.base_fee, ..Header::default() };
+        let header = self.header_after(&parent);
         let mut state = self.ledger.state_at(parent.number);
         let (mut transactions, mut gas_left, mut taken) = (Vec::new(), BLOCK_GAS_LIMIT, 0);
         while let Some(candidate) = candidates.get(taken).filter(|it| it.body.gas_limit() <= gas_left) {
@@ -146,6 +153,12 @@ impl Node {
         Ok(taken)
     }
 
+    fn header_after(&self, parent: &Header) -> Header {
+        // Blocks may share a second, so that a burst of them does not push the chain's clock into the future.
+        let timestamp = self.now().max(parent.timestamp);
+        Header { number: parent.number + 1, timestamp, base_fee: self.base_fee, ..Header::default() }
+    }
+
     fn seal(&mut self, parent: &Header, header: Header, transactions: Vec<Mined>, changes: Changes) -> io::Result<()> {
         let mut hash = Keccak256::new();
         hash.update(parent.hash);
@@ -168,8 +181,4 @@ impl Node {
 
 pub(crate) fn message(to: TxKind, input: Bytes) -> TxEip1559 {
     TxEip1559 { to, input, ..TxEip1559::default() }
-}
-
-fn code(compiled: &str) -> Bytes {
-    hex::decode(compiled.trim()).expect("the compiler writes hexadecimal").into()
 }

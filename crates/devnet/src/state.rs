@@ -80,11 +80,16 @@ impl View<'_> {
         self.bytecode(self.account(address).code_hash).original_bytes()
     }
 
-    /// Creates an account without a transaction, as genesis does.
-    pub(crate) fn create_account(&mut self, address: Address, balance: U256, code: Bytes) {
+    /// Replaces an account's code without a transaction. Its balance, nonce and storage stay.
+    pub(crate) fn set_code(&mut self, address: Address, code: Bytes) {
         let code_hash = keccak256(&code);
-        self.changes.accounts.insert(address, Account { balance, nonce: 0, code_hash });
+        self.changes.accounts.insert(address, Account { code_hash, ..self.account(address) });
         self.changes.code.insert(code_hash, code);
+    }
+
+    /// Sets an account's ether without a transaction.
+    pub(crate) fn set_balance(&mut self, address: Address, balance: U256) {
+        self.changes.accounts.insert(address, Account { balance, ..self.account(address) });
     }
 
     pub(crate) fn apply(&mut self, outcome: EvmState) {

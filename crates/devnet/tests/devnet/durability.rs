@@ -2,9 +2,12 @@
 
 use std::{fs, io::Write, path::Path};
 
-use alloy_primitives::{Address, Bytes};
+use alloy_primitives::{Address, Bytes, U256};
+use alloy_sol_types::{SolCall, sol};
+use bursar_chain::MULTICALL;
 use bursar_config::Problems;
-use bursar_devnet::{Config, Devnet};
+use bursar_devnet::{Config, Devnet, TOKEN};
+use bursar_scheme::permit2::{Allowance, Proxy};
 use bursar_testkit::wallet::Wallet;
 
 use crate::{PAYEE, payment};
@@ -41,6 +44,38 @@ fn a_journal_that_an_earlier_build_wrote_opens_with_its_balances_and_nonces_and_
     assert!(devnet.call_token(payer, spent).is_none());
     devnet.call_token(payer, unspent).unwrap();
     assert_eq!(devnet.balance(PAYEE), 305);
+}
+
+#[test]
+fn a_chain_from_before_permit2_gains_the_newer_contracts_in_one_block_and_keeps_its_history() {
+    sol! {
+        struct Step { address target; bytes input; }
+        function tryAggregate(bool strict, Step[] steps);
+    }
+    let (folder, wallet, old) = (tempfile::tempdir().unwrap(), Wallet::random(), include_str!("fixtures/blocks.jsonl"));
+    let (path, owner, asset) = (folder.path().join("blocks.jsonl"), wallet.address(), bursar_devnet::asset());
+    assert!(!old.contains(&format!("{:#x}", Proxy::UPTO)));
+    fs::write(&path, old).unwrap();
+
+    let devnet = open(folder.path(), &wallet).unwrap();
+
+    // An EIP-2612 permit, sent through `tryAggregate`, and then a payment through each proxy.
+    let allowance = Allowance { owner, units: 100, nonce: U256::ZERO, deadline: devnet.time() + 3600 };
+    let signature = wallet.sign_digest(allowance.signing_hash(&asset));
+    let steps = vec![Step { target: TOKEN, input: allowance.calldata(signature[..].try_into().unwrap()) }];
+    devnet.call(owner, MULTICALL, tryAggregateCall { strict: true, steps }.abi_encode()).unwrap();
+    for (proxy, units) in [(Proxy::Exact, 10), (Proxy::Upto { facilitator: owner }, 4)] {
+        let permit = wallet.sign_permit(wallet.transfer(&asset, PAYEE, 10, devnet.time() + 3600), proxy);
+        let (proxy, calldata) = permit.settlement(units);
+        devnet.call(owner, proxy, calldata).unwrap();
+    }
+    drop(devnet);
+
+    let devnet = open(folder.path(), &wallet).unwrap();
+    assert_eq!([devnet.balance(PAYEE), devnet.allowance(owner)], [314, 86]);
+    let journal = fs::read_to_string(&path).unwrap();
+    let added = journal.strip_prefix(old).unwrap();
+    assert_eq!(added.lines().filter(|block| !block.contains(r#""code":{}"#)).count(), 1);
 }
 
 #[test]
