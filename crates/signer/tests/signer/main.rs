@@ -6,6 +6,7 @@ mod grants;
 mod keystores;
 mod limits;
 mod listener;
+mod permit2;
 mod retries;
 
 use std::sync::Arc;
