@@ -3,23 +3,36 @@
 use alloy_primitives::{Address, B256, Bytes, U256, keccak256};
 use bursar_chain::{Hold, Since};
 use bursar_money::Asset;
-use bursar_scheme::{Authorization, Flow, Instrument, Offer, PaymentPayload, Unsupported};
+use bursar_scheme::{Authorization, Flow, Offer, PaymentPayload, Unsupported};
 use bursar_wire::x402::{PaymentError, Submission, VERSION};
 
 use crate::config::Settings;
 use crate::refusal::{Reason, Refusal};
+
+/// Which of the two requests a payment came with.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Endpoint {
+    Verify,
+    Settle,
+}
 
 /// A payment that is what the seller asked for, in an asset that this facilitator serves.
 pub(crate) struct CheckedPayment {
     pub(crate) asset: Asset,
     pub(crate) signed: Authorization,
     pub(crate) signature: Bytes,
+    /// What is to be transferred. It is the signed amount, except when `/settle` charges less for `upto`.
+    pub(crate) charge_units: u128,
     pub(crate) flow: Flow,
     pub(crate) max_timeout_seconds: u64,
     _checked: (),
 }
 
-pub(crate) fn check(submission: Submission, settings: &Settings) -> Result<CheckedPayment, Refusal> {
+pub(crate) fn check(
+    submission: Submission,
+    endpoint: Endpoint,
+    settings: &Settings,
+) -> Result<CheckedPayment, Refusal> {
     let Submission { x402_version, payment_payload, payment_requirements: requirements } = submission;
     if x402_version.is_some_and(|version| version != VERSION) {
         return Err(Reason::InvalidVersion.because(PaymentError::UnsupportedVersion));
@@ -31,32 +44,38 @@ pub(crate) fn check(submission: Submission, settings: &Settings) -> Result<Check
     })?;
     let asset = served(&offer, settings)?;
     let differs = |key, pinned: &str| requirements["extra"][key].as_str().is_some_and(|given| given != pinned);
-    if differs("name", &asset.name) || differs("version", &asset.version) {
+    if offer.instrument.is_signed_for_the_token()
+        && (differs("name", &asset.name) || differs("version", &asset.version))
+    {
         let message =
             format!("the domain of {asset} has the name `{}` and the version `{}`", asset.name, asset.version);
         return Err(Reason::InvalidPaymentRequirements.because(message));
     }
 
-    let PaymentPayload { accepted, authorization: signed, signature, .. } = PaymentPayload::read(payment_payload)
-        .map_err(|error| match error {
-            PaymentError::UnsupportedVersion => Reason::InvalidVersion.because(error),
-            PaymentError::Malformed(_) => Reason::InvalidPayload.because(error),
-        })?;
-    let price = U256::from(offer.amount_units);
-    if accepted.scheme != Instrument::EXACT || [offer.instrument, signed.instrument()] != [Instrument::Eip3009; 2] {
-        Err(Reason::UnsupportedScheme.because("the payment's scheme is not `exact`"))
-    } else if accepted.network() != Some(offer.network) {
-        Err(Reason::InvalidNetwork.because(format!("the payment is not on {}", offer.network)))
-    } else if accepted.asset() != Some(offer.asset) {
-        Err(Reason::InvalidPaymentRequirements.because(format!("the payment is not in {asset}")))
-    } else if signed.pay_to() != offer.pay_to || accepted.pay_to() != Some(offer.pay_to) {
-        Err(Reason::RecipientMismatch.because(format!("the payment is not to {}", offer.pay_to)))
-    } else if signed.amount() != price || accepted.amount != price {
-        Err(Reason::ValueMismatch.because(format!("the payment is not of exactly {price} units")))
-    } else {
-        let Offer { flow, max_timeout_seconds, .. } = offer;
-        Ok(CheckedPayment { asset: asset.clone(), signed, signature, flow, max_timeout_seconds, _checked: () })
+    // Before the payload is read, which would call an unknown spender merely malformed.
+    if let (Some(ours), Some(named)) = (offer.instrument.spender(), PaymentPayload::named_spender(&payment_payload))
+        && named != ours
+    {
+        return Err(Reason::UnknownSpender.because(format!("the payment's spender is {named}, and must be {ours}")));
     }
+    let payment = PaymentPayload::read(payment_payload).map_err(|error| match error {
+        PaymentError::UnsupportedVersion => Reason::InvalidVersion.because(error),
+        PaymentError::Malformed(_) => Reason::InvalidPayload.because(error),
+    })?;
+    check_terms(&payment, &offer, asset)?;
+    check_amount(&payment, &offer, endpoint)?;
+
+    let PaymentPayload { authorization: signed, signature, .. } = payment;
+    let Offer { amount_units: charge_units, flow, max_timeout_seconds, .. } = offer;
+    Ok(CheckedPayment {
+        asset: asset.clone(),
+        signed,
+        signature,
+        charge_units,
+        flow,
+        max_timeout_seconds,
+        _checked: (),
+    })
 }
 
 impl CheckedPayment {
@@ -85,16 +104,62 @@ impl CheckedPayment {
     }
 }
 
+/// Compares everything but the amount with the seller's offer.
+fn check_terms(payment: &PaymentPayload, offer: &Offer, asset: &Asset) -> Result<(), Refusal> {
+    let (accepted, signed) = (&payment.accepted, payment.authorization.obligation(offer.network, offer.asset));
+    let (wanted, scheme) = (offer.instrument, offer.instrument.scheme());
+    let (wrong_payload, wrong_scheme, wrong_network) = if wanted.is_metered() {
+        (Reason::UnsupportedPayloadType, Reason::UptoSchemeMismatch, Reason::UptoNetworkMismatch)
+    } else {
+        (Reason::UnsupportedScheme, Reason::UnsupportedScheme, Reason::InvalidNetwork)
+    };
+    if signed.instrument.spender() != wanted.spender() {
+        Err(wrong_payload.because("the payment does not use the transfer method that the seller asks for"))
+    } else if accepted.scheme != scheme {
+        Err(wrong_scheme.because(format!("the payment's scheme is not `{scheme}`")))
+    } else if accepted.network() != Some(offer.network) {
+        Err(wrong_network.because(format!("the payment is not on {}", offer.network)))
+    } else if signed.asset != offer.asset {
+        Err(Reason::TokenMismatch.because(format!("the payment is not signed for {asset}")))
+    } else if accepted.asset() != Some(offer.asset) {
+        Err(Reason::InvalidPaymentRequirements.because(format!("the payment is not in {asset}")))
+    } else if signed.pay_to != offer.pay_to || accepted.pay_to() != Some(offer.pay_to) {
+        Err(Reason::RecipientMismatch.because(format!("the payment is not to {}", offer.pay_to)))
+    } else if signed.instrument != wanted {
+        Err(Reason::FacilitatorMismatch.because("the payment names another facilitator than the seller does"))
+    } else {
+        Ok(())
+    }
+}
+
+/// The seller's amount must be the signed one, except that for `upto` it is the charge at `/settle`.
+fn check_amount(payment: &PaymentPayload, offer: &Offer, endpoint: Endpoint) -> Result<(), Refusal> {
+    let (signed, asked) = (payment.authorization.amount(), U256::from(offer.amount_units));
+    let may_be_less = endpoint == Endpoint::Settle && offer.instrument.is_metered();
+    if payment.accepted.amount != signed || signed > U256::from(u128::MAX) {
+        Err(Reason::ValueMismatch
+            .because("the payment is not signed for the amount that it accepts, or that is too large"))
+    } else if may_be_less && asked > signed {
+        Err(Reason::ChargeOverMaximum.because(format!("the payment is for at most {signed} units")))
+    } else if !may_be_less && asked != signed {
+        Err(Reason::ValueMismatch.because(format!("the payment is not of exactly {asked} units")))
+    } else if signed.is_zero() {
+        Err(Reason::InvalidPaymentRequirements.because("a payment of nothing would only burn gas"))
+    } else {
+        Ok(())
+    }
+}
+
 fn served<'a>(offer: &Offer, settings: &'a Settings) -> Result<&'a Asset, Refusal> {
-    let Offer { network, asset, pay_to, amount_units, .. } = *offer;
+    let Offer { network, asset, pay_to, .. } = *offer;
     let refuse = |message: String| Reason::InvalidPaymentRequirements.because(message);
     if !settings.serves(network) {
         return Err(Reason::InvalidNetwork.because(format!("this facilitator does not serve {network}")));
     }
     let unlisted = || refuse(format!("{asset} is not among this facilitator's `assets`"));
     let asset = settings.assets.iter().find(|it| (it.network, it.address) == (network, asset)).ok_or_else(unlisted)?;
-    if amount_units == 0 || pay_to == Address::ZERO {
-        return Err(refuse("a payment of nothing, or to nobody, would only burn gas".into()));
+    if pay_to == Address::ZERO {
+        return Err(refuse("a payment to the zero address would only burn gas".into()));
     }
     Ok(asset)
 }

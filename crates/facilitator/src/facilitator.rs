@@ -14,7 +14,7 @@ use crate::broadcaster::Broadcaster;
 use crate::check::CheckedPayment;
 use crate::config::Settings;
 use crate::gas_market::TYPICAL_GAS;
-use crate::journal::{self, Admission, SettlementRecord};
+use crate::journal::{self, Admission, NonceUse};
 use crate::network::NetworkState;
 use crate::payees::FormerPayees;
 use crate::refusal::{Reason, Refusal};
@@ -29,7 +29,7 @@ pub struct Facilitator {
     pub(crate) former_payees: Arc<FormerPayees>,
     pub(crate) networks: Arc<BTreeMap<Network, Arc<NetworkState>>>,
     pub(crate) store: Store,
-    pub(crate) admissions: Group<Admission, Result<SettlementRecord, Refusal>>,
+    pub(crate) admissions: Group<Admission, Result<NonceUse, Refusal>>,
     pub(crate) in_flight: InFlight,
     pub(crate) host: Host,
 }

@@ -2,6 +2,13 @@
 
 /// A tip that has reached this multiple of the going one is not the reason why a transaction is stuck.
 const MAX_TIP_MULTIPLE: u128 = 4;
+/// A storage slot that was filled in the simulation may be empty by the block, and filling it costs 20,000 more.
+const SPARE_GAS: u64 = 25_000;
+
+/// The gas limit for a call that needed `gas` in a simulation.
+pub(crate) fn with_margin(gas: u64) -> u64 {
+    gas.saturating_add(gas / 8 + SPARE_GAS)
+}
 
 /// An EIP-1559 offer, in wei for each unit of gas.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

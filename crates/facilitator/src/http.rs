@@ -1,6 +1,5 @@
 //! `/verify`, `/settle` and `/supported`, and the one place where a refusal becomes an answer.
 
-use std::collections::BTreeSet;
 use std::time::Duration;
 
 use alloy_primitives::B256;
@@ -14,12 +13,12 @@ use axum::{Json, Router};
 use bursar_host::{Slot, body, health};
 use bursar_identity::guard;
 use bursar_money::{Address, Network};
-use bursar_scheme::Instrument;
-use bursar_wire::x402::{Kind, Settlement, Submission, Supported, VERSION, Verdict};
+use bursar_scheme::{Instrument, PaymentPayload};
+use bursar_wire::x402::{Settlement, Submission, Supported, Verdict};
 use bursar_wire::{excerpt, json};
 
 use crate::ROLE;
-use crate::check::{CheckedPayment, check};
+use crate::check::{CheckedPayment, Endpoint, check};
 use crate::config::Settings;
 use crate::facilitator::Facilitator;
 use crate::refusal::{Reason, Refusal};
@@ -28,17 +27,14 @@ use crate::settle::Submitted;
 const BODY_LIMIT: usize = 256 << 10;
 const BODY_TIMEOUT: Duration = Duration::from_secs(10);
 
-#[derive(Clone, Copy, Debug)]
-enum Endpoint {
-    Verify,
-    Settle,
-}
-
 /// What is known of a request, as far as it could be read.
 #[derive(Clone, Copy, Default)]
 struct Subject {
     network: Option<Network>,
+    instrument: Option<Instrument>,
     payer: Option<Address>,
+    /// What `/settle` charges, if the seller chose it.
+    metered_units: Option<u128>,
     transaction: Option<B256>,
 }
 
@@ -59,6 +55,7 @@ impl Facilitator {
 
     async fn receive(
         &self,
+        endpoint: Endpoint,
         body: Body,
         settings: &Settings,
         subject: &mut Subject,
@@ -75,14 +72,17 @@ impl Facilitator {
         }
         let submission: Submission = serde_json::from_value(document).map_err(|error| unreadable(&error))?;
         subject.network = submission.payment_requirements["network"].as_str().and_then(|it| it.parse().ok());
-        subject.payer =
-            submission.payment_payload["payload"]["authorization"]["from"].as_str().and_then(|it| it.parse().ok());
-        Ok((check(submission, settings)?, slot))
+        subject.instrument = Instrument::of_offer(&submission.payment_requirements).ok();
+        subject.payer = PaymentPayload::named_payer(&submission.payment_payload);
+        let payment = check(submission, endpoint, settings)?;
+        subject.metered_units = payment.signed.instrument().is_metered().then_some(payment.charge_units);
+        Ok((payment, slot))
     }
 
     fn answer(&self, endpoint: Endpoint, subject: Subject, outcome: Result<(), Refusal>) -> Response {
         let status = outcome.as_ref().map_or_else(|refusal| refusal.reason.status(), |()| StatusCode::OK);
-        let (code, message) = outcome.err().map(|refusal| (endpoint.code(refusal.reason), refusal.message)).unzip();
+        let (code, message) =
+            outcome.err().map(|refusal| (code(refusal.reason, endpoint, subject.instrument), refusal.message)).unzip();
         let network = subject.network.map(|it| it.to_string()).unwrap_or_default();
         let transaction = subject.transaction.map(|it| it.to_string()).unwrap_or_default();
         let payer = subject.payer.map(|it| it.to_string());
@@ -115,7 +115,7 @@ impl Facilitator {
                 payer,
                 transaction,
                 network,
-                amount: None,
+                amount: subject.metered_units.filter(|_| is_good).map(|units| units.to_string()),
             })
             .into_response(),
         };
@@ -123,20 +123,18 @@ impl Facilitator {
     }
 }
 
-impl Endpoint {
-    fn code(self, reason: Reason) -> &'static str {
-        match (self, reason) {
-            (Self::Verify, Reason::Unavailable) => "unexpected_verify_error",
-            (Self::Settle, Reason::Unavailable) => "unexpected_settle_error",
-            _ => reason.into(),
-        }
+fn code(reason: Reason, endpoint: Endpoint, instrument: Option<Instrument>) -> &'static str {
+    match (reason, endpoint) {
+        (Reason::Unavailable, Endpoint::Verify) => "unexpected_verify_error",
+        (Reason::Unavailable, Endpoint::Settle) => "unexpected_settle_error",
+        _ => instrument.map_or(reason, |instrument| reason.for_instrument(instrument)).into(),
     }
 }
 
 async fn verify(State(role): State<Facilitator>, body: Body) -> Response {
     let (settings, mut subject) = (role.settings.load_full(), Subject::default());
     let outcome = async {
-        let (payment, _slot) = role.receive(body, &settings, &mut subject).await?;
+        let (payment, _slot) = role.receive(Endpoint::Verify, body, &settings, &mut subject).await?;
         role.former_payees.check_payee(&payment, &settings).await?;
         role.verify(&payment, &settings).await
     };
@@ -146,7 +144,7 @@ async fn verify(State(role): State<Facilitator>, body: Body) -> Response {
 
 async fn settle(State(role): State<Facilitator>, body: Body) -> Response {
     let (settings, mut subject) = (role.settings.load_full(), Subject::default());
-    let (payment, slot) = match role.receive(body, &settings, &mut subject).await {
+    let (payment, slot) = match role.receive(Endpoint::Settle, body, &settings, &mut subject).await {
         Ok(received) => received,
         Err(refusal) => return role.answer(Endpoint::Settle, subject, Err(refusal)),
     };
@@ -154,7 +152,7 @@ async fn settle(State(role): State<Facilitator>, body: Body) -> Response {
     let worker = role.clone();
     let settling = role.host.tasks.detach(async move {
         let (transaction, outcome) = match worker.settle(&payment, &settings).await {
-            Ok(Submitted { transaction, outcome }) => (Some(transaction), outcome),
+            Ok(Submitted { transaction, outcome }) => (transaction, outcome),
             Err(refusal) => (None, Err(refusal)),
         };
         drop(slot);
@@ -168,18 +166,5 @@ async fn settle(State(role): State<Facilitator>, body: Body) -> Response {
 }
 
 async fn supported(State(role): State<Facilitator>) -> Json<Supported> {
-    let settings = role.settings.load();
-    let networks: BTreeSet<_> = settings.assets.iter().map(|asset| asset.network).collect();
-    let kind = |network: Network| Kind {
-        x402_version: VERSION,
-        scheme: Instrument::EXACT.into(),
-        network: network.to_string(),
-        extra: serde_json::Value::Null,
-    };
-    Json(Supported {
-        kinds: networks.into_iter().map(kind).collect(),
-        extensions: Vec::new(),
-        signers: [("eip155:*".into(), vec![role.relayer.to_string()])].into(),
-        payees: settings.payees.clone(),
-    })
+    Json(role.supported().await)
 }

@@ -8,6 +8,7 @@ mod check;
 mod config;
 mod facilitator;
 mod fees;
+mod funds;
 mod gas_market;
 mod http;
 mod journal;
@@ -20,6 +21,7 @@ mod refusal;
 pub mod report;
 mod settle;
 mod simulate;
+mod supported;
 mod verify;
 
 use bursar_store::Schema;
@@ -27,6 +29,10 @@ pub use config::{Config, Settings};
 pub use facilitator::Facilitator;
 
 /// The facilitator's tables.
-pub const SCHEMA: Schema = Schema { name: ROLE, migrations: &[include_str!("../migrations/1.sql")], conversions: &[] };
+pub const SCHEMA: Schema = Schema {
+    name: ROLE,
+    migrations: &[include_str!("../migrations/1.sql"), include_str!("../migrations/2.sql")],
+    conversions: &[],
+};
 
 const ROLE: &str = "facilitator";

@@ -2,8 +2,11 @@
 
 use std::collections::BTreeSet;
 
-use bursar_chain::{Chain, ChainError, Finality};
+use alloy_primitives::{Address, Bytes};
+use bursar_chain::{Call, Chain, ChainError, Finality};
+use bursar_scheme::Instrument;
 use parking_lot::Mutex;
+use serde_json::json;
 use tokio::sync::Notify;
 
 use crate::{
@@ -23,6 +26,8 @@ pub(crate) struct NetworkState {
     pub(crate) progress_changed: Notify,
     pub(crate) progress: Mutex<Progress>,
     market: CachedGasMarket,
+    /// The instruments' contracts that were seen to have code. They cannot lose it, so each is asked about only once.
+    deployed: Mutex<BTreeSet<Address>>,
 }
 
 /// The journal as the broadcaster last saw it.
@@ -41,11 +46,28 @@ impl NetworkState {
             progress_changed: Notify::new(),
             progress: Mutex::default(),
             market: CachedGasMarket::default(),
+            deployed: Mutex::default(),
         }
     }
 
     pub(crate) async fn market(&self) -> Result<GasMarket, ChainError> {
         self.market.get(&self.chain, self.account.key.address).await
+    }
+
+    /// A contract that `instrument` needs and this chain lacks. A call to it would succeed, and transfer nothing.
+    pub(crate) async fn missing_contract(&self, instrument: Instrument) -> Result<Option<Address>, ChainError> {
+        for contract in [instrument.spender(), instrument.allowance_spender()].into_iter().flatten() {
+            let is_known = self.deployed.lock().contains(&contract);
+            if !is_known && !self.has_code(contract).await? {
+                return Ok(Some(contract));
+            }
+            self.deployed.lock().insert(contract);
+        }
+        Ok(None)
+    }
+
+    pub(crate) async fn has_code(&self, address: Address) -> Result<bool, ChainError> {
+        Ok(!self.chain.ask::<Bytes>(Call::new("eth_getCode", json!([address, "latest"]))).await?.is_empty())
     }
 }
 

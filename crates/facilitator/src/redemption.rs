@@ -2,10 +2,11 @@
 
 use alloy_primitives::{Address, Bytes};
 use alloy_sol_types::{SolCall, SolValue, sol};
-use bursar_chain::{Call, Chain, ChainError, MULTICALL};
-use serde_json::json;
+use bursar_chain::MULTICALL;
+use bursar_scheme::Redemption;
 
 use crate::check::CheckedPayment;
+use crate::network::NetworkState;
 use crate::refusal::{Reason, Refusal};
 
 const ERC6492_SUFFIX: [[u8; 2]; 16] = [[0x64, 0x92]; 16];
@@ -15,56 +16,59 @@ sol! {
     function aggregate3(Step[] steps);
 }
 
-pub(crate) struct Redemption {
-    pub(crate) callee: Address,
-    pub(crate) calldata: Bytes,
-    /// Whether the signature is already known to be the payer's. A contract wallet's is checked by the simulation.
-    pub(crate) is_recovered: bool,
+/// What signed a payment.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum SignedBy {
+    /// The payer's key. The signature has been checked.
+    Key,
+    /// Perhaps the payer's contract. Only running that contract shows whether it accepts the signature.
+    Contract,
 }
 
 pub(crate) async fn redemption(
     payment: &CheckedPayment,
-    chain: &Chain,
+    network: &NetworkState,
     factories: &[Address],
-) -> Result<Redemption, Refusal> {
-    let (from, token, signature) = (payment.signed.payer(), payment.asset.address, &payment.signature);
-    let redeem = |signature, is_by_key| {
-        payment.signed.redemption(token, payment.signed.amount().saturating_to(), signature, is_by_key).calldata
-    };
-    let recovered = payment.signed.signer(&payment.asset, signature);
-    if recovered == Ok(from) {
-        return Ok(Redemption { callee: token, calldata: redeem(signature.clone(), true), is_recovered: true });
+) -> Result<(Redemption, SignedBy), Refusal> {
+    let CheckedPayment { asset, signed, signature, charge_units, .. } = payment;
+    let redeem = |signature, by| (signed.redemption(asset.address, *charge_units, signature, by == SignedBy::Key), by);
+    let recovered = signed.signer(asset, signature);
+    if recovered == Ok(signed.payer()) {
+        return Ok(redeem(signature.clone(), SignedBy::Key));
     }
 
-    let transfer = |signature| redeem(signature, false);
-    let is_deployed = has_code(chain, from).await?;
-    let (callee, calldata) = match signature.strip_suffix(ERC6492_SUFFIX.as_flattened()) {
-        None if is_deployed => (token, transfer(signature.clone())),
-        None => {
-            let message =
-                recovered.map_or_else(|error| error.to_string(), |_| "the signature is not the payer's".into());
-            return Err(Reason::BadSignature.because(message));
+    let is_deployed = network.has_code(signed.payer()).await?;
+    let Some(wrapper) = signature.strip_suffix(ERC6492_SUFFIX.as_flattened()) else {
+        if is_deployed {
+            return Ok(redeem(signature.clone(), SignedBy::Contract));
         }
-        Some(wrapper) => {
-            let (factory, deployment, inner) = <(Address, Bytes, Bytes)>::abi_decode_params(wrapper)
-                .map_err(|_| Reason::BadSignature.because("the ERC-6492 wrapper cannot be read"))?;
-            if is_deployed {
-                (token, transfer(inner))
-            } else if factories.contains(&factory) {
-                // One transaction does both, so a wallet is never deployed at our cost for a payment that fails.
-                // Deploying may fail, since another payment of the same wallet's may get there first.
-                let deploy = Step { target: factory, mayFail: true, input: deployment };
-                let pay = Step { target: token, mayFail: false, input: transfer(inner) };
-                (MULTICALL, aggregate3Call { steps: vec![deploy, pay] }.abi_encode().into())
-            } else {
-                let message = format!("the payer is not deployed, and {factory} is not among `walletFactories`");
-                return Err(Reason::FactoryNotAllowed.because(message));
-            }
-        }
+        let message = recovered.map_or_else(|error| error.to_string(), |_| "the signature is not the payer's".into());
+        return Err(Reason::BadSignature.because(message));
     };
-    Ok(Redemption { callee, calldata, is_recovered: false })
-}
+    let (factory, deployment, inner) = <(Address, Bytes, Bytes)>::abi_decode_params(wrapper)
+        .map_err(|_| Reason::BadSignature.because("the ERC-6492 wrapper cannot be read"))?;
+    let (payment, by) = redeem(inner, SignedBy::Contract);
+    if is_deployed {
+        return Ok((payment, by));
+    }
 
-pub(crate) async fn has_code(chain: &Chain, address: Address) -> Result<bool, ChainError> {
-    Ok(!chain.ask::<Bytes>(Call::new("eth_getCode", json!([address, "latest"]))).await?.is_empty())
+    if signed.instrument().needs_allowance() {
+        return Err(
+            Reason::AllowanceRequired.because("the payer's wallet must be deployed, and give Permit2 an allowance")
+        );
+    }
+    if !factories.contains(&factory) {
+        let message = format!("the payer is not deployed, and {factory} is not among `walletFactories`");
+        return Err(Reason::FactoryNotAllowed.because(message));
+    }
+    // A call to an address with no code succeeds, whatever it says.
+    if !network.has_code(MULTICALL).await? {
+        return Err(Reason::SimulationFailed.because("deploying the payer needs Multicall3, which this chain lacks"));
+    }
+    // One transaction does both, so a wallet is never deployed at our cost for a payment that fails.
+    // Deploying may fail, since another payment of the same wallet's may get there first.
+    let deploy = Step { target: factory, mayFail: true, input: deployment };
+    let pay = Step { target: payment.callee, mayFail: false, input: payment.calldata };
+    let calldata = aggregate3Call { steps: vec![deploy, pay] }.abi_encode().into();
+    Ok((Redemption { callee: MULTICALL, calldata }, by))
 }

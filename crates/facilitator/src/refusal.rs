@@ -4,6 +4,7 @@ use std::fmt::Display;
 
 use axum::http::StatusCode;
 use bursar_chain::ChainError;
+use bursar_scheme::Instrument;
 use bursar_store::StoreError;
 
 /// A reason for programs, and a sentence for people.
@@ -14,6 +15,8 @@ pub(crate) struct Refusal {
 }
 
 /// Spelled as in the x402 specification, and where that has no word, as in the official SDKs.
+///
+/// The checks give the reasons of EIP-3009, and [`Reason::for_instrument`] turns them into Permit2's.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::IntoStaticStr, strum::EnumString)]
 #[strum(serialize_all = "snake_case")]
 pub(crate) enum Reason {
@@ -42,6 +45,39 @@ pub(crate) enum Reason {
     SimulationFailed,
     InvalidTransactionState,
     SettlementPending,
+    UnsupportedPayloadType,
+    #[strum(serialize = "invalid_upto_evm_scheme")]
+    UptoSchemeMismatch,
+    #[strum(serialize = "invalid_upto_evm_network_mismatch")]
+    UptoNetworkMismatch,
+    #[strum(serialize = "upto_facilitator_mismatch")]
+    FacilitatorMismatch,
+    #[strum(serialize = "invalid_upto_evm_payload_settlement_exceeds_amount")]
+    ChargeOverMaximum,
+    #[strum(serialize = "invalid_permit2_spender")]
+    UnknownSpender,
+    #[strum(serialize = "permit2_token_mismatch")]
+    TokenMismatch,
+    #[strum(serialize = "permit2_proxy_not_deployed")]
+    ProxyNotDeployed,
+    #[strum(serialize = "permit2_allowance_required")]
+    AllowanceRequired,
+    #[strum(serialize = "invalid_permit2_recipient_mismatch")]
+    Permit2RecipientMismatch,
+    #[strum(serialize = "permit2_amount_mismatch")]
+    Permit2ValueMismatch,
+    #[strum(serialize = "permit2_not_yet_valid")]
+    Permit2NotYetValid,
+    #[strum(serialize = "permit2_deadline_expired")]
+    Permit2Expired,
+    #[strum(serialize = "invalid_permit2_signature")]
+    Permit2BadSignature,
+    #[strum(serialize = "permit2_invalid_nonce")]
+    Permit2NonceUsed,
+    #[strum(serialize = "permit2_insufficient_balance")]
+    Permit2InsufficientFunds,
+    #[strum(serialize = "permit2_simulation_failed")]
+    Permit2SimulationFailed,
     /// The fault is on this side, and says nothing about the payment. Each endpoint has its own word for it.
     Unavailable,
 }
@@ -49,6 +85,22 @@ pub(crate) enum Reason {
 impl Reason {
     pub(crate) fn because(self, message: impl Display) -> Refusal {
         Refusal { reason: self, message: message.to_string() }
+    }
+
+    /// The same reason, as the official SDKs spell it for a payment by `instrument`.
+    pub(crate) fn for_instrument(self, instrument: Instrument) -> Self {
+        match self {
+            _ if !instrument.needs_allowance() => self,
+            Self::RecipientMismatch => Self::Permit2RecipientMismatch,
+            Self::ValueMismatch => Self::Permit2ValueMismatch,
+            Self::NotYetValid => Self::Permit2NotYetValid,
+            Self::Expired => Self::Permit2Expired,
+            Self::BadSignature => Self::Permit2BadSignature,
+            Self::NonceUsed => Self::Permit2NonceUsed,
+            Self::InsufficientFunds => Self::Permit2InsufficientFunds,
+            Self::SimulationFailed => Self::Permit2SimulationFailed,
+            _ => self,
+        }
     }
 
     /// A verdict on a payment is a successful answer, as the official clients expect.

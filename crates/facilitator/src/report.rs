@@ -20,8 +20,11 @@ pub struct Settlement {
     pub payer: Address,
     /// Who is paid.
     pub pay_to: Address,
-    /// In the token's smallest units, in decimal.
+    /// The charge, in the token's smallest units, in decimal.
     pub amount: String,
+    /// The amount that was signed, if the charge is less.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub max_amount: Option<String>,
     /// `pending`, `settled` or `failed`.
     pub state: String,
     /// Why it failed.
@@ -56,13 +59,15 @@ pub async fn settlements(store: &Store, filter: Filter, limit: u32) -> Result<Ve
 }
 
 fn settlement(row: &Row) -> Result<Settlement, StoreError> {
+    let (amount, max_amount): (String, String) = (row.get("amount_units")?, row.get("max_units")?);
     Ok(Settlement {
         created_at: Timestamp::from_millisecond(row.get("created_at")?).map_err(StoreError::corrupt)?,
         network: Network::new(row.get("chain_id")?),
         asset: row.get("asset")?,
         payer: row.get("payer")?,
         pay_to: row.get("pay_to")?,
-        amount: row.get("amount_units")?,
+        max_amount: (max_amount != amount).then_some(max_amount),
+        amount,
         state: row.get("state")?,
         reason: row.get("reason")?,
         transaction: row.get("transaction_hash")?,

@@ -7,7 +7,7 @@ use tokio::time::{Instant, timeout_at};
 use crate::check::CheckedPayment;
 use crate::config::Settings;
 use crate::facilitator::Facilitator;
-use crate::journal::{Admission, SettlementRecord, State};
+use crate::journal::{Admission, NonceUse, SettlementRecord, State};
 use crate::network::NetworkState;
 use crate::refusal::{Reason, Refusal};
 use crate::simulate::simulate;
@@ -15,9 +15,10 @@ use crate::simulate::simulate;
 /// The seller has done the work by now, so any payment that can still reach a block is worth sending.
 const MARGIN_SECONDS: u64 = 2;
 
-/// The outcome of a payment that has a transaction.
+/// The outcome of a payment that is in the journal.
 pub(crate) struct Submitted {
-    pub(crate) transaction: B256,
+    /// `None` for a charge of zero.
+    pub(crate) transaction: Option<B256>,
     pub(crate) outcome: Result<(), Refusal>,
 }
 
@@ -26,36 +27,48 @@ impl Facilitator {
         let (network, deadline) = (self.network(payment)?, Instant::now() + settings.settle_timeout);
 
         // 1. A repeat is recognised before the chain is asked, which would only say that the nonce is used.
-        let settlement = match self.earlier(payment).await? {
+        let entry = match self.earlier(payment).await? {
             Some(earlier) => earlier,
-            // 2. Otherwise the payment is verified and journalled. The broadcaster broadcasts it from there.
+            // 2. Otherwise the payment is verified and journalled. The broadcaster takes it from there.
             None => match self.admit(payment, network, settings).await {
-                Ok(settlement) => settlement,
+                Ok(entry) => entry,
                 // A concurrent copy may have been admitted, or a write that failed may have been applied after all.
                 Err(refusal) => self.earlier(payment).await?.ok_or(refusal)?,
             },
         };
-        if settlement.fingerprint != payment.fingerprint() {
+        if entry.fingerprint() != payment.fingerprint() {
             return Err(Reason::NonceUsed.because("this nonce has been used for another authorization"));
+        }
+        if entry.charge_units() != payment.charge_units {
+            let message = format!("this authorization has been used for a charge of {} units", entry.charge_units());
+            return Err(Reason::NonceUsed.because(message));
         }
 
         // 3. The answer is what the journal says once the broadcaster has seen a block, or at the deadline.
-        let SettlementRecord { id, state, transaction, .. } = self.wait(settlement, network, deadline).await;
+        let (state, transaction) = match &entry {
+            NonceUse::Transfer(settlement) => {
+                let settlement = self.wait(SettlementRecord::clone(settlement), network, deadline).await;
+                (settlement.state, Some(settlement.transaction))
+            }
+            NonceUse::ZeroCharge { .. } => (State::Settled, None),
+        };
         let outcome = match state {
             State::Pending => {
                 Err(Reason::SettlementPending.because("it is not in a block yet; send the same request again"))
             }
-            State::Failed(reason) => Err(reason.because("the chain shows that the transfer was not made")),
+            State::Failed(reason) => {
+                Err(reason.because("this settlement is over, and the chain shows no transfer for it"))
+            }
             // An upfront seller calls no `/verify`, so each success that it hears is another run of its tool.
-            State::Settled if settings.report_once || payment.flow == Flow::Upfront => self.report_once(id).await,
+            State::Settled if settings.report_once || payment.flow == Flow::Upfront => self.report_once(entry).await,
             State::Settled => Ok(()),
         };
         Ok(Submitted { transaction, outcome })
     }
 
-    async fn earlier(&self, payment: &CheckedPayment) -> Result<Option<SettlementRecord>, Refusal> {
-        let (network, hold) = (payment.asset.network, payment.hold(0));
-        Ok(self.store.read(move |tx| SettlementRecord::with_nonce_of(tx, network, &hold)).await?)
+    async fn earlier(&self, payment: &CheckedPayment) -> Result<Option<NonceUse>, Refusal> {
+        let hold = payment.hold(0);
+        Ok(self.store.read(move |tx| NonceUse::find(tx, &hold)).await?)
     }
 
     async fn admit(
@@ -63,7 +76,7 @@ impl Facilitator {
         payment: &CheckedPayment,
         network: &NetworkState,
         settings: &Settings,
-    ) -> Result<SettlementRecord, Refusal> {
+    ) -> Result<NonceUse, Refusal> {
         self.former_payees.check_payee_at_settlement(payment, settings).await?;
         let verified = simulate(payment, network, settings, self.host.clock.seconds(), MARGIN_SECONDS).await?;
         let (account, now) = (network.account.clone(), self.host.clock.millis());
@@ -97,8 +110,8 @@ impl Facilitator {
         settlement
     }
 
-    async fn report_once(&self, id: i64) -> Result<(), Refusal> {
-        let is_first = self.store.write(move |tx| SettlementRecord::claim_report(tx, id)).await?;
+    async fn report_once(&self, entry: NonceUse) -> Result<(), Refusal> {
+        let is_first = self.store.write(move |tx| entry.claim_report(tx)).await?;
         is_first
             .then_some(())
             .ok_or_else(|| Reason::NonceUsed.because("this payment's success has already been reported"))

@@ -5,43 +5,34 @@ use std::time::Duration;
 use alloy_primitives::{Address, B256, Bytes, U64};
 use alloy_sol_types::SolCall;
 use bursar_chain::token::balanceOfCall;
-use bursar_chain::{Call, ChainError, Hold, MULTICALL, NonceQuery};
-use bursar_scheme::Obligation;
+use bursar_chain::{Answer, Call, ChainError, Hold, NonceQuery};
+use bursar_scheme::permit2::abi::Token::allowanceCall;
 use serde_json::json;
 use tokio::time::timeout;
 
 use crate::check::CheckedPayment;
 use crate::config::Settings;
-use crate::fees::Fees;
+use crate::fees::{Fees, with_margin};
+use crate::funds::{Funds, Promised};
 use crate::key::ContractCall;
 use crate::network::NetworkState;
-use crate::redemption::{has_code, redemption};
+use crate::redemption::{SignedBy, redemption};
 use crate::refusal::{Reason, Refusal};
 
 const CHAIN_TIMEOUT: Duration = Duration::from_secs(10);
-/// A storage slot that was filled in the simulation may be empty by the block, and filling it costs 20,000 more.
-const SPARE_GAS: u64 = 25_000;
 
-/// A payment that the token accepted in a simulation. Only [`simulate`] makes one.
+/// A payment that the chain would accept now. Only [`simulate`] makes one.
 pub(crate) struct VerifiedPayment {
     pub(crate) hold: Hold,
     pub(crate) fingerprint: B256,
-    pub(crate) call: ContractCall,
-    pub(crate) fees: Fees,
+    pub(crate) charge_units: u128,
+    /// The call and its fees. `None` for a charge of zero, which needs no transaction.
+    pub(crate) transaction: Option<(ContractCall, Fees)>,
     pub(crate) unused_at_block: u64,
-    /// How many of the relayer's nonces were spent, read just after the payer's balance.
+    pub(crate) funds: Funds,
+    /// How many of the relayer's nonces were spent, read just after the payer's funds.
     pub(crate) mined_nonces: u64,
-    balance_units: u128,
-}
-
-impl VerifiedPayment {
-    /// Refuses a payment that the payer's balance cannot cover on top of `promised_units`.
-    pub(crate) fn covered_after(&self, promised_units: u128) -> Result<(), Refusal> {
-        if promised_units.saturating_add(self.hold.max_units) > self.balance_units {
-            return Err(Reason::InsufficientFunds.because("the payer's balance is promised to payments on their way"));
-        }
-        Ok(())
-    }
+    _verified: (),
 }
 
 /// Requires the payment to stay valid for `margin` seconds from `now`.
@@ -64,66 +55,96 @@ async fn ask_chain(
     now: u64,
     margin: u64,
 ) -> Result<VerifiedPayment, Refusal> {
+    // 1. It must be valid now, for this relayer, and through contracts that exist.
+    let (instrument, relayer) = (payment.signed.instrument(), network.account.key.address);
+    if instrument.facilitator().is_some_and(|named| named != relayer) {
+        return Err(Reason::FacilitatorMismatch.because(format!("this facilitator's address is {relayer}")));
+    }
     let market = network.market().await?;
     payment.in_window(now.max(market.head.timestamp), margin)?;
-    let redemption = redemption(payment, &network.chain, &settings.wallet_factories).await?;
+    let (redemption, signed_by) = redemption(payment, network, &settings.wallet_factories).await?;
+    if let Some(contract) = network.missing_contract(instrument).await? {
+        return Err(Reason::ProxyNotDeployed.because(format!("this chain has no contract at {contract}")));
+    }
 
-    let (hold, relayer) = (payment.hold(market.head.number), network.account.key.address);
-    let Obligation { asset, payer: from, max_units: value, .. } = hold.obligation;
-    let nonce = NonceQuery::of(&hold);
+    // 2. One batch simulates the call and reads the state. The reads come last, so that they show why it failed.
+    let (hold, charge_units) = (payment.hold(market.head.number), payment.charge_units);
+    let (nonce, owner) = (NonceQuery::of(&hold), hold.payer);
     // A chain that mines on demand can have a newest block from before the payment became valid.
     let is_early = hold.valid_after >= market.head.timestamp;
     let block = if is_early { "pending" } else { "latest" };
-    let run = json!([{"from": relayer, "to": redemption.callee, "data": redemption.calldata}, block]);
-    // The simulation comes first, so that the reads after it show whatever made it fail.
+    let simulation = json!([{"from": relayer, "to": redemption.callee, "data": redemption.calldata}, block]);
     let calls = [
-        Call::new("eth_estimateGas", run),
-        Call::new("eth_call", json!([{"to": nonce.contract, "data": nonce.calldata}, "latest"])),
-        view(asset, &balanceOfCall { owner: from }),
-        Call::new("eth_getTransactionCount", json!([relayer, "latest"])),
+        (charge_units > 0).then(|| Call::new("eth_estimateGas", simulation)),
+        Some(Call::new("eth_call", json!([{"to": nonce.contract, "data": nonce.calldata}, "latest"]))),
+        Some(view(hold.asset, &balanceOfCall { owner })),
+        instrument.allowance_spender().map(|spender| view(hold.asset, &allowanceCall { owner, spender })),
+        Some(Call::new("eth_getTransactionCount", json!([relayer, "latest"]))),
     ];
-    let [gas, is_spent, balance, mined_nonces] = network.chain.together(calls).await?;
+    let mut answers = network.chain.batch(&Vec::from_iter(calls.iter().flatten().cloned())).await?.into_iter();
+    let [gas, Some(is_spent), Some(balance), allowance, Some(mined_nonces)] =
+        calls.map(|call| call.and_then(|_| answers.next()))
+    else {
+        unreachable!("a batch has an answer for each call")
+    };
 
+    // 3. The nonce must be unspent, and the charge covered.
     if nonce.is_spent(is_spent)? {
         return Err(Reason::NonceUsed.because("this authorization has been used or cancelled"));
     }
-    let balance_units = balance.returned::<balanceOfCall>()?.saturating_to();
-    if balance_units < value {
-        return Err(
-            Reason::InsufficientFunds.because(format!("the payer holds less than {}", payment.asset.show(value)))
-        );
-    }
-    let gas: u64 = match gas.read::<U64>() {
+    let funds = Funds {
+        balance_units: balance.returned::<balanceOfCall>()?.saturating_to(),
+        allowance_units: allowance.map(Answer::returned::<allowanceCall>).transpose()?.map(|it| it.saturating_to()),
+    };
+    funds.cover(charge_units, Promised::default())?;
+
+    // 4. The simulation must have succeeded. A charge of zero has none, so a contract wallet is asked directly.
+    let transaction = match gas {
+        Some(estimate) => {
+            let gas_limit = gas_limit(estimate, is_early, signed_by, settings.max_gas)?;
+            let call = ContractCall { callee: redemption.callee, calldata: redemption.calldata, gas_limit };
+            Some((call, market.affordable_fees(gas_limit, settings.max_fee_wei)?))
+        }
+        None if signed_by == SignedBy::Key => None,
+        None => {
+            let (hash, signature) = (payment.signed.signing_hash(&payment.asset), payment.signature.clone());
+            if !network.chain.wallet_accepts(owner, hash, signature).await? {
+                return Err(Reason::BadSignature.because("the payer's wallet does not accept the signature"));
+            }
+            None
+        }
+    };
+    Ok(VerifiedPayment {
+        hold,
+        fingerprint: payment.fingerprint(),
+        charge_units,
+        transaction,
+        unused_at_block: market.head.number,
+        funds,
+        mined_nonces: mined_nonces.read::<U64>()?.to(),
+        _verified: (),
+    })
+}
+
+/// The gas to allow for a call, from the node's answer to its simulation.
+fn gas_limit(estimate: Answer, is_early: bool, signed_by: SignedBy, max_gas: u64) -> Result<u64, Refusal> {
+    let gas: u64 = match estimate.read::<U64>() {
         Err(ChainError::Rejected(rejection)) if rejection.is_revert() => {
-            let reason = match (is_early, redemption.is_recovered) {
-                (true, _) => Reason::NotYetValid,
-                (_, true) => Reason::SimulationFailed,
-                (_, false) => Reason::BadSignature,
+            let reason = match signed_by {
+                _ if is_early => Reason::NotYetValid,
+                SignedBy::Key => Reason::SimulationFailed,
+                SignedBy::Contract => Reason::BadSignature,
             };
-            return Err(reason.because(format!("the token refuses the payment: {}", rejection.message)));
+            return Err(reason.because(format!("the chain refuses the payment: {}", rejection.message)));
         }
         gas => gas?.to(),
     };
-    if gas > settings.max_gas {
+    if gas > max_gas {
         return Err(
             Reason::SimulationFailed.because(format!("the payment needs {gas} gas, which is more than `maxGas`"))
         );
     }
-    // A call to an address with no code succeeds, whatever it says.
-    if redemption.callee == MULTICALL && !has_code(&network.chain, MULTICALL).await? {
-        return Err(Reason::SimulationFailed.because("deploying the payer needs Multicall3, which this chain lacks"));
-    }
-
-    let gas_limit = gas.saturating_add(gas / 8 + SPARE_GAS);
-    Ok(VerifiedPayment {
-        hold,
-        fingerprint: payment.fingerprint(),
-        fees: market.affordable_fees(gas_limit, settings.max_fee_wei)?,
-        call: ContractCall { callee: redemption.callee, calldata: redemption.calldata, gas_limit },
-        unused_at_block: market.head.number,
-        mined_nonces: mined_nonces.read::<U64>()?.to(),
-        balance_units,
-    })
+    Ok(with_margin(gas))
 }
 
 fn view(token: Address, call: &impl SolCall) -> Call {

@@ -5,7 +5,7 @@ use bursar_store::Tx;
 use crate::check::CheckedPayment;
 use crate::config::Settings;
 use crate::facilitator::Facilitator;
-use crate::journal::SettlementRecord;
+use crate::journal::NonceUse;
 use crate::refusal::{Reason, Refusal};
 use crate::simulate::simulate;
 
@@ -20,8 +20,8 @@ impl Facilitator {
         // The chain does not show the settlements that are journalled and not yet mined.
         let (account, max_pending) = (network.account.clone(), settings.max_pending);
         let judge = move |tx: &mut Tx| {
-            if SettlementRecord::with_nonce_of(tx, account.network, &verified.hold)?.is_some() {
-                return Ok(Err(Reason::NonceUsed.because("this authorization has already been submitted")));
+            if NonceUse::find(tx, &verified.hold)?.is_some() {
+                return Ok(Err(Reason::NonceUsed.because("this authorization has already been used in a settlement")));
             }
             Ok(account.nonce_if_admissible(tx, &verified, max_pending)?.map(drop))
         };

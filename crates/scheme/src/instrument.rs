@@ -6,7 +6,7 @@ use bursar_wire::text::parse_address;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::permit2::Proxy;
+use crate::permit2::{self, Proxy};
 
 /// An x402 scheme together with the contract call that carries it out.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -127,6 +127,11 @@ impl Instrument {
             Self::Eip3009 => true,
             Self::Permit2(_) => false,
         }
+    }
+
+    /// The contract whose allowance it draws on, if it [needs one](Self::needs_allowance).
+    pub fn allowance_spender(self) -> Option<Address> {
+        self.needs_allowance().then_some(permit2::ADDRESS)
     }
 
     /// Whether it draws on the allowance that the payer has given Permit2.

@@ -1,7 +1,7 @@
 //! A buyer's payment: x402's envelope, and the signed message inside it.
 
-use alloy_primitives::Bytes;
-use bursar_wire::text::{bytes, typed};
+use alloy_primitives::{Address, Bytes};
+use bursar_wire::text::{bytes, parse_address, typed};
 use bursar_wire::x402::{Accepted, Envelope, PaymentError};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -31,6 +31,17 @@ impl PaymentPayload {
     /// Reads a payment of x402 version 2.
     pub fn read(json: Value) -> Result<Self, PaymentError> {
         Self::open(Envelope::read(json)?)
+    }
+
+    /// The payer that a payment names, even one that cannot be read as a whole.
+    pub fn named_payer(json: &Value) -> Option<Address> {
+        let payer_in = |member| json["payload"][member]["from"].as_str().and_then(parse_address);
+        payer_in("authorization").or_else(|| payer_in("permit2Authorization"))
+    }
+
+    /// The spender that a payment names. [`PaymentPayload::read`] refuses an unknown one as malformed.
+    pub fn named_spender(json: &Value) -> Option<Address> {
+        json["payload"]["permit2Authorization"]["spender"].as_str().and_then(parse_address)
     }
 
     /// Reads the `payload` of an envelope.

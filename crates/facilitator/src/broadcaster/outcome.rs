@@ -35,7 +35,7 @@ pub(super) async fn changes(
     for (settlement, attempts) in spent {
         let (id, nonce) = (settlement.id, settlement.nonce);
         match attempts.iter().rev().find_map(|it| receipts.get(&it.signed.hash).copied()) {
-            Some(receipt) if receipt.transfers(&settlement.hold, settlement.hold.max_units) => {
+            Some(receipt) if receipt.transfers(&settlement.hold, settlement.charge_units) => {
                 changes.push(Change::Settle { id, nonce, transaction: receipt.transaction_hash });
             }
             receipt => doubtful.push((settlement, attempts, receipt)),
@@ -66,7 +66,11 @@ async fn investigate(
     let SettlementRecord { id, nonce, ref hold, .. } = *settlement;
     let (chain, now) = (&network.chain, host.clock.millis());
     let reason = match chain.fates_at(std::slice::from_ref(hold), &snapshot.head).await?[0] {
-        Fate::Captured { transaction, .. } => return Ok(Some(Change::Settle { id, nonce, transaction })),
+        Fate::Captured { units, transaction, .. } if units == settlement.charge_units => {
+            return Ok(Some(Change::Settle { id, nonce, transaction }));
+        }
+        // Something else that has our key has settled it for another charge.
+        Fate::Captured { .. } => Reason::NonceUsed,
         Fate::Open if chain.spent([&hold.obligation], &snapshot.head).await?[0] => return Ok(None),
         Fate::Cancelled { .. } | Fate::UsedOtherwise { .. } | Fate::Untraced { .. } => Reason::NonceUsed,
         Fate::ExpiredUnused => Reason::Expired,
@@ -84,5 +88,5 @@ async fn investigate(
     };
     host.metrics.event(ROLE, "settlement_failed");
     let transaction = receipt.map_or(settlement.transaction, |it| it.transaction_hash);
-    Ok(Some(Change::Fail { id, nonce, transaction, reason }))
+    Ok(Some(Change::Fail { id, nonce, transaction, reason: reason.for_instrument(hold.instrument) }))
 }

@@ -139,6 +139,7 @@ pub(crate) fn prune(tx: &mut Tx, cutoff: i64) -> Result<bool, StoreError> {
     let sql = "DELETE FROM facilitator_transactions AS t WHERE settlement IS NULL AND signed_at < $1 AND NOT EXISTS
                (SELECT 1 FROM facilitator_settlements s WHERE s.chain_id = t.chain_id AND s.relayer = t.relayer AND s.nonce = t.nonce)";
     tx.execute(sql, params![cutoff])?;
+    tx.execute("DELETE FROM facilitator_zero_charges WHERE created_at < $1", params![cutoff])?;
     let sql = "DELETE FROM facilitator_relayers AS r WHERE NOT EXISTS
                (SELECT 1 FROM facilitator_transactions t WHERE t.chain_id = r.chain_id AND t.relayer = r.relayer)";
     tx.execute(sql, params![])?;

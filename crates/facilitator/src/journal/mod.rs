@@ -5,6 +5,7 @@
 
 mod admit;
 mod backlog;
+mod nonce_use;
 
 use alloy_primitives::{Address, B256, Bytes};
 use bursar_chain::{Hold, Since};
@@ -14,6 +15,7 @@ use bursar_store::{Row, StoreError, Tx, params};
 
 pub(crate) use self::admit::{Admission, admit};
 pub(crate) use self::backlog::{Backlog, Change, prune};
+pub(crate) use self::nonce_use::NonceUse;
 use crate::fees::Fees;
 use crate::key::{ContractCall, Key, SignedTransaction};
 use crate::refusal::Reason;
@@ -30,6 +32,7 @@ pub(crate) struct Account {
 pub(crate) struct SettlementRecord {
     pub(crate) id: i64,
     pub(crate) hold: Hold,
+    pub(crate) charge_units: u128,
     pub(crate) fingerprint: B256,
     pub(crate) relayer: Address,
     pub(crate) nonce: u64,
@@ -60,30 +63,8 @@ pub(crate) struct Attempt {
 }
 
 impl SettlementRecord {
-    /// The settlement that has used this authorization's nonce, or may yet.
-    pub(crate) fn with_nonce_of(tx: &mut Tx, network: Network, it: &Hold) -> Result<Option<Self>, StoreError> {
-        let sql = "SELECT * FROM facilitator_settlements WHERE authorization_nonce = $1 AND payer = $2";
-        let mut live = Vec::new();
-        // Filtered here, or the query planner might pick the slower index that starts with the chain.
-        for row in tx.query(sql, params![it.nonce, it.payer])? {
-            let settlement = Self::read(&row)?;
-            let is_same = row.get::<u64>("chain_id")? == network.chain_id() && settlement.hold.asset == it.asset;
-            if is_same && !matches!(settlement.state, State::Failed(_)) {
-                live.push(settlement);
-            }
-        }
-        // There are several when a failed one has been reopened after the payment was offered again.
-        Ok(live.into_iter().max_by_key(|it| it.id))
-    }
-
     pub(crate) fn get(tx: &mut Tx, id: i64) -> Result<Self, StoreError> {
         Self::read(&tx.query_one("SELECT * FROM facilitator_settlements WHERE id = $1", params![id])?)
-    }
-
-    /// Marks its success as reported. True only for the first caller.
-    pub(crate) fn claim_report(tx: &mut Tx, id: i64) -> Result<bool, StoreError> {
-        let sql = "UPDATE facilitator_settlements SET reported = 1 WHERE id = $1 AND reported = 0";
-        Ok(tx.execute(sql, params![id])? == 1)
     }
 
     fn read(row: &Row) -> Result<Self, StoreError> {
@@ -96,18 +77,19 @@ impl SettlementRecord {
             id: row.get("id")?,
             hold: Hold {
                 obligation: Obligation {
-                    instrument: Instrument::Eip3009,
+                    instrument: instrument(row)?,
                     network: Network::new(row.get("chain_id")?),
                     asset: row.get("asset")?,
                     payer: row.get("payer")?,
                     pay_to: row.get("pay_to")?,
-                    max_units: row.get("amount_units")?,
+                    max_units: row.get("max_units")?,
                     nonce: row.get("authorization_nonce")?,
                     valid_after: 0,
                     valid_before: row.get("valid_before")?,
                 },
                 since: Since::Block(row.get("unused_at_block")?),
             },
+            charge_units: row.get("amount_units")?,
             fingerprint: row.get("fingerprint")?,
             relayer: row.get("relayer")?,
             nonce: row.get("nonce")?,
@@ -159,6 +141,10 @@ impl Account {
             params![chain_id, relayer, nonce, number, settlement, signed.hash, signed.raw[..], max_fee, tip, signed_at];
         Ok(tx.execute(sql, row)? == 1)
     }
+}
+
+fn instrument(row: &Row) -> Result<Instrument, StoreError> {
+    serde_json::from_str(&row.get::<String>("instrument")?).map_err(StoreError::corrupt)
 }
 
 fn bytes(row: &Row, column: &str) -> Result<Bytes, StoreError> {

@@ -41,7 +41,12 @@ async fn supported_names_the_networks_and_the_relayer() {
     let world = World::new().await;
     let (_, body) = world.start("").await.get("/supported").await;
     let expected = json!({
-        "kinds": [{"x402Version": 2, "scheme": "exact", "network": "eip155:84532"}],
+        "kinds": [{"x402Version": 2, "scheme": "exact", "network": "eip155:84532"}, {
+            "x402Version": 2,
+            "scheme": "upto",
+            "network": "eip155:84532",
+            "extra": {"facilitatorAddress": world.relayer.address().to_string()},
+        }],
         "extensions": [],
         "signers": {"eip155:*": [world.relayer.address().to_string()]},
         "bursar/payees": [crate::world::PAYEE],

@@ -6,6 +6,7 @@ mod faults;
 mod limits;
 mod payees;
 mod payers;
+mod permit2;
 mod recovery;
 mod settle;
 mod stuck;

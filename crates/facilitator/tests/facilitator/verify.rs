@@ -36,7 +36,8 @@ async fn each_fault_has_its_reason_and_costs_no_gas() {
     let cases = [
         (with("/x402Version", json!(1)), "invalid_x402_version"),
         (with("/paymentPayload/x402Version", json!(1)), "invalid_x402_version"),
-        (with("/paymentRequirements/scheme", json!("upto")), "unsupported_scheme"),
+        (with("/paymentRequirements/scheme", json!("batch-settlement")), "unsupported_scheme"),
+        (with("/paymentRequirements/scheme", json!("upto")), "invalid_payment_requirements"),
         (with("/paymentPayload/accepted/scheme", json!("upto")), "unsupported_scheme"),
         (with("/paymentRequirements/extra", json!({"assetTransferMethod": "permit2"})), "unsupported_scheme"),
         (with("/paymentRequirements/network", json!("eip155:8453")), "invalid_network"),

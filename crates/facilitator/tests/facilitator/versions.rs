@@ -1,19 +1,21 @@
-//! Journals that each version of the schema wrote, and the report that they gave then.
+//! Journals that each earlier version of the schema wrote, and the report that they gave then.
 
 use alloy_primitives::Bytes;
 use bursar_facilitator::{SCHEMA, report};
 use bursar_host::{Clock, Host};
+use bursar_scheme::permit2::Proxy;
 use bursar_store::Schema;
 use bursar_testkit::database::Database;
 use serde_json::{Value, json};
 
+use crate::permit2::{charging, permit};
 use crate::world::{World, until};
 
-const FIXTURES: [(&str, &str); SCHEMA.migrations.len()] =
+const FIXTURES: [(&str, &str); SCHEMA.migrations.len() - 1] =
     [(include_str!("fixtures/1.sql"), include_str!("fixtures/1.json"))];
 
 #[tokio::test]
-async fn a_journal_of_every_version_opens_whole_and_its_pending_payment_is_made() {
+async fn a_journal_of_every_earlier_version_opens_whole_and_its_pending_payment_is_made() {
     for (version, (rows, then)) in (1..).zip(FIXTURES) {
         let database = Database::fresh().await;
         let old = database.store(&Schema { migrations: &SCHEMA.migrations[..version], ..SCHEMA }).await;
@@ -40,5 +42,12 @@ async fn a_journal_of_every_version_opens_whole_and_its_pending_payment_is_made(
         until(async || world.earned() == 4).await;
         assert_eq!(facilitator.settle(&world.sign(8)).await["success"], true);
         assert_eq!(world.earned(), 12);
+
+        world.devnet.allow(world.payer.address(), 100);
+        let metered = permit(&world, Proxy::Upto { facilitator: pending.relayer }, 100);
+        for (permit, charge) in [(&metered, 16), (&permit(&world, metered.proxy, 100), 0)] {
+            assert_eq!(facilitator.post("/settle", charging(permit, charge)).await.1["amount"], charge.to_string());
+        }
+        assert_eq!(world.earned(), 28);
     }
 }

@@ -150,9 +150,14 @@ impl Instance {
 
     /// Settles, and asks again only if the devnet was too slow, as a debug build under a crowd of payments can be.
     pub async fn settle_with_retries(&self, signed: &Signed) -> Value {
+        self.post_until_decided(&request(signed)).await
+    }
+
+    /// The same for any body.
+    pub async fn post_until_decided(&self, body: &Value) -> Value {
         let mut answer = Value::Null;
         until(async || {
-            answer = self.settle(signed).await;
+            answer = self.post("/settle", body).await.1;
             answer["errorReason"] != "settlement_pending"
                 && answer["errorMessage"] != "the RPC provider did not answer in time"
         })

@@ -1,0 +1,82 @@
+//! What the journal has under an authorization's nonce.
+
+use alloy_primitives::B256;
+use bursar_chain::NonceQuery;
+use bursar_scheme::Obligation;
+use bursar_store::{StoreError, Tx, params};
+
+use super::{SettlementRecord, State};
+
+/// A `/settle` that has used a nonce, or may yet.
+#[derive(Clone, Debug)]
+pub(crate) enum NonceUse {
+    /// A transaction that is pending or settled.
+    Transfer(Box<SettlementRecord>),
+    /// A charge of zero. The nonce is still unspent on chain.
+    ZeroCharge { id: i64, fingerprint: B256 },
+}
+
+impl NonceUse {
+    pub(crate) fn find(tx: &mut Tx, it: &Obligation) -> Result<Option<Self>, StoreError> {
+        // Each contract has its own nonces. Permit2's are shared by all tokens and both proxies.
+        let keeper = |it: &Obligation| (it.network, NonceQuery::of(it).contract);
+        let sql = "SELECT * FROM facilitator_settlements WHERE authorization_nonce = $1 AND payer = $2";
+        let mut live = Vec::new();
+        // Filtered here, or the query planner might pick the slower index that starts with the chain.
+        for row in tx.query(sql, params![it.nonce, it.payer])? {
+            let settlement = SettlementRecord::read(&row)?;
+            if keeper(&settlement.hold) == keeper(it) && !matches!(settlement.state, State::Failed(_)) {
+                live.push(settlement);
+            }
+        }
+        // There are several when a failed one has been reopened after the payment was offered again.
+        match live.into_iter().max_by_key(|it| it.id) {
+            Some(settlement) => Ok(Some(Self::Transfer(settlement.into()))),
+            None if it.instrument.needs_allowance() => Self::find_zero_charge(tx, it),
+            None => Ok(None),
+        }
+    }
+
+    pub(super) fn record_zero_charge(
+        tx: &mut Tx,
+        it: &Obligation,
+        fingerprint: B256,
+        now: i64,
+    ) -> Result<Self, StoreError> {
+        let sql = "INSERT INTO facilitator_zero_charges (chain_id, payer, authorization_nonce, fingerprint, created_at)
+                   VALUES ($1, $2, $3, $4, $5) RETURNING id";
+        let row = tx.query_one(sql, params![it.network.chain_id(), it.payer, it.nonce, fingerprint, now])?;
+        Ok(Self::ZeroCharge { id: row.get(0)?, fingerprint })
+    }
+
+    /// Of the signed message and its signature.
+    pub(crate) fn fingerprint(&self) -> B256 {
+        match self {
+            Self::Transfer(settlement) => settlement.fingerprint,
+            Self::ZeroCharge { fingerprint, .. } => *fingerprint,
+        }
+    }
+
+    pub(crate) fn charge_units(&self) -> u128 {
+        match self {
+            Self::Transfer(settlement) => settlement.charge_units,
+            Self::ZeroCharge { .. } => 0,
+        }
+    }
+
+    /// Marks its success as reported. True only for the first caller.
+    pub(crate) fn claim_report(&self, tx: &mut Tx) -> Result<bool, StoreError> {
+        let (table, id) = match self {
+            Self::Transfer(settlement) => ("facilitator_settlements", settlement.id),
+            Self::ZeroCharge { id, .. } => ("facilitator_zero_charges", *id),
+        };
+        Ok(tx.execute(&format!("UPDATE {table} SET reported = 1 WHERE id = $1 AND reported = 0"), params![id])? == 1)
+    }
+
+    fn find_zero_charge(tx: &mut Tx, it: &Obligation) -> Result<Option<Self>, StoreError> {
+        let sql = "SELECT id, fingerprint FROM facilitator_zero_charges
+                   WHERE authorization_nonce = $1 AND payer = $2 AND chain_id = $3";
+        let row = tx.query_opt(sql, params![it.nonce, it.payer, it.network.chain_id()])?;
+        row.map(|row| Ok(Self::ZeroCharge { id: row.get(0)?, fingerprint: row.get(1)? })).transpose()
+    }
+}
