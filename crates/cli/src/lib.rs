@@ -1,5 +1,6 @@
 //! The `bursar` command: it loads the configuration and wires the roles together.
 
+mod allow;
 mod audit;
 mod books;
 mod call;

@@ -3,6 +3,7 @@
 //! A request never broadcasts. It checks a payment, simulates it, and writes a signed transaction to the journal.
 //! Each network's broadcaster gets that transaction mined, and the request answers with what the journal then says.
 
+mod allowance;
 mod broadcaster;
 mod check;
 mod config;
@@ -24,6 +25,7 @@ mod simulate;
 mod supported;
 mod verify;
 
+pub use allowance::RelayError;
 use bursar_store::Schema;
 pub use config::{Config, Settings};
 pub use facilitator::Facilitator;

@@ -1,7 +1,9 @@
 //! The signer holds the payment key, and limits that no approval can raise.
 //!
-//! Its only input is a grant. It builds the message itself, so it has no way to sign a hash or bytes from a caller.
+//! A caller can send it only a grant. An operator who has its key can also have it sign a bounded allowance for Permit2.
+//! It builds each message itself, so it has no way to sign a hash or bytes that it is given.
 
+mod allowance;
 mod config;
 mod key;
 mod ledger;
@@ -11,6 +13,7 @@ pub mod report;
 mod server;
 mod signer;
 
+pub use allowance::{AllowanceError, BoundedAllowance, GasTerms, SignedAllowance};
 pub use config::{Config, Settings};
 pub use key::{KeyConfig, KeystoreConfig, Pkcs11Config, generate_key};
 pub use ledger::SCHEMA;

@@ -8,6 +8,7 @@ use bursar_host::{Host, trace};
 use bursar_receipt::{Assessment, Payer, PlannedPayment, ReceiptId, Refusal, Sign, SignRequest, Signature};
 use bursar_store::Store;
 
+use crate::key::Signable;
 use crate::ledger::{Attempt, Ledger};
 use crate::limits::grant_invalid;
 use crate::{ROLE, Settings};
@@ -53,7 +54,7 @@ impl Signer {
         // 3. Apply the limits and record the payment, in one durable step.
         let recorded = self.ledger.record(admitted).await.map_err(refused)?;
         // 4. Build the EIP-712 message, and sign it.
-        let mut signature = settings.key.sign(&recorded).await.map_err(refused)?;
+        let mut signature = settings.key.sign(Signable::Payment(&recorded)).await.map_err(refused)?;
         // 5. A retry must get the same signature. A device signs differently each time, so its first one is stored.
         if !settings.key.is_deterministic() {
             signature = self.ledger.first_signature(receipt_id, signature).await.map_err(refused)?;

@@ -17,10 +17,13 @@ use layout::Layout;
 use output::{Format, FormatArgs, Output};
 use source::{RemoteArgs, Source};
 
+use crate::allow::WalletAction;
+use crate::failure::mistake;
+
 #[derive(clap::Subcommand)]
 pub(crate) enum Command {
-    /// The payer's address, and per network its balance, what is still spendable and its Permit2 allowance
-    Wallet(Args<reports::Wallets>),
+    /// The payer's address, and per network its balance, what is still spendable and its Permit2 allowance; sets that
+    Wallet(ArgsWithAction<reports::Wallets, WalletAction>),
     /// What each budget has settled, holds and has left
     Budgets(Args<reports::Budgets>),
     /// What agents bought, and what they were denied
@@ -69,7 +72,13 @@ pub(crate) struct ArgsWithAction<Filter: clap::Args, Action: clap::Subcommand> {
 
 pub(crate) async fn run(file: &Path, command: Command) -> anyhow::Result<()> {
     match command {
-        Command::Wallet(args) => args.print(file).await,
+        Command::Wallet(ArgsWithAction { args, action }) => match action {
+            Some(_) if args.remote.is_given() || args.format.format() != Format::Table => {
+                Err(mistake("`wallet allow` runs only where the signer's key is, and takes no --url, --json or --csv"))
+            }
+            Some(action) => action.run(file).await,
+            None => args.print(file).await,
+        },
         Command::Budgets(args) => args.print(file).await,
         Command::Payments(args) => args.print(file).await,
         Command::Spending(args) => args.print(file).await,

@@ -24,6 +24,12 @@ pub(crate) struct RemoteArgs {
     token: Option<String>,
 }
 
+impl RemoteArgs {
+    pub(crate) fn is_given(&self) -> bool {
+        self.url.is_some()
+    }
+}
+
 pub(crate) enum Source {
     /// With the configuration's `admin.users`.
     Local(Box<Books>, Vec<User>),

@@ -1,6 +1,7 @@
 //! The whole product, through the real binary.
 #![allow(clippy::unwrap_used, reason = "in a test, a panic is the report")]
 
+mod allow;
 mod audit;
 mod buying;
 mod chaos;

@@ -119,6 +119,25 @@ impl Attempt {
 }
 
 impl Account {
+    /// Takes the next nonce for a call that is no settlement, and returns its transaction's hash.
+    ///
+    /// Broadcasters treat it as a filler: if it holds up a payment, they replace it with an empty transaction.
+    pub(crate) fn enqueue(
+        &self,
+        tx: &mut Tx,
+        call: &ContractCall,
+        fees: Fees,
+        mined_nonces: u64,
+        now: i64,
+    ) -> Result<B256, StoreError> {
+        let nonce = self.next_nonce(tx)?.max(mined_nonces);
+        let signed = self.key.sign(self.network, nonce, call, fees);
+        let hash = signed.hash;
+        self.record(tx, &Attempt { nonce, number: 0, settlement: None, signed, fees, signed_at: now })?;
+        self.take_nonce(tx, nonce)?;
+        Ok(hash)
+    }
+
     fn next_nonce(&self, tx: &mut Tx) -> Result<u64, StoreError> {
         let sql = "SELECT next_nonce FROM facilitator_relayers WHERE chain_id = $1 AND relayer = $2";
         tx.query_opt(sql, params![self.network.chain_id(), self.key.address])?.map_or(Ok(0), |row| row.get(0))

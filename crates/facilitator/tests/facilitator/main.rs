@@ -1,6 +1,7 @@
 //! The facilitator over HTTP, against the devnet.
 #![allow(clippy::unwrap_used)]
 
+mod allowance;
 mod config;
 mod faults;
 mod limits;

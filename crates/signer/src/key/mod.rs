@@ -1,4 +1,4 @@
-//! The payment key, and the one kind of message that it signs.
+//! The payment key, and the closed list of messages that it signs.
 
 mod config;
 mod device;
@@ -15,6 +15,7 @@ pub use self::config::{KeyConfig, KeystoreConfig, Pkcs11Config};
 use self::device::{Device, DeviceError};
 use self::keystore::KeystoreError;
 use crate::ROLE;
+use crate::allowance::messages::{AllowancePermit, PermitTransaction};
 use crate::ledger::Recorded;
 
 /// The text of a new key file, and the address of its wallet.
@@ -31,6 +32,13 @@ pub fn generate_key(entropy: &Entropy) -> (SecretString, Address) {
 pub(crate) struct Key {
     pub(crate) address: Address,
     location: KeyLocation,
+}
+
+/// All that the key signs. Each of these types can be made only by the code that checks it.
+pub(crate) enum Signable<'a> {
+    Payment(&'a Recorded),
+    Allowance(&'a AllowancePermit),
+    Transaction(&'a PermitTransaction),
 }
 
 enum KeyLocation {
@@ -86,9 +94,12 @@ impl Key {
         }
     }
 
-    /// Only the ledger can make a [`Recorded`], so nothing is signed that was not checked and counted.
-    pub(crate) async fn sign(&self, payment: &Recorded) -> Result<Signature, Refusal> {
-        let digest = payment.signing_hash().0;
+    pub(crate) async fn sign(&self, message: Signable<'_>) -> Result<Signature, Refusal> {
+        let digest = match message {
+            Signable::Payment(payment) => payment.signing_hash().0,
+            Signable::Allowance(permit) => permit.signing_hash().0,
+            Signable::Transaction(transaction) => transaction.signing_hash().0,
+        };
         let signature = match &self.location {
             KeyLocation::Memory(secret) => {
                 RecoverableSignature::sign_ecdsa_recoverable(Message::from_digest(digest), secret)

@@ -1,5 +1,6 @@
 //! Tests of the signer, on SQLite or on the PostgreSQL that `BURSAR_TEST_POSTGRES` names.
 
+mod allowance;
 mod config;
 mod faults;
 mod grants;

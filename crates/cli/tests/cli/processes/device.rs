@@ -9,7 +9,7 @@ use bursar_receipt::{
 };
 use serde_json::{Value, json};
 
-use super::fleet::{Fleet, PIN, PRICE};
+use super::fleet::{Fleet, PIN, PRICE, output};
 use crate::site::{VENDOR, eventually, refusal};
 
 #[tokio::test(flavor = "multi_thread")]
@@ -52,6 +52,18 @@ async fn a_retry_gets_the_same_signature_from_a_device_at_once_and_after_a_resta
     let later = sign(&fleet, &first).await;
     assert!(together.iter().all(|signature| *signature == later), "{together:?} {later}");
     assert_ne!(sign(&fleet, &second).await, later);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs SoftHSM, OpenSC and openssl"]
+async fn a_device_signs_the_permit_and_the_transaction_of_wallet_allow() {
+    let fleet = Fleet::start().await;
+    let networks = format!("networks: {{ eip155:84532: {{ rpc: '{}' }} }}\n", fleet.rpc_url());
+    fleet.write("signer/allow.yaml", &(fleet.read("signer/bursar.yaml") + &networks));
+
+    let printed = output(fleet.bursar("signer").args(["-c", "allow.yaml", "wallet", "allow", "$20"]));
+
+    assert!(printed.contains(&format!("may take 20.00 USDC from {}", fleet.payer)), "{printed}");
 }
 
 #[tokio::test(flavor = "multi_thread")]

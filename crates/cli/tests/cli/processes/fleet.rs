@@ -200,6 +200,10 @@ impl Fleet {
         eventually(&format!("the {role} logged {text:?}"), async || self.log(role).contains(text).then_some(())).await;
     }
 
+    pub fn rpc_url(&self) -> String {
+        self.chain.url("devnet", "")
+    }
+
     pub async fn balance(&self, owner: Address) -> u128 {
         self.chain.balance(owner).await
     }

@@ -1,0 +1,70 @@
+//! Relays the permit by which an operator sets a wallet's allowance. No route leads here.
+
+use alloy_primitives::{Address, B256, U64};
+use bursar_chain::{Call, Chain, ChainError};
+use bursar_host::Clock;
+use bursar_scheme::permit2::Allowance;
+use bursar_store::{Store, StoreError, Tx};
+use serde_json::json;
+
+use crate::config::Settings;
+use crate::fees::with_margin;
+use crate::gas_market::GasMarket;
+use crate::journal::Account;
+use crate::key::ContractCall;
+
+/// Why a permit may not have been relayed.
+#[derive(Debug, thiserror::Error)]
+pub enum RelayError {
+    /// The node cannot be read, or the token refuses the permit.
+    #[error(transparent)]
+    Chain(#[from] ChainError),
+    /// The journal cannot be written.
+    #[error(transparent)]
+    Store(#[from] StoreError),
+    /// The gas cannot be paid.
+    #[error("{0}")]
+    Gas(String),
+}
+
+impl Settings {
+    /// Submits a signed permit to `token` at the relayer's expense, and returns the transaction's hash.
+    ///
+    /// Its nonce comes from the journal in `store`, so instances may be settling with the same key meanwhile.
+    pub async fn relay_allowance(
+        &self,
+        token: Address,
+        allowance: &Allowance,
+        signature: &[u8; 65],
+        chain: &Chain,
+        store: &Store,
+        clock: &Clock,
+    ) -> Result<B256, RelayError> {
+        let (relayer, calldata) = (self.relayer(), allowance.calldata(signature));
+        let market = GasMarket::read(chain, relayer).await?;
+        let calls = [
+            Call::new("eth_estimateGas", json!([{"from": relayer, "to": token, "data": calldata}, "latest"])),
+            Call::new("eth_getTransactionCount", json!([relayer, "latest"])),
+        ];
+        let [gas, mined_nonces] = chain.together(calls).await?;
+        let (gas, mined_nonces): (u64, u64) = (gas.read::<U64>()?.to(), mined_nonces.read::<U64>()?.to());
+        if gas > self.max_gas {
+            return Err(RelayError::Gas(format!("the permit needs {gas} gas, which is more than `maxGas`")));
+        }
+        let call = ContractCall { callee: token, calldata, gas_limit: with_margin(gas) };
+        let fees =
+            market.affordable_fees(call.gas_limit, self.max_fee_wei).map_err(|it| RelayError::Gas(it.message))?;
+
+        let (account, now) = (Account { network: chain.network(), key: self.key.clone() }, clock.millis());
+        let enqueue = move |tx: &mut Tx| {
+            Ok((account.enqueue(tx, &call, fees, mined_nonces, now)?, account.queue(tx, mined_nonces)?))
+        };
+        let (transaction, queue) = store.write(enqueue).await?;
+
+        // No instance may be running, so this sends the transactions ahead of it too. If one is, it may have sent them
+        // already, so a node's refusal proves nothing.
+        let send = queue.values().map(|it| Call::new("eth_sendRawTransaction", json!([it.signed.raw])));
+        chain.batch(&Vec::from_iter(send)).await?;
+        Ok(transaction)
+    }
+}
