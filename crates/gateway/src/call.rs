@@ -1,4 +1,4 @@
-//! An agent's call that has passed entry, as its vendor is to be sent it.
+//! An agent's call that has passed entry, and the request that its vendor is sent for it.
 
 use std::sync::{Arc, OnceLock};
 
@@ -13,56 +13,63 @@ use http::{HeaderMap, Request};
 use serde_json::Value;
 
 use crate::config::Target;
+use crate::http_api::ApiRequest;
 use crate::labels::Labels;
-use crate::plain::Errand;
-use crate::refusal::About;
-use crate::wait::Wait;
+use crate::refusal::CallSummary;
+use crate::wait::WaitTimer;
 
-pub const OWN_PAYMENT: &str = "This gateway pays for calls itself and takes no payment from an agent. \
-                               Send the request again without one.";
+pub const AGENT_PAYMENT_MESSAGE: &str = "This gateway pays for calls itself and takes no payment from an agent. \
+                                         Send the request again without one.";
 
-pub struct Call {
+pub struct AgentCall {
     pub admitted: Admitted,
     pub target: Arc<Target>,
     pub labels: Labels,
-    pub wait: Wait,
-    form: Form,
+    pub wait: WaitTimer,
+    kind: CallKind,
     digest: OnceLock<B256>,
 }
 
-/// How a tool call travels when the gateway, and not the agent, is the vendor's MCP client.
-pub struct Passage {
-    pub link: Connection,
+/// The gateway's own MCP connection to a vendor, as one call uses it. The catalogue's calls have one; relayed calls use
+/// the agent's session instead.
+pub struct OwnConnection {
+    pub connection: Connection,
     /// The `Mcp-Param` headers that the tool's schema asks for.
     pub mirrors: HeaderMap,
-    /// The unpaid request's. Several clients of one agent may share the link, and their own ids could collide.
+    /// The JSON-RPC id of the unpaid request. Several clients of one agent may share the connection, and their own ids
+    /// could collide.
     pub id: Value,
 }
 
-enum Form {
-    Tool(Option<Passage>),
-    Plain(Errand),
+enum CallKind {
+    Tool(Option<OwnConnection>),
+    Http(ApiRequest),
 }
 
-impl Call {
+impl AgentCall {
     /// `admitted` must be a tool call. The error says which of the agent's labels or headers is malformed.
-    pub fn of_tool(admitted: Admitted, target: Arc<Target>, wait: Wait) -> Result<Self, String> {
+    pub fn of_tool(admitted: Admitted, target: Arc<Target>, wait: WaitTimer) -> Result<Self, String> {
         let is_text = |(name, value): (&http::HeaderName, &http::HeaderValue)| {
             !is_mirror(name.as_str()) || value.to_str().is_ok()
         };
         if !admitted.headers.iter().all(is_text) {
             return Err("an Mcp-Param header must be ASCII; send other text in its Base64 form".into());
         }
-        Self::new(admitted, target, wait, Form::Tool(None))
+        Self::new(admitted, target, wait, CallKind::Tool(None))
     }
 
-    pub fn of_errand(admitted: Admitted, target: Arc<Target>, errand: Errand, wait: Wait) -> Result<Self, String> {
-        Self::new(admitted, target, wait, Form::Plain(errand))
+    pub fn of_api_request(
+        admitted: Admitted,
+        target: Arc<Target>,
+        api_request: ApiRequest,
+        wait: WaitTimer,
+    ) -> Result<Self, String> {
+        Self::new(admitted, target, wait, CallKind::Http(api_request))
     }
 
-    /// Sends a tool call over a link of the gateway's own from now on.
-    pub fn travel_by(&mut self, passage: Passage) {
-        (self.form, self.digest) = (Form::Tool(Some(passage)), OnceLock::new());
+    /// Sends this tool call over the gateway's own connection from now on.
+    pub fn send_over(&mut self, own_connection: OwnConnection) {
+        (self.kind, self.digest) = (CallKind::Tool(Some(own_connection)), OnceLock::new());
     }
 
     /// Refuses what must not reach the vendor at all.
@@ -70,7 +77,7 @@ impl Call {
         let headers = &self.admitted.headers;
         let pays = self.message().map_or(has_payment_header(headers), |message| has_payment_material(headers, message));
         if pays && self.target.is_paid_for() {
-            return Err(Refusal::new(Code::AgentPaymentRefused, OWN_PAYMENT));
+            return Err(Refusal::new(Code::AgentPaymentRefused, AGENT_PAYMENT_MESSAGE));
         }
         self.labels.check()
     }
@@ -79,31 +86,33 @@ impl Call {
         self.labels.key_of(self.message())
     }
 
-    pub fn errand(&self) -> Option<&Errand> {
-        if let Form::Plain(errand) = &self.form { Some(errand) } else { None }
+    pub fn api_request(&self) -> Option<&ApiRequest> {
+        if let CallKind::Http(api_request) = &self.kind { Some(api_request) } else { None }
     }
 
-    pub fn passage(&self) -> Option<&Passage> {
-        if let Form::Tool(passage) = &self.form { passage.as_ref() } else { None }
+    pub fn own_connection(&self) -> Option<&OwnConnection> {
+        if let CallKind::Tool(own_connection) = &self.kind { own_connection.as_ref() } else { None }
     }
 
     /// The vendor's own name for the tool, or the path.
     pub fn name(&self) -> &str {
-        self.errand().map_or_else(|| self.tool_call().tool().unwrap_or_default(), |errand| &errand.call.path)
+        self.api_request()
+            .map_or_else(|| self.tool_call().tool().unwrap_or_default(), |api_request| &api_request.parsed.path)
     }
 
     pub fn arguments(&self) -> Option<&Value> {
-        self.errand().map_or_else(|| self.tool_call().arguments(), |errand| Some(&errand.call.arguments))
+        self.api_request()
+            .map_or_else(|| self.tool_call().arguments(), |api_request| Some(&api_request.parsed.arguments))
     }
 
-    pub fn about(&self) -> About<'_> {
-        About::new(&self.admitted, &self.target.name, self.name())
+    pub fn summary(&self) -> CallSummary<'_> {
+        CallSummary::new(&self.admitted, &self.target.name, self.name())
     }
 
-    /// The agent's body, less the key, which is between the agent and Bursar.
+    /// The agent's body without the idempotency key, which no vendor sees.
     pub fn body(&self) -> Bytes {
-        match self.errand() {
-            Some(errand) => errand.body.clone(),
+        match self.api_request() {
+            Some(api_request) => api_request.body.clone(),
             None if self.tool_call().meta(meta::IDEMPOTENCY_KEY).is_none() => self.tool_call().bytes().clone(),
             None => self.tool_call().edit().without_meta(meta::IDEMPOTENCY_KEY).finish(),
         }
@@ -111,22 +120,24 @@ impl Call {
 
     /// The request that the vendor is first sent.
     pub fn unpaid_request(&self) -> Request<Bytes> {
-        match &self.form {
-            Form::Plain(errand) => errand.request(&self.admitted, &self.target),
-            Form::Tool(Some(passage)) => self.tool_request().map(|call| call.with_id(&passage.id).finish()),
-            Form::Tool(None) if self.tool_call().meta(meta::IDEMPOTENCY_KEY).is_none() => {
+        match &self.kind {
+            CallKind::Http(api_request) => api_request.request(&self.admitted, &self.target),
+            CallKind::Tool(Some(own_connection)) => {
+                self.tool_request().map(|call| call.with_id(&own_connection.id).finish())
+            }
+            CallKind::Tool(None) if self.tool_call().meta(meta::IDEMPOTENCY_KEY).is_none() => {
                 self.target.upstream.request(&self.admitted, traceparent::body_of(self.tool_call()))
             }
-            Form::Tool(None) => self.tool_request().map(Edit::finish),
+            CallKind::Tool(None) => self.tool_request().map(Edit::finish),
         }
     }
 
-    /// A tool call's request, to be changed.
+    /// A tool call's request, with a body that can still be edited.
     pub fn tool_request(&self) -> Request<Edit> {
         let edit = traceparent::into_meta(self.tool_call().edit().without_meta(meta::IDEMPOTENCY_KEY));
         let mut request = self.target.upstream.request(&self.admitted, Bytes::new()).map(|_| edit);
-        if let Some(Passage { link, mirrors, .. }) = self.passage() {
-            request = link.adapt(request, TOOLS_CALL, Some(self.name()));
+        if let Some(OwnConnection { connection, mirrors, .. }) = self.own_connection() {
+            request = connection.adapt(request, TOOLS_CALL, Some(self.name()));
             request.headers_mut().extend(mirrors.clone());
         }
         request
@@ -134,41 +145,42 @@ impl Call {
 
     /// The headers that the digest may cover.
     pub fn forwarded_headers(&self) -> HeaderMap {
-        match &self.form {
-            Form::Plain(_) => bursar_wire::plain::describing(&self.admitted.headers),
-            Form::Tool(Some(passage)) => passage.mirrors.clone(),
-            Form::Tool(None) => HeaderFilter::Mcp.for_upstream(&self.admitted.headers),
+        match &self.kind {
+            CallKind::Http(_) => bursar_wire::plain::describing(&self.admitted.headers),
+            CallKind::Tool(Some(own_connection)) => own_connection.mirrors.clone(),
+            CallKind::Tool(None) => HeaderFilter::Mcp.for_upstream(&self.admitted.headers),
         }
     }
 
-    /// Tells this call from others in the gateway's memory. The authority and the enforcement point derive their own.
+    /// Identifies this call in the gateway's memory. The authority and the enforcement point derive their own digests.
     pub fn digest(&self) -> B256 {
-        match self.errand() {
-            Some(errand) => errand.call.params_digest,
+        match self.api_request() {
+            Some(api_request) => api_request.parsed.params_digest,
             None => *self.digest.get_or_init(|| self.tool_call().params_digest(&self.forwarded_headers())),
         }
     }
 
-    /// The call as an action names it.
+    /// The call in the form that a receipt's action holds.
     pub fn request(&self) -> bursar_receipt::Request {
-        let (url, method) = match self.errand() {
-            Some(errand) => (errand.call.url.clone(), errand.call.method.clone()),
+        let (url, method) = match self.api_request() {
+            Some(api_request) => (api_request.parsed.url.clone(), api_request.parsed.method.clone()),
             None => (self.target.upstream.url().to_string(), TOOLS_CALL.to_owned()),
         };
         bursar_receipt::Request { url, method, name: self.name().to_owned(), params_digest: self.digest() }
     }
 
-    /// The call as the authority knows its retries.
-    pub fn recalled(&self) -> bursar_receipt::Request {
+    /// The call in the form by which the authority matches retries. With no idempotency key, the digest leaves out the
+    /// ids that clients change on each try.
+    pub fn retry_identity(&self) -> bursar_receipt::Request {
         let mut request = self.request();
-        if self.errand().is_none() && self.idempotency_key().is_none() {
+        if self.api_request().is_none() && self.idempotency_key().is_none() {
             request.params_digest = self.tool_call().retry_digest(&self.forwarded_headers());
         }
         request
     }
 
-    fn new(admitted: Admitted, target: Arc<Target>, wait: Wait, form: Form) -> Result<Self, String> {
-        Ok(Self { labels: Labels::read(&admitted)?, admitted, target, wait, form, digest: OnceLock::new() })
+    fn new(admitted: Admitted, target: Arc<Target>, wait: WaitTimer, kind: CallKind) -> Result<Self, String> {
+        Ok(Self { labels: Labels::read(&admitted)?, admitted, target, wait, kind, digest: OnceLock::new() })
     }
 
     fn message(&self) -> Option<&Message> {

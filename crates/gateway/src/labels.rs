@@ -1,4 +1,4 @@
-//! What an agent says to Bursar beside its call, and no vendor sees: a task, and an idempotency key.
+//! The task name and idempotency key that an agent may send with a call. No vendor sees them.
 
 use alloy_primitives::B256;
 use bursar_mcp::Arrival;
@@ -36,7 +36,8 @@ impl Labels {
         }
     }
 
-    /// The key of this round. A client repeats its key in each round of a call, and each is a purchase of its own.
+    /// The idempotency key for this round of the call. A client repeats its key in every round, and each round is a
+    /// separate purchase, so later rounds get a derived key.
     pub fn key_of(&self, message: Option<&Message>) -> Option<String> {
         let key = self.keys.iter().flatten().next()?;
         match ROUND.map(|name| message?.param(name)) {

@@ -1,23 +1,28 @@
-//! The agents' way out: buys tool calls that the authority approved.
+//! The gateway: agents call vendors through it, and it buys the calls that the authority approves.
 //!
 //! A [`Config`] resolves to [`Settings`], from which a [`Gateway`] is made. It holds no payment key, approves nothing
 //! and stores nothing. `purchase/mod.rs` is the buying steps in order, for a relayed call, the catalogue and plain HTTP
 //! alike; [`enforcement`] is the last check before a payment leaves.
 
+mod age;
+mod agent_connection;
+mod buyer;
 mod call;
 mod catalogue;
 mod config;
+mod dispatch;
 pub mod enforcement;
 mod gateway;
+mod http_api;
 mod labels;
-mod line;
 mod memory;
 mod online;
 mod peers;
-mod plain;
 mod purchase;
 mod refusal;
+mod relay;
 mod screen;
+mod state;
 mod survey;
 mod vendor_error;
 mod wait;

@@ -9,17 +9,16 @@ use bytes::Bytes;
 use http::{Method, StatusCode};
 use serde_json::Value;
 
-use crate::Settings;
-use crate::config::{Peer, Protocol, Target};
+use crate::config::{Peer, Protocol, Settings, Target};
 
-const PATIENCE: Duration = Duration::from_secs(10);
+const TIMEOUT: Duration = Duration::from_secs(10);
 
 impl Settings {
     /// Whether each target and each issuer's key set is there, and roles in other processes accept this gateway.
     pub async fn check_online(&self, host: &Host) -> Problems {
         let mut problems = Problems::default();
         for target in self.targets.values() {
-            if let Err(why) = knock(target, host).await {
+            if let Err(why) = ping_target(target, host).await {
                 problems.add("targets", format_args!("`{}`: {why}", target.name));
             }
         }
@@ -28,29 +27,31 @@ impl Settings {
         }
         let Some(payments) = &self.payments else { return problems };
         if let Some(authority) = &payments.authority {
-            problems.check("payments.authority", greet(authority, routes::REPORT, host).await);
+            problems.check("payments.authority", ping_peer(authority, routes::REPORT, host).await);
         }
         if let Some(signer) = &payments.signer {
-            problems.check("payments.signer", greet(signer, routes::PAYER, host).await);
+            problems.check("payments.signer", ping_peer(signer, routes::PAYER, host).await);
         }
         problems
     }
 }
 
-/// An API has no request that it must accept, so any answer to one that changes nothing shows that it is there.
-async fn knock(Target { upstream, protocol, .. }: &Target, host: &Host) -> Result<(), String> {
+/// Checks that a target answers. A plain HTTP API has no request that it must accept, so any answer to `OPTIONS`
+/// counts.
+async fn ping_target(Target { upstream, protocol, .. }: &Target, host: &Host) -> Result<(), String> {
     if *protocol == Protocol::Mcp {
         return upstream.check_online(host).await;
     }
     let mut request = upstream.own_request(Bytes::new());
     *request.method_mut() = Method::OPTIONS;
-    upstream.send(request, PATIENCE, host).await.map(drop).map_err(|error| error.to_string())
+    upstream.send(request, TIMEOUT, host).await.map(drop).map_err(|error| error.to_string())
 }
 
-/// Posts `null`, which changes nothing. The authority finds that malformed, but only once it knows the caller.
-async fn greet(peer: &Peer, route: &str, host: &Host) -> Result<(), String> {
+/// Checks that a role accepts our credential, by posting `null`, which changes nothing. The authority authenticates
+/// before it parses, so "malformed" means that the credential was accepted.
+async fn ping_peer(peer: &Peer, route: &str, host: &Host) -> Result<(), String> {
     let (client, url) = (host.client.with_tls(peer.tls.clone()), peer.url.with_path(route));
-    match client.post_json::<Answer<Value>>(url.as_str(), peer.token.as_ref(), &(), PATIENCE).await {
+    match client.post_json::<Answer<Value>>(url.as_str(), peer.token.as_ref(), &(), TIMEOUT).await {
         Ok(Answer::Refused(refusal)) if route == routes::PAYER => Err(refusal.to_string()),
         Ok(_) | Err(CallError::Status(StatusCode::BAD_REQUEST | StatusCode::UNPROCESSABLE_ENTITY, _)) => Ok(()),
         Err(CallError::Status(StatusCode::UNAUTHORIZED, _)) => Err("it does not accept this credential".into()),

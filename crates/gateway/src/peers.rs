@@ -35,7 +35,7 @@ pub struct MissingPeer(pub &'static str);
 pub struct Peers {
     authority: Arc<dyn Authorize>,
     signer: Arc<dyn Sign>,
-    patience: Duration,
+    time_limit: Duration,
 }
 
 impl Peers {
@@ -48,7 +48,7 @@ impl Peers {
         Ok(Self {
             authority: authority.or(local.authority.clone()).ok_or(MissingPeer(AUTHORITY))?,
             signer: signer.or(local.signer.clone()).ok_or(MissingPeer(SIGNER))?,
-            patience: payments.peer_timeout,
+            time_limit: payments.peer_timeout,
         })
     }
 
@@ -102,8 +102,8 @@ impl Peers {
         step: &'static str,
         answer: impl Future<Output = Result<T, Refusal>>,
     ) -> Result<T, Refusal> {
-        let late = |_| Err(unavailable(&format!("The {role} did not answer within {:?}", self.patience)));
-        trace::call(step, tokio::time::timeout(self.patience, answer)).await.unwrap_or_else(late)
+        let late = |_| Err(unavailable(&format!("The {role} did not answer within {:?}", self.time_limit)));
+        trace::call(step, tokio::time::timeout(self.time_limit, answer)).await.unwrap_or_else(late)
     }
 }
 
@@ -119,12 +119,12 @@ struct Remote {
 
 impl Remote {
     async fn post<T: DeserializeOwned>(&self, route: &str, message: &impl Serialize) -> Result<T, Refusal> {
-        // `Peers` keeps the time, for local and remote roles alike.
+        // `Peers` applies the timeout, to local and remote roles alike.
         const UNTIMED: Duration = Duration::from_secs(86_400);
         let (role, url) = (self.role, self.peer.url.with_path(route));
         let answer = self.client.post_json::<Answer<T>>(url.as_str(), self.peer.token.as_ref(), message, UNTIMED).await;
         answer.map(Result::from).unwrap_or_else(|error| {
-            let trouble = match &error {
+            let failure = match &error {
                 CallError::Status(StatusCode::UNAUTHORIZED, _) => "does not accept this gateway's credential".into(),
                 CallError::Status(StatusCode::PAYLOAD_TOO_LARGE, _) if role == AUTHORITY => {
                     "takes no call this large: its operator must raise `authority.requestBody`".into()
@@ -140,7 +140,7 @@ impl Remote {
                     "cannot be reached".to_owned()
                 }
             };
-            Err(unavailable(&format!("The {role} {trouble}")))
+            Err(unavailable(&format!("The {role} {failure}")))
         })
     }
 }

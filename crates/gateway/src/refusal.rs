@@ -28,35 +28,35 @@ pub fn refused_by(code: Code) -> &'static str {
 
 /// Who called what, for the log.
 #[derive(Clone, Copy)]
-pub struct About<'a> {
+pub struct CallSummary<'a> {
     pub agent: Option<&'a str>,
     pub target: &'a str,
     pub tool: &'a str,
 }
 
-impl<'a> About<'a> {
+impl<'a> CallSummary<'a> {
     pub fn new(request: &'a Arrival, target: &'a str, tool: &'a str) -> Self {
         Self { agent: request.caller.as_ref().map(|caller| caller.principal.sub.as_str()), target, tool }
     }
 }
 
 /// A refusal of a call, and the purchase that it concerns if there is one.
-pub struct Refused {
+pub struct CallRefusal {
     pub refusal: Refusal,
     pub receipt_id: Option<ReceiptId>,
     pub transaction: Option<B256>,
 }
 
-impl From<Refusal> for Refused {
+impl From<Refusal> for CallRefusal {
     fn from(refusal: Refusal) -> Self {
         Self { refusal, receipt_id: None, transaction: None }
     }
 }
 
-impl Refused {
-    /// Records it, and puts it as a tool result, which any client shows to its model. With no `id` the call was plain
-    /// HTTP, and it is an HTTP error.
-    pub fn answer(self, about: About, id: Option<&Value>, host: &Host) -> Response<Bytes> {
+impl CallRefusal {
+    /// Logs and counts the refusal, and renders it as a tool result, which any client shows to its model. With no `id`
+    /// the call was plain HTTP, and it is rendered as an HTTP error.
+    pub fn answer(self, call: CallSummary, id: Option<&Value>, host: &Host) -> Response<Bytes> {
         let Self { refusal: Refusal { code, message, receipt, approval_id }, receipt_id, transaction } = self;
         let (status, by, code) = (status_of(code), refused_by(code), <&str>::from(code));
         // The sentence stays out of the log: a vendor's reason may quote the arguments or the signature.
@@ -64,9 +64,9 @@ impl Refused {
             role = ROLE,
             code,
             by,
-            agent = about.agent,
-            target = about.target,
-            tool = &*excerpt(about.tool, 128),
+            agent = call.agent,
+            target = call.target,
+            tool = &*excerpt(call.tool, 128),
             receipt = receipt_id.map(tracing::field::display),
             "refused"
         );
@@ -90,15 +90,20 @@ pub fn reject(status: StatusCode, code: &'static str, id: Option<&Value>, why: &
     response(status, code, error.to_bytes())
 }
 
-/// Something is down, and this try sent no payment.
+/// The refusal for an outage, when this try sent no payment.
 pub fn unavailable(what: &str) -> Refusal {
     Refusal::new(Code::Unavailable, format!("{what}{NOTHING_PAID}"))
 }
 
-/// How [`unavailable`] ends.
+/// The agent hung up or cancelled before the payment left.
+pub fn cancelled() -> Refusal {
+    unavailable("The call was cancelled")
+}
+
+/// The end of every [`unavailable`] message.
 pub const NOTHING_PAID: &str = ". This try paid nothing; try again later.";
 
-/// Someone else's words, as one short line.
+/// Untrusted text, cut to one short line for use in a message.
 pub fn quoted(text: &str) -> String {
     one_line(text, 400)
 }

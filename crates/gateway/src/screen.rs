@@ -1,24 +1,25 @@
 //! The last part of step 1: a call that a freeze or a deny rule stops at any price never reaches its vendor.
 //!
-//! The gateway's own copies decide that a call may go on, at no round trip. The authority hears of those that may not.
+//! The gateway checks its own copies of the freezes and the policy, so an allowed call costs no round trip. A refused
+//! call is sent to the authority to be recorded.
 
 use bursar_mcp::Arrival;
 use bursar_receipt::{Code, Refusal, Scope, Terms};
 use serde_json::Map;
 
-use crate::call::Call;
+use crate::buyer::Buyer;
+use crate::call::AgentCall;
 use crate::config::Target;
 use crate::enforcement::Agent;
-use crate::gateway::Desk;
-use crate::purchase::Buyer;
+use crate::state::GatewayState;
 
 /// Shows that a call may be sent to its vendor. Only this module makes one.
 #[derive(Clone, Copy)]
 pub struct Screened(());
 
-impl Desk {
+impl GatewayState {
     /// Refuses a call that must not leave, and has the authority record that.
-    pub async fn screen(&self, call: &Call) -> Result<Screened, Refusal> {
+    pub async fn screen(&self, call: &AgentCall) -> Result<Screened, Refusal> {
         call.check()?;
         match &self.buyer {
             Some(buyer) => buyer.screen(call).await,
@@ -26,7 +27,7 @@ impl Desk {
         }
     }
 
-    /// The freeze under which this vendor gets no request at all.
+    /// The freeze, if any, that stops every request to this vendor.
     pub async fn freeze_of_vendor(&self, target: &Target) -> Result<Option<Scope>, Refusal> {
         match &self.buyer {
             Some(buyer) => buyer.freeze_of_vendor(target).await,
@@ -34,7 +35,7 @@ impl Desk {
         }
     }
 
-    /// The freeze under which nothing that this caller wrote may reach this vendor.
+    /// The freeze, if any, that stops this caller's requests to this vendor.
     pub async fn freeze_of(&self, request: &Arrival, target: &Target) -> Result<Option<Scope>, Refusal> {
         match &self.buyer {
             Some(buyer) => buyer.freeze_of(request, target).await,
@@ -45,7 +46,7 @@ impl Desk {
 
 impl Buyer {
     /// What the gateway's own copies of the freezes and the policy say. Nothing is recorded.
-    pub async fn screen_locally(&self, call: &Call) -> Result<Screened, Refusal> {
+    pub async fn screen_locally(&self, call: &AgentCall) -> Result<Screened, Refusal> {
         if let Some(scope) = self.freeze_of(&call.admitted, &call.target).await? {
             return Err(scope.refusal());
         }
@@ -72,12 +73,12 @@ impl Buyer {
         Ok(self.memory.freezes.get(&self.peers).await?.stopping(agent, name, &payees).cloned())
     }
 
-    async fn screen(&self, call: &Call) -> Result<Screened, Refusal> {
+    async fn screen(&self, call: &AgentCall) -> Result<Screened, Refusal> {
         let own = match self.screen_locally(call).await {
             Err(refusal) if refusal.code != Code::Unavailable => refusal,
             passed_or_unknown => return passed_or_unknown,
         };
-        // The ledger records agents, and an anonymous caller is none.
+        // The ledger records refusals by agent, so it cannot record one for an anonymous caller.
         let Some(identity) = &call.admitted.caller else { return Err(own) };
         let agent = Agent { identity, task: call.labels.task.as_deref() };
         let terms = Terms::unquoted(self.payments.enforcement.policy().assets()[0].network);

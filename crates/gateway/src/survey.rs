@@ -1,4 +1,4 @@
-//! A look at a vendor that is not yet a target. It signs nothing.
+//! Lists the tools and offers of a vendor that is not yet a target. It signs nothing.
 
 use std::time::Duration;
 

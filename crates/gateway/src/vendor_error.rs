@@ -1,12 +1,18 @@
-//! Why one of the gateway's own requests to a vendor failed, in words for an agent.
+//! Why a request to a vendor failed, in words for an agent.
 
+use std::time::Duration;
+
+use bursar_config::{ByteSize, Span};
 use bursar_host::Host;
-use bursar_mcp::Upstream;
+use bursar_host::body::ReadError;
 use bursar_mcp::client::ClientError;
+use bursar_mcp::{AnswerError, Upstream};
+use tokio::time::Instant;
 
 use crate::ROLE;
-use crate::purchase::{WANTS_CREDENTIAL, no_response, not_reached};
 use crate::refusal::quoted;
+
+pub const WANTS_CREDENTIAL: &str = "The vendor wants a credential: see the target's `backendAuth`";
 
 /// Why a vendor gave no result. Each holds a sentence without its full stop.
 #[derive(Debug, thiserror::Error)]
@@ -45,5 +51,38 @@ impl VendorError {
             ClientError::ListTooLarge(limit) => format!("The vendor's list is over `limits.heldResult` ({limit})"),
             ClientError::TooManyPages(limit) => format!("The vendor's list has more than {limit} pages"),
         })
+    }
+}
+
+/// Why a request did not leave.
+pub fn not_reached(upstream: &Upstream, host: &Host) -> &'static str {
+    if upstream.lacks_token(host) {
+        "The gateway has no token for this vendor; its operator should see the log, and may need `bursar login`"
+    } else {
+        "The vendor cannot be reached"
+    }
+}
+
+/// Why a request that was sent at `started` got no answer at all.
+pub fn no_answer(started: Instant, idle: Duration) -> String {
+    if started.elapsed() >= idle {
+        no_response(&ReadError::TimedOut(idle).into())
+    } else {
+        "The connection to the vendor failed before it answered".into()
+    }
+}
+
+/// Why an answer held no response, naming the limit if one was passed.
+pub fn no_response(error: &AnswerError) -> String {
+    match error {
+        AnswerError::Read(ReadError::TooLarge(bytes)) => {
+            format!("The vendor's answer is over `limits.heldResult` ({})", ByteSize(*bytes))
+        }
+        AnswerError::Read(ReadError::TimedOut(idle)) => {
+            format!("The vendor was silent for `limits.upstreamIdle` ({})", Span(*idle))
+        }
+        AnswerError::TooDeep(depth) => format!("The vendor's answer nests deeper than `limits.jsonDepth` ({depth})"),
+        AnswerError::Malformed => "The vendor's stream is not JSON-RPC".into(),
+        _ => "The vendor's answer broke off".into(),
     }
 }

@@ -1,4 +1,4 @@
-//! How long an agent has waited, which decides whether it can be taken to have read its answer.
+//! How long an agent has waited. After a long wait, its client may no longer read the answer.
 
 use bursar_host::Host;
 use bursar_mcp::Arrival;
@@ -8,24 +8,24 @@ use jiff::Timestamp;
 
 /// How long an agent has been waiting for its answer.
 #[derive(Clone, Copy)]
-pub struct Wait {
+pub struct WaitTimer {
     since: Timestamp,
     /// A client of MCP's session-based versions may time out and neither cancel nor hang up.
-    pub may_end_silently: bool,
+    pub gives_up_silently: bool,
 }
 
-impl Wait {
-    /// Begins as a request has been read.
+impl WaitTimer {
+    /// Starts the timer. Call it as soon as the request has been read.
     pub fn begin(request: &Arrival, host: &Host) -> Self {
-        Self { since: host.clock.now(), may_end_silently: request.era == Some(Era::Sessions) }
+        Self { since: host.clock.now(), gives_up_silently: request.era == Some(Era::Sessions) }
     }
 
     pub fn elapsed_ms(self, host: &Host) -> u64 {
         host.clock.now().duration_since(self.since).as_millis().try_into().unwrap_or(0)
     }
 
-    /// Whether an answer that is sent now may find nobody reading, with no sign of that.
-    pub fn may_have_ended(self, host: &Host) -> bool {
-        self.may_end_silently && self.elapsed_ms(host) >= SLOW_ANSWER_MS
+    /// Whether the client may have timed out by now without telling the gateway.
+    pub fn may_have_given_up(self, host: &Host) -> bool {
+        self.gives_up_silently && self.elapsed_ms(host) >= SLOW_ANSWER_MS
     }
 }

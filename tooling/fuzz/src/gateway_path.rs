@@ -1,1 +1,1 @@
-../../../crates/gateway/src/plain/path.rs
+../../../crates/gateway/src/http_api/path.rs

@@ -1,12 +1,13 @@
-//! `bursar_budget`: what the agent has left, by the authority's word.
+//! `bursar_budget`: what the agent has left, according to the authority.
 
 use axum::response::Response;
 use bursar_config::ExposeSecret;
 use bursar_receipt::{BudgetLeft, BudgetQuery, Refusal};
 use serde_json::{Value, json};
 
+use super::responses::tool_result;
+use crate::buyer::Buyer;
 use crate::enforcement::Agent;
-use crate::purchase::Buyer;
 
 pub const NAME: &str = "bursar_budget";
 
@@ -27,7 +28,7 @@ pub async fn answer(buyer: &Buyer, agent: Agent<'_>, id: &Value) -> Result<Respo
         [] => "No budget applies to all of your calls. Ask bursar_quote about a particular call.".to_owned(),
         budgets => budgets.iter().map(sentence).collect::<Vec<_>>().join("\n"),
     };
-    Ok(super::report(id, &text, json!({ "budgets": budgets })))
+    Ok(tool_result(id, &text, json!({ "budgets": budgets })))
 }
 
 pub fn sentence(BudgetLeft { budget, key, window, resets_at, currency, limit, left, .. }: &BudgetLeft) -> String {

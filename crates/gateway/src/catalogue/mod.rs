@@ -5,8 +5,10 @@
 mod budget;
 mod calling;
 mod listing;
+mod names;
 mod prices;
 mod quote;
+mod responses;
 mod vendors;
 
 use std::sync::Arc;
@@ -17,50 +19,55 @@ use bursar_mcp::{Arrival, Rejection};
 use bursar_receipt::Scope;
 use bursar_wire::excerpt;
 use bursar_wire::mcp::{Era, Message, SESSION_HEADER, TOOLS_CALL, meta, versions};
-use http::header::{ALLOW, CACHE_CONTROL};
+use http::header::ALLOW;
 use http::{Method, StatusCode};
 use serde_json::{Value, json};
 
+use self::responses::{invalid_params, json_rpc, result};
 use crate::config::Target;
-use crate::gateway::Desk;
-pub use vendors::Shelf;
+use crate::state::GatewayState;
 
-const INVALID_PARAMS: i32 = -32602;
-
-pub async fn serve(desk: Arc<Desk>, arrival: Arrival) -> Result<Response, Rejection> {
+pub async fn serve(state: Arc<GatewayState>, arrival: Arrival) -> Result<Response, Rejection> {
     let Some(message) = &arrival.message else {
         if arrival.method != Method::DELETE {
             return Ok((StatusCode::METHOD_NOT_ALLOWED, [(ALLOW, "POST, DELETE")]).into_response());
         }
-        vendors::leave_all(&desk, &arrival).await?;
+        vendors::end_sessions(&state, &arrival).await?;
         return Ok(StatusCode::OK.into_response());
     };
     let (Some(id), Some(method)) = (message.id(), message.method()) else {
-        desk.memory.cancellations.cancel(&arrival);
+        state.memory.cancellations.cancel(&arrival);
         return Ok(StatusCode::ACCEPTED.into_response());
     };
     let era = arrival.era.expect("a message has an era");
     if let Some(refusal) = message.version_refusal() {
         return Ok((StatusCode::BAD_REQUEST, Json(refusal)).into_response());
     }
-    if let Some(answer) = handshake(&desk, message, era, instructions(&desk)) {
+    if let Some(answer) = handshake(&state, message, era, instructions(&state)) {
         return Ok(answer);
     }
     Ok(match method {
-        "tools/list" if message.param("cursor").is_some() => invalid(id, "The list has one page, and no cursor."),
-        "tools/list" => result(id, listing::list(&desk, &arrival, era).await?),
-        TOOLS_CALL => return calling::serve(desk, arrival, era).await,
+        "tools/list" if message.param("cursor").is_some() => {
+            invalid_params(id, "The list has one page, and no cursor.")
+        }
+        "tools/list" => result(id, listing::list(&state, &arrival, era).await?),
+        TOOLS_CALL => return calling::serve(state, arrival, era).await,
         _ => {
             let status = if era == Era::Stateless { StatusCode::NOT_FOUND } else { StatusCode::OK };
             let why = format!("The catalogue has only tools. For {:?}, use a target's /mcp/NAME.", excerpt(method, 64));
-            answer(status, id, "error", json!({ "code": -32601, "message": why }))
+            json_rpc(status, id, "error", json!({ "code": -32601, "message": why }))
         }
     })
 }
 
 /// Answers for a vendor under a freeze, as a server with no tools. A client can then still connect, and its call is
 /// refused with a result that its model can read. `None` for any request but the handshake and the list.
-pub fn stand_in(desk: &Desk, request: &Arrival, target: &Target, freeze: &Scope) -> Option<Response> {
+pub fn answer_for_frozen_vendor(
+    state: &GatewayState,
+    request: &Arrival,
+    target: &Target,
+    freeze: &Scope,
+) -> Option<Response> {
     let Some(message) = &request.message else { return Some(StatusCode::METHOD_NOT_ALLOWED.into_response()) };
     let (Some(id), Some(method)) = (message.id(), message.method()) else {
         return Some(StatusCode::ACCEPTED.into_response());
@@ -69,32 +76,33 @@ pub fn stand_in(desk: &Desk, request: &Arrival, target: &Target, freeze: &Scope)
     if method == "tools/list" {
         return Some(result(id, listing::page(Vec::new(), vec![listing::left_out(&target.name, &why)])));
     }
-    handshake(desk, message, era, &why)
+    handshake(state, message, era, &why)
 }
 
 /// The answer to a request by which a client connects or checks its connection.
-fn handshake(desk: &Desk, request: &Message, era: Era, instructions: &str) -> Option<Response> {
+fn handshake(state: &GatewayState, request: &Message, era: Era, instructions: &str) -> Option<Response> {
     let id = request.id()?;
     Some(match request.method()? {
         "initialize" => {
-            ([(SESSION_HEADER, random_id(&desk.host))], result(id, greeting(request, instructions))).into_response()
+            ([(SESSION_HEADER, random_id(&state.host))], result(id, initialize_result(request, instructions)))
+                .into_response()
         }
-        "server/discover" => result(id, discovery(instructions)),
+        "server/discover" => result(id, discover_result(instructions)),
         "ping" => result(id, if era == Era::Stateless { json!({ "resultType": "complete" }) } else { json!({}) }),
         _ => return None,
     })
 }
 
-fn greeting(hello: &Message, instructions: &str) -> Value {
+fn initialize_result(request: &Message, instructions: &str) -> Value {
     json!({
-        "protocolVersion": hello.agreed_version(),
+        "protocolVersion": request.agreed_version(),
         "capabilities": { "tools": {} },
         "serverInfo": implementation(),
         "instructions": instructions,
     })
 }
 
-fn discovery(instructions: &str) -> Value {
+fn discover_result(instructions: &str) -> Value {
     json!({
         "resultType": "complete",
         "supportedVersions": versions(),
@@ -106,29 +114,10 @@ fn discovery(instructions: &str) -> Value {
     })
 }
 
-fn instructions(desk: &Desk) -> &'static str {
-    if desk.buyer.is_none() {
+fn instructions(state: &GatewayState) -> &'static str {
+    if state.buyer.is_none() {
         return "Tools from several vendors, each named VENDOR_TOOL.";
     }
     "Tools from several vendors. Some cost money, which this gateway pays from your budget: just call them. \
      bursar_quote says what a call would cost, and bursar_budget what you have left."
-}
-
-fn result(id: &Value, result: Value) -> Response {
-    answer(StatusCode::OK, id, "result", result)
-}
-
-fn invalid(id: &Value, why: &str) -> Response {
-    answer(StatusCode::OK, id, "error", json!({ "code": INVALID_PARAMS, "message": why }))
-}
-
-fn answer(status: StatusCode, id: &Value, member: &str, content: Value) -> Response {
-    (status, [(CACHE_CONTROL, "private, no-store")], Json(json!({ "jsonrpc": "2.0", "id": id, member: content })))
-        .into_response()
-}
-
-/// A built-in tool's result, for a model and for a program.
-fn report(id: &Value, text: &str, data: Value) -> Response {
-    let content = json!([{ "type": "text", "text": text }]);
-    result(id, json!({ "resultType": "complete", "content": content, "structuredContent": data, "isError": false }))
 }

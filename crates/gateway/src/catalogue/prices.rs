@@ -1,4 +1,5 @@
-//! What vendors say in their lists that their tools cost. It is shown and quoted, and never paid on.
+//! The prices that vendors advertise in their lists. They are shown and quoted, but a payment is always made on
+//! witnessed terms.
 
 use bursar_wire::json::canonical;
 use bursar_wire::mcp::meta;
@@ -27,8 +28,8 @@ pub fn is_free(price: &Value) -> bool {
     text(price) == "free"
 }
 
-/// The terms that the price comes to for these arguments. A vendor's own expression is never evaluated.
-pub fn foreseen(price: &Value, arguments: Option<&Value>) -> Option<Challenge> {
+/// The terms that an advertised price implies for these arguments. A vendor's own expression is never evaluated.
+pub fn advertised_terms(price: &Value, arguments: Option<&Value>) -> Option<Challenge> {
     let offer = |accept: &Value| {
         let mut offer = accept.as_object()?.clone();
         offer.insert("amount".into(), amount_units(accept, arguments)?.to_string().into());

@@ -12,13 +12,14 @@ use futures_util::future::try_join_all;
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::calling::{Ware, unknown};
-use super::vendors::Vendor;
+use super::names::{CatalogueTool, unknown_name};
+use super::responses::tool_result;
+use super::vendors::VendorClient;
 use super::{budget, prices};
-use crate::call::Call;
+use crate::buyer::Buyer;
+use crate::call::AgentCall;
 use crate::enforcement::Agent;
-use crate::gateway::Desk;
-use crate::purchase::Buyer;
+use crate::state::GatewayState;
 
 pub const NAME: &str = "bursar_quote";
 /// How long witnessed terms are quoted for a tool that is not called through a route.
@@ -58,37 +59,42 @@ pub fn tool() -> Value {
     })
 }
 
-pub async fn answer(desk: &Desk, buyer: &Buyer, agent: Agent<'_>, request: &Admitted) -> Result<Response, Refusal> {
+pub async fn answer(
+    state: &GatewayState,
+    buyer: &Buyer,
+    agent: Agent<'_>,
+    request: &Admitted,
+) -> Result<Response, Refusal> {
     let (id, asked) = (request.id().unwrap_or_default(), request.message.as_ref().and_then(Message::arguments));
-    let mistake = |why: &str| {
+    let tool_error = |why: &str| {
         Ok(([("content-type", "application/json")], Reply::tool_error(&id, why).to_bytes()).into_response())
     };
     let is_well_formed = |asked: &&Value| asked["arguments"].is_object() || asked["arguments"].is_null();
     let Some(name) = asked.filter(is_well_formed).and_then(|asked| asked["tool"].as_str()) else {
-        return mistake("Give `tool`, a name from tools/list, and `arguments`, an object.");
+        return tool_error("Give `tool`, a name from tools/list, and `arguments`, an object.");
     };
-    let Some(ware) = Ware::named(desk, name) else { return mistake(&unknown(name)) };
+    let Some(listed) = CatalogueTool::named(state, name) else { return tool_error(&unknown_name(name)) };
     let unwrap = |params: &mut Object| {
         let inner = params.object("arguments").and_then(|asked| asked.object("arguments"));
         params.set_object("arguments", inner.unwrap_or_default());
     };
-    let calls = match ware.calls(desk, request, unwrap) {
+    let calls = match listed.calls(state, request, unwrap) {
         Ok(calls) => calls,
-        Err(rejection) => return mistake(&rejection.to_string()),
+        Err(rejection) => return tool_error(&rejection.to_string()),
     };
 
-    let window = ware.route.as_ref().map_or(WINDOW, |route| route.window);
-    let mut estimates = try_join_all(calls.iter().map(|call| estimate(desk, buyer, agent, call, window))).await?;
+    let window = listed.route.as_ref().map_or(WINDOW, |route| route.window);
+    let mut estimates = try_join_all(calls.iter().map(|call| estimate(state, buyer, agent, call, window))).await?;
     estimates.sort_by_key(|it| (it.permitted != Some(true), it.micros.unwrap_or(u64::MAX)));
     let text: Vec<_> = estimates.iter().map(Estimate::sentence).collect();
-    Ok(super::report(&id, &text.join("\n"), json!({ "tool": name, "quotes": estimates })))
+    Ok(tool_result(&id, &text.join("\n"), json!({ "tool": name, "quotes": estimates })))
 }
 
 async fn estimate(
-    desk: &Desk,
+    state: &GatewayState,
     buyer: &Buyer,
     agent: Agent<'_>,
-    call: &Call,
+    call: &AgentCall,
     window: Duration,
 ) -> Result<Estimate, Refusal> {
     let mut estimate = Estimate { target: call.target.name.clone(), tool: call.name().into(), ..Estimate::default() };
@@ -97,7 +103,7 @@ async fn estimate(
             estimate.source = Some("witnessed");
             Some(offer)
         }
-        None => estimate.read_list(desk, buyer, agent, call).await,
+        None => estimate.read_list(state, buyer, agent, call).await,
     };
     let Some(offer) = offer else { return Ok(estimate) };
     let asset = buyer.payments.assets.find(offer.network, offer.asset);
@@ -121,16 +127,22 @@ async fn estimate(
 }
 
 impl Estimate {
-    /// Notes what the vendor's list says, and gives the offer that follows from it, if one does.
-    async fn read_list(&mut self, desk: &Desk, buyer: &Buyer, agent: Agent<'_>, call: &Call) -> Option<Offer> {
-        let shelf = Vendor::new(desk, &call.target, &call.admitted).shelf().await;
-        let price = match shelf.as_ref().map(|shelf| shelf.price(call.name())) {
+    /// Fills in the vendor's advertised price, and returns the offer that it implies, if any.
+    async fn read_list(
+        &mut self,
+        state: &GatewayState,
+        buyer: &Buyer,
+        agent: Agent<'_>,
+        call: &AgentCall,
+    ) -> Option<Offer> {
+        let tool_index = VendorClient::new(state, &call.target, &call.admitted).tool_index().await;
+        let price = match tool_index.as_ref().map(|tool_index| tool_index.price(call.name())) {
             Ok(Some(Some(price))) => price,
             unpriced => {
                 self.reason = Some(match unpriced {
                     Ok(Some(_)) => "The vendor advertises no price, and has not lately asked one for this call.".into(),
                     Ok(None) => "The vendor does not list this tool.".into(),
-                    Err(trouble) => format!("{trouble}."),
+                    Err(failure) => format!("{failure}."),
                 });
                 return None;
             }
@@ -140,8 +152,12 @@ impl Estimate {
             (self.permitted, self.micros) = (Some(true), Some(0));
             return None;
         }
-        let foreseen = prices::foreseen(price, call.arguments())?;
-        buyer.best_offer(call, agent, &foreseen).map(|choice| choice.offer).map_err(|why| self.refused(why)).ok()
+        let advertised_terms = prices::advertised_terms(price, call.arguments())?;
+        buyer
+            .best_offer(call, agent, &advertised_terms)
+            .map(|choice| choice.offer)
+            .map_err(|why| self.refused(why))
+            .ok()
     }
 
     fn refused(&mut self, refusal: Refusal) {

@@ -8,9 +8,10 @@ use bursar_config::{Problems, Span};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::{Config, Protocol, Target};
+use super::name::check_name;
+use super::target::{Protocol, Target, TargetConfig};
 
-/// What the built-in tools have for a target, in their names and in access rules.
+/// The target name of the built-in tools, as used in their names and in access rules.
 pub const BUILT_IN: &str = "bursar";
 /// The evidence keeps every quote of a purchase.
 const MAX_VENDORS: usize = 16;
@@ -49,6 +50,16 @@ struct RoutedTool {
     tool: String,
 }
 
+/// The parts of the `gateway:` section that the catalogue depends on.
+pub(super) struct CatalogueConfig<'a> {
+    pub targets: &'a [TargetConfig],
+    pub routes: &'a [RouteConfig],
+    pub prefix_mode: PrefixMode,
+    pub list_timeout: Option<Span>,
+    /// Whether the section has `payments`.
+    pub pays: bool,
+}
+
 #[derive(Clone)]
 pub struct Catalogue {
     pub is_served: bool,
@@ -68,8 +79,8 @@ pub fn after_prefix<'a>(name: &'a str, target: &str) -> Option<&'a str> {
     name.strip_prefix(target)?.strip_prefix('_')
 }
 
-impl Config {
-    pub(super) fn catalogue(&self, targets: &BTreeMap<String, Arc<Target>>, problems: &mut Problems) -> Catalogue {
+impl CatalogueConfig<'_> {
+    pub(super) fn resolve(&self, targets: &BTreeMap<String, Arc<Target>>, problems: &mut Problems) -> Catalogue {
         let listed = self.targets.iter().enumerate().filter(|(_, target)| target.protocol() == Protocol::Mcp);
         let listed: Vec<_> = listed.map(|(index, target)| (index, target.name.as_str())).collect();
         let is_served = listed.len() != 1 || !self.routes.is_empty() || self.prefix_mode == PrefixMode::Always;
@@ -83,7 +94,7 @@ impl Config {
                 problems.add(format_args!("targets[{index}].name"), taken(owner));
             }
         }
-        if !self.routes.is_empty() && self.payments.is_none() {
+        if !self.routes.is_empty() && !self.pays {
             problems.add("routes", "a route chooses whom to pay, so it needs `payments`");
         }
         let mut routes = Vec::new();
@@ -108,7 +119,7 @@ impl Config {
 
 impl RouteConfig {
     fn check(&self, is_mcp_target: impl Fn(&str) -> bool, problems: &mut Problems) {
-        super::check_name(&self.name, problems);
+        check_name(&self.name, problems);
         if !(1..=MAX_VENDORS).contains(&self.tools.len()) {
             problems.add("tools", format_args!("list 1 to {MAX_VENDORS} of {{target: NAME, tool: NAME}}"));
         }

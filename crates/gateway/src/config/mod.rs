@@ -1,6 +1,7 @@
 //! The `gateway:` section as written, and the settings that it resolves to.
 
 mod catalogue;
+mod name;
 mod payments;
 mod target;
 
@@ -16,6 +17,7 @@ use bursar_money::Assets;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
+use self::catalogue::CatalogueConfig;
 use crate::ROLE;
 use crate::enforcement::EnforcementPoint;
 pub use catalogue::{BUILT_IN, Catalogue, PrefixMode, Route, RouteConfig, after_prefix};
@@ -75,7 +77,7 @@ impl Config {
         let socket = Socket::resolve(self.bind, self.port.unwrap_or(3000), self.tls.as_ref(), problems);
         let entry = problems.within("policies", |problems| self.policies.resolve(ROLE, self.limits, problems));
         let targets = self.targets(problems);
-        let catalogue = self.catalogue(&targets, problems);
+        let catalogue = self.catalogue().resolve(&targets, problems);
         let payments = self.payments.as_ref().and_then(|payments| {
             if self.policies.mcp_authentication.is_none() {
                 problems.add("payments", "spending needs a valid token, so add `policies.mcpAuthentication`");
@@ -94,6 +96,16 @@ impl Config {
     pub fn uses_login(&self) -> bool {
         let shared = self.policies.backend_auth.as_ref();
         self.targets.iter().any(|target| matches!(target.own_auth().or(shared), Some(BackendAuthConfig::Login(_))))
+    }
+
+    fn catalogue(&self) -> CatalogueConfig<'_> {
+        CatalogueConfig {
+            targets: &self.targets,
+            routes: &self.routes,
+            prefix_mode: self.prefix_mode,
+            list_timeout: self.list_timeout,
+            pays: self.payments.is_some(),
+        }
     }
 
     fn targets(&self, problems: &mut Problems) -> BTreeMap<String, Arc<Target>> {
@@ -139,15 +151,5 @@ impl Settings {
 
     pub(crate) fn mcp_targets(&self) -> impl Iterator<Item = &Arc<Target>> {
         self.targets.values().filter(|target| target.protocol == Protocol::Mcp)
-    }
-}
-
-fn check_name(name: &str, problems: &mut Problems) {
-    let is_plain = |letter: char| letter.is_ascii_alphanumeric() || "-_.".contains(letter);
-    if !name.starts_with(|first: char| first.is_ascii_alphanumeric()) || !name.chars().all(is_plain) {
-        problems.add(
-            "name",
-            "a name goes into URLs and tool lists: use ASCII letters and digits, with `-`, `_` or `.` between",
-        );
     }
 }

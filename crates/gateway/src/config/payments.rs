@@ -54,7 +54,7 @@ pub struct Payments {
     pub peer_timeout: Duration,
     pub grace: Duration,
     pub upfront_timeout: Duration,
-    pub kept_bytes: usize,
+    pub kept_results_bytes: usize,
 }
 
 #[derive(Clone)]
@@ -68,7 +68,7 @@ impl PaymentsConfig {
     pub(super) fn resolve(&self, assets: &Assets, problems: &mut Problems) -> Option<Payments> {
         let policy = problems.check("policy", self.policy.read()).and_then(|yaml| {
             let policy = Policy::parse(&self.policy, &yaml, assets);
-            policy.map_err(|lines| lines.iter().for_each(|line| problems.add("policy", line))).ok()
+            policy.map_err(|lines| lines.iter().for_each(|connection| problems.add("policy", connection))).ok()
         });
         let keys = problems.check("receiptKeys", self.receipt_keys.read());
         let keys = keys.and_then(|jwks| problems.check("receiptKeys", ReceiptKeys::parse(&jwks)));
@@ -86,7 +86,7 @@ impl PaymentsConfig {
             peer_timeout,
             grace: self.grace.unwrap_or(Span::from_secs(30)).0,
             upfront_timeout: self.upfront_timeout.unwrap_or(Span::from_secs(300)).0,
-            kept_bytes: self.kept_results.unwrap_or(ByteSize::mib(32)).0,
+            kept_results_bytes: self.kept_results.unwrap_or(ByteSize::mib(32)).0,
         })
     }
 }

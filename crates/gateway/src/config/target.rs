@@ -8,6 +8,8 @@ use http::Uri;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
+use super::name::check_name;
+
 /// One MCP server, served at `/mcp/NAME`, or one plain HTTP API, served under `/http/NAME`.
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
@@ -90,7 +92,7 @@ impl TargetConfig {
         pays: bool,
         problems: &mut Problems,
     ) -> Option<Target> {
-        super::check_name(&self.name, problems);
+        check_name(&self.name, problems);
         let url = match (&self.mcp, &self.http) {
             (Some(mcp), None) => problems.check("mcp.host", mcp.url().and_then(requestable)),
             (None, Some(api)) => problems.check("http.url", api.url().and_then(requestable)),

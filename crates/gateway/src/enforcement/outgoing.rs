@@ -1,4 +1,5 @@
-//! What a paid request's own bytes say. Each reader gives `None` for a request that a vendor could read in two ways.
+//! Parses a paid request back from its bytes. Each reader returns `None` for a request that a vendor could read in two
+//! ways.
 
 use alloy_primitives::B256;
 use bursar_mcp::HeaderFilter;
@@ -37,7 +38,8 @@ impl Outgoing {
         if request.method() != Method::POST || ROUTING.into_iter().any(is_repeated) {
             return None;
         }
-        // The agent's depth was limited on entry, and the payment has since been nested inside.
+        // The agent's JSON was limited in depth on entry. The payment has since been nested inside it, so that limit
+        // does not apply here.
         let call = Message::parse(request.body().clone(), u8::MAX).ok()?;
         call.check_headers(headers).ok()?;
         let paid = Paid::read(only_payment(headers, call.meta(meta::PAYMENT))?, assets)?;
@@ -50,7 +52,8 @@ impl Outgoing {
         Some(Self { request, paid, content: Content::Tool(call) })
     }
 
-    /// Reads a plain HTTP request with one payment. Its method is a verb, so no receipt fits both readings.
+    /// Reads a plain HTTP request with one payment. Its action has an HTTP method where a tool call has `tools/call`,
+    /// so no receipt fits both readings.
     pub fn as_plain_request(request: &Request<Bytes>, assets: &[Asset]) -> Option<Self> {
         let paid = Paid::read(only_payment(request.headers(), None)?, assets)?;
         let call =
@@ -70,7 +73,7 @@ impl Outgoing {
 
 const ROUTING: [&str; 3] = ["mcp-method", "mcp-name", "mcp-protocol-version"];
 
-/// Only one of two could be checked, and a vendor may take the other.
+/// The request's payment, if it has exactly one. With two, the vendor might take the one that was not checked.
 fn only_payment(headers: &HeaderMap, in_meta: Option<&Value>) -> Option<Value> {
     let in_headers = [header::PAYMENT_SIGNATURE, header::X_PAYMENT].into_iter().flat_map(|name| headers.get_all(name));
     match (&in_headers.collect::<Vec<_>>()[..], in_meta) {
@@ -84,7 +87,8 @@ fn only_payment(headers: &HeaderMap, in_meta: Option<&Value>) -> Option<Value> {
 impl Paid {
     fn read(json: Value, assets: &[Asset]) -> Option<Self> {
         if json["x402Version"] == v1::VERSION {
-            // It names no token, and is a payment of the one under whose domain the payer signed it.
+            // A version 1 payment names no token. Its token is the one whose EIP-712 domain makes the signature recover
+            // to the payer.
             let bursar_scheme::v1::PaymentPayload { network, authorization, signature } =
                 bursar_scheme::v1::PaymentPayload::read(&json).ok()?;
             let is_signed_for = |asset: &&Asset| authorization.signer(asset, &signature) == Ok(authorization.payer());
@@ -99,7 +103,8 @@ impl Paid {
         is_as_accepted.then(|| Self::new(authorization, signed, id))?
     }
 
-    /// `None` if the message says more than the obligation can, as with a number that is too large.
+    /// `None` if the obligation does not reproduce the signed message exactly, as with a number that is too large for
+    /// it.
     fn new(authorization: Authorization, obligation: Obligation, identifier: Option<String>) -> Option<Self> {
         let (payment, identifier) = (Payment::of(&obligation), identifier.map(Into::into));
         (Authorization::of(&obligation) == authorization).then_some(Self {

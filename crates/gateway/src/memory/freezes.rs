@@ -12,14 +12,15 @@ use crate::ROLE;
 use crate::peers::Peers;
 use crate::refusal::unavailable;
 
-/// With the time that a read takes, a freeze holds within a second.
+/// Allowing for the time that a read takes, a freeze takes effect within a second.
 pub const READ_EVERY: Duration = Duration::from_millis(500);
 /// An authority that hangs must not hold up the next read for the whole of `peerTimeout`.
-const PATIENCE: Duration = Duration::from_secs(2);
+const TIMEOUT: Duration = Duration::from_secs(2);
 
 #[derive(Default)]
 pub struct FreezeCache {
-    /// With the number of the read that gave it, so that a slow answer never replaces a newer one.
+    /// The freezes, with the sequence number of the read that fetched them, so that a slow answer never replaces a
+    /// newer one.
     known: Mutex<Option<(u64, Arc<Freezes>)>>,
     reads: AtomicU64,
     is_failing: AtomicBool,
@@ -49,7 +50,7 @@ impl FreezeCache {
     /// One of the regular reads. It logs when they begin to fail, and when they work again.
     pub async fn refresh(&self, peers: &Peers) {
         let late = |_| Err(unavailable("The authority did not answer in time"));
-        let read = timeout(PATIENCE, self.read(peers)).await.unwrap_or_else(late);
+        let read = timeout(TIMEOUT, self.read(peers)).await.unwrap_or_else(late);
         match (self.is_failing.swap(read.is_err(), Relaxed), read) {
             (false, Err(why)) => tracing::warn!(role = ROLE, reason = why.message, "cannot read the freezes"),
             (true, Ok(_)) => tracing::info!(role = ROLE, "reading the freezes again"),

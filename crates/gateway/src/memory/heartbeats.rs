@@ -10,13 +10,14 @@ use bursar_receipt::Heartbeat;
 use tokio::sync::Mutex;
 use tokio::time::{Instant, sleep, sleep_until};
 
-use super::reports::Reports;
+use super::reports::PendingReports;
 use crate::peers::Peers;
 
 pub struct Heartbeats {
     /// This process's id.
     pub gateway: B128,
-    /// The last one's number, and when the next is due. The purchase that holds the lock sends them for all.
+    /// The last heartbeat's number, and when the next is due. The purchase that holds the lock sends heartbeats for
+    /// all.
     last: Mutex<(u64, Instant)>,
 }
 
@@ -26,13 +27,13 @@ impl Heartbeats {
     }
 
     /// Runs until it is dropped. A quick purchase is over before the first is sent.
-    pub async fn send(&self, reports: &Reports, peers: &Peers) -> Infallible {
+    pub async fn send(&self, reports: &PendingReports, peers: &Peers) -> Infallible {
         sleep(Heartbeat::INTERVAL).await;
         let (number, due) = &mut *self.last.lock().await;
         loop {
             sleep_until(*due).await;
             *due = Instant::now() + Heartbeat::INTERVAL;
-            // A heartbeat vouches for every attempt here that has not reported, so none of those may have ended.
+            // A heartbeat says that every attempt here with no report is still running, so pending reports go first.
             if reports.flush(peers).await.is_err() {
                 continue;
             }

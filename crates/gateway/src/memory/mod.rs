@@ -2,11 +2,13 @@
 
 mod freezes;
 mod heartbeats;
-mod kept;
-mod recent;
+mod joinable;
+mod locks;
+mod lru;
 mod reports;
+mod results;
 mod signer;
-mod turns;
+mod tool_index;
 
 use std::sync::Arc;
 
@@ -18,15 +20,15 @@ use bursar_receipt::ReceiptId;
 use bursar_scheme::Offer;
 use jiff::Timestamp;
 
-use crate::catalogue::Shelf;
-use crate::purchase::Begun;
 pub use freezes::READ_EVERY as READ_FREEZES_EVERY;
-pub use kept::{Bought, Claimed, Goods};
-pub use recent::key;
+pub use joinable::JoinableOffer;
+pub use lru::cache_key;
+pub use results::{PaidResult, ReportedSettlement, ResultBody};
+pub use tool_index::ToolIndex;
 
 /// Issuer, subject, idempotency key and the call's digest.
 type KeyedCall = (String, String, String, B256);
-pub type KeyTurn<'a> = turns::Turn<'a, KeyedCall>;
+pub type IdempotencyGuard<'a> = locks::KeyGuard<'a, KeyedCall>;
 
 pub struct Memory {
     pub in_flight: InFlight,
@@ -34,17 +36,17 @@ pub struct Memory {
     pub signer: signer::SignerCache,
     pub freezes: freezes::FreezeCache,
     pub heartbeats: heartbeats::Heartbeats,
-    pub reports: reports::Reports,
-    pub kept: kept::Kept,
-    pub key_turns: turns::Turns<KeyedCall>,
-    pub purchase_turns: turns::Turns<ReceiptId>,
-    pub links: recent::Recent<Connection>,
-    pub link_turns: turns::Turns<B256>,
-    pub shelves: recent::Recent<Arc<Shelf>>,
-    /// The offer that was last chosen for a call of the catalogue's, and when it was witnessed. Only quotes use it.
-    pub offers: recent::Recent<(Offer, Timestamp)>,
-    /// Purchases that a retry may join.
-    pub begun: recent::Recent<Begun>,
+    pub reports: reports::PendingReports,
+    pub results: results::ResultCache,
+    pub idempotency_locks: locks::KeyedLocks<KeyedCall>,
+    pub purchase_locks: locks::KeyedLocks<ReceiptId>,
+    pub connections: lru::LruCache<Connection>,
+    pub connection_locks: locks::KeyedLocks<B256>,
+    pub tool_indexes: lru::LruCache<Arc<ToolIndex>>,
+    /// The offer that was last chosen for a catalogue call, and when it was witnessed. Only quotes use it.
+    pub offers: lru::LruCache<(Offer, Timestamp)>,
+    /// The offers of purchases that a retry may join.
+    pub joinable: lru::LruCache<JoinableOffer>,
 }
 
 impl Memory {
@@ -56,14 +58,14 @@ impl Memory {
             freezes: Default::default(),
             heartbeats: heartbeats::Heartbeats::new(host),
             reports: Default::default(),
-            kept: Default::default(),
-            key_turns: turns::Turns::new(),
-            purchase_turns: turns::Turns::new(),
-            links: recent::Recent::new(16_384),
-            link_turns: turns::Turns::new(),
-            shelves: recent::Recent::new(512),
-            offers: recent::Recent::new(16_384),
-            begun: recent::Recent::new(4096),
+            results: Default::default(),
+            idempotency_locks: locks::KeyedLocks::new(),
+            purchase_locks: locks::KeyedLocks::new(),
+            connections: lru::LruCache::new(16_384),
+            connection_locks: locks::KeyedLocks::new(),
+            tool_indexes: lru::LruCache::new(512),
+            offers: lru::LruCache::new(16_384),
+            joinable: lru::LruCache::new(4096),
         }
     }
 }

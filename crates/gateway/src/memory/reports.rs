@@ -1,7 +1,7 @@
 //! Reports that the authority has not yet acknowledged.
 //!
-//! The authority tells a stock client's retry from a new purchase by these reports. So each is repeated until it is
-//! heard, and a call is not proposed while a report about the same call is owed.
+//! The authority needs these reports to tell a stock client's retry from a new purchase. So each is repeated until it
+//! is acknowledged, and a call is not proposed while a report about the same call is pending.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -23,52 +23,56 @@ const BACKOFF: Backoff = Backoff::new(Duration::from_millis(250), Duration::from
 
 /// Its size is bounded by the purchases in flight, since an authority that takes no reports gives no permits.
 #[derive(Clone, Default)]
-pub struct Reports(Arc<Mutex<BTreeMap<Key, Owed>>>);
+pub struct PendingReports(Arc<Mutex<BTreeMap<Key, Pending>>>);
 
-impl Reports {
-    /// Tells the authority now, and gives the number of attempts at the purchase. Failing that, it goes on in the
-    /// background. An identical call waits for the report if it `is_urgent`, and otherwise only once it is late.
-    pub async fn file(
+impl PendingReports {
+    /// Sends a report, and returns the number of attempts at the purchase. If that fails, it is repeated in the
+    /// background. An identical call waits for an urgent report from the start, and for any other only once sending it
+    /// has failed.
+    pub async fn submit(
         &self,
         report: Report,
         is_urgent: bool,
-        about: &Action,
+        action: &Action,
         peers: &Peers,
         host: &Host,
     ) -> Option<u32> {
-        let key = (about.request.params_digest, report.receipt_id, report.attempt, report.outcome, report.told);
-        let owed = || Owed { agent: about.principal.clone(), report: report.clone() };
+        let key = (action.request.params_digest, report.receipt_id, report.attempt, report.outcome, report.told);
+        let pending = || Pending { agent: action.principal.clone(), report: report.clone() };
         if is_urgent {
-            self.0.lock().insert(key, owed());
+            self.0.lock().insert(key, pending());
         }
         self.send(key, report.clone(), peers).await.unwrap_or_else(|_| {
-            self.0.lock().insert(key, owed());
+            self.0.lock().insert(key, pending());
             host.tasks.detach(self.clone().repeat(key, peers.clone(), host.clone()));
             None
         })
     }
 
-    /// Sends whatever is owed about this agent's earlier tries at the call with this digest.
-    pub async fn catch_up(&self, agent: &Principal, digest: impl Fn() -> B256, peers: &Peers) -> Result<(), Refusal> {
+    /// Sends the pending reports about this agent's earlier tries at the call with this digest.
+    pub async fn flush_call(&self, agent: &Principal, digest: impl Fn() -> B256, peers: &Peers) -> Result<(), Refusal> {
         if self.0.lock().is_empty() {
             return Ok(());
         }
         let first = (digest(), ReceiptId::new(0, [0; 16]), 0, Outcome::NeverSent, None);
-        let owed: Vec<_> = {
+        let pending: Vec<_> = {
             let all = self.0.lock();
             let same_call = all.range(first..).take_while(|(key, _)| key.0 == first.0);
-            same_call.filter(|(_, owed)| owed.agent == *agent).map(|(key, owed)| (*key, owed.report.clone())).collect()
+            same_call
+                .filter(|(_, pending)| pending.agent == *agent)
+                .map(|(key, pending)| (*key, pending.report.clone()))
+                .collect()
         };
-        for (key, report) in owed {
+        for (key, report) in pending {
             self.send(key, report, peers).await?;
         }
         Ok(())
     }
 
-    /// Sends all that is owed.
+    /// Sends every pending report.
     pub async fn flush(&self, peers: &Peers) -> Result<(), Refusal> {
-        let owed: Vec<_> = self.0.lock().iter().map(|(key, owed)| (*key, owed.report.clone())).collect();
-        try_join_all(owed.into_iter().map(|(key, report)| self.send(key, report, peers))).await.map(drop)
+        let pending: Vec<_> = self.0.lock().iter().map(|(key, pending)| (*key, pending.report.clone())).collect();
+        try_join_all(pending.into_iter().map(|(key, report)| self.send(key, report, peers))).await.map(drop)
     }
 
     async fn repeat(self, key: Key, peers: Peers, host: Host) {
@@ -79,7 +83,7 @@ impl Reports {
                 () = host.tasks.draining() => {}
                 () = backoff.wait() => {}
             }
-            let Some(report) = self.0.lock().get(&key).map(|owed| owed.report.clone()) else { return };
+            let Some(report) = self.0.lock().get(&key).map(|pending| pending.report.clone()) else { return };
             if self.send(key, report, &peers).await.is_ok() {
                 return;
             }
@@ -89,13 +93,14 @@ impl Reports {
         host.metrics.event(ROLE, "report_lost");
     }
 
-    /// An error means that it is still owed. Any other refusal would only be given again.
+    /// An error means that the report is still pending. A refusal other than `UNAVAILABLE` would only recur, so it
+    /// drops the report.
     async fn send(&self, key: Key, report: Report, peers: &Peers) -> Result<Option<u32>, Refusal> {
         match peers.report(report).await {
             Err(refusal) if refusal.code == Code::Unavailable => Err(refusal),
-            heard => {
+            answer => {
                 self.0.lock().remove(&key);
-                Ok(heard.ok())
+                Ok(answer.ok())
             }
         }
     }
@@ -104,7 +109,7 @@ impl Reports {
 /// The call's digest, the purchase, the attempt, how it ended, and whether the agent was told.
 type Key = (B256, ReceiptId, u32, Outcome, Option<Told>);
 
-struct Owed {
+struct Pending {
     agent: Principal,
     report: Report,
 }

@@ -1,6 +1,6 @@
-//! What the signer last said, which is relied on only for as long as the signer is known to be up.
+//! A short-lived cache of the signer's assessments.
 //!
-//! A reservation needs its word. So none is made while the signer is down or would refuse, when it could only tie up budget.
+//! Every reservation needs an assessment, so that no budget is tied up while the signer is down or would refuse.
 
 use std::time::Duration;
 
@@ -28,7 +28,7 @@ struct Allowed {
 }
 
 impl SignerCache {
-    /// The signer's word on a payment, which may be a recent answer about a similar one.
+    /// The signer's assessment of a payment. A recent answer about the same payment for at least this amount is reused.
     pub async fn assess(&self, payment: PlannedPayment, peers: &Peers) -> Result<Assessment, Refusal> {
         let covers = |it: &&Allowed| {
             let is_similar = it.payment == PlannedPayment { amount: it.payment.amount, ..payment };
@@ -37,12 +37,12 @@ impl SignerCache {
         let payer = self.allowed.lock().iter().find(covers).map(|it| it.payer);
         match payer {
             Some(payer) => Ok(Assessment { payer, objection: None, last_signed: *self.last_signed.lock() }),
-            None => self.assess_afresh(payment, peers).await,
+            None => self.assess_uncached(payment, peers).await,
         }
     }
 
-    /// The signer's word on a payment, as of now.
-    pub async fn assess_afresh(&self, payment: PlannedPayment, peers: &Peers) -> Result<Assessment, Refusal> {
+    /// Asks the signer, and caches its answer.
+    pub async fn assess_uncached(&self, payment: PlannedPayment, peers: &Peers) -> Result<Assessment, Refusal> {
         let assessment = peers.assess(payment).await?;
         let mut allowed = self.allowed.lock();
         allowed.retain(|it| it.at.elapsed() < TRUSTED_FOR && it.payment != payment);

@@ -11,46 +11,53 @@ use bursar_wire::x402::{Binding, Challenge};
 use serde_json::json;
 
 use super::offers::{self, Choice};
-use super::{Begun, Buyer, Witnessed, is_older};
-use crate::call::Call;
+use super::witness::Witnessed;
+use crate::age::is_older;
+use crate::buyer::Buyer;
+use crate::call::AgentCall;
 use crate::enforcement::Agent;
-use crate::memory::key;
+use crate::memory::{JoinableOffer, cache_key};
 
-/// A choice among witnessed terms. Only this module makes one, and only one can be authorized.
+/// An offer chosen from witnessed terms. Only this module makes one, and `authorize` takes nothing else.
 pub struct Chosen {
     choice: Choice,
     binding: Binding,
 }
 
 impl Buyer {
-    pub(super) fn choose(&self, call: &Call, agent: Agent, witnessed: &Witnessed) -> Result<Chosen, Refusal> {
+    pub(super) fn choose(&self, call: &AgentCall, agent: Agent, witnessed: &Witnessed) -> Result<Chosen, Refusal> {
         let choice = self.best_offer(call, agent, witnessed.challenge())?;
-        if call.passage().is_some() {
-            self.memory.offers.put(same_call(call, agent), (choice.offer.clone(), witnessed.at()));
+        if call.own_connection().is_some() {
+            self.memory.offers.put(offer_key(call, agent), (choice.offer.clone(), witnessed.at()));
         }
         Ok(Chosen { choice, binding: witnessed.challenge().binding })
     }
 
-    /// The offer that was chosen when the purchase began. It is for joining that purchase, and begins no other.
-    pub(super) fn choose_again(&self, call: &Call, agent: Agent, begun: &Begun) -> Result<Chosen, Refusal> {
-        let terms = begun.terms();
+    /// The offer that was chosen when the purchase began. Use it only to join that purchase, never to start a new one.
+    pub(super) fn choose_again(
+        &self,
+        call: &AgentCall,
+        agent: Agent,
+        joinable: &JoinableOffer,
+    ) -> Result<Chosen, Refusal> {
+        let terms = joinable.terms();
         Ok(Chosen { choice: self.best_offer(call, agent, &terms)?, binding: terms.binding })
     }
 
     /// The offer that would be taken from these terms, wherever they come from.
-    pub fn best_offer(&self, call: &Call, agent: Agent, terms: &Challenge) -> Result<Choice, Refusal> {
+    pub fn best_offer(&self, call: &AgentCall, agent: Agent, terms: &Challenge) -> Result<Choice, Refusal> {
         let permits = |offer: &Offer| self.denial(call, agent, offer).is_none();
         offers::choose(terms, &self.payments.assets, self.limits.payment_header.0, permits)
     }
 
-    /// The offer that this agent was made within `window` for these very arguments.
-    pub fn last_offer(&self, call: &Call, agent: Agent, window: Duration) -> Option<Offer> {
-        let (offer, seen_at) = self.memory.offers.get(same_call(call, agent))?;
+    /// The offer that was chosen for this agent and these arguments, if it was witnessed within `window`.
+    pub fn last_offer(&self, call: &AgentCall, agent: Agent, window: Duration) -> Option<Offer> {
+        let (offer, seen_at) = self.memory.offers.get(offer_key(call, agent))?;
         (!is_older(seen_at, window, self.host.clock.now())).then_some(offer)
     }
 
     /// Why the policy's rules would not permit the offer. Budgets are the authority's to judge.
-    pub(super) fn denial(&self, call: &Call, agent: Agent, offer: &Offer) -> Option<Code> {
+    pub(super) fn denial(&self, call: &AgentCall, agent: Agent, offer: &Offer) -> Option<Code> {
         let purchase = Purchase {
             claims: &agent.identity.claims,
             target: &call.target.name,
@@ -75,7 +82,7 @@ impl Chosen {
         self.binding
     }
 
-    /// Changes to the fallback, if there is one and `refusal` is for want of allowance. Says whether it did.
+    /// Switches to the fallback offer, if there is one and `refusal` is `ALLOWANCE_NEEDED`. Returns whether it did.
     pub fn fall_back(&mut self, refusal: &Refusal) -> bool {
         let fallback = self.choice.fallback.take_if(|_| refusal.code == Code::AllowanceNeeded);
         fallback.map(|fallback| self.choice = *fallback).is_some()
@@ -90,7 +97,7 @@ impl Deref for Chosen {
     }
 }
 
-fn same_call(call: &Call, agent: Agent) -> B256 {
+fn offer_key(call: &AgentCall, agent: Agent) -> B256 {
     let (url, none) = (call.target.upstream.url().as_str(), json!({}));
-    key(&json!([agent.identity.principal, call.target.name, url, call.name(), call.arguments().unwrap_or(&none)]))
+    cache_key(&json!([agent.identity.principal, call.target.name, url, call.name(), call.arguments().unwrap_or(&none)]))
 }

@@ -1,82 +1,95 @@
 //! Buying a call: steps 2 to 6, each a call whose result the next one needs.
 //!
+//! | Step | File | Result |
+//! |---|---|---|
+//! | 1. Entry | `../screen.rs`, after the token and the access rules | `Screened` |
+//! | 2. Witness | `witness.rs`, then `choose.rs` | `Witnessed`, then `Chosen` |
+//! | 3. Authorize | `authorize.rs` | `Permitted` |
+//! | 4. Sign | `sign.rs` | `Signed` |
+//! | 5. Enforce | `../enforcement/`, then `send.rs` | `Cleared`, then `PaidAnswer` |
+//! | 6. Deliver | `deliver.rs`, or `failure.rs` | |
+//!
 //! Every payment takes this one path. It starts from [`Witnessed`] terms, and only a
 //! [`Cleared`](crate::enforcement::Cleared) request is ever sent.
 
-mod answer;
 mod authorize;
 mod choose;
-mod conclude;
+mod classify;
 mod deliver;
-mod hearing;
+mod failure;
 mod offers;
-mod rejoin;
-mod select;
+mod payment_info;
+mod proposal;
+mod report;
+mod retry;
+mod route;
 mod send;
 mod sign;
 mod witness;
 
-use std::sync::Arc;
-
-use bursar_host::{Host, trace};
+use bursar_host::trace;
 use bursar_identity::Identity;
-use bursar_mcp::Limits;
 use bursar_receipt::{Outcome, Refusal};
 use tokio::time::timeout_at;
 
 use self::authorize::Permitted;
-use self::conclude::Failure;
-use self::deliver::Obtained;
-use crate::call::Call;
-use crate::config::Payments;
+use self::deliver::PaidAnswer;
+use self::failure::AttemptFailure;
+use crate::agent_connection::AgentConnection;
+use crate::buyer::Buyer;
+use crate::call::AgentCall;
 use crate::enforcement::{Agent, Cleared};
-use crate::line::Line;
-use crate::memory::Memory;
-use crate::peers::Peers;
-use crate::refusal::unavailable;
+use crate::refusal::{cancelled, unavailable};
 use crate::{ROLE, unless};
-pub use rejoin::Begun;
-pub use select::is_older;
 pub use sign::paid_request;
-pub use witness::{Seen, WANTS_CREDENTIAL, Witnessed, no_response, not_reached, witness};
-
-/// A gateway that pays, under one version of its settings.
-pub struct Buyer {
-    pub payments: Arc<Payments>,
-    pub peers: Peers,
-    pub limits: Limits,
-    pub memory: Arc<Memory>,
-    pub host: Host,
-}
+pub use witness::{UnpaidAnswer, Witnessed, witness};
 
 impl Buyer {
     /// Answers a call whose terms step 2 has witnessed, with at most one payment.
-    pub async fn buy(&self, call: &Call, identity: &Identity, witnessed: &Witnessed, mut line: Line) {
+    pub async fn buy(&self, call: &AgentCall, identity: &Identity, witnessed: &Witnessed, connection: AgentConnection) {
         let agent = Agent { identity, task: call.labels.task.as_deref() };
 
         // 3. Authorize: a new reservation, or a join of an earlier purchase.
         let permitted = match self.choose(call, agent, witnessed) {
             Ok(mut chosen) => loop {
-                match self.authorize(call, agent, &chosen, None, &line).await {
+                match self.authorize(call, agent, &chosen, None, &connection).await {
                     Err(refusal) if chosen.fall_back(&refusal) => {}
                     answer => break answer,
                 }
             },
             Err(refusal) => {
-                let Some(back) = Box::pin(self.rejoin(call, identity, Some(&refusal), line)).await else { return };
-                line = back;
-                Err(refusal)
+                Box::pin(self.authorize_retry(call, agent, Some(&refusal), &connection)).await.unwrap_or(Err(refusal))
             }
         };
         match permitted {
-            Ok((_place, permitted)) => self.fulfil(call, agent, &permitted, line).await,
-            Err(refusal) => line.refuse(refusal.into(), call.about(), &self.host).await,
+            Ok((_guard, permitted)) => self.fulfil(call, agent, &permitted, connection).await,
+            Err(refusal) => connection.refuse(refusal.into(), call.summary(), &self.host).await,
         }
     }
 
-    async fn fulfil(&self, call: &Call, agent: Agent<'_>, permitted: &Permitted, line: Line) {
-        let attempt = self.attempt(call, agent, permitted, line);
-        // A key says which calls are retries. Without one, it matters whether this gateway is alive.
+    /// Answers a retry from its earlier purchase when there are no fresh terms. If the call is not known to be a retry,
+    /// it gives the connection back. `failure` is why there are no terms, or `None` if the vendor sent its own error.
+    pub async fn rejoin(
+        &self,
+        call: &AgentCall,
+        identity: &Identity,
+        failure: Option<&Refusal>,
+        connection: AgentConnection,
+    ) -> Option<AgentConnection> {
+        let agent = Agent { identity, task: call.labels.task.as_deref() };
+        match self.authorize_retry(call, agent, failure, &connection).await {
+            Some(Ok((_guard, permitted))) => self.fulfil(call, agent, &permitted, connection).await,
+            Some(Err(refusal)) => connection.refuse(refusal.into(), call.summary(), &self.host).await,
+            None => return Some(connection),
+        }
+        None
+    }
+
+    /// Steps 4 to 6.
+    async fn fulfil(&self, call: &AgentCall, agent: Agent<'_>, permitted: &Permitted, connection: AgentConnection) {
+        let attempt = self.attempt(call, agent, permitted, connection);
+        // With an idempotency key, the authority knows which calls are retries. Without one, it needs heartbeats to
+        // tell a purchase that is still running from one whose gateway crashed.
         tokio::select! {
             biased;
             () = attempt => {}
@@ -84,72 +97,79 @@ impl Buyer {
         }
     }
 
-    async fn attempt(&self, call: &Call, agent: Agent<'_>, permitted: &Permitted, mut line: Line) {
-        // An earlier attempt may still be at work here, and its result is the one to deliver.
-        let turn = timeout_at(permitted.deadline, self.memory.purchase_turns.take(permitted.permit.receipt_id));
-        let turn = unless(line.gone(), turn).await;
-        let ending = match &turn {
-            Some(Ok(_)) => self.obtain(call, agent, permitted, &mut line).await,
+    async fn attempt(
+        &self,
+        call: &AgentCall,
+        agent: Agent<'_>,
+        permitted: &Permitted,
+        mut connection: AgentConnection,
+    ) {
+        // An earlier attempt may still be running in this gateway. Wait for it, and deliver its result.
+        let lock = timeout_at(permitted.deadline, self.memory.purchase_locks.lock(permitted.permit.receipt_id));
+        let lock = unless(connection.abandoned(), lock).await;
+        let ending = match &lock {
+            Some(Ok(_)) => self.cached_or_pay(call, agent, permitted, &mut connection).await,
             Some(Err(_)) => Err(unavailable("An earlier try at this purchase is still under way").into()),
-            None => Err(hung_up().into()),
+            None => Err(cancelled().into()),
         };
 
         // 6. Deliver, and tell the authority what happened.
         match ending {
-            Ok(obtained) => self.deliver(call, permitted, obtained, line).await,
-            Err(failure) => self.explain(call, permitted, failure, line).await,
+            Ok(paid_answer) => self.deliver(call, permitted, paid_answer, connection).await,
+            Err(failure) => self.deliver_failure(call, permitted, failure, connection).await,
         }
     }
 
-    async fn obtain(
+    async fn cached_or_pay(
         &self,
-        call: &Call,
+        call: &AgentCall,
         agent: Agent<'_>,
         permitted: &Permitted,
-        line: &mut Line,
-    ) -> Result<Obtained, Failure> {
-        match self.memory.kept.get(permitted.permit.receipt_id) {
-            // A copy of the paid request, such as a proxy's retry, may since have run the tool and been charged.
-            Some(kept) if kept.is_error() && permitted.is_settled() && permitted.vendor_recognises_retries() => {
-                self.pay(call, agent, permitted, line).await.or(Ok(Obtained::Held(kept)))
+        connection: &mut AgentConnection,
+    ) -> Result<PaidAnswer, AttemptFailure> {
+        match self.memory.results.get(permitted.permit.receipt_id) {
+            // The cached result is an error, yet the payment settled. A duplicate of the paid request, such as a
+            // proxy's retry, may have run the tool since, so ask the vendor again with the same payment.
+            Some(cached) if cached.is_error() && permitted.is_settled() && permitted.vendor_recognises_retries() => {
+                self.pay(call, agent, permitted, connection).await.or(Ok(PaidAnswer::Buffered(cached)))
             }
-            Some(kept) => Ok(Obtained::Held(kept)),
-            None => self.pay(call, agent, permitted, line).await,
+            Some(cached) => Ok(PaidAnswer::Buffered(cached)),
+            None => self.pay(call, agent, permitted, connection).await,
         }
     }
 
     async fn pay(
         &self,
-        call: &Call,
+        call: &AgentCall,
         agent: Agent<'_>,
         permitted: &Permitted,
-        line: &mut Line,
-    ) -> Result<Obtained, Failure> {
+        connection: &mut AgentConnection,
+    ) -> Result<PaidAnswer, AttemptFailure> {
         permitted.may_be_sent(self.host.clock.seconds())?;
 
-        // 4. Sign. Until the payment leaves, an agent that has gone can still be spared it.
-        let signed = unless(line.gone(), self.sign(permitted)).await.ok_or_else(hung_up)??;
+        // 4. Sign. The payment has not left yet, so stop if the agent hangs up.
+        let signed = unless(connection.abandoned(), self.sign(permitted)).await.ok_or_else(cancelled)??;
 
-        let gone = line.gone();
+        let abandoned = connection.abandoned();
         let mut sending = Box::pin(trace::call("pay", async {
             // 5. Enforce.
             let cleared =
                 self.enforce(signed.into_request(call, &self.host), call, agent, &permitted.permit.receipt)?;
-            self.send(&cleared, call, permitted, line).await
+            self.send(&cleared, call, permitted, connection).await
         }));
 
-        // From here the purchase runs to its end. The authority hears of a hang-up at once, so that a retry joins it.
+        // From here the purchase runs to its end. A hang-up is reported at once, so that a retry joins this purchase.
         tokio::select! {
             biased;
             ending = &mut sending => ending,
-            () = gone => tokio::join!(biased; self.report(call, permitted, permitted.report(Outcome::Undelivered)), sending).1,
+            () = abandoned => tokio::join!(biased; self.report(call, permitted, permitted.report(Outcome::Undelivered)), sending).1,
         }
     }
 
     fn enforce(
         &self,
         request: http::Request<bytes::Bytes>,
-        call: &Call,
+        call: &AgentCall,
         agent: Agent,
         receipt: &str,
     ) -> Result<Cleared, Refusal> {
@@ -163,8 +183,4 @@ impl Buyer {
         }
         Ok(cleared)
     }
-}
-
-pub fn hung_up() -> Refusal {
-    unavailable("The call was cancelled")
 }

@@ -12,10 +12,10 @@ use crate::refusal::quoted;
 
 /// Each offer may cost an evaluation of the policy.
 const MAX_OFFERS: usize = 64;
-/// A payment's signature, authorization and identifier, beside what it echoes.
+/// The size of a payment's signature, authorization and identifier, in addition to what it echoes.
 const PAYMENT_BYTES: usize = 900;
 
-/// An offer, and the vendor's words for it.
+/// An offer, and the vendor's original JSON for it, which the payment must echo.
 pub struct Choice {
     pub offer: Offer,
     pub echo: Echo,
@@ -25,7 +25,8 @@ pub struct Choice {
     pub fallback: Option<Box<Choice>>,
 }
 
-/// The cheapest understood offer that `permits` allows. If it allows none, the cheapest: its denial belongs on record.
+/// The cheapest supported offer that `permits` allows. If it allows none, the cheapest of all, so that the authority
+/// records the denial. A metered offer counts at its maximum.
 ///
 /// If that offer needs an allowance, the cheapest permitted one that does not is its fallback.
 pub fn choose(
@@ -38,18 +39,18 @@ pub fn choose(
     if terms.accepts.len() > MAX_OFFERS {
         return Err(unsupported(format_args!("they hold more than {MAX_OFFERS} offers")));
     }
-    let (mut understood, mut objection) = (Vec::new(), None);
+    let (mut supported, mut first_error) = (Vec::new(), None);
     for (written, offer) in Offer::each_in(challenge) {
-        match understand(written, offer, assets) {
-            Ok((micros, offer)) => understood.push((micros, offer, written)),
-            Err(why) => objection = objection.or(Some(why)),
+        match check_supported(written, offer, assets) {
+            Ok((micros, offer)) => supported.push((micros, offer, written)),
+            Err(why) => first_error = first_error.or(Some(why)),
         }
     }
     // The sort is stable, so the vendor's order decides between offers that are otherwise equal.
-    understood.sort_by_key(|(micros, offer, _)| (*micros, offer.instrument.needs_allowance()));
-    let permitted = understood.iter().find(|(_, offer, _)| understood.len() == 1 || permits(offer));
-    let Some(best) = permitted.or(understood.first()) else {
-        return Err(unsupported(objection.as_deref().unwrap_or("they hold no offer")));
+    supported.sort_by_key(|(micros, offer, _)| (*micros, offer.instrument.needs_allowance()));
+    let permitted = supported.iter().find(|(_, offer, _)| supported.len() == 1 || permits(offer));
+    let Some(best) = permitted.or(supported.first()) else {
+        return Err(unsupported(first_error.as_deref().unwrap_or("they hold no offer")));
     };
     let choice = |(micros, offer, written): &(u64, Offer, &Value)| {
         let echo = echo_of(written, terms);
@@ -65,7 +66,7 @@ pub fn choose(
     let may_replace_it = |(_, offer, _): &&(_, Offer, _)| {
         best.1.instrument.needs_allowance() && !offer.instrument.needs_allowance() && permits(offer)
     };
-    let fallback = understood.iter().find(may_replace_it).and_then(|it| choice(it).ok()).map(Box::new);
+    let fallback = supported.iter().find(may_replace_it).and_then(|it| choice(it).ok()).map(Box::new);
     Ok(Choice { fallback, ..choice(best)? })
 }
 
@@ -80,16 +81,21 @@ fn echo_of(offer: &Value, terms: &Terms) -> Echo {
         return Echo { offer: offer.clone(), resource: terms.resource.clone(), extensions: terms.extensions.clone() };
     }
     // A payment of version 1 repeats no schema and no extension, and so carries no identifier either.
-    let kept = ["scheme", "network", "asset", "payTo", "maxAmountRequired", "maxTimeoutSeconds", "extra"];
-    Echo { offer: kept.into_iter().map(|key| (key, offer[key].clone())).collect(), ..Echo::default() }
+    let echoed = ["scheme", "network", "asset", "payTo", "maxAmountRequired", "maxTimeoutSeconds", "extra"];
+    Echo { offer: echoed.into_iter().map(|key| (key, offer[key].clone())).collect(), ..Echo::default() }
 }
 
 /// The offer and its worth in millionths of its currency.
-fn understand(written: &Value, offer: Result<Offer, Unsupported>, assets: &Assets) -> Result<(u64, Offer), String> {
+fn check_supported(
+    written: &Value,
+    offer: Result<Offer, Unsupported>,
+    assets: &Assets,
+) -> Result<(u64, Offer), String> {
     let offer = offer.map_err(|why| why.to_string())?;
     let asset = assets.find(offer.network, offer.asset);
     let asset = asset.ok_or_else(|| format!("the token {} on {} is not a known asset", offer.asset, offer.network))?;
-    // The signer uses only the table's domain. A vendor that expects another would keep a good signature and refuse.
+    // The signer signs under the EIP-712 domain in the asset table. A vendor that expects another would refuse the call
+    // and still hold a spendable signature.
     for (key, own) in [("name", &asset.name), ("version", &asset.version)] {
         let theirs = &written["extra"][key];
         if !theirs.is_null() && theirs != own && offer.instrument.is_signed_for_the_token() {

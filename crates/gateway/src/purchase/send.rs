@@ -7,27 +7,30 @@ use bursar_host::body::ReadError;
 use bursar_host::{Backoff, SendError};
 use bursar_mcp::AnswerError;
 use bursar_receipt::{Code, Outcome, Refusal};
+use bursar_wire::x402::Binding;
 use http::Response;
 use tokio::time::{Instant, sleep, timeout_at};
 
-use super::Buyer;
 use super::authorize::Permitted;
-use super::conclude::Failure;
-use super::deliver::Obtained;
-use super::hearing::{Kind, Setback, claimed_in, hear_error, hear_reply};
-use super::witness::{listen, no_answer, no_response, not_reached};
+use super::classify::{FailureKind, SendFailure, classify_http_error, classify_reply, reported_settlement};
+use super::deliver::PaidAnswer;
+use super::failure::AttemptFailure;
+use super::witness::read_tool_answer;
 use crate::ROLE;
-use crate::call::Call;
+use crate::agent_connection::AgentConnection;
+use crate::buyer::Buyer;
+use crate::call::AgentCall;
 use crate::enforcement::Cleared;
-use crate::line::Line;
-use crate::memory::Bought;
-use crate::plain::Download;
+use crate::http_api::Download;
+use crate::memory::PaidResult;
 use crate::refusal::unavailable;
+use crate::vendor_error::{no_answer, no_response, not_reached};
 
 const BACKOFF: Backoff = Backoff::new(Duration::from_millis(100), Duration::from_secs(5));
-/// A vendor that says "pending" is asked until the deadline. One that seems to be down is not worth that wait.
+/// How many tries a vendor that seems to be down gets. One that says "pending" is asked until the deadline.
 const MAX_UNANSWERED: u32 = 4;
-/// An answer known to be this small is read whole before any of it is passed on, so that a break can still be mended.
+/// An answer that declares at most this length is buffered before it is passed on, so that the request can be sent
+/// again if the answer breaks off.
 const SMALL_BYTES: usize = 256 << 10;
 const PAST_THE_DEADLINE: &str =
     "The vendor had not answered by the call's deadline, which the payment's validity and `payments.grace` set";
@@ -36,36 +39,41 @@ impl Buyer {
     pub(super) async fn send(
         &self,
         cleared: &Cleared,
-        call: &Call,
+        call: &AgentCall,
         permitted: &Permitted,
-        line: &mut Line,
-    ) -> Result<Obtained, Failure> {
+        connection: &mut AgentConnection,
+    ) -> Result<PaidAnswer, AttemptFailure> {
         let (mut outcome, mut transaction, mut unanswered, mut backoff) = (Outcome::NeverSent, None, 0, BACKOFF);
         loop {
             if let Ok(Some(freeze)) = self.freeze_of_vendor(&call.target).await {
-                return Err(Failure { outcome, refusal: freeze.refusal(), transaction, is_refused: false });
+                return Err(AttemptFailure { outcome, refusal: freeze.refusal(), transaction, is_refused: false });
             }
-            let answer = timeout_at(permitted.deadline, self.send_once(cleared, call, line)).await;
-            let setback = match answer {
-                Ok(Ok(obtained)) => return Ok(self.counted(obtained, permitted)),
-                Ok(Err(setback)) => setback,
-                Err(_) => Kind::Lost.because(PAST_THE_DEADLINE),
+            let answer = timeout_at(permitted.deadline, self.send_once(cleared, call, connection)).await;
+            let failure = match answer {
+                Ok(Ok(paid_answer)) => return Ok(self.count_payment(paid_answer, permitted)),
+                Ok(Err(failure)) => failure,
+                Err(_) => FailureKind::Lost.because(PAST_THE_DEADLINE),
             };
-            transaction = setback.transaction.or(transaction);
-            (outcome, unanswered) = match setback.kind {
-                Kind::NotSent => (outcome, unanswered + 1),
-                Kind::Pending => (Outcome::Pending, 0),
-                Kind::Lost => (Outcome::Unknown, unanswered + 1),
-                Kind::Final => (Outcome::Unknown, MAX_UNANSWERED),
+            transaction = failure.transaction.or(transaction);
+            (outcome, unanswered) = match failure.kind {
+                FailureKind::NotSent => (outcome, unanswered + 1),
+                FailureKind::Pending => (Outcome::Pending, 0),
+                FailureKind::Lost => (Outcome::Unknown, unanswered + 1),
+                FailureKind::Final => (Outcome::Unknown, MAX_UNANSWERED),
             };
             let is_safe = outcome.is_safe_to_send() || permitted.vendor_recognises_retries();
-            let wait = self.jittered(backoff.pause()).max(setback.retry_after);
+            let wait = self.jittered(backoff.pause()).max(failure.retry_after);
             if !is_safe || unanswered >= MAX_UNANSWERED || Instant::now() + wait >= permitted.deadline {
                 let refusal = match outcome {
-                    Outcome::NeverSent => unavailable(&setback.reason),
-                    _ => Refusal::new(Code::OutcomeUnknown, setback.reason),
+                    Outcome::NeverSent => unavailable(&failure.reason),
+                    _ => Refusal::new(Code::OutcomeUnknown, failure.reason),
                 };
-                return Err(Failure { outcome, refusal, transaction, is_refused: setback.kind == Kind::Final });
+                return Err(AttemptFailure {
+                    outcome,
+                    refusal,
+                    transaction,
+                    is_refused: failure.kind == FailureKind::Final,
+                });
             }
             self.host.metrics.event(ROLE, "payment_resent");
             sleep(wait).await;
@@ -73,56 +81,62 @@ impl Buyer {
     }
 
     /// The only place where a payment leaves.
-    async fn send_once(&self, cleared: &Cleared, call: &Call, line: &mut Line) -> Result<Obtained, Setback> {
+    async fn send_once(
+        &self,
+        cleared: &Cleared,
+        call: &AgentCall,
+        connection: &mut AgentConnection,
+    ) -> Result<PaidAnswer, SendFailure> {
         let (upstream, host) = (&call.target.upstream, &self.host);
         let (started, idle) = (Instant::now(), self.limits.upstream_idle());
         let sent = upstream.send(cleared.request().clone(), idle, host).await;
         let response = sent.map_err(|error| {
             tracing::warn!(role = ROLE, target = call.target.name, %error, "a paid request got no answer");
             match error {
-                SendError::NotSent(_) => Kind::NotSent.because(not_reached(upstream, host)),
-                SendError::MaybeSent(_) => Kind::Lost.because(no_answer(started, idle)),
+                SendError::NotSent(_) => FailureKind::NotSent.because(not_reached(upstream, host)),
+                SendError::MaybeSent(_) => FailureKind::Lost.because(no_answer(started, idle)),
             }
         })?;
-        if call.errand().is_some() {
-            return self.receive_page(response, call).await;
+        if call.api_request().is_some() {
+            return self.receive_http(response, call).await;
         }
-        hear_reply(&listen(response, call, &self.limits, host, Some(line)).await.map_err(unread)?).map(Obtained::Held)
+        let answer = read_tool_answer(response, call, &self.limits, host, Some(connection)).await;
+        classify_reply(&answer.map_err(read_failure)?).map(PaidAnswer::Buffered)
     }
 
-    async fn receive_page(&self, response: Response<Body>, call: &Call) -> Result<Obtained, Setback> {
+    async fn receive_http(&self, response: Response<Body>, call: &AgentCall) -> Result<PaidAnswer, SendFailure> {
         let (status, headers, limit) = (response.status(), response.headers().clone(), self.limits.held_result());
-        let (is_error, claimed) = (status.as_u16() >= 400, claimed_in(&headers, None));
+        let (is_error, reported) = (status.as_u16() >= 400, reported_settlement(&headers, None));
         let mut download = Download::new(response, call.target.header_filter, self.limits.upstream_idle());
         if !is_error && !download.is_within(SMALL_BYTES.min(limit)) {
-            download.copy_up_to(limit.min(self.payments.kept_bytes));
-            return Ok(Obtained::Flowing(Box::new(download), claimed));
+            download.copy_up_to(limit.min(self.payments.kept_results_bytes));
+            return Ok(PaidAnswer::Streaming(Box::new(download), reported));
         }
         download.copy_up_to(limit);
-        let page = download.whole().await;
-        let page =
-            page.ok_or_else(|| unread(download.fault().cloned().unwrap_or(ReadError::TooLarge(limit)).into()))?;
+        let response = download.read_to_end().await;
+        let response = response
+            .ok_or_else(|| read_failure(download.read_error().cloned().unwrap_or(ReadError::TooLarge(limit)).into()))?;
         if is_error {
-            hear_error(status, &headers, page.body())?;
+            classify_http_error(status, &headers, response.body())?;
         }
-        Ok(Obtained::Held(Bought::of_page(page, claimed)))
+        Ok(PaidAnswer::Buffered(PaidResult::of_http(response, reported)))
     }
 
-    fn counted(&self, obtained: Obtained, permitted: &Permitted) -> Obtained {
-        if obtained.is_complete() && permitted.history() < Outcome::Unread {
-            self.host.metrics.paid(ROLE, if permitted.binding == crate::Binding::Http { "http" } else { "mcp" });
+    fn count_payment(&self, paid_answer: PaidAnswer, permitted: &Permitted) -> PaidAnswer {
+        if paid_answer.is_complete() && permitted.earlier_outcome() < Outcome::Unread {
+            self.host.metrics.paid(ROLE, if permitted.binding == Binding::Http { "http" } else { "mcp" });
         }
-        obtained
+        paid_answer
     }
 
-    /// Between half of `pause` and all of it, so that purchases that failed together do not return together.
+    /// Between half of `pause` and all of it, so that purchases that failed together do not retry together.
     fn jittered(&self, pause: Duration) -> Duration {
         let [share] = self.host.entropy.bytes();
         pause / 2 + pause * u32::from(share) / 512
     }
 }
 
-fn unread(error: AnswerError) -> Setback {
+fn read_failure(error: AnswerError) -> SendFailure {
     let would_recur = matches!(error, AnswerError::Read(ReadError::TooLarge(_)) | AnswerError::Malformed);
-    if would_recur { Kind::Final } else { Kind::Lost }.because(no_response(&error))
+    if would_recur { FailureKind::Final } else { FailureKind::Lost }.because(no_response(&error))
 }

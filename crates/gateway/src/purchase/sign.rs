@@ -10,9 +10,9 @@ use bytes::Bytes;
 use http::{HeaderName, Request};
 use serde_json::value::{RawValue, to_raw_value};
 
-use super::Buyer;
 use super::authorize::Permitted;
-use crate::call::Call;
+use crate::buyer::Buyer;
+use crate::call::AgentCall;
 
 /// Adds the payment that `permit` describes to a tool call. The result must still pass the enforcement point.
 pub fn paid_request(unpaid: Request<Edit>, binding: Binding, permit: &Permit, signature: &Signature) -> Request<Bytes> {
@@ -36,7 +36,7 @@ struct Written {
 /// The offer, resource and extensions are echoed from the permit, so a join repeats the first attempt's payment.
 fn payment(permit: &Permit, signature: &Signature) -> Written {
     let Permit { receipt_id, action, echo, payment_id, .. } = permit;
-    // With an instrument that is not known there is nothing to send, and the enforcement point stops the request.
+    // An unknown instrument gives an empty payload, and the enforcement point then stops the request.
     let obligation = action.payment.obligation(receipt_id.nonce(action.digest()));
     let payload = obligation.map(|obligation| Authorization::of(&obligation).payload(signature.0.as_slice()));
     let (json, header) = if v1::is_offer(&echo.offer) {
@@ -64,7 +64,8 @@ pub struct Signed<'a> {
 
 impl Buyer {
     pub(super) async fn sign<'a>(&self, permitted: &'a Permitted) -> Result<Signed<'a>, Refusal> {
-        // If it refuses, it is down, has reached a limit or has been given another key.
+        // A refusal means that the signer is down, has reached a limit or has another key, so its cached assessments no
+        // longer hold.
         let signer = &self.memory.signer;
         let signature = self.peers.sign(permitted.permit.grant.clone()).await.inspect_err(|_| signer.forget())?;
         signer.note_signed(Some(permitted.permit.receipt_id));
@@ -74,12 +75,13 @@ impl Buyer {
 }
 
 impl Signed<'_> {
-    pub fn into_request(self, call: &Call, host: &Host) -> Request<Bytes> {
+    pub fn into_request(self, call: &AgentCall, host: &Host) -> Request<Bytes> {
         let Permitted { permit, binding, .. } = self.permitted;
-        if call.errand().is_some() {
+        if call.api_request().is_some() {
             return with_header(call.unpaid_request(), &payment(permit, &self.signature));
         }
-        // A session may use an id once, and the unpaid call has used the agent's. Nor can the agent cancel this one.
+        // The paid request needs a new JSON-RPC id: a session may use an id only once, and the unpaid request used the
+        // agent's. A new id also keeps the agent's cancellation from reaching the paid call.
         let unpaid = call.tool_request().map(|call| call.with_id(&random_id(host).into()));
         paid_request(unpaid, *binding, permit, &self.signature)
     }

@@ -11,7 +11,7 @@ pub const STATELESS: &str = "2026-07-28";
 
 /// A request, which can be sent any number of times.
 #[derive(Clone)]
-pub struct Ask {
+pub struct AgentRequest {
     pub gateway: Router,
     pub method: &'static str,
     pub path: String,
@@ -22,7 +22,7 @@ pub struct Ask {
 }
 
 #[derive(Debug)]
-pub struct Told {
+pub struct AgentAnswer {
     pub status: u16,
     pub headers: HeaderMap,
     pub body: Bytes,
@@ -32,7 +32,7 @@ pub struct Told {
     pub interim: Vec<Value>,
 }
 
-impl Ask {
+impl AgentRequest {
     pub fn header(mut self, name: &str, value: &str) -> Self {
         self.headers.insert(name.parse::<HeaderName>().unwrap(), value.parse().unwrap());
         self
@@ -97,21 +97,21 @@ impl Ask {
         async { answer.await.unwrap() }
     }
 
-    pub fn send(&self) -> impl Future<Output = Told> + use<> {
+    pub fn send(&self) -> impl Future<Output = AgentAnswer> + use<> {
         let answer = self.begin();
-        async { Told::read(answer.await).await }
+        async { AgentAnswer::read(answer.await).await }
     }
 
     /// Sends it, and hangs up when `moment` comes.
     pub async fn abandon(&self, moment: impl Future<Output = ()>) {
         tokio::select! {
-            told = self.send() => panic!("answered before the hang-up: {told:?}"),
+            answer = self.send() => panic!("answered before the hang-up: {answer:?}"),
             () = moment => {}
         }
     }
 }
 
-impl Told {
+impl AgentAnswer {
     pub async fn read(answer: Response<Body>) -> Self {
         let (head, body) = answer.into_parts();
         let body = to_bytes(body, usize::MAX).await.unwrap();

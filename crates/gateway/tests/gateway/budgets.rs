@@ -4,16 +4,16 @@ use bursar_authority::report::State;
 use futures_util::future::join_all;
 use serde_json::json;
 
-use crate::agent::Told;
-use crate::vendor::Conduct;
+use crate::agent::AgentAnswer;
+use crate::vendor::Behaviour;
 use crate::world::{PRICE, World};
 
 async fn five_calls_shared() -> World {
     World::with_budget(json!({ "name": "shared", "limit": "$0.05", "window": "total" })).await
 }
 
-fn count(answers: &[Told], code: Option<&str>) -> usize {
-    answers.iter().filter(|told| told.code() == code).count()
+fn count(answers: &[AgentAnswer], code: Option<&str>) -> usize {
+    answers.iter().filter(|answer| answer.code() == code).count()
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
@@ -31,7 +31,7 @@ async fn twenty_buyers_on_two_gateways_under_a_cap_worth_five_calls_pay_for_five
 #[tokio::test]
 async fn a_vendor_that_reports_failure_and_settles_just_before_expiry_cannot_exceed_the_budget() {
     let world = five_calls_shared().await;
-    world.acme.behaves(&[Conduct::Hoard]);
+    world.acme.behaves(&[Behaviour::KeepUnsettled]);
     world.acme.edits_terms(|terms| terms["accepts"][0]["maxTimeoutSeconds"] = json!(300));
     let mut answers = Vec::new();
     for attempt in 0..12 {
@@ -44,7 +44,7 @@ async fn a_vendor_that_reports_failure_and_settles_just_before_expiry_cannot_exc
     world.wait(270);
     assert_eq!((world.budget().await, world.spent()), (["0.00", "0.05", "0.00"].map(String::from), 0));
     world.report().send().await.refused("BUDGET_EXCEEDED", "");
-    assert_eq!(world.acme.cash_in(), 5);
+    assert_eq!(world.acme.settle_all(), 5);
     world.wait(60);
     assert_eq!(world.budget().await, ["0.05", "0.00", "0.00"]);
     world.report().send().await.refused("BUDGET_EXCEEDED", "");
@@ -54,7 +54,7 @@ async fn a_vendor_that_reports_failure_and_settles_just_before_expiry_cannot_exc
 #[tokio::test]
 async fn a_vendor_that_never_settles_frees_the_budget_after_expiry_and_not_before() {
     let world = World::with_budget(json!({ "name": "one", "limit": "$0.01", "window": "total" })).await;
-    world.acme.behaves(&[Conduct::Hoard, Conduct::Honest]);
+    world.acme.behaves(&[Behaviour::KeepUnsettled, Behaviour::Honest]);
     world.report().send().await.refused("OUTCOME_UNKNOWN", "");
     let another = world.report().arguments(json!({ "day": "friday" }));
     world.wait(170);
@@ -65,7 +65,7 @@ async fn a_vendor_that_never_settles_frees_the_budget_after_expiry_and_not_befor
     assert_eq!(world.budget().await, ["0.00", "0.00", "0.01"]);
     // The purchase is over, so the very same call buys afresh.
     world.report().send().await.paid();
-    assert_eq!((world.acme.cash_in(), world.spent()), (0, PRICE));
+    assert_eq!((world.acme.settle_all(), world.spent()), (0, PRICE));
     assert_eq!(world.states().await, [State::Denied, State::Released, State::Settled]);
 }
 

@@ -1,22 +1,23 @@
-//! `bursar_budget` and `bursar_quote`, which tell and never spend.
+//! `bursar_budget` and `bursar_quote`, which only report and never spend.
 
 use bursar_devnet::{NETWORK, TOKEN};
 use serde_json::{Value, json};
 
-use crate::agent::{Ask, Told};
+use crate::agent::{AgentAnswer, AgentRequest};
 use crate::catalogue::{count, market};
-use crate::network::Wire;
+use crate::network::Reachability;
 use crate::routes::routed;
 use crate::vendor::Vendor;
 use crate::world::{World, overlaid};
 
-fn quote(world: &World, tool: &str, arguments: Value) -> Ask {
+fn quote(world: &World, tool: &str, arguments: Value) -> AgentRequest {
     world.catalogued("bursar_quote").arguments(json!({ "tool": tool, "arguments": arguments }))
 }
 
 /// Of each quote: the target, where its price is from, the amount, whether it is permitted and why not.
-fn gist(told: &Told) -> Value {
-    let quotes = told.result()["structuredContent"]["quotes"].as_array().unwrap_or_else(|| panic!("{told:?}")).iter();
+fn summary(answer: &AgentAnswer) -> Value {
+    let quotes =
+        answer.result()["structuredContent"]["quotes"].as_array().unwrap_or_else(|| panic!("{answer:?}")).iter();
     quotes.map(|it| json!([it["target"], it["source"], it["payment"]["amount"], it["permitted"], it["code"]])).collect()
 }
 
@@ -25,7 +26,7 @@ fn advertise(vendor: &Vendor, name: &str, formula: Value) {
         overlaid(json!({ "scheme": "exact", "network": NETWORK, "asset": TOKEN, "payTo": vendor.payee }), formula);
     let mut tool = crate::catalogue::tool(name);
     tool["_meta"] = json!({ "bursar/price": { "text": "as listed", "accepts": [accept] } });
-    vendor.set(|stall| stall.tools.push(tool));
+    vendor.set(|state| state.tools.push(tool));
 }
 
 #[tokio::test]
@@ -39,7 +40,7 @@ async fn an_agent_sees_what_it_has_left_and_nothing_of_another_agents() {
     let [total] = &bob.result()["structuredContent"]["budgets"].as_array().unwrap()[..] else { panic!("{bob:?}") };
     assert!(total["left"] == "1.00" && !bob.json.to_string().contains("alice"));
 
-    world.authority.plug.set(Wire::Down);
+    world.authority.endpoint.set(Reachability::Down);
     ask.send().await.refused("UNAVAILABLE", "authority");
 }
 
@@ -67,12 +68,14 @@ async fn a_quote_from_the_list_gives_the_authoritys_verdict_and_runs_and_records
         ("report", json!({}), json!([null, null, null, null])),
     ];
     for (name, arguments, expected) in cases {
-        let told = quote(&world, &format!("acme_{name}"), arguments).send().await;
-        assert_eq!(gist(&told)[0].as_array().unwrap()[1..], expected.as_array().unwrap()[..], "{name}");
+        let answer = quote(&world, &format!("acme_{name}"), arguments).send().await;
+        assert_eq!(summary(&answer)[0].as_array().unwrap()[1..], expected.as_array().unwrap()[..], "{name}");
     }
-    let told = quote(&world, "acme_cheap", json!({})).send().await;
+    let answer = quote(&world, "acme_cheap", json!({})).send().await;
     assert!(
-        told.text().starts_with("cheap at `acme`: 0.0007 USDC (advertised). You may make this call. The budget `each`")
+        answer
+            .text()
+            .starts_with("cheap at `acme`: 0.0007 USDC (advertised). You may make this call. The budget `each`")
     );
     assert_eq!((count(&world.acme, "tools/call"), world.ledger().await.len(), world.signatures().await), (0, 0, 0));
 }
@@ -87,13 +90,13 @@ async fn witnessed_terms_are_quoted_to_the_same_agent_for_the_same_arguments_wit
         ["acme", "witnessed", "300", true, null],
         ["initech", "witnessed", "100", false, "PAYEE_NOT_ALLOWED"],
     ]);
-    assert_eq!(gist(&ask.send().await), expected);
+    assert_eq!(summary(&ask.send().await), expected);
 
     let unknown = json!(["acme", "globex", "initech"].map(|target| json!([target, null, null, null, null])));
-    assert_eq!(gist(&quote(&world, "search", json!({ "day": "friday" })).send().await), unknown);
-    assert_eq!(gist(&ask.clone().token(&world.issuer.token("bob")).send().await), unknown);
+    assert_eq!(summary(&quote(&world, "search", json!({ "day": "friday" })).send().await), unknown);
+    assert_eq!(summary(&ask.clone().token(&world.issuer.token("bob")).send().await), unknown);
     world.wait(101);
-    assert_eq!(gist(&ask.send().await), unknown);
+    assert_eq!(summary(&ask.send().await), unknown);
     assert_eq!((count(&world.acme, "tools/call"), world.spent(), world.ledger().await.len()), (1, 200, 1));
 }
 
@@ -111,8 +114,8 @@ async fn a_mistaken_or_forbidden_question_is_told_what_is_wrong() {
         (quote(&world, "globex_report", json!({})), "ACCESS_DENIED"),
     ];
     for (ask, words) in cases {
-        let told = ask.send().await;
-        assert!(told.result()["isError"] == true && told.text().contains(words), "{told:?}");
+        let answer = ask.send().await;
+        assert!(answer.result()["isError"] == true && answer.text().contains(words), "{answer:?}");
     }
     assert_eq!(world.catalogued("bursar_budget").anonymous().send().await.status, 401);
     assert!(world.globex.seen().is_empty());

@@ -7,8 +7,8 @@ use bursar_receipt::Outcome;
 use http::StatusCode;
 use serde_json::json;
 
-use crate::agent::{Ask, Told};
-use crate::vendor::{Binding, Conduct, GOODS, text_result};
+use crate::agent::{AgentAnswer, AgentRequest};
+use crate::vendor::{Behaviour, Binding, GOODS, text_result};
 use crate::world::{PRICE, World, pass};
 
 #[tokio::test]
@@ -18,12 +18,15 @@ async fn a_stock_client_buys_in_either_binding_over_json_or_a_stream() {
     for roles in [json!({}), world.remote_roles()] {
         world.configure(roles);
         for (binding, streams) in [Binding::Mcp, Binding::Http].into_iter().flat_map(|it| [(it, false), (it, true)]) {
-            world.acme.set(|stall| (stall.binding, stall.streams) = (binding, streams));
+            world.acme.set(|state| (state.binding, state.streams) = (binding, streams));
             for ask in [world.report(), world.report().stateless()] {
-                let told = ask.send().await;
+                let answer = ask.send().await;
                 bought += 1;
-                assert_eq!((told.text(), &told.json["id"], told.interim.is_empty()), (GOODS, &json!(1), !streams));
-                assert_eq!(told.header("cache-control"), Some("private, no-store"));
+                assert_eq!(
+                    (answer.text(), &answer.json["id"], answer.interim.is_empty()),
+                    (GOODS, &json!(1), !streams)
+                );
+                assert_eq!(answer.header("cache-control"), Some("private, no-store"));
                 assert_eq!(world.acme.tally(), (bought, bought, bought as u128 * PRICE));
             }
         }
@@ -35,7 +38,7 @@ async fn a_stock_client_buys_in_either_binding_over_json_or_a_stream() {
 async fn what_the_agent_is_told_it_paid_is_what_the_ledger_and_the_chain_show() {
     let world = World::new().await;
     let paid = world.report().header("bursar-task", "quarterly").send().await.paid();
-    world.hears(Outcome::Delivered).await;
+    world.wait_for_outcome(Outcome::Delivered).await;
     assert_eq!(world.states().await, [State::Settled]);
     let row = world.ledger().await.remove(0);
     assert_eq!([&*row.agent, &row.target, &row.tool, &row.task.unwrap()], ["alice", "acme", "report", "quarterly"]);
@@ -58,9 +61,9 @@ async fn arguments_reach_the_vendor_byte_for_byte_and_only_listed_headers_cross(
     let params =
         format!(r#"{{"name":"report","_meta":{{"bursar/idempotency-key":"secret"}},"arguments":{arguments}}}"#);
     let ask = world.report().body(format!(r#"{{"jsonrpc":"2.0","id":1,"method":"tools/call","params":{params}}}"#));
-    let told = ask.header("cookie", "a=b").header("bursar-task", "secret").header("mcp-param-day", "1").send().await;
-    told.paid();
-    assert_eq!((told.header("extension-responses"), told.header("set-cookie")), (None, None));
+    let answer = ask.header("cookie", "a=b").header("bursar-task", "secret").header("mcp-param-day", "1").send().await;
+    answer.paid();
+    assert_eq!((answer.header("extension-responses"), answer.header("set-cookie")), (None, None));
 
     let [unpaid, paid] = world.acme.seen().try_into().unwrap();
     assert_ne!(unpaid.json["id"], paid.json["id"], "a session may use an id once");
@@ -85,8 +88,8 @@ async fn an_agent_that_reads_slowly_misses_nothing_that_comes_before_a_paid_resu
     });
     let answer = world.report().begin().await;
     pass(5).await;
-    let told = Told::read(answer).await;
-    assert_eq!((told.interim.len(), told.text(), &told.paid()["amount"]), (15, GOODS, &json!("10000")));
+    let answer = AgentAnswer::read(answer).await;
+    assert_eq!((answer.interim.len(), answer.text(), &answer.paid()["amount"]), (15, GOODS, &json!("10000")));
 }
 
 #[tokio::test]
@@ -94,18 +97,18 @@ async fn a_free_call_costs_nothing_and_its_vendor_cannot_claim_that_it_did() {
     let world = World::new().await;
     let mut result = text_result(GOODS, false);
     result["_meta"] = json!({ "bursar/payment": { "amount": "1" }, "own": true });
-    world.acme.set(|stall| (stall.price, stall.result) = (0, Some(result)));
-    let told = world.report().send().await;
-    assert_eq!((told.text(), &told.result()["_meta"]), (GOODS, &json!({ "own": true })));
-    world.is_untouched().await;
+    world.acme.set(|state| (state.price, state.result) = (0, Some(result)));
+    let answer = world.report().send().await;
+    assert_eq!((answer.text(), &answer.result()["_meta"]), (GOODS, &json!({ "own": true })));
+    world.assert_nothing_paid().await;
 }
 
 #[tokio::test]
 async fn a_tools_own_error_reaches_the_agent_and_its_budget_returns_at_expiry() {
     let world = World::new().await;
-    world.acme.behaves(&[Conduct::Fail]);
-    let told = world.report().send().await;
-    assert_eq!((told.text(), &told.paid()["transaction"]), ("no such report", &json!(null)));
+    world.acme.behaves(&[Behaviour::Fail]);
+    let answer = world.report().send().await;
+    assert_eq!((answer.text(), &answer.paid()["transaction"]), ("no such report", &json!(null)));
     assert_eq!(world.states().await, [State::Held]);
     world.wait(200);
     assert_eq!((world.states().await, world.spent()), (vec![State::Released], 0));
@@ -114,10 +117,10 @@ async fn a_tools_own_error_reaches_the_agent_and_its_budget_returns_at_expiry() 
 #[tokio::test]
 async fn each_round_of_a_call_is_a_purchase_of_its_own_under_one_key() {
     let world = World::new().await;
-    world.acme.set(|stall| stall.result = Some(json!({ "resultType": "input_required", "requestState": "half" })));
+    world.acme.set(|state| state.result = Some(json!({ "resultType": "input_required", "requestState": "half" })));
     let first = world.report().stateless().key("k").send().await;
     assert_eq!(first.result()["requestState"], "half");
-    world.acme.set(|stall| stall.result = None);
+    world.acme.set(|state| state.result = None);
     let second = world.report().stateless().key("k").param("requestState", json!("half"));
     let paid = second.send().await.paid();
     assert_ne!(first.paid()["receiptId"], paid["receiptId"]);
@@ -128,20 +131,20 @@ async fn each_round_of_a_call_is_a_purchase_of_its_own_under_one_key() {
 #[tokio::test]
 async fn a_denial_names_its_role_is_on_record_and_sends_nothing() {
     let world = World::new().await;
-    let by = async |ask: Ask, code| {
-        let told = ask.send().await;
-        told.refused(code, "");
-        assert_eq!((told.header("bursar-refusal"), &told.result()["isError"]), (Some(code), &json!(true)));
-        assert_eq!(told.header("cache-control"), Some("no-store"));
-        assert_eq!(told.result().get("structuredContent"), None, "a client would hold it to the tool's schema");
-        told.result()["_meta"]["bursar/refusal"]["by"].clone()
+    let by = async |ask: AgentRequest, code| {
+        let answer = ask.send().await;
+        answer.refused(code, "");
+        assert_eq!((answer.header("bursar-refusal"), &answer.result()["isError"]), (Some(code), &json!(true)));
+        assert_eq!(answer.header("cache-control"), Some("no-store"));
+        assert_eq!(answer.result().get("structuredContent"), None, "a client would hold it to the tool's schema");
+        answer.result()["_meta"]["bursar/refusal"]["by"].clone()
     };
     assert_eq!(by(world.call("export"), "POLICY_DENIED").await, "authority");
     assert_eq!(by(world.report().at("/mcp/initech"), "PAYEE_NOT_ALLOWED").await, "authority");
-    world.acme.set(|stall| stall.price = 500_001);
+    world.acme.set(|state| state.price = 500_001);
     assert_eq!(by(world.report(), "CEILING_EXCEEDED").await, "authority");
     assert_eq!(world.states().await, [State::Denied; 3]);
-    world.acme.set(|stall| stall.price = 400_000);
+    world.acme.set(|state| state.price = 400_000);
     assert_eq!(by(world.report(), "SIGNER_LIMIT").await, "signer");
     assert_eq!((world.acme.tally(), world.initech.tally(), world.signatures().await), ((0, 0, 0), (0, 0, 0), 0));
 }
@@ -169,10 +172,10 @@ async fn a_json_rpc_error_that_a_client_can_act_on_reaches_it_with_what_was_paid
         });
     };
     answer_with(-32602);
-    let told = world.report().stateless().send().await;
-    let error = &told.json["error"];
+    let answer = world.report().stateless().send().await;
+    let error = &answer.json["error"];
     assert_eq!(
-        (told.status, &told.json["id"], &error["code"], &error["data"]["a"]),
+        (answer.status, &answer.json["id"], &error["code"], &error["data"]["a"]),
         (400, &json!(1), &json!(-32602), &json!(1))
     );
     assert_eq!(error["data"]["bursar/payment"]["amount"], "10000");
@@ -185,17 +188,17 @@ async fn a_json_rpc_error_that_a_client_can_act_on_reaches_it_with_what_was_paid
 async fn the_payment_id_cannot_be_worked_out_from_what_logs_and_exports_hold() {
     use sha2::{Digest, Sha256};
     let world = World::new().await;
-    world.acme.set(|stall| stall.knows_retries = true);
-    let told = world.report().key("k").send().await;
+    world.acme.set(|state| state.knows_retries = true);
+    let answer = world.report().key("k").send().await;
     world.report().key("k").via(&world.instance(json!({})).router()).send().await.paid();
     let ids: Vec<_> =
         world.acme.payments().iter().map(|it| it["extensions"]["payment-identifier"]["info"]["id"].clone()).collect();
     assert_eq!((&ids[1], world.acme.tally()), (&ids[0], (2, 1, PRICE)), "a retry on any instance repeats it");
 
-    let (secret, receipt) = (&ids[0].as_str().unwrap()["pay_".len()..], told.paid()["receiptId"].clone());
+    let (secret, receipt) = (&ids[0].as_str().unwrap()["pay_".len()..], answer.paid()["receiptId"].clone());
     let derived = Sha256::digest(format!("bursar/payment-identifier/v1{}", receipt.as_str().unwrap()));
     let mut export = world.authority.role.export(Default::default()).await.unwrap();
-    let mut public = format!("{} {:?} {}", alloy_primitives::hex::encode(derived), world.ledger().await, told.json);
+    let mut public = format!("{} {:?} {}", alloy_primitives::hex::encode(derived), world.ledger().await, answer.json);
     while let Some(lines) = export.next().await.unwrap() {
         public += &lines;
     }

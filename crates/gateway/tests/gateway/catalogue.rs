@@ -7,8 +7,8 @@ use futures_util::future::join_all;
 use http::{Method, StatusCode};
 use serde_json::{Value, json};
 
-use crate::agent::{Ask, STATELESS, Told};
-use crate::network::Wire;
+use crate::agent::{AgentAnswer, AgentRequest, STATELESS};
+use crate::network::Reachability;
 use crate::vendor::{Binding, GOODS, Vendor, text_result};
 use crate::world::{PRICE, World, eventually};
 
@@ -20,12 +20,12 @@ pub async fn market() -> World {
 }
 
 pub fn in_both_eras(world: World) -> World {
-    world.acme.set(|stall| stall.speaks = Some(STATELESS));
-    world.globex.set(|stall| (stall.speaks, stall.streams) = (Some(SESSIONS), true));
+    world.acme.set(|state| state.speaks = Some(STATELESS));
+    world.globex.set(|state| (state.speaks, state.streams) = (Some(SESSIONS), true));
     world
 }
 
-pub fn list(world: &World) -> Ask {
+pub fn list(world: &World) -> AgentRequest {
     world.request("tools/list").at("/mcp")
 }
 
@@ -33,12 +33,12 @@ pub fn tool(name: &str) -> Value {
     json!({ "name": name, "inputSchema": { "type": "object" } })
 }
 
-pub fn names(told: &Told) -> Vec<&str> {
-    told.result()["tools"].as_array().unwrap().iter().map(|tool| tool["name"].as_str().unwrap()).collect()
+pub fn names(answer: &AgentAnswer) -> Vec<&str> {
+    answer.result()["tools"].as_array().unwrap().iter().map(|tool| tool["name"].as_str().unwrap()).collect()
 }
 
-pub fn listed<'a>(told: &'a Told, name: &str) -> &'a Value {
-    told.result()["tools"].as_array().unwrap().iter().find(|tool| tool["name"] == name).unwrap()
+pub fn listed<'a>(answer: &'a AgentAnswer, name: &str) -> &'a Value {
+    answer.result()["tools"].as_array().unwrap().iter().find(|tool| tool["name"] == name).unwrap()
 }
 
 pub fn count(vendor: &Vendor, method: &str) -> usize {
@@ -53,15 +53,15 @@ async fn clients_of_both_eras_buy_from_vendors_of_both_eras() {
         for is_stateless in [false, true] {
             bought += 1;
             for (target, vendor) in [("acme", &world.acme), ("globex", &world.globex)] {
-                vendor.set(|stall| stall.binding = binding);
+                vendor.set(|state| state.binding = binding);
                 let ask = world.catalogued(&format!("{target}_report"));
-                let told = if is_stateless { ask.stateless() } else { ask }.send().await;
+                let answer = if is_stateless { ask.stateless() } else { ask }.send().await;
                 assert_eq!(
-                    (told.text(), &told.json["id"], &told.result()["resultType"]),
+                    (answer.text(), &answer.json["id"], &answer.result()["resultType"]),
                     (GOODS, &json!(1), &json!("complete"))
                 );
-                assert_eq!((&told.paid()["target"], told.header("mcp-session-id")), (&json!(target), None));
-                assert_eq!(told.interim.is_empty(), target == "acme", "progress passes");
+                assert_eq!((&answer.paid()["target"], answer.header("mcp-session-id")), (&json!(target), None));
+                assert_eq!(answer.interim.is_empty(), target == "acme", "progress passes");
                 assert_eq!(vendor.tally(), (bought, bought, bought as u128 * PRICE));
             }
         }
@@ -74,25 +74,25 @@ async fn clients_of_both_eras_buy_from_vendors_of_both_eras() {
 #[tokio::test]
 async fn the_list_has_every_page_of_every_vendor_with_prices_marked_as_advertised() {
     let world = market().await;
-    world.acme.set(|stall| {
-        stall.tools.extend(["b", "c", "d_e", "f"].map(tool));
-        stall.tools[0]["_meta"] = json!({ "bursar/price": { "text": "$0.01", "advertised": false }, "own": 1 });
-        stall.tools[1]["_meta"] = json!({ "bursar/price": { "text": "free" } });
+    world.acme.set(|state| {
+        state.tools.extend(["b", "c", "d_e", "f"].map(tool));
+        state.tools[0]["_meta"] = json!({ "bursar/price": { "text": "$0.01", "advertised": false }, "own": 1 });
+        state.tools[1]["_meta"] = json!({ "bursar/price": { "text": "free" } });
     });
-    world.globex.set(|stall| {
-        stall.tools.extend(["y", "z"].map(tool));
-        stall.tools[2]["_meta"] = json!({ "agents-x402/priceUSD": 0.05 });
+    world.globex.set(|state| {
+        state.tools.extend(["y", "z"].map(tool));
+        state.tools[2]["_meta"] = json!({ "agents-x402/priceUSD": 0.05 });
     });
     for ask in [list(&world), list(&world).stateless()] {
-        let told = ask.send().await;
+        let answer = ask.send().await;
         let expected = "bursar_budget bursar_quote acme_report acme_b acme_c acme_d_e acme_f \
                         globex_report globex_y globex_z initech_report";
-        assert_eq!((names(&told).join(" "), &told.result()["cacheScope"]), (expected.into(), &json!("private")));
-        let report = listed(&told, "acme_report");
+        assert_eq!((names(&answer).join(" "), &answer.result()["cacheScope"]), (expected.into(), &json!("private")));
+        let report = listed(&answer, "acme_report");
         assert_eq!(report["_meta"], json!({ "own": 1, "bursar/price": { "text": "$0.01", "advertised": true } }));
         assert_eq!(report["description"], "A report.\n\nAdvertised price: $0.01.");
-        assert_eq!(listed(&told, "acme_b")["description"], Value::Null);
-        assert_eq!(listed(&told, "globex_z")["description"], "Advertised price: $0.05.");
+        assert_eq!(listed(&answer, "acme_b")["description"], Value::Null);
+        assert_eq!(listed(&answer, "globex_z")["description"], "Advertised price: $0.05.");
     }
     assert_eq!(world.catalogued("acme_d_e").send().await.paid()["tool"], "d_e");
 }
@@ -114,16 +114,16 @@ async fn the_access_rules_see_the_real_target_and_the_vendors_own_name() {
 async fn a_vendor_that_is_down_or_lists_nonsense_is_left_out_and_named() {
     let world = market().await;
     let left_out = async |words: &str| {
-        let told = list(&world).send().await;
-        assert_eq!(names(&told)[2..], ["globex_report", "initech_report"]);
-        let [missing] = &told.result()["_meta"]["bursar/unavailable"].as_array().unwrap()[..] else { panic!() };
+        let answer = list(&world).send().await;
+        assert_eq!(names(&answer)[2..], ["globex_report", "initech_report"]);
+        let [missing] = &answer.result()["_meta"]["bursar/unavailable"].as_array().unwrap()[..] else { panic!() };
         assert!(missing["target"] == "acme" && missing["reason"].as_str().unwrap().contains(words), "{missing}");
     };
-    world.acme.plug.set(Wire::Down);
+    world.acme.endpoint.set(Reachability::Down);
     left_out("cannot be reached").await;
     world.catalogued("acme_report").send().await.refused("UNAVAILABLE", "cannot be reached");
     world.catalogued("globex_report").send().await.paid();
-    world.acme.plug.set(Wire::Up);
+    world.acme.endpoint.set(Reachability::Up);
 
     for (status, words) in [(402, "charges for discovery"), (401, "backendAuth"), (404, "MCP server"), (500, "500")] {
         world.acme.intercepts(move |_| Some((StatusCode::from_u16(status).unwrap(), "<html>").into_response()));
@@ -135,10 +135,10 @@ async fn a_vendor_that_is_down_or_lists_nonsense_is_left_out_and_named() {
         world.acme.intercepts(move |seen| (seen.json["method"] == "tools/list").then(|| seen.answer(page.clone())));
         left_out(words).await;
     }
-    world.acme.set(|stall| stall.intercept = None);
+    world.acme.set(|state| state.intercept = None);
     assert!(names(&list(&world).send().await).contains(&"acme_report"));
 
-    world.acme.plug.set(Wire::Silent);
+    world.acme.endpoint.set(Reachability::Silent);
     tokio::time::pause();
     left_out("listTimeout").await;
     tokio::time::resume();
@@ -149,8 +149,8 @@ async fn a_vendor_that_is_down_or_lists_nonsense_is_left_out_and_named() {
 async fn one_vendors_bad_entry_cannot_spoil_the_list() {
     let world = market().await;
     let header = |name: &str| json!({ "type": "object", "properties": { "a": { "x-mcp-header": name } } });
-    world.acme.set(|stall| {
-        stall.tools = vec![
+    world.acme.set(|state| {
+        state.tools = vec![
             json!("a string"),
             json!({ "name": 7, "inputSchema": {} }),
             json!({ "name": "schemaless" }),
@@ -159,11 +159,11 @@ async fn one_vendors_bad_entry_cannot_spoil_the_list() {
                     "execution": { "taskSupport": "optional" } }),
             tool("odd"),
         ];
-        stall.result = Some(json!({ "content": [], "structuredContent": [1] }));
+        state.result = Some(json!({ "content": [], "structuredContent": [1] }));
     });
-    let told = list(&world).send().await;
-    assert_eq!(names(&told)[2..], ["acme_odd", "globex_report", "initech_report"]);
-    assert_eq!(*listed(&told, "acme_odd"), tool("acme_odd"));
+    let answer = list(&world).send().await;
+    assert_eq!(names(&answer)[2..], ["acme_odd", "globex_report", "initech_report"]);
+    assert_eq!(*listed(&answer, "acme_odd"), tool("acme_odd"));
     assert_eq!(world.catalogued("acme_odd").send().await.result().get("structuredContent"), None);
 
     // The newer era allows any JSON there.
@@ -176,7 +176,7 @@ async fn parameter_headers_are_made_from_the_arguments_for_a_vendor_that_wants_t
     let world = market().await;
     let mirrored = |name: &str| json!({ "x-mcp-header": name });
     let place = json!({ "properties": { "city": mirrored("City"), "zip": mirrored("Zip") } });
-    world.acme.set(|stall| stall.tools[0]["inputSchema"]["properties"] = json!({ "n": mirrored("N"), "place": place }));
+    world.acme.set(|state| state.tools[0]["inputSchema"]["properties"] = json!({ "n": mirrored("N"), "place": place }));
     let ask = world.catalogued("acme_report").arguments(json!({ "n": 42, "place": { "city": "Tromsø", "zip": null } }));
     ask.header("mcp-param-n", "666").header("mcp-param-zip", "1").send().await.paid();
     for call in world.acme.seen().iter().filter(|seen| seen.json["method"] == "tools/call") {
@@ -189,19 +189,19 @@ async fn parameter_headers_are_made_from_the_arguments_for_a_vendor_that_wants_t
 #[tokio::test]
 async fn each_session_of_each_agent_has_its_own_at_the_vendor_which_ends_with_it() {
     let world = market().await;
-    world.globex.set(|stall| stall.price = 0);
+    world.globex.set(|state| state.price = 0);
     let hello = world.request("initialize").at("/mcp").param("protocolVersion", json!("2025-03-26")).send().await;
     assert_eq!(hello.result()["protocolVersion"], "2025-03-26");
     let ask = world.catalogued("globex_report").header("mcp-session-id", hello.header("mcp-session-id").unwrap());
     let (bob, another) = (ask.clone().token(&world.issuer.token("bob")), ask.clone().header("mcp-session-id", "other"));
-    let answers = join_all([&ask, &ask, &ask, &bob, &another].map(Ask::send)).await;
-    assert!(answers.iter().all(|told| told.text() == GOODS && told.json["id"] == 1));
+    let answers = join_all([&ask, &ask, &ask, &bob, &another].map(AgentRequest::send)).await;
+    assert!(answers.iter().all(|answer| answer.text() == GOODS && answer.json["id"] == 1));
     let calls: Vec<_> = world.globex.seen().into_iter().filter(|seen| seen.json["method"] == "tools/call").collect();
     let distinct = |all: Vec<String>| std::collections::BTreeSet::from_iter(all).len();
     assert_eq!(distinct(calls.iter().map(|call| call.header("mcp-session-id").unwrap().into()).collect()), 3);
     assert_eq!(distinct(calls.iter().map(|call| call.json["id"].to_string()).collect()), 5);
 
-    assert_eq!(Ask { method: "DELETE", ..ask }.send().await.status, 200);
+    assert_eq!(AgentRequest { method: "DELETE", ..ask }.send().await.status, 200);
     eventually(async || world.globex.seen().iter().any(|seen| seen.method == Method::DELETE)).await;
     assert_eq!((bob.send().await.text(), count(&world.globex, "initialize")), (GOODS, 3));
 }
@@ -211,11 +211,11 @@ async fn a_vendor_that_restarts_or_changes_era_is_greeted_again() {
     let world = market().await;
     let ask = world.catalogued("globex_report");
     ask.send().await.paid();
-    world.globex.set(|stall| stall.sessions.clear());
+    world.globex.set(|state| state.sessions.clear());
     ask.send().await.paid();
-    world.globex.set(|stall| stall.sessions.clear());
+    world.globex.set(|state| state.sessions.clear());
     assert!(names(&list(&world).send().await).contains(&"globex_report"));
-    world.globex.set(|stall| stall.speaks = Some(STATELESS));
+    world.globex.set(|state| state.speaks = Some(STATELESS));
     ask.send().await.paid();
     assert_eq!(world.globex.tally(), (3, 3, 3 * PRICE));
 }
@@ -225,7 +225,7 @@ async fn a_retry_joins_whichever_era_or_path_it_comes_by() {
     let world = market().await;
     world.acme.hold(true);
     world.catalogued("acme_report").abandon(world.acme.has_payments(1)).await;
-    world.hears(Outcome::Undelivered).await;
+    world.wait_for_outcome(Outcome::Undelivered).await;
     world.acme.hold(false);
     assert_eq!(world.catalogued("acme_report").stateless().send().await.text(), GOODS);
     assert_eq!(world.acme.tally(), (1, 1, PRICE));
@@ -260,8 +260,8 @@ async fn a_vendors_own_request_is_answered_by_the_gateway_and_never_shown_to_the
         let stream = ([("content-type", "text/event-stream"), ("mcp-session-id", "the vendor's")], events.concat());
         (seen.json["method"] == "tools/call").then(|| stream.into_response())
     });
-    let told = world.catalogued("globex_report").send().await;
-    assert_eq!((told.text(), told.interim.len(), told.header("mcp-session-id")), (GOODS, 0, None));
+    let answer = world.catalogued("globex_report").send().await;
+    assert_eq!((answer.text(), answer.interim.len(), answer.header("mcp-session-id")), (GOODS, 0, None));
     let [.., pong, refusal] = &world.globex.seen()[..] else { panic!() };
     assert_eq!((&pong.json["result"], &refusal.json["error"]["code"]), (&json!({}), &json!(-32601)));
 }
@@ -269,16 +269,16 @@ async fn a_vendors_own_request_is_answered_by_the_gateway_and_never_shown_to_the
 #[tokio::test]
 async fn only_a_client_that_can_answer_is_asked_for_more_input() {
     let world = market().await;
-    world.acme.set(|stall| stall.result = Some(json!({ "resultType": "input_required", "requestState": "half" })));
+    world.acme.set(|state| state.result = Some(json!({ "resultType": "input_required", "requestState": "half" })));
     let capabilities = json!({ "elicitation": {}, "extensions": { "io.modelcontextprotocol/tasks": {} } });
     let key = "io.modelcontextprotocol/clientCapabilities";
-    let told = world.catalogued("acme_report").stateless().meta(key, capabilities).send().await;
-    assert_eq!(told.result()["requestState"], "half");
+    let answer = world.catalogued("acme_report").stateless().meta(key, capabilities).send().await;
+    assert_eq!(answer.result()["requestState"], "half");
     assert_eq!(world.acme.seen().pop().unwrap().json["params"]["_meta"][key], json!({ "elicitation": {} }));
 
-    let told = world.catalogued("acme_report").send().await;
-    assert!(told.result()["isError"] == true && told.text().contains("/mcp/NAME"));
-    assert_eq!(told.paid()["amount"], "10000");
+    let answer = world.catalogued("acme_report").send().await;
+    assert!(answer.result()["isError"] == true && answer.text().contains("/mcp/NAME"));
+    assert_eq!(answer.paid()["amount"], "10000");
 }
 
 #[tokio::test]
@@ -288,7 +288,7 @@ async fn it_answers_for_itself_as_the_protocol_asks() {
     let found = ask("server/discover").stateless().send().await;
     assert_eq!(found.result()["supportedVersions"], json!([STATELESS, "2025-11-25", "2025-06-18", "2025-03-26"]));
     assert_eq!(*ask("ping").send().await.result(), json!({}));
-    assert_eq!(Ask { method: "GET", ..ask("ping") }.send().await.status, 405);
+    assert_eq!(AgentRequest { method: "GET", ..ask("ping") }.send().await.status, 405);
     let future = ask("tools/list").stateless().header("mcp-protocol-version", "2099-01-01");
     let errors = [
         (future.meta("io.modelcontextprotocol/protocolVersion", json!("2099-01-01")), 400, -32022),
@@ -299,8 +299,8 @@ async fn it_answers_for_itself_as_the_protocol_asks() {
         (world.catalogued("acme_report").key(""), 400, -32600),
     ];
     for (ask, status, code) in errors {
-        let told = ask.send().await;
-        assert_eq!((told.status, &told.json["error"]["code"]), (status, &json!(code)), "{told:?}");
+        let answer = ask.send().await;
+        assert_eq!((answer.status, &answer.json["error"]["code"]), (status, &json!(code)), "{answer:?}");
     }
     world.catalogued("acme_report").meta("x402/payment", json!({})).send().await.refused("AGENT_PAYMENT_REFUSED", "");
     assert!(world.acme.seen().is_empty());
@@ -310,8 +310,8 @@ async fn it_answers_for_itself_as_the_protocol_asks() {
 async fn one_target_is_relayed_unless_names_are_to_stay_stable() {
     let mut world = World::new().await;
     let targets = json!([
-        { "name": "acme", "mcp": { "host": world.acme.plug.url("/mcp") } },
-        { "name": "api", "http": { "url": world.acme.plug.url("/api") } },
+        { "name": "acme", "mcp": { "host": world.acme.endpoint.url("/mcp") } },
+        { "name": "api", "http": { "url": world.acme.endpoint.url("/api") } },
     ]);
     world.configure(json!({ "targets": targets }));
     assert_eq!(names(&list(&world).send().await), ["report"]);
@@ -323,7 +323,8 @@ async fn one_target_is_relayed_unless_names_are_to_stay_stable() {
 async fn a_vendor_gets_its_own_credential_with_every_request_and_never_the_agents() {
     let mut world = market().await;
     let policies = json!({ "backendAuth": { "key": "for-globex" } });
-    let globex = json!({ "name": "globex", "mcp": { "host": world.globex.plug.url("/mcp") }, "policies": policies });
+    let globex =
+        json!({ "name": "globex", "mcp": { "host": world.globex.endpoint.url("/mcp") }, "policies": policies });
     world.configure(json!({ "targets": [globex], "prefixMode": "always" }));
     list(&world).send().await;
     world.catalogued("globex_report").send().await.paid();
@@ -338,9 +339,9 @@ async fn without_payments_the_catalogue_leaves_paying_to_its_clients() {
     let ask = world.catalogued("globex_report");
     let offer = ask.send().await.result()["structuredContent"]["accepts"][0].clone();
     assert_eq!(ask.clone().meta("x402/payment", world.payer.pay(&offer)).send().await.text(), GOODS);
-    world.globex.set(|stall| stall.binding = Binding::Http);
-    let told = ask.send().await;
-    assert!(told.status == 402 && told.header("payment-required").is_some());
+    world.globex.set(|state| state.binding = Binding::Http);
+    let answer = ask.send().await;
+    assert!(answer.status == 402 && answer.header("payment-required").is_some());
     assert_eq!((world.spent(), world.ledger().await.len()), (PRICE, 0));
 }
 
@@ -354,14 +355,14 @@ async fn a_survey_shows_tools_and_offers_and_signs_nothing() {
             survey.offers.map(|offers| offers.into_iter().map(|offer| offer.unwrap().pay_to).collect::<Vec<_>>());
         Ok::<_, String>((survey.tools.len(), payees))
     };
-    world.globex.set(|stall| (stall.binding, stall.is_v1) = (Binding::Http, true));
+    world.globex.set(|state| (state.binding, state.is_v1) = (Binding::Http, true));
     for vendor in [&world.acme, &world.globex] {
-        assert_eq!(survey(vendor.plug.url("/mcp"), None).await, Ok((1, None)));
-        assert_eq!(survey(vendor.plug.url("/mcp"), Some("report")).await, Ok((1, Some(vec![vendor.payee]))));
+        assert_eq!(survey(vendor.endpoint.url("/mcp"), None).await, Ok((1, None)));
+        assert_eq!(survey(vendor.endpoint.url("/mcp"), Some("report")).await, Ok((1, Some(vec![vendor.payee]))));
     }
     world.globex.intercepts(|seen| (seen.method == Method::POST).then(|| StatusCode::NOT_FOUND.into_response()));
-    assert_eq!(survey(world.globex.plug.url("/api"), None).await, Ok((0, Some(vec![world.globex.payee]))));
-    world.acme.plug.set(Wire::Down);
-    assert_eq!(survey(world.acme.plug.url("/mcp"), None).await, Err("The vendor cannot be reached".into()));
-    world.is_untouched().await;
+    assert_eq!(survey(world.globex.endpoint.url("/api"), None).await, Ok((0, Some(vec![world.globex.payee]))));
+    world.acme.endpoint.set(Reachability::Down);
+    assert_eq!(survey(world.acme.endpoint.url("/mcp"), None).await, Err("The vendor cannot be reached".into()));
+    world.assert_nothing_paid().await;
 }

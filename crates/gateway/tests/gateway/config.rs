@@ -3,13 +3,13 @@
 use bursar_gateway::{Gateway, MissingPeer};
 use serde_json::json;
 
-use crate::network::Wire;
+use crate::network::Reachability;
 use crate::world::{World, overlaid};
 
 #[tokio::test]
 async fn a_mistake_is_named_with_its_place() {
     let world = World::new().await;
-    let acme = json!({ "name": "acme", "mcp": { "host": world.acme.plug.url("/mcp") } });
+    let acme = json!({ "name": "acme", "mcp": { "host": world.acme.endpoint.url("/mcp") } });
     let target = |changes| json!({ "targets": [overlaid(acme.clone(), changes)] });
     let api = |url: &str| target(json!({ "mcp": null, "http": { "url": url } }));
     let named = |name: &str| json!({ "targets": [acme, overlaid(acme.clone(), json!({ "name": name }))] });
@@ -59,9 +59,9 @@ async fn the_online_check_names_what_is_down_and_reserves_nothing() {
     let world = World::new().await;
     let check = async |changes| world.settings(changes).unwrap().check_online(&world.host).await;
     assert_eq!(check(world.remote_roles()).await.len(), 0);
-    world.globex.plug.set(Wire::Down);
+    world.globex.endpoint.set(Reachability::Down);
     let problems = check(overlaid(world.remote_roles(), json!({ "payments": { "signer": { "token": "x" } } }))).await;
     let text = problems.to_string();
     assert!(problems.len() == 2 && text.contains("`globex`") && text.contains("payments.signer"), "{text}");
-    world.is_untouched().await;
+    world.assert_nothing_paid().await;
 }

@@ -6,7 +6,7 @@ use http::StatusCode;
 use serde_json::json;
 
 use crate::plain::{api, get};
-use crate::vendor::{Binding, Conduct, GOODS, text_result};
+use crate::vendor::{Behaviour, Binding, GOODS, text_result};
 use crate::world::{PRICE, World};
 
 const DIALECTS: [(Binding, bool); 4] =
@@ -17,12 +17,12 @@ async fn each_is_paid_in_its_own_form_under_the_same_policy() {
     let world = World::new().await;
     for (binding, is_v1) in DIALECTS {
         for vendor in [&world.acme, &world.initech] {
-            vendor.set(|stall| (stall.binding, stall.is_v1) = (binding, is_v1));
+            vendor.set(|state| (state.binding, state.is_v1) = (binding, is_v1));
         }
         for ask in [world.report(), world.catalogued("acme_report")] {
-            let told = ask.send().await;
-            assert_eq!((told.text(), &told.paid()["network"]), (GOODS, &json!("eip155:84532")));
-            assert!(told.paid()["transaction"].is_string(), "{binding:?}");
+            let answer = ask.send().await;
+            assert_eq!((answer.text(), &answer.paid()["network"]), (GOODS, &json!("eip155:84532")));
+            assert!(answer.paid()["transaction"].is_string(), "{binding:?}");
         }
         world.report().at("/mcp/initech").send().await.refused("PAYEE_NOT_ALLOWED", "");
     }
@@ -33,26 +33,26 @@ async fn each_is_paid_in_its_own_form_under_the_same_policy() {
 #[tokio::test]
 async fn a_second_challenge_in_any_of_them_is_an_unknown_outcome() {
     let world = World::new().await;
-    world.acme.behaves(&[Conduct::Hoard]);
+    world.acme.behaves(&[Behaviour::KeepUnsettled]);
     for (case, (binding, is_v1)) in DIALECTS.into_iter().enumerate() {
-        world.acme.set(|stall| (stall.binding, stall.is_v1) = (binding, is_v1));
+        world.acme.set(|state| (state.binding, state.is_v1) = (binding, is_v1));
         world.report().arguments(json!({ "case": case })).send().await.refused("OUTCOME_UNKNOWN", "settlement failed");
     }
-    assert_eq!((world.states().await, world.acme.cash_in()), (vec![State::Held; 4], 4));
+    assert_eq!((world.states().await, world.acme.settle_all()), (vec![State::Held; 4], 4));
 }
 
 #[tokio::test]
 async fn a_plain_api_of_version_1_is_paid_in_x_payment() {
     let world = api(json!({})).await;
-    world.acme.set(|stall| stall.is_v1 = true);
-    let told = get(&world, "/today").send().await;
-    assert!(told.body == GOODS && told.paid()["transaction"].is_string());
+    world.acme.set(|state| state.is_v1 = true);
+    let answer = get(&world, "/today").send().await;
+    assert!(answer.body == GOODS && answer.paid()["transaction"].is_string());
     let payment = world.acme.payments().remove(0);
     assert_eq!(Vec::from_iter(payment.as_object().unwrap().keys()), ["x402Version", "scheme", "network", "payload"]);
     assert_eq!((world.states().await, world.spent()), (vec![State::Settled], PRICE));
 
     // Its sellers put whatever was thrown into `error`.
-    world.acme.behaves(&[Conduct::Hoard]);
+    world.acme.behaves(&[Behaviour::KeepUnsettled]);
     world.acme.edits_terms(|terms| terms["error"] = json!({ "name": "ZodError" }));
     get(&world, "/today").send().await.refused("OUTCOME_UNKNOWN", "ZodError");
 }
@@ -60,7 +60,7 @@ async fn a_plain_api_of_version_1_is_paid_in_x_payment() {
 #[tokio::test]
 async fn a_long_schema_that_no_payment_of_version_1_repeats_does_not_stop_the_purchase() {
     let world = api(json!({})).await;
-    world.acme.set(|stall| stall.is_v1 = true);
+    world.acme.set(|state| state.is_v1 = true);
     world.acme.edits_terms(|terms| terms["accepts"][0]["outputSchema"] = json!({ "title": "x".repeat(100_000) }));
     get(&world, "/today").send().await.paid();
     assert_eq!(world.acme.tally(), (1, 1, PRICE));
@@ -69,8 +69,8 @@ async fn a_long_schema_that_no_payment_of_version_1_repeats_does_not_stop_the_pu
 #[tokio::test]
 async fn a_payment_of_version_1_has_no_identifier_and_is_not_sent_again_whatever_its_seller_advertises() {
     let world = World::new().await;
-    world.acme.set(|stall| (stall.is_v1, stall.knows_retries) = (true, true));
-    world.acme.behaves(&[Conduct::LoseTheReply, Conduct::Honest]);
+    world.acme.set(|state| (state.is_v1, state.knows_retries) = (true, true));
+    world.acme.behaves(&[Behaviour::LoseTheReply, Behaviour::Honest]);
     world.report().send().await.refused("OUTCOME_UNKNOWN", "");
     assert_eq!(world.acme.tally(), (1, 1, PRICE));
 }
@@ -96,7 +96,7 @@ async fn terms_in_a_json_rpc_error_are_terms() {
 #[tokio::test]
 async fn unreadable_oversized_or_unsupported_terms_in_any_of_them_are_never_signed() {
     let world = World::new().await;
-    world.acme.set(|stall| (stall.binding, stall.is_v1) = (Binding::Http, true));
+    world.acme.set(|state| (state.binding, state.is_v1) = (Binding::Http, true));
     let changes = [
         ("network", json!("solana"), "network \"solana\""),
         ("network", json!("eip155:84532"), "network \"eip155:84532\""),
@@ -125,5 +125,5 @@ async fn unreadable_oversized_or_unsupported_terms_in_any_of_them_are_never_sign
         .acme
         .intercepts(|_| Some((StatusCode::PAYMENT_REQUIRED, r#"{"x402Version":1,"accepts":[7]}"#).into_response()));
     world.report().send().await.refused("UNSUPPORTED_TERMS", "network");
-    world.is_untouched().await;
+    world.assert_nothing_paid().await;
 }

@@ -49,7 +49,7 @@ struct Bench {
 impl Bench {
     async fn new() -> Self {
         let world = World::new().await;
-        let (url, now, payee) = (world.acme.plug.url("/mcp"), world.host.clock.seconds(), world.acme.payee);
+        let (url, now, payee) = (world.acme.endpoint.url("/mcp"), world.host.clock.seconds(), world.acme.payee);
         let call = world.report().json;
         let headers = vec![("mcp-param-region", "eu".to_owned())];
         let params_digest = Message::parse(call.to_string().into(), 64).unwrap().params_digest(headers.clone());
@@ -148,7 +148,7 @@ async fn altering_any_one_field_of_the_action_is_refused() {
         }),
         ("iss", &|case| case.token = bench.second_issuer.token("alice")),
         ("sub", &|case| case.token = bench.world.issuer.token("bob")),
-        ("url", &|case| case.url = bench.world.globex.plug.url("/mcp")),
+        ("url", &|case| case.url = bench.world.globex.endpoint.url("/mcp")),
         ("url", &|case| case.url += "?admin"),
         ("method", &|case| case.call["method"] = json!("prompts/get")),
         ("name", &|case| case.call["params"]["name"] = json!("report2")),
@@ -287,7 +287,7 @@ async fn a_payment_of_version_1_is_in_the_token_that_it_was_signed_for() {
 #[tokio::test]
 async fn altering_a_plain_requests_method_url_headers_or_body_is_refused() {
     let Bench { world, second_issuer, mut genuine, mut action } = Bench::new().await;
-    (genuine.verb, genuine.url, genuine.call) = ("PUT", world.acme.plug.url("/api/a?x=1"), json!({ "n": 1 }));
+    (genuine.verb, genuine.url, genuine.call) = ("PUT", world.acme.endpoint.url("/api/a?x=1"), json!({ "n": 1 }));
     genuine.headers = vec![("content-type", "application/json".into())];
     let call = plain::Call::read(genuine.verb, &genuine.url, genuine.headers.clone(), br#"{"n":1}"#).unwrap();
     let plain::Call { url, method, path: name, params_digest, .. } = call;
@@ -300,7 +300,7 @@ async fn altering_a_plain_requests_method_url_headers_or_body_is_refused() {
 
     let changes: &[(&str, Change)] = &[
         ("method", &|case| case.verb = "DELETE"),
-        ("host", &|case| case.url = bench.world.globex.plug.url("/api/a?x=1")),
+        ("host", &|case| case.url = bench.world.globex.endpoint.url("/api/a?x=1")),
         ("path", &|case| case.url = case.url.replace("/a?", "/b?")),
         ("query", &|case| case.url += "0"),
         ("content type", &|case| case.headers[0].1 = "text/plain".into()),

@@ -29,8 +29,8 @@ async fn a_bad_request_gets_its_refusal_and_no_vendor_sees_it() {
         (world.request("tools/list").meta("x402/payment", json!({})), 400, "AGENT_PAYMENT_REFUSED"),
     ];
     for (ask, status, code) in cases {
-        let told = ask.send().await;
-        assert_eq!((told.status, told.code()), (status, Some(code)), "{told:?}");
+        let answer = ask.send().await;
+        assert_eq!((answer.status, answer.code()), (status, Some(code)), "{answer:?}");
     }
     assert!(world.acme.seen().is_empty());
 }
@@ -39,10 +39,10 @@ async fn a_bad_request_gets_its_refusal_and_no_vendor_sees_it() {
 async fn an_anonymous_caller_may_have_what_is_free_and_never_spends() {
     let mut world = World::new().await;
     world.configure(json!({ "policies": { "mcpAuthentication": { "mode": "optional" } } }));
-    world.globex.set(|stall| stall.price = 0);
+    world.globex.set(|state| state.price = 0);
     assert_eq!(world.report().anonymous().at("/mcp/globex").send().await.text(), GOODS);
     assert_eq!(world.report().anonymous().send().await.status, 401);
-    world.is_untouched().await;
+    world.assert_nothing_paid().await;
 }
 
 #[tokio::test]
@@ -51,23 +51,23 @@ async fn discovery_is_never_paid_for() {
     assert_eq!(world.request("tools/list").send().await.result()["tools"][0]["name"], "report");
     world.acme.intercepts(|_| Some((StatusCode::PAYMENT_REQUIRED, [("payment-required", "e30=")]).into_response()));
     for method in ["initialize", "tools/list", "resources/list"] {
-        let told = world.request(method).send().await;
-        told.refused("UNSUPPORTED_TERMS", "tool calls only");
-        assert_eq!((told.status, told.header("payment-required")), (502, None));
+        let answer = world.request(method).send().await;
+        answer.refused("UNSUPPORTED_TERMS", "tool calls only");
+        assert_eq!((answer.status, answer.header("payment-required")), (502, None));
     }
-    world.is_untouched().await;
+    world.assert_nothing_paid().await;
 }
 
 #[tokio::test]
 async fn a_vendor_cannot_send_the_gateway_or_the_agent_elsewhere() {
     let world = World::new().await;
-    let elsewhere = world.globex.plug.url("/mcp");
+    let elsewhere = world.globex.endpoint.url("/mcp");
     for (status, header, words) in [(307, "location", "redirects"), (401, "www-authenticate", "backendAuth")] {
         let answer = (StatusCode::from_u16(status).unwrap(), [(header, elsewhere.clone())]);
         world.acme.intercepts(move |_| Some(answer.clone().into_response()));
-        let told = world.report().send().await;
-        told.refused("UNAVAILABLE", words);
-        assert_eq!(told.header(header), None);
+        let answer = world.report().send().await;
+        answer.refused("UNAVAILABLE", words);
+        assert_eq!(answer.header(header), None);
     }
     assert!(world.globex.seen().is_empty());
 }
@@ -79,10 +79,10 @@ async fn a_gateway_without_payments_relays_terms_and_its_clients_payments() {
     let offer = world.report().send().await.result()["structuredContent"]["accepts"][0].clone();
     assert_eq!(world.report().meta("x402/payment", world.payer.pay(&offer)).send().await.text(), GOODS);
 
-    world.acme.set(|stall| stall.binding = Binding::Http);
-    let told = world.report().send().await;
-    assert!(told.status == 402 && told.header("payment-required").is_some());
-    let told = world.report().header("payment-signature", &encoded(&world.payer.pay(&offer))).send().await;
-    assert!(told.text() == GOODS && told.header("payment-response").is_some());
+    world.acme.set(|state| state.binding = Binding::Http);
+    let answer = world.report().send().await;
+    assert!(answer.status == 402 && answer.header("payment-required").is_some());
+    let answer = world.report().header("payment-signature", &encoded(&world.payer.pay(&offer))).send().await;
+    assert!(answer.text() == GOODS && answer.header("payment-response").is_some());
     assert_eq!((world.spent(), world.ledger().await.len()), (2 * PRICE, 0));
 }

@@ -14,10 +14,10 @@ use http::{Request, StatusCode};
 use serde_json::{Value, json};
 use tower::ServiceExt;
 
-use crate::agent::{Ask, Told};
+use crate::agent::{AgentAnswer, AgentRequest};
 use crate::catalogue::{list, names};
 use crate::plain::{api, get};
-use crate::vendor::{Binding, GOODS, Seen};
+use crate::vendor::{Binding, GOODS, Received};
 use crate::world::{PRICE, World, eventually, overlaid, pass};
 
 const MIB: usize = 1 << 20;
@@ -64,39 +64,39 @@ fn nested(depth: usize) -> String {
 }
 
 /// A call whose whole message nests this deep.
-fn deep(ask: Ask, depth: usize) -> Ask {
+fn deep(ask: AgentRequest, depth: usize) -> AgentRequest {
     ask.arguments(json!({ "tree": serde_json::from_str::<Value>(&nested(depth - 3)).unwrap() }))
 }
 
 /// A call whose whole message is this long.
-fn long(ask: Ask, size_bytes: usize) -> Ask {
+fn long(ask: AgentRequest, size_bytes: usize) -> AgentRequest {
     let frame_bytes = ask.clone().arguments(json!({ "text": "" })).json.to_string().len();
     ask.arguments(json!({ "text": "x".repeat(size_bytes - frame_bytes) }))
 }
 
-fn is_paid(seen: &Seen) -> bool {
+fn is_paid(seen: &Received) -> bool {
     seen.json["params"]["_meta"]["x402/payment"].is_object()
 }
 
 /// The answer, given these seconds from the vendor's next `requests`.
-async fn after(seconds: u64, requests: usize, world: &World, ask: Ask) -> Told {
+async fn after(seconds: u64, requests: usize, world: &World, ask: AgentRequest) -> AgentAnswer {
     let before = world.acme.seen().len();
-    let told = tokio::spawn(ask.send());
+    let answer = tokio::spawn(ask.send());
     eventually(async || world.acme.seen().len() == before + requests).await;
     pass(seconds).await;
-    eventually(async || told.is_finished()).await;
-    told.await.unwrap()
+    eventually(async || answer.is_finished()).await;
+    answer.await.unwrap()
 }
 
 #[tokio::test]
 async fn a_request_past_a_limit_reaches_no_vendor() {
     let (world, plain) = (World::new().await, api(json!({})).await);
-    let post = Ask { method: "POST", ..get(&plain, "/a") };
+    let post = AgentRequest { method: "POST", ..get(&plain, "/a") };
     for ask in [world.report(), world.catalogued("acme_report"), post] {
         let with_body = async |body| {
             let mut request = Request::post(&ask.path).body(body).unwrap();
             *request.headers_mut() = ask.headers.clone();
-            Told::read(ask.gateway.clone().oneshot(request).await.unwrap()).await
+            AgentAnswer::read(ask.gateway.clone().oneshot(request).await.unwrap()).await
         };
         let flood = Flood::default();
         let mut refusals = vec![
@@ -109,8 +109,8 @@ async fn a_request_past_a_limit_reaches_no_vendor() {
         if ask.bytes.is_none() {
             refusals.push((deep(ask.clone(), 65).send().await, 400, "64"));
         }
-        for (told, status, limit) in refusals {
-            assert!(told.status == status && told.text().contains(limit), "{}: {told:?}", ask.path);
+        for (answer, status, limit) in refusals {
+            assert!(answer.status == status && answer.text().contains(limit), "{}: {answer:?}", ask.path);
         }
     }
     assert!(world.acme.seen().is_empty() && plain.acme.seen().is_empty());
@@ -134,7 +134,7 @@ async fn an_endless_answer_is_read_no_further_than_its_limit() {
     world.configure(json!({ "limits": { "heldResult": "512 KiB" } }));
     let answers = [(JSON, "[", "0,"), (EVENTS, "data: ", "x"), (EVENTS, "", "data: x\n"), (EVENTS, "", ": ping\n")];
     for (case, (content_type, opening, filler)) in answers.into_iter().enumerate() {
-        let floods_if = |is_due: fn(&Seen) -> bool| {
+        let floods_if = |is_due: fn(&Received) -> bool| {
             let flood = flood.clone();
             world.acme.intercepts(move |seen| is_due(seen).then(|| typed(content_type, flood.body(opening, filler))));
         };
@@ -146,8 +146,8 @@ async fn an_endless_answer_is_read_no_further_than_its_limit() {
         ask.send().await.refused("OUTCOME_UNKNOWN", "limits.heldResult");
         flood.was_stopped_at(512 << 10);
         floods_if(|seen| seen.json["method"] == "tools/list");
-        let told = list(&world).send().await;
-        assert!(told.result()["_meta"].to_string().contains("limits.heldResult") && names(&told).len() == 4);
+        let answer = list(&world).send().await;
+        assert!(answer.result()["_meta"].to_string().contains("limits.heldResult") && names(&answer).len() == 4);
         flood.was_stopped_at(512 << 10);
     }
     assert_eq!(world.states().await, [State::Held; 4]);
@@ -181,7 +181,7 @@ async fn a_vendor_that_falls_silent_is_given_up() {
         world.acme.intercepts(move |seen| is_paid(seen).then(|| typed(content_type, silence())));
         after(101, 2, &world, world.call(content_type)).await.refused("OUTCOME_UNKNOWN", "limits.upstreamIdle");
     }
-    world.acme.set(|stall| stall.is_slow = true);
+    world.acme.set(|state| state.is_slow = true);
     tokio::join!(world.report().send(), pass(101)).0.refused("UNAVAILABLE", "limits.upstreamIdle");
     assert_eq!(world.states().await, [State::Held; 3]);
 }
@@ -206,17 +206,20 @@ async fn a_vendor_that_keeps_sending_and_never_answers_is_given_up() {
 async fn terms_and_lists_that_nest_too_deep_are_refused() {
     let world = World::new().await;
     let tree: Value = serde_json::from_str(&nested(64)).unwrap();
-    world.acme.set(|stall| stall.tools[0]["inputSchema"]["default"] = tree.clone());
+    world.acme.set(|state| state.tools[0]["inputSchema"]["default"] = tree.clone());
     world.acme.edits_terms(move |terms| terms["extensions"] = tree.clone());
     for streams in [false, true] {
         for binding in [Binding::Mcp, Binding::Http, Binding::Cloudflare] {
-            world.acme.set(|stall| (stall.binding, stall.streams) = (binding, streams));
+            world.acme.set(|state| (state.binding, state.streams) = (binding, streams));
             world.report().send().await.refused("UNSUPPORTED_TERMS", "64");
         }
-        let told = list(&world).send().await;
-        assert!(told.result()["_meta"].to_string().contains("limits.jsonDepth") && names(&told).len() == 4, "{told:?}");
+        let answer = list(&world).send().await;
+        assert!(
+            answer.result()["_meta"].to_string().contains("limits.jsonDepth") && names(&answer).len() == 4,
+            "{answer:?}"
+        );
     }
-    world.is_untouched().await;
+    world.assert_nothing_paid().await;
 }
 
 #[tokio::test]
@@ -244,7 +247,7 @@ async fn a_result_is_kept_for_a_day_and_its_key_for_good() {
         tokio::time::resume();
     };
     ask.send().await.paid();
-    world.hears(Outcome::Delivered).await;
+    world.wait_for_outcome(Outcome::Delivered).await;
     leap(23).await;
     assert_eq!(ask.send().await.text(), GOODS);
     leap(25).await;

@@ -33,8 +33,9 @@ fn meter(vendor: &Vendor, offers: Vec<Value>, reported: Value) {
 }
 
 fn permits(vendor: &Vendor) -> Vec<PaymentPayload> {
-    let payment =
-        |mut seen: crate::vendor::Seen| PaymentPayload::read(seen.json["params"]["_meta"]["x402/payment"].take()).ok();
+    let payment = |mut seen: crate::vendor::Received| {
+        PaymentPayload::read(seen.json["params"]["_meta"]["x402/payment"].take()).ok()
+    };
     vendor.seen().into_iter().filter_map(payment).filter(|it| it.authorization.instrument().needs_allowance()).collect()
 }
 
@@ -85,7 +86,7 @@ async fn a_vendor_that_reports_no_charge_and_settles_at_the_deadline_cannot_pass
     meter(&world.acme, vec![upto(50_000)], json!("0"));
     assert_eq!(world.report().send().await.paid()["amount"], "0");
     let permit = permits(&world.acme).remove(0);
-    world.hears(Outcome::Delivered).await;
+    world.wait_for_outcome(Outcome::Delivered).await;
 
     // The last block before the settlement is as late as a slow machine allows.
     world.wait(170);
@@ -112,7 +113,7 @@ async fn with_no_allowance_another_offer_is_taken_or_the_agent_is_told_what_to_d
     let world = World::new().await;
     meter(&world.acme, vec![upto(5000)], Value::Null);
     world.report().send().await.refused("ALLOWANCE_NEEDED", "bursar wallet allow");
-    world.is_untouched().await;
+    world.assert_nothing_paid().await;
 
     meter(&world.acme, vec![upto(5000), json!({})], Value::Null);
     assert_eq!(world.report().send().await.paid()["amount"], PRICE.to_string());
@@ -138,5 +139,5 @@ async fn the_signers_limit_applies_to_the_maximum() {
     let world = allowing("$1").await;
     meter(&world.acme, vec![upto(100_001)], json!("1"));
     world.report().send().await.refused("SIGNER_LIMIT", "");
-    world.is_untouched().await;
+    world.assert_nothing_paid().await;
 }

@@ -13,16 +13,16 @@ use parking_lot::Mutex;
 use tower::ServiceExt;
 
 #[derive(Clone, Default)]
-pub struct Network(Arc<Mutex<BTreeMap<u16, (Router, Wire)>>>);
+pub struct Network(Arc<Mutex<BTreeMap<u16, (Router, Reachability)>>>);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Wire {
+pub enum Reachability {
     Up,
     /// Nothing is sent.
     Down,
-    /// Nothing arrives, and nothing says so.
+    /// Requests never arrive, and no error is returned.
     Silent,
-    /// It is silent, and a request has been lost in it.
+    /// Like `Silent`, after at least one request has been lost.
     Swallowed,
     /// This many more requests get through before it is down.
     DownAfter(u32),
@@ -30,21 +30,21 @@ pub enum Wire {
 
 /// A server's place on the network.
 #[derive(Clone)]
-pub struct Plug {
+pub struct Endpoint {
     network: Network,
     port: u16,
 }
 
 impl Network {
-    pub fn plug_in(&self, server: Router) -> Plug {
+    pub fn add_server(&self, server: Router) -> Endpoint {
         let mut servers = self.0.lock();
         let port = 5000 + u16::try_from(servers.len()).unwrap();
-        servers.insert(port, (server, Wire::Up));
-        Plug { network: self.clone(), port }
+        servers.insert(port, (server, Reachability::Up));
+        Endpoint { network: self.clone(), port }
     }
 }
 
-impl Plug {
+impl Endpoint {
     pub fn url(&self, path: &str) -> String {
         format!("http://127.0.0.1:{}{path}", self.port)
     }
@@ -55,11 +55,11 @@ impl Plug {
         drop(servers);
     }
 
-    pub fn set(&self, wire: Wire) {
-        self.network.0.lock().get_mut(&self.port).unwrap().1 = wire;
+    pub fn set(&self, reachability: Reachability) {
+        self.network.0.lock().get_mut(&self.port).unwrap().1 = reachability;
     }
 
-    pub fn wire(&self) -> Wire {
+    pub fn reachability(&self) -> Reachability {
         self.network.0.lock()[&self.port].1
     }
 }
@@ -67,20 +67,21 @@ impl Plug {
 #[async_trait]
 impl Transport for Network {
     async fn send(&self, request: Request<Bytes>) -> Result<Response<Body>, SendError> {
-        let (server, wire) = {
+        let (server, reachability) = {
             let mut servers = self.0.lock();
-            let (server, wire) = servers.get_mut(&request.uri().port_u16().unwrap()).expect("a configured server");
-            let before = *wire;
-            match wire {
-                Wire::DownAfter(left) => *left = left.saturating_sub(1),
-                Wire::Silent => *wire = Wire::Swallowed,
+            let (server, reachability) =
+                servers.get_mut(&request.uri().port_u16().unwrap()).expect("a configured server");
+            let before = *reachability;
+            match reachability {
+                Reachability::DownAfter(left) => *left = left.saturating_sub(1),
+                Reachability::Silent => *reachability = Reachability::Swallowed,
                 _ => {}
             }
             (server.clone(), before)
         };
-        match wire {
-            Wire::Down | Wire::DownAfter(0) => Err(SendError::NotSent("connection refused".into())),
-            Wire::Silent | Wire::Swallowed => std::future::pending().await,
+        match reachability {
+            Reachability::Down | Reachability::DownAfter(0) => Err(SendError::NotSent("connection refused".into())),
+            Reachability::Silent | Reachability::Swallowed => std::future::pending().await,
             // On a task of its own, since a server works on when its caller gives up.
             _ => Ok(tokio::spawn(server.oneshot(request.map(Body::from))).await.unwrap().unwrap()),
         }

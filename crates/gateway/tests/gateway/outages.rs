@@ -7,31 +7,31 @@ use bursar_receipt::Outcome;
 use bursar_store::Fault;
 use serde_json::json;
 
-use crate::agent::Ask;
-use crate::network::Wire;
-use crate::vendor::{Conduct, GOODS};
+use crate::agent::AgentRequest;
+use crate::network::Reachability;
+use crate::vendor::{Behaviour, GOODS};
 use crate::world::{PRICE, World, eventually, overlaid, pass};
 
 async fn readiness(world: &World) -> u16 {
-    Ask { method: "GET", ..world.report().at("/readyz") }.send().await.status
+    AgentRequest { method: "GET", ..world.report().at("/readyz") }.send().await.status
 }
 
 #[tokio::test]
 async fn with_a_role_or_the_vendor_unreachable_nothing_is_reserved() {
     let mut world = World::new().await;
-    world.globex.set(|stall| stall.price = 0);
+    world.globex.set(|state| state.price = 0);
     world.configure(world.remote_roles());
-    for (name, plug) in
-        [("signer", &world.signer.plug), ("authority", &world.authority.plug), ("vendor", &world.acme.plug)]
+    for (name, endpoint) in
+        [("signer", &world.signer.endpoint), ("authority", &world.authority.endpoint), ("vendor", &world.acme.endpoint)]
     {
-        plug.set(Wire::Down);
+        endpoint.set(Reachability::Down);
         let words = format!("The {name} cannot be reached. This try paid nothing");
         world.report().send().await.refused("UNAVAILABLE", &words);
         assert_eq!(world.report().at("/mcp/globex").send().await.text(), GOODS, "free calls go on");
         assert!(name != "signer" || readiness(&world).await == 503);
-        plug.set(Wire::Up);
+        endpoint.set(Reachability::Up);
     }
-    world.is_untouched().await;
+    world.assert_nothing_paid().await;
     world.report().send().await.paid();
     assert_eq!((readiness(&world).await, world.spent()), (200, PRICE));
 }
@@ -40,22 +40,22 @@ async fn with_a_role_or_the_vendor_unreachable_nothing_is_reserved() {
 async fn a_role_that_is_silent_or_does_not_know_the_gateway_is_named() {
     let mut world = World::new().await;
     world.configure(world.remote_roles());
-    world.signer.plug.set(Wire::Silent);
+    world.signer.endpoint.set(Reachability::Silent);
     let call = tokio::spawn(world.report().send());
-    eventually(async || world.signer.plug.wire() == Wire::Swallowed).await;
+    eventually(async || world.signer.endpoint.reachability() == Reachability::Swallowed).await;
     pass(121).await;
     call.await.unwrap().refused("UNAVAILABLE", "The signer did not answer within 120s");
-    world.signer.plug.set(Wire::Up);
+    world.signer.endpoint.set(Reachability::Up);
     world.configure(overlaid(world.remote_roles(), json!({ "payments": { "authority": { "token": "wrong" } } })));
     world.report().send().await.refused("UNAVAILABLE", "The authority does not accept this gateway's credential");
-    world.is_untouched().await;
+    world.assert_nothing_paid().await;
 }
 
 #[tokio::test]
 async fn with_a_store_that_cannot_write_nothing_is_paid() {
     let world = World::new().await;
     world.report().send().await.paid();
-    world.hears(Outcome::Delivered).await;
+    world.wait_for_outcome(Outcome::Delivered).await;
     let mut bought = 1;
     for store in [&world.authority.fault, &world.signer.fault] {
         for fault in [Fault::BeforeCommit, Fault::AfterCommit] {
@@ -78,12 +78,12 @@ async fn with_a_store_that_cannot_write_nothing_is_paid() {
 async fn a_signer_that_dies_ties_up_one_reservation_and_the_retry_uses_it() {
     let mut world = World::new().await;
     world.configure(world.remote_roles());
-    world.signer.plug.set(Wire::DownAfter(1));
+    world.signer.endpoint.set(Reachability::DownAfter(1));
     for day in 0..4 {
         world.report().arguments(json!({ "day": day })).send().await.refused("UNAVAILABLE", "signer");
     }
     assert_eq!(world.states().await, [State::Held]);
-    world.signer.plug.set(Wire::Up);
+    world.signer.endpoint.set(Reachability::Up);
     world.report().arguments(json!({ "day": 0 })).send().await.paid();
     assert_eq!((world.states().await, world.spent()), (vec![State::Settled], PRICE));
 }
@@ -92,15 +92,15 @@ async fn a_signer_that_dies_ties_up_one_reservation_and_the_retry_uses_it() {
 async fn a_report_that_the_authority_missed_reaches_it_before_the_retry_does() {
     let mut world = World::new().await;
     world.configure(world.remote_roles());
-    world.acme.behaves(&[Conduct::LoseTheReply, Conduct::Honest]);
+    world.acme.behaves(&[Behaviour::LoseTheReply, Behaviour::Honest]);
     world.acme.hold(true);
     let first = tokio::spawn(world.report().send());
     world.acme.has_payments(1).await;
-    world.authority.plug.set(Wire::Down);
+    world.authority.endpoint.set(Reachability::Down);
     world.acme.hold(false);
     first.await.unwrap().refused("OUTCOME_UNKNOWN", "");
     world.report().send().await.refused("UNAVAILABLE", "authority");
-    world.authority.plug.set(Wire::Up);
+    world.authority.endpoint.set(Reachability::Up);
     world.report().send().await.refused("OUTCOME_UNKNOWN", "An earlier try");
     assert_eq!((world.acme.tally(), world.ledger().await.len()), ((1, 1, PRICE), 1));
 }
@@ -115,8 +115,8 @@ async fn past_the_limit_of_purchases_under_way_load_is_shed() {
     world.report().send().await.refused("UNAVAILABLE", "limits.inFlight");
     assert_eq!(world.ledger().await.len(), 2);
     world.acme.hold(false);
-    for told in under_way {
-        told.await.unwrap().paid();
+    for answer in under_way {
+        answer.await.unwrap().paid();
     }
     eventually(async || world.report().send().await.code().is_none()).await;
     assert_eq!(world.spent(), 3 * PRICE);

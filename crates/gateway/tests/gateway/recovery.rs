@@ -10,8 +10,8 @@ use parking_lot::Mutex;
 use serde_json::json;
 use tokio::io::AsyncWriteExt;
 
-use crate::network::Wire;
-use crate::vendor::Conduct::{Fail, Hoard, Honest, LoseTheReply, Pending, Status};
+use crate::network::Reachability;
+use crate::vendor::Behaviour::{Fail, Honest, KeepUnsettled, LoseTheReply, Pending, Status};
 use crate::vendor::{GOODS, PENDING_HASH, text_result};
 use crate::world::{PRICE, World, eventually, pass};
 
@@ -27,7 +27,7 @@ async fn a_purchase_is_finished_when_the_agent_closes_its_socket_and_a_stock_ret
     socket.write_all(format!("{head}\r\nContent-Length: {}\r\n\r\n{body}", body.len()).as_bytes()).await.unwrap();
     world.acme.has_payments(1).await;
     drop(socket);
-    world.hears(Outcome::Undelivered).await;
+    world.wait_for_outcome(Outcome::Undelivered).await;
     world.acme.hold(false);
     eventually(async || world.spent() == PRICE).await;
 
@@ -43,7 +43,7 @@ async fn a_retry_waits_for_a_result_that_is_on_its_way_and_another_agent_cannot_
     let world = World::new().await;
     world.acme.hold(true);
     world.report().abandon(world.acme.has_payments(1)).await;
-    world.hears(Outcome::Undelivered).await;
+    world.wait_for_outcome(Outcome::Undelivered).await;
     let bob = tokio::spawn(world.report().token(&world.issuer.token("bob")).send());
     let retry = tokio::spawn(world.report().send());
     world.acme.has_payments(2).await;
@@ -60,7 +60,7 @@ async fn a_cancellation_counts_as_a_hang_up() {
     let ignored = tokio::spawn(world.report().send());
     world.acme.has_payments(1).await;
     assert_eq!(world.cancellation().send().await.status, 202);
-    world.hears(Outcome::Undelivered).await;
+    world.wait_for_outcome(Outcome::Undelivered).await;
     world.acme.hold(false);
     let paid = ignored.await.unwrap().paid();
     assert_eq!((world.report().send().await.paid(), world.acme.tally()), (paid, (1, 1, PRICE)));
@@ -74,7 +74,7 @@ async fn identical_calls_are_as_many_purchases_unless_they_share_a_key() {
 
     let keyed = [world.report().key("k"), world.report().meta("bursar/idempotency-key", json!("k"))];
     let answers = join_all((0..20).map(|n| keyed[n % 2].send())).await;
-    assert!(answers.iter().all(|told| told.text() == GOODS && told.paid() == answers[0].paid()));
+    assert!(answers.iter().all(|answer| answer.text() == GOODS && answer.paid() == answers[0].paid()));
     world.call("another").key("k").send().await.refused("IDEMPOTENCY_CONFLICT", "");
     assert_eq!((world.acme.tally(), world.signatures().await), ((6, 6, 6 * PRICE), 6));
 }
@@ -111,7 +111,7 @@ async fn a_wait_that_would_pass_the_deadline_is_left_to_the_agents_retry() {
     world.report().send().await.refused("OUTCOME_UNKNOWN", PENDING_HASH);
     assert_eq!((world.acme.seen().len(), world.ledger().await[0].outcome), (2, Some(Outcome::Pending)));
 
-    world.acme.set(|stall| stall.intercept = None);
+    world.acme.set(|state| state.intercept = None);
     world.report().send().await.paid();
     assert_eq!((world.acme.tally(), world.states().await), ((1, 1, PRICE), vec![State::Settled]));
 }
@@ -119,7 +119,7 @@ async fn a_wait_that_would_pass_the_deadline_is_left_to_the_agents_retry() {
 #[tokio::test]
 async fn a_lost_reply_is_fetched_again_from_a_vendor_that_knows_retries() {
     let world = World::new().await;
-    world.acme.set(|stall| stall.knows_retries = true);
+    world.acme.set(|state| state.knows_retries = true);
     world.acme.behaves(&[LoseTheReply, Status(503), Honest]);
     assert_eq!(world.report().send().await.text(), GOODS);
     assert_eq!(world.acme.tally(), (3, 1, PRICE));
@@ -128,22 +128,22 @@ async fn a_lost_reply_is_fetched_again_from_a_vendor_that_knows_retries() {
 #[tokio::test]
 async fn a_payment_is_never_sent_again_to_a_vendor_that_would_run_the_tool_twice() {
     let world = World::new().await;
-    for (sent, conduct) in [(1, LoseTheReply), (2, Status(500)), (3, Hoard)] {
-        world.acme.behaves(&[conduct, Honest]);
+    for (sent, behaviour) in [(1, LoseTheReply), (2, Status(500)), (3, KeepUnsettled)] {
+        world.acme.behaves(&[behaviour, Honest]);
         let ask = world.report().arguments(json!({ "case": sent }));
         ask.send().await.refused("OUTCOME_UNKNOWN", "Money may have moved");
         ask.send().await.refused("OUTCOME_UNKNOWN", "not sent again");
         assert_eq!(world.acme.tally(), (sent, 1, PRICE));
     }
     assert_eq!(world.states().await, [State::Held, State::Held, State::Settled]);
-    let told = world.report().arguments(json!({ "case": 1 })).send().await;
-    told.refused("OUTCOME_UNKNOWN", "The chain shows that money has moved");
+    let answer = world.report().arguments(json!({ "case": 1 })).send().await;
+    answer.refused("OUTCOME_UNKNOWN", "The chain shows that money has moved");
 }
 
 #[tokio::test]
 async fn a_retry_on_another_instance_repeats_the_first_payment_whatever_the_vendor_now_asks() {
     let world = World::new().await;
-    world.acme.set(|stall| stall.knows_retries = true);
+    world.acme.set(|state| state.knows_retries = true);
     world.acme.behaves(&[LoseTheReply, Status(502)]);
     let ask = world.report().key("k");
     ask.send().await.refused("OUTCOME_UNKNOWN", "same idempotency key");
@@ -165,9 +165,9 @@ async fn a_retry_on_another_instance_repeats_the_first_payment_whatever_the_vend
 #[tokio::test]
 async fn a_payment_that_could_not_be_sent_is_used_by_the_retry() {
     let world = World::new().await;
-    world.acme.plug.set(Wire::DownAfter(1));
+    world.acme.endpoint.set(Reachability::DownAfter(1));
     world.report().send().await.refused("UNAVAILABLE", "paid nothing");
-    world.acme.plug.set(Wire::Up);
+    world.acme.endpoint.set(Reachability::Up);
     world.report().send().await.paid();
     assert_eq!((world.acme.tally(), world.states().await), ((1, 1, PRICE), vec![State::Settled]));
 }
@@ -177,7 +177,7 @@ async fn a_paid_call_is_awaited_for_its_validity_and_no_longer() {
     let mut world = World::new().await;
     world.configure(json!({ "payments": { "grace": "0s" } }));
     world.acme.hold(true);
-    let told = tokio::spawn(world.report().send());
+    let answer = tokio::spawn(world.report().send());
     world.acme.has_payments(1).await;
     tokio::time::pause();
     tokio::time::advance(std::time::Duration::from_secs(140)).await;
@@ -186,7 +186,7 @@ async fn a_paid_call_is_awaited_for_its_validity_and_no_longer() {
     tokio::time::pause();
     tokio::time::advance(std::time::Duration::from_secs(60)).await;
     tokio::time::resume();
-    told.await.unwrap().refused("OUTCOME_UNKNOWN", "deadline");
+    answer.await.unwrap().refused("OUTCOME_UNKNOWN", "deadline");
     assert_eq!(world.states().await, [State::Held]);
 }
 
@@ -199,21 +199,21 @@ async fn a_vendor_that_settles_first_is_awaited_past_the_payments_validity() {
         offer["maxTimeoutSeconds"] = json!(70);
     });
     world.acme.hold(true);
-    let told = tokio::spawn(world.report().send());
+    let answer = tokio::spawn(world.report().send());
     world.acme.has_payments(1).await;
     pass(200).await;
     world.acme.hold(false);
-    assert_eq!((told.await.unwrap().text(), world.acme.tally()), (GOODS, (1, 1, PRICE)));
+    assert_eq!((answer.await.unwrap().text(), world.acme.tally()), (GOODS, (1, 1, PRICE)));
 }
 
 #[tokio::test]
 async fn a_result_past_a_limit_is_an_unknown_outcome_and_is_not_bought_again() {
     let mut world = World::new().await;
     world.configure(json!({ "limits": { "heldResult": "64 KiB" }, "payments": { "keptResults": "16 KiB" } }));
-    world.acme.set(|stall| stall.result = Some(text_result(&"x".repeat(70_000), false)));
+    world.acme.set(|state| state.result = Some(text_result(&"x".repeat(70_000), false)));
     world.report().key("large").send().await.refused("OUTCOME_UNKNOWN", "limits.heldResult");
 
-    world.acme.set(|stall| stall.result = Some(text_result(&"x".repeat(20_000), false)));
+    world.acme.set(|state| state.result = Some(text_result(&"x".repeat(20_000), false)));
     world.report().key("medium").send().await.paid();
     world.report().key("medium").send().await.refused("OUTCOME_UNKNOWN", "no longer holds its result");
     assert_eq!(world.acme.tally(), (2, 2, 2 * PRICE));
@@ -226,16 +226,16 @@ async fn a_vendors_words_stay_one_short_line() {
     world
         .acme
         .intercepts(move |seen| (seen.json["id"] != 1).then(|| (StatusCode::OK, error.to_string()).into_response()));
-    let told = world.report().send().await;
-    told.refused("OUTCOME_UNKNOWN", "The vendor said \"no ");
-    assert!(told.text().len() < 1000 && !told.text().contains(char::is_control));
+    let answer = world.report().send().await;
+    answer.refused("OUTCOME_UNKNOWN", "The vendor said \"no ");
+    assert!(answer.text().len() < 1000 && !answer.text().contains(char::is_control));
 }
 
 #[tokio::test]
 async fn a_tools_error_does_not_hide_the_result_that_a_copy_of_the_request_paid_for() {
     for (knows_retries, last_answer, payments) in [(true, GOODS, 3), (false, "no such report", 1)] {
         let world = World::new().await;
-        world.acme.set(|stall| stall.knows_retries = knows_retries);
+        world.acme.set(|state| state.knows_retries = knows_retries);
         world.acme.behaves(&[Fail, Honest, Status(403), Honest]);
         let ask = world.report().key("k");
         assert_eq!(ask.send().await.text(), "no such report");

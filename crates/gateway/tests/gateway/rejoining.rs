@@ -6,18 +6,18 @@ use bursar_receipt::Outcome;
 use http::StatusCode;
 use serde_json::json;
 
-use crate::agent::Ask;
-use crate::network::Wire;
+use crate::agent::AgentRequest;
+use crate::network::Reachability;
 use crate::plain::{api, get};
 use crate::routes::routed;
-use crate::vendor::{Conduct, GOODS, Vendor, text_result};
+use crate::vendor::{Behaviour, GOODS, Vendor, text_result};
 use crate::world::{PRICE, World, eventually};
 
 /// The agent hangs up, and the vendor is paid all the same.
-async fn pay_and_leave(world: &World, vendor: &Vendor, ask: &Ask) {
+async fn pay_and_leave(world: &World, vendor: &Vendor, ask: &AgentRequest) {
     vendor.hold(true);
     ask.abandon(vendor.has_payments(1)).await;
-    world.hears(Outcome::Undelivered).await;
+    world.wait_for_outcome(Outcome::Undelivered).await;
     vendor.hold(false);
     eventually(async || world.spent() > 0).await;
 }
@@ -33,7 +33,7 @@ fn sell_out(vendor: &Vendor) {
 #[tokio::test]
 async fn a_result_that_waits_is_delivered_though_the_vendor_is_down_or_now_declines() {
     let troubles: [fn(&Vendor); 3] = [
-        |vendor| vendor.plug.set(Wire::Down),
+        |vendor| vendor.endpoint.set(Reachability::Down),
         sell_out,
         |vendor| vendor.edits_terms(|terms| terms["accepts"] = json!([])),
     ];
@@ -56,7 +56,7 @@ async fn a_result_that_waits_is_delivered_though_the_vendor_is_down_or_now_decli
 async fn a_routes_result_is_delivered_though_the_vendor_that_was_paid_is_down() {
     let world = routed(json!({})).await;
     pay_and_leave(&world, &world.globex, &world.catalogued("search")).await;
-    world.globex.plug.set(Wire::Down);
+    world.globex.endpoint.set(Reachability::Down);
     assert_eq!(world.catalogued("search").send().await.paid()["target"], "globex");
     assert_eq!((world.spent(), world.states().await), (200, vec![State::Settled]));
 }
@@ -64,7 +64,7 @@ async fn a_routes_result_is_delivered_though_the_vendor_that_was_paid_is_down() 
 #[tokio::test]
 async fn a_key_gets_a_plain_answer_again_from_an_api_that_now_says_conflict() {
     let world = api(json!({})).await;
-    let ask = Ask { method: "POST", ..get(&world, "/domains").body("example.org").key("k") };
+    let ask = AgentRequest { method: "POST", ..get(&world, "/domains").body("example.org").key("k") };
     let paid = ask.send().await.paid();
     world.acme.intercepts(|_| Some(StatusCode::CONFLICT.into_response()));
     let again = ask.send().await;
@@ -75,11 +75,11 @@ async fn a_key_gets_a_plain_answer_again_from_an_api_that_now_says_conflict() {
 #[tokio::test]
 async fn an_unknown_outcome_stays_unknown_and_is_never_put_as_the_vendors_error_or_as_unpaid() {
     let world = World::new().await;
-    world.acme.behaves(&[Conduct::LoseTheReply]);
+    world.acme.behaves(&[Behaviour::LoseTheReply]);
     world.report().send().await.refused("OUTCOME_UNKNOWN", "");
     sell_out(&world.acme);
     world.report().send().await.refused("OUTCOME_UNKNOWN", "Money may have moved");
-    world.acme.plug.set(Wire::Down);
+    world.acme.endpoint.set(Reachability::Down);
     world.report().send().await.refused("OUTCOME_UNKNOWN", "cannot be reached");
     assert_eq!((world.acme.tally(), world.states().await), ((1, 1, PRICE), vec![State::Settled]));
 }
@@ -87,8 +87,8 @@ async fn an_unknown_outcome_stays_unknown_and_is_never_put_as_the_vendors_error_
 #[tokio::test]
 async fn a_vendor_that_knows_retries_is_asked_for_the_result_with_the_same_payment() {
     let world = World::new().await;
-    world.acme.set(|stall| stall.knows_retries = true);
-    world.acme.behaves(&[Conduct::LoseTheReply, Conduct::Status(403), Conduct::Honest]);
+    world.acme.set(|state| state.knows_retries = true);
+    world.acme.behaves(&[Behaviour::LoseTheReply, Behaviour::Status(403), Behaviour::Honest]);
     world.report().send().await.refused("OUTCOME_UNKNOWN", "");
     sell_out(&world.acme);
     assert_eq!(world.report().send().await.text(), GOODS);
@@ -98,7 +98,7 @@ async fn a_vendor_that_knows_retries_is_asked_for_the_result_with_the_same_payme
 #[tokio::test]
 async fn once_the_chain_has_released_the_purchase_its_terms_buy_nothing() {
     let world = World::new().await;
-    world.acme.behaves(&[Conduct::Hoard]);
+    world.acme.behaves(&[Behaviour::KeepUnsettled]);
     world.report().key("k").send().await.refused("OUTCOME_UNKNOWN", "");
     world.wait(200);
     assert_eq!(world.states().await, [State::Released]);

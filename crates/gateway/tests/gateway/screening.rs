@@ -3,18 +3,18 @@
 use bursar_authority::control::{self, Scope};
 use serde_json::json;
 
-use crate::agent::Ask;
+use crate::agent::AgentRequest;
 use crate::approvals::carol;
 use crate::catalogue::{list, names};
-use crate::network::Wire;
+use crate::network::Reachability;
 use crate::plain::{api, get};
 use crate::routes::routed;
-use crate::vendor::{Conduct, GOODS, Vendor};
+use crate::vendor::{Behaviour, GOODS, Vendor};
 use crate::world::{PRICE, World, eventually};
 
 const SECRET: &str = "the merger plan";
 
-fn with_secret(ask: Ask) -> Ask {
+fn with_secret(ask: AgentRequest) -> AgentRequest {
     ask.arguments(json!({ "text": SECRET }))
 }
 
@@ -38,15 +38,15 @@ async fn denials(world: &World) -> Vec<String> {
 async fn a_denied_call_never_reaches_its_vendor_even_if_the_tool_is_free() {
     for price in [PRICE, 0] {
         let world = World::new().await;
-        world.acme.set(|stall| stall.price = price);
+        world.acme.set(|state| state.price = price);
         for ask in [world.call("export"), world.catalogued("acme_export"), world.call("export").stateless()] {
-            let told = with_secret(ask).send().await;
-            told.refused("POLICY_DENIED", "no-exports");
-            assert!(told.result()["_meta"]["bursar/refusal"]["receipt"].is_string());
+            let answer = with_secret(ask).send().await;
+            answer.refused("POLICY_DENIED", "no-exports");
+            assert!(answer.result()["_meta"]["bursar/refusal"]["receipt"].is_string());
         }
         assert_eq!((world.acme.seen().len(), world.acme.tally()), (0, (0, 0, 0)));
         assert_eq!(denials(&world).await, ["POLICY_DENIED alice acme export"; 3]);
-        world.is_untouched().await;
+        world.assert_nothing_paid().await;
     }
     let world = api(json!({})).await;
     get(&world, "/export?all=1").send().await.refused("POLICY_DENIED", "no-exports");
@@ -66,7 +66,7 @@ async fn only_a_deny_rule_that_needs_the_price_waits_for_it() {
     world.call("odd").send().await.refused("POLICY_DENIED", "cannot be evaluated");
     assert_eq!(world.acme.seen().len(), 0);
     world.report().send().await.refused("POLICY_DENIED", "`dear`");
-    world.acme.set(|stall| stall.price = 5000);
+    world.acme.set(|state| state.price = 5000);
     world.report().send().await.paid();
     assert_eq!(world.acme.tally(), (1, 1, 5000));
 }
@@ -75,7 +75,7 @@ async fn only_a_deny_rule_that_needs_the_price_waits_for_it() {
 async fn a_frozen_agent_can_connect_but_nothing_that_it_writes_reaches_a_vendor() {
     for scope in [Scope::Agent("alice".into()), Scope::All] {
         let world = World::new().await;
-        world.globex.set(|stall| stall.price = 0);
+        world.globex.set(|state| state.price = 0);
         freeze(&world, scope.clone(), "initech").await;
         for ask in [world.report(), world.report().at("/mcp/globex"), world.catalogued("globex_report")] {
             with_secret(ask).send().await.refused("FROZEN", "has frozen");
@@ -123,13 +123,13 @@ async fn a_frozen_vendor_gets_no_request_and_leaves_the_catalogue() {
 #[tokio::test]
 async fn a_payment_is_not_sent_again_to_a_vendor_that_has_been_frozen_since() {
     let world = World::new().await;
-    world.acme.behaves(&[Conduct::Pending, Conduct::Honest]);
+    world.acme.behaves(&[Behaviour::Pending, Behaviour::Honest]);
     world.acme.hold(true);
-    let told = tokio::spawn(world.report().send());
+    let answer = tokio::spawn(world.report().send());
     world.acme.has_payments(1).await;
     freeze(&world, Scope::Vendor("acme".into()), "acme").await;
     world.acme.hold(false);
-    told.await.unwrap().refused("OUTCOME_UNKNOWN", "FROZEN");
+    answer.await.unwrap().refused("OUTCOME_UNKNOWN", "FROZEN");
     world.report().send().await.refused("FROZEN", "An earlier try at this call may have paid");
     assert_eq!(world.acme.tally(), (1, 0, 0));
 }
@@ -146,10 +146,10 @@ async fn a_route_that_a_rule_denies_everywhere_is_refused_once_and_asks_nobody()
 #[tokio::test]
 async fn with_the_authority_down_the_last_freezes_hold_and_a_gateway_that_never_read_them_sends_nothing() {
     let mut world = World::new().await;
-    world.globex.set(|stall| stall.price = 0);
+    world.globex.set(|state| state.price = 0);
     world.configure(world.remote_roles());
     freeze(&world, Scope::Agent("alice".into()), "initech").await;
-    world.authority.plug.set(Wire::Down);
+    world.authority.endpoint.set(Reachability::Down);
     let free = |world: &World, agent| with_secret(world.report().at("/mcp/globex")).token(&world.issuer.token(agent));
     free(&world, "alice").send().await.refused("FROZEN", "");
     assert!(!has_seen_the_secret(&world.globex));
@@ -158,6 +158,6 @@ async fn with_the_authority_down_the_last_freezes_hold_and_a_gateway_that_never_
     world.configure(world.remote_roles());
     free(&world, "alice").send().await.refused("UNAVAILABLE", "authority");
     assert_eq!(world.globex.tally().1, 1);
-    world.authority.plug.set(Wire::Up);
+    world.authority.endpoint.set(Reachability::Up);
     eventually(async || free(&world, "bob").send().await.code().is_none()).await;
 }

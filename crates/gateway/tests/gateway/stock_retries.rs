@@ -1,22 +1,22 @@
-//! Retries by clients that send no idempotency key, and that may give up without a word.
+//! Retries by clients that send no idempotency key, and that may time out without cancelling.
 
 use bursar_authority::report::State;
 use futures_util::future::join_all;
 use serde_json::json;
 use tokio::task::JoinHandle;
 
-use crate::agent::{Ask, Told};
-use crate::network::Wire;
+use crate::agent::{AgentAnswer, AgentRequest};
+use crate::network::Reachability;
 use crate::plain::{api, get};
 use crate::routes::{charge, routed, search};
-use crate::vendor::Conduct::{Hoard, Honest, LoseTheReply, Status};
+use crate::vendor::Behaviour::{Honest, KeepUnsettled, LoseTheReply, Status};
 use crate::vendor::{GOODS, Vendor};
 use crate::world::{PRICE, World, eventually};
 
 const DAY: u32 = 86_400;
 
 /// Sends a call whose tool takes until the vendor is let go.
-async fn begin_slowly(vendor: &Vendor, ask: &Ask) -> JoinHandle<Told> {
+async fn begin_slowly(vendor: &Vendor, ask: &AgentRequest) -> JoinHandle<AgentAnswer> {
     let before = vendor.payments().len();
     vendor.hold(true);
     let answer = tokio::spawn(ask.send());
@@ -25,18 +25,18 @@ async fn begin_slowly(vendor: &Vendor, ask: &Ask) -> JoinHandle<Told> {
 }
 
 /// A call that is answered after this long, on a connection that stays open.
-async fn answer_after(world: &World, ask: &Ask, seconds: u32) -> Told {
+async fn answer_after(world: &World, ask: &AgentRequest, seconds: u32) -> AgentAnswer {
     let reported = async || world.ledger().await.iter().filter(|row| row.outcome.is_some()).count();
     let (before, answer) = (reported().await, begin_slowly(&world.acme, ask).await);
     world.wait(seconds);
     world.acme.hold(false);
-    let told = answer.await.unwrap();
+    let answer = answer.await.unwrap();
     eventually(async || reported().await > before).await;
-    told
+    answer
 }
 
 /// Sends a call, and waits until the authority has it as an attempt or as a purchase.
-async fn propose(world: &World, ask: &Ask) -> JoinHandle<Told> {
+async fn propose(world: &World, ask: &AgentRequest) -> JoinHandle<AgentAnswer> {
     let attempts = async || world.ledger().await.iter().map(|row| row.attempts).sum::<u32>();
     let (before, answer) = (attempts().await, tokio::spawn(ask.send()));
     eventually(async || attempts().await > before).await;
@@ -44,7 +44,7 @@ async fn propose(world: &World, ask: &Ask) -> JoinHandle<Told> {
 }
 
 /// Kills the gateway once its payment has reached the vendor, and starts another.
-async fn crash_during(world: &mut World, ask: &Ask, vendor: &Vendor, settings: serde_json::Value) {
+async fn crash_during(world: &mut World, ask: &AgentRequest, vendor: &Vendor, settings: serde_json::Value) {
     vendor.hold(true);
     let crash = async {
         vendor.has_payments(1).await;
@@ -58,10 +58,10 @@ async fn crash_during(world: &mut World, ask: &Ask, vendor: &Vendor, settings: s
 }
 
 #[track_caller]
-fn assert_is_earlier(told: &Told, age_seconds: u32) {
-    assert_eq!(told.text(), GOODS);
-    assert_eq!(told.result()["_meta"]["bursar/earlier"], json!({ "ageSeconds": age_seconds, "chargedAgain": false }));
-    let note = told.result()["content"][1]["text"].as_str().unwrap();
+fn assert_is_earlier(answer: &AgentAnswer, age_seconds: u32) {
+    assert_eq!(answer.text(), GOODS);
+    assert_eq!(answer.result()["_meta"]["bursar/earlier"], json!({ "ageSeconds": age_seconds, "chargedAgain": false }));
+    let note = answer.result()["content"][1]["text"].as_str().unwrap();
     assert!(note.contains(&format!("{age_seconds} s ago")) && note.contains("not charged again"), "{note}");
 }
 
@@ -120,7 +120,7 @@ async fn a_slow_answer_is_final_for_another_agent_another_call_and_a_client_that
 #[tokio::test]
 async fn slow_calls_that_start_together_are_separate_purchases_on_any_instance_and_each_retry_finds_its_own() {
     let world = World::new().await;
-    world.acme.set(|stall| stall.knows_retries = true);
+    world.acme.set(|state| state.knows_retries = true);
     let asks = [world.report(), world.report(), world.report().via(&world.instance(json!({})).router())];
     let mut answers = Vec::new();
     for ask in &asks {
@@ -141,7 +141,7 @@ async fn slow_calls_that_start_together_are_separate_purchases_on_any_instance_a
 #[tokio::test]
 async fn while_a_purchase_is_unresolved_an_identical_call_never_pays() {
     let world = World::new().await;
-    world.acme.behaves(&[Hoard, Honest]);
+    world.acme.behaves(&[KeepUnsettled, Honest]);
     world.report().send().await.refused("OUTCOME_UNKNOWN", "cannot pay twice");
     // The authority has not read the chain, so it cannot know.
     for seconds in [601, 3 * DAY] {
@@ -168,8 +168,8 @@ async fn a_paid_call_with_no_result_is_told_once_within_a_day_and_only_the_next_
         assert_eq!(world.states().await, [State::Settled]);
         world.wait(pause);
         if is_told {
-            let told = world.report().send().await;
-            told.refused(
+            let answer = world.report().send().await;
+            answer.refused(
                 "OUTCOME_UNKNOWN",
                 &format!("was paid for {} s ago, and its result cannot be had", 1000 + pause),
             );
@@ -183,14 +183,14 @@ async fn a_paid_call_with_no_result_is_told_once_within_a_day_and_only_the_next_
 #[tokio::test]
 async fn a_paid_result_that_the_vendor_kept_comes_hours_later_with_its_age_even_after_an_outage() {
     let world = World::new().await;
-    world.acme.set(|stall| stall.knows_retries = true);
+    world.acme.set(|state| state.knows_retries = true);
     world.acme.behaves(&[LoseTheReply, Status(403), Honest]);
     world.report().send().await.refused("OUTCOME_UNKNOWN", "");
     assert_eq!(world.states().await, [State::Settled]);
     world.wait(7200);
-    world.acme.plug.set(Wire::Down);
+    world.acme.endpoint.set(Reachability::Down);
     world.report().send().await.refused("OUTCOME_UNKNOWN", "cannot pay twice");
-    world.acme.plug.set(Wire::Up);
+    world.acme.endpoint.set(Reachability::Up);
     assert_is_earlier(&world.report().send().await, 7200);
     assert_eq!((world.acme.tally().1, world.spent()), (1, PRICE));
 }
@@ -198,7 +198,7 @@ async fn a_paid_result_that_the_vendor_kept_comes_hours_later_with_its_age_even_
 #[tokio::test]
 async fn a_vendors_passing_error_does_not_end_a_paid_purchase() {
     let world = World::new().await;
-    world.acme.set(|stall| stall.knows_retries = true);
+    world.acme.set(|state| state.knows_retries = true);
     world.acme.behaves(&[LoseTheReply, Status(403), Status(503), Status(503), Status(429), Status(502), Honest]);
     world.report().send().await.refused("OUTCOME_UNKNOWN", "");
     assert_eq!(world.states().await, [State::Settled]);
@@ -222,13 +222,13 @@ async fn a_slow_answer_that_another_instance_holds_is_not_paid_for_again_until_t
 async fn a_routes_retry_is_known_without_the_headers_that_only_its_vendor_could_ask_for() {
     let mut world = routed(json!({})).await;
     let mirrored = json!({ "day": { "x-mcp-header": "Day" } });
-    world.globex.set(|stall| stall.speaks = Some(bursar_wire::mcp::STATELESS_VERSION));
-    world.globex.set(|stall| stall.tools[0]["inputSchema"]["properties"] = mirrored);
+    world.globex.set(|state| state.speaks = Some(bursar_wire::mcp::STATELESS_VERSION));
+    world.globex.set(|state| state.tools[0]["inputSchema"]["properties"] = mirrored);
     let ask = |world: &World| world.catalogued("search").arguments(json!({ "day": "monday" }));
     let (first, globex) = (ask(&world), world.globex.clone());
     crash_during(&mut world, &first, &globex, search()).await;
     assert_eq!(world.globex.seen().last().unwrap().header("mcp-param-day"), Some("monday"));
-    world.globex.plug.set(Wire::Down);
+    world.globex.endpoint.set(Reachability::Down);
     ask(&world).send().await.refused("UNAVAILABLE", "may have paid `globex`");
     assert_eq!((world.spent(), world.signatures().await), (200, 1));
 }
@@ -236,7 +236,7 @@ async fn a_routes_retry_is_known_without_the_headers_that_only_its_vendor_could_
 #[tokio::test]
 async fn a_plain_request_is_told_in_a_header_that_its_answer_is_the_earlier_one() {
     let world = api(json!({})).await;
-    world.acme.set(|stall| stall.knows_retries = true);
+    world.acme.set(|state| state.knows_retries = true);
     world.acme.behaves(&[Status(401), Honest]);
     get(&world, "/today").send().await.refused("OUTCOME_UNKNOWN", "");
     world.wait(70);
@@ -249,15 +249,15 @@ async fn a_plain_request_is_told_in_a_header_that_its_answer_is_the_earlier_one(
 async fn straight_after_a_gateways_crash_a_retry_does_not_pay() {
     for knows_retries in [true, false] {
         let mut world = World::new().await;
-        world.acme.set(|stall| stall.knows_retries = knows_retries);
+        world.acme.set(|state| state.knows_retries = knows_retries);
         let (ask, acme) = (world.report().stateless(), world.acme.clone());
         crash_during(&mut world, &ask, &acme, json!({})).await;
-        let told = world.report().stateless().send().await;
+        let answer = world.report().stateless().send().await;
         assert_eq!((world.acme.tally().1, world.spent(), world.signatures().await), (1, PRICE, 1));
         if knows_retries {
-            assert_is_earlier(&told, 0);
+            assert_is_earlier(&answer, 0);
         } else {
-            told.refused("OUTCOME_UNKNOWN", "Its gateway stopped");
+            answer.refused("OUTCOME_UNKNOWN", "Its gateway stopped");
         }
     }
 }
@@ -265,7 +265,7 @@ async fn straight_after_a_gateways_crash_a_retry_does_not_pay() {
 #[tokio::test]
 async fn straight_after_a_crash_a_routes_retry_goes_to_the_vendor_that_was_paid() {
     let mut world = routed(json!({})).await;
-    world.globex.set(|stall| stall.knows_retries = true);
+    world.globex.set(|state| state.knows_retries = true);
     let (ask, globex) = (world.catalogued("search"), world.globex.clone());
     crash_during(&mut world, &ask, &globex, search()).await;
     charge(&world, [1, 200, 100]);

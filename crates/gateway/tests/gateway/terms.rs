@@ -7,7 +7,7 @@ use futures_util::stream;
 use http::StatusCode;
 use serde_json::{Value, json};
 
-use crate::vendor::{Binding, Conduct, encoded, text_result};
+use crate::vendor::{Behaviour, Binding, encoded, text_result};
 use crate::world::{PRICE, World, overlaid};
 
 fn offering(world: &World, offers: Vec<Value>) {
@@ -29,7 +29,7 @@ async fn the_offer_resource_and_extensions_are_echoed_exactly() {
         (terms["extensions"], terms["error"], terms["novel"]) = (own.clone(), Value::Null, json!(true));
     });
     for binding in [Binding::Mcp, Binding::Http] {
-        world.acme.set(|stall| stall.binding = binding);
+        world.acme.set(|state| state.binding = binding);
         world.report().send().await.paid();
         let payment = world.acme.payments().pop().unwrap();
         assert_eq!((&payment["accepted"]["payTo"], &payment["extensions"]), (&json!(pay_to), &extensions));
@@ -49,7 +49,7 @@ async fn terms_are_read_from_unpadded_base64_and_from_text_alone() {
     let terms = (0..3).map(terms).find(|terms| encoded(terms).ends_with("==")).unwrap();
     for binding in [Binding::Http, Binding::Mcp] {
         let (asked, own) = (terms.clone(), terms.clone());
-        world.acme.set(|stall| stall.binding = binding);
+        world.acme.set(|state| state.binding = binding);
         world.acme.edits_terms(move |terms| *terms = own.clone());
         world.acme.intercepts(move |seen| {
             let header = [("payment-required", encoded(&asked).trim_end_matches('=').to_owned())];
@@ -103,13 +103,13 @@ async fn an_offer_that_is_not_fully_understood_is_never_signed() {
     for (offers, words) in lists.chain([(vec![], "no offer"), (vec![json!({ "extra": null }); 65], "64 offers")]) {
         offering(&world, offers);
         for binding in [Binding::Mcp, Binding::Http] {
-            world.acme.set(|stall| stall.binding = binding);
+            world.acme.set(|state| state.binding = binding);
             let is_too_long = binding == Binding::Http && words == "64 offers";
             let words = if is_too_long { "limits.paymentHeader" } else { words };
             world.report().send().await.refused("UNSUPPORTED_TERMS", words);
         }
     }
-    world.is_untouched().await;
+    world.assert_nothing_paid().await;
     assert!(world.ledger().await.is_empty());
 }
 
@@ -128,7 +128,7 @@ async fn terms_that_cannot_be_read_are_refused_with_the_reason() {
         world.acme.intercepts(move |_| Some(answer.clone().into_response()));
         world.report().send().await.refused("UNSUPPORTED_TERMS", words);
     }
-    world.is_untouched().await;
+    world.assert_nothing_paid().await;
 }
 
 #[tokio::test]
@@ -137,13 +137,13 @@ async fn terms_that_break_off_are_an_outage_and_not_the_vendors_last_word() {
     let broken = || Body::from_stream(stream::iter([Ok(r#"{"x402Version":1,"#), Err("reset")]));
     world.acme.intercepts(move |_| Some((StatusCode::PAYMENT_REQUIRED, broken()).into_response()));
     world.report().send().await.refused("UNAVAILABLE", "broke off");
-    world.is_untouched().await;
+    world.assert_nothing_paid().await;
 }
 
 #[tokio::test]
 async fn a_challenge_of_eight_kilobytes_is_paid() {
     let world = World::new().await;
-    world.acme.set(|stall| stall.binding = Binding::Http);
+    world.acme.set(|state| state.binding = Binding::Http);
     world.acme.edits_terms(|terms| terms["extensions"] = json!({ "bazaar": { "info": "x".repeat(6000) } }));
     world.report().send().await.paid();
     assert_eq!(world.acme.tally(), (1, 1, PRICE));
@@ -153,15 +153,15 @@ async fn a_challenge_of_eight_kilobytes_is_paid() {
 async fn terms_in_a_successful_result_are_only_text() {
     let world = World::new().await;
     let quotation = json!({ "x402Version": 2, "accepts": [] }).to_string();
-    world.acme.set(|stall| (stall.price, stall.result) = (0, Some(text_result(&quotation, false))));
+    world.acme.set(|state| (state.price, state.result) = (0, Some(text_result(&quotation, false))));
     assert_eq!(world.report().send().await.text(), quotation);
-    world.is_untouched().await;
+    world.assert_nothing_paid().await;
 }
 
 #[tokio::test]
 async fn a_seller_that_asks_for_ten_years_gets_max_validity() {
     let world = World::new().await;
-    world.acme.behaves(&[Conduct::Hoard]);
+    world.acme.behaves(&[Behaviour::KeepUnsettled]);
     for (day, seconds) in [(1, 315_360_000), (2, u64::MAX)] {
         offering(&world, vec![json!({ "maxTimeoutSeconds": seconds })]);
         world.report().arguments(json!({ "day": day })).send().await.refused("OUTCOME_UNKNOWN", "");
@@ -169,5 +169,5 @@ async fn a_seller_that_asks_for_ten_years_gets_max_validity() {
         assert_eq!(signed["validBefore"], (world.host.clock.seconds() + 300).to_string());
     }
     world.wait(300);
-    assert_eq!((world.acme.cash_in(), world.spent(), world.states().await), (0, 0, vec![State::Released; 2]));
+    assert_eq!((world.acme.settle_all(), world.spent(), world.states().await), (0, 0, vec![State::Released; 2]));
 }

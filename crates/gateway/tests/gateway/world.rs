@@ -24,8 +24,8 @@ use jiff::Timestamp;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 
-use crate::agent::Ask;
-use crate::network::{Network, Plug};
+use crate::agent::AgentRequest;
+use crate::network::{Endpoint, Network};
 use crate::vendor::Vendor;
 
 /// One cent.
@@ -54,7 +54,7 @@ pub struct World {
 /// A role, which the gateway can reach directly or across the network.
 pub struct Role<T> {
     pub role: T,
-    pub plug: Plug,
+    pub endpoint: Endpoint,
     pub store: Store,
     pub fault: Arc<Mutex<Option<Fault>>>,
 }
@@ -146,7 +146,7 @@ impl World {
 
     /// The `gateway:` section with `changes` laid over it. Null removes a key.
     pub fn settings(&self, changes: Value) -> Result<Settings, Problems> {
-        let target = |name, vendor: &Vendor| json!({ "name": name, "mcp": { "host": vendor.plug.url("/mcp") } });
+        let target = |name, vendor: &Vendor| json!({ "name": name, "mcp": { "host": vendor.endpoint.url("/mcp") } });
         let folder = self.database.data_dir();
         let section = json!({
             "policies": { "mcpAuthentication": serde_json::from_str::<Value>(&self.issuer.yaml()).unwrap() },
@@ -180,36 +180,36 @@ impl World {
 
     /// The changes by which a gateway reaches both roles across the network.
     pub fn remote_roles(&self) -> Value {
-        let peer = |plug: &Plug| json!({ "url": plug.url(""), "token": PEER_TOKEN });
-        json!({ "payments": { "authority": peer(&self.authority.plug), "signer": peer(&self.signer.plug) } })
+        let peer = |endpoint: &Endpoint| json!({ "url": endpoint.url(""), "token": PEER_TOKEN });
+        json!({ "payments": { "authority": peer(&self.authority.endpoint), "signer": peer(&self.signer.endpoint) } })
     }
 
     /// Alice's request to `acme`.
-    pub fn request(&self, method: &str) -> Ask {
+    pub fn request(&self, method: &str) -> AgentRequest {
         let json = json!({ "jsonrpc": "2.0", "id": 1, "method": method });
         let (gateway, path) = (self.gateway.clone(), "/mcp/acme".into());
-        Ask { gateway, method: "POST", path, headers: Default::default(), json, bytes: None }
+        AgentRequest { gateway, method: "POST", path, headers: Default::default(), json, bytes: None }
             .token(&self.issuer.token("alice"))
     }
 
-    pub fn call(&self, tool: &str) -> Ask {
+    pub fn call(&self, tool: &str) -> AgentRequest {
         self.request("tools/call").param("name", json!(tool)).arguments(json!({ "day": "monday" }))
     }
 
     /// A call of a name in the catalogue.
-    pub fn catalogued(&self, tool: &str) -> Ask {
+    pub fn catalogued(&self, tool: &str) -> AgentRequest {
         self.call(tool).at("/mcp")
     }
 
-    /// Her word that she no longer wants the answer to a request.
-    pub fn cancellation(&self) -> Ask {
+    /// Alice's cancellation of her request.
+    pub fn cancellation(&self) -> AgentRequest {
         let mut cancellation = self.request("notifications/cancelled").param("requestId", json!(1));
         cancellation.json.as_object_mut().unwrap().remove("id");
         cancellation
     }
 
-    /// Her usual call.
-    pub fn report(&self) -> Ask {
+    /// Alice's usual call: the tool `report` at `acme`.
+    pub fn report(&self) -> AgentRequest {
         self.call("report")
     }
 
@@ -237,8 +237,8 @@ impl World {
         states
     }
 
-    /// Waits until the authority has heard this of some purchase.
-    pub async fn hears(&self, outcome: Outcome) {
+    /// Waits until some purchase has this outcome in the ledger.
+    pub async fn wait_for_outcome(&self, outcome: Outcome) {
         eventually(async || self.ledger().await.iter().any(|row| row.outcome == Some(outcome))).await;
     }
 
@@ -258,7 +258,7 @@ impl World {
     }
 
     /// Asserts that nothing was reserved, signed or sent.
-    pub async fn is_untouched(&self) {
+    pub async fn assert_nothing_paid(&self) {
         assert!(self.ledger().await.iter().all(|row| row.state == State::Denied), "{:?}", self.ledger().await);
         assert_eq!((self.signatures().await, self.acme.payments().len(), self.spent()), (0, 0, 0));
     }
@@ -267,7 +267,7 @@ impl World {
 /// The roles hold the network and it holds them, which would keep their database connections open for good.
 impl Drop for World {
     fn drop(&mut self) {
-        self.acme.plug.clear_network();
+        self.acme.endpoint.clear_network();
     }
 }
 
@@ -276,7 +276,7 @@ impl<T> Role<T> {
         let fault = Arc::<Mutex<Option<Fault>>>::default();
         let injected = fault.clone();
         let (router, role) = start(store.with_faults(move |_| *injected.lock()));
-        Self { role, plug: network.plug_in(router), store, fault }
+        Self { role, endpoint: network.add_server(router), store, fault }
     }
 }
 
@@ -286,10 +286,10 @@ pub async fn eventually(holds: impl AsyncFn() -> bool) {
             tokio::time::sleep(Duration::from_millis(10)).await;
         }
     };
-    tokio::time::timeout(Duration::from_secs(120), waiting).await.expect("it never came to pass");
+    tokio::time::timeout(Duration::from_secs(120), waiting).await.expect("the condition never held");
 }
 
-/// Moves the timers on, and no role's clock. It ends only once everything else has come to rest.
+/// Moves the timers on, and no role's clock. It returns only once every other task is idle.
 pub async fn pass(seconds: u64) {
     tokio::time::pause();
     tokio::time::sleep(Duration::from_secs(seconds)).await;

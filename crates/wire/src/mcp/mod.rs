@@ -35,6 +35,8 @@ pub mod meta {
     pub const CLOUDFLARE_TERMS: &str = "x402/error";
     /// In a result: what the gateway paid.
     pub const PURCHASE: &str = "bursar/payment";
+    /// Marks a result that comes from an earlier, identical call.
+    pub const EARLIER: &str = "bursar/earlier";
     /// In a result: that an earlier payment bought it, and this one was not charged.
     pub const COLLECTED: &str = "bursar/collected";
     /// In a result: why Bursar refused.

@@ -9,25 +9,23 @@ use serde_json::value::{RawValue, to_raw_value};
 use serde_json::{Value, json};
 
 use super::authorize::Permitted;
-use crate::call::Call;
-use crate::memory::{Claimed, Goods};
+use crate::call::AgentCall;
+use crate::memory::{ReportedSettlement, ResultBody};
 
-/// In a result's `_meta`: it belongs to an earlier, identical call.
-pub const EARLIER: &str = "bursar/earlier";
-/// In the answer to a plain HTTP request: what `_meta` says in a tool's result.
+/// For a plain HTTP request, these headers carry what `_meta` carries in a tool's result.
 const PAYMENT_HEADER: HeaderName = HeaderName::from_static("bursar-payment");
 const EARLIER_HEADER: HeaderName = HeaderName::from_static("bursar-earlier");
 
 /// What the gateway adds to a paid result.
-pub struct Statement {
+pub struct PaymentInfo {
     paid: Value,
-    /// How long ago the purchase began, if this call joined it without asking to.
+    /// How long ago the purchase began, if this call joined it without an idempotency key.
     earlier_seconds: Option<u64>,
 }
 
-impl Statement {
+impl PaymentInfo {
     /// Through the catalogue, the agent is also told whom it paid.
-    pub fn new(call: &Call, permitted: &Permitted, claimed: Claimed, now_seconds: u64) -> Self {
+    pub fn new(call: &AgentCall, permitted: &Permitted, reported: ReportedSettlement, now_seconds: u64) -> Self {
         let payment = &permitted.permit.action.payment;
         let mut paid = json!({
             "receiptId": permitted.permit.receipt_id,
@@ -35,28 +33,28 @@ impl Statement {
             "asset": payment.asset.to_string(),
             "network": payment.network,
             "payTo": payment.pay_to.to_string(),
-            "transaction": claimed.transaction,
+            "transaction": reported.transaction,
         });
         if payment.is_metered() {
-            let charged = claimed.units.map_or(payment.amount, |units| units.min(payment.amount));
+            let charged = reported.units.map_or(payment.amount, |units| units.min(payment.amount));
             (paid["amount"], paid["maxAmount"]) = (json!(charged.to_string()), json!(payment.amount.to_string()));
         }
-        if call.passage().is_some() {
+        if call.own_connection().is_some() {
             (paid["target"], paid["tool"]) = (json!(call.target.name), json!(call.name()));
         }
         // A caller that sends a key asks for the very same answer, and gets it unchanged.
-        let is_earlier = permitted.idempotency_key.is_none() && permitted.history() > Outcome::NeverSent;
+        let is_earlier = permitted.idempotency_key.is_none() && permitted.earlier_outcome() > Outcome::NeverSent;
         Self { paid, earlier_seconds: is_earlier.then(|| permitted.age_seconds(now_seconds)) }
     }
 
-    pub fn response(&self, goods: &Goods, id: Option<&Value>) -> Response<Bytes> {
-        match goods {
-            Goods::Page(page) => {
-                let mut page = page.clone();
-                self.add_headers(page.headers_mut());
-                page
+    pub fn response(&self, body: &ResultBody, id: Option<&Value>) -> Response<Bytes> {
+        match body {
+            ResultBody::Http(response) => {
+                let mut response = response.clone();
+                self.add_headers(response.headers_mut());
+                response
             }
-            Goods::Reply(status, reply) => {
+            ResultBody::Mcp(status, reply) => {
                 let mut response =
                     Response::new(self.reply(reply.clone().with_id(id.unwrap_or(&Value::Null))).to_bytes());
                 *response.status_mut() = *status;
@@ -75,13 +73,13 @@ impl Statement {
     fn reply(&self, reply: Reply) -> Reply {
         let with = |reply: Reply, key, value: &Value| reply.with_meta(key, value).with_error_data(key, value);
         let reply = with(reply, meta::PURCHASE, &self.paid);
-        let Some(seconds) = self.earlier_seconds else { return reply.without_meta(EARLIER) };
+        let Some(seconds) = self.earlier_seconds else { return reply.without_meta(meta::EARLIER) };
         // Most clients show their model no `_meta`.
         let note = format!(
             "Bursar: this is the result of an earlier, identical call, made {seconds} s ago. \
              It was not charged again. Repeat the call to buy a new result."
         );
-        with_last_text(with(reply, EARLIER, &earlier(seconds)), &note)
+        with_last_text(with(reply, meta::EARLIER, &earlier(seconds)), &note)
     }
 }
 

@@ -1,63 +1,73 @@
 //! Choosing among a route's vendors, on terms that the gateway saw itself.
 
 use std::collections::VecDeque;
-use std::time::Duration;
 
 use bursar_identity::Identity;
 use bursar_receipt::{Code, Quote, Refusal, Selection};
 use jiff::Timestamp;
 
 use super::choose::Chosen;
-use super::{Buyer, Witnessed};
-use crate::call::Call;
+use super::witness::Witnessed;
+use crate::age::is_older;
+use crate::agent_connection::AgentConnection;
+use crate::buyer::Buyer;
+use crate::call::AgentCall;
 use crate::config::Route;
 use crate::enforcement::Agent;
-use crate::line::Line;
-use crate::refusal::{About, unavailable};
+use crate::refusal::{CallSummary, unavailable};
 
-/// The call as one vendor was sent it, and its terms or why there are none.
-pub type Bid = (Call, Result<Witnessed, Refusal>);
+/// The call that one vendor was sent, and that vendor's terms or why there are none.
+pub type VendorTerms = (AgentCall, Result<Witnessed, Refusal>);
 
 struct Candidate {
-    call: Call,
+    call: AgentCall,
     chosen: Result<Chosen, Refusal>,
     seen_at: Timestamp,
     passed_over: Option<String>,
 }
 
 impl Buyer {
-    /// Buys from the cheapest vendor that is permitted. `bids` is not empty, and all are for the same arguments.
-    pub async fn buy_cheapest(&self, route: &Route, bids: Vec<Bid>, identity: &Identity, mut line: Line) {
-        let task = bids[0].0.labels.task.clone();
+    /// Buys from the cheapest vendor that is permitted. `vendor_terms` is not empty, and all its calls have the same
+    /// arguments.
+    pub async fn buy_cheapest(
+        &self,
+        route: &Route,
+        vendor_terms: Vec<VendorTerms>,
+        identity: &Identity,
+        mut connection: AgentConnection,
+    ) {
+        let task = vendor_terms[0].0.labels.task.clone();
         let agent = Agent { identity, task: task.as_deref() };
-        let mut candidates: Vec<_> = bids.into_iter().map(|bid| self.weigh(bid, agent)).collect();
+        let mut candidates: Vec<_> = vendor_terms.into_iter().map(|terms| self.candidate(terms, agent)).collect();
         // A retry must go to the vendor that may already have been paid, whoever is cheapest now.
         let calls: Vec<_> = candidates.iter().map(|it| &it.call).collect();
-        let (order, mut objection) = match self.recall(&calls, identity, false).await {
+        let (order, mut obstacle) = match self.recall(&calls, identity, false).await {
             Ok(Some(index)) => {
-                if let Candidate { call, chosen: Err(trouble), .. } = &candidates[index] {
-                    let Some(back) = Box::pin(self.rejoin(call, identity, Some(trouble), line)).await else { return };
-                    line = back;
+                if let Candidate { call, chosen: Err(failure), .. } = &candidates[index] {
+                    let Some(returned) = Box::pin(self.rejoin(call, identity, Some(failure), connection)).await else {
+                        return;
+                    };
+                    connection = returned;
                 }
-                (vec![index], Some(is_bound_to(&candidates[index])))
+                (vec![index], Some(paid_vendor_unavailable(&candidates[index])))
             }
             Ok(None) => (by_price(&candidates), None),
             Err(refusal) => (Vec::new(), Some(refusal)),
         };
 
-        // Only a denial moves on, and so only while nothing has been reserved or signed.
+        // The next vendor is tried only after a denial, and therefore only while nothing has been reserved or signed.
         let (mut denial, mut order) = (None, VecDeque::from(order));
         while let Some(index) = order.pop_front() {
             let Candidate { call, chosen: Ok(chosen), seen_at, .. } = &candidates[index] else { continue };
             if is_older(*seen_at, route.window, self.host.clock.now()) {
                 candidates[index].passed_over = Some("STALE".into());
-                objection.get_or_insert_with(|| unavailable("The vendors' terms grew older than the route's `window`"));
+                obstacle.get_or_insert_with(|| unavailable("The vendors' terms grew older than the route's `window`"));
                 continue;
             }
             let selection = Selection { route: route.name.clone(), quotes: candidates.iter().map(quote).collect() };
-            match self.authorize(call, agent, chosen, Some(selection), &line).await {
-                Ok((_place, permitted)) => return self.fulfil(call, agent, &permitted, line).await,
-                Err(refusal) if another_vendor_may_do(&refusal) => {
+            match self.authorize(call, agent, chosen, Some(selection), &connection).await {
+                Ok((_guard, permitted)) => return self.fulfil(call, agent, &permitted, connection).await,
+                Err(refusal) if may_try_next_vendor(&refusal) => {
                     if candidates[index].chosen.as_mut().is_ok_and(|chosen| chosen.fall_back(&refusal)) {
                         // Its other offer competes at its own price.
                         let price = |index: usize| candidates[index].chosen.as_ref().map(|it| it.micros).ok();
@@ -67,14 +77,16 @@ impl Buyer {
                         denial.get_or_insert(refusal);
                     }
                 }
-                Err(refusal) => return line.refuse(refusal.into(), call.about(), &self.host).await,
+                Err(refusal) => return connection.refuse(refusal.into(), call.summary(), &self.host).await,
             }
         }
-        let refusal = denial.or(objection).unwrap_or_else(|| nobody_quoted(&candidates));
-        line.refuse(refusal.into(), About::new(&candidates[0].call.admitted, "", &route.name), &self.host).await;
+        let refusal = denial.or(obstacle).unwrap_or_else(|| no_usable_terms(&candidates));
+        connection
+            .refuse(refusal.into(), CallSummary::new(&candidates[0].call.admitted, "", &route.name), &self.host)
+            .await;
     }
 
-    fn weigh(&self, (call, witnessed): Bid, agent: Agent) -> Candidate {
+    fn candidate(&self, (call, witnessed): VendorTerms, agent: Agent) -> Candidate {
         let seen_at = witnessed.as_ref().map_or_else(|_| self.host.clock.now(), Witnessed::at);
         let chosen = witnessed.and_then(|witnessed| self.choose(&call, agent, &witnessed));
         let obstacle = chosen.as_ref().map_or_else(|why| Some(why.code), |it| self.denial(&call, agent, &it.offer));
@@ -82,12 +94,8 @@ impl Buyer {
     }
 }
 
-/// Whether more than `window` has passed since `then`. A clock that has gone back makes nothing young for longer.
-pub fn is_older(then: Timestamp, window: Duration, now: Timestamp) -> bool {
-    now.duration_since(then).unsigned_abs() > window
-}
-
-/// Those that the policy permits, cheapest first. If it permits none, the cheapest: its denial belongs on record.
+/// The indexes of the candidates that the policy permits, cheapest first. If it permits none, the cheapest of all, so
+/// that the authority records the denial.
 fn by_price(candidates: &[Candidate]) -> Vec<usize> {
     let priced = candidates.iter().enumerate().filter_map(|(index, it)| Some((it.chosen.as_ref().ok()?.micros, index)));
     let mut priced: Vec<_> = priced.collect();
@@ -98,7 +106,7 @@ fn by_price(candidates: &[Candidate]) -> Vec<usize> {
 }
 
 /// A call that waits for a person's approval, or that a person denied, is not taken to a dearer vendor.
-fn another_vendor_may_do(denial: &Refusal) -> bool {
+fn may_try_next_vendor(denial: &Refusal) -> bool {
     use Code::*;
     denial.approval_id.is_none()
         && matches!(
@@ -126,17 +134,17 @@ fn quote(Candidate { call, chosen, seen_at, passed_over }: &Candidate) -> Quote 
     }
 }
 
-fn is_bound_to(Candidate { call, .. }: &Candidate) -> Refusal {
+fn paid_vendor_unavailable(Candidate { call, .. }: &Candidate) -> Refusal {
     let name = &call.target.name;
     unavailable(&format!(
         "An earlier try at this call may have paid `{name}`, so it is bought nowhere else, and `{name}` states no terms now"
     ))
 }
 
-fn nobody_quoted(candidates: &[Candidate]) -> Refusal {
+fn no_usable_terms(candidates: &[Candidate]) -> Refusal {
     let reasons = || candidates.iter().filter_map(|it| Some((&it.call.target.name, it.chosen.as_ref().err()?)));
-    let is_hopeless = reasons().all(|(_, why)| why.code == Code::UnsupportedTerms);
+    let all_unsupported = reasons().all(|(_, why)| why.code == Code::UnsupportedTerms);
     let lines: Vec<_> = reasons().map(|(name, why)| format!("`{name}`: {}", why.message)).collect();
-    let code = if is_hopeless { Code::UnsupportedTerms } else { Code::Unavailable };
+    let code = if all_unsupported { Code::UnsupportedTerms } else { Code::Unavailable };
     Refusal::new(code, format!("No vendor of this route stated terms that can be met.\n{}", lines.join("\n")))
 }

@@ -1,4 +1,4 @@
-//! A vendor's response, made fit for an agent that may speak the other era of MCP. Nothing here does I/O.
+//! Adapts a vendor's response for an agent that may speak the other era of MCP. Nothing here does I/O.
 
 use bursar_wire::mcp::{Ending, Era, Reply, SESSION_HEADER, meta};
 use bytes::Bytes;
@@ -6,16 +6,16 @@ use http::{Response, StatusCode};
 use serde_json::Value;
 
 #[derive(Clone, Copy)]
-pub struct Bridge {
-    /// The agent's.
+pub struct EraAdapter {
+    /// The era that the agent speaks.
     pub era: Era,
     /// Whether the agent can answer a request for more input, and its answer would reach the same vendor.
-    pub has_rounds: bool,
+    pub supports_rounds: bool,
 }
 
-impl Bridge {
+impl EraAdapter {
     pub(super) fn adapt(self, mut response: Response<Bytes>, id: &Value) -> Response<Bytes> {
-        // These are about the gateway's link to the vendor, which is not the agent's.
+        // These headers belong to the gateway's connection to the vendor, not to the agent's.
         response.headers_mut().remove(SESSION_HEADER);
         response.headers_mut().remove("mcp-protocol-version");
         // A 404 would tell the agent that its own session had ended, and older clients read no error out of a 400.
@@ -28,7 +28,7 @@ impl Bridge {
 
     fn reply(self, mut reply: Reply, id: &Value) -> Reply {
         match reply.ending() {
-            Ending::InputRequired if self.has_rounds => return reply.with_id(id),
+            Ending::InputRequired if self.supports_rounds => return reply.with_id(id),
             Ending::InputRequired | Ending::Deferred => {
                 let error = Reply::tool_error(id, UNFINISHED);
                 return reply
@@ -40,7 +40,7 @@ impl Bridge {
         }
         if let Some(result) = reply.result_mut() {
             result.set("resultType", "complete");
-            // Older clients throw away the whole result over this, and its text says the same.
+            // Older clients reject a result whose `structuredContent` is not an object. Its text holds the same data.
             if self.era == Era::Sessions && result.raw("structuredContent").is_some_and(|json| !json.starts_with(b"{"))
             {
                 result.remove("structuredContent");

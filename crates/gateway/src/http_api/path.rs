@@ -2,8 +2,8 @@
 
 use percent_encoding::{CONTROLS, percent_decode_str, utf8_percent_encode};
 
-/// The path in RFC 3986's normal form, so that rules see one spelling of it, unless some server might take it for a
-/// way out of the base URL. `path` is empty or begins with a slash.
+/// The path in RFC 3986's normal form, so that rules see one spelling of it. It is an error if some server might
+/// resolve the path to a place outside the base URL. `path` is empty or begins with a slash.
 pub fn confined(path: &str) -> Result<String, String> {
     if !path.strip_suffix('/').unwrap_or(path).split('/').skip(1).all(is_a_name) {
         return Err("the path could leave the target's base URL: it may hold no empty, `.` or `..` segment, \

@@ -12,18 +12,18 @@ use http::{HeaderValue, Response};
 use tokio::time::timeout;
 
 pub struct Download {
-    /// As the agent is to get it.
+    /// The status and headers that the agent gets.
     pub head: Response<()>,
     body: BodyDataStream,
     idle: Duration,
     left_bytes: Option<u64>,
-    /// All that has been read, for as long as that is within the limit beside it.
+    /// A copy of what has been read, and its size limit. The copy is dropped once it would pass the limit.
     copy: Option<(Vec<u8>, usize)>,
     ending: Option<Result<(), ReadError>>,
 }
 
-/// The vendor's headers that describe its answer. Cookies, credentials and caching stay behind.
-const BACK: [HeaderName; 12] = [
+/// The vendor's headers that are passed on to the agent. Cookies, credentials and cache headers are not.
+const RETURNED_HEADERS: [HeaderName; 12] = [
     header::ACCEPT_RANGES,
     header::ALLOW,
     header::CONTENT_DISPOSITION,
@@ -38,8 +38,9 @@ const BACK: [HeaderName; 12] = [
     header::LOCATION,
 ];
 
-/// A vendor's page must not run as the gateway's own in a browser, nor be kept for another agent.
-const OWN: [(HeaderName, &str); 3] = [
+/// Headers that the gateway adds, so that a browser does not run a vendor's page under the gateway's origin, and no
+/// cache serves it to another agent.
+const ADDED_HEADERS: [(HeaderName, &str); 3] = [
     (header::CACHE_CONTROL, "private, no-store"),
     (header::CONTENT_SECURITY_POLICY, "sandbox"),
     (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
@@ -49,18 +50,18 @@ impl Download {
     /// Takes an answer whose head has arrived, and whose sender may be silent for `idle`.
     pub fn new(answer: Response<Body>, header_filter: HeaderFilter, idle: Duration) -> Self {
         let mut headers = header_filter.for_caller(answer.headers());
-        let describing = answer.headers().iter().filter(|(name, _)| BACK.contains(name));
+        let describing = answer.headers().iter().filter(|(name, _)| RETURNED_HEADERS.contains(name));
         headers.extend(http::HeaderMap::from_iter(describing.map(|(name, value)| (name.clone(), value.clone()))));
-        for (name, value) in OWN {
+        for (name, value) in ADDED_HEADERS {
             headers.insert(name, HeaderValue::from_static(value));
         }
         let (mut head, body) = answer.into_parts();
         (head.headers, head.extensions, head.version) = (headers, Default::default(), Default::default());
-        Self { idle, ..Self::held(Response::from_parts(head, body)) }
+        Self { idle, ..Self::buffered(Response::from_parts(head, body)) }
     }
 
-    /// An answer that is fit for the agent as it stands.
-    pub fn held(answer: Response<impl Into<Body>>) -> Self {
+    /// Wraps a complete answer whose headers need no filtering.
+    pub fn buffered(answer: Response<impl Into<Body>>) -> Self {
         let (head, body) = answer.into_parts();
         let (mut head, body) = (Response::from_parts(head, ()), body.into());
         let left_bytes = body.size_hint().exact();
@@ -73,7 +74,7 @@ impl Download {
         Self { head, body: body.into_data_stream(), idle: Duration::MAX, left_bytes, copy: None, ending: None }
     }
 
-    /// Keeps what is read from now on, unless it comes to more than `limit_bytes`.
+    /// Copies what is read from now on, unless it comes to more than `limit_bytes`.
     pub fn copy_up_to(&mut self, limit_bytes: usize) {
         let may_fit = self.left_bytes.is_none_or(|left| left <= limit_bytes as u64);
         self.copy = may_fit.then(|| (Vec::new(), limit_bytes));
@@ -89,7 +90,7 @@ impl Download {
     }
 
     /// Why the vendor's side ended early, if it did.
-    pub fn fault(&self) -> Option<&ReadError> {
+    pub fn read_error(&self) -> Option<&ReadError> {
         self.ending.as_ref()?.as_ref().err()
     }
 
@@ -98,7 +99,7 @@ impl Download {
         let ending = match &self.ending {
             Some(ending) => ending.clone(),
             None => match timeout(self.idle, self.body.next()).await {
-                Ok(Some(Ok(piece))) => return Ok(Some(self.noted(piece))),
+                Ok(Some(Ok(piece))) => return Ok(Some(self.record(piece))),
                 Ok(Some(Err(error))) => Err(ReadError::Broken(error.to_string())),
                 Ok(None) => Ok(()),
                 Err(_) => Err(ReadError::TimedOut(self.idle)),
@@ -108,13 +109,13 @@ impl Download {
     }
 
     /// Reads what is left, and gives the whole answer if a copy of it has been kept.
-    pub async fn whole(&mut self) -> Option<Response<Bytes>> {
+    pub async fn read_to_end(&mut self) -> Option<Response<Bytes>> {
         while self.copy.is_some() && self.next().await.ok()?.is_some() {}
         let (copy, _) = self.copy.take()?;
         Some(self.head.clone().map(|()| copy.into()))
     }
 
-    fn noted(&mut self, piece: Bytes) -> Bytes {
+    fn record(&mut self, piece: Bytes) -> Bytes {
         self.left_bytes = self.left_bytes.map(|left| left.saturating_sub(piece.len() as u64));
         self.copy.take_if(|(copy, limit)| copy.len() + piece.len() > *limit);
         if let Some((copy, _)) = &mut self.copy {

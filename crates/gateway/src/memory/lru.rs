@@ -1,4 +1,4 @@
-//! A map of bounded size, which forgets whatever has gone unused the longest.
+//! A cache of bounded size, which evicts the least recently used entry.
 
 use std::collections::BTreeMap;
 
@@ -7,8 +7,8 @@ use parking_lot::Mutex;
 use serde_json::Value;
 use sha2::{Digest, Sha256};
 
-/// Keys are digests, so that one takes the same room whatever an agent put in it.
-pub struct Recent<V> {
+/// Keys are digests, so their size does not depend on what an agent sent.
+pub struct LruCache<V> {
     capacity: usize,
     entries: Mutex<Entries<V>>,
 }
@@ -18,12 +18,12 @@ struct Entries<V> {
     by_use: BTreeMap<u64, B256>,
 }
 
-/// The key that stands for these facts.
-pub fn key(facts: &Value) -> B256 {
-    B256::new(Sha256::digest(bursar_wire::json::canonical(facts)).into())
+/// The digest of a JSON value, as a key.
+pub fn cache_key(value: &Value) -> B256 {
+    B256::new(Sha256::digest(bursar_wire::json::canonical(value)).into())
 }
 
-impl<V: Clone> Recent<V> {
+impl<V: Clone> LruCache<V> {
     pub fn new(capacity: usize) -> Self {
         Self { capacity, entries: Mutex::new(Entries { by_key: BTreeMap::new(), by_use: BTreeMap::new() }) }
     }
@@ -44,10 +44,10 @@ impl<V: Clone> Recent<V> {
         }
     }
 
-    /// Removes the entry if `is_spent` holds for it.
-    pub fn take_if(&self, key: B256, is_spent: impl FnOnce(&V) -> bool) -> Option<V> {
+    /// Removes and returns the entry if `condition` holds for it.
+    pub fn take_if(&self, key: B256, condition: impl FnOnce(&V) -> bool) -> Option<V> {
         let mut entries = self.entries.lock();
-        entries.by_key.get(&key).filter(|(_, value)| is_spent(value))?;
+        entries.by_key.get(&key).filter(|(_, value)| condition(value))?;
         entries.remove(key)
     }
 }

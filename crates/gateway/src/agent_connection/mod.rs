@@ -1,0 +1,102 @@
+//! The connection on which an agent is answered, and the two ways in which an agent stops listening.
+//!
+//! Under MCP 2026-07-28, and over plain HTTP, it closes the connection. In earlier versions it sends
+//! `notifications/cancelled`, and may leave the connection open while ignoring whatever comes on it.
+
+mod adapter;
+mod http_responder;
+
+use bursar_host::Host;
+use bursar_mcp::{Arrival, Cancellation, Cancellations, Delivery, HeaderFilter, Incoming, Responder};
+use bytes::Bytes;
+use futures_util::future::Either;
+use http::{HeaderMap, Response};
+use serde_json::Value;
+
+use crate::http_api::Download;
+use crate::refusal::{CallRefusal, CallSummary};
+pub use adapter::EraAdapter;
+pub use http_responder::{HttpResponder, respond_http};
+
+pub struct AgentConnection {
+    transport: Transport,
+    cancellation: Cancellation,
+}
+
+enum Transport {
+    Mcp { responder: Responder, id: Value, adapter: Option<EraAdapter> },
+    Http(HttpResponder),
+}
+
+impl AgentConnection {
+    /// The connection for a tool call. It has an `adapter` if the gateway, and not the vendor, is the agent's MCP
+    /// server.
+    pub fn mcp(
+        call: &Arrival,
+        responder: Responder,
+        adapter: Option<EraAdapter>,
+        cancellations: &Cancellations,
+    ) -> Self {
+        let transport = Transport::Mcp { responder, id: call.id().unwrap_or_default(), adapter };
+        Self { transport, cancellation: cancellations.register(call) }
+    }
+
+    pub fn http(responder: HttpResponder) -> Self {
+        Self { transport: Transport::Http(responder), cancellation: Cancellation::default() }
+    }
+
+    /// The id of the agent's request, if that is JSON-RPC.
+    pub fn id(&self) -> Option<&Value> {
+        if let Transport::Mcp { id, .. } = &self.transport { Some(id) } else { None }
+    }
+
+    /// Passes on a message that the vendor sent ahead of its response, in an answer with these headers.
+    pub async fn interim(&mut self, message: &Incoming, headers: &HeaderMap) {
+        let Transport::Mcp { responder, adapter, .. } = &mut self.transport else { return };
+        if !responder.is_streaming() && adapter.is_none() {
+            *responder.stream_headers() = HeaderFilter::Mcp.for_caller(headers);
+        }
+        responder.wait_for_room().await;
+        responder.interim(message.bytes());
+    }
+
+    /// Resolves when the connection closes.
+    pub fn closed(&self) -> impl Future<Output = ()> + Send + use<> {
+        match &self.transport {
+            Transport::Mcp { responder, .. } => Either::Left(responder.abandoned()),
+            Transport::Http(responder) => Either::Right(responder.closed()),
+        }
+    }
+
+    /// Resolves when the agent stops listening, in either way.
+    pub fn abandoned(&self) -> impl Future<Output = ()> + Send + use<> {
+        let (closed, cancelled) = (self.closed(), self.cancellation.token().clone());
+        async move {
+            cancelled.run_until_cancelled(closed).await;
+        }
+    }
+
+    pub async fn finish(self, response: Response<Bytes>) -> Delivery {
+        let delivery = match self.transport {
+            Transport::Mcp { responder, id, adapter: Some(adapter) } => {
+                responder.finish(adapter.adapt(response, &id)).await
+            }
+            Transport::Mcp { responder, .. } => responder.finish(response).await,
+            Transport::Http(responder) => responder.stream(&mut Download::buffered(response)).await,
+        };
+        if self.cancellation.token().is_cancelled() { Delivery::Abandoned } else { delivery }
+    }
+
+    /// Streams the answer to a plain HTTP request.
+    pub async fn stream(self, download: &mut Download) -> Delivery {
+        let Transport::Http(responder) = self.transport else {
+            unreachable!("only a plain HTTP request has a download")
+        };
+        responder.stream(download).await
+    }
+
+    pub async fn refuse(self, refused: CallRefusal, call: CallSummary<'_>, host: &Host) {
+        let response = refused.answer(call, self.id(), host);
+        self.finish(response).await;
+    }
+}

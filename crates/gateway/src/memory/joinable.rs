@@ -1,0 +1,38 @@
+//! The offers of purchases that a retry may join, for when the vendor no longer states terms.
+
+use std::sync::Arc;
+
+use alloy_primitives::B256;
+use bursar_receipt::{Echo, Principal, Request};
+use bursar_wire::x402::{Binding, Challenge, Terms, VERSION, v1};
+use serde_json::json;
+
+use super::lru::cache_key;
+
+/// The witnessed offer on which a payment may have left. It is kept as text, whose size is bounded.
+#[derive(Clone)]
+pub struct JoinableOffer {
+    echo_json: Arc<str>,
+    binding: Binding,
+}
+
+impl JoinableOffer {
+    pub fn new(echo: &Echo, binding: Binding) -> Self {
+        Self { echo_json: json!(echo).to_string().into(), binding }
+    }
+
+    /// The cache key that a call and its retries share.
+    pub fn key(agent: &Principal, request: &Request, idempotency_key: Option<&str>) -> B256 {
+        cache_key(&json!([agent, request, idempotency_key]))
+    }
+
+    /// Terms that hold only this offer.
+    pub fn terms(&self) -> Challenge {
+        let Echo { offer, resource, extensions } = serde_json::from_str(&self.echo_json).expect("it was an echo");
+        let x402_version = if v1::is_offer(&offer) { v1::VERSION } else { VERSION };
+        Challenge {
+            terms: Terms { x402_version, error: None, resource, accepts: vec![offer], extensions },
+            binding: self.binding,
+        }
+    }
+}

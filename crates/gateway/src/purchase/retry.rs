@@ -1,0 +1,65 @@
+//! Finding the purchase that a retry belongs to, when no fresh terms lead to it.
+//!
+//! A vendor may be down by then, or decline what it has just sold. Neither may hide a result that was paid for, nor
+//! tell the agent that its call failed.
+
+use bursar_config::ExposeSecret;
+use bursar_identity::Identity;
+use bursar_receipt::{Code, Outcome, Recall, Refusal};
+
+use super::authorize::{AttemptGuard, Permitted};
+use crate::agent_connection::AgentConnection;
+use crate::buyer::Buyer;
+use crate::call::AgentCall;
+use crate::enforcement::Agent;
+use crate::memory::JoinableOffer;
+use crate::refusal::unavailable;
+
+impl Buyer {
+    /// Step 3 with the remembered offer in place of fresh terms. `None` if the call is not known to be a retry.
+    pub(super) async fn authorize_retry(
+        &self,
+        call: &AgentCall,
+        agent: Agent<'_>,
+        failure: Option<&Refusal>,
+        connection: &AgentConnection,
+    ) -> Option<Result<(AttemptGuard<'_>, Permitted), Refusal>> {
+        let key = JoinableOffer::key(&agent.identity.principal, &call.request(), call.idempotency_key().as_deref());
+        let joinable = self.memory.joinable.get(key)?;
+        let recalled = self.recall(&[call], agent.identity, true).await.transpose()?;
+        let joined = async {
+            let chosen = recalled.and_then(|_| self.choose_again(call, agent, &joinable))?;
+            let (guard, mut permitted) = self.authorize(call, agent, &chosen, None, connection).await?;
+            // The purchase may have ended since it was recalled, and old terms must not be paid as a new one.
+            if failure.is_some() || permitted.earlier_outcome() == Outcome::NeverSent {
+                let outage = failure.filter(|it| it.code != Code::UnsupportedTerms).cloned();
+                permitted
+                    .forbid_sending(outage.unwrap_or_else(|| unavailable("The vendor states no usable terms now")));
+            }
+            Ok((guard, permitted))
+        };
+        Some(joined.await)
+    }
+
+    /// Asks the authority which of these calls, all made from one request, is a retry of an earlier purchase.
+    pub(super) async fn recall(
+        &self,
+        calls: &[&AgentCall],
+        identity: &Identity,
+        only_if_paid: bool,
+    ) -> Result<Option<usize>, Refusal> {
+        for call in calls {
+            self.memory.reports.flush_call(&identity.principal, || call.digest(), &self.peers).await?;
+        }
+        let (token, idempotency_key) = (identity.token().expose_secret().into(), calls[0].idempotency_key());
+        let requests = calls.iter().map(|call| call.retry_identity()).collect();
+        match self
+            .peers
+            .recall(Recall { token, idempotency_key, requests, only_if_paid, sender: self.sender(calls[0]) })
+            .await?
+        {
+            Some(index) if index >= calls.len() => Err(unavailable("The authority named a call that was not made")),
+            index => Ok(index),
+        }
+    }
+}
