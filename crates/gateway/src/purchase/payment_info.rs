@@ -73,7 +73,9 @@ impl PaymentInfo {
     fn reply(&self, reply: Reply) -> Reply {
         let with = |reply: Reply, key, value: &Value| reply.with_meta(key, value).with_error_data(key, value);
         let reply = with(reply, meta::PURCHASE, &self.paid);
-        let Some(seconds) = self.earlier_seconds else { return reply.without_meta(meta::EARLIER) };
+        let Some(seconds) = self.earlier_seconds else {
+            return reply.without_meta(meta::EARLIER).without_error_data(meta::EARLIER);
+        };
         // Most clients show their model no `_meta`.
         let note = format!(
             "Bursar: this is the result of an earlier, identical call, made {seconds} s ago. \

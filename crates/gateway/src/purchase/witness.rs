@@ -168,8 +168,9 @@ fn read_answer(
             let is_error =
                 !head.status.is_success() || matches!(reply.ending(), Ending::ToolError | Ending::ProtocolError);
             // Only the gateway may tell an agent that it paid.
-            if reply.meta(meta::PURCHASE).is_some() || reply.meta(meta::EARLIER).is_some() {
-                body = reply.without_meta(meta::PURCHASE).without_meta(meta::EARLIER).to_bytes();
+            let own = [meta::PURCHASE, meta::EARLIER];
+            if own.iter().any(|key| reply.meta(key).is_some() || reply.has_error_data(key)) {
+                body = own.iter().fold(reply, |reply, key| reply.without_meta(key).without_error_data(key)).to_bytes();
             }
             head.headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
             is_error

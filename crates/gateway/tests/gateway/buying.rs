@@ -104,6 +104,17 @@ async fn a_free_call_costs_nothing_and_its_vendor_cannot_claim_that_it_did() {
 }
 
 #[tokio::test]
+async fn a_vendors_error_cannot_claim_that_an_unpaid_call_was_paid_for() {
+    let world = World::new().await;
+    let data = json!({ "bursar/payment": { "amount": "1" }, "bursar/earlier": { "chargedAgain": false }, "own": true });
+    let error = json!({ "jsonrpc": "2.0", "id": 1, "error": { "code": -32602, "message": "no", "data": data } });
+    world.acme.intercepts(move |_| Some(error.to_string().into_response()));
+    let answer = world.report().send().await;
+    assert_eq!(answer.json["error"], json!({ "code": -32602, "message": "no", "data": { "own": true } }));
+    world.assert_nothing_paid().await;
+}
+
+#[tokio::test]
 async fn a_tools_own_error_reaches_the_agent_and_its_budget_returns_at_expiry() {
     let world = World::new().await;
     world.acme.behaves(&[Behaviour::Fail]);

@@ -159,6 +159,23 @@ impl Reply {
         self
     }
 
+    /// Whether an error's `data` is an object with this member.
+    pub fn has_error_data(&self, key: &str) -> bool {
+        self.error_members().and_then(|error| error.object("data")).is_some_and(|data| data.contains(key))
+    }
+
+    /// Removes a member of an error's `data`.
+    pub fn without_error_data(mut self, key: &str) -> Self {
+        let Some(mut error) = self.error_members() else { return self };
+        if let Some(mut data) = error.object("data")
+            && data.remove(key)
+        {
+            error.set_object("data", data);
+            self.envelope.set_object("error", error);
+        }
+        self
+    }
+
     /// Removes a member of the result's `_meta`.
     pub fn without_meta(mut self, key: &str) -> Self {
         if let Some(result) = &mut self.result {
