@@ -98,43 +98,61 @@ async fn estimate(
     window: Duration,
 ) -> Result<Estimate, Refusal> {
     let mut estimate = Estimate { target: call.target.name.clone(), tool: call.name().into(), ..Estimate::default() };
-    let offer = match buyer.last_offer(call, agent, window) {
-        Some(offer) => {
+    let offers = match buyer.last_offers(call, agent, window) {
+        Some(offers) => {
             estimate.source = Some("witnessed");
-            Some(offer)
+            offers
         }
-        None => estimate.read_list(state, buyer, agent, call).await,
+        None => estimate.read_list(state, buyer, agent, call).await.unwrap_or_default(),
     };
-    let Some(offer) = offer else { return Ok(estimate) };
-    let asset = buyer.payments.assets.find(offer.network, offer.asset);
-    let bound = if offer.instrument.is_metered() { "up to " } else { "" };
-    estimate.price = asset.map(|asset| format!("{bound}{}", asset.show(offer.amount_units)));
-    estimate.micros = asset.map(|asset| asset.value_of(offer.amount_units).micros);
-    let (amount, asset, pay_to) = (offer.amount_units.to_string(), offer.asset.to_string(), offer.pay_to.to_string());
-    estimate.payment = Some(json!({ "amount": amount, "asset": asset, "network": offer.network, "payTo": pay_to }));
-    match buyer.preview(call, agent, &offer).await {
-        Ok(Preview { needs_approval: false, budgets }) => {
-            (estimate.permitted, estimate.budgets) = (Some(true), budgets)
+    // Like a purchase, a quote moves on to the fallback only when the allowance is too low.
+    for offer in &offers {
+        estimate.preview(buyer, agent, call, offer).await?;
+        if estimate.code != Some(Code::AllowanceNeeded) {
+            break;
         }
-        Ok(Preview { budgets, .. }) => {
-            estimate.budgets = budgets;
-            estimate.refused(Refusal::new(Code::ApprovalRequired, "A person must approve it. Calling it asks them."));
-        }
-        Err(refusal) if refusal.code == Code::Unavailable => return Err(refusal),
-        Err(refusal) => estimate.refused(refusal),
     }
     Ok(estimate)
 }
 
 impl Estimate {
-    /// Fills in the vendor's advertised price, and returns the offer that it implies, if any.
+    /// Fills in the offer's price and the authority's verdict on it, in place of any earlier offer's.
+    async fn preview(
+        &mut self,
+        buyer: &Buyer,
+        agent: Agent<'_>,
+        call: &AgentCall,
+        offer: &Offer,
+    ) -> Result<(), Refusal> {
+        let asset = buyer.payments.assets.find(offer.network, offer.asset);
+        let bound = if offer.instrument.is_metered() { "up to " } else { "" };
+        self.price = asset.map(|asset| format!("{bound}{}", asset.show(offer.amount_units)));
+        self.micros = asset.map(|asset| asset.value_of(offer.amount_units).micros);
+        let (amount, asset, pay_to) =
+            (offer.amount_units.to_string(), offer.asset.to_string(), offer.pay_to.to_string());
+        self.payment = Some(json!({ "amount": amount, "asset": asset, "network": offer.network, "payTo": pay_to }));
+        match buyer.preview(call, agent, offer).await {
+            Ok(Preview { needs_approval: false, budgets }) => {
+                (self.permitted, self.code, self.reason, self.budgets) = (Some(true), None, None, budgets)
+            }
+            Ok(Preview { budgets, .. }) => {
+                self.budgets = budgets;
+                self.refused(Refusal::new(Code::ApprovalRequired, "A person must approve it. Calling it asks them."));
+            }
+            Err(refusal) if refusal.code == Code::Unavailable => return Err(refusal),
+            Err(refusal) => self.refused(refusal),
+        }
+        Ok(())
+    }
+
+    /// Fills in the vendor's advertised price, and returns the offers that it implies, if any.
     async fn read_list(
         &mut self,
         state: &GatewayState,
         buyer: &Buyer,
         agent: Agent<'_>,
         call: &AgentCall,
-    ) -> Option<Offer> {
+    ) -> Option<Vec<Offer>> {
         let tool_index = VendorClient::new(state, &call.target, &call.admitted).tool_index().await;
         let price = match tool_index.as_ref().map(|tool_index| tool_index.price(call.name())) {
             Ok(Some(Some(price))) => price,
@@ -155,7 +173,7 @@ impl Estimate {
         let advertised_terms = prices::advertised_terms(price, call.arguments())?;
         buyer
             .best_offer(call, agent, &advertised_terms)
-            .map(|choice| choice.offer)
+            .map(|choice| choice.offers())
             .map_err(|why| self.refused(why))
             .ok()
     }

@@ -43,8 +43,9 @@ pub struct Memory {
     pub connections: lru::LruCache<Connection>,
     pub connection_locks: locks::KeyedLocks<B256>,
     pub tool_indexes: lru::LruCache<Arc<ToolIndex>>,
-    /// The offer that was last chosen for a catalogue call, and when it was witnessed. Only quotes use it.
-    pub offers: lru::LruCache<(Offer, Timestamp)>,
+    /// The offer that was last chosen for a catalogue call, its fallback, and when they were witnessed. Only quotes use
+    /// them.
+    pub offers: lru::LruCache<(Vec<Offer>, Timestamp)>,
     /// The offers of purchases that a retry may join.
     pub joinable: lru::LruCache<JoinableOffer>,
 }

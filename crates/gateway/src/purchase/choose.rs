@@ -28,7 +28,7 @@ impl Buyer {
     pub(super) fn choose(&self, call: &AgentCall, agent: Agent, witnessed: &Witnessed) -> Result<Chosen, Refusal> {
         let choice = self.best_offer(call, agent, witnessed.challenge())?;
         if call.own_connection().is_some() {
-            self.memory.offers.put(offer_key(call, agent), (choice.offer.clone(), witnessed.at()));
+            self.memory.offers.put(offer_key(call, agent), (choice.offers(), witnessed.at()));
         }
         Ok(Chosen { choice, binding: witnessed.challenge().binding })
     }
@@ -50,10 +50,11 @@ impl Buyer {
         offers::choose(terms, &self.payments.assets, self.limits.payment_header.0, permits)
     }
 
-    /// The offer that was chosen for this agent and these arguments, if it was witnessed within `window`.
-    pub fn last_offer(&self, call: &AgentCall, agent: Agent, window: Duration) -> Option<Offer> {
-        let (offer, seen_at) = self.memory.offers.get(offer_key(call, agent))?;
-        (!is_older(seen_at, window, self.host.clock.now())).then_some(offer)
+    /// The offer that was chosen for this agent and these arguments, and its fallback, if they were witnessed within
+    /// `window`.
+    pub fn last_offers(&self, call: &AgentCall, agent: Agent, window: Duration) -> Option<Vec<Offer>> {
+        let (offers, seen_at) = self.memory.offers.get(offer_key(call, agent))?;
+        (!is_older(seen_at, window, self.host.clock.now())).then_some(offers)
     }
 
     /// Why the policy's rules would not permit the offer. Budgets are the authority's to judge.

@@ -25,6 +25,13 @@ pub struct Choice {
     pub fallback: Option<Box<Choice>>,
 }
 
+impl Choice {
+    /// The offers in the order in which they are proposed: this one, and then its fallback.
+    pub fn offers(&self) -> Vec<Offer> {
+        std::iter::successors(Some(self), |choice| choice.fallback.as_deref()).map(|it| it.offer.clone()).collect()
+    }
+}
+
 /// The cheapest supported offer that `permits` allows. If it allows none, the cheapest of all, so that the authority
 /// records the denial. A metered offer counts at its maximum.
 ///

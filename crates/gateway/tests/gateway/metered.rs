@@ -124,6 +124,24 @@ async fn with_no_allowance_another_offer_is_taken_or_the_agent_is_told_what_to_d
 }
 
 #[tokio::test]
+async fn a_quote_gives_the_offer_that_the_call_would_take() {
+    let world = World::new().await;
+    meter(&world.acme, vec![upto(5000), json!({})], Value::Null);
+    let quote = async || {
+        let asked = json!({ "tool": "acme_report", "arguments": { "day": "monday" } });
+        let answer = world.catalogued("bursar_quote").arguments(asked).send().await;
+        let quote = &answer.result()["structuredContent"]["quotes"][0];
+        json!([quote["payment"]["amount"], quote["permitted"], quote["code"]])
+    };
+    assert_eq!(world.catalogued("acme_report").send().await.paid()["amount"], PRICE.to_string());
+    assert_eq!(quote().await, json!([PRICE.to_string(), true, null]));
+
+    world.devnet.allow(world.payer.address(), FUNDS);
+    assert_eq!(world.catalogued("acme_report").send().await.paid()["maxAmount"], "5000");
+    assert_eq!(quote().await, json!(["5000", true, null]));
+}
+
+#[tokio::test]
 async fn on_a_route_a_vendors_other_offer_competes_at_its_own_price() {
     let world = routed(json!({})).await;
     for (exact_price, paid_to) in [(300, "globex"), (150, "acme")] {
