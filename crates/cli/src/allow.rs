@@ -34,48 +34,55 @@ pub(crate) enum WalletAction {
 
 impl WalletAction {
     pub(crate) async fn run(self, file: &Path) -> anyhow::Result<()> {
-        let (Self::Allow { amount, asset }, loaded, clock) = (self, Loaded::read(file)?, Clock::system());
-        // The whole file is checked as `serve` checks it, so that a devnet key is refused on a mainnet here too.
-        let Deployment { signer, facilitator, chains, databases, .. } = Deployment::of(&loaded)?;
-        let no_signer =
-            || mistake(format!("{} has no `signer:` section; name the signer's file with -c", file.display()));
-        let signer = signer.ok_or_else(no_signer)?;
-
-        // 1. The signer checks the amount, before any node is asked.
-        let (wallet, asset) = (signer.payer(), choose_asset(&signer, asset.as_ref())?);
-        let bounded = signer.bound_allowance(asset, &amount).map_err(mistake)?;
-        let no_rpc = || mistake(format!("{} needs an `rpc` under `networks:` in {}", asset.network, file.display()));
-        let chain = chains.get(asset.network).ok_or_else(no_rpc)?.with_finality(Finality::Latest);
-
-        // 2. It signs the permit.
-        let head = chain.head().await.with_context(|| format!("cannot read {}", asset.network))?;
-        let nonce = chain.view(&head, asset.address, noncesCall { owner: wallet }).await;
-        let nonce = nonce.with_context(|| format!("cannot read the wallet's EIP-2612 nonce from {asset}"))?;
-        let signed = signer.sign_allowance(bounded, nonce, clock.seconds()).await?;
-
-        // 3. The facilitator's key submits it if there is one, and otherwise the wallet does.
-        let (transaction, sender) = match facilitator
-            .filter(|it| it.assets.iter().any(|it| it.network == asset.network))
-        {
-            Some(facilitator) => {
-                let journal = Store::open(&databases.location, &bursar_facilitator::SCHEMA).await?;
-                let (allowance, signature) = (signed.allowance(), signed.signature());
-                let relayed =
-                    facilitator.relay_allowance(asset.address, allowance, signature, &chain, &journal, &clock);
-                (relayed.await.context("cannot relay the permit")?, format!("the relayer {}", facilitator.relayer()))
-            }
-            None => (send_from_wallet(&signer, &signed, asset, &chain).await?, "the wallet".into()),
-        };
-        say!("Sent the transaction {transaction}, with gas from {sender}.");
-
-        // 4. The chain says what the allowance now is.
-        let (succeeded, block) = mined(&chain, transaction, signed.allowance().deadline, &clock).await?;
-        let allowed = chain.allowance(asset.address, wallet, &block).await.context("cannot read the allowance back")?;
-        say!("Permit2 may take {} from {wallet} on {}.", asset.show(allowed), asset.network);
-        // Anyone can submit a permit. If someone did so first, ours reverts and the allowance is set all the same.
-        ensure!(succeeded || allowed == signed.allowance().units, "the transaction reverted; run this again");
-        Ok(())
+        let Self::Allow { amount, asset } = self;
+        set_allowance(file, &amount, asset.as_ref(), |line| say!("{line}")).await
     }
+}
+
+/// Gives `tell` a line when the transaction is sent, and another when it is mined.
+pub(crate) async fn set_allowance(
+    file: &Path,
+    amount: &str,
+    asset: Option<&AssetRef>,
+    tell: impl Fn(String),
+) -> anyhow::Result<()> {
+    let (loaded, clock) = (Loaded::read(file)?, Clock::system());
+    // The whole file is checked as `serve` checks it, so that a devnet key is refused on a mainnet here too.
+    let Deployment { signer, facilitator, chains, databases, .. } = Deployment::of(&loaded)?;
+    let no_signer = || mistake(format!("{} has no `signer:` section; name the signer's file with -c", file.display()));
+    let signer = signer.ok_or_else(no_signer)?;
+
+    // 1. The signer checks the amount, before any node is asked.
+    let (wallet, asset) = (signer.payer(), choose_asset(&signer, asset)?);
+    let bounded = signer.bound_allowance(asset, amount).map_err(mistake)?;
+    let no_rpc = || mistake(format!("{} needs an `rpc` under `networks:` in {}", asset.network, file.display()));
+    let chain = chains.get(asset.network).ok_or_else(no_rpc)?.with_finality(Finality::Latest);
+
+    // 2. It signs the permit.
+    let head = chain.head().await.with_context(|| format!("cannot read {}", asset.network))?;
+    let nonce = chain.view(&head, asset.address, noncesCall { owner: wallet }).await;
+    let nonce = nonce.with_context(|| format!("cannot read the wallet's EIP-2612 nonce from {asset}"))?;
+    let signed = signer.sign_allowance(bounded, nonce, clock.seconds()).await?;
+
+    // 3. The facilitator's key submits it if there is one, and otherwise the wallet does.
+    let (transaction, sender) = match facilitator.filter(|it| it.assets.iter().any(|it| it.network == asset.network)) {
+        Some(facilitator) => {
+            let journal = Store::open(&databases.location, &bursar_facilitator::SCHEMA).await?;
+            let (allowance, signature) = (signed.allowance(), signed.signature());
+            let relayed = facilitator.relay_allowance(asset.address, allowance, signature, &chain, &journal, &clock);
+            (relayed.await.context("cannot relay the permit")?, format!("the relayer {}", facilitator.relayer()))
+        }
+        None => (send_from_wallet(&signer, &signed, asset, &chain).await?, "the wallet".into()),
+    };
+    tell(format!("Sent the transaction {transaction}, with gas from {sender}."));
+
+    // 4. The chain says what the allowance now is.
+    let (succeeded, block) = mined(&chain, transaction, signed.allowance().deadline, &clock).await?;
+    let allowed = chain.allowance(asset.address, wallet, &block).await.context("cannot read the allowance back")?;
+    tell(format!("Permit2 may take {} from {wallet} on {}.", asset.show(allowed), asset.network));
+    // Anyone can submit a permit. If someone did so first, ours reverts and the allowance is set all the same.
+    ensure!(succeeded || allowed == signed.allowance().units, "the transaction reverted; run this again");
+    Ok(())
 }
 
 fn choose_asset<'a>(signer: &'a bursar_signer::Settings, named: Option<&AssetRef>) -> anyhow::Result<&'a Asset> {

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use axum::Router;
 use bursar_host::health;
 use rmcp::handler::server::wrapper::Parameters;
-use rmcp::model::{Implementation, ServerCapabilities, ServerConfig};
+use rmcp::model::{CallToolResult, ContentBlock, Implementation, MetaObject, ServerCapabilities, ServerConfig};
 use rmcp::transport::streamable_http_server::session::local::LocalSessionManager;
 use rmcp::transport::streamable_http_server::{StreamableHttpServerConfig, StreamableHttpService};
 use rmcp::{ServerHandler, tool, tool_handler, tool_router};
@@ -49,6 +49,15 @@ impl Tools {
     #[tool(name = "text.upper", description = "A text in capitals")]
     fn upper(&self, Parameters(Text { text }): Parameters<Text>) -> String {
         text.to_uppercase()
+    }
+
+    #[tool(name = "text.summary", description = "The first sentence of a text. Each word that it reads is a token")]
+    fn summary(&self, Parameters(Text { text }): Parameters<Text>) -> CallToolResult {
+        let sentence = text.split_inclusive(['.', '!', '?']).next().unwrap_or_default();
+        let usage = json!({ "tokens": words(&text).count() });
+        let mut result = CallToolResult::success(vec![ContentBlock::text(sentence.trim())]);
+        result.meta = Some(MetaObject(Map::from_iter([("usage".into(), usage)])));
+        result
     }
 
     #[tool(name = "report.size", description = "How many lines, words and distinct words a text has")]

@@ -1,26 +1,36 @@
-//! The first part of the demo: an agent with no key buys a tool call, once in each binding.
+//! The first part of the demo: an agent with no key buys a call in each binding, and then a metered one.
 
 use anyhow::{Context, ensure};
 use bursar_wire::mcp::meta;
 
 use super::setup::Demo;
+use crate::allow::set_allowance;
 use crate::client::text_of;
 use crate::terminal::say;
 
 const TEXT: &str = "to be or not to be";
+const LONG_TEXT: &str = "Brevity is the soul of wit. And tediousness the limbs and outward flourishes.";
 
 pub(super) async fn show(demo: &Demo) -> anyhow::Result<()> {
     say!("Buying");
     say!("  The agent calls text.wordfreq({TEXT:?}) with a client that cannot pay. The seller answers");
     say!("  with a price, in one of x402's two ways. The agent never sees that: it just gets its result.\n");
-    buy(demo, "acme", "1. The price comes in a tool result (the MCP binding)").await?;
-    buy(demo, "acme-http", "2. The price comes as \"402 Payment Required\" (the HTTP binding)").await
+    say!("  1. The price comes in a tool result (the MCP binding)");
+    buy(demo, "acme", "text.wordfreq", TEXT).await?;
+    say!("  2. The price comes as \"402 Payment Required\" (the HTTP binding)");
+    buy(demo, "acme-http", "text.wordfreq", TEXT).await?;
+
+    say!("  3. A metered price: text.summary costs 10 units for each word that it reads");
+    say!("     The buyer signs for a maximum, and the seller takes only what was used. Such payments go through");
+    say!("     the Permit2 contract, so an operator has first run `bursar wallet allow '$1'`.");
+    set_allowance(&demo.folder.path().join("bursar.yaml"), "$1", None, drop).await?;
+    buy(demo, "acme", "text.summary", LONG_TEXT).await
 }
 
-async fn buy(demo: &Demo, target: &str, heading: &str) -> anyhow::Result<()> {
+async fn buy(demo: &Demo, target: &str, tool: &str, text: &str) -> anyhow::Result<()> {
     let balances = || (demo.balance(demo.payer), demo.balance(demo.vendor));
     let (payer_before, vendor_before) = balances();
-    let result = demo.call("analyst", target, "text.wordfreq", TEXT).await?;
+    let result = demo.call("analyst", target, tool, text).await?;
     ensure!(result["isError"] != true, "the purchase was refused: {}", text_of(&result));
     let (payer_after, vendor_after) = balances();
 
@@ -30,8 +40,10 @@ async fn buy(demo: &Demo, target: &str, heading: &str) -> anyhow::Result<()> {
     ensure!(moved && price_units > 0, "the chain does not show a payment of {price_units} units");
 
     let usdc = bursar_devnet::asset();
-    say!("  {heading}");
     say!("       result       {}", text_of(&result));
+    if let Ok(maximum) = paid("maxAmount") {
+        say!("       signed for   at most {}", usdc.show(maximum.parse()?));
+    }
     say!("       price        {} ({price_units} units)", usdc.show(price_units));
     say!("       receipt      {}", paid("receiptId")?);
     say!("       transaction  {}", paid("transaction")?);

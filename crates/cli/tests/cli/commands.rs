@@ -13,6 +13,9 @@ fn the_demo_pays_in_both_bindings_and_provokes_every_refusal() {
     let demo = bursar(folder.path(), &["demo"]);
     assert_eq!(demo.status, 0, "{demo:#?}");
     assert!(demo.out.contains("seller has   0.0011 USDC -> 0.0022 USDC"), "{}", demo.out);
+    for metered in ["at most 0.05 USDC", "0.00013 USDC (130 units)", "seller has   0.0022 USDC -> 0.00233 USDC"] {
+        assert!(demo.out.contains(metered), "{metered}: {}", demo.out);
+    }
     let refusals = [
         ("HEADER_MISMATCH", "gateway"),
         ("AMOUNT_MISMATCH", "paywall"),
