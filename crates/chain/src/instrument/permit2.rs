@@ -50,13 +50,20 @@ impl Reader for Permit2 {
         let call = transaction.as_ref().and_then(settle_call).filter(has_our_nonce);
         let Some(call) = call.filter(|_| receipt.status == 1) else { return Fate::Open };
         let (transaction, units) = (receipt.transaction_hash, call.units.saturating_to());
-        let made = Authorization::Permit2(call.permit).obligation(it.network, it.asset);
-        let is_ours = (made.asset, made.pay_to) == (it.asset, it.pay_to) && it.can_take(units);
+        let redeemed = Authorization::Permit2(call.permit).obligation(it.network, it.asset);
+        // A payer can sign a second permit with the same nonce and settle it for a trifle. So a charge below the
+        // maximum counts only under this permit's own proxy, facilitator and maximum.
+        let is_same_permit = (redeemed.instrument, redeemed.max_units) == (it.instrument, it.max_units);
+        let is_valid_charge = it.can_take(units) && (is_same_permit || units == it.max_units);
+        let is_ours = (redeemed.asset, redeemed.pay_to) == (it.asset, it.pay_to) && is_valid_charge;
         // A proxy succeeds even if the token's address has no code, so the token's own log must show the transfer.
         if is_ours && receipt.logs.iter().any(|log| is_transfer_of(&call, log)) {
             Fate::Captured { units, transaction, block }
-        } else {
+        } else if receipt.logs.iter().any(|log| log.address == call.permit.proxy.address()) {
             Fate::UsedOtherwise { transaction, block }
+        } else {
+            // The proxy logs every settlement. Where it is not deployed, a call to it succeeds and spends no nonce.
+            Fate::Open
         }
     }
 

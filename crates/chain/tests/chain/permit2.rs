@@ -72,6 +72,44 @@ async fn each_settlement_is_tied_to_its_own_hold_and_amount() {
 }
 
 #[tokio::test]
+async fn a_small_payment_under_another_permit_with_the_same_nonce_is_not_a_charge() {
+    let world = World::allowing().await;
+    let accomplice = Address::repeat_byte(0xac);
+    world.devnet.fund(accomplice, 0);
+    let others = [
+        (Proxy::Exact, 1, FACILITATOR),
+        (UPTO, 1, FACILITATOR),
+        (Proxy::Upto { facilitator: accomplice }, 1000, accomplice),
+    ];
+    for (proxy, max_units, sender) in others {
+        let permit = world.permit(UPTO);
+        let mut transfer = permit.transfer.clone();
+        transfer.value = max_units;
+        let (callee, calldata) = world.payer.sign_permit(transfer, proxy).settlement(1);
+        let transaction = world.devnet.call(sender, callee, calldata).unwrap();
+        let expected = Fate::UsedOtherwise { transaction, block: world.devnet.chain().head().await.unwrap() };
+        for chain in world.with_and_without_logs() {
+            assert_eq!(chain.fates(&[permit.hold()]).await.unwrap(), [expected]);
+            assert_eq!(chain.fate_in(&permit.hold(), transaction).await.unwrap(), expected);
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_successful_call_in_which_no_proxy_ran_proves_nothing() {
+    let world = World::allowing().await;
+    let permit = world.permit(UPTO);
+    let transaction = world.settle(&permit, 400).unwrap();
+    // This is the receipt of a call to an address that has no code.
+    let chain = world.through(|call, response| {
+        if call["method"] == "eth_getTransactionReceipt" {
+            response["result"]["logs"] = json!([]);
+        }
+    });
+    assert_eq!(chain.fate_in(&permit.hold(), transaction).await.unwrap(), Fate::Open);
+}
+
+#[tokio::test]
 async fn a_hold_is_void_from_the_first_block_in_which_it_cannot_be_settled() {
     let world = World::allowing().await;
     world.devnet.advance(Duration::from_secs(10));
