@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use sha2::{Digest, Sha256};
 
-use crate::{Link, Wallet};
+use crate::{Link, WalletBlocks};
 
 /// What an export holds. Its header and its trailer both sign this.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -27,25 +27,6 @@ pub struct Manifest {
     pub through: Link,
     /// Each wallet, with the blocks in which the export accounts for everything that left it.
     pub wallets: Vec<WalletBlocks>,
-}
-
-/// A wallet and a stretch of its history.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct WalletBlocks {
-    /// The wallet.
-    #[serde(flatten)]
-    pub wallet: Wallet,
-    /// `None` while its chain has never been read.
-    pub blocks: Option<Blocks>,
-}
-
-/// The blocks after one height, up to and including another.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Blocks {
-    /// The block before the first.
-    pub after: u64,
-    /// The last block.
-    pub through: u64,
 }
 
 /// A digest of an export's carried lines: records from outside its period that those inside refer to.
@@ -69,13 +50,6 @@ impl Manifest {
     /// The export's last line.
     pub fn trailer(&self, carried: Carried, key: &ReceiptKey) -> String {
         Frame { manifest: self.clone(), carried: Some(carried) }.line("trailer", Seal::Trailer, key)
-    }
-}
-
-impl Blocks {
-    /// Whether the block at `height` is one of them.
-    pub fn contains(self, height: u64) -> bool {
-        self.after < height && height <= self.through
     }
 }
 

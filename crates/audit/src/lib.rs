@@ -11,10 +11,12 @@ mod record;
 mod sentence;
 mod story;
 mod verify;
+mod wallet;
 
 pub use bursar_receipt::{BudgetKey, Scope};
-pub use frame::{Blocks, Carried, Manifest, WalletBlocks};
+pub use frame::{Carried, Manifest};
 pub use link::{Checkpoint, Link};
-pub use record::{AlertKind, Decided, Event, Record, Refund, Verdict, Wallet, binding};
+pub use record::{AlertKind, Decided, Event, Record, Refund, Verdict, binding};
 pub use story::story;
 pub use verify::{Audit, AuditError, Fault, Finding, Progress, Tally, verify};
+pub use wallet::{Blocks, Wallet, WalletBlocks};

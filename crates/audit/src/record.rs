@@ -8,7 +8,7 @@ use bursar_receipt::{
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::Link;
+use crate::{Link, Wallet, WalletBlocks};
 
 /// One entry of the evidence.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -111,7 +111,7 @@ pub enum Event {
         note: Option<String>,
     },
     /// The authority sealed the records before this one, having read each wallet up to a block.
-    Checkpoint { wallets: Vec<crate::WalletBlocks>, seal: String },
+    Checkpoint { wallets: Vec<WalletBlocks>, seal: String },
     /// An instance found that a checkpoint which it had signed is no longer in the chain.
     Loss { checkpoint: Link },
     /// The ledger was found to lack payments. It voided its open approvals, and permits nothing until it resumes.
@@ -169,17 +169,6 @@ pub struct Decided {
     pub arguments: Option<String>,
     /// The signed receipt.
     pub receipt: String,
-}
-
-/// One token in one account.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct Wallet {
-    /// The chain.
-    pub network: Network,
-    /// The token's contract.
-    pub asset: Address,
-    /// The account.
-    pub payer: Address,
 }
 
 /// What a person said of a call.
@@ -273,11 +262,5 @@ impl Event {
             Self::Settlement { transaction, .. } => Some(transaction.to_string()),
             _ => None,
         }
-    }
-}
-
-impl From<&Payment> for Wallet {
-    fn from(payment: &Payment) -> Self {
-        Self { network: payment.network, asset: payment.asset, payer: payment.payer }
     }
 }

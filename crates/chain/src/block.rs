@@ -1,35 +1,12 @@
 //! Blocks: the head at a finality, and the block at a height or a time.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    fmt,
-};
+use std::collections::{BTreeMap, BTreeSet};
 
 use alloy_primitives::{B256, U64};
-use schemars::JsonSchema;
-use serde::{Deserialize, Deserializer, Serialize};
+use serde::{Deserialize, Deserializer};
 use serde_json::json;
 
 use crate::{Call, Chain, ChainError};
-
-/// How settled a block must be before anything is concluded from it.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
-#[serde(rename_all = "lowercase")]
-pub enum Finality {
-    /// The newest block, which a reorganisation may still undo.
-    Latest,
-    /// A block that an honest majority will not undo.
-    Safe,
-    /// A block that the chain's consensus has finalized.
-    #[default]
-    Finalized,
-}
-
-impl fmt::Display for Finality {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.serialize(f)
-    }
-}
 
 /// A block's place and time.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]

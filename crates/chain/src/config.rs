@@ -1,6 +1,9 @@
 //! The `networks:` section.
 
-use std::{collections::BTreeMap, num::NonZeroU32, sync::Arc, time::Duration};
+use std::collections::BTreeMap;
+use std::num::NonZeroU32;
+use std::sync::Arc;
+use std::time::Duration;
 
 use bursar_config::{HttpUrl, Problems, Secret, Span};
 use bursar_money::Network;
@@ -8,7 +11,7 @@ use schemars::JsonSchema;
 use secrecy::ExposeSecret;
 use serde::Deserialize;
 
-use crate::{Chain, Chains, Finality, HttpTransport};
+use crate::{Chain, Chains, Finality, HttpTransport, Tuning};
 
 /// How to reach each network.
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
@@ -29,22 +32,6 @@ pub struct NetworkConfig {
     pub log_range: Option<NonZeroU32>,
     /// The most calls to send in one batch. Default: 100. A provider's lower limit is found by trial.
     pub batch_size: Option<NonZeroU32>,
-}
-
-/// How a [`Chain`] reads. The fields are those of [`NetworkConfig`], with defaults filled in.
-#[derive(Clone, Copy, Debug)]
-#[allow(missing_docs)]
-pub struct Tuning {
-    pub finality: Finality,
-    pub poll_interval: Duration,
-    pub log_range: u32,
-    pub batch_size: u32,
-}
-
-impl Default for Tuning {
-    fn default() -> Self {
-        Self { finality: Finality::default(), poll_interval: Duration::from_secs(1), log_range: 2000, batch_size: 100 }
-    }
 }
 
 impl Config {

@@ -12,7 +12,7 @@ use tokio::sync::OnceCell;
 use tokio::time::Instant;
 
 use crate::limit::LearnedLimit;
-use crate::{Chain, ChainError, Rejection, Transport, Tuning};
+use crate::{ChainError, Rejection, Transport, Tuning};
 
 const BACKOFF: Backoff = Backoff::new(Duration::from_millis(200), Duration::from_secs(4));
 const BACK_OFFS: u32 = 5;
@@ -52,47 +52,6 @@ impl Answer {
     }
 }
 
-impl Chain {
-    /// The chain that a provider serves, whichever that is.
-    pub async fn discover(transport: Arc<dyn Transport>, tuning: Tuning) -> Result<Self, ChainError> {
-        let served = Provider::new(Network::new(0), transport.clone(), &tuning).chain_id().await?;
-        Ok(Self::new(Network::new(served), transport, tuning))
-    }
-
-    /// Confirms that the provider serves the configured network. No other call is sent until it has.
-    pub async fn check_id(&self) -> Result<(), ChainError> {
-        let Provider { network, identified, .. } = &*self.provider;
-        let identify = || async {
-            match self.provider.chain_id().await? {
-                served if served == network.chain_id() => Ok(()),
-                served => Err(ChainError::WrongChain { configured: *network, served }),
-            }
-        };
-        identified.get_or_try_init(identify).await.copied()
-    }
-
-    /// One answer for each call, in order, from as few requests as the provider allows.
-    pub async fn batch(&self, calls: &[Call]) -> Result<Vec<Answer>, ChainError> {
-        self.check_id().await?;
-        self.provider.answers(calls).await
-    }
-
-    /// [`Chain::batch`] for calls of different kinds, whose answers are then taken apart by position.
-    pub async fn together<const N: usize>(&self, calls: [Call; N]) -> Result<[Answer; N], ChainError> {
-        let mut answers = self.batch(&calls).await?.into_iter();
-        Ok(std::array::from_fn(|_| answers.next().expect("a batch has an answer for each call")))
-    }
-
-    /// The result of one call.
-    pub async fn ask<T: DeserializeOwned>(&self, call: Call) -> Result<T, ChainError> {
-        self.batch(&[call]).await?.swap_remove(0).read()
-    }
-
-    pub(crate) async fn ask_each<T: DeserializeOwned>(&self, calls: Vec<Call>) -> Result<Vec<T>, ChainError> {
-        self.batch(&calls).await?.into_iter().map(Answer::read).collect()
-    }
-}
-
 /// A node, and what has been learned about it.
 pub(crate) struct Provider {
     pub(crate) network: Network,
@@ -100,7 +59,8 @@ pub(crate) struct Provider {
     pub(crate) logs_refused_at: Mutex<Option<Instant>>,
     batch_size: LearnedLimit,
     transport: Arc<dyn Transport>,
-    identified: OnceCell<()>,
+    /// Set once the provider has shown that it serves `network`.
+    id_checked: OnceCell<()>,
 }
 
 impl Provider {
@@ -111,15 +71,25 @@ impl Provider {
             logs_refused_at: Mutex::default(),
             batch_size: LearnedLimit::new(tuning.batch_size.max(1).into()),
             transport,
-            identified: OnceCell::new(),
+            id_checked: OnceCell::new(),
         }
     }
 
-    async fn chain_id(&self) -> Result<u64, ChainError> {
+    pub(crate) async fn check_id(&self) -> Result<(), ChainError> {
+        let check = || async {
+            match self.chain_id().await? {
+                served if served == self.network.chain_id() => Ok(()),
+                served => Err(ChainError::WrongChain { configured: self.network, served }),
+            }
+        };
+        self.id_checked.get_or_try_init(check).await.copied()
+    }
+
+    pub(crate) async fn chain_id(&self) -> Result<u64, ChainError> {
         Ok(self.answers(&[Call::new("eth_chainId", json!([]))]).await?.swap_remove(0).read::<U64>()?.to())
     }
 
-    async fn answers(&self, calls: &[Call]) -> Result<Vec<Answer>, ChainError> {
+    pub(crate) async fn answers(&self, calls: &[Call]) -> Result<Vec<Answer>, ChainError> {
         let mut answers = Vec::with_capacity(calls.len());
         let (mut backoff, mut back_offs) = (BACKOFF, 0);
         while answers.len() < calls.len() {

@@ -5,7 +5,9 @@ use std::ops::Deref;
 use alloy_primitives::B256;
 use serde::{Deserialize, Serialize};
 
-use crate::{Action, Attribution, ReceiptId, ReceiptKey, ReceiptKeys, VERSION, text::decimal};
+use crate::invalid::{Invalid, require};
+use crate::text::decimal;
+use crate::{Action, Attribution, ReceiptId, ReceiptKey, ReceiptKeys, VERSION};
 
 /// The issuer of receipts and grants. Deployments differ by their keys.
 pub const ISSUER: &str = "bursar-authority";
@@ -88,38 +90,6 @@ pub struct Grant {
 #[derive(Clone, Debug)]
 pub struct Verified<T>(T);
 
-/// Why a receipt or grant is not accepted, in the order of the checks.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum Invalid {
-    /// It cannot be read.
-    #[error("it is not a well-formed Ed25519 JWS of this version")]
-    Malformed,
-    /// A grant was given for a receipt, or the reverse.
-    #[error("it is another kind of token")]
-    WrongKind,
-    /// Its `kid` is not in the key set.
-    #[error("it is signed by a key that is not in receiptKeys")]
-    UnknownKey,
-    /// It was forged or altered.
-    #[error("its signature does not verify")]
-    BadSignature,
-    /// It is not from the authority.
-    #[error("it names another issuer")]
-    WrongIssuer,
-    /// It is not for this role.
-    #[error("it is for another audience")]
-    WrongAudience,
-    /// It is too old.
-    #[error("it has expired")]
-    Expired,
-    /// The receipt is genuine, and says no.
-    #[error("it is a denial")]
-    Denial,
-    /// The grant's action is not the one that its digest names.
-    #[error("its action does not match its digest")]
-    WrongDigest,
-}
-
 impl ReceiptKey {
     /// The receipt as a compact JWS.
     pub fn sign_receipt(&self, receipt: &Receipt) -> String {
@@ -182,8 +152,4 @@ impl<T> Deref for Verified<T> {
     fn deref(&self) -> &T {
         &self.0
     }
-}
-
-pub(crate) fn require(holds: bool, otherwise: Invalid) -> Result<(), Invalid> {
-    if holds { Ok(()) } else { Err(otherwise) }
 }

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::json;
 use sha2::{Digest, Sha256};
 
-use crate::{Invalid, claims::require};
+use crate::invalid::{Invalid, require};
 
 const ALG: &str = "EdDSA";
 

@@ -8,7 +8,7 @@ use bursar_wire::json::{self, DEFAULT_DEPTH};
 use bytes::Bytes;
 use http::Response;
 
-use crate::RUNTIME;
+use crate::runtime::RUNTIME;
 
 /// Where the stream is cut changes nothing, no message is lost or invented, and no result passes as interim.
 pub fn stream(input: &[u8]) -> Option<()> {

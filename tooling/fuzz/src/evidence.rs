@@ -13,7 +13,7 @@ use bursar_receipt::{Decision, GATEWAY_AUDIENCE, ISSUER, Receipt, ReceiptId, Rec
 use jiff::Timestamp;
 use serde_json::json;
 
-use crate::RUNTIME;
+use crate::runtime::RUNTIME;
 
 /// Whatever an event says, it stays one line that reads back the same, and the verifier follows the chain past it.
 pub fn event(input: &[u8]) -> Option<()> {

@@ -7,12 +7,10 @@ mod evidence;
 mod mcp;
 mod plain;
 mod policy;
+mod runtime;
 mod settings;
+mod windows;
 mod x402;
-
-use std::sync::LazyLock;
-
-use tokio::runtime::{Builder, Runtime};
 
 /// Related parsers that are fuzzed together. Its seeds are in the folder of its name.
 pub struct Target {
@@ -86,14 +84,6 @@ static TARGETS: [Target; 5] = [
         ],
     },
 ];
-
-static RUNTIME: LazyLock<Runtime> =
-    LazyLock::new(|| Builder::new_current_thread().enable_time().build().expect("a runtime"));
-
-/// The file as Notepad would save it, unless it is partly so already.
-fn saved_on_windows(text: &str) -> Option<String> {
-    (!text.contains(['\r', '\u{feff}'])).then(|| format!("\u{feff}{}", text.replace('\n', "\r\n")))
-}
 
 #[test]
 fn every_check_accepts_a_seed_and_no_seed_breaks_a_property() {

@@ -7,7 +7,7 @@ use bursar_money::Assets;
 use bursar_rules::{Expression, Facts, PaymentFacts};
 use serde_json::json;
 
-use crate::saved_on_windows;
+use crate::windows::saved_on_windows;
 
 /// A refusal names the file, and a policy's version depends neither on line endings nor on comments.
 pub fn file(input: &[u8]) -> Option<()> {

@@ -8,7 +8,7 @@ use bursar_store::Location;
 use percent_encoding::{NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 use serde_json::Value;
 
-use crate::saved_on_windows;
+use crate::windows::saved_on_windows;
 
 /// A file gives its settings or a message, and gives the same when saved on Windows.
 pub fn yaml(input: &[u8]) -> Option<()> {

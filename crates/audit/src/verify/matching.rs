@@ -4,9 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use alloy_primitives::B256;
 
-use super::Tally;
 use super::facts::{Fact, Permit, Says, Transfer};
 use super::finding::{Fault, Findings};
+use super::report::Tally;
 
 pub(super) struct Matcher<'a> {
     /// Whether the facts include what the chain shows.

@@ -8,9 +8,9 @@ use bursar_money::Network;
 use bursar_receipt::{Decision, Payment, Receipt, ReceiptId, ReceiptKeys};
 use sha2::{Digest, Sha256};
 
-use super::Tally;
 use super::facts::{Fact, Facts, Permit, Says};
 use super::finding::{Fault, Findings};
+use super::report::Tally;
 use crate::{AlertKind, Decided, Event, Record, Verdict, binding};
 
 /// What the records so far have said. Only alerts and explanations, which are rare, are kept in memory.

@@ -4,7 +4,7 @@ use bursar_chain::{Chain, ChainError, Chains, Cursor, Movement, Outflow};
 
 use super::facts::{Fact, Facts, Says, Transfer};
 use super::records::Testimony;
-use super::{AuditError, Progress};
+use super::report::{AuditError, Progress};
 use crate::{Blocks, Manifest, WalletBlocks};
 
 /// Adds every transfer of the manifest's blocks to the facts, and those of any block that a settlement names.

@@ -11,10 +11,10 @@ use bytes::Bytes;
 use http::{HeaderValue, Request, Response};
 use serde_json::{Value, json};
 
-use super::Args;
+use super::args::Args;
 
 const VERSION: &str = "2026-07-28";
-const PATIENCE: Duration = Duration::from_secs(120);
+const TIMEOUT: Duration = Duration::from_secs(120);
 
 pub struct Caller {
     client: Client,
@@ -27,8 +27,8 @@ pub struct Caller {
 }
 
 impl Caller {
-    /// Learns the seller's terms, if it is to pay.
-    pub async fn meet(args: &Args) -> anyhow::Result<Self> {
+    /// With `--pay`, this makes one unpaid call to learn the seller's terms.
+    pub async fn new(args: &Args) -> anyhow::Result<Self> {
         let mut head = Request::post(args.url.as_str())
             .header("content-type", "application/json")
             .header("accept", "application/json, text/event-stream")
@@ -71,7 +71,7 @@ impl Caller {
         let body = json!({ "jsonrpc": "2.0", "id": number, "method": "tools/call", "params": params });
         let mut request = Request::from_parts(self.head.clone(), Bytes::from(body.to_string()));
         request.headers_mut().extend(self.payment(number).map(|payment| (header::PAYMENT_SIGNATURE, payment)));
-        self.client.fetch(request, usize::MAX, PATIENCE).await.map_err(|error| error.to_string())
+        self.client.fetch(request, usize::MAX, TIMEOUT).await.map_err(|error| error.to_string())
     }
 
     /// As a careful client writes it: with the seller's words echoed, and an id if the seller takes one.

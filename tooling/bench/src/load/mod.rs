@@ -1,5 +1,6 @@
 //! Makes tool calls, either as fast as they are answered or at a fixed rate, and counts what came back.
 
+mod args;
 mod caller;
 mod tally;
 
@@ -7,42 +8,16 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
-use bursar_config::HttpUrl;
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 
+pub use self::args::Args;
 use self::caller::Caller;
 use self::tally::Tally;
 
-/// Calls a tool under MCP 2026-07-28
-#[derive(clap::Args)]
-pub struct Args {
-    url: HttpUrl,
-    #[arg(long)]
-    calls: u64,
-    /// How many calls are under way at once, if there is no rate
-    #[arg(long, default_value_t = 64)]
-    connections: u32,
-    /// Calls a second, whether or not earlier ones have been answered
-    #[arg(long)]
-    rate: Option<u32>,
-    #[arg(long, default_value = "work")]
-    tool: String,
-    /// Sign a fresh payment for each call
-    #[arg(long)]
-    pay: bool,
-    /// An agent's bearer token
-    #[arg(long)]
-    token: Option<String>,
-    #[arg(long, default_value_t = 100)]
-    argument_bytes: usize,
-    #[arg(long, default_value_t = 100)]
-    result_bytes: usize,
-}
-
 pub async fn run(args: Args) -> anyhow::Result<()> {
     anyhow::ensure!(args.url.as_str().starts_with("http://127.0.0.1:"), "load goes to 127.0.0.1 only");
-    let caller = Arc::new(Caller::meet(&args).await?);
+    let caller = Arc::new(Caller::new(&args).await?);
     let (started, mut tally) = (Instant::now(), Tally::default());
     let (done, mut outcomes) = mpsc::unbounded_channel();
     let mut tasks = JoinSet::new();

@@ -1,0 +1,101 @@
+//! The client for one network. Other files add its reads of blocks, logs, tokens and holds.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bursar_money::Network;
+use serde::de::DeserializeOwned;
+
+use crate::rpc::Provider;
+use crate::{Answer, Call, ChainError, Finality, Transport, Tuning};
+
+/// One network, seen through one provider. Clones share the connection and what was learned of its limits.
+#[derive(Clone)]
+pub struct Chain {
+    pub(crate) provider: Arc<Provider>,
+    pub(crate) finality: Finality,
+    poll_interval: Duration,
+}
+
+/// The configured networks.
+#[derive(Clone, Default)]
+pub struct Chains(BTreeMap<Network, Chain>);
+
+impl Chain {
+    /// Sends nothing yet. The first read checks that the provider really serves `network`.
+    pub fn new(network: Network, transport: Arc<dyn Transport>, tuning: Tuning) -> Self {
+        let provider = Arc::new(Provider::new(network, transport, &tuning));
+        Self { provider, finality: tuning.finality, poll_interval: tuning.poll_interval }
+    }
+
+    /// The network that this chain is.
+    pub fn network(&self) -> Network {
+        self.provider.network
+    }
+
+    /// How settled a block must be before anything is concluded from it.
+    pub fn finality(&self) -> Finality {
+        self.finality
+    }
+
+    /// How long a watcher should rest between looks.
+    pub fn poll_interval(&self) -> Duration {
+        self.poll_interval
+    }
+
+    /// The same chain, read at another finality.
+    pub fn with_finality(&self, finality: Finality) -> Self {
+        Self { finality, ..self.clone() }
+    }
+
+    /// The chain that a provider serves, whichever that is.
+    pub async fn discover(transport: Arc<dyn Transport>, tuning: Tuning) -> Result<Self, ChainError> {
+        let served = Provider::new(Network::new(0), transport.clone(), &tuning).chain_id().await?;
+        Ok(Self::new(Network::new(served), transport, tuning))
+    }
+
+    /// Confirms that the provider serves the configured network. No other call is sent until it has.
+    pub async fn check_id(&self) -> Result<(), ChainError> {
+        self.provider.check_id().await
+    }
+
+    /// One answer for each call, in order, from as few requests as the provider allows.
+    pub async fn batch(&self, calls: &[Call]) -> Result<Vec<Answer>, ChainError> {
+        self.check_id().await?;
+        self.provider.answers(calls).await
+    }
+
+    /// [`Chain::batch`] for calls of different kinds, whose answers are then taken apart by position.
+    pub async fn together<const N: usize>(&self, calls: [Call; N]) -> Result<[Answer; N], ChainError> {
+        let mut answers = self.batch(&calls).await?.into_iter();
+        Ok(std::array::from_fn(|_| answers.next().expect("a batch has an answer for each call")))
+    }
+
+    /// The result of one call.
+    pub async fn ask<T: DeserializeOwned>(&self, call: Call) -> Result<T, ChainError> {
+        self.batch(&[call]).await?.swap_remove(0).read()
+    }
+
+    pub(crate) async fn ask_each<T: DeserializeOwned>(&self, calls: Vec<Call>) -> Result<Vec<T>, ChainError> {
+        self.batch(&calls).await?.into_iter().map(Answer::read).collect()
+    }
+}
+
+impl Chains {
+    /// The chain of `network`, if it is configured.
+    pub fn get(&self, network: Network) -> Option<&Chain> {
+        self.0.get(&network)
+    }
+
+    /// Every chain, in order of chain id.
+    pub fn iter(&self) -> impl Iterator<Item = &Chain> {
+        self.0.values()
+    }
+}
+
+impl FromIterator<Chain> for Chains {
+    fn from_iter<I: IntoIterator<Item = Chain>>(chains: I) -> Self {
+        Self(chains.into_iter().map(|chain| (chain.network(), chain)).collect())
+    }
+}
