@@ -54,7 +54,7 @@ impl Manifest {
 }
 
 impl Carried {
-    /// The line that carries a record's line, which now counts towards the digest.
+    /// Wraps a record's line in a `carried` line, and adds it to the digest.
     pub fn carry(&mut self, record: &str) -> String {
         self.0 = B256::new(Sha256::new_with_prefix(self.0).chain_update(record).finalize().into());
         format!(r#"{{"kind":"carried","record":{record}}}"#)
@@ -72,14 +72,14 @@ pub(crate) struct Frame {
 
 /// A header or trailer: its claims for people to read, and the same under a signature.
 #[derive(Serialize, Deserialize)]
-pub(crate) struct Sealed {
+pub(crate) struct SignedFrame {
     kind: String,
     #[serde(flatten)]
     pub frame: Frame,
     pub seal: String,
 }
 
-/// A line of an export, by how it begins.
+/// The kinds of line in an export.
 pub(crate) enum Line<'a> {
     Header,
     Trailer,
@@ -90,7 +90,7 @@ pub(crate) enum Line<'a> {
 
 impl Frame {
     fn line(self, kind: &str, seal: Seal, key: &ReceiptKey) -> String {
-        let sealed = Sealed { kind: kind.to_owned(), seal: key.sign_seal(seal, &self), frame: self };
+        let sealed = SignedFrame { kind: kind.to_owned(), seal: key.sign_seal(seal, &self), frame: self };
         serde_json::to_string(&sealed).expect("a manifest is plain data")
     }
 }
@@ -98,7 +98,7 @@ impl Frame {
 impl<'a> Line<'a> {
     pub fn of(text: &'a str) -> Self {
         #[derive(Deserialize)]
-        struct Outside<'a> {
+        struct Envelope<'a> {
             kind: &'a str,
             #[serde(borrow)]
             record: Option<&'a RawValue>,
@@ -107,9 +107,9 @@ impl<'a> Line<'a> {
             return Self::Chained;
         }
         match serde_json::from_str(text) {
-            Ok(Outside { kind: "header", .. }) => Self::Header,
-            Ok(Outside { kind: "trailer", .. }) => Self::Trailer,
-            Ok(Outside { kind: "carried", record: Some(record) }) => Self::Carried(record.get()),
+            Ok(Envelope { kind: "header", .. }) => Self::Header,
+            Ok(Envelope { kind: "trailer", .. }) => Self::Trailer,
+            Ok(Envelope { kind: "carried", record: Some(record) }) => Self::Carried(record.get()),
             _ => Self::Chained,
         }
     }

@@ -1,7 +1,7 @@
 //! The format of evidence, and the verifier of an export. It knows nothing of the authority or its database.
 //!
 //! Evidence is a chain of [`Record`]s, each hashed onto the one before it and sealed now and then by a signed
-//! [`Checkpoint`]. An export is a stretch of that chain between a signed header and trailer: see [`Manifest`].
+//! [`Checkpoint`]. An export is a range of that chain between a signed header and trailer: see [`Manifest`].
 //! [`verify`] needs only the export and public keys, and asks the chain if it is given one.
 
 mod frame;

@@ -1,4 +1,4 @@
-//! Reads an export a line at a time, however it was saved and however long a line claims to be.
+//! Reads an export a line at a time. It accepts CRLF and a byte order mark, and limits the length of a line.
 
 use std::io::{self, BufRead, Read};
 

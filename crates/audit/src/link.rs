@@ -9,7 +9,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
-/// A place in the chain. The default is the place before the first record.
+/// A position in the chain. The default is the position before the first record.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Link {
     /// The record's number.
@@ -33,13 +33,13 @@ impl Link {
         format!(r#"{{"seq":{},"time":"{time:.3}",{}"#, self.seq + 1, &event[1..])
     }
 
-    /// The place of the next record, given its body.
+    /// The position of the next record, given its body.
     pub fn next(self, body: &str) -> Self {
         let hash = Sha256::new_with_prefix(self.hash).chain_update(body).finalize();
         Self { seq: self.seq + 1, hash: B256::new(hash.into()) }
     }
 
-    /// The line of the record at this place, given its body.
+    /// The line of the record at this position, given its body.
     pub fn line(self, body: &str) -> String {
         format!("{}{HASH_MEMBER}{}\"}}", body.strip_suffix('}').unwrap_or(body), self.hash)
     }

@@ -1,4 +1,4 @@
-//! What a record can say.
+//! The records of the evidence, and every kind of event that they can hold.
 
 use alloy_primitives::{Address, B256};
 use bursar_money::{Network, Value};
@@ -34,7 +34,7 @@ pub enum Event {
     Retry { receipt_id: ReceiptId, trace_id: Option<String>, attempt: u32, receipt: String },
     /// A gateway reported that the signer signed. The signature could move money, so only its SHA-256 is kept.
     Signature { receipt_id: ReceiptId, trace_id: Option<String>, signature_digest: B256 },
-    /// A gateway reported how far an attempt got. The transaction is the vendor's word.
+    /// A gateway reported how far an attempt got. The transaction is only the vendor's claim.
     Outcome {
         receipt_id: ReceiptId,
         trace_id: Option<String>,
@@ -65,7 +65,7 @@ pub enum Event {
     Reopening { receipt_id: ReceiptId, nonce: B256 },
     /// The denial with this receipt began to wait for a person, who has until `expires_at`.
     ApprovalRequest { approval_id: String, receipt_id: ReceiptId, expires_at: Timestamp },
-    /// A person ruled on the action with this [`binding`], until `expires_at`.
+    /// A person approved or denied the action with this [`binding`]. That holds until `expires_at`.
     Approval {
         approval_id: String,
         binding: B256,
@@ -88,9 +88,9 @@ pub enum Event {
         by: String,
         reason: Option<String>,
     },
-    /// An instance took up a policy, whose file read as `text`.
+    /// An instance loaded a policy. `text` is the whole file.
     Policy { policy_version: String, text: String },
-    /// Money left a wallet otherwise than the ledger expected. Payee and units are there if the logs showed them.
+    /// Money left a wallet in a way that the ledger did not expect. Payee and units are set if the logs showed them.
     Alert {
         alert: AlertKind,
         #[serde(flatten)]
@@ -101,7 +101,7 @@ pub enum Event {
         amount: Option<String>,
         receipt_id: Option<ReceiptId>,
     },
-    /// A person accounted for the alerts of a transaction.
+    /// A person explained a transaction that raised alerts.
     Explanation { transaction: B256, by: String, note: String },
     /// A person marked one of the paywall's sales refunded.
     Refund {
@@ -171,7 +171,7 @@ pub struct Decided {
     pub receipt: String,
 }
 
-/// What a person said of a call.
+/// A person's answer to a request for approval.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
 #[serde(rename_all = "lowercase")]
 #[strum(serialize_all = "lowercase")]
@@ -193,7 +193,7 @@ pub enum AlertKind {
     UnexplainedTransfer,
     /// It used a receipt's nonce, but not for that receipt's payee and amount.
     MismatchedTransfer,
-    /// Its reservation had been released, on the word of a block that was then undone.
+    /// Its reservation had been released because of a block that a reorganisation later undid.
     SettledAfterRelease,
 }
 
@@ -229,7 +229,7 @@ impl Event {
         self.into()
     }
 
-    /// What it is filed under: a receipt id, an approval id, a transaction hash or a sale's nonce.
+    /// The id by which it is indexed: a receipt id, an approval id, a transaction hash or a sale's nonce.
     pub fn subject(&self) -> Option<String> {
         match self {
             Self::Decision(decided) => Some(decided.receipt_id.to_string()),

@@ -1,4 +1,4 @@
-//! Each event in one sentence. It quotes agents and vendors, so whoever shows it must keep it text.
+//! Each event in one sentence. It quotes agents and vendors, so it must be escaped before it is displayed.
 
 use std::fmt::{Display, Formatter, Result};
 
@@ -21,7 +21,7 @@ impl Display for Event {
                     Outcome::Unread => "sent the result so late that its agent may have stopped waiting",
                     Outcome::Delivered => "delivered the result",
                 };
-                write!(f, "Attempt {attempt} {ending}{}", Because(reason))
+                write!(f, "Attempt {attempt} {ending}{}", ReasonSuffix(reason))
             }
             Self::Settlement { transaction, block, amount, .. } => {
                 let what = amount.as_ref().map_or("the transfer".into(), |units| format!("a charge of {units} units"));
@@ -36,9 +36,9 @@ impl Display for Event {
             Self::ApprovalRequest { approval_id, expires_at, .. } => {
                 write!(f, "The call waits for approval {approval_id} until {}.", expires_at.strftime("%F %T UTC"))
             }
-            Self::Approval { verdict, by, note, .. } => write!(f, "{by} {verdict} the call{}", Because(note)),
-            Self::Freeze { scope, by, reason } => write!(f, "{by} froze {scope}{}", Because(reason)),
-            Self::Unfreeze { scope, by, reason } => write!(f, "{by} unfroze {scope}{}", Because(reason)),
+            Self::Approval { verdict, by, note, .. } => write!(f, "{by} {verdict} the call{}", ReasonSuffix(note)),
+            Self::Freeze { scope, by, reason } => write!(f, "{by} froze {scope}{}", ReasonSuffix(reason)),
+            Self::Unfreeze { scope, by, reason } => write!(f, "{by} unfroze {scope}{}", ReasonSuffix(reason)),
             Self::Policy { policy_version, .. } => write!(f, "The policy {policy_version} took effect."),
             Self::Alert { alert, wallet, transaction, pay_to, amount, .. } => {
                 write!(f, "Transaction {transaction} took ")?;
@@ -54,7 +54,7 @@ impl Display for Event {
             }
             Self::Explanation { transaction, by, note } => write!(f, "{by} explained {transaction}: {note}"),
             Self::Refund { sale, by, note } => {
-                write!(f, "{by} marked the sale of {} to {} refunded{}", sale.tool, sale.payer, Because(note))
+                write!(f, "{by} marked the sale of {} to {} refunded{}", sale.tool, sale.payer, ReasonSuffix(note))
             }
             Self::Checkpoint { .. } => f.write_str("The authority sealed the records up to here."),
             Self::Loss { checkpoint } => {
@@ -90,7 +90,7 @@ impl Display for Decided {
             (Some(Code::ApprovalRequired), Some(rule)) if self.approval_id.is_some() => {
                 write!(f, ", which the rule {rule} leaves to a person to approve.")
             }
-            (Some(code), _) => write!(f, ", and was refused with {code}{}", Because(&self.reason)),
+            (Some(code), _) => write!(f, ", and was refused with {code}{}", ReasonSuffix(&self.reason)),
             (None, Some(rule)) if self.approval_id.is_some() => write!(f, ", by the rule {rule} and an approval."),
             (None, Some(rule)) => write!(f, ", by the rule {rule}."),
             (None, None) => f.write_str("."),
@@ -99,9 +99,9 @@ impl Display for Decided {
 }
 
 /// The end of a sentence, with its reason if it has one.
-struct Because<'a>(&'a Option<String>);
+struct ReasonSuffix<'a>(&'a Option<String>);
 
-impl Display for Because<'_> {
+impl Display for ReasonSuffix<'_> {
     fn fmt(&self, f: &mut Formatter) -> Result {
         match self.0 {
             Some(reason) => write!(f, ": {}.", reason.trim_end_matches('.')),

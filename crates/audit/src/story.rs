@@ -11,26 +11,26 @@ use crate::{Event, Record};
 pub fn story(mut export: impl BufRead + Seek, id: &str) -> io::Result<Vec<Record>> {
     let id = id.to_ascii_lowercase();
     let mut wanted = BTreeSet::new();
-    each_mention(&mut export, &BTreeSet::from([id.clone()]), |record| {
-        wanted.extend(record.event.subject().filter(|subject| *subject == id || names(&record.event, &id)));
+    for_each_record_containing(&mut export, &BTreeSet::from([id.clone()]), |record| {
+        wanted.extend(record.event.subject().filter(|subject| *subject == id || has_id(&record.event, &id)));
     })?;
 
     let (mut seen, mut records) = (wanted.clone(), BTreeMap::new());
     while !wanted.is_empty() {
-        let mut leads = BTreeSet::new();
-        each_mention(&mut export, &wanted, |record| {
+        let mut related = BTreeSet::new();
+        for_each_record_containing(&mut export, &wanted, |record| {
             if record.event.subject().is_some_and(|subject| wanted.contains(&subject)) {
-                leads.extend(record.event.lead().filter(|lead| seen.insert(lead.clone())));
+                related.extend(record.event.lead().filter(|lead| seen.insert(lead.clone())));
                 records.insert(record.seq, record);
             }
         })?;
-        wanted = leads;
+        wanted = related;
     }
     Ok(records.into_values().collect())
 }
 
-/// Whether `id` is in a field that identifies, and not merely in someone's text.
-fn names(event: &Event, id: &str) -> bool {
+/// Whether one of the event's id fields is `id`. A match in free text does not count.
+fn has_id(event: &Event, id: &str) -> bool {
     match event {
         Event::Decision(it) => {
             [&it.trace_id, &it.approval_id].iter().any(|it| it.as_deref() == Some(id))
@@ -44,7 +44,7 @@ fn names(event: &Event, id: &str) -> bool {
 }
 
 /// One pass, which parses only the lines that hold one of `ids`.
-fn each_mention(
+fn for_each_record_containing(
     export: &mut (impl BufRead + Seek),
     ids: &BTreeSet<String>,
     mut visit: impl FnMut(Record),

@@ -16,7 +16,7 @@ pub struct Wallet {
     pub payer: Address,
 }
 
-/// A wallet and a stretch of its history.
+/// A wallet and a range of blocks.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct WalletBlocks {
     /// The wallet.

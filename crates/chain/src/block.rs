@@ -8,13 +8,13 @@ use serde_json::json;
 
 use crate::{Call, Chain, ChainError};
 
-/// A block's place and time.
+/// A block's height, hash and time.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
 pub struct Block {
     /// Its height.
     #[serde(deserialize_with = "quantity")]
     pub number: u64,
-    /// What tells it from another block of that height.
+    /// Its hash.
     pub hash: B256,
     /// Seconds since the Unix epoch, by the chain's clock.
     #[serde(deserialize_with = "quantity")]
@@ -30,12 +30,12 @@ impl Chain {
 
     /// The block at a height that the chain is known to have reached.
     pub async fn block(&self, number: u64) -> Result<Block, ChainError> {
-        self.ask::<Option<Block>>(by_number(number)).await?.ok_or(ChainError::OutOfStep(number))
+        self.ask::<Option<Block>>(block_by_number(number)).await?.ok_or(ChainError::OutOfStep(number))
     }
 
     /// The newest block up to `head` that is older than `timestamp`, or else the first block of all.
     pub async fn block_before(&self, timestamp: u64, head: &Block) -> Result<Block, ChainError> {
-        // Recent times are the usual ones, and old blocks may be pruned: stride backwards first, and only then bisect.
+        // The time is usually recent, and old blocks may be pruned. So step backwards first, and then bisect.
         let (mut older, mut newer, mut stride) = (*head, *head, 16);
         while older.timestamp >= timestamp && older.number > 0 {
             newer = older;
@@ -51,14 +51,14 @@ impl Chain {
         Ok(older)
     }
 
-    /// Those of the blocks at `numbers` that the node has, by hash. A hash that is absent is not known to be canonical.
-    pub(crate) async fn canonical(&self, numbers: BTreeSet<u64>) -> Result<BTreeMap<B256, Block>, ChainError> {
-        let blocks = self.ask_each::<Option<Block>>(numbers.into_iter().map(by_number).collect()).await?;
+    /// The node's blocks at these heights, keyed by hash. A hash that is absent is not known to be canonical.
+    pub(crate) async fn canonical_blocks(&self, numbers: BTreeSet<u64>) -> Result<BTreeMap<B256, Block>, ChainError> {
+        let blocks = self.ask_each::<Option<Block>>(numbers.into_iter().map(block_by_number).collect()).await?;
         Ok(blocks.into_iter().flatten().map(|block| (block.hash, block)).collect())
     }
 }
 
-pub(crate) fn by_number(number: u64) -> Call {
+pub(crate) fn block_by_number(number: u64) -> Call {
     Call::new("eth_getBlockByNumber", json!([U64::from(number), false]))
 }
 

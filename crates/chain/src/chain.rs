@@ -10,7 +10,7 @@ use serde::de::DeserializeOwned;
 use crate::rpc::Provider;
 use crate::{Answer, Call, ChainError, Finality, Transport, Tuning};
 
-/// One network, seen through one provider. Clones share the connection and what was learned of its limits.
+/// One network, seen through one provider. Clones share the connection and the provider's learned limits.
 #[derive(Clone)]
 pub struct Chain {
     pub(crate) provider: Arc<Provider>,
@@ -29,7 +29,7 @@ impl Chain {
         Self { provider, finality: tuning.finality, poll_interval: tuning.poll_interval }
     }
 
-    /// The network that this chain is.
+    /// The network that it reads.
     pub fn network(&self) -> Network {
         self.provider.network
     }
@@ -39,7 +39,7 @@ impl Chain {
         self.finality
     }
 
-    /// How long a watcher should rest between looks.
+    /// How long to wait between polls.
     pub fn poll_interval(&self) -> Duration {
         self.poll_interval
     }
@@ -49,7 +49,7 @@ impl Chain {
         Self { finality, ..self.clone() }
     }
 
-    /// The chain that a provider serves, whichever that is.
+    /// Asks a provider which network it serves, and returns the client for that network.
     pub async fn discover(transport: Arc<dyn Transport>, tuning: Tuning) -> Result<Self, ChainError> {
         let served = Provider::new(Network::new(0), transport.clone(), &tuning).chain_id().await?;
         Ok(Self::new(Network::new(served), transport, tuning))

@@ -35,7 +35,7 @@ pub struct NetworkConfig {
 }
 
 impl Config {
-    /// The chains that are configured without fault. Nothing is sent to them yet.
+    /// A client for each network whose configuration is valid. Nothing is sent to them yet.
     pub fn resolve(&self, problems: &mut Problems) -> Chains {
         let resolve = |(network, config): (&Network, &NetworkConfig)| {
             problems.within(network, |problems| config.resolve(*network, problems))

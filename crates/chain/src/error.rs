@@ -5,7 +5,7 @@ use serde_json::Value;
 
 use crate::Finality;
 
-/// A read that told us nothing. It is always safe to ask again.
+/// A failed read. It proves nothing about the chain, and is always safe to retry.
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum ChainError {
     /// No answer came.
@@ -14,7 +14,7 @@ pub enum ChainError {
     /// No answer came in time, perhaps because too much was asked.
     #[error("the RPC provider did not answer in time")]
     TimedOut,
-    /// The provider asked us to slow down, and went on asking.
+    /// The provider's rate limit still applied after several retries.
     #[error("the RPC provider is limiting our rate")]
     RateLimited,
     /// The request or its answer was more than one side accepts.
@@ -51,7 +51,7 @@ pub enum ChainError {
 pub struct Rejection {
     /// The JSON-RPC error code.
     pub code: i64,
-    /// The node's words, cut to a length that suits a log line.
+    /// The node's message, shortened to fit a log line.
     pub message: String,
 }
 
@@ -83,8 +83,8 @@ impl Rejection {
         !self.is_revert() && (self.code == 429 || self.mentions(WORDS))
     }
 
-    /// What geth says to each call that is left when a batch has run out of room or time.
-    pub(crate) fn is_cut_short(&self) -> bool {
+    /// Whether this is geth's error for the calls that remain when a batch hits its size or time limit.
+    pub(crate) fn is_batch_truncated(&self) -> bool {
         !self.is_revert() && self.mentions(&["response too large", "request timed out"])
     }
 

@@ -12,7 +12,7 @@ use crate::Block;
 pub struct Hold {
     /// What was signed.
     pub obligation: Obligation,
-    /// A point at which it was still unused.
+    /// Where to start searching: a point at which it was still unused.
     pub since: Since,
 }
 
@@ -37,7 +37,7 @@ pub enum Fate {
     UsedOtherwise { transaction: B256, block: Block },
     /// Its nonce was spent in this block, and no transfer can be tied to it. It may have taken anything up to its maximum.
     Untraced { block: Block },
-    /// It was unused at a block in which it was already too late to use it.
+    /// Its nonce was still unused in a block after it expired, so it can never be redeemed.
     ExpiredUnused,
     /// Nothing is proven yet: it can still be used, or the node has not shown how it was.
     Open,

@@ -33,7 +33,7 @@ impl Chain {
         let mut inflows = Vec::new();
         while first <= last {
             let (logs, reached) = self.logs(token, &topics, first, last).await?;
-            let blocks = self.canonical(logs.iter().map(|log| log.block_number).collect()).await?;
+            let blocks = self.canonical_blocks(logs.iter().map(|log| log.block_number).collect()).await?;
             for log in logs {
                 let block = *blocks.get(&log.block_hash).ok_or(ChainError::OutOfStep(log.block_number))?;
                 if let Some(Transfer { from, value, .. }) = log.decode::<Transfer>().filter(|it| !it.value.is_zero()) {

@@ -1,7 +1,7 @@
 //! Reads an EVM chain over JSON-RPC, and finds out what became of a signed payment.
 //!
 //! Providers are honest but fallible: they limit ranges, batches and rates, and they lag. So every conclusion here
-//! rests on something that a node showed, never on something that it left out.
+//! is based on data that a node returned, never on data being absent.
 //!
 //! Reads use six methods: `eth_chainId`, `eth_getBlockByNumber`, `eth_call`, `eth_getLogs`,
 //! `eth_getTransactionReceipt` and `eth_getTransactionByHash`.

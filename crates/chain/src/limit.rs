@@ -1,8 +1,9 @@
-//! Learns how much a provider accepts at once, since none of them says so in a form that a program can read.
+//! Learns by trial how much a provider accepts in one request, since providers do not report their limits.
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-/// A size that halves when refused and creeps back when served, so that a passing fault does not shrink it for good.
+/// A size that halves after a refusal and grows slowly after each success, so that a brief fault does not lower it
+/// permanently.
 pub(crate) struct LearnedLimit {
     current: AtomicU64,
     configured: u64,

@@ -8,7 +8,7 @@ use bursar_scheme::Obligation;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::block::{by_number, quantity};
+use crate::block::{block_by_number, quantity};
 use crate::token::Transfer;
 use crate::{Block, Call, Chain, ChainError};
 
@@ -46,7 +46,7 @@ pub struct Receipt {
     pub logs: Vec<Log>,
 }
 
-/// What a transaction asked for.
+/// A transaction's destination and calldata.
 #[derive(Clone, Debug, Deserialize)]
 pub(crate) struct Transaction {
     pub hash: B256,
@@ -64,13 +64,13 @@ impl Log {
 impl Receipt {
     /// Whether it succeeded and moved `units` from the obligation's payer to its payee.
     ///
-    /// That names no nonce, so it proves a payment only to whoever wrote the transaction.
+    /// This does not check the nonce, so only the caller that built the transaction may take it as proof of payment.
     pub fn transfers(&self, obligation: &Obligation, units: u128) -> bool {
-        let is_it = |Transfer { from, to, value }| {
+        let is_match = |Transfer { from, to, value }| {
             (from, to, value) == (obligation.payer, obligation.pay_to, U256::from(units))
         };
         self.status == 1
-            && self.logs.iter().any(|log| log.address == obligation.asset && log.decode().is_some_and(is_it))
+            && self.logs.iter().any(|log| log.address == obligation.asset && log.decode().is_some_and(is_match))
     }
 }
 
@@ -85,7 +85,7 @@ impl Chain {
         receipts.collect::<Result<_, _>>().map_err(|error| ChainError::Malformed(error.to_string()))
     }
 
-    /// Those of these transactions that the node has.
+    /// Fetches these transactions, leaving out any that the node lacks.
     pub(crate) async fn transactions(
         &self,
         hashes: &BTreeSet<B256>,
@@ -110,9 +110,9 @@ impl Chain {
             let size = range.get().min(to - from + 1);
             let last = from + size - 1;
             let filter = json!({"address": contract, "topics": topics, "fromBlock": U64::from(from), "toBlock": U64::from(last)});
-            // A lagging node answers "no logs" for blocks that it lacks. Sharing a batch, and so as a rule a backend,
-            // with a request for the last block exposes it.
-            let logs = match self.together([by_number(last), Call::new("eth_getLogs", json!([filter]))]).await {
+            // A lagging node answers "no logs" for blocks that it lacks. To detect that, ask for the last block in the
+            // same batch, which normally reaches the same backend.
+            let logs = match self.together([block_by_number(last), Call::new("eth_getLogs", json!([filter]))]).await {
                 Ok([block, logs]) => {
                     let block = block.read::<Option<Block>>()?.ok_or(ChainError::OutOfStep(last))?;
                     logs.read::<Vec<Log>>().map(|logs| (logs, block))

@@ -1,4 +1,4 @@
-//! Gets every call answered, within the provider's limits on batches and rates.
+//! Sends JSON-RPC calls, splitting and retrying them to stay within the provider's batch and rate limits.
 
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
@@ -15,10 +15,10 @@ use crate::limit::LearnedLimit;
 use crate::{ChainError, Rejection, Transport, Tuning};
 
 const BACKOFF: Backoff = Backoff::new(Duration::from_millis(200), Duration::from_secs(4));
-const BACK_OFFS: u32 = 5;
-/// A slow or busy provider's batches are halved only from this size, because a request for logs must stay beside the
-/// one for their block.
-const SPLITTABLE: u64 = 4;
+const MAX_RETRIES: u32 = 5;
+/// A smaller batch is not halved after a timeout or a rate limit, because a request for logs must stay in the same
+/// batch as the request for their last block.
+const MIN_SPLITTABLE_BATCH: u64 = 4;
 
 /// A JSON-RPC method and its parameters.
 #[derive(Clone)]
@@ -27,7 +27,7 @@ pub struct Call {
     params: Value,
 }
 
-/// What a node said to one call.
+/// A node's result or error for one call.
 #[derive(Clone)]
 pub struct Answer(Result<Value, Rejection>);
 
@@ -91,7 +91,7 @@ impl Provider {
 
     pub(crate) async fn answers(&self, calls: &[Call]) -> Result<Vec<Answer>, ChainError> {
         let mut answers = Vec::with_capacity(calls.len());
-        let (mut backoff, mut back_offs) = (BACKOFF, 0);
+        let (mut backoff, mut retries) = (BACKOFF, 0);
         while answers.len() < calls.len() {
             let waiting = &calls[answers.len()..];
             let size = self.batch_size.get().min(waiting.len() as u64);
@@ -99,16 +99,16 @@ impl Provider {
                 Ok(served) => {
                     self.batch_size.served(served.len() as u64);
                     answers.extend(served);
-                    (backoff, back_offs) = (BACKOFF, 0);
+                    (backoff, retries) = (BACKOFF, 0);
                 }
-                Err(ChainError::RateLimited) if back_offs < BACK_OFFS => {
+                Err(ChainError::RateLimited) if retries < MAX_RETRIES => {
                     // Each call in a batch counts towards the rate, so a batch can be too large ever to pass.
-                    self.batch_size.refused(size.max(SPLITTABLE));
+                    self.batch_size.refused(size.max(MIN_SPLITTABLE_BATCH));
                     backoff.wait().await;
-                    back_offs += 1;
+                    retries += 1;
                 }
                 Err(ChainError::TooLarge) if size > 1 => self.batch_size.refused(size),
-                Err(ChainError::TimedOut) if size >= SPLITTABLE => {
+                Err(ChainError::TimedOut) if size >= MIN_SPLITTABLE_BATCH => {
                     self.batch_size.refused(size);
                     return Err(ChainError::TimedOut);
                 }
@@ -130,16 +130,20 @@ impl Provider {
             response => vec![response],
         };
         responses.sort_by_key(|response| response["id"].as_u64());
-        let in_step = responses.len() == calls.len() && responses.iter().zip(0..).all(|(r, id)| r["id"] == id);
+        let ids_match = responses.len() == calls.len() && responses.iter().zip(0..).all(|(r, id)| r["id"] == id);
         let answers: Option<Vec<_>> = responses.iter_mut().map(Answer::from_response).collect();
         let mut answers = answers.ok_or_else(|| ChainError::Malformed("neither a result nor an error".into()))?;
 
         let limited = answers.iter().position(|answer| answer.0.as_ref().is_err_and(Rejection::is_rate_limit));
-        let is_cut_short = answers.iter().any(|answer| answer.0.as_ref().is_err_and(Rejection::is_cut_short));
-        match (in_step, limited) {
-            (true, None) if is_cut_short && calls.len() as u64 >= SPLITTABLE => Err(ChainError::TooLarge),
+        let is_batch_truncated =
+            answers.iter().any(|answer| answer.0.as_ref().is_err_and(Rejection::is_batch_truncated));
+        match (ids_match, limited) {
+            (true, None) if is_batch_truncated && calls.len() as u64 >= MIN_SPLITTABLE_BATCH => {
+                Err(ChainError::TooLarge)
+            }
             (true, None) => Ok(answers),
-            // A lone first answer is not kept, since it may be the block of a request for logs.
+            // Keep the answers before the rate limit, unless there is only one: that may be the block that goes with a
+            // request for logs, and the two must be answered together.
             (true, Some(served @ 2..)) => Ok(answers.drain(..served).collect()),
             (_, Some(_)) => Err(ChainError::RateLimited),
             // A batch is refused with one error for the whole, in words that differ at every provider.

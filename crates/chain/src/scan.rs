@@ -1,4 +1,4 @@
-//! Everything that left a wallet, a stretch of blocks at a time.
+//! Everything that left a wallet, a range of blocks at a time.
 
 use std::collections::BTreeSet;
 
@@ -21,7 +21,7 @@ pub struct Cursor {
     pub hash: B256,
 }
 
-/// One stretch of a wallet's history.
+/// The result of scanning one range of blocks.
 #[derive(Debug)]
 pub struct Scan {
     /// What left, oldest first. After a reorganisation, outflows that were reported before may come again.
@@ -79,7 +79,7 @@ impl Chain {
             [[&Transfer::SIGNATURE_HASH].into_iter().chain(events).copied().collect(), vec![wallet.into_word()]];
         let (logs, last) = self.logs(token, &topics, after.number + 1, head.number).await?;
 
-        let blocks = self.canonical(logs.iter().map(|log| log.block_number).collect()).await?;
+        let blocks = self.canonical_blocks(logs.iter().map(|log| log.block_number).collect()).await?;
         if self.block(after.number).await?.hash != after.hash {
             let cursor = self.block(after.number.saturating_sub(REWIND_BLOCKS)).await?.into();
             return Ok(Scan { outflows: Vec::new(), cursor });
@@ -87,17 +87,18 @@ impl Chain {
 
         // A transfer whose logs name no nonce may have one in its calldata.
         let with_previous = || logs.iter().enumerate().map(|(position, log)| (log, logs[..position].last()));
-        let is_unnamed = |(log, previous): &(&Log, _)| {
+        let lacks_nonce = |(log, previous): &(&Log, _)| {
             matches!(movement(log, *previous, None), Some(Movement::Transfer { nonce: None, .. }))
         };
-        let unnamed: BTreeSet<_> = with_previous().filter(is_unnamed).map(|(log, _)| log.transaction_hash).collect();
-        let transactions = self.transactions(&unnamed).await?;
+        let without_nonce: BTreeSet<_> =
+            with_previous().filter(lacks_nonce).map(|(log, _)| log.transaction_hash).collect();
+        let transactions = self.transactions(&without_nonce).await?;
 
         let mut outflows = Vec::new();
         for (log, previous) in with_previous() {
             let transaction = transactions.get(&log.transaction_hash);
-            let is_whole = transaction.is_some() || !unnamed.contains(&log.transaction_hash);
-            let block = blocks.get(&log.block_hash).filter(|_| is_whole);
+            let is_complete = transaction.is_some() || !without_nonce.contains(&log.transaction_hash);
+            let block = blocks.get(&log.block_hash).filter(|_| is_complete);
             let block = *block.ok_or(ChainError::OutOfStep(log.block_number))?;
             if let Some(movement) = movement(log, previous, transaction) {
                 outflows.push(Outflow { transaction: log.transaction_hash, block, log_index: log.log_index, movement });

@@ -1,4 +1,4 @@
-//! Asking a contract wallet whether a signature is its own (ERC-1271).
+//! Asks a contract wallet whether a signature is its own (ERC-1271).
 
 use alloy_primitives::{Address, B256, Bytes};
 use alloy_sol_types::{SolCall, SolValue};
@@ -15,7 +15,7 @@ alloy_sol_types::sol! {
 impl Chain {
     /// Whether the contract at `wallet` accepts `signature` over `hash`. False if nothing is deployed there.
     pub async fn wallet_accepts(&self, wallet: Address, hash: B256, signature: Bytes) -> Result<bool, ChainError> {
-        let signature = without_deployment(&signature).unwrap_or(signature);
+        let signature = unwrap_erc6492(&signature).unwrap_or(signature);
         let data = Bytes::from(isValidSignatureCall { hash, signature }.abi_encode());
         match self.ask::<Bytes>(Call::new("eth_call", json!([{"to": wallet, "data": data}, "latest"]))).await {
             // The length rules out a contract that merely echoes its input.
@@ -27,7 +27,7 @@ impl Chain {
 }
 
 /// The signature inside an ERC-6492 wrapper. A client may go on wrapping it after the wallet has been deployed.
-fn without_deployment(signature: &[u8]) -> Option<Bytes> {
+fn unwrap_erc6492(signature: &[u8]) -> Option<Bytes> {
     let wrapper = signature.strip_suffix(ERC6492_SUFFIX.as_flattened())?;
     <(Address, Bytes, Bytes)>::abi_decode_params(wrapper).ok().map(|(_factory, _deployment, inner)| inner)
 }

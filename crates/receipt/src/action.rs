@@ -1,6 +1,6 @@
 //! The canonical action: who calls what, and the payment that goes with it.
 //!
-//! Fields stand in the order of their JSON names, and hold no number that could be rounded, so that an action
+//! Fields are declared in the order of their JSON names, and hold no number that could be rounded, so that an action
 //! serialises in RFC 8785 form as it is.
 
 use alloy_primitives::{Address, B256};
@@ -16,11 +16,11 @@ use crate::text::decimal;
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Action {
-    /// At what price.
+    /// The payment.
     pub payment: Payment,
-    /// Who asks.
+    /// The agent that makes the call.
     pub principal: Principal,
-    /// For what.
+    /// The call that is paid for.
     pub request: Request,
     /// Always [`VERSION`](crate::VERSION).
     pub v: u32,
@@ -52,13 +52,13 @@ pub struct Request {
     pub method: String,
     /// The vendor's own name for the tool.
     pub name: String,
-    /// Covers the parameters and forwarded headers, less what changes between retries.
+    /// Covers the parameters and forwarded headers, except those that change between retries.
     pub params_digest: B256,
     /// Where the call goes.
     pub url: String,
 }
 
-/// An [`Obligation`] as it goes on record, less the nonce, which is derived from the action that holds this.
+/// An [`Obligation`] as it is recorded. It has no nonce, because the nonce is derived from the action.
 ///
 /// The members that EIP-3009 has no use for are left out, so that its actions keep the bytes that old receipts sign.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -69,7 +69,7 @@ pub struct Payment {
     pub amount: u128,
     /// The token's contract.
     pub asset: Address,
-    /// x402's name for the way in which the tokens move.
+    /// x402's `assetTransferMethod`. `None` for EIP-3009.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub asset_transfer_method: Option<String>,
     /// The account that alone can settle it.
@@ -128,11 +128,11 @@ impl Payment {
         let Self { amount: max_units, asset, network, pay_to, payer, valid_after, valid_before, .. } = *self;
         let method = self.asset_transfer_method.as_deref();
         let instrument = Instrument::named(&self.scheme, method, self.facilitator).ok()?;
-        let is_as_known = (method, self.spender, self.facilitator)
+        let is_consistent = (method, self.spender, self.facilitator)
             == (instrument.transfer_method(), instrument.spender(), instrument.facilitator());
         let obligation =
             Obligation { instrument, network, asset, payer, pay_to, max_units, valid_after, valid_before, nonce };
-        is_as_known.then_some(obligation)
+        is_consistent.then_some(obligation)
     }
 
     /// Whether it draws on the allowance that the payer has given Permit2.

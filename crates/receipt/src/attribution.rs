@@ -41,6 +41,6 @@ pub struct SignedPayment {
     pub nonce: B256,
     /// What was signed.
     pub payment: Payment,
-    /// Who asked, for what. Version 1 of the signer's database does not have it.
+    /// The agent, its call, and how the ledger booked it. Version 1 of the signer's database does not have it.
     pub purchase: Option<(Principal, Request, Attribution)>,
 }

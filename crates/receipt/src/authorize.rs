@@ -35,8 +35,8 @@ pub trait Authorize: Send + Sync {
     /// are [unquoted](Terms::unquoted), since no vendor has seen the call.
     async fn screen(&self, proposal: Proposal) -> Result<(), Refusal>;
 
-    /// The position of the request that has a purchase which a retry would meet: with an idempotency key the one that
-    /// the key is bound to, and with none one that can be joined now.
+    /// The index of the request that already has a purchase. With an idempotency key, that is the purchase which the
+    /// key is bound to. Without one, it is a purchase that a retry could join now.
     async fn recall(&self, recall: Recall) -> Result<Option<usize>, Refusal>;
 
     /// What [`authorize`](Self::authorize) would say to a new purchase. Nothing is reserved or recorded.
@@ -72,18 +72,19 @@ pub struct Proposal {
     pub payer: Address,
     /// The offer that the gateway chose.
     pub terms: Terms,
-    /// That offer in the vendor's own words.
+    /// That offer exactly as the vendor wrote it.
     pub echo: Echo,
     /// The other quotes, if the call came through a route.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub selection: Option<Selection>,
-    /// How long from now the gateway may work on this call. Silence for longer means that it went undelivered.
+    /// How long from now the gateway may work on this call. With no report by then, it counts as undelivered.
     /// It is a span and not an instant so that the two roles' clocks need not agree.
     pub deadline_seconds: u64,
     /// Where and when the call arrived.
     #[serde(default)]
     pub sender: Sender,
-    /// Why this payment would be stopped after the permit. A new purchase is then denied, and nobody is asked to approve it.
+    /// A refusal that the payment would meet after its permit, such as a signer's limit. If set, a new purchase is
+    /// denied at once, and nobody is asked to approve it.
     pub objection: Option<Refusal>,
     /// The newest purchase that the signer is known to have signed for.
     pub last_signed: Option<ReceiptId>,
@@ -100,7 +101,8 @@ pub struct Echo {
     pub extensions: Option<Value>,
 }
 
-/// Leave to pay. On a join, `action` and `echo` are the earlier purchase's, whatever the vendor asks now.
+/// Permission to pay. When a retry joins a purchase, `action` and `echo` are the earlier purchase's, whatever the
+/// vendor asks now.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Permit {
@@ -156,13 +158,14 @@ pub struct Earlier {
 pub enum Outcome {
     /// This attempt certainly sent no payment.
     NeverSent,
-    /// The payment left, and the vendor's last word was "pending: send it again".
+    /// The payment left, and the vendor's last answer was "pending: send it again".
     Pending,
     /// The payment may have left, and no result came.
     Unknown,
-    /// The agent hung up, and the payment may have left. Say so at once: until then its retry is a second purchase.
+    /// The agent hung up, and the payment may have left. Report this at once: until the authority knows, it takes
+    /// the agent's retry for a second purchase.
     Undelivered,
-    /// The result was sent, but so late that a client which gives up in silence may not have read it.
+    /// The result was sent, but so late that the client may have timed out without saying so.
     Unread,
     /// The agent got the result.
     Delivered,
@@ -204,19 +207,19 @@ pub struct Report {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Told {
-    /// So late that a client which gives up in silence may not have read it.
+    /// So late that the client may have timed out without saying so.
     Slowly,
     /// In time to be read.
     Promptly,
 }
 
 impl Report {
-    /// A report that says no more than how far the permit's attempt got.
+    /// A report of the permit's attempt with only its outcome set.
     pub fn of(permit: &Permit, outcome: Outcome) -> Self {
         Self::new(permit.receipt_id, permit.attempt, outcome)
     }
 
-    /// The same for any attempt.
+    /// A report of any attempt with only its outcome set.
     pub fn new(receipt_id: ReceiptId, attempt: u32, outcome: Outcome) -> Self {
         Self {
             receipt_id,

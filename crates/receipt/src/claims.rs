@@ -9,7 +9,7 @@ use crate::invalid::{Invalid, require};
 use crate::text::decimal;
 use crate::{Action, Attribution, ReceiptId, ReceiptKey, ReceiptKeys, VERSION};
 
-/// The issuer of receipts and grants. Deployments differ by their keys.
+/// The issuer of receipts and grants. It is the same in every deployment; only the keys differ.
 pub const ISSUER: &str = "bursar-authority";
 /// The audience of a receipt.
 pub const GATEWAY_AUDIENCE: &str = "bursar-gateway";
@@ -93,12 +93,12 @@ pub struct Verified<T>(T);
 impl ReceiptKey {
     /// The receipt as a compact JWS.
     pub fn sign_receipt(&self, receipt: &Receipt) -> String {
-        self.seal(RECEIPT_TYP, receipt)
+        self.sign_jws(RECEIPT_TYP, receipt)
     }
 
     /// The grant as a compact JWS.
     pub fn sign_grant(&self, grant: &Grant) -> String {
-        self.seal(GRANT_TYP, grant)
+        self.sign_jws(GRANT_TYP, grant)
     }
 }
 
@@ -111,9 +111,9 @@ impl ReceiptKeys {
         Ok(Verified(receipt))
     }
 
-    /// Reads a genuine receipt of any age and either decision. It is for audits: no payment may rest on it.
+    /// Reads a genuine receipt of any age and either decision. It is for audits: never use it to allow a payment.
     pub fn read_receipt(&self, jws: &str) -> Result<Receipt, Invalid> {
-        let receipt: Receipt = self.open(RECEIPT_TYP, jws)?;
+        let receipt: Receipt = self.verify_jws(RECEIPT_TYP, jws)?;
         require(receipt.v == VERSION, Invalid::Malformed)?;
         require(receipt.issuer == ISSUER, Invalid::WrongIssuer)?;
         require(receipt.audience == GATEWAY_AUDIENCE, Invalid::WrongAudience)?;
@@ -122,7 +122,7 @@ impl ReceiptKeys {
 
     /// Accepts a grant that is current at `now`, in Unix seconds, and whose digest is that of its action.
     pub fn verify_grant(&self, jws: &str, now: u64) -> Result<Verified<Grant>, Invalid> {
-        let grant: Grant = self.open(GRANT_TYP, jws)?;
+        let grant: Grant = self.verify_jws(GRANT_TYP, jws)?;
         require(grant.v == VERSION && grant.action.v == VERSION, Invalid::Malformed)?;
         require(grant.issuer == ISSUER, Invalid::WrongIssuer)?;
         require(grant.audience == SIGNER_AUDIENCE, Invalid::WrongAudience)?;

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Request, Sender};
 
-/// Asks which of some calls, such as one for each vendor of a route, the agent has already begun to buy.
+/// Asks which of several calls, such as one for each vendor of a route, already has a purchase.
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Recall {

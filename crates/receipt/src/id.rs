@@ -31,7 +31,7 @@ impl PaymentId {
 
     /// The id that a purchase stored in version 1 of the ledger was sent with, and that its retries must repeat.
     pub fn of_version_1(receipt_id: ReceiptId) -> Self {
-        let digest = receipt_id.tagged("bursar/payment-identifier/v1").finalize();
+        let digest = receipt_id.tagged_hasher("bursar/payment-identifier/v1").finalize();
         Self::new(*digest.first_chunk().expect("a digest has 32 bytes"))
     }
 
@@ -84,10 +84,10 @@ impl ReceiptId {
 
     /// The payment's nonce. The chain accepts it once, so one receipt makes at most one transfer.
     pub fn nonce(&self, canonical_digest: B256) -> B256 {
-        B256::new(self.tagged("bursar/nonce/v1").chain_update(canonical_digest).finalize().into())
+        B256::new(self.tagged_hasher("bursar/nonce/v1").chain_update(canonical_digest).finalize().into())
     }
 
-    fn tagged(&self, tag: &str) -> Sha256 {
+    fn tagged_hasher(&self, tag: &str) -> Sha256 {
         Sha256::new_with_prefix(tag).chain_update(self.to_string())
     }
 }

@@ -24,7 +24,7 @@ pub enum Invalid {
     /// It is too old.
     #[error("it has expired")]
     Expired,
-    /// The receipt is genuine, and says no.
+    /// The receipt is genuine, but its decision is a denial.
     #[error("it is a denial")]
     Denial,
     /// The grant's action is not the one that its digest names.

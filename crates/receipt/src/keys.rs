@@ -1,6 +1,6 @@
 //! Receipt keys as JWKs (RFC 8037), and the compact JWS (RFC 7515) that they sign and verify.
 //!
-//! The keys are parsed once and kept, which a general JWT library does not allow and every purchase benefits from.
+//! The keys are parsed once and kept, which saves time on every purchase. A general JWT library does not allow that.
 
 use aws_lc_rs::signature::{ED25519, Ed25519KeyPair, KeyPair, ParsedPublicKey};
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD as BASE64, Engine};
@@ -34,7 +34,7 @@ pub enum KeyError {
     /// A role that should only verify was given the power to sign.
     #[error("the key set holds a private key, which only the authority may have")]
     PrivateKeyInSet,
-    /// Two keys could answer to one name.
+    /// Two keys have the same `kid`.
     #[error("two keys in the set have the same kid")]
     RepeatedKid,
 }
@@ -77,7 +77,7 @@ impl ReceiptKey {
         Jwk { kty: "OKP".into(), crv: "Ed25519".into(), kid: Some(self.kid.clone()), x, d: None }
     }
 
-    pub(crate) fn seal(&self, typ: &str, claims: &impl Serialize) -> String {
+    pub(crate) fn sign_jws(&self, typ: &str, claims: &impl Serialize) -> String {
         let header = Header { alg: ALG.into(), typ: typ.into(), kid: self.kid.clone() };
         let signed = format!("{}.{}", encode(&header), encode(claims));
         format!("{signed}.{}", BASE64.encode(self.pair.sign(signed.as_bytes())))
@@ -140,7 +140,7 @@ impl ReceiptKeys {
     }
 
     /// The payload is read only once its signature is known to be good.
-    pub(crate) fn open<T: DeserializeOwned>(&self, typ: &str, jws: &str) -> Result<T, Invalid> {
+    pub(crate) fn verify_jws<T: DeserializeOwned>(&self, typ: &str, jws: &str) -> Result<T, Invalid> {
         let (signed, signature) = jws.rsplit_once('.').ok_or(Invalid::Malformed)?;
         let (header, payload) = signed.split_once('.').ok_or(Invalid::Malformed)?;
         let header: Header = decode(header)?;

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-/// A role's "no", in a form that the gateway can hand to the agent.
+/// A role's refusal, in a form that the gateway can hand to the agent.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
 #[error("{code}: {message}")]
 pub struct Refusal {

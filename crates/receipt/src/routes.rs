@@ -7,27 +7,28 @@ use serde::{Deserialize, Serialize};
 
 use crate::Refusal;
 
-/// The authority's: a [`Proposal`](crate::Proposal) for a [`Permit`](crate::Permit).
+/// At the authority: takes a [`Proposal`](crate::Proposal), and returns a [`Permit`](crate::Permit).
 pub const AUTHORIZE: &str = "/v1/authorize";
-/// The authority's: a [`Report`](crate::Report) for the count of attempts.
+/// At the authority: takes a [`Report`](crate::Report), and returns the count of attempts.
 pub const REPORT: &str = "/v1/report";
-/// The authority's: a [`Recall`](crate::Recall) for a position or `null`.
+/// At the authority: takes a [`Recall`](crate::Recall), and returns an index or `null`.
 pub const RECALL: &str = "/v1/recall";
-/// The authority's: a [`Proposal`](crate::Proposal) for a [`Preview`](crate::Preview).
+/// At the authority: takes a [`Proposal`](crate::Proposal), and returns a [`Preview`](crate::Preview).
 pub const PREVIEW: &str = "/v1/preview";
-/// The authority's: a [`BudgetQuery`](crate::BudgetQuery) for a list of [`BudgetLeft`](crate::BudgetLeft).
+/// At the authority: takes a [`BudgetQuery`](crate::BudgetQuery), and returns a list of
+/// [`BudgetLeft`](crate::BudgetLeft).
 pub const BUDGETS: &str = "/v1/budgets";
-/// The authority's: any body, which is ignored, for the [`Freezes`](crate::Freezes).
+/// At the authority: ignores the body, and returns the [`Freezes`](crate::Freezes).
 pub const FREEZES: &str = "/v1/freezes";
-/// The authority's: a [`Proposal`](crate::Proposal) with no terms for `null`.
+/// At the authority: takes a [`Proposal`](crate::Proposal) with no terms, and returns `null`.
 pub const SCREEN: &str = "/v1/screen";
-/// The authority's: a [`Heartbeat`](crate::Heartbeat) for `null`.
+/// At the authority: takes a [`Heartbeat`](crate::Heartbeat), and returns `null`.
 pub const HEARTBEAT: &str = "/v1/heartbeat";
-/// The signer's: any body, which is ignored, for a [`Payer`](crate::Payer).
+/// At the signer: ignores the body, and returns a [`Payer`](crate::Payer).
 pub const PAYER: &str = "/v1/payer";
-/// The signer's: a [`PlannedPayment`](crate::PlannedPayment) for an [`Assessment`](crate::Assessment).
+/// At the signer: takes a [`PlannedPayment`](crate::PlannedPayment), and returns an [`Assessment`](crate::Assessment).
 pub const ASSESS: &str = "/v1/assess";
-/// The signer's: a [`SignRequest`](crate::SignRequest) for a [`Signature`](crate::Signature).
+/// At the signer: takes a [`SignRequest`](crate::SignRequest), and returns a [`Signature`](crate::Signature).
 pub const SIGN: &str = "/v1/sign";
 
 /// A role's `Result` on the wire: `{"ok": …}` or `{"refused": …}`.

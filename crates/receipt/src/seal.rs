@@ -1,4 +1,4 @@
-//! The signatures that evidence rests on. They are checked long after they were made, so none of them expires.
+//! The signatures over evidence. They are checked long after they were made, so none of them expires.
 
 use serde::{Serialize, de::DeserializeOwned};
 
@@ -7,7 +7,7 @@ use crate::{Invalid, ReceiptKey, ReceiptKeys};
 /// What a seal is for. Each has a `typ` of its own, so none can pass for another, or for a receipt or grant.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Seal {
-    /// Vouches for the records up to a point.
+    /// Signs the records up to a point.
     Checkpoint,
     /// Opens an export.
     Header,
@@ -18,14 +18,14 @@ pub enum Seal {
 impl ReceiptKey {
     /// `claims` as a compact JWS.
     pub fn sign_seal(&self, seal: Seal, claims: &impl Serialize) -> String {
-        self.seal(seal.typ(), claims)
+        self.sign_jws(seal.typ(), claims)
     }
 }
 
 impl ReceiptKeys {
     /// The claims of a seal that one of these keys signed.
     pub fn verify_seal<T: DeserializeOwned>(&self, seal: Seal, jws: &str) -> Result<T, Invalid> {
-        self.open(seal.typ(), jws)
+        self.verify_jws(seal.typ(), jws)
     }
 }
 

@@ -24,7 +24,7 @@ pub struct Quote {
     pub tool: String,
     /// Its offer, if it made one that could be read.
     pub terms: Option<Terms>,
-    /// When the gateway heard its answer, in Unix seconds.
+    /// When the gateway received its answer, in Unix seconds.
     pub witnessed_at: u64,
     /// Why it could not be chosen, as a code such as `PAYEE_NOT_ALLOWED`.
     pub passed_over: Option<String>,

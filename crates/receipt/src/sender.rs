@@ -5,7 +5,7 @@ use std::time::Duration;
 use alloy_primitives::B128;
 use serde::{Deserialize, Serialize};
 
-/// An answer that takes this long may go unread: the least patient stock client gives up after five seconds.
+/// An answer that takes this long may go unread: the shortest timeout among stock clients is five seconds.
 pub const SLOW_ANSWER_MS: u64 = 4000;
 /// For how long an answer that may have gone unread is given to an identical call.
 pub const UNREAD_SECONDS: u64 = 120;

@@ -60,7 +60,7 @@ pub struct Assessment {
     pub last_signed: Option<ReceiptId>,
 }
 
-/// All that a caller can have signed. There is no field for a hash or for bytes.
+/// A request to sign. It has no field for a hash or for raw bytes, so a caller can get only a grant's payment signed.
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct SignRequest {
@@ -73,7 +73,7 @@ pub struct SignRequest {
 pub struct Signature(pub FixedBytes<65>);
 
 impl Signature {
-    /// SHA-256 of its 65 bytes: it names the signature, and can move nothing.
+    /// SHA-256 of its 65 bytes: it identifies the signature, and cannot be used to move money.
     pub fn digest(&self) -> B256 {
         B256::new(Sha256::digest(self.0).into())
     }

@@ -48,7 +48,8 @@ impl Authorization {
 
     /// What it commits its payer to, if it is signed for the token `asset` on `network`.
     ///
-    /// A message that names a token gives that one instead. Numbers that are too large become the largest that fit.
+    /// A Permit2 message names its own token, which is used in place of `asset`. A number that is too large becomes
+    /// the largest that fits.
     pub fn obligation(&self, network: Network, asset: Address) -> Obligation {
         let (asset, valid_after) = match self {
             Self::Eip3009(transfer) => (asset, transfer.valid_after),
@@ -115,7 +116,7 @@ impl Authorization {
         }
     }
 
-    /// Every signed field, end to end, for telling one message from another with no asset table at hand.
+    /// Every signed field, concatenated. It tells one message from another without needing the asset table.
     ///
     /// Paywalls store a hash of these bytes, so they never change.
     pub fn to_bytes(&self) -> Vec<u8> {

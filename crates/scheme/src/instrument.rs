@@ -50,24 +50,25 @@ impl Instrument {
                 Some(facilitator) => Ok(Self::Permit2(Proxy::Upto { facilitator })),
                 None => Err(Unsupported::Malformed("`upto` needs an address in extra.facilitatorAddress".into())),
             },
-            (Self::EXACT | Self::UPTO, Some(method)) => Err(Unsupported::Extra(METHOD, shown(&method.into()))),
-            _ => Err(Unsupported::Scheme(shown(&scheme.into()))),
+            (Self::EXACT | Self::UPTO, Some(method)) => Err(Unsupported::Extra(METHOD, excerpt_json(&method.into()))),
+            _ => Err(Unsupported::Scheme(excerpt_json(&scheme.into()))),
         }
     }
 
     /// The instrument that an element of `accepts` asks for.
     pub fn of_offer(offer: &Value) -> Result<Self, Unsupported> {
         let (scheme, extra) = (&offer["scheme"], &offer["extra"]);
-        let scheme = scheme.as_str().ok_or_else(|| Unsupported::Scheme(shown(scheme)))?;
+        let scheme = scheme.as_str().ok_or_else(|| Unsupported::Scheme(excerpt_json(scheme)))?;
         let method = match &extra[METHOD] {
             Value::Null => None,
-            method => Some(method.as_str().ok_or_else(|| Unsupported::Extra(METHOD, shown(method)))?),
+            method => Some(method.as_str().ok_or_else(|| Unsupported::Extra(METHOD, excerpt_json(method)))?),
         };
         let instrument = Self::named(scheme, method, extra[FACILITATOR].as_str().and_then(parse_address))?;
-        // Only our own table says who may spend. A seller that expects another spender would keep a good signature.
+        // The spender always comes from our own table. If the seller expects another, refuse before signing: it would
+        // reject the payment and still hold a valid signature.
         match (instrument.spender(), &extra["spender"]) {
             (Some(ours), theirs) if !theirs.is_null() && theirs.as_str().and_then(parse_address) != Some(ours) => {
-                Err(Unsupported::Extra("spender", shown(theirs)))
+                Err(Unsupported::Extra("spender", excerpt_json(theirs)))
             }
             _ => Ok(instrument),
         }
@@ -147,6 +148,6 @@ const METHOD: &str = "assetTransferMethod";
 const FACILITATOR: &str = "facilitatorAddress";
 
 /// A seller's value, short enough for a message.
-pub(crate) fn shown(value: &Value) -> String {
+pub(crate) fn excerpt_json(value: &Value) -> String {
     excerpt(&value.to_string(), 64).into_owned()
 }

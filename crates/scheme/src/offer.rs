@@ -8,7 +8,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use crate::Obligation;
-use crate::instrument::{Instrument, Unsupported, shown};
+use crate::instrument::{Instrument, Unsupported, excerpt_json};
 
 /// An offer that is fully understood: a known instrument, on an EVM network, to one payee.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -40,14 +40,14 @@ pub enum Flow {
 }
 
 impl Offer {
-    /// Reads a seller's offer. The token's domain in `extra` is ignored: only the asset table is believed.
+    /// Reads a seller's offer. The token's domain in `extra` is ignored: only the asset table is trusted.
     pub fn read(offer: &Value) -> Result<Self, Unsupported> {
         let instrument = Instrument::of_offer(offer)?;
         let network = offer["network"].as_str().and_then(|network| network.parse().ok());
-        let network = network.ok_or_else(|| Unsupported::Network(shown(&offer["network"])))?;
+        let network = network.ok_or_else(|| Unsupported::Network(excerpt_json(&offer["network"])))?;
 
         let extra = &offer["extra"];
-        let unsupported = |key| Err(Unsupported::Extra(key, shown(&extra[key])));
+        let unsupported = |key| Err(Unsupported::Extra(key, excerpt_json(&extra[key])));
         let flow = match &extra["paymentFlow"] {
             flow if flow.is_null() || flow == "authorization" => Flow::Authorization,
             // A metered charge is not known until the work is done.
@@ -58,7 +58,8 @@ impl Offer {
             return unsupported("splits");
         }
 
-        let Fields { asset, pay_to, amount, max_timeout_seconds } = typed(offer).map_err(Unsupported::Malformed)?;
+        let OfferFields { asset, pay_to, amount, max_timeout_seconds } =
+            typed(offer).map_err(Unsupported::Malformed)?;
         let amount_units = amount.try_into().map_err(|_| Unsupported::Malformed("amount: too large".into()))?;
         Ok(Self { instrument, network, asset, pay_to, amount_units, max_timeout_seconds, flow })
     }
@@ -88,7 +89,7 @@ impl Offer {
         Obligation { instrument, network, asset, payer, pay_to, max_units, valid_after: 0, valid_before, nonce }
     }
 
-    /// Each offer of a challenge in either version of x402, beside the seller's words for it.
+    /// Each offer of a challenge in either version of x402, paired with the JSON that the seller wrote.
     pub fn each_in(challenge: &Challenge) -> impl Iterator<Item = (&Value, Result<Self, Unsupported>)> {
         let read = if challenge.terms.x402_version == v1::VERSION { Self::read_v1 } else { Self::read };
         challenge.terms.accepts.iter().map(move |written| (written, read(written)))
@@ -96,22 +97,22 @@ impl Offer {
 
     /// Version 1 knows only EIP-3009.
     fn read_v1(offer: &Value) -> Result<Self, Unsupported> {
-        let network = v1::network_of(offer).ok_or_else(|| Unsupported::Network(shown(&offer["network"])))?;
+        let network = v1::network_of(offer).ok_or_else(|| Unsupported::Network(excerpt_json(&offer["network"])))?;
         if offer["scheme"] != Instrument::EXACT {
-            return Err(Unsupported::Scheme(shown(&offer["scheme"])));
+            return Err(Unsupported::Scheme(excerpt_json(&offer["scheme"])));
         }
         let mut renamed = offer.clone();
         (renamed["network"], renamed["amount"]) = (json!(network), offer["maxAmountRequired"].clone());
         match Self::read(&renamed)? {
             read if read.instrument == Instrument::Eip3009 => Ok(read),
-            _ => Err(Unsupported::Extra("assetTransferMethod", shown(&offer["extra"]["assetTransferMethod"]))),
+            _ => Err(Unsupported::Extra("assetTransferMethod", excerpt_json(&offer["extra"]["assetTransferMethod"]))),
         }
     }
 }
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct Fields {
+struct OfferFields {
     #[serde(with = "address")]
     asset: Address,
     #[serde(with = "address")]

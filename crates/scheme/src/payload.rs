@@ -80,7 +80,7 @@ pub(crate) fn read_signed(payment: &Value) -> Result<(Authorization, Bytes), Pay
         signature: Bytes,
     }
 
-    // A derived reader would also take an array for each of these, which other software would read otherwise.
+    // Serde's derived code would also accept an array for each of these, which other software would read differently.
     for path in [
         "",
         "/authorization",

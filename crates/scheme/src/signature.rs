@@ -6,10 +6,10 @@ use bursar_money::Asset;
 use secp256k1::ecdsa::{RecoverableSignature, RecoveryId};
 use secp256k1::{Message, SecretKey};
 
-/// Why a signature is not a key's.
+/// Why no signer can be recovered from a signature.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum SignatureError {
-    /// Only a contract wallet could vouch for it.
+    /// It has the wrong length, so it could be valid only for a contract wallet.
     #[error("the signature is not 65 bytes long")]
     Length,
     /// Contracts refuse any other `v`.
@@ -57,7 +57,7 @@ pub(crate) fn recover(hash: B256, signature: &[u8]) -> Result<Address, Signature
     Ok(Address::from_raw_public_key(&key.serialize_uncompressed()[1..]))
 }
 
-/// `v`, `r` and `s`, as contracts take a key's signature.
-pub(crate) fn split(signature: &[u8; 65]) -> (u8, B256, B256) {
+/// Splits a signature into the `v`, `r` and `s` that contracts take.
+pub(crate) fn split_signature(signature: &[u8; 65]) -> (u8, B256, B256) {
     (signature[64], B256::from_slice(&signature[..32]), B256::from_slice(&signature[32..64]))
 }

@@ -15,7 +15,7 @@ pub struct PaymentPayload {
     pub network: Network,
     /// What was signed.
     pub authorization: Authorization,
-    /// The payer's.
+    /// The payer's signature.
     pub signature: Bytes,
 }
 

@@ -13,7 +13,7 @@ pub const METHODS: [&str; 7] = ["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE",
 /// A request to a plain HTTP API.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Call {
-    /// Where it goes, less the query, which holds arguments.
+    /// The URL without the query, which holds arguments.
     pub url: String,
     /// One of [`METHODS`].
     pub method: String,
@@ -50,13 +50,13 @@ impl Call {
         let uri = url.parse::<Uri>().ok().filter(|uri| uri.scheme().is_some()).ok_or(CallError::Url)?;
         let (url, query) = url.split_once('?').unwrap_or((url, ""));
         let headers = headers.into_iter().map(|(name, value)| (name.as_ref().to_ascii_lowercase(), value));
-        let mut headers: Vec<_> = headers.filter(|(name, _)| DESCRIBING.contains(&name.as_str())).collect();
+        let mut headers: Vec<_> = headers.filter(|(name, _)| CONTENT_HEADERS.contains(&name.as_str())).collect();
         // Stable, since the order of one header's values can matter.
         headers.sort_by(|(one, _), (other, _)| one.cmp(other));
 
         let mut hash = Sha256::new_with_prefix("bursar/http/v1");
-        let described = headers.iter().flat_map(|(name, value)| [name.as_bytes(), value.as_ref()]);
-        for part in [query.as_bytes(), body].into_iter().chain(described) {
+        let header_parts = headers.iter().flat_map(|(name, value)| [name.as_bytes(), value.as_ref()]);
+        for part in [query.as_bytes(), body].into_iter().chain(header_parts) {
             hash.update((part.len() as u64).to_be_bytes());
             hash.update(part);
         }
@@ -70,13 +70,14 @@ impl Call {
     }
 }
 
-/// Those of a request's headers that say what it holds or asks for. No others of a caller's reach a vendor.
+/// The headers that describe a request's body or the response that it wants. Of a caller's headers, only these are
+/// forwarded to a vendor.
 pub fn describing(headers: &HeaderMap) -> HeaderMap {
-    let kept = headers.iter().filter(|(name, _)| DESCRIBING.contains(&name.as_str()));
+    let kept = headers.iter().filter(|(name, _)| CONTENT_HEADERS.contains(&name.as_str()));
     kept.map(|(name, value)| (name.clone(), value.clone())).collect()
 }
 
-const DESCRIBING: [&str; 5] = ["accept", "accept-language", "content-encoding", "content-type", "range"];
+const CONTENT_HEADERS: [&str; 5] = ["accept", "accept-language", "content-encoding", "content-type", "range"];
 
 fn arguments(method: &str, query: &str, body: &[u8]) -> Value {
     // Always a list, because servers disagree on which of a repeated name's values counts.

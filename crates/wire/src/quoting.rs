@@ -1,4 +1,4 @@
-//! Showing other people's text, so that it cannot hide or reorder a part of itself, or drive a terminal.
+//! Makes untrusted text safe to display: it cannot hide or reorder parts of itself, or control a terminal.
 
 use std::borrow::Cow;
 

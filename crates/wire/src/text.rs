@@ -1,4 +1,4 @@
-//! The one spelling that each kind of value has on the wire. The libraries' own readers accept more.
+//! Strict text forms for numbers, addresses and bytes on the wire. The libraries' own parsers accept too much.
 
 use alloy_primitives::{Address, B256, Bytes, U256, hex};
 use serde::de::Error;
@@ -72,7 +72,7 @@ fn read<'de, D: Deserializer<'de>, T>(
 
 /// Reads a typed view of `value`. The error names the member that is wrong.
 pub fn typed<'a, T: Deserialize<'a>>(value: &'a serde_json::Value) -> Result<T, String> {
-    // Keeping track of the path is dear, so it waits until there is an error to place.
+    // Tracking the path is slow, so it is done only in a second pass, after an error.
     T::deserialize(value)
         .or_else(|_| serde_path_to_error::deserialize(value))
         .map_err(|error| excerpt(&error.to_string(), 200).into_owned())

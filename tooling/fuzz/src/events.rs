@@ -1,4 +1,4 @@
-//! An upstream's event stream, held against a plain reading of the SSE standard.
+//! An upstream's event stream, compared with a simple reference parser for the SSE standard.
 
 use std::convert::Infallible;
 
@@ -10,9 +10,9 @@ use http::Response;
 
 use crate::runtime::RUNTIME;
 
-/// Where the stream is cut changes nothing, no message is lost or invented, and no result passes as interim.
+/// Chunk boundaries change nothing, no message is lost or invented, and no result passes as interim.
 pub fn stream(input: &[u8]) -> Option<()> {
-    let (messages, is_whole) = read(input, input.len().max(1));
+    let (messages, is_complete) = read(input, input.len().max(1));
     for size in [1, input.len() % 13 + 2] {
         assert_eq!(read(input, size).0, messages);
     }
@@ -21,14 +21,14 @@ pub fn stream(input: &[u8]) -> Option<()> {
             assert!(value.get("result").is_none() && value.get("error").is_none());
         }
     }
-    let expected = by_the_standard(str::from_utf8(input).ok()?);
+    let expected = reference_parse(str::from_utf8(input).ok()?);
     let given: Vec<_> = messages.iter().map(Incoming::bytes).collect();
-    assert_eq!(given, Vec::from_iter(expected.iter().take(if is_whole { usize::MAX } else { given.len() })));
-    if !is_whole {
+    assert_eq!(given, Vec::from_iter(expected.iter().take(if is_complete { usize::MAX } else { given.len() })));
+    if !is_complete {
         let refused = json::parse(expected[given.len()].as_bytes(), DEFAULT_DEPTH).unwrap_or_default();
         assert!(!refused["method"].is_string(), "a good message was refused");
     }
-    (is_whole && !messages.is_empty()).then_some(())
+    (is_complete && !messages.is_empty()).then_some(())
 }
 
 /// The messages, and whether the stream was read to its end.
@@ -48,7 +48,7 @@ fn read(input: &[u8], chunk_bytes: usize) -> (Vec<Incoming>, bool) {
 }
 
 /// The data of each finished `message` event that has any.
-fn by_the_standard(stream: &str) -> Vec<String> {
+fn reference_parse(stream: &str) -> Vec<String> {
     let stream = stream.strip_prefix('\u{feff}').unwrap_or(stream).replace("\r\n", "\n").replace('\r', "\n");
     let (mut events, mut kind, mut data) = (Vec::new(), "", Vec::new());
     for line in stream.split_inclusive('\n').filter_map(|line| line.strip_suffix('\n')) {

@@ -15,7 +15,7 @@ use serde_json::json;
 
 use crate::runtime::RUNTIME;
 
-/// Whatever an event says, it stays one line that reads back the same, and the verifier follows the chain past it.
+/// Any event is written as one line that reads back the same, and the verifier follows the chain past it.
 pub fn event(input: &[u8]) -> Option<()> {
     let event: Event = serde_json::from_slice(input).ok()?;
     assert!(!event.to_string().is_empty());
@@ -113,7 +113,7 @@ fn receipt() -> Receipt {
     }
 }
 
-/// The input is two bytes for a place, two for how much to cut there, and what to put instead.
+/// Applies an edit to `genuine`. The input is two bytes of offset, two bytes of length to remove, and the replacement.
 fn altered(genuine: &str, input: &[u8]) -> Vec<u8> {
     let genuine = genuine.as_bytes();
     let Some((&[a, b, c, d], inserted)) = input.split_first_chunk() else { return genuine.to_vec() };

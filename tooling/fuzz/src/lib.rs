@@ -1,4 +1,5 @@
-//! What must hold of each parser for any input. `scripts/fuzz` looks for exceptions, and `cargo test` replays the seeds.
+//! Properties that each parser must keep for any input. `scripts/fuzz` looks for inputs that break them, and
+//! `cargo test` replays the seeds.
 //!
 //! An input's first line names one of its target's checks, which is given the rest.
 

@@ -7,7 +7,7 @@ use bytes::Bytes;
 use http::{HeaderMap, HeaderValue};
 use serde_json::{Value, json};
 
-/// Another parser reads what was accepted alike, and the canonical form changes no value unnoticed.
+/// Another parser reads accepted input the same way, and the canonical form changes no value unnoticed.
 pub fn strict_json(input: &[u8]) -> Option<()> {
     let value = json::parse(input, DEFAULT_DEPTH).ok()?;
     // `serde_json` gives one key of its own a meaning, which the strict reader must not.
@@ -29,7 +29,7 @@ pub fn strict_json(input: &[u8]) -> Option<()> {
     Some(())
 }
 
-/// The digest follows the call and not its layout, and adding a payment leaves the arguments byte for byte.
+/// The digest depends on the call and not on its layout, and adding a payment leaves the arguments byte for byte.
 pub fn message(input: &[u8]) -> Option<()> {
     let message = Message::parse(Bytes::copy_from_slice(input), DEFAULT_DEPTH).ok()?;
     let parse = |bytes: Bytes| Message::parse(bytes, DEFAULT_DEPTH).expect("the changed message is still one");

@@ -1,6 +1,6 @@
 //! The paths and queries of plain HTTP requests.
 
-// A link to a module that the gateway keeps to itself, and which depends on nothing else there.
+// A symbolic link to a private module of the gateway, which imports nothing else from that crate.
 #[path = "gateway_path.rs"]
 mod gateway_path;
 

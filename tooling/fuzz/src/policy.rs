@@ -24,7 +24,7 @@ pub fn file(input: &[u8]) -> Option<()> {
     Some(())
 }
 
-/// Spacing changes nothing, and a rule that is said not to read what an agent can invent does not depend on it.
+/// Spacing changes nothing, and a rule that reports not reading the task or the arguments does not depend on them.
 pub fn rule(input: &[u8]) -> Option<()> {
     let source = str::from_utf8(input).ok()?;
     let expression = source.parse::<Expression>().ok()?;

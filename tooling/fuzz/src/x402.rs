@@ -43,7 +43,7 @@ pub fn challenge(input: &[u8]) -> Option<()> {
     check_offers(&challenge)
 }
 
-/// A payment reads as it was written, alike in either carrier, and no signature serves for two nonces.
+/// A payment reads as it was written, the same in a header and in `_meta`, and no signature serves for two nonces.
 pub fn payment(input: &[u8]) -> Option<()> {
     let written = json::parse(input, DEFAULT_DEPTH).ok()?;
     let payment = PaymentPayload::read(written.clone()).ok()?;

@@ -1,6 +1,6 @@
 //! What records and logs say about each payment, gathered on disk so that memory does not grow with the export.
 //!
-//! Facts are dealt into temporary files by their key, which is a hash. All that is known of one payment is then in
+//! Facts are spread over temporary files by their key, which is a hash. All that is known of one payment is then in
 //! one file, and each file is small enough to sort in memory.
 
 use std::fs::File;
@@ -16,32 +16,32 @@ const RECORDS_PER_FILE: u64 = 20_000;
 /// Within the smallest common limit on open files.
 const MAX_FILES: u64 = 200;
 
-/// One statement about the nonce or the approval that `key` names. The chain's have no `seq` or `line`.
+/// One fact about the nonce or approval that `key` names. For a fact read from the chain, `seq` and `line` are zero.
 #[derive(Serialize, Deserialize)]
 pub(super) struct Fact {
     pub key: B256,
     pub seq: u64,
     pub line: u64,
-    pub says: Says,
+    pub kind: FactKind,
 }
 
 #[derive(Serialize, Deserialize)]
-pub(super) enum Says {
-    Permitted(Permit),
+pub(super) enum FactKind {
+    Permitted(PermittedPayment),
     /// With the transaction, and the units that a metered payment is said to have taken.
     Settled(ReceiptId, B256, Option<String>),
     Untraced(ReceiptId),
     Released(ReceiptId),
     Reopened,
-    Transferred(Transfer),
-    /// With the binding that stands approved from here on, if any does.
-    Ruled(Option<B256>),
+    Transferred(ChainTransfer),
+    /// With the binding that was approved, or `None` for a denial.
+    ApprovalDecided(Option<B256>),
     /// With the binding of the permit that used it.
-    Used(B256),
+    ApprovalUsed(B256),
 }
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
-pub(super) struct Permit {
+pub(super) struct PermittedPayment {
     pub receipt_id: ReceiptId,
     pub wallet: Wallet,
     pub pay_to: Address,
@@ -50,7 +50,7 @@ pub(super) struct Permit {
 }
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
-pub(super) struct Transfer {
+pub(super) struct ChainTransfer {
     pub wallet: Wallet,
     pub transaction: B256,
     pub block: u64,

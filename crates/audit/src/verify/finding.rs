@@ -10,7 +10,7 @@ use crate::Wallet;
 /// How many findings are kept. The rest are only counted.
 const MAX_KEPT: usize = 100;
 
-/// One fault and its place.
+/// One fault, and where it is.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Finding {
     /// The line of the export. `None` for what only the chain shows.
@@ -19,7 +19,7 @@ pub struct Finding {
     pub fault: Fault,
 }
 
-/// A way in which an export fails. `seq` is a record's number, and `first` and `last` bound a run of them.
+/// A way in which an export fails. `seq` is a record's number, and `first` and `last` bound a range of them.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error, strum::IntoStaticStr)]
 #[strum(serialize_all = "snake_case")]
 #[allow(missing_docs, reason = "each variant's message says what it is")]
@@ -34,9 +34,9 @@ pub enum Fault {
     Misstated(&'static str),
     #[error("record {seq} was changed: it does not match its hash")]
     Changed { seq: u64 },
-    #[error("{} missing before this line", Run(*first, *last))]
+    #[error("{} missing before this line", RecordRange(*first, *last))]
     Missing { first: u64, last: u64 },
-    #[error("{} out of order, after record {after}", Run(*first, *last))]
+    #[error("{} out of order, after record {after}", RecordRange(*first, *last))]
     OutOfOrder { first: u64, last: u64, after: u64 },
     #[error("record {seq} is repeated, or is not of this export")]
     Extra { seq: u64 },
@@ -103,9 +103,9 @@ impl fmt::Display for Finding {
     }
 }
 
-struct Run(u64, u64);
+struct RecordRange(u64, u64);
 
-impl fmt::Display for Run {
+impl fmt::Display for RecordRange {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         match *self {
             Self(first, last) if first == last => write!(f, "record {first} is"),

@@ -3,7 +3,7 @@
 mod facts;
 mod finding;
 mod matching;
-mod reading;
+mod reader;
 mod records;
 mod report;
 mod sequence;
@@ -17,8 +17,8 @@ use bursar_receipt::ReceiptKeys;
 use self::finding::Findings;
 pub use self::finding::{Fault, Finding};
 use self::matching::Matcher;
-use self::reading::Reading;
-use self::records::Testimony;
+use self::reader::ExportReader;
+use self::records::RecordSummary;
 pub use self::report::{Audit, AuditError, Progress, Tally};
 use crate::lines::Lines;
 
@@ -30,7 +30,7 @@ pub async fn verify(
     mut progress: impl FnMut(Progress),
 ) -> Result<Audit, AuditError> {
     let (mut lines, mut findings) = (Lines::new(export), Findings::default());
-    let Some(manifest) = reading::header(&mut lines, keys, &mut findings)? else {
+    let Some(manifest) = reader::read_header(&mut lines, keys, &mut findings)? else {
         return Ok(Audit::of(None, Tally::default(), findings));
     };
     let mut networks = manifest.wallets.iter().map(|it| it.wallet.network);
@@ -39,12 +39,12 @@ pub async fn verify(
     }
 
     let on_record = |done| progress(Progress { stage: "records", done, total: manifest.records() });
-    let mut testimony = Reading::new(&manifest, keys, &mut findings)?.run(lines, on_record)?;
+    let mut summary = ExportReader::new(&manifest, keys, &mut findings)?.run(lines, on_record)?;
     if let Some(chains) = chains {
-        transfers::gather(&manifest, chains, &mut testimony, &mut progress).await?;
+        transfers::collect(&manifest, chains, &mut summary, &mut progress).await?;
     }
 
-    let Testimony { facts, mut tally, alerts, explained, .. } = testimony;
+    let RecordSummary { facts, mut tally, alerts, explained, .. } = summary;
     for (line, fault) in alerts.iter().filter(|(it, _)| !explained.contains(*it)).map(|(_, alert)| alert) {
         findings.add(*line, fault.clone());
     }
@@ -54,7 +54,7 @@ pub async fn verify(
     let mut matcher =
         Matcher { has_chain, alerts: &alerts, explained: &explained, tally: &mut tally, findings: &mut findings };
     for (done, batch) in (1..).zip(batches) {
-        batch?.chunk_by(|one, next| one.key == next.key).for_each(|facts| matcher.judge(facts));
+        batch?.chunk_by(|one, next| one.key == next.key).for_each(|facts| matcher.check(facts));
         progress(Progress { stage: "matching", done, total });
     }
     Ok(Audit::of(Some(manifest), tally, findings))

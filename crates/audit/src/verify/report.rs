@@ -9,10 +9,10 @@ use serde::Serialize;
 use super::finding::{Finding, Findings};
 use crate::Manifest;
 
-/// What a check found. The export holds if `faults` is zero.
+/// What a check found. The export is valid if `faults` is zero.
 #[derive(Debug)]
 pub struct Audit {
-    /// What its header signs, unless that is the fault.
+    /// What its header signs. `None` if the header is missing or invalid.
     pub manifest: Option<Manifest>,
     /// How much was checked.
     pub tally: Tally,
@@ -54,7 +54,7 @@ pub struct Progress {
     pub total: u64,
 }
 
-/// Why a check could not be finished. It says nothing of the export.
+/// Why a check could not be finished. This does not mean that the export is invalid.
 #[derive(Debug, thiserror::Error)]
 pub enum AuditError {
     /// The export, or a temporary file, could not be read or written.

@@ -1,4 +1,4 @@
-//! Follows the chain of hashes. After a break it picks the chain up again, so that one fault makes one finding.
+//! Follows the chain of hashes. After a break it resumes from the next record, so that one fault gives one finding.
 
 use std::collections::BTreeMap;
 
@@ -7,7 +7,7 @@ use alloy_primitives::B256;
 use super::finding::{Fault, Findings};
 use crate::Link;
 
-/// Past this many, a gap is reported at once, and no longer waits to see whether its records come later.
+/// A gap is kept open in case its records come later, out of order. Beyond this many, gaps are reported at once.
 const MAX_OPEN_GAPS: usize = 1000;
 
 pub(super) struct Sequence {
@@ -17,11 +17,11 @@ pub(super) struct Sequence {
     expected: Option<B256>,
     /// The last record that the export should hold.
     end: u64,
-    /// Runs of records that were passed over: the first, to the last and the line where they were due.
+    /// Ranges of skipped records: each maps its first record to its last, and to the line where they were expected.
     gaps: BTreeMap<u64, (u64, u64)>,
-    /// The line, first and last of the latest run that came late.
+    /// The latest range of records that came out of order: its line, its first record and its last.
     late: Option<(u64, u64, u64)>,
-    /// The last record that a signature has vouched for. `None` once one has failed to, as every later one would.
+    /// The last record that a signature covers. `None` after a mismatch, since every later signature would fail too.
     sealed: Option<u64>,
 }
 
@@ -37,7 +37,7 @@ impl Sequence {
     /// Takes the next line's record, and says whether it came straight after the one before.
     pub fn take(&mut self, line: u64, link: Link, body: &str, findings: &mut Findings) -> bool {
         if link.seq <= self.head.seq || link.seq > self.end {
-            self.take_stray(line, link.seq, findings);
+            self.take_out_of_order(line, link.seq, findings);
             return false;
         }
         self.report_late(findings);
@@ -55,8 +55,8 @@ impl Sequence {
         expected.is_none()
     }
 
-    /// Compares a place that the authority signed with the one that the export gives there.
-    pub fn seal(&mut self, line: u64, signed: Link, given: Link, findings: &mut Findings) {
+    /// Compares a position that the authority signed with the one that the export has there.
+    pub fn check_signed(&mut self, line: u64, signed: Link, given: Link, findings: &mut Findings) {
         let Some(sealed) = self.sealed else { return };
         self.sealed = (signed == given).then_some(given.seq);
         if signed != given {
@@ -69,7 +69,7 @@ impl Sequence {
         if self.head.seq < signed.seq {
             self.open_gap(line, self.head.seq + 1, signed.seq, findings);
         } else if self.expected.is_none() {
-            self.seal(line, signed, self.head, findings);
+            self.check_signed(line, signed, self.head, findings);
         }
     }
 
@@ -81,7 +81,7 @@ impl Sequence {
         }
     }
 
-    fn take_stray(&mut self, line: u64, seq: u64, findings: &mut Findings) {
+    fn take_out_of_order(&mut self, line: u64, seq: u64, findings: &mut Findings) {
         let gap = self.gaps.range(..=seq).next_back().filter(|(_, (last, _))| seq <= *last);
         let Some((&first, &(last, due))) = gap else { return findings.add(line, Fault::Extra { seq }) };
         self.gaps.remove(&first);

@@ -7,7 +7,7 @@ use alloy_sol_types::{SolCall, SolEvent};
 use bursar_scheme::Obligation;
 use bursar_scheme::eip3009::abi::{AuthorizationCanceled, AuthorizationUsed, authorizationStateCall};
 
-use super::reader::{Mined, Reader};
+use super::reader::{MinedTransaction, Reader};
 use crate::token::Transfer;
 use crate::{Block, Fate, Log, Transaction};
 
@@ -29,7 +29,7 @@ impl Reader for Eip3009 {
         [EVENTS.to_vec(), payers.into_iter().collect(), obligations.iter().map(|it| it.nonce).collect()]
     }
 
-    fn may_concern(&self, it: &Obligation, log: &Log) -> bool {
+    fn is_candidate(&self, it: &Obligation, log: &Log) -> bool {
         log.address == it.asset
             && log.topics.get(1..) == Some(&[it.payer.into_word(), it.nonce])
             && EVENTS.contains(&log.topics[0])
@@ -39,10 +39,10 @@ impl Reader for Eip3009 {
         false
     }
 
-    fn fate_in(&self, it: &Obligation, &Mined { ref receipt, block, .. }: &Mined) -> Fate {
+    fn fate_in(&self, it: &Obligation, &MinedTransaction { ref receipt, block, .. }: &MinedTransaction) -> Fate {
         let transaction = receipt.transaction_hash;
         let mut logs = receipt.logs.iter().filter(|log| log.address == it.asset);
-        let Some(spent) = logs.find(|log| self.may_concern(it, log)) else { return Fate::Open };
+        let Some(spent) = logs.find(|log| self.is_candidate(it, log)) else { return Fate::Open };
         let is_ours =
             |Transfer { from, to, value }| (from, to, value) == (it.payer, it.pay_to, U256::from(it.max_units));
         if self.cancelled_nonce(spent).is_some() {
@@ -54,7 +54,7 @@ impl Reader for Eip3009 {
         }
     }
 
-    /// The token logs every use, so the node has left something out.
+    /// The token logs every use of a nonce. If no log was found the node left it out, so nothing is concluded.
     fn fate_if_untraced(&self, _: Block) -> Fate {
         Fate::Open
     }

@@ -6,7 +6,7 @@ mod reader;
 
 use bursar_scheme::Instrument;
 
-pub(crate) use self::reader::{Mined, Reader};
+pub(crate) use self::reader::{MinedTransaction, Reader};
 
 /// Every instrument's reader.
 pub(crate) const READERS: [&dyn Reader; 2] = [&eip3009::Eip3009, &permit2::Permit2];

@@ -1,7 +1,7 @@
 //! Permit2: it keeps one bit for each nonce, and logs none. Only a direct call of a proxy ties a transfer to a nonce.
 //!
-//! A settlement inside another contract's call is not traced. That contract's input could claim anything, and a vendor
-//! could so pass off a large transfer as a small one.
+//! A settlement inside another contract's call is not traced. That contract's input could claim anything, which would
+//! let a vendor pass off a large transfer as a small one.
 
 use std::collections::BTreeSet;
 
@@ -11,7 +11,7 @@ use bursar_scheme::permit2::abi::nonceBitmapCall;
 use bursar_scheme::permit2::{self, SettleCall};
 use bursar_scheme::{Authorization, Obligation};
 
-use super::reader::{Mined, Reader};
+use super::reader::{MinedTransaction, Reader};
 use crate::token::Transfer;
 use crate::{Block, Fate, Log, Transaction};
 
@@ -34,24 +34,28 @@ impl Reader for Permit2 {
         [vec![Transfer::SIGNATURE_HASH], words(|it| it.payer), words(|it| it.pay_to)]
     }
 
-    fn may_concern(&self, it: &Obligation, log: &Log) -> bool {
-        let could_be_it = |Transfer { from, to, value }| {
+    fn is_candidate(&self, it: &Obligation, log: &Log) -> bool {
+        let could_settle_it = |Transfer { from, to, value }| {
             (from, to) == (it.payer, it.pay_to) && !value.is_zero() && it.can_take(value.saturating_to())
         };
-        log.address == it.asset && log.decode().is_some_and(could_be_it)
+        log.address == it.asset && log.decode().is_some_and(could_settle_it)
     }
 
     fn needs_calldata(&self) -> bool {
         true
     }
 
-    fn fate_in(&self, it: &Obligation, &Mined { ref receipt, block, ref transaction }: &Mined) -> Fate {
+    fn fate_in(
+        &self,
+        it: &Obligation,
+        &MinedTransaction { ref receipt, block, ref transaction }: &MinedTransaction,
+    ) -> Fate {
         let has_our_nonce = |call: &SettleCall| (call.permit.owner, call.permit.nonce.into()) == (it.payer, it.nonce);
         let call = transaction.as_ref().and_then(settle_call).filter(has_our_nonce);
         let Some(call) = call.filter(|_| receipt.status == 1) else { return Fate::Open };
         let (transaction, units) = (receipt.transaction_hash, call.units.saturating_to());
         let redeemed = Authorization::Permit2(call.permit).obligation(it.network, it.asset);
-        // A payer can sign a second permit with the same nonce and settle it for a trifle. So a charge below the
+        // A payer can sign a second permit with the same nonce and settle it for one unit. So a charge below the
         // maximum counts only under this permit's own proxy, facilitator and maximum.
         let is_same_permit = (redeemed.instrument, redeemed.max_units) == (it.instrument, it.max_units);
         let is_valid_charge = it.can_take(units) && (is_same_permit || units == it.max_units);
@@ -89,6 +93,6 @@ fn settle_call(transaction: &Transaction) -> Option<SettleCall> {
 }
 
 fn is_transfer_of(SettleCall { permit, units, .. }: &SettleCall, log: &Log) -> bool {
-    let is_it = |Transfer { from, to, value }| (from, to, value) == (permit.owner, permit.to, *units);
-    log.address == permit.token && log.decode().is_some_and(is_it)
+    let is_match = |Transfer { from, to, value }| (from, to, value) == (permit.owner, permit.to, *units);
+    log.address == permit.token && log.decode().is_some_and(is_match)
 }

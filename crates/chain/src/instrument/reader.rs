@@ -1,4 +1,4 @@
-//! What each instrument must be able to say about the chain.
+//! The interface through which chain data is interpreted for each instrument.
 
 use alloy_primitives::{Address, B256, Bytes, U256};
 use bursar_scheme::Obligation;
@@ -6,7 +6,7 @@ use bursar_scheme::Obligation;
 use crate::{Block, Fate, Log, Receipt, Transaction};
 
 /// A transaction in a canonical block.
-pub(crate) struct Mined {
+pub(crate) struct MinedTransaction {
     pub receipt: Receipt,
     pub block: Block,
     /// Present if the reader [needs it](Reader::needs_calldata).
@@ -18,20 +18,20 @@ pub(crate) trait Reader: Sync {
     /// The contract and the calldata of the view that shows whether the nonce is spent. It returns one word.
     fn nonce_query(&self, obligation: &Obligation) -> (Address, Bytes);
 
-    /// Whether that word says that it is.
+    /// Whether the word that the view returned shows the nonce as spent.
     fn is_spent(&self, obligation: &Obligation, word: U256) -> bool;
 
-    /// The choices for each topic of the token's logs that lead to the transactions which spent these nonces.
+    /// The topic filter for the token's logs that finds the transactions which may have spent these nonces.
     fn log_filter(&self, obligations: &[&Obligation]) -> [Vec<B256>; 3];
 
-    /// Whether the transaction that wrote `log` is worth reading for this obligation.
-    fn may_concern(&self, obligation: &Obligation, log: &Log) -> bool;
+    /// Whether the transaction that wrote `log` may have spent this obligation's nonce, and so should be fetched.
+    fn is_candidate(&self, obligation: &Obligation, log: &Log) -> bool;
 
     /// Whether it must see a transaction's input as well as its logs.
     fn needs_calldata(&self) -> bool;
 
     /// What one transaction did to the obligation. `Open` if it did nothing.
-    fn fate_in(&self, obligation: &Obligation, mined: &Mined) -> Fate;
+    fn fate_in(&self, obligation: &Obligation, mined: &MinedTransaction) -> Fate;
 
     /// The fate of a nonce that was spent in `block`, when none of that block's transactions shows how.
     fn fate_if_untraced(&self, block: Block) -> Fate;
@@ -42,6 +42,6 @@ pub(crate) trait Reader: Sync {
     /// The nonce that `log` cancels.
     fn cancelled_nonce(&self, log: &Log) -> Option<B256>;
 
-    /// The nonce under which a `Transfer` was made, going by the log before it or by its transaction.
+    /// The nonce under which a `Transfer` was made, read from the log before it or from its calldata.
     fn nonce_of(&self, transfer: &Log, previous: Option<&Log>, transaction: Option<&Transaction>) -> Option<B256>;
 }

@@ -79,7 +79,7 @@ async fn a_missing_log_or_receipt_proves_nothing() {
     world.devnet.advance(Duration::from_secs(7200));
 
     for (method, nothing) in [("eth_getLogs", json!([])), ("eth_getTransactionReceipt", json!(null))] {
-        let forgetful = world.through(move |call, response| {
+        let forgetful = world.chain_with_altered_responses(move |call, response| {
             if call["method"] == method {
                 response["result"] = nothing.clone();
             }
@@ -93,7 +93,7 @@ async fn a_receipt_from_another_fork_is_not_a_payment() {
     let world = World::new().await;
     let signed = world.sign(1);
     let transaction = world.submit(&signed);
-    let forked = world.through(|call, response| {
+    let forked = world.chain_with_altered_responses(|call, response| {
         if call["method"] == "eth_getTransactionReceipt" {
             response["result"]["blockHash"] = json!(bursar_chain::B256::repeat_byte(7));
         }
@@ -108,7 +108,7 @@ async fn only_the_tokens_very_next_log_can_be_the_transfer() {
     let transaction = world.submit(&signed);
 
     for (emitter, paid) in [(bursar_devnet::TOKEN, false), (Address::repeat_byte(9), true)] {
-        let interposing = world.through(move |_, response| {
+        let interposing = world.chain_with_altered_responses(move |_, response| {
             if let Some(logs) = response.pointer_mut("/result/logs").and_then(|logs| logs.as_array_mut()) {
                 let mut other = logs[1].clone();
                 other["address"] = json!(emitter);
@@ -173,7 +173,7 @@ async fn without_logs_the_state_leads_to_the_transaction_as_far_back_as_the_node
     for number in 0..oldest_kept {
         pruned.push(json!(world.devnet.chain().block(number).await.unwrap().hash));
     }
-    let logless = world.through(move |call, response| {
+    let logless = world.chain_with_altered_responses(move |call, response| {
         if call["method"] == "eth_getLogs" || pruned.contains(&call["params"][1]["blockHash"]) {
             *response = json!({"id": call["id"], "error": {"code": -32011, "message": "not served"}});
         }
@@ -195,7 +195,7 @@ async fn an_outage_that_begins_at_a_request_for_logs_is_not_taken_for_a_refusal_
     let log_requests = Arc::new(AtomicUsize::new(0));
     let has_recovered = Arc::new(AtomicBool::new(false));
     let (counted, is_back) = (log_requests.clone(), has_recovered.clone());
-    let chain = world.through(move |call, response| {
+    let chain = world.chain_with_altered_responses(move |call, response| {
         counted.fetch_add(usize::from(call["method"] == "eth_getLogs"), SeqCst);
         if counted.load(SeqCst) > 0 && !is_back.load(SeqCst) {
             *response = json!({"id": call["id"], "error": {"code": -32011, "message": "not served"}});

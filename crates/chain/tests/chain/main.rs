@@ -66,19 +66,19 @@ impl World {
     }
 
     /// The chain through a provider that sees each call and may alter the response to it.
-    fn through(&self, alter: impl Fn(&Value, &mut Value) + Send + Sync + 'static) -> Chain {
+    fn chain_with_altered_responses(&self, alter: impl Fn(&Value, &mut Value) + Send + Sync + 'static) -> Chain {
         let node = HttpTransport::new(self.devnet.url().parse().unwrap());
-        Chain::new(NETWORK, Arc::new(Altering { node, alter }), Tuning::default())
+        Chain::new(NETWORK, Arc::new(AlteringTransport { node, alter }), Tuning::default())
     }
 }
 
-struct Altering<F> {
+struct AlteringTransport<F> {
     node: HttpTransport,
     alter: F,
 }
 
 #[async_trait]
-impl<F: Fn(&Value, &mut Value) + Send + Sync> Transport for Altering<F> {
+impl<F: Fn(&Value, &mut Value) + Send + Sync> Transport for AlteringTransport<F> {
     async fn exchange(&self, request: Value) -> Result<Value, ChainError> {
         let mut answer = self.node.exchange(request.clone()).await?;
         match (&request, &mut answer) {

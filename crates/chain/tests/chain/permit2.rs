@@ -22,7 +22,7 @@ sol! {
 }
 
 impl World {
-    async fn allowing() -> Self {
+    async fn with_allowance() -> Self {
         let world = Self::new().await;
         world.devnet.allow(world.payer.address(), 100_000);
         world.devnet.fund(FACILITATOR, 0);
@@ -45,13 +45,13 @@ impl World {
                 *response = json!({ "id": call["id"], "error": { "code": -32601, "message": "not available" } });
             }
         };
-        [self.devnet.chain().clone(), self.through(refuse_logs)]
+        [self.devnet.chain().clone(), self.chain_with_altered_responses(refuse_logs)]
     }
 }
 
 #[tokio::test]
 async fn each_settlement_is_tied_to_its_own_hold_and_amount() {
-    let world = World::allowing().await;
+    let world = World::with_allowance().await;
     let permits = [UPTO, UPTO, Proxy::Exact, UPTO].map(|proxy| world.permit(proxy));
     let settled =
         [(1, 1000), (0, 400), (2, 1000)].map(|(at, units)| (at, units, world.settle(&permits[at], units).unwrap()));
@@ -73,7 +73,7 @@ async fn each_settlement_is_tied_to_its_own_hold_and_amount() {
 
 #[tokio::test]
 async fn a_small_payment_under_another_permit_with_the_same_nonce_is_not_a_charge() {
-    let world = World::allowing().await;
+    let world = World::with_allowance().await;
     let accomplice = Address::repeat_byte(0xac);
     world.devnet.fund(accomplice, 0);
     let others = [
@@ -97,11 +97,11 @@ async fn a_small_payment_under_another_permit_with_the_same_nonce_is_not_a_charg
 
 #[tokio::test]
 async fn a_successful_call_in_which_no_proxy_ran_proves_nothing() {
-    let world = World::allowing().await;
+    let world = World::with_allowance().await;
     let permit = world.permit(UPTO);
     let transaction = world.settle(&permit, 400).unwrap();
     // This is the receipt of a call to an address that has no code.
-    let chain = world.through(|call, response| {
+    let chain = world.chain_with_altered_responses(|call, response| {
         if call["method"] == "eth_getTransactionReceipt" {
             response["result"]["logs"] = json!([]);
         }
@@ -111,7 +111,7 @@ async fn a_successful_call_in_which_no_proxy_ran_proves_nothing() {
 
 #[tokio::test]
 async fn a_hold_is_void_from_the_first_block_in_which_it_cannot_be_settled() {
-    let world = World::allowing().await;
+    let world = World::with_allowance().await;
     world.devnet.advance(Duration::from_secs(10));
     let now = world.devnet.time();
     let ending = |valid_before| {
@@ -127,7 +127,7 @@ async fn a_hold_is_void_from_the_first_block_in_which_it_cannot_be_settled() {
 
 #[tokio::test]
 async fn a_nonce_that_was_spent_inside_another_call_or_invalidated_is_untraced() {
-    let world = World::allowing().await;
+    let world = World::with_allowance().await;
     let (wrapped, invalidated) = (world.permit(Proxy::Upto { facilitator: MULTICALL }), world.permit(UPTO));
     let (target, input) = wrapped.settlement(1);
     let call = aggregate3Call { steps: vec![Step { target, mayFail: false, input }] };
@@ -146,11 +146,11 @@ async fn a_nonce_that_was_spent_inside_another_call_or_invalidated_is_untraced()
 
 #[tokio::test]
 async fn a_node_that_lacks_the_transaction_concludes_nothing() {
-    let world = World::allowing().await;
+    let world = World::with_allowance().await;
     let (start, permit) = (world.devnet.chain().head().await.unwrap(), world.permit(UPTO));
     world.settle(&permit, 400).unwrap();
     for method in ["eth_getTransactionByHash", "eth_getTransactionReceipt"] {
-        let lagging = world.through(move |call, response| {
+        let lagging = world.chain_with_altered_responses(move |call, response| {
             if call["method"] == method {
                 response["result"] = Value::Null;
             }
@@ -164,7 +164,7 @@ async fn a_node_that_lacks_the_transaction_concludes_nothing() {
 
 #[tokio::test]
 async fn a_scan_names_the_nonce_of_a_direct_settlement() {
-    let world = World::allowing().await;
+    let world = World::with_allowance().await;
     let chain = world.devnet.chain();
     let (start, permit) = (chain.head().await.unwrap(), world.permit(UPTO));
     world.settle(&permit, 400).unwrap();

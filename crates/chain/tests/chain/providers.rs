@@ -34,7 +34,7 @@ async fn many_payments_are_found_through_tight_limits() {
 async fn calls_that_were_rate_limited_are_sent_again() {
     let world = World::new().await;
     let calls = AtomicUsize::new(0);
-    let limiting = world.through(move |call, response| {
+    let limiting = world.chain_with_altered_responses(move |call, response| {
         if [1, 5].contains(&calls.fetch_add(1, Relaxed)) {
             *response = json!({"id": call["id"], "error": {"code": -32005, "message": "Rate limit reached"}});
         }
@@ -69,7 +69,7 @@ async fn a_rate_limit_that_never_lifts_is_given_up_on() {
 #[tokio::test]
 async fn nothing_is_read_from_a_provider_of_another_chain() {
     let world = World::new().await;
-    let elsewhere = world.through(|call, response| {
+    let elsewhere = world.chain_with_altered_responses(|call, response| {
         assert_eq!(call["method"], "eth_chainId");
         response["result"] = json!("0x1");
     });

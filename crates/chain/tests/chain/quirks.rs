@@ -32,7 +32,7 @@ async fn each_providers_rate_limit_is_waited_out() {
         (-32000, "maximum number of concurrent requests reached"),
     ] {
         let is_first = AtomicBool::new(true);
-        let limiting = world.through(move |call, response| {
+        let limiting = world.chain_with_altered_responses(move |call, response| {
             if is_first.swap(false, Relaxed) {
                 *response = refusal(call, code, message);
             }
@@ -48,7 +48,7 @@ async fn a_batch_that_geth_cuts_short_is_sent_again_in_smaller_ones() {
     world.submit(&signed[9]);
     let authorizations: Vec<_> = signed.iter().map(|signed| signed.hold()).collect();
     for (code, message) in [(-32003, "response too large"), (-32002, "request timed out")] {
-        let cutting = world.through(move |call, response| {
+        let cutting = world.chain_with_altered_responses(move |call, response| {
             if call["id"].as_u64() > Some(3) {
                 *response = refusal(call, code, message);
             }
@@ -98,7 +98,7 @@ async fn a_receipt_from_before_its_block_was_sealed_is_not_one_yet() {
     assert!(world.devnet.chain().receipts(&[transaction]).await.unwrap()[0].is_some());
     // Base's Flashblocks give zeros.
     for hash in [json!(B256::ZERO), Value::Null] {
-        let early = world.through(move |call, response| {
+        let early = world.chain_with_altered_responses(move |call, response| {
             if call["method"] == "eth_getTransactionReceipt" {
                 response["result"]["blockHash"] = hash.clone();
             }
@@ -115,7 +115,7 @@ async fn a_node_that_cannot_serve_the_configured_finality_is_named() {
         ("eth_call", json!({"id": 0, "error": {"code": -32000, "message": "missing trie node"}}), "archive node"),
         ("eth_getBlockByNumber", json!({"id": 0, "result": null}), "no finalized block"),
     ] {
-        let lacking = world.through(move |call, response| {
+        let lacking = world.chain_with_altered_responses(move |call, response| {
             if call["method"] == method {
                 *response = answer.clone();
             }
@@ -133,7 +133,7 @@ async fn a_refusal_that_is_not_json_rpc_keeps_its_status_or_its_words() {
         .route("/slow", post(async || StatusCode::GATEWAY_TIMEOUT));
     let url = serve(provider).await;
     for (path, expected) in [("forbidden", "403"), ("key", "unknown key"), ("slow", "in time")] {
-        let message = over(&format!("{url}/{path}")).check_id().await.unwrap_err().to_string();
+        let message = chain_at(&format!("{url}/{path}")).check_id().await.unwrap_err().to_string();
         assert!(message.contains(expected), "{message}");
     }
 }
@@ -144,13 +144,13 @@ async fn a_firewall_that_wants_a_user_agent_is_given_one() {
         true => Ok(Json(json!({"id": 0, "result": format!("{:#x}", NETWORK.chain_id())}))),
         false => Err(StatusCode::FORBIDDEN),
     };
-    over(&serve(Router::new().route("/", post(answer))).await).check_id().await.unwrap();
+    chain_at(&serve(Router::new().route("/", post(answer))).await).check_id().await.unwrap();
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_provider_that_never_answers_is_given_up_on() {
     let url = serve(Router::new().route("/", post(std::future::pending::<Body>))).await;
-    assert!(matches!(over(&url).head().await, Err(ChainError::TimedOut)));
+    assert!(matches!(chain_at(&url).head().await, Err(ChainError::TimedOut)));
 }
 
 fn refusal(call: &Value, code: i64, message: &str) -> Value {
@@ -164,6 +164,6 @@ async fn serve(provider: Router) -> String {
     url
 }
 
-fn over(url: &str) -> Chain {
+fn chain_at(url: &str) -> Chain {
     Chain::new(NETWORK, Arc::new(HttpTransport::new(url.parse().unwrap())), Tuning::default())
 }

@@ -88,7 +88,7 @@ async fn a_lagging_node_cannot_make_the_cursor_skip_blocks() {
     let world = World::new().await;
     let start = world.devnet.chain().head().await.unwrap().into();
     world.submit(&world.sign(7));
-    let lagging = world.through(|call, response| match call["method"].as_str() {
+    let lagging = world.chain_with_altered_responses(|call, response| match call["method"].as_str() {
         Some("eth_getLogs") => response["result"] = json!([]),
         Some("eth_getBlockByNumber") if call["params"][0] != "finalized" => response["result"] = json!(null),
         _ => {}
@@ -104,7 +104,7 @@ async fn a_rate_limit_does_not_part_a_request_for_logs_from_its_block() {
 
     for limited in ["eth_getBlockByNumber", "eth_getLogs"] {
         let is_first = AtomicBool::new(true);
-        let busy = world.through(move |call, response| {
+        let busy = world.chain_with_altered_responses(move |call, response| {
             if call["method"] == limited && call["params"][0] != "finalized" && is_first.swap(false, Relaxed) {
                 *response = json!({"id": call["id"], "error": {"code": 429, "message": "slow down"}});
             } else if call["method"] == "eth_getLogs" && call["id"] == 0 {

@@ -6,7 +6,7 @@ use bursar_money::Asset;
 use bursar_wire::text::{address, decimal, word};
 use serde::{Deserialize, Serialize};
 
-use crate::signature::{split, token_domain};
+use crate::signature::{split_signature, token_domain};
 
 /// Lets anyone transfer `value` from `from` to `to`, once.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -42,7 +42,7 @@ impl Transfer {
     /// Every EIP-3009 token has the function that takes `v`, `r` and `s`. Only some have the one for contract wallets.
     pub(crate) fn calldata(&self, signature: &Bytes, is_by_key: bool) -> Vec<u8> {
         let Self { from, to, value, valid_after: after, valid_before: before, nonce } = *self;
-        match signature[..].try_into().ok().filter(|_| is_by_key).map(split) {
+        match signature[..].try_into().ok().filter(|_| is_by_key).map(split_signature) {
             Some((v, r, s)) => {
                 abi::transferWithAuthorization_0Call::new((from, to, value, after, before, nonce, v, r, s)).abi_encode()
             }

@@ -9,7 +9,7 @@ pub const ADDRESS: Address = address!("0x000000000022D473030F116dDEE9F6B43aC78BA
 alloy_sol_types::sol! {
     struct TokenPermissions { address token; uint256 amount; }
     struct PermitTransferFrom { TokenPermissions permitted; uint256 nonce; uint256 deadline; }
-    /// An EIP-2612 permit that rides on a settlement.
+    /// An EIP-2612 permit that is submitted together with a settlement.
     struct TokenPermit { uint256 value; uint256 deadline; bytes32 r; bytes32 s; uint8 v; }
 
     function nonceBitmap(address owner, uint256 word) returns (uint256);
@@ -40,7 +40,7 @@ alloy_sol_types::sol! {
     }
 }
 
-// EIP-712 hashes the names of types, and both proxies use the same ones.
+// EIP-712 hashes the names of types, and both proxies use the same names. So each message has a module of its own.
 
 pub(super) mod exact_message {
     alloy_sol_types::sol! {

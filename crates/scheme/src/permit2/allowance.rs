@@ -5,7 +5,7 @@ use alloy_sol_types::{SolCall, SolStruct};
 use bursar_money::Asset;
 
 use super::abi::{ADDRESS, Token, allowance_message};
-use crate::signature::{split, token_domain};
+use crate::signature::{split_signature, token_domain};
 
 /// Sets Permit2's allowance to `units`. It cannot name another spender.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -30,7 +30,8 @@ impl Allowance {
 
     /// The call of the token that sets the allowance.
     pub fn calldata(&self, signature: &[u8; 65]) -> Bytes {
-        let ((v, r, s), value, deadline) = (split(signature), U256::from(self.units), U256::from(self.deadline));
+        let ((v, r, s), value, deadline) =
+            (split_signature(signature), U256::from(self.units), U256::from(self.deadline));
         Token::permitCall { owner: self.owner, spender: ADDRESS, value, deadline, v, r, s }.abi_encode().into()
     }
 }

@@ -11,7 +11,7 @@ use super::proxy::Proxy;
 
 /// Lets a proxy transfer `amount` of `token`, or for `upto` any part of it, from `owner` to `to`, once.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(try_from = "Written", into = "Written")]
+#[serde(try_from = "PermitJson", into = "PermitJson")]
 pub struct Permit {
     /// The spender.
     pub proxy: Proxy,
@@ -57,7 +57,7 @@ impl Permit {
 
 /// `permit2Authorization`.
 #[derive(Serialize, Deserialize)]
-struct Written {
+struct PermitJson {
     #[serde(with = "address")]
     from: Address,
     permitted: Permitted,
@@ -92,10 +92,10 @@ struct Witness {
 #[derive(Serialize, Deserialize)]
 struct Facilitator(#[serde(with = "address")] Address);
 
-impl TryFrom<Written> for Permit {
+impl TryFrom<PermitJson> for Permit {
     type Error = String;
 
-    fn try_from(Written { from, permitted, spender, nonce, deadline, witness }: Written) -> Result<Self, String> {
+    fn try_from(PermitJson { from, permitted, spender, nonce, deadline, witness }: PermitJson) -> Result<Self, String> {
         let (Permitted { token, amount }, Witness { to, facilitator, valid_after }) = (permitted, witness);
         let proxy = match (spender, facilitator) {
             (Proxy::EXACT, None) => Proxy::Exact,
@@ -109,7 +109,7 @@ impl TryFrom<Written> for Permit {
     }
 }
 
-impl From<Permit> for Written {
+impl From<Permit> for PermitJson {
     fn from(Permit { proxy, owner, to, token, amount, nonce, valid_after, deadline }: Permit) -> Self {
         let facilitator = match proxy {
             Proxy::Exact => None,

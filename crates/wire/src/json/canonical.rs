@@ -1,5 +1,5 @@
 //! RFC 8785. `serde_json` already writes strings and small integers in that form, and several times faster than the
-//! canonicaliser, which is left the other numbers.
+//! canonicaliser, so the canonicaliser is used only for other numbers.
 
 use serde::{Serialize, Serializer};
 use serde_json::Value;
@@ -16,7 +16,7 @@ pub(crate) enum Canonical<'a> {
     Object(Vec<(&'a str, Canonical<'a>)>),
 }
 
-const EXACT_IN_A_DOUBLE: u64 = 1 << 53;
+const MAX_EXACT_INTEGER: u64 = 1 << 53;
 
 impl<'a> Canonical<'a> {
     pub(crate) fn object(members: impl Iterator<Item = (&'a str, Self)>) -> Self {
@@ -41,7 +41,7 @@ impl Serialize for Canonical<'_> {
             Self::Value(Value::Object(members)) => Self::object(members.iter().map(Self::member)).serialize(to),
             Self::Value(Value::Array(elements)) => to.collect_seq(elements.iter().map(Self::Value)),
             Self::Value(Value::Number(number))
-                if number.as_i64().is_none_or(|it| it.unsigned_abs() > EXACT_IN_A_DOUBLE) =>
+                if number.as_i64().is_none_or(|it| it.unsigned_abs() > MAX_EXACT_INTEGER) =>
             {
                 let text = serde_json_canonicalizer::to_string(number).and_then(RawValue::from_string);
                 text.map_err(serde::ser::Error::custom)?.serialize(to)

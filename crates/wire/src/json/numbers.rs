@@ -32,8 +32,8 @@ fn after_string(mut rest: &[u8]) -> &[u8] {
 
 fn is_exact(number: &str) -> bool {
     /// A double holds any 15 decimal digits.
-    const ALWAYS_EXACT: usize = 15;
-    if number.len() <= ALWAYS_EXACT && !number.starts_with("-0") && !number.contains(['e', 'E']) {
+    const MAX_EXACT_DIGITS: usize = 15;
+    if number.len() <= MAX_EXACT_DIGITS && !number.starts_with("-0") && !number.contains(['e', 'E']) {
         return true;
     }
     let Ok(double) = number.parse::<f64>() else { return false };

@@ -8,7 +8,7 @@ use serde::de::{Deserializer, MapAccess, Visitor};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
-use super::{JsonError, strict::repeated};
+use super::{JsonError, strict::repeated_key};
 
 /// One level of a JSON object. Its members are slices of the original bytes, so clones are cheap.
 #[derive(Clone, Debug, Default)]
@@ -17,7 +17,7 @@ pub struct Object(IndexMap<String, Member>);
 #[derive(Clone, Debug)]
 enum Member {
     Raw(Bytes),
-    /// Kept open, so that a large result is copied once and not once for each level.
+    /// Kept parsed, so that a large result is copied once and not once for each level.
     Object(Object),
 }
 
@@ -142,11 +142,11 @@ impl<'de> Visitor<'de> for Members<'de> {
     }
 
     fn visit_map<A: MapAccess<'de>>(self, mut source: A) -> Result<Object, A::Error> {
-        // Enough for an envelope and what is added to it.
+        // Room for the members of a JSON-RPC message, and for those that are added to it.
         let mut members = IndexMap::with_capacity(7);
         while let Some((key, value)) = source.next_entry::<String, &RawValue>()? {
             if members.contains_key(&key) {
-                return Err(repeated(&key));
+                return Err(repeated_key(&key));
             }
             members.insert(key, Member::Raw(self.0.slice_ref(value.get().as_bytes())));
         }

@@ -15,7 +15,7 @@ pub fn parse(bytes: &[u8], max_depth: u8) -> Result<Value, JsonError> {
     Ok(value)
 }
 
-pub(super) fn repeated<E: Error>(key: &str) -> E {
+pub(super) fn repeated_key<E: Error>(key: &str) -> E {
     E::custom(format_args!("the key {:?} is repeated", crate::excerpt(key, 64)))
 }
 
@@ -87,7 +87,7 @@ impl<'de> Visitor<'de> for Strict {
         let mut members = Map::new();
         while let Some(key) = source.next_key::<String>()? {
             match members.entry(key) {
-                Entry::Occupied(member) => return Err(repeated(member.key())),
+                Entry::Occupied(member) => return Err(repeated_key(member.key())),
                 Entry::Vacant(member) => member.insert(source.next_value_seed(inner)?),
             };
         }

@@ -12,7 +12,7 @@ pub fn is_mirror(name: &str) -> bool {
 }
 
 impl Message {
-    /// The `paramsDigest`: it covers `params` and the forwarded `headers`, less what changes between retries.
+    /// The `paramsDigest`: it covers `params` and the forwarded `headers`, except what changes between retries.
     ///
     /// It is SHA-256 over a tag, the count of headers, each header's name and value in sorted order, and `params`.
     /// The count is eight big-endian bytes, and so is the length before each name and value. `params` is in RFC 8785
@@ -24,7 +24,7 @@ impl Message {
         };
         let mut headers: Vec<(String, Vec<u8>)> = headers
             .into_iter()
-            .filter(|(name, _)| !PASSING_HEADERS.iter().any(|passing| passing.eq_ignore_ascii_case(name.as_ref())))
+            .filter(|(name, _)| !PER_ATTEMPT_HEADERS.iter().any(|ignored| ignored.eq_ignore_ascii_case(name.as_ref())))
             .map(|(name, value)| (name.as_ref().to_ascii_lowercase(), value.as_ref().to_vec()))
             .collect();
         headers.sort();
@@ -38,18 +38,18 @@ impl Message {
         B256::new(hash.chain_update(params).finalize().into())
     }
 
-    /// The same without the `Mcp-Param` headers. They follow from the arguments, so a retry is known without them.
+    /// The same without the `Mcp-Param` headers. They repeat arguments, so a retry is recognised without them.
     pub fn retry_digest<N: AsRef<str>, V: AsRef<[u8]>>(&self, headers: impl IntoIterator<Item = (N, V)>) -> B256 {
         self.params_digest(headers.into_iter().filter(|(name, _)| !is_mirror(name.as_ref())))
     }
 
-    /// The lasting part of `params` as it was written, if that holds a number which RFC 8785 would round.
+    /// The bytes of `params` without its per-attempt `_meta` keys. `None` unless RFC 8785 would round a number in them.
     fn params_as_written(&self) -> Option<Vec<u8>> {
         if !has_inexact_number(self.bytes()) {
             return None;
         }
         let mut params = self.edit().into_params();
-        params.edit_meta(|meta| meta.retain(lasts));
+        params.edit_meta(|meta| meta.retain(is_stable));
         Some(params.to_bytes()).filter(|written| has_inexact_number(written)).map(Vec::from)
     }
 
@@ -58,19 +58,19 @@ impl Message {
             if key != "_meta" {
                 return Some(Canonical::member(member));
             }
-            let mut lasting = value.as_object()?.iter().filter(|(key, _)| lasts(key)).peekable();
-            lasting.peek()?;
-            Some((key, Canonical::object(lasting.map(Canonical::member))))
+            let mut stable = value.as_object()?.iter().filter(|(key, _)| is_stable(key)).peekable();
+            stable.peek()?;
+            Some((key, Canonical::object(stable.map(Canonical::member))))
         });
         Canonical::object(members).to_vec()
     }
 }
 
-fn lasts(meta_key: &str) -> bool {
-    !PASSING_META.contains(&meta_key)
+fn is_stable(meta_key: &str) -> bool {
+    !PER_ATTEMPT_META.contains(&meta_key)
 }
 
-const PASSING_META: &[&str] = &[
+const PER_ATTEMPT_META: &[&str] = &[
     meta::PAYMENT,
     meta::IDEMPOTENCY_KEY,
     "traceparent",
@@ -93,7 +93,7 @@ const PASSING_META: &[&str] = &[
     "io.modelcontextprotocol/logLevel",
 ];
 
-const PASSING_HEADERS: &[&str] = &[
+const PER_ATTEMPT_HEADERS: &[&str] = &[
     "payment-signature",
     "x-payment",
     "traceparent",

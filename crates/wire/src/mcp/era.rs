@@ -1,4 +1,4 @@
-//! The versions of MCP, and what Bursar says about them where it is a client or a server itself.
+//! The versions of MCP, and the messages that Bursar sends when it is itself a client or a server.
 
 use serde_json::{Value, json};
 
@@ -30,7 +30,7 @@ pub fn initialized() -> Value {
     json!({ "jsonrpc": "2.0", "method": "notifications/initialized" })
 }
 
-/// The notification that withdraws a request.
+/// The notification that cancels a request.
 pub fn cancellation(id: &Value) -> Value {
     json!({ "jsonrpc": "2.0", "method": CANCELLED, "params": { "requestId": id } })
 }
@@ -50,7 +50,7 @@ impl Message {
         Some(json!({ "jsonrpc": "2.0", "id": self.id(), "error": error }))
     }
 
-    /// The id of the request that this withdraws, if it is a [`cancellation`].
+    /// The id of the request that this cancels, if it is a [`cancellation`].
     pub fn cancelled_id(&self) -> Option<&Value> {
         self.param("requestId").filter(|_| self.method() == Some(CANCELLED))
     }

@@ -53,12 +53,12 @@ impl Message {
         &self.bytes
     }
 
-    /// A notification has none.
+    /// Its id. A notification has none.
     pub fn id(&self) -> Option<&Value> {
         self.members.get("id")
     }
 
-    /// A response has none.
+    /// Its method. A response has none.
     pub fn method(&self) -> Option<&str> {
         self.members.get("method")?.as_str()
     }
@@ -68,7 +68,7 @@ impl Message {
         self.name().filter(|_| self.method() == Some(TOOLS_CALL))
     }
 
-    /// The tool that is called, the prompt that is got or the resource that is read.
+    /// The tool that is called, the prompt that is fetched or the resource that is read.
     pub fn name(&self) -> Option<&str> {
         self.param(self.name_key()?)?.as_str()
     }
@@ -83,7 +83,7 @@ impl Message {
         self.params()?.get(key).filter(|value| !value.is_null())
     }
 
-    /// In a tool call, these are an object.
+    /// `params.arguments`. In a tool call it is always an object.
     pub fn arguments(&self) -> Option<&Value> {
         self.param("arguments")
     }
@@ -109,7 +109,7 @@ impl Message {
 
     fn check_envelope(&self) -> Result<(), MessageError> {
         let has = |key| self.members.contains_key(key);
-        check_spelling(&self.members, &["jsonrpc", "id", "method", "params", "result", "error"])?;
+        check_key_case(&self.members, &["jsonrpc", "id", "method", "params", "result", "error"])?;
         require(self.members.get("jsonrpc").is_some_and(|version| version == "2.0"), r#"`jsonrpc` must be "2.0""#)?;
         if !has("method") {
             return require(has("result") != has("error"), "a message needs one of `method`, `result` and `error`");
@@ -129,10 +129,10 @@ impl Message {
         require(is_object(self.members.get("params")), "`params` must be an object")?;
         require(is_object(self.param("_meta")), "`_meta` must be an object")?;
         if let Some(params) = self.params() {
-            check_spelling(params, &["name", "uri", "arguments", "_meta", "task", "inputResponses", "requestState"])?;
+            check_key_case(params, &["name", "uri", "arguments", "_meta", "task", "inputResponses", "requestState"])?;
         }
         if let Some(Value::Object(members)) = self.param("_meta") {
-            check_spelling(members, &[meta::PAYMENT, meta::IDEMPOTENCY_KEY, meta::PROTOCOL_VERSION])?;
+            check_key_case(members, &[meta::PAYMENT, meta::IDEMPOTENCY_KEY, meta::PROTOCOL_VERSION])?;
         }
         if let Some(key) = self.name_key().filter(|_| self.name().is_none()) {
             return Err(malformed(format!("`params.{key}` must be a string")));
@@ -179,7 +179,7 @@ impl Edit {
     }
 }
 
-fn check_spelling(members: &Map<String, Value>, known: &[&str]) -> Result<(), MessageError> {
+fn check_key_case(members: &Map<String, Value>, known: &[&str]) -> Result<(), MessageError> {
     for key in members.keys().filter(|key| !known.contains(&key.as_str())) {
         if let Some(known) = known.iter().find(|known| differs_only_by_case(key, known)) {
             return Err(malformed(format!("the key {:?} differs from {known:?} only by case", excerpt(key, 64))));

@@ -1,4 +1,4 @@
-//! A server's JSON-RPC response. Only its outer levels are opened, so a result passes through undisturbed.
+//! A server's JSON-RPC response. Only its outer levels are parsed, so a result passes through byte for byte.
 
 use bytes::Bytes;
 use serde::Serialize;
@@ -32,10 +32,10 @@ pub enum Ending {
 /// Why bytes are not a response.
 #[derive(Debug, thiserror::Error)]
 pub enum ReplyError {
-    /// They, or their result, are not one JSON object.
+    /// The response, or its result, is not one JSON object.
     #[error("it is not a JSON-RPC response: {0}")]
     Json(#[from] JsonError),
-    /// They have both or neither.
+    /// The response has both `result` and `error`, or neither.
     #[error("it is not a JSON-RPC response: it needs one of `result` and `error`")]
     Shape,
 }

@@ -1,4 +1,5 @@
-//! The headers that repeat parts of the body. Decisions come from the body, but whatever routed on these must agree.
+//! The headers that repeat parts of the body. Decisions use the body, but a proxy may have routed on these
+//! headers, so the two must agree.
 
 use std::borrow::Cow;
 
@@ -32,33 +33,33 @@ pub enum HeaderMismatch {
 impl Message {
     /// Checks `MCP-Protocol-Version`, `Mcp-Method` and `Mcp-Name` against the body.
     pub fn check_headers(&self, headers: &HeaderMap) -> Result<Era, HeaderMismatch> {
-        let said_version = read(headers, VERSION)?;
+        let header_version = read(headers, VERSION)?;
         let version = self.meta(meta::PROTOCOL_VERSION).map(|version| version.as_str().unwrap_or_default());
-        let stateless = [said_version.as_deref(), version].into_iter().flatten().any(|one| one >= STATELESS_VERSION);
+        let stateless = [header_version.as_deref(), version].into_iter().flatten().any(|one| one >= STATELESS_VERSION);
         // Only requests carry the version in their body, and the handshake is where it is still being agreed.
         let is_request = self.id().is_some() && self.method().is_some_and(|method| method != "initialize");
         let required = stateless && is_request;
 
         if required || version.is_some() {
-            agree(VERSION, said_version, version, required)?;
+            check_header(VERSION, header_version, version, required)?;
         }
-        agree(METHOD, read(headers, METHOD)?, self.method(), required)?;
+        check_header(METHOD, read(headers, METHOD)?, self.method(), required)?;
         match self.name() {
-            name @ Some(_) => agree(NAME, read(headers, NAME)?, name, required)?,
+            name @ Some(_) => check_header(NAME, read(headers, NAME)?, name, required)?,
             // Extensions route their own methods by name, as tasks do by their id.
             None => {
                 let named = ["name", "uri", "taskId"].iter().find_map(|key| self.param(key)?.as_str());
-                agree(NAME, read(headers, NAME)?, named, false)?;
+                check_header(NAME, read(headers, NAME)?, named, false)?;
             }
         }
         Ok(if stateless { Era::Stateless } else { Era::Sessions })
     }
 }
 
-/// `text` as the value of `Mcp-Name`, in Base64 if it could not otherwise survive.
+/// `text` as the value of `Mcp-Name`, in Base64 if a header cannot carry it unchanged.
 pub fn header_text(text: &str) -> HeaderValue {
     let printable = text.bytes().all(|byte| (b' '..=b'~').contains(&byte));
-    let value = if printable && text.trim() == text && encoded(text).is_none() {
+    let value = if printable && text.trim() == text && base64_part(text).is_none() {
         text.to_owned()
     } else {
         format!("=?base64?{}?=", BASE64_STANDARD.encode(text))
@@ -73,7 +74,7 @@ const NAME: &str = "Mcp-Name";
 fn read<'a>(headers: &'a HeaderMap, header: &'static str) -> Result<Option<Cow<'a, str>>, HeaderMismatch> {
     let decode = |value: &'a HeaderValue| {
         let text = value.to_str().ok()?;
-        match encoded(text).filter(|_| header == NAME) {
+        match base64_part(text).filter(|_| header == NAME) {
             Some(base64) => String::from_utf8(BASE64_STANDARD.decode(base64).ok()?).ok().map(Cow::Owned),
             None => Some(Cow::Borrowed(text)),
         }
@@ -81,11 +82,11 @@ fn read<'a>(headers: &'a HeaderMap, header: &'static str) -> Result<Option<Cow<'
     headers.get(header).map(|value| decode(value).ok_or(HeaderMismatch::Unreadable(header))).transpose()
 }
 
-fn encoded(text: &str) -> Option<&str> {
+fn base64_part(text: &str) -> Option<&str> {
     text.strip_prefix("=?base64?")?.strip_suffix("?=")
 }
 
-fn agree(
+fn check_header(
     header: &'static str,
     said: Option<Cow<str>>,
     body: Option<&str>,

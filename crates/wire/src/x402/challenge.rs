@@ -1,4 +1,4 @@
-//! A seller's demand for payment as a buyer meets it: in either version of x402, and in any binding.
+//! A seller's demand for payment as a buyer receives it: in either version of x402, and in any binding.
 
 use std::collections::BTreeMap;
 
@@ -21,7 +21,7 @@ pub enum Binding {
     Cloudflare,
 }
 
-/// Terms, and how they came.
+/// A seller's terms, and the binding that they arrived in.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Challenge {
     /// Of version 1 or 2.
@@ -63,7 +63,7 @@ impl Challenge {
         if terms["x402Version"].as_u64().is_some_and(|version| ![v1::VERSION, VERSION].contains(&version)) {
             return Err(UnreadableTerms(format!("x402 version {} is not supported", terms["x402Version"])));
         }
-        // Sellers of version 1 put whatever was thrown here.
+        // Sellers of version 1 put any exception here, which need not be a string.
         if let Some(error) = terms.get_mut("error").filter(|error| !error.is_string() && !error.is_null()) {
             *error = error.to_string().into();
         }
@@ -71,7 +71,7 @@ impl Challenge {
     }
 }
 
-/// Lenient on purpose: terms that only the strict reader refuses are unreadable terms, and not a tool's own error.
+/// Lenient on purpose: terms that the strict parser refuses must be reported as unreadable, not as the tool's error.
 fn has_terms(json: &[u8]) -> bool {
     let members = serde_json::from_slice::<BTreeMap<String, IgnoredAny>>(json);
     members.is_ok_and(|members| members.contains_key("x402Version") && members.contains_key("accepts"))

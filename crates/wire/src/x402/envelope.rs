@@ -23,7 +23,8 @@ pub struct Envelope {
     pub json: Value,
 }
 
-/// The echoed offer. Its names stay text, so that an unknown one is a wrong network or asset, and not a wrong shape.
+/// The echoed offer. Network, asset and payee stay as text, so that an unknown value is reported as a mismatch and
+/// not as a malformed payment.
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Accepted {
@@ -59,7 +60,7 @@ impl Envelope {
         if json["x402Version"] != VERSION {
             return Err(PaymentError::UnsupportedVersion);
         }
-        // A derived reader would also take an array for each of these.
+        // Serde's derived code would also accept an array for each of these.
         if let Some(member) = ["accepted", "payload"].into_iter().find(|member| !json[member].is_object()) {
             return Err(PaymentError::Malformed(format!("{member}: expected an object")));
         }
@@ -69,7 +70,7 @@ impl Envelope {
         Ok(Self { accepted, id, secret, json })
     }
 
-    /// The payment that a request carries, in `PAYMENT-SIGNATURE`, in `_meta` or alike in both.
+    /// The payment that a request carries, in `PAYMENT-SIGNATURE`, in `_meta` or the same in both.
     pub fn carried(headers: &HeaderMap, message: &Message) -> Result<Option<Self>, PaymentError> {
         let in_header = headers.get(header::PAYMENT_SIGNATURE).map(header::decode).transpose();
         let in_header = in_header.map_err(|cause| PaymentError::Malformed(format!("PAYMENT-SIGNATURE: {cause}")))?;
@@ -84,7 +85,7 @@ impl Envelope {
         }
     }
 
-    /// Writes a payment that echoes the seller's words. `id` is added if `extensions` advertise `payment-identifier`.
+    /// Writes a payment that echoes the seller's offer. `id` is added if `extensions` advertise `payment-identifier`.
     pub fn write<'a, P: Serialize>(
         offer: &'a Value,
         resource: Option<&'a Value>,
@@ -92,8 +93,8 @@ impl Envelope {
         payload: P,
         id: &str,
     ) -> impl Serialize + use<'a, P> {
-        let extensions = extensions.map(|extensions| identifier::filled(extensions, id));
-        Written { x402_version: VERSION, accepted: offer, payload, resource, extensions }
+        let extensions = extensions.map(|extensions| identifier::with_id(extensions, id));
+        OutgoingEnvelope { x402_version: VERSION, accepted: offer, payload, resource, extensions }
     }
 }
 
@@ -129,7 +130,7 @@ pub fn has_payment_material(headers: &HeaderMap, message: &Message) -> bool {
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
-struct Written<'a, P> {
+struct OutgoingEnvelope<'a, P> {
     x402_version: u64,
     accepted: &'a Value,
     payload: P,

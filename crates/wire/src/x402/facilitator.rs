@@ -66,7 +66,7 @@ pub struct Settlement {
     #[serde(default, deserialize_with = "or_default")]
     pub network: String,
     /// The units that were charged, for a metered scheme.
-    #[serde(default, skip_serializing_if = "Option::is_none", deserialize_with = "text_or_nothing")]
+    #[serde(default, skip_serializing_if = "Option::is_none", deserialize_with = "string_or_none")]
     pub amount: Option<String>,
 }
 
@@ -102,7 +102,7 @@ pub struct Kind {
 }
 
 impl Submission {
-    /// The JSON of one: a buyer's `payment`, to be held against the seller's `offer`.
+    /// The JSON of one: a buyer's `payment`, to be checked against the seller's `offer`.
     pub fn write(payment: &impl Serialize, offer: &Value) -> Vec<u8> {
         let submission =
             Submission { x402_version: Some(VERSION), payment_payload: payment, payment_requirements: offer };
@@ -171,8 +171,8 @@ impl Settlement {
     }
 }
 
-/// A member that is only shown must not make a settlement unreadable.
-fn text_or_nothing<'de, D: serde::Deserializer<'de>>(from: D) -> Result<Option<String>, D::Error> {
+/// Ignores a value that is not a string. The member is only displayed, so it must not make a settlement unreadable.
+fn string_or_none<'de, D: serde::Deserializer<'de>>(from: D) -> Result<Option<String>, D::Error> {
     Ok(Value::deserialize(from)?.as_str().map(str::to_owned))
 }
 

@@ -1,4 +1,4 @@
-//! The `payment-identifier` extension, by which a seller knows a retry from a replay.
+//! The `payment-identifier` extension, by which a seller tells a retry from a replay.
 
 use serde_json::{Value, json};
 
@@ -9,7 +9,7 @@ pub const NAME: &str = "payment-identifier";
 pub fn advertisement(required: bool) -> Value {
     let properties = json!({
         "required": { "type": "boolean" },
-        "id": { "type": "string", "minLength": SHORTEST, "maxLength": LONGEST },
+        "id": { "type": "string", "minLength": MIN_LENGTH, "maxLength": MAX_LENGTH },
     });
     let schema = json!({
         "$schema": "https://json-schema.org/draft/2020-12/schema",
@@ -26,7 +26,7 @@ pub fn is_advertised(extensions: Option<&Value>) -> bool {
 }
 
 /// A seller's `extensions` to echo, with `id` added if they advertise it.
-pub(super) fn filled(extensions: &Value, id: &str) -> Value {
+pub(super) fn with_id(extensions: &Value, id: &str) -> Value {
     let mut echo = extensions.clone();
     if is_advertised(Some(extensions)) {
         echo[NAME]["info"]["id"] = id.into();
@@ -39,12 +39,12 @@ pub(super) fn read(extensions: &Value) -> Result<Option<String>, String> {
     let allowed = |byte: u8| byte.is_ascii_alphanumeric() || byte == b'-' || byte == b'_';
     match &extensions[NAME]["info"]["id"] {
         Value::Null => Ok(None),
-        Value::String(id) if (SHORTEST..=LONGEST).contains(&id.len()) && id.bytes().all(allowed) => {
+        Value::String(id) if (MIN_LENGTH..=MAX_LENGTH).contains(&id.len()) && id.bytes().all(allowed) => {
             Ok(Some(id.clone()))
         }
-        _ => Err(format!("a {NAME} id is {SHORTEST} to {LONGEST} letters, digits, hyphens and underscores")),
+        _ => Err(format!("a {NAME} id is {MIN_LENGTH} to {MAX_LENGTH} letters, digits, hyphens and underscores")),
     }
 }
 
-const SHORTEST: usize = 16;
-const LONGEST: usize = 128;
+const MIN_LENGTH: usize = 16;
+const MAX_LENGTH: usize = 128;

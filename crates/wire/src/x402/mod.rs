@@ -14,5 +14,5 @@ pub use envelope::{Accepted, Envelope, PaymentError, has_payment_header, has_pay
 pub use facilitator::{Kind, SETTLEMENT_PENDING, Settlement, Submission, Supported, Verdict};
 pub use terms::{Terms, UnreadableTerms};
 
-/// The `x402Version` that is spoken here.
+/// The `x402Version` that Bursar implements.
 pub const VERSION: u64 = 2;

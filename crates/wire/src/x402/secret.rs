@@ -7,8 +7,8 @@ use serde_json::{Value, json};
 /// Its key in `extensions`.
 pub const NAME: &str = "bursar-retry-secret";
 
-const SHORTEST: usize = 32;
-const LONGEST: usize = 128;
+const MIN_LENGTH: usize = 32;
+const MAX_LENGTH: usize = 128;
 
 /// The extension as a challenge states it.
 pub fn declaration(secret: &str) -> Value {
@@ -19,7 +19,7 @@ pub fn declaration(secret: &str) -> Value {
 pub(super) fn read(extensions: &Value) -> Result<Option<String>, String> {
     match &extensions[NAME]["info"]["secret"] {
         Value::Null => Ok(None),
-        Value::String(secret) if (SHORTEST..=LONGEST).contains(&secret.len()) => Ok(Some(secret.clone())),
-        _ => Err(format!("a {NAME} is text of {SHORTEST} to {LONGEST} bytes; echo the one in the terms")),
+        Value::String(secret) if (MIN_LENGTH..=MAX_LENGTH).contains(&secret.len()) => Ok(Some(secret.clone())),
+        _ => Err(format!("a {NAME} is text of {MIN_LENGTH} to {MAX_LENGTH} bytes; echo the one in the terms")),
     }
 }

@@ -20,7 +20,7 @@ pub struct Terms {
     /// What is for sale: `url`, and perhaps `description` and `mimeType`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub resource: Option<Value>,
-    /// The ways to pay. [`Offer::read`](super::Offer::read) reads one.
+    /// The ways to pay. `bursar_scheme::Offer::read` reads one.
     pub accepts: Vec<Value>,
     /// What else the seller supports.
     #[serde(skip_serializing_if = "Option::is_none")]

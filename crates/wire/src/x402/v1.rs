@@ -12,7 +12,7 @@ pub fn envelope(offer: &Value, payload: impl Serialize) -> Value {
     json!({ "x402Version": VERSION, "scheme": offer["scheme"], "network": offer["network"], "payload": payload })
 }
 
-/// Whether an offer that could be read is of this version. Version 2 takes no network by name, and this no other.
+/// Whether a readable offer is of version 1. Only version 1 gives its network by name, and it always does.
 pub fn is_offer(offer: &Value) -> bool {
     network_of(offer).is_some()
 }

@@ -5,44 +5,44 @@ use std::io::{self, BufRead};
 use bursar_receipt::{ReceiptKeys, Seal};
 
 use super::finding::{Fault, Findings};
-use super::records::Testimony;
+use super::records::RecordSummary;
 use super::sequence::Sequence;
-use crate::frame::{Frame, Line, Sealed};
+use crate::frame::{Frame, Line, SignedFrame};
 use crate::lines::Lines;
 use crate::{Carried, Checkpoint, Event, Link, Manifest, Record, link};
 
-/// The manifest, unless the header cannot be believed. Then nothing else can be checked.
-pub(super) fn header(
+/// Reads the manifest. `None` if the header is missing or invalid, in which case nothing else can be checked.
+pub(super) fn read_header(
     lines: &mut Lines<impl BufRead>,
     keys: &ReceiptKeys,
     findings: &mut Findings,
 ) -> io::Result<Option<Manifest>> {
     let (line, text) = lines.next()?.unwrap_or((1, ""));
     let frame = match Line::of(text) {
-        Line::Header => unseal(text, "header", Seal::Header, keys),
+        Line::Header => verify_frame(text, "header", Seal::Header, keys),
         _ => Err(Fault::NoHeader),
     };
     Ok(frame.map_err(|fault| findings.add(line, fault)).ok().map(|frame| frame.manifest))
 }
 
-pub(super) struct Reading<'a> {
+pub(super) struct ExportReader<'a> {
     manifest: &'a Manifest,
     keys: &'a ReceiptKeys,
     findings: &'a mut Findings,
-    testimony: Testimony,
+    summary: RecordSummary,
     sequence: Sequence,
     carried: Carried,
 }
 
-impl<'a> Reading<'a> {
+impl<'a> ExportReader<'a> {
     pub fn new(manifest: &'a Manifest, keys: &'a ReceiptKeys, findings: &'a mut Findings) -> io::Result<Self> {
-        let (testimony, carried) = (Testimony::for_records(manifest.records())?, Carried::default());
+        let (summary, carried) = (RecordSummary::for_records(manifest.records())?, Carried::default());
         let sequence = Sequence::new(manifest.after, manifest.through.seq);
-        Ok(Self { manifest, keys, findings, testimony, sequence, carried })
+        Ok(Self { manifest, keys, findings, summary, sequence, carried })
     }
 
     /// Reads to the end, telling `progress` how many records it has passed.
-    pub fn run(mut self, mut lines: Lines<impl BufRead>, mut progress: impl FnMut(u64)) -> io::Result<Testimony> {
+    pub fn run(mut self, mut lines: Lines<impl BufRead>, mut progress: impl FnMut(u64)) -> io::Result<RecordSummary> {
         loop {
             let Some((line, text)) = lines.next()? else {
                 let (last, expected) = (self.sequence.head().seq, self.manifest.through.seq);
@@ -60,10 +60,10 @@ impl<'a> Reading<'a> {
                 Line::Carried(record) => self.carried(line, record)?,
                 Line::Header | Line::Chained => self.chained(line, text)?,
             }
-            progress(self.testimony.tally.records);
+            progress(self.summary.tally.records);
         }
         self.sequence.finish(self.findings);
-        Ok(self.testimony)
+        Ok(self.summary)
     }
 
     fn chained(&mut self, line: u64, text: &str) -> io::Result<()> {
@@ -72,27 +72,27 @@ impl<'a> Reading<'a> {
             self.findings.add(line, Fault::Changed { seq: record.seq });
             return Ok(());
         };
-        self.testimony.tally.records += 1;
+        self.summary.tally.records += 1;
         let before = self.sequence.head();
         let follows = self.sequence.take(line, Link { seq: record.seq, hash }, &body, self.findings);
         if let Event::Checkpoint { seal, .. } = &record.event {
-            self.testimony.tally.checkpoints += 1;
+            self.summary.tally.checkpoints += 1;
             match self.keys.verify_seal::<Checkpoint>(Seal::Checkpoint, seal) {
-                Ok(signed) if follows => self.sequence.seal(line, signed.through, before, self.findings),
+                Ok(signed) if follows => self.sequence.check_signed(line, signed.through, before, self.findings),
                 Ok(_) => {}
                 Err(why) => self.findings.add(line, Fault::BadSeal { what: "checkpoint", why }),
             }
         }
-        self.testimony.hear(line, &record, self.keys, self.findings)
+        self.summary.add_record(line, &record, self.keys, self.findings)
     }
 
     fn carried(&mut self, line: u64, text: &str) -> io::Result<()> {
         self.carried.carry(text);
-        self.parse(line, text).map_or(Ok(()), |record| self.testimony.hear(line, &record, self.keys, self.findings))
+        self.parse(line, text).map_or(Ok(()), |record| self.summary.add_record(line, &record, self.keys, self.findings))
     }
 
     fn trailer(&mut self, line: u64, text: &str) {
-        match unseal(text, "trailer", Seal::Trailer, self.keys) {
+        match verify_frame(text, "trailer", Seal::Trailer, self.keys) {
             Err(fault) => self.findings.add(line, fault),
             Ok(frame) if frame.manifest != *self.manifest => self.findings.add(line, Fault::OtherTrailer),
             Ok(frame) if frame.carried != Some(self.carried) => self.findings.add(line, Fault::CarriedDiffer),
@@ -110,8 +110,8 @@ impl<'a> Reading<'a> {
     }
 }
 
-fn unseal(text: &str, what: &'static str, seal: Seal, keys: &ReceiptKeys) -> Result<Frame, Fault> {
-    let stated: Sealed = serde_json::from_str(text).map_err(|_| Fault::Misstated(what))?;
+fn verify_frame(text: &str, what: &'static str, seal: Seal, keys: &ReceiptKeys) -> Result<Frame, Fault> {
+    let stated: SignedFrame = serde_json::from_str(text).map_err(|_| Fault::Misstated(what))?;
     let signed: Frame = keys.verify_seal(seal, &stated.seal).map_err(|why| Fault::BadSeal { what, why })?;
     if signed.manifest.v != Manifest::VERSION {
         return Err(Fault::Unreadable(format!("it is of version {}; upgrade Bursar", signed.manifest.v)));
