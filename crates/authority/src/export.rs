@@ -186,9 +186,10 @@ const APPROVALS: &str = "SELECT seq, hash, body FROM authority_evidence
     WHERE subject IN (SELECT id FROM authority_approvals WHERE state = 'used' AND expires_at + 86400 >= $2)
       AND kind = 'approval' AND seq + 0 <= $1 ORDER BY seq + 0";
 
-/// The earlier permits of a page's settlements, and the later explanations of its alerts.
+/// The earlier permits of a page's settlements and untraced payments, and the later explanations of its alerts.
 const REFERRED: &str = "SELECT seq, hash, body FROM authority_evidence
-    WHERE subject IN (SELECT subject FROM authority_evidence WHERE seq > $1 AND seq <= $2 AND kind IN ('settlement', 'alert'))
+    WHERE subject IN (SELECT subject FROM authority_evidence WHERE seq > $1 AND seq <= $2
+                        AND kind IN ('settlement', 'untraced', 'alert'))
       AND (kind IN ('decision', 'recovery') AND seq + 0 <= $3 OR kind = 'explanation' AND seq + 0 > $4) ORDER BY seq + 0";
 
 fn boundaries(tx: &mut Tx, period: Period, now: Timestamp) -> Result<(Boundary, Boundary), StoreError> {

@@ -2,6 +2,7 @@
 
 use alloy_primitives::{Address, B256};
 use alloy_sol_types::{SolCall, sol};
+use bursar_authority::Period;
 use bursar_authority::control::{self, Person};
 use bursar_authority::report::{self, AlertKind, Month, State};
 use bursar_chain::MULTICALL;
@@ -128,6 +129,26 @@ async fn a_charge_that_cannot_be_traced_costs_the_budget_its_maximum_and_the_aud
         (world.check(&world.export().await, true).await.tally.untraced, world.counted("untraced_payment")),
         (1, 1)
     );
+}
+
+#[tokio::test]
+async fn an_export_carries_the_earlier_permit_of_an_untraced_payment() {
+    let world = World::allowing(FIVE_EACH, FUNDS).await;
+    let (_, signed) = world.buy_through(Proxy::Upto { facilitator: MULTICALL }).await;
+    world.authority.seal().await.unwrap();
+    world.wait(10);
+    let period = Period { since: Some(world.host.clock.now()), until: None };
+    let (target, input) = signed.settlement(1);
+    let call = aggregate3Call { steps: vec![Step { target, mayFail: false, input }] };
+    let transaction = world.devnet.call(FACILITATOR, MULTICALL, call.abi_encode()).unwrap();
+    world.advance_chain(TIMEOUT);
+    world.reconcile().await;
+    let person = Person { name: "carol".into(), aliases: Vec::new() };
+    control::explain(&world.store, transaction, &person, "Batched", world.host.clock.now()).await.unwrap();
+
+    let audit = world.check(&world.export_of(period).await, true).await;
+    assert!(audit.manifest.unwrap().after.seq > 0);
+    assert_eq!((audit.findings, audit.tally.untraced), (vec![], 1));
 }
 
 #[tokio::test]
