@@ -5,14 +5,14 @@ ALTER TABLE paywall_claims ADD COLUMN collected_sale BIGINT;
 -- 1 once the buyer has hung up or cancelled before the result was ready.
 ALTER TABLE paywall_claims ADD COLUMN buyer_left BIGINT NOT NULL DEFAULT 0;
 -- Until when a buyer who is being held is known to be connected.
-ALTER TABLE paywall_claims ADD COLUMN attended_until_ms BIGINT;
+ALTER TABLE paywall_claims ADD COLUMN present_until_ms BIGINT;
 -- For a payment with no id: hashes of the principal and session that wait for the answer, and of their request's id.
 ALTER TABLE paywall_claims ADD COLUMN client_hash {bytes};
 ALTER TABLE paywall_claims ADD COLUMN request_hash {bytes};
 -- 1 once that request has been cancelled, or its session ended, through any instance.
 ALTER TABLE paywall_claims ADD COLUMN answer_unwanted BIGINT NOT NULL DEFAULT 0;
 -- The facilitator that reported success.
-ALTER TABLE paywall_claims ADD COLUMN vouched_by {text};
+ALTER TABLE paywall_claims ADD COLUMN reported_by {text};
 -- When to look for the transfer on chain again. NULL unless the sale is paid and not yet confirmed.
 ALTER TABLE paywall_claims ADD COLUMN confirm_due_ms BIGINT;
 -- Version 1 confirmed nothing. Its sales that are not yet pruned are looked for once their payments have expired.
@@ -31,6 +31,68 @@ DROP INDEX paywall_claims_unresolved;
 CREATE INDEX paywall_claims_unresolved ON paywall_claims (id)
     WHERE refunded_at_ms IS NULL AND (state IN ('unknown', 'paid', 'unserved') OR state = 'settled' AND delivery = 'waiting'
         OR state = 'unpaid' AND due_ms IS NOT NULL);
+
+-- A claim starts here, and moves to paywall_claims, the history, once its payment is decided. The columns mean the same.
+CREATE TABLE paywall_open_claims (
+    id                {counter},
+    network           {text}  NOT NULL,
+    asset             {bytes} NOT NULL,
+    payer             {bytes} NOT NULL,
+    nonce             {bytes} NOT NULL,
+    call_digest       {bytes} NOT NULL,
+    caller            {text},
+    payment_id        {bytes},
+    seal              {bytes} NOT NULL,
+    tool              {text}  NOT NULL,
+    pay_to            {bytes} NOT NULL,
+    amount_units      {text}  NOT NULL,
+    currency          {text}  NOT NULL,
+    value_micros      BIGINT  NOT NULL,
+    valid_before      BIGINT  NOT NULL,
+    settle_first      BIGINT  NOT NULL,
+    claimed_at_ms     BIGINT  NOT NULL,
+    state             {text}  NOT NULL,
+    delivery          {text}  NOT NULL,
+    may_try_again     BIGINT  NOT NULL,
+    transaction_hash  {bytes},
+    reason            {text},
+    due_ms            BIGINT,
+    owner             BIGINT  NOT NULL,
+    fence             BIGINT  NOT NULL,
+    secret_hash       {bytes},
+    collected_sale    BIGINT,
+    buyer_left        BIGINT  NOT NULL DEFAULT 0,
+    present_until_ms BIGINT,
+    client_hash       {bytes},
+    request_hash      {bytes},
+    answer_unwanted   BIGINT  NOT NULL DEFAULT 0,
+    reported_by        {text},
+    confirm_due_ms    BIGINT
+);
+
+-- Only what every sale asks has an index. The table is small enough for any other query to read all of it.
+CREATE UNIQUE INDEX paywall_open_claims_by_nonce ON paywall_open_claims (nonce, payer, asset, network);
+CREATE INDEX paywall_open_claims_by_payment_id ON paywall_open_claims (payment_id) WHERE payment_id IS NOT NULL;
+CREATE INDEX paywall_open_claims_unsettled ON paywall_open_claims (payer, asset, network, value_micros, state)
+    WHERE state IN ('claimed', 'settling', 'unknown');
+CREATE INDEX paywall_open_claims_undelivered ON paywall_open_claims (call_digest, payer)
+    WHERE payment_id IS NULL AND due_ms IS NOT NULL AND delivery <> 'done'
+        AND state IN ('claimed', 'settling', 'unknown', 'paid', 'serving', 'settled');
+
+-- The last id that was given to a claim, in either table.
+CREATE TABLE paywall_last_claim (id BIGINT NOT NULL);
+INSERT INTO paywall_last_claim SELECT COALESCE(MAX(id), 0) FROM paywall_claims;
+
+INSERT INTO paywall_open_claims (
+    id, network, asset, payer, nonce, call_digest, caller, payment_id, seal, tool, pay_to, amount_units, currency,
+    value_micros, valid_before, settle_first, claimed_at_ms, state, delivery, may_try_again, transaction_hash, reason,
+    due_ms, owner, fence)
+SELECT id, network, asset, payer, nonce, call_digest, caller, payment_id, seal, tool, pay_to, amount_units, currency,
+    value_micros, valid_before, settle_first, claimed_at_ms, state, delivery, may_try_again, transaction_hash, reason,
+    due_ms, owner, fence
+FROM paywall_claims WHERE state IN ('claimed', 'settling', 'unknown');
+DELETE FROM paywall_claims WHERE state IN ('claimed', 'settling', 'unknown');
+DROP INDEX paywall_claims_unsettled;
 
 -- Facilitators that reported a success which the chain denies, and how many true ones they have reported since.
 CREATE TABLE paywall_distrusted (

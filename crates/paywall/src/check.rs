@@ -4,35 +4,30 @@ use std::time::Duration;
 
 use alloy_primitives::U256;
 use bursar_money::Asset;
-use bursar_scheme::{Instrument, PaymentPayload, SignatureError, Unsupported};
+use bursar_scheme::{Instrument, Obligation, PaymentPayload, SignatureError, Unsupported};
 
+use crate::offer::Offer;
 use crate::price::{Price, Quote};
 use crate::refusal::{Code, Refusal};
+use crate::seller::Seller;
 use crate::settings::Validity;
-use crate::{Offer, Shop};
 
 /// A payment of this call's price, to the payee of its terms.
-#[derive(Clone)]
+#[derive(Clone, Copy)]
 pub struct Matched<'a> {
     payment: &'a PaymentPayload,
-    sum: Sum<'a>,
+    offer: &'a Offer,
+    price: &'a Price,
+    obligation: Obligation,
 }
 
 /// One that also leaves time for the work and for its settlement.
 pub struct Timely<'a>(Matched<'a>);
 
-/// One whose signature has been looked at. Nothing else can be claimed.
+/// One whose signature is also not known to be wrong. Nothing else can be claimed.
 pub struct Checked<'a> {
-    sum: Sum<'a>,
+    matched: Matched<'a>,
     signer: Signer,
-}
-
-/// What is being paid, in the configuration's words and not the buyer's.
-#[derive(Clone, Copy)]
-pub struct Sum<'a> {
-    pub offer: &'a Offer,
-    pub units: u128,
-    pub price: &'a Price,
 }
 
 /// Who stands behind a signature.
@@ -41,62 +36,70 @@ pub enum Signer {
     /// The payer's key, or the payer's contract by its own answer.
     Payer,
     /// Perhaps the payer's contract. The facilitator's word for it can start a sale, and never fetches a result.
-    Unproven,
+    Unproven {
+        /// Whether the chain said that no deployed wallet accepts it. Otherwise the chain did not answer.
+        was_rejected: bool,
+    },
 }
 
-pub fn against_terms<'a>(
+/// The payment is compared with the configuration's terms, and never with those that the buyer echoes.
+pub async fn against_terms<'a>(
     payment: &'a PaymentPayload,
     quote: &'a Quote,
-    offers: &'a [Offer],
+    seller: &'a Seller,
 ) -> Result<Matched<'a>, Refusal> {
     let PaymentPayload { accepted, authorization, .. } = payment;
-    require(
-        accepted.scheme == Instrument::EXACT && authorization.instrument() == Instrument::Eip3009,
-        Code::UnsupportedScheme,
-        "only the exact scheme is accepted",
-    )?;
-    if let Err(unsupported @ Unsupported::Extra(..)) = bursar_scheme::Offer::read(&payment.json["accepted"]) {
-        return Err(Code::UnsupportedScheme.because(unsupported));
-    }
-    require(
-        Instrument::of_offer(&payment.json["accepted"]) == Ok(Instrument::Eip3009),
-        Code::UnsupportedScheme,
-        "only EIP-3009 is accepted",
-    )?;
-    let on_network = |offer: &Offer| Some(offer.asset.network) == accepted.network();
+    let (instrument, offers) = (instrument(payment)?, &seller.settings.offers);
+    let with_instrument = |offer: &Offer| offer.instrument == instrument;
+    require(offers.iter().any(with_instrument), Code::UnsupportedScheme, "that transfer method is not accepted")?;
+    let on_network = |offer: &Offer| with_instrument(offer) && Some(offer.asset.network) == accepted.network();
     require(offers.iter().any(on_network), Code::WrongNetwork, "that network is not accepted")?;
     let is_taken = |(offer, _): &(&Offer, _)| on_network(offer) && Some(offer.asset.address) == accepted.asset();
     let taken = offers.iter().zip(quote.amounts_units.iter().copied()).find(is_taken);
     let (offer, units) = taken.ok_or_else(|| Code::WrongAsset.because("that asset is not accepted"))?;
+    let obligation = authorization.obligation(offer.asset.network, offer.asset.address);
+    require(obligation.asset == offer.asset.address, Code::WrongAsset, "the signature is for another asset")?;
 
-    if authorization.pay_to() != offer.pay_to || accepted.pay_to() != Some(offer.pay_to) {
+    let is_our_payee = obligation.pay_to == offer.pay_to
+        || seller.recent_terms.named_payee(&offer.asset, obligation.pay_to, &seller.claims).await?;
+    if !is_our_payee || accepted.pay_to() != Some(obligation.pay_to) {
         return Err(Code::WrongPayee.because(format!("the payee is {}", offer.pay_to)));
     }
     if let Some(offered) = [authorization.amount(), accepted.amount].into_iter().find(|sum| *sum != U256::from(units)) {
         return Err(Code::AmountMismatch.because(format!("this call costs {units} units, not {offered}")));
     }
-    Ok(Matched { payment, sum: Sum { offer, units, price: &quote.price } })
+    Ok(Matched { payment, offer, price: &quote.price, obligation })
+}
+
+/// The instrument that the payment both names and is signed for.
+fn instrument(payment: &PaymentPayload) -> Result<Instrument, Refusal> {
+    let accepted = &payment.json["accepted"];
+    require(
+        payment.accepted.scheme == Instrument::EXACT,
+        Code::UnsupportedScheme,
+        "only the exact scheme is accepted",
+    )?;
+    if let Err(unsupported @ Unsupported::Extra(..)) = bursar_scheme::Offer::read(accepted) {
+        return Err(Code::UnsupportedScheme.because(unsupported));
+    }
+    let named = Instrument::of_offer(accepted).map_err(|unsupported| Code::UnsupportedScheme.because(unsupported))?;
+    let is_signed_for = named == payment.authorization.instrument();
+    require(is_signed_for, Code::UnsupportedScheme, "the signed message is not the one that `accepted` asks for")?;
+    Ok(named)
 }
 
 impl<'a> Matched<'a> {
-    /// The token excludes both ends of the window.
     pub fn in_time(self, validity: &Validity, now_seconds: u64) -> Result<Timely<'a>, Refusal> {
-        let PaymentPayload { accepted, authorization, .. } = self.payment;
-        require(
-            authorization.obligation(self.sum.offer.asset.network, self.sum.offer.asset.address).valid_after
-                < now_seconds,
-            Code::NotYetValid,
-            "validAfter has not passed",
-        )?;
-        let left = Duration::from_secs(authorization.valid_before().saturating_sub(now_seconds));
+        require(self.obligation.valid_after < now_seconds, Code::NotYetValid, "validAfter has not passed")?;
+        let left = Duration::from_secs(self.obligation.valid_before.saturating_sub(now_seconds));
         require(!left.is_zero(), Code::Expired, "validBefore has passed")?;
 
-        let needed = validity.settle_margin + self.sum.price.time_before_settlement();
+        let needed = validity.settle_margin + self.price.time_before_settlement();
         if left < needed {
             let cause = format!("{left:?} of validity are left, and the call and its settlement need {needed:?}");
             return Err(Code::InsufficientSettlementTime.because(cause));
         }
-        if accepted.max_timeout_seconds != validity.asked_seconds {
+        if self.payment.accepted.max_timeout_seconds != validity.asked_seconds {
             return Err(Code::TimeoutMismatch.because(format!("maxTimeoutSeconds is {}", validity.asked_seconds)));
         }
         if left > validity.longest + validity.clock_skew {
@@ -109,28 +112,51 @@ impl<'a> Matched<'a> {
 }
 
 impl<'a> Timely<'a> {
-    pub async fn signed(self, shop: &Shop) -> Result<Checked<'a>, Refusal> {
-        let Matched { payment, sum } = self.0;
-        Ok(Checked { signer: signer(payment, &sum.offer.asset, shop, Code::BadSignature).await?, sum })
+    pub async fn signed(self, seller: &Seller) -> Result<Checked<'a>, Refusal> {
+        let Self(matched) = self;
+        Ok(Checked {
+            signer: signer(matched.payment, &matched.offer.asset, seller, Code::BadSignature).await?,
+            matched,
+        })
     }
 }
 
 impl<'a> Checked<'a> {
-    pub fn sum(&self) -> Sum<'a> {
-        self.sum
+    pub fn offer(&self) -> &'a Offer {
+        self.matched.offer
     }
 
-    pub fn signer(&self) -> Signer {
-        self.signer
+    pub fn price(&self) -> &'a Price {
+        self.matched.price
+    }
+
+    pub fn obligation(&self) -> Obligation {
+        self.matched.obligation
+    }
+
+    /// Whether the payer's key or deployed wallet is known to stand behind the signature.
+    pub fn is_proven(&self) -> bool {
+        self.signer == Signer::Payer
+    }
+
+    /// Checks the validity again, after a wait.
+    pub fn still_in_time(&self, validity: &Validity, now_seconds: u64) -> Result<(), Refusal> {
+        self.matched.in_time(validity, now_seconds).map(drop)
     }
 }
 
 /// A contract wallet's signature may look just like a wrong key's, so the chain is asked which the payer is.
 /// If it does not say, the refusal has the code `in_doubt`.
-pub async fn signer(payment: &PaymentPayload, asset: &Asset, shop: &Shop, in_doubt: Code) -> Result<Signer, Refusal> {
-    let (payer, evidence) = (payment.authorization.payer(), shop.evidence(asset.network));
-    let ask_wallet = async || {
-        if evidence.wallet_accepts(payment, asset).await == Some(true) { Signer::Payer } else { Signer::Unproven }
+pub async fn signer(
+    payment: &PaymentPayload,
+    asset: &Asset,
+    seller: &Seller,
+    in_doubt: Code,
+) -> Result<Signer, Refusal> {
+    let (payer, evidence) = (payment.authorization.payer(), seller.evidence(asset.network));
+    let ask_wallet = async || match evidence.wallet_accepts(payment, asset).await {
+        Some(true) => Signer::Payer,
+        answer => Signer::Unproven { was_rejected: answer.is_some() },
     };
     let fault = match payment.authorization.signer(asset, &payment.signature) {
         Ok(signer) if signer == payer => return Ok(Signer::Payer),

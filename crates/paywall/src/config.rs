@@ -12,8 +12,9 @@ use bursar_money::{ConfiguredAddress, Network};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
+use crate::bazaar::BazaarConfig;
+use crate::facilitator::FacilitatorConfig;
 use crate::price::PriceConfig;
-use crate::{BazaarConfig, FacilitatorConfig};
 
 /// Charges for the tools of an MCP server that knows nothing about payments.
 #[derive(Clone, Debug, Deserialize, JsonSchema)]

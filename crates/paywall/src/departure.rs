@@ -5,15 +5,15 @@ use bursar_store::StoreError;
 use http::Method;
 use sha2::{Digest as _, Sha256};
 
-use crate::Shop;
-use crate::claim::{Digest, Table};
+use crate::claim::{Digest, Tables};
+use crate::seller::Seller;
 
 /// A session's id is a credential, so the store holds only a hash of a name that has one.
 pub fn hash_of_name(name: String) -> Digest {
     Sha256::digest(name).into()
 }
 
-impl Shop {
+impl Seller {
     /// Does nothing unless `request` cancels a call or ends a session. It writes only if a sale is affected.
     pub(crate) async fn note_departure(&self, request: &Admitted) {
         if let Err(error) = self.try_note_departure(request).await {
@@ -27,15 +27,15 @@ impl Shop {
             return Ok(());
         }
         let Some(client) = Cancellations::client_name(request).map(hash_of_name) else { return Ok(()) };
-        let awaited = move |table: &mut Table| match call {
-            Some(call) => table.awaited_by_request(client, call),
-            None => table.awaited_in_session(client),
+        let awaited = move |tables: &mut Tables| match call {
+            Some(call) => tables.awaited_by_request(client, call),
+            None => tables.awaited_in_session(client),
         };
         if self.claims.read(awaited).await?.is_empty() {
             return Ok(());
         }
         self.claims
-            .write(move |table| awaited(table)?.into_iter().try_for_each(|sale| table.note_answer_unwanted(sale)))
+            .write(move |tables| awaited(tables)?.into_iter().try_for_each(|sale| tables.note_answer_unwanted(sale)))
             .await
     }
 }

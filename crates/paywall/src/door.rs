@@ -1,65 +1,149 @@
-//! Entry and price: whether a request passes free, gets the terms, or begins a sale.
+//! The first two steps of selling, entry and price, and the choice of the path that a request then takes.
 
 use std::sync::Arc;
 
 use axum::body::Body;
 use axum::extract::Request;
 use axum::response::{IntoResponse, Response};
-use bursar_mcp::{Admitted, Arrival, Rejection, respond};
+use bursar_mcp::{Admitted, Arrival, Rejection, Responder, respond};
 use bursar_scheme::PaymentPayload;
 use bursar_wire::mcp::{Message, meta};
 use bursar_wire::x402::{Envelope, PaymentError};
 use http::{HeaderMap, Method, StatusCode};
 
-use crate::call::{Binding, Call};
-use crate::price::{Catalogue, Kind};
+use crate::binding::Binding;
+use crate::claim::{Claim, RequestKind};
+use crate::names::TARGET;
+use crate::payment::Payment;
+use crate::price::{Catalogue, Kind, Quote};
 use crate::refusal::{Code, Refusal};
-use crate::{Shop, TARGET, free, listing, sale};
+use crate::request::BuyerRequest;
+use crate::seller::Seller;
+use crate::{free, listing, sale};
 
-impl Shop {
+/// What the configuration says of a request.
+enum Pricing {
+    Free,
+    Priced(Arc<Quote>),
+    Refused(Refusal),
+}
+
+/// The payment that a request carries.
+enum Attached {
+    Nothing,
+    Unreadable(Refusal),
+    Payment(Box<PaymentPayload>),
+}
+
+/// The path that a request takes.
+enum Route {
+    Free,
+    Refused(Refusal),
+    /// It has a price and no payment, so it gets the terms.
+    Challenge(Arc<Quote>),
+    NewSale(Payment, Arc<Quote>, RequestKind),
+    /// It is answered from the claim that an earlier request made.
+    Retry(Payment, Claim),
+}
+
+impl Seller {
     pub(crate) async fn serve(self: Arc<Self>, binding: Binding, request: Request) -> Result<Response, Rejection> {
         // 1. Entry.
-        let (entry, catalogue) = (&self.settings.entry, &self.settings.catalogue);
-        let arrival = entry.receive(request, &self.host).await?;
-        let payment = arrival.message.as_ref().filter(|it| Kind::of(it).is_some() && it.id().is_some());
-        let payment = payment.map_or(Ok(None), |message| self.payment(&arrival.headers, message));
+        let arrival = self.settings.entry.receive(request, &self.host).await?;
+        let attached = self.attached_payment(&arrival);
 
-        // 2. Price. Look for a retry before refusing or passing free: the price may have gone since the call was paid.
-        let needs_items = arrival.message.as_ref().is_some_and(Catalogue::needs_items);
-        let items = if needs_items { entry.items(&arrival, &self.host)? } else { Vec::new() };
-        let quote =
-            arrival.message.as_ref().and_then(|it| catalogue.quote(it, &items, &self.settings.offers).transpose());
-        let arrival = if quote.is_none() { without_payment(arrival) } else { arrival };
-        let admitted = entry.admit(arrival, TARGET, &self.host)?;
-        let quote = match (quote, &payment) {
-            (Some(quote), _) => quote,
-            (None, Ok(Some(payment))) if sale::is_retry(&self, &admitted, payment).await => {
-                Err(Code::PaymentIdConflict.because("this payment id belongs to another payment"))
+        // 2. Price.
+        let pricing = self.price(&arrival)?;
+        let arrival = if matches!(pricing, Pricing::Free) { without_payment(arrival) } else { arrival };
+        let admitted = self.settings.entry.admit(arrival, TARGET, &self.host)?;
+
+        let quote = if let Pricing::Priced(quote) = &pricing { Some(quote.clone()) } else { None };
+        let request = |admitted| BuyerRequest::new(self.clone(), admitted, binding, quote);
+        Ok(match self.classify(&admitted, pricing, attached).await {
+            Route::Free => self.pass_free(&admitted).await?,
+            Route::Refused(refusal) => request(admitted).refuse(&refusal, false).await.map(Body::from),
+            Route::Challenge(quote) => request(admitted).challenge(&quote).await.map(Body::from),
+            Route::NewSale(payment, quote, kind) => {
+                let sell = |request, responder| sale::sell(request, payment, quote, kind, responder);
+                self.run_to_the_end(request(admitted), sell).await
             }
-            (None, _) => return self.pass_free(&admitted).await,
-        };
-        let call = Call::new(self.clone(), admitted, binding, quote);
-        let answer = match (payment, &call.quote) {
-            (Ok(None), Ok(quote)) => match self.why_nothing_settles() {
-                Some(cause) => call.refuse(&Code::Unavailable.because(cause), false).await,
-                None => call.challenge(quote).await,
-            },
-            (Ok(None), Err(refusal)) => call.refuse(refusal, false).await,
-            (Err(refusal), _) => call.refuse(&refusal, false).await,
-            (Ok(Some(payment)), _) => match self.lasting.in_flight.admit() {
-                Some(slot) => {
-                    return Ok(respond(&self.host, |responder| sale::sell(call, payment, responder, slot)).await);
-                }
-                // This may be the retry of a payment that was made, so it cannot be told that nothing was charged.
-                None => {
-                    call.refuse(&Code::PaymentInProgress.because("the paywall is at `limits.inFlight`"), false).await
-                }
-            },
-        };
-        Ok(answer.map(Body::from))
+            Route::Retry(payment, claim) => {
+                let answer = |request, responder| sale::answer_retry(request, payment, claim, responder);
+                self.run_to_the_end(request(admitted), answer).await
+            }
+        })
     }
 
-    fn payment(&self, headers: &HeaderMap, message: &Message) -> Result<Option<PaymentPayload>, Refusal> {
+    fn price(&self, arrival: &Arrival) -> Result<Pricing, Rejection> {
+        let Some(message) = &arrival.message else { return Ok(Pricing::Free) };
+        let settings = &self.settings;
+        let items =
+            if Catalogue::needs_items(message) { settings.entry.items(arrival, &self.host)? } else { Vec::new() };
+        Ok(match settings.catalogue.quote(message, &items, &settings.offers) {
+            Ok(None) => Pricing::Free,
+            Ok(Some(quote)) => Pricing::Priced(quote.into()),
+            Err(refusal) => Pricing::Refused(refusal),
+        })
+    }
+
+    async fn classify(&self, admitted: &Admitted, pricing: Pricing, attached: Attached) -> Route {
+        let payment = match (attached, &pricing) {
+            (Attached::Payment(payload), _) => Payment::new(*payload, admitted),
+            (_, Pricing::Free) => return Route::Free,
+            (Attached::Unreadable(refusal), _) => return Route::Refused(refusal),
+            (Attached::Nothing, Pricing::Refused(refusal)) => return Route::Refused(refusal.clone()),
+            (Attached::Nothing, Pricing::Priced(quote)) => return Route::Challenge(quote.clone()),
+        };
+        // Look for a retry first: the price may have changed, or been removed, since the call was paid.
+        match (payment.request_kind(&self.claims).await, pricing) {
+            (Ok(RequestKind::Retry(claim)), _) if payment.could_pay_for(&claim, &self.settings) => {
+                Route::Retry(payment, claim)
+            }
+            (Ok(RequestKind::Retry(_)), Pricing::Free) => {
+                Route::Refused(Code::PaymentIdConflict.because("this payment id belongs to another payment"))
+            }
+            // A free request does not depend on the store.
+            (_, Pricing::Free) => Route::Free,
+            (Err(error), _) => Route::Refused(error.into()),
+            (Ok(_), Pricing::Refused(refusal)) => Route::Refused(refusal),
+            (Ok(kind), Pricing::Priced(quote)) => Route::NewSale(payment, quote, kind),
+        }
+    }
+
+    /// Runs `work` in a task of its own, which goes on if the buyer hangs up and counts against `limits.inFlight`.
+    async fn run_to_the_end<Work>(
+        &self,
+        request: BuyerRequest,
+        work: impl FnOnce(BuyerRequest, Responder) -> Work,
+    ) -> Response
+    where
+        Work: Future<Output = ()> + Send + 'static,
+    {
+        let Some(slot) = self.shared.in_flight.admit() else {
+            // This may be the retry of a payment that was made, so it cannot be told that nothing was charged.
+            let refusal = Code::PaymentInProgress.because("the paywall is at `limits.inFlight`");
+            return request.refuse(&refusal, false).await.map(Body::from);
+        };
+        let holding_slot = |responder| {
+            let work = work(request, responder);
+            async move {
+                work.await;
+                drop(slot);
+            }
+        };
+        respond(&self.host, holding_slot).await
+    }
+
+    fn attached_payment(&self, arrival: &Arrival) -> Attached {
+        let message = arrival.message.as_ref().filter(|message| Kind::of(message).is_some() && message.id().is_some());
+        match message.map(|message| self.read_payment(&arrival.headers, message)) {
+            None | Some(Ok(None)) => Attached::Nothing,
+            Some(Ok(Some(payload))) => Attached::Payment(payload.into()),
+            Some(Err(refusal)) => Attached::Unreadable(refusal),
+        }
+    }
+
+    fn read_payment(&self, headers: &HeaderMap, message: &Message) -> Result<Option<PaymentPayload>, Refusal> {
         match Envelope::carried(headers, message).and_then(|it| it.map(PaymentPayload::open).transpose()) {
             Err(error @ PaymentError::UnsupportedVersion) => Err(Code::UnsupportedVersion.because(error)),
             Err(error) => Err(Code::Malformed.because(error)),
@@ -72,17 +156,17 @@ impl Shop {
 
     async fn pass_free(self: &Arc<Self>, admitted: &Admitted) -> Result<Response, Rejection> {
         // The upstream knows a priced call by another id, so the sale tells it.
-        if self.lasting.cancellations.cancel(admitted) {
+        if self.shared.cancellations.cancel(admitted) {
             return Ok(StatusCode::ACCEPTED.into_response());
         }
         if admitted.method == Method::DELETE {
-            self.lasting.cancellations.end_session(admitted);
+            self.shared.cancellations.end_session(admitted);
         }
         self.note_departure(admitted).await;
         let upstream = &self.settings.upstream;
         let answer = if admitted.rpc_method() == Some("tools/list") {
-            let shop = self.clone();
-            upstream.relay_listing(admitted, &self.host, move |tool| listing::label(tool, &shop)).await?
+            let seller = self.clone();
+            upstream.relay_listing(admitted, &self.host, move |tool| listing::add_price(tool, &seller)).await?
         } else {
             upstream.relay(admitted, &self.host).await?
         };

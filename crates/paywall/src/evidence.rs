@@ -4,26 +4,26 @@ use std::time::Duration;
 
 use bursar_chain::{B256, Block, Call, Chain, ChainError, Fate, Finality, Hold};
 use bursar_money::{Address, Asset, Value};
-use bursar_scheme::PaymentPayload;
+use bursar_scheme::{Obligation, PaymentPayload};
 use serde_json::json;
 use tokio::time::timeout;
 
 use crate::claim::{Claim, Event};
 
 /// How long one look at the chain may keep a buyer waiting.
-const PATIENCE: Duration = Duration::from_secs(5);
+const READ_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// One network, and how sure the paywall wants to be of a payment.
 pub struct Evidence<'a> {
     /// An old sale may be on a network that has since left the configuration.
     pub chain: Option<&'a Chain>,
     /// Whether a payment counts only at the configured finality. Otherwise any block will do, as for a facilitator.
-    pub confirm: bool,
+    pub needs_finality: bool,
 }
 
 /// A transfer to look for, and the transaction that a facilitator named for it.
-pub struct Sought {
-    pub authorization: Hold,
+pub struct TransferQuery {
+    pub hold: Hold,
     pub transaction: Option<B256>,
 }
 
@@ -33,27 +33,27 @@ pub enum Finding {
     /// Nothing yet.
     Open,
     /// The newest blocks show this, and should be final in about this time.
-    Provisional(Shown, Duration),
+    Provisional(TransferOutcome, Duration),
     /// The blocks of the configured finality show this.
-    Final(Shown),
+    Final(TransferOutcome),
 }
 
 #[derive(Clone, Copy)]
-pub enum Shown {
+pub enum TransferOutcome {
     Paid(B256),
     /// It can never be made, for this reason.
     Void(&'static str),
 }
 
-impl Sought {
+impl TransferQuery {
     pub fn of(claim: &Claim) -> Self {
-        Self { authorization: claim.order.authorization(), transaction: claim.progress.transaction }
+        Self { hold: claim.order.hold(), transaction: claim.progress.transaction }
     }
 }
 
 impl Evidence<'_> {
     /// One finding for each transfer, in order.
-    pub async fn findings(&self, sought: &[Sought]) -> Result<Vec<Finding>, ChainError> {
+    pub async fn findings(&self, queries: &[TransferQuery]) -> Result<Vec<Finding>, ChainError> {
         let chain = self.chain()?;
         let final_head = chain.head().await?;
         let newest = match chain.finality() {
@@ -62,35 +62,37 @@ impl Evidence<'_> {
             _ => std::cmp::max_by_key(self.newest()?.head().await?, final_head, |block| block.number),
         };
         let mut findings = Vec::new();
-        for (it, fate) in sought.iter().zip(fates(chain, sought, &newest).await?) {
-            findings.push(finding(chain, &it.authorization, fate, &final_head, &newest).await?);
+        for (it, fate) in queries.iter().zip(fates(chain, queries, &newest).await?) {
+            findings.push(finding(chain, &it.hold, fate, &final_head, &newest).await?);
         }
         Ok(findings)
     }
 
     /// For each transfer `Paid`, `Void`, or nothing yet. `Void` is only ever read at the configured finality.
-    pub async fn verdicts(&self, sought: &[Sought]) -> Result<Vec<Option<Event>>, ChainError> {
+    pub async fn verdicts(&self, queries: &[TransferQuery]) -> Result<Vec<Option<Event>>, ChainError> {
         let verdict = |finding| match finding {
-            Finding::Final(Shown::Paid(transaction)) => Some(Event::Paid(Some(transaction))),
-            Finding::Provisional(Shown::Paid(transaction), _) if !self.confirm => Some(Event::Paid(Some(transaction))),
-            Finding::Final(Shown::Void(why)) => Some(Event::Void(why)),
+            Finding::Final(TransferOutcome::Paid(transaction)) => Some(Event::Paid(Some(transaction))),
+            Finding::Provisional(TransferOutcome::Paid(transaction), _) if !self.needs_finality => {
+                Some(Event::Paid(Some(transaction)))
+            }
+            Finding::Final(TransferOutcome::Void(why)) => Some(Event::Void(why)),
             Finding::Provisional(..) | Finding::Open => None,
         };
-        Ok(self.findings(sought).await?.into_iter().map(verdict).collect())
+        Ok(self.findings(queries).await?.into_iter().map(verdict).collect())
     }
 
-    /// One look, for a buyer who is waiting.
-    pub async fn verdict(&self, sought: Sought) -> Option<Event> {
-        promptly(self.verdicts(&[sought])).await?.pop().flatten()
+    /// The verdict on one transfer, within a time limit, for a buyer who is waiting.
+    pub async fn verdict(&self, queries: TransferQuery) -> Option<Event> {
+        with_timeout(self.verdicts(&[queries])).await?.pop().flatten()
     }
 
     /// Whether the newest block shows the authorization's nonce as used or cancelled.
-    pub async fn is_spent(&self, authorization: Hold) -> Option<bool> {
+    pub async fn is_spent(&self, obligation: &Obligation) -> Option<bool> {
         let state = async {
             let chain = self.newest()?;
-            chain.spent([&authorization.obligation], &chain.head().await?).await
+            chain.spent([obligation], &chain.head().await?).await
         };
-        promptly(state).await?.pop()
+        with_timeout(state).await?.pop()
     }
 
     /// What the payer holds now.
@@ -99,13 +101,13 @@ impl Evidence<'_> {
             let chain = self.newest()?;
             chain.balance(asset.address, payer, &chain.head().await?).await
         };
-        promptly(balance).await.map(|units| asset.value_of(units))
+        with_timeout(balance).await.map(|units| asset.value_of(units))
     }
 
     /// Whether the payer is a contract, which alone can say what its signature is.
     pub async fn is_contract(&self, payer: Address) -> Option<bool> {
         let code = async { self.chain()?.ask::<String>(Call::new("eth_getCode", json!([payer, "latest"]))).await };
-        promptly(code).await.map(|code| code.len() > "0x".len())
+        with_timeout(code).await.map(|code| code.len() > "0x".len())
     }
 
     /// Whether the payer is a deployed contract that accepts the payment's signature. `None` if the chain does not say.
@@ -117,7 +119,7 @@ impl Evidence<'_> {
         let hash = authorization.signing_hash(asset);
         let answer = async { self.chain()?.wallet_accepts(authorization.payer(), hash, signature.clone()).await };
         // The node's error is not logged, since it may quote the signature.
-        timeout(PATIENCE, answer).await.ok()?.ok()
+        timeout(READ_TIMEOUT, answer).await.ok()?.ok()
     }
 
     fn newest(&self) -> Result<Chain, ChainError> {
@@ -129,40 +131,43 @@ impl Evidence<'_> {
     }
 }
 
-/// Receipts come first, then the token's state, and logs last: they cost most, and some providers serve none.
-async fn fates(chain: &Chain, sought: &[Sought], head: &Block) -> Result<Vec<Fate>, ChainError> {
-    let mut fates = vec![Fate::Open; sought.len()];
-    let named = |(index, it): (usize, &Sought)| Some((index, (it.authorization.obligation, it.transaction?)));
-    let (indices, named): (Vec<_>, Vec<_>) = sought.iter().enumerate().filter_map(named).unzip();
+/// The named transactions come first. Only the transfers that they leave open cost a read of state, and perhaps of logs.
+async fn fates(chain: &Chain, queries: &[TransferQuery], head: &Block) -> Result<Vec<Fate>, ChainError> {
+    let mut fates = vec![Fate::Open; queries.len()];
+    let named = |(index, it): (usize, &TransferQuery)| Some((index, (it.hold.obligation, it.transaction?)));
+    let (indices, named): (Vec<_>, Vec<_>) = queries.iter().enumerate().filter_map(named).unzip();
     for (index, fate) in indices.into_iter().zip(or_none(chain.fates_in(&named, head).await)) {
         fates[index] = fate;
     }
 
-    let open: Vec<_> = (0..sought.len()).filter(|index| fates[*index] == Fate::Open).collect();
-    let states = chain
-        .spent(open.iter().map(|index| &sought[*index].authorization.obligation).collect::<Vec<_>>(), head)
-        .await?;
-    let mut spent = Vec::new();
-    for (index, is_spent) in open.into_iter().zip(states) {
-        if is_spent {
-            spent.push(index);
-        } else if head.timestamp >= sought[index].authorization.valid_before {
-            fates[index] = Fate::ExpiredUnused;
-        }
+    let open: Vec<_> = (0..queries.len()).filter(|index| fates[*index] == Fate::Open).collect();
+    let holds: Vec<_> = open.iter().map(|index| queries[*index].hold).collect();
+    for (index, fate) in open.into_iter().zip(search(chain, &holds, head).await?) {
+        fates[index] = fate;
     }
+    Ok(fates)
+}
 
-    let authorizations: Vec<_> = spent.iter().map(|index| sought[*index].authorization).collect();
-    match chain.fates_at(&authorizations, head).await {
-        Ok(found) => {
-            if found.contains(&Fate::Open) {
+async fn search(chain: &Chain, holds: &[Hold], head: &Block) -> Result<Vec<Fate>, ChainError> {
+    let has_expired = |hold: &Hold| head.timestamp >= hold.valid_before;
+    match chain.fates_at(holds, head).await {
+        Ok(fates) => {
+            if holds.iter().zip(&fates).any(|(hold, fate)| *fate == Fate::Open && has_expired(hold)) {
                 let error = "the RPC provider does not show which transaction spent a nonce";
                 tracing::warn!(error, "cannot look up unknown settlements");
             }
-            spent.into_iter().zip(found).for_each(|(index, fate)| fates[index] = fate);
+            Ok(fates)
         }
-        Err(error) => tracing::warn!(%error, "cannot look up unknown settlements"),
+        // One spent nonce that cannot be traced must not keep the unspent ones from expiring.
+        Err(error) => {
+            let spent = chain.spent(holds.iter().map(|hold| &hold.obligation).collect::<Vec<_>>(), head).await?;
+            tracing::warn!(%error, "cannot look up unknown settlements");
+            let fate = |(hold, is_spent): (_, bool)| {
+                if has_expired(hold) && !is_spent { Fate::ExpiredUnused } else { Fate::Open }
+            };
+            Ok(holds.iter().zip(spent).map(fate).collect())
+        }
     }
-    Ok(fates)
 }
 
 /// A failed read leaves its transfers open, and does not hide what other reads have shown.
@@ -170,10 +175,10 @@ fn or_none(read: Result<Vec<Fate>, ChainError>) -> Vec<Fate> {
     read.inspect_err(|error| tracing::warn!(%error, "cannot read the chain")).unwrap_or_default()
 }
 
-/// Says how settled a `fate` is that was read at the `newest` block.
+/// Says whether a `fate` that was read at the `newest` block is final.
 async fn finding(
     chain: &Chain,
-    authorization: &Hold,
+    hold: &Hold,
     fate: Fate,
     final_head: &Block,
     newest: &Block,
@@ -181,19 +186,23 @@ async fn finding(
     let in_block = |shown, block: Block| (shown, block.number <= final_head.number, block.timestamp);
     let (shown, is_final, timestamp) = match fate {
         Fate::Open | Fate::Untraced { .. } => return Ok(Finding::Open),
-        Fate::Captured { transaction, block, .. } => in_block(Shown::Paid(transaction), block),
-        Fate::Cancelled { block, .. } => in_block(Shown::Void("the payer cancelled the authorization"), block),
-        Fate::UsedOtherwise { block, .. } => in_block(Shown::Void("the nonce was spent on another transfer"), block),
+        Fate::Captured { transaction, block, .. } => in_block(TransferOutcome::Paid(transaction), block),
+        Fate::Cancelled { block, .. } => {
+            in_block(TransferOutcome::Void("the payer cancelled the authorization"), block)
+        }
+        Fate::UsedOtherwise { block, .. } => {
+            in_block(TransferOutcome::Void("the nonce was spent on another transfer"), block)
+        }
         Fate::ExpiredUnused => {
-            let is_final = final_head.timestamp >= authorization.valid_before
-                && (final_head == newest || chain.spent([&authorization.obligation], final_head).await? == [false]);
-            (Shown::Void("the authorization expired unused"), is_final, authorization.valid_before)
+            let is_final = final_head.timestamp >= hold.valid_before
+                && (final_head == newest || chain.spent([&hold.obligation], final_head).await? == [false]);
+            (TransferOutcome::Void("the authorization expired unused"), is_final, hold.valid_before)
         }
     };
     let lag = Duration::from_secs(timestamp.saturating_sub(final_head.timestamp));
     Ok(if is_final { Finding::Final(shown) } else { Finding::Provisional(shown, lag) })
 }
 
-async fn promptly<T>(read: impl Future<Output = Result<T, ChainError>>) -> Option<T> {
-    timeout(PATIENCE, read).await.ok()?.inspect_err(|error| tracing::warn!(%error, "cannot read the chain")).ok()
+async fn with_timeout<T>(read: impl Future<Output = Result<T, ChainError>>) -> Option<T> {
+    timeout(READ_TIMEOUT, read).await.ok()?.inspect_err(|error| tracing::warn!(%error, "cannot read the chain")).ok()
 }

@@ -17,8 +17,9 @@ use http::header::{ALLOW, CONTENT_TYPE};
 use http::{HeaderValue, Method, StatusCode};
 use tokio::time::timeout;
 
+use crate::progress;
 use crate::refusal::Code;
-use crate::{Settings, progress};
+use crate::settings::Settings;
 
 const INTERNAL_ERROR: i32 = -32603;
 /// An empty comment sends a stream's head at once, and keeps proxies from closing it later.

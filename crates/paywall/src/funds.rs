@@ -1,52 +1,54 @@
-//! What busy payers were last seen to have to spare, so that the chain is not asked about each of their calls.
+//! A cache of what busy payers have left to spend, so that the chain is not asked about each of their calls.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
 use bursar_money::{Address, Network, Value};
+use bursar_scheme::Obligation;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use crate::claim::{Key, Order};
+use crate::claim::Order;
 
 /// Money that leaves a wallet otherwise than through this instance goes unnoticed for this long.
-const BELIEVED_FOR: Duration = Duration::from_secs(1);
+const CACHE_TTL: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
-pub struct Funds(Mutex<BTreeMap<(Network, Address, Address), Spare>>);
+pub struct Funds(Mutex<BTreeMap<(Network, Address, Address), CachedFunds>>);
 
-struct Spare {
+struct CachedFunds {
     seen_at: Instant,
     micros: u64,
 }
 
 impl Funds {
-    /// Notes a `balance` just read, of which unsettled calls will take `owed_micros`, and `order` its own price.
+    /// Caches a `balance` that was just read, less the `owed_micros` of unsettled calls and the price of `order`.
     pub fn note(&self, order: &Order, balance: Value, owed_micros: u64) {
         let micros = balance.micros.saturating_sub(owed_micros);
         let mut payers = self.0.lock();
-        payers.retain(|_, spare| spare.is_believed());
-        // Readings that overlap know nothing of each other's calls.
-        let spare = payers.entry(purse(&order.key)).or_insert(Spare { seen_at: Instant::now(), micros });
-        spare.micros = spare.micros.min(micros).saturating_sub(order.value.micros);
+        payers.retain(|_, cached| cached.is_fresh());
+        // Concurrent reads do not count each other's calls, so the lowest figure is kept.
+        let cached =
+            payers.entry(account(&order.obligation)).or_insert(CachedFunds { seen_at: Instant::now(), micros });
+        cached.micros = cached.micros.min(micros).saturating_sub(order.max_value.micros);
     }
 
-    /// What the payer of `order` holds at the least, if that is known. Later calls find it less by this one's price.
+    /// The cached funds of the payer of `order`, if there are any. Its price is then subtracted from them.
     pub fn draw(&self, order: &Order) -> Option<Value> {
         let mut payers = self.0.lock();
-        let spare = payers.get_mut(&purse(&order.key)).filter(|spare| spare.is_believed())?;
-        let micros = spare.micros;
-        spare.micros = micros.saturating_sub(order.value.micros);
-        Some(Value { micros, ..order.value })
+        let cached = payers.get_mut(&account(&order.obligation)).filter(|cached| cached.is_fresh())?;
+        let micros = cached.micros;
+        cached.micros = micros.saturating_sub(order.max_value.micros);
+        Some(Value { micros, ..order.max_value })
     }
 }
 
-impl Spare {
-    fn is_believed(&self) -> bool {
-        self.seen_at.elapsed() < BELIEVED_FOR
+impl CachedFunds {
+    fn is_fresh(&self) -> bool {
+        self.seen_at.elapsed() < CACHE_TTL
     }
 }
 
-fn purse(key: &Key) -> (Network, Address, Address) {
+fn account(key: &Obligation) -> (Network, Address, Address) {
     (key.network, key.asset, key.payer)
 }

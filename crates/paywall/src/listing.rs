@@ -3,20 +3,20 @@
 use bursar_wire::mcp::meta::PRICE;
 use serde_json::{Map, Value, json};
 
-use crate::Shop;
+use crate::seller::Seller;
 
 /// Adds the price to a tool's entry, and says whether the tool is on offer at all.
-pub fn label(tool: &mut Value, shop: &Shop) -> bool {
-    let settings = &shop.settings;
+pub fn add_price(tool: &mut Value, seller: &Seller) -> bool {
+    let settings = &seller.settings;
     let Some(Ok(price)) = tool["name"].as_str().map(|name| settings.catalogue.tools().find(name)) else { return false };
     if !tool["_meta"].is_object() {
         tool["_meta"] = json!({});
     }
-    let offers = settings.offers.iter().filter(|offer| shop.can_settle(offer));
+    let offers = settings.offers.iter().filter(|offer| seller.can_settle(offer));
     tool["_meta"][PRICE] = price.map_or(json!({ "text": "free" }), |price| price.advertised(offers));
     if price.is_some() {
         if let Some(Value::Object(schema)) = tool.get_mut("outputSchema") {
-            *schema = admitting_terms(std::mem::take(schema));
+            *schema = widened_for_terms(std::mem::take(schema));
         }
         if let Some(support) = tool.pointer_mut("/execution/taskSupport") {
             *support = json!("forbidden");
@@ -26,7 +26,7 @@ pub fn label(tool: &mut Value, shop: &Shop) -> bool {
 }
 
 /// Some clients check even an error's `structuredContent` against the schema, and would never see the terms.
-fn admitting_terms(mut own: Map<String, Value>) -> Map<String, Value> {
+fn widened_for_terms(mut own: Map<String, Value>) -> Map<String, Value> {
     let mut either = Map::new();
     either.extend(own.shift_remove_entry("$schema"));
     // Versions before 2026-07-28 insist on this at the top.

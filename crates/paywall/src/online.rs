@@ -4,7 +4,8 @@ use bursar_config::Problems;
 use bursar_host::Host;
 use bursar_wire::excerpt;
 
-use crate::{Settings, inventory};
+use crate::inventory;
+use crate::settings::Settings;
 
 impl Settings {
     /// Whether the upstream answers and has the priced tools, and the facilitator settles every offer.

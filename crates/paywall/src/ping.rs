@@ -9,7 +9,7 @@ use bursar_wire::mcp::Reply;
 use http::{Response, StatusCode};
 use tokio::time::timeout;
 
-use crate::call::Call;
+use crate::request::BuyerRequest;
 use crate::tool::{self, Run};
 
 /// Every payment that is settled first stays valid for at least this long beyond `settleMargin`.
@@ -24,15 +24,16 @@ pub enum PingFailure {
 }
 
 /// Pings in the call's own session and version, and with its credential. `None` means that the call may go ahead.
-pub async fn ping_upstream(call: &Call) -> Option<PingFailure> {
+pub async fn ping_upstream(request: &BuyerRequest) -> Option<PingFailure> {
     let timed_out = |_| Some(PingFailure::Down(format!("the upstream did not answer within {TIMEOUT:?}")));
-    timeout(TIMEOUT, trace::call("ping", ping(call))).await.unwrap_or_else(timed_out)
+    timeout(TIMEOUT, trace::call("ping", ping(request))).await.unwrap_or_else(timed_out)
 }
 
-async fn ping(call: &Call) -> Option<PingFailure> {
-    let settings = &call.shop.settings;
-    let client = Client::on_behalf_of(&call.admitted, &settings.upstream, settings.entry.limits(), &call.shop.host);
-    let Ok(mut answer) = client.ping(&call.admitted).await else {
+async fn ping(request: &BuyerRequest) -> Option<PingFailure> {
+    let settings = &request.seller.settings;
+    let client =
+        Client::on_behalf_of(&request.admitted, &settings.upstream, settings.entry.limits(), &request.seller.host);
+    let Ok(mut answer) = client.ping(&request.admitted).await else {
         return Some(PingFailure::Down("the upstream cannot be reached".into()));
     };
     let reply = answer.response(drop).await.ok().and_then(|reply| Reply::parse(&reply).ok());
@@ -43,7 +44,7 @@ async fn ping(call: &Call) -> Option<PingFailure> {
         return None;
     }
     let headers = HeaderFilter::Mcp.for_caller(&answer.headers);
-    Some(match tool::judge(answer.status, headers, reply.ok_or_else(String::new), call) {
+    Some(match tool::classify_answer(answer.status, headers, reply.ok_or_else(String::new), request) {
         Run::Answered(refusal) => PingFailure::Refused(refusal),
         Run::Down(cause) | Run::CutOff(cause) => PingFailure::Down(cause),
     })

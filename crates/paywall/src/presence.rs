@@ -12,23 +12,23 @@ use parking_lot::Mutex;
 pub struct Presence(Arc<Mutex<BTreeMap<i64, usize>>>);
 
 /// One connected request, until it is dropped.
-pub struct Attendance {
+pub struct PresenceGuard {
     presence: Presence,
     sale: i64,
 }
 
 impl Presence {
-    pub fn attend(&self, sale: i64) -> Attendance {
+    pub fn mark_present(&self, sale: i64) -> PresenceGuard {
         *self.0.lock().entry(sale).or_default() += 1;
-        Attendance { presence: self.clone(), sale }
+        PresenceGuard { presence: self.clone(), sale }
     }
 
-    pub fn is_attended(&self, sale: i64) -> bool {
+    pub fn is_present(&self, sale: i64) -> bool {
         self.0.lock().contains_key(&sale)
     }
 }
 
-impl Drop for Attendance {
+impl Drop for PresenceGuard {
     fn drop(&mut self) {
         let mut sales = self.presence.0.lock();
         match sales.get_mut(&self.sale) {

@@ -5,30 +5,31 @@ use std::collections::BTreeMap;
 use bursar_money::Network;
 use bursar_store::StoreError;
 
-use crate::claim::{Claim, Event, Key, State, Table};
-use crate::evidence::Sought;
-use crate::{ROLE, Shop};
+use crate::claim::{Claim, Event, State, Tables};
+use crate::evidence::TransferQuery;
+use crate::names::ROLE;
+use crate::seller::Seller;
 
 /// Small enough that payments queued behind the transaction hardly notice it.
 const BATCH: usize = 200;
 
-impl Shop {
-    /// Attends to a batch of the claims that are due, and says whether more may be.
+impl Seller {
+    /// Handles a batch of the claims that are due, and says whether more may be due.
     pub(crate) async fn recover(&self) -> Result<bool, StoreError> {
-        if self.claims.read(|table| table.due(1)).await?.is_empty() {
+        if self.claims.read(|tables| tables.due(1)).await?.is_empty() {
             return Ok(false);
         }
-        let attended = self.claims.write(attend).await?;
-        let more = attended.len() == BATCH;
+        let handled = self.claims.write(handle_due).await?;
+        let more = handled.len() == BATCH;
 
         let mut unknown = BTreeMap::<Network, Vec<Claim>>::new();
-        for (before, claim) in attended {
+        for (before, claim) in handled {
             let Some(claim) = claim else { continue };
             if claim.progress.state != before {
-                self.note(claim.id, claim.progress.state);
+                self.announce_recovery(claim.id, claim.progress.state);
             }
             if claim.progress.state == State::Unknown {
-                unknown.entry(claim.order.key.network).or_default().push(claim);
+                unknown.entry(claim.order.obligation.network).or_default().push(claim);
             }
         }
         for (network, claims) in unknown {
@@ -39,35 +40,35 @@ impl Shop {
 
     /// Asks the chain about one unknown settlement at once, for a buyer who is waiting.
     pub(crate) async fn resolve_now(&self, claim: &Claim) -> Result<(), StoreError> {
-        let verdict = self.evidence(claim.order.key.network).verdict(Sought::of(claim)).await;
-        self.conclude(verdict.map(|verdict| (claim.order.key, verdict)).into_iter().collect()).await
+        let verdict = self.evidence(claim.order.obligation.network).verdict(TransferQuery::of(claim)).await;
+        self.conclude(verdict.map(|verdict| (claim.id, verdict)).into_iter().collect()).await
     }
 
     /// Whatever the chain does not decide is due again soon.
     async fn resolve(&self, network: Network, claims: Vec<Claim>) -> Result<(), StoreError> {
-        let sought: Vec<_> = claims.iter().map(Sought::of).collect();
-        let verdicts = self.evidence(network).verdicts(&sought).await.unwrap_or_else(|error| {
+        let queries: Vec<_> = claims.iter().map(TransferQuery::of).collect();
+        let verdicts = self.evidence(network).verdicts(&queries).await.unwrap_or_else(|error| {
             tracing::warn!(%error, %network, "cannot look up unknown settlements");
             Vec::new()
         });
-        let decided = claims.iter().zip(verdicts).filter_map(|(claim, verdict)| Some((claim.order.key, verdict?)));
+        let decided = claims.iter().zip(verdicts).filter_map(|(claim, verdict)| Some((claim.id, verdict?)));
         self.conclude(decided.collect()).await
     }
 
-    async fn conclude(&self, decided: Vec<(Key, Event)>) -> Result<(), StoreError> {
+    async fn conclude(&self, decided: Vec<(i64, Event)>) -> Result<(), StoreError> {
         if decided.is_empty() {
             return Ok(());
         }
-        let conclude = move |table: &mut Table| {
-            decided.into_iter().map(|(key, verdict)| table.conclude(&key, verdict)).collect::<Result<Vec<_>, _>>()
+        let conclude = move |tables: &mut Tables| {
+            decided.into_iter().map(|(id, verdict)| tables.conclude(id, verdict)).collect::<Result<Vec<_>, _>>()
         };
         for (id, state) in self.claims.write(conclude).await?.into_iter().flatten() {
-            self.note(id, state);
+            self.announce_recovery(id, state);
         }
         Ok(())
     }
 
-    fn note(&self, sale: i64, state: State) {
+    fn announce_recovery(&self, sale: i64, state: State) {
         let state: &str = state.into();
         tracing::info!(role = ROLE, sale, state, "recovered");
         self.host.metrics.event(ROLE, state);
@@ -75,6 +76,6 @@ impl Shop {
 }
 
 /// Each claim's earlier state, and the claim as it now stands unless it was pruned.
-fn attend(table: &mut Table) -> Result<Vec<(State, Option<Claim>)>, StoreError> {
-    table.due(BATCH)?.into_iter().map(|claim| Ok((claim.progress.state, table.attend(claim)?))).collect()
+fn handle_due(tables: &mut Tables) -> Result<Vec<(State, Option<Claim>)>, StoreError> {
+    tables.due(BATCH)?.into_iter().map(|claim| Ok((claim.progress.state, tables.handle_due(claim)?))).collect()
 }

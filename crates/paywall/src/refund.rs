@@ -2,8 +2,8 @@
 
 use bursar_store::{Store, StoreError, Tx, params};
 
-use crate::claim::{self, Claim, NOBODY, State};
-use crate::report::{self, BY_ID, Refund, Sale, revenue};
+use crate::claim::{Claim, NOBODY, State, revenue, row};
+use crate::report::{self, Refund, Sale};
 
 /// Why a sale was not marked refunded.
 #[derive(Debug, thiserror::Error)]
@@ -29,13 +29,14 @@ pub enum RefundError {
 pub async fn mark_refunded(store: &Store, sale: i64, refund: Refund) -> Result<Sale, RefundError> {
     store
         .write(move |tx| {
-            let Some(row) = tx.query_opt(BY_ID, params![sale])? else { return Ok(Err(RefundError::NotFound)) };
-            let found = report::read(&row)?;
+            let Some((found, claim)) = report::by_id(tx, sale)?.zip(row::find(tx, "id = $1", &params![sale])?) else {
+                return Ok(Err(RefundError::NotFound));
+            };
             Ok(match found.state {
                 _ if found.refund.is_some() => Err(RefundError::AlreadyRefunded),
                 State::Serving => Err(RefundError::InProgress),
                 state if !state.is_paid() => Err(RefundError::NotPaid),
-                _ => Ok(record(tx, claim::read(&row)?, &refund)?),
+                _ => Ok(record(tx, claim, &refund)?),
             })
         })
         .await?
@@ -46,6 +47,8 @@ fn record(tx: &mut Tx, Claim { id, order, progress, .. }: Claim, refund: &Refund
         State::Paid => (State::Unserved, Some("it was refunded before the tool ran".to_owned())),
         state => (state, progress.reason),
     };
+    // Only the history has columns for a refund.
+    row::archive(tx, id, id)?;
     // The fence stops a retry that has already read the claim.
     let sql = "UPDATE paywall_claims SET refunded_at_ms = $1, refunded_by = $2, refund_note = $3, refund_hash = $4,
                    state = $5, reason = $6, owner = $7, fence = fence + 1
@@ -54,5 +57,5 @@ fn record(tx: &mut Tx, Claim { id, order, progress, .. }: Claim, refund: &Refund
     tx.execute(sql, params![at.as_millisecond(), by, note, transaction, <&str>::from(state), reason, NOBODY, id])?;
     tx.execute("DELETE FROM paywall_results WHERE claim = $1", params![id])?;
     revenue::add_refund(tx, &order)?;
-    report::read(&tx.query_one(BY_ID, params![id])?)
+    report::by_id(tx, id)?.ok_or_else(|| StoreError::corrupt("a sale vanished while it was being refunded"))
 }

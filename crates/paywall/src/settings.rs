@@ -15,19 +15,22 @@ use bursar_mcp::stdio::{Program, ProgramSettings, Server};
 use bursar_mcp::{Entry, HeaderFilter, Upstream};
 use bursar_money::{Address, Asset, AssetRef, Assets};
 use bursar_sandbox::Protected;
+use bursar_scheme::Instrument;
 use serde_json::{Map, Value};
 
 use crate::claim::{Flow, Timing};
+use crate::config::{Config, OfferConfig};
 use crate::facilitator::Facilitator;
-use crate::price::{Catalogue, Kind, Offer, PriceConfig, PriceList};
-use crate::{Config, OfferConfig, ROLE};
+use crate::names::ROLE;
+use crate::offer::Offer;
+use crate::price::{Catalogue, Kind, PriceConfig, PriceList};
 
 /// Less leaves no time for a block.
 const LEAST_SETTLE_MARGIN: Span = Span::from_secs(6);
 /// With these and the longest description, the terms still fit the 8 KB that proxies allow a header.
 const MAX_OFFERS: usize = 10;
 
-/// A configuration in which nothing is wrong.
+/// A configuration that has passed every check.
 pub struct Settings {
     /// Where to listen.
     pub socket: Socket,
@@ -36,7 +39,7 @@ pub struct Settings {
     pub(crate) public_url: String,
     pub(crate) entry: Entry,
     pub(crate) upstream: Upstream,
-    /// What answers for the upstream, if that is a program.
+    /// The upstream's process, if it is a program.
     pub(crate) child: Option<Server>,
     pub(crate) facilitator: Facilitator,
     /// What the terms say of the seller, if its tools are advertised.
@@ -89,20 +92,28 @@ impl Settings {
         }
     }
 
-    /// One entry of `accepts`, which is also what the facilitator holds a payment against.
-    pub(crate) fn requirements(&self, asset: &Asset, pay_to: Address, amount_units: u128, flow: Flow) -> Value {
-        let flow = if flow == Flow::First { bursar_scheme::Flow::Upfront } else { bursar_scheme::Flow::Authorization };
-        let (network, max_timeout_seconds) = (asset.network, self.validity.asked_seconds);
-        bursar_scheme::Offer {
-            instrument: bursar_scheme::Instrument::Eip3009,
-            network,
+    /// One entry of `accepts`, which is also what the facilitator checks a payment against.
+    pub(crate) fn requirements(
+        &self,
+        instrument: Instrument,
+        asset: &Asset,
+        pay_to: Address,
+        amount_units: u128,
+        flow: Flow,
+    ) -> Value {
+        let offer = bursar_scheme::Offer {
+            instrument,
+            network: asset.network,
             asset: asset.address,
             pay_to,
             amount_units,
-            max_timeout_seconds,
-            flow,
-        }
-        .to_json(asset)
+            max_timeout_seconds: self.validity.asked_seconds,
+            flow: match flow {
+                Flow::First => bursar_scheme::Flow::Upfront,
+                Flow::Last => bursar_scheme::Flow::Authorization,
+            },
+        };
+        offer.to_json(asset)
     }
 }
 
@@ -225,7 +236,7 @@ impl Config {
             if offers.iter().any(|offer| offer.asset == *asset) {
                 problems.add(format!("[{index}]"), format!("{asset} is listed twice"));
             }
-            offers.push(Offer { asset: asset.clone(), pay_to: pay_to.0 });
+            offers.push(Offer { asset: asset.clone(), pay_to: pay_to.0, instrument: Instrument::Eip3009 });
         }
         offers
     }
@@ -272,8 +283,8 @@ fn prices(
         let price = problems.within(name, |problems| price.resolve(name, offers, problems));
         let needed = price.as_ref().map(|price| Span(validity.settle_margin + price.time_before_settlement()));
         if let Some(needed) = needed.filter(|needed| needed.as_secs() >= validity.asked_seconds) {
-            let cure = "raise `maxTimeoutSeconds` above that, or no payment will do";
-            problems.add(name, format!("the tool's time and `settleMargin` come to {needed}; {cure}"));
+            let advice = "raise `maxTimeoutSeconds` above that, or no payment will do";
+            problems.add(name, format!("the tool's time and `settleMargin` come to {needed}; {advice}"));
         }
         (name.clone(), price.map(Arc::new))
     };

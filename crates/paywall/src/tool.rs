@@ -1,4 +1,4 @@
-//! Running a priced tool, so that its result comes back here and by no other way.
+//! Running a priced tool. Its result comes back to the paywall, and cannot reach the buyer by another route.
 
 use std::time::Duration;
 
@@ -10,14 +10,14 @@ use bytes::Bytes;
 use http::{HeaderMap, Response, StatusCode};
 use tokio::time::{Instant, sleep};
 
-use crate::call::Call;
 use crate::claim::Flow;
 use crate::progress;
+use crate::request::BuyerRequest;
 
 pub const CANCELLED: &str = "the buyer cancelled the call";
 
 /// How long a result that is paid for may still come, once its call has been cancelled.
-const LAST_CHANCE: Duration = Duration::from_secs(5);
+const CANCELLATION_GRACE: Duration = Duration::from_secs(5);
 
 /// What came of a call to the upstream.
 pub enum Run {
@@ -30,25 +30,35 @@ pub enum Run {
 }
 
 /// `overrun` ends the run, and says which limit was reached.
-pub async fn run(call: &Call, flow: Flow, overrun: impl Future<Output = String>, responder: &mut Responder) -> Run {
-    let id = random_id(&call.shop.host);
+pub async fn run(
+    request: &BuyerRequest,
+    flow: Flow,
+    time_limit: impl Future<Output = String>,
+    responder: &mut Responder,
+) -> Run {
+    let id = random_id(&request.seller.host);
     let run = tokio::select! {
         biased;
-        run = trace::call("tool", exchange(call, &id, flow, responder)) => run,
-        cause = overrun => {
+        run = trace::call("tool", exchange(request, &id, flow, responder)) => run,
+        cause = time_limit => {
             // In a session, closing the connection does not stop the work.
-            if call.admitted.headers.contains_key(SESSION_HEADER) && !call.is_withdrawn() {
-                withdraw(call, &id);
+            if request.admitted.headers.contains_key(SESSION_HEADER) && !request.is_cancelled() {
+                cancel_upstream(request, &id);
             }
             Run::CutOff(cause)
         }
-        () = follow_cancellation(call, &id, flow) => Run::CutOff(CANCELLED.into()),
+        () = follow_cancellation(request, &id, flow) => Run::CutOff(CANCELLED.into()),
     };
-    if matches!(run, Run::CutOff(_)) && call.is_withdrawn() { Run::CutOff(CANCELLED.into()) } else { run }
+    if matches!(run, Run::CutOff(_)) && request.is_cancelled() { Run::CutOff(CANCELLED.into()) } else { run }
 }
 
 /// Under a failing status only a JSON-RPC error passes, since any other body might be the result.
-pub fn judge(status: StatusCode, headers: HeaderMap, reply: Result<Reply, String>, call: &Call) -> Run {
+pub fn classify_answer(
+    status: StatusCode,
+    headers: HeaderMap,
+    reply: Result<Reply, String>,
+    request: &BuyerRequest,
+) -> Run {
     const INVALID_REQUEST: i32 = -32600;
     let said = || format!("the upstream answered {status}");
     let unusable = |cause| Run::CutOff(format!("the upstream's answer is unusable: {cause}"));
@@ -69,7 +79,7 @@ pub fn judge(status: StatusCode, headers: HeaderMap, reply: Result<Reply, String
         (504 | 524, _) => return Run::CutOff(said()),
         (_, Ok(reply)) if reply.ending() == Ending::ProtocolError => reply,
         // A 404 is how a client learns that its session has ended.
-        (..500, _) => Reply::error(&call.id, INVALID_REQUEST, &said()),
+        (..500, _) => Reply::error(&request.id, INVALID_REQUEST, &said()),
         _ => return Run::Down(said()),
     };
     let mut answer = Response::new(reply);
@@ -78,28 +88,28 @@ pub fn judge(status: StatusCode, headers: HeaderMap, reply: Result<Reply, String
 }
 
 /// Passes the buyer's cancellation on, and returns when it is no longer worth waiting for a result.
-async fn follow_cancellation(call: &Call, id: &str, flow: Flow) {
-    call.cancellation.token().cancelled().await;
-    if call.is_withdrawn() {
-        withdraw(call, id);
+async fn follow_cancellation(request: &BuyerRequest, id: &str, flow: Flow) {
+    request.cancellation.token().cancelled().await;
+    if request.is_cancelled() {
+        cancel_upstream(request, id);
         if flow == Flow::First {
-            return sleep(LAST_CHANCE).await;
+            return sleep(CANCELLATION_GRACE).await;
         }
     }
     // An unpaid call keeps its deadline, or cancelling would get the work free from a server that takes no notice.
     std::future::pending().await
 }
 
-fn withdraw(call: &Call, id: &str) {
-    let (upstream, host) = (call.shop.settings.upstream.clone(), call.shop.host.clone());
-    let request = call.beside(cancellation(&id.into()).to_string().into());
-    call.shop.host.tasks.detach(async move { upstream.send(request, LAST_CHANCE, &host).await.is_ok() });
+fn cancel_upstream(request: &BuyerRequest, id: &str) {
+    let (upstream, host) = (request.seller.settings.upstream.clone(), request.seller.host.clone());
+    let outbound = request.side_request(cancellation(&id.into()).to_string().into());
+    request.seller.host.tasks.detach(async move { upstream.send(outbound, CANCELLATION_GRACE, &host).await.is_ok() });
 }
 
-async fn exchange(call: &Call, id: &str, flow: Flow, responder: &mut Responder) -> Run {
-    let (upstream, limits) = (&call.shop.settings.upstream, call.shop.settings.entry.limits());
-    let (request, asked) = (upstream.request(&call.admitted, outgoing(call, id)), Instant::now());
-    let mut answer = match upstream.send(request, limits.upstream_idle(), &call.shop.host).await {
+async fn exchange(request: &BuyerRequest, id: &str, flow: Flow, responder: &mut Responder) -> Run {
+    let (upstream, limits) = (&request.seller.settings.upstream, request.seller.settings.entry.limits());
+    let (outbound, asked) = (upstream.request(&request.admitted, outgoing(request, id)), Instant::now());
+    let mut answer = match upstream.send(outbound, limits.upstream_idle(), &request.seller.host).await {
         Ok(answer) => Answer::new(answer, limits),
         Err(error) => {
             tracing::warn!(upstream = upstream.url().site(), %error, "cannot run a priced tool");
@@ -114,11 +124,11 @@ async fn exchange(call: &Call, id: &str, flow: Flow, responder: &mut Responder) 
     };
     let headers = HeaderFilter::Mcp.for_caller(&answer.headers);
     responder.stream_headers().extend(headers.clone());
-    let shows_progress_text = call.quote.as_ref().is_ok_and(|quote| quote.price.shows_progress_text);
+    let shows_progress_text = request.price().is_some_and(|price| price.shows_progress_text);
     let reply = relay(&mut answer, flow, shows_progress_text, responder).await;
     let reply = reply.and_then(|reply| AnswerError::check_depth(reply, limits));
     let parse = |reply| Reply::parse(&reply).map_err(|_| "it is not a JSON-RPC response".into());
-    judge(answer.status, headers, reply.map_err(|error| error.to_string()).and_then(parse), call)
+    classify_answer(answer.status, headers, reply.map_err(|error| error.to_string()).and_then(parse), request)
 }
 
 /// Passes on what may come before the response, and returns that.
@@ -146,8 +156,8 @@ async fn relay(
     }
 }
 
-/// The call without its payment or any leave to become a task.
-fn outgoing(call: &Call, id: &str) -> Bytes {
-    let call = call.message().edit().with_id(&id.into());
-    traceparent::into_meta(call.without_meta(meta::PAYMENT).with_params(without_tasks)).finish()
+/// The call without its payment, and without the members that would let the upstream turn it into a task.
+fn outgoing(request: &BuyerRequest, id: &str) -> Bytes {
+    let message = request.message().edit().with_id(&id.into());
+    traceparent::into_meta(message.without_meta(meta::PAYMENT).with_params(without_tasks)).finish()
 }

@@ -1,4 +1,4 @@
-//! The way to the table: through the store, at the host's time.
+//! Running transactions on the claims' tables, with the host's clock.
 
 use std::any::Any;
 use std::sync::Arc;
@@ -8,11 +8,14 @@ use bursar_host::{Backoff, Host};
 use bursar_store::{Group, Store, StoreError};
 
 use super::confirmation::HONEST_SALES_TO_REGAIN_TRUST;
-use super::{Table, Timing};
-use crate::ROLE;
+use super::{Tables, Timing, row};
+use crate::names::ROLE;
 
-/// The pauses before a write is tried again. A blink of the database should not cost a tool's work.
+/// The pauses before a write is tried again. A brief outage of the database should not waste a tool's work.
 const BACKOFF: Backoff = Backoff::new(Duration::from_millis(150), Duration::from_millis(300));
+
+/// Small enough that payments queued behind the transaction hardly notice it.
+const ARCHIVE_BATCH: usize = 500;
 
 /// Every claim, of every instance that shares the store.
 pub struct Claims {
@@ -23,14 +26,14 @@ pub struct Claims {
     writes: Group<(Write, i64), Box<dyn Any + Send>>,
 }
 
-type Write = Arc<dyn Fn(&mut Table) -> Result<Box<dyn Any + Send>, StoreError> + Send + Sync>;
+type Write = Arc<dyn Fn(&mut Tables) -> Result<Box<dyn Any + Send>, StoreError> + Send + Sync>;
 
 impl Claims {
     pub fn new(store: Store, host: Host, timing: Timing) -> Self {
         let writes = store.group(move |tx, writes: &[(Write, i64)]| {
             writes
                 .iter()
-                .map(|(work, now_ms)| work(&mut Table { tx, now_ms: *now_ms, timing, newly_distrusted: Vec::new() }))
+                .map(|(work, now_ms)| work(&mut Tables { tx, now_ms: *now_ms, timing, newly_distrusted: Vec::new() }))
                 .collect()
         });
         Self { store, host, timing, writes }
@@ -38,19 +41,19 @@ impl Claims {
 
     pub async fn read<T: Send + 'static>(
         &self,
-        work: impl FnOnce(&mut Table) -> Result<T, StoreError> + Send + 'static,
+        work: impl FnOnce(&mut Tables) -> Result<T, StoreError> + Send + 'static,
     ) -> Result<T, StoreError> {
         let (now_ms, timing) = (self.host.clock.millis(), self.timing);
-        self.store.read(move |tx| work(&mut Table { tx, now_ms, timing, newly_distrusted: Vec::new() })).await
+        self.store.read(move |tx| work(&mut Tables { tx, now_ms, timing, newly_distrusted: Vec::new() })).await
     }
 
     /// A write that failed may still have landed, so `work` must be safe to repeat.
     pub async fn write<T: Send + 'static>(
         &self,
-        work: impl FnOnce(&mut Table) -> Result<T, StoreError> + Clone + Send + Sync + 'static,
+        work: impl FnOnce(&mut Tables) -> Result<T, StoreError> + Clone + Send + Sync + 'static,
     ) -> Result<T, StoreError> {
         let work: Write =
-            Arc::new(move |table| Ok(Box::new((work.clone()(table)?, std::mem::take(&mut table.newly_distrusted)))));
+            Arc::new(move |tables| Ok(Box::new((work.clone()(tables)?, std::mem::take(&mut tables.newly_distrusted)))));
         let submit = || self.writes.submit((work.clone(), self.host.clock.millis()));
         let outcome = BACKOFF.retry(3, submit, |error| matches!(error, StoreError::Unavailable(_))).await?;
         let (output, distrusted): (T, Vec<String>) = *outcome.downcast().expect("a write is given its own output");
@@ -58,7 +61,15 @@ impl Claims {
         Ok(output)
     }
 
-    /// A name for one request's hold on a claim. It is odd, so never that of nobody.
+    /// Moves a batch of decided claims to the history, and says whether more may be ready.
+    pub async fn archive(&self) -> Result<bool, StoreError> {
+        let ids = self.read(|tables| tables.ready_to_archive(ARCHIVE_BATCH)).await?;
+        let (Some(&first), Some(&last)) = (ids.first(), ids.last()) else { return Ok(false) };
+        self.write(move |tables| row::archive(tables.tx, first, last)).await?;
+        Ok(ids.len() == ARCHIVE_BATCH)
+    }
+
+    /// A random id for one request's hold on a claim. It is odd, so it never equals `NOBODY`.
     pub fn new_owner(&self) -> i64 {
         i64::from_le_bytes(self.host.entropy.bytes()) | 1
     }

@@ -2,10 +2,10 @@
 
 use bursar_store::{StoreError, params};
 
-use super::{Claim, Order, Progress, Standing, Table};
+use super::{Claim, Order, Progress, RequestKind, Tables, row};
 use crate::presence::Presence;
 
-/// The condition of the index `paywall_claims_undelivered`.
+/// The condition of the indexes `paywall_claims_undelivered` and `paywall_open_claims_undelivered`.
 const UNDELIVERED: &str = "payment_id IS NULL AND due_ms IS NOT NULL AND delivery <> 'done'
         AND state IN ('claimed', 'settling', 'unknown', 'paid', 'serving', 'settled')";
 
@@ -17,7 +17,7 @@ pub struct Undelivered {
     pub newest: i64,
 }
 
-impl Table<'_, '_> {
+impl Tables<'_, '_> {
     /// Looks among the sales up to the id `newest` for one that `order` could collect, now or when it has finished.
     ///
     /// A sale with a payment id is never among them: one wallet may pay for many callers, and the id tells them apart.
@@ -29,21 +29,22 @@ impl Table<'_, '_> {
         newest: i64,
         presence: &Presence,
     ) -> Result<Option<Undelivered>, StoreError> {
-        let sql = format!(
-            "SELECT id, answer_unwanted FROM paywall_claims WHERE call_digest = $1 AND payer = $2 AND {UNDELIVERED}
+        let condition = format!(
+            "call_digest = $1 AND payer = $2 AND {UNDELIVERED}
                  AND network = $3 AND COALESCE(caller, '') = $4 AND id + 0 <= $5 AND refunded_at_ms IS NULL
-                 AND (buyer_left = 1 OR state NOT IN ('claimed', 'serving'))
-             ORDER BY CASE WHEN state IN ('paid', 'settled') AND delivery = 'waiting'
-                 AND COALESCE(attended_until_ms, 0) <= $6 THEN 0 ELSE 1 END, id"
+                 AND (buyer_left = 1 OR state NOT IN ('claimed', 'serving'))"
         );
-        let (Order { key, attempt, .. }, caller) = (order, order.attempt.caller.clone().unwrap_or_default());
-        let rows = self
-            .tx
-            .query(&sql, params![attempt.call, key.payer, key.network.to_string(), caller, newest, self.now_ms])?;
+        let columns = "id, answer_unwanted, CASE WHEN state IN ('paid', 'settled') AND delivery = 'waiting'
+                           AND COALESCE(present_until_ms, 0) <= $6 THEN 0 ELSE 1 END AS must_wait";
+        let sql = row::select_all(columns, &condition) + " ORDER BY must_wait, id";
+        let Order { obligation, fingerprint, .. } = order;
+        let (network, caller) = (obligation.network.to_string(), fingerprint.caller.clone().unwrap_or_default());
+        let rows =
+            self.tx.query(&sql, params![fingerprint.call, obligation.payer, network, caller, newest, self.now_ms])?;
         let mut ids = Vec::new();
         for row in &rows {
             let (id, is_unwanted): (i64, bool) = (row.get(0)?, row.get(1)?);
-            if is_unwanted || !presence.is_attended(id) {
+            if is_unwanted || !presence.is_present(id) {
                 ids.push(id);
             }
         }
@@ -59,21 +60,21 @@ impl Table<'_, '_> {
         owner: i64,
         collector: &Order,
     ) -> Result<bool, StoreError> {
-        let failed = match self.standing(&collector.key, &collector.attempt)? {
-            Standing::New => None,
-            Standing::TryAgain(failed) if collector.attempt.has_proof() => Some(failed),
+        let failed = match self.request_kind(&collector.obligation, &collector.fingerprint)? {
+            RequestKind::New => None,
+            RequestKind::TryAgain(failed) if collector.fingerprint.has_proof() => Some(failed),
             // An earlier try of this write may have landed.
-            Standing::Retry(claim) => return Ok(claim.owner == owner),
+            RequestKind::Retry(claim) => return Ok(claim.owner == owner),
             _ => return Ok(false),
         };
         if !self.advance(sale, next, owner, None)? {
             return Ok(false);
         }
-        self.note_buyer_returned(sale.id, &collector.attempt)?;
+        self.note_buyer_returned(sale.id, &collector.fingerprint)?;
         if let Some(failed) = failed {
             self.delete(failed.id)?;
         }
         let progress = Progress::collected(sale.id, collector, self.now_ms, &self.timing);
-        self.insert(collector, &progress, owner, Some(sale.id)).map(|_| true)
+        row::insert(self.tx, collector, &progress, owner, Some(sale.id)).map(|_| true)
     }
 }

@@ -1,12 +1,14 @@
 //! The statements that record what the chain shows of a paid sale, and how far each facilitator is trusted.
+//!
+//! A sale is confirmed only after it has been archived, so most of these read the history alone.
 
 use std::time::Duration;
 
 use bursar_chain::B256;
 use bursar_store::{StoreError, params};
 
-use super::{Claim, Event, NOBODY, Table, read};
-use crate::report::revenue;
+use super::row::{self, UNDECIDED, read};
+use super::{Claim, Event, NOBODY, Tables, revenue};
 
 /// How many confirmed successes in a row end the distrust of a facilitator.
 pub const HONEST_SALES_TO_REGAIN_TRUST: i64 = 10;
@@ -16,7 +18,7 @@ const SHORTEST_PAUSE_MS: i64 = 2_000;
 const MINUTE_MS: i64 = 60_000;
 const HOUR_MS: i64 = 60 * MINUTE_MS;
 
-impl Table<'_, '_> {
+impl Tables<'_, '_> {
     pub(super) fn first_confirmation_ms(&self) -> i64 {
         self.now_ms + SHORTEST_PAUSE_MS
     }
@@ -50,7 +52,7 @@ impl Table<'_, '_> {
         let sql = "UPDATE paywall_claims SET confirm_due_ms = NULL, transaction_hash = $1
                    WHERE id = $2 AND confirm_due_ms IS NOT NULL";
         let is_first = self.tx.execute(sql, params![transaction, sale.id])? == 1;
-        let Some(facilitator) = sale.progress.vouched_by.as_ref().filter(|_| is_first) else { return Ok(false) };
+        let Some(facilitator) = sale.progress.reported_by.as_ref().filter(|_| is_first) else { return Ok(false) };
         let sql = "UPDATE paywall_distrusted SET honest_sales = honest_sales + 1,
                        newest_sale = CASE WHEN newest_sale < $3 THEN $3 ELSE newest_sale END
                    WHERE facilitator = $1 AND since_ms <= $2 AND honest_sales < $4";
@@ -58,15 +60,17 @@ impl Table<'_, '_> {
         self.end_distrust(facilitator)
     }
 
-    /// A false success takes longer to show than a true one, so the true ones are in a row only once none before is open.
+    /// A false success takes longer to show than a true one. So distrust ends only when no earlier sale is still unchecked.
     fn end_distrust(&mut self, facilitator: &str) -> Result<bool, StoreError> {
         let sql = "SELECT newest_sale FROM paywall_distrusted WHERE facilitator = $1 AND honest_sales >= $2";
         let Some(row) = self.tx.query_opt(sql, params![facilitator, HONEST_SALES_TO_REGAIN_TRUST])? else {
             return Ok(false);
         };
         let newest_sale: i64 = row.get(0)?;
-        for open in ["state IN ('claimed', 'settling', 'unknown')", "confirm_due_ms IS NOT NULL"] {
-            let sql = format!("SELECT id FROM paywall_claims WHERE {open} AND vouched_by = $1 AND id + 0 < $2 LIMIT 1");
+        let earlier = "reported_by = $1 AND id + 0 < $2";
+        let undecided = format!("SELECT id FROM paywall_open_claims WHERE {UNDECIDED} AND {earlier}");
+        for sql in [undecided, row::select_all("id", &format!("confirm_due_ms IS NOT NULL AND {earlier}"))] {
+            let sql = sql + " LIMIT 1";
             if self.tx.query_opt(&sql, params![facilitator, newest_sale])?.is_some() {
                 return Ok(false);
             }

@@ -1,4 +1,4 @@
-//! One request's right to move a claim on.
+//! One request's right to change a claim.
 
 use std::time::Duration;
 
@@ -9,7 +9,7 @@ use tokio::time::Instant;
 use super::{Claim, Claims, Event, Order, Progress};
 use crate::refusal::Refusal;
 
-const OUTAGE_PATIENCE: Duration = Duration::from_secs(60);
+const MAX_OUTAGE: Duration = Duration::from_secs(60);
 
 /// A claim as its owner last wrote it. If anyone else has written it since, every further write is refused.
 pub struct Lease<'a> {
@@ -24,8 +24,8 @@ impl<'a> Lease<'a> {
         Self { claims, owner: claim.owner, claim }
     }
 
-    /// A bid for a claim that nobody is working on. The first write wins it, or shows that it was lost.
-    pub fn bid(claims: &'a Claims, claim: Claim) -> Self {
+    /// For a claim that this request does not hold. Its first write takes the claim, unless another request has written first.
+    pub fn unheld(claims: &'a Claims, claim: Claim) -> Self {
         Self { claims, owner: claims.new_owner(), claim }
     }
 
@@ -48,8 +48,8 @@ impl<'a> Lease<'a> {
     }
 
     /// The next write also records that this facilitator reported success.
-    pub fn note_vouched_by(&mut self, facilitator: String) {
-        self.claim.progress.vouched_by = Some(facilitator);
+    pub fn note_reported_by(&mut self, facilitator: String) {
+        self.claim.progress.reported_by = Some(facilitator);
     }
 
     /// Takes a waiting sale for the fresh payment of `collector`, which is used up by that. False if either has changed.
@@ -57,7 +57,7 @@ impl<'a> Lease<'a> {
         let (owner, claim) = (self.owner, self.claim.clone());
         let Some(next) = self.next(Event::Returned) else { return Ok(false) };
         let written = next.clone();
-        let is_taken = self.claims.write(move |table| table.collect(&claim, &written, owner, &collector)).await?;
+        let is_taken = self.claims.write(move |tables| tables.collect(&claim, &written, owner, &collector)).await?;
         if is_taken {
             self.adopt(next);
         }
@@ -67,14 +67,14 @@ impl<'a> Lease<'a> {
     /// Reads the claim again. If the store is down, the last reading stays.
     pub async fn refresh(&mut self) {
         let id = self.claim.id;
-        if let Ok(Some(claim)) = self.claims.read(move |table| table.by_id(id)).await {
+        if let Ok(Some(claim)) = self.claims.read(move |tables| tables.by_id(id)).await {
             self.claim = claim;
         }
     }
 
     /// Stores a result that is already paid for, and so worth waiting out an outage of the store for.
     pub async fn record_served(&mut self, result: Bytes) -> Result<(), Refusal> {
-        let deadline = Instant::now() + OUTAGE_PATIENCE;
+        let deadline = Instant::now() + MAX_OUTAGE;
         loop {
             match self.try_write(Event::Served, Some(result.clone())).await {
                 Err(StoreError::Unavailable(_)) if Instant::now() < deadline => {}
@@ -97,7 +97,7 @@ impl<'a> Lease<'a> {
         loop {
             tokio::time::sleep(self.claims.timing.lease / 3).await;
             // The fence, not the lease, is what keeps two owners apart, so the work can go on.
-            if let Err(error) = self.claims.write(move |table| table.renew(id, owner)).await {
+            if let Err(error) = self.claims.write(move |tables| tables.renew(id, owner)).await {
                 tracing::warn!(%error, sale = id, "cannot renew a lease");
             }
         }
@@ -112,7 +112,7 @@ impl<'a> Lease<'a> {
         let (claims, owner, claim) = (self.claims, self.owner, self.claim.clone());
         let Some(next) = self.next(event) else { return Ok(false) };
         let written = next.clone();
-        let is_written = claims.write(move |table| table.advance(&claim, &written, owner, result)).await?;
+        let is_written = claims.write(move |tables| tables.advance(&claim, &written, owner, result)).await?;
         if is_written {
             self.adopt(next);
         }

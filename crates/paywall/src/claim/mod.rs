@@ -1,33 +1,31 @@
 //! A claim: the durable record that one authorization is buying one call.
 
-mod attendance;
+mod admission;
 mod claims;
 mod collection;
 mod confirmation;
 mod lease;
-mod row;
-mod standing;
+mod order;
+mod presence;
+mod request_kind;
+pub mod revenue;
+pub mod row;
 mod state;
-mod table;
+mod tables;
 
-use bursar_chain::{B256, Hold, Since};
-use bursar_money::{Address, Network, Value};
-use bursar_scheme::{Instrument, Obligation};
 use bursar_wire::x402::Settlement;
 
+pub use self::admission::{NewClaim, Outcome};
+pub use self::claims::Claims;
+pub use self::collection::Undelivered;
+pub use self::lease::Lease;
+pub use self::order::{Digest, Fingerprint, Flow, Order};
+pub use self::request_kind::RequestKind;
+pub use self::state::{Delivery, Event, Progress, State, Timing};
+pub use self::tables::{NOBODY, SCHEMA, Tables};
 use crate::refusal::{Code, Refusal};
-pub use claims::Claims;
-pub use collection::Undelivered;
-pub use lease::Lease;
-pub use row::read;
-pub use standing::{Attempt, Standing};
-pub use state::{Delivery, Event, Flow, Progress, State, Timing};
-pub use table::{NOBODY, NewClaim, Outcome, SCHEMA, Table};
 
-/// A SHA-256 hash.
-pub type Digest = [u8; 32];
-
-/// A row of the table.
+/// A claim as it was when it was read.
 #[derive(Clone, Debug)]
 pub struct Claim {
     pub id: i64,
@@ -42,30 +40,7 @@ pub struct Claim {
     /// Whether it was paid and the chain had not confirmed that, when the row was read.
     pub is_unconfirmed: bool,
     /// Until when a buyer who is being held, by any instance, is known to be connected.
-    pub attended_until_ms: Option<i64>,
-}
-
-/// What the token contract lets happen only once.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Key {
-    pub network: Network,
-    pub asset: Address,
-    pub payer: Address,
-    pub nonce: B256,
-}
-
-/// The part of a claim that never changes: which payment, for which call.
-#[derive(Clone, Debug)]
-pub struct Order {
-    pub key: Key,
-    pub attempt: Attempt,
-    pub tool: String,
-    pub pay_to: Address,
-    pub amount_units: u128,
-    pub value: Value,
-    pub valid_before: u64,
-    pub flow: Flow,
-    pub claimed_at_ms: i64,
+    pub present_until_ms: Option<i64>,
 }
 
 impl Claim {
@@ -89,8 +64,9 @@ impl Claim {
     pub fn refusal_as(&self, code: Code, cause: &str) -> Refusal {
         Refusal {
             transaction: self.progress.transaction,
-            pending: (code == Code::SettlementPending).then_some((self.order.key.network, self.order.key.payer)),
-            is_collectable: code == Code::SettlementPending && self.order.attempt.payment_id.is_none(),
+            pending: (code == Code::SettlementPending)
+                .then_some((self.order.obligation.network, self.order.obligation.payer)),
+            is_collectable: code == Code::SettlementPending && self.order.fingerprint.payment_id.is_none(),
             ..code.because(cause)
         }
     }
@@ -107,23 +83,11 @@ impl Claim {
 
     /// Whether another payment may take it: it is waiting, and no request that was held is about to fetch it.
     pub fn is_collectable(&self, now_ms: i64) -> bool {
-        self.is_waiting() && self.attended_until_ms.is_none_or(|until_ms| until_ms <= now_ms)
+        self.is_waiting() && self.present_until_ms.is_none_or(|until_ms| until_ms <= now_ms)
     }
 
     /// What the buyer is told of a payment that was made.
     pub fn settlement(&self) -> Settlement {
-        Settlement::paid(self.order.key.network, self.order.key.payer, self.progress.transaction)
-    }
-}
-
-impl Order {
-    /// The transfer to look for on chain.
-    pub fn authorization(&self) -> Hold {
-        let Key { network, asset, payer, nonce } = self.key;
-        let (pay_to, max_units, valid_before) = (self.pay_to, self.amount_units, self.valid_before);
-        let instrument = Instrument::Eip3009;
-        let obligation =
-            Obligation { instrument, network, asset, payer, pay_to, max_units, valid_after: 0, valid_before, nonce };
-        Hold { obligation, since: Since::Time(self.claimed_at_ms.unsigned_abs() / 1000) }
+        Settlement::paid(self.order.obligation.network, self.order.obligation.payer, self.progress.transaction)
     }
 }

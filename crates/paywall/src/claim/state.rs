@@ -13,10 +13,9 @@
 use std::time::Duration;
 
 use bursar_chain::B256;
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::Order;
+use super::{Flow, Order};
 use crate::refusal::one_line;
 
 /// Where a sale stands.
@@ -50,17 +49,6 @@ pub enum State {
     Interrupted,
 }
 
-/// When a payment is settled.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "lowercase")]
-pub enum Flow {
-    /// Before the tool runs.
-    First,
-    /// After the tool has succeeded.
-    #[default]
-    Last,
-}
-
 /// Whether a settled result has reached its buyer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::IntoStaticStr, strum::EnumString)]
 #[strum(serialize_all = "lowercase")]
@@ -80,7 +68,7 @@ pub struct Progress {
     pub transaction: Option<B256>,
     pub reason: Option<String>,
     /// The facilitator that reported success, if one did.
-    pub vouched_by: Option<String>,
+    pub reported_by: Option<String>,
     /// When the claim next needs attention: its lease ends, the chain is asked again, or its result is pruned.
     pub due_ms: Option<i64>,
 }
@@ -134,7 +122,7 @@ impl State {
 impl Progress {
     pub fn claimed(now_ms: i64, timing: &Timing) -> Self {
         let (state, delivery, due_ms) = (State::Claimed, Delivery::Waiting, Some(timing.lease_end_ms(now_ms)));
-        Self { state, delivery, may_try_again: false, transaction: None, reason: None, vouched_by: None, due_ms }
+        Self { state, delivery, may_try_again: false, transaction: None, reason: None, reported_by: None, due_ms }
     }
 
     /// The first and last state of a payment that fetched the result of `sale`.
@@ -152,7 +140,7 @@ impl Progress {
         let settled = |delivery| Self { delivery, ..to(Settled) };
         // A buyer with an id can always ask again, so that delivery is taken for done and costs no write.
         let delivering =
-            || settled(if order.attempt.payment_id.is_some() { Delivery::Done } else { Delivery::Underway });
+            || settled(if order.fingerprint.payment_id.is_some() { Delivery::Done } else { Delivery::Underway });
 
         let next = match (self.state, event, order.flow) {
             (Claimed, Event::Failed(why), _) => Self { may_try_again: true, ..because(Failed, &why) },
@@ -203,11 +191,12 @@ impl Progress {
                 timing.lease_end_ms(now_ms)
             }
             // While the payment is valid, its buyer's request is being held.
-            (State::Unknown, _) if now_ms.unsigned_abs() / 1000 < order.valid_before => now_ms + 500,
-            // The older the doubt, the less often it is worth asking.
+            (State::Unknown, _) if now_ms.unsigned_abs() / 1000 < order.obligation.valid_before => now_ms + 500,
+            // The longer the outcome has been unknown, the less often the chain is asked.
             (State::Unknown, _) => now_ms + ((now_ms - order.claimed_at_ms) / 16).clamp(500, 60_000),
             _ => {
-                let expiry_ms = millis(Duration::from_secs(order.valid_before).saturating_add(timing.clock_skew));
+                let expiry_ms =
+                    millis(Duration::from_secs(order.obligation.valid_before).saturating_add(timing.clock_skew));
                 expiry_ms.max(now_ms + millis(timing.keep_results))
             }
         }

@@ -1,5 +1,6 @@
-//! The client of an x402 facilitator. Its answers count under any status, but a yes only under a successful one.
+//! The client of an x402 facilitator. A refusal is read under any HTTP status, and an approval only under a 2xx.
 
+mod availability;
 mod cdp;
 mod config;
 mod probe;
@@ -35,14 +36,8 @@ pub struct Facilitator {
     timeout: Duration,
 }
 
-/// The facilitator has said that a payment is good and unused. This is what it was shown.
-pub struct Verified(Bytes);
-
-impl From<Verified> for Bytes {
-    fn from(Verified(submission): Verified) -> Self {
-        submission
-    }
-}
+/// Proof that the facilitator has said that a payment is good and unused.
+pub struct Verified(());
 
 /// Why a payment was not verified.
 pub enum Unverified {
@@ -52,7 +47,7 @@ pub enum Unverified {
 }
 
 /// Why no answer could be used.
-struct Silence {
+struct NoAnswer {
     /// For the operator alone, since it may name an address.
     cause: String,
     /// The limit that was reached, which the buyer is told.
@@ -66,18 +61,18 @@ impl Facilitator {
     }
 
     pub async fn verify(&self, submission: Bytes, host: &Host) -> Result<Verified, Unverified> {
-        let unavailable = |Silence { cause, limit }| {
+        let unavailable = |NoAnswer { cause, limit }| {
             tracing::warn!(facilitator = self.url.site(), cause, "cannot verify a payment");
             Unverified::Other(Code::Unavailable.because(limit.unwrap_or("the facilitator cannot verify payments")))
         };
-        let answer = trace::call("verify", self.ask::<Verdict>(Method::POST, "verify", submission.clone(), host)).await;
+        let answer = trace::call("verify", self.ask::<Verdict>(Method::POST, "verify", submission, host)).await;
         let (status, verdict) = answer.map_err(unavailable)?;
-        let reason = words([&verdict.invalid_reason, &verdict.invalid_message]);
-        // Not a judgement of the payment: a buyer who signed another would fare no better.
+        let reason = redacted_reason([&verdict.invalid_reason, &verdict.invalid_message]);
+        // The facilitator itself has failed, so a new payment would not help the buyer.
         let broken = reason.starts_with("unexpected_") || matches!(status.as_u16(), 401 | 429 | 502..);
         let refused = |code: Code| Err(Unverified::Other(code.because(format!("the facilitator says {reason}"))));
         match verdict.is_valid {
-            true if status.is_success() => Ok(Verified(submission)),
+            true if status.is_success() => Ok(Verified(())),
             false if verdict.says_nonce_used() => refused(Code::Replay),
             false if !broken && verdict.blames_payee() => Err(Unverified::Payee(reason)),
             false if !broken => refused(Code::PaymentRejected),
@@ -85,12 +80,12 @@ impl Facilitator {
         }
     }
 
-    /// Anything but success comes with a reason, and proves nothing.
+    /// Any answer but success comes with a reason. It does not prove that the payment was not made.
     pub async fn settle(&self, submission: Bytes, host: &Host) -> Settlement {
         let answer = trace::call("settle", self.ask::<Settlement>(Method::POST, "settle", submission, host)).await;
         let (status, said) = match answer {
             Ok(answer) => answer,
-            Err(Silence { cause, limit }) => {
+            Err(NoAnswer { cause, limit }) => {
                 tracing::warn!(facilitator = self.url.site(), cause, "no word on a settlement");
                 return Settlement {
                     error_reason: Some(limit.unwrap_or("the facilitator gave no answer").into()),
@@ -98,7 +93,7 @@ impl Facilitator {
                 };
             }
         };
-        let reason = format!("the facilitator says {}", words([&said.error_reason, &said.error_message]));
+        let reason = format!("the facilitator says {}", redacted_reason([&said.error_reason, &said.error_message]));
         let success = said.success && status.is_success();
         Settlement { success, error_reason: (!success).then_some(reason), ..said }
     }
@@ -116,7 +111,7 @@ impl Facilitator {
         path: &str,
         body: Bytes,
         host: &Host,
-    ) -> Result<(StatusCode, T), Silence> {
+    ) -> Result<(StatusCode, T), NoAnswer> {
         let url = self.url.with_path(path);
         let signature = self.cdp.as_ref().map(|cdp| cdp.authorization(&method, &url, host)).transpose()?;
         let request = Request::builder().method(method).uri(url.as_str());
@@ -128,12 +123,12 @@ impl Facilitator {
         let asked = Instant::now();
         let answer = host.client.with_tls(self.tls.clone()).fetch(request, MAX_ANSWER_BYTES, self.timeout).await;
         let answer = answer.map_err(|error| match error {
-            CallError::Read(ReadError::TooLarge(_)) => Silence::at("the facilitator's answer is over 1 MiB"),
-            _ if asked.elapsed() >= self.timeout => Silence::at("no answer came within `facilitator.timeout`"),
+            CallError::Read(ReadError::TooLarge(_)) => NoAnswer::at("the facilitator's answer is over 1 MiB"),
+            _ if asked.elapsed() >= self.timeout => NoAnswer::at("no answer came within `facilitator.timeout`"),
             error => error.to_string().into(),
         })?;
         if nests_deeper(answer.body(), DEFAULT_DEPTH) {
-            return Err(Silence::at("the facilitator's answer nests more than 64 levels"));
+            return Err(NoAnswer::at("the facilitator's answer nests more than 64 levels"));
         }
         let unreadable = |_| match answer.status() {
             status @ (StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN) => {
@@ -145,20 +140,20 @@ impl Facilitator {
     }
 }
 
-impl Silence {
+impl NoAnswer {
     fn at(limit: &'static str) -> Self {
         Self { cause: limit.into(), limit: Some(limit) }
     }
 }
 
-impl From<String> for Silence {
+impl From<String> for NoAnswer {
     fn from(cause: String) -> Self {
         Self { cause, limit: None }
     }
 }
 
 /// A facilitator's code and sentence. Some quote the whole call that reverted, and a signature must not reach the log.
-fn words(said: [&Option<String>; 2]) -> String {
+fn redacted_reason(said: [&Option<String>; 2]) -> String {
     let words = said.into_iter().flatten().flat_map(|text| text.split_whitespace());
     let words: Vec<_> = words.filter(|word| word.bytes().filter(u8::is_ascii_hexdigit).count() < 60).collect();
     if words.is_empty() { "no".into() } else { words.join(" ") }

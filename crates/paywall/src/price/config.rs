@@ -12,8 +12,9 @@ use serde::de::value::MapAccessDeserializer;
 use serde::de::{self, MapAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 
-use super::{Formula, Offer, Price};
+use super::{Formula, Price};
 use crate::claim::Flow;
+use crate::offer::Offer;
 
 /// Some facilitators and clients refuse a longer one.
 const MAX_DESCRIPTION_CHARACTERS: usize = 500;

@@ -2,6 +2,7 @@
 
 mod catalogue;
 mod config;
+mod kind;
 mod list;
 mod spelling;
 
@@ -9,26 +10,19 @@ use std::fmt::{self, Display};
 use std::sync::Arc;
 use std::time::Duration;
 
-use bursar_money::{Address, Amount, Asset};
+use bursar_money::Amount;
 use bursar_rules::{Expression, Facts};
 use bursar_wire::json::{canonical, differs_only_by_case};
 use serde_json::{Map, Value, json};
 
-pub use self::catalogue::{Catalogue, Kind};
+pub use self::catalogue::Catalogue;
 pub use self::config::PriceConfig;
+pub use self::kind::Kind;
 pub use self::list::PriceList;
-use crate::TARGET;
 use crate::claim::Flow;
+use crate::names::TARGET;
+use crate::offer::Offer;
 use crate::refusal::{Code, Refusal};
-
-/// A way to pay.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Offer {
-    /// The token.
-    pub asset: Asset,
-    /// Who is paid.
-    pub pay_to: Address,
-}
 
 /// The price of something that is not free.
 #[derive(Debug)]
@@ -94,7 +88,7 @@ impl Price {
 
     /// The price as `tools/list` shows it.
     pub fn advertised<'a>(&self, offers: impl Iterator<Item = &'a Offer>) -> Value {
-        let accept = |Offer { asset, pay_to }: &Offer| {
+        let accept = |Offer { asset, pay_to, .. }: &Offer| {
             let units = |amount: &Amount| json!(amount.units_of(asset).ok().map(|units| units.to_string()));
             let (address, pay_to) = (asset.address.to_string(), pay_to.to_string());
             let mut accept = json!({ "scheme": "exact", "network": asset.network, "asset": address, "payTo": pay_to });

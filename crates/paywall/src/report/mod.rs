@@ -1,6 +1,8 @@
 //! Sales, for the command line and the admin API. Nothing here writes.
 
-pub(crate) mod revenue;
+mod revenue;
+
+use std::cmp::Reverse;
 
 use bursar_chain::B256;
 use bursar_money::{Address, Network, Value};
@@ -10,7 +12,8 @@ use serde::{Deserialize, Serialize};
 
 pub use self::revenue::{Revenue, Step, revenue};
 pub use crate::claim::State;
-use crate::claim::{self, Claim, Delivery};
+use crate::claim::row::{self, HISTORY, OPEN};
+use crate::claim::{Claim, Delivery};
 
 /// One authorization, and what became of it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -91,22 +94,40 @@ pub struct Filter {
 /// The sales that match, newest first.
 pub async fn sales(store: &Store, filter: &Filter) -> Result<Vec<Sale>, StoreError> {
     let filter = filter.clone();
-    store.read(move |tx| matching(tx, &filter)?.iter().map(read).collect()).await
+    let read_both = move |tx: &mut Tx| {
+        let mut rows = matching(tx, OPEN, &filter)?;
+        rows.extend(matching(tx, HISTORY, &filter)?);
+        let mut sales = rows.iter().map(read).collect::<Result<Vec<_>, _>>()?;
+        sales.sort_by_key(|sale| Reverse(sale.id));
+        sales.truncate(filter.limit.unwrap_or(DEFAULT_LIMIT) as usize);
+        Ok(sales)
+    };
+    store.read(read_both).await
 }
 
 /// The sale with this id.
 pub async fn sale(store: &Store, id: i64) -> Result<Option<Sale>, StoreError> {
-    store.read(move |tx| tx.query_opt(BY_ID, params![id])?.as_ref().map(read).transpose()).await
+    store.read(move |tx| by_id(tx, id)).await
 }
 
-pub(crate) const BY_ID: &str = "SELECT * FROM paywall_claims WHERE id = $1";
+pub(crate) fn by_id(tx: &mut Tx, id: i64) -> Result<Option<Sale>, StoreError> {
+    for claims in [OPEN, HISTORY] {
+        if let Some(row) = tx.query_opt(&format!("SELECT * FROM {claims} WHERE id = $1"), params![id])? {
+            return read(&row).map(Some);
+        }
+    }
+    Ok(None)
+}
+
+const DEFAULT_LIMIT: u32 = 100;
 
 /// The condition of the index `paywall_claims_unresolved`.
 const UNRESOLVED: &str = "refunded_at_ms IS NULL
     AND (state IN ('unknown', 'paid', 'unserved') OR state = 'settled' AND delivery = 'waiting'
         OR state = 'unpaid' AND due_ms IS NOT NULL)";
 
-fn matching(tx: &mut Tx, filter: &Filter) -> Result<Vec<Row>, StoreError> {
+/// The newest rows of the table `claims` that match.
+fn matching(tx: &mut Tx, claims: &str, filter: &Filter) -> Result<Vec<Row>, StoreError> {
     let mut only = Conditions::default();
     let mut before = filter.before;
     if filter.since.is_some() || filter.until.is_some() {
@@ -115,8 +136,8 @@ fn matching(tx: &mut Tx, filter: &Filter) -> Result<Vec<Row>, StoreError> {
         let since_ms = filter.since.map_or(i64::MIN, Timestamp::as_millisecond);
         let until_ms = filter.until.map_or(i64::MAX, Timestamp::as_millisecond);
         let sql =
-            "SELECT MIN(id + 0), MAX(id + 0) FROM paywall_claims WHERE claimed_at_ms >= $1 AND claimed_at_ms < $2";
-        let span = tx.query_one(sql, params![since_ms, until_ms])?;
+            format!("SELECT MIN(id + 0), MAX(id + 0) FROM {claims} WHERE claimed_at_ms >= $1 AND claimed_at_ms < $2");
+        let span = tx.query_one(&sql, params![since_ms, until_ms])?;
         let Some((first, last)) = Option::<i64>::zip::<i64>(span.get(0)?, span.get(1)?) else { return Ok(Vec::new()) };
         before = Some(before.unwrap_or(i64::MAX).min(last + 1));
         only.add("id >= ?", Some(first));
@@ -134,15 +155,15 @@ fn matching(tx: &mut Tx, filter: &Filter) -> Result<Vec<Row>, StoreError> {
     if filter.unresolved {
         only.sql += &format!(" AND {UNRESOLVED}");
     }
-    let limit = only.slot(filter.limit.unwrap_or(100));
+    let limit = only.slot(filter.limit.unwrap_or(DEFAULT_LIMIT));
     // The ids come first, so that a search reads an index and not the rows.
-    let ids = format!("SELECT id FROM paywall_claims WHERE TRUE{} ORDER BY id DESC LIMIT {limit}", only.sql);
-    tx.query(&format!("SELECT * FROM paywall_claims WHERE id IN ({ids}) ORDER BY id DESC"), only.values)
+    let ids = format!("SELECT id FROM {claims} WHERE TRUE{} ORDER BY id DESC LIMIT {limit}", only.sql);
+    tx.query(&format!("SELECT * FROM {claims} WHERE id IN ({ids})"), only.values)
 }
 
-/// Reads a whole row of `paywall_claims`.
-pub(crate) fn read(row: &Row) -> Result<Sale, StoreError> {
-    let Claim { id, order, progress, .. } = claim::read(row)?;
+/// Reads a whole row of either table.
+fn read(row: &Row) -> Result<Sale, StoreError> {
+    let Claim { id, order, progress, .. } = row::read(row)?;
     let refund = |at_ms| -> Result<_, StoreError> {
         let (by, note, transaction) = (row.get("refunded_by")?, row.get("refund_note")?, row.get("refund_hash")?);
         Ok(Refund { by, at: moment(at_ms)?, note, transaction })
@@ -153,14 +174,14 @@ pub(crate) fn read(row: &Row) -> Result<Sale, StoreError> {
         state: progress.state,
         delivered: progress.delivery == Delivery::Done,
         tool: order.tool,
-        caller: order.attempt.caller,
-        payer: order.key.payer,
-        pay_to: order.pay_to,
-        network: order.key.network,
-        asset: order.key.asset,
-        amount: order.amount_units.to_string(),
-        value: order.value,
-        nonce: order.key.nonce,
+        caller: order.fingerprint.caller,
+        payer: order.obligation.payer,
+        pay_to: order.obligation.pay_to,
+        network: order.obligation.network,
+        asset: order.obligation.asset,
+        amount: order.obligation.max_units.to_string(),
+        value: order.max_value,
+        nonce: order.obligation.nonce,
         transaction: progress.transaction,
         reason: progress.reason,
         refund: row.get::<Option<i64>>("refunded_at_ms")?.map(refund).transpose()?,

@@ -10,9 +10,8 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::moment;
-use crate::claim::{Order, State};
-
-const HOUR_MS: i64 = 3_600_000;
+use crate::claim::revenue::{HOUR_MS, hour_of};
+use crate::claim::{State, row};
 
 /// How much time one row covers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -74,11 +73,11 @@ fn from_hourly_sums(tx: &mut Tx, step_ms: i64, hours_ms: Range<i64>) -> Result<V
 }
 
 fn from_claims(tx: &mut Tx, step_ms: i64, edge_ms: Range<i64>) -> Result<Vec<Revenue>, StoreError> {
-    let sql = "SELECT claimed_at_ms - claimed_at_ms % $1, tool, currency, CAST(SUM(value_micros) AS BIGINT),
-                   CAST(SUM(CASE WHEN refunded_at_ms IS NULL THEN 0 ELSE value_micros END) AS BIGINT), COUNT(*), state
-               FROM paywall_claims WHERE claimed_at_ms >= $2 AND claimed_at_ms < $3 GROUP BY 1, 2, 3, 7";
+    let columns = "claimed_at_ms - claimed_at_ms % $1, tool, currency, CAST(SUM(value_micros) AS BIGINT),
+                   CAST(SUM(CASE WHEN refunded_at_ms IS NULL THEN 0 ELSE value_micros END) AS BIGINT), COUNT(*), state";
+    let sql = row::select_all(columns, "claimed_at_ms >= $2 AND claimed_at_ms < $3 GROUP BY 1, 2, 3, 7");
     let mut paid = Vec::new();
-    for row in tx.query(sql, params![step_ms, edge_ms.start, edge_ms.end])? {
+    for row in tx.query(&sql, params![step_ms, edge_ms.start, edge_ms.end])? {
         if row.parsed::<State>("state")?.is_paid() {
             paid.push(read(&row)?);
         }
@@ -98,37 +97,6 @@ fn merge(parts: Vec<Revenue>) -> Vec<Revenue> {
         rows.entry((part.start, part.tool.clone(), part.currency)).and_modify(add_part).or_insert(part);
     }
     rows.into_values().collect()
-}
-
-pub(crate) fn add_sale(tx: &mut Tx, order: &Order) -> Result<(), StoreError> {
-    let sql = "INSERT INTO paywall_revenue (paid_micros, hour_ms, tool, currency, sales, refunded_micros)
-               VALUES ($1, $2, $3, $4, 1, 0) ON CONFLICT (hour_ms, tool, currency)
-               DO UPDATE SET sales = paywall_revenue.sales + 1, paid_micros = paywall_revenue.paid_micros + $1";
-    add(tx, sql, order)
-}
-
-pub(crate) fn add_refund(tx: &mut Tx, order: &Order) -> Result<(), StoreError> {
-    let sql = "UPDATE paywall_revenue SET refunded_micros = refunded_micros + $1
-               WHERE hour_ms = $2 AND tool = $3 AND currency = $4";
-    add(tx, sql, order)
-}
-
-/// Takes out a sale whose transfer never arrived, and its refund if it had one.
-pub(crate) fn remove_sale(tx: &mut Tx, order: &Order, was_refunded: bool) -> Result<(), StoreError> {
-    let refund = if was_refunded { ", refunded_micros = refunded_micros - $1" } else { "" };
-    let sql = format!(
-        "UPDATE paywall_revenue SET sales = sales - 1, paid_micros = paid_micros - $1{refund}
-         WHERE hour_ms = $2 AND tool = $3 AND currency = $4"
-    );
-    add(tx, &sql, order)
-}
-
-fn add(tx: &mut Tx, sql: &str, Order { value, tool, claimed_at_ms, .. }: &Order) -> Result<(), StoreError> {
-    tx.execute(sql, params![value.micros, hour_of(*claimed_at_ms), tool, value.currency.to_string()]).map(drop)
-}
-
-fn hour_of(millis: i64) -> i64 {
-    millis - millis.rem_euclid(HOUR_MS)
 }
 
 fn read(row: &Row) -> Result<Revenue, StoreError> {

@@ -9,10 +9,10 @@ use serde_json::json;
 use tokio::time::sleep;
 
 use super::holding::POLL_INTERVAL;
-use super::{Goods, Sale};
-use crate::ROLE;
-use crate::check::{Checked, Signer};
-use crate::claim::{Claim, Lease, Order, Standing, State, Undelivered};
+use super::{Deliverable, Sale};
+use crate::check::Checked;
+use crate::claim::{Claim, Lease, Order, RequestKind, State, Undelivered};
+use crate::names::ROLE;
 use crate::refusal::{Code, Refusal};
 
 impl<'a> Sale<'a> {
@@ -22,20 +22,20 @@ impl<'a> Sale<'a> {
         Undelivered { mut sale, newest }: Undelivered,
         checked: &Checked<'_>,
         responder: &mut Responder,
-    ) -> Result<Option<Goods<'a>>, Refusal> {
-        let order = self.order(checked.sum());
+    ) -> Result<Option<Deliverable<'a>>, Refusal> {
+        let order = self.order(checked);
         let (deadline, mut has_asked_chain) = (self.deadline(&order), false);
         loop {
             if self.buyer.is_gone() {
                 return Err(still_open(&sale));
-            } else if sale.is_collectable(self.shop.host.clock.millis()) {
-                if let Some(goods) = self.take(sale.clone(), checked, &order, responder).await? {
-                    return Ok(Some(goods));
+            } else if sale.is_collectable(self.seller.host.clock.millis()) {
+                if let Some(deliverable) = self.take(sale.clone(), checked, &order, responder).await? {
+                    return Ok(Some(deliverable));
                 }
                 // A copy of this request may have been quicker.
-                match self.standing().await? {
-                    Standing::New => {}
-                    Standing::TryAgain(_) if self.attempt.has_proof() => {}
+                match self.payment.request_kind(&self.seller.claims).await? {
+                    RequestKind::New => {}
+                    RequestKind::TryAgain(_) if self.payment.fingerprint.has_proof() => {}
                     _ => return Ok(None),
                 }
             } else if sale.progress.state == State::Unknown && self.deadline(&sale.order).has_passed() {
@@ -43,15 +43,15 @@ impl<'a> Sale<'a> {
                 if std::mem::replace(&mut has_asked_chain, true) {
                     return Err(still_open(&sale));
                 }
-                self.shop.resolve_now(&sale).await?;
+                self.seller.resolve_now(&sale).await?;
             } else if deadline.has_passed() {
                 return Err(still_open(&sale));
             } else {
                 sleep(POLL_INTERVAL).await;
             }
 
-            let (order, presence) = (order.clone(), self.shop.lasting.presence.clone());
-            match self.shop.claims.read(move |table| table.undelivered(&order, newest, &presence)).await? {
+            let (order, presence) = (order.clone(), self.seller.shared.presence.clone());
+            match self.seller.claims.read(move |tables| tables.undelivered(&order, newest, &presence)).await? {
                 Some(undelivered) => sale = undelivered.sale,
                 None => return Ok(None),
             }
@@ -60,7 +60,9 @@ impl<'a> Sale<'a> {
 
     /// Says in the result that another payment than this request's bought it.
     pub(super) fn mark_if_collected(&self, reply: Reply, Claim { order, .. }: &Claim) -> Reply {
-        if self.attempt.payment_id.is_some() || order.attempt.seal == self.attempt.seal {
+        if self.payment.fingerprint.payment_id.is_some()
+            || order.fingerprint.payment_hash == self.payment.fingerprint.payment_hash
+        {
             return reply;
         }
         let sold_at = Timestamp::from_millisecond(order.claimed_at_ms).ok().map(|moment| moment.to_string());
@@ -74,18 +76,18 @@ impl<'a> Sale<'a> {
         checked: &Checked<'_>,
         order: &Order,
         responder: &mut Responder,
-    ) -> Result<Option<Goods<'a>>, Refusal> {
-        let evidence = self.shop.evidence(order.key.network);
+    ) -> Result<Option<Deliverable<'a>>, Refusal> {
+        let evidence = self.seller.evidence(order.obligation.network);
         // This payment is never settled, so nothing later would expose a forgery. A wallet that has paid is deployed.
-        if checked.signer() == Signer::Unproven
-            && evidence.wallet_accepts(self.payment, &checked.sum().offer.asset).await != Some(true)
+        if !checked.is_proven()
+            && evidence.wallet_accepts(&self.payment.payload, &checked.offer().asset).await != Some(true)
         {
             let cause = "the chain does not show that the payer's wallet accepts this signature, so it was not used";
             return Err(Code::PaymentInProgress.because(cause));
         }
         // The chain is asked and not the facilitator, which would then hold a payment that it could settle.
         // The payer's balance does not matter: the first payment may have emptied the wallet.
-        match evidence.is_spent(order.authorization()).await {
+        match evidence.is_spent(&order.obligation).await {
             Some(false) => {}
             Some(true) => return Err(Code::Replay.because("this authorization has been used")),
             None => {
@@ -94,18 +96,18 @@ impl<'a> Sale<'a> {
         }
         self.require_evidence(&sale).await?;
         let must_run = sale.progress.state == State::Paid;
-        if must_run && let Some(postponed) = self.postponement(&sale).await? {
+        if must_run && let Some(postponed) = self.ping_before_run(&sale).await? {
             return Ok(Some(postponed));
         }
 
-        let mut lease = Lease::bid(&self.shop.claims, sale);
+        let mut lease = Lease::unheld(&self.seller.claims, sale);
         if !lease.collect(order.clone()).await? {
             return Ok(None);
         }
-        self.attend(lease.claim());
+        self.mark_present(lease.claim());
         tracing::info!(role = ROLE, sale = lease.claim().id, "collected by a later payment, which is not charged");
-        self.shop.host.metrics.event(ROLE, "collected");
-        if must_run { self.run_as_paid(lease, responder).await } else { self.stored_goods(lease).await }.map(Some)
+        self.seller.host.metrics.event(ROLE, "collected");
+        if must_run { self.run_as_paid(lease, responder).await } else { self.stored_deliverable(lease).await }.map(Some)
     }
 }
 

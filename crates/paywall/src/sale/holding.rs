@@ -14,7 +14,7 @@ pub const POLL_INTERVAL: Duration = Duration::from_millis(200);
 /// How long a transaction that the facilitator did not name gets to land, before `/settle` is sent again. It doubles.
 pub const FIRST_RESEND_PAUSE: Duration = Duration::from_secs(4);
 /// How long after a payment expires the last block that could hold it may take to show.
-const LAST_BLOCK: Duration = Duration::from_secs(4);
+const LAST_BLOCK_DELAY: Duration = Duration::from_secs(4);
 
 /// The moment after which a payment can no longer land.
 pub struct Deadline<'a> {
@@ -35,15 +35,15 @@ impl<'a> Sale<'a> {
     pub(super) async fn hold(&self, lease: &mut Lease<'a>, mut pause: Duration) {
         let (deadline, mut resend_at) = (self.deadline(&lease.claim().order), Instant::now() + pause);
         while lease.claim().is_in_doubt() {
-            self.renew_attendance().await;
+            self.renew_presence().await;
             let is_unknown = lease.claim().progress.state == State::Unknown;
             if deadline.has_passed() {
-                if is_unknown && self.shop.resolve_now(lease.claim()).await.is_ok() {
+                if is_unknown && self.seller.resolve_now(lease.claim()).await.is_ok() {
                     lease.refresh().await;
                 }
                 return;
             }
-            if self.buyer.is_gone() && self.shop.host.tasks.is_draining() {
+            if self.buyer.is_gone() && self.seller.host.tasks.is_draining() {
                 return;
             }
             if is_unknown && Instant::now() >= resend_at && self.is_worth_resending(lease) {
@@ -58,11 +58,11 @@ impl<'a> Sale<'a> {
     }
 
     pub(super) fn deadline(&self, order: &Order) -> Deadline<'a> {
-        let validity = &self.shop.settings.validity;
+        let validity = &self.seller.settings.validity;
         Deadline {
-            clock: &self.shop.host.clock,
-            end_seconds: order.valid_before.saturating_add(LAST_BLOCK.as_secs()),
-            at_the_latest: Instant::now() + validity.longest + validity.clock_skew + LAST_BLOCK,
+            clock: &self.seller.host.clock,
+            end_seconds: order.obligation.valid_before.saturating_add(LAST_BLOCK_DELAY.as_secs()),
+            at_the_latest: Instant::now() + validity.longest + validity.clock_skew + LAST_BLOCK_DELAY,
         }
     }
 
@@ -70,8 +70,6 @@ impl<'a> Sale<'a> {
     /// signed again is never sent: the first can still land, and the buyer would pay twice.
     fn is_worth_resending(&self, lease: &Lease) -> bool {
         let claim = lease.claim();
-        claim.progress.transaction.is_none()
-            && claim.order.attempt.seal == self.attempt.seal
-            && !self.validity_left(lease).is_zero()
+        claim.progress.transaction.is_none() && self.payment.made(claim) && !self.validity_left(lease).is_zero()
     }
 }

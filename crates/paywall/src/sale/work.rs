@@ -9,7 +9,7 @@ use bursar_wire::x402::header;
 use tokio::time::sleep;
 
 use super::holding::FIRST_RESEND_PAUSE;
-use super::{Goods, Sale};
+use super::{Deliverable, Sale};
 use crate::claim::{Event, Flow, Lease};
 use crate::facilitator::Verified;
 use crate::ping::{PingFailure, ping_upstream};
@@ -22,28 +22,28 @@ impl<'a> Sale<'a> {
         mut lease: Lease<'a>,
         verified: Verified,
         responder: &mut Responder,
-    ) -> Result<Goods<'a>, Refusal> {
-        let left = self.validity_left(&lease).saturating_sub(self.shop.settings.validity.settle_margin);
+    ) -> Result<Deliverable<'a>, Refusal> {
+        let left = self.validity_left(&lease).saturating_sub(self.seller.settings.validity.settle_margin);
         if left.is_zero() {
             let refusal = Code::InsufficientSettlementTime.because("verifying the payment used up the tool's time");
             return lease.record(Event::Failed(refusal.cause.clone())).await.and(Err(refusal));
         }
-        let overrun = async {
+        let time_limit = async {
             let Some(timeout) = self.timeout().filter(|timeout| *timeout < left) else {
                 sleep(left).await;
                 return "the tool did not finish within the payment's validity, less `settleMargin`".into();
             };
-            expiry_of(timeout).await
+            expire_after(timeout).await
         };
-        let cause = match lease.during(tool::run(self.call, Flow::Last, overrun, responder)).await {
+        let cause = match lease.during(tool::run(self.request, Flow::Last, time_limit, responder)).await {
             Run::Answered(answer) if answer.body().ending() != Ending::Complete => {
-                lease.record(Event::Failed(without_result(answer.body().ending()))).await?;
-                return Ok(Goods::Unpaid(*answer));
+                lease.record(Event::Failed(reason_for(answer.body().ending()))).await?;
+                return Ok(Deliverable::Unpaid(*answer));
             }
             Run::Answered(result) if !self.validity_left(&lease).is_zero() => {
                 lease.record_with(Event::Submitting, result.body().to_bytes()).await?;
                 if self.settle(&mut lease, verified).await {
-                    return Ok(Goods::Paid(Box::new(lease), *result));
+                    return Ok(Deliverable::Paid(Box::new(lease), *result));
                 }
                 // The result is stored, and need not stay in memory while the request is held.
                 drop(result);
@@ -64,16 +64,16 @@ impl<'a> Sale<'a> {
         mut lease: Lease<'a>,
         verified: Verified,
         responder: &mut Responder,
-    ) -> Result<Goods<'a>, Refusal> {
-        match lease.during(ping_upstream(self.call)).await {
+    ) -> Result<Deliverable<'a>, Refusal> {
+        match lease.during(ping_upstream(self.request)).await {
             Some(PingFailure::Down(cause)) => {
                 lease.record(Event::Failed(cause.clone())).await.and(Err(Code::Unavailable.because(cause)))
             }
             Some(PingFailure::Refused(answer)) => {
                 lease.record(Event::Failed("the upstream refused the caller's session or version".into())).await?;
-                Ok(Goods::Unpaid(*answer))
+                Ok(Deliverable::Unpaid(*answer))
             }
-            None if self.call.is_withdrawn() => {
+            None if self.request.is_cancelled() => {
                 lease.record(Event::CutOff(tool::CANCELLED.into())).await?;
                 Err(lease.claim().refusal())
             }
@@ -85,41 +85,41 @@ impl<'a> Sale<'a> {
         }
     }
 
-    /// A request for input is what this round bought: the next round is a purchase of its own.
+    /// Runs a call that is already paid for. A request for input counts as its result, and the next round is a new sale.
     pub(super) async fn run_as_paid(
         &self,
         mut lease: Lease<'a>,
         responder: &mut Responder,
-    ) -> Result<Goods<'a>, Refusal> {
+    ) -> Result<Deliverable<'a>, Refusal> {
         responder.stream_headers().insert(header::PAYMENT_RESPONSE, header::encode(&lease.claim().settlement()));
-        let (abandoned, idle) = (responder.abandoned(), self.shop.settings.entry.limits().upstream_idle);
+        let (abandoned, idle) = (responder.abandoned(), self.seller.settings.entry.limits().upstream_idle);
         let mut was_abandoned = false;
-        let overrun = async {
+        let time_limit = async {
             let Some(timeout) = self.timeout() else {
-                // Or an endless stream would keep its place among `limits.inFlight` for good.
+                // Without this, an endless stream would keep its place among `limits.inFlight` for good.
                 abandoned.await;
                 sleep(idle.0).await;
                 was_abandoned = true;
                 return format!("the tool went on for `limits.upstreamIdle` ({idle}) after the buyer had gone");
             };
-            expiry_of(timeout).await
+            expire_after(timeout).await
         };
-        let run = lease.during(tool::run(self.call, Flow::First, overrun, responder)).await;
+        let run = lease.during(tool::run(self.request, Flow::First, time_limit, responder)).await;
         let was_taken = !matches!(run, Run::Down(_));
         let cause = match run {
             Run::Answered(result) if matches!(result.body().ending(), Ending::Complete | Ending::InputRequired) => {
                 lease.record_served(result.body().to_bytes()).await?;
-                return Ok(Goods::Paid(Box::new(lease), *result));
+                return Ok(Deliverable::Paid(Box::new(lease), *result));
             }
-            Run::Answered(answer) => without_result(answer.body().ending()),
+            Run::Answered(answer) => reason_for(answer.body().ending()),
             Run::Down(cause) | Run::CutOff(cause) => cause,
         };
         // The buyer may have read nearly all of the stream before stopping it, so that earns no refund.
         let event = if was_abandoned {
             Event::Cancelled(cause)
-        } else if was_taken && self.call.is_withdrawn() {
+        } else if was_taken && self.request.is_cancelled() {
             Event::Cancelled(tool::CANCELLED.into())
-        } else if was_taken && self.call.session_end.token().is_cancelled() {
+        } else if was_taken && self.request.session_end.token().is_cancelled() {
             Event::Cancelled("the buyer ended the session during the call".into())
         } else {
             Event::Failed(cause)
@@ -129,21 +129,21 @@ impl<'a> Sale<'a> {
     }
 
     pub(super) fn validity_left(&self, lease: &Lease) -> Duration {
-        let now = Duration::from_millis(self.shop.host.clock.millis().unsigned_abs());
-        Duration::from_secs(lease.claim().order.valid_before).saturating_sub(now)
+        let now = Duration::from_millis(self.seller.host.clock.millis().unsigned_abs());
+        Duration::from_secs(lease.claim().order.obligation.valid_before).saturating_sub(now)
     }
 
     fn timeout(&self) -> Option<Duration> {
-        self.call.quote.as_ref().ok()?.price.timeout
+        self.request.price()?.timeout
     }
 }
 
-async fn expiry_of(timeout: Duration) -> String {
+async fn expire_after(timeout: Duration) -> String {
     sleep(timeout).await;
     format!("the tool did not finish within its `timeout` ({})", Span(timeout))
 }
 
 /// The tool's own words may quote the arguments, so they are not recorded.
-fn without_result(ending: Ending) -> String {
+fn reason_for(ending: Ending) -> String {
     if ending == Ending::InputRequired { "the tool asked for input" } else { "the tool answered with an error" }.into()
 }

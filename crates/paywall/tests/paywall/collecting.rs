@@ -58,6 +58,7 @@ async fn the_secret_reaches_neither_facilitator_nor_upstream_nor_store_nor_repor
     paywall.send(&report().at(MCP).paying(&payment)).await.bought();
     paywall.send(&call("echo", json!({})).at(MCP).paying(&payment)).await;
 
+    world.until_archived().await;
     let hash = |tx: &mut bursar_store::Tx| tx.query_one("SELECT secret_hash FROM paywall_claims", params![])?.get(0);
     let stored: Vec<u8> = world.store.read(hash).await.unwrap();
     let (facilitator, sales) = (&world.facilitator, world.sales().await);

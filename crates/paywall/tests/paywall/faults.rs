@@ -92,7 +92,7 @@ async fn a_long_call_renews_its_lease() {
     let due = async || {
         world
             .store
-            .read(|tx| tx.query_one("SELECT due_ms FROM paywall_claims", params![])?.get::<i64>(0))
+            .read(|tx| tx.query_one("SELECT due_ms FROM paywall_open_claims", params![])?.get::<i64>(0))
             .await
             .unwrap()
     };

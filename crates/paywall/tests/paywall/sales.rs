@@ -5,8 +5,9 @@ use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::SeqCst;
 
 use bursar_chain::B256;
+use bursar_host::Host;
 use bursar_paywall::report::{Filter, Refund, State, Step, revenue, sale, sales};
-use bursar_paywall::{RefundError, mark_refunded};
+use bursar_paywall::{Paywall, RefundError, mark_refunded};
 use bursar_store::{Access, Fault};
 use bursar_testkit::facilitator::Settle;
 use bursar_testkit::mcp::Script;
@@ -15,7 +16,7 @@ use jiff::Timestamp;
 use serde_json::json;
 
 use crate::reply::{call, identified};
-use crate::world::{PAYEE, PRICE, World, report};
+use crate::world::{Instance, PAYEE, PRICE, World, eventually, report};
 
 fn refund() -> Refund {
     let at = "2026-12-01T10:00:00Z".parse().unwrap();
@@ -153,4 +154,34 @@ async fn a_sale_that_is_missing_or_still_running_cannot_be_refunded() {
     assert!(matches!(mark_refunded(&world.store, sale.id, refund()).await, Err(RefundError::InProgress)));
     world.mcp.release();
     running.await.unwrap().bought();
+}
+
+#[tokio::test]
+async fn reports_and_retries_are_the_same_before_and_after_a_claim_is_archived() {
+    let world = World::new().await;
+    // Its background rounds are not started yet, so nothing is archived.
+    let host = Host::system();
+    let paywall = Paywall::new(world.settings().unwrap(), world.store.clone(), world.devnet.chains(), host.clone());
+    let paywall = Instance { paywall, host };
+    let paid = report().paying(&identified(world.payment(&paywall, &report()).await, "a"));
+    paywall.send(&paid).await.bought();
+    paywall.send(&report().paying(&Wallet::random().pay(&paywall.terms(&report()).await))).await;
+    world.buy(&paywall, &call("stream", json!({}))).await.bought();
+    let listed = eventually(async || Some(world.sales().await).filter(|sales| sales[0].delivered)).await;
+    let refunded = mark_refunded(&world.store, listed[0].id, refund()).await.unwrap();
+    let reports = async || {
+        let newest_two = sales(&world.store, &Filter { limit: Some(2), ..Filter::default() }).await.unwrap();
+        let oldest = sale(&world.store, listed[2].id).await.unwrap();
+        (world.sales().await, newest_two, oldest, takings(&world, listed[2].at, Step::Day).await)
+    };
+    let before = reports().await;
+    assert_eq!((&before.1[..], before.2.as_ref()), (&[refunded, listed[1].clone()][..], Some(&listed[2])));
+    assert_eq!(before.3.len(), 2);
+
+    paywall.paywall.start();
+    world.until_archived().await;
+
+    assert_eq!(reports().await, before);
+    paywall.send(&paid).await.bought();
+    assert_eq!(world.runs_and_takings(), (2, 2 * PRICE));
 }

@@ -1,4 +1,4 @@
-//! Databases that each version of the schema wrote, with the reports that they gave and the payments that made them.
+//! A database that the last release wrote, with the reports that it gave and the payments that made it.
 
 use bursar_paywall::SCHEMA;
 use bursar_paywall::report::{State, Step, revenue};
@@ -10,15 +10,12 @@ use serde_json::{Value, json};
 
 use crate::world::{PRICE, SECRET, World, eventually, report};
 
-const FIXTURES: [(&str, &str); SCHEMA.migrations.len()] = [
-    (include_str!("fixtures/1.sql"), include_str!("fixtures/1.json")),
-    (include_str!("fixtures/2.sql"), include_str!("fixtures/2.json")),
-];
+const VERSION_1: (&str, &str) = (include_str!("fixtures/1.sql"), include_str!("fixtures/1.json"));
 
-/// A world whose database was written by this version, and has been upgraded.
-async fn upgraded(version: usize, rows: &str) -> World {
+/// A world whose database was written by version 1, and has been upgraded.
+async fn upgraded(rows: &str) -> World {
     let database = Database::fresh().await;
-    let old = database.store(&Schema { migrations: &SCHEMA.migrations[..version], ..SCHEMA }).await;
+    let old = database.store(&Schema { migrations: &SCHEMA.migrations[..1], ..SCHEMA }).await;
     let rows = if database.url().is_some() { rows.replace(" X'", " '\\x") } else { rows.into() };
     old.write(move |tx| tx.script(&rows)).await.unwrap();
     World::on(database).await
@@ -30,37 +27,37 @@ async fn reports(world: &World) -> Value {
 }
 
 #[tokio::test]
-async fn a_database_of_every_version_opens_whole() {
-    for (version, (rows, known)) in (1..).zip(FIXTURES) {
-        let (world, known) = (upgraded(version, rows).await, serde_json::from_str::<Value>(known).unwrap());
-        assert_eq!(reports(&world).await, known["reports"]);
-        let written_at: Timestamp = known["writtenAt"].as_str().unwrap().parse().unwrap();
-        world.set_time(written_at);
-        let paywall = world.start().await;
-        let retry = async |name: &str| paywall.send(&report().paying(&known["payments"][name])).await;
-        assert_eq!(retry("identified").await.bought(), SECRET);
-        // Version 1 had no secrets, so that payment is now no more than the chain shows.
-        assert_eq!(retry("waiting").await.text.contains(SECRET), version > 1);
-        assert_eq!(retry("delivered").await.refusal(), (409, "REPLAY"));
-        assert_eq!(retry("interrupted").await.refusal(), (402, "INTERRUPTED"));
-        assert_eq!(world.runs_and_takings(), (0, 0));
+async fn a_database_of_version_1_opens_whole() {
+    let (rows, known) = VERSION_1;
+    let (world, known) = (upgraded(rows).await, serde_json::from_str::<Value>(known).unwrap());
+    assert_eq!(reports(&world).await, known["reports"]);
+    let written_at: Timestamp = known["writtenAt"].as_str().unwrap().parse().unwrap();
+    world.set_time(written_at);
+    let paywall = world.start().await;
+    let retry = async |name: &str| paywall.send(&report().paying(&known["payments"][name])).await;
+    assert_eq!(retry("identified").await.bought(), SECRET);
+    // Version 1 had no secrets, so that payment is now no more than the chain shows.
+    assert!(!retry("waiting").await.text.contains(SECRET));
+    assert_eq!(retry("delivered").await.refusal(), (409, "REPLAY"));
+    assert_eq!(retry("interrupted").await.refusal(), (402, "INTERRUPTED"));
+    assert_eq!(world.runs_and_takings(), (0, 0));
 
-        // The settlement that was in doubt is taken up, and new sales follow the old.
-        world.set_time(Timestamp::now());
-        world.skip(600 + u32::try_from(written_at.as_second() - Timestamp::now().as_second()).unwrap_or(0));
-        world.reaches(State::Failed).await;
-        world.buy(&paywall, &report()).await.bought();
-        assert_eq!(world.runs_and_takings(), (1, PRICE));
-    }
+    // The settlement that was in doubt is taken up, and new sales follow the old.
+    world.set_time(Timestamp::now());
+    world.skip(600 + u32::try_from(written_at.as_second() - Timestamp::now().as_second()).unwrap_or(0));
+    world.reaches(State::Failed).await;
+    world.buy(&paywall, &report()).await.bought();
+    assert_eq!(world.runs_and_takings(), (1, PRICE));
+    assert_eq!(world.sales().await[0].id, 8);
 }
 
 #[tokio::test]
 async fn a_result_that_version_1_left_waiting_is_collected_by_a_fresh_payment() {
-    let (payer, (rows, known)) = (Wallet::random(), FIXTURES[0]);
+    let (payer, (rows, known)) = (Wallet::random(), VERSION_1);
     let known: Value = serde_json::from_str(known).unwrap();
     // The fixture's own key was thrown away.
     let its_payer = known["payments"]["waiting"]["payload"]["authorization"]["from"].as_str().unwrap().to_lowercase();
-    let mut world = upgraded(1, &rows.replace(&its_payer[2..], &alloy_primitives::hex::encode(payer.address()))).await;
+    let mut world = upgraded(&rows.replace(&its_payer[2..], &alloy_primitives::hex::encode(payer.address()))).await;
     world.devnet.fund(payer.address(), PRICE);
     world.payer = payer;
     world.set_time(known["writtenAt"].as_str().unwrap().parse().unwrap());
@@ -72,8 +69,8 @@ async fn a_result_that_version_1_left_waiting_is_collected_by_a_fresh_payment() 
 #[tokio::test]
 async fn the_sales_of_version_1_are_confirmed_and_those_that_never_arrived_leave_revenue() {
     // This chain has none of the fixture's transfers.
-    let (rows, known) = FIXTURES[0];
-    let (world, known) = (upgraded(1, rows).await, serde_json::from_str::<Value>(known).unwrap());
+    let (rows, known) = VERSION_1;
+    let (world, known) = (upgraded(rows).await, serde_json::from_str::<Value>(known).unwrap());
     let written_at: Timestamp = known["writtenAt"].as_str().unwrap().parse().unwrap();
     let (booked, _) = world.revenue().await;
     assert!(booked > 0);

@@ -181,8 +181,17 @@ impl World {
 
     /// How many claims meet a condition in SQL.
     pub async fn claims_where(&self, condition: &str) -> i64 {
-        let sql = format!("SELECT COUNT(*) FROM paywall_claims WHERE {condition}");
+        let sql = format!(
+            "SELECT (SELECT COUNT(*) FROM paywall_open_claims WHERE {condition})
+                  + (SELECT COUNT(*) FROM paywall_claims WHERE {condition})"
+        );
         self.store.read(move |tx| tx.query_one(&sql, params![])?.get(0)).await.unwrap()
+    }
+
+    /// Waits until every claim has moved to the history.
+    pub async fn until_archived(&self) {
+        let open = || self.store.read(|tx| tx.query("SELECT id FROM paywall_open_claims", params![]));
+        eventually(async || open().await.unwrap().is_empty().then_some(())).await;
     }
 
     pub async fn buy(&self, paywall: &Instance, call: &Ask) -> Reply {

@@ -1,21 +1,17 @@
 //! x402's `bazaar` extension: a priced tool describes itself in its terms, and a facilitator's catalogue lists it.
 
-use std::time::Duration;
+mod refresh;
 
 use bursar_config::{HttpUrl, Problems};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
-use crate::inventory::{self, Tool};
+use crate::inventory::Tool;
 use crate::price::Price;
-use crate::{ROLE, Shop};
 
 /// Its key in `extensions`.
 pub const NAME: &str = "bazaar";
-
-const AFTER_FAILURE: Duration = Duration::from_secs(5);
-const OTHERWISE: Duration = Duration::from_secs(300);
 
 /// Advertises the priced tools to the catalogues that facilitators keep.
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
@@ -84,30 +80,11 @@ pub fn declaration(name: &str, tool: &Tool, price: &Price) -> Value {
     json!({ "info": { "input": input }, "schema": schema })
 }
 
-/// The same with nothing of unbounded length, for terms that would not fit a header.
+/// A declaration without its description, example and input schema, for terms that would not fit a header.
 pub fn abridged(mut declaration: Value) -> Value {
     if let Some(input) = declaration["info"]["input"].as_object_mut() {
         input.retain(|key, _| key != "description" && key != "example");
         input.insert("inputSchema".into(), json!({ "type": "object" }));
     }
     declaration
-}
-
-impl Shop {
-    /// Reads the upstream's tools if they are advertised, and says how long the list will do.
-    pub(crate) async fn study_tools(&self) -> Duration {
-        if self.settings.bazaar.is_none() {
-            return OTHERWISE;
-        }
-        let listed = inventory::list(&self.settings.upstream, self.settings.entry.limits(), &self.host).await;
-        let (tools, pause) = match listed {
-            Ok(tools) => (tools.into(), OTHERWISE),
-            Err(cause) => {
-                tracing::warn!(role = ROLE, cause, "cannot list the upstream's tools for the bazaar");
-                (self.lasting.tools.load_full().unwrap_or_default(), AFTER_FAILURE)
-            }
-        };
-        self.lasting.tools.store(Some(tools));
-        pause
-    }
 }

@@ -1,134 +1,33 @@
-//! A call that is not free, and the one place where its terms and refusals become responses.
-
-use std::sync::Arc;
+//! The one place where terms, refusals and results become responses.
 
 use alloy_primitives::hex;
 use bursar_host::REFUSAL_HEADER;
 use bursar_mcp::client::METHOD_NOT_FOUND;
-use bursar_mcp::{Admitted, Cancellation};
-use bursar_wire::mcp::{Era, Message, Reply, meta};
+use bursar_wire::mcp::{Era, Reply, meta};
 use bursar_wire::x402::{Settlement, Terms, VERSION, header, identifier, secret};
 use bytes::Bytes;
 use http::header::{CACHE_CONTROL, CONTENT_TYPE, RETRY_AFTER};
-use http::{HeaderMap, HeaderValue, Request, Response, StatusCode};
+use http::{HeaderMap, HeaderValue, Response, StatusCode};
 use serde_json::{Value, json};
 
-use crate::inventory::Tool;
-use crate::price::{Kind, Quote};
+use crate::bazaar;
+use crate::binding::Binding;
+use crate::names::ROLE;
+use crate::offer::Offer;
+use crate::price::Quote;
 use crate::refusal::{Code, Refusal};
-use crate::{ROLE, Shop, bazaar};
+use crate::request::BuyerRequest;
 
 /// In Base64 this is just under the 8 KB that proxies allow a header.
 const MAX_TERMS_BYTES: usize = 5_900;
 const RETRY_AFTER_SECONDS: u16 = 1;
 
-/// How x402 is spoken.
-#[derive(Clone, Copy, PartialEq, Eq, strum::IntoStaticStr)]
-#[strum(serialize_all = "lowercase")]
-pub enum Binding {
-    /// In tool results.
-    Mcp,
-    /// In statuses and headers.
-    Http,
-}
-
-/// A request that was let in, with its price or the reason that it has none.
-pub struct Call {
-    pub shop: Arc<Shop>,
-    pub admitted: Admitted,
-    pub binding: Binding,
-    pub id: Value,
-    pub quote: Result<Quote, Refusal>,
-    pub cancellation: Cancellation,
-    /// Cancelled if the buyer ends the call's session.
-    pub session_end: Cancellation,
-    /// What the upstream says of the tool, if it is advertised.
-    listed: Option<Arc<Tool>>,
-}
-
-impl Binding {
-    pub fn path(self) -> &'static str {
-        match self {
-            Self::Mcp => "/mcp",
-            Self::Http => "/mcp/402",
-        }
-    }
-}
-
-impl Call {
-    pub fn new(shop: Arc<Shop>, admitted: Admitted, binding: Binding, quote: Result<Quote, Refusal>) -> Self {
-        let is_listed = shop.settings.bazaar.is_some() && quote.as_ref().is_ok_and(|quote| quote.price.is_listed);
-        let name = admitted.message.as_ref().and_then(Message::tool).filter(|_| is_listed);
-        let listed = name.and_then(|name| shop.lasting.tools.load().as_ref()?.get(name).cloned());
-        let cancellation = shop.lasting.cancellations.register(&admitted);
-        let session_end = shop.lasting.cancellations.register_session(&admitted);
-        Self {
-            shop,
-            id: admitted.id().unwrap_or_default(),
-            admitted,
-            binding,
-            quote,
-            cancellation,
-            session_end,
-            listed,
-        }
-    }
-
-    pub fn message(&self) -> &Message {
-        self.admitted.message.as_ref().expect("only a message has a price")
-    }
-
-    /// The tool's name, cut to a length that suits a header, a log line and a column.
-    ///
-    /// Any other request is named by its method and its price's pattern, since a URI can be as private as an argument.
-    pub fn tool(&self) -> String {
-        let method = Kind::of(self.message()).map_or("", Kind::method);
-        let name = match (self.message().tool(), &self.quote) {
-            (Some(tool), _) => tool.to_owned(),
-            (None, Ok(quote)) => format!("{method} {}", quote.price.name),
-            (None, Err(_)) => method.to_owned(),
-        };
-        bursar_wire::one_line(&name, 128)
-    }
-
-    /// Another message for the upstream, in this call's session and without the headers that repeat the call.
-    pub fn beside(&self, message: Bytes) -> Request<Bytes> {
-        let mut request = self.shop.settings.upstream.request(&self.admitted, message);
-        let repeats = |name: &str| ["mcp-method", "mcp-name"].contains(&name) || name.starts_with("mcp-param-");
-        for name in self.admitted.headers.keys().filter(|name| repeats(name.as_str())) {
-            request.headers_mut().remove(name);
-        }
-        request
-    }
-
-    /// What is for sale.
-    pub fn resource(&self) -> Value {
-        let described = self.quote.as_ref().ok().and_then(|quote| quote.price.description.clone());
-        let described = described.or_else(|| self.listed.as_ref()?.description.clone());
-        let noun = if self.message().tool().is_some() { "tool" } else { "request" };
-        let mut resource = json!({
-            "url": format!("{}{}", self.shop.settings.public_url, self.binding.path()),
-            "description": described.unwrap_or_else(|| format!("The MCP {noun} {}", self.tool())),
-            "mimeType": "application/json",
-        });
-        for (key, value) in self.shop.settings.bazaar.iter().flatten() {
-            resource[key] = value.clone();
-        }
-        resource
-    }
-
-    /// The `bazaar` extension, if the tool is advertised.
-    pub fn declaration(&self) -> Option<Value> {
-        Some(bazaar::declaration(self.message().tool()?, self.listed.as_ref()?, &self.quote.as_ref().ok()?.price))
-    }
-
-    /// Whether the buyer has cancelled a call that can be.
-    pub fn is_withdrawn(&self) -> bool {
-        self.cancellation.token().is_cancelled() && self.quote.as_ref().is_ok_and(|quote| quote.price.is_cancellable)
-    }
-
+impl BuyerRequest {
     /// The answer to a call with no payment.
     pub async fn challenge(&self, quote: &Quote) -> Response<Bytes> {
+        if let Some(cause) = self.seller.why_nothing_settles() {
+            return self.refuse(&Code::Unavailable.because(cause), false).await;
+        }
         let terms = self.hand_out_terms(quote, "Payment required".into()).await;
         let headers = HeaderMap::from_iter([(header::PAYMENT_REQUIRED, header::encode(&terms))]);
         match self.binding {
@@ -147,7 +46,7 @@ impl Call {
         // A parser's message can quote the signature.
         let reason = (refusal.code != Code::Malformed).then_some(refusal.cause.as_str());
         tracing::info!(role = ROLE, tool = self.tool(), code, reason, "refused");
-        self.shop.host.metrics.refused(ROLE, code);
+        self.seller.host.metrics.refused(ROLE, code);
 
         let mut headers = HeaderMap::from_iter([(REFUSAL_HEADER, HeaderValue::from_static(code))]);
         let mut details = json!({ "code": code });
@@ -158,7 +57,7 @@ impl Call {
             headers.insert(RETRY_AFTER, RETRY_AFTER_SECONDS.into());
             details["retryAfter"] = json!(RETRY_AFTER_SECONDS);
         }
-        let quote = self.quote.as_ref().ok().filter(|_| status == StatusCode::PAYMENT_REQUIRED);
+        let quote = self.quote.as_ref().filter(|_| status == StatusCode::PAYMENT_REQUIRED);
         let terms = match quote {
             Some(quote) => Some(self.hand_out_terms(quote, refusal.to_string()).await),
             None => None,
@@ -210,7 +109,7 @@ impl Call {
         json!({ "jsonrpc": "2.0", "id": self.id, "error": error }).to_string().into()
     }
 
-    /// As a server of the caller's era answers. In a session, a 404 would say that the session has ended.
+    /// The status that a server of the caller's MCP version gives. In a session, a 404 would say that the session has ended.
     fn status_of_unknown_method(&self) -> StatusCode {
         match self.admitted.era {
             _ if self.id.is_null() => StatusCode::BAD_REQUEST,
@@ -221,19 +120,19 @@ impl Call {
 
     /// Their payees are recorded first, so that a payment of them is honoured if `payTo` changes.
     async fn hand_out_terms(&self, quote: &Quote, error: String) -> Terms {
-        self.shop.note_terms_handed_out().await;
-        let settings = &self.shop.settings;
-        let accept = |(offer, units): (&crate::Offer, &u128)| {
-            settings.requirements(&offer.asset, offer.pay_to, *units, quote.price.flow)
+        let settings = &self.seller.settings;
+        self.seller.recent_terms.record_payees(&settings.offers, &self.seller.claims).await;
+        let accept = |(offer, units): (&Offer, &u128)| {
+            settings.requirements(offer.instrument, &offer.asset, offer.pay_to, *units, quote.price.flow)
         };
         let offers = settings.offers.iter().zip(&quote.amounts_units);
         let mut extensions = identifier::advertisement(settings.require_payment_id);
-        extensions[secret::NAME] = secret::declaration(&hex::encode(self.shop.host.entropy.bytes::<16>()));
+        extensions[secret::NAME] = secret::declaration(&hex::encode(self.seller.host.entropy.bytes::<16>()));
         let plain = Terms {
             x402_version: VERSION,
             error: Some(error),
             resource: Some(self.resource()),
-            accepts: offers.filter(|(offer, _)| self.shop.can_settle(offer)).map(accept).collect(),
+            accepts: offers.filter(|(offer, _)| self.seller.can_settle(offer)).map(accept).collect(),
             extensions: Some(extensions),
         };
         let Some(whole) = self.declaration() else { return plain };

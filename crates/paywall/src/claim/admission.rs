@@ -1,0 +1,86 @@
+//! The transaction that makes a new claim, or says why a request cannot have one.
+
+use bursar_money::Value;
+use bursar_scheme::Obligation;
+use bursar_store::{StoreError, params};
+
+use super::row::{self, UNDECIDED};
+use super::{Claim, Order, Progress, RequestKind, Tables, Undelivered};
+use crate::presence::Presence;
+
+/// A request for a claim.
+#[derive(Clone)]
+pub struct NewClaim {
+    pub order: Order,
+    pub owner: i64,
+    /// Past this many unsettled calls, the payer's `funds` must cover them all.
+    pub max_unsettled: u64,
+    pub funds: Option<Value>,
+    /// This instance's buyers, if the payment should collect an undelivered result rather than buy another.
+    pub may_collect: Option<Presence>,
+}
+
+/// What came of trying to claim.
+pub enum Outcome {
+    Claimed(Claim),
+    /// Another claim decides the request.
+    AlreadyClaimed(RequestKind),
+    /// The payer may already have paid for this call, without getting the result.
+    Undelivered(Undelivered),
+    /// The payer has too much unsettled work for what they are known to hold.
+    OverLimit {
+        owed_micros: u64,
+    },
+}
+
+impl Tables<'_, '_> {
+    /// Claims, unless another claim decides the request.
+    pub fn claim(&mut self, new: NewClaim) -> Result<Outcome, StoreError> {
+        let NewClaim { order, owner, max_unsettled, funds, may_collect } = new;
+        let failed = match self.request_kind(&order.obligation, &order.fingerprint)? {
+            RequestKind::New => None,
+            RequestKind::TryAgain(failed) => Some(failed),
+            // An earlier try of this write landed, and its acknowledgement was lost.
+            RequestKind::Retry(claim) if claim.owner == owner => return Ok(Outcome::Claimed(claim)),
+            other => return Ok(Outcome::AlreadyClaimed(other)),
+        };
+        // A payment that was tried before has been shown to the facilitator, so it collects only with its secret.
+        if let Some(presence) = may_collect.filter(|_| failed.is_none() || order.fingerprint.has_proof())
+            && let Some(undelivered) = self.undelivered(&order, i64::MAX, &presence)?
+        {
+            return Ok(Outcome::Undelivered(undelivered));
+        }
+        let (calls, owed_micros) = self.unsettled(&order.obligation)?;
+        if calls >= max_unsettled
+            && funds.is_none_or(|funds| owed_micros.saturating_add(order.max_value.micros) > funds.micros)
+        {
+            return Ok(Outcome::OverLimit { owed_micros });
+        }
+        if let Some(failed) = failed {
+            self.delete(failed.id)?;
+        }
+        let progress = Progress::claimed(self.now_ms, &self.timing);
+        let id = row::insert(self.tx, &order, &progress, owner, None)?;
+        Ok(Outcome::Claimed(Claim {
+            id,
+            order,
+            progress,
+            fence: 0,
+            owner,
+            collected_sale: None,
+            is_unconfirmed: false,
+            present_until_ms: None,
+        }))
+    }
+
+    /// The number of the payer's undecided claims in this token, and the most that they can take.
+    fn unsettled(&mut self, obligation: &Obligation) -> Result<(u64, u64), StoreError> {
+        let sql = format!(
+            "SELECT COUNT(*), CAST(COALESCE(SUM(value_micros), 0) AS BIGINT) FROM paywall_open_claims
+             WHERE payer = $1 AND asset = $2 AND network = $3 AND {UNDECIDED}"
+        );
+        let row =
+            self.tx.query_one(&sql, params![obligation.payer, obligation.asset, obligation.network.to_string()])?;
+        Ok((row.get(0)?, row.get(1)?))
+    }
+}

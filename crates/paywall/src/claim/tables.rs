@@ -1,0 +1,157 @@
+//! The statements that find a claim and move it from one state to the next.
+
+use bursar_scheme::Obligation;
+use bursar_store::{Schema, StoreError, Tx, params};
+use bytes::Bytes;
+
+use super::row::{self, HISTORY, OPEN, UNDECIDED};
+use super::{Claim, Event, Fingerprint, Progress, RequestKind, State, Timing, revenue};
+
+/// The paywall's tables.
+pub const SCHEMA: Schema = Schema {
+    name: "paywall",
+    migrations: &[include_str!("../../migrations/1.sql"), include_str!("../../migrations/2.sql")],
+    conversions: &[],
+};
+
+/// The statements of one transaction, at one moment.
+pub struct Tables<'t, 'c> {
+    pub tx: &'t mut Tx<'c>,
+    pub now_ms: i64,
+    pub timing: Timing,
+    /// The facilitators whose distrust began here, to be announced once it is committed.
+    pub(super) newly_distrusted: Vec<String>,
+}
+
+impl Tables<'_, '_> {
+    /// What a request is, given the claims on its authorization and on its id.
+    pub fn request_kind(
+        &mut self,
+        obligation: &Obligation,
+        fingerprint: &Fingerprint,
+    ) -> Result<RequestKind, StoreError> {
+        let of_nonce = self.of_nonce(obligation)?;
+        let condition = "payment_id = $1 AND state NOT IN ('failed', 'interrupted', 'unpaid')";
+        let of_id = fingerprint.payment_id.map(|id| row::find(self.tx, condition, &params![id])).transpose()?.flatten();
+        Ok(fingerprint.request_kind(of_nonce, of_id))
+    }
+
+    /// Moves `claim` on to `next`, unless someone else has changed it. Repeating a write that landed succeeds.
+    pub fn advance(
+        &mut self,
+        claim: &Claim,
+        next: &Progress,
+        owner: i64,
+        result: Option<Bytes>,
+    ) -> Result<bool, StoreError> {
+        // Once a sale is paid, only its confirmation changes the transaction, and that does not move the fence.
+        // Nor does a cancellation through another instance, after which a result that was sent still waits.
+        let sql = "UPDATE {claims} SET state = $1, may_try_again = $3,
+                       delivery = CASE WHEN answer_unwanted = 1 AND $2 = 'done' THEN 'waiting' ELSE $2 END,
+                       transaction_hash = CASE WHEN state IN ('settling', 'unknown') THEN $4 ELSE transaction_hash END,
+                       reason = $5, due_ms = $6, owner = $7, fence = $8, reported_by = $12,
+                       confirm_due_ms = COALESCE($13, confirm_due_ms)
+                   WHERE id = $9 AND fence = $10 AND owner = $11";
+        let (state, delivery): (&str, &str) = (next.state.into(), next.delivery.into());
+        let is_newly_paid = next.state.is_paid() && !claim.progress.state.is_paid();
+        let confirm_due_ms = is_newly_paid.then(|| self.first_confirmation_ms());
+        #[rustfmt::skip]
+        let values = params![
+            state, delivery, next.may_try_again, next.transaction, next.reason, next.due_ms, owner, claim.fence + 1,
+            claim.id, claim.fence, claim.owner, next.reported_by, confirm_due_ms,
+        ];
+        if !row::change(self.tx, sql, &values)? {
+            let sql = row::select_all("id", "id = $1 AND fence = $2 AND owner = $3");
+            return Ok(self.tx.query_opt(&sql, params![claim.id, claim.fence + 1, owner])?.is_some());
+        }
+        if is_newly_paid {
+            revenue::add_sale(self.tx, &claim.order)?;
+        }
+        if let (State::Failed, Some(facilitator)) = (next.state, &next.reported_by) {
+            self.distrust(facilitator)?;
+        }
+        if let Some(result) = result {
+            let sql = "INSERT INTO paywall_results (claim, result) VALUES ($1, $2) ON CONFLICT (claim) DO NOTHING";
+            self.tx.execute(sql, params![claim.id, result])?;
+        }
+        Ok(true)
+    }
+
+    /// Applies what the chain has shown to a claim that is still unknown. One that a retry has taken is left to it.
+    pub fn conclude(&mut self, id: i64, event: Event) -> Result<Option<(i64, State)>, StoreError> {
+        let Some(claim) = self.by_id(id)?.filter(|claim| claim.progress.state == State::Unknown) else {
+            return Ok(None);
+        };
+        let Some(next) = claim.progress.after(event, &claim.order, self.now_ms, &self.timing) else { return Ok(None) };
+        Ok(self.advance(&claim, &next, NOBODY, None)?.then_some((claim.id, next.state)))
+    }
+
+    pub fn renew(&mut self, id: i64, owner: i64) -> Result<(), StoreError> {
+        let sql = "UPDATE {claims} SET due_ms = $1 WHERE id = $2 AND owner = $3
+                   AND (state IN ('claimed', 'settling', 'serving') OR delivery = 'underway')";
+        row::change(self.tx, sql, &params![self.timing.lease_end_ms(self.now_ms), id, owner]).map(drop)
+    }
+
+    pub fn due(&mut self, limit: usize) -> Result<Vec<Claim>, StoreError> {
+        let mut due = Vec::new();
+        for claims in [OPEN, HISTORY] {
+            let sql = format!("SELECT * FROM {claims} WHERE due_ms <= $1 ORDER BY due_ms, id LIMIT $2");
+            due.extend(self.tx.query(&sql, params![self.now_ms, limit - due.len()])?);
+        }
+        due.iter().map(row::read).collect()
+    }
+
+    /// Moves on a claim that is due, or prunes it if it is over. Returns it as it now stands.
+    pub fn handle_due(&mut self, claim: Claim) -> Result<Option<Claim>, StoreError> {
+        let Some(progress) = claim.progress.after(Event::Due, &claim.order, self.now_ms, &self.timing) else {
+            return self.prune(&claim).map(|()| None);
+        };
+        if claim.progress.state == State::Unknown {
+            // Only the time of the next check changes. The fence stays, so that a retry's write still succeeds.
+            row::change(self.tx, "UPDATE {claims} SET due_ms = $1 WHERE id = $2", &params![progress.due_ms, claim.id])?;
+        } else {
+            self.advance(&claim, &progress, NOBODY, None)?;
+        }
+        Ok(Some(Claim { progress, ..claim }))
+    }
+
+    pub fn by_id(&mut self, id: i64) -> Result<Option<Claim>, StoreError> {
+        row::find(self.tx, "id = $1", &params![id])
+    }
+
+    pub(super) fn delete(&mut self, id: i64) -> Result<(), StoreError> {
+        row::change(self.tx, "DELETE FROM {claims} WHERE id = $1", &params![id]).map(drop)
+    }
+
+    pub fn result(&mut self, id: i64) -> Result<Option<Bytes>, StoreError> {
+        let row = self.tx.query_opt("SELECT result FROM paywall_results WHERE claim = $1", params![id])?;
+        row.map(|row| row.get(0)).transpose()
+    }
+
+    /// The ids, in order, of up to `limit` open claims that are decided.
+    pub(super) fn ready_to_archive(&mut self, limit: usize) -> Result<Vec<i64>, StoreError> {
+        let sql = format!("SELECT id FROM paywall_open_claims WHERE NOT ({UNDECIDED}) ORDER BY id LIMIT $1");
+        self.tx.query(&sql, params![limit])?.iter().map(|row| row.get(0)).collect()
+    }
+
+    /// A claim that was ever booked as paid stays for good, as the record of the sale.
+    fn prune(&mut self, claim: &Claim) -> Result<(), StoreError> {
+        self.tx.execute("DELETE FROM paywall_results WHERE claim = $1", params![claim.id])?;
+        if matches!(claim.progress.state, State::Failed | State::Interrupted | State::Collected) {
+            return self.delete(claim.id);
+        }
+        let sql = "UPDATE {claims} SET payment_id = NULL, due_ms = NULL, fence = fence + 1 WHERE id = $1";
+        row::change(self.tx, sql, &params![claim.id]).map(drop)
+    }
+
+    fn of_nonce(
+        &mut self,
+        Obligation { nonce, payer, asset, network, .. }: &Obligation,
+    ) -> Result<Option<Claim>, StoreError> {
+        let condition = "nonce = $1 AND payer = $2 AND asset = $3 AND network = $4";
+        row::find(self.tx, condition, &params![*nonce, *payer, *asset, network.to_string()])
+    }
+}
+
+/// The owner of a claim that no request is working on.
+pub const NOBODY: i64 = 0;

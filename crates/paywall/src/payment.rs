@@ -1,0 +1,78 @@
+//! A request's payment, and how it relates to the claims that exist. Nothing in it has been checked.
+
+use bursar_mcp::{Admitted, Cancellations, HeaderFilter};
+use bursar_money::Asset;
+use bursar_rules::agent_name;
+use bursar_scheme::{Obligation, PaymentPayload};
+use bursar_store::StoreError;
+use sha2::{Digest as _, Sha256};
+
+use crate::claim::{Claim, Claims, Digest, Fingerprint, RequestKind};
+use crate::departure::hash_of_name;
+use crate::settings::Settings;
+
+pub struct Payment {
+    pub payload: PaymentPayload,
+    pub fingerprint: Fingerprint,
+}
+
+impl Payment {
+    pub fn new(payload: PaymentPayload, admitted: &Admitted) -> Self {
+        Self { fingerprint: fingerprint(admitted, &payload), payload }
+    }
+
+    /// What it commits its payer to. `None` if it does not name an EVM network and a token's address.
+    pub fn obligation(&self) -> Option<Obligation> {
+        let PaymentPayload { accepted, authorization, .. } = &self.payload;
+        Some(authorization.obligation(accepted.network()?, accepted.asset()?))
+    }
+
+    /// Its token, if the asset table has it.
+    pub fn asset<'a>(&self, settings: &'a Settings) -> Option<&'a Asset> {
+        self.obligation().and_then(|obligation| settings.assets.find(obligation.network, obligation.asset))
+    }
+
+    pub async fn request_kind(&self, claims: &Claims) -> Result<RequestKind, StoreError> {
+        let (Some(obligation), fingerprint) = (self.obligation(), self.fingerprint.clone()) else {
+            return Ok(RequestKind::New);
+        };
+        claims.read(move |tables| tables.request_kind(&obligation, &fingerprint)).await
+    }
+
+    /// Whether it is the very payment that made this claim, signature included.
+    pub fn made(&self, claim: &Claim) -> bool {
+        claim.order.fingerprint.payment_hash == self.fingerprint.payment_hash
+    }
+
+    /// Whether it made this claim, or pays this seller in a known token. One for another seller is not a retry.
+    pub fn could_pay_for(&self, claim: &Claim, settings: &Settings) -> bool {
+        let pay_to = self.payload.authorization.pay_to();
+        let pays_us = pay_to == claim.order.obligation.pay_to || settings.offers.iter().any(|it| it.pay_to == pay_to);
+        self.made(claim) || pays_us && self.asset(settings).is_some()
+    }
+}
+
+fn fingerprint(admitted: &Admitted, payment: &PaymentPayload) -> Fingerprint {
+    let message = admitted.message.as_ref().expect("only a message carries a payment");
+    let PaymentPayload { authorization: signed, signature, id, secret, .. } = payment;
+    let principal = admitted.caller.as_ref().map(|caller| &caller.principal);
+    let params = message.params_digest(&HeaderFilter::Mcp.for_upstream(&admitted.headers)).0;
+    Fingerprint {
+        // A prompt can have the same name and arguments as a tool.
+        call: match message.tool() {
+            Some(_) => params,
+            None => hash(&[&params, message.method().unwrap_or_default().as_bytes()]),
+        },
+        caller: principal.map(|principal| agent_name(&principal.iss, &principal.sub)),
+        payment_id: id.as_ref().map(|id| hash(&[signed.payer().as_slice(), id.as_bytes()])),
+        secret: secret.as_ref().filter(|_| id.is_none()).map(|it| hash(&[signed.nonce().as_slice(), it.as_bytes()])),
+        payment_hash: hash(&[&signed.to_bytes(), signature]),
+        client: Cancellations::client_name(admitted).filter(|_| id.is_none()).map(hash_of_name),
+        request: Cancellations::call_name(admitted).filter(|_| id.is_none()).map(hash_of_name),
+    }
+}
+
+/// Only the last part may vary in length, so that the parts need no separator.
+fn hash(parts: &[&[u8]]) -> Digest {
+    parts.iter().fold(Sha256::new(), Sha256::chain_update).finalize().into()
+}

@@ -1,0 +1,76 @@
+//! The settings and services that a request works with, and the state that outlives a reload.
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+
+use arc_swap::ArcSwapOption;
+use bursar_chain::Chains;
+use bursar_host::{Host, InFlight};
+use bursar_mcp::Cancellations;
+use bursar_money::Network;
+use bursar_store::Store;
+use tokio::sync::Notify;
+
+use crate::claim::Claims;
+use crate::evidence::Evidence;
+use crate::facilitator::Support;
+use crate::funds::Funds;
+use crate::inventory::Tools;
+use crate::presence::Presence;
+use crate::recent_terms::RecentTerms;
+use crate::settings::Settings;
+
+/// The paywall under one configuration. A request keeps the same one from start to end, whatever is reloaded meanwhile.
+pub struct Seller {
+    pub settings: Settings,
+    pub claims: Claims,
+    pub chains: Chains,
+    pub host: Host,
+    pub recent_terms: RecentTerms,
+    pub shared: Arc<SharedState>,
+}
+
+/// The state that all configurations of one instance share.
+pub struct SharedState {
+    pub in_flight: InFlight,
+    pub cancellations: Cancellations,
+    pub funds: Funds,
+    pub presence: Presence,
+    /// `None` until the facilitator has answered.
+    pub support: ArcSwapOption<Support>,
+    /// `None` until the upstream has been asked, which only the bazaar needs.
+    pub tools: ArcSwapOption<Tools>,
+    /// Whether the facilitator may have stopped serving a payee, so that the next refresh should test each one.
+    pub should_probe: AtomicBool,
+    /// These make the next refresh of `support` and of `tools` happen at once.
+    pub ask_facilitator: Notify,
+    pub ask_upstream: Notify,
+}
+
+impl Seller {
+    pub fn new(settings: Settings, store: Store, chains: Chains, host: Host, shared: Arc<SharedState>) -> Self {
+        let claims = Claims::new(store, host.clone(), settings.timing);
+        let recent_terms = RecentTerms::new(settings.public_url.clone());
+        Self { settings, claims, chains, host, recent_terms, shared }
+    }
+
+    pub fn evidence(&self, network: Network) -> Evidence<'_> {
+        Evidence { chain: self.chains.get(network), needs_finality: self.settings.confirm_on_chain }
+    }
+}
+
+impl SharedState {
+    pub fn new(settings: &Settings) -> Self {
+        Self {
+            in_flight: InFlight::new(settings.entry.limits().in_flight()),
+            cancellations: Cancellations::default(),
+            funds: Funds::default(),
+            presence: Presence::default(),
+            support: ArcSwapOption::empty(),
+            tools: ArcSwapOption::empty(),
+            should_probe: AtomicBool::new(false),
+            ask_facilitator: Notify::new(),
+            ask_upstream: Notify::new(),
+        }
+    }
+}
