@@ -15,6 +15,13 @@ ALTER TABLE paywall_claims ADD COLUMN answer_unwanted BIGINT NOT NULL DEFAULT 0;
 ALTER TABLE paywall_claims ADD COLUMN reported_by {text};
 -- When to look for the transfer on chain again. NULL unless the sale is paid and not yet confirmed.
 ALTER TABLE paywall_claims ADD COLUMN confirm_due_ms BIGINT;
+-- The instrument. With no transfer method it is EIP-3009, and only 'upto' has a facilitator's address.
+ALTER TABLE paywall_claims ADD COLUMN scheme {text} NOT NULL DEFAULT 'exact';
+ALTER TABLE paywall_claims ADD COLUMN transfer_method {text};
+ALTER TABLE paywall_claims ADD COLUMN facilitator_address {bytes};
+-- What was signed for, where amount_units and value_micros are what is charged. NULL in the rows of version 1.
+ALTER TABLE paywall_claims ADD COLUMN max_units {text};
+ALTER TABLE paywall_claims ADD COLUMN max_micros BIGINT;
 -- Version 1 confirmed nothing. Its sales that are not yet pruned are looked for once their payments have expired.
 UPDATE paywall_claims SET confirm_due_ms = valid_before * 1000
     WHERE due_ms IS NOT NULL AND state IN ('paid', 'serving', 'settled', 'unserved');
@@ -34,46 +41,51 @@ CREATE INDEX paywall_claims_unresolved ON paywall_claims (id)
 
 -- A claim starts here, and moves to paywall_claims, the history, once its payment is decided. The columns mean the same.
 CREATE TABLE paywall_open_claims (
-    id                {counter},
-    network           {text}  NOT NULL,
-    asset             {bytes} NOT NULL,
-    payer             {bytes} NOT NULL,
-    nonce             {bytes} NOT NULL,
-    call_digest       {bytes} NOT NULL,
-    caller            {text},
-    payment_id        {bytes},
-    seal              {bytes} NOT NULL,
-    tool              {text}  NOT NULL,
-    pay_to            {bytes} NOT NULL,
-    amount_units      {text}  NOT NULL,
-    currency          {text}  NOT NULL,
-    value_micros      BIGINT  NOT NULL,
-    valid_before      BIGINT  NOT NULL,
-    settle_first      BIGINT  NOT NULL,
-    claimed_at_ms     BIGINT  NOT NULL,
-    state             {text}  NOT NULL,
-    delivery          {text}  NOT NULL,
-    may_try_again     BIGINT  NOT NULL,
-    transaction_hash  {bytes},
-    reason            {text},
-    due_ms            BIGINT,
-    owner             BIGINT  NOT NULL,
-    fence             BIGINT  NOT NULL,
-    secret_hash       {bytes},
-    collected_sale    BIGINT,
-    buyer_left        BIGINT  NOT NULL DEFAULT 0,
-    present_until_ms BIGINT,
-    client_hash       {bytes},
-    request_hash      {bytes},
-    answer_unwanted   BIGINT  NOT NULL DEFAULT 0,
-    reported_by        {text},
-    confirm_due_ms    BIGINT
+    id                  {counter},
+    network             {text}  NOT NULL,
+    asset               {bytes} NOT NULL,
+    payer               {bytes} NOT NULL,
+    nonce               {bytes} NOT NULL,
+    call_digest         {bytes} NOT NULL,
+    caller              {text},
+    payment_id          {bytes},
+    seal                {bytes} NOT NULL,
+    tool                {text}  NOT NULL,
+    pay_to              {bytes} NOT NULL,
+    amount_units        {text}  NOT NULL,
+    currency            {text}  NOT NULL,
+    value_micros        BIGINT  NOT NULL,
+    valid_before        BIGINT  NOT NULL,
+    settle_first        BIGINT  NOT NULL,
+    claimed_at_ms       BIGINT  NOT NULL,
+    state               {text}  NOT NULL,
+    delivery            {text}  NOT NULL,
+    may_try_again       BIGINT  NOT NULL,
+    transaction_hash    {bytes},
+    reason              {text},
+    due_ms              BIGINT,
+    owner               BIGINT  NOT NULL,
+    fence               BIGINT  NOT NULL,
+    secret_hash         {bytes},
+    collected_sale      BIGINT,
+    buyer_left          BIGINT  NOT NULL DEFAULT 0,
+    present_until_ms    BIGINT,
+    client_hash         {bytes},
+    request_hash        {bytes},
+    answer_unwanted     BIGINT  NOT NULL DEFAULT 0,
+    reported_by         {text},
+    confirm_due_ms      BIGINT,
+    scheme              {text}  NOT NULL DEFAULT 'exact',
+    transfer_method     {text},
+    facilitator_address {bytes},
+    max_units           {text}  NOT NULL,
+    max_micros          BIGINT  NOT NULL
 );
 
 -- Only what every sale asks has an index. The table is small enough for any other query to read all of it.
 CREATE UNIQUE INDEX paywall_open_claims_by_nonce ON paywall_open_claims (nonce, payer, asset, network);
 CREATE INDEX paywall_open_claims_by_payment_id ON paywall_open_claims (payment_id) WHERE payment_id IS NOT NULL;
-CREATE INDEX paywall_open_claims_unsettled ON paywall_open_claims (payer, asset, network, value_micros, state)
+CREATE INDEX paywall_open_claims_unsettled ON paywall_open_claims (payer, asset, network, max_micros, state)
     WHERE state IN ('claimed', 'settling', 'unknown');
 CREATE INDEX paywall_open_claims_undelivered ON paywall_open_claims (call_digest, payer)
     WHERE payment_id IS NULL AND due_ms IS NOT NULL AND delivery <> 'done'
@@ -86,10 +98,10 @@ INSERT INTO paywall_last_claim SELECT COALESCE(MAX(id), 0) FROM paywall_claims;
 INSERT INTO paywall_open_claims (
     id, network, asset, payer, nonce, call_digest, caller, payment_id, seal, tool, pay_to, amount_units, currency,
     value_micros, valid_before, settle_first, claimed_at_ms, state, delivery, may_try_again, transaction_hash, reason,
-    due_ms, owner, fence)
+    due_ms, owner, fence, max_units, max_micros)
 SELECT id, network, asset, payer, nonce, call_digest, caller, payment_id, seal, tool, pay_to, amount_units, currency,
     value_micros, valid_before, settle_first, claimed_at_ms, state, delivery, may_try_again, transaction_hash, reason,
-    due_ms, owner, fence
+    due_ms, owner, fence, amount_units, value_micros
 FROM paywall_claims WHERE state IN ('claimed', 'settling', 'unknown');
 DELETE FROM paywall_claims WHERE state IN ('claimed', 'settling', 'unknown');
 DROP INDEX paywall_claims_unsettled;
@@ -111,4 +123,13 @@ CREATE TABLE paywall_payees (
     pay_to        {bytes} NOT NULL,
     offered_at_ms BIGINT  NOT NULL,
     PRIMARY KEY (public_url, network, asset, pay_to)
+);
+
+-- The same for the addresses that metered terms have named as their facilitator's.
+CREATE TABLE paywall_facilitator_addresses (
+    public_url    {text}  NOT NULL,
+    network       {text}  NOT NULL,
+    address       {bytes} NOT NULL,
+    offered_at_ms BIGINT  NOT NULL,
+    PRIMARY KEY (public_url, network, address)
 );

@@ -3,10 +3,10 @@
 use std::time::Duration;
 
 use alloy_primitives::U256;
-use bursar_money::Asset;
+use bursar_money::{Address, Asset};
 use bursar_scheme::{Instrument, Obligation, PaymentPayload, SignatureError, Unsupported};
 
-use crate::offer::Offer;
+use crate::offer::{Offer, Scheme};
 use crate::price::{Price, Quote};
 use crate::refusal::{Code, Refusal};
 use crate::seller::Seller;
@@ -50,7 +50,11 @@ pub async fn against_terms<'a>(
 ) -> Result<Matched<'a>, Refusal> {
     let PaymentPayload { accepted, authorization, .. } = payment;
     let (instrument, offers) = (instrument(payment)?, &seller.settings.offers);
-    let with_instrument = |offer: &Offer| offer.instrument == instrument;
+    let scheme = quote.price.scheme();
+    if instrument.is_metered() != (scheme == Scheme::Upto) {
+        return Err(Code::UnsupportedScheme.because(format!("this call is sold under the {scheme} scheme")));
+    }
+    let with_instrument = |offer: &Offer| instrument.is_metered() || offer.instrument == instrument;
     require(offers.iter().any(with_instrument), Code::UnsupportedScheme, "that transfer method is not accepted")?;
     let on_network = |offer: &Offer| with_instrument(offer) && Some(offer.asset.network) == accepted.network();
     require(offers.iter().any(on_network), Code::WrongNetwork, "that network is not accepted")?;
@@ -65,20 +69,33 @@ pub async fn against_terms<'a>(
     if !is_our_payee || accepted.pay_to() != Some(obligation.pay_to) {
         return Err(Code::WrongPayee.because(format!("the payee is {}", offer.pay_to)));
     }
+    if let Some(address) = instrument.facilitator() {
+        facilitator(address, offer, seller).await?;
+    }
     if let Some(offered) = [authorization.amount(), accepted.amount].into_iter().find(|sum| *sum != U256::from(units)) {
         return Err(Code::AmountMismatch.because(format!("this call costs {units} units, not {offered}")));
     }
     Ok(Matched { payment, offer, price: &quote.price, obligation })
 }
 
+/// Only the address that a metered payment names can settle it, so it must be that of current or recent terms.
+async fn facilitator(address: Address, offer: &Offer, seller: &Seller) -> Result<(), Refusal> {
+    let current = seller.instrument(offer, Scheme::Upto).map(Instrument::facilitator);
+    if current == Ok(Some(address))
+        || seller.recent_terms.named_facilitator(offer.asset.network, address, &seller.claims).await?
+    {
+        return Ok(());
+    }
+    Err(match current {
+        Ok(_) => Code::WrongFacilitator.because(format!("{address} is not the facilitator's address in the terms")),
+        Err(cause) => Code::Unavailable.because(format!("the facilitator cannot settle this payment: {cause}")),
+    })
+}
+
 /// The instrument that the payment both names and is signed for.
 fn instrument(payment: &PaymentPayload) -> Result<Instrument, Refusal> {
     let accepted = &payment.json["accepted"];
-    require(
-        payment.accepted.scheme == Instrument::EXACT,
-        Code::UnsupportedScheme,
-        "only the exact scheme is accepted",
-    )?;
+
     if let Err(unsupported @ Unsupported::Extra(..)) = bursar_scheme::Offer::read(accepted) {
         return Err(Code::UnsupportedScheme.because(unsupported));
     }

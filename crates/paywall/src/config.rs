@@ -112,4 +112,17 @@ pub struct OfferConfig {
     pub asset: String,
     /// Who is paid.
     pub pay_to: ConfiguredAddress,
+    /// How a price that is known in advance is paid. A metered price is always paid through Permit2. Default: eip3009.
+    pub asset_transfer_method: Option<TransferMethod>,
+}
+
+/// How a token is moved.
+#[derive(Clone, Copy, Debug, Deserialize, JsonSchema, strum::IntoStaticStr)]
+#[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
+pub enum TransferMethod {
+    /// By the token's own `transferWithAuthorization`.
+    Eip3009,
+    /// Through Permit2, which the payer must have given an allowance.
+    Permit2,
 }

@@ -7,16 +7,9 @@ use bursar_store::StoreError;
 
 use crate::claim::{Claim, Tables};
 use crate::evidence::{Finding, TransferOutcome, TransferQuery};
-use crate::names::ROLE;
 use crate::seller::Seller;
 
 const BATCH: usize = 200;
-
-/// What the operator should hear of.
-enum Notice {
-    Unpaid { sale: i64, why: &'static str },
-    TrustedAgain(String),
-}
 
 impl Seller {
     /// Looks for a batch of the transfers that are due, and says whether more may be. With none due, it asks no chain.
@@ -44,56 +37,34 @@ impl Seller {
         Ok(more)
     }
 
-    /// Whether the facilitator's word is enough to deliver on. It is not while the store cannot say.
+    /// Whether a result may be delivered on the facilitator's word alone. False if the store cannot be read.
     pub(crate) async fn trusts(&self, facilitator: String) -> bool {
         self.claims.read(move |tables| tables.trusts(&facilitator)).await.unwrap_or(false)
     }
 
     async fn record_findings(&self, findings: Vec<(Claim, Finding)>) -> Result<(), StoreError> {
-        let record_all = move |tables: &mut Tables| {
-            let mut notices = Vec::new();
-            findings
-                .iter()
-                .try_for_each(|(sale, finding)| record(tables, sale, *finding, &mut notices))
-                .map(|()| notices)
-        };
-        self.claims.write(record_all).await?.into_iter().for_each(|notices| self.announce(notices));
-        Ok(())
-    }
-
-    fn announce(&self, notices: Notice) {
-        let event = match notices {
-            Notice::Unpaid { sale, why } => {
-                tracing::error!(role = ROLE, sale, why, "a sale's transfer never arrived; it is taken out of revenue");
-                "unpaid"
-            }
-            Notice::TrustedAgain(facilitator) => {
-                tracing::info!(role = ROLE, facilitator, "the facilitator is trusted again");
-                "facilitator_trusted"
-            }
-        };
-        self.host.metrics.event(ROLE, event);
+        self.claims
+            .write(move |tables| findings.iter().try_for_each(|(sale, finding)| record(tables, sale, *finding)))
+            .await
     }
 }
 
-fn record(tables: &mut Tables, sale: &Claim, finding: Finding, notices: &mut Vec<Notice>) -> Result<(), StoreError> {
-    let facilitator = sale.progress.reported_by.clone();
+fn record(tables: &mut Tables, sale: &Claim, finding: Finding) -> Result<(), StoreError> {
+    let is_contradicted = match finding {
+        Finding::Open => false,
+        Finding::Provisional(outcome, _) | Finding::Final(outcome) => match outcome {
+            TransferOutcome::Paid(transfer) => transfer.units != sale.progress.charge_units,
+            TransferOutcome::Void(_) => true,
+        },
+    };
     // Distrust costs only a short wait, so it begins before finality, which can be many minutes away.
-    if let (Finding::Provisional(TransferOutcome::Void(_), _) | Finding::Final(TransferOutcome::Void(_)), Some(it)) =
-        (finding, &facilitator)
-    {
-        tables.distrust(it)?;
+    if is_contradicted && let Some(facilitator) = &sale.progress.reported_by {
+        tables.distrust(facilitator)?;
     }
     match finding {
-        Finding::Open => {}
-        Finding::Provisional(_, lag) => tables.put_off_confirmation(sale, lag)?,
-        Finding::Final(TransferOutcome::Paid(transaction)) => {
-            let is_trusted_again = tables.confirm(sale, transaction)?;
-            notices.extend(facilitator.filter(|_| is_trusted_again).map(Notice::TrustedAgain));
-        }
-        Finding::Final(TransferOutcome::Void(why)) => {
-            notices.extend(tables.reverse(sale.id, why)?.then_some(Notice::Unpaid { sale: sale.id, why }));
-        }
+        Finding::Open => Ok(()),
+        Finding::Provisional(_, lag) => tables.put_off_confirmation(sale, lag),
+        Finding::Final(TransferOutcome::Paid(transfer)) => tables.confirm(sale, transfer),
+        Finding::Final(TransferOutcome::Void(why)) => tables.reverse(sale.id, why),
     }
-    Ok(())
 }

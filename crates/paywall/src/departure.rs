@@ -8,7 +8,7 @@ use sha2::{Digest as _, Sha256};
 use crate::claim::{Digest, Tables};
 use crate::seller::Seller;
 
-/// A session's id is a credential, so the store holds only a hash of a name that has one.
+/// The name of a client or of its request can contain a session's id, which is a credential. So only its hash is stored.
 pub fn hash_of_name(name: String) -> Digest {
     Sha256::digest(name).into()
 }

@@ -3,12 +3,12 @@
 use std::time::Duration;
 
 use bursar_chain::{B256, Block, Call, Chain, ChainError, Fate, Finality, Hold};
-use bursar_money::{Address, Asset, Value};
+use bursar_money::{Address, Asset};
 use bursar_scheme::{Obligation, PaymentPayload};
 use serde_json::json;
 use tokio::time::timeout;
 
-use crate::claim::{Claim, Event};
+use crate::claim::{Claim, Event, Transfer, UNTRACED};
 
 /// How long one look at the chain may keep a buyer waiting.
 const READ_TIMEOUT: Duration = Duration::from_secs(5);
@@ -27,6 +27,14 @@ pub struct TransferQuery {
     pub transaction: Option<B256>,
 }
 
+/// A payer's funds in one token.
+#[derive(Clone, Copy)]
+pub struct PayerFunds {
+    pub balance_units: u128,
+    /// Unlimited for an instrument that needs no allowance.
+    pub allowance_units: u128,
+}
+
 /// What the chain shows of one transfer.
 #[derive(Clone, Copy)]
 pub enum Finding {
@@ -40,7 +48,7 @@ pub enum Finding {
 
 #[derive(Clone, Copy)]
 pub enum TransferOutcome {
-    Paid(B256),
+    Paid(Transfer),
     /// It can never be made, for this reason.
     Void(&'static str),
 }
@@ -71,9 +79,9 @@ impl Evidence<'_> {
     /// For each transfer `Paid`, `Void`, or nothing yet. `Void` is only ever read at the configured finality.
     pub async fn verdicts(&self, queries: &[TransferQuery]) -> Result<Vec<Option<Event>>, ChainError> {
         let verdict = |finding| match finding {
-            Finding::Final(TransferOutcome::Paid(transaction)) => Some(Event::Paid(Some(transaction))),
-            Finding::Provisional(TransferOutcome::Paid(transaction), _) if !self.needs_finality => {
-                Some(Event::Paid(Some(transaction)))
+            Finding::Final(TransferOutcome::Paid(transfer)) => Some(Event::Paid(transfer)),
+            Finding::Provisional(TransferOutcome::Paid(transfer), _) if !self.needs_finality => {
+                Some(Event::Paid(transfer))
             }
             Finding::Final(TransferOutcome::Void(why)) => Some(Event::Void(why)),
             Finding::Provisional(..) | Finding::Open => None,
@@ -95,13 +103,19 @@ impl Evidence<'_> {
         with_timeout(state).await?.pop()
     }
 
-    /// What the payer holds now.
-    pub async fn funds(&self, asset: &Asset, payer: Address) -> Option<Value> {
-        let balance = async {
+    /// What the payer of this obligation could pay with now.
+    pub async fn funds(&self, Obligation { instrument, asset, payer, .. }: &Obligation) -> Option<PayerFunds> {
+        let read = async {
             let chain = self.newest()?;
-            chain.balance(asset.address, payer, &chain.head().await?).await
+            let head = chain.head().await?;
+            let allowance = async {
+                if instrument.needs_allowance() { chain.allowance(*asset, *payer, &head).await } else { Ok(u128::MAX) }
+            };
+            let (balance_units, allowance_units) =
+                tokio::try_join!(biased; chain.balance(*asset, *payer, &head), allowance)?;
+            Ok(PayerFunds { balance_units, allowance_units })
         };
-        with_timeout(balance).await.map(|units| asset.value_of(units))
+        with_timeout(read).await
     }
 
     /// Whether the payer is a contract, which alone can say what its signature is.
@@ -185,8 +199,12 @@ async fn finding(
 ) -> Result<Finding, ChainError> {
     let in_block = |shown, block: Block| (shown, block.number <= final_head.number, block.timestamp);
     let (shown, is_final, timestamp) = match fate {
-        Fate::Open | Fate::Untraced { .. } => return Ok(Finding::Open),
-        Fate::Captured { transaction, block, .. } => in_block(TransferOutcome::Paid(transaction), block),
+        Fate::Open => return Ok(Finding::Open),
+        // The payer can cause this by invalidating the nonce, and no later block will say more.
+        Fate::Untraced { block } => in_block(TransferOutcome::Void(UNTRACED), block),
+        Fate::Captured { units, transaction, block } => {
+            in_block(TransferOutcome::Paid(Transfer { transaction, units }), block)
+        }
         Fate::Cancelled { block, .. } => {
             in_block(TransferOutcome::Void("the payer cancelled the authorization"), block)
         }

@@ -10,11 +10,14 @@ use tokio::time::Instant;
 
 use crate::claim::Order;
 
-/// Money that leaves a wallet otherwise than through this instance goes unnoticed for this long.
+/// For this long, the cache misses whatever a wallet spends elsewhere than at this instance.
 const CACHE_TTL: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
-pub struct Funds(Mutex<BTreeMap<(Network, Address, Address), CachedFunds>>);
+pub struct Funds(Mutex<BTreeMap<Account, CachedFunds>>);
+
+/// A network, a token and a payer, and whether an allowance limits the funds too.
+type Account = (Network, Address, Address, bool);
 
 struct CachedFunds {
     seen_at: Instant,
@@ -49,6 +52,6 @@ impl CachedFunds {
     }
 }
 
-fn account(key: &Obligation) -> (Network, Address, Address) {
-    (key.network, key.asset, key.payer)
+fn account(key: &Obligation) -> Account {
+    (key.network, key.asset, key.payer, key.instrument.needs_allowance())
 }

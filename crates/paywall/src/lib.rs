@@ -54,10 +54,11 @@ use tokio::sync::Notify;
 pub use crate::bazaar::BazaarConfig;
 use crate::binding::Binding;
 pub use crate::claim::SCHEMA;
-pub use crate::config::{Config, OfferConfig, UpstreamConfig};
+pub use crate::config::{Config, OfferConfig, TransferMethod, UpstreamConfig};
 pub use crate::facilitator::{CdpConfig, FacilitatorConfig};
 use crate::names::ROLE;
 pub use crate::offer::Offer;
+use crate::offer::Scheme;
 pub use crate::price::PriceConfig;
 pub use crate::refund::{RefundError, mark_refunded};
 use crate::seller::{Seller, SharedState};
@@ -127,7 +128,7 @@ impl Paywall {
         self.repeat_forever(ARCHIVE_INTERVAL, |seller| async move { seller.claims.archive().await });
     }
 
-    /// Runs `ask` now, after each pause that it returns, and when `wake` is notified.
+    /// Runs `ask` now, and again after the pause that it returns or when `wake` is notified.
     fn refresh_forever<Asking>(
         &self,
         wake: fn(&SharedState) -> &Notify,
@@ -177,11 +178,16 @@ impl Seller {
                 self.settings.bazaar.is_some() && self.shared.tools.load().is_none(),
                 "still listing the upstream's tools",
             ),
+            (
+                self.settings.catalogue.schemes().contains(&Scheme::Upto)
+                    && !self.shared.has_asked_facilitator.load(Relaxed),
+                "still asking the facilitator for its address",
+            ),
         ];
         if let Some((_, obstacle)) = obstacles.into_iter().find(|(applies, _)| *applies) {
             return Err(obstacle.into());
         }
-        if let Some(obstacle) = self.why_nothing_settles() {
+        if let Some(obstacle) = self.why_nothing_settles(self.settings.catalogue.schemes()) {
             return Err(obstacle);
         }
         self.claims.store.ping().await.map_err(|_| "the paywall's store is unavailable".into())

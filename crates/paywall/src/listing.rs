@@ -3,6 +3,7 @@
 use bursar_wire::mcp::meta::PRICE;
 use serde_json::{Map, Value, json};
 
+use crate::price::Price;
 use crate::seller::Seller;
 
 /// Adds the price to a tool's entry, and says whether the tool is on offer at all.
@@ -12,8 +13,9 @@ pub fn add_price(tool: &mut Value, seller: &Seller) -> bool {
     if !tool["_meta"].is_object() {
         tool["_meta"] = json!({});
     }
-    let offers = settings.offers.iter().filter(|offer| seller.can_settle(offer));
-    tool["_meta"][PRICE] = price.map_or(json!({ "text": "free" }), |price| price.advertised(offers));
+    let offers =
+        |price: &Price| seller.available_offers(price.scheme()).map(|(_, offer, instrument)| (offer, instrument));
+    tool["_meta"][PRICE] = price.map_or(json!({ "text": "free" }), |price| price.advertised(offers(price)));
     if price.is_some() {
         if let Some(Value::Object(schema)) = tool.get_mut("outputSchema") {
             *schema = widened_for_terms(std::mem::take(schema));

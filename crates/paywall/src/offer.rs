@@ -13,3 +13,21 @@ pub struct Offer {
     /// How a price that is known in advance is paid.
     pub instrument: Instrument,
 }
+
+/// The x402 scheme that a price is sold under.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display)]
+#[strum(serialize_all = "lowercase")]
+pub enum Scheme {
+    /// The price is known before the tool runs.
+    Exact,
+    /// The buyer signs for a maximum, and the charge is worked out afterwards.
+    Upto,
+}
+
+impl Scheme {
+    /// The offers that apply, each with its position. `upto` has one transfer method, so it takes each token once.
+    pub fn offers(self, all: &[Offer]) -> impl Iterator<Item = (usize, &Offer)> {
+        let is_first_of_its_token = |index: usize| all[..index].iter().all(|offer| offer.asset != all[index].asset);
+        all.iter().enumerate().filter(move |(index, _)| self == Self::Exact || is_first_of_its_token(*index))
+    }
+}

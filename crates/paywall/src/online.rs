@@ -16,8 +16,9 @@ impl Settings {
         } else if problems.check("upstream.url", self.upstream.check_online(host).await).is_some() {
             self.check_prices(host, &mut problems).await;
         }
-        if let Some(support) = problems.check("facilitator.url", self.facilitator_support(true, host).await) {
-            support.refused.into_iter().for_each(|(_, objection)| problems.add("facilitator.url", objection));
+        if let Some(support) = problems.check("facilitator.url", self.facilitator_support(None, true, host).await) {
+            let objections = support.objections(&self.offers, self.catalogue.schemes());
+            objections.into_iter().for_each(|objection| problems.add("facilitator.url", objection));
         }
         problems
     }

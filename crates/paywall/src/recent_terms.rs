@@ -1,11 +1,14 @@
 //! A record of the terms that any instance has handed out lately, so that they are honoured after they have changed.
 
+use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
 use std::sync::atomic::AtomicI64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use bursar_money::{Address, Asset};
+use bursar_money::{Address, Asset, Network};
 use bursar_store::{StoreError, Value, params};
+use parking_lot::Mutex;
 use tokio::time::timeout;
 
 use crate::claim::{Claims, Tables};
@@ -21,11 +24,12 @@ const WRITE_TIMEOUT: Duration = Duration::from_secs(1);
 pub struct RecentTerms {
     public_url: String,
     payees_recorded_ms: AtomicI64,
+    facilitators_recorded_ms: Mutex<BTreeMap<(Network, Address), i64>>,
 }
 
 impl RecentTerms {
     pub fn new(public_url: String) -> Self {
-        Self { public_url, payees_recorded_ms: AtomicI64::default() }
+        Self { public_url, payees_recorded_ms: AtomicI64::default(), facilitators_recorded_ms: Mutex::default() }
     }
 
     pub async fn record_payees(&self, offers: &[Offer], claims: &Claims) {
@@ -48,6 +52,31 @@ impl RecentTerms {
                    WHERE public_url = $1 AND network = $2 AND asset = $3 AND pay_to = $4";
         let values = params![self.public_url, asset.network.to_string(), asset.address, pay_to];
         is_recent(sql, values.to_vec(), claims).await
+    }
+
+    /// Records the address that metered terms name as their facilitator's.
+    pub async fn record_facilitator(&self, network: Network, address: Address, claims: &Claims) {
+        let now_ms = claims.host.clock.millis();
+        {
+            let mut recorded_ms = self.facilitators_recorded_ms.lock();
+            recorded_ms.retain(|_, ms| now_ms.abs_diff(*ms) < RECORD_EVERY_MS);
+            let Entry::Vacant(entry) = recorded_ms.entry((network, address)) else { return };
+            entry.insert(now_ms);
+        }
+        let sql = "INSERT INTO paywall_facilitator_addresses (public_url, network, address, offered_at_ms)
+                   VALUES ($1, $2, $3, $4) ON CONFLICT (public_url, network, address) DO UPDATE SET offered_at_ms = $4";
+        record(sql, vec![params![self.public_url, network.to_string(), address, now_ms].to_vec()], claims).await;
+    }
+
+    pub async fn named_facilitator(
+        &self,
+        network: Network,
+        address: Address,
+        claims: &Claims,
+    ) -> Result<bool, StoreError> {
+        let sql = "SELECT offered_at_ms FROM paywall_facilitator_addresses
+                   WHERE public_url = $1 AND network = $2 AND address = $3";
+        is_recent(sql, params![self.public_url, network.to_string(), address].to_vec(), claims).await
     }
 
     /// Whether this paywall's terms have ever named a payee that is not in `offers`.

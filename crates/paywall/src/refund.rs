@@ -56,6 +56,6 @@ fn record(tx: &mut Tx, Claim { id, order, progress, .. }: Claim, refund: &Refund
     let Refund { by, at, note, transaction } = refund;
     tx.execute(sql, params![at.as_millisecond(), by, note, transaction, <&str>::from(state), reason, NOBODY, id])?;
     tx.execute("DELETE FROM paywall_results WHERE claim = $1", params![id])?;
-    revenue::add_refund(tx, &order)?;
+    revenue::add_refund(tx, &order, progress.charge_units)?;
     report::by_id(tx, id)?.ok_or_else(|| StoreError::corrupt("a sale vanished while it was being refunded"))
 }

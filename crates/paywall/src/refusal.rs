@@ -21,6 +21,7 @@ pub enum Code {
     WrongNetwork,
     WrongAsset,
     WrongPayee,
+    WrongFacilitator,
     AmountMismatch,
     Replay,
     PaymentIdConflict,
@@ -32,8 +33,10 @@ pub enum Code {
     TimeoutMismatch,
     TimeoutTooLong,
     BadSignature,
+    AllowanceNeeded,
     PaymentRejected,
     SettlementFailed,
+    SettlementUntraced,
     Interrupted,
     PaidUnserved,
     Cancelled,
@@ -61,16 +64,21 @@ impl Code {
         self.into()
     }
 
-    /// The status in the HTTP binding. Only a 402 carries terms, so whatever may have been paid is never one.
+    /// The status in the HTTP binding. A 402 carries terms, so whatever may have been paid is never one.
     pub fn status(self) -> StatusCode {
         match self {
             Self::UnknownMethod => StatusCode::NOT_FOUND,
             Self::UnknownTool | Self::NotOffered | Self::Unpriceable | Self::Malformed => StatusCode::BAD_REQUEST,
-            Self::Replay | Self::PaymentIdConflict | Self::Cancelled => StatusCode::CONFLICT,
+            Self::Replay | Self::PaymentIdConflict | Self::SettlementUntraced | Self::Cancelled => StatusCode::CONFLICT,
             Self::PaymentInProgress | Self::SettlementPending | Self::Unavailable => StatusCode::SERVICE_UNAVAILABLE,
             Self::PaidUnserved => StatusCode::BAD_GATEWAY,
+            Self::AllowanceNeeded => StatusCode::PRECONDITION_FAILED,
             _ => StatusCode::PAYMENT_REQUIRED,
         }
+    }
+
+    pub fn carries_terms(self) -> bool {
+        self.status() == StatusCode::PAYMENT_REQUIRED || self == Self::AllowanceNeeded
     }
 
     /// Whether the buyer should come back in a moment with the same request.
@@ -84,11 +92,16 @@ impl Code {
             Self::UnknownMethod | Self::NotOffered => "Only the seller can open it.",
             Self::Cancelled => "It was paid for in advance, and no refund is owed.",
             Self::Unpriceable => "Check the arguments against the tool's input schema.",
-            Self::Malformed => "Send an x402 v2 payment for the exact scheme.",
+            Self::Malformed => "Send an x402 v2 payment for one of the offers in the terms.",
             Self::Replay => "Each call needs an authorization of its own.",
             Self::PaymentIdConflict => "Repeat the first request exactly, or use a new id.",
             Self::PaymentInProgress | Self::SettlementPending => "Send the same payment again; do not sign a new one.",
             Self::SettlementFailed | Self::Interrupted => "Nothing was charged. Sign a new payment to try again.",
+            Self::SettlementUntraced => "It does not count as paid. If the wallet was charged, contact the seller.",
+            Self::AllowanceNeeded => {
+                "Nothing was charged. Give Permit2 (0x000000000022D473030F116dDEE9F6B43aC78BA3) an allowance of this \
+                 token that covers the amount in the terms, and pay again."
+            }
             Self::PaidUnserved => "The payment is listed for a refund; contact the seller.",
             Self::Unavailable => "Nothing was charged. Try again later.",
             _ => "Sign a payment for the terms in `accepts`.",

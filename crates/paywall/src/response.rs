@@ -17,6 +17,7 @@ use crate::offer::Offer;
 use crate::price::Quote;
 use crate::refusal::{Code, Refusal};
 use crate::request::BuyerRequest;
+use crate::seller::Seller;
 
 /// In Base64 this is just under the 8 KB that proxies allow a header.
 const MAX_TERMS_BYTES: usize = 5_900;
@@ -25,7 +26,7 @@ const RETRY_AFTER_SECONDS: u16 = 1;
 impl BuyerRequest {
     /// The answer to a call with no payment.
     pub async fn challenge(&self, quote: &Quote) -> Response<Bytes> {
-        if let Some(cause) = self.seller.why_nothing_settles() {
+        if let Some(cause) = self.seller.why_nothing_settles(&[quote.price.scheme()]) {
             return self.refuse(&Code::Unavailable.because(cause), false).await;
         }
         let terms = self.hand_out_terms(quote, "Payment required".into()).await;
@@ -57,7 +58,7 @@ impl BuyerRequest {
             headers.insert(RETRY_AFTER, RETRY_AFTER_SECONDS.into());
             details["retryAfter"] = json!(RETRY_AFTER_SECONDS);
         }
-        let quote = self.quote.as_ref().filter(|_| status == StatusCode::PAYMENT_REQUIRED);
+        let quote = self.quote.as_ref().filter(|_| refusal.code.carries_terms());
         let terms = match quote {
             Some(quote) => Some(self.hand_out_terms(quote, refusal.to_string()).await),
             None => None,
@@ -118,21 +119,26 @@ impl BuyerRequest {
         }
     }
 
-    /// Their payees are recorded first, so that a payment of them is honoured if `payTo` changes.
+    /// Their payees and facilitator addresses are recorded first, so that a payment of them is honoured after a change.
     async fn hand_out_terms(&self, quote: &Quote, error: String) -> Terms {
-        let settings = &self.seller.settings;
-        self.seller.recent_terms.record_payees(&settings.offers, &self.seller.claims).await;
-        let accept = |(offer, units): (&Offer, &u128)| {
-            settings.requirements(offer.instrument, &offer.asset, offer.pay_to, *units, quote.price.flow)
-        };
-        let offers = settings.offers.iter().zip(&quote.amounts_units);
+        let Seller { settings, recent_terms, claims, .. } = &*self.seller;
+        recent_terms.record_payees(&settings.offers, claims).await;
+        let offers: Vec<_> = self.seller.available_offers(quote.price.scheme()).collect();
+        let mut accepts = Vec::new();
+        for (index, Offer { asset, pay_to, .. }, instrument) in offers {
+            if let Some(address) = instrument.facilitator() {
+                recent_terms.record_facilitator(asset.network, address, claims).await;
+            }
+            let units = quote.amounts_units[index];
+            accepts.push(settings.requirements(instrument, asset, *pay_to, units, quote.price.flow));
+        }
         let mut extensions = identifier::advertisement(settings.require_payment_id);
         extensions[secret::NAME] = secret::declaration(&hex::encode(self.seller.host.entropy.bytes::<16>()));
         let plain = Terms {
             x402_version: VERSION,
             error: Some(error),
             resource: Some(self.resource()),
-            accepts: offers.filter(|(offer, _)| self.seller.can_settle(offer)).map(accept).collect(),
+            accepts,
             extensions: Some(extensions),
         };
         let Some(whole) = self.declaration() else { return plain };

@@ -38,6 +38,8 @@ pub struct SharedState {
     pub presence: Presence,
     /// `None` until the facilitator has answered.
     pub support: ArcSwapOption<Support>,
+    /// Whether the first request for `support` has ended, with an answer or without.
+    pub has_asked_facilitator: AtomicBool,
     /// `None` until the upstream has been asked, which only the bazaar needs.
     pub tools: ArcSwapOption<Tools>,
     /// Whether the facilitator may have stopped serving a payee, so that the next refresh should test each one.
@@ -67,6 +69,7 @@ impl SharedState {
             funds: Funds::default(),
             presence: Presence::default(),
             support: ArcSwapOption::empty(),
+            has_asked_facilitator: AtomicBool::new(false),
             tools: ArcSwapOption::empty(),
             should_probe: AtomicBool::new(false),
             ask_facilitator: Notify::new(),

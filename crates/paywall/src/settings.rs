@@ -25,7 +25,7 @@ use crate::names::ROLE;
 use crate::offer::Offer;
 use crate::price::{Catalogue, Kind, PriceConfig, PriceList};
 
-/// Less leaves no time for a block.
+/// A shorter margin leaves no time for a block to be mined.
 const LEAST_SETTLE_MARGIN: Span = Span::from_secs(6);
 /// With these and the longest description, the terms still fit the 8 KB that proxies allow a header.
 const MAX_OFFERS: usize = 10;
@@ -224,7 +224,7 @@ impl Config {
             problems.add("", format!("list between 1 and {MAX_OFFERS} ways to pay"));
         }
         let mut offers = Vec::<Offer>::new();
-        for (index, OfferConfig { network, asset, pay_to }) in self.accepts.iter().enumerate() {
+        for (index, OfferConfig { network, asset, pay_to, asset_transfer_method }) in self.accepts.iter().enumerate() {
             if chains.get(*network).is_none() {
                 problems.add(format!("[{index}].network"), format!("{network} needs an `rpc` under `networks:`"));
             }
@@ -233,10 +233,17 @@ impl Config {
             }
             let asset = assets.resolve(&AssetRef { network: *network, symbol: asset.clone() });
             let Some(asset) = problems.check(format!("[{index}].asset"), asset) else { continue };
-            if offers.iter().any(|offer| offer.asset == *asset) {
+            let instrument = Instrument::named(Instrument::EXACT, asset_transfer_method.map(Into::into), None);
+            let Some(instrument) = problems.check(format!("[{index}].assetTransferMethod"), instrument) else {
+                continue;
+            };
+            let same_token = || offers.iter().filter(|offer| offer.asset == *asset);
+            if same_token().any(|offer| offer.instrument == instrument) {
                 problems.add(format!("[{index}]"), format!("{asset} is listed twice"));
+            } else if same_token().any(|offer| offer.pay_to != pay_to.0) {
+                problems.add(format!("[{index}].payTo"), format!("{asset} is listed above with another payee"));
             }
-            offers.push(Offer { asset: asset.clone(), pay_to: pay_to.0, instrument: Instrument::Eip3009 });
+            offers.push(Offer { asset: asset.clone(), pay_to: pay_to.0, instrument });
         }
         offers
     }

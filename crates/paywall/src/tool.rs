@@ -29,7 +29,7 @@ pub enum Run {
     CutOff(String),
 }
 
-/// `overrun` ends the run, and says which limit was reached.
+/// The run ends early when `time_limit` resolves, with a sentence that names the limit.
 pub async fn run(
     request: &BuyerRequest,
     flow: Flow,
@@ -73,7 +73,7 @@ pub fn classify_answer(
             _ => reply,
         },
         (200..300, Err(cause)) => return unusable(cause),
-        // The caller would take these for a demand of the paywall's own.
+        // The caller would think that these redirects and challenges came from the paywall itself.
         (..400 | 401 | 402, _) => return Run::Down(said()),
         // A proxy has stopped waiting (524 is Cloudflare's), and the tool behind it may well run to its end.
         (504 | 524, _) => return Run::CutOff(said()),

@@ -157,7 +157,7 @@ const TYPES: &[&str] = &["bool", "bytes", "double", "int", "list", "map", "null_
 
 /// The names that exist under each parent whose fields are fixed.
 const FIELDS: &[(&[&str], &[&str])] = &[
-    (&[], &["jwt", "agent", "mcp", "payment", "task", "arguments"]),
+    (&[], &["jwt", "agent", "mcp", "payment", "task", "arguments", "result", "elapsedMs"]),
     (&["mcp"], &["tool", "prompt", "resource"]),
     (&["mcp", "tool"], &["name", "target", "arguments"]),
     (&["mcp", "prompt"], &["name", "target"]),

@@ -29,6 +29,8 @@ pub enum Purpose {
     Spending,
     /// A price: `arguments` and `mcp`.
     Price,
+    /// A metered charge: those, `result` and `elapsedMs`.
+    Charge,
 }
 
 impl Expression {
@@ -73,6 +75,7 @@ impl Expression {
             Purpose::Access => &["jwt", "agent", "mcp"],
             Purpose::Spending => &["jwt", "agent", "mcp", "payment", "task"],
             Purpose::Price => &["arguments", "mcp"],
+            Purpose::Charge => &["arguments", "mcp", "result", "elapsedMs"],
         };
         match self.0.analysis.variables().find(|name| !visible.contains(name)) {
             Some(name) => Err(CompileError::UnknownName { name: name.into(), known: visible.join(", ") }),

@@ -16,6 +16,8 @@ pub struct Facts<'a> {
     arguments: Option<&'a Json>,
     payment: Option<PaymentFacts<'a>>,
     task: Option<&'a str>,
+    result: Option<&'a Json>,
+    elapsed_ms: Option<i64>,
     converted: Converted,
 }
 
@@ -73,6 +75,11 @@ impl<'a> Facts<'a> {
         Self { task, ..self.without_cache() }
     }
 
+    /// Binds `result` to a call's JSON-RPC result, and `elapsedMs` to the time that the call took.
+    pub fn outcome(self, result: &'a Json, elapsed_ms: i64) -> Self {
+        Self { result: Some(result), elapsed_ms: Some(elapsed_ms), ..self.without_cache() }
+    }
+
     pub(crate) fn bindings(&self, with_arguments: bool) -> impl VariableResolver {
         Bindings { facts: self, with_arguments }
     }
@@ -124,6 +131,8 @@ struct Converted {
     arguments: Slot,
     payment: Slot,
     task: Slot,
+    result: Slot,
+    elapsed_ms: Slot,
 }
 
 struct Bindings<'a> {
@@ -143,6 +152,8 @@ impl VariableResolver for Bindings<'_> {
             "mcp" => fill(&slots.mcp, || facts.mcp_value(None)),
             "arguments" => fill(&slots.arguments, || facts.arguments_value()),
             "payment" => fill(&slots.payment, || facts.payment_value()),
+            "result" => fill(&slots.result, || facts.result.map(convert)),
+            "elapsedMs" => fill(&slots.elapsed_ms, || facts.elapsed_ms.map(Value::Int)),
             "task" => fill(&slots.task, || Some(facts.task.into())),
             _ => None,
         }

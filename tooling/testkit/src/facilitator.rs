@@ -3,7 +3,6 @@
 use std::sync::Arc;
 
 use alloy_primitives::{Address, B256, Bytes};
-use alloy_sol_types::SolCall;
 use axum::body::Body;
 use axum::extract::State;
 use axum::http::{HeaderMap, StatusCode};
@@ -11,14 +10,15 @@ use axum::response::{IntoResponse, Json, Response};
 use axum::{Router, routing};
 use bursar_chain::{Call, Chain, ChainError};
 use bursar_devnet::{Devnet, NETWORK, Running, TOKEN};
-use bursar_scheme::eip3009::abi::transferWithAuthorization_1Call as TransferCall;
+use bursar_scheme::{Obligation, Offer, PaymentPayload, Redemption};
 use futures_util::stream;
 use serde_json::{Value, json};
 use tokio::sync::watch;
 
 use crate::loopback::listen;
 
-const RELAYER: Address = Address::repeat_byte(0xfa);
+/// The address that it sends from, and at first names for `upto`.
+pub const RELAYER: Address = Address::repeat_byte(0xfa);
 
 /// The facilitator. It is honest until told otherwise, and not idempotent: a second `/settle` of a payment fails.
 #[derive(Clone)]
@@ -36,6 +36,8 @@ pub enum Settle {
     Honestly,
     /// Transfers, and reports failure under a 500.
     AndReportFailure,
+    /// Transfers this many units of an `upto` payment, and reports success for the amount that it was asked to take.
+    Taking(u128),
     /// Reports success with this hash, and moves nothing.
     Pretend(B256),
     /// Reports failure, and keeps the payment for [`MockFacilitator::land`].
@@ -58,26 +60,45 @@ struct Log {
     held: bool,
     verifications: Vec<(HeaderMap, Value)>,
     settlements: Vec<Value>,
-    kept: Vec<Bytes>,
+    kept: Vec<Transaction>,
+    upto_address: Option<Address>,
+    signers: Vec<Address>,
+}
+
+/// The call that settles a payment.
+#[derive(Clone, Default)]
+struct Transaction {
+    sender: Address,
+    callee: Address,
+    calldata: Bytes,
 }
 
 impl MockFacilitator {
     /// A facilitator for this chain.
     pub fn new(devnet: &Running) -> Self {
-        devnet.fund(RELAYER, 0);
-        Self { devnet: Devnet::clone(devnet), chain: devnet.chain().clone(), log: Arc::default() }
+        let mock = Self { devnet: Devnet::clone(devnet), chain: devnet.chain().clone(), log: Arc::default() };
+        mock.lists(Some(RELAYER), &[RELAYER]);
+        mock
     }
 
     /// Serves on a free loopback port until the test ends, and returns its URL.
     pub async fn start(&self) -> String {
         let (listener, url) = listen().await;
-        let kinds = Json(json!({ "kinds": [{ "x402Version": 2, "scheme": "exact", "network": NETWORK }] }));
+
         let router = Router::new()
             .route("/verify", routing::post(verify))
             .route("/settle", routing::post(settle))
-            .route("/supported", routing::get(kinds));
+            .route("/supported", routing::get(supported));
         tokio::spawn(axum::serve(listener, router.with_state(self.clone())).into_future());
         url
+    }
+
+    /// Sets the address that `/supported` names for `upto`, if it lists that scheme, and the signers that it lists.
+    pub fn lists(&self, upto_address: Option<Address>, signers: &[Address]) {
+        for signer in signers {
+            self.devnet.fund(*signer, 0);
+        }
+        self.log.send_modify(|log| (log.upto_address, log.signers) = (upto_address, signers.to_vec()));
     }
 
     /// Sets how `/settle` behaves from now on.
@@ -109,7 +130,7 @@ impl MockFacilitator {
     pub fn land(&self) -> Vec<B256> {
         let mut kept = Vec::new();
         self.log.send_modify(|log| kept = std::mem::take(&mut log.kept));
-        kept.into_iter().filter_map(|calldata| self.devnet.call_token(RELAYER, calldata)).collect()
+        kept.into_iter().filter_map(|transaction| self.send(transaction)).collect()
     }
 
     /// The headers and body of every `/verify` so far.
@@ -126,6 +147,18 @@ impl MockFacilitator {
     pub async fn wait_for_settlements(&self, count: usize) {
         let _ = self.log.subscribe().wait_for(|log| log.settlements.len() >= count).await;
     }
+
+    fn send(&self, Transaction { sender, callee, calldata }: Transaction) -> Option<B256> {
+        self.devnet.call(sender, callee, calldata)
+    }
+}
+
+async fn supported(State(mock): State<MockFacilitator>) -> Json<Value> {
+    let log = mock.log.borrow();
+    let kind = |scheme, extra| json!({ "x402Version": 2, "scheme": scheme, "network": NETWORK, "extra": extra });
+    let upto = log.upto_address.map(|address| kind("upto", json!({ "facilitatorAddress": address })));
+    let kinds: Vec<_> = [kind("exact", Value::Null)].into_iter().chain(upto).collect();
+    Json(json!({ "kinds": kinds, "signers": { "eip155:*": log.signers } }))
 }
 
 async fn verify(State(mock): State<MockFacilitator>, headers: HeaderMap, Json(request): Json<Value>) -> Response {
@@ -138,8 +171,13 @@ async fn verify(State(mock): State<MockFacilitator>, headers: HeaderMap, Json(re
     if mock.log.borrow().only_payee.is_some_and(|payee| Some(payee) != pay_to) {
         return invalid("recipient_not_registered");
     }
-    let Some(calldata) = calldata(&request) else { return invalid("invalid_payload") };
-    let simulation = Call::new("eth_call", json!([{ "to": TOKEN, "data": calldata }, "latest"]));
+    let Some((Transaction { sender, callee, calldata }, obligation)) = transaction(&request, None) else {
+        return invalid("invalid_payload");
+    };
+    if obligation.instrument.needs_allowance() && mock.devnet.allowance(obligation.payer) < obligation.max_units {
+        return invalid("permit2_allowance_required");
+    }
+    let simulation = Call::new("eth_call", json!([{ "from": sender, "to": callee, "data": calldata }, "latest"]));
     match mock.chain.ask::<Bytes>(simulation).await {
         Ok(_) => Json(json!({ "isValid": true })).into_response(),
         Err(ChainError::Rejected(revert)) => invalid(&revert.message),
@@ -148,23 +186,29 @@ async fn verify(State(mock): State<MockFacilitator>, headers: HeaderMap, Json(re
 }
 
 async fn settle(State(mock): State<MockFacilitator>, Json(request): Json<Value>) -> Response {
-    let (script, calldata) = (mock.log.borrow().settle, calldata(&request).unwrap_or_default());
+    let script = mock.log.borrow().settle;
+    let taken = if let Settle::Taking(units) = script { Some(units) } else { None };
+    let transaction = transaction(&request, taken).map(|(transaction, _)| transaction).unwrap_or_default();
+    let required = &request["paymentRequirements"];
+    let amount = (required["scheme"] == "upto").then(|| required["amount"].clone());
     mock.log.send_modify(|log| {
         log.settlements.push(request);
-        if !matches!(script, Settle::Honestly | Settle::AndReportFailure | Settle::Pretend(_)) {
-            log.kept.push(calldata.clone());
+        if !matches!(script, Settle::Honestly | Settle::Taking(_) | Settle::AndReportFailure | Settle::Pretend(_)) {
+            log.kept.push(transaction.clone());
         }
     });
     let _ = mock.log.subscribe().wait_for(|log| !log.held).await;
-    let success = |hash| Json(json!({ "success": true, "transaction": hash, "network": NETWORK })).into_response();
+    let success = |hash| {
+        Json(json!({ "success": true, "transaction": hash, "network": NETWORK, "amount": amount })).into_response()
+    };
     let failure = |reason, hash| {
         Json(json!({ "success": false, "errorReason": reason, "transaction": hash, "network": NETWORK }))
     };
     let failed = failure("invalid_exact_evm_transaction_failed", String::new());
     match script {
-        Settle::Honestly => mock.devnet.call_token(RELAYER, calldata).map_or(failed.into_response(), success),
+        Settle::Honestly | Settle::Taking(_) => mock.send(transaction).map_or(failed.into_response(), success),
         Settle::AndReportFailure => {
-            mock.devnet.call_token(RELAYER, calldata);
+            mock.send(transaction);
             (StatusCode::INTERNAL_SERVER_ERROR, failed).into_response()
         }
         Settle::Pretend(hash) => success(hash),
@@ -176,22 +220,18 @@ async fn settle(State(mock): State<MockFacilitator>, Json(request): Json<Value>)
     }
 }
 
-/// The transfer that a request asks for, if it meets the request's own requirements.
-fn calldata(request: &Value) -> Option<Bytes> {
-    fn field<T: std::str::FromStr>(object: &Value, name: &str) -> Option<T> {
-        object[name].as_str()?.parse().ok()
-    }
-    let (payload, required) = (&request["paymentPayload"]["payload"], &request["paymentRequirements"]);
-    let authorization = &payload["authorization"];
-    let call = TransferCall {
-        from: field(authorization, "from")?,
-        to: field(authorization, "to")?,
-        value: field(authorization, "value")?,
-        validAfter: field(authorization, "validAfter")?,
-        validBefore: field(authorization, "validBefore")?,
-        nonce: field(authorization, "nonce")?,
-        signature: field(payload, "signature")?,
-    };
-    let asked = (field(required, "asset")?, field(required, "payTo")?, field(required, "amount")?);
-    (asked == (TOKEN, call.to, call.value)).then(|| call.abi_encode().into())
+/// The call that a request asks for, if its payment meets its own requirements. `taken` replaces the amount.
+fn transaction(request: &Value, taken: Option<u128>) -> Option<(Transaction, Obligation)> {
+    let PaymentPayload { accepted, authorization, signature, .. } =
+        PaymentPayload::read(request["paymentPayload"].clone()).ok()?;
+    let (required, signed) =
+        (Offer::read(&request["paymentRequirements"]).ok()?, authorization.obligation(NETWORK, TOKEN));
+    let is_met = (required.instrument, required.asset, required.pay_to)
+        == (signed.instrument, signed.asset, signed.pay_to)
+        && accepted.amount == authorization.amount()
+        && signed.can_take(required.amount_units);
+    let Redemption { callee, calldata } =
+        authorization.redemption(TOKEN, taken.unwrap_or(required.amount_units), signature, false);
+    let sender = signed.instrument.facilitator().unwrap_or(RELAYER);
+    is_met.then_some((Transaction { sender, callee, calldata }, signed))
 }

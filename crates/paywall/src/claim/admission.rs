@@ -27,7 +27,7 @@ pub enum Outcome {
     AlreadyClaimed(RequestKind),
     /// The payer may already have paid for this call, without getting the result.
     Undelivered(Undelivered),
-    /// The payer has too much unsettled work for what they are known to hold.
+    /// The payer has too many unsettled calls, and their funds are not known to cover another.
     OverLimit {
         owed_micros: u64,
     },
@@ -59,7 +59,7 @@ impl Tables<'_, '_> {
         if let Some(failed) = failed {
             self.delete(failed.id)?;
         }
-        let progress = Progress::claimed(self.now_ms, &self.timing);
+        let progress = Progress::claimed(&order, self.now_ms, &self.timing);
         let id = row::insert(self.tx, &order, &progress, owner, None)?;
         Ok(Outcome::Claimed(Claim {
             id,
@@ -76,7 +76,7 @@ impl Tables<'_, '_> {
     /// The number of the payer's undecided claims in this token, and the most that they can take.
     fn unsettled(&mut self, obligation: &Obligation) -> Result<(u64, u64), StoreError> {
         let sql = format!(
-            "SELECT COUNT(*), CAST(COALESCE(SUM(value_micros), 0) AS BIGINT) FROM paywall_open_claims
+            "SELECT COUNT(*), CAST(COALESCE(SUM(max_micros), 0) AS BIGINT) FROM paywall_open_claims
              WHERE payer = $1 AND asset = $2 AND network = $3 AND {UNDECIDED}"
         );
         let row =

@@ -7,9 +7,8 @@ use std::time::Duration;
 use bursar_host::{Backoff, Host};
 use bursar_store::{Group, Store, StoreError};
 
-use super::confirmation::HONEST_SALES_TO_REGAIN_TRUST;
+use super::notice::Notice;
 use super::{Tables, Timing, row};
-use crate::names::ROLE;
 
 /// The pauses before a write is tried again. A brief outage of the database should not waste a tool's work.
 const BACKOFF: Backoff = Backoff::new(Duration::from_millis(150), Duration::from_millis(300));
@@ -33,7 +32,7 @@ impl Claims {
         let writes = store.group(move |tx, writes: &[(Write, i64)]| {
             writes
                 .iter()
-                .map(|(work, now_ms)| work(&mut Tables { tx, now_ms: *now_ms, timing, newly_distrusted: Vec::new() }))
+                .map(|(work, now_ms)| work(&mut Tables { tx, now_ms: *now_ms, timing, notices: Vec::new() }))
                 .collect()
         });
         Self { store, host, timing, writes }
@@ -44,7 +43,7 @@ impl Claims {
         work: impl FnOnce(&mut Tables) -> Result<T, StoreError> + Send + 'static,
     ) -> Result<T, StoreError> {
         let (now_ms, timing) = (self.host.clock.millis(), self.timing);
-        self.store.read(move |tx| work(&mut Tables { tx, now_ms, timing, newly_distrusted: Vec::new() })).await
+        self.store.read(move |tx| work(&mut Tables { tx, now_ms, timing, notices: Vec::new() })).await
     }
 
     /// A write that failed may still have landed, so `work` must be safe to repeat.
@@ -53,11 +52,11 @@ impl Claims {
         work: impl FnOnce(&mut Tables) -> Result<T, StoreError> + Clone + Send + Sync + 'static,
     ) -> Result<T, StoreError> {
         let work: Write =
-            Arc::new(move |tables| Ok(Box::new((work.clone()(tables)?, std::mem::take(&mut tables.newly_distrusted)))));
+            Arc::new(move |tables| Ok(Box::new((work.clone()(tables)?, std::mem::take(&mut tables.notices)))));
         let submit = || self.writes.submit((work.clone(), self.host.clock.millis()));
         let outcome = BACKOFF.retry(3, submit, |error| matches!(error, StoreError::Unavailable(_))).await?;
-        let (output, distrusted): (T, Vec<String>) = *outcome.downcast().expect("a write is given its own output");
-        distrusted.iter().for_each(|facilitator| self.announce_distrust(facilitator));
+        let (output, notices): (T, Vec<Notice>) = *outcome.downcast().expect("a write is given its own output");
+        notices.into_iter().for_each(|notice| notice.announce(&self.host));
         Ok(output)
     }
 
@@ -72,15 +71,5 @@ impl Claims {
     /// A random id for one request's hold on a claim. It is odd, so it never equals `NOBODY`.
     pub fn new_owner(&self) -> i64 {
         i64::from_le_bytes(self.host.entropy.bytes()) | 1
-    }
-
-    fn announce_distrust(&self, facilitator: &str) {
-        tracing::error!(
-            role = ROLE,
-            facilitator,
-            "the facilitator reported a transfer that the chain denies; results now wait for the chain, \
-             until {HONEST_SALES_TO_REGAIN_TRUST} of its successes in a row are confirmed"
-        );
-        self.host.metrics.event(ROLE, "facilitator_distrusted");
     }
 }

@@ -4,14 +4,11 @@
 
 use std::time::Duration;
 
-use bursar_chain::B256;
 use bursar_store::{StoreError, params};
 
+use super::notice::{HONEST_SALES_TO_REGAIN_TRUST, Notice};
 use super::row::{self, UNDECIDED, read};
-use super::{Claim, Event, NOBODY, Tables, revenue};
-
-/// How many confirmed successes in a row end the distrust of a facilitator.
-pub const HONEST_SALES_TO_REGAIN_TRUST: i64 = 10;
+use super::{Claim, Event, NOBODY, Tables, Transfer, revenue};
 
 /// Sales that are made together are then confirmed together.
 const SHORTEST_PAUSE_MS: i64 = 2_000;
@@ -47,12 +44,17 @@ impl Tables<'_, '_> {
         self.tx.execute(sql, params![self.now_ms + pause_ms.max(at_least_ms), sale.id]).map(drop)
     }
 
-    /// The transfer is final. Returns whether that has ended the distrust of the facilitator that reported it.
-    pub fn confirm(&mut self, sale: &Claim, transaction: B256) -> Result<bool, StoreError> {
+    /// The transfer is final.
+    pub fn confirm(&mut self, sale: &Claim, transfer: Transfer) -> Result<(), StoreError> {
         let sql = "UPDATE paywall_claims SET confirm_due_ms = NULL, transaction_hash = $1
                    WHERE id = $2 AND confirm_due_ms IS NOT NULL";
-        let is_first = self.tx.execute(sql, params![transaction, sale.id])? == 1;
-        let Some(facilitator) = sale.progress.reported_by.as_ref().filter(|_| is_first) else { return Ok(false) };
+        if self.tx.execute(sql, params![transfer.transaction, sale.id])? == 0 {
+            return Ok(());
+        }
+        if transfer.units != sale.progress.charge_units {
+            return self.correct_charge(sale.id, transfer);
+        }
+        let Some(facilitator) = &sale.progress.reported_by else { return Ok(()) };
         let sql = "UPDATE paywall_distrusted SET honest_sales = honest_sales + 1,
                        newest_sale = CASE WHEN newest_sale < $3 THEN $3 ELSE newest_sale END
                    WHERE facilitator = $1 AND since_ms <= $2 AND honest_sales < $4";
@@ -61,10 +63,10 @@ impl Tables<'_, '_> {
     }
 
     /// A false success takes longer to show than a true one. So distrust ends only when no earlier sale is still unchecked.
-    fn end_distrust(&mut self, facilitator: &str) -> Result<bool, StoreError> {
+    fn end_distrust(&mut self, facilitator: &str) -> Result<(), StoreError> {
         let sql = "SELECT newest_sale FROM paywall_distrusted WHERE facilitator = $1 AND honest_sales >= $2";
         let Some(row) = self.tx.query_opt(sql, params![facilitator, HONEST_SALES_TO_REGAIN_TRUST])? else {
-            return Ok(false);
+            return Ok(());
         };
         let newest_sale: i64 = row.get(0)?;
         let earlier = "reported_by = $1 AND id + 0 < $2";
@@ -72,33 +74,67 @@ impl Tables<'_, '_> {
         for sql in [undecided, row::select_all("id", &format!("confirm_due_ms IS NOT NULL AND {earlier}"))] {
             let sql = sql + " LIMIT 1";
             if self.tx.query_opt(&sql, params![facilitator, newest_sale])?.is_some() {
-                return Ok(false);
+                return Ok(());
             }
         }
-        Ok(self.tx.execute("DELETE FROM paywall_distrusted WHERE facilitator = $1", params![facilitator])? == 1)
+        self.notices.push(Notice::TrustedAgain(facilitator.to_owned()));
+        self.tx.execute("DELETE FROM paywall_distrusted WHERE facilitator = $1", params![facilitator]).map(drop)
     }
 
-    /// The transfer can never arrive: takes the sale out of revenue, and its result away. False if that was done before.
-    pub fn reverse(&mut self, id: i64, why: &'static str) -> Result<bool, StoreError> {
-        let Some(sale) = self.by_id(id)?.filter(|sale| sale.is_unconfirmed) else { return Ok(false) };
+    /// Books the units that the chain shows. If they are too few, a result that has not left yet is withheld.
+    fn correct_charge(&mut self, id: i64, transfer: Transfer) -> Result<(), StoreError> {
+        let Some(sale) = self.by_id(id)? else { return Ok(()) };
+        if let Some(next) = sale.progress.after(Event::Paid(transfer), &sale.order, self.now_ms, &self.timing) {
+            self.advance(&sale, &next, NOBODY, None)?;
+        }
+        let sql = "UPDATE paywall_claims SET amount_units = $1, value_micros = $2 WHERE id = $3";
+        self.tx.execute(sql, params![transfer.units, sale.order.value_of(transfer.units).micros, id])?;
+        let was_refunded = self.was_refunded(id)?;
+        revenue::remove_sale(self.tx, &sale.order, sale.progress.charge_units, was_refunded)?;
+        revenue::add_sale(self.tx, &sale.order, transfer.units)?;
+        if was_refunded {
+            revenue::add_refund(self.tx, &sale.order, transfer.units)?;
+        }
+        self.note_mischarge(&sale, transfer.units, sale.progress.reported_by.as_deref())
+    }
+
+    /// The chain shows other units than `sale` was charged, so a facilitator that reported success is distrusted.
+    pub(super) fn note_mischarge(
+        &mut self,
+        sale: &Claim,
+        taken_units: u128,
+        reported_by: Option<&str>,
+    ) -> Result<(), StoreError> {
+        self.notices.push(Notice::Mischarged { sale: sale.id, charged_units: sale.progress.charge_units, taken_units });
+        reported_by.map_or(Ok(()), |facilitator| self.distrust(facilitator))
+    }
+
+    fn was_refunded(&mut self, id: i64) -> Result<bool, StoreError> {
+        let sql = "SELECT id FROM paywall_claims WHERE id = $1 AND refunded_at_ms IS NOT NULL";
+        Ok(self.tx.query_opt(sql, params![id])?.is_some())
+    }
+
+    /// The transfer can never arrive: takes the sale out of revenue, and its result away.
+    pub fn reverse(&mut self, id: i64, why: &'static str) -> Result<(), StoreError> {
+        let Some(sale) = self.by_id(id)?.filter(|sale| sale.is_unconfirmed) else { return Ok(()) };
         let Some(next) = sale.progress.after(Event::Void(why), &sale.order, self.now_ms, &self.timing) else {
-            return Ok(false);
+            return Ok(());
         };
         if !self.advance(&sale, &next, NOBODY, None)? {
-            return Ok(false);
+            return Ok(());
         }
-        let sql = "SELECT id FROM paywall_claims WHERE id = $1 AND refunded_at_ms IS NOT NULL";
-        let was_refunded = self.tx.query_opt(sql, params![id])?.is_some();
-        revenue::remove_sale(self.tx, &sale.order, was_refunded)?;
+        let was_refunded = self.was_refunded(id)?;
+        revenue::remove_sale(self.tx, &sale.order, sale.progress.charge_units, was_refunded)?;
         self.tx.execute("UPDATE paywall_claims SET confirm_due_ms = NULL WHERE id = $1", params![id])?;
         self.tx.execute("DELETE FROM paywall_results WHERE claim = $1", params![id])?;
-        Ok(true)
+        self.notices.push(Notice::Unpaid { sale: id, why });
+        Ok(())
     }
 
     /// From now on this facilitator's word alone delivers nothing.
     pub fn distrust(&mut self, facilitator: &str) -> Result<(), StoreError> {
         if self.trusts(facilitator)? {
-            self.newly_distrusted.push(facilitator.to_owned());
+            self.notices.push(Notice::Distrusted(facilitator.to_owned()));
         }
         let sql = "INSERT INTO paywall_distrusted (facilitator, since_ms, honest_sales) VALUES ($1, $2, 0)
                    ON CONFLICT (facilitator) DO UPDATE SET since_ms = $2, honest_sales = 0, newest_sale = 0";

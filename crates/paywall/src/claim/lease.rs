@@ -72,7 +72,7 @@ impl<'a> Lease<'a> {
         }
     }
 
-    /// Stores a result that is already paid for, and so worth waiting out an outage of the store for.
+    /// Stores a result that is already paid for. If the store is down, it keeps trying for up to a minute.
     pub async fn record_served(&mut self, result: Bytes) -> Result<(), Refusal> {
         let deadline = Instant::now() + MAX_OUTAGE;
         loop {

@@ -5,6 +5,7 @@ mod claims;
 mod collection;
 mod confirmation;
 mod lease;
+mod notice;
 mod order;
 mod presence;
 mod request_kind;
@@ -13,6 +14,7 @@ pub mod row;
 mod state;
 mod tables;
 
+use bursar_scheme::Obligation;
 use bursar_wire::x402::Settlement;
 
 pub use self::admission::{NewClaim, Outcome};
@@ -21,7 +23,7 @@ pub use self::collection::Undelivered;
 pub use self::lease::Lease;
 pub use self::order::{Digest, Fingerprint, Flow, Order};
 pub use self::request_kind::RequestKind;
-pub use self::state::{Delivery, Event, Progress, State, Timing};
+pub use self::state::{Delivery, Event, Progress, State, Timing, Transfer, UNTRACED};
 pub use self::tables::{NOBODY, SCHEMA, Tables};
 use crate::refusal::{Code, Refusal};
 
@@ -33,7 +35,7 @@ pub struct Claim {
     pub progress: Progress,
     /// Rises with every change, so that a write based on an older reading changes nothing.
     pub fence: i64,
-    /// The random number of whoever made the last change, and holds the lease if there is one.
+    /// The random id of the request that made the last change. It holds the lease, if there is one.
     pub owner: i64,
     /// The sale whose result this payment fetched, if it is `collected`.
     pub collected_sale: Option<i64>,
@@ -54,6 +56,7 @@ impl Claim {
             State::Unserved => (Code::PaidUnserved, "the tool failed"),
             State::Cancelled => (Code::Cancelled, "the buyer cancelled the call"),
             State::Collected => (Code::Replay, "this authorization has been used"),
+            State::Failed | State::Unpaid if self.progress.is_untraced() => (Code::SettlementUntraced, UNTRACED),
             State::Failed | State::Unpaid => (Code::SettlementFailed, "the payment was not made"),
             State::Interrupted => (Code::Interrupted, "the call was cut off"),
         };
@@ -88,6 +91,8 @@ impl Claim {
 
     /// What the buyer is told of a payment that was made.
     pub fn settlement(&self) -> Settlement {
-        Settlement::paid(self.order.obligation.network, self.order.obligation.payer, self.progress.transaction)
+        let Obligation { instrument, network, payer, .. } = self.order.obligation;
+        let amount = instrument.is_metered().then(|| self.progress.charge_units.to_string());
+        Settlement { amount, ..Settlement::paid(network, payer, self.progress.transaction) }
     }
 }

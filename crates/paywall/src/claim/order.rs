@@ -1,5 +1,6 @@
 //! The part of a claim that never changes: which payment, for which call.
 
+use alloy_primitives::U256;
 use bursar_chain::{Hold, Since};
 use bursar_money::Value;
 use bursar_scheme::Obligation;
@@ -50,6 +51,13 @@ pub enum Flow {
 }
 
 impl Order {
+    /// What `units` of the token are worth, rounded up. It needs no asset table, which may no longer have the token.
+    pub fn value_of(&self, units: u128) -> Value {
+        let scaled = U256::from(self.max_value.micros) * U256::from(units);
+        let micros = scaled.div_ceil(U256::from(self.obligation.max_units.max(1))).saturating_to();
+        Value { micros, ..self.max_value }
+    }
+
     /// The transfer to look for on chain.
     pub fn hold(&self) -> Hold {
         Hold { obligation: self.obligation, since: Since::Time(self.claimed_at_ms.unsigned_abs() / 1000) }

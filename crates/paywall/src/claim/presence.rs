@@ -9,7 +9,7 @@ const AWAITED: &str = "buyer_left = 0 AND delivery <> 'done'
         AND state IN ('claimed', 'settling', 'unknown', 'paid', 'serving', 'settled')";
 
 impl Tables<'_, '_> {
-    /// A held buyer is still connected, and counts as that for one lease.
+    /// Records that a buyer who is being held is still connected. The record lasts as long as a lease.
     pub fn renew_presence(&mut self, sale: i64) -> Result<(), StoreError> {
         let sql = "UPDATE {claims} SET present_until_ms = $1 WHERE id = $2 AND answer_unwanted = 0";
         row::change(self.tx, sql, &params![self.timing.lease_end_ms(self.now_ms), sale]).map(drop)
@@ -35,7 +35,7 @@ impl Tables<'_, '_> {
         row::change(self.tx, sql, &params![sale]).map(drop)
     }
 
-    /// The sale that a request waits for. With no session, two clients can use one id, and then it names neither.
+    /// The sale that a request waits for. With no session two clients can use the same request id, and then none is returned.
     pub fn awaited_by_request(&mut self, client: Digest, request: Digest) -> Result<Vec<i64>, StoreError> {
         let sql = row::select_all("id", &format!("client_hash = $1 AND request_hash = $2 AND {AWAITED}"));
         match self.tx.query(&sql, params![client, request])?.as_slice() {
@@ -44,7 +44,8 @@ impl Tables<'_, '_> {
         }
     }
 
-    /// A result that is on its way out is not among them: a client often ends its session as soon as it has read one.
+    /// The sales that a session waits for. A result that is being sent is left out, since a client often ends its
+    /// session as soon as it has read one.
     pub fn awaited_in_session(&mut self, client: Digest) -> Result<Vec<i64>, StoreError> {
         let sql = row::select_all("id", &format!("client_hash = $1 AND {AWAITED} AND delivery = 'waiting'"));
         self.tx.query(&sql, params![client])?.iter().map(|row| row.get(0)).collect()

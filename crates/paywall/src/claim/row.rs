@@ -20,7 +20,8 @@ pub const UNDECIDED: &str = "state IN ('claimed', 'settling', 'unknown')";
 const COLUMNS: &str = "id, network, asset, payer, nonce, call_digest, caller, payment_id, seal, tool, pay_to,
     amount_units, currency, value_micros, valid_before, settle_first, claimed_at_ms, state, delivery, may_try_again,
     transaction_hash, reason, due_ms, owner, fence, secret_hash, collected_sale, buyer_left, present_until_ms,
-    client_hash, request_hash, answer_unwanted, reported_by, confirm_due_ms";
+    client_hash, request_hash, answer_unwanted, reported_by, confirm_due_ms, scheme, transfer_method,
+    facilitator_address, max_units, max_micros";
 
 /// A query of both tables.
 pub fn select_all(columns: &str, condition: &str) -> String {
@@ -61,32 +62,39 @@ pub(super) fn insert(
         "INSERT INTO paywall_open_claims (id, network, asset, payer, nonce, call_digest, caller, payment_id, seal,
                    tool, pay_to, amount_units, currency, value_micros, valid_before, settle_first, claimed_at_ms,
                    due_ms, owner, state, reason, secret_hash, collected_sale, client_hash, request_hash,
-                   delivery, may_try_again, fence)
+                   scheme, transfer_method, facilitator_address, max_units, max_micros, delivery, may_try_again, fence)
                VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17, $18,
-                   $19, $20, $21, $22, $23, $24, $25, 'waiting', 0, 0)";
+                   $19, $20, $21, $22, $23, $24, $25, $26, $27, $28, $29, $30, 'waiting', 0, 0)";
     let Order { obligation, fingerprint, max_value, .. } = order;
+    let (instrument, value) = (obligation.instrument, order.value_of(progress.charge_units));
     #[rustfmt::skip]
     let values = params![
         id, obligation.network.to_string(), obligation.asset, obligation.payer, obligation.nonce,
         fingerprint.call, fingerprint.caller, fingerprint.payment_id, fingerprint.payment_hash,
-        order.tool, obligation.pay_to, obligation.max_units, max_value.currency.to_string(), max_value.micros,
+        order.tool, obligation.pay_to, progress.charge_units, value.currency.to_string(), value.micros,
         obligation.valid_before, order.flow == Flow::First, order.claimed_at_ms, progress.due_ms, owner,
         <&str>::from(progress.state), progress.reason, fingerprint.secret, collected_sale,
         fingerprint.client, fingerprint.request,
+        instrument.scheme(), instrument.transfer_method(), instrument.facilitator(),
+        obligation.max_units, max_value.micros,
     ];
     tx.execute(sql, values).map(|_| id)
 }
 
 /// Reads a whole row of either table.
 pub fn read(row: &Row) -> Result<Claim, StoreError> {
+    let (scheme, method): (String, Option<String>) = (row.get("scheme")?, row.get("transfer_method")?);
+    let instrument = Instrument::named(&scheme, method.as_deref(), row.get("facilitator_address")?);
+    // A row of version 1 has no maximum of its own, since every price was exact.
+    let (charge_units, charge_micros) = (row.get("amount_units")?, row.get("value_micros")?);
     let order = Order {
         obligation: Obligation {
-            instrument: Instrument::Eip3009,
+            instrument: instrument.map_err(StoreError::corrupt)?,
             network: row.parsed("network")?,
             asset: row.get("asset")?,
             payer: row.get("payer")?,
             pay_to: row.get("pay_to")?,
-            max_units: row.get("amount_units")?,
+            max_units: row.get::<Option<_>>("max_units")?.unwrap_or(charge_units),
             // It had passed when the claim was made, so it is not stored.
             valid_after: 0,
             valid_before: row.get("valid_before")?,
@@ -102,7 +110,10 @@ pub fn read(row: &Row) -> Result<Claim, StoreError> {
             request: row.get("request_hash")?,
         },
         tool: row.get("tool")?,
-        max_value: Value { currency: row.parsed("currency")?, micros: row.get("value_micros")? },
+        max_value: Value {
+            currency: row.parsed("currency")?,
+            micros: row.get::<Option<_>>("max_micros")?.unwrap_or(charge_micros),
+        },
         flow: if row.get("settle_first")? { Flow::First } else { Flow::Last },
         claimed_at_ms: row.get("claimed_at_ms")?,
     };
@@ -110,6 +121,7 @@ pub fn read(row: &Row) -> Result<Claim, StoreError> {
         state: row.parsed("state")?,
         delivery: row.parsed("delivery")?,
         may_try_again: row.get("may_try_again")?,
+        charge_units,
         transaction: row.get("transaction_hash")?,
         reason: row.get("reason")?,
         reported_by: row.get("reported_by")?,

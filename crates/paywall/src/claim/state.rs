@@ -2,6 +2,7 @@
 //!
 //! ```text
 //! settle last:   claimed ─▶ settling (result stored) ─▶ settled
+//!                claimed ─▶ settled (result stored)                                  a metered charge of nothing
 //! settle first:  claimed ─▶ settling ─▶ serving ─▶ settled (result stored) | unserved | cancelled
 //! either:        claimed ─▶ failed | interrupted                                     nothing charged
 //!                settling ◀▶ unknown ─▶ failed | settled | paid ─▶ serving | unserved
@@ -54,7 +55,7 @@ pub enum State {
 #[strum(serialize_all = "lowercase")]
 pub enum Delivery {
     Waiting,
-    /// Only without a payment id, when it decides whether the payer's next payment collects the result.
+    /// It is being sent. Only a sale with no payment id records this, since its payer's next payment must wait for it.
     Underway,
     Done,
 }
@@ -65,12 +66,21 @@ pub struct Progress {
     pub state: State,
     pub delivery: Delivery,
     pub may_try_again: bool,
+    /// What is to be taken and, once the chain has shown it, what was. A metered sale has 0 until its tool has run.
+    pub charge_units: u128,
     pub transaction: Option<B256>,
     pub reason: Option<String>,
     /// The facilitator that reported success, if one did.
     pub reported_by: Option<String>,
     /// When the claim next needs attention: its lease ends, the chain is asked again, or its result is pruned.
     pub due_ms: Option<i64>,
+}
+
+/// A transfer that paid for a claim.
+#[derive(Clone, Copy, Debug)]
+pub struct Transfer {
+    pub transaction: B256,
+    pub units: u128,
 }
 
 /// What can happen to a claim.
@@ -80,15 +90,17 @@ pub enum Event {
     Failed(String),
     /// The tool gave no answer, and may have run.
     CutOff(String),
-    /// `/settle` is about to be sent.
+    /// The tool has succeeded, and this many units are owed. Unless that is 0, `/settle` is about to be sent.
+    Charged(u128),
+    /// `/settle` is about to be sent: again, or for a call that is settled first.
     Submitting,
     /// `/settle` said something other than success.
     Doubted { transaction: Option<B256>, reason: String },
     /// The money has moved.
-    Paid(Option<B256>),
+    Paid(Transfer),
     /// The same, learned on sending `/settle` again. The sale then waits, as if recovery had found the transfer.
-    PaidLate(Option<B256>),
-    /// The chain shows that the money can never move.
+    PaidLate(Transfer),
+    /// The chain shows that the money can never move, or that no transfer can ever be tied to this payment.
     Void(&'static str),
     /// The buyer has come back for what was paid.
     Returned,
@@ -120,15 +132,30 @@ impl State {
 }
 
 impl Progress {
-    pub fn claimed(now_ms: i64, timing: &Timing) -> Self {
+    pub fn claimed(Order { obligation, .. }: &Order, now_ms: i64, timing: &Timing) -> Self {
         let (state, delivery, due_ms) = (State::Claimed, Delivery::Waiting, Some(timing.lease_end_ms(now_ms)));
-        Self { state, delivery, may_try_again: false, transaction: None, reason: None, reported_by: None, due_ms }
+        let charge_units = if obligation.instrument.is_metered() { 0 } else { obligation.max_units };
+        Self {
+            state,
+            delivery,
+            may_try_again: false,
+            charge_units,
+            transaction: None,
+            reason: None,
+            reported_by: None,
+            due_ms,
+        }
+    }
+
+    /// Whether it ended as not paid, although the chain does not prove that nothing moved.
+    pub fn is_untraced(&self) -> bool {
+        self.reason.as_ref().is_some_and(|reason| reason.ends_with(UNTRACED))
     }
 
     /// The first and last state of a payment that fetched the result of `sale`.
     pub fn collected(sale: i64, order: &Order, now_ms: i64, timing: &Timing) -> Self {
         let reason = Some(format!("it fetched the result of sale {sale}"));
-        let collected = Self { state: State::Collected, reason, ..Self::claimed(now_ms, timing) };
+        let collected = Self { state: State::Collected, reason, ..Self::claimed(order, now_ms, timing) };
         Self { due_ms: Some(collected.next_due_ms(order, now_ms, timing)), ..collected }
     }
 
@@ -138,30 +165,50 @@ impl Progress {
         let to = |state| Self { state, reason: None, ..self.clone() };
         let because = |state, reason: &str| Self { reason: Some(one_line(reason)), ..to(state) };
         let settled = |delivery| Self { delivery, ..to(Settled) };
-        // A buyer with an id can always ask again, so that delivery is taken for done and costs no write.
+        // A buyer with an id can always ask again, so the delivery is recorded as done at once, which saves a write.
         let delivering =
             || settled(if order.fingerprint.payment_id.is_some() { Delivery::Done } else { Delivery::Underway });
+
+        let paid = |Transfer { transaction, units }, next| Self {
+            transaction: Some(transaction),
+            charge_units: units,
+            ..next
+        };
 
         let next = match (self.state, event, order.flow) {
             (Claimed, Event::Failed(why), _) => Self { may_try_again: true, ..because(Failed, &why) },
             (Claimed, Event::CutOff(why), _) => because(Interrupted, &why),
             (Claimed, Event::Due, Flow::First) => Self { may_try_again: true, ..because(Failed, OWNER_GONE) },
             (Claimed, Event::Due, Flow::Last) => because(Interrupted, OWNER_GONE),
-            (Claimed | Unknown, Event::Submitting, _) => to(Settling),
+            (Claimed, Event::Charged(0), Flow::Last) => Self { charge_units: 0, ..delivering() },
+            (Claimed, Event::Charged(charge_units), Flow::Last) => Self { charge_units, ..to(Settling) },
+            (Claimed, Event::Submitting, Flow::First) | (Unknown, Event::Submitting, _) => to(Settling),
+
+            // A payer can ask a public facilitator to settle their own metered payment first, for a single unit.
+            (Settling | Unknown | Settled, Event::Paid(transfer) | Event::PaidLate(transfer), _)
+                if transfer.units < self.charge_units && self.delivery == Delivery::Waiting =>
+            {
+                let why = format!(
+                    "the chain shows {} units paid of the {} that were charged",
+                    transfer.units, self.charge_units
+                );
+                paid(transfer, because(Unserved, &why))
+            }
 
             (Settling, Event::Doubted { transaction, reason }, _) => {
                 Self { transaction: transaction.or(self.transaction), ..because(Unknown, &reason) }
             }
             (Settling, Event::Due, _) => because(Unknown, OWNER_GONE),
-            (Settling, Event::Paid(transaction), Flow::Last) => Self { transaction, ..delivering() },
-            (Settling, Event::Paid(transaction), Flow::First) => Self { transaction, ..to(Serving) },
+            (Settling, Event::Paid(transfer), Flow::Last) => paid(transfer, delivering()),
+            (Settling, Event::Paid(transfer), Flow::First) => paid(transfer, to(Serving)),
 
             (Unknown, Event::Due, _) => self.clone(),
-            (Unknown, Event::Paid(transaction), Flow::Last) | (Settling, Event::PaidLate(transaction), Flow::Last) => {
-                Self { transaction, ..settled(Delivery::Waiting) }
+            (Unknown, Event::Paid(transfer), Flow::Last) | (Settling, Event::PaidLate(transfer), Flow::Last) => {
+                paid(transfer, settled(Delivery::Waiting))
             }
-            (Unknown, Event::Paid(transaction), Flow::First)
-            | (Settling, Event::PaidLate(transaction), Flow::First) => Self { transaction, ..to(Paid) },
+            (Unknown, Event::Paid(transfer), Flow::First) | (Settling, Event::PaidLate(transfer), Flow::First) => {
+                paid(transfer, to(Paid))
+            }
             (Settling | Unknown, Event::Void(why), _) => Self { transaction: None, ..because(Failed, why) },
 
             (Paid, Event::Returned, _) => to(Serving),
@@ -208,6 +255,9 @@ impl Timing {
         now_ms + millis(self.lease)
     }
 }
+
+/// The reason of a claim whose nonce was spent in a way that shows no transfer. It is stored, so it never changes.
+pub const UNTRACED: &str = "the nonce was spent, and no transfer can be tied to it";
 
 const OWNER_GONE: &str = "the paywall stopped during the call";
 

@@ -4,6 +4,7 @@ use bursar_scheme::Obligation;
 use bursar_store::{Schema, StoreError, Tx, params};
 use bytes::Bytes;
 
+use super::notice::Notice;
 use super::row::{self, HISTORY, OPEN, UNDECIDED};
 use super::{Claim, Event, Fingerprint, Progress, RequestKind, State, Timing, revenue};
 
@@ -19,8 +20,8 @@ pub struct Tables<'t, 'c> {
     pub tx: &'t mut Tx<'c>,
     pub now_ms: i64,
     pub timing: Timing,
-    /// The facilitators whose distrust began here, to be announced once it is committed.
-    pub(super) newly_distrusted: Vec<String>,
+    /// What happened here that the operator should hear of, once it is committed.
+    pub(super) notices: Vec<Notice>,
 }
 
 impl Tables<'_, '_> {
@@ -44,28 +45,38 @@ impl Tables<'_, '_> {
         owner: i64,
         result: Option<Bytes>,
     ) -> Result<bool, StoreError> {
-        // Once a sale is paid, only its confirmation changes the transaction, and that does not move the fence.
-        // Nor does a cancellation through another instance, after which a result that was sent still waits.
+        // Once a sale is paid, only its confirmation changes its transfer, and that does not move the fence.
+        // A cancellation through another instance does not move it either. It sets `answer_unwanted`, and a result that
+        // is sent after that still counts as waiting.
         let sql = "UPDATE {claims} SET state = $1, may_try_again = $3,
                        delivery = CASE WHEN answer_unwanted = 1 AND $2 = 'done' THEN 'waiting' ELSE $2 END,
                        transaction_hash = CASE WHEN state IN ('settling', 'unknown') THEN $4 ELSE transaction_hash END,
+                       amount_units = CASE WHEN state IN ('claimed', 'settling', 'unknown') THEN $14 ELSE amount_units END,
+                       value_micros = CASE WHEN state IN ('claimed', 'settling', 'unknown') THEN $15 ELSE value_micros END,
                        reason = $5, due_ms = $6, owner = $7, fence = $8, reported_by = $12,
                        confirm_due_ms = COALESCE($13, confirm_due_ms)
                    WHERE id = $9 AND fence = $10 AND owner = $11";
         let (state, delivery): (&str, &str) = (next.state.into(), next.delivery.into());
         let is_newly_paid = next.state.is_paid() && !claim.progress.state.is_paid();
-        let confirm_due_ms = is_newly_paid.then(|| self.first_confirmation_ms());
+        let confirm_due_ms = (is_newly_paid && next.transaction.is_some()).then(|| self.first_confirmation_ms());
         #[rustfmt::skip]
         let values = params![
             state, delivery, next.may_try_again, next.transaction, next.reason, next.due_ms, owner, claim.fence + 1,
             claim.id, claim.fence, claim.owner, next.reported_by, confirm_due_ms,
+            next.charge_units, claim.order.value_of(next.charge_units).micros,
         ];
         if !row::change(self.tx, sql, &values)? {
             let sql = row::select_all("id", "id = $1 AND fence = $2 AND owner = $3");
             return Ok(self.tx.query_opt(&sql, params![claim.id, claim.fence + 1, owner])?.is_some());
         }
         if is_newly_paid {
-            revenue::add_sale(self.tx, &claim.order)?;
+            revenue::add_sale(self.tx, &claim.order, next.charge_units)?;
+        }
+        if is_newly_paid && claim.is_in_doubt() && next.charge_units != claim.progress.charge_units {
+            self.note_mischarge(claim, next.charge_units, next.reported_by.as_deref())?;
+        }
+        if next.is_untraced() {
+            self.notices.push(Notice::Untraced { sale: claim.id });
         }
         if let (State::Failed, Some(facilitator)) = (next.state, &next.reported_by) {
             self.distrust(facilitator)?;
@@ -101,7 +112,7 @@ impl Tables<'_, '_> {
         due.iter().map(row::read).collect()
     }
 
-    /// Moves on a claim that is due, or prunes it if it is over. Returns it as it now stands.
+    /// Gives a claim that is due its next state and returns it, or prunes it if it has none.
     pub fn handle_due(&mut self, claim: Claim) -> Result<Option<Claim>, StoreError> {
         let Some(progress) = claim.progress.after(Event::Due, &claim.order, self.now_ms, &self.timing) else {
             return self.prune(&claim).map(|()| None);
@@ -144,12 +155,11 @@ impl Tables<'_, '_> {
         row::change(self.tx, sql, &params![claim.id]).map(drop)
     }
 
-    fn of_nonce(
-        &mut self,
-        Obligation { nonce, payer, asset, network, .. }: &Obligation,
-    ) -> Result<Option<Claim>, StoreError> {
-        let condition = "nonce = $1 AND payer = $2 AND asset = $3 AND network = $4";
-        row::find(self.tx, condition, &params![*nonce, *payer, *asset, network.to_string()])
+    /// A token keeps its own nonces. Permit2 has one set for all of a payer's tokens, so there the token is ignored.
+    fn of_nonce(&mut self, obligation: &Obligation) -> Result<Option<Claim>, StoreError> {
+        let Obligation { instrument, nonce, payer, asset, network, .. } = *obligation;
+        let condition = "nonce = $1 AND payer = $2 AND network = $3 AND (asset = $4 OR transfer_method = $5)";
+        row::find(self.tx, condition, &params![nonce, payer, network.to_string(), asset, instrument.transfer_method()])
     }
 }
 

@@ -1,59 +1,74 @@
 //! Which of the offers the facilitator settles, so that no buyer is asked to sign for another.
 
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use bursar_host::Host;
-use bursar_money::Network;
 use bursar_scheme::Instrument;
-use bursar_wire::x402::{Kind, Supported, VERSION};
 use bytes::Bytes;
 
 use super::{Support, Unverified, Verified};
 use crate::names::ROLE;
-use crate::offer::Offer;
+use crate::offer::{Offer, Scheme};
 use crate::refusal::{Code, Refusal};
 use crate::seller::Seller;
 use crate::settings::Settings;
 
 const SHORT_REFRESH_INTERVAL: Duration = Duration::from_secs(10);
+/// Metered terms name the facilitator's address, and cannot be settled once it has given that address up.
+const METERED_REFRESH_INTERVAL: Duration = Duration::from_secs(60);
 const LONG_REFRESH_INTERVAL: Duration = Duration::from_secs(600);
 
 impl Settings {
     /// Asks `/supported`. If that names no payees and `should_probe`, each payee is tried at `/verify` too.
-    pub(crate) async fn facilitator_support(&self, should_probe: bool, host: &Host) -> Result<Support, String> {
-        let Supported { kinds, payees, .. } = self.facilitator.supported(host).await?;
-        let mut refused = Vec::new();
-        for offer in &self.offers {
-            let Offer { asset, pay_to, .. } = offer;
-            let objection = match &payees {
-                _ if !covers(&kinds, asset.network) => {
-                    Some(format!("it does not settle x402 v2 `exact` payments on {}", asset.network))
-                }
-                Some(payees) => (!payees.contains(pay_to))
+    pub(crate) async fn facilitator_support(
+        &self,
+        previous: Option<&Support>,
+        should_probe: bool,
+        host: &Host,
+    ) -> Result<Support, String> {
+        let said = self.facilitator.supported(host).await?;
+        let mut support = Support::new(self.facilitator.url.clone(), said, &self.offers, previous);
+        for offer @ Offer { pay_to, .. } in &self.offers {
+            let instrument = self.catalogue.schemes().iter().find_map(|scheme| support.instrument(offer, *scheme).ok());
+            let objection = match (&support.said.payees, instrument) {
+                (Some(payees), _) => (!payees.contains(pay_to))
                     .then(|| format!("it does not settle for {pay_to}; add that address to its `payees`")),
-                None if should_probe => {
-                    let objection = self.probe_payee(offer, host).await?;
+                (None, Some(instrument)) if should_probe => {
+                    let objection = self.probe_payee(offer, instrument, host).await?;
                     objection.map(|said| format!("it does not settle for {pay_to}, and says {said}"))
                 }
-                None => None,
+                (None, _) => None,
             };
-            refused.extend(objection.map(|objection| (offer.clone(), objection)));
+            support.refused_payees.extend(objection.map(|objection| (offer.clone(), objection)));
         }
-        Ok(Support { facilitator: self.facilitator.url.clone(), refused, lists_payees: payees.is_some() })
+        Ok(support)
     }
 }
 
 impl Seller {
-    /// A facilitator that has not answered is taken to settle everything: `/verify` still comes before any work.
-    pub(crate) fn can_settle(&self, offer: &Offer) -> bool {
-        self.objection_to(offer).is_none()
+    /// The instrument that terms name for this offer, or why the facilitator cannot settle it.
+    ///
+    /// A facilitator that has not answered is taken to settle `exact`, since `/verify` still comes before any work.
+    pub(crate) fn instrument(&self, offer: &Offer, scheme: Scheme) -> Result<Instrument, String> {
+        match (self.support(), scheme) {
+            (Some(support), _) => support.instrument(offer, scheme),
+            (None, Scheme::Exact) => Ok(offer.instrument),
+            (None, Scheme::Upto) => Err("it has not yet said which address settles `upto` payments".into()),
+        }
     }
 
-    /// `None` if the facilitator settles at least one offer.
-    pub(crate) fn why_nothing_settles(&self) -> Option<String> {
-        let objections: Vec<_> =
-            self.settings.offers.iter().map(|offer| self.objection_to(offer)).collect::<Option<_>>()?;
+    /// The offers that the facilitator settles under `scheme`, each with its position and its instrument.
+    pub(crate) fn available_offers(&self, scheme: Scheme) -> impl Iterator<Item = (usize, &Offer, Instrument)> {
+        let with_instrument = move |(index, offer)| Some((index, offer, self.instrument(offer, scheme).ok()?));
+        scheme.offers(&self.settings.offers).filter_map(with_instrument)
+    }
+
+    /// `None` if the facilitator settles at least one offer under one of these schemes.
+    pub(crate) fn why_nothing_settles(&self, schemes: &[Scheme]) -> Option<String> {
+        let of_scheme = |&scheme: &Scheme| self.settings.offers.iter().map(move |it| self.instrument(it, scheme).err());
+        let objections: Vec<_> = schemes.iter().flat_map(of_scheme).collect::<Option<_>>()?;
         Some(format!("the facilitator settles none of the seller's offers: {}", objections.first()?))
     }
 
@@ -80,34 +95,45 @@ impl Seller {
         let should_probe = self.shared.should_probe.swap(false, Relaxed)
             || is_first
                 && self.recent_terms.has_former_payees(&self.settings.offers, &self.claims).await.unwrap_or(false);
-        let support = self.settings.facilitator_support(should_probe, &self.host).await;
-        let is_lacking = support.as_ref().map_or(true, |support| !support.refused.is_empty());
-        self.shared.should_probe.fetch_or(should_probe && is_lacking, Relaxed);
-        let support = match support {
-            Ok(support) => support,
+        let support = self.settings.facilitator_support(self.support().as_deref(), should_probe, &self.host).await;
+        let pause = match support {
+            Ok(support) => self.adopt_support(support, should_probe),
             Err(cause) => {
                 tracing::warn!(role = ROLE, facilitator, cause, "cannot ask the facilitator what it settles");
-                return SHORT_REFRESH_INTERVAL;
+                self.shared.should_probe.fetch_or(should_probe, Relaxed);
+                SHORT_REFRESH_INTERVAL
             }
         };
-        for (offer, cause) in &support.refused {
-            let network = offer.asset.network;
-            tracing::error!(role = ROLE, facilitator, %network, cause, "an offer is withdrawn, since the facilitator does not settle it");
+        self.shared.has_asked_facilitator.store(true, Relaxed);
+        pause
+    }
+
+    fn adopt_support(&self, support: Support, has_probed: bool) -> Duration {
+        let (facilitator, schemes) = (self.settings.facilitator.name(), self.settings.catalogue.schemes());
+        let objections = support.objections(&self.settings.offers, schemes);
+        for cause in &objections {
+            tracing::error!(
+                role = ROLE,
+                facilitator,
+                cause,
+                "an offer is withdrawn, since the facilitator does not settle it"
+            );
         }
-        let pause = if is_lacking || support.lists_payees { SHORT_REFRESH_INTERVAL } else { LONG_REFRESH_INTERVAL };
+        self.shared.should_probe.fetch_or(has_probed && !objections.is_empty(), Relaxed);
+        // A published list of payees can change with any reload of the facilitator's.
+        let pause = if !objections.is_empty() || support.said.payees.is_some() {
+            SHORT_REFRESH_INTERVAL
+        } else if schemes.contains(&Scheme::Upto) {
+            METERED_REFRESH_INTERVAL
+        } else {
+            LONG_REFRESH_INTERVAL
+        };
         self.shared.support.store(Some(support.into()));
         pause
     }
 
-    fn objection_to(&self, offer: &Offer) -> Option<String> {
-        let support = self.shared.support.load();
-        let support = support.as_ref().filter(|said| said.facilitator == self.settings.facilitator.url)?;
-        support.refused.iter().find(|(refused, _)| refused == offer).map(|(_, objection)| objection.clone())
+    /// What was said by a facilitator that is no longer configured does not count.
+    fn support(&self) -> Option<Arc<Support>> {
+        self.shared.support.load_full().filter(|support| support.facilitator == self.settings.facilitator.url)
     }
-}
-
-fn covers(kinds: &[Kind], network: Network) -> bool {
-    let network = network.to_string();
-    let names_it = |kind: &Kind| kind.network == network || kind.network == "eip155:*";
-    kinds.iter().any(|kind| kind.x402_version == VERSION && kind.scheme == Instrument::EXACT && names_it(kind))
 }

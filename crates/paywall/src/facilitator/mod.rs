@@ -27,6 +27,7 @@ pub use self::support::Support;
 use crate::refusal::{Code, Refusal};
 
 const MAX_ANSWER_BYTES: usize = 1 << 20;
+const ALLOWANCE_REQUIRED: &str = "permit2_allowance_required";
 
 pub struct Facilitator {
     pub url: HttpUrl,
@@ -74,6 +75,7 @@ impl Facilitator {
         match verdict.is_valid {
             true if status.is_success() => Ok(Verified(())),
             false if verdict.says_nonce_used() => refused(Code::Replay),
+            false if verdict.invalid_reason.as_deref() == Some(ALLOWANCE_REQUIRED) => refused(Code::AllowanceNeeded),
             false if !broken && verdict.blames_payee() => Err(Unverified::Payee(reason)),
             false if !broken => refused(Code::PaymentRejected),
             _ => Err(unavailable(format!("{status}: {reason}").into())),

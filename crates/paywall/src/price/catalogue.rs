@@ -6,7 +6,7 @@ use bursar_wire::mcp::Message;
 
 use super::spelling::{fold, letters};
 use super::{Kind, PriceList, Quote};
-use crate::offer::Offer;
+use crate::offer::{Offer, Scheme};
 use crate::refusal::{Code, Refusal};
 
 /// The protocol's own requests. A task can only come from a free tool, and is fetched by an id of its own.
@@ -54,7 +54,17 @@ impl Catalogue {
 
     /// Whether anything at all costs money.
     pub fn has_prices(&self) -> bool {
-        self.lists.iter().any(PriceList::has_prices)
+        self.lists.iter().flat_map(PriceList::prices).next().is_some()
+    }
+
+    /// The schemes that the facilitator must settle. With no prices at all, that is `exact`.
+    pub fn schemes(&self) -> &'static [Scheme] {
+        let uses = |scheme| self.lists.iter().flat_map(PriceList::prices).any(|price| price.scheme() == scheme);
+        match (uses(Scheme::Exact), uses(Scheme::Upto)) {
+            (_, false) => &[Scheme::Exact],
+            (false, true) => &[Scheme::Upto],
+            (true, true) => &[Scheme::Exact, Scheme::Upto],
+        }
     }
 
     /// Whether the answer to this message is content that the seller has chosen to hand out, and not the protocol's own.

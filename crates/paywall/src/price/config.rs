@@ -36,6 +36,10 @@ struct Details {
     of: Option<String>,
     /// A CEL expression over `arguments` that gives the price in the token's units.
     units: Option<Expression>,
+    /// The most that a metered call can cost. It goes with `charge`.
+    up_to: Option<Amount>,
+    /// A CEL expression over `arguments`, `result` and `elapsedMs` that gives a metered call's charge in the token's units.
+    charge: Option<Expression>,
     /// `first` settles before the tool runs, for long or streaming tools.
     #[serde(default)]
     settle: Flow,
@@ -86,8 +90,13 @@ impl PriceConfig {
 
 impl Details {
     fn formula(&self, offers: &[Offer], problems: &mut Problems) -> Option<Formula> {
-        for (key, amount) in [("", &self.amount), ("base", &self.base), ("perKilobyte", &self.per_kilobyte)] {
+        for (key, amount) in
+            [("", &self.amount), ("base", &self.base), ("perKilobyte", &self.per_kilobyte), ("upTo", &self.up_to)]
+        {
             amount.iter().for_each(|amount| check_amount(key, amount, offers, problems));
+        }
+        if self.up_to.is_some() || self.charge.is_some() {
+            return self.metered_formula(offers, problems);
         }
         match self.clone() {
             Self { amount: Some(amount), base: None, per_kilobyte: None, of: None, units: None, .. }
@@ -98,18 +107,46 @@ impl Details {
                 Some(Formula::Sized { base: base.unwrap_or(Amount::units(0)), per_kilobyte, of })
             }
             Self { amount: None, base: None, per_kilobyte: None, of: None, units: Some(expression), .. } => {
-                problems.check("units", expression.check_for(Purpose::Price));
-                let worth = |offer: &Offer| (offer.asset.currency, offer.asset.decimals);
-                if offers.windows(2).any(|pair| worth(&pair[0]) != worth(&pair[1])) {
-                    problems.add("units", "a unit is worth different sums in the assets under `accepts`");
-                }
+                check_expression("units", &expression, Purpose::Price, offers, problems);
                 Some(Formula::Computed(expression))
             }
             _ => {
-                problems.add("", "a price has one of `amount`, `perKilobyte` (with `base` and `of`) and `units`");
+                problems
+                    .add("", "a price has one of `amount`, `perKilobyte` (with `base` and `of`), `units` and `upTo`");
                 None
             }
         }
+    }
+
+    fn metered_formula(&self, offers: &[Offer], problems: &mut Problems) -> Option<Formula> {
+        let Self {
+            up_to: Some(up_to),
+            charge: Some(charge),
+            amount: None,
+            base: None,
+            per_kilobyte: None,
+            of: None,
+            units: None,
+            ..
+        } = self.clone()
+        else {
+            problems.add("", "a metered price has both `upTo` and `charge`, and no other amount");
+            return None;
+        };
+        check_expression("charge", &charge, Purpose::Charge, offers, problems);
+        if self.settle == Flow::First {
+            problems.add("settle", "a metered price cannot settle first, since its charge depends on the result");
+        }
+        Some(Formula::Metered { up_to, charge })
+    }
+}
+
+/// An expression gives one number of units, whichever token pays, so a unit must be worth the same in all of them.
+fn check_expression(key: &str, expression: &Expression, purpose: Purpose, offers: &[Offer], problems: &mut Problems) {
+    problems.check(key, expression.check_for(purpose));
+    let worth = |offer: &Offer| (offer.asset.currency, offer.asset.decimals);
+    if offers.windows(2).any(|pair| worth(&pair[0]) != worth(&pair[1])) {
+        problems.add(key, "a unit is worth different sums in the assets under `accepts`");
     }
 }
 
@@ -150,7 +187,7 @@ impl<'de> Visitor<'de> for ShortOrLong {
     type Value = Option<Details>;
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("`free`, an amount such as $0.02, or a mapping with `amount`, `perKilobyte` or `units`")
+        f.write_str("`free`, an amount such as $0.02, or a mapping with `amount`, `perKilobyte`, `units` or `upTo`")
     }
 
     fn visit_str<E: de::Error>(self, text: &str) -> Result<Self::Value, E> {

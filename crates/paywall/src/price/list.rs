@@ -68,8 +68,8 @@ impl PriceList {
         })
     }
 
-    pub fn has_prices(&self) -> bool {
-        !self.priced_letters.is_empty() || self.patterns.iter().any(|pattern| pattern.price.is_some())
+    pub fn prices(&self) -> impl Iterator<Item = &Arc<Price>> {
+        self.exact.values().chain(self.patterns.iter().map(|pattern| &pattern.price)).flatten()
     }
 
     /// The names and patterns that match none of `tools`.

@@ -1,4 +1,4 @@
-//! What a call costs: a pure function of the tool's name and its arguments.
+//! What a call costs: a pure function of the tool's name, its arguments and, if it is metered, its result.
 
 mod catalogue;
 mod config;
@@ -11,8 +11,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bursar_money::Amount;
-use bursar_rules::{Expression, Facts};
+use bursar_rules::{EvalError, Expression, Facts};
+use bursar_scheme::Instrument;
 use bursar_wire::json::{canonical, differs_only_by_case};
+use bursar_wire::mcp::Reply;
 use serde_json::{Map, Value, json};
 
 pub use self::catalogue::Catalogue;
@@ -21,7 +23,7 @@ pub use self::kind::Kind;
 pub use self::list::PriceList;
 use crate::claim::Flow;
 use crate::names::TARGET;
-use crate::offer::Offer;
+use crate::offer::{Offer, Scheme};
 use crate::refusal::{Code, Refusal};
 
 /// The price of something that is not free.
@@ -42,8 +44,16 @@ pub struct Price {
 /// The price of one call, in each asset on offer.
 pub struct Quote {
     pub price: Arc<Price>,
-    /// In the order of the offers.
+    /// In the order of the offers. For a metered price, the most that will be charged.
     pub amounts_units: Vec<u128>,
+}
+
+/// What a metered charge is worked out from.
+pub struct Usage<'a> {
+    pub tool: &'a str,
+    pub arguments: Option<&'a Value>,
+    pub reply: &'a Reply,
+    pub elapsed: Duration,
 }
 
 #[derive(Debug)]
@@ -51,6 +61,7 @@ enum Formula {
     Fixed(Amount),
     Sized { base: Amount, per_kilobyte: Amount, of: Option<String> },
     Computed(Expression),
+    Metered { up_to: Amount, charge: Expression },
 }
 
 impl Price {
@@ -63,16 +74,19 @@ impl Price {
     ) -> Result<Option<Quote>, Refusal> {
         let unpriceable =
             |cause: &dyn Display| Code::Unpriceable.because(format!("no price for these arguments: {cause}"));
+        if let (Some(expression), Some(arguments)) = (self.formula.expression(), arguments)
+            && expression.reads_arguments()
+            && let Some(key) = miscased(arguments, expression.source())
+        {
+            return Err(unpriceable(&format!("a key differs from `{key}` only by case")));
+        }
         let nothing = Amount::units(0);
         let (base, each, count) = match &self.formula {
-            Formula::Fixed(amount) => (amount, &nothing, 0),
+            Formula::Fixed(amount) | Formula::Metered { up_to: amount, .. } => (amount, &nothing, 0),
             Formula::Sized { base, per_kilobyte, of } => {
                 (base, per_kilobyte, size(arguments, of.as_deref()).div_ceil(1024) as u128)
             }
             Formula::Computed(expression) => {
-                if let Some(key) = arguments.and_then(|arguments| miscased(arguments, expression.source())) {
-                    return Err(unpriceable(&format!("a key differs from `{key}` only by case")));
-                }
                 let facts = Facts::default().tool(tool, TARGET).arguments(arguments);
                 (&nothing, &Amount::units(1), expression.units(&facts).map_err(|error| unpriceable(&error))?)
             }
@@ -86,14 +100,37 @@ impl Price {
         Ok(amounts.iter().any(|units| *units > 0).then(|| Quote { price: self.clone(), amounts_units: amounts }))
     }
 
+    pub fn scheme(&self) -> Scheme {
+        if matches!(self.formula, Formula::Metered { .. }) { Scheme::Upto } else { Scheme::Exact }
+    }
+
+    /// The units to take for a call that has succeeded. They are `max_units`, or for a metered price at most that.
+    pub fn charge(&self, max_units: u128, usage: &Usage) -> Result<u128, EvalError> {
+        let Formula::Metered { charge, .. } = &self.formula else { return Ok(max_units) };
+        // A result can be large, so it is parsed only for an expression that reads it.
+        let result = match usage.reply.result().filter(|_| charge.reads("result")) {
+            Some(result) => serde_json::from_slice(&result.to_bytes())
+                .map_err(|_| EvalError::Failed("the result cannot be read".into()))?,
+            None => Value::Null,
+        };
+        let elapsed_ms = usage.elapsed.as_millis().try_into().unwrap_or(i64::MAX);
+        let facts = Facts::default().tool(usage.tool, TARGET).arguments(usage.arguments).outcome(&result, elapsed_ms);
+        Ok(charge.units(&facts)?.min(max_units))
+    }
+
     /// The price as `tools/list` shows it.
-    pub fn advertised<'a>(&self, offers: impl Iterator<Item = &'a Offer>) -> Value {
-        let accept = |Offer { asset, pay_to, .. }: &Offer| {
+    pub fn advertised<'a>(&self, offers: impl Iterator<Item = (&'a Offer, Instrument)>) -> Value {
+        let accept = |(Offer { asset, pay_to, .. }, instrument): (&Offer, Instrument)| {
             let units = |amount: &Amount| json!(amount.units_of(asset).ok().map(|units| units.to_string()));
             let (address, pay_to) = (asset.address.to_string(), pay_to.to_string());
-            let mut accept = json!({ "scheme": "exact", "network": asset.network, "asset": address, "payTo": pay_to });
+            let mut accept =
+                json!({ "scheme": instrument.scheme(), "network": asset.network, "asset": address, "payTo": pay_to });
+            instrument.describe(&mut accept);
             match &self.formula {
                 Formula::Fixed(amount) => accept["amount"] = units(amount),
+                Formula::Metered { up_to, charge } => {
+                    (accept["amount"], accept["charge"]) = (units(up_to), json!(charge.source()))
+                }
                 Formula::Computed(expression) => accept["units"] = json!(expression.source()),
                 Formula::Sized { base, per_kilobyte, of } => {
                     (accept["base"], accept["perKilobyte"]) = (units(base), units(per_kilobyte));
@@ -114,10 +151,20 @@ impl Price {
     }
 }
 
+impl Formula {
+    fn expression(&self) -> Option<&Expression> {
+        match self {
+            Self::Computed(expression) | Self::Metered { charge: expression, .. } => Some(expression),
+            Self::Fixed(_) | Self::Sized { .. } => None,
+        }
+    }
+}
+
 impl Display for Formula {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Fixed(amount) => amount.fmt(f),
+            Self::Metered { up_to, .. } => write!(f, "up to {up_to}"),
             Self::Sized { base, per_kilobyte, of } => {
                 write!(f, "{base} + {per_kilobyte} per kilobyte of {}", of.as_deref().unwrap_or("arguments"))
             }
@@ -127,7 +174,7 @@ impl Display for Formula {
 }
 
 /// The bytes of the string that `of` names. Where there is no such string, or a server that ignores case could read
-/// another in its place, all the arguments count: no shape of them makes the work cheaper.
+/// another in its place, all the arguments count, so a buyer cannot lower the price by reshaping them.
 fn size(arguments: Option<&Value>, of: Option<&str>) -> usize {
     let named = || {
         let (members, of) = (arguments?.as_object()?, of?);

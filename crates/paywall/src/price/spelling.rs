@@ -3,7 +3,7 @@
 use percent_encoding::percent_decode_str;
 use unicode_normalization::UnicodeNormalization;
 
-/// The name without its escapes, case, lookalike forms, spaces and invisible characters, and cut where C would cut it.
+/// The name without its escapes, case, lookalike forms, spaces and invisible characters, and cut at the first NUL.
 pub fn fold(name: &str) -> String {
     let decoded = percent_decode_str(name).decode_utf8_lossy();
     let visible = |letter: &char| letter.is_alphanumeric() || letter.is_ascii_punctuation();

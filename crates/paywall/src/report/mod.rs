@@ -39,9 +39,12 @@ pub struct Sale {
     pub network: Network,
     /// The token's contract.
     pub asset: Address,
-    /// The token's units, in decimal.
+    /// The charge in the token's units, in decimal. That of a metered sale is 0 until its tool has succeeded.
     pub amount: String,
-    /// What they are worth.
+    /// For a metered sale, the most that it could have been charged.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub max_amount: Option<String>,
+    /// What the charge is worth.
     pub value: Value,
     /// The authorization's nonce.
     pub nonce: B256,
@@ -168,6 +171,7 @@ fn read(row: &Row) -> Result<Sale, StoreError> {
         let (by, note, transaction) = (row.get("refunded_by")?, row.get("refund_note")?, row.get("refund_hash")?);
         Ok(Refund { by, at: moment(at_ms)?, note, transaction })
     };
+    let value = order.value_of(progress.charge_units);
     Ok(Sale {
         id,
         at: moment(order.claimed_at_ms)?,
@@ -179,8 +183,9 @@ fn read(row: &Row) -> Result<Sale, StoreError> {
         pay_to: order.obligation.pay_to,
         network: order.obligation.network,
         asset: order.obligation.asset,
-        amount: order.obligation.max_units.to_string(),
-        value: order.max_value,
+        amount: progress.charge_units.to_string(),
+        max_amount: order.obligation.instrument.is_metered().then(|| order.obligation.max_units.to_string()),
+        value,
         nonce: order.obligation.nonce,
         transaction: progress.transaction,
         reason: progress.reason,

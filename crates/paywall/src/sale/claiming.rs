@@ -7,6 +7,7 @@ use super::retry::PayersClaim;
 use super::{Deliverable, Sale};
 use crate::check::Checked;
 use crate::claim::{Event, Lease, NewClaim, Order, Outcome, RequestKind};
+use crate::evidence::PayerFunds;
 use crate::facilitator::Verified;
 use crate::refusal::{Code, Refusal};
 use crate::tool;
@@ -44,7 +45,11 @@ impl<'a> Sale<'a> {
                     return Err(kind.refuse_conflict().expect_err("only a conflict is left"));
                 }
                 Outcome::OverLimit { .. } => {
-                    let cause = "this payer has `maxUnsettled` calls open, and their balance does not cover another";
+                    let cause = if checked.obligation().instrument.needs_allowance() {
+                        "this payer has calls open, and their balance and allowance are not known to cover another"
+                    } else {
+                        "this payer has `maxUnsettled` calls open, and their balance does not cover another"
+                    };
                     return Err(Code::PaymentInProgress.because(cause));
                 }
                 Outcome::Undelivered(earlier) => {
@@ -94,7 +99,12 @@ impl<'a> Sale<'a> {
 
     async fn verify(&self, order: &Order, checked: &Checked<'_>) -> Result<Verified, Refusal> {
         let offer = checked.offer();
-        self.seller.verify(self.submission(&offer.asset, order), order.obligation.pay_to == offer.pay_to).await
+        self.seller
+            .verify(
+                self.submission(&offer.asset, order, order.obligation.max_units),
+                order.obligation.pay_to == offer.pay_to,
+            )
+            .await
     }
 
     /// The chain is asked for the payer's funds only if the claim cannot be made without knowing them.
@@ -107,13 +117,21 @@ impl<'a> Sale<'a> {
         let (obligation, cache) = (order.obligation, &self.seller.shared.funds);
         let outcome = self.try_claim(order.clone(), cache.draw(&order), may_collect).await?;
         let Outcome::OverLimit { owed_micros } = outcome else { return Ok(outcome) };
-        let funds = self.seller.evidence(obligation.network).funds(&checked.offer().asset, obligation.payer).await;
+        let funds = self.seller.evidence(obligation.network).funds(&obligation).await;
+        if let Some(PayerFunds { allowance_units, .. }) = funds.filter(|it| it.allowance_units < obligation.max_units) {
+            return Err(Code::AllowanceNeeded.because(format!("the payer's allowance is {allowance_units} units")));
+        }
+        let funds = funds.map(|it| checked.offer().asset.value_of(it.balance_units.min(it.allowance_units)));
         funds.into_iter().for_each(|funds| cache.note(&order, funds, owed_micros));
         self.try_claim(order, funds, may_collect).await
     }
 
     async fn try_claim(&self, order: Order, funds: Option<Value>, may_collect: bool) -> Result<Outcome, Refusal> {
-        let (owner, max_unsettled) = (self.seller.claims.new_owner(), self.seller.settings.max_unsettled);
+        let owner = self.seller.claims.new_owner();
+        // An allowance is often far below the balance, so it is checked from the second open call on.
+        // `/verify` checks it for the first.
+        let max_unsettled =
+            if order.obligation.instrument.needs_allowance() { 1 } else { self.seller.settings.max_unsettled };
         let may_collect = may_collect.then(|| self.seller.shared.presence.clone());
         let new = NewClaim { order, owner, max_unsettled, funds, may_collect };
         Ok(self.seller.claims.write(move |tables| tables.claim(new)).await?)

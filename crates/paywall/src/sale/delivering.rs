@@ -42,7 +42,7 @@ impl<'a> Sale<'a> {
             self.mark_absent().await;
         }
         let (sale, order) = (claim.id, &claim.order);
-        let (payer, amount_units) = (order.obligation.payer, order.obligation.max_units);
+        let (payer, amount_units) = (order.obligation.payer, claim.progress.charge_units);
         let transaction = claim.progress.transaction.map(tracing::field::display);
         tracing::info!(role = ROLE, sale, tool = order.tool, %payer, %amount_units, transaction, completed, "delivered");
         let event = match (completed, claim.progress.delivery) {

@@ -69,7 +69,7 @@ impl<'a> Sale<'a> {
         // 5. Verify. Then run, store and settle, or else settle, run and store.
         let verified = self.verify_claimed(&mut lease, &checked, verified_early).await?;
         match checked.price().flow {
-            Flow::Last => self.run_then_settle(lease, verified, responder).await,
+            Flow::Last => self.run_then_settle(lease, checked.price(), verified, responder).await,
             Flow::First => self.settle_then_run(lease, verified, responder).await,
         }
     }

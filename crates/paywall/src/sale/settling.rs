@@ -11,7 +11,7 @@ use tokio::time::timeout;
 
 use super::Sale;
 use crate::bazaar;
-use crate::claim::{Claim, Event, Lease, Order};
+use crate::claim::{Claim, Event, Lease, Order, State, Transfer};
 use crate::evidence::TransferQuery;
 use crate::facilitator::Verified;
 use crate::names::ROLE;
@@ -29,7 +29,7 @@ struct Submitted {
 }
 
 impl Sale<'_> {
-    /// Settles a claim that is recorded as `settling`, and says whether it is now recorded as paid.
+    /// Settles a claim that is recorded as `settling`, and says whether it is now recorded as paid in full.
     pub(super) async fn settle(&self, lease: &mut Lease<'_>, _: Verified) -> bool {
         let submitted = lease.during(self.submit(lease.claim())).await;
         self.conclude(lease, submitted.expect("an offer's asset is in the asset table")).await
@@ -50,8 +50,8 @@ impl Sale<'_> {
         };
         let as_before = Submitted { event: Event::Doubted { transaction: None, reason }, is_reported_paid: false };
         let mut submitted = lease.during(look_and_send).await.unwrap_or(as_before);
-        if let Event::Paid(transaction) = submitted.event {
-            submitted.event = Event::PaidLate(transaction);
+        if let Event::Paid(transfer) = submitted.event {
+            submitted.event = Event::PaidLate(transfer);
         }
         self.conclude(lease, submitted).await;
     }
@@ -65,22 +65,25 @@ impl Sale<'_> {
             return Ok(());
         }
         match self.seller.evidence(claim.order.obligation.network).verdict(TransferQuery::of(claim)).await {
-            Some(Event::Paid(_)) => Ok(()),
+            Some(Event::Paid(transfer)) if transfer.units >= claim.progress.charge_units => Ok(()),
             _ => Err(claim.refusal_as(Code::SettlementPending, NOT_ON_CHAIN)),
         }
     }
 
     /// The body for the facilitator, written afresh so that it settles what was checked here and nothing else.
     /// The payment id and the secret are left out, since they unlock the result.
-    pub(super) fn submission(&self, asset: &Asset, Order { obligation, flow, .. }: &Order) -> Bytes {
+    ///
+    /// The payment repeats the terms that were signed for, and the requirements name the `units` to take.
+    pub(super) fn submission(&self, asset: &Asset, Order { obligation, flow, .. }: &Order, units: u128) -> Bytes {
         let Obligation { instrument, pay_to, max_units, .. } = *obligation;
-        let required = self.seller.settings.requirements(instrument, asset, pay_to, max_units, *flow);
+        let terms = |units| self.seller.settings.requirements(instrument, asset, pay_to, units, *flow);
+        let (accepted, required) = (terms(max_units), terms(units));
         let PaymentPayload { authorization, signature, .. } = &self.payment.payload;
         // The catalogue gets the seller's own words, whatever the buyer echoed.
         let (resource, listing) =
             (self.request.resource(), self.request.declaration().map(|it| json!({ bazaar::NAME: it })));
         let payment =
-            Envelope::write(&required, Some(&resource), listing.as_ref(), authorization.payload(signature), "");
+            Envelope::write(&accepted, Some(&resource), listing.as_ref(), authorization.payload(signature), "");
         Submission::write(&payment, &required).into()
     }
 
@@ -88,15 +91,20 @@ impl Sale<'_> {
     async fn submit(&self, claim: &Claim) -> Option<Submitted> {
         let (seller, facilitator, order) = (self.seller, &self.seller.settings.facilitator, &claim.order);
         let asset = seller.settings.assets.find(order.obligation.network, order.obligation.asset)?;
-        let submission = self.submission(asset, order);
+        let units = claim.progress.charge_units;
+        let submission = self.submission(asset, order, units);
         let is_trusted = async { !seller.settings.confirm_on_chain && seller.trusts(facilitator.name()).await };
         let (said, is_trusted) = tokio::join!(biased; facilitator.settle(submission, &seller.host), is_trusted);
         let transaction = said.transaction_hash();
+        // A facilitator may answer with an earlier settlement of the same payment, which need not have taken this charge.
+        let confirms_charge = !order.obligation.instrument.is_metered() || said.amount == Some(units.to_string());
         let verdict = match transaction {
-            Some(_) if said.success && is_trusted => Some(Event::Paid(transaction)),
+            Some(transaction) if said.success && confirms_charge && is_trusted => {
+                Some(Event::Paid(Transfer { transaction, units }))
+            }
             _ => {
-                let queries = TransferQuery { hold: order.hold(), transaction };
-                seller.evidence(order.obligation.network).verdict(queries).await
+                let query = TransferQuery { hold: order.hold(), transaction };
+                seller.evidence(order.obligation.network).verdict(query).await
             }
         };
         let reason = said.error_reason.unwrap_or_else(|| NOT_ON_CHAIN.into());
@@ -119,6 +127,6 @@ impl Sale<'_> {
         if is_paid {
             self.seller.host.metrics.paid(ROLE, self.request.binding.into());
         }
-        is_paid
+        is_paid && lease.claim().progress.state != State::Unserved
     }
 }

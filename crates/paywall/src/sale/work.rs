@@ -4,15 +4,18 @@ use std::time::Duration;
 
 use bursar_config::Span;
 use bursar_mcp::Responder;
-use bursar_wire::mcp::Ending;
+use bursar_wire::mcp::{Ending, Reply};
 use bursar_wire::x402::header;
-use tokio::time::sleep;
+use http::Response;
+use tokio::time::{Instant, sleep};
 
 use super::holding::FIRST_RESEND_PAUSE;
 use super::{Deliverable, Sale};
-use crate::claim::{Event, Flow, Lease};
+use crate::claim::{Claim, Event, Flow, Lease};
 use crate::facilitator::Verified;
+use crate::names::ROLE;
 use crate::ping::{PingFailure, ping_upstream};
+use crate::price::{Price, Usage};
 use crate::refusal::{Code, Refusal};
 use crate::tool::{self, Run};
 
@@ -20,6 +23,7 @@ impl<'a> Sale<'a> {
     pub(super) async fn run_then_settle(
         &self,
         mut lease: Lease<'a>,
+        price: &Price,
         verified: Verified,
         responder: &mut Responder,
     ) -> Result<Deliverable<'a>, Refusal> {
@@ -35,19 +39,17 @@ impl<'a> Sale<'a> {
             };
             expire_after(timeout).await
         };
+        let started = Instant::now();
         let cause = match lease.during(tool::run(self.request, Flow::Last, time_limit, responder)).await {
             Run::Answered(answer) if answer.body().ending() != Ending::Complete => {
                 lease.record(Event::Failed(reason_for(answer.body().ending()))).await?;
                 return Ok(Deliverable::Unpaid(*answer));
             }
             Run::Answered(result) if !self.validity_left(&lease).is_zero() => {
-                lease.record_with(Event::Submitting, result.body().to_bytes()).await?;
-                if self.settle(&mut lease, verified).await {
-                    return Ok(Deliverable::Paid(Box::new(lease), *result));
+                match self.charge(price, lease.claim(), result.body(), started.elapsed()) {
+                    Ok(units) => return self.store_and_settle(lease, verified, *result, units, responder).await,
+                    Err(cause) => cause,
                 }
-                // The result is stored, and need not stay in memory while the request is held.
-                drop(result);
-                return Box::pin(self.finish(lease, FIRST_RESEND_PAUSE, responder)).await;
             }
             Run::Down(cause) => {
                 return lease.record(Event::Failed(cause.clone())).await.and(Err(Code::Unavailable.because(cause)));
@@ -57,6 +59,35 @@ impl<'a> Sale<'a> {
         };
         lease.record(Event::CutOff(cause)).await?;
         Err(lease.claim().refusal())
+    }
+
+    /// If a charge cannot be worked out, the result is withheld. Otherwise a buyer could make calls that cost nothing.
+    fn charge(&self, price: &Price, claim: &Claim, reply: &Reply, elapsed: Duration) -> Result<u128, String> {
+        let (tool, message) = (claim.order.tool.as_str(), self.request.message());
+        let usage = Usage { tool: message.tool().unwrap_or(tool), arguments: message.arguments(), reply, elapsed };
+        price.charge(claim.order.obligation.max_units, &usage).map_err(|error| {
+            tracing::error!(role = ROLE, sale = claim.id, tool, %error, "cannot evaluate a price's `charge`; the result is withheld");
+            self.seller.host.metrics.event(ROLE, "charge_failed");
+            format!("the seller cannot work out this call's charge, so its result is withheld: {error}")
+        })
+    }
+
+    /// The charge is stored with the result, so that every `/settle` of this payment asks for the same amount.
+    async fn store_and_settle(
+        &self,
+        mut lease: Lease<'a>,
+        verified: Verified,
+        result: Response<Reply>,
+        charge_units: u128,
+        responder: &mut Responder,
+    ) -> Result<Deliverable<'a>, Refusal> {
+        lease.record_with(Event::Charged(charge_units), result.body().to_bytes()).await?;
+        if charge_units == 0 || self.settle(&mut lease, verified).await {
+            return Ok(Deliverable::Paid(Box::new(lease), result));
+        }
+        // The result is stored, and need not stay in memory while the request is held.
+        drop(result);
+        Box::pin(self.finish(lease, FIRST_RESEND_PAUSE, responder)).await
     }
 
     pub(super) async fn settle_then_run(

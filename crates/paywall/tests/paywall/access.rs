@@ -4,10 +4,10 @@ use bursar_testkit::issuer::{AUDIENCE, ISSUER, Issuer};
 use bursar_testkit::oauth::{CLIENT, CLIENT_SECRET, MockIssuer};
 use serde_json::json;
 
-use crate::reply::{Ask, ask, identified};
+use crate::reply::{McpRequest, ask, identified};
 use crate::world::{PRICE, SECRET, World, report};
 
-fn with_token(ask: &Ask, token: String) -> Ask {
+fn with_token(ask: &McpRequest, token: String) -> McpRequest {
     ask.header("authorization", format!("Bearer {token}"))
 }
 

@@ -6,7 +6,7 @@ use bursar_testkit::mcp::Script;
 use serde_json::{Value, json};
 
 use crate::child;
-use crate::reply::{Ask, call};
+use crate::reply::{McpRequest, call};
 use crate::world::{Instance, World, eventually, report, serve};
 
 async fn advertising(world: &mut World) -> Instance {
@@ -16,7 +16,7 @@ async fn advertising(world: &mut World) -> Instance {
     paywall
 }
 
-async fn terms(paywall: &Instance, ask: &Ask) -> Value {
+async fn terms(paywall: &Instance, ask: &McpRequest) -> Value {
     let reply = paywall.send(ask).await;
     assert!(reply.header("payment-required").len() < 8000);
     assert_eq!(reply.decoded("payment-required").as_ref(), Some(&reply.messages[0]));

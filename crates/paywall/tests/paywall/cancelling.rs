@@ -6,10 +6,10 @@ use bursar_testkit::mcp::{Received, SESSION, Script};
 use serde_json::json;
 use tower::ServiceExt;
 
-use crate::reply::{Ask, cancellation};
+use crate::reply::{McpRequest, cancellation};
 use crate::world::{Instance, PRICE, SECRET, World, assert_is_held, eventually, report};
 
-pub fn in_session(ask: &Ask) -> Ask {
+pub fn in_session(ask: &McpRequest) -> McpRequest {
     ask.header("mcp-session-id", SESSION)
 }
 

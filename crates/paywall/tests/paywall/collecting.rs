@@ -10,7 +10,7 @@ use bursar_testkit::wallet::{Transfer, Wallet};
 use futures_util::future::join_all;
 use serde_json::{Value, json};
 
-use crate::reply::{Ask, MCP, bare, call, identified};
+use crate::reply::{MCP, McpRequest, bare, call, identified};
 use crate::world::{FUNDS, PRICE, SECRET, World, assert_is_held, eventually, hang_up, report};
 
 const EXTENSION: &str = "bursar-retry-secret";
@@ -228,7 +228,7 @@ async fn only_the_same_payer_principal_and_call_collect() {
     world.config["policies"] =
         json!({ "mcpAuthentication": { "mode": "optional", "issuer": ISSUER, "audiences": [AUDIENCE], "jwks": jwks } });
     let paywall = world.start().await;
-    let as_user = |ask: Ask, name| ask.header("authorization", format!("Bearer {}", issuer.token(name)));
+    let as_user = |ask: McpRequest, name| ask.header("authorization", format!("Bearer {}", issuer.token(name)));
     let alice = as_user(report(), "alice");
     world.pay_and_hang_up(&paywall, &alice.paying(&world.payment(&paywall, &alice).await)).await;
 

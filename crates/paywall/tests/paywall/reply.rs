@@ -9,7 +9,7 @@ pub const HTTP: &str = "/mcp/402";
 pub const MCP: &str = "/mcp";
 
 #[derive(Clone)]
-pub struct Ask {
+pub struct McpRequest {
     pub path: &'static str,
     pub headers: Vec<(&'static str, String)>,
     pub body: Value,
@@ -25,12 +25,12 @@ pub struct Reply {
 }
 
 /// A call in the HTTP binding.
-pub fn call(tool: &str, arguments: Value) -> Ask {
+pub fn call(tool: &str, arguments: Value) -> McpRequest {
     ask("tools/call", json!({ "name": tool, "arguments": arguments }))
 }
 
-pub fn ask(method: &str, params: Value) -> Ask {
-    Ask {
+pub fn ask(method: &str, params: Value) -> McpRequest {
+    McpRequest {
         path: HTTP,
         headers: Vec::new(),
         body: json!({ "jsonrpc": "2.0", "id": 7, "method": method, "params": params }),
@@ -38,7 +38,7 @@ pub fn ask(method: &str, params: Value) -> Ask {
 }
 
 /// Of the id that every [`ask`] has.
-pub fn cancellation() -> Ask {
+pub fn cancellation() -> McpRequest {
     let mut cancellation = ask("notifications/cancelled", json!({ "requestId": 7 }));
     cancellation.body.as_object_mut().unwrap().remove("id");
     cancellation
@@ -57,7 +57,7 @@ pub fn bare(payment: &Value) -> Value {
     bare
 }
 
-impl Ask {
+impl McpRequest {
     pub fn at(&self, path: &'static str) -> Self {
         Self { path, ..self.clone() }
     }

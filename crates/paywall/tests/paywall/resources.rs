@@ -8,15 +8,15 @@ use serde_json::{Value, json};
 use tower::ServiceExt;
 
 use crate::child;
-use crate::reply::{Ask, HTTP, MCP, Reply, ask, call};
+use crate::reply::{HTTP, MCP, McpRequest, Reply, ask, call};
 use crate::world::{Instance, PRICE, SECRET, World, report, serve};
 
-fn read(uri: &str) -> Ask {
+fn read(uri: &str) -> McpRequest {
     ask("resources/read", json!({ "uri": uri }))
 }
 
 /// Each way of reading, getting, completing and subscribing that has a result, and the setting that opens it.
-fn uses() -> [(&'static str, Ask); 5] {
+fn uses() -> [(&'static str, McpRequest); 5] {
     let complete =
         |reference| ask("completion/complete", json!({ "ref": reference, "argument": { "name": "a", "value": "" } }));
     [
@@ -28,11 +28,11 @@ fn uses() -> [(&'static str, Ask); 5] {
     ]
 }
 
-fn listen(uris: &[&str]) -> Ask {
+fn listen(uris: &[&str]) -> McpRequest {
     ask("subscriptions/listen", json!({ "notifications": { "resourceSubscriptions": uris } })).stateless()
 }
 
-fn in_every_era_and_binding(ask: &Ask) -> Vec<Ask> {
+fn in_every_era_and_binding(ask: &McpRequest) -> Vec<McpRequest> {
     let mut eras = vec![ask.header("mcp-session-id", SESSION)];
     eras.extend((ask.body["method"] != "resources/subscribe").then(|| ask.stateless()));
     eras.iter().flat_map(|ask| [ask.at(MCP), ask.at(HTTP)]).collect()
@@ -263,8 +263,10 @@ async fn an_upstream_that_is_not_an_mcp_server_gives_nothing_away() {
         let paywall = world.start().await;
 
         let mut replies = vec![bodiless(&paywall, Method::GET).await, bodiless(&paywall, Method::DELETE).await];
-        let notification =
-            Ask { body: json!({ "jsonrpc": "2.0", "method": "notifications/initialized" }), ..call("", json!({})) };
+        let notification = McpRequest {
+            body: json!({ "jsonrpc": "2.0", "method": "notifications/initialized" }),
+            ..call("", json!({}))
+        };
         for ask in ["ping", "initialize", "tools/list", "tasks/result"]
             .map(|method| ask(method, json!({})))
             .iter()

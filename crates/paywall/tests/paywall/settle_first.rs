@@ -16,11 +16,11 @@ use serde_json::json;
 use tower::ServiceExt;
 
 use crate::child;
-use crate::reply::{Ask, Reply, call, identified};
+use crate::reply::{McpRequest, Reply, call, identified};
 use crate::selling::log_message;
 use crate::world::{PRICE, SECRET, World, closed_port, serve};
 
-fn stream() -> Ask {
+fn stream() -> McpRequest {
     call("stream", json!({}))
 }
 

@@ -13,7 +13,7 @@ use tempfile::NamedTempFile;
 use tower::ServiceExt;
 
 use crate::child;
-use crate::reply::{Ask, MCP, ask, call, cancellation};
+use crate::reply::{MCP, McpRequest, ask, call, cancellation};
 use crate::world::{FUNDS, Instance, PAYEE, PRICE, World, eventually, hang_up, report};
 
 async fn selling(kind: &str) -> World {
@@ -77,7 +77,7 @@ async fn clients_of_both_eras_list_and_buy_from_every_kind_of_server() {
         let name = json!({ "name": "child", "version": "1" });
         let expected = json!({ "protocolVersion": "2025-03-26", "serverInfo": name, "capabilities": capabilities, "instructions": "Be brief." });
         assert_eq!(hello.result(), &expected, "{kind}");
-        let old = |ask: Ask| ask.header("mcp-session-id", hello.header("mcp-session-id"));
+        let old = |ask: McpRequest| ask.header("mcp-session-id", hello.header("mcp-session-id"));
         assert_eq!(paywall.send(&old(ask("ping", json!({})))).await.result(), &json!({}));
 
         let found = paywall.send(&ask("server/discover", json!({})).stateless()).await;
@@ -249,7 +249,7 @@ async fn no_caller_can_change_the_child_for_the_others_or_hear_what_is_not_their
     for method in ["tasks/list", "resources/subscribe", "Initialize"] {
         assert_eq!(paywall.send(&ask(method, json!({ "uri": "a" }))).await.messages[0]["error"]["code"], -32601);
     }
-    let bare = |body: Value| Ask { body, ..ask("", json!({})) };
+    let bare = |body: Value| McpRequest { body, ..ask("", json!({})) };
     let roots = bare(json!({ "jsonrpc": "2.0", "id": "ask", "result": { "roots": [{ "uri": "file:///" }] } }));
     let changed = bare(json!({ "jsonrpc": "2.0", "method": "notifications/roots/list_changed" }));
     assert_eq!([paywall.send(&roots).await.status, paywall.send(&changed).await.status], [202, 202]);

@@ -17,13 +17,14 @@ use bursar_store::{Store, params};
 use bursar_testkit::database::Database;
 use bursar_testkit::facilitator::MockFacilitator;
 use bursar_testkit::mcp::{MockMcp, Script};
+use bursar_testkit::permit::SignedPermit;
 use bursar_testkit::wallet::{Transfer, Wallet};
 use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
 use tokio::task::JoinHandle;
 use tower::ServiceExt;
 
-use crate::reply::{Ask, Reply, call};
+use crate::reply::{McpRequest, Reply, call};
 
 pub const PAYEE: Address = Address::repeat_byte(0x11);
 pub const FUNDS: u128 = 1_000_000;
@@ -51,7 +52,7 @@ pub struct Instance {
     pub host: Host,
 }
 
-pub fn report() -> Ask {
+pub fn report() -> McpRequest {
     call("report", json!({ "topic": "rivers" }))
 }
 
@@ -134,28 +135,36 @@ impl World {
         Transfer { valid_before: self.now() + 60, ..self.payer.transfer_for(terms) }
     }
 
+    pub fn permit(&self, terms: &Value) -> SignedPermit {
+        self.payer.sign_permit(self.transfer(terms), self.payer.permit_for(terms).proxy)
+    }
+
     /// A payment of what the instance asks for this call, as a stock client makes it: with no id.
-    pub async fn payment(&self, paywall: &Instance, call: &Ask) -> Value {
+    pub async fn payment(&self, paywall: &Instance, call: &McpRequest) -> Value {
         self.answer(&paywall.challenge(call).await)
     }
 
     /// A fresh payment that echoes the challenge's extensions.
     pub fn answer(&self, challenge: &Value) -> Value {
         let terms = &challenge["accepts"][0];
-        let mut payment = self.payer.sign(self.transfer(terms)).payment(terms);
+        let mut payment = if terms["extra"]["assetTransferMethod"] == "permit2" {
+            self.permit(terms).payment(terms)
+        } else {
+            self.payer.sign(self.transfer(terms)).payment(terms)
+        };
         payment["extensions"] = challenge["extensions"].clone();
         payment
     }
 
     /// Sends a payment whose settlement stays in doubt, and hangs up once it is `unknown`.
-    pub async fn leave_in_doubt(&self, paywall: &Instance, paid: &Ask) {
+    pub async fn leave_in_doubt(&self, paywall: &Instance, paid: &McpRequest) {
         let call = paywall.begin(paid);
         self.reaches(State::Unknown).await;
         hang_up(call).await;
     }
 
     /// Sends a payment whose settlement stays in doubt, and puts the paywall's clock past its validity.
-    pub async fn outlast(&self, paywall: &Instance, paid: &Ask) -> Reply {
+    pub async fn outlast(&self, paywall: &Instance, paid: &McpRequest) -> Reply {
         let call = paywall.begin(paid);
         self.reaches(State::Unknown).await;
         self.lead_seconds.fetch_add(65, SeqCst);
@@ -163,7 +172,7 @@ impl World {
     }
 
     /// Buys a call and hangs up while its tool runs, so that the result is paid for and waits.
-    pub async fn pay_and_hang_up(&self, paywall: &Instance, paid: &Ask) {
+    pub async fn pay_and_hang_up(&self, paywall: &Instance, paid: &McpRequest) {
         let runs = self.mcp.runs();
         self.mcp.hold();
         let call = paywall.begin(paid);
@@ -194,7 +203,7 @@ impl World {
         eventually(async || open().await.unwrap().is_empty().then_some(())).await;
     }
 
-    pub async fn buy(&self, paywall: &Instance, call: &Ask) -> Reply {
+    pub async fn buy(&self, paywall: &Instance, call: &McpRequest) -> Reply {
         paywall.send(&call.paying(&self.payment(paywall, call).await)).await
     }
 
@@ -225,12 +234,12 @@ impl World {
 }
 
 impl Instance {
-    pub async fn send(&self, ask: &Ask) -> Reply {
+    pub async fn send(&self, ask: &McpRequest) -> Reply {
         Reply::read(self.paywall.router().oneshot(ask.request("").map(Body::from)).await.unwrap()).await
     }
 
     /// Sends in the background. Aborting the handle hangs up.
-    pub fn begin(&self, ask: &Ask) -> JoinHandle<Reply> {
+    pub fn begin(&self, ask: &McpRequest) -> JoinHandle<Reply> {
         let (instance, ask) = (self.clone(), ask.clone());
         tokio::spawn(async move { instance.send(&ask).await })
     }
@@ -240,11 +249,11 @@ impl Instance {
         self.paywall.router().oneshot(request).await.unwrap().status().as_u16()
     }
 
-    pub async fn terms(&self, call: &Ask) -> Value {
+    pub async fn terms(&self, call: &McpRequest) -> Value {
         self.challenge(call).await["accepts"][0].take()
     }
 
-    pub async fn challenge(&self, call: &Ask) -> Value {
+    pub async fn challenge(&self, call: &McpRequest) -> Value {
         let reply = self.send(call).await;
         reply.decoded("payment-required").unwrap_or_else(|| panic!("no terms in {reply:?}"))
     }
