@@ -1,33 +1,33 @@
-//! What the gateways have said of their attempts at one purchase. Nothing here does I/O.
+//! What the gateways have reported of their attempts at one purchase. Nothing here does I/O.
 
 use alloy_primitives::{B128, B256};
 use bursar_receipt::{Outcome, Report, Sender, Told};
 use serde::{Deserialize, Serialize};
 
 const REASON_CHARS: usize = 500;
-/// Past this many, the payment is taken to have left whatever they report.
+/// How many unreported attempts are tracked. Any further one is assumed to have sent the payment.
 const MAX_UNREPORTED: usize = 16;
 
-/// What an attempt has reported only grows, so reports can arrive in any order, any number of times.
+/// An attempt's outcome only ever advances, so reports can arrive in any order, any number of times.
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Attempts {
     pub count: u32,
-    /// When silence from the latest attempt comes to mean "undelivered".
+    /// If the latest attempt has not reported by this second, it counts as undelivered.
     pub deadline: u64,
     pub latest: Option<Outcome>,
-    /// The furthest that those before it have reported.
+    /// The furthest outcome that any earlier attempt has reported.
     pub earlier: Outcome,
     pub reason: Option<String>,
     pub claimed_transaction: Option<B256>,
-    /// Whether the evidence has its signature.
+    /// Whether the evidence already records the payment's signature.
     pub is_signed: bool,
     /// The call behind the latest attempt. Version 1 of the ledger does not have it.
     #[serde(default)]
     pub call: Option<Arrival>,
-    /// When the call arrived that first could have sent the payment.
+    /// The arrival of the first call that could have sent the payment.
     #[serde(default)]
     pub began_ms: u64,
-    /// When the call arrived that came last, which need not be the last to get its terms.
+    /// The arrival of the newest call. Another call may have got its terms after that one did.
     #[serde(default)]
     pub newest_ms: u64,
     /// The attempts before the latest that have not reported. Each may have sent the payment.
@@ -39,7 +39,7 @@ pub struct Attempts {
     /// Whether the agent has been told that it paid and that there is no result.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_told: bool,
-    /// When it was first told so in an answer that it may not have read.
+    /// When the agent was first told that, in an answer so late that it may not have been read.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub slowly_told_at: Option<u64>,
     /// Whether the first attempt's reports were lost with the ledger.
@@ -101,7 +101,7 @@ impl Attempts {
         self.before_latest().max(self.latest.unwrap_or(Outcome::Unknown))
     }
 
-    /// The same, leaving the latest attempt aside.
+    /// The furthest that any attempt before the latest got.
     pub fn before_latest(&self) -> Outcome {
         if self.unreported.is_empty() { self.earlier } else { self.earlier.max(Outcome::Unknown) }
     }
@@ -111,8 +111,8 @@ impl Attempts {
         (self.latest.is_some() || self.count > 1).then(|| self.outcome())
     }
 
-    /// Says whether the report may be news. Of an attempt before the latest, too little is kept to rule that out.
-    pub fn hear(&mut self, report: &Report, now: u64) -> bool {
+    /// Applies a report, and says whether it may be new. Too little is kept of earlier attempts to tell a repeat.
+    pub fn apply_report(&mut self, report: &Report, now: u64) -> bool {
         if report.attempt > self.count {
             return false;
         }
@@ -131,17 +131,17 @@ impl Attempts {
         if report.outcome == Outcome::Unread {
             self.unread_at.get_or_insert(now);
         }
-        // An attempt that sent nothing heard nothing from the vendor, whose reason is the one worth keeping.
+        // Keep the vendor's reason: an attempt that never sent the payment must not overwrite it.
         let may_explain = report.outcome > Outcome::NeverSent || self.outcome() == Outcome::NeverSent;
         if let Some(reason) = report.reason.as_ref().filter(|_| may_explain) {
-            self.reason = Some(brief(reason));
+            self.reason = Some(truncate_reason(reason));
         }
         self.claimed_transaction = report.transaction.or(self.claimed_transaction);
         (report.attempt < self.count && report.told.is_none()) || *self != before
     }
 }
 
-/// As much of a gateway's reason as is kept.
-pub fn brief(reason: &str) -> String {
+/// Cuts a gateway's reason to the length that is stored.
+pub fn truncate_reason(reason: &str) -> String {
     reason.chars().take(REASON_CHARS).collect()
 }

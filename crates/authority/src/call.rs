@@ -1,4 +1,4 @@
-//! The call in a proposal, read afresh from its bytes.
+//! The agent's call, parsed again from the proposal's bytes so that the gateway's reading is not trusted.
 
 use bursar_receipt::{Code, Proposal, Refusal, Request};
 use bursar_wire::{
@@ -11,9 +11,9 @@ use serde_json::{Value, value::RawValue};
 /// How deep a request may nest is the gateway's setting. This only keeps the parser's stack safe.
 const MAX_DEPTH: u8 = 128;
 
-pub struct Call {
+pub struct ParsedCall {
     pub request: Request,
-    /// The request as a retry with no idempotency key repeats it.
+    /// The request without the headers that may differ in a retry. It identifies a call that has no idempotency key.
     pub repeated: Request,
     content: Content,
 }
@@ -23,7 +23,7 @@ enum Content {
     Plain(Value),
 }
 
-impl Call {
+impl ParsedCall {
     pub fn read(proposal: &Proposal) -> Result<Self, Refusal> {
         let headers = proposal.headers.iter().map(|(name, value)| (name, value));
         if let Some(method) = &proposal.http_method {
@@ -57,7 +57,7 @@ impl Call {
         }
     }
 
-    /// The agent's own spelling where there is one, since parsing rounds some numbers.
+    /// The arguments' original text where there is one, since parsing rounds some numbers.
     pub fn arguments_as_written(&self) -> String {
         #[derive(Deserialize)]
         struct Envelope {

@@ -14,6 +14,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use tokio::sync::OnceCell;
 
+use crate::decision_settings::DecisionSettings;
 use crate::notify::{Notifications, NotificationsConfig};
 
 /// Decides on spending, reserves budget and signs receipts. It holds no payment key.
@@ -79,22 +80,12 @@ pub struct Settings {
     pub socket: Option<Socket>,
     pub(crate) policy_text: String,
     /// Set once the evidence holds the policy.
-    pub(crate) on_record: OnceCell<()>,
-    pub(crate) procedure: Procedure,
+    pub(crate) policy_recorded: OnceCell<()>,
+    pub(crate) decision_settings: DecisionSettings,
     pub(crate) checkpoint_every: Duration,
     pub(crate) notifications: Notifications,
     pub(crate) callers: Callers,
     pub(crate) request_body: usize,
-}
-
-/// How decisions are made, signed and recorded.
-#[derive(Clone)]
-pub(crate) struct Procedure {
-    pub key: Arc<ReceiptKey>,
-    pub policy: Arc<Policy>,
-    pub decide_seconds: u64,
-    pub use_seconds: u64,
-    pub keeps_arguments: bool,
 }
 
 /// Keeps every expiry far from the end of representable time.
@@ -128,8 +119,8 @@ impl Config {
             agents: agents?,
             socket,
             policy_text,
-            on_record: OnceCell::new(),
-            procedure: Procedure {
+            policy_recorded: OnceCell::new(),
+            decision_settings: DecisionSettings {
                 key: Arc::new(key?),
                 policy,
                 decide_seconds,

@@ -1,4 +1,4 @@
-//! What people do to the ledger. Each act and its evidence are one transaction, and none needs a key or a server.
+//! Operators' actions on the ledger. Each is one transaction with its evidence, and none needs a key or a server.
 
 use alloy_primitives::{Address, B256};
 use bursar_audit::{Event, Verdict};
@@ -14,7 +14,7 @@ use crate::{
 const MAX_NAME_CHARS: usize = 300;
 const MAX_NOTE_CHARS: usize = 2000;
 
-/// Whoever acts.
+/// The person who takes an action.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Person {
     /// What the evidence calls them.
@@ -23,13 +23,13 @@ pub struct Person {
     pub aliases: Vec<String>,
 }
 
-/// Why an act was not done. Nothing was changed, unless it is the store that failed.
+/// Why an action failed. Nothing was changed, unless it is the store that failed.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum ControlError {
     /// There is no such approval, freeze or alert.
     #[error("{0}")]
     NotFound(String),
-    /// It is too late.
+    /// The present state does not allow it, as when an approval has expired or is already decided.
     #[error("{0}")]
     Conflict(String),
     /// The person made the request, or an agent of theirs did.
@@ -51,7 +51,7 @@ pub async fn approve(
     note: Option<&str>,
     now: Timestamp,
 ) -> Result<ApprovalRow, ControlError> {
-    rule(store, id.trim().to_owned(), Verdict::Approved, by.clone(), note, now).await
+    decide_approval(store, id.trim().to_owned(), Verdict::Approved, by.clone(), note, now).await
 }
 
 /// Refuses a waiting call, or withdraws an approval that has not been used.
@@ -62,7 +62,7 @@ pub async fn deny(
     note: Option<&str>,
     now: Timestamp,
 ) -> Result<ApprovalRow, ControlError> {
-    rule(store, id.trim().to_owned(), Verdict::Denied, by.clone(), note, now).await
+    decide_approval(store, id.trim().to_owned(), Verdict::Denied, by.clone(), note, now).await
 }
 
 /// Stops every later decision in `scope`, on every instance. Freezing twice changes nothing.
@@ -74,7 +74,7 @@ pub async fn freeze(
     now: Timestamp,
 ) -> Result<FreezeRow, ControlError> {
     let (scope, by, reason) = (checked_scope(scope)?, checked_name(&by.name)?, checked_note(reason)?);
-    act(store, move |tx| {
+    write_ledger(store, move |tx| {
         let inserted = tx.execute(
             "INSERT INTO authority_freezes (scope, frozen_at, frozen_by, reason) VALUES ($1, $2, $3, $4)
              ON CONFLICT DO NOTHING",
@@ -89,7 +89,7 @@ pub async fn freeze(
     .await
 }
 
-/// Lifts the freeze of exactly this scope, and gives it as it stood.
+/// Lifts the freeze of exactly this scope, and returns the freeze that was lifted.
 pub async fn unfreeze(
     store: &Store,
     scope: Scope,
@@ -98,7 +98,7 @@ pub async fn unfreeze(
     now: Timestamp,
 ) -> Result<FreezeRow, ControlError> {
     let (scope, by, reason) = (checked_scope(scope)?, checked_name(&by.name)?, checked_note(reason)?);
-    act(store, move |tx| {
+    write_ledger(store, move |tx| {
         let row =
             tx.query_opt("DELETE FROM authority_freezes WHERE scope = $1 RETURNING *", params![to_json(&scope)])?;
         let row = row.ok_or_else(|| ControlError::NotFound(format!("There is no freeze of {scope}.")))?;
@@ -108,7 +108,7 @@ pub async fn unfreeze(
     .await
 }
 
-/// Accounts for a transaction that raised alerts. A second explanation replaces the first, which stays in the evidence.
+/// Explains a transaction that raised alerts. A second explanation replaces the first, which stays in the evidence.
 pub async fn explain(
     store: &Store,
     transaction: B256,
@@ -118,7 +118,7 @@ pub async fn explain(
 ) -> Result<Vec<AlertRow>, ControlError> {
     let by = checked_name(&by.name)?;
     let note = checked_note(Some(note))?.ok_or(ControlError::Invalid("Say what the transfer was for.".into()))?;
-    act(store, move |tx| {
+    write_ledger(store, move |tx| {
         if alerts_of(tx, transaction)?.is_empty() {
             return Err(ControlError::NotFound(format!(
                 "No alert names the transaction {transaction}. A transfer raises one once its block is final."
@@ -139,7 +139,7 @@ pub async fn record_refund(
     now: Timestamp,
 ) -> Result<(), ControlError> {
     let (by, note) = (checked_name(&by.name)?, checked_note(note)?);
-    act(store, move |tx| {
+    write_ledger(store, move |tx| {
         let wallet = |sale: &Refund| (sale.network, sale.asset, sale.payer);
         let is_same = |event: &Event| matches!(event, Event::Refund { sale: it, .. } if wallet(it) == wallet(&sale));
         if !evidence::about(tx, &sale.nonce.to_string())?.iter().any(|record| is_same(&record.event)) {
@@ -150,7 +150,7 @@ pub async fn record_refund(
     .await
 }
 
-async fn rule(
+async fn decide_approval(
     store: &Store,
     id: String,
     verdict: Verdict,
@@ -159,14 +159,14 @@ async fn rule(
     now: Timestamp,
 ) -> Result<ApprovalRow, ControlError> {
     let (by, note) = (checked_name(&person.name)?, checked_note(note)?);
-    act(store, move |tx| {
+    write_ledger(store, move |tx| {
         let find = "SELECT * FROM authority_approvals WHERE id = $1";
         let row = tx.query_opt(find, params![id])?;
         let row = row.ok_or_else(|| ControlError::NotFound(format!("There is no approval {id}.")))?;
         let use_by = seconds(now) + row.get::<u64>("use_seconds")?;
         let expires_at = match (controls::state_of(&row, now)?, verdict) {
             (ApprovalState::Pending, Verdict::Approved) => use_by,
-            // The agent cannot ask again for as long as it could have waited.
+            // A denial lasts at least as long as the request would have, so the agent cannot ask again at once.
             (ApprovalState::Pending | ApprovalState::Approved, Verdict::Denied) => use_by.max(row.get("expires_at")?),
             (ApprovalState::Expired, _) => {
                 return Err(ControlError::Conflict(format!("{id} has expired. The agent can ask again.")));
@@ -182,16 +182,16 @@ async fn rule(
              WHERE id = $1",
             params![id, verdict.to_string(), expires_at, by, seconds(now), note],
         )?;
-        let ruled = ApprovalRow::read(&tx.query_one(find, params![id])?, now)?;
+        let decided = ApprovalRow::read(&tx.query_one(find, params![id])?, now)?;
         let (binding, expires_at) = (row.get("binding")?, instant(expires_at));
         evidence::record(tx, &Event::Approval { approval_id: id, binding, verdict, by, note, expires_at }, now)?;
-        Ok(ruled)
+        Ok(decided)
     })
     .await
 }
 
 /// Runs `work` as the writer. It must refuse before it changes anything, since only a store's error rolls it back.
-async fn act<T: Send + 'static>(
+async fn write_ledger<T: Send + 'static>(
     store: &Store,
     work: impl FnOnce(&mut Tx) -> Result<T, ControlError> + Send + 'static,
 ) -> Result<T, ControlError> {

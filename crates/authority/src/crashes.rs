@@ -1,6 +1,7 @@
 //! Finds out whether the gateway behind an unreported attempt is still alive.
 //!
-//! An identical call beside a live attempt is a purchase of its own. After a crash it is a retry, and must not pay.
+//! While that gateway is alive, an identical call is a new purchase. If it has crashed, the call is a retry, and must
+//! not pay again.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -15,19 +16,20 @@ use tokio::time::Instant;
 use crate::Authority;
 use crate::ledger::gateways;
 use crate::ledger::purchases::{self, OpenAttempt};
-use crate::ledger::reports::Heard;
+use crate::ledger::reports::ReceivedReport;
 
-/// A gateway that sends no heartbeat in this time is taken to have crashed. If it has not, its own report still counts.
-const PATIENCE: Duration = Heartbeat::INTERVAL.saturating_mul(6);
+/// A gateway that sends no heartbeat in this time is assumed to have crashed. If it has not, its report is still
+/// accepted.
+const HEARTBEAT_TIMEOUT: Duration = Heartbeat::INTERVAL.saturating_mul(6);
 const BACKOFF: Backoff = Backoff::new(Duration::from_millis(10), Duration::from_millis(200));
-/// One heartbeat could have been on its way as the gateway crashed. A second was sent after the wait began.
+/// One heartbeat could have been in flight when the gateway crashed. A second must have been sent after the wait began.
 const HEARTBEATS_AS_PROOF: u64 = 2;
 
 impl Authority {
-    /// Waits until each attempt has ended or its gateway has shown life. The rest are recorded as unknown outcomes.
+    /// Waits until each attempt has reported or its gateway has proved to be alive. The rest get the outcome `unknown`.
     pub(crate) async fn give_up_on_crashed(&self, attempts: Vec<OpenAttempt>) -> Result<(), StoreError> {
         let (mut open, at_first) = self.store.read(move |tx| still_open(tx, attempts)).await?;
-        let (deadline, mut backoff) = (Instant::now() + PATIENCE, BACKOFF);
+        let (deadline, mut backoff) = (Instant::now() + HEARTBEAT_TIMEOUT, BACKOFF);
         while !open.is_empty() && Instant::now() < deadline {
             backoff.wait().await;
             let heartbeats;
@@ -37,7 +39,7 @@ impl Authority {
         let give_up = |OpenAttempt { receipt_id, attempt, .. }| {
             let reason = Some("Its gateway stopped before it could report".to_owned());
             let report = Report { reason, ..Report::new(receipt_id, attempt, Outcome::Unknown) };
-            self.reports.submit(Heard { report, time: self.host.clock.now(), trace: None })
+            self.reports.submit(ReceivedReport { report, time: self.host.clock.now(), trace: None })
         };
         try_join_all(open.into_iter().map(give_up)).await.map(drop)
     }

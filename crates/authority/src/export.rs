@@ -1,4 +1,4 @@
-//! Writes out a stretch of the evidence between a signed header and trailer, a page at a time.
+//! Exports a period of the evidence between a signed header and trailer, a page at a time.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -31,7 +31,8 @@ pub struct Period {
 pub struct Export {
     /// What it holds.
     pub manifest: Manifest,
-    /// The networks whose newest block could not be read. Its blocks there end where the ledger had got to.
+    /// The networks whose newest block could not be read. For those, the export ends at the last block that the ledger
+    /// read.
     pub unreached: Vec<Network>,
     store: Store,
     key: Arc<ReceiptKey>,
@@ -40,11 +41,11 @@ pub struct Export {
     stage: Stage,
 }
 
-/// What comes next. A stage with pages has done the records up to its number.
+/// What to write next. A stage with several pages holds the last id or sequence number that it has written.
 #[derive(Clone, Copy)]
 enum Stage {
     Header,
-    Standing,
+    PolicyAndApprovals,
     Held(ReceiptId),
     Chain(u64),
     Trailer,
@@ -62,13 +63,13 @@ struct Boundary {
 impl Authority {
     /// Begins an export under this instance's key.
     pub async fn export(&self, period: Period) -> Result<Export, StoreError> {
-        let key = self.settings.load().procedure.key.clone();
+        let key = self.settings.load().decision_settings.key.clone();
         Export::begin(&self.store, key, &self.chains, period, self.host.clock.now()).await
     }
 }
 
 impl Export {
-    /// Fixes what the export will hold. The store may be read-only.
+    /// Determines which records the export will hold. The store may be read-only.
     pub async fn begin(
         store: &Store,
         key: Arc<ReceiptKey>,
@@ -111,8 +112,10 @@ impl Export {
                     lines.push(self.manifest.header(&self.key));
                     if after == 0 { Stage::Chain(0) } else { Stage::Held(first_id_at(0)) }
                 }
-                Stage::Held(done) => self.carry_held(done, &mut lines).await?.map_or(Stage::Standing, Stage::Held),
-                Stage::Standing => {
+                Stage::Held(done) => {
+                    self.carry_held(done, &mut lines).await?.map_or(Stage::PolicyAndApprovals, Stage::Held)
+                }
+                Stage::PolicyAndApprovals => {
                     self.carry(POLICY, params![after], &mut lines).await?;
                     self.carry(APPROVALS, params![after, self.started_at], &mut lines).await?;
                     Stage::Chain(after)
@@ -137,7 +140,7 @@ impl Export {
     }
 
     /// Adds the earlier permits of a page of the holds after `done`, since those may be paid in the export's blocks.
-    /// Gives the last hold of the page.
+    /// Returns the last hold of the page.
     async fn carry_held(&mut self, done: ReceiptId, lines: &mut Vec<String>) -> Result<Option<ReceiptId>, StoreError> {
         let after = self.manifest.after.seq;
         let page = self.store.read(move |tx| {

@@ -3,8 +3,8 @@
 use alloy_primitives::B256;
 use bursar_receipt::{Action, Attribution, Earlier, Outcome, PaymentId, ReceiptId};
 
-use crate::ask::Ask;
 use crate::attempts::Attempts;
+use crate::checked_proposal::CheckedProposal;
 use crate::retry::RetryKey;
 use crate::state::State;
 
@@ -30,32 +30,32 @@ pub struct Purchase {
 
 impl Purchase {
     /// The purchase that a permitted call begins.
-    pub fn first(ask: &Ask, ceiling_units: u128) -> Self {
+    pub fn first(checked: &CheckedProposal, ceiling_units: u128) -> Self {
         Self {
-            id: ask.id,
+            id: checked.id,
             state: State::Held,
-            reserved_at: ask.now,
+            reserved_at: checked.now,
             learned_at: None,
-            payment_id: ask.payment_id.clone(),
-            attribution: ask.attribution(),
-            action: ask.action.clone(),
-            echo_json: Some(ask.echo_json.clone()),
+            payment_id: checked.payment_id.clone(),
+            attribution: checked.attribution(),
+            action: checked.action.clone(),
+            echo_json: Some(checked.echo_json.clone()),
             ceiling_units,
-            retry: ask.retry.key,
-            attempts: Attempts::first(Some(ask.retry.arrival), ask.deadline),
+            retry: checked.retry.key,
+            attempts: Attempts::first(Some(checked.retry.arrival), checked.deadline),
             transaction: None,
         }
     }
 
-    /// Whether its payment may have left, and the chain has not ruled the transfer out.
+    /// Whether its payment may have been sent, and the chain has not shown that it can never settle.
     pub fn may_have_paid(&self) -> bool {
         self.state != State::Released && self.attempts.outcome() > Outcome::NeverSent
     }
 
-    /// Starts another attempt, and says what is known of those before.
-    pub fn join(&mut self, ask: &Ask) -> Earlier {
+    /// Starts another attempt, and returns what is known of the earlier ones.
+    pub fn join(&mut self, checked: &CheckedProposal) -> Earlier {
         let attempts = &mut self.attempts;
-        attempts.add(ask.retry.arrival, ask.deadline);
+        attempts.add(checked.retry.arrival, checked.deadline);
         Earlier {
             outcome: attempts.before_latest(),
             settled: self.state == State::Settled,

@@ -1,7 +1,7 @@
 //! Brings the ledger into line with the chain.
 //!
-//! Logs are the quick way to see settlements, and may miss some. A state read at expiry is the sure way, and the only
-//! one that releases. Every step can be repeated, so any number of instances may run this at once.
+//! Logs show settlements quickly, but may miss some. Reading a nonce's state at expiry misses none, and is the only way
+//! that a hold is released. Every step can be repeated, so any number of instances may run this at once.
 
 use std::time::Duration;
 
@@ -13,26 +13,15 @@ use bursar_store::StoreError;
 use tokio::time::{Instant, timeout};
 
 use crate::ledger::holds::Changes;
-use crate::ledger::resolve::{self, Stretch};
+use crate::ledger::resolve::{self, ScannedBlocks};
 use crate::ledger::wallets::{Balance, Reading, Wallet, WalletKey};
 use crate::ledger::{postings, transfers};
-use crate::{Authority, ROLE};
+use crate::{Authority, ROLE, ReconcileError};
 
 const STATE_READS_PER_COMMIT: usize = 500;
 const LONGEST_BACK_OFF: Duration = Duration::from_secs(15);
-/// How long the first purchase from a wallet waits to learn its balance.
-const FIRST_LOOK: Duration = Duration::from_secs(5);
-
-/// Why a pass stopped early. Whatever it did not reach stays held, and the next pass takes it up.
-#[derive(Debug, thiserror::Error)]
-pub enum ReconcileError {
-    /// The chain could not be read.
-    #[error(transparent)]
-    Chain(#[from] ChainError),
-    /// The ledger could not be read or written.
-    #[error(transparent)]
-    Store(#[from] StoreError),
-}
+/// How long a purchase waits for its wallet's first balance, or for a fresh allowance.
+const WALLET_READ_TIMEOUT: Duration = Duration::from_secs(5);
 
 impl Authority {
     /// Reconciles every network once.
@@ -52,20 +41,21 @@ impl Authority {
         Ok(())
     }
 
-    /// Tries once for each wallet to learn its balance before it pays. Budgets do not depend on it, so it may fail.
-    pub(crate) async fn meet(&self, chain: &Chain, key: WalletKey) {
-        let look = async {
+    /// Tries once to read a wallet's balance before its first payment. Budgets do not depend on that, so it may fail.
+    pub(crate) async fn read_first_balance(&self, chain: &Chain, key: WalletKey) {
+        let read_balance = async {
             let wallet = self.open_wallet(key).await?;
             match wallet.balance {
                 Some(_) => Ok(()),
-                None => self.follow(chain, wallet, &chain.head().await?).await,
+                None => self.scan_wallet(chain, wallet, &chain.head().await?).await,
             }
         };
-        let met = self.met.lock().entry(key).or_default().clone();
-        met.get_or_init(async || drop(timeout(FIRST_LOOK, look).await)).await;
+        let first_read = self.first_reads.lock().entry(key).or_default().clone();
+        first_read.get_or_init(async || drop(timeout(WALLET_READ_TIMEOUT, read_balance).await)).await;
     }
 
-    /// Reads the wallet again if the payment would be denied for want of allowance, which may have only just been given.
+    /// Reads the wallet again if its last known allowance is too low for the payment, since an operator may just have
+    /// raised it.
     pub(crate) async fn refresh_allowance(&self, chain: &Chain, payment: &Payment) {
         if !payment.needs_allowance() {
             return;
@@ -80,10 +70,10 @@ impl Authority {
                 return Ok(());
             }
             *read_at = Some(Instant::now());
-            self.follow(chain, wallet, &chain.head().await?).await
+            self.scan_wallet(chain, wallet, &chain.head().await?).await
         };
         // If the chain cannot be read, the last reading decides.
-        drop(timeout(FIRST_LOOK, refresh).await);
+        drop(timeout(WALLET_READ_TIMEOUT, refresh).await);
     }
 
     pub(crate) async fn keep_reconciling(self, chain: Chain) {
@@ -107,20 +97,21 @@ impl Authority {
             return Ok(());
         }
         let (head, mut outcome) = (chain.head().await?, Ok(()));
-        // A provider that will not serve logs must not keep expired reservations held, nor one wallet another's.
+        // Every step runs even if one fails: expired holds are released without logs, and one wallet does not block
+        // another.
         for wallet in wallets {
-            outcome = outcome.and(self.follow(chain, wallet, &head).await);
-            outcome = outcome.and(self.conclude(chain, wallet.id, head).await);
+            outcome = outcome.and(self.scan_wallet(chain, wallet, &head).await);
+            outcome = outcome.and(self.resolve_due_holds(chain, wallet.id, head).await);
         }
         outcome
     }
 
     /// Reads a wallet's logs up to `head`, and then its balance.
-    async fn follow(&self, chain: &Chain, wallet: Wallet, head: &Block) -> Result<(), ReconcileError> {
+    async fn scan_wallet(&self, chain: &Chain, wallet: Wallet, head: &Block) -> Result<(), ReconcileError> {
         let (mut from, WalletKey { network, asset, payer }) = (wallet.cursor, wallet.key);
         let settings = self.settings.load_full();
         let low = settings.notifications.low_wallet(network, asset);
-        let suspicion = self.suspicion(&wallet, &settings.policy).await?;
+        let lost_filter = self.lost_filter(&wallet, &settings.policy).await?;
         loop {
             let after = match from {
                 // This node lags behind one that was read before, and knows nothing new.
@@ -131,15 +122,16 @@ impl Authority {
             let scan = chain.scan(asset, payer, after, head).await?;
             let (to, is_done) = (scan.cursor, scan.cursor.number >= head.number);
             let is_rewound = !is_done && to.number <= after.number;
-            let undone_after = if is_rewound { Some(self.last_standing(chain, wallet.id, to).await?) } else { None };
+            let undone_after =
+                if is_rewound { Some(self.last_canonical_capture(chain, wallet.id, to).await?) } else { None };
             let balance = if is_done { Some(balance(chain, wallet.key, head).await?) } else { None };
             if from == Some(to) && balance == wallet.balance {
                 return Ok(());
             }
 
-            // Most steps see no deposit, and their balance says so without another request.
-            let is_explained =
-                from == wallet.cursor && balance.is_some_and(|it| transfers::explain(&wallet, &scan.outflows, it));
+            // If the outflows alone explain the new balance, nothing came in, and the request for deposits is skipped.
+            let is_explained = from == wallet.cursor
+                && balance.is_some_and(|it| transfers::account_for_balance(&wallet, &scan.outflows, it));
             let inflows = if is_explained {
                 Vec::new()
             } else {
@@ -147,18 +139,28 @@ impl Authority {
             };
 
             let (outflows, head, low) = (scan.outflows, balance.map(|it| (head.timestamp, it)), low.clone());
-            let (after_number, suspicion) = (after.number, suspicion.clone());
-            let stretch =
-                Stretch { from, after: after_number, to, outflows, inflows, undone_after, head, low, suspicion };
+            let (after_number, lost_filter) = (after.number, lost_filter.clone());
+            let scanned = ScannedBlocks {
+                from,
+                after: after_number,
+                to,
+                outflows,
+                inflows,
+                undone_after,
+                head,
+                low,
+                lost_filter,
+            };
             let now = self.host.clock.now();
-            let Some(changes) = self.store.write(move |tx| resolve::follow(tx, wallet.id, &stretch, now)).await? else {
+            let Some(changes) = self.store.write(move |tx| resolve::apply_logs(tx, wallet.id, &scanned, now)).await?
+            else {
                 return Ok(());
             };
             if is_rewound {
                 tracing::warn!(role = ROLE, network = %chain.network(), block = after.number, "the chain was reorganised");
                 self.host.metrics.event(ROLE, "reorg");
             }
-            self.announce(&changes, chain);
+            self.log_changes(&changes, chain);
             if is_done {
                 return Ok(());
             }
@@ -167,7 +169,7 @@ impl Authority {
     }
 
     /// Reads the state of every reservation that has expired by `head`, or that a log says was cancelled.
-    async fn conclude(&self, chain: &Chain, wallet: i64, head: Block) -> Result<(), ReconcileError> {
+    async fn resolve_due_holds(&self, chain: &Chain, wallet: i64, head: Block) -> Result<(), ReconcileError> {
         loop {
             let due =
                 self.store.read(move |tx| resolve::due(tx, wallet, head.timestamp, STATE_READS_PER_COMMIT)).await?;
@@ -177,26 +179,32 @@ impl Authority {
             let fates = chain.fates_at(&due, &head).await?;
             let fates: Vec<_> = due.iter().map(|authorization| authorization.nonce).zip(fates).collect();
             let now = self.host.clock.now();
-            let changes = self.store.write(move |tx| resolve::conclude(tx, wallet, &fates, head, now)).await?;
-            self.announce(&changes, chain);
+            let changes = self.store.write(move |tx| resolve::apply_fates(tx, wallet, &fates, head, now)).await?;
+            self.log_changes(&changes, chain);
         }
     }
 
-    /// The height up to which recorded settlements are still on the chain, given that those up to `sure` are.
-    async fn last_standing(&self, chain: &Chain, wallet: i64, sure: Cursor) -> Result<u64, ReconcileError> {
+    /// After a reorganisation: the highest block up to which recorded captures are still on the chain. Those up to
+    /// `confirmed` are known to be.
+    async fn last_canonical_capture(
+        &self,
+        chain: &Chain,
+        wallet: i64,
+        confirmed: Cursor,
+    ) -> Result<u64, ReconcileError> {
         let mut before = i64::MAX.unsigned_abs();
         while let Some(block) =
-            self.store.read(move |tx| postings::last_capture(tx, wallet, sure.number, before)).await?
+            self.store.read(move |tx| postings::last_capture(tx, wallet, confirmed.number, before)).await?
         {
             if chain.block(block.number).await?.hash == block.hash {
                 return Ok(block.number);
             }
             before = block.number;
         }
-        Ok(sure.number)
+        Ok(confirmed.number)
     }
 
-    fn announce(&self, changes: &Changes, chain: &Chain) {
+    fn log_changes(&self, changes: &Changes, chain: &Chain) {
         let network = chain.network();
         for (receipt, state) in &changes.moved {
             tracing::debug!(role = ROLE, %network, %receipt, %state, "reconciled");

@@ -14,10 +14,10 @@ use jiff::Timestamp;
 
 use crate::ReconcileError;
 use crate::control::{ControlError, Person, checked_name};
-use crate::ledger::strays::{self, Suspicion};
+use crate::ledger::unknown_transfers::{self, LostPaymentFilter};
 use crate::ledger::wallets::Wallet;
 use crate::ledger::{evidence, lost, restores, seconds};
-use crate::restore::look_for_strays;
+use crate::restore::scan_for_unknown_transfers;
 
 const PAYMENTS_PER_COMMIT: usize = 200;
 
@@ -35,7 +35,7 @@ pub struct Recovery {
 pub type Booked = BTreeMap<(Option<String>, Currency), (u64, Value)>;
 
 impl Recovery {
-    /// Puts the policy on record, whose file reads as `text`: the lost payments may have been decided under it.
+    /// Records the policy, whose file reads as `text`, since the lost payments may have been decided under it.
     pub async fn begin(
         store: Store,
         (policy, text): (Policy, String),
@@ -44,20 +44,20 @@ impl Recovery {
         now: Timestamp,
     ) -> Result<Self, ControlError> {
         let (by, version) = (checked_name(&by.name)?, policy.version().to_owned());
-        store.write(move |tx| evidence::adopt(tx, version, text, now)).await?;
+        store.write(move |tx| evidence::record_policy(tx, version, text, now)).await?;
         Ok(Self { store, policy, assets, by, now, booked: Booked::new() })
     }
 
     /// Books those of these payments that the ledger lacks.
     pub async fn book(&mut self, mut payments: Vec<SignedPayment>) -> Result<(), ControlError> {
         let nonces = payments.iter().map(|it| it.nonce).collect();
-        let known = self.store.read(move |tx| strays::known_nonces(tx, nonces)).await?;
+        let known = self.store.read(move |tx| unknown_transfers::known_nonces(tx, nonces)).await?;
         payments.retain(|it| !known.contains(&it.nonce));
         for batch in payments.chunks(PAYMENTS_PER_COMMIT) {
             let valued = batch.iter().map(|it| Ok((it.clone(), self.value_of(&it.payment)?)));
             let (valued, by, now) = (valued.collect::<Result<Vec<_>, ControlError>>()?, self.by.clone(), self.now);
             let write = self.store.write(move |tx| {
-                restores::notice(tx, "`bursar recover` found payments that are not in the ledger".into(), now)?;
+                restores::mark_behind(tx, "`bursar recover` found payments that are not in the ledger".into(), now)?;
                 valued.iter().try_for_each(|(payment, value)| lost::book(tx, payment, *value, &by, now))?;
                 Ok(valued)
             });
@@ -72,32 +72,38 @@ impl Recovery {
     }
 
     /// The transfers, up to the newest block, that Bursar could have signed before a restore and that the ledger lacks.
-    /// One that was made while the ledger was current is somebody else's, and keeps its alert.
+    /// A transfer that was made while the ledger was current cannot be Bursar's, and keeps its alert.
     pub async fn find_on_chain(&self, chains: &Chains) -> Result<Vec<SignedPayment>, ReconcileError> {
         let wallets = self.store.read(Wallet::all).await?;
-        let suspicion = Suspicion::of_start_at(seconds(self.now), &self.policy);
+        let lost_filter = LostPaymentFilter::of_start_at(seconds(self.now), &self.policy);
         for wallet in &wallets {
             if let Some(chain) = chains.get(wallet.key.network) {
-                look_for_strays(&self.store, chain, *wallet, &suspicion, self.now).await?;
+                scan_for_unknown_transfers(&self.store, chain, *wallet, &lost_filter, self.now).await?;
             }
         }
         let mut payments = Vec::new();
-        for stray in self.store.read(strays::suspects).await? {
-            let Some(Wallet { key, .. }) = wallets.iter().find(|it| it.id == stray.wallet) else { continue };
+        for transfer in self.store.read(unknown_transfers::possibly_lost).await? {
+            let Some(Wallet { key, .. }) = wallets.iter().find(|it| it.id == transfer.wallet) else { continue };
             // The chain has already shown the transfer, so only its payee and amount matter from here on.
             let (network, asset, instrument) = (key.network, key.asset, Some(Instrument::Eip3009));
-            let terms =
-                Terms { instrument, network, asset, pay_to: stray.pay_to, amount: stray.units, max_timeout_seconds: 0 };
+            let terms = Terms {
+                instrument,
+                network,
+                asset,
+                pay_to: transfer.pay_to,
+                amount: transfer.units,
+                max_timeout_seconds: 0,
+            };
             let payment =
-                Payment::meeting(&terms, key.payer, stray.block.timestamp + self.policy.max_validity().as_secs());
-            let random = *stray.nonce.first_chunk().expect("a nonce has 32 bytes");
-            let receipt_id = ReceiptId::new(stray.block.timestamp * 1000, random);
-            payments.push(SignedPayment { receipt_id, nonce: stray.nonce, payment, purchase: None });
+                Payment::meeting(&terms, key.payer, transfer.block.timestamp + self.policy.max_validity().as_secs());
+            let random = *transfer.nonce.first_chunk().expect("a nonce has 32 bytes");
+            let receipt_id = ReceiptId::new(transfer.block.timestamp * 1000, random);
+            payments.push(SignedPayment { receipt_id, nonce: transfer.nonce, payment, purchase: None });
         }
         Ok(payments)
     }
 
-    /// Lets the ledger permit again. Gives what was booked, or `None` if the ledger was not behind.
+    /// Lets the ledger permit again. Returns what was booked, or `None` if the ledger was not behind.
     pub async fn finish(self) -> Result<Option<Booked>, StoreError> {
         let Self { store, by, now, booked, .. } = self;
         let resume = store.write(move |tx| restores::is_behind(tx)?.then(|| restores::resume(tx, by, now)).transpose());

@@ -1,9 +1,7 @@
 //! Asks the chain, once after each start, whether the wallets made payments that the ledger lacks.
 //!
-//! The signer's record shows that sooner, and is compared with every proposal. But it may have been restored too.
+//! The signer's record, which every proposal is checked against, shows that sooner. But it may have been restored too.
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Arc;
 use std::time::Duration;
 
 use bursar_chain::{Block, Chain, ChainError, Cursor, Finality, Scan};
@@ -11,43 +9,21 @@ use bursar_gate::Policy;
 use bursar_host::Backoff;
 use bursar_store::{Store, StoreError};
 use jiff::Timestamp;
-use parking_lot::Mutex;
-use tokio::sync::OnceCell;
 
 use crate::ledger::evidence;
-use crate::ledger::strays::{self, Suspicion};
+use crate::ledger::unknown_transfers::{self, LostPaymentFilter};
 use crate::ledger::wallets::{Wallet, WalletKey};
+use crate::restore_checks::LedgerAtStart;
 use crate::{Authority, ReconcileError};
 
 /// A wallet that first appears this long after the start is new, and not one that the ledger has forgotten.
 const NEW_AFTER_SECONDS: u64 = 86_400;
-/// A provider that fails once, as at a block that has only just been made, is not yet one that serves no logs.
+/// A provider may fail once, as on a block that is very new, so it is tried again before it is assumed to serve no
+/// logs.
 const BACKOFF: Backoff = Backoff::new(Duration::from_millis(400), Duration::from_secs(1));
 
-/// What this process has compared with the chain.
-pub struct Comparisons {
-    started_at: u64,
-    inherited: OnceCell<Inherited>,
-    /// Set for each wallet before it first pays.
-    done: Mutex<BTreeMap<WalletKey, Arc<OnceCell<()>>>>,
-}
-
-/// What the ledger held when this process first looked.
-struct Inherited {
-    /// The wallets whose history had been read.
-    wallets: BTreeSet<i64>,
-    /// When it had last recorded anything. A backup was taken no earlier.
-    last_active: Option<u64>,
-}
-
-impl Comparisons {
-    pub fn new(started_at: u64) -> Self {
-        Self { started_at, inherited: OnceCell::new(), done: Mutex::default() }
-    }
-}
-
 impl Authority {
-    /// Succeeds once the chain's evidence is in the ledger, whichever way it points. `paying` pays nothing before.
+    /// Records any transfers that the ledger lacks. The wallet `paying` pays nothing until this has succeeded once.
     pub(crate) async fn compare_with_chain(&self, paying: WalletKey) -> Result<(), ReconcileError> {
         let compare = async || {
             let settings = self.settings.load_full();
@@ -56,49 +32,55 @@ impl Authority {
                 let key = wallet.key;
                 let is_spent =
                     settings.policy.assets().iter().any(|it| (it.network, it.address) == (key.network, key.asset));
-                let suspicion = self.suspicion(&wallet, &settings.policy).await?;
-                if let (true, Some(chain), Some(suspicion)) = (is_spent, self.chains.get(key.network), suspicion) {
-                    look_for_strays(&self.store, chain, wallet, &suspicion, self.host.clock.now()).await?;
+                let lost_filter = self.lost_filter(&wallet, &settings.policy).await?;
+                if let (true, Some(chain), Some(lost_filter)) = (is_spent, self.chains.get(key.network), lost_filter) {
+                    scan_for_unknown_transfers(&self.store, chain, wallet, &lost_filter, self.host.clock.now()).await?;
                 }
             }
             Ok(())
         };
-        let done = self.comparisons.done.lock().entry(paying).or_default().clone();
+        let done = self.restore_checks.done.lock().entry(paying).or_default().clone();
         done.get_or_try_init(compare).await.copied()
     }
 
-    /// Which of a wallet's strays would show that the ledger is behind. None can, if it has no past in this ledger.
-    pub(crate) async fn suspicion(&self, wallet: &Wallet, policy: &Policy) -> Result<Option<Suspicion>, StoreError> {
-        let started_at = self.comparisons.started_at;
-        let has_past = wallet.watched_since < started_at || self.inherited().await?.wallets.contains(&wallet.id);
-        Ok(has_past.then(|| Suspicion::of_start_at(started_at, policy)))
+    /// Which of a wallet's unknown transfers would show that the ledger is behind. `None` if the wallet is new since
+    /// this process started.
+    pub(crate) async fn lost_filter(
+        &self,
+        wallet: &Wallet,
+        policy: &Policy,
+    ) -> Result<Option<LostPaymentFilter>, StoreError> {
+        let started_at = self.restore_checks.started_at;
+        let has_past = wallet.watched_since < started_at || self.ledger_at_start().await?.wallets.contains(&wallet.id);
+        Ok(has_past.then(|| LostPaymentFilter::of_start_at(started_at, policy)))
     }
 
-    /// A wallet that the ledger does not know may have paid since a backup, so it is watched from before any could be.
+    /// A restored ledger may have forgotten a wallet, so a new one is watched from the ledger's last activity before
+    /// this start.
     pub(crate) async fn open_wallet(&self, key: WalletKey) -> Result<Wallet, StoreError> {
-        let (now, last_active) = (self.host.clock.seconds(), self.inherited().await?.last_active);
-        let since = last_active.filter(|_| now < self.comparisons.started_at + NEW_AFTER_SECONDS).unwrap_or(now);
+        let (now, last_active) = (self.host.clock.seconds(), self.ledger_at_start().await?.last_active);
+        let since = last_active.filter(|_| now < self.restore_checks.started_at + NEW_AFTER_SECONDS).unwrap_or(now);
         self.store.write(move |tx| Wallet::open(tx, key, since)).await
     }
 
-    async fn inherited(&self) -> Result<&Inherited, StoreError> {
-        let started_at = self.comparisons.started_at;
-        let first_look = || {
+    async fn ledger_at_start(&self) -> Result<&LedgerAtStart, StoreError> {
+        let started_at = self.restore_checks.started_at;
+        let read_once = || {
             self.store.read(move |tx| {
                 let wallets = Wallet::all(tx)?.into_iter().filter(|it| it.cursor.is_some()).map(|it| it.id).collect();
-                Ok(Inherited { wallets, last_active: evidence::last_written_before(tx, started_at)? })
+                Ok(LedgerAtStart { wallets, last_active: evidence::last_written_before(tx, started_at)? })
             })
         };
-        self.comparisons.inherited.get_or_try_init(first_look).await
+        self.restore_checks.ledger_at_start.get_or_try_init(read_once).await
     }
 }
 
-/// Records a wallet's strays up to the newest block. It does not wait for finality, and settles nothing.
-pub(crate) async fn look_for_strays(
+/// Records a wallet's unknown transfers up to the newest block. It does not wait for finality, and settles nothing.
+pub(crate) async fn scan_for_unknown_transfers(
     store: &Store,
     chain: &Chain,
     wallet: Wallet,
-    suspicion: &Suspicion,
+    lost_filter: &LostPaymentFilter,
     now: Timestamp,
 ) -> Result<(), ReconcileError> {
     let head = chain.with_finality(Finality::Latest).head().await?;
@@ -107,24 +89,24 @@ pub(crate) async fn look_for_strays(
         None => chain.block_before(wallet.watched_since, &head).await?.into(),
     };
     while cursor.number < head.number {
-        let scan = match scan_patiently(chain, wallet.key, cursor, &head).await {
+        let scan = match scan_with_retries(chain, wallet.key, cursor, &head).await {
             Ok(scan) => scan,
-            // With no logs to read, the balance must do: no more may be missing from it than the ledger holds.
+            // Without logs, check the balance: it must not have fallen by more than the ledger's holds.
             Err(no_logs) => {
                 let least = wallet.balance.map_or(0, |it| it.tokens.final_units.saturating_sub(wallet.held_units));
                 let is_explained = chain.balance(wallet.key.asset, wallet.key.payer, &head).await? >= least;
                 return if is_explained { Ok(()) } else { Err(no_logs.into()) };
             }
         };
-        let (outflows, suspicion) = (scan.outflows, suspicion.clone());
+        let (outflows, lost_filter) = (scan.outflows, lost_filter.clone());
         if !outflows.is_empty() {
-            store.write(move |tx| strays::note(tx, wallet.id, &outflows, Some(&suspicion), now)).await?;
+            store.write(move |tx| unknown_transfers::record(tx, wallet.id, &outflows, Some(&lost_filter), now)).await?;
         }
         cursor = scan.cursor;
     }
     Ok(())
 }
 
-async fn scan_patiently(chain: &Chain, wallet: WalletKey, after: Cursor, head: &Block) -> Result<Scan, ChainError> {
+async fn scan_with_retries(chain: &Chain, wallet: WalletKey, after: Cursor, head: &Block) -> Result<Scan, ChainError> {
     BACKOFF.retry(3, || chain.scan(wallet.asset, wallet.payer, after, head), |_| true).await
 }

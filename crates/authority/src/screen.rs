@@ -4,18 +4,19 @@ use bursar_receipt::{Proposal, Refusal, Terms};
 
 use crate::{
     Authority,
-    ask::{Agent, Ask, Denial},
-    call::Call,
+    call::ParsedCall,
+    checked_proposal::{Agent, CheckedProposal},
+    denial::Denial,
     ledger::freezes,
 };
 
 impl Authority {
-    /// A gateway asks only about calls that its own copies of the freezes and the policy stop.
+    /// A gateway sends only calls that its own copies of the freezes and the policy would refuse.
     pub(crate) async fn screen_call(&self, proposal: Proposal) -> Result<(), Refusal> {
         let settings = self.settings.load_full();
-        let (identity, call) = (self.identify(&proposal.token, &settings).await?, Call::read(&proposal)?);
+        let (identity, call) = (self.identify(&proposal.token, &settings).await?, ParsedCall::read(&proposal)?);
         let (agent, target) = (Agent { principal: &identity.principal, claims: &identity.claims }, &proposal.target);
-        let freezes = self.consult(freezes::load).await?;
+        let freezes = self.read_ledger(freezes::load).await?;
         let frozen = freezes.stopping(Some(agent.principal), target, &settings.policy.payees_of(target));
         let (tool, arguments, task) = (&call.request.name, call.arguments(), proposal.task.as_deref());
         let by_rule =
@@ -24,8 +25,15 @@ impl Authority {
             return Ok(());
         };
         let proposal = Proposal { terms: Terms::unquoted(proposal.terms.network), ..proposal };
-        let ask =
-            Ask::judged(proposal, call, Err(denial), agent, &settings.procedure, self.host.clock.now(), &self.host);
-        self.decide(ask, &settings).await.map(drop)
+        let checked = CheckedProposal::with_verdict(
+            proposal,
+            call,
+            Err(denial),
+            agent,
+            &settings.decision_settings,
+            self.host.clock.now(),
+            &self.host,
+        );
+        self.decide(checked, &settings).await.map(drop)
     }
 }

@@ -1,8 +1,10 @@
 //! The parts of `scripts/bench` that must be quicker than what they measure. Each prints its figures as JSON.
+//! `sample` makes the ledger that `scripts/bench-audit` and `scripts/bench-reports` measure.
 
 mod load;
 mod market;
 mod reservations;
+mod sample;
 
 use std::sync::LazyLock;
 
@@ -28,6 +30,7 @@ enum Command {
     Market(market::Args),
     Load(load::Args),
     Reservations(reservations::Args),
+    Sample(sample::Args),
 }
 
 /// One thread, which leaves the other cores to what is being measured.
@@ -37,5 +40,6 @@ async fn main() -> anyhow::Result<()> {
         Command::Market(args) => market::serve(args).await,
         Command::Load(args) => load::run(args).await,
         Command::Reservations(args) => tokio::task::spawn_blocking(|| reservations::run(args)).await?,
+        Command::Sample(args) => sample::run(args).await,
     }
 }

@@ -1,4 +1,4 @@
-//! Money that left a wallet otherwise than the ledger expected.
+//! Alerts: transfers out of a wallet that the ledger did not expect.
 
 use alloy_primitives::{Address, B256};
 use bursar_audit::{AlertKind, Event};
@@ -50,7 +50,7 @@ impl Alert {
     }
 }
 
-/// Records a person's account of a transaction. It replaces an earlier one, which stays in the evidence.
+/// Records a person's explanation of a transaction. It replaces an earlier one, which stays in the evidence.
 pub fn explain(tx: &mut Tx, transaction: B256, by: String, note: String, now: Timestamp) -> Result<(), StoreError> {
     tx.execute(
         "INSERT INTO authority_explanations (transaction_hash, explained_at, explained_by, explanation)

@@ -1,4 +1,4 @@
-//! Calls that wait for a person, as decisions find them. A person's side is in [`crate::control`].
+//! Approvals, as a decision reads and opens them. Approving and denying are in [`crate::control`].
 
 use bursar_audit::binding;
 use bursar_gate::Permit;
@@ -7,9 +7,10 @@ use bursar_store::{StoreError, Tx, params};
 use serde::{Deserialize, Serialize};
 
 use super::{tag, to_json};
-use crate::ask::{Ask, Denial};
+use crate::checked_proposal::CheckedProposal;
+use crate::denial::Denial;
 
-/// One agent cannot bury the approvers, or fill the ledger with its arguments.
+/// Limits each agent's pending approvals, so that it cannot flood the approvers or fill the ledger with arguments.
 const MAX_WAITING: u64 = 50;
 const MAX_ARGUMENT_BYTES: usize = 64 << 10;
 
@@ -30,41 +31,59 @@ pub enum ApprovalState {
     Expired,
 }
 
-/// What people have said of a call.
-pub enum Answer {
+/// Whether a call has been approved.
+pub enum ApprovalStatus {
     Approved(String),
     Refused(Denial),
-    /// Nobody has been asked, or whatever they said is used up or too old.
-    Unasked,
+    /// No approval has been requested, or the last one is used or has expired.
+    NotRequested,
 }
 
-pub fn seek(tx: &mut Tx, ask: &Ask, permit: &Permit) -> Result<Answer, StoreError> {
+pub fn look_up(tx: &mut Tx, checked: &CheckedProposal, permit: &Permit) -> Result<ApprovalStatus, StoreError> {
     let standing = tx.query_opt(
         "SELECT id, state, expires_at FROM authority_approvals
          WHERE binding = $1 AND expires_at > $2 AND state NOT IN ('used', 'expired')
          ORDER BY expires_at DESC LIMIT 1",
-        params![binding(&ask.action), ask.now],
+        params![binding(&checked.action), checked.now],
     )?;
     if let Some(row) = standing {
         let id = row.get("id")?;
         return Ok(match row.parsed("state")? {
-            ApprovalState::Approved => Answer::Approved(id),
-            ApprovalState::Pending => Answer::Refused(Denial::awaits_approval(permit, id, row.get("expires_at")?)),
-            _ => Answer::Refused(Denial::not_approved(permit, id)),
+            ApprovalState::Approved => ApprovalStatus::Approved(id),
+            ApprovalState::Pending => {
+                ApprovalStatus::Refused(Denial::awaits_approval(permit, id, row.get("expires_at")?))
+            }
+            _ => ApprovalStatus::Refused(Denial::not_approved(permit, id)),
         });
     }
     let sql = "SELECT COUNT(*) FROM authority_approvals WHERE state = 'pending' AND expires_at > $1 AND agent_tag = $2";
-    let waiting = tx.query_one(sql, params![ask.now, agent_tag(ask)])?.get(0)?;
-    Ok(if waiting < MAX_WAITING { Answer::Unasked } else { Answer::Refused(Denial::too_many_wait(permit, waiting)) })
+    let waiting = tx.query_one(sql, params![checked.now, agent_tag(checked)])?.get(0)?;
+    Ok(if waiting < MAX_WAITING {
+        ApprovalStatus::NotRequested
+    } else {
+        ApprovalStatus::Refused(Denial::too_many_pending(permit, waiting))
+    })
 }
 
-/// Starts the wait. Gives the approval's id, which sorts by time, and when the wait ends.
-pub fn open(tx: &mut Tx, ask: &Ask, Permit { rule, value, .. }: &Permit) -> Result<(String, u64), StoreError> {
-    let id = format!("appr_{}", &ask.id.to_string()["rcpt_".len()..][..24]);
-    let (expires_at, whole) = (ask.now + ask.procedure.decide_seconds, ask.arguments.as_deref().unwrap_or_default());
+/// Opens a pending approval. Returns its id, which sorts by time, and when it expires.
+pub fn open(
+    tx: &mut Tx,
+    checked: &CheckedProposal,
+    Permit { rule, value, .. }: &Permit,
+) -> Result<(String, u64), StoreError> {
+    let id = format!("appr_{}", &checked.id.to_string()["rcpt_".len()..][..24]);
+    let (expires_at, whole) =
+        (checked.now + checked.decision_settings.decide_seconds, checked.arguments.as_deref().unwrap_or_default());
     let shown = &whole[..whole.floor_char_boundary(MAX_ARGUMENT_BYTES)];
-    let wait = params![id, binding(&ask.action), ask.now, expires_at, ask.procedure.use_seconds];
-    let call = params![agent_tag(ask), to_json(&ask.requesters), ask.target, ask.task, to_json(&ask.action), rule];
+    let wait = params![id, binding(&checked.action), checked.now, expires_at, checked.decision_settings.use_seconds];
+    let call = params![
+        agent_tag(checked),
+        to_json(&checked.requesters),
+        checked.target,
+        checked.task,
+        to_json(&checked.action),
+        rule
+    ];
     let price = params![value.currency.to_string(), value.micros, shown.len() < whole.len(), shown];
     tx.execute(
         "INSERT INTO authority_approvals (state, id, binding, asked_at, expires_at, use_seconds,
@@ -98,6 +117,6 @@ pub fn erase_stale_arguments(tx: &mut Tx, now: u64) -> Result<(), StoreError> {
     tx.execute(sql, params![now]).map(drop)
 }
 
-fn agent_tag(ask: &Ask) -> i64 {
-    tag(&to_json(&ask.action.principal))
+fn agent_tag(checked: &CheckedProposal) -> i64 {
+    tag(&to_json(&checked.action.principal))
 }

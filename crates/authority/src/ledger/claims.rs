@@ -1,4 +1,4 @@
-//! The claims of agents' tokens, kept once for each token. The token itself is not kept, so they open nothing.
+//! The claims of agents' tokens, stored once for each token. The token itself is not stored, so they grant no access.
 
 use std::collections::{BTreeMap, BTreeSet};
 

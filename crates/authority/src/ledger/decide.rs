@@ -9,20 +9,21 @@ use bursar_money::Value;
 use bursar_receipt::{Action, Freezes};
 use bursar_store::{StoreError, Tx};
 
+use super::ledger_decision::{LedgerDecision, NewHold};
 use super::notices::Notices;
 use super::purchases::{Candidates, Match, OpenAttempt};
 use super::recount::Coverage;
-use super::ruling::{NewHold, Ruling};
 use super::totals::{Sums, TotalKey, Totals};
 use super::wallets::{Wallet, WalletKey};
-use super::{approvals, echoes, filing, freezes, restores};
-use crate::ask::{Ask, Denial};
+use super::{approvals, echoes, freezes, persist, restores};
+use crate::checked_proposal::CheckedProposal;
+use crate::denial::Denial;
 use crate::purchase::Purchase;
 
-/// A ruling with its signed receipt, or what must happen before the call can be ruled on.
-pub type Ruled = Result<(Ruling, String), Postponed>;
+/// A decision with its signed receipt, or what must happen before the call can be decided.
+pub type DecideResult = Result<(LedgerDecision, String), Postponed>;
 
-/// Why a call has no ruling yet. Nothing of it has been recorded.
+/// Why a call cannot be decided yet. Nothing has been recorded for it.
 pub enum Postponed {
     /// It is a retry if the gateway behind one of these attempts has crashed.
     Gateways(Vec<OpenAttempt>),
@@ -30,46 +31,50 @@ pub enum Postponed {
     Recount,
 }
 
-/// Rules on each call in turn, as if it were alone, and then writes each changed row once.
-pub fn decide(tx: &mut Tx, asks: &[Arc<Ask>]) -> Result<Vec<Ruled>, StoreError> {
-    let mut decisions = Vec::with_capacity(asks.len());
-    for same_policy in asks.chunk_by(|one, next| one.policy_version() == next.policy_version()) {
+/// Decides each call in order, as if it were alone, and then writes each changed row once.
+pub fn decide(tx: &mut Tx, proposals: &[Arc<CheckedProposal>]) -> Result<Vec<DecideResult>, StoreError> {
+    let mut decisions = Vec::with_capacity(proposals.len());
+    for same_policy in proposals.chunk_by(|one, next| one.policy_version() == next.policy_version()) {
         decisions.extend(decide_under_one_policy(tx, same_policy)?);
     }
     Ok(decisions)
 }
 
-fn decide_under_one_policy(tx: &mut Tx, asks: &[Arc<Ask>]) -> Result<Vec<Ruled>, StoreError> {
-    let earliest = asks.iter().min_by_key(|ask| ask.time).expect("a chunk is never empty");
-    let (policy, mut coverage) = (&earliest.procedure.policy, Coverage::load(tx)?);
-    restores::compare(tx, asks.iter().filter_map(|ask| ask.last_signed).collect(), earliest.time)?;
-    let mut group = Group {
+fn decide_under_one_policy(tx: &mut Tx, proposals: &[Arc<CheckedProposal>]) -> Result<Vec<DecideResult>, StoreError> {
+    let earliest = proposals.iter().min_by_key(|checked| checked.time).expect("a chunk is never empty");
+    let (policy, mut coverage) = (&earliest.decision_settings.policy, Coverage::load(tx)?);
+    restores::check_signed(tx, proposals.iter().filter_map(|checked| checked.last_signed).collect(), earliest.time)?;
+    let mut batch = Batch {
         is_behind: restores::is_behind(tx)?,
         is_counted: coverage.advance(tx, policy, earliest.now)?,
         freezes: freezes::load(tx)?,
-        candidates: Candidates::load(tx, &Vec::from_iter(asks.iter().map(|ask| ask.retry)))?,
-        totals: Totals::of(tx, asks.iter().flat_map(|ask| &ask.verdict).flat_map(|permit| &permit.charges))?,
+        candidates: Candidates::load(tx, &Vec::from_iter(proposals.iter().map(|checked| checked.retry)))?,
+        totals: Totals::of(
+            tx,
+            proposals.iter().flat_map(|checked| &checked.verdict).flat_map(|permit| &permit.charges),
+        )?,
         wallets: BTreeMap::new(),
         notices: Notices::default(),
     };
-    let rulings = asks.iter().map(|ask| group.rule(tx, ask)).collect::<Result<Vec<_>, _>>()?;
+    let results = proposals.iter().map(|checked| batch.decide_one(tx, checked)).collect::<Result<Vec<_>, _>>()?;
 
-    let ruled: Vec<_> = asks.iter().zip(&rulings).filter_map(|(ask, it)| Some((&**ask, it.as_ref().ok()?))).collect();
-    let mut receipts = filing::file(tx, &ruled)?.into_iter();
-    let reserved = ruled.iter().filter(|(_, ruling)| matches!(ruling, Ruling::Reserved(_)));
-    if let Some(first) = reserved.map(|(ask, _)| ask.id).min() {
+    let decided: Vec<_> =
+        proposals.iter().zip(&results).filter_map(|(checked, it)| Some((&**checked, it.as_ref().ok()?))).collect();
+    let mut receipts = persist::save_decisions(tx, &decided)?.into_iter();
+    let reserved = decided.iter().filter(|(_, decision)| matches!(decision, LedgerDecision::Reserved(_)));
+    if let Some(first) = reserved.map(|(checked, _)| checked.id).min() {
         coverage.note_missed(tx, first, policy.budgets())?;
     }
-    group.candidates.save(tx, earliest.now)?;
-    group.totals.save(tx)?;
-    group.wallets.values().try_for_each(|wallet| wallet.save_held(tx))?;
-    group.notices.save(tx)?;
-    let mut with_receipt = |ruling| (ruling, receipts.next().expect("each ruling was filed"));
-    Ok(rulings.into_iter().map(|ruling| ruling.map(&mut with_receipt)).collect())
+    batch.candidates.save(tx, earliest.now)?;
+    batch.totals.save(tx)?;
+    batch.wallets.values().try_for_each(|wallet| wallet.save_held(tx))?;
+    batch.notices.save(tx)?;
+    let mut with_receipt = |decision| (decision, receipts.next().expect("each decision was saved"));
+    Ok(results.into_iter().map(|decision| decision.map(&mut with_receipt)).collect())
 }
 
 /// The part of the ledger that one group reads and changes.
-struct Group {
+struct Batch {
     is_behind: bool,
     /// Whether `totals` count every payment.
     is_counted: bool,
@@ -80,99 +85,109 @@ struct Group {
     notices: Notices,
 }
 
-impl Group {
+impl Batch {
     /// The checks, in order of precedence. A retry spends nothing more, so it comes before the policy.
-    fn rule(&mut self, tx: &mut Tx, ask: &Ask) -> Result<Result<Ruling, Postponed>, StoreError> {
-        let deny = |denial| Ok(Ok(Ruling::Denied(denial, None)));
-        if let Some(denial) = self.stops_retries_too(ask) {
-            return deny(denial.of_a_retry(self.candidates.retried_by(ask.retry).any(Purchase::may_have_paid)));
+    fn decide_one(
+        &mut self,
+        tx: &mut Tx,
+        checked: &CheckedProposal,
+    ) -> Result<Result<LedgerDecision, Postponed>, StoreError> {
+        let deny = |denial| Ok(Ok(LedgerDecision::Denied(denial, None)));
+        if let Some(denial) = self.denial_even_for_retries(checked) {
+            return deny(denial.for_retry(self.candidates.retried_by(checked.retry).any(Purchase::may_have_paid)));
         }
-        match self.candidates.join(ask) {
+        match self.candidates.join(checked) {
             Match::Retry(mut purchase, earlier) => {
                 if purchase.echo_json.is_none() {
                     purchase.echo_json = echoes::load(tx, purchase.id)?;
                 }
-                return Ok(Ok(Ruling::Joined(purchase, earlier)));
+                return Ok(Ok(LedgerDecision::Joined(purchase, earlier)));
             }
             Match::Conflict => return deny(Denial::key_is_taken()),
             Match::Fresh => {}
         }
-        let elsewhere: Vec<_> = self.candidates.open_elsewhere(ask.retry).collect();
-        match &ask.verdict {
-            _ if !elsewhere.is_empty() && !ask.has_waited => Ok(Err(Postponed::Gateways(elsewhere))),
+        let elsewhere: Vec<_> = self.candidates.open_elsewhere(checked.retry).collect();
+        match &checked.verdict {
+            _ if !elsewhere.is_empty() && !checked.has_waited => Ok(Err(Postponed::Gateways(elsewhere))),
             Err(denial) => deny(denial.clone()),
             Ok(_) if !self.is_counted => Ok(Err(Postponed::Recount)),
-            Ok(permit) => self.reserve(tx, ask, permit).map(Ok),
+            Ok(permit) => self.reserve(tx, checked, permit).map(Ok),
         }
     }
 
-    fn stops_retries_too(&self, ask: &Ask) -> Option<Denial> {
-        // It was refused before its vendor saw it, and is here only to go on record.
-        if ask.action.payment.is_unquoted() {
-            return ask.verdict.as_ref().err().cloned();
+    fn denial_even_for_retries(&self, checked: &CheckedProposal) -> Option<Denial> {
+        // Screening has already refused it, before its vendor saw it. It is here only to be recorded.
+        if checked.action.payment.is_unquoted() {
+            return checked.verdict.as_ref().err().cloned();
         }
         // A retry pays the payee of the purchase that it joins, whoever the vendor names now.
-        let joined = self.candidates.retried_by(ask.retry).filter(|it| it.is_joined_by(ask));
-        let mut payments = joined.map(|it| (&it.attribution.target, &it.action)).chain([(&ask.target, &ask.action)]);
+        let joined = self.candidates.retried_by(checked.retry).filter(|it| it.is_joined_by(checked));
+        let mut payments =
+            joined.map(|it| (&it.attribution.target, &it.action)).chain([(&checked.target, &checked.action)]);
         let stopping = |(target, action): (&String, &Action)| {
             self.freezes.stopping(Some(&action.principal), target, &[action.payment.pay_to])
         };
         payments.find_map(stopping).map(Denial::frozen).or_else(|| self.is_behind.then(Denial::ledger_is_behind))
     }
 
-    fn reserve(&mut self, tx: &mut Tx, ask: &Ask, permit: &Permit) -> Result<Ruling, StoreError> {
-        let (Value { currency, micros }, payment) = (permit.value, &ask.action.payment);
+    fn reserve(
+        &mut self,
+        tx: &mut Tx,
+        checked: &CheckedProposal,
+        permit: &Permit,
+    ) -> Result<LedgerDecision, StoreError> {
+        let (Value { currency, micros }, payment) = (permit.value, &checked.action.payment);
         let mut used_before = Vec::new();
         for charge in &permit.charges {
-            let used = self.totals.against(tx, charge, ask.now)?.used();
+            let used = self.totals.against(tx, charge, checked.now)?.used();
             if used.saturating_add(micros) > charge.limit.micros {
-                self.notices.budget_refused(charge, used, micros, ask.now);
-                return Ok(Ruling::Denied(Denial::over_budget(permit, charge, used), None));
+                self.notices.budget_refused(charge, used, micros, checked.now);
+                return Ok(LedgerDecision::Denied(Denial::over_budget(permit, charge, used), None));
             }
             used_before.push(used);
         }
-        if let Some(objection) = &ask.objection {
-            return Ok(Ruling::Denied(Denial::would_be_stopped(permit, objection), None));
+        if let Some(objection) = &checked.objection {
+            return Ok(LedgerDecision::Denied(Denial::would_be_stopped(permit, objection), None));
         }
 
         let wallet = match self.wallets.entry(payment.into()) {
             Entry::Occupied(known) => known.into_mut(),
-            Entry::Vacant(unknown) => unknown.insert(Wallet::open(tx, payment.into(), ask.now)?),
+            Entry::Vacant(unknown) => unknown.insert(Wallet::open(tx, payment.into(), checked.now)?),
         };
-        // Before anyone is asked to approve it, since the gateway may take another offer instead.
+        // This comes before asking for an approval, since the gateway may fall back to another offer.
         if wallet.lacks_allowance(payment) {
-            return Ok(Ruling::Denied(Denial::allowance_is_too_low(permit, wallet.key), None));
+            return Ok(LedgerDecision::Denied(Denial::allowance_is_too_low(permit, wallet.key), None));
         }
 
-        let approval = match permit.needs_approval.then(|| approvals::seek(tx, ask, permit)).transpose()? {
+        let approval = match permit.needs_approval.then(|| approvals::look_up(tx, checked, permit)).transpose()? {
             None => None,
-            Some(approvals::Answer::Approved(id)) => Some(id),
-            Some(approvals::Answer::Refused(denial)) => return Ok(Ruling::Denied(denial, None)),
-            Some(approvals::Answer::Unasked) => {
-                let (id, expires_at) = approvals::open(tx, ask, permit)?;
-                self.notices.approval_wanted(ask, permit, &id, expires_at);
-                return Ok(Ruling::Denied(Denial::awaits_approval(permit, id, expires_at), Some(expires_at)));
+            Some(approvals::ApprovalStatus::Approved(id)) => Some(id),
+            Some(approvals::ApprovalStatus::Refused(denial)) => return Ok(LedgerDecision::Denied(denial, None)),
+            Some(approvals::ApprovalStatus::NotRequested) => {
+                let (id, expires_at) = approvals::open(tx, checked, permit)?;
+                self.notices.approval_wanted(checked, permit, &id, expires_at);
+                return Ok(LedgerDecision::Denied(Denial::awaits_approval(permit, id, expires_at), Some(expires_at)));
             }
         };
 
-        if wallet.lacks(payment.amount) {
-            self.notices.wallet_empty(wallet.key, ask.now);
-            return Ok(Ruling::Denied(Denial::wallet_is_empty(permit, wallet.key), None));
+        if wallet.lacks_funds(payment.amount) {
+            self.notices.wallet_empty(wallet.key, checked.now);
+            return Ok(LedgerDecision::Denied(Denial::wallet_is_empty(permit, wallet.key), None));
         }
 
         if let Some(id) = &approval {
-            approvals::use_up(tx, id, ask.id)?;
+            approvals::use_up(tx, id, checked.id)?;
         }
         wallet.hold(payment);
         for key in TotalKey::of(&permit.charges) {
-            self.totals.add(&key, currency, ask.now, Sums::held(micros));
+            self.totals.add(&key, currency, checked.now, Sums::held(micros));
         }
         for (charge, used) in permit.charges.iter().zip(used_before) {
-            self.notices.budget_charged(charge, used, micros, ask.now);
+            self.notices.budget_charged(charge, used, micros, checked.now);
         }
-        let purchase = Box::new(Purchase::first(ask, permit.ceiling_units));
+        let purchase = Box::new(Purchase::first(checked, permit.ceiling_units));
         // Later calls of this group must find it, as they would in a later one.
         self.candidates.add(Purchase::clone(&purchase));
-        Ok(Ruling::Reserved(NewHold { wallet: wallet.id, purchase, approval }))
+        Ok(LedgerDecision::Reserved(NewHold { wallet: wallet.id, purchase, approval }))
     }
 }

@@ -23,7 +23,7 @@ const COLUMNS: &str = "id, decided_at, profile, params_digest, max_units, valid_
     agent_tag, target_tag, tool_tag, task_tag, wallet, nonce, max_micros";
 
 /// One permit or denial.
-pub struct Decision {
+pub struct StoredDecision {
     pub id: ReceiptId,
     pub decided_at: u64,
     pub state: State,
@@ -54,7 +54,7 @@ pub struct Reserved {
     pub claims: Option<B256>,
 }
 
-impl Decision {
+impl StoredDecision {
     /// What it reserved, where only a permit can have been found.
     pub fn reserved(&self) -> Result<&Reserved, StoreError> {
         self.verdict.as_ref().map_err(|_| StoreError::corrupt(format!("{} is a denial, and has a hold", self.id)))
@@ -105,7 +105,7 @@ impl Reserved {
 }
 
 /// Stores new decisions. A hold's nonce is to be read when its payment has expired.
-pub fn insert(tx: &mut Tx, decisions: &[Decision]) -> Result<(), StoreError> {
+pub fn insert(tx: &mut Tx, decisions: &[StoredDecision]) -> Result<(), StoreError> {
     let (mut holds, mut history, mut profiles) = (Vec::new(), Vec::new(), NewProfiles::default());
     for decision in decisions {
         let mut row = decision.values(&mut profiles);
@@ -125,7 +125,7 @@ pub fn insert(tx: &mut Tx, decisions: &[Decision]) -> Result<(), StoreError> {
 }
 
 /// The decisions, open or not, that have one of `keys` in `column`. No two may have the same.
-pub fn find<K: Param>(tx: &mut Tx, column: &str, keys: BTreeSet<K>) -> Result<Vec<Decision>, StoreError> {
+pub fn find<K: Param>(tx: &mut Tx, column: &str, keys: BTreeSet<K>) -> Result<Vec<StoredDecision>, StoreError> {
     let mut rows = Vec::new();
     for table in [HOLDS, HISTORY] {
         if rows.len() < keys.len() {
@@ -140,7 +140,7 @@ pub fn find<K: Param>(tx: &mut Tx, column: &str, keys: BTreeSet<K>) -> Result<Ve
 }
 
 /// Reads rows of [`HOLDS`] or [`HISTORY`].
-pub fn read(tx: &mut Tx, rows: &[Row]) -> Result<Vec<Decision>, StoreError> {
+pub fn read(tx: &mut Tx, rows: &[Row]) -> Result<Vec<StoredDecision>, StoreError> {
     let profiles = Profiles::of(tx, rows)?;
     rows.iter().map(|row| read_one(row, profiles.get(row)?)).collect()
 }
@@ -173,7 +173,7 @@ pub fn set_due(tx: &mut Tx, holds: impl IntoIterator<Item = (ReceiptId, u64)>) -
 }
 
 /// Stores a change in the totals that count these decisions.
-pub fn save_totals<'a>(tx: &mut Tx, decisions: impl Iterator<Item = &'a Decision>) -> Result<(), StoreError> {
+pub fn save_totals<'a>(tx: &mut Tx, decisions: impl Iterator<Item = &'a StoredDecision>) -> Result<(), StoreError> {
     let (mut holds, mut history, mut profiles) = (Vec::new(), Vec::new(), NewProfiles::default());
     for decision in decisions {
         let rows = if decision.state == State::Held { &mut holds } else { &mut history };
@@ -184,7 +184,7 @@ pub fn save_totals<'a>(tx: &mut Tx, decisions: impl Iterator<Item = &'a Decision
     tx.execute_many("UPDATE authority_history SET profile = $2 WHERE id = $1", history).map(drop)
 }
 
-fn read_one(row: &Row, profile: &Profile) -> Result<Decision, StoreError> {
+fn read_one(row: &Row, profile: &Profile) -> Result<StoredDecision, StoreError> {
     let mut action = profile.action.clone();
     action.request.params_digest = row.get("params_digest")?;
     (action.payment.amount, action.payment.valid_before) = (row.get("max_units")?, row.get("valid_before")?);
@@ -200,7 +200,7 @@ fn read_one(row: &Row, profile: &Profile) -> Result<Decision, StoreError> {
         }),
         None => Err((row.parsed("code")?, row.get("reason")?)),
     };
-    Ok(Decision {
+    Ok(StoredDecision {
         id: receipt_id(row, "id")?,
         decided_at: row.get("decided_at")?,
         state: row.parsed("state")?,

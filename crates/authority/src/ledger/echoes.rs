@@ -1,4 +1,5 @@
-//! The vendors' words that payments repeat. Each is kept only while a retry can join its purchase.
+//! Echoes: the vendor's offer and extensions, which a payment must repeat. Each is kept only while a retry can join its
+//! purchase.
 
 use bursar_receipt::ReceiptId;
 use bursar_store::{StoreError, Tx, params};
@@ -6,7 +7,7 @@ use bursar_store::{StoreError, Tx, params};
 use super::{purchases, receipt_id};
 use crate::state::State;
 
-/// Long after the last of a purchase's attempts and reports.
+/// An echo is first reviewed long after its purchase's attempts and reports should have ended.
 const REVIEW_AFTER_SECONDS: u64 = 3600;
 const REVIEWS_PER_COMMIT: usize = 500;
 

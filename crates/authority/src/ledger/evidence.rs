@@ -9,7 +9,7 @@ use jiff::Timestamp;
 
 use super::{from_json, seconds, to_json, wallets::Wallet};
 
-/// An event, written out and ready to take its place.
+/// A serialised event that has not yet been appended.
 #[derive(Clone)]
 pub struct Entry {
     time: Timestamp,
@@ -44,7 +44,7 @@ pub fn record(tx: &mut Tx, event: &Event, now: Timestamp) -> Result<(), StoreErr
     append(tx, &[Entry::new(event, now)])
 }
 
-/// The last record's place, and whether there is nothing left to seal.
+/// The last record's link, and whether there is nothing left to seal.
 pub fn head(tx: &mut Tx) -> Result<(Link, bool), StoreError> {
     match tx.query_opt("SELECT seq, hash, kind FROM authority_evidence ORDER BY seq DESC LIMIT 1", params![])? {
         Some(row) => Ok((Link { seq: row.get(0)?, hash: row.get(1)? }, row.get::<String>(2)? == "checkpoint")),
@@ -52,13 +52,13 @@ pub fn head(tx: &mut Tx) -> Result<(Link, bool), StoreError> {
     }
 }
 
-/// Whether the chain still passes through `link`.
-pub fn holds(tx: &mut Tx, link: Link) -> Result<bool, StoreError> {
+/// Whether the evidence still has the record that `link` names.
+pub fn contains(tx: &mut Tx, link: Link) -> Result<bool, StoreError> {
     let sql = "SELECT 1 FROM authority_evidence WHERE seq = $1 AND hash = $2";
     Ok(!tx.query(sql, params![link.seq, link.hash])?.is_empty())
 }
 
-/// Adds a checkpoint, unless the last record is one. Gives the place that the chain then ends at.
+/// Adds a checkpoint, unless the last record is one. Returns the link of the last record.
 pub fn seal(tx: &mut Tx, key: &ReceiptKey, time: Timestamp) -> Result<Link, StoreError> {
     let (through, is_sealed) = head(tx)?;
     if !is_sealed {
@@ -70,7 +70,7 @@ pub fn seal(tx: &mut Tx, key: &ReceiptKey, time: Timestamp) -> Result<Link, Stor
 }
 
 /// Records a policy, unless it is the last one on record.
-pub fn adopt(tx: &mut Tx, policy_version: String, text: String, now: Timestamp) -> Result<(), StoreError> {
+pub fn record_policy(tx: &mut Tx, policy_version: String, text: String, now: Timestamp) -> Result<(), StoreError> {
     let sql = "SELECT body FROM authority_evidence WHERE subject IS NULL AND kind = 'policy' ORDER BY seq DESC LIMIT 1";
     match tx.query_opt(sql, params![])?.map(|row| from_json(&row, "body")).transpose()? {
         Some(Record { event: Event::Policy { policy_version: last, .. }, .. }) if last == policy_version => Ok(()),

@@ -1,4 +1,4 @@
-//! The gateways' heartbeats, by which an attempt that is under way is told from one whose gateway has crashed.
+//! The gateways' heartbeats. They show whether an unreported attempt is still under way, or its gateway has crashed.
 
 use alloy_primitives::B128;
 use bursar_receipt::Heartbeat;
@@ -7,7 +7,7 @@ use bursar_store::{StoreError, Tx, params};
 /// Longer than any attempt can last.
 const KEPT_SECONDS: u64 = 2 * 86_400;
 
-pub fn hear(tx: &mut Tx, Heartbeat { gateway, number }: Heartbeat, now: u64) -> Result<(), StoreError> {
+pub fn record_heartbeat(tx: &mut Tx, Heartbeat { gateway, number }: Heartbeat, now: u64) -> Result<(), StoreError> {
     if number == 1 {
         tx.execute("DELETE FROM authority_gateways WHERE heard_at < $1", params![now.saturating_sub(KEPT_SECONDS)])?;
     }

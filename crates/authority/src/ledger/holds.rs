@@ -11,9 +11,9 @@ use bursar_store::{StoreError, Tx};
 use jiff::Timestamp;
 
 use super::alerts::Alert;
-use super::decisions::{self, Decision, Reserved};
+use super::decisions::{self, Reserved, StoredDecision};
 use super::evidence::{self, Entry};
-use super::months::{Months, Subject};
+use super::months::{LineNames, Months};
 use super::notices::Notices;
 use super::postings::{self, Capture, NewPostings, Posted, Resolution};
 use super::rollups::Spending;
@@ -49,7 +49,7 @@ pub struct Hold {
     pub payment: Payment,
     reserved: Reserved,
     posted: Posted,
-    /// Where this transaction leaves it. `None` is open.
+    /// Its resolution after this transaction. `None` means that it is open.
     pub resolution: Option<Resolution>,
     /// When its nonce is next to be read, if this transaction changes that.
     pub due_at: Option<u64>,
@@ -75,7 +75,7 @@ impl Holds {
         Ok(())
     }
 
-    /// Writes what has changed, with its evidence. The wallet is left for [`close`](Self::close).
+    /// Writes what has changed, with its evidence. The wallet is written later, by [`close`](Self::close).
     pub fn save(&mut self, tx: &mut Tx, now: Timestamp) -> Result<Changes, StoreError> {
         let mut moved: Vec<_> = self.by_nonce.values().filter(|it| it.resolution != it.posted.resolution).collect();
         moved.sort_by_key(|it| {
@@ -110,9 +110,9 @@ impl Holds {
         self.notices.save(tx)
     }
 
-    fn add(&mut self, tx: &mut Tx, decisions: Vec<Decision>) -> Result<(), StoreError> {
+    fn add(&mut self, tx: &mut Tx, decisions: Vec<StoredDecision>) -> Result<(), StoreError> {
         let mut posted = postings::load(tx, decisions.iter().map(|it| it.id))?;
-        for Decision { id, decided_at: reserved_at, action, target, verdict, .. } in decisions {
+        for StoredDecision { id, decided_at: reserved_at, action, target, verdict, .. } in decisions {
             let Some(reserved) = verdict.ok().filter(|it| it.wallet == self.wallet.id) else { continue };
             let (agent, tool, payment) = (action.principal.sub, action.request.name, action.payment);
             let posted = posted.remove(&id).unwrap_or_default();
@@ -132,7 +132,7 @@ impl Hold {
         was_released.then(|| self.alert(AlertKind::SettledAfterRelease, transaction, block))
     }
 
-    /// Captures all of it, because its nonce went on something other than its own transfer, or on something unknown.
+    /// Captures the maximum, because its nonce was spent on another transfer or on one that cannot be found.
     pub fn capture_all(&mut self, transaction: Option<B256>, block: Block) -> Option<Alert> {
         self.resolve(Some(Capture { units: self.payment.amount, transaction, is_mismatched: true }), block);
         transaction.map(|transaction| self.alert(AlertKind::MismatchedTransfer, transaction, block))
@@ -186,7 +186,7 @@ fn post(tx: &mut Tx, moved: &[&Hold], now: u64) -> Result<(), StoreError> {
     decisions::close(tx, &ended)
 }
 
-/// Takes each hold out of every sum as it stood, and puts it back as it stands.
+/// Subtracts each hold's old state from every sum, and adds its new state.
 fn update_sums(tx: &mut Tx, wallet: &mut Wallet, moved: &[&Hold]) -> Result<(), StoreError> {
     let mut totals = Totals::load(tx, moved.iter().flat_map(|it| &it.reserved.totals).map(TotalKey::id).collect())?;
     let (mut spending, mut months) = (Spending::default(), Months::default());
@@ -200,14 +200,14 @@ fn update_sums(tx: &mut Tx, wallet: &mut Wallet, moved: &[&Hold]) -> Result<(), 
             _ => {}
         }
 
-        let subject = Subject { agent, target, keys: &reserved.budgets };
+        let subject = LineNames { agent, target, keys: &reserved.budgets };
         for (sign, resolution) in [(-1, posted.resolution), (1, *resolution)] {
             let Some(resolution) = resolution else { continue };
             months.held(subject, *reserved_at, resolution.block_time, signed(payment.amount) * i128::from(sign));
             let Some(capture) = resolution.capture else { continue };
             let value = Value { currency, micros: hold.captured_micros(resolution) };
             spending.add([agent, target, tool], value, *reserved_at, sign);
-            // What a mismatched transfer really took is booked as other money out.
+            // The amount that a mismatched transfer really took is booked separately, as a transfer out.
             if !capture.is_mismatched {
                 let units = signed(capture.units) * i128::from(sign);
                 months.settled(subject, resolution.block_time, sign, units);

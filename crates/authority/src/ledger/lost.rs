@@ -9,10 +9,10 @@ use bursar_receipt::{Action, Attribution, Outcome, PaymentId, Principal, Request
 use bursar_store::{StoreError, Tx};
 use jiff::Timestamp;
 
-use super::decisions::{self, Decision, Reserved};
+use super::decisions::{self, Reserved, StoredDecision};
 use super::holds::Holds;
 use super::recount::Coverage;
-use super::strays::{self, Stray};
+use super::unknown_transfers::{self, UnknownTransfer};
 use super::wallets::Wallet;
 use super::{alerts, evidence, purchases, seconds, transfers};
 use crate::attempts::Attempts;
@@ -35,9 +35,9 @@ pub fn book(tx: &mut Tx, lost: &SignedPayment, value: Value, by: &str, now: Time
     let (agent, approved) = (purchase.map(|(agent, ..)| agent), payment.obligation(nonce));
     evidence::record(tx, &Event::Recovery { receipt_id, nonce, payment, agent, by: by.to_owned() }, now)?;
 
-    match strays::take(tx, wallet.id, nonce)? {
-        Some(stray) if approved.is_some_and(|it| stray.pay_to == it.pay_to && it.can_take(stray.units)) => {
-            settle_if_booked(tx, wallet, &stray, by, now)
+    match unknown_transfers::take(tx, wallet.id, nonce)? {
+        Some(transfer) if approved.is_some_and(|it| transfer.pay_to == it.pay_to && it.can_take(transfer.units)) => {
+            settle_if_booked(tx, wallet, &transfer, by, now)
         }
         _ => Ok(()),
     }
@@ -68,7 +68,7 @@ fn insert(tx: &mut Tx, lost: &SignedPayment, value: Value, wallet: i64) -> Resul
     let verdict = Ok(Reserved { wallet, nonce, max_value: value, captured_micros: 0, budgets, totals, claims });
     let (decided_at, state, rule, approval, trace) = (id.made_at(), State::Held, None, None, None);
     let decision =
-        Decision { id, decided_at, state, action, target, task, policy_version, rule, approval, trace, verdict };
+        StoredDecision { id, decided_at, state, action, target, task, policy_version, rule, approval, trace, verdict };
     decisions::insert(tx, &[decision])?;
     // Its transfer may be in blocks whose logs have already been read.
     decisions::set_due(tx, [(id, 0)])?;
@@ -83,21 +83,23 @@ fn unattributed() -> (Principal, Request, Attribution) {
     (Principal { iss: String::new(), sub: UNKNOWN.into() }, request, attribution)
 }
 
-/// Reconciliation books a final stray as other money out, and raises an alert. That becomes the payment's settlement.
+/// If reconciliation has already booked the transfer as unexplained, rebooks it as this payment's settlement and
+/// explains the alert.
 fn settle_if_booked(
     tx: &mut Tx,
     mut wallet: Wallet,
-    stray: &Stray,
+    transfer: &UnknownTransfer,
     by: &str,
     now: Timestamp,
 ) -> Result<(), StoreError> {
-    if !transfers::undo_out(tx, &mut wallet, stray.block.number, stray.log_index)? {
+    if !transfers::undo_out(tx, &mut wallet, transfer.block.number, transfer.log_index)? {
         return Ok(());
     }
-    let mut holds = Holds::load(tx, wallet, BTreeSet::from([stray.nonce]))?;
-    let captured = holds.by_nonce.values_mut().filter_map(|it| it.capture(stray.units, stray.transaction, stray.block));
+    let mut holds = Holds::load(tx, wallet, BTreeSet::from([transfer.nonce]))?;
+    let captured =
+        holds.by_nonce.values_mut().filter_map(|it| it.capture(transfer.units, transfer.transaction, transfer.block));
     holds.alerts.extend(captured);
     holds.save(tx, now)?;
     holds.close(tx)?;
-    alerts::explain(tx, stray.transaction, by.to_owned(), EXPLANATION.to_owned(), now)
+    alerts::explain(tx, transfer.transaction, by.to_owned(), EXPLANATION.to_owned(), now)
 }

@@ -10,14 +10,15 @@ pub mod decide;
 pub mod decisions;
 pub mod echoes;
 pub mod evidence;
-mod filing;
 pub mod freezes;
 pub mod gateways;
 pub mod holds;
+pub mod ledger_decision;
 pub mod lost;
 pub mod months;
 pub mod notices;
 pub mod outbox;
+mod persist;
 pub mod postings;
 pub mod profiles;
 pub mod purchases;
@@ -26,11 +27,10 @@ pub mod reports;
 pub mod resolve;
 pub mod restores;
 mod rollups;
-pub mod ruling;
 mod schema;
-pub mod strays;
 pub mod totals;
 pub mod transfers;
+pub mod unknown_transfers;
 mod upgrade;
 pub mod wallets;
 
@@ -64,22 +64,22 @@ pub fn seconds(time: Timestamp) -> u64 {
     time.as_second().try_into().unwrap_or(0)
 }
 
-/// A stored time.
+/// Converts a stored time.
 pub fn instant(seconds: u64) -> Timestamp {
     seconds.try_into().ok().and_then(|seconds| Timestamp::from_second(seconds).ok()).unwrap_or(Timestamp::MAX)
 }
 
-/// Stands for a name of any length in an index.
+/// A 64-bit hash that stands for a name of any length in an index.
 pub fn tag(name: &str) -> i64 {
     i64::from_be_bytes(*Sha256::digest(name).first_chunk().expect("a digest has 32 bytes"))
 }
 
-/// Units as a term of a sum that can fall as well as rise.
+/// Converts units for use in a sum that can be negative.
 pub fn signed(units: u128) -> i128 {
     units.try_into().unwrap_or(i128::MAX)
 }
 
-/// The id of the row that these values name together.
+/// A row's id: the hash of the values that identify it.
 fn id_of(names: &impl Serialize) -> B256 {
     B256::new(Sha256::digest(to_json(names)).into())
 }

@@ -14,7 +14,7 @@ pub const TOTAL: &str = "total";
 
 /// The names that put a payment in a line.
 #[derive(Clone, Copy)]
-pub struct Subject<'a> {
+pub struct LineNames<'a> {
     pub agent: &'a str,
     pub target: &'a str,
     pub keys: &'a [BudgetKey],
@@ -22,7 +22,7 @@ pub struct Subject<'a> {
 
 /// A line's sums, or a change in them.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
-pub struct Line {
+pub struct LineSums {
     pub payments: i64,
     pub settled_units: i128,
     pub held_units: i128,
@@ -30,9 +30,9 @@ pub struct Line {
 
 /// Changes to one wallet's lines, by month, heading and key.
 #[derive(Default)]
-pub struct Months<'a>(BTreeMap<(Month, String, &'a str), Line>);
+pub struct Months<'a>(BTreeMap<(Month, String, &'a str), LineSums>);
 
-impl<'a> Subject<'a> {
+impl<'a> LineNames<'a> {
     /// The heading and key of each line that the payment is in.
     pub fn lines(self) -> impl Iterator<Item = (String, &'a str)> {
         let general = [(TOTAL, ""), ("agent", self.agent), ("vendor", self.target)];
@@ -45,7 +45,7 @@ pub fn budget_heading(budget: &str) -> String {
     format!("budget {budget}")
 }
 
-impl Line {
+impl LineSums {
     pub fn read(row: &Row) -> Result<Self, StoreError> {
         let (settled_units, held_units) = (row.parsed("settled_units")?, row.parsed("held_units")?);
         Ok(Self { payments: row.get("payments")?, settled_units, held_units })
@@ -60,14 +60,14 @@ impl Line {
 
 impl<'a> Months<'a> {
     /// Counts a payment in the month of its block.
-    pub fn settled(&mut self, subject: Subject<'a>, block_time: u64, payments: i64, settled_units: i128) {
-        self.add(subject, Month::of(instant(block_time)), Line { payments, settled_units, held_units: 0 });
+    pub fn settled(&mut self, subject: LineNames<'a>, block_time: u64, payments: i64, settled_units: i128) {
+        self.add(subject, Month::of(instant(block_time)), LineSums { payments, settled_units, held_units: 0 });
     }
 
     /// Counts a payment as held at the close of each month that ended while it was.
-    pub fn held(&mut self, subject: Subject<'a>, reserved_at: u64, resolved_at: u64, held_units: i128) {
+    pub fn held(&mut self, subject: LineNames<'a>, reserved_at: u64, resolved_at: u64, held_units: i128) {
         for month in Month::of(instant(reserved_at)).0..Month::of(instant(resolved_at)).0 {
-            self.add(subject, Month(month), Line { held_units, ..Line::default() });
+            self.add(subject, Month(month), LineSums { held_units, ..LineSums::default() });
         }
     }
 
@@ -75,12 +75,12 @@ impl<'a> Months<'a> {
         if self.0.is_empty() {
             return Ok(());
         }
-        let with_id = |((month, heading, key), line): ((Month, String, &'a str), Line)| {
+        let with_id = |((month, heading, key), line): ((Month, String, &'a str), LineSums)| {
             (id_of(&(wallet, month.0, &heading, key)), (month, heading, key, line))
         };
         let mut lines: BTreeMap<B256, _> = self.0.into_iter().map(with_id).collect();
         for row in tx.query_in("SELECT * FROM authority_months WHERE id IN ({keys})", &[], lines.keys())? {
-            let stored = Line::read(&row)?;
+            let stored = LineSums::read(&row)?;
             lines.entry(row.get("id")?).and_modify(|(.., line)| line.add(stored));
         }
         tx.execute_many(
@@ -95,7 +95,7 @@ impl<'a> Months<'a> {
         Ok(())
     }
 
-    fn add(&mut self, subject: Subject<'a>, month: Month, change: Line) {
+    fn add(&mut self, subject: LineNames<'a>, month: Month, change: LineSums) {
         subject.lines().for_each(|(heading, key)| self.0.entry((month, heading, key)).or_default().add(change));
     }
 }

@@ -1,4 +1,4 @@
-//! What people should be told. A notice is stored in the transaction that gives cause for it, once for each occasion.
+//! Notices for operators. Each is stored in the transaction that causes it, and only once for each occasion.
 
 use alloy_primitives::B256;
 use bursar_audit::Event;
@@ -14,7 +14,7 @@ use serde_json::{Value as Json, json};
 use super::totals::start_of;
 use super::wallets::{Balance, Wallet, WalletKey};
 use super::{id_of, instant, seconds};
-use crate::ask::Ask;
+use crate::checked_proposal::CheckedProposal;
 use crate::purchase::Purchase;
 
 const WARNING_PERCENT: u128 = 80;
@@ -66,8 +66,15 @@ struct Notice {
 }
 
 impl Notices {
-    pub fn approval_wanted(&mut self, ask: &Ask, Permit { value, .. }: &Permit, id: &str, expires_at: u64) {
-        let (agent, tool, target) = (name(&ask.action.principal.sub), name(&ask.action.request.name), &ask.target);
+    pub fn approval_wanted(
+        &mut self,
+        checked: &CheckedProposal,
+        Permit { value, .. }: &Permit,
+        id: &str,
+        expires_at: u64,
+    ) {
+        let (agent, tool, target) =
+            (name(&checked.action.principal.sub), name(&checked.action.request.name), &checked.target);
         let sentence = format!(
             "Approval wanted: {agent} asks to pay {value} for {tool} at {target}. \
              Review it with `bursar approvals`; its id is {id}."
@@ -76,7 +83,7 @@ impl Notices {
             "approvalId": id, "agent": agent, "target": target, "tool": tool,
             "value": value.decimal(), "currency": value.currency, "expiresAt": instant(expires_at),
         });
-        self.add(NoticeKind::ApprovalWanted, id, ask.now, sentence, details);
+        self.add(NoticeKind::ApprovalWanted, id, checked.now, sentence, details);
     }
 
     /// `micros` have been reserved on top of `used`.
@@ -91,7 +98,8 @@ impl Notices {
         }
     }
 
-    /// A call that would not fit even an untouched budget says nothing of how full it is.
+    /// Sends no notice for a call that costs more than the whole limit, since that does not show that the budget is
+    /// used up.
     pub fn budget_refused(&mut self, charge: &Charge, used: u64, micros: u64, now: u64) {
         if micros <= charge.limit.micros {
             self.budget(NoticeKind::BudgetExhausted, charge, used, now, "is refusing calls");
@@ -155,7 +163,7 @@ impl Notices {
         Ok(())
     }
 
-    /// Once for each total, limit and window. A rolling window counts as one for each of its lengths.
+    /// Once for each total, limit and window. For a rolling window, once in each period of its length.
     fn budget(&mut self, kind: NoticeKind, charge: &Charge, micros: u64, now: u64, news: &str) {
         let Charge { budget, key, limit, window, .. } = charge;
         let period = match window {
@@ -180,7 +188,7 @@ impl Notices {
     }
 }
 
-/// Someone else's name for something, on one line and of a length that a message can hold.
+/// Makes an untrusted name safe for a message: short, on one line, and with no invisible characters.
 fn name(text: &str) -> String {
     excerpt(text, NAME_CHARS).replace(is_invisible, "\u{fffd}")
 }

@@ -1,4 +1,5 @@
-//! Each webhook's way through the notices. They go in order, and one instance at a time holds the turn to send.
+//! Tracks which notices each webhook has been sent. They go in order, and one instance at a time holds the lease to
+//! send.
 
 use alloy_primitives::B256;
 use bursar_store::{StoreError, Tx, params};
@@ -9,10 +10,10 @@ use super::{from_json, notices::NoticeKind};
 /// How far back a webhook begins when it is first seen.
 const FIRST_BACKLOG_SECONDS: u64 = 3600;
 /// Well over the time that one request may take.
-const TURN_SECONDS: u64 = 60;
+const LEASE_SECONDS: u64 = 60;
 
 /// A notice on its way to one webhook.
-pub struct Letter {
+pub struct PendingNotice {
     pub id: i64,
     pub occasion: B256,
     pub kind: NoticeKind,
@@ -23,14 +24,19 @@ pub struct Letter {
     pub failures: u32,
 }
 
-/// Whether [`take`] has anything to do. It only reads, so an idle webhook costs no commit.
+/// Whether [`lease_next`] has anything to do. It only reads, so an idle webhook costs no commit.
 pub fn is_due(tx: &mut Tx, webhook: &str, kinds: &[NoticeKind], now: u64) -> Result<bool, StoreError> {
     let is_known = tx.query_opt("SELECT 1 FROM authority_webhooks WHERE name = $1", params![webhook])?.is_some();
     Ok(!is_known || next(tx, webhook, kinds, now)?.is_some())
 }
 
-/// Takes the turn to send the webhook's next notice, if it has one and nobody else has the turn.
-pub fn take(tx: &mut Tx, webhook: &str, kinds: &[NoticeKind], now: u64) -> Result<Option<Letter>, StoreError> {
+/// Takes the lease to send the webhook's next notice, if it has one and no other instance holds the lease.
+pub fn lease_next(
+    tx: &mut Tx,
+    webhook: &str,
+    kinds: &[NoticeKind],
+    now: u64,
+) -> Result<Option<PendingNotice>, StoreError> {
     if tx.query_opt("SELECT 1 FROM authority_webhooks WHERE name = $1", params![webhook])?.is_none() {
         tx.execute(
             "INSERT INTO authority_webhooks (name, sent_through, not_before, failures)
@@ -38,16 +44,16 @@ pub fn take(tx: &mut Tx, webhook: &str, kinds: &[NoticeKind], now: u64) -> Resul
             params![webhook, now.saturating_sub(FIRST_BACKLOG_SECONDS)],
         )?;
     }
-    let letter = next(tx, webhook, kinds, now)?;
-    if letter.is_some() {
+    let notice = next(tx, webhook, kinds, now)?;
+    if notice.is_some() {
         let sql = "UPDATE authority_webhooks SET not_before = $2 WHERE name = $1";
-        tx.execute(sql, params![webhook, now + TURN_SECONDS])?;
+        tx.execute(sql, params![webhook, now + LEASE_SECONDS])?;
     }
-    Ok(letter)
+    Ok(notice)
 }
 
-/// Moves on from a notice, and gives up the turn.
-pub fn pass(tx: &mut Tx, webhook: &str, id: i64) -> Result<(), StoreError> {
+/// Marks a notice as done, and gives up the lease.
+pub fn advance(tx: &mut Tx, webhook: &str, id: i64) -> Result<(), StoreError> {
     let sql = "UPDATE authority_webhooks SET sent_through = $2, not_before = 0, failures = 0
                WHERE name = $1 AND sent_through < $2";
     tx.execute(sql, params![webhook, id]).map(drop)
@@ -60,19 +66,19 @@ pub fn defer(tx: &mut Tx, webhook: &str, id: i64, until: u64) -> Result<(), Stor
     tx.execute(sql, params![webhook, id, until]).map(drop)
 }
 
-fn next(tx: &mut Tx, webhook: &str, kinds: &[NoticeKind], now: u64) -> Result<Option<Letter>, StoreError> {
+fn next(tx: &mut Tx, webhook: &str, kinds: &[NoticeKind], now: u64) -> Result<Option<PendingNotice>, StoreError> {
     let sql = "SELECT sent_through, failures FROM authority_webhooks WHERE name = $1 AND not_before <= $2";
-    let Some(place) = tx.query_opt(sql, params![webhook, now])? else { return Ok(None) };
+    let Some(progress) = tx.query_opt(sql, params![webhook, now])? else { return Ok(None) };
     let kinds = kinds.iter().map(|kind| format!("'{kind}'")).collect::<Vec<_>>().join(", ");
     let sql = format!("SELECT * FROM authority_notices WHERE id > $1 AND kind IN ({kinds}) ORDER BY id LIMIT 1");
-    let Some(row) = tx.query_opt(&sql, params![place.get::<i64>("sent_through")?])? else { return Ok(None) };
-    Ok(Some(Letter {
+    let Some(row) = tx.query_opt(&sql, params![progress.get::<i64>("sent_through")?])? else { return Ok(None) };
+    Ok(Some(PendingNotice {
         id: row.get("id")?,
         occasion: row.get("occasion")?,
         kind: row.parsed("kind")?,
         raised_at: row.get("raised_at")?,
         sentence: row.get("sentence")?,
         details: from_json(&row, "details")?,
-        failures: place.get("failures")?,
+        failures: progress.get("failures")?,
     }))
 }

@@ -30,7 +30,7 @@ pub struct Capture {
     pub is_mismatched: bool,
 }
 
-/// What one hold's postings come to.
+/// The net result of one hold's postings.
 #[derive(Clone, Copy, Default)]
 pub struct Posted {
     /// `None` while it is open.
@@ -49,7 +49,7 @@ pub struct NewPostings(Vec<Vec<Value>>);
 enum Kind {
     /// Units that were taken.
     Capture,
-    /// Units that can no longer be.
+    /// Units that can no longer be taken.
     Void,
     /// Undoes the postings before it. Its units are those that had been captured.
     Reversal,
@@ -107,7 +107,7 @@ impl NewPostings {
     }
 }
 
-/// What the postings of each of these permits come to. One that has none is left out.
+/// The net result of the postings of each of these permits. One that has none is left out.
 pub fn load(tx: &mut Tx, ids: impl Iterator<Item = ReceiptId>) -> Result<BTreeMap<ReceiptId, Posted>, StoreError> {
     let sql = "SELECT * FROM authority_postings WHERE receipt IN ({keys}) ORDER BY receipt, position";
     let mut all = BTreeMap::<_, Posted>::new();

@@ -35,7 +35,7 @@ pub struct NewProfiles(BTreeMap<B256, String>);
 pub struct Profiles(BTreeMap<B256, Profile>);
 
 impl NewProfiles {
-    /// Gives the digest that the profile is stored under.
+    /// Returns the digest that the profile is stored under.
     pub fn add(&mut self, profile: &Profile) -> B256 {
         let json = to_json(profile);
         let digest = B256::new(Sha256::digest(&json).into());

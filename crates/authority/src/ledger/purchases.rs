@@ -1,4 +1,4 @@
-//! Earlier purchases, as retries find them.
+//! Loads and stores purchases, and finds the one that a retry joins.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -6,18 +6,19 @@ use alloy_primitives::{B128, B256};
 use bursar_receipt::{Attribution, Earlier, PaymentId, ReceiptId, UNREAD_SECONDS};
 use bursar_store::{Row, StoreError, Tx, params};
 
-use super::decisions::{self, Decision};
+use super::decisions::{self, StoredDecision};
 use super::{first_id_at, from_json, postings, receipt_id, to_json};
-use crate::ask::Ask;
 use crate::attempts::Attempts;
+use crate::checked_proposal::CheckedProposal;
+use crate::joining::Relation;
 use crate::purchase::Purchase;
-use crate::retry::{Relation, Retry, RetryKey};
+use crate::retry::{Retry, RetryKey};
 use crate::state::State;
 
 /// The purchases that a group of calls might join, under each retry key.
 pub struct Candidates(BTreeMap<B256, BTreeMap<ReceiptId, Candidate>>);
 
-/// What a call is to the purchases before it.
+/// How a call relates to earlier purchases.
 pub enum Match {
     Fresh,
     Retry(Box<Purchase>, Earlier),
@@ -39,7 +40,8 @@ struct Candidate {
 }
 
 impl Candidates {
-    /// Delivered purchases are not read, nor young ones that the calls' own gateway has under way, however many.
+    /// Skips delivered purchases, and recent ones that the calls' own gateway has under way, so their number costs
+    /// nothing.
     pub fn load(tx: &mut Tx, calls: &[Retry]) -> Result<Self, StoreError> {
         let mut rows = Vec::new();
         for gateway in BTreeSet::from_iter(calls.iter().map(|call| call.arrival.gateway)) {
@@ -78,20 +80,22 @@ impl Candidates {
         })
     }
 
-    /// Joins the purchase that `ask` is a retry of.
-    pub fn join(&mut self, ask: &Ask) -> Match {
-        let Some(candidates) = self.0.get_mut(&ask.retry.key.digest) else { return Match::Fresh };
-        if ask.retry.key.is_explicit && candidates.values().any(|it| it.purchase.action.request != ask.action.request) {
+    /// Joins the purchase that `checked` is a retry of.
+    pub fn join(&mut self, checked: &CheckedProposal) -> Match {
+        let Some(candidates) = self.0.get_mut(&checked.retry.key.digest) else { return Match::Fresh };
+        if checked.retry.key.is_explicit
+            && candidates.values().any(|it| it.purchase.action.request != checked.action.request)
+        {
             return Match::Conflict;
         }
-        let joinable = candidates.values_mut().filter(|it| it.purchase.is_joined_by(ask));
-        let Some(found) = joinable.min_by_key(|it| it.purchase.turn()) else { return Match::Fresh };
-        let earlier = found.purchase.join(ask);
+        let joinable = candidates.values_mut().filter(|it| it.purchase.is_joined_by(checked));
+        let Some(found) = joinable.min_by_key(|it| it.purchase.join_order()) else { return Match::Fresh };
+        let earlier = found.purchase.join(checked);
         found.is_joined = true;
         Match::Retry(Box::new(found.purchase.clone()), earlier)
     }
 
-    /// Records the joins, and takes purchases that can no longer be joined out of the way of later calls.
+    /// Records the joins, and marks purchases that can no longer be joined, so that later calls do not load them.
     pub fn save(self, tx: &mut Tx, now: u64) -> Result<(), StoreError> {
         let all = self.0.values().flat_map(BTreeMap::values);
         let changed = all.filter(|it| it.is_joined || it.purchase.joinable_at(now).is_none());
@@ -104,7 +108,7 @@ impl Candidates {
     }
 }
 
-/// The purchases with these ids. A denial is none.
+/// The purchases with these ids. The id of a denial finds nothing.
 pub fn load(tx: &mut Tx, ids: impl Iterator<Item = ReceiptId>) -> Result<BTreeMap<ReceiptId, Purchase>, StoreError> {
     let sql = "SELECT * FROM authority_attempts WHERE id IN ({keys})";
     let rows = tx.query_in(sql, &[], BTreeSet::from_iter(ids.map(ReceiptId::to_bytes)))?;
@@ -146,9 +150,9 @@ fn read(tx: &mut Tx, rows: &[Row]) -> Result<Vec<Purchase>, StoreError> {
         rows.iter().map(|row| Ok((receipt_id(row, "id")?, row))).collect::<Result<BTreeMap<_, _>, StoreError>>()?;
     let decisions = decisions::find(tx, "id", rows.keys().map(|id| id.to_bytes()).collect())?;
     let posted = postings::load(tx, decisions.iter().filter(|it| it.state != State::Held).map(|it| it.id))?;
-    let purchase = |decision: Decision| {
+    let purchase = |decision: StoredDecision| {
         let (claims, budgets) = decision.reserved().map(|it| (it.claims, it.budgets.clone()))?;
-        let Decision { id, state, decided_at, action, target, task, policy_version, .. } = decision;
+        let StoredDecision { id, state, decided_at, action, target, task, policy_version, .. } = decision;
         let (row, posted) = (rows[&id], posted.get(&id).copied().unwrap_or_default());
         let retry = RetryKey { digest: row.get("retry_key")?, is_explicit: row.get("has_key")? };
         let retry_key = retry.is_explicit.then_some(retry.digest);

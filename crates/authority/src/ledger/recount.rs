@@ -13,7 +13,7 @@ use bursar_receipt::{Action, ReceiptId};
 use bursar_store::{Row, StoreError, Tx, params};
 use serde_json::Map;
 
-use super::decisions::{self, Decision, HISTORY, HOLDS, Reserved};
+use super::decisions::{self, HISTORY, HOLDS, Reserved, StoredDecision};
 use super::totals::{Sums, TotalKey, Totals, start_of};
 use super::{claims, evidence, instant};
 
@@ -34,7 +34,7 @@ struct Counted {
 /// A payment, and the totals that have missed it.
 struct Missed {
     /// With the missed totals among its own.
-    decision: Decision,
+    decision: StoredDecision,
     currency: Currency,
     sums: Sums,
     missed: BTreeSet<TotalKey>,
@@ -183,13 +183,13 @@ fn read_batch(
 
 /// The totals of `budgets` that cover a payment. `earlier` are the budgets of the policy that decided it.
 fn keys_of<'a>(
-    decision: &Decision,
+    decision: &StoredDecision,
     reserved: &Reserved,
     claims: Option<&Map<String, serde_json::Value>>,
     earlier: &[Budget],
     budgets: impl Iterator<Item = &'a Budget>,
 ) -> BTreeSet<TotalKey> {
-    let Decision { action: Action { principal, request, payment, .. }, target, task, .. } = decision;
+    let StoredDecision { action: Action { principal, request, payment, .. }, target, task, .. } = decision;
     let known = match claims {
         Some(_) => Known::Claims,
         None if principal.iss.is_empty() => Known::Payment,

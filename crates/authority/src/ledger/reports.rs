@@ -13,23 +13,26 @@ use super::{
     rollups::Refusals,
     seconds,
 };
-use crate::attempts::brief;
+use crate::attempts::truncate_reason;
 
-/// A gateway's report as it came.
-pub struct Heard {
+/// A gateway's report, with when and under which trace it arrived.
+pub struct ReceivedReport {
+    /// What the gateway said.
     pub report: Report,
+    /// When it arrived.
     pub time: Timestamp,
+    /// The trace id of its request.
     pub trace: Option<[u8; 16]>,
 }
 
-/// Records reports. Gives for each the number of attempts at its purchase, if it names one.
-pub fn hear(tx: &mut Tx, reports: &[Heard]) -> Result<Vec<Option<u32>>, StoreError> {
-    let mut purchases = purchases::load(tx, reports.iter().map(|heard| heard.report.receipt_id))?;
+/// Records reports. Returns for each the number of attempts at its purchase, or `None` if there is no such purchase.
+pub fn record(tx: &mut Tx, reports: &[ReceivedReport]) -> Result<Vec<Option<u32>>, StoreError> {
+    let mut purchases = purchases::load(tx, reports.iter().map(|received| received.report.receipt_id))?;
     let (mut entries, mut refusals, mut notices) = (Vec::new(), Refusals::default(), Notices::default());
-    for Heard { report, time, trace } in reports {
+    for ReceivedReport { report, time, trace } in reports {
         let Report { receipt_id, attempt, outcome, code, transaction: claimed_transaction, .. } = *report;
         let Some(purchase) = purchases.get_mut(&receipt_id) else { continue };
-        let (trace_id, is_news) = (trace.map(hex::encode), purchase.attempts.hear(report, seconds(*time)));
+        let (trace_id, is_new) = (trace.map(hex::encode), purchase.attempts.apply_report(report, seconds(*time)));
         if let Some(signature_digest) = report.signature_digest.filter(|_| !purchase.attempts.is_signed) {
             purchase.attempts.is_signed = true;
             entries.push(Entry::new(
@@ -37,10 +40,10 @@ pub fn hear(tx: &mut Tx, reports: &[Heard]) -> Result<Vec<Option<u32>>, StoreErr
                 *time,
             ));
         }
-        if !is_news {
+        if !is_new {
             continue;
         }
-        let reason = report.reason.as_deref().map(brief);
+        let reason = report.reason.as_deref().map(truncate_reason);
         let event = Event::Outcome { receipt_id, trace_id, attempt, outcome, code, reason, claimed_transaction };
         entries.push(Entry::new(&event, *time));
         code.into_iter().for_each(|code| refusals.reported(code, seconds(*time)));
@@ -48,10 +51,10 @@ pub fn hear(tx: &mut Tx, reports: &[Heard]) -> Result<Vec<Option<u32>>, StoreErr
             notices.outcome_unknown(purchase, seconds(*time));
         }
     }
-    let now = reports.iter().map(|heard| seconds(heard.time)).min().unwrap_or(0);
+    let now = reports.iter().map(|received| seconds(received.time)).min().unwrap_or(0);
     purchases::save_attempts(tx, purchases.values(), now)?;
     evidence::append(tx, &entries)?;
     refusals.save(tx)?;
     notices.save(tx)?;
-    Ok(reports.iter().map(|heard| purchases.get(&heard.report.receipt_id).map(|it| it.attempts.count)).collect())
+    Ok(reports.iter().map(|received| purchases.get(&received.report.receipt_id).map(|it| it.attempts.count)).collect())
 }

@@ -8,20 +8,20 @@ use bursar_store::{StoreError, Tx, params};
 use jiff::Timestamp;
 
 use super::alerts::Alert;
-use super::decisions::{self, Decision, HOLDS};
+use super::decisions::{self, HOLDS, StoredDecision};
 use super::holds::{Changes, Holds};
-use super::strays::{self, Suspicion};
+use super::unknown_transfers::{self, LostPaymentFilter};
 use super::wallets::{Balance, Wallet};
 use super::{seconds, transfers};
 
-/// How long, by the chain's clock, before a payment whose fate the node could not show is asked about again.
+/// How long to wait, by the chain's clock, before asking again about a payment whose fate the node could not show.
 const ASK_AGAIN_SECONDS: u64 = 10;
 
-/// One step along a wallet's history.
-pub struct Stretch {
+/// What one scan of a range of blocks showed of a wallet.
+pub struct ScannedBlocks {
     /// The cursor that the ledger had when the step began.
     pub from: Option<Cursor>,
-    /// The block before its first.
+    /// The block before the first that was scanned.
     pub after: u64,
     pub to: Cursor,
     pub outflows: Vec<Outflow>,
@@ -33,27 +33,32 @@ pub struct Stretch {
     /// The wallet's token, and the units below which it is low.
     pub low: Option<(Asset, u128)>,
     /// Set for a wallet that the ledger had before this process started.
-    pub suspicion: Option<Suspicion>,
+    pub lost_filter: Option<LostPaymentFilter>,
 }
 
 /// Settles from logs. It does nothing if another instance has already taken this step.
-pub fn follow(tx: &mut Tx, wallet: i64, stretch: &Stretch, now: Timestamp) -> Result<Option<Changes>, StoreError> {
+pub fn apply_logs(
+    tx: &mut Tx,
+    wallet: i64,
+    scanned: &ScannedBlocks,
+    now: Timestamp,
+) -> Result<Option<Changes>, StoreError> {
     let mut wallet = Wallet::get(tx, wallet)?;
-    if wallet.cursor != stretch.from {
+    if wallet.cursor != scanned.from {
         return Ok(None);
     }
-    (wallet.cursor, wallet.first_block) = (Some(stretch.to), wallet.first_block.or(Some(stretch.after)));
-    let mut holds = Holds::load(tx, wallet, stretch.outflows.iter().filter_map(nonce_of).collect())?;
+    (wallet.cursor, wallet.first_block) = (Some(scanned.to), wallet.first_block.or(Some(scanned.after)));
+    let mut holds = Holds::load(tx, wallet, scanned.outflows.iter().filter_map(nonce_of).collect())?;
 
-    if let Some(number) = stretch.undone_after {
-        transfers::undo_after(tx, &mut holds.wallet, stretch.to.number)?;
+    if let Some(number) = scanned.undone_after {
+        transfers::undo_after(tx, &mut holds.wallet, scanned.to.number)?;
         holds.undo_after(tx, number)?;
     }
-    for inflow in &stretch.inflows {
+    for inflow in &scanned.inflows {
         transfers::book_in(tx, &mut holds.wallet, inflow)?;
     }
     let mut unknown = Vec::new();
-    for outflow in &stretch.outflows {
+    for outflow in &scanned.outflows {
         let Outflow { transaction, block, log_index, movement } = *outflow;
         match (movement, nonce_of(outflow).and_then(|nonce| holds.by_nonce.get_mut(&nonce))) {
             (Movement::Transfer { to, value, nonce }, Some(hold)) => {
@@ -84,12 +89,12 @@ pub fn follow(tx: &mut Tx, wallet: i64, stretch: &Stretch, now: Timestamp) -> Re
         }
     }
 
-    strays::note(tx, wallet.id, &unknown, stretch.suspicion.as_ref(), now)?;
+    unknown_transfers::record(tx, wallet.id, &unknown, scanned.lost_filter.as_ref(), now)?;
 
     let changes = holds.save(tx, now)?;
-    if let Some((time, balance)) = stretch.head {
+    if let Some((time, balance)) = scanned.head {
         transfers::take_balance(tx, &mut holds.wallet, time, balance)?;
-        holds.notices.watch_balance(&mut holds.wallet, stretch.low.as_ref(), balance, seconds(now));
+        holds.notices.watch_balance(&mut holds.wallet, scanned.low.as_ref(), balance, seconds(now));
     }
     holds.close(tx)?;
     Ok(Some(changes))
@@ -99,7 +104,7 @@ pub fn follow(tx: &mut Tx, wallet: i64, stretch: &Stretch, now: Timestamp) -> Re
 pub fn due(tx: &mut Tx, wallet: i64, chain_time: u64, limit: usize) -> Result<Vec<Hold>, StoreError> {
     let sql = format!("SELECT * FROM {HOLDS} WHERE wallet = $1 AND due_at <= $2 ORDER BY due_at LIMIT $3");
     let rows = tx.query(&sql, params![wallet, chain_time, limit])?;
-    let hold = |it: &Decision| {
+    let hold = |it: &StoredDecision| {
         let obligation = it.action.payment.obligation(it.reserved()?.nonce);
         let obligation = obligation.ok_or_else(|| StoreError::corrupt(format!("{} has no known instrument", it.id)))?;
         Ok(Hold { obligation, since: Since::Time(it.decided_at) })
@@ -108,7 +113,7 @@ pub fn due(tx: &mut Tx, wallet: i64, chain_time: u64, limit: usize) -> Result<Ve
 }
 
 /// Applies state reads made at `head`. This is the only way in which a whole hold is voided.
-pub fn conclude(
+pub fn apply_fates(
     tx: &mut Tx,
     wallet: i64,
     fates: &[(B256, Fate)],

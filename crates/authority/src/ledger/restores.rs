@@ -15,8 +15,8 @@ pub fn is_behind(tx: &mut Tx) -> Result<bool, StoreError> {
     Ok(tx.query_opt("SELECT 1 FROM authority_restores WHERE resumed_at IS NULL", [])?.is_some())
 }
 
-/// Notices that the ledger is behind if it lacks one of these purchases, which the signer has signed for.
-pub fn compare(tx: &mut Tx, mut signed: BTreeSet<ReceiptId>, now: Timestamp) -> Result<(), StoreError> {
+/// Marks the ledger as behind if it lacks one of these purchases, which the signer has signed for.
+pub fn check_signed(tx: &mut Tx, mut signed: BTreeSet<ReceiptId>, now: Timestamp) -> Result<(), StoreError> {
     let sql = "SELECT id FROM authority_attempts WHERE id IN ({keys})";
     for row in tx.query_in(sql, &[], signed.iter().map(|id| id.to_bytes()))? {
         signed.remove(&receipt_id(&row, "id")?);
@@ -24,7 +24,7 @@ pub fn compare(tx: &mut Tx, mut signed: BTreeSet<ReceiptId>, now: Timestamp) -> 
     let Some(lost) = signed.last().map(ReceiptId::to_string) else { return Ok(()) };
     let sql = "SELECT 1 FROM authority_restores WHERE accepted_through >= $1";
     if tx.query_opt(sql, params![lost])?.is_none() {
-        notice(tx, format!("the signer has signed for {lost}, which is not in the ledger"), now)?;
+        mark_behind(tx, format!("the signer has signed for {lost}, which is not in the ledger"), now)?;
         let sql = "UPDATE authority_restores SET accepted_through = $1 WHERE resumed_at IS NULL";
         tx.execute(sql, params![lost])?;
     }
@@ -32,7 +32,7 @@ pub fn compare(tx: &mut Tx, mut signed: BTreeSet<ReceiptId>, now: Timestamp) -> 
 }
 
 /// Stops the ledger from permitting anything. Its approvals are voided, since it cannot know which were used.
-pub fn notice(tx: &mut Tx, reason: String, now: Timestamp) -> Result<(), StoreError> {
+pub fn mark_behind(tx: &mut Tx, reason: String, now: Timestamp) -> Result<(), StoreError> {
     if is_behind(tx)? {
         return Ok(());
     }
@@ -45,7 +45,7 @@ pub fn notice(tx: &mut Tx, reason: String, now: Timestamp) -> Result<(), StoreEr
     evidence::record(tx, &event, now)
 }
 
-/// Lets it permit again.
+/// Lets the ledger permit payments again.
 pub fn resume(tx: &mut Tx, by: String, now: Timestamp) -> Result<(), StoreError> {
     let through = first_id_at(now.as_millisecond().unsigned_abs()).to_string();
     let sql = "UPDATE authority_restores SET accepted_through = $1 WHERE resumed_at IS NULL AND accepted_through < $1";

@@ -14,10 +14,10 @@ const DAY: u64 = 24 * HOUR;
 
 /// Changes to what has settled. They are made as the chain is read, which is in batches and holds up no purchase.
 #[derive(Default)]
-pub struct Spending<'a>(BTreeMap<Line<'a>, (i64, i64)>);
+pub struct Spending<'a>(BTreeMap<RowKey<'a>, (i64, i64)>);
 
 /// Step, start, the agent's, target's and tool's names, and currency.
-type Line<'a> = (u64, u64, [&'a str; 3], Currency);
+type RowKey<'a> = (u64, u64, [&'a str; 3], Currency);
 
 /// Refusals to count.
 #[derive(Default)]
@@ -34,7 +34,7 @@ impl<'a> Spending<'a> {
     }
 
     pub fn save(self, tx: &mut Tx) -> Result<(), StoreError> {
-        let row = |((step, start, names, currency), (count, micros)): (Line, (i64, i64))| {
+        let row = |((step, start, names, currency), (count, micros)): (RowKey, (i64, i64))| {
             let ([agent, target, tool], line) = (names, id_of(&(names, currency)));
             params![step, start, line[..16], agent, target, tool, currency.to_string(), count, micros]
         };
@@ -55,7 +55,7 @@ impl Refusals {
         self.count(refusing_role(code, "authority"), code, now);
     }
 
-    /// One that a gateway met after the permit.
+    /// Counts a refusal that a gateway reported after the permit.
     pub fn reported(&mut self, code: Code, now: u64) {
         self.count(refusing_role(code, "gateway"), code, now);
     }

@@ -3,7 +3,7 @@
 //! Reservations are summed in slices of one second. A total is the sum of its slices from some second on, and is
 //! brought to a window by adding or dropping only the slices in between. So no window scans payments.
 //!
-//! Totals are kept under what a budget counts, and not under its name. [`super::recount`] fills those of a new budget.
+//! Totals are keyed by a budget's definition, and not by its name. [`super::recount`] fills those of a new budget.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -80,7 +80,8 @@ impl Sums {
     }
 }
 
-/// The first second whose reservations count. No window has a last one: what a clock that ran ahead reserved counts.
+/// The first second whose reservations count. A window has no end, so what a fast clock reserved in the future counts
+/// too.
 pub fn start_of(window: Window, now: u64) -> u64 {
     match window {
         Window::Calendar { start, .. } => start.as_second().try_into().unwrap_or(0),

@@ -1,4 +1,4 @@
-//! Money that moves otherwise than by a payment, and the check of the books against the chain's balance.
+//! Deposits and withdrawals that are not payments, and the check of the books against the chain's balance.
 
 use alloy_primitives::{Address, B256};
 use bursar_chain::{Block, Inflow, Movement, Outflow};
@@ -38,7 +38,7 @@ pub fn undo_out(tx: &mut Tx, wallet: &mut Wallet, block_number: u64, log_index: 
 }
 
 /// Whether these outflows alone lead from the wallet's books to `balance`, so that nothing can have come in.
-pub fn explain(wallet: &Wallet, outflows: &[Outflow], balance: Balance) -> bool {
+pub fn account_for_balance(wallet: &Wallet, outflows: &[Outflow], balance: Balance) -> bool {
     let net = outflows.iter().fold(wallet.net_units, |net, outflow| match outflow.movement {
         Movement::Transfer { value, .. } => net.saturating_sub(signed(value)),
         Movement::Cancellation { .. } => net,
@@ -46,7 +46,7 @@ pub fn explain(wallet: &Wallet, outflows: &[Outflow], balance: Balance) -> bool 
     wallet.gap_units == Some(signed(balance.tokens.final_units).saturating_sub(net))
 }
 
-/// Takes the balance at a head of this time, up to which everything has been booked.
+/// Records the balance at a block of this time. Every transfer up to that block must have been booked.
 pub fn take_balance(tx: &mut Tx, wallet: &mut Wallet, time: u64, balance: Balance) -> Result<(), StoreError> {
     let gap = signed(balance.tokens.final_units).saturating_sub(wallet.net_units);
     if wallet.gap_units != Some(gap) {

@@ -7,7 +7,7 @@ use bursar_money::Value;
 use bursar_receipt::{Outcome, ReceiptId};
 use bursar_store::{Conversion, Row, StoreError, Tx, params};
 
-use super::decisions::{self, Decision, Reserved};
+use super::decisions::{self, Reserved, StoredDecision};
 use super::postings::{Capture, NewPostings, Posted, Resolution};
 use super::{echoes, from_json};
 use crate::attempts::Attempts;
@@ -39,7 +39,7 @@ fn move_payments(tx: &mut Tx) -> Result<usize, StoreError> {
 
     let (mut postings, mut attempts, mut kept_echoes, mut due) =
         (NewPostings::default(), Vec::new(), Vec::new(), Vec::new());
-    for (row, Decision { id, state, action, verdict, .. }) in rows.iter().zip(&decisions) {
+    for (row, StoredDecision { id, state, action, verdict, .. }) in rows.iter().zip(&decisions) {
         let Ok(reserved) = verdict else { continue };
         if *state == State::Held {
             due.push((*id, row.get("due_at")?));
@@ -81,8 +81,8 @@ fn move_retries(tx: &mut Tx) -> Result<usize, StoreError> {
     Ok(retries.len())
 }
 
-/// The budgets' totals are counted afresh, so no total has it yet.
-fn read_decision(row: &Row) -> Result<Decision, StoreError> {
+/// Its `totals` are empty, because the budgets are recounted after the upgrade.
+fn read_decision(row: &Row) -> Result<StoredDecision, StoreError> {
     let state = row.parsed("state")?;
     let verdict = if state == State::Denied {
         Err((row.parsed("code")?, row.get("reason")?))
@@ -98,7 +98,7 @@ fn read_decision(row: &Row) -> Result<Decision, StoreError> {
             claims: None,
         })
     };
-    Ok(Decision {
+    Ok(StoredDecision {
         id: row.parsed("id")?,
         decided_at: row.get("decided_at")?,
         state,

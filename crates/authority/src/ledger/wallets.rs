@@ -24,7 +24,7 @@ pub struct Wallet {
     pub read_at: Option<u64>,
     /// What has been booked in, less what has been booked out.
     pub net_units: i128,
-    /// What the chain's balance last was beyond `net_units`. It stays the same for as long as the books miss nothing.
+    /// The chain's last balance less `net_units`. It changes only if the books have missed a transfer.
     pub gap_units: Option<i128>,
     pub is_low: bool,
 }
@@ -41,7 +41,7 @@ pub struct Balance {
 /// A number of units that falls as payments settle.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Reading {
-    /// At the block up to which holds have been captured, so that none is both deducted from it and held.
+    /// At the block up to which holds have been captured, so that no payment is both deducted from this and still held.
     pub final_units: u128,
     /// At the newest block, so that a top-up or a withdrawal shows at once.
     pub latest_units: u128,
@@ -54,7 +54,7 @@ impl Reading {
 }
 
 impl Wallet {
-    /// Reads a wallet, which is watched from `now` if it was not yet.
+    /// Reads a wallet. One that is new is created, and watched from `now`.
     pub fn open(tx: &mut Tx, key: WalletKey, now: u64) -> Result<Self, StoreError> {
         let WalletKey { network, asset, payer } = key;
         let create =
@@ -101,7 +101,7 @@ impl Wallet {
     }
 
     /// Whether it is known to be unable to pay `units` more.
-    pub fn lacks(&self, units: u128) -> bool {
+    pub fn lacks_funds(&self, units: u128) -> bool {
         self.spendable_units().is_some_and(|spendable| spendable < units)
     }
 

@@ -24,7 +24,7 @@ pub struct ApprovalFilter {
     pub limit: Option<u32>,
 }
 
-/// One call that needed a person's word.
+/// One call that needed a person's approval.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct ApprovalRow {

@@ -1,4 +1,4 @@
-//! What the ledger would say to a purchase, without making it.
+//! Previews how the freezes and budgets would treat a purchase, without making it.
 
 use alloy_primitives::Address;
 use bursar_gate::{Charge, Permit, Policy};
@@ -8,7 +8,7 @@ use jiff::Timestamp;
 
 use super::{BudgetRow, budgets::show};
 use crate::{
-    ask::Denial,
+    denial::Denial,
     ledger::{
         freezes,
         recount::Coverage,
@@ -17,7 +17,7 @@ use crate::{
     },
 };
 
-/// A purchase that has been put to the gate.
+/// A possible purchase, with the policy's verdict.
 #[derive(Clone, Debug)]
 pub struct Prospect {
     /// Who would pay.

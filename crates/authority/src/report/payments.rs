@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{BudgetKey, PaymentFilter, State};
 use crate::attempts::Attempts;
-use crate::ledger::decisions::{self, Decision, Reserved};
+use crate::ledger::decisions::{self, Reserved, StoredDecision};
 use crate::ledger::postings::{self, Resolution};
 use crate::ledger::{instant, purchases};
 
@@ -70,15 +70,15 @@ pub struct PaymentRow {
     pub reason: Option<String>,
     /// How many agent calls have been given this purchase.
     pub attempts: u32,
-    /// The furthest that any of them got, by the gateways' word.
+    /// The furthest that any of them got, as the gateways reported.
     pub outcome: Option<Outcome>,
-    /// The transaction that settled it, by the chain's word.
+    /// The transaction that settled it, as the chain shows.
     pub transaction: Option<B256>,
     /// The time of the block that settled or released it.
     pub resolved_at: Option<Timestamp>,
     /// The trace of the call that began it.
     pub trace_id: Option<String>,
-    /// The approval that it used, or was refused for want of.
+    /// The approval that it used, or that it was refused for lacking.
     pub approval_id: Option<String>,
 }
 
@@ -89,7 +89,7 @@ pub async fn payments(store: &Store, filter: PaymentFilter) -> Result<Vec<Paymen
         let mut decisions = decisions::find(tx, "id", ids.iter().map(|id| id.to_bytes()).collect())?;
         decisions.sort_unstable_by_key(|it| Reverse(it.id));
         let (posted, mut attempts) = (postings::load(tx, ids.iter().copied())?, purchases::attempts(tx, &ids)?);
-        let show = |it: Decision| {
+        let show = |it: StoredDecision| {
             let (resolution, attempts) = (posted.get(&it.id).and_then(|it| it.resolution), attempts.remove(&it.id));
             show(it, resolution, attempts)
         };
@@ -98,7 +98,7 @@ pub async fn payments(store: &Store, filter: PaymentFilter) -> Result<Vec<Paymen
     store.read(read).await
 }
 
-fn show(decision: Decision, resolution: Option<Resolution>, attempts: Option<Attempts>) -> PaymentRow {
+fn show(decision: StoredDecision, resolution: Option<Resolution>, attempts: Option<Attempts>) -> PaymentRow {
     let (canonical_digest, Action { principal, request, payment, .. }) = (decision.action.digest(), decision.action);
     let charged = resolution.filter(|_| payment.is_metered()).map(|it| it.captured_units());
     let (reserved, denial) = match decision.verdict {

@@ -46,7 +46,7 @@ pub async fn refusals(
     Ok(rows)
 }
 
-/// Whose refusal it is. The signer's stay its own, whoever passed them on.
+/// The role that a refusal is counted under. The signer's codes are the signer's, whichever role recorded them.
 pub(crate) fn refusing_role(code: Code, recorded_by: &'static str) -> &'static str {
     let is_signers = matches!(code, Code::SignerLimit | Code::SignerPayee | Code::SignerAsset | Code::GrantInvalid);
     if is_signers { "signer" } else { recorded_by }

@@ -46,8 +46,8 @@ pub struct PaymentFilter {
     pub limit: Option<u32>,
 }
 
-/// Text that identifies a purchase, by its form.
-pub(super) enum Clue {
+/// An id that leads to a purchase. Its kind is told from its form.
+pub(super) enum PurchaseRef {
     Receipt(ReceiptId),
     Approval(String),
     /// A transaction's hash or a nonce.
@@ -59,7 +59,7 @@ const BY_TRANSACTION: &str = "SELECT receipt FROM authority_postings WHERE trans
 const IS_TRACED: &str = "(trace = ? OR id IN (SELECT receipt FROM authority_retry_traces WHERE trace = ?))";
 const IS_NAMED: &str = "(agent_tag = ? OR target_tag = ? OR tool_tag = ? OR task_tag = ?)";
 
-impl Clue {
+impl PurchaseRef {
     pub fn read(text: &str) -> Option<Self> {
         let text = text.trim().to_ascii_lowercase();
         let id = text.parse().ok().map(Self::Receipt).or_else(|| text.parse().ok().map(Self::Hash));
@@ -86,7 +86,7 @@ impl PaymentFilter {
     fn query(&self, table: &str) -> (String, Vec<Value>) {
         let by_nonce = format!("SELECT id FROM {table} WHERE nonce = ?");
         let first_id_at = |time| ledger::first_id_at(period::millis(time)).to_bytes();
-        // No call has the trace id of zeroes, so text that is none finds nothing.
+        // No call has the trace id of zeroes, so text that is not a trace id finds nothing.
         let trace = self.trace.as_deref().map(|text| text.trim().parse::<B128>().unwrap_or_default());
         let mut only = Conditions::default();
         only.add("id = ?", self.receipt.map(ReceiptId::to_bytes))
@@ -103,14 +103,16 @@ impl PaymentFilter {
             .add("tool_tag = ?", self.tool.as_deref().map(tag))
             .add("task_tag = ?", self.task.as_deref().map(tag));
         if let Some(text) = &self.search {
-            match Clue::read(text) {
-                Some(Clue::Receipt(id)) => only.add("id = ?", Some(id.to_bytes())),
-                Some(Clue::Approval(id)) => {
+            match PurchaseRef::read(text) {
+                Some(PurchaseRef::Receipt(id)) => only.add("id = ?", Some(id.to_bytes())),
+                Some(PurchaseRef::Approval(id)) => {
                     only.add(&format!("id IN (SELECT id FROM {table} WHERE approval = ?)"), Some(id))
                 }
-                Some(Clue::Hash(hash)) => only.add(&format!("id IN ({BY_TRANSACTION} UNION {by_nonce})"), Some(hash)),
+                Some(PurchaseRef::Hash(hash)) => {
+                    only.add(&format!("id IN ({BY_TRANSACTION} UNION {by_nonce})"), Some(hash))
+                }
                 // A task's name is often a UUID, which can look the same.
-                Some(Clue::Trace(trace)) => {
+                Some(PurchaseRef::Trace(trace)) => {
                     let task = only.slot(tag(text));
                     only.add(&format!("({IS_TRACED} OR task_tag = {task})"), Some(trace))
                 }

@@ -109,9 +109,9 @@ enum Source {
 }
 
 /// A step's first second, a key and a currency.
-type Line = (u64, String, Currency);
+type RowKey = (u64, String, Currency);
 
-fn sum(tx: &mut Tx, filter: &SpendingFilter) -> Result<BTreeMap<Line, Sum>, StoreError> {
+fn sum(tx: &mut Tx, filter: &SpendingFilter) -> Result<BTreeMap<RowKey, Sum>, StoreError> {
     let mut sums = BTreeMap::<_, Sum>::new();
     for (source, part) in parts(period::between(filter.since, filter.until), filter.step) {
         let lines = match source {
@@ -152,7 +152,7 @@ fn from_rollup(
     filter: &SpendingFilter,
     step_ms: u64,
     part: &Millis,
-) -> Result<Vec<(Line, u64, u64)>, StoreError> {
+) -> Result<Vec<(RowKey, u64, u64)>, StoreError> {
     let mut only = Conditions::default();
     only.add("step = ?", Some(step_ms / 1000))
         .add("start >= ?", Some(part.start / 1000))
@@ -177,7 +177,7 @@ fn from_decisions(
     rows: &str,
     micros: &str,
     part: &Millis,
-) -> Result<Vec<(Line, u64, u64)>, StoreError> {
+) -> Result<Vec<(RowKey, u64, u64)>, StoreError> {
     let mut only = Conditions::default();
     only.add("id >= ?", Some(first_id_at(part.start).to_bytes()))
         .add("id < ?", Some(first_id_at(part.end).to_bytes()))

@@ -1,6 +1,6 @@
 //! A wallet's month, in the chain's own time and units.
 //!
-//! Flows come from logs, and balances from the token. The two are read apart, so that their agreeing is a check.
+//! Flows come from logs, and balances from the token. The two are read independently, so that each checks the other.
 
 use std::collections::BTreeMap;
 use std::convert::Infallible;
@@ -14,7 +14,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use super::Month;
-use crate::ledger::months::{Line, Subject, TOTAL, budget_heading};
+use crate::ledger::months::{LineNames, LineSums, TOTAL, budget_heading};
 use crate::ledger::profiles::{Profile, Profiles};
 use crate::ledger::wallets::Wallet;
 use crate::ledger::{instant, seconds, signed};
@@ -150,14 +150,14 @@ fn of_wallet(
     let mut paid_earlier = 0i128;
     let sql = "SELECT * FROM authority_months WHERE wallet = $1 AND heading = $2 AND month < $3";
     for row in tx.query(sql, params![wallet.id, TOTAL, month.0])? {
-        paid_earlier = paid_earlier.saturating_add(Line::read(&row)?.settled_units);
+        paid_earlier = paid_earlier.saturating_add(LineSums::read(&row)?.settled_units);
     }
     let (total, lines) = lines(tx, wallet.id, month, &by.heading())?;
     let (gap_before, gap_after) = (gap_at(tx, wallet.id, start)?, gap_at(tx, wallet.id, end)?);
     let opening = sum([gap_before, earlier, -paid_earlier]);
     let unaccounted = gap_after.saturating_sub(gap_before);
 
-    let line = |(key, line): (String, Line)| StatementLine {
+    let line = |(key, line): (String, LineSums)| StatementLine {
         key,
         count: line.payments.unsigned_abs(),
         settled: show(line.settled_units),
@@ -228,17 +228,23 @@ fn flows(tx: &mut Tx, wallet: i64, start: u64, end: u64, show: &impl Fn(i128) ->
     Ok(flows)
 }
 
-/// The month's total and its lines under `heading`. Payments that are held to this day are in no stored line.
-fn lines(tx: &mut Tx, wallet: i64, month: Month, heading: &str) -> Result<(Line, Vec<(String, Line)>), StoreError> {
-    let (mut total, mut lines) = (Line::default(), BTreeMap::<String, Line>::new());
-    let mut add = |under: &str, key: &str, line: Line| match under {
+/// The month's total and its lines under `heading`. Payments that are still held are in no stored line, so they are
+/// added here.
+fn lines(
+    tx: &mut Tx,
+    wallet: i64,
+    month: Month,
+    heading: &str,
+) -> Result<(LineSums, Vec<(String, LineSums)>), StoreError> {
+    let (mut total, mut lines) = (LineSums::default(), BTreeMap::<String, LineSums>::new());
+    let mut add = |under: &str, key: &str, line: LineSums| match under {
         TOTAL => total.add(line),
         _ if under == heading => lines.entry(key.to_owned()).or_default().add(line),
         _ => {}
     };
     let sql = "SELECT * FROM authority_months WHERE wallet = $1 AND heading IN ($2, $3) AND month = $4";
     for row in tx.query(sql, params![wallet, TOTAL, heading, month.0])? {
-        add(&row.get::<String>("heading")?, &row.get::<String>("line_key")?, Line::read(&row)?);
+        add(&row.get::<String>("heading")?, &row.get::<String>("line_key")?, LineSums::read(&row)?);
     }
     let sql =
         "SELECT profile, max_units, COUNT(*) FROM authority_holds WHERE wallet = $1 AND decided_at < $2 GROUP BY 1, 2";
@@ -247,16 +253,16 @@ fn lines(tx: &mut Tx, wallet: i64, month: Month, heading: &str) -> Result<(Line,
     for row in &held {
         let Profile { action, target, budgets, .. } = profiles.get(row)?;
         let held_units = signed(row.get::<u128>(1)?.saturating_mul(row.get::<u64>(2)?.into()));
-        for (under, key) in (Subject { agent: &action.principal.sub, target, keys: budgets }).lines() {
-            add(&under, key, Line { held_units, ..Line::default() });
+        for (under, key) in (LineNames { agent: &action.principal.sub, target, keys: budgets }).lines() {
+            add(&under, key, LineSums { held_units, ..LineSums::default() });
         }
     }
-    let mut lines: Vec<_> = lines.into_iter().filter(|(_, line)| *line != Line::default()).collect();
+    let mut lines: Vec<_> = lines.into_iter().filter(|(_, line)| *line != LineSums::default()).collect();
     lines.sort_by_key(|(_, line)| std::cmp::Reverse((line.settled_units, line.held_units)));
     Ok((total, lines))
 }
 
-/// The wallet's gap as it stood before `time`, or else its first.
+/// The wallet's last `gap_units` before `time`, or else the first that was recorded.
 fn gap_at(tx: &mut Tx, wallet: i64, time: u64) -> Result<i128, StoreError> {
     let last = "SELECT gap_units FROM authority_gaps WHERE wallet = $1 AND read_at < $2 ORDER BY id DESC LIMIT 1";
     let row: Option<Row> = match tx.query_opt(last, params![wallet, time])? {

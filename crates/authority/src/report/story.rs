@@ -6,7 +6,7 @@ use bursar_audit::Record;
 use bursar_receipt::ReceiptId;
 use bursar_store::{Store, StoreError, Tx};
 
-use super::{PaymentFilter, search::Clue};
+use super::{PaymentFilter, search::PurchaseRef};
 use crate::ledger::evidence;
 
 /// The records of a decision, of its approval and of its transaction's alerts, in order.
@@ -16,10 +16,10 @@ pub async fn story(store: &Store, receipt: ReceiptId) -> Result<Vec<Record>, Sto
 
 /// The same for every decision that a receipt id, approval id, transaction hash, nonce or trace id leads to.
 pub async fn stories(store: &Store, id: &str) -> Result<Vec<Record>, StoreError> {
-    let mut subjects = match Clue::read(id) {
+    let mut subjects = match PurchaseRef::read(id) {
         None => return Ok(Vec::new()),
         // A withdrawal or a refund has a story, though it has no receipt.
-        Some(Clue::Hash(hash)) => vec![hash.to_string()],
+        Some(PurchaseRef::Hash(hash)) => vec![hash.to_string()],
         Some(_) => Vec::new(),
     };
     let filter = PaymentFilter { search: Some(id.to_owned()), limit: Some(u32::MAX), ..PaymentFilter::default() };

@@ -70,7 +70,7 @@ async fn a_retry_of_an_approved_purchase_joins_it_and_needs_no_second_approval()
     let world = World::new(ROOMY).await;
     world.approve(&world.ask_approval(world.costly("alice")).await, "carol").await.unwrap();
     let first = world.permit(world.costly("alice")).await;
-    world.tell(&first, Outcome::Unknown).await;
+    world.report_outcome(&first, Outcome::Unknown).await;
     assert_eq!(world.permit(world.costly("alice")).await.receipt_id, first.receipt_id);
     assert_eq!(world.budget().await, ["0.00", "0.20", "0.80"]);
 }

@@ -37,7 +37,7 @@ async fn a_freeze_stops_a_retry_and_does_not_say_that_nothing_was_paid() {
     let world = World::new(ROOMY).await;
     let keyed = world.changed(|it| it.idempotency_key = Some("order-1".into()));
     let first = world.permit(keyed.clone()).await;
-    world.tell(&first, Outcome::Unknown).await;
+    world.report_outcome(&first, Outcome::Unknown).await;
     world.freeze(Scope::Agent("alice".into())).await;
     for (proposal, may_have_paid) in [(keyed.clone(), true), (world.proposal("alice"), false)] {
         let refusal = world.authority.authorize(proposal).await.unwrap_err();
@@ -53,7 +53,7 @@ async fn a_frozen_payee_is_not_paid_by_a_retry_whose_vendor_now_names_another() 
     let world = World::new(ROOMY).await;
     let mut keyed = world.changed(|it| it.idempotency_key = Some("order-1".into()));
     let first = world.permit(keyed.clone()).await;
-    world.tell(&first, Outcome::NeverSent).await;
+    world.report_outcome(&first, Outcome::NeverSent).await;
     world.freeze(Scope::Vendor(PAYEE.to_string())).await;
     keyed.terms.pay_to = STRANGER;
     assert_eq!(world.refusal(keyed).await, Code::Frozen);

@@ -39,7 +39,7 @@ impl World {
 
     async fn buy_through(&self, proxy: Proxy) -> (Permit, SignedPermit) {
         let permit = self.permit(self.through(proxy, MAXIMUM)).await;
-        self.tell(&permit, Outcome::Delivered).await;
+        self.report_outcome(&permit, Outcome::Delivered).await;
         let signed = self.payer.sign_permit(self.transfer(&permit), proxy);
         (permit, signed)
     }
@@ -219,8 +219,8 @@ async fn a_vendors_words_are_kept_only_while_a_retry_can_join() {
     let keyed = || world.changed(|it| it.idempotency_key = Some("order-1".into()));
     let (delivered, with_key) = (world.buy("alice").await, world.permit(keyed()).await);
     let undelivered = world.permit(world.proposal("bob")).await;
-    world.tell(&with_key, Outcome::Delivered).await;
-    world.tell(&undelivered, Outcome::Unknown).await;
+    world.report_outcome(&with_key, Outcome::Delivered).await;
+    world.report_outcome(&undelivered, Outcome::Unknown).await;
     world.buy("carol").await;
     [&delivered, &with_key, &undelivered].into_iter().for_each(|permit| _ = world.settle(permit));
     world.advance_chain(TIMEOUT);

@@ -90,7 +90,7 @@ async fn unknown_outcomes_strange_transfers_and_a_low_wallet_are_announced() {
     let world = World::new(ROOMY).await;
     let receiver = Receiver::of(&world, "").await;
     for agent in ["alice", "bob"] {
-        world.tell(&world.permit(world.proposal(agent)).await, Outcome::Unknown).await;
+        world.report_outcome(&world.permit(world.proposal(agent)).await, Outcome::Unknown).await;
     }
     assert_eq!(receiver.next(&world).await, ["outcome_unknown"]);
 
@@ -108,7 +108,7 @@ async fn unknown_outcomes_strange_transfers_and_a_low_wallet_are_announced() {
 async fn an_agents_words_cannot_mention_link_or_format_and_its_arguments_are_not_sent() {
     let world = World::new(ROOMY).await;
     let receiver = Receiver::of(&world, "events: [approval_wanted]").await;
-    world.tell(&world.permit(world.proposal("bob")).await, Outcome::Unknown).await;
+    world.report_outcome(&world.permit(world.proposal("bob")).await, Outcome::Unknown).await;
     let body = call("<!channel> & <https://evil.example|click>\nApproved", json!({ "day": "monday" })).into();
     let proposal = Proposal { body, ..world.costly("alice") };
     let id = world.ask_approval(proposal.clone()).await;

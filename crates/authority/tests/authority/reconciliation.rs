@@ -82,7 +82,7 @@ async fn the_first_block_that_releases_is_the_first_in_which_the_payment_is_too_
 async fn a_gateway_that_says_it_never_sent_the_payment_frees_nothing() {
     let world = World::new(FIVE_EACH).await;
     let permit = world.permit(world.proposal("alice")).await;
-    world.tell(&permit, Outcome::NeverSent).await;
+    world.report_outcome(&permit, Outcome::NeverSent).await;
     world.reconcile().await;
     assert_eq!(world.budget().await, ["0.00", "0.01", "0.04"]);
 }

@@ -109,7 +109,7 @@ async fn more_payments_than_one_commit_counts_are_all_counted_before_the_next_is
         futures_util::future::join_all((0..250).map(|n| world.permit(numbered(n)))).await;
     }
     world.change_budgets("[{name: each, per: agent, limit: $22.51, window: total}]");
-    world.tell(&world.permit(proposal.clone()).await, Outcome::Delivered).await;
+    world.report_outcome(&world.permit(proposal.clone()).await, Outcome::Delivered).await;
     assert_eq!(world.refusal(proposal).await, Code::BudgetExceeded);
     assert_eq!(world.budget().await, ["0.00", "22.51", "0.00"]);
 }

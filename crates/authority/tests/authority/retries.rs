@@ -16,7 +16,7 @@ fn keyed(world: &World, agent: &str) -> Proposal {
 async fn a_key_joins_under_a_fresh_receipt_whatever_the_vendor_asks_now() {
     let world = World::new("[{name: each, per: agent, limit: $0.01, window: total}]").await;
     let first = world.permit(keyed(&world, "alice")).await;
-    world.tell(&first, Outcome::Delivered).await;
+    world.report_outcome(&first, Outcome::Delivered).await;
     let transaction = world.settle(&first);
     world.reconcile().await;
     world.wait(86_400);
@@ -80,17 +80,17 @@ async fn once_the_chain_has_released_a_purchase_a_retry_buys_afresh() {
     let world = World::new(FIVE_EACH).await;
     for proposal in [keyed(&world, "alice"), world.proposal("alice")] {
         let first = world.permit(proposal.clone()).await;
-        world.tell(&first, Outcome::Unknown).await;
+        world.report_outcome(&first, Outcome::Unknown).await;
         world.advance_chain(TIMEOUT);
         world.wait(TIMEOUT);
         let joined = world.permit(proposal.clone()).await;
         assert_eq!(joined.receipt_id, first.receipt_id);
-        world.tell(&joined, Outcome::NeverSent).await;
+        world.report_outcome(&joined, Outcome::NeverSent).await;
 
         world.reconcile().await;
         let fresh = world.permit(proposal.clone()).await;
         assert!(fresh.receipt_id != first.receipt_id && fresh.earlier.is_none());
-        world.tell(&fresh, Outcome::Unknown).await;
+        world.report_outcome(&fresh, Outcome::Unknown).await;
         assert_eq!(world.permit(proposal).await.receipt_id, fresh.receipt_id);
     }
 }
@@ -111,7 +111,7 @@ async fn with_no_key_only_a_purchase_known_to_be_undelivered_is_joined() {
         let agent = format!("{outcome:?}");
         let first = world.permit(world.proposal(&agent)).await;
         if let Some(outcome) = outcome {
-            world.tell(&first, outcome).await;
+            world.report_outcome(&first, outcome).await;
         }
         let another_call = Proposal { body: call("report.daily", json!({})).into(), ..world.proposal(&agent) };
         assert_eq!(world.permit(another_call).await.earlier, None);
@@ -137,7 +137,7 @@ async fn silence_past_the_deadline_counts_as_undelivered_for_as_long_as_the_purc
 async fn identical_calls_share_the_undelivered_purchases_between_them_and_none_pays() {
     let world = World::new(FIVE_EACH).await;
     let first = join_all((0..2).map(|_| world.permit(world.proposal("alice")))).await;
-    join_all(first.iter().map(|permit| world.tell(permit, Outcome::Undelivered))).await;
+    join_all(first.iter().map(|permit| world.report_outcome(permit, Outcome::Undelivered))).await;
     let retries = join_all((0..4).map(|_| world.permit(world.proposal("alice")))).await;
     for purchase in &first {
         assert_eq!(retries.iter().filter(|it| it.receipt_id == purchase.receipt_id).count(), 2);
@@ -154,7 +154,7 @@ async fn beside_an_unresolved_purchase_no_retry_joins_one_whose_payment_may_not_
         let signature_digest = Some(B256::repeat_byte(7));
         world.authority.report(Report { signature_digest, ..Report::of(&unresolved, Outcome::Unknown) }).await.unwrap();
         match other_report {
-            Some(outcome) => world.tell(&other, outcome).await,
+            Some(outcome) => world.report_outcome(&other, outcome).await,
             None => world.wait(DEADLINE + 1),
         }
         for _ in 0..3 {
@@ -170,7 +170,7 @@ async fn a_try_that_was_still_waiting_for_its_terms_when_the_next_was_answered_d
     let waited =
         |seconds: u64| world.changed(|it| (it.sender.waited_ms, it.sender.gives_up_silently) = (seconds * 1000, true));
     let second = world.permit(waited(1)).await;
-    world.tell(&second, Outcome::Delivered).await;
+    world.report_outcome(&second, Outcome::Delivered).await;
     assert_eq!(world.permit(waited(6)).await.receipt_id, second.receipt_id);
     assert_eq!(world.budget().await, ["0.00", "0.01", "0.04"]);
 
@@ -180,8 +180,8 @@ async fn a_try_that_was_still_waiting_for_its_terms_when_the_next_was_answered_d
         |seconds: u64| world.changed(|it| (it.sender.waited_ms, it.sender.gives_up_silently) = (seconds * 1000, true));
     let first = world.permit(waited(0)).await;
     world.wait(12);
-    world.tell(&first, Outcome::Unread).await;
-    world.tell(&world.permit(waited(2)).await, Outcome::Delivered).await;
+    world.report_outcome(&first, Outcome::Unread).await;
+    world.report_outcome(&world.permit(waited(2)).await, Outcome::Delivered).await;
     assert_eq!(world.permit(waited(7)).await.receipt_id, first.receipt_id);
     assert_eq!(world.budget().await, ["0.00", "0.01", "0.04"]);
 }
@@ -191,7 +191,7 @@ async fn tries_that_get_their_terms_in_any_order_are_one_purchase() {
     let world = World::new(FIVE_EACH).await;
     for seconds in [1, 11, 6] {
         let waited = world.changed(|it| (it.sender.waited_ms, it.sender.gives_up_silently) = (seconds * 1000, true));
-        world.tell(&world.permit(waited).await, Outcome::Delivered).await;
+        world.report_outcome(&world.permit(waited).await, Outcome::Delivered).await;
     }
     assert_eq!(world.budget().await, ["0.00", "0.01", "0.04"]);
 }
@@ -201,7 +201,7 @@ async fn a_try_that_was_joined_while_under_way_can_still_report_that_nothing_lef
     let world = World::new(FIVE_EACH).await;
     let tries = [world.permit(keyed(&world, "alice")).await, world.permit(keyed(&world, "alice")).await];
     assert_eq!(tries[1].earlier.as_ref().unwrap().outcome, Outcome::Unknown);
-    join_all(tries.iter().map(|permit| world.tell(permit, Outcome::NeverSent))).await;
+    join_all(tries.iter().map(|permit| world.report_outcome(permit, Outcome::NeverSent))).await;
     assert_eq!(world.permit(keyed(&world, "alice")).await.earlier.unwrap().outcome, Outcome::NeverSent);
 }
 
@@ -209,7 +209,7 @@ async fn a_try_that_was_joined_while_under_way_can_still_report_that_nothing_lef
 async fn an_agent_that_is_only_ever_told_slowly_that_its_result_is_lost_buys_again_after_two_minutes() {
     let world = World::new(FIVE_EACH).await;
     let first = world.permit(world.proposal("alice")).await;
-    world.tell(&first, Outcome::Unknown).await;
+    world.report_outcome(&first, Outcome::Unknown).await;
     for (pause, joins) in [(5, true), (120, true), (1, false)] {
         world.wait(pause);
         let next = world.permit(world.proposal("alice")).await;
@@ -223,7 +223,7 @@ async fn an_agent_that_is_only_ever_told_slowly_that_its_result_is_lost_buys_aga
 async fn a_payment_that_never_left_is_not_reused_when_too_little_of_its_validity_remains() {
     let world = World::new(FIVE_EACH).await;
     let first = world.permit(world.proposal("alice")).await;
-    world.tell(&first, Outcome::NeverSent).await;
+    world.report_outcome(&first, Outcome::NeverSent).await;
     world.wait(TIMEOUT / 2);
     assert_eq!(world.permit(world.proposal("alice")).await.earlier, None);
 }
@@ -234,13 +234,13 @@ async fn a_new_offer_or_a_denial_matters_to_a_retry_only_if_the_payment_never_le
     for (outcome, joins) in [(Outcome::NeverSent, false), (Outcome::Unknown, true)] {
         let agent = outcome.to_string();
         let first = world.permit(world.proposal(&agent)).await;
-        world.tell(&first, outcome).await;
+        world.report_outcome(&first, outcome).await;
 
         let mut cheaper = world.proposal(&agent);
         cheaper.terms.amount -= 1;
         let second = world.permit(cheaper).await;
         assert_eq!(second.receipt_id == first.receipt_id, joins, "{outcome}");
-        world.tell(&second, Outcome::NeverSent).await;
+        world.report_outcome(&second, Outcome::NeverSent).await;
 
         let no_department = Proposal { token: world.issuer.token(&agent), ..world.proposal(&agent) };
         let third = world.authority.authorize(no_department).await.map(|it| it.receipt_id).map_err(|it| it.code);

@@ -2,12 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use bursar_authority::{
-    report::{self, Dimension, Month, PaymentFilter, PaymentRow, SpendingFilter, State, Step},
-    sample::{Plan, fill},
-};
+use bursar_authority::report::{self, Dimension, Month, PaymentFilter, PaymentRow, SpendingFilter, State, Step};
 use bursar_money::Assets;
 use bursar_receipt::{Code, ReceiptKey};
+use bursar_sample::{Plan, fill};
 
 use crate::{people::*, world::*};
 
@@ -15,8 +13,8 @@ use crate::{people::*, world::*};
 async fn the_reports_of_a_filled_ledger_agree_with_its_payments_and_its_evidence_holds() {
     let world = World::new(ROOMY).await;
     let plan = Plan { payments: 600, days: 2, end: "2026-03-02T00:00:00Z".parse().unwrap(), leaves_unexplained: false };
-    fill(&world.store, ReceiptKey::from_seed(&SEED), plan, |_| ()).await.unwrap();
-    fill(&world.store, ReceiptKey::from_seed(&SEED), plan, |_| ()).await.unwrap_err();
+    fill(&world.store, ReceiptKey::from_seed(&SEED), plan).await.unwrap();
+    fill(&world.store, ReceiptKey::from_seed(&SEED), plan).await.unwrap_err();
     let all = world.payments().await;
     let audit = world.check(&world.export().await, false).await;
     assert_eq!((all.len(), audit.tally.receipts, audit.findings), (600, 600, vec![]));

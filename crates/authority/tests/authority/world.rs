@@ -201,7 +201,7 @@ impl World {
     /// A purchase that is delivered, so that the next identical call is another.
     pub async fn buy(&self, agent: &str) -> Permit {
         let permit = self.permit(self.proposal(agent)).await;
-        self.tell(&permit, Outcome::Delivered).await;
+        self.report_outcome(&permit, Outcome::Delivered).await;
         permit
     }
 
@@ -211,7 +211,7 @@ impl World {
         loop {
             match self.authority.authorize(self.proposal(agent)).await {
                 Ok(permit) => {
-                    self.tell(&permit, Outcome::Delivered).await;
+                    self.report_outcome(&permit, Outcome::Delivered).await;
                     permits.push(permit);
                     assert!(permits.len() <= 200, "no budget stops this agent");
                 }
@@ -223,7 +223,7 @@ impl World {
         }
     }
 
-    pub async fn tell(&self, permit: &Permit, outcome: Outcome) {
+    pub async fn report_outcome(&self, permit: &Permit, outcome: Outcome) {
         self.authority.report(Report::of(permit, outcome)).await.unwrap();
     }
 

@@ -3,7 +3,6 @@
 mod export;
 mod inputs;
 mod progress;
-mod sample;
 mod story;
 mod verify;
 
@@ -21,8 +20,6 @@ enum Command {
     Export(export::Args),
     Verify(verify::Args),
     Story(story::Args),
-    #[command(hide = true)]
-    Sample(sample::Args),
 }
 
 pub(crate) async fn run(file: &Path, args: Args) -> anyhow::Result<()> {
@@ -30,6 +27,5 @@ pub(crate) async fn run(file: &Path, args: Args) -> anyhow::Result<()> {
         Command::Export(args) => export::run(file, args).await,
         Command::Verify(args) => verify::run(args).await,
         Command::Story(args) => story::run(file, args).await,
-        Command::Sample(args) => sample::run(file, args).await,
     }
 }

@@ -3,6 +3,9 @@
 use std::fs;
 use std::process::Command;
 
+use bursar_receipt::ReceiptKey;
+use bursar_sample::{Plan, fill};
+use bursar_store::{Location, Store};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
@@ -171,7 +174,12 @@ async fn any_id_of_a_purchase_leads_to_its_whole_story_and_no_other() {
 #[tokio::test]
 async fn a_month_holds_by_itself_with_no_server_running() {
     let site = Site::new().await;
-    site.write("policy.yaml", &site.ok(&["audit", "sample", "--payments", "120", "--days", "100"]));
+    let key = ReceiptKey::parse(&fs::read_to_string(site.path("keys/receipt.jwk")).unwrap()).unwrap();
+    let sqlite = || Location::sqlite(site.path("data"));
+    let location = site.database.url().map_or_else(sqlite, |url| Location::postgres(&url).unwrap());
+    let store = Store::migrate(&location, &bursar_authority::SCHEMA).await.unwrap();
+    let plan = Plan { payments: 120, days: 100, end: bursar_host::Clock::system().now(), leaves_unexplained: false };
+    site.write("policy.yaml", &fill(&store, key, plan).await.unwrap());
     let month = site.rows(&["payments"])[64]["time"].as_str().unwrap()[..7].to_owned();
     let (whole, part) = (site.run(&["audit", "export"]), site.ok(&["audit", "export", "--month", &month]));
     assert!(whole.err.contains("cannot be reached"), "{}", whole.err);

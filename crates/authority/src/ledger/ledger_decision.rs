@@ -1,15 +1,15 @@
-//! What the ledger makes of one call.
+//! The ledger's decision on one call.
 
 use bursar_receipt::Earlier;
 
-use crate::ask::Denial;
+use crate::denial::Denial;
 use crate::purchase::Purchase;
 
-/// What the ledger made of one call.
-pub enum Ruling {
+/// A call reserves budget for a new purchase, joins an earlier purchase, or is denied.
+pub enum LedgerDecision {
     Reserved(NewHold),
     Joined(Box<Purchase>, Earlier),
-    /// With the end of the wait for a person, if this denial begins one.
+    /// If this denial opens an approval, the number is when that expires.
     Denied(Denial, Option<u64>),
 }
 

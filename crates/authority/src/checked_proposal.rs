@@ -1,27 +1,28 @@
-//! A proposal once the authority has checked it for itself: the action, and what the gate says of it.
+//! A gateway's proposal after the authority has checked it: the action that it amounts to, and the policy's verdict.
 
 use alloy_primitives::{B256, hex};
 use bursar_audit::{Decided, Event};
-use bursar_gate::DenialCode;
 use bursar_host::Host;
 use bursar_receipt::{
-    Action, Attribution, BudgetKey, Code, Decision, Echo, Payment, PaymentId, Principal, Proposal, ReceiptId, Refusal,
-    Selection, Terms, VERSION,
+    Action, Attribution, BudgetKey, Code, Decision, Echo, GATEWAY_AUDIENCE, ISSUER, Payment, PaymentId, Principal,
+    Proposal, Receipt, ReceiptId, Refusal, Selection, Terms, VERSION,
 };
 use jiff::Timestamp;
 use serde_json::{Map, Value};
 
-use crate::call::Call;
-use crate::config::Procedure;
+use crate::call::ParsedCall;
+use crate::decision_settings::DecisionSettings;
+use crate::denial::Denial;
 use crate::ledger::claims::Claims;
 use crate::ledger::evidence::Entry;
-use crate::receipts::Notary;
 use crate::retry::{Retry, RetryKey};
 
 /// Keeps a mistaken deadline from making a receipt that never expires.
 const MAX_DEADLINE_SECONDS: u64 = 86_400;
-/// The ledger keeps a vendor's words for every purchase, so it bounds them.
+/// The ledger stores the vendor's offer and extensions for every purchase, so their size is limited.
 const MAX_ECHO_BYTES: usize = 256 << 10;
+/// How far the gateway's and the signer's clocks may run ahead of the authority's.
+const CLOCK_SKEW_SECONDS: u64 = 60;
 
 /// An agent whose token has been validated.
 #[derive(Clone, Copy)]
@@ -32,7 +33,7 @@ pub struct Agent<'a> {
 
 /// All that the ledger needs to decide. It does not hold the agent's token.
 #[derive(Clone)]
-pub struct Ask {
+pub struct CheckedProposal {
     /// The receipt's id, unless the call turns out to be a retry.
     pub id: ReceiptId,
     pub time: Timestamp,
@@ -50,43 +51,40 @@ pub struct Ask {
     pub payment_id: PaymentId,
     pub claims: Claims,
     pub retry: Retry,
-    /// Whether identical purchases at other gateways have been looked into, so that it need not wait for them again.
+    /// Whether it has already waited to see if other gateways with identical purchases have crashed. It waits only
+    /// once.
     pub has_waited: bool,
     pub last_signed: Option<ReceiptId>,
-    /// Why the signer or the enforcement point would stop it.
+    /// Why the signer or the enforcement point would refuse it, if either would.
     pub objection: Option<Refusal>,
     pub verdict: Result<bursar_gate::Permit, Denial>,
     pub selection: Option<Selection>,
-    /// Only where an approver or the evidence needs them.
+    /// The call's arguments. They are kept only if an approver or the evidence needs them.
     pub arguments: Option<String>,
-    /// The names that the token gives to whoever asks. Only where an approval is needed.
+    /// Every name that the token gives the agent and those it acts for. Empty unless an approval is needed.
     pub requesters: Vec<String>,
-    pub procedure: Procedure,
-    /// The papers of a plain permit. They are made beforehand, since every other call waits for the ledger's writer,
-    /// and go nowhere unless the ledger rules so.
-    pub foreseen: Option<Papers>,
+    pub decision_settings: DecisionSettings,
+    /// A permit that needs no approval is signed in advance, so that signing does not hold up the ledger's one writer.
+    /// It is used only if the ledger reserves the budget.
+    pub presigned: Option<SignedDecision>,
 }
 
-/// A signed receipt and the record that holds it.
+/// A signed receipt, and the evidence entry that contains it.
 #[derive(Clone)]
-pub struct Papers {
+pub struct SignedDecision {
     pub receipt: String,
     pub entry: Entry,
 }
 
-/// A "no" that goes on record.
-#[derive(Clone)]
-pub struct Denial {
-    pub code: Code,
-    pub rule: Option<String>,
-    pub message: String,
-    pub approval: Option<String>,
-}
-
-impl Ask {
-    /// A call with its vendor's terms, as the policy judges it.
-    pub fn new(proposal: Proposal, agent: Agent, procedure: &Procedure, host: &Host) -> Result<Self, Refusal> {
-        let (call, time) = (Call::read(&proposal)?, host.clock.now());
+impl CheckedProposal {
+    /// Reads the call and the vendor's terms, and asks the policy for its verdict.
+    pub fn new(
+        proposal: Proposal,
+        agent: Agent,
+        decision_settings: &DecisionSettings,
+        host: &Host,
+    ) -> Result<Self, Refusal> {
+        let (call, time) = (ParsedCall::read(&proposal)?, host.clock.now());
         let Terms { network, asset, pay_to, amount, .. } = proposal.terms;
         let purchase = bursar_gate::Purchase {
             claims: agent.claims,
@@ -99,18 +97,19 @@ impl Ask {
             pay_to,
             amount_units: amount,
         };
-        let (terms, verdict) = (proposal.terms.clone(), procedure.policy.decide(&purchase, time).map_err(Denial::from));
-        let ask = Self::judged(proposal, call, verdict, agent, procedure, time, host);
-        check_supported(&terms, &ask.echo_json).map(|()| ask)
+        let (terms, verdict) =
+            (proposal.terms.clone(), decision_settings.policy.decide(&purchase, time).map_err(Denial::from));
+        let checked = Self::with_verdict(proposal, call, verdict, agent, decision_settings, time, host);
+        check_supported(&terms, &checked.echo_json).map(|()| checked)
     }
 
-    /// A call that has been judged at `time`.
-    pub fn judged(
+    /// Builds the action for a call whose verdict was reached at `time`.
+    pub fn with_verdict(
         proposal: Proposal,
-        call: Call,
+        call: ParsedCall,
         verdict: Result<bursar_gate::Permit, Denial>,
         agent: Agent,
-        procedure: &Procedure,
+        decision_settings: &DecisionSettings,
         time: Timestamp,
         host: &Host,
     ) -> Self {
@@ -118,9 +117,9 @@ impl Ask {
         let millis = u64::try_from(time.as_millisecond()).unwrap_or(0);
         let now = millis / 1000;
         let needs_approval = verdict.as_ref().is_ok_and(|permit| permit.needs_approval);
-        let arguments = (needs_approval || procedure.keeps_arguments).then(|| call.arguments_as_written());
+        let arguments = (needs_approval || decision_settings.keeps_arguments).then(|| call.arguments_as_written());
 
-        let valid_before = now + terms.max_timeout_seconds.min(procedure.policy.max_validity().as_secs());
+        let valid_before = now + terms.max_timeout_seconds.min(decision_settings.policy.max_validity().as_secs());
         let payment = Payment::meeting(&terms, payer, valid_before);
         let retry_key = RetryKey::new(agent.principal, &call.repeated, idempotency_key.as_deref());
         let action = Action { v: VERSION, principal: agent.principal.clone(), request: call.request, payment };
@@ -129,7 +128,7 @@ impl Ask {
             time,
             now,
             trace: trace_id(),
-            // `now` is rounded down, and the gateway is owed the whole of its time.
+            // `now` is rounded down, so one second is added to give the gateway all of its time.
             deadline: now + 1 + proposal.deadline_seconds.min(MAX_DEADLINE_SECONDS),
             digest: action.digest(),
             retry: Retry::new(retry_key, proposal.sender, millis),
@@ -147,31 +146,27 @@ impl Ask {
             selection,
             arguments,
             requesters: if needs_approval { agent.names() } else { Vec::new() },
-            procedure: procedure.clone(),
-            foreseen: None,
+            decision_settings: decision_settings.clone(),
+            presigned: None,
         }
     }
 
     pub fn policy_version(&self) -> &str {
-        self.procedure.policy.version()
+        self.decision_settings.policy.version()
     }
 
-    /// Makes the papers that it will most likely need.
-    pub fn prepared(self) -> Self {
+    /// Signs the permit in advance, if the policy permits the call with no approval.
+    pub fn presign(self) -> Self {
         let is_plain = self.verdict.as_ref().is_ok_and(|permit| !permit.needs_approval);
-        Self { foreseen: is_plain.then(|| self.papers(None, None)), ..self }
+        Self { presigned: is_plain.then(|| self.sign_decision(None, None)), ..self }
     }
 
     /// Signs a decision: a permit, unless there is a denial.
-    pub fn papers(&self, denial: Option<&Denial>, approval: Option<&str>) -> Papers {
+    pub fn sign_decision(&self, denial: Option<&Denial>, approval: Option<&str>) -> SignedDecision {
         let (permit, is_permitted) = (self.verdict.as_ref().ok(), denial.is_none());
         let decision = if is_permitted { Decision::Permit } else { Decision::Deny };
-        let receipt = Notary::new(self).receipt(
-            self.id,
-            is_permitted.then_some(&self.payment_id),
-            self.digest,
-            self.policy_version(),
-        );
+        let receipt =
+            self.sign_receipt(self.id, is_permitted.then_some(&self.payment_id), self.digest, self.policy_version());
         let decided = Decided {
             receipt_id: self.id,
             trace_id: self.trace.map(hex::encode),
@@ -188,10 +183,39 @@ impl Ask {
             budgets: if is_permitted { self.budget_keys() } else { Vec::new() },
             approval_id: approval.map(str::to_owned),
             selection: self.selection.clone(),
-            arguments: self.arguments.as_ref().filter(|_| self.procedure.keeps_arguments).cloned(),
+            arguments: self.arguments.as_ref().filter(|_| self.decision_settings.keeps_arguments).cloned(),
             receipt: receipt.clone(),
         };
-        Papers { receipt, entry: Entry::new(&Event::Decision(Box::new(decided)), self.time) }
+        SignedDecision { receipt, entry: Entry::new(&Event::Decision(Box::new(decided)), self.time) }
+    }
+
+    /// Signs a receipt: a permit if there is a `payment_id`, and otherwise a denial.
+    pub fn sign_receipt(
+        &self,
+        id: ReceiptId,
+        payment_id: Option<&PaymentId>,
+        digest: B256,
+        policy_version: &str,
+    ) -> String {
+        self.decision_settings.key.sign_receipt(&Receipt {
+            v: VERSION,
+            receipt_id: id,
+            decision: if payment_id.is_some() { Decision::Permit } else { Decision::Deny },
+            canonical_digest: digest,
+            policy_version: policy_version.to_owned(),
+            // The ledger files a reservation under its receipt's id.
+            reservation_ref: payment_id.map(|_| id.to_string()),
+            payment_id_digest: payment_id.map(PaymentId::digest),
+            issuer: ISSUER.to_owned(),
+            audience: GATEWAY_AUDIENCE.to_owned(),
+            issued_at: self.now,
+            expires_at: self.expires_at(),
+        })
+    }
+
+    /// When the receipt and the grant expire. They last for as long as the gateway may work on this attempt.
+    pub fn expires_at(&self) -> u64 {
+        self.deadline + CLOCK_SKEW_SECONDS
     }
 
     pub fn budget_keys(&self) -> Vec<BudgetKey> {
@@ -221,24 +245,7 @@ impl Agent<'_> {
     }
 }
 
-impl From<Denial> for Refusal {
-    fn from(Denial { code, message, approval, .. }: Denial) -> Self {
-        Self { approval_id: approval, ..Self::new(code, message) }
-    }
-}
-
-impl From<bursar_gate::Denial> for Denial {
-    fn from(bursar_gate::Denial { code, rule, message }: bursar_gate::Denial) -> Self {
-        let code = match code {
-            DenialCode::PolicyDenied => Code::PolicyDenied,
-            DenialCode::PayeeNotAllowed => Code::PayeeNotAllowed,
-            DenialCode::CeilingExceeded => Code::CeilingExceeded,
-        };
-        Self { code, rule, message, approval: None }
-    }
-}
-
-/// The trace of the request that this task works for.
+/// The trace id of the request that is being handled.
 pub fn trace_id() -> Option<[u8; 16]> {
     bursar_host::trace::id().map(|trace| trace.to_bytes())
 }

@@ -60,9 +60,9 @@ async fn recall_names_the_call_that_a_retry_would_join() {
         world.authority.recall(recall).await.unwrap()
     };
     assert_eq!(recall("alice", None).await, None);
-    world.tell(&permit, Outcome::Unknown).await;
+    world.report_outcome(&permit, Outcome::Unknown).await;
     assert_eq!((recall("alice", None).await, recall("bob", None).await), (Some(1), None));
-    world.tell(&permit, Outcome::Delivered).await;
+    world.report_outcome(&permit, Outcome::Delivered).await;
     assert_eq!((recall("alice", None).await, recall("alice", Some("k")).await), (None, None));
     world
         .permit(Proposal { idempotency_key: Some("k".into()), url: elsewhere.url.clone(), ..world.proposal("alice") })

@@ -1,14 +1,21 @@
-//! What the ledger's denials tell the agent. None quotes a person, since their notes are for each other.
+//! Denials, and what each tells the agent. None quotes an operator's note, since those are not meant for agents.
 
 use bursar_audit::Scope;
-use bursar_gate::{Charge, Permit, Window};
+use bursar_gate::{Charge, DenialCode, Permit, Window};
 use bursar_money::Value;
 use bursar_receipt::{Code, Refusal};
 
-use crate::{
-    ask::Denial,
-    ledger::{instant, wallets::WalletKey},
-};
+use crate::ledger::instant;
+use crate::ledger::wallets::WalletKey;
+
+/// A refusal that is stored and gets a signed receipt.
+#[derive(Clone)]
+pub struct Denial {
+    pub code: Code,
+    pub rule: Option<String>,
+    pub message: String,
+    pub approval: Option<String>,
+}
 
 impl Denial {
     pub fn frozen(scope: &Scope) -> Self {
@@ -22,7 +29,7 @@ impl Denial {
     }
 
     /// `may_have_paid` says that the call repeats a purchase whose payment may have left.
-    pub fn of_a_retry(mut self, may_have_paid: bool) -> Self {
+    pub fn for_retry(mut self, may_have_paid: bool) -> Self {
         if may_have_paid {
             self.message.push_str(" An earlier try at this call may have paid for it.");
         }
@@ -65,7 +72,7 @@ impl Denial {
         Self { approval: Some(id), ..Self::new(Code::ApprovalRequired, Some(permit), message) }
     }
 
-    pub fn too_many_wait(permit: &Permit, waiting: u64) -> Self {
+    pub fn too_many_pending(permit: &Permit, waiting: u64) -> Self {
         let message = format!(
             "The price of {} needs a person's approval, and this agent already has {waiting} calls waiting for one. \
              Retry once some of those have been decided.",
@@ -98,5 +105,22 @@ impl Denial {
 
     fn new(code: Code, permit: Option<&Permit>, message: String) -> Self {
         Self { code, rule: permit.map(|permit| permit.rule.clone()), message, approval: None }
+    }
+}
+
+impl From<Denial> for Refusal {
+    fn from(Denial { code, message, approval, .. }: Denial) -> Self {
+        Self { approval_id: approval, ..Self::new(code, message) }
+    }
+}
+
+impl From<bursar_gate::Denial> for Denial {
+    fn from(bursar_gate::Denial { code, rule, message }: bursar_gate::Denial) -> Self {
+        let code = match code {
+            DenialCode::PolicyDenied => Code::PolicyDenied,
+            DenialCode::PayeeNotAllowed => Code::PayeeNotAllowed,
+            DenialCode::CeilingExceeded => Code::CeilingExceeded,
+        };
+        Self { code, rule, message, approval: None }
     }
 }

@@ -1,4 +1,5 @@
-//! What the authority does between calls: it records its policy, counts for new budgets, prunes, and signs checkpoints.
+//! The authority's background tasks: recording its policy, recounting for new budgets, pruning, and signing
+//! checkpoints.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -15,6 +16,24 @@ const RECOUNT_EVERY: Duration = Duration::from_secs(5);
 const PRUNE_EVERY: Duration = Duration::from_secs(10);
 
 impl Authority {
+    /// Starts reconciling each network, sealing the evidence, counting for new budgets, pruning and sending notifications.
+    pub fn start(&self) {
+        for chain in self.chains.iter() {
+            self.host.tasks.background(self.clone().keep_reconciling(chain.clone()));
+        }
+        self.host.tasks.background(self.clone().keep_sealing());
+        self.host.tasks.background(self.clone().keep_recounting());
+        self.host.tasks.background(self.clone().keep_pruning());
+        self.host.tasks.background(self.clone().keep_notifying());
+    }
+
+    /// Later calls use these settings. The listener stays where it is.
+    pub fn reload(&self, settings: Settings) {
+        let new = Arc::new(settings);
+        let old = self.settings.swap(new.clone());
+        log_budget_changes(&old.policy, &new.policy);
+    }
+
     /// Signs a checkpoint over any new records, and erases the arguments of approvals that have expired.
     pub async fn seal(&self) -> Result<(), StoreError> {
         let (settings, now) = (self.settings.load_full(), self.host.clock.now());
@@ -22,22 +41,22 @@ impl Authority {
 
         let mut sealed = self.sealed.lock().await;
         let known = *sealed;
-        let look = self.store.read(move |tx| {
-            let is_at_rest = evidence::head(tx)? == (known, true);
-            Ok(is_at_rest && !approvals::has_stale_arguments(tx, seconds(now))?)
+        let read_is_idle = self.store.read(move |tx| {
+            let is_sealed = evidence::head(tx)? == (known, true);
+            Ok(is_sealed && !approvals::has_stale_arguments(tx, seconds(now))?)
         });
-        if look.await? {
+        if read_is_idle.await? {
             return Ok(());
         }
 
-        let key = settings.procedure.key.clone();
+        let key = settings.decision_settings.key.clone();
         let write = self.store.write(move |tx| {
             approvals::erase_stale_arguments(tx, seconds(now))?;
-            // Sealing a chain that was cut back, with no word of it, would make the loss look honest.
-            let is_lost = known != Link::default() && !evidence::holds(tx, known)?;
+            // If sealed records have disappeared, record that first. Otherwise the new checkpoint would hide the loss.
+            let is_lost = known != Link::default() && !evidence::contains(tx, known)?;
             if is_lost {
                 evidence::record(tx, &Event::Loss { checkpoint: known }, now)?;
-                restores::notice(tx, format!("record {} was sealed, and is not in the ledger", known.seq), now)?;
+                restores::mark_behind(tx, format!("record {} was sealed, and is not in the ledger", known.seq), now)?;
             }
             Ok((evidence::seal(tx, &key, now)?, is_lost))
         });
@@ -53,13 +72,13 @@ impl Authority {
         Ok(())
     }
 
-    pub(crate) async fn keep_sealing(self) {
+    async fn keep_sealing(self) {
         loop {
             if let Err(error) = self.seal().await {
                 tracing::warn!(role = ROLE, %error, "cannot sign a checkpoint; the next one will cover its records");
             }
-            let rest = self.settings.load().checkpoint_every;
-            tokio::time::sleep(rest).await;
+            let interval = self.settings.load().checkpoint_every;
+            tokio::time::sleep(interval).await;
         }
     }
 
@@ -74,8 +93,9 @@ impl Authority {
         Ok(())
     }
 
-    /// A decision would count for itself. This spares it the wait, and finishes what one left when it timed out.
-    pub(crate) async fn keep_counting(self) {
+    /// Recounts in advance, so that a decision need not wait for it. It also finishes a recount whose decision timed
+    /// out.
+    async fn keep_recounting(self) {
         loop {
             let policy = self.settings.load().policy.clone();
             if let Err(error) = self.recount(&policy, self.host.clock.seconds()).await {
@@ -85,7 +105,7 @@ impl Authority {
         }
     }
 
-    /// Deletes the vendors' words that no retry can need any longer.
+    /// Deletes the stored offers and extensions (echoes) of purchases that no retry can join any longer.
     pub async fn prune(&self) -> Result<(), StoreError> {
         let now = self.host.clock.seconds();
         loop {
@@ -97,7 +117,7 @@ impl Authority {
         }
     }
 
-    pub(crate) async fn keep_pruning(self) {
+    async fn keep_pruning(self) {
         loop {
             if let Err(error) = self.prune().await {
                 tracing::warn!(role = ROLE, %error, "cannot prune the ledger");
@@ -111,22 +131,22 @@ impl Authority {
         let record = || {
             let (version, text) = (settings.policy.version().to_owned(), settings.policy_text.clone());
             let now = self.host.clock.now();
-            self.store.write(move |tx| evidence::adopt(tx, version, text, now))
+            self.store.write(move |tx| evidence::record_policy(tx, version, text, now))
         };
-        settings.on_record.get_or_try_init(record).await.copied()
+        settings.policy_recorded.get_or_try_init(record).await.copied()
     }
 }
 
 /// Logs which budgets a reload added, removed or changed.
-pub(crate) fn log_budget_changes(old: &Policy, new: &Policy) {
-    let namesake =
+fn log_budget_changes(old: &Policy, new: &Policy) {
+    let with_same_name =
         |policy: &Policy, budget: &Budget| policy.budgets().iter().find(|it| it.name() == budget.name()).cloned();
     let log = |budget: &Budget, change: &str| {
         let (limit, window) = (budget.limit(), budget.schedule());
         tracing::info!(role = ROLE, budget = budget.name(), per = budget.per(), %limit, %window, "budget {change}");
     };
     for budget in new.budgets() {
-        match namesake(old, budget) {
+        match with_same_name(old, budget) {
             None => log(budget, "added"),
             Some(was) if (was.definition(), was.limit()) != (budget.definition(), budget.limit()) => {
                 log(budget, "changed")
@@ -134,5 +154,8 @@ pub(crate) fn log_budget_changes(old: &Policy, new: &Policy) {
             Some(_) => {}
         }
     }
-    old.budgets().iter().filter(|budget| namesake(new, budget).is_none()).for_each(|budget| log(budget, "removed"));
+    old.budgets()
+        .iter()
+        .filter(|budget| with_same_name(new, budget).is_none())
+        .for_each(|budget| log(budget, "removed"));
 }

@@ -1,0 +1,19 @@
+//! The part of the settings that each proposal carries to the ledger.
+
+use std::sync::Arc;
+
+use bursar_gate::Policy;
+use bursar_receipt::ReceiptKey;
+
+/// How decisions are made, signed and recorded.
+#[derive(Clone)]
+pub struct DecisionSettings {
+    pub key: Arc<ReceiptKey>,
+    pub policy: Arc<Policy>,
+    /// How long a call waits for a person to approve it.
+    pub decide_seconds: u64,
+    /// How long the agent then has to use the approval.
+    pub use_seconds: u64,
+    /// Whether the evidence keeps each call's arguments.
+    pub keeps_arguments: bool,
+}

@@ -1,0 +1,56 @@
+//! The state of one running authority. Its methods are in the modules that do the work.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use arc_swap::ArcSwap;
+use bursar_audit::Link;
+use bursar_chain::Chains;
+use bursar_host::Host;
+use bursar_store::{Group, Store};
+use parking_lot::Mutex;
+use tokio::sync::OnceCell;
+use tokio::time::Instant;
+
+use crate::checked_proposal::CheckedProposal;
+use crate::config::Settings;
+use crate::ledger::decide::{self, DecideResult};
+use crate::ledger::reports::{self, ReceivedReport};
+use crate::ledger::wallets::WalletKey;
+use crate::restore_checks::RestoreChecks;
+
+/// One instance of the authority. Clones are the same instance; others may share its database.
+#[derive(Clone)]
+pub struct Authority {
+    pub(crate) settings: Arc<ArcSwap<Settings>>,
+    pub(crate) store: Store,
+    pub(crate) decisions: Group<Arc<CheckedProposal>, DecideResult>,
+    pub(crate) reports: Group<ReceivedReport, Option<u32>>,
+    pub(crate) chains: Chains,
+    pub(crate) host: Host,
+    /// The wallets whose first balance this instance has tried to read.
+    pub(crate) first_reads: Arc<Mutex<BTreeMap<WalletKey, Arc<OnceCell<()>>>>>,
+    /// When this instance last began to read a wallet because a purchase lacked allowance. Locked while it reads.
+    pub(crate) allowance_read_at: Arc<tokio::sync::Mutex<Option<Instant>>>,
+    pub(crate) restore_checks: Arc<RestoreChecks>,
+    /// The last checkpoint that this instance saw.
+    pub(crate) sealed: Arc<tokio::sync::Mutex<Link>>,
+}
+
+impl Authority {
+    /// Starts nothing: until [`Authority::start`], reservations stay held.
+    pub fn new(settings: Settings, store: Store, chains: Chains, host: Host) -> Self {
+        Self {
+            settings: Arc::new(ArcSwap::from_pointee(settings)),
+            restore_checks: Arc::new(RestoreChecks::new(host.clock.seconds())),
+            decisions: store.group(decide::decide),
+            reports: store.group(reports::record),
+            store,
+            chains,
+            host,
+            first_reads: Arc::default(),
+            allowance_read_at: Arc::default(),
+            sealed: Arc::default(),
+        }
+    }
+}

@@ -1,0 +1,63 @@
+//! The calls that a gateway can make, each handed to the module that answers it.
+
+use async_trait::async_trait;
+use bursar_host::trace;
+use bursar_receipt::{
+    Authorize, BudgetLeft, BudgetQuery, Code, Freezes, Heartbeat, Permit, Preview, Proposal, Recall, Refusal, Report,
+};
+
+use crate::checked_proposal::trace_id;
+use crate::ledger::reports::ReceivedReport;
+use crate::ledger::{freezes, gateways};
+use crate::unavailable::{ledger_read_failed, ledger_write_failed};
+use crate::{Authority, ROLE};
+
+#[async_trait]
+impl Authorize for Authority {
+    async fn authorize(&self, proposal: Proposal) -> Result<Permit, Refusal> {
+        let settings = self.settings.load_full();
+        let decide = async {
+            let checked =
+                self.check_proposal(proposal, &settings).await.inspect_err(|refusal| self.log_refusal(refusal))?;
+            self.decide(checked.presign(), &settings).await
+        };
+        trace::step(ROLE, "decide", decide).await
+    }
+
+    async fn report(&self, report: Report) -> Result<u32, Refusal> {
+        let Report { receipt_id, attempt, outcome, .. } = report;
+        let received = ReceivedReport { report, time: self.host.clock.now(), trace: trace_id() };
+        let attempts = self.reports.submit(received).await.map_err(|error| {
+            tracing::warn!(role = ROLE, receipt = %receipt_id, %error, "cannot record a report");
+            Refusal::new(Code::Unavailable, "The authority cannot reach its ledger. Send the report again.")
+        })?;
+        tracing::debug!(role = ROLE, receipt = %receipt_id, attempt, %outcome, "reported");
+        attempts.ok_or_else(|| Refusal::new(Code::ReceiptInvalid, format!("The ledger has no purchase {receipt_id}.")))
+    }
+
+    async fn heartbeat(&self, heartbeat: Heartbeat) -> Result<(), Refusal> {
+        let now = self.host.clock.seconds();
+        self.store.write(move |tx| gateways::record_heartbeat(tx, heartbeat, now)).await.map_err(ledger_write_failed)
+    }
+
+    async fn freezes(&self) -> Result<Freezes, Refusal> {
+        // Gateways ask twice a second, and log an outage once themselves.
+        self.store.read(freezes::load).await.map_err(|_| ledger_read_failed())
+    }
+
+    async fn screen(&self, proposal: Proposal) -> Result<(), Refusal> {
+        trace::step(ROLE, "screen", self.screen_call(proposal)).await
+    }
+
+    async fn recall(&self, recall: Recall) -> Result<Option<usize>, Refusal> {
+        self.find_started_purchase(recall).await
+    }
+
+    async fn preview(&self, proposal: Proposal) -> Result<Preview, Refusal> {
+        self.preview_decision(proposal).await
+    }
+
+    async fn budgets(&self, query: BudgetQuery) -> Result<Vec<BudgetLeft>, Refusal> {
+        self.remaining_budgets(query).await
+    }
+}
