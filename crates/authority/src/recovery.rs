@@ -84,7 +84,7 @@ impl Recovery {
         let mut payments = Vec::new();
         for transfer in self.store.read(unknown_transfers::possibly_lost).await? {
             let Some(Wallet { key, .. }) = wallets.iter().find(|it| it.id == transfer.wallet) else { continue };
-            // The chain has already shown the transfer, so only its payee and amount matter from here on.
+            // The chain has already shown the transfer, and its log will settle it. The instrument is not known.
             let (network, asset, instrument) = (key.network, key.asset, Some(Instrument::Eip3009));
             let terms = Terms {
                 instrument,

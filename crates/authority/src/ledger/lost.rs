@@ -35,7 +35,7 @@ pub fn book(tx: &mut Tx, lost: &SignedPayment, value: Value, by: &str, now: Time
     let (agent, approved) = (purchase.map(|(agent, ..)| agent), payment.obligation(nonce));
     evidence::record(tx, &Event::Recovery { receipt_id, nonce, payment, agent, by: by.to_owned() }, now)?;
 
-    match unknown_transfers::take(tx, wallet.id, nonce)? {
+    match unknown_transfers::find(tx, wallet.id, nonce)? {
         Some(transfer) if approved.is_some_and(|it| transfer.pay_to == it.pay_to && it.can_take(transfer.units)) => {
             settle_if_booked(tx, wallet, &transfer, by, now)
         }

@@ -121,6 +121,7 @@ pub fn apply_fates(
     now: Timestamp,
 ) -> Result<Changes, StoreError> {
     let wallet = Wallet::get(tx, wallet)?;
+    let unscanned = unknown_transfers::unscanned(tx, &wallet)?;
     let mut holds = Holds::load(tx, wallet, fates.iter().map(|(nonce, _)| *nonce).collect())?;
     for (nonce, fate) in fates {
         let Some(hold) = holds.by_nonce.get_mut(nonce).filter(|it| it.resolution.is_none()) else { continue };
@@ -133,6 +134,9 @@ pub fn apply_fates(
                 holds.alerts.extend(hold.capture_all(Some(transaction), block))
             }
             Fate::Untraced { block } => holds.alerts.extend(hold.capture_all(None, block)),
+            // A payment that was recovered from the chain alone is booked as EIP-3009, whatever it was. If it went through
+            // Permit2, the token shows its nonce as unused. So it stays held until the logs of its block have been read.
+            Fate::ExpiredUnused if unscanned.contains(nonce) => hold.due_at = Some(head.timestamp + ASK_AGAIN_SECONDS),
             Fate::ExpiredUnused => hold.void(head),
             Fate::Cancelled { block, .. } => hold.void(block),
             Fate::Open => hold.due_at = Some(hold.payment.valid_before.max(head.timestamp + ASK_AGAIN_SECONDS)),

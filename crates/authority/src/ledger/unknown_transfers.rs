@@ -8,6 +8,7 @@ use bursar_gate::Policy;
 use bursar_store::{Row, StoreError, Tx, params};
 use jiff::Timestamp;
 
+use super::wallets::Wallet;
 use super::{decisions, restores};
 
 /// How far the chain's clock may be ahead of the authority's.
@@ -92,13 +93,23 @@ pub fn possibly_lost(tx: &mut Tx) -> Result<Vec<UnknownTransfer>, StoreError> {
     let sql = "SELECT * FROM authority_strays
                WHERE is_suspect = 1 AND transaction_hash NOT IN (SELECT transaction_hash FROM authority_explanations)
                ORDER BY block_time, log_index";
-    tx.query(sql, [])?.iter().map(read).collect()
+    let mut transfers = tx.query(sql, [])?.iter().map(read).collect::<Result<Vec<_>, _>>()?;
+    let booked = known_nonces(tx, transfers.iter().map(|it| it.nonce).collect())?;
+    transfers.retain(|it| !booked.contains(&it.nonce));
+    Ok(transfers)
 }
 
-/// Removes and returns the unknown transfer with this nonce.
-pub fn take(tx: &mut Tx, wallet: i64, nonce: B256) -> Result<Option<UnknownTransfer>, StoreError> {
-    let sql = "DELETE FROM authority_strays WHERE nonce = $1 AND wallet = $2 RETURNING *";
+/// The transfer that was recorded with this nonce. Its row stays once the payment is booked, for [`unscanned`].
+pub fn find(tx: &mut Tx, wallet: i64, nonce: B256) -> Result<Option<UnknownTransfer>, StoreError> {
+    let sql = "SELECT * FROM authority_strays WHERE nonce = $1 AND wallet = $2";
     tx.query_opt(sql, params![nonce, wallet])?.as_ref().map(read).transpose()
+}
+
+/// The nonces of the transfers that were seen in blocks whose logs reconciliation has yet to read.
+pub fn unscanned(tx: &mut Tx, wallet: &Wallet) -> Result<BTreeSet<B256>, StoreError> {
+    let sql = "SELECT nonce FROM authority_strays WHERE wallet = $1 AND block_number > $2";
+    let scanned_through = wallet.cursor.map_or(0, |cursor| cursor.number);
+    tx.query(sql, params![wallet.id, scanned_through])?.iter().map(|row| row.get(0)).collect()
 }
 
 fn read(row: &Row) -> Result<UnknownTransfer, StoreError> {

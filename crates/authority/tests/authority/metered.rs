@@ -18,7 +18,7 @@ use crate::world::*;
 const FACILITATOR: Address = Address::repeat_byte(0xfa);
 const UPTO: Proxy = Proxy::Upto { facilitator: FACILITATOR };
 /// Three cents, of a budget of five.
-const MAXIMUM: u128 = 30_000;
+pub const MAXIMUM: u128 = 30_000;
 
 sol! {
     struct Step { address target; bool mayFail; bytes input; }
@@ -26,7 +26,7 @@ sol! {
 }
 
 impl World {
-    async fn allowing(budgets: &str, units: u128) -> Self {
+    pub async fn allowing(budgets: &str, units: u128) -> Self {
         let world = Self::new(budgets).await;
         world.devnet.allow(world.payer.address(), units);
         world.devnet.fund(FACILITATOR, 0);
@@ -37,14 +37,14 @@ impl World {
         self.changed(|it| (it.terms.instrument, it.terms.amount) = (Some(Instrument::Permit2(proxy)), units))
     }
 
-    async fn buy_through(&self, proxy: Proxy) -> (Permit, SignedPermit) {
+    pub async fn buy_through(&self, proxy: Proxy) -> (Permit, SignedPermit) {
         let permit = self.permit(self.through(proxy, MAXIMUM)).await;
         self.report_outcome(&permit, Outcome::Delivered).await;
         let signed = self.payer.sign_permit(self.transfer(&permit), proxy);
         (permit, signed)
     }
 
-    fn charge(&self, signed: &SignedPermit, units: u128) -> Option<B256> {
+    pub fn charge(&self, signed: &SignedPermit, units: u128) -> Option<B256> {
         let (proxy, calldata) = signed.settlement(units);
         self.devnet.call(FACILITATOR, proxy, calldata)
     }

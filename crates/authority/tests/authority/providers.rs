@@ -43,7 +43,7 @@ pub async fn through(
     world.instance_on([chain].into_iter().collect()).await
 }
 
-fn failing(method: &'static str) -> impl Fn(&Value, &mut Value) -> Result<(), ChainError> {
+pub fn failing(method: &'static str) -> impl Fn(&Value, &mut Value) -> Result<(), ChainError> {
     move |call, _| if call["method"] == method { Err(ChainError::Unreachable("down".into())) } else { Ok(()) }
 }
 

@@ -10,10 +10,12 @@ use bursar_authority::{
 use bursar_chain::ChainError;
 use bursar_money::Assets;
 use bursar_receipt::{Authorize, Code, Permit, Proposal, SignedPayment};
+use bursar_scheme::permit2::Proxy;
 use bursar_testkit::backup::{back_up, restore};
 
+use crate::metered::MAXIMUM;
 use crate::people::{ROOMY, person};
-use crate::providers::through;
+use crate::providers::{failing, through};
 use crate::world::*;
 
 impl World {
@@ -107,6 +109,26 @@ async fn with_no_signers_record_the_chain_shows_it_and_the_payments_count_agains
         world.assert_books_close().await;
         assert_eq!((world.count(State::Settled).await, world.devnet.balance(PAYEE)), (4, 4 * PRICE));
     }
+}
+
+#[tokio::test]
+async fn a_permit2_payment_that_was_recovered_from_the_chain_is_not_released_while_logs_are_down() {
+    let mut world = World::allowing(FIVE_EACH, FUNDS).await;
+    world.settle(&world.buy("alice").await);
+    world.reconcile().await;
+    back_up(&world.store, &SCHEMA).await;
+    let (_, lost) = world.buy_through(Proxy::Exact).await;
+    world.charge(&lost, MAXIMUM).unwrap();
+    world.restart_from_backup().await;
+    assert_eq!(world.recover(&[]).await, Some(1));
+
+    world.advance_chain(3600);
+    through(&world, failing("eth_getLogs")).await.reconcile().await.unwrap_err();
+    assert_eq!((world.count(State::Released).await, world.exhaust("bob").await.len()), (0, 2));
+
+    world.reconcile().await;
+    assert_eq!((world.count(State::Settled).await, world.alerts().await), (2, vec![]));
+    assert_eq!(world.recover(&[]).await, None);
 }
 
 #[tokio::test]
