@@ -16,7 +16,7 @@ mod wallet;
 pub use bursar_receipt::{BudgetKey, Scope};
 pub use frame::{Carried, Manifest};
 pub use link::{Checkpoint, Link};
-pub use record::{AlertKind, Decided, Event, Record, Refund, Verdict, binding};
+pub use record::{AlertKind, ApprovalVerdict, DecisionRecord, Event, Record, Refund, binding};
 pub use story::story;
 pub use verify::{Audit, AuditError, Fault, Finding, Progress, Tally, verify};
 pub use wallet::{Blocks, Wallet, WalletBlocks};

@@ -29,7 +29,7 @@ pub struct Record {
 #[allow(missing_docs, reason = "each variant's comment covers its fields")]
 pub enum Event {
     /// The authority permitted or denied an action.
-    Decision(Box<Decided>),
+    Decision(Box<DecisionRecord>),
     /// Another call joined a purchase, under a freshly dated receipt.
     Retry { receipt_id: ReceiptId, trace_id: Option<String>, attempt: u32, receipt: String },
     /// A gateway reported that the signer signed. The signature could move money, so only its SHA-256 is kept.
@@ -69,7 +69,7 @@ pub enum Event {
     Approval {
         approval_id: String,
         binding: B256,
-        verdict: Verdict,
+        verdict: ApprovalVerdict,
         by: String,
         note: Option<String>,
         expires_at: Timestamp,
@@ -125,7 +125,7 @@ pub enum Event {
 /// A decision, with all that is needed to check it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Decided {
+pub struct DecisionRecord {
     /// Names the decision, and on a permit the purchase.
     pub receipt_id: ReceiptId,
     /// The trace of the agent's request.
@@ -175,7 +175,7 @@ pub struct Decided {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
 #[serde(rename_all = "lowercase")]
 #[strum(serialize_all = "lowercase")]
-pub enum Verdict {
+pub enum ApprovalVerdict {
     /// It may be paid for, once.
     Approved,
     /// It may not.
@@ -255,7 +255,7 @@ impl Event {
     }
 
     /// Another subject whose records belong in the same story.
-    pub fn lead(&self) -> Option<String> {
+    pub fn related_subject(&self) -> Option<String> {
         match self {
             Self::Decision(decided) => decided.approval_id.clone(),
             Self::ApprovalRequest { receipt_id, .. } => Some(receipt_id.to_string()),

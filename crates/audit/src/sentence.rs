@@ -4,7 +4,7 @@ use std::fmt::{Display, Formatter, Result};
 
 use bursar_receipt::{Code, Decision, Outcome};
 
-use crate::{AlertKind, Decided, Event};
+use crate::{AlertKind, DecisionRecord, Event};
 
 impl Display for Event {
     fn fmt(&self, f: &mut Formatter) -> Result {
@@ -72,7 +72,7 @@ impl Display for Event {
     }
 }
 
-impl Display for Decided {
+impl Display for DecisionRecord {
     fn fmt(&self, f: &mut Formatter) -> Result {
         let (agent, tool, target) = (&self.action.principal.sub, &self.action.request.name, &self.target);
         let price = self.value.map_or_else(|| format!("{} units", self.action.payment.amount), |it| it.to_string());

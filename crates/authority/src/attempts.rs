@@ -1,7 +1,7 @@
 //! What the gateways have reported of their attempts at one purchase. Nothing here does I/O.
 
 use alloy_primitives::{B128, B256};
-use bursar_receipt::{Outcome, Report, Sender, Told};
+use bursar_receipt::{CallOrigin, Outcome, Report, Told};
 use serde::{Deserialize, Serialize};
 
 const REASON_CHARS: usize = 500;
@@ -56,7 +56,7 @@ pub struct Arrival {
 }
 
 impl Arrival {
-    pub fn new(Sender { gateway, waited_ms, gives_up_silently }: Sender, now_ms: u64) -> Self {
+    pub fn new(CallOrigin { gateway, waited_ms, gives_up_silently }: CallOrigin, now_ms: u64) -> Self {
         Self { gateway, at_ms: now_ms.saturating_sub(waited_ms), gives_up_silently }
     }
 }

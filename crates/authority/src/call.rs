@@ -2,7 +2,7 @@
 
 use bursar_receipt::{Code, Proposal, Refusal, Request};
 use bursar_wire::{
-    mcp::{Message, TOOLS_CALL, is_mirror},
+    mcp::{Message, TOOLS_CALL, is_param_header},
     plain,
 };
 use serde::Deserialize;
@@ -44,7 +44,7 @@ impl ParsedCall {
             name: message.tool().ok_or_else(|| refuse("this request has another method"))?.to_owned(),
             params_digest: message.params_digest(headers.clone()),
         };
-        let has_mirrors = headers.clone().any(|(name, _)| is_mirror(name));
+        let has_mirrors = headers.clone().any(|(name, _)| is_param_header(name));
         let params_digest = if has_mirrors { message.retry_digest(headers) } else { request.params_digest };
         let repeated = Request { params_digest, ..request.clone() };
         Ok(Self { request, repeated, content: Content::Mcp(message) })

@@ -1,7 +1,7 @@
 //! A gateway's proposal after the authority has checked it: the action that it amounts to, and the policy's verdict.
 
 use alloy_primitives::{B256, hex};
-use bursar_audit::{Decided, Event};
+use bursar_audit::{DecisionRecord, Event};
 use bursar_host::Host;
 use bursar_receipt::{
     Action, Attribution, BudgetKey, Code, Decision, Echo, GATEWAY_AUDIENCE, ISSUER, Payment, PaymentId, Principal,
@@ -120,7 +120,7 @@ impl CheckedProposal {
         let arguments = (needs_approval || decision_settings.keeps_arguments).then(|| call.arguments_as_written());
 
         let valid_before = now + terms.max_timeout_seconds.min(decision_settings.policy.max_validity().as_secs());
-        let payment = Payment::meeting(&terms, payer, valid_before);
+        let payment = Payment::for_terms(&terms, payer, valid_before);
         let retry_key = RetryKey::new(agent.principal, &call.repeated, idempotency_key.as_deref());
         let action = Action { v: VERSION, principal: agent.principal.clone(), request: call.request, payment };
         Self {
@@ -167,7 +167,7 @@ impl CheckedProposal {
         let decision = if is_permitted { Decision::Permit } else { Decision::Deny };
         let receipt =
             self.sign_receipt(self.id, is_permitted.then_some(&self.payment_id), self.digest, self.policy_version());
-        let decided = Decided {
+        let decided = DecisionRecord {
             receipt_id: self.id,
             trace_id: self.trace.map(hex::encode),
             decision,

@@ -1,7 +1,7 @@
 //! Operators' actions on the ledger. Each is one transaction with its evidence, and none needs a key or a server.
 
 use alloy_primitives::{Address, B256};
-use bursar_audit::{Event, Verdict};
+use bursar_audit::{ApprovalVerdict, Event};
 pub use bursar_audit::{Refund, Scope};
 use bursar_store::{Store, StoreError, Tx, params};
 use jiff::Timestamp;
@@ -51,7 +51,7 @@ pub async fn approve(
     note: Option<&str>,
     now: Timestamp,
 ) -> Result<ApprovalRow, ControlError> {
-    decide_approval(store, id.trim().to_owned(), Verdict::Approved, by.clone(), note, now).await
+    decide_approval(store, id.trim().to_owned(), ApprovalVerdict::Approved, by.clone(), note, now).await
 }
 
 /// Refuses a waiting call, or withdraws an approval that has not been used.
@@ -62,7 +62,7 @@ pub async fn deny(
     note: Option<&str>,
     now: Timestamp,
 ) -> Result<ApprovalRow, ControlError> {
-    decide_approval(store, id.trim().to_owned(), Verdict::Denied, by.clone(), note, now).await
+    decide_approval(store, id.trim().to_owned(), ApprovalVerdict::Denied, by.clone(), note, now).await
 }
 
 /// Stops every later decision in `scope`, on every instance. Freezing twice changes nothing.
@@ -153,7 +153,7 @@ pub async fn record_refund(
 async fn decide_approval(
     store: &Store,
     id: String,
-    verdict: Verdict,
+    verdict: ApprovalVerdict,
     person: Person,
     note: Option<&str>,
     now: Timestamp,
@@ -165,15 +165,17 @@ async fn decide_approval(
         let row = row.ok_or_else(|| ControlError::NotFound(format!("There is no approval {id}.")))?;
         let use_by = seconds(now) + row.get::<u64>("use_seconds")?;
         let expires_at = match (controls::state_of(&row, now)?, verdict) {
-            (ApprovalState::Pending, Verdict::Approved) => use_by,
+            (ApprovalState::Pending, ApprovalVerdict::Approved) => use_by,
             // A denial lasts at least as long as the request would have, so the agent cannot ask again at once.
-            (ApprovalState::Pending | ApprovalState::Approved, Verdict::Denied) => use_by.max(row.get("expires_at")?),
+            (ApprovalState::Pending | ApprovalState::Approved, ApprovalVerdict::Denied) => {
+                use_by.max(row.get("expires_at")?)
+            }
             (ApprovalState::Expired, _) => {
                 return Err(ControlError::Conflict(format!("{id} has expired. The agent can ask again.")));
             }
             (state, _) => return Err(ControlError::Conflict(format!("{id} has already been {state}."))),
         };
-        if verdict == Verdict::Approved && person.is_any_of(&from_json::<Vec<String>>(&row, "requesters")?) {
+        if verdict == ApprovalVerdict::Approved && person.is_any_of(&from_json::<Vec<String>>(&row, "requesters")?) {
             return Err(ControlError::OwnRequest);
         }
 

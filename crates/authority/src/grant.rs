@@ -1,7 +1,7 @@
 //! Signs the grant that lets the signer pay for a permitted purchase.
 
 use alloy_primitives::B256;
-use bursar_receipt::{Attribution, Earlier, Echo, Grant, ISSUER, Permit, SIGNER_AUDIENCE, VERSION};
+use bursar_receipt::{Attribution, EarlierAttempts, Echo, Grant, ISSUER, Permit, SIGNER_AUDIENCE, VERSION};
 
 use crate::checked_proposal::CheckedProposal;
 use crate::purchase::Purchase;
@@ -17,7 +17,7 @@ pub fn sign(
     digest: B256,
     echo: Echo,
     receipt: String,
-    earlier: Option<Earlier>,
+    earlier: Option<EarlierAttempts>,
 ) -> Permit {
     let Purchase { id, action, ceiling_units, attempts, payment_id, attribution, .. } = purchase;
     let grant = Grant {

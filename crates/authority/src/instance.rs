@@ -30,8 +30,8 @@ pub struct Authority {
     pub(crate) host: Host,
     /// The wallets whose first balance this instance has tried to read.
     pub(crate) first_reads: Arc<Mutex<BTreeMap<WalletKey, Arc<OnceCell<()>>>>>,
-    /// When this instance last began to read a wallet because a purchase lacked allowance. Locked while it reads.
-    pub(crate) allowance_read_at: Arc<tokio::sync::Mutex<Option<Instant>>>,
+    /// When this instance last began to read each wallet because a purchase lacked allowance. Locked while it reads.
+    pub(crate) allowance_read_at: Arc<tokio::sync::Mutex<BTreeMap<WalletKey, Instant>>>,
     pub(crate) restore_checks: Arc<RestoreChecks>,
     /// The last checkpoint that this instance saw.
     pub(crate) sealed: Arc<tokio::sync::Mutex<Link>>,

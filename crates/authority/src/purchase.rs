@@ -1,7 +1,7 @@
 //! A purchase: one permitted action, and at most one transfer. Nothing here does I/O.
 
 use alloy_primitives::B256;
-use bursar_receipt::{Action, Attribution, Earlier, Outcome, PaymentId, ReceiptId};
+use bursar_receipt::{Action, Attribution, EarlierAttempts, Outcome, PaymentId, ReceiptId};
 
 use crate::attempts::Attempts;
 use crate::checked_proposal::CheckedProposal;
@@ -53,10 +53,10 @@ impl Purchase {
     }
 
     /// Starts another attempt, and returns what is known of the earlier ones.
-    pub fn join(&mut self, checked: &CheckedProposal) -> Earlier {
+    pub fn join(&mut self, checked: &CheckedProposal) -> EarlierAttempts {
         let attempts = &mut self.attempts;
         attempts.add(checked.retry.arrival, checked.deadline);
-        Earlier {
+        EarlierAttempts {
             outcome: attempts.before_latest(),
             settled: self.state == State::Settled,
             transaction: self.transaction.or(attempts.claimed_transaction),

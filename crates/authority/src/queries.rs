@@ -1,6 +1,6 @@
 //! Answers a gateway's read-only queries from a snapshot of the ledger. Nothing here reserves budget.
 
-use bursar_receipt::{BudgetLeft, BudgetQuery, Code, Preview, Proposal, Recall, Refusal, Request};
+use bursar_receipt::{BudgetLeft, BudgetQuery, Code, Preview, Proposal, PurchaseLookup, Refusal, Request};
 use bursar_store::{StoreError, Tx};
 
 use crate::{
@@ -17,8 +17,8 @@ use crate::{
 };
 
 impl Authority {
-    pub(crate) async fn find_started_purchase(&self, recall: Recall) -> Result<Option<usize>, Refusal> {
-        let Recall { token, idempotency_key, requests, only_if_paid, sender } = recall;
+    pub(crate) async fn find_started_purchase(&self, recall: PurchaseLookup) -> Result<Option<usize>, Refusal> {
+        let PurchaseLookup { token, idempotency_key, requests, only_if_paid, sender } = recall;
         let agent = self.identify(&token, &self.settings.load_full()).await?.principal.clone();
         let (key, now_ms) = (idempotency_key.as_deref(), self.host.clock.millis().unsigned_abs());
         let calls: Vec<_> =

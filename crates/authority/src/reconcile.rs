@@ -66,10 +66,10 @@ impl Authority {
             let Some(wallet) = wallet.filter(|wallet| wallet.lacks_allowance(payment)) else { return Ok(()) };
             // Calls that wait here together share the next read.
             let mut read_at = self.allowance_read_at.lock().await;
-            if read_at.is_some_and(|at| at > asked_at) {
+            if read_at.get(&key).is_some_and(|at| *at > asked_at) {
                 return Ok(());
             }
-            *read_at = Some(Instant::now());
+            read_at.insert(key, Instant::now());
             self.scan_wallet(chain, wallet, &chain.head().await?).await
         };
         // If the chain cannot be read, the last reading decides.

@@ -95,7 +95,7 @@ impl Recovery {
                 max_timeout_seconds: 0,
             };
             let payment =
-                Payment::meeting(&terms, key.payer, transfer.block.timestamp + self.policy.max_validity().as_secs());
+                Payment::for_terms(&terms, key.payer, transfer.block.timestamp + self.policy.max_validity().as_secs());
             let random = *transfer.nonce.first_chunk().expect("a nonce has 32 bytes");
             let receipt_id = ReceiptId::new(transfer.block.timestamp * 1000, random);
             payments.push(SignedPayment { receipt_id, nonce: transfer.nonce, payment, purchase: None });

@@ -1,7 +1,7 @@
 //! What identifies a call as a possible retry. [`crate::joining`] decides whether it is one.
 
 use alloy_primitives::B256;
-use bursar_receipt::{Principal, Request, SLOW_ANSWER_MS, Sender};
+use bursar_receipt::{CallOrigin, Principal, Request, SLOW_ANSWER_MS};
 use sha2::{Digest, Sha256};
 
 use crate::attempts::Arrival;
@@ -34,7 +34,7 @@ impl RetryKey {
 }
 
 impl Retry {
-    pub fn new(key: RetryKey, sender: Sender, now_ms: u64) -> Self {
+    pub fn new(key: RetryKey, sender: CallOrigin, now_ms: u64) -> Self {
         Self { key, arrival: Arrival::new(sender, now_ms), now_ms }
     }
 

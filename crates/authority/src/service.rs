@@ -3,7 +3,8 @@
 use async_trait::async_trait;
 use bursar_host::trace;
 use bursar_receipt::{
-    Authorize, BudgetLeft, BudgetQuery, Code, Freezes, Heartbeat, Permit, Preview, Proposal, Recall, Refusal, Report,
+    Authorize, BudgetLeft, BudgetQuery, Code, Freezes, Heartbeat, Permit, Preview, Proposal, PurchaseLookup, Refusal,
+    Report,
 };
 
 use crate::checked_proposal::trace_id;
@@ -49,7 +50,7 @@ impl Authorize for Authority {
         trace::step(ROLE, "screen", self.screen_call(proposal)).await
     }
 
-    async fn recall(&self, recall: Recall) -> Result<Option<usize>, Refusal> {
+    async fn recall(&self, recall: PurchaseLookup) -> Result<Option<usize>, Refusal> {
         self.find_started_purchase(recall).await
     }
 

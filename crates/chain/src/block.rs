@@ -6,7 +6,7 @@ use alloy_primitives::{B256, U64};
 use serde::{Deserialize, Deserializer};
 use serde_json::json;
 
-use crate::{Call, Chain, ChainError};
+use crate::{Chain, ChainError, RpcCall};
 
 /// A block's height, hash and time.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
@@ -24,7 +24,7 @@ pub struct Block {
 impl Chain {
     /// The newest block of the configured finality.
     pub async fn head(&self) -> Result<Block, ChainError> {
-        let head: Option<Block> = self.ask(Call::new("eth_getBlockByNumber", json!([self.finality, false]))).await?;
+        let head: Option<Block> = self.ask(RpcCall::new("eth_getBlockByNumber", json!([self.finality, false]))).await?;
         head.ok_or(ChainError::NoHead(self.finality))
     }
 
@@ -58,8 +58,8 @@ impl Chain {
     }
 }
 
-pub(crate) fn block_by_number(number: u64) -> Call {
-    Call::new("eth_getBlockByNumber", json!([U64::from(number), false]))
+pub(crate) fn block_by_number(number: u64) -> RpcCall {
+    RpcCall::new("eth_getBlockByNumber", json!([U64::from(number), false]))
 }
 
 pub(crate) fn quantity<'de, D: Deserializer<'de>>(deserializer: D) -> Result<u64, D::Error> {

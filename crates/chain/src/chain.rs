@@ -8,7 +8,7 @@ use bursar_money::Network;
 use serde::de::DeserializeOwned;
 
 use crate::rpc::Provider;
-use crate::{Answer, Call, ChainError, Finality, Transport, Tuning};
+use crate::{ChainError, Finality, RpcAnswer, RpcCall, Transport, Tuning};
 
 /// One network, seen through one provider. Clones share the connection and the provider's learned limits.
 #[derive(Clone)]
@@ -61,24 +61,24 @@ impl Chain {
     }
 
     /// One answer for each call, in order, from as few requests as the provider allows.
-    pub async fn batch(&self, calls: &[Call]) -> Result<Vec<Answer>, ChainError> {
+    pub async fn batch(&self, calls: &[RpcCall]) -> Result<Vec<RpcAnswer>, ChainError> {
         self.check_id().await?;
         self.provider.answers(calls).await
     }
 
     /// [`Chain::batch`] for calls of different kinds, whose answers are then taken apart by position.
-    pub async fn together<const N: usize>(&self, calls: [Call; N]) -> Result<[Answer; N], ChainError> {
+    pub async fn batch_array<const N: usize>(&self, calls: [RpcCall; N]) -> Result<[RpcAnswer; N], ChainError> {
         let mut answers = self.batch(&calls).await?.into_iter();
         Ok(std::array::from_fn(|_| answers.next().expect("a batch has an answer for each call")))
     }
 
     /// The result of one call.
-    pub async fn ask<T: DeserializeOwned>(&self, call: Call) -> Result<T, ChainError> {
+    pub async fn ask<T: DeserializeOwned>(&self, call: RpcCall) -> Result<T, ChainError> {
         self.batch(&[call]).await?.swap_remove(0).read()
     }
 
-    pub(crate) async fn ask_each<T: DeserializeOwned>(&self, calls: Vec<Call>) -> Result<Vec<T>, ChainError> {
-        self.batch(&calls).await?.into_iter().map(Answer::read).collect()
+    pub(crate) async fn ask_each<T: DeserializeOwned>(&self, calls: Vec<RpcCall>) -> Result<Vec<T>, ChainError> {
+        self.batch(&calls).await?.into_iter().map(RpcAnswer::read).collect()
     }
 }
 

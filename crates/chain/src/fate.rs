@@ -11,7 +11,7 @@ use bursar_scheme::{Instrument, Obligation};
 use tokio::time::Instant;
 
 use crate::instrument::{MinedTransaction, Reader, reader};
-use crate::{Block, Chain, ChainError, Fate, Hold, Receipt, Since};
+use crate::{Block, Chain, ChainError, Fate, Hold, Since, TransactionReceipt};
 
 /// Providers limit how many values one topic of a log filter may list.
 const NONCES_PER_FILTER: usize = 100;
@@ -147,7 +147,8 @@ impl Chain {
         let (block, transactions) = self.find_spending_block(hold, head).await?;
         let receipts = self.receipts(&transactions).await?;
         let is_complete = receipts.iter().all(|receipt| receipt.as_ref().is_some_and(|it| it.block_hash == block.hash));
-        let has_candidate = |receipt: &Receipt| receipt.logs.iter().any(|log| reader.is_candidate(hold, log));
+        let has_candidate =
+            |receipt: &TransactionReceipt| receipt.logs.iter().any(|log| reader.is_candidate(hold, log));
         let candidates: BTreeSet<_> =
             receipts.into_iter().flatten().filter(has_candidate).map(|it| it.transaction_hash).collect();
         let mined = self.mined_transactions_for(reader, candidates.clone(), head).await?;
@@ -180,7 +181,7 @@ impl Chain {
         let numbers = receipts.iter().map(|receipt| receipt.block_number);
         let blocks = self.canonical_blocks(numbers.filter(|number| *number <= head.number).collect()).await?;
         let mut transactions = self.transactions(&with_calldata).await?;
-        let complete = |receipt: Receipt| {
+        let complete = |receipt: TransactionReceipt| {
             let (hash, block) = (receipt.transaction_hash, *blocks.get(&receipt.block_hash)?);
             let transaction = if with_calldata.contains(&hash) { Some(transactions.remove(&hash)?) } else { None };
             Some((hash, MinedTransaction { receipt, block, transaction }))

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 
 use crate::block::{block_by_number, quantity};
 use crate::token::Transfer;
-use crate::{Block, Call, Chain, ChainError};
+use crate::{Block, Chain, ChainError, RpcCall};
 
 /// An event that a contract emitted.
 #[derive(Clone, Debug, Deserialize)]
@@ -31,7 +31,7 @@ pub struct Log {
 /// What a mined transaction did.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Receipt {
+pub struct TransactionReceipt {
     /// The transaction.
     pub transaction_hash: B256,
     /// The height of its block.
@@ -61,7 +61,7 @@ impl Log {
     }
 }
 
-impl Receipt {
+impl TransactionReceipt {
     /// Whether it succeeded and moved `units` from the obligation's payer to its payee.
     ///
     /// This does not check the nonce, so only the caller that built the transaction may take it as proof of payment.
@@ -76,8 +76,8 @@ impl Receipt {
 
 impl Chain {
     /// Each transaction's receipt, if the node has one. Its block need not be final.
-    pub async fn receipts(&self, transactions: &[B256]) -> Result<Vec<Option<Receipt>>, ChainError> {
-        let calls = transactions.iter().map(|hash| Call::new("eth_getTransactionReceipt", json!([hash])));
+    pub async fn receipts(&self, transactions: &[B256]) -> Result<Vec<Option<TransactionReceipt>>, ChainError> {
+        let calls = transactions.iter().map(|hash| RpcCall::new("eth_getTransactionReceipt", json!([hash])));
         // Base answers for a transaction that its sequencer has only promised, with zeros for the block's hash.
         let is_mined = |receipt: &Value| !receipt["blockHash"].is_null() && receipt["blockHash"] != json!(B256::ZERO);
         let read = |receipt: Value| is_mined(&receipt).then(|| serde_json::from_value(receipt)).transpose();
@@ -90,7 +90,7 @@ impl Chain {
         &self,
         hashes: &BTreeSet<B256>,
     ) -> Result<BTreeMap<B256, Transaction>, ChainError> {
-        let calls = hashes.iter().map(|hash| Call::new("eth_getTransactionByHash", json!([hash])));
+        let calls = hashes.iter().map(|hash| RpcCall::new("eth_getTransactionByHash", json!([hash])));
         let found = self.ask_each::<Option<Transaction>>(calls.collect()).await?;
         Ok(found.into_iter().flatten().map(|transaction| (transaction.hash, transaction)).collect())
     }
@@ -112,13 +112,14 @@ impl Chain {
             let filter = json!({"address": contract, "topics": topics, "fromBlock": U64::from(from), "toBlock": U64::from(last)});
             // A lagging node answers "no logs" for blocks that it lacks. To detect that, ask for the last block in the
             // same batch, which normally reaches the same backend.
-            let logs = match self.together([block_by_number(last), Call::new("eth_getLogs", json!([filter]))]).await {
-                Ok([block, logs]) => {
-                    let block = block.read::<Option<Block>>()?.ok_or(ChainError::OutOfStep(last))?;
-                    logs.read::<Vec<Log>>().map(|logs| (logs, block))
-                }
-                Err(error) => Err(error),
-            };
+            let logs =
+                match self.batch_array([block_by_number(last), RpcCall::new("eth_getLogs", json!([filter]))]).await {
+                    Ok([block, logs]) => {
+                        let block = block.read::<Option<Block>>()?.ok_or(ChainError::OutOfStep(last))?;
+                        logs.read::<Vec<Log>>().map(|logs| (logs, block))
+                    }
+                    Err(error) => Err(error),
+                };
             match logs {
                 Ok((mut logs, block)) => {
                     range.served(size);

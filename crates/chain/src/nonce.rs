@@ -5,7 +5,7 @@ use bursar_scheme::Obligation;
 
 use crate::instrument::reader;
 use crate::token::call_at;
-use crate::{Answer, Block, Chain, ChainError};
+use crate::{Block, Chain, ChainError, RpcAnswer};
 
 /// The view that shows whether an obligation's nonce is spent, for a caller that sends it in a batch of its own.
 pub struct NonceQuery<'a> {
@@ -24,7 +24,7 @@ impl<'a> NonceQuery<'a> {
     }
 
     /// Reads the node's answer.
-    pub fn is_spent(&self, answer: Answer) -> Result<bool, ChainError> {
+    pub fn is_spent(&self, answer: RpcAnswer) -> Result<bool, ChainError> {
         let unreadable =
             |_| ChainError::Malformed(format!("no contract at {} shows the state of a nonce", self.contract));
         let word = B256::try_from(&answer.read::<Bytes>()?[..]).map_err(unreadable)?;

@@ -22,23 +22,23 @@ const MIN_SPLITTABLE_BATCH: u64 = 4;
 
 /// A JSON-RPC method and its parameters.
 #[derive(Clone)]
-pub struct Call {
+pub struct RpcCall {
     method: &'static str,
     params: Value,
 }
 
 /// A node's result or error for one call.
 #[derive(Clone)]
-pub struct Answer(Result<Value, Rejection>);
+pub struct RpcAnswer(Result<Value, Rejection>);
 
-impl Call {
+impl RpcCall {
     /// `params` is a JSON array.
     pub fn new(method: &'static str, params: Value) -> Self {
         Self { method, params }
     }
 }
 
-impl Answer {
+impl RpcAnswer {
     /// The result as a `T`, or the node's rejection.
     pub fn read<T: DeserializeOwned>(self) -> Result<T, ChainError> {
         serde_json::from_value(self.0?).map_err(|error| ChainError::Malformed(error.to_string()))
@@ -86,10 +86,10 @@ impl Provider {
     }
 
     pub(crate) async fn chain_id(&self) -> Result<u64, ChainError> {
-        Ok(self.answers(&[Call::new("eth_chainId", json!([]))]).await?.swap_remove(0).read::<U64>()?.to())
+        Ok(self.answers(&[RpcCall::new("eth_chainId", json!([]))]).await?.swap_remove(0).read::<U64>()?.to())
     }
 
-    pub(crate) async fn answers(&self, calls: &[Call]) -> Result<Vec<Answer>, ChainError> {
+    pub(crate) async fn answers(&self, calls: &[RpcCall]) -> Result<Vec<RpcAnswer>, ChainError> {
         let mut answers = Vec::with_capacity(calls.len());
         let (mut backoff, mut retries) = (BACKOFF, 0);
         while answers.len() < calls.len() {
@@ -119,8 +119,8 @@ impl Provider {
     }
 
     /// The answers to at least one of `calls`, from the first up to where the provider stopped serving.
-    async fn exchange(&self, calls: &[Call]) -> Result<Vec<Answer>, ChainError> {
-        let request = |(id, call): (usize, &Call)| json!({"jsonrpc": "2.0", "id": id, "method": call.method, "params": call.params});
+    async fn exchange(&self, calls: &[RpcCall]) -> Result<Vec<RpcAnswer>, ChainError> {
+        let request = |(id, call): (usize, &RpcCall)| json!({"jsonrpc": "2.0", "id": id, "method": call.method, "params": call.params});
         let body = match calls {
             [only] => request((0, only)),
             _ => calls.iter().enumerate().map(request).collect(),
@@ -131,7 +131,7 @@ impl Provider {
         };
         responses.sort_by_key(|response| response["id"].as_u64());
         let ids_match = responses.len() == calls.len() && responses.iter().zip(0..).all(|(r, id)| r["id"] == id);
-        let answers: Option<Vec<_>> = responses.iter_mut().map(Answer::from_response).collect();
+        let answers: Option<Vec<_>> = responses.iter_mut().map(RpcAnswer::from_response).collect();
         let mut answers = answers.ok_or_else(|| ChainError::Malformed("neither a result nor an error".into()))?;
 
         let limited = answers.iter().position(|answer| answer.0.as_ref().is_err_and(Rejection::is_rate_limit));
@@ -149,7 +149,7 @@ impl Provider {
             // A batch is refused with one error for the whole, in words that differ at every provider.
             (false, None) if calls.len() > 1 => Err(ChainError::TooLarge),
             (false, None) => Err(match answers.pop() {
-                Some(Answer(Err(rejection))) => rejection.into(),
+                Some(RpcAnswer(Err(rejection))) => rejection.into(),
                 _ => ChainError::Malformed("it answers another request".into()),
             }),
         }

@@ -7,7 +7,7 @@ use bursar_scheme::{permit2, token_domain};
 use serde_json::json;
 
 pub use self::abi::*;
-use crate::{Answer, Block, Call, Chain, ChainError};
+use crate::{Block, Chain, ChainError, RpcAnswer, RpcCall};
 
 #[allow(missing_docs)]
 mod abi {
@@ -20,7 +20,7 @@ mod abi {
     }
 }
 
-impl Answer {
+impl RpcAnswer {
     /// What the token returned to an `eth_call` of `C`.
     pub fn returned<C: SolCall>(self) -> Result<C::Return, ChainError> {
         let unreadable = |_| ChainError::Malformed(format!("no token at that address answers {}", C::SIGNATURE));
@@ -63,6 +63,6 @@ impl Chain {
 }
 
 /// Naming the block by hash (EIP-1898) makes a node that lags, or is on another fork, fail rather than mislead.
-pub(crate) fn call_at(block: &Block, to: Address, data: Bytes) -> Call {
-    Call::new("eth_call", json!([{"to": to, "data": data}, {"blockHash": block.hash, "requireCanonical": true}]))
+pub(crate) fn call_at(block: &Block, to: Address, data: Bytes) -> RpcCall {
+    RpcCall::new("eth_call", json!([{"to": to, "data": data}, {"blockHash": block.hash, "requireCanonical": true}]))
 }

@@ -4,7 +4,7 @@ use alloy_primitives::{Address, B256, Bytes};
 use alloy_sol_types::{SolCall, SolValue};
 use serde_json::json;
 
-use crate::{Call, Chain, ChainError};
+use crate::{Chain, ChainError, RpcCall};
 
 const ERC6492_SUFFIX: [[u8; 2]; 16] = [[0x64, 0x92]; 16];
 
@@ -17,7 +17,7 @@ impl Chain {
     pub async fn wallet_accepts(&self, wallet: Address, hash: B256, signature: Bytes) -> Result<bool, ChainError> {
         let signature = unwrap_erc6492(&signature).unwrap_or(signature);
         let data = Bytes::from(isValidSignatureCall { hash, signature }.abi_encode());
-        match self.ask::<Bytes>(Call::new("eth_call", json!([{"to": wallet, "data": data}, "latest"]))).await {
+        match self.ask::<Bytes>(RpcCall::new("eth_call", json!([{"to": wallet, "data": data}, "latest"]))).await {
             // The length rules out a contract that merely echoes its input.
             Ok(answer) => Ok(answer.len() == 32 && answer.starts_with(&isValidSignatureCall::SELECTOR)),
             Err(ChainError::Rejected(rejection)) if rejection.is_revert() => Ok(false),

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use alloy_primitives::{B256, U64, U128, U256, keccak256};
 use anyhow::{Context, bail, ensure};
-use bursar_chain::{Block, Call, Chain, ChainError, Finality};
+use bursar_chain::{Block, Chain, ChainError, Finality, RpcCall};
 use bursar_host::Clock;
 use bursar_money::{Asset, AssetRef};
 use bursar_scheme::permit2::abi::Token::noncesCall;
@@ -112,14 +112,14 @@ async fn send_from_wallet(
 
     let (wallet, calldata) = (signer.payer(), signed.allowance().calldata(signed.signature()));
     let calls = [
-        Call::new("eth_getBlockByNumber", json!(["latest", false])),
-        Call::new("eth_maxPriorityFeePerGas", json!([])),
-        Call::new("eth_getTransactionCount", json!([wallet, "pending"])),
-        Call::new("eth_getBalance", json!([wallet, "latest"])),
+        RpcCall::new("eth_getBlockByNumber", json!(["latest", false])),
+        RpcCall::new("eth_maxPriorityFeePerGas", json!([])),
+        RpcCall::new("eth_getTransactionCount", json!([wallet, "pending"])),
+        RpcCall::new("eth_getBalance", json!([wallet, "latest"])),
         // With no sender, since some nodes refuse to estimate for one that has no ether.
-        Call::new("eth_estimateGas", json!([{"to": asset.address, "data": calldata}, "latest"])),
+        RpcCall::new("eth_estimateGas", json!([{"to": asset.address, "data": calldata}, "latest"])),
     ];
-    let [header, tip, nonce, ether, gas] = chain.together(calls).await?;
+    let [header, tip, nonce, ether, gas] = chain.batch_array(calls).await?;
     let (base_fee_wei, tip_wei): (u128, u128) =
         (header.read::<Header>()?.base_fee_per_gas.to(), tip.read::<U128>()?.to());
     let gas: u64 = gas.read::<U64>().context("the token does not accept the permit")?.to();
@@ -139,7 +139,7 @@ async fn send_from_wallet(
     );
 
     let raw = signer.sign_permit_transaction(signed, terms).await?;
-    match chain.ask::<B256>(Call::new("eth_sendRawTransaction", json!([raw]))).await {
+    match chain.ask::<B256>(RpcCall::new("eth_sendRawTransaction", json!([raw]))).await {
         Err(ChainError::Rejected(rejection)) => bail!("the node refuses the transaction: {rejection}"),
         // After any other error the node may have it, so the receipt decides.
         _ => Ok(keccak256(&raw)),

@@ -1,7 +1,7 @@
 //! Relays the permit by which an operator sets a wallet's allowance. No route leads here.
 
 use alloy_primitives::{Address, B256, U64};
-use bursar_chain::{Call, Chain, ChainError};
+use bursar_chain::{Chain, ChainError, RpcCall};
 use bursar_host::Clock;
 use bursar_scheme::permit2::Allowance;
 use bursar_store::{Store, StoreError, Tx};
@@ -43,10 +43,10 @@ impl Settings {
         let (relayer, calldata) = (self.relayer(), allowance.calldata(signature));
         let market = GasMarket::read(chain, relayer).await?;
         let calls = [
-            Call::new("eth_estimateGas", json!([{"from": relayer, "to": token, "data": calldata}, "latest"])),
-            Call::new("eth_getTransactionCount", json!([relayer, "latest"])),
+            RpcCall::new("eth_estimateGas", json!([{"from": relayer, "to": token, "data": calldata}, "latest"])),
+            RpcCall::new("eth_getTransactionCount", json!([relayer, "latest"])),
         ];
-        let [gas, mined_nonces] = chain.together(calls).await?;
+        let [gas, mined_nonces] = chain.batch_array(calls).await?;
         let (gas, mined_nonces): (u64, u64) = (gas.read::<U64>()?.to(), mined_nonces.read::<U64>()?.to());
         if gas > self.max_gas {
             return Err(RelayError::Gas(format!("the permit needs {gas} gas, which is more than `maxGas`")));
@@ -63,7 +63,7 @@ impl Settings {
 
         // No instance may be running, so this sends the transactions ahead of it too. If one is, it may have sent them
         // already, so a node's refusal proves nothing.
-        let send = queue.values().map(|it| Call::new("eth_sendRawTransaction", json!([it.signed.raw])));
+        let send = queue.values().map(|it| RpcCall::new("eth_sendRawTransaction", json!([it.signed.raw])));
         chain.batch(&Vec::from_iter(send)).await?;
         Ok(transaction)
     }

@@ -1,7 +1,7 @@
 //! The newest block, the price of gas and the relayer's ether. All payments on a network share one cached reading.
 
 use alloy_primitives::{Address, U128, U256};
-use bursar_chain::{Block, Call, Chain, ChainError};
+use bursar_chain::{Block, Chain, ChainError, RpcCall};
 use serde::Deserialize;
 use serde_json::json;
 use tokio::{sync::Mutex, time::Instant};
@@ -54,11 +54,11 @@ impl GasMarket {
 
     pub(crate) async fn read(chain: &Chain, relayer: Address) -> Result<Self, ChainError> {
         let calls = [
-            Call::new("eth_getBlockByNumber", json!(["latest", false])),
-            Call::new("eth_maxPriorityFeePerGas", json!([])),
-            Call::new("eth_getBalance", json!([relayer, "latest"])),
+            RpcCall::new("eth_getBlockByNumber", json!(["latest", false])),
+            RpcCall::new("eth_maxPriorityFeePerGas", json!([])),
+            RpcCall::new("eth_getBalance", json!([relayer, "latest"])),
         ];
-        let [header, tip, relayer_balance] = chain.together(calls).await?;
+        let [header, tip, relayer_balance] = chain.batch_array(calls).await?;
         let header: Header = header.read()?;
         Ok(Self {
             head: header.block,

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use alloy_primitives::{Address, Bytes};
-use bursar_chain::{Call, Chain, ChainError, Finality};
+use bursar_chain::{Chain, ChainError, Finality, RpcCall};
 use bursar_scheme::Instrument;
 use parking_lot::Mutex;
 use serde_json::json;
@@ -67,7 +67,7 @@ impl NetworkState {
     }
 
     pub(crate) async fn has_code(&self, address: Address) -> Result<bool, ChainError> {
-        Ok(!self.chain.ask::<Bytes>(Call::new("eth_getCode", json!([address, "latest"]))).await?.is_empty())
+        Ok(!self.chain.ask::<Bytes>(RpcCall::new("eth_getCode", json!([address, "latest"]))).await?.is_empty())
     }
 }
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 use alloy_primitives::{Address, B256, Bytes, U64};
 use alloy_sol_types::SolCall;
 use bursar_chain::token::balanceOfCall;
-use bursar_chain::{Answer, Call, ChainError, Hold, NonceQuery};
+use bursar_chain::{ChainError, Hold, NonceQuery, RpcAnswer, RpcCall};
 use bursar_scheme::permit2::abi::Token::allowanceCall;
 use serde_json::json;
 use tokio::time::timeout;
@@ -75,11 +75,11 @@ async fn ask_chain(
     let block = if is_early { "pending" } else { "latest" };
     let simulation = json!([{"from": relayer, "to": redemption.callee, "data": redemption.calldata}, block]);
     let calls = [
-        (charge_units > 0).then(|| Call::new("eth_estimateGas", simulation)),
-        Some(Call::new("eth_call", json!([{"to": nonce.contract, "data": nonce.calldata}, "latest"]))),
+        (charge_units > 0).then(|| RpcCall::new("eth_estimateGas", simulation)),
+        Some(RpcCall::new("eth_call", json!([{"to": nonce.contract, "data": nonce.calldata}, "latest"]))),
         Some(view(hold.asset, &balanceOfCall { owner })),
         instrument.allowance_spender().map(|spender| view(hold.asset, &allowanceCall { owner, spender })),
-        Some(Call::new("eth_getTransactionCount", json!([relayer, "latest"]))),
+        Some(RpcCall::new("eth_getTransactionCount", json!([relayer, "latest"]))),
     ];
     let mut answers = network.chain.batch(&Vec::from_iter(calls.iter().flatten().cloned())).await?.into_iter();
     let [gas, Some(is_spent), Some(balance), allowance, Some(mined_nonces)] =
@@ -94,7 +94,7 @@ async fn ask_chain(
     }
     let funds = Funds {
         balance_units: balance.returned::<balanceOfCall>()?.saturating_to(),
-        allowance_units: allowance.map(Answer::returned::<allowanceCall>).transpose()?.map(|it| it.saturating_to()),
+        allowance_units: allowance.map(RpcAnswer::returned::<allowanceCall>).transpose()?.map(|it| it.saturating_to()),
     };
     funds.cover(charge_units, Promised::default())?;
 
@@ -127,7 +127,7 @@ async fn ask_chain(
 }
 
 /// The gas to allow for a call, from the node's answer to its simulation.
-fn gas_limit(estimate: Answer, is_early: bool, signed_by: SignedBy, max_gas: u64) -> Result<u64, Refusal> {
+fn gas_limit(estimate: RpcAnswer, is_early: bool, signed_by: SignedBy, max_gas: u64) -> Result<u64, Refusal> {
     let gas: u64 = match estimate.read::<U64>() {
         Err(ChainError::Rejected(rejection)) if rejection.is_revert() => {
             let reason = match signed_by {
@@ -147,6 +147,6 @@ fn gas_limit(estimate: Answer, is_early: bool, signed_by: SignedBy, max_gas: u64
     Ok(with_margin(gas))
 }
 
-fn view(token: Address, call: &impl SolCall) -> Call {
-    Call::new("eth_call", json!([{"to": token, "data": Bytes::from(call.abi_encode())}, "latest"]))
+fn view(token: Address, call: &impl SolCall) -> RpcCall {
+    RpcCall::new("eth_call", json!([{"to": token, "data": Bytes::from(call.abi_encode())}, "latest"]))
 }

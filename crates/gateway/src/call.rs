@@ -6,7 +6,7 @@ use alloy_primitives::B256;
 use bursar_mcp::client::Connection;
 use bursar_mcp::{Admitted, HeaderFilter, traceparent};
 use bursar_receipt::{Code, Refusal};
-use bursar_wire::mcp::{Edit, Message, TOOLS_CALL, is_mirror, meta};
+use bursar_wire::mcp::{Edit, Message, TOOLS_CALL, is_param_header, meta};
 use bursar_wire::x402::{has_payment_header, has_payment_material};
 use bytes::Bytes;
 use http::{HeaderMap, Request};
@@ -50,7 +50,7 @@ impl AgentCall {
     /// `admitted` must be a tool call. The error says which of the agent's labels or headers is malformed.
     pub fn of_tool(admitted: Admitted, target: Arc<Target>, wait: WaitTimer) -> Result<Self, String> {
         let is_text = |(name, value): (&http::HeaderName, &http::HeaderValue)| {
-            !is_mirror(name.as_str()) || value.to_str().is_ok()
+            !is_param_header(name.as_str()) || value.to_str().is_ok()
         };
         if !admitted.headers.iter().all(is_text) {
             return Err("an Mcp-Param header must be ASCII; send other text in its Base64 form".into());
@@ -146,7 +146,7 @@ impl AgentCall {
     /// The headers that the digest may cover.
     pub fn forwarded_headers(&self) -> HeaderMap {
         match &self.kind {
-            CallKind::Http(_) => bursar_wire::plain::describing(&self.admitted.headers),
+            CallKind::Http(_) => bursar_wire::plain::content_headers(&self.admitted.headers),
             CallKind::Tool(Some(own_connection)) => own_connection.mirrors.clone(),
             CallKind::Tool(None) => HeaderFilter::Mcp.for_upstream(&self.admitted.headers),
         }

@@ -8,7 +8,7 @@ use bursar_host::{CallError, Client, Host, trace};
 use bursar_receipt::routes::{self, Answer};
 use bursar_receipt::{
     Assessment, Authorize, BudgetLeft, BudgetQuery, Freezes, Heartbeat, Payer, Permit, PlannedPayment, Preview,
-    Proposal, Recall, Refusal, Report, Sign, SignRequest, Signature,
+    Proposal, PurchaseLookup, Refusal, Report, Sign, SignRequest, Signature,
 };
 use http::StatusCode;
 use serde::Serialize;
@@ -72,7 +72,7 @@ impl Peers {
         self.await_answer(AUTHORITY, "report", self.authority.report(report)).await
     }
 
-    pub async fn recall(&self, recall: Recall) -> Result<Option<usize>, Refusal> {
+    pub async fn recall(&self, recall: PurchaseLookup) -> Result<Option<usize>, Refusal> {
         self.await_answer(AUTHORITY, "recall", self.authority.recall(recall)).await
     }
 
@@ -167,7 +167,7 @@ impl Authorize for Remote {
         self.post(routes::REPORT, &report).await
     }
 
-    async fn recall(&self, recall: Recall) -> Result<Option<usize>, Refusal> {
+    async fn recall(&self, recall: PurchaseLookup) -> Result<Option<usize>, Refusal> {
         self.post(routes::RECALL, &recall).await
     }
 

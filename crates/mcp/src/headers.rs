@@ -4,7 +4,7 @@
 //! `WWW-Authenticate`, which would send the caller to another server's issuer; and `EXTENSION-RESPONSES`, which is
 //! between a seller and its facilitator.
 
-use bursar_wire::mcp::is_mirror;
+use bursar_wire::mcp::is_param_header;
 use http::{HeaderMap, HeaderName};
 
 /// Which headers are forwarded.
@@ -20,7 +20,9 @@ impl HeaderFilter {
     /// Those of a caller's headers that go upstream.
     pub fn for_upstream(self, headers: &HeaderMap) -> HeaderMap {
         keep(headers, |name| {
-            REQUEST_HEADERS.contains(&name) || is_mirror(name) || self.forwards_payment(name, PAYMENT_REQUEST_HEADERS)
+            REQUEST_HEADERS.contains(&name)
+                || is_param_header(name)
+                || self.forwards_payment(name, PAYMENT_REQUEST_HEADERS)
         })
     }
 

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use bursar_chain::{B256, Block, Call, Chain, ChainError, Fate, Finality, Hold};
+use bursar_chain::{B256, Block, Chain, ChainError, Fate, Finality, Hold, RpcCall};
 use bursar_money::{Address, Asset};
 use bursar_scheme::{Obligation, PaymentPayload};
 use serde_json::json;
@@ -120,7 +120,7 @@ impl Evidence<'_> {
 
     /// Whether the payer is a contract, which alone can say what its signature is.
     pub async fn is_contract(&self, payer: Address) -> Option<bool> {
-        let code = async { self.chain()?.ask::<String>(Call::new("eth_getCode", json!([payer, "latest"]))).await };
+        let code = async { self.chain()?.ask::<String>(RpcCall::new("eth_getCode", json!([payer, "latest"]))).await };
         with_timeout(code).await.map(|code| code.len() > "0x".len())
     }
 

@@ -96,7 +96,7 @@ pub struct Payment {
 
 impl Payment {
     /// The payment that meets `terms` from this wallet, and can be settled from now until `valid_before`.
-    pub fn meeting(terms: &Terms, payer: Address, valid_before: u64) -> Self {
+    pub fn for_terms(terms: &Terms, payer: Address, valid_before: u64) -> Self {
         let Terms { instrument, network, asset, pay_to, amount, .. } = *terms;
         Self {
             amount,
@@ -119,7 +119,7 @@ impl Payment {
             *obligation;
         let instrument = Some(obligation.instrument);
         let terms = Terms { instrument, network, asset, pay_to, amount, max_timeout_seconds: 0 };
-        Self { valid_after, ..Self::meeting(&terms, payer, valid_before) }
+        Self { valid_after, ..Self::for_terms(&terms, payer, valid_before) }
     }
 
     /// The obligation under this nonce. `None` unless its scheme, method, spender and facilitator are exactly those of

@@ -11,8 +11,8 @@ use serde_json::Value;
 
 use crate::text::base64url;
 use crate::{
-    Action, BudgetLeft, BudgetQuery, Code, Freezes, Heartbeat, PaymentId, Preview, Recall, ReceiptId, Refusal,
-    Selection, Sender, Terms,
+    Action, BudgetLeft, BudgetQuery, CallOrigin, Code, Freezes, Heartbeat, PaymentId, Preview, PurchaseLookup,
+    ReceiptId, Refusal, Selection, Terms,
 };
 
 /// The authority, in this process or across the network.
@@ -37,7 +37,7 @@ pub trait Authorize: Send + Sync {
 
     /// The index of the request that already has a purchase. With an idempotency key, that is the purchase which the
     /// key is bound to. Without one, it is a purchase that a retry could join now.
-    async fn recall(&self, recall: Recall) -> Result<Option<usize>, Refusal>;
+    async fn recall(&self, recall: PurchaseLookup) -> Result<Option<usize>, Refusal>;
 
     /// What [`authorize`](Self::authorize) would say to a new purchase. Nothing is reserved or recorded.
     async fn preview(&self, proposal: Proposal) -> Result<Preview, Refusal>;
@@ -82,7 +82,7 @@ pub struct Proposal {
     pub deadline_seconds: u64,
     /// Where and when the call arrived.
     #[serde(default)]
-    pub sender: Sender,
+    pub sender: CallOrigin,
     /// A refusal that the payment would meet after its permit, such as a signer's limit. If set, a new purchase is
     /// denied at once, and nobody is asked to approve it.
     pub objection: Option<Refusal>,
@@ -121,13 +121,13 @@ pub struct Permit {
     /// The id that the payment carries, where the vendor takes one.
     pub payment_id: PaymentId,
     /// What is known so far, if this attempt joins an earlier purchase.
-    pub earlier: Option<Earlier>,
+    pub earlier: Option<EarlierAttempts>,
 }
 
 /// What became of all the earlier attempts at a purchase.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Earlier {
+pub struct EarlierAttempts {
     /// The furthest that any of them got. One that has not reported counts as [`Outcome::Unknown`].
     pub outcome: Outcome,
     /// Whether the chain shows the transfer. If not, the payment is still held.

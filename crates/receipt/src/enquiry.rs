@@ -4,12 +4,12 @@ use bursar_money::Currency;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::{Request, Sender};
+use crate::{CallOrigin, Request};
 
 /// Asks which of several calls, such as one for each vendor of a route, already has a purchase.
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
-pub struct Recall {
+pub struct PurchaseLookup {
     /// The agent's bearer token.
     pub token: String,
     /// The agent's idempotency key.
@@ -20,7 +20,7 @@ pub struct Recall {
     pub only_if_paid: bool,
     /// Where and when the calls arrived.
     #[serde(default)]
-    pub sender: Sender,
+    pub sender: CallOrigin,
 }
 
 /// Asks what an agent has left.

@@ -23,9 +23,9 @@ pub mod text;
 
 pub use action::{Action, Payment, Principal, Request};
 pub use attribution::{Attribution, BudgetKey, SignedPayment};
-pub use authorize::{Authorize, Earlier, Echo, Outcome, Permit, Proposal, Report, Told};
+pub use authorize::{Authorize, EarlierAttempts, Echo, Outcome, Permit, Proposal, Report, Told};
 pub use claims::{Decision, GATEWAY_AUDIENCE, Grant, ISSUER, Receipt, SIGNER_AUDIENCE, Verified};
-pub use enquiry::{BudgetLeft, BudgetQuery, Preview, Recall};
+pub use enquiry::{BudgetLeft, BudgetQuery, Preview, PurchaseLookup};
 pub use freeze::{Freezes, Scope};
 pub use id::{NotAReceiptId, PaymentId, ReceiptId};
 pub use invalid::Invalid;
@@ -33,7 +33,7 @@ pub use keys::{KeyError, ReceiptKey, ReceiptKeys};
 pub use refusal::{Code, Refusal};
 pub use seal::Seal;
 pub use selection::{Quote, Selection};
-pub use sender::{Heartbeat, SLOW_ANSWER_MS, Sender, UNREAD_SECONDS};
+pub use sender::{CallOrigin, Heartbeat, SLOW_ANSWER_MS, UNREAD_SECONDS};
 pub use sign::{Assessment, Payer, PlannedPayment, Sign, SignRequest, Signature};
 pub use terms::Terms;
 

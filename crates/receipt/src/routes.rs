@@ -11,7 +11,7 @@ use crate::Refusal;
 pub const AUTHORIZE: &str = "/v1/authorize";
 /// At the authority: takes a [`Report`](crate::Report), and returns the count of attempts.
 pub const REPORT: &str = "/v1/report";
-/// At the authority: takes a [`Recall`](crate::Recall), and returns an index or `null`.
+/// At the authority: takes a [`PurchaseLookup`](crate::PurchaseLookup), and returns an index or `null`.
 pub const RECALL: &str = "/v1/recall";
 /// At the authority: takes a [`Proposal`](crate::Proposal), and returns a [`Preview`](crate::Preview).
 pub const PREVIEW: &str = "/v1/preview";

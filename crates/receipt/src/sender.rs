@@ -13,7 +13,7 @@ pub const UNREAD_SECONDS: u64 = 120;
 /// Which gateway has a call, and how long its agent has waited.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
-pub struct Sender {
+pub struct CallOrigin {
     /// A random id that a gateway process picks as it starts.
     pub gateway: B128,
     /// How long ago the call arrived. It is a span and not an instant so that the roles' clocks need not agree.
@@ -26,7 +26,7 @@ pub struct Sender {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Heartbeat {
-    /// As in [`Sender`].
+    /// As in [`CallOrigin`].
     pub gateway: B128,
     /// Counts up from 1. A gateway sends the next one only when this one has been answered.
     pub number: u64,

@@ -67,7 +67,7 @@ fn signed_payment(row: &Row) -> Result<SignedPayment, StoreError> {
     let Payment { receipt_id, network, asset, payer, pay_to, nonce, valid_before, .. } = payment(row)?;
     let instrument = serde_json::from_str(&row.get::<String>("instrument")?).map_err(StoreError::corrupt)?;
     let terms = Terms { instrument, network, asset, pay_to, amount: row.get("amount_units")?, max_timeout_seconds: 0 };
-    let payment = bursar_receipt::Payment::meeting(&terms, payer, valid_before);
+    let payment = bursar_receipt::Payment::for_terms(&terms, payer, valid_before);
     let purchase = row.get::<Option<String>>("purchase")?.map(|json| serde_json::from_str(&json)).transpose();
     Ok(SignedPayment { receipt_id, nonce, payment, purchase: purchase.map_err(StoreError::corrupt)? })
 }

@@ -19,7 +19,7 @@ pub struct Call {
     pub method: String,
     /// The URL's path, which stands for the tool's name.
     pub path: String,
-    /// Covers the query, the headers that [`describing`] keeps, and the body, each byte for byte.
+    /// Covers the query, the headers that [`content_headers`] keeps, and the body, each byte for byte.
     pub params_digest: B256,
     /// `method`; `query`, from each name to the list of its values; and `body`, if that is JSON or other text.
     pub arguments: Value,
@@ -72,7 +72,7 @@ impl Call {
 
 /// The headers that describe a request's body or the response that it wants. Of a caller's headers, only these are
 /// forwarded to a vendor.
-pub fn describing(headers: &HeaderMap) -> HeaderMap {
+pub fn content_headers(headers: &HeaderMap) -> HeaderMap {
     let kept = headers.iter().filter(|(name, _)| CONTENT_HEADERS.contains(&name.as_str()));
     kept.map(|(name, value)| (name.clone(), value.clone())).collect()
 }

@@ -8,7 +8,7 @@ use axum::extract::State;
 use axum::http::{HeaderMap, StatusCode};
 use axum::response::{IntoResponse, Json, Response};
 use axum::{Router, routing};
-use bursar_chain::{Call, Chain, ChainError};
+use bursar_chain::{Chain, ChainError, RpcCall};
 use bursar_devnet::{Devnet, NETWORK, Running, TOKEN};
 use bursar_scheme::{Obligation, Offer, PaymentPayload, Redemption};
 use futures_util::stream;
@@ -177,7 +177,7 @@ async fn verify(State(mock): State<MockFacilitator>, headers: HeaderMap, Json(re
     if obligation.instrument.needs_allowance() && mock.devnet.allowance(obligation.payer) < obligation.max_units {
         return invalid("permit2_allowance_required");
     }
-    let simulation = Call::new("eth_call", json!([{ "from": sender, "to": callee, "data": calldata }, "latest"]));
+    let simulation = RpcCall::new("eth_call", json!([{ "from": sender, "to": callee, "data": calldata }, "latest"]));
     match mock.chain.ask::<Bytes>(simulation).await {
         Ok(_) => Json(json!({ "isValid": true })).into_response(),
         Err(ChainError::Rejected(revert)) => invalid(&revert.message),

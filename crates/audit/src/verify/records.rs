@@ -11,7 +11,7 @@ use sha2::{Digest, Sha256};
 use super::facts::{Fact, FactKind, Facts, PermittedPayment};
 use super::finding::{Fault, Findings};
 use super::report::Tally;
-use crate::{AlertKind, Decided, Event, Record, Verdict, binding};
+use crate::{AlertKind, ApprovalVerdict, DecisionRecord, Event, Record, binding};
 
 /// What has been collected from the records so far. Only alerts and explanations, which are rare, are kept in memory.
 pub(super) struct RecordSummary {
@@ -80,7 +80,7 @@ impl RecordSummary {
             Event::Approval { approval_id, binding, verdict, .. } => {
                 note(
                     approval_key(approval_id),
-                    FactKind::ApprovalDecided((*verdict == Verdict::Approved).then_some(*binding)),
+                    FactKind::ApprovalDecided((*verdict == ApprovalVerdict::Approved).then_some(*binding)),
                 )?;
             }
             // A payment that landed after its release still has its receipt.
@@ -97,7 +97,7 @@ impl RecordSummary {
 }
 
 /// The digest and the nonce are derived afresh from the action.
-fn check_against_receipt(seq: u64, decided: &Decided, receipt: &Receipt) -> Result<(), Fault> {
+fn check_against_receipt(seq: u64, decided: &DecisionRecord, receipt: &Receipt) -> Result<(), Fault> {
     let digest = decided.action.digest();
     let nonce = (receipt.decision == Decision::Permit).then(|| receipt.receipt_id.nonce(digest));
     let checks = [

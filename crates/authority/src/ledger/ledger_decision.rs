@@ -1,6 +1,6 @@
 //! The ledger's decision on one call.
 
-use bursar_receipt::Earlier;
+use bursar_receipt::EarlierAttempts;
 
 use crate::denial::Denial;
 use crate::purchase::Purchase;
@@ -8,7 +8,7 @@ use crate::purchase::Purchase;
 /// A call reserves budget for a new purchase, joins an earlier purchase, or is denied.
 pub enum LedgerDecision {
     Reserved(NewHold),
-    Joined(Box<Purchase>, Earlier),
+    Joined(Box<Purchase>, EarlierAttempts),
     /// If this denial opens an approval, the number is when that expires.
     Denied(Denial, Option<u64>),
 }

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use alloy_primitives::{B128, B256};
-use bursar_receipt::{Attribution, Earlier, PaymentId, ReceiptId, UNREAD_SECONDS};
+use bursar_receipt::{Attribution, EarlierAttempts, PaymentId, ReceiptId, UNREAD_SECONDS};
 use bursar_store::{Row, StoreError, Tx, params};
 
 use super::decisions::{self, StoredDecision};
@@ -21,7 +21,7 @@ pub struct Candidates(BTreeMap<B256, BTreeMap<ReceiptId, Candidate>>);
 /// How a call relates to earlier purchases.
 pub enum Match {
     Fresh,
-    Retry(Box<Purchase>, Earlier),
+    Retry(Box<Purchase>, EarlierAttempts),
     /// Its idempotency key belongs to another call.
     Conflict,
 }

@@ -1,7 +1,7 @@
 //! What a gateway can ask without buying, and what it can buy besides a tool call.
 
 use bursar_authority::{control::Scope, report::Event};
-use bursar_receipt::{Authorize, BudgetQuery, Code, Outcome, Proposal, Quote, Recall, Request, Selection};
+use bursar_receipt::{Authorize, BudgetQuery, Code, Outcome, Proposal, PurchaseLookup, Quote, Request, Selection};
 
 use crate::{people::*, world::*};
 
@@ -50,7 +50,7 @@ async fn recall_names_the_call_that_a_retry_would_join() {
     let elsewhere = Request { url: "http://127.0.0.1:4022/mcp".into(), ..permit.action.request.clone() };
     let recall = async |agent, key: Option<&str>| {
         let (token, requests) = (world.proposal(agent).token, vec![elsewhere.clone(), permit.action.request.clone()]);
-        let recall = Recall {
+        let recall = PurchaseLookup {
             token,
             idempotency_key: key.map(Into::into),
             requests,

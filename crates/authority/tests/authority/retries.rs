@@ -2,7 +2,7 @@
 
 use alloy_primitives::B256;
 use bursar_authority::report::State;
-use bursar_receipt::{Authorize, Code, Earlier, Outcome, Proposal, ReceiptId, Report, Told};
+use bursar_receipt::{Authorize, Code, EarlierAttempts, Outcome, Proposal, ReceiptId, Report, Told};
 use futures_util::future::join_all;
 use serde_json::json;
 
@@ -25,7 +25,8 @@ async fn a_key_joins_under_a_fresh_receipt_whatever_the_vendor_asks_now() {
     (retry.terms.amount, retry.echo.offer) = (900_000, json!("dearer"));
     let second = world.instance().await.authorize(retry).await.unwrap();
     assert_eq!((second.receipt_id, &second.action, &second.echo), (first.receipt_id, &first.action, &first.echo));
-    let earlier = Earlier { outcome: Outcome::Delivered, settled: true, transaction: Some(transaction), reason: None };
+    let earlier =
+        EarlierAttempts { outcome: Outcome::Delivered, settled: true, transaction: Some(transaction), reason: None };
     assert_eq!((second.attempt, &second.earlier), (2, &Some(earlier)));
     assert!(world.keys().verify_receipt(&first.receipt, world.now()).is_err());
     assert_eq!(
@@ -262,7 +263,7 @@ async fn late_and_doubled_reports_never_make_a_sent_payment_look_unsent() {
     world.authority.report(unsent).await.unwrap();
 
     let third = world.permit(keyed(&world, "alice")).await;
-    assert_eq!(third.earlier, Some(Earlier { outcome: Outcome::Unknown, settled: false, transaction, reason }));
+    assert_eq!(third.earlier, Some(EarlierAttempts { outcome: Outcome::Unknown, settled: false, transaction, reason }));
     assert_eq!(world.payment(&first).await.transaction, None);
 }
 

@@ -3,11 +3,11 @@
 use alloy_primitives::{Address, B256, Bytes, U256};
 use bursar_scheme::Obligation;
 
-use crate::{Block, Fate, Log, Receipt, Transaction};
+use crate::{Block, Fate, Log, Transaction, TransactionReceipt};
 
 /// A transaction in a canonical block.
 pub(crate) struct MinedTransaction {
-    pub receipt: Receipt,
+    pub receipt: TransactionReceipt,
     pub block: Block,
     /// Present if the reader [needs it](Reader::needs_calldata).
     pub transaction: Option<Transaction>,

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use alloy_primitives::{B128, B256};
 use anyhow::{Context, bail};
-use bursar_audit::{Decided, Event, Record};
+use bursar_audit::{DecisionRecord, Event, Record};
 use bursar_books::reports::Story;
 use bursar_receipt::ReceiptId;
 
@@ -51,7 +51,7 @@ pub(super) async fn run(file: &Path, Args { id, file: export, json, remote }: Ar
     Ok(())
 }
 
-fn details(decided: &Decided) -> Vec<(&'static str, String)> {
+fn details(decided: &DecisionRecord) -> Vec<(&'static str, String)> {
     let (principal, request, payment) = (&decided.action.principal, &decided.action.request, &decided.action.payment);
     let (units, from, to) = (payment.amount, payment.payer, payment.pay_to);
     let single = [

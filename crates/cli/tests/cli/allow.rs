@@ -1,7 +1,7 @@
 //! `bursar wallet allow`.
 
 use alloy_primitives::{U64, U256};
-use bursar_chain::Call;
+use bursar_chain::RpcCall;
 use bursar_devnet::TOKEN;
 use bursar_money::Address;
 use futures_util::future::join_all;
@@ -28,7 +28,7 @@ async fn the_relayer_sets_and_revokes_the_allowance_of_a_wallet_with_no_ether() 
         let transaction = printed.split([' ', ',']).find_map(|word| word.parse().ok()).unwrap();
         assert_eq!(site.chain().receipts(&[transaction]).await.unwrap()[0].as_ref().unwrap().status, 1);
     }
-    let ether: U256 = site.chain().ask(Call::new("eth_getBalance", json!([payer, "latest"]))).await.unwrap();
+    let ether: U256 = site.chain().ask(RpcCall::new("eth_getBalance", json!([payer, "latest"]))).await.unwrap();
     assert_eq!((ether, sent_by(&site, payer).await), (U256::ZERO, 0));
 }
 
@@ -122,5 +122,5 @@ async fn allowance(site: &Site, owner: Address) -> u128 {
 }
 
 async fn sent_by(site: &Site, account: Address) -> u64 {
-    site.chain().ask::<U64>(Call::new("eth_getTransactionCount", json!([account, "latest"]))).await.unwrap().to()
+    site.chain().ask::<U64>(RpcCall::new("eth_getTransactionCount", json!([account, "latest"]))).await.unwrap().to()
 }

@@ -118,7 +118,7 @@ fn paid(printed: &str) -> Vec<&str> {
 
 #[tokio::test]
 async fn the_readme_buys_a_call() {
-    assert_eq!(paid(&follow("README.md").await), ["1100"]);
+    assert_eq!(paid(&follow("README.md").await), ["1100", "90"]);
 }
 
 #[tokio::test]

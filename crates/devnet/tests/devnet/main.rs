@@ -8,7 +8,7 @@ mod token;
 use alloy_consensus::{SignableTransaction, TxEip1559, TxEnvelope};
 use alloy_eips::Encodable2718;
 use alloy_primitives::{Address, Bytes, Signature};
-use bursar_chain::{Call, ChainError};
+use bursar_chain::{ChainError, RpcCall};
 use bursar_devnet::{Devnet, NETWORK, Running};
 use bursar_testkit::wallet::{Signed, Wallet};
 use serde_json::{Value, json};
@@ -49,7 +49,7 @@ async fn send(devnet: &Running, wallet: &Wallet, transaction: TxEip1559) -> Resu
 
 /// The result, or the message of the node's error.
 async fn rpc(devnet: &Running, method: &'static str, params: Value) -> Result<Value, String> {
-    devnet.chain().ask(Call::new(method, params)).await.map_err(|error| match error {
+    devnet.chain().ask(RpcCall::new(method, params)).await.map_err(|error| match error {
         ChainError::Rejected(rejection) => rejection.message,
         other => panic!("{other}"),
     })

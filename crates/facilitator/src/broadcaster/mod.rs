@@ -13,7 +13,7 @@ use std::time::Duration;
 
 use alloy_primitives::B256;
 use arc_swap::ArcSwap;
-use bursar_chain::Call;
+use bursar_chain::RpcCall;
 use bursar_host::{Backoff, Host};
 use bursar_store::Store;
 use serde_json::json;
@@ -140,7 +140,8 @@ impl Broadcaster {
         };
         self.sent = queue.values().filter_map(lately).collect();
         let due: Vec<_> = queue.values().filter(|it| !self.sent.contains_key(&it.signed.hash)).collect();
-        let calls: Vec<_> = due.iter().map(|it| Call::new("eth_sendRawTransaction", json!([it.signed.raw]))).collect();
+        let calls: Vec<_> =
+            due.iter().map(|it| RpcCall::new("eth_sendRawTransaction", json!([it.signed.raw]))).collect();
 
         for (attempt, answer) in due.into_iter().zip(self.network.chain.batch(&calls).await?) {
             self.sent.insert(attempt.signed.hash, Instant::now());

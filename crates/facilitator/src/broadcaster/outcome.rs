@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use bursar_chain::{Fate, Receipt};
+use bursar_chain::{Fate, TransactionReceipt};
 use bursar_host::Host;
 
 use super::{snapshot::ChainSnapshot, stuck::GIVE_UP_MILLIS};
@@ -60,7 +60,7 @@ async fn investigate(
     host: &Host,
     settlement: &SettlementRecord,
     attempts: &[Attempt],
-    receipt: Option<&Receipt>,
+    receipt: Option<&TransactionReceipt>,
     snapshot: ChainSnapshot,
 ) -> Result<Option<Change>, Refusal> {
     let SettlementRecord { id, nonce, ref hold, .. } = *settlement;

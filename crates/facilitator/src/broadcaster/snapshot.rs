@@ -1,7 +1,7 @@
 //! What the chain shows at the start of a round.
 
 use alloy_primitives::U64;
-use bursar_chain::{Block, Call, ChainError};
+use bursar_chain::{Block, ChainError, RpcCall};
 use serde_json::json;
 
 use crate::network::NetworkState;
@@ -17,7 +17,7 @@ impl ChainSnapshot {
     pub(super) async fn read(network: &NetworkState) -> Result<Self, ChainError> {
         let head = network.chain.head().await?;
         let at_head = json!([network.account.key.address, {"blockHash": head.hash}]);
-        let mined_nonces: U64 = network.chain.ask(Call::new("eth_getTransactionCount", at_head)).await?;
+        let mined_nonces: U64 = network.chain.ask(RpcCall::new("eth_getTransactionCount", at_head)).await?;
         Ok(Self { head, mined_nonces: mined_nonces.to() })
     }
 }

@@ -51,7 +51,8 @@ async fn fees_never_pass_the_cap_and_the_payment_waits_for_cheaper_blocks() {
     world.devnet.resume();
 
     let offer = async || {
-        let call = bursar_chain::Call::new("eth_getTransactionByHash", json!([world.journal().await[0].transaction]));
+        let call =
+            bursar_chain::RpcCall::new("eth_getTransactionByHash", json!([world.journal().await[0].transaction]));
         world.devnet.chain().ask::<serde_json::Value>(call).await.unwrap()["maxFeePerGas"].clone()
     };
     until(async || offer().await == format!("{GWEI:#x}")).await;

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use bursar_chain::{B256, Call, Chain, ChainError, Chains, Transport, Tuning};
+use bursar_chain::{B256, Chain, ChainError, Chains, RpcCall, Transport, Tuning};
 use bursar_config::Problems;
 use bursar_devnet::{Devnet, NETWORK, Running, TOKEN};
 use bursar_facilitator::{Config, Facilitator, SCHEMA, Settings, report};
@@ -101,7 +101,7 @@ impl World {
 
     /// How many of the relayer's transactions have been mined, reverted ones included.
     pub async fn mined(&self) -> u64 {
-        let count = Call::new("eth_getTransactionCount", json!([self.relayer.address(), "latest"]));
+        let count = RpcCall::new("eth_getTransactionCount", json!([self.relayer.address(), "latest"]));
         self.devnet.chain().ask::<alloy_primitives::U64>(count).await.unwrap().to()
     }
 

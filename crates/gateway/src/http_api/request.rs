@@ -1,7 +1,7 @@
 //! An agent's request to a plain HTTP API, and the request that the vendor is sent for it.
 
 use bursar_mcp::{Admitted, Arrival};
-use bursar_wire::plain::{self, CallError, describing};
+use bursar_wire::plain::{self, CallError, content_headers};
 use bytes::Bytes;
 use http::header::CONTENT_TYPE;
 use http::{HeaderName, Request, Uri};
@@ -27,13 +27,13 @@ impl ApiRequest {
         for name in Vec::from_iter(headers.keys().filter(is_for_mcp).cloned()) {
             headers.remove(name);
         }
-        headers.extend(describing(&admitted.headers));
+        headers.extend(content_headers(&admitted.headers));
         request
     }
 
     /// `rest` is the path after `/http/NAME`. The error says what is malformed.
     pub fn read(arrival: &Arrival, body: Bytes, target: &Target, rest: &str) -> Result<Self, String> {
-        let headers = describing(&arrival.headers);
+        let headers = content_headers(&arrival.headers);
         if let Some((name, _)) = headers.iter().find(|(_, value)| value.to_str().is_err()) {
             return Err(format!("the {name} header must be ASCII"));
         }

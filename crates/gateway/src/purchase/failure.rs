@@ -2,7 +2,7 @@
 
 use alloy_primitives::B256;
 use bursar_mcp::Delivery;
-use bursar_receipt::{Code, Earlier, Outcome, Refusal, Report, Told, UNREAD_SECONDS};
+use bursar_receipt::{Code, EarlierAttempts, Outcome, Refusal, Report, Told, UNREAD_SECONDS};
 
 use super::authorize::Permitted;
 use super::report::known_transaction;
@@ -74,22 +74,22 @@ fn is_final(permitted: &Permitted, is_refused: bool) -> bool {
 fn outcome_unknown(
     outcome: Outcome,
     cause: &str,
-    earlier: Option<&Earlier>,
+    earlier: Option<&EarlierAttempts>,
     transaction: Option<B256>,
     advice: &str,
 ) -> Refusal {
     let history = match earlier.filter(|_| outcome == Outcome::NeverSent) {
         None => format!("The payment was sent and no result came. {cause}."),
-        Some(Earlier { outcome: Outcome::Unread | Outcome::Delivered, .. }) => {
+        Some(EarlierAttempts { outcome: Outcome::Unread | Outcome::Delivered, .. }) => {
             format!("This call was paid for before, and the gateway no longer holds its result. {cause}.")
         }
-        Some(Earlier { reason, .. }) => {
+        Some(EarlierAttempts { reason, .. }) => {
             let reason = reason.as_ref().map(|reason| format!(" {reason}.")).unwrap_or_default();
             format!("An earlier try may have sent this call's payment, and its result is not here.{reason} {cause}.")
         }
     };
     let money = match earlier {
-        Some(Earlier { settled: true, .. }) => "The chain shows that money has moved",
+        Some(EarlierAttempts { settled: true, .. }) => "The chain shows that money has moved",
         _ => "Money may have moved",
     };
     let transaction = transaction.map(|hash| format!(" (transaction {hash})")).unwrap_or_default();

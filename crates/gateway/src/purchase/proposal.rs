@@ -2,7 +2,7 @@
 
 use bursar_config::ExposeSecret;
 use bursar_money::Address;
-use bursar_receipt::{Echo, Proposal, Sender, Terms};
+use bursar_receipt::{CallOrigin, Echo, Proposal, Terms};
 
 use crate::buyer::Buyer;
 use crate::call::AgentCall;
@@ -36,8 +36,8 @@ impl Buyer {
         }
     }
 
-    pub(super) fn sender(&self, call: &AgentCall) -> Sender {
+    pub(super) fn sender(&self, call: &AgentCall) -> CallOrigin {
         let (gateway, waited_ms) = (self.memory.heartbeats.gateway, call.wait.elapsed_ms(&self.host));
-        Sender { gateway, waited_ms, gives_up_silently: call.wait.gives_up_silently }
+        CallOrigin { gateway, waited_ms, gives_up_silently: call.wait.gives_up_silently }
     }
 }

@@ -5,7 +5,7 @@
 
 use bursar_config::ExposeSecret;
 use bursar_identity::Identity;
-use bursar_receipt::{Code, Outcome, Recall, Refusal};
+use bursar_receipt::{Code, Outcome, PurchaseLookup, Refusal};
 
 use super::authorize::{AttemptGuard, Permitted};
 use crate::agent_connection::AgentConnection;
@@ -55,7 +55,7 @@ impl Buyer {
         let requests = calls.iter().map(|call| call.retry_identity()).collect();
         match self
             .peers
-            .recall(Recall { token, idempotency_key, requests, only_if_paid, sender: self.sender(calls[0]) })
+            .recall(PurchaseLookup { token, idempotency_key, requests, only_if_paid, sender: self.sender(calls[0]) })
             .await?
         {
             Some(index) if index >= calls.len() => Err(unavailable("The authority named a call that was not made")),

@@ -321,7 +321,7 @@ async fn altering_a_permits_facilitator_spender_method_or_token_is_refused() {
     let mut offer = bench.genuine.payment["accepted"].clone();
     (offer["scheme"], offer["extra"]) = (json!("upto"), json!({ "facilitatorAddress": facilitator }));
     let terms = Terms::from(&Offer::read(&offer).unwrap());
-    bench.action.payment = Payment::meeting(&terms, payer.address(), bench.action.payment.valid_before);
+    bench.action.payment = Payment::for_terms(&terms, payer.address(), bench.action.payment.valid_before);
     bench.genuine.receipt.canonical_digest = bench.action.digest();
     let transfer = payer.transfer(&bursar_devnet::asset(), terms.pay_to, PRICE, bench.action.payment.valid_before);
     let transfer = Transfer { nonce: bench.genuine.receipt.receipt_id.nonce(bench.action.digest()), ..transfer };

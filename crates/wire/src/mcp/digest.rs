@@ -7,7 +7,7 @@ use super::{Message, meta};
 use crate::json::{Canonical, has_inexact_number};
 
 /// Whether a header, named in lower case, repeats one of a call's arguments.
-pub fn is_mirror(name: &str) -> bool {
+pub fn is_param_header(name: &str) -> bool {
     name.starts_with("mcp-param-")
 }
 
@@ -40,7 +40,7 @@ impl Message {
 
     /// The same without the `Mcp-Param` headers. They repeat arguments, so a retry is recognised without them.
     pub fn retry_digest<N: AsRef<str>, V: AsRef<[u8]>>(&self, headers: impl IntoIterator<Item = (N, V)>) -> B256 {
-        self.params_digest(headers.into_iter().filter(|(name, _)| !is_mirror(name.as_ref())))
+        self.params_digest(headers.into_iter().filter(|(name, _)| !is_param_header(name.as_ref())))
     }
 
     /// The bytes of `params` without its per-attempt `_meta` keys. `None` unless RFC 8785 would round a number in them.

@@ -6,7 +6,7 @@ mod message;
 mod reply;
 mod routing;
 
-pub use digest::is_mirror;
+pub use digest::is_param_header;
 pub use era::{Era, SESSION_HEADER, SESSION_VERSIONS, STATELESS_VERSION, cancellation, initialized, versions};
 pub use message::{Edit, Message, MessageError};
 pub use reply::{Ending, Reply, ReplyError};

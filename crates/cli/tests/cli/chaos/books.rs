@@ -5,7 +5,7 @@ use std::fmt;
 use std::time::Duration;
 
 use bursar_chain::token::Transfer;
-use bursar_chain::{Call, Log};
+use bursar_chain::{Log, RpcCall};
 use bursar_money::Address;
 use serde_json::{Value, json};
 use tokio::task::block_in_place;
@@ -55,7 +55,7 @@ impl FinalRecords {
         for first in (0..=last).step_by(BLOCKS_PER_QUERY as usize) {
             let [from, to] = [first, last.min(first + BLOCKS_PER_QUERY - 1)].map(|block| format!("{block:#x}"));
             let filter = json!([{ "address": bursar_devnet::TOKEN, "fromBlock": from, "toBlock": to }]);
-            logs.extend(chain.ask::<Vec<Log>>(Call::new("eth_getLogs", filter)).await.unwrap());
+            logs.extend(chain.ask::<Vec<Log>>(RpcCall::new("eth_getLogs", filter)).await.unwrap());
         }
         let paid_by = |payer: Address| {
             sorted(logs.iter().filter_map(|log| {
