@@ -36,7 +36,7 @@ impl Chain {
         }
         let (block, history) = (Self::head() + 1, self.spending.entry(authorization.from).or_default());
         history.push((block, history.last().map_or(U256::ZERO, |(_, spent)| *spent) + authorization.value));
-        let transfer = Transfer { block, authorization: authorization.clone() };
+        let transfer = Transfer { block, authorization: *authorization };
         self.places.insert(transfer.transaction(), self.transfers.len());
         Some(self.transfers.push_mut(transfer).transaction())
     }
