@@ -42,6 +42,10 @@ pub(crate) fn check(
         Unsupported::Network(_) => Reason::InvalidNetwork.because(error),
         Unsupported::Malformed(_) => Reason::InvalidPaymentRequirements.because(error),
     })?;
+    if offer.instrument.is_metered() && settings.is_public {
+        let message = "this facilitator is open to anyone, so it does not settle `upto`; list its `callers`";
+        return Err(Reason::UnsupportedScheme.because(message));
+    }
     let asset = served(&offer, settings)?;
     let differs = |key, pinned: &str| requirements["extra"][key].as_str().is_some_and(|given| given != pinned);
     if offer.instrument.is_signed_for_the_token()

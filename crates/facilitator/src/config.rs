@@ -66,6 +66,9 @@ pub struct Settings {
     /// Whose income it pays the gas for, if not anyone's.
     pub payees: Option<Vec<Address>>,
     pub(crate) callers: Callers,
+    /// Whether anyone on the network may call. Whoever calls `/settle` chooses an `upto` payment's charge, so a payer
+    /// could then settle their own for nothing while the seller's tool runs.
+    pub(crate) is_public: bool,
     pub(crate) key: Key,
     pub(crate) wallet_factories: Vec<Address>,
     pub(crate) report_once: bool,
@@ -106,6 +109,7 @@ impl Config {
 
         let addresses = |list: &Vec<ConfiguredAddress>| list.iter().map(|address| address.0).collect();
         let settings = Settings {
+            is_public: self.callers.is_none() && self.bind.is_some_and(|address| !address.is_loopback()),
             socket: socket?,
             assets,
             payees: self.payees.as_ref().map(addresses),

@@ -36,7 +36,7 @@ impl Facilitator {
             extra,
         };
         let mut kinds = vec![kind(Instrument::EXACT, Value::Null)];
-        if self.can_settle_upto(network).await {
+        if !self.settings.load().is_public && self.can_settle_upto(network).await {
             kinds.push(kind(Instrument::UPTO, json!({"facilitatorAddress": self.relayer.to_string()})));
         }
         kinds

@@ -16,6 +16,7 @@ mod login;
 mod manual;
 #[cfg(target_os = "linux")]
 mod memory;
+mod metered;
 mod payees;
 mod policy;
 mod probe;

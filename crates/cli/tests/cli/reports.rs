@@ -2,12 +2,13 @@
 
 use std::time::Duration;
 
-use bursar::{config::Loaded, databases::Databases};
+use bursar::config::Loaded;
+use bursar::databases::Databases;
 use bursar_money::Address;
 use bursar_store::params;
 use futures_util::{StreamExt, stream};
-use jiff::{Timestamp, tz::Offset};
-use reqwest::redirect::Policy;
+use jiff::Timestamp;
+use jiff::tz::Offset;
 use serde_json::{Value, json};
 
 use crate::site::{Site, call_by, http, refusal};
@@ -50,14 +51,7 @@ async fn the_api_and_the_console_give_the_same_rows_page_by_page_and_only_to_the
     let greedy = http().get(format!("{url}/api/payments?limit=1001")).bearer_auth(admin.trim()).send().await.unwrap();
     assert_eq!(greedy.status(), 400);
 
-    let sign_in = reqwest::Client::builder().no_proxy().tls_certs_only([]).redirect(Policy::none()).build().unwrap();
-    let sign_in = sign_in.post(format!("{url}/sign-in")).header("content-type", "application/x-www-form-urlencoded");
-    let welcome = sign_in.body(format!("token={}", admin.trim())).send().await.unwrap();
-    let cookie = welcome.headers()["set-cookie"].to_str().unwrap().split(';').next().unwrap();
-    let open = async |path: &str| {
-        let answer = http().get(format!("{url}/{path}")).header("cookie", cookie).send().await.unwrap();
-        answer.error_for_status().unwrap().text().await.unwrap()
-    };
+    let open = site.console().await;
     assert_eq!(open("download/payments").await, format!("\u{feff}{}", site.ok(&["payments", "--csv"])));
     let receipt = |row: usize| payments[row]["receiptId"].as_str().unwrap();
     assert!(open("payments").await.contains(&format!("before={}", receipt(49))));

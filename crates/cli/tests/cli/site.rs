@@ -10,6 +10,7 @@ use bursar_chain::{Chain, HttpTransport, Tuning};
 use bursar_money::Address;
 use bursar_testkit::database::Database;
 use reqwest::RequestBuilder;
+use reqwest::redirect::Policy;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 use tokio::net::TcpSocket;
@@ -190,6 +191,20 @@ impl Site {
     /// An agent buys through the gateway.
     pub async fn buy(&self, token: &str, tool: &str, text: &str) -> Value {
         call(&self.url("gateway", "/mcp"), token, tool, text, json!({})).await.unwrap()
+    }
+
+    /// Signs in as the admin, and gives a function that opens a page of the console.
+    pub async fn console(&self) -> impl AsyncFn(&str) -> String {
+        let client = reqwest::Client::builder().no_proxy().tls_certs_only([]).redirect(Policy::none()).build().unwrap();
+        let form =
+            client.post(self.url("admin", "/sign-in")).header("content-type", "application/x-www-form-urlencoded");
+        let welcome = form.body(format!("token={}", self.read("keys/admin.token").trim())).send().await.unwrap();
+        let cookie = welcome.headers()["set-cookie"].to_str().unwrap().split(';').next().unwrap().to_owned();
+        async move |path: &str| {
+            let answer =
+                http().get(self.url("admin", &format!("/{path}"))).header("cookie", &cookie).send().await.unwrap();
+            answer.error_for_status().unwrap().text().await.unwrap()
+        }
     }
 
     pub fn chain(&self) -> Chain {

@@ -2,7 +2,10 @@
 
 use bursar_store::{StoreError, Tx, params};
 
-use super::{Account, Attempt, SettlementRecord, instrument, nonce_use::NonceUse};
+use super::{
+    Account, Attempt, SettlementRecord, instrument,
+    nonce_use::{NonceUse, settlements_of_nonce},
+};
 use crate::{
     funds::Promised,
     refusal::{Reason, Refusal},
@@ -22,6 +25,13 @@ pub(crate) fn admit(tx: &mut Tx, admission: &Admission) -> Result<Result<NonceUs
     let hold = &verified.hold;
     if let Some(earlier) = NonceUse::find(tx, hold)? {
         return Ok(Ok(earlier));
+    }
+    // A transaction that reverted has made its signature public, so its charge is the only one that may be tried again.
+    if hold.instrument.is_metered()
+        && let Some(failed) = settlements_of_nonce(tx, hold)?.iter().find(|it| it.charge_units != verified.charge_units)
+    {
+        let message = format!("this authorization has been tried for a charge of {} units", failed.charge_units);
+        return Ok(Err(Reason::NonceUsed.because(message)));
     }
     let Some((ref call, fees)) = verified.transaction else {
         return NonceUse::record_zero_charge(tx, hold, verified.fingerprint, *now).map(Ok);

@@ -18,19 +18,9 @@ pub(crate) enum NonceUse {
 
 impl NonceUse {
     pub(crate) fn find(tx: &mut Tx, it: &Obligation) -> Result<Option<Self>, StoreError> {
-        // Each contract has its own nonces. Permit2's are shared by all tokens and both proxies.
-        let keeper = |it: &Obligation| (it.network, NonceQuery::of(it).contract);
-        let sql = "SELECT * FROM facilitator_settlements WHERE authorization_nonce = $1 AND payer = $2";
-        let mut live = Vec::new();
-        // Filtered here, or the query planner might pick the slower index that starts with the chain.
-        for row in tx.query(sql, params![it.nonce, it.payer])? {
-            let settlement = SettlementRecord::read(&row)?;
-            if keeper(&settlement.hold) == keeper(it) && !matches!(settlement.state, State::Failed(_)) {
-                live.push(settlement);
-            }
-        }
+        let live = settlements_of_nonce(tx, it)?.into_iter().filter(|it| !matches!(it.state, State::Failed(_)));
         // There are several when a failed one has been reopened after the payment was offered again.
-        match live.into_iter().max_by_key(|it| it.id) {
+        match live.max_by_key(|it| it.id) {
             Some(settlement) => Ok(Some(Self::Transfer(settlement.into()))),
             None if it.instrument.needs_allowance() => Self::find_zero_charge(tx, it),
             None => Ok(None),
@@ -79,4 +69,16 @@ impl NonceUse {
         let row = tx.query_opt(sql, params![it.nonce, it.payer, it.network.chain_id()])?;
         row.map(|row| Ok(Self::ZeroCharge { id: row.get(0)?, fingerprint: row.get(1)? })).transpose()
     }
+}
+
+/// Every transaction that was journalled under this nonce, failed ones included.
+pub(super) fn settlements_of_nonce(tx: &mut Tx, it: &Obligation) -> Result<Vec<SettlementRecord>, StoreError> {
+    // Each contract has its own nonces. Permit2's are shared by all tokens and both proxies.
+    let keeper = |it: &Obligation| (it.network, NonceQuery::of(it).contract);
+    let sql = "SELECT * FROM facilitator_settlements WHERE authorization_nonce = $1 AND payer = $2";
+    let rows = tx.query(sql, params![it.nonce, it.payer])?;
+    let mut settlements = rows.iter().map(SettlementRecord::read).collect::<Result<Vec<_>, _>>()?;
+    // Filtered here, or the query planner might pick the slower index that starts with the chain.
+    settlements.retain(|settlement| keeper(&settlement.hold) == keeper(it));
+    Ok(settlements)
 }

@@ -331,6 +331,28 @@ async fn an_allowance_that_is_revoked_before_the_block_fails_the_settlement() {
 
     assert_eq!(world.finished().await[0].reason.as_deref(), Some("invalid_transaction_state"));
     assert_eq!((settle(&facilitator, &signed, 400).await.as_str(), world.earned()), (NO_ALLOWANCE, 0));
+
+    // The signature is now on chain for anyone to read, and only the seller's charge may be tried again.
+    world.devnet.allow(world.payer.address(), ALLOWANCE);
+    for charge in [0, 1, 1000] {
+        assert_eq!(settle(&facilitator, &signed, charge).await, NONCE_USED);
+    }
+    assert_eq!(settle_to_the_end(&facilitator, &signed, 400).await["success"], true);
+    assert_eq!(world.earned(), 400);
+}
+
+#[tokio::test]
+async fn a_facilitator_that_anyone_can_reach_lets_nobody_choose_a_charge() {
+    let world = allowing().await;
+    let (facilitator, signed) = (world.start("bind: 0.0.0.0").await, upto(&world, 1000));
+
+    assert!(!facilitator.get("/supported").await.1.contains("upto"));
+    for charge in [0, 1] {
+        assert_eq!(settle(&facilitator, &signed, charge).await, "unsupported_scheme");
+    }
+    assert_eq!(world.earned(), 0);
+    assert_eq!(settle_to_the_end(&facilitator, &permit(&world, Proxy::Exact, 1000), 1000).await["success"], true);
+    assert_eq!(world.earned(), 1000);
 }
 
 pub fn permit(world: &World, proxy: Proxy, max_units: u128) -> SignedPermit {

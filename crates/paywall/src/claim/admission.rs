@@ -16,6 +16,8 @@ pub struct NewClaim {
     /// Past this many unsettled calls, the payer's `funds` must cover them all.
     pub max_unsettled: u64,
     pub funds: Option<Value>,
+    /// What the payer owed before `funds` were read. A call that has been settled since may not show in them.
+    pub owed_before_micros: u64,
     /// This instance's buyers, if the payment should collect an undelivered result rather than buy another.
     pub may_collect: Option<Presence>,
 }
@@ -36,7 +38,7 @@ pub enum Outcome {
 impl Tables<'_, '_> {
     /// Claims, unless another claim decides the request.
     pub fn claim(&mut self, new: NewClaim) -> Result<Outcome, StoreError> {
-        let NewClaim { order, owner, max_unsettled, funds, may_collect } = new;
+        let NewClaim { order, owner, max_unsettled, funds, owed_before_micros, may_collect } = new;
         let failed = match self.request_kind(&order.obligation, &order.fingerprint)? {
             RequestKind::New => None,
             RequestKind::TryAgain(failed) => Some(failed),
@@ -51,9 +53,8 @@ impl Tables<'_, '_> {
             return Ok(Outcome::Undelivered(undelivered));
         }
         let (calls, owed_micros) = self.unsettled(&order.obligation)?;
-        if calls >= max_unsettled
-            && funds.is_none_or(|funds| owed_micros.saturating_add(order.max_value.micros) > funds.micros)
-        {
+        let needed_micros = owed_micros.max(owed_before_micros).saturating_add(order.max_value.micros);
+        if calls >= max_unsettled && funds.is_none_or(|funds| needed_micros > funds.micros) {
             return Ok(Outcome::OverLimit { owed_micros });
         }
         if let Some(failed) = failed {

@@ -145,10 +145,12 @@ impl Tables<'_, '_> {
         self.tx.query(&sql, params![limit])?.iter().map(|row| row.get(0)).collect()
     }
 
-    /// A claim that was ever booked as paid stays for good, as the record of the sale.
+    /// A claim that was ever booked as paid stays for good, as the record of the sale. So does an untraced one, whose
+    /// buyer may have been charged.
     fn prune(&mut self, claim: &Claim) -> Result<(), StoreError> {
         self.tx.execute("DELETE FROM paywall_results WHERE claim = $1", params![claim.id])?;
-        if matches!(claim.progress.state, State::Failed | State::Interrupted | State::Collected) {
+        let is_unpaid = matches!(claim.progress.state, State::Failed | State::Interrupted | State::Collected);
+        if is_unpaid && !claim.progress.is_untraced() {
             return self.delete(claim.id);
         }
         let sql = "UPDATE {claims} SET payment_id = NULL, due_ms = NULL, fence = fence + 1 WHERE id = $1";

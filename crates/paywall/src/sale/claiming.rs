@@ -115,7 +115,7 @@ impl<'a> Sale<'a> {
         may_collect: bool,
     ) -> Result<Outcome, Refusal> {
         let (obligation, cache) = (order.obligation, &self.seller.shared.funds);
-        let outcome = self.try_claim(order.clone(), cache.draw(&order), may_collect).await?;
+        let outcome = self.try_claim(order.clone(), cache.draw(&order), 0, may_collect).await?;
         let Outcome::OverLimit { owed_micros } = outcome else { return Ok(outcome) };
         let funds = self.seller.evidence(obligation.network).funds(&obligation).await;
         if let Some(PayerFunds { allowance_units, .. }) = funds.filter(|it| it.allowance_units < obligation.max_units) {
@@ -123,17 +123,23 @@ impl<'a> Sale<'a> {
         }
         let funds = funds.map(|it| checked.offer().asset.value_of(it.balance_units.min(it.allowance_units)));
         funds.into_iter().for_each(|funds| cache.note(&order, funds, owed_micros));
-        self.try_claim(order, funds, may_collect).await
+        self.try_claim(order, funds, owed_micros, may_collect).await
     }
 
-    async fn try_claim(&self, order: Order, funds: Option<Value>, may_collect: bool) -> Result<Outcome, Refusal> {
+    async fn try_claim(
+        &self,
+        order: Order,
+        funds: Option<Value>,
+        owed_before_micros: u64,
+        may_collect: bool,
+    ) -> Result<Outcome, Refusal> {
         let owner = self.seller.claims.new_owner();
         // An allowance is often far below the balance, so it is checked from the second open call on.
         // `/verify` checks it for the first.
         let max_unsettled =
             if order.obligation.instrument.needs_allowance() { 1 } else { self.seller.settings.max_unsettled };
         let may_collect = may_collect.then(|| self.seller.shared.presence.clone());
-        let new = NewClaim { order, owner, max_unsettled, funds, may_collect };
+        let new = NewClaim { order, owner, max_unsettled, funds, owed_before_micros, may_collect };
         Ok(self.seller.claims.write(move |tables| tables.claim(new)).await?)
     }
 }

@@ -6,7 +6,7 @@ use bursar_money::Address;
 use bursar_paywall::report::State;
 use bursar_scheme::permit2::{self, Proxy};
 use bursar_testkit::facilitator::Settle;
-use bursar_testkit::wallet::Transfer;
+use bursar_testkit::wallet::{Transfer, Wallet};
 use serde_json::{Value, json};
 
 use crate::reply::{MCP, call};
@@ -133,6 +133,14 @@ async fn a_payer_who_invalidates_the_nonce_during_the_call_gets_no_result_and_th
     assert!(reply.text.contains("no transfer can be tied to it") && !reply.text.contains(SECRET), "{reply:?}");
     world.reaches(State::Failed).await;
     assert_eq!((world.runs_and_takings(), world.revenue().await), ((1, 0), (0, 0)));
+
+    // Its buyer may have been charged, so it outlives the pruning of a later claim that simply failed.
+    let unfunded = Wallet::random().permit_for(&terms);
+    paywall.send(&report().paying(&unfunded.payment(&terms))).await;
+    let [_, untraced] = &world.sales().await[..] else { panic!("there are two claims") };
+    world.skip(25 * 3600);
+    let left = eventually(async || <[_; 1]>::try_from(world.sales().await).ok()).await;
+    assert_eq!(left[0].id, untraced.id);
 }
 
 #[tokio::test]
