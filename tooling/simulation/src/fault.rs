@@ -2,12 +2,10 @@
 
 use strum::IntoEnumIterator;
 
-use crate::{
-    dice::Dice,
-    plan::{Plan, Scenario},
-};
+use crate::plan::{Plan, Scenario};
+use crate::random::Random;
 
-/// A kind of fault. Those from [`Fault::HangUp`] on are the conduct of others; those before it are breakdowns.
+/// A kind of fault. Those before [`Fault::HangUp`] are breakdowns. The rest are what people and their programs do.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, strum::EnumIter)]
 pub enum Fault {
     /// A process dies at a write or a message.
@@ -38,7 +36,7 @@ pub enum Fault {
     StoreAckLost,
     /// A read or a write takes many seconds.
     StoreStall,
-    /// A role's whole database is away for a while.
+    /// A role's whole database is unreachable for a while.
     StoreOutage,
     /// The RPC provider gives no answer, with or without having acted.
     NodeSilent,
@@ -54,7 +52,7 @@ pub enum Fault {
     Reorg,
     /// Waiting payments are forgotten.
     PoolDropped,
-    /// The base fee leaps, so that waiting transactions are stuck.
+    /// The base fee jumps, so that waiting transactions are stuck.
     FeeSpike,
     /// No block comes for a while.
     ChainHalt,
@@ -71,19 +69,19 @@ pub enum Fault {
     /// A tool puts its result in a log message and a progress message, ahead of its answer.
     ToolLeaks,
     /// The facilitator reports failure, and settles.
-    FacilitatorDenies,
+    FacilitatorFakesFailure,
     /// The facilitator reports failure or nothing, and settles just before expiry.
-    FacilitatorLandsLate,
+    FacilitatorSettlesLate,
     /// `/settle` answers 502, and the transfer lands two seconds later.
     FacilitatorBadGateway,
     /// The facilitator reports success, and settles nothing.
-    FacilitatorPretends,
+    FacilitatorFakesSuccess,
     /// The facilitator calls a payment valid without looking.
-    FacilitatorWavesThrough,
+    FacilitatorSkipsVerifying,
     /// A vendor says that the payment failed, and settles it just before expiry.
-    VendorHoards,
+    VendorSettlesLate,
     /// A vendor says that the payment failed, and never settles it.
-    VendorDiscards,
+    VendorNeverSettles,
     /// A vendor settles, and asks for payment again.
     VendorAsksAgain,
     /// A vendor says "pending".
@@ -119,7 +117,7 @@ pub enum Fault {
 }
 
 impl Fault {
-    /// Out of 100,000 occasions. An occasion is a step, a message, a call or a second, as suits the fault.
+    /// Out of 100,000 occasions. An occasion is a step, a message, a call or a second, depending on the fault.
     fn usual_rate(self) -> u64 {
         use Fault::*;
         match self {
@@ -128,12 +126,14 @@ impl Fault {
             Refused | RequestLost | RequestDelayed | ConnectionCut | AnswerLost | StoreError => 250,
             RequestDoubled | StoreAckLost => 500,
             NodeSilent | NodeRateLimit | ToolHangs | StoreOutage | ChainHalt => 700,
-            FacilitatorDenies | FacilitatorLandsLate | FacilitatorPretends | FacilitatorWavesThrough => 1200,
+            FacilitatorFakesFailure | FacilitatorSettlesLate | FacilitatorFakesSuccess | FacilitatorSkipsVerifying => {
+                1200
+            }
             Kill | Drain | ClockAhead | ClockBack | FeeSpike | StrayTransfer => 1500,
             NodeSizeLimit | NodeLag | LogsOmitted | PoolDropped | AgentDoubles | ToolError | ToolLeaks => 2500,
             Reorg | HangUp | PayeeChanges | FacilitatorBadGateway => 5000,
             BuyerCancels | StrangerReads | AgentGivesUp | BudgetsEdited => 8000,
-            VendorHoards | VendorDiscards | VendorAsksAgain | VendorStalls | VendorVanishes => 7000,
+            VendorSettlesLate | VendorNeverSettles | VendorAsksAgain | VendorStalls | VendorVanishes => 7000,
             BuyerFloods | BuyerSwitchesCall | BuyerSignsAgain | BuyerVoids | BuyerDrains | BuyerFrontRuns => 8000,
             StrangerForges | StrangerReplays => 12_000,
         }
@@ -144,25 +144,25 @@ impl Fault {
     }
 }
 
-/// How often each fault strikes in one run. Some are left out of each, so that the rest are not always masked.
-pub struct Weather(Vec<u64>);
+/// How often each fault occurs in one run. Each run leaves some out, so that one fault cannot always hide another.
+pub struct FaultRates(Vec<u64>);
 
-impl Weather {
-    pub fn draw(plan: &Plan, dice: &Dice) -> Self {
+impl FaultRates {
+    pub fn draw(plan: &Plan, random: &Random) -> Self {
         let rate = |fault: Fault| match plan.scenario {
             Scenario::Sweep => 0,
-            // With nothing broken, more is promised, and so more can be checked.
+            // Some promises hold only without breakdowns, so every fourth seed has none.
             Scenario::Storm { .. } if fault.is_breakdown() && plan.seed.is_multiple_of(4) => 0,
             // Small runs have fewer steps to crash at.
             Scenario::Storm { jobs } if fault == Fault::Crash => fault.usual_rate() * (1000 / jobs.max(1)).clamp(1, 10),
             Scenario::Storm { .. } => fault.usual_rate(),
         };
-        Self(Fault::iter().map(|fault| rate(fault) * dice.pick(&[0, 1, 1, 2, 4])).collect())
+        Self(Fault::iter().map(|fault| rate(fault) * random.pick(&[0, 1, 1, 2, 4])).collect())
     }
 
-    pub fn strikes(&self, fault: Fault, dice: &Dice) -> bool {
+    pub fn occurs(&self, fault: Fault, random: &Random) -> bool {
         let rate = self.0[fault as usize];
-        rate > 0 && dice.within(0..100_000) < rate
+        rate > 0 && random.within(0..100_000) < rate
     }
 
     pub fn has_breakdowns(&self) -> bool {

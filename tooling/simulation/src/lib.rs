@@ -1,53 +1,36 @@
 //! Drives the real roles through seeded faults, and checks the promises against a model of their surroundings.
 //!
 //! Gateways, authorities, signers, paywalls and facilitators are the product's own code (`cluster`). The `chain`, the
-//! `network` and the `cast` of agents, buyers, vendors and tools are models. The `checks` know only what crossed the
+//! `network` and the `actors` (agents, buyers, vendors, tools) are models. The `checks` know only what crossed the
 //! network and what the chain holds. A run has one thread and a paused clock, so its [`Plan`] decides all of it.
 
-mod cast;
+mod actors;
 mod chain;
 mod checks;
 mod cluster;
-mod dice;
 mod fault;
-mod letter;
+mod market;
 mod network;
 mod panics;
+mod phases;
 mod plan;
+mod random;
 mod restore;
-mod story;
+mod role;
 mod tally;
+mod traffic;
+mod verdict;
+mod violation;
 mod world;
 
-use std::fmt;
-
-pub use checks::{Promise, Violation};
-pub use cluster::{Role, Step};
 pub use fault::Fault;
 pub use plan::{Plan, Scenario};
+pub use role::{Role, Step};
 pub use tally::{Kind, Outcome, Tally};
+pub use verdict::{Failure, Report};
+pub use violation::{Promise, Violation};
 
 use crate::world::World;
-
-/// A run in which every promise held.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Report {
-    /// What was injected, and what came of it.
-    pub tally: Tally,
-    /// A hash of every message, block and fault, in order, with its time.
-    pub trace: u64,
-}
-
-/// A run in which a promise was broken.
-#[derive(Clone, Debug)]
-pub struct Failure {
-    /// What to run again.
-    pub plan: Plan,
-    /// Simulated milliseconds since the run began.
-    pub at_ms: u64,
-    /// The first thing that went wrong.
-    pub violation: Violation,
-}
 
 /// Runs one plan on this thread.
 pub fn run(plan: Plan) -> Result<Report, Failure> {
@@ -58,24 +41,14 @@ pub fn run(plan: Plan) -> Result<Report, Failure> {
         let world = World::new(plan);
         tokio::select! {
             biased;
-            () = world.broken() => {}
-            () = story::play(&world) => {}
+            () = world.wait_for_violation() => {}
+            () = phases::run_all(&world) => {}
         }
         world
     });
     let verdict = world.verdict();
-    // The roles hold the world and the world holds the roles.
+    // The roles and the world hold references to each other, which would never be freed.
     drop(runtime);
-    world.cluster.dismantle();
+    world.cluster.drop_servers();
     verdict
 }
-
-impl fmt::Display for Failure {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { plan, at_ms, violation } = self;
-        writeln!(f, "seed {} failed at {at_ms} ms: {violation}", plan.seed)?;
-        write!(f, "replay it with: scripts/simulate {} --trace", plan.arguments())
-    }
-}
-
-impl std::error::Error for Failure {}

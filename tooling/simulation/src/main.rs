@@ -90,7 +90,7 @@ fn campaign(arguments: &Arguments) -> bool {
             let mut campaign = campaign.lock();
             campaign.runs += 1;
             match verdict {
-                Ok(report) => campaign.tally.absorb(&report.tally),
+                Ok(report) => campaign.tally.add(&report.tally),
                 Err(failure) => campaign.failures.push(failure),
             }
             if campaign.runs.is_multiple_of(PROGRESS_EVERY) {

@@ -12,42 +12,46 @@ use tokio::sync::oneshot;
 use tokio::time::sleep;
 use tower::ServiceExt;
 
-use crate::cast::{liar, tools, vendor};
+use crate::actors::{lying_facilitator, tools, vendor};
 use crate::checks;
-use crate::cluster::{Process, Role, Server, Step};
+use crate::cluster::{Process, Server, crash};
 use crate::fault::Fault;
-use crate::letter::{Letter, Site};
+use crate::role::{Role, Step};
+use crate::traffic::{Endpoint, ObservedRequest};
 use crate::world::World;
 
 pub type Answer = Result<Response<Bytes>, SendError>;
-type Line = oneshot::Sender<Response<Bytes>>;
+type AnswerSender = oneshot::Sender<Response<Bytes>>;
 
-/// A role's way onto the network.
-pub struct Wire(pub Arc<Process>);
+/// The transport of one process's HTTP client.
+pub struct HttpTransport {
+    pub world: Arc<World>,
+    pub process: Arc<Process>,
+}
 
 #[async_trait]
-impl Transport for Wire {
+impl Transport for HttpTransport {
     async fn send(&self, request: Request<Bytes>) -> Result<Response<Body>, SendError> {
-        self.0.step(Step::BeforeSend).await;
-        let answer = post(&self.0.world, request);
-        self.0.step(Step::AfterSend).await;
+        crash::step(&self.world, &self.process, Step::BeforeSend).await;
+        let answer = post(&self.world, request);
+        crash::step(&self.world, &self.process, Step::AfterSend).await;
         Ok(answer.await?.map(Body::from))
     }
 }
 
 /// Sends a request at once. It arrives even if its sender dies, and dropping the future hangs up.
 pub fn post(world: &Arc<World>, request: Request<Bytes>) -> impl Future<Output = Answer> + use<> {
-    let letter = Arc::new(Letter::read(request));
-    let is_down = matches!(letter.to, Site::Role(role) if world.cluster.server(role, 0).is_none());
-    let is_refused = is_down || world.strikes(Fault::Refused);
-    let (line, answer) = oneshot::channel();
+    let observed = Arc::new(ObservedRequest::read(request));
+    let is_down = matches!(observed.to, Endpoint::Role(role) if world.cluster.server(role, 0).is_none());
+    let is_refused = is_down || world.occurs(Fault::Refused);
+    let (sender, answer) = oneshot::channel();
     if !is_refused {
-        world.note(letter.request.body(), format_args!("sent to {letter}"));
-        world.judge(checks::sent(world, &letter));
-        dispatch(world, letter, line);
+        world.trace(observed.request.body(), format_args!("sent to {observed}"));
+        world.enforce(checks::on_request(world, &observed));
+        dispatch(world, observed, sender);
     }
     // How long it takes to learn that the connection is dead.
-    let notice = world.dice.any_span(if is_refused { 3 } else { 15 });
+    let notice = world.random.any_duration(if is_refused { 3 } else { 15 });
     async move {
         let Ok(answer) = answer.await else {
             sleep(notice).await;
@@ -58,53 +62,55 @@ pub fn post(world: &Arc<World>, request: Request<Bytes>) -> impl Future<Output =
     }
 }
 
-fn dispatch(world: &Arc<World>, letter: Arc<Letter>, line: Line) {
-    // A tool that the network ran twice, or an agent's call that it made twice, would be blamed on the roles.
-    let may_double = !matches!(letter.to, Site::Tools | Site::Role(Role::Gateway));
-    if may_double && world.strikes(Fault::RequestDoubled) {
-        let (ghost, unheard) = oneshot::channel();
-        tokio::spawn(carry(world.clone(), letter.clone(), world.dice.any_span(15), ghost));
-        tokio::spawn(unheard);
+fn dispatch(world: &Arc<World>, observed: Arc<ObservedRequest>, sender: AnswerSender) {
+    // Doubling a request to a tool or to a gateway would cause a second run or purchase that no role could prevent.
+    let may_double = !matches!(observed.to, Endpoint::Tools | Endpoint::Role(Role::Gateway));
+    if may_double && world.occurs(Fault::RequestDoubled) {
+        let (duplicate, ignored) = oneshot::channel();
+        tokio::spawn(carry(world.clone(), observed.clone(), world.random.any_duration(15), duplicate));
+        tokio::spawn(ignored);
     }
-    let delay = match world.first_of(&[Fault::RequestLost, Fault::RequestDelayed]) {
+    let delay = match world.first_to_occur(&[Fault::RequestLost, Fault::RequestDelayed]) {
         Some(Fault::RequestLost) => return,
-        Some(_) => world.dice.millis(500..45_000),
-        None => world.dice.millis(1..6),
+        Some(_) => world.random.millis(500..45_000),
+        None => world.random.millis(1..6),
     };
-    tokio::spawn(carry(world.clone(), letter, delay, line));
+    tokio::spawn(carry(world.clone(), observed, delay, sender));
 }
 
-async fn carry(world: Arc<World>, letter: Arc<Letter>, delay: Duration, line: Line) {
+async fn carry(world: Arc<World>, observed: Arc<ObservedRequest>, delay: Duration, sender: AnswerSender) {
     sleep(delay).await;
-    let answer = match letter.to {
-        Site::Tools => tools::serve(&world, &letter).await,
-        Site::Vendor => vendor::serve(&world, &letter).await,
-        Site::Role(role @ Role::Facilitator) => {
-            let Some(lie) = liar::intercept(&world, &letter) else { return deliver(&world, role, letter, line) };
-            if lie.goes_on {
-                let (ghost, unheard) = oneshot::channel();
-                deliver(&world, role, letter.clone(), ghost);
-                tokio::spawn(unheard);
+    let answer = match observed.to {
+        Endpoint::Tools => tools::serve(&world, &observed).await,
+        Endpoint::Vendor => vendor::serve(&world, &observed).await,
+        Endpoint::Role(role @ Role::Facilitator) => {
+            let Some(false_answer) = lying_facilitator::intercept(&world, &observed) else {
+                return deliver(&world, role, observed, sender);
+            };
+            if false_answer.is_forwarded {
+                let (duplicate, ignored) = oneshot::channel();
+                deliver(&world, role, observed.clone(), duplicate);
+                tokio::spawn(ignored);
             }
-            lie.answer
+            false_answer.answer
         }
-        Site::Role(role) => return deliver(&world, role, letter, line),
+        Endpoint::Role(role) => return deliver(&world, role, observed, sender),
     };
     if let Some(answer) = answer {
-        send_back(&world, &letter, answer, line);
+        send_back(&world, &observed, answer, sender);
     }
 }
 
-/// Hands a request to an instance, as a task of that instance's, which ends when it dies or the connection does.
-fn deliver(world: &Arc<World>, role: Role, letter: Arc<Letter>, mut line: Line) {
-    let Some(Server { process, router, .. }) = world.cluster.server(role, world.dice.number()) else { return };
+/// Serves a request in a task of one instance. The task ends if the instance dies or the connection closes.
+fn deliver(world: &Arc<World>, role: Role, observed: Arc<ObservedRequest>, mut sender: AnswerSender) {
+    let Some(Server { process, router, .. }) = world.cluster.server(role, world.random.number()) else { return };
     let (world, tasks) = (world.clone(), process.tasks.clone());
-    let cut = world.strikes(Fault::ConnectionCut).then(|| world.dice.any_span(12));
+    let cut = world.occurs(Fault::ConnectionCut).then(|| world.random.any_duration(12));
     tasks.detach(async move {
-        process.step(Step::OnRequest).await;
-        let arrival = checks::arrived(&world);
+        crash::step(&world, &process, Step::OnRequest).await;
+        let arrival = checks::on_arrival(&world);
         let serve = async {
-            let Ok(response) = router.oneshot(letter.copy()).await;
+            let Ok(response) = router.oneshot(observed.copy()).await;
             let (head, body) = response.into_parts();
             Some(Response::from_parts(head, to_bytes(body, usize::MAX).await.ok()?))
         };
@@ -112,8 +118,8 @@ fn deliver(world: &Arc<World>, role: Role, letter: Arc<Letter>, mut line: Line) 
             match cut {
                 Some(after) => sleep(after).await,
                 None => {
-                    line.closed().await;
-                    sleep(world.dice.millis(1..6)).await;
+                    sender.closed().await;
+                    sleep(world.random.millis(1..6)).await;
                 }
             }
         };
@@ -123,18 +129,18 @@ fn deliver(world: &Arc<World>, role: Role, letter: Arc<Letter>, mut line: Line) 
             () = broken => None,
         };
         let Some(answer) = answer else { return };
-        process.step(Step::BeforeAnswer).await;
-        world.judge(checks::answered(&world, &letter, arrival, &answer));
-        send_back(&world, &letter, answer, line);
-        process.step(Step::AfterAnswer).await;
+        crash::step(&world, &process, Step::BeforeAnswer).await;
+        world.enforce(checks::on_answer(&world, &observed, arrival, &answer));
+        send_back(&world, &observed, answer, sender);
+        crash::step(&world, &process, Step::AfterAnswer).await;
     });
 }
 
-fn send_back(world: &World, letter: &Letter, answer: Response<Bytes>, line: Line) {
+fn send_back(world: &World, observed: &ObservedRequest, answer: Response<Bytes>, sender: AnswerSender) {
     let (status, body) = (answer.status(), answer.body());
-    world.note((status, body), format_args!("answer of {letter}: {status} {}", Excerpt(body)));
-    if !world.strikes(Fault::AnswerLost) {
-        drop(line.send(answer));
+    world.trace((status, body), format_args!("answer of {observed}: {status} {}", Excerpt(body)));
+    if !world.occurs(Fault::AnswerLost) {
+        drop(sender.send(answer));
     }
 }
 

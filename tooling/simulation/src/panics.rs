@@ -1,4 +1,4 @@
-//! Notices a panic in any task of a run. The runtime would swallow it, and it would pass for a crash.
+//! Notices a panic in any task of a run. The runtime catches it, so it would otherwise look like an injected crash.
 
 use std::{cell::Cell, panic, sync::Once};
 

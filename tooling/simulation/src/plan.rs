@@ -1,8 +1,8 @@
-//! What a run is asked to do, and the circumstances that its seed draws.
+//! What a run is asked to do, and the configuration that its seed chooses.
 
 use std::ops::Range;
 
-use crate::dice::Dice;
+use crate::random::Random;
 
 /// Everything that decides a run.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -18,7 +18,7 @@ pub struct Plan {
 /// The kinds of run.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Scenario {
-    /// Agents and buyers at work together, under faults that strike at random.
+    /// Agents and buyers at work together, under random faults.
     Storm {
         /// How many things the agents set out to buy.
         jobs: u64,
@@ -48,13 +48,13 @@ impl Plan {
 
 pub const AGENTS: usize = 8;
 pub const TEAMS: usize = 2;
-/// An agent beyond the others, in a team of its own, whose budgets are untouched when the faults stop.
-pub const LATECOMER: usize = AGENTS;
+/// An extra agent in a team of its own. It buys only after the faults stop, so its budgets have room.
+pub const EXTRA_AGENT: usize = AGENTS;
 pub const ROLLING_SECONDS: u64 = 20;
 /// How long every seller asks a payment to stay valid.
 pub const VALIDITY_SECONDS: u64 = 40;
 /// No tool costs more.
-pub const DEAREST_UNITS: u128 = 3000;
+pub const MAX_PRICE_UNITS: u128 = 3000;
 const USUAL_UNITS: u128 = 1500;
 /// The start of an hour.
 const HOUR: u64 = 1_800_000_000;
@@ -76,40 +76,40 @@ pub struct Setup {
 }
 
 impl Setup {
-    pub fn draw(plan: &Plan, dice: &Dice) -> Self {
+    pub fn draw(plan: &Plan, random: &Random) -> Self {
         const PLENTY: u128 = 1_000_000_000;
-        let roomy = Self {
+        let unlimited = Self {
             // Most runs cross the turn of an hour.
-            start_seconds: HOUR - dice.within(0..90),
-            instances: dice.pick(&[1, 2, 2, 3]),
+            start_seconds: HOUR - random.within(0..90),
+            instances: random.pick(&[1, 2, 2, 3]),
             concurrency: 1,
-            finality_blocks: dice.within(1..5),
-            confirm_on_chain: dice.one_in(3),
-            max_unsettled: dice.pick(&[8, 1000, 1000]),
+            finality_blocks: random.within(1..5),
+            confirm_on_chain: random.one_in(3),
+            max_unsettled: random.pick(&[8, 1000, 1000]),
             funds_units: PLENTY,
             agent_total_units: PLENTY,
             team_hourly_units: PLENTY,
             team_rolling_units: PLENTY,
         };
-        let Scenario::Storm { jobs } = plan.scenario else { return Self { instances: 1, ..roomy } };
+        let Scenario::Storm { jobs } = plan.scenario else { return Self { instances: 1, ..unlimited } };
 
-        // Limits are drawn near to what the agents want, since one that is never reached cannot be seen to hold.
+        // Limits are set close to what the agents try to spend, since a limit that is never reached is not tested.
         let concurrency = (jobs / 40).clamp(2, 24);
         let share =
-            |units: u128, percent: Range<u64>| (units * u128::from(dice.within(percent)) / 100).max(DEAREST_UNITS);
+            |units: u128, percent: Range<u64>| (units * u128::from(random.within(percent)) / 100).max(MAX_PRICE_UNITS);
         let wanted_units = u128::from(jobs) * USUAL_UNITS;
         let team_calls = u128::from(concurrency) * (AGENTS / TEAMS) as u128;
         Self {
             concurrency,
-            funds_units: if dice.one_in(4) { share(wanted_units, 10..40) } else { PLENTY },
+            funds_units: if random.one_in(4) { share(wanted_units, 10..40) } else { PLENTY },
             agent_total_units: share(wanted_units / AGENTS as u128, 60..130),
             team_hourly_units: share(wanted_units / TEAMS as u128, 50..150),
             team_rolling_units: share(team_calls * USUAL_UNITS, 200..900),
-            ..roomy
+            ..unlimited
         }
     }
 }
 
 pub fn team_of(agent: usize) -> usize {
-    if agent == LATECOMER { TEAMS } else { agent % TEAMS }
+    if agent == EXTRA_AGENT { TEAMS } else { agent % TEAMS }
 }

@@ -8,43 +8,43 @@ use bursar_testkit::backup::{back_up, restore};
 use jiff::Timestamp;
 use tokio::time::sleep;
 
-use crate::{
-    cast::{Shop, Tool, agent},
-    checks::{Client, Promise, Violation},
-    cluster::Role,
-    plan::LATECOMER,
-    tally::Outcome,
-    world::World,
-};
+use crate::actors::agent;
+use crate::checks::Client;
+use crate::market::{Target, Tool};
+use crate::plan::EXTRA_AGENT;
+use crate::role::Role;
+use crate::tally::Outcome;
+use crate::violation::{Promise, Violation};
+use crate::world::World;
 
 /// Longer than any process stays down.
 const RESTART: Duration = Duration::from_secs(5);
 const WRITABLE: &str = "a database with no faults can be written";
 
-/// Whether the lost payments were booked to their agent and budgets shows when the books are compared.
+/// The final comparison checks that the lost payments were booked to their agent and budgets.
 pub async fn lose_and_recover(world: &Arc<World>) -> Result<(), Violation> {
     let buy = async || {
         let job =
-            world.facts.lock().open(Client::Agent { agent: LATECOMER, has_key: false }, Shop::Modern, Tool::Cheap);
+            world.facts.lock().open(Client::Agent { agent: EXTRA_AGENT, has_key: false }, Target::Modern, Tool::Cheap);
         agent::call(world, job).await
     };
     let ledger = world.cluster.store(Role::Authority);
     back_up(ledger, &SCHEMA).await;
     buy().await;
-    sleep(world.dice.any_span(14)).await;
+    sleep(world.random.any_duration(14)).await;
     buy().await;
     world.cluster.kill_all(Role::Authority);
     restore(ledger, &SCHEMA).await;
     sleep(RESTART).await;
 
-    let heard = buy().await;
-    if !heard.is("LEDGER_BEHIND") {
-        return Err(Promise::P1.broken(format!("a ledger that lacks two payments answers {heard:?}")));
+    let reply = buy().await;
+    if !reply.is("LEDGER_BEHIND") {
+        return Err(Promise::P1.broken(format!("a ledger that lacks two payments answers {reply:?}")));
     }
     recover(world).await;
-    let heard = buy().await;
-    if heard.goods.is_none() {
-        return Err(Promise::Service.broken(format!("after recovery, a new purchase gets {heard:?}")));
+    let reply = buy().await;
+    if reply.result.is_none() {
+        return Err(Promise::Service.broken(format!("after recovery, a new purchase gets {reply:?}")));
     }
     world.reached(Outcome::Restored);
     Ok(())

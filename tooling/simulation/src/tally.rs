@@ -1,13 +1,11 @@
-//! Counts of what happened, by which a run shows that it was not idle.
+//! Counts of what happened, which show that a run met the cases that it is meant to test.
 
 use std::{collections::BTreeMap, fmt};
 
 use strum::IntoEnumIterator;
 
-use crate::{
-    cluster::{Role, Step},
-    fault::Fault,
-};
+use crate::fault::Fault;
+use crate::role::{Role, Step};
 
 /// Something that is counted.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -33,7 +31,7 @@ pub enum Outcome {
     JoinedWithKey,
     /// The result came from a payment that an earlier identical call had made.
     JoinedWithoutKey,
-    /// It came to an agent that had given up on that call without a word.
+    /// It came to an agent that had stopped waiting for that call without hanging up.
     JoinedAfterGivingUp,
     /// An agent with no key was told that its paid result cannot be had.
     ToldOfLoss,
@@ -79,7 +77,7 @@ pub enum Outcome {
     Released,
     /// A sale ended as paid, and the chain agrees.
     Sold,
-    /// A sale that was booked on a facilitator's false word, or on a block that was undone, ended as `unpaid`.
+    /// A sale that was booked on a facilitator's false report, or on a block that was undone, ended as `unpaid`.
     Corrected,
     /// A facilitator that had been caught lying lied again, and got nothing delivered.
     Distrusted,
@@ -119,7 +117,7 @@ impl Tally {
     }
 
     /// Adds another run's counts.
-    pub fn absorb(&mut self, other: &Self) {
+    pub fn add(&mut self, other: &Self) {
         other.0.iter().for_each(|(kind, count)| *self.0.entry(*kind).or_default() += count);
     }
 

@@ -1,4 +1,4 @@
-//! What all the parts of a run share: time, chance, the chain, the facts and the record.
+//! What all the parts of a run share: time, randomness, the chain, the facts and the trace.
 
 use std::{
     fmt,
@@ -12,17 +12,16 @@ use std::{
 use parking_lot::Mutex;
 use tokio::{sync::Notify, time::Instant};
 
-use crate::{
-    Failure, Report,
-    chain::Chain,
-    checks::{Facts, Promise, Violation},
-    cluster::Cluster,
-    dice::Dice,
-    fault::{Fault, Weather},
-    panics,
-    plan::{Plan, Scenario, Setup},
-    tally::{Kind, Outcome, Tally},
-};
+use crate::chain::Chain;
+use crate::checks::Facts;
+use crate::cluster::Cluster;
+use crate::fault::{Fault, FaultRates};
+use crate::panics;
+use crate::plan::{Plan, Scenario, Setup};
+use crate::random::Random;
+use crate::tally::{Kind, Outcome, Tally};
+use crate::verdict::{Failure, Report};
+use crate::violation::{Promise, Violation};
 
 /// Locks are taken in the order of the fields, and never held across an `await`.
 pub struct World {
@@ -31,10 +30,10 @@ pub struct World {
     pub cluster: Cluster,
     pub facts: Mutex<Facts>,
     pub chain: Mutex<Chain>,
-    pub dice: Dice,
+    pub random: Random,
     record: Mutex<Record>,
-    weather: Weather,
-    is_stormy: AtomicBool,
+    fault_rates: FaultRates,
+    faults_enabled: AtomicBool,
     started: Instant,
     skipped_ms: AtomicU64,
     broken: Notify,
@@ -49,8 +48,8 @@ struct Record {
 
 impl World {
     pub fn new(plan: Plan) -> Arc<Self> {
-        let dice = Dice::new(plan.seed);
-        let (setup, weather) = (Setup::draw(&plan, &dice), Weather::draw(&plan, &dice));
+        let random = Random::new(plan.seed);
+        let (setup, fault_rates) = (Setup::draw(&plan, &random), FaultRates::draw(&plan, &random));
         if plan.is_traced {
             eprintln!("{setup:?}");
         }
@@ -60,10 +59,10 @@ impl World {
             facts: Mutex::default(),
             chain: Mutex::new(Chain::new(&setup)),
             setup,
-            dice,
+            random,
             record: Mutex::default(),
-            weather,
-            is_stormy: AtomicBool::new(false),
+            fault_rates,
+            faults_enabled: AtomicBool::new(false),
             started: Instant::now(),
             skipped_ms: AtomicU64::new(0),
             broken: Notify::new(),
@@ -79,33 +78,33 @@ impl World {
         self.now_ms() / 1000
     }
 
-    /// Moves the true time on, without living through it.
+    /// Jumps the true time forward. No timer fires for the time that is skipped.
     pub fn skip_to(&self, time_ms: u64) {
         self.skipped_ms.fetch_add(time_ms.saturating_sub(self.now_ms()), Relaxed);
     }
 
-    pub fn set_stormy(&self, is_stormy: bool) {
-        self.note(is_stormy, format_args!("the faults {}", if is_stormy { "begin" } else { "stop" }));
-        self.is_stormy.store(is_stormy, Relaxed);
+    pub fn set_faults_enabled(&self, faults_enabled: bool) {
+        self.trace(faults_enabled, format_args!("the faults {}", if faults_enabled { "begin" } else { "stop" }));
+        self.faults_enabled.store(faults_enabled, Relaxed);
     }
 
-    /// Whether nothing ever breaks in this run, however badly others behave.
-    pub fn is_sound(&self) -> bool {
-        self.plan.scenario != Scenario::Sweep && !self.weather.has_breakdowns()
+    /// Whether this run has no breakdowns. Agents, buyers, vendors and the facilitator may still misbehave.
+    pub fn has_no_breakdowns(&self) -> bool {
+        self.plan.scenario != Scenario::Sweep && !self.fault_rates.has_breakdowns()
     }
 
-    /// Whether `fault` strikes on this occasion. If so it is counted, and the caller must inject it.
-    pub fn strikes(&self, fault: Fault) -> bool {
-        let strikes = self.is_stormy.load(Relaxed) && self.weather.strikes(fault, &self.dice);
-        if strikes {
+    /// Whether `fault` occurs now. If so it is counted, and the caller must inject it.
+    pub fn occurs(&self, fault: Fault) -> bool {
+        let occurs = self.faults_enabled.load(Relaxed) && self.fault_rates.occurs(fault, &self.random);
+        if occurs {
             self.count(Kind::Fault(fault));
         }
-        strikes
+        occurs
     }
 
-    /// The first of these faults to strike.
-    pub fn first_of(&self, faults: &[Fault]) -> Option<Fault> {
-        faults.iter().copied().find(|fault| self.strikes(*fault))
+    /// The first of these faults that occurs now.
+    pub fn first_to_occur(&self, faults: &[Fault]) -> Option<Fault> {
+        faults.iter().copied().find(|fault| self.occurs(*fault))
     }
 
     pub fn reached(&self, outcome: Outcome) {
@@ -114,28 +113,28 @@ impl World {
 
     pub fn count(&self, kind: Kind) {
         self.record.lock().tally.count(kind);
-        self.note((), format_args!("{kind:?}"));
+        self.trace((), format_args!("{kind:?}"));
     }
 
-    /// Adds an event to the trace: its time and `content` to the hash, and its `words` to what is printed.
-    pub fn note(&self, content: impl Hash, words: fmt::Arguments) {
+    /// Adds an event to the trace: its time and `content` to the hash, and its `text` to what is printed.
+    pub fn trace(&self, content: impl Hash, text: fmt::Arguments) {
         (self.elapsed_ms(), content).hash(&mut self.record.lock().trace);
         if self.plan.is_traced {
-            eprintln!("{:>7} {words}", self.elapsed_ms());
+            eprintln!("{:>7} {text}", self.elapsed_ms());
         }
     }
 
     /// Ends the run if a check has failed.
-    pub fn judge(&self, checked: Result<(), Violation>) {
+    pub fn enforce(&self, checked: Result<(), Violation>) {
         let panicked = panics::take().map(|panic| Promise::Service.broken(panic));
         if let Some(violation) = panicked.or(checked.err()) {
-            self.note((), format_args!("VIOLATION {violation}"));
+            self.trace((), format_args!("VIOLATION {violation}"));
             self.record.lock().failure.get_or_insert(Failure { plan: self.plan, at_ms: self.elapsed_ms(), violation });
             self.broken.notify_one();
         }
     }
 
-    pub async fn broken(&self) {
+    pub async fn wait_for_violation(&self) {
         self.broken.notified().await;
     }
 

@@ -1,4 +1,4 @@
-//! A model of a chain with one EIP-3009 token. It is the truth about money, and shares no logic with the roles.
+//! A model of a chain with one EIP-3009 token. The checks trust only this, and it shares no logic with the roles.
 
 pub mod miner;
 pub mod node;
@@ -12,14 +12,14 @@ use alloy_primitives::{Address, B256};
 
 use self::{
     pool::{Pool, Transaction},
-    token::{BANK, BUYER, BUYER_FUNDS_UNITS, DRAINER, Deed, PAYER, Signed, Transfer},
+    token::{Authorization, BANK, BUYER, BUYER_FUNDS_UNITS, DRAINER, Operation, PAYER, Signed},
 };
 use crate::plan::Setup;
 
 pub const BLOCK_SECONDS: u64 = 2;
 const USUAL_BASE_FEE_WEI: u128 = 1_000_000;
 
-/// The hash tables are looked up and never walked, so their order decides nothing.
+/// The hash tables are never iterated, so their order decides nothing.
 pub struct Chain {
     pub pool: Pool,
     blocks: Vec<Block>,
@@ -28,8 +28,8 @@ pub struct Chain {
     spent: HashMap<(Address, B256), Place>,
     placed: HashMap<B256, Place>,
     /// Every transfer that has been in a block, even one that was undone.
-    ever_made: HashSet<Transfer>,
-    genuine: HashSet<Signed>,
+    ever_redeemed: HashSet<Authorization>,
+    valid_signatures: HashSet<Signed>,
 }
 
 #[derive(Clone, Copy)]
@@ -59,10 +59,10 @@ struct Mined {
 pub enum Fate {
     /// It is in a block.
     Paid { transaction: B256, is_final: bool },
-    /// On some chain that finality still allows, it can be paid.
+    /// It can still be paid, if need be after a reorganisation.
     Spendable,
     /// It can never be paid.
-    Dead,
+    Void,
 }
 
 impl Chain {
@@ -88,19 +88,21 @@ impl Chain {
             finalized: 0,
             spent: HashMap::new(),
             placed: HashMap::new(),
-            ever_made: HashSet::new(),
-            genuine: HashSet::new(),
+            ever_redeemed: HashSet::new(),
+            valid_signatures: HashSet::new(),
         }
     }
 
-    pub fn fate(&self, transfer: &Transfer) -> Fate {
-        let spent = self.spent.get(&(transfer.from, transfer.nonce));
+    pub fn fate(&self, authorization: &Authorization) -> Fate {
+        let spent = self.spent.get(&(authorization.from, authorization.nonce));
         let is_final = spent.is_some_and(|place| place.block <= self.finalized);
         match spent.map(|place| &self.mined(*place).transaction) {
-            Some(Transaction { hash, deed: Deed::Redeem(signed), .. }) if signed.transfer == *transfer => {
+            Some(Transaction { hash, operation: Operation::Redeem(signed), .. })
+                if signed.authorization == *authorization =>
+            {
                 Fate::Paid { transaction: *hash, is_final }
             }
-            _ if is_final || self.blocks[self.finalized as usize].timestamp >= transfer.valid_before => Fate::Dead,
+            _ if is_final || self.blocks[self.finalized as usize].timestamp >= authorization.valid_before => Fate::Void,
             _ => Fate::Spendable,
         }
     }
@@ -109,18 +111,19 @@ impl Chain {
         self.finalized
     }
 
-    pub fn has_ever_made(&self, transfer: &Transfer) -> bool {
-        self.ever_made.contains(transfer)
+    pub fn was_ever_redeemed(&self, authorization: &Authorization) -> bool {
+        self.ever_redeemed.contains(authorization)
     }
 
     /// The transactions that moved money out of `owner` with no authorization.
     pub fn plain_transfers(&self, owner: Address) -> Vec<B256> {
         let mined = self.blocks.iter().flat_map(|block| &block.mined).filter(|mined| mined.moved > Some(0));
-        let is_plain = |mined: &&Mined| matches!(mined.transaction.deed, Deed::Move { from, .. } if from == owner);
+        let is_plain =
+            |mined: &&Mined| matches!(mined.transaction.operation, Operation::Move { from, .. } if from == owner);
         mined.filter(is_plain).map(|mined| mined.transaction.hash).collect()
     }
 
-    /// The newest transaction, which a liar can name as if it were another.
+    /// The newest transaction, which a lying facilitator names in a false success.
     pub fn last_transaction(&self) -> Option<B256> {
         self.blocks.iter().rev().find_map(|block| block.mined.last()).map(|mined| mined.transaction.hash)
     }
@@ -132,7 +135,7 @@ impl Chain {
         let mut block = Block { number, hash, timestamp, base_fee_wei, balances, relayer_nonce, mined: Vec::new() };
         for transaction in self.pool.take(relayer_nonce, base_fee_wei) {
             let place = Place { block: number, index: block.mined.len() };
-            let moved = self.execute(&transaction.deed, &mut block, place);
+            let moved = self.execute(&transaction.operation, &mut block, place);
             block.relayer_nonce += u64::from(transaction.bid.is_some());
             self.placed.insert(transaction.hash, place);
             block.mined.push(Mined { transaction, moved });
@@ -146,12 +149,12 @@ impl Chain {
         let mut undone = 0;
         for Mined { transaction, moved } in self.blocks.pop().expect("the first block is final").mined {
             self.placed.remove(&transaction.hash);
-            match transaction.deed {
-                Deed::Redeem(Signed { transfer, .. }) if moved.is_some() => {
-                    self.spent.remove(&(transfer.from, transfer.nonce));
+            match transaction.operation {
+                Operation::Redeem(Signed { authorization, .. }) if moved.is_some() => {
+                    self.spent.remove(&(authorization.from, authorization.nonce));
                     undone += 1;
                 }
-                Deed::Cancel { from, nonce } if moved.is_some() => drop(self.spent.remove(&(from, nonce))),
+                Operation::Cancel { from, nonce } if moved.is_some() => drop(self.spent.remove(&(from, nonce))),
                 _ => {}
             }
             self.pool.restore(transaction);
@@ -159,22 +162,22 @@ impl Chain {
         undone
     }
 
-    fn execute(&mut self, deed: &Deed, block: &mut Block, place: Place) -> Option<u128> {
-        let (from, to, units) = match *deed {
-            Deed::Nothing => return Some(0),
-            Deed::Cancel { from, nonce } if self.is_spent(from, nonce, block) => return None,
-            Deed::Cancel { from, nonce } => {
+    fn execute(&mut self, operation: &Operation, block: &mut Block, place: Place) -> Option<u128> {
+        let (from, to, units) = match *operation {
+            Operation::Nothing => return Some(0),
+            Operation::Cancel { from, nonce } if self.is_spent(from, nonce, block) => return None,
+            Operation::Cancel { from, nonce } => {
                 self.spent.insert((from, nonce), place);
                 return Some(0);
             }
-            Deed::Move { from, to, units } => (from, to, units.min(block.balance(from))),
-            Deed::Redeem(ref signed @ Signed { transfer, .. }) => {
-                if !self.is_genuine(signed) || !self.allows(&transfer, block) {
+            Operation::Move { from, to, units } => (from, to, units.min(block.balance(from))),
+            Operation::Redeem(ref signed @ Signed { authorization, .. }) => {
+                if !self.has_valid_signature(signed) || !self.allows(&authorization, block) {
                     return None;
                 }
-                self.spent.insert((transfer.from, transfer.nonce), place);
-                self.ever_made.insert(transfer);
-                (transfer.from, transfer.to, transfer.units)
+                self.spent.insert((authorization.from, authorization.nonce), place);
+                self.ever_redeemed.insert(authorization);
+                (authorization.from, authorization.to, authorization.units)
             }
         };
         *block.balances.entry(from).or_default() -= units;
@@ -182,15 +185,16 @@ impl Chain {
         Some(units)
     }
 
-    fn allows(&self, transfer: &Transfer, at: &Block) -> bool {
-        (transfer.valid_after + 1..transfer.valid_before).contains(&at.timestamp)
-            && !self.is_spent(transfer.from, transfer.nonce, at)
-            && at.balance(transfer.from) >= transfer.units
+    fn allows(&self, authorization: &Authorization, at: &Block) -> bool {
+        (authorization.valid_after + 1..authorization.valid_before).contains(&at.timestamp)
+            && !self.is_spent(authorization.from, authorization.nonce, at)
+            && at.balance(authorization.from) >= authorization.units
     }
 
-    /// Remembered, because a payment is tried out several times and recovery is slow.
-    fn is_genuine(&mut self, signed: &Signed) -> bool {
-        self.genuine.contains(signed) || signed.is_genuine() && self.genuine.insert(signed.clone())
+    /// Cached, because a payment is simulated several times and recovering a signer is slow.
+    fn has_valid_signature(&mut self, signed: &Signed) -> bool {
+        self.valid_signatures.contains(signed)
+            || signed.has_valid_signature() && self.valid_signatures.insert(signed.clone())
     }
 
     fn is_spent(&self, from: Address, nonce: B256, at: &Block) -> bool {

@@ -1,6 +1,7 @@
 //! The model chain behind JSON-RPC, as an honest but fallible provider serves it.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use alloy_consensus::{Transaction as _, TxEnvelope};
 use alloy_eips::Decodable2718;
@@ -8,7 +9,7 @@ use alloy_primitives::{B256, Bytes, U64, U128, U256};
 use alloy_sol_types::SolCall;
 use async_trait::async_trait;
 use bursar_chain::token::balanceOfCall;
-use bursar_chain::{ChainError, Transport};
+use bursar_chain::{ChainError, Chains, Transport, Tuning};
 use bursar_scheme::eip3009;
 use bursar_scheme::eip3009::abi::{authorizationStateCall, transferWithAuthorization_0Call};
 use bursar_scheme::permit2::abi::Token::allowanceCall;
@@ -17,53 +18,63 @@ use serde_json::{Value, json};
 use tokio::time::sleep;
 
 use super::pool::Bid;
-use super::token::{ASSET, Deed, Signed};
+use super::token::{ASSET, Operation, Signed};
 use super::{Block, Chain};
-use crate::cluster::{Process, Step};
+use crate::cluster::{Process, crash};
 use crate::fault::Fault;
+use crate::role::Step;
 use crate::tally::Outcome;
 use crate::world::World;
 
 const TIP_WEI: u128 = 100_000;
 const GAS: u64 = 80_000;
 
-/// One process's connection to the provider.
-pub struct Node(pub Arc<Process>);
+/// A connection to the provider. A `process` that uses it can crash as it broadcasts a transaction.
+pub fn connect(world: &Arc<World>, process: Option<&Arc<Process>>) -> Chains {
+    let node = Node { world: world.clone(), process: process.cloned() };
+    let tuning = Tuning { poll_interval: Duration::from_secs(2), ..Tuning::default() };
+    Chains::from_iter([bursar_chain::Chain::new(ASSET.network, Arc::new(node), tuning)])
+}
+
+struct Node {
+    world: Arc<World>,
+    process: Option<Arc<Process>>,
+}
 
 #[async_trait]
 impl Transport for Node {
     async fn exchange(&self, request: Value) -> Result<Value, ChainError> {
-        let (process, world) = (&self.0, &self.0.world);
+        let world = &self.world;
         let calls = request.as_array().map_or(std::slice::from_ref(&request), Vec::as_slice);
-        let broadcasts = calls[0]["method"] == "eth_sendRawTransaction";
-        if broadcasts {
-            process.step(Step::BeforeSend).await;
+        let broadcaster = self.process.as_ref().filter(|_| calls[0]["method"] == "eth_sendRawTransaction");
+        if let Some(process) = broadcaster {
+            crash::step(world, process, Step::BeforeSend).await;
         }
-        sleep(world.dice.millis(1..8)).await;
-        if world.strikes(Fault::NodeRateLimit) {
+        sleep(world.random.millis(1..8)).await;
+        if world.occurs(Fault::NodeRateLimit) {
             return Err(ChainError::RateLimited);
         }
-        if calls.len() > 2 && world.strikes(Fault::NodeSizeLimit) {
+        if calls.len() > 2 && world.occurs(Fault::NodeSizeLimit) {
             return Err(ChainError::TooLarge);
         }
-        let is_silent = world.strikes(Fault::NodeSilent);
-        let answers = (!is_silent || world.dice.one_in(2)).then(|| serve(world, calls));
-        if broadcasts {
-            process.step(Step::AfterSend).await;
+        let is_silent = world.occurs(Fault::NodeSilent);
+        let answers = (!is_silent || world.random.one_in(2)).then(|| serve(world, calls));
+        if let Some(process) = broadcaster {
+            crash::step(world, process, Step::AfterSend).await;
         }
-        sleep(if is_silent { world.dice.any_span(14) } else { world.dice.millis(0..3) }).await;
+        sleep(if is_silent { world.random.any_duration(14) } else { world.random.millis(0..3) }).await;
         answers.filter(|_| !is_silent).ok_or_else(|| ChainError::Unreachable("no answer".into()))
     }
 }
 
 fn serve(world: &World, calls: &[Value]) -> Value {
     let chain = &mut *world.chain.lock();
-    let lag = if world.strikes(Fault::NodeLag) { world.dice.within(1..8) } else { 0 };
+    let lag = if world.occurs(Fault::NodeLag) { world.random.within(1..8) } else { 0 };
     let (latest, finalized) = (chain.tip().number.saturating_sub(lag), chain.finalized.saturating_sub(lag));
     let mut view = View { world, chain, latest, finalized };
     let answer = |call: &Value| {
         let method = call["method"].as_str().unwrap_or_default();
-        world.note(method, format_args!("rpc {method}"));
+        world.trace(method, format_args!("rpc {method}"));
         match view.answer(method, &call["params"]) {
             Ok(result) => Value::from_iter([("id", call["id"].clone()), ("result", result)]),
             Err(message) => json!({"id": call["id"], "error": {"code": -32000, "message": message}}),
@@ -90,7 +101,7 @@ impl View<'_> {
             "eth_getCode" => json!("0x"),
             "eth_getTransactionCount" => json!(U64::from(self.block(&params[1])?.relayer_nonce)),
             "eth_call" => json!(B256::from(self.call(&read::<Bytes>(&params[0]["data"]), self.block(&params[1])?))),
-            "eth_estimateGas" => self.try_out(&read::<Bytes>(&params[0]["data"]), &params[1])?,
+            "eth_estimateGas" => self.estimate_gas(&read::<Bytes>(&params[0]["data"]), &params[1])?,
             "eth_getLogs" => self.logs(&params[0])?,
             "eth_getTransactionReceipt" => {
                 let place = self.chain.placed.get(&read::<B256>(&params[0])).filter(|place| place.block <= self.latest);
@@ -125,25 +136,26 @@ impl View<'_> {
         U256::from(at.balance(balanceOfCall::abi_decode(data).expect("the model token has two views").owner))
     }
 
-    fn try_out(&mut self, data: &[u8], at: &Value) -> Result<Value, &'static str> {
+    fn estimate_gas(&mut self, data: &[u8], at: &Value) -> Result<Value, &'static str> {
         let signed = redemption(data);
-        let succeeds = self.chain.is_genuine(&signed) && self.chain.allows(&signed.transfer, self.block(at)?);
+        let succeeds =
+            self.chain.has_valid_signature(&signed) && self.chain.allows(&signed.authorization, self.block(at)?);
         succeeds.then(|| json!(U64::from(GAS))).ok_or("execution reverted")
     }
 
     fn logs(&self, filter: &Value) -> Result<Value, &'static str> {
         let [from, to] = ["fromBlock", "toBlock"].map(|end| read::<U64>(&filter[end]).to::<usize>());
-        if to > from && self.world.strikes(Fault::NodeSizeLimit) {
+        if to > from && self.world.occurs(Fault::NodeSizeLimit) {
             return Err("the block range is too wide");
         }
         let (topics, omits): (Vec<Option<Vec<B256>>>, _) =
-            (read(&filter["topics"]), self.world.strikes(Fault::LogsOmitted));
+            (read(&filter["topics"]), self.world.occurs(Fault::LogsOmitted));
         let allows = |(any_of, it): (&Option<Vec<B256>>, &B256)| any_of.as_ref().is_none_or(|any| any.contains(it));
         let mut shown = Vec::new();
-        // A node says nothing of the blocks that it lacks.
+        // A node that lags gives no error for the blocks that it lacks. It returns no logs for them.
         for block in self.chain.blocks.iter().take(to.min(self.latest as usize) + 1).skip(from) {
             for (position, mined) in block.mined.iter().enumerate() {
-                if !(omits && matches!(mined.transaction.deed, Deed::Redeem(_))) {
+                if !(omits && matches!(mined.transaction.operation, Operation::Redeem(_))) {
                     let logs = block.logs(position);
                     let matching = logs.filter(|log| topics.iter().zip(&log.topics).all(allows));
                     shown.extend(matching.map(|log| block.show(&log)));
@@ -161,9 +173,12 @@ impl View<'_> {
         if bid.nonce < self.chain.tip().relayer_nonce {
             return Err("nonce too low");
         }
-        let deed =
-            if sent.to() == Some(ASSET.address) { Deed::Redeem(redemption(sent.input())) } else { Deed::Nothing };
-        if self.chain.pool.relay(*sent.tx_hash(), deed, bid)? {
+        let operation = if sent.to() == Some(ASSET.address) {
+            Operation::Redeem(redemption(sent.input()))
+        } else {
+            Operation::Nothing
+        };
+        if self.chain.pool.relay(*sent.tx_hash(), operation, bid)? {
             self.world.reached(Outcome::TransactionReplaced);
         }
         Ok(*sent.tx_hash())
@@ -175,7 +190,7 @@ fn redemption(data: &[u8]) -> Signed {
     let transferWithAuthorization_0Call { from, to, value, nonce, v, r, s, .. } = call;
     let signed =
         eip3009::Transfer { from, to, value, valid_after: call.validAfter, valid_before: call.validBefore, nonce };
-    Signed { transfer: signed.into(), signature: r.into_iter().chain(s).chain([v]).collect() }
+    Signed { authorization: signed.into(), signature: r.into_iter().chain(s).chain([v]).collect() }
 }
 
 fn read<T: DeserializeOwned>(param: &Value) -> T {

@@ -4,13 +4,13 @@ use std::collections::BTreeMap;
 
 use alloy_primitives::B256;
 
-use super::token::Deed;
+use super::token::Operation;
 
 #[derive(Clone)]
 pub struct Transaction {
     pub hash: B256,
-    pub deed: Deed,
-    /// Only the facilitator's transactions have nonces and fees. Everyone else's simply get in.
+    pub operation: Operation,
+    /// Only the facilitator's transactions have nonces and fees. Everyone else's go into the next block.
     pub bid: Option<Bid>,
 }
 
@@ -28,19 +28,19 @@ pub struct Pool {
 }
 
 impl Pool {
-    pub fn submit(&mut self, hash: B256, deed: Deed) {
-        self.direct.push(Transaction { hash, deed, bid: None });
+    pub fn submit(&mut self, hash: B256, operation: Operation) {
+        self.direct.push(Transaction { hash, operation, bid: None });
     }
 
     /// Takes one of the facilitator's transactions, and says whether it replaced another.
-    pub(super) fn relay(&mut self, hash: B256, deed: Deed, bid: Bid) -> Result<bool, &'static str> {
+    pub(super) fn relay(&mut self, hash: B256, operation: Operation, bid: Bid) -> Result<bool, &'static str> {
         let outbids = |new: u128, old: u128| new * 10 >= old * 11;
         match self.relayed.get(&bid.nonce) {
             Some((_, waiting)) if waiting.hash == hash => Err("already known"),
             Some((old, _)) if !outbids(bid.max_fee_wei, old.max_fee_wei) || !outbids(bid.tip_wei, old.tip_wei) => {
                 Err("replacement transaction underpriced")
             }
-            _ => Ok(self.relayed.insert(bid.nonce, (bid, Transaction { hash, deed, bid: Some(bid) })).is_some()),
+            _ => Ok(self.relayed.insert(bid.nonce, (bid, Transaction { hash, operation, bid: Some(bid) })).is_some()),
         }
     }
 
@@ -53,7 +53,7 @@ impl Pool {
 
     pub(super) fn forget_payments(&mut self) {
         self.relayed.clear();
-        self.direct.retain(|transaction| !matches!(transaction.deed, Deed::Redeem(_)));
+        self.direct.retain(|transaction| !matches!(transaction.operation, Operation::Redeem(_)));
     }
 
     /// What the next block holds. Others come first, so that they can get ahead of the facilitator.

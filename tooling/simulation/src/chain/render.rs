@@ -7,7 +7,7 @@ use bursar_scheme::eip3009::abi::{AuthorizationCanceled, AuthorizationUsed};
 use serde_json::{Value, json};
 
 use super::Block;
-use super::token::{ASSET, Deed};
+use super::token::{ASSET, Operation};
 
 pub struct Log {
     pub topics: [B256; 3],
@@ -40,15 +40,15 @@ impl Block {
     /// The events of one transaction. Each transaction has two places in the block's numbering, used or not.
     pub(super) fn logs(&self, position: usize) -> impl Iterator<Item = Log> {
         let (transaction, moved) = (&self.mined[position].transaction, self.mined[position].moved);
-        let (marked, paid) = match transaction.deed {
+        let (marked, paid) = match transaction.operation {
             _ if moved.is_none() => (None, None),
-            Deed::Nothing => (None, None),
-            Deed::Cancel { from, nonce } => {
+            Operation::Nothing => (None, None),
+            Operation::Cancel { from, nonce } => {
                 (Some([AuthorizationCanceled::SIGNATURE_HASH, from.into_word(), nonce]), None)
             }
-            Deed::Move { from, to, .. } => (None, Some((from, to))),
-            Deed::Redeem(ref signed) => {
-                let it = signed.transfer;
+            Operation::Move { from, to, .. } => (None, Some((from, to))),
+            Operation::Redeem(ref signed) => {
+                let it = signed.authorization;
                 (Some([AuthorizationUsed::SIGNATURE_HASH, it.from.into_word(), it.nonce]), Some((it.from, it.to)))
             }
         };

@@ -15,15 +15,15 @@ pub static ASSET: LazyLock<Asset> = LazyLock::new(|| {
 
 pub const SELLER: Address = Address::repeat_byte(0x11);
 /// The seller's other address, to which a paywall's `payTo` can be changed.
-pub const SELLER_TOO: Address = Address::repeat_byte(0x12);
+pub const SELLER_SECOND_ADDRESS: Address = Address::repeat_byte(0x12);
 pub const VENDOR: Address = Address::repeat_byte(0x22);
-/// Where money comes from, and where it is hidden.
+/// The source of top-ups, and the destination of plain transfers.
 pub const BANK: Address = Address::repeat_byte(0x33);
 /// The agents' wallet.
 pub static PAYER: LazyLock<Wallet> = LazyLock::new(|| Wallet::new(1));
 pub static RELAYER: LazyLock<Wallet> = LazyLock::new(|| Wallet::new(2));
 pub static BUYER: LazyLock<Wallet> = LazyLock::new(|| Wallet::new(3));
-/// A buyer whose balance comes and goes.
+/// A buyer who empties the wallet during a call, and refills it later.
 pub static DRAINER: LazyLock<Wallet> = LazyLock::new(|| Wallet::new(4));
 pub const BUYER_FUNDS_UNITS: u128 = 1_000_000_000;
 
@@ -34,7 +34,7 @@ pub struct Wallet {
 
 /// What an EIP-3009 authorization says.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Transfer {
+pub struct Authorization {
     pub from: Address,
     pub to: Address,
     pub units: u128,
@@ -45,13 +45,13 @@ pub struct Transfer {
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Signed {
-    pub transfer: Transfer,
+    pub authorization: Authorization,
     pub signature: Bytes,
 }
 
 /// What a transaction asks of the token.
 #[derive(Clone, Debug)]
-pub enum Deed {
+pub enum Operation {
     Redeem(Signed),
     Cancel {
         from: Address,
@@ -72,17 +72,17 @@ impl Wallet {
         Self { address: Address::from_raw_public_key(&public[1..]), secret: [byte; 32] }
     }
 
-    pub fn sign(&self, transfer: Transfer) -> Signed {
+    pub fn sign(&self, authorization: Authorization) -> Signed {
         Signed {
-            transfer,
-            signature: bursar_scheme::Authorization::Eip3009(transfer.on_the_wire())
+            authorization,
+            signature: bursar_scheme::Authorization::Eip3009(authorization.on_the_wire())
                 .sign(&ASSET, &key(self.secret))
                 .into(),
         }
     }
 }
 
-impl Transfer {
+impl Authorization {
     pub fn on_the_wire(&self) -> eip3009::Transfer {
         let Self { from, to, nonce, .. } = *self;
         let (valid_after, valid_before) = (U256::from(self.valid_after), U256::from(self.valid_before));
@@ -90,16 +90,16 @@ impl Transfer {
     }
 }
 
-impl From<eip3009::Transfer> for Transfer {
+impl From<eip3009::Transfer> for Authorization {
     fn from(eip3009::Transfer { from, to, value, valid_after, valid_before, nonce }: eip3009::Transfer) -> Self {
         Self { from, to, units: value.to(), valid_after: valid_after.to(), valid_before: valid_before.to(), nonce }
     }
 }
 
 impl Signed {
-    pub fn is_genuine(&self) -> bool {
-        bursar_scheme::Authorization::Eip3009(self.transfer.on_the_wire()).signer(&ASSET, &self.signature)
-            == Ok(self.transfer.from)
+    pub fn has_valid_signature(&self) -> bool {
+        bursar_scheme::Authorization::Eip3009(self.authorization.on_the_wire()).signer(&ASSET, &self.signature)
+            == Ok(self.authorization.from)
     }
 }
 

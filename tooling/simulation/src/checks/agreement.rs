@@ -1,4 +1,4 @@
-//! The roles' own reports, held against the chain. They are what is being checked here, never a source of facts.
+//! Compares the roles' own reports with the chain. No other check relies on those reports.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -8,16 +8,14 @@ use bursar_money::Value;
 use bursar_paywall::report::{self as sales, State as Sale};
 use jiff::Timestamp;
 
-use super::{Checked, Client, require, selling::counts_as_paid};
-use crate::{
-    chain::{
-        Fate,
-        token::{ASSET, PAYER, SELLER_TOO, Transfer},
-    },
-    cluster::Role,
-    tally::Outcome,
-    world::World,
-};
+use super::facts::Client;
+use super::selling::counts_as_paid;
+use crate::chain::Fate;
+use crate::chain::token::{ASSET, Authorization, PAYER, SELLER_SECOND_ADDRESS};
+use crate::role::Role;
+use crate::tally::Outcome;
+use crate::violation::{Checked, require};
+use crate::world::World;
 
 const ALL: u32 = u32::MAX;
 const READABLE: &str = "a database with no faults can be read";
@@ -26,15 +24,15 @@ const READABLE: &str = "a database with no faults can be read";
 pub async fn recent_releases(world: &World) -> Checked {
     let released = payments(world, ledger::State::Released, 20).await;
     let (facts, chain) = (world.facts.lock(), world.chain.lock());
-    for outlay in released.iter().filter_map(|row| facts.payments.get(&row.nonce?)) {
-        let fate = chain.fate(outlay.transfer());
-        require!(P1, fate == Fate::Dead, "the reservation of job {} was released while {fate:?}", outlay.job);
+    for record in released.iter().filter_map(|row| facts.payments.get(&row.nonce?)) {
+        let fate = chain.fate(record.authorization());
+        require!(P1, fate == Fate::Void, "the reservation of job {} was released while {fate:?}", record.job);
     }
     Ok(())
 }
 
 /// Once the faults have stopped, and every payment has had time to be made or to expire.
-pub async fn at_rest(world: &World) -> Checked {
+pub async fn final_books(world: &World) -> Checked {
     reservations(world).await?;
     totals(world).await?;
     alerts(world).await?;
@@ -45,7 +43,7 @@ pub async fn at_rest(world: &World) -> Checked {
 }
 
 /// Whether no role has anything open.
-pub async fn is_quiet(world: &World) -> bool {
+pub async fn is_idle(world: &World) -> bool {
     for state in [Sale::Claimed, Sale::Settling, Sale::Unknown, Sale::Serving] {
         if !sales_in(world, Some(state)).await.is_empty() {
             return false;
@@ -54,7 +52,7 @@ pub async fn is_quiet(world: &World) -> bool {
     let booked = sales_in(world, None).await.into_iter().filter(|sale| sale.state.is_paid());
     let is_unpaid = |sale: sales::Sale| {
         let facts = world.facts.lock();
-        facts.payments.get(&sale.nonce).is_some_and(|it| world.chain.lock().fate(it.transfer()) == Fate::Dead)
+        facts.payments.get(&sale.nonce).is_some_and(|it| world.chain.lock().fate(it.authorization()) == Fate::Void)
     };
     if booked.into_iter().any(is_unpaid) {
         return false;
@@ -63,10 +61,10 @@ pub async fn is_quiet(world: &World) -> bool {
 }
 
 /// Whether the operator is shown this payment as one to refund, or as one whose buyer cancelled the call.
-pub async fn has_no_result(world: &World, transfer: &Transfer) -> bool {
+pub async fn has_no_result(world: &World, authorization: &Authorization) -> bool {
     let (unserved, cancelled) =
         (sales_in(world, Some(Sale::Unserved)).await, sales_in(world, Some(Sale::Cancelled)).await);
-    unserved.iter().chain(&cancelled).any(|sale| sale.nonce == transfer.nonce)
+    unserved.iter().chain(&cancelled).any(|sale| sale.nonce == authorization.nonce)
 }
 
 async fn reservations(world: &World) -> Checked {
@@ -77,14 +75,14 @@ async fn reservations(world: &World) -> Checked {
     let settled = payments(world, ledger::State::Settled, ALL).await;
     let mut settled: BTreeMap<_, _> = settled.iter().map(|row| (row.nonce, row)).collect();
     let (facts, chain) = (world.facts.lock(), world.chain.lock());
-    for (nonce, outlay) in &facts.payments {
-        let (job, transfer) = (outlay.job, outlay.transfer());
+    for (nonce, record) in &facts.payments {
+        let (job, authorization) = (record.job, record.authorization());
         let (Client::Agent { agent, .. }, Fate::Paid { transaction, .. }) =
-            (facts.jobs[job].client, chain.fate(transfer))
+            (facts.jobs[job].client, chain.fate(authorization))
         else {
             continue;
         };
-        let made = (agent.to_string(), transfer.to, transfer.units.to_string(), Some(transaction));
+        let made = (agent.to_string(), authorization.to, authorization.units.to_string(), Some(transaction));
         let shown = settled
             .remove(&Some(*nonce))
             .map(|row| (row.agent.clone(), row.pay_to, row.amount.clone(), row.transaction));
@@ -103,9 +101,9 @@ async fn totals(world: &World) -> Checked {
 
     let (facts, chain) = (world.facts.lock(), world.chain.lock());
     let mut spent = BTreeMap::<String, u128>::new();
-    for outlay in facts.payments.values().filter(|it| matches!(chain.fate(it.transfer()), Fate::Paid { .. })) {
-        if let Client::Agent { agent, .. } = facts.jobs[outlay.job].client {
-            *spent.entry(agent.to_string()).or_default() += outlay.transfer().units;
+    for record in facts.payments.values().filter(|it| matches!(chain.fate(it.authorization()), Fate::Paid { .. })) {
+        if let Client::Agent { agent, .. } = facts.jobs[record.job].client {
+            *spent.entry(agent.to_string()).or_default() += record.authorization().units;
         }
     }
     let decimal = |units| Value::decimal(ASSET.value_of(units));
@@ -121,7 +119,7 @@ async fn totals(world: &World) -> Checked {
 async fn alerts(world: &World) -> Checked {
     let all = AlertFilter { limit: Some(ALL), ..AlertFilter::default() };
     let raised = ledger::alerts(world.cluster.store(Role::Authority), all).await.expect(READABLE);
-    // Recovery explains those that the restored ledger raised for its own payments.
+    // A restored ledger raises alerts for the payments that it had lost, and recovery marks them as explained.
     let raised: BTreeSet<_> =
         raised.iter().filter(|alert| alert.explanation.is_none()).map(|alert| alert.transaction).collect();
     let stray = BTreeSet::from_iter(world.chain.lock().plain_transfers(PAYER.address));
@@ -139,30 +137,31 @@ async fn sales(world: &World) -> Checked {
     let (facts, chain) = (world.facts.lock(), world.chain.lock());
     require!(Agreement, rows.keys().all(|nonce| facts.payments.contains_key(nonce)), "a sale has no payment");
     let (mut charged_ids, mut received_micros) = (BTreeSet::new(), 0);
-    for (nonce, outlay) in &facts.payments {
-        let (job, sale, fate) = (outlay.job, rows.get(nonce), chain.fate(outlay.transfer()));
-        // What a buyer pays behind the paywall's back is a gift.
-        let is_charged = outlay.submitted_at.is_some() && matches!(fate, Fate::Paid { .. });
-        let is_first = !is_charged || outlay.payment.id.as_ref().is_none_or(|id| charged_ids.insert(id));
+    for (nonce, record) in &facts.payments {
+        let (job, sale, fate) = (record.job, rows.get(nonce), chain.fate(record.authorization()));
+        // A payment that only its buyer submitted was not charged by the paywall.
+        let is_charged = record.submitted_at.is_some() && matches!(fate, Fate::Paid { .. });
+        let is_first = !is_charged || record.payment.id.as_ref().is_none_or(|id| charged_ids.insert(id));
         require!(P6, is_first, "job {job} was charged twice under one payment id");
         match sale {
             Some(sale) if sale.state.is_paid() && sale.state != Sale::Serving => {
-                let Transfer { to, units, .. } = *outlay.transfer();
+                let Authorization { to, units, .. } = *record.authorization();
                 let is_right =
                     matches!(fate, Fate::Paid { .. }) && (sale.pay_to, &sale.amount) == (to, &units.to_string());
                 require!(Agreement, is_right, "job {job} is {fate:?} on the chain, and its sale is {sale:?}");
-                let is_undeserved = world.is_sound() && facts.jobs[job].was_given_up && sale.state == Sale::Unserved;
+                let is_undeserved =
+                    world.has_no_breakdowns() && facts.jobs[job].was_stopped && sale.state == Sale::Unserved;
                 require!(P7, !is_undeserved, "job {job} was cancelled by its buyer, and is listed for a refund");
                 let is_cheated = sale.state == Sale::Cancelled && !facts.jobs[job].has_cancelled;
                 require!(P7, !is_cheated, "job {job} is listed as cancelled, and its buyer never did that");
                 received_micros += ASSET.value_of(units).micros;
                 world.reached(if sale.state == Sale::Cancelled { Outcome::Cancelled } else { Outcome::Sold });
-                if to == SELLER_TOO {
+                if to == SELLER_SECOND_ADDRESS {
                     world.reached(Outcome::SoldToOtherPayee);
                 }
             }
             Some(sale) if sale.state == Sale::Unpaid => {
-                let is_right = fate == Fate::Dead && counts_as_paid(world, &chain, outlay);
+                let is_right = fate == Fate::Void && counts_as_paid(world, &chain, record);
                 require!(Agreement, is_right, "job {job} is {fate:?} on the chain, and its sale is {sale:?}");
                 world.reached(Outcome::Corrected);
             }

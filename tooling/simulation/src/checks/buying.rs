@@ -4,22 +4,17 @@ use alloy_primitives::Bytes;
 use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
 use serde::Deserialize;
 
-use super::{
-    Checked, Client, Facts, Promise,
-    facts::{Moment, Outlay},
-    require,
-};
-use crate::{
-    cast::Shop,
-    chain::Fate,
-    letter::{Call, Heard, Payment},
-    plan::Scenario,
-    tally::Outcome,
-    world::World,
-};
+use super::facts::{Client, Facts, Moment, PaymentRecord};
+use crate::chain::Fate;
+use crate::market::Target;
+use crate::plan::Scenario;
+use crate::tally::Outcome;
+use crate::traffic::{Call, Payment, Reply};
+use crate::violation::{Checked, Promise, require};
+use crate::world::World;
 
 /// Notes which receipt a signature was made for.
-pub fn signed(facts: &mut Facts, request: &[u8], answer: &[u8]) {
+pub fn on_signature(facts: &mut Facts, request: &[u8], answer: &[u8]) {
     #[derive(Deserialize)]
     struct Asked<'a> {
         grant: &'a str,
@@ -42,9 +37,16 @@ pub fn signed(facts: &mut Facts, request: &[u8], answer: &[u8]) {
 }
 
 /// A payment has left a gateway.
-pub fn paid(world: &World, facts: &mut Facts, call: &Call, payment: &Payment, agent: usize, has_key: bool) -> Checked {
-    let (job, transfer, chain) = (call.item.job, payment.signed.transfer, world.chain.lock());
-    let (serial, nonce) = (call.serial.expect("the gateway forwards the progress token"), transfer.nonce);
+pub fn on_payment(
+    world: &World,
+    facts: &mut Facts,
+    call: &Call,
+    payment: &Payment,
+    agent: usize,
+    has_key: bool,
+) -> Checked {
+    let (job, authorization, chain) = (call.arguments.job, payment.signed.authorization, world.chain.lock());
+    let (serial, nonce) = (call.serial.expect("the gateway forwards the progress token"), authorization.nonce);
 
     let Some(receipt) = facts.receipts.get(&payment.signed.signature) else {
         return Err(Promise::P3.broken(format!("job {job} paid with a signature that the signer made for no receipt")));
@@ -60,49 +62,55 @@ pub fn paid(world: &World, facts: &mut Facts, call: &Call, payment: &Payment, ag
         world.reached(Outcome::Purchase);
         facts.enter(job, payment.clone());
         facts.first_calls.insert(serial);
-        facts.budgets.charge(world, &chain, agent, transfer)?;
-        let live = || facts.payments_of(job).filter(|it| chain.fate(it.transfer()) != Fate::Dead);
-        // With no key, a call beside a live one is a purchase of its own, and a broken network can make a retry look so.
+        facts.budgets.add(&world.setup, &chain, agent, authorization)?.into_iter().for_each(|full| world.reached(full));
+        let live = || facts.payments_of(job).filter(|it| chain.fate(it.authorization()) != Fate::Void);
+        // With no key, a call made while an identical one is in progress is a new purchase. After a breakdown, the
+        // authority may not know that the earlier call has ended.
         let is_known_retry = world.plan.scenario == Scenario::Sweep
-            || world.is_sound() && !facts.jobs[job].may_be_bought_again
+            || world.has_no_breakdowns() && !facts.jobs[job].may_be_bought_again
             || live().any(|it| it.unknown_since.is_some_and(|told| told < serial));
         let must_join = has_key || is_known_retry && !facts.jobs[job].is_answered;
-        let is_only = live().all(|it| it.transfer().nonce == nonce);
+        let is_only = live().all(|it| it.authorization().nonce == nonce);
         require!(P3, !must_join || is_only, "a retry of job {job} made a second payment while the first was good");
     }
 
-    let is_naive = facts.jobs[job].shop == Shop::Naive;
-    let outlay = facts.payment(nonce);
-    outlay.sendings += 1;
-    require!(P6, outlay.job == job, "the payment of job {} was also sent for job {job}", outlay.job);
-    let is_invited = outlay.sendings <= 1 + outlay.invitations;
+    let is_naive = facts.jobs[job].target == Target::Naive;
+    let record = facts.payment(nonce);
+    record.sendings += 1;
+    require!(P6, record.job == job, "the payment of job {} was also sent for job {job}", record.job);
+    let was_requested = record.sendings <= 1 + record.resend_requests;
     require!(
         P6,
-        !is_naive || is_invited,
+        !is_naive || was_requested,
         "the payment of job {job} went again to a vendor that would run its tool again"
     );
     Ok(())
 }
 
 /// A gateway has answered an agent.
-pub fn told(world: &World, facts: &mut Facts, call: &Call, arrival: Moment, heard: &Heard) -> Checked {
-    let (job, serial) = (call.item.job, call.serial.unwrap_or_default());
+pub fn on_answer(world: &World, facts: &mut Facts, call: &Call, arrival: Moment, reply: &Reply) -> Checked {
+    let (job, serial) = (call.arguments.job, call.serial.unwrap_or_default());
     let has_key = matches!(facts.jobs[job].client, Client::Agent { has_key: true, .. });
-    require!(P8, !heard.has_terms, "the agent of job {job} was shown terms");
-    require!(P6, heard.goods.is_none_or(|item| item == call.item), "job {job} got the result of {:?}", heard.goods);
+    require!(P8, !reply.has_terms, "the agent of job {job} was shown terms");
+    require!(
+        P6,
+        reply.result.is_none_or(|arguments| arguments == call.arguments),
+        "job {job} got the result of {:?}",
+        reply.result
+    );
 
-    if heard.goods.is_some() {
+    if reply.result.is_some() {
         world.reached(Outcome::Delivered);
         if !facts.first_calls.contains(&serial) {
             world.reached(if has_key { Outcome::JoinedWithKey } else { Outcome::JoinedWithoutKey });
         }
     }
-    let is_last_word = heard.code.is_none() || heard.ends_purchase;
-    facts.jobs[job].is_answered |= is_last_word && !facts.unheeded_calls.contains(&serial);
-    let Some(code) = heard.code.as_deref() else { return Ok(()) };
+    let is_final_answer = reply.code.is_none() || reply.ends_purchase;
+    facts.jobs[job].is_answered |= is_final_answer && !facts.abandoned_calls.contains(&serial);
+    let Some(code) = reply.code.as_deref() else { return Ok(()) };
     match code {
         "OUTCOME_UNKNOWN" => {
-            world.reached(if heard.ends_purchase { Outcome::ToldOfLoss } else { Outcome::OutcomeUnknown });
+            world.reached(if reply.ends_purchase { Outcome::ToldOfLoss } else { Outcome::OutcomeUnknown });
             if let Some(nonce) = facts.paid_in_call.get(&serial).copied() {
                 let now = facts.tick();
                 facts.payment(nonce).unknown_since.get_or_insert(now);
@@ -116,10 +124,10 @@ pub fn told(world: &World, facts: &mut Facts, call: &Call, arrival: Moment, hear
     }
     require!(P8, !facts.paid_in_call.contains_key(&serial), "job {job} was told {code} though its payment had left");
 
-    // A gateway that cannot reach the authority cannot know of earlier tries, and speaks only for this one.
+    // A gateway that cannot reach the authority cannot know of earlier tries, so its answer is only about this try.
     let chain = world.chain.lock();
-    let is_open = |it: &Outlay| it.entered_at < arrival && chain.fate(it.transfer()) != Fate::Dead;
-    let may_know = has_key && (code != "UNAVAILABLE" || world.is_sound());
+    let is_open = |it: &PaymentRecord| it.entered_at < arrival && chain.fate(it.authorization()) != Fate::Void;
+    let may_know = has_key && (code != "UNAVAILABLE" || world.has_no_breakdowns());
     require!(
         P8,
         !may_know || !facts.payments_of(job).any(is_open),

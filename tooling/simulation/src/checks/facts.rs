@@ -1,25 +1,23 @@
-//! What is known for certain, from the network and the cast. None of it is read from a role's memory or database.
+//! What is known for certain, from the network and the actors. None of it is read from a role's memory or database.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
 use alloy_primitives::{B256, Bytes};
 
 use super::budgets::Budgets;
-use crate::{
-    cast::{Shop, Tool},
-    chain::token::Transfer,
-    letter::Payment,
-};
+use crate::chain::token::Authorization;
+use crate::market::{Target, Tool};
+use crate::traffic::Payment;
 
-/// A place in the order of events.
+/// A counter that orders events.
 pub type Moment = u64;
 
-/// The hash tables are looked up and never walked.
+/// The hash tables are never iterated, so their order decides nothing.
 #[derive(Default)]
 pub struct Facts {
     pub jobs: Vec<Job>,
     /// By nonce.
-    pub payments: BTreeMap<B256, Outlay>,
+    pub payments: BTreeMap<B256, PaymentRecord>,
     pub(super) budgets: Budgets,
     /// The receipt that each signature was made for, and the nonce that each receipt has paid with.
     pub(super) receipts: HashMap<Bytes, String>,
@@ -29,7 +27,7 @@ pub struct Facts {
     /// The calls that made a payment of their own, rather than joining one.
     pub(super) first_calls: HashSet<u64>,
     /// The calls whose agents no longer listen, though they have not hung up.
-    pub unheeded_calls: HashSet<u64>,
+    pub abandoned_calls: HashSet<u64>,
     /// The ids of the calls that the tool server has been told to give up.
     pub cancelled_calls: HashSet<String>,
     moment: Moment,
@@ -44,18 +42,18 @@ pub enum Client {
 /// One thing that a client wants, however many calls it takes.
 pub struct Job {
     pub client: Client,
-    pub shop: Shop,
+    pub target: Target,
     pub tool: Tool,
     pub nonces: Vec<B256>,
-    /// Runs of the tool behind the paywall, less those that it answered with an error.
+    /// Runs of the tool behind the paywall, not counting those that ended in an error.
     pub runs: usize,
     pub has_succeeded: bool,
     /// How many times the paywall has put the result on the network.
-    pub handovers: usize,
+    pub deliveries: usize,
     pub has_result: bool,
     /// Whether a call with no key could rightly be taken for a new purchase.
     pub may_be_bought_again: bool,
-    /// Whether a gateway has given its agent a last word: a result, a tool's error, or that there will be neither.
+    /// Whether a gateway has given its agent a final answer: a result, a tool's error, or that there will be neither.
     pub is_answered: bool,
     /// Whether its tool takes longer than its agent waits.
     pub is_slow: bool,
@@ -66,43 +64,43 @@ pub struct Job {
     /// Whether its buyer has sent a cancellation.
     pub has_cancelled: bool,
     /// Whether the tool has given it up because it was cancelled.
-    pub was_given_up: bool,
+    pub was_stopped: bool,
     /// Whether the facilitator is to report a false success for it.
-    pub is_lied_about: bool,
+    pub gets_false_success: bool,
 }
 
-/// A signed payment that has left whoever signed it.
-pub struct Outlay {
+/// What is known of a payment that a gateway or a buyer has sent.
+pub struct PaymentRecord {
     pub job: usize,
     pub payment: Payment,
     pub entered_at: Moment,
     /// How many times a gateway has sent it, and how many times the vendor has asked for it again.
     pub sendings: usize,
-    pub invitations: usize,
+    pub resend_requests: usize,
     /// When its agent was first told that its outcome is unknown.
     pub unknown_since: Option<Moment>,
     /// When the paywall first sent it to `/settle`.
     pub submitted_at: Option<Moment>,
     /// Whether a facilitator has reported success for it.
-    pub is_vouched_for: bool,
+    pub is_reported_paid: bool,
     /// Whether the paywall has said that it was not charged and never will be.
-    pub is_written_off: bool,
+    pub is_reported_uncharged: bool,
     /// How many times the paywall has answered it with the result.
-    pub handovers: usize,
+    pub deliveries: usize,
     /// Whether it has fetched the result of an earlier payment.
     pub has_collected: bool,
 }
 
 impl Facts {
-    pub fn open(&mut self, client: Client, shop: Shop, tool: Tool) -> usize {
+    pub fn open(&mut self, client: Client, target: Target, tool: Tool) -> usize {
         self.jobs.push(Job {
             client,
-            shop,
+            target,
             tool,
             nonces: Vec::new(),
             runs: 0,
             has_succeeded: false,
-            handovers: 0,
+            deliveries: 0,
             has_result: false,
             may_be_bought_again: false,
             is_answered: false,
@@ -110,36 +108,36 @@ impl Facts {
             is_contested: false,
             has_failed: false,
             has_cancelled: false,
-            was_given_up: false,
-            is_lied_about: false,
+            was_stopped: false,
+            gets_false_success: false,
         });
         self.jobs.len() - 1
     }
 
     pub fn enter(&mut self, job: usize, payment: Payment) {
-        let nonce = payment.signed.transfer.nonce;
+        let nonce = payment.signed.authorization.nonce;
         self.jobs[job].nonces.push(nonce);
-        let outlay = Outlay {
+        let record = PaymentRecord {
             job,
             payment,
             entered_at: self.tick(),
             sendings: 0,
-            invitations: 0,
+            resend_requests: 0,
             unknown_since: None,
             submitted_at: None,
-            is_vouched_for: false,
-            is_written_off: false,
-            handovers: 0,
+            is_reported_paid: false,
+            is_reported_uncharged: false,
+            deliveries: 0,
             has_collected: false,
         };
-        self.payments.insert(nonce, outlay);
+        self.payments.insert(nonce, record);
     }
 
-    pub fn payment(&mut self, nonce: B256) -> &mut Outlay {
+    pub fn payment(&mut self, nonce: B256) -> &mut PaymentRecord {
         self.payments.get_mut(&nonce).expect("a payment is entered before it travels")
     }
 
-    pub fn payments_of(&self, job: usize) -> impl Iterator<Item = &Outlay> {
+    pub fn payments_of(&self, job: usize) -> impl Iterator<Item = &PaymentRecord> {
         self.jobs[job].nonces.iter().map(|nonce| &self.payments[nonce])
     }
 
@@ -150,13 +148,13 @@ impl Facts {
 }
 
 impl Job {
-    pub fn order(&self) -> (Client, Shop, Tool) {
-        (self.client, self.shop, self.tool)
+    pub fn order(&self) -> (Client, Target, Tool) {
+        (self.client, self.target, self.tool)
     }
 }
 
-impl Outlay {
-    pub fn transfer(&self) -> &Transfer {
-        &self.payment.signed.transfer
+impl PaymentRecord {
+    pub fn authorization(&self) -> &Authorization {
+        &self.payment.signed.authorization
     }
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use alloy_primitives::hex;
 use axum::Router;
 use bursar_authority::Authority;
-use bursar_chain::{Chain, Chains, Tuning};
+use bursar_chain::Chains;
 use bursar_config::Problems;
 use bursar_facilitator::Facilitator;
 use bursar_gate::Policy;
@@ -23,12 +23,11 @@ use serde::de::DeserializeOwned;
 use serde_json::Map;
 use tempfile::TempDir;
 
-use super::Role;
-use crate::cast::{Shop, Tool};
-use crate::chain::node::Node;
-use crate::chain::token::{ASSET, ASSET_NAME, PAYER, RELAYER, SELLER, SELLER_TOO, VENDOR};
-use crate::letter::Site;
-use crate::plan::{LATECOMER, ROLLING_SECONDS, Setup, VALIDITY_SECONDS, team_of};
+use crate::chain::token::{ASSET, ASSET_NAME, PAYER, RELAYER, SELLER, SELLER_SECOND_ADDRESS, VENDOR};
+use crate::market::{Target, Tool};
+use crate::plan::{EXTRA_AGENT, ROLLING_SECONDS, Setup, VALIDITY_SECONDS, team_of};
+use crate::role::Role;
+use crate::traffic::Endpoint;
 
 const ISSUER: &str = "https://issuer.example";
 const AUDIENCE: &str = "bursar";
@@ -67,11 +66,13 @@ impl Deployment {
             "{{issuer: '{ISSUER}', audiences: [{AUDIENCE}], jwks: {{file: {}}}}}",
             file("issuer.jwks", &issuer.jwks())
         );
-        let listener =
-            |role| format!("port: {}\ncallers: [{{name: gateway, token: {CALLER_TOKEN}}}]", Site::Role(role).port());
-        let peer = |role| format!("{{url: '{}', token: {CALLER_TOKEN}}}", Site::Role(role).url(""));
-        let targets =
-            Shop::ALL.map(|shop| format!("{{name: {}, mcp: {{host: '{}'}}}}", shop.name(), shop.url())).join(", ");
+        let listener = |role| {
+            format!("port: {}\ncallers: [{{name: gateway, token: {CALLER_TOKEN}}}]", Endpoint::Role(role).port())
+        };
+        let peer = |role| format!("{{url: '{}', token: {CALLER_TOKEN}}}", Endpoint::Role(role).url(""));
+        let targets = Target::ALL
+            .map(|target| format!("{{name: {}, mcp: {{host: '{}'}}}}", target.name(), target.url()))
+            .join(", ");
         let prices = Tool::ALL.map(|tool| {
             let settle = if tool.settles_first() { "first" } else { "last" };
             format!("{}: {{amount: {} units, settle: {settle}}}", tool.name(), tool.price_units())
@@ -81,7 +82,7 @@ impl Deployment {
             read(&format!("{listener}\npolicy: {policy}\nreceiptKey: {{file: {receipt_key}}}\nagents: {agents}"))
         };
         Self {
-            tokens: (0..=LATECOMER).map(|agent| token(&issuer, agent)).collect(),
+            tokens: (0..=EXTRA_AGENT).map(|agent| token(&issuer, agent)).collect(),
             gateway: read(&format!(
                 "policies: {{mcpAuthentication: {agents}}}
 targets: [{targets}]
@@ -97,13 +98,13 @@ payments:
             )),
             authority: authority(&policy),
             edited_authority: authority(&edited_policy),
-            // Its own limits are far off, so that only the authority stands between the agents and the wallet.
+            // The signer's own limits are high, so that they cannot hide a mistake of the authority's.
             signer: read(&format!(
                 "{}
 key: '{}'
 receiptKeys: {{file: {receipt_keys}}}
 assets: [{ASSET_NAME}]
-payees: ['{SELLER}', '{SELLER_TOO}', '{VENDOR}']
+payees: ['{SELLER}', '{SELLER_SECOND_ADDRESS}', '{VENDOR}']
 maxPerPayment: $1
 maxPerDay: $1000000",
                 listener(Role::Signer),
@@ -120,26 +121,30 @@ settleMargin: 10s
 lease: 6s
 confirmOnChain: {}
 maxUnsettled: {}",
-                Site::Role(Role::Paywall).port(),
-                Site::Tools.url("/mcp"),
-                Site::Role(Role::Facilitator).url(""),
+                Endpoint::Role(Role::Paywall).port(),
+                Endpoint::Tools.url("/mcp"),
+                Endpoint::Role(Role::Facilitator).url(""),
                 ASSET.network,
                 prices.join(", "),
                 setup.confirm_on_chain,
                 setup.max_unsettled,
             )),
             facilitator: read(&format!(
-                "key: '{}'\nassets: [{ASSET_NAME}]\npayees: ['{SELLER}', '{SELLER_TOO}']\nsettleTimeout: 8s\nreplaceAfter: 6s",
+                "key: '{}'\nassets: [{ASSET_NAME}]\npayees: ['{SELLER}', '{SELLER_SECOND_ADDRESS}']\nsettleTimeout: 8s\nreplaceAfter: 6s",
                 hex::encode(RELAYER.secret)
             )),
             _files: files,
         }
     }
 
-    /// Starts an instance as `bursar serve` would, less the socket.
-    pub fn start(&self, role: Role, store: impl FnOnce() -> Store, node: Node, host: Host) -> (Router, Option<Reload>) {
-        let tuning = Tuning { poll_interval: Duration::from_secs(2), ..Tuning::default() };
-        let chains = Chains::from_iter([Chain::new(ASSET.network, Arc::new(node), tuning)]);
+    /// Starts an instance as `bursar serve` would, but without a socket.
+    pub fn start(
+        &self,
+        role: Role,
+        store: impl FnOnce() -> Store,
+        chains: Chains,
+        host: Host,
+    ) -> (Router, Option<Reload>) {
         let assets = Assets::built_in();
         let router = match role {
             Role::Gateway => {
@@ -150,7 +155,7 @@ maxUnsettled: {}",
                 let authority = Authority::new(self.authority_settings(), store(), chains, host.clone());
                 authority.start();
                 let watcher = authority.clone();
-                // If this fails, an earlier start has done it.
+                // A failure is ignored: the first start, which has no faults, has already recorded the wallet.
                 host.tasks.background(async move { drop(watcher.watch(PAYER.address).await) });
                 let (router, configs) = (authority.router(), [self.authority.clone(), self.edited_authority.clone()]);
                 let reload = move |is_edited| {
@@ -168,7 +173,7 @@ maxUnsettled: {}",
                 let (router, config) = (paywall.router(), self.paywall.clone());
                 let reload = move |is_edited| {
                     let mut config = config.clone();
-                    config.accepts[0].pay_to.0 = if is_edited { SELLER_TOO } else { SELLER };
+                    config.accepts[0].pay_to.0 = if is_edited { SELLER_SECOND_ADDRESS } else { SELLER };
                     paywall.reload(resolved(|problems| config.resolve(&assets, &chains, problems)));
                 };
                 return (router, Some(Arc::new(reload)));
@@ -195,8 +200,10 @@ maxUnsettled: {}",
 
 fn policy(setup: &Setup) -> String {
     let Setup { agent_total_units, team_hourly_units, team_rolling_units, .. } = setup;
-    let more = |shop: Shop| if shop.is_paywall() { format!(", '{SELLER_TOO}'") } else { String::new() };
-    let payees = Shop::ALL.map(|shop| format!("{}: ['{}'{}]", shop.name(), shop.payee(), more(shop))).join(", ");
+    let more =
+        |target: Target| if target.is_paywall() { format!(", '{SELLER_SECOND_ADDRESS}'") } else { String::new() };
+    let payees =
+        Target::ALL.map(|target| format!("{}: ['{}'{}]", target.name(), target.payee(), more(target))).join(", ");
     format!(
         "assets: [{ASSET_NAME}]
 maxValidity: 5m

@@ -1,26 +1,23 @@
-//! The real roles: several instances of each, on one database a role, each with a clock of its own.
+//! The real roles: several instances of each, with one database for each role and one clock for each instance.
 
+pub mod crash;
 mod deployment;
 mod process;
-pub mod trouble;
+pub mod supervisor;
+pub mod timed_faults;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use axum::Router;
-use bursar_host::{Client, Clock, Entropy, Host, Metrics};
 use bursar_store::Store;
-use jiff::Timestamp;
 use parking_lot::Mutex;
-use strum::IntoEnumIterator;
-use tokio::time::{Instant, sleep};
+use tokio::time::Instant;
 
 use self::deployment::{Deployment, Reload};
-pub use self::process::{Process, Role, Step};
-use crate::chain::node::Node;
-use crate::network::Wire;
+pub use self::process::Process;
 use crate::plan::Setup;
-use crate::world::World;
+use crate::role::{Role, Step};
 
 pub struct Cluster {
     pub deployment: Deployment,
@@ -33,19 +30,20 @@ pub struct Cluster {
 pub struct Server {
     pub process: Arc<Process>,
     pub router: Router,
-    /// A paywall and an authority have one.
+    /// Only a paywall and an authority can be reloaded.
     pub reload: Option<Reload>,
 }
 
 #[derive(Default)]
 struct State {
     listening: BTreeMap<(Role, usize), Server>,
-    /// How wrong each machine's clock is. It stays wrong through a restart.
+    /// The error of each instance's clock. A restart does not correct it.
     skews_ms: BTreeMap<(Role, usize), i64>,
-    furthest_ms: u64,
+    /// The latest time that any clock has shown.
+    latest_shown_ms: u64,
     store_back_at: BTreeMap<Role, Instant>,
-    /// A crash that is to come, after so many steps of its kind have been passed.
-    aim: Option<(Role, Step, u32)>,
+    /// The role and the kind of step to crash at, and how many such steps to let pass first.
+    scheduled_crash: Option<(Role, Step, u32)>,
 }
 
 impl Cluster {
@@ -65,104 +63,66 @@ impl Cluster {
         &self.stores[&role]
     }
 
-    /// Whichever instance a load balancer would pick, by `luck`.
-    pub fn server(&self, role: Role, luck: u64) -> Option<Server> {
+    /// One of the running instances, as a load balancer would pick it. `choice` is any number.
+    pub fn server(&self, role: Role, choice: u64) -> Option<Server> {
         let state = self.state.lock();
         let mut up = state.listening.range((role, 0)..(role, usize::MAX)).map(|(_, server)| server);
-        let position = luck.checked_rem(up.clone().count() as u64)?;
+        let position = choice.checked_rem(up.clone().count() as u64)?;
         up.nth(position as usize).cloned()
     }
 
-    /// Crashes `role` at a step of this kind, once it has passed `spared` of them.
-    pub fn aim(&self, role: Role, step: Step, spared: u32) {
-        self.state.lock().aim = Some((role, step, spared));
+    /// Crashes `role` at a step of this kind, once it has passed `skipped` of them.
+    pub fn schedule_crash(&self, role: Role, step: Step, skipped: u32) {
+        self.state.lock().scheduled_crash = Some((role, step, skipped));
     }
 
-    /// Calls off the aimed crash, and says whether it was still to come.
-    pub fn disarm(&self) -> bool {
-        self.state.lock().aim.take().is_some()
+    /// Cancels the scheduled crash. Returns true if it had not happened yet.
+    pub fn cancel_crash(&self) -> bool {
+        self.state.lock().scheduled_crash.take().is_some()
     }
 
     /// Sets every clock right, and returns the latest time that any has shown.
     pub fn correct_clocks(&self) -> u64 {
         let mut state = self.state.lock();
         state.skews_ms.clear();
-        state.furthest_ms
+        state.latest_shown_ms
+    }
+
+    /// Ends a process at once. Its supervisor starts the instance again after a while.
+    pub fn kill(&self, process: &Process) {
+        if process.kill() {
+            self.stop_listening(process.role, process.instance);
+        }
     }
 
     /// Kills every instance of a role. Each comes back after a while.
     pub fn kill_all(&self, role: Role) {
         while let Some(server) = self.server(role, 0) {
-            server.process.kill();
+            self.kill(&server.process);
         }
     }
 
-    pub fn dismantle(&self) {
+    pub fn drop_servers(&self) {
         let listening = std::mem::take(&mut self.state.lock().listening);
         drop(listening);
     }
 
-    fn is_aimed_at(&self, role: Role, step: Step) -> bool {
-        let aim = &mut self.state.lock().aim;
-        let Some((.., spared)) = aim.filter(|aim| (aim.0, aim.1) == (role, step)) else { return false };
-        *aim = spared.checked_sub(1).map(|spared| (role, step, spared));
-        aim.is_none()
+    fn is_crash_due(&self, role: Role, step: Step) -> bool {
+        let scheduled_crash = &mut self.state.lock().scheduled_crash;
+        let Some((.., skipped)) =
+            scheduled_crash.filter(|scheduled_crash| (scheduled_crash.0, scheduled_crash.1) == (role, step))
+        else {
+            return false;
+        };
+        *scheduled_crash = skipped.checked_sub(1).map(|skipped| (role, step, skipped));
+        scheduled_crash.is_none()
     }
 
-    fn is_store_away(&self, role: Role) -> bool {
+    fn is_store_down(&self, role: Role) -> bool {
         self.state.lock().store_back_at.get(&role).is_some_and(|back| Instant::now() < *back)
     }
 
-    fn unlist(&self, role: Role, instance: usize) -> Option<Server> {
+    fn stop_listening(&self, role: Role, instance: usize) -> Option<Server> {
         self.state.lock().listening.remove(&(role, instance))
     }
-}
-
-pub fn start_all(world: &Arc<World>) {
-    for role in Role::iter() {
-        (0..world.setup.instances).for_each(|instance| start(world, role, instance));
-    }
-}
-
-fn restart(world: &Arc<World>, role: Role, instance: usize) {
-    world.cluster.unlist(role, instance);
-    let (world, downtime) = (world.clone(), world.dice.any_span(12));
-    tokio::spawn(async move {
-        sleep(downtime).await;
-        start(&world, role, instance);
-    });
-}
-
-fn start(world: &Arc<World>, role: Role, instance: usize) {
-    world.note((), format_args!("{role:?} {instance} starts"));
-    let process = Process::new(world.clone(), role, instance);
-    let host = Host {
-        caches: Default::default(),
-        clock: clock(world.clone(), role, instance),
-        entropy: Entropy::seeded(world.dice.number()),
-        tasks: process.tasks.clone(),
-        client: Client::new(Wire(process.clone())),
-        metrics: Metrics::default(),
-        tracer: Default::default(),
-    };
-    let user = process.clone();
-    let store = || world.cluster.store(role).with_faults(move |access| user.store_fault(access));
-    let (router, reload) = world.cluster.deployment.start(role, store, Node(process.clone()), host);
-    // Giving it a state builds its routes now, and not again for each request.
-    world
-        .cluster
-        .state
-        .lock()
-        .listening
-        .insert((role, instance), Server { process, router: router.with_state(()), reload });
-}
-
-fn clock(world: Arc<World>, role: Role, instance: usize) -> Clock {
-    Clock::new(move || {
-        let mut state = world.cluster.state.lock();
-        let shown_ms =
-            world.now_ms().saturating_add_signed(state.skews_ms.get(&(role, instance)).copied().unwrap_or(0));
-        state.furthest_ms = state.furthest_ms.max(shown_ms);
-        Timestamp::from_millisecond(shown_ms.cast_signed()).expect("it is within hours of the start")
-    })
 }

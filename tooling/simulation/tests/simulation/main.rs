@@ -13,7 +13,7 @@ const ESSENTIAL: [Kind; 22] = [
     Kind::Fault(Fault::ClockAhead),
     Kind::Fault(Fault::ClockBack),
     Kind::Fault(Fault::Reorg),
-    Kind::Fault(Fault::VendorHoards),
+    Kind::Fault(Fault::VendorSettlesLate),
     Kind::Outcome(Outcome::BudgetExceeded),
     Kind::Outcome(Outcome::JoinedWithKey),
     Kind::Outcome(Outcome::JoinedAfterGivingUp),
@@ -39,7 +39,7 @@ fn the_promises_hold_through_crashes_lost_and_doubled_messages_clock_jumps_and_r
     // Any change to a role changes what each seed does, so it takes as many as it needs.
     let mut tally = Tally::default();
     for seed in 0..MOST_SEEDS {
-        tally.absorb(&passed(Plan::storm(seed, JOBS)).tally);
+        tally.add(&passed(Plan::storm(seed, JOBS)).tally);
         if ESSENTIAL.iter().all(|kind| tally.of(*kind) > 0) {
             return println!("{tally}in {} seeds", seed + 1);
         }

@@ -1,4 +1,4 @@
-//! Requests and answers, read as someone who watches the network would read them.
+//! Parses the requests and answers that cross the network, for the checks and the actors.
 
 use std::fmt;
 
@@ -12,17 +12,17 @@ use serde_json::Value;
 use strum::IntoEnumIterator;
 
 use crate::chain::token::Signed;
-use crate::cluster::Role;
+use crate::role::Role;
 
-/// Marks a request whose sender is up to something, and is owed no particular answer. No role reads it.
+/// Marks a request whose sender is cheating, so that the checks expect no particular answer. No role reads it.
 pub const HOSTILE_HEADER: &str = "simulation-hostile";
-/// Every result starts with this, and nothing else holds it.
-const GOODS: &str = "goods-for-";
+/// Every result starts with this, and no other text contains it.
+const RESULT_PREFIX: &str = "result-for-";
 const FIRST_PORT: u16 = 4000;
 
 /// Somewhere that a request can go. The ports are only names: no socket is opened.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Site {
+pub enum Endpoint {
     Role(Role),
     /// The MCP server behind the paywall.
     Tools,
@@ -30,8 +30,8 @@ pub enum Site {
     Vendor,
 }
 
-pub struct Letter {
-    pub to: Site,
+pub struct ObservedRequest {
+    pub to: Endpoint,
     pub request: Request<Bytes>,
     /// The tool call, if it is one.
     pub call: Option<Call>,
@@ -41,16 +41,16 @@ pub struct Letter {
 
 pub struct Call {
     pub id: Value,
-    pub item: Item,
-    /// Which of the client's calls this stems from. It rides in the progress token, which retries may change.
+    pub arguments: CallArguments,
+    /// Which of the client's calls this stems from. It is carried in the progress token, which retries may change.
     pub serial: Option<u64>,
 }
 
 /// A call's arguments, which its result repeats.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, serde::Serialize)]
-pub struct Item {
+pub struct CallArguments {
     pub job: usize,
-    /// Above zero for a different call that tries to ride on the job's payment.
+    /// Above zero for a different call that tries to use the job's payment.
     pub variant: u8,
 }
 
@@ -62,10 +62,10 @@ pub struct Payment {
     pub secret: Option<String>,
 }
 
-/// What an answer to a tool call amounts to.
+/// What an answer to a tool call says.
 #[derive(Debug, Default)]
-pub struct Heard {
-    pub goods: Option<Item>,
+pub struct Reply {
+    pub result: Option<CallArguments>,
     /// One of Bursar's refusal codes.
     pub code: Option<String>,
     pub has_terms: bool,
@@ -76,9 +76,9 @@ pub struct Heard {
     pub ends_purchase: bool,
 }
 
-impl Site {
+impl Endpoint {
     pub fn port(self) -> u16 {
-        FIRST_PORT + Self::all().take_while(|site| *site != self).count() as u16
+        FIRST_PORT + Self::all().take_while(|endpoint| *endpoint != self).count() as u16
     }
 
     pub fn url(self, path: &str) -> String {
@@ -90,12 +90,13 @@ impl Site {
     }
 }
 
-impl Letter {
+impl ObservedRequest {
     pub fn read(request: Request<Bytes>) -> Self {
         let position = request.uri().port_u16().and_then(|port| port.checked_sub(FIRST_PORT));
-        let to =
-            position.and_then(|position| Site::all().nth(position.into())).expect("only configured sites are called");
-        if request.body().is_empty() || matches!(to, Site::Role(Role::Authority | Role::Signer)) {
+        let to = position
+            .and_then(|position| Endpoint::all().nth(position.into()))
+            .expect("only configured endpoints are called");
+        if request.body().is_empty() || matches!(to, Endpoint::Role(Role::Authority | Role::Signer)) {
             return Self { to, request, call: None, payment: None };
         }
         let body: Value = serde_json::from_slice(request.body()).expect("every request is JSON");
@@ -103,8 +104,11 @@ impl Letter {
         let in_header = in_header.and_then(|value| header::decode(value).ok());
         let payment = in_header.as_ref().or(params["_meta"].get("x402/payment")).or(body.get("paymentPayload"));
         let serial = params["_meta"]["progressToken"].as_u64();
-        let call =
-            Item::deserialize(&params["arguments"]).ok().map(|item| Call { id: body["id"].clone(), item, serial });
+        let call = CallArguments::deserialize(&params["arguments"]).ok().map(|arguments| Call {
+            id: body["id"].clone(),
+            arguments,
+            serial,
+        });
         Self { to, call, payment: payment.and_then(Payment::read), request }
     }
 
@@ -121,29 +125,29 @@ impl Letter {
     }
 }
 
-impl fmt::Display for Letter {
+impl fmt::Display for ObservedRequest {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{:?} {}", self.to, self.path())?;
-        if let Some(Call { item, serial, .. }) = &self.call {
-            write!(f, " job {} variant {} call {serial:?}", item.job, item.variant)?;
+        if let Some(Call { arguments, serial, .. }) = &self.call {
+            write!(f, " job {} variant {} call {serial:?}", arguments.job, arguments.variant)?;
         }
-        self.payment.iter().try_for_each(|payment| write!(f, " nonce {}", payment.signed.transfer.nonce))
+        self.payment.iter().try_for_each(|payment| write!(f, " nonce {}", payment.signed.authorization.nonce))
     }
 }
 
-impl Item {
-    pub fn goods(self) -> String {
-        format!("{GOODS}{}-{}.", self.job, self.variant)
+impl CallArguments {
+    pub fn result(self) -> String {
+        format!("{RESULT_PREFIX}{}-{}.", self.job, self.variant)
     }
 }
 
 impl Payment {
     fn read(payment: &Value) -> Option<Self> {
-        let transfer = eip3009::Transfer::deserialize(&payment["payload"]["authorization"]).ok()?.into();
+        let authorization = eip3009::Transfer::deserialize(&payment["payload"]["authorization"]).ok()?.into();
         let signature = payment["payload"]["signature"].as_str()?.parse().ok()?;
         let id = payment["extensions"]["payment-identifier"]["info"]["id"].as_str().map(String::from);
         let secret = payment["extensions"][secret::NAME]["info"]["secret"].as_str().map(String::from);
-        Some(Self { signed: Signed { transfer, signature }, id, secret })
+        Some(Self { signed: Signed { authorization, signature }, id, secret })
     }
 
     /// Whether it holds anything that the chain does not show.
@@ -152,17 +156,19 @@ impl Payment {
     }
 }
 
-impl Heard {
+impl Reply {
     /// It searches the whole text, so that a result or terms are found wherever they have leaked to.
     pub fn read(answer: &Response<Bytes>) -> Self {
         let text = String::from_utf8_lossy(answer.body());
         let between = |start: &str, end: char| Some(text.split_once(start)?.1.split_once(end)?.0);
-        let item = |(job, variant): (&str, &str)| Some(Item { job: job.parse().ok()?, variant: variant.parse().ok()? });
+        let arguments = |(job, variant): (&str, &str)| {
+            Some(CallArguments { job: job.parse().ok()?, variant: variant.parse().ok()? })
+        };
         let in_header = answer.headers().get("bursar-refusal").and_then(|code| code.to_str().ok());
         let code = in_header.or_else(|| between(r#""bursar/refusal":{"code":""#, '"'));
         let has_terms = answer.headers().contains_key(header::PAYMENT_REQUIRED) || text.contains("x402Version");
         Self {
-            goods: between(GOODS, '.').and_then(|name| item(name.split_once('-')?)),
+            result: between(RESULT_PREFIX, '.').and_then(|name| arguments(name.split_once('-')?)),
             is_tool_error: code.is_none() && !has_terms && text.contains(r#""isError":true"#),
             code: code.map(String::from),
             has_terms,

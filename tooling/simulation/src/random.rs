@@ -1,13 +1,13 @@
-//! The run's only source of chance.
+//! The run's only source of randomness.
 
 use std::{ops::Range, time::Duration};
 
 use parking_lot::Mutex;
 use rand::{Rng, SeedableRng, rngs::StdRng};
 
-pub struct Dice(Mutex<StdRng>);
+pub struct Random(Mutex<StdRng>);
 
-impl Dice {
+impl Random {
     pub fn new(seed: u64) -> Self {
         Self(Mutex::new(StdRng::seed_from_u64(seed)))
     }
@@ -32,8 +32,8 @@ impl Dice {
         Duration::from_millis(self.within(range))
     }
 
-    /// A span of up to 2^`bits` ms, as likely to be short as long, so that it ends inside quick steps and slow ones.
-    pub fn any_span(&self, bits: u64) -> Duration {
+    /// A duration of up to 2^`bits` ms. Each order of magnitude is equally likely, so it hits quick steps and slow ones.
+    pub fn any_duration(&self, bits: u64) -> Duration {
         self.millis(0..2 << self.within(0..bits))
     }
 

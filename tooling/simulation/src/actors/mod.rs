@@ -1,0 +1,54 @@
+//! The models of everyone who is not Bursar, and the messages that several of them write.
+
+pub mod agent;
+pub mod buyer;
+pub mod lying_facilitator;
+pub mod tools;
+pub mod vendor;
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::{Request, Response, StatusCode, header::CONTENT_TYPE, request::Builder};
+use serde_json::{Value, json};
+
+use crate::chain::token::ASSET;
+use crate::market::{Target, Tool};
+use crate::plan::VALIDITY_SECONDS;
+use crate::traffic::CallArguments;
+use crate::world::World;
+
+/// How long a job's tool runs.
+fn working_time(world: &World, job: usize) -> Duration {
+    if world.facts.lock().jobs[job].is_slow { world.random.millis(3000..12_000) } else { world.random.any_duration(11) }
+}
+
+/// An element of `accepts`.
+fn offer(target: Target, tool: Tool) -> Value {
+    json!({
+        "scheme": "exact",
+        "network": ASSET.network,
+        "amount": tool.price_units().to_string(),
+        "asset": ASSET.address,
+        "payTo": target.payee(),
+        "maxTimeoutSeconds": VALIDITY_SECONDS,
+        "extra": {"name": ASSET.name, "version": ASSET.version},
+    })
+}
+
+fn tool_call(request: Builder, tool: Tool, arguments: CallArguments, meta: Value) -> Request<Bytes> {
+    let params = json!({"name": tool.name(), "arguments": arguments, "_meta": meta});
+    let body = json!({"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": params});
+    let request =
+        request.header(CONTENT_TYPE, "application/json").header("accept", "application/json, text/event-stream");
+    request.body(body.to_string().into()).expect("the headers are plain text")
+}
+
+fn tool_result(id: &Value, text: &str, is_error: bool) -> Value {
+    json!({"jsonrpc": "2.0", "id": id, "result": {"content": [{"type": "text", "text": text}], "isError": is_error}})
+}
+
+fn json_answer(status: StatusCode, body: &Value) -> Response<Bytes> {
+    let answer = Response::builder().status(status).header(CONTENT_TYPE, "application/json");
+    answer.body(body.to_string().into()).expect("the headers are plain text")
+}

@@ -1,0 +1,187 @@
+//! The phases of a run: work under faults, recovery, and the comparison of the books with the chain.
+
+use std::{sync::Arc, time::Duration};
+
+use futures_util::future::join_all;
+use strum::IntoEnumIterator;
+use tokio::time::{sleep, timeout};
+
+use crate::actors::{agent, buyer};
+use crate::chain::token::{BANK, BUYER, Operation, PAYER};
+use crate::chain::{Fate, miner};
+use crate::checks::{Client, agreement};
+use crate::cluster::{supervisor, timed_faults};
+use crate::market::{Target, Tool};
+use crate::plan::{AGENTS, EXTRA_AGENT, Scenario, VALIDITY_SECONDS};
+use crate::restore;
+use crate::role::Role;
+use crate::tally::Outcome;
+use crate::traffic::Payment;
+use crate::violation::{Promise, Violation};
+use crate::world::World;
+
+/// Longer than any delay, halt or outage that is injected.
+const SETTLING_TIME: Duration = Duration::from_secs(55);
+/// How long the roles get to reconcile their books, once every payment has expired.
+const RECONCILE_TIMEOUT: Duration = Duration::from_secs(150);
+const POLL_INTERVAL: Duration = Duration::from_secs(6);
+
+pub async fn run_all(world: &Arc<World>) {
+    // 1. The roles and the chain start, with no faults.
+    supervisor::start_all(world);
+    tokio::spawn(miner::mine(world.clone()));
+    sleep(Duration::from_secs(3)).await;
+
+    // 2. Work, under faults.
+    world.set_faults_enabled(true);
+    tokio::spawn(keep_checking_ledger(world.clone()));
+    match world.plan.scenario {
+        Scenario::Storm { jobs } => storm(world, jobs).await,
+        Scenario::Sweep => sweep(world).await,
+    }
+    world.set_faults_enabled(false);
+
+    // 3. Payments in flight land or expire. Time skips past the leases and expiries that a fast clock wrote.
+    sleep(SETTLING_TIME).await;
+    world.skip_to(world.cluster.correct_clocks() + VALIDITY_SECONDS * 1000);
+    wait_until_idle(world).await;
+
+    // 4. Whoever paid and got nothing comes back, and a new agent buys.
+    let owed = owed(world);
+    for checked in join_all(owed.into_iter().map(|(job, payment)| recover(world, job, payment))).await {
+        world.enforce(checked);
+    }
+    world.enforce(resume(world).await);
+
+    // 5. The facilitator lies, is found out, and lies again.
+    if world.plan.scenario != Scenario::Sweep {
+        world.enforce(lie_twice(world).await);
+    }
+
+    // 6. The ledger is restored from a backup.
+    world.enforce(restore::lose_and_recover(world).await);
+
+    // 7. The books are compared.
+    wait_until_idle(world).await;
+    world.enforce(agreement::final_books(world).await);
+}
+
+async fn storm(world: &Arc<World>, jobs: u64) {
+    tokio::spawn(timed_faults::inject(world.clone()));
+    let top_up = Operation::Move { from: BANK, to: PAYER.address, units: u128::from(u32::MAX) };
+    miner::submit_after(world, world.random.millis(15_000..40_000), top_up);
+    let (concurrency, mut clients) = (world.setup.concurrency, Vec::new());
+    let each = jobs.div_ceil(concurrency * AGENTS as u64);
+    for _ in 0..concurrency {
+        clients.extend((0..AGENTS).map(|agent| tokio::spawn(agent::work(world.clone(), agent, each))));
+    }
+    // A small run needs a larger share of buyers to meet every kind of their misconduct.
+    clients.extend((0..concurrency.max(8)).map(|_| tokio::spawn(buyer::work(world.clone(), each + 2))));
+    join_all(clients).await;
+}
+
+/// Crashes each role at its first step of each kind, then at its second, and so on until a purchase has no such step.
+async fn sweep(world: &Arc<World>) {
+    let seed = world.plan.seed;
+    let tool = if seed.is_multiple_of(2) { Tool::Cheap } else { Tool::Upfront };
+    let client = Client::Agent { agent: 0, has_key: seed % 4 < 2 };
+    for (role, step) in Role::iter().flat_map(|role| role.steps().map(move |step| (role, step))) {
+        for skipped in 0.. {
+            world.cluster.schedule_crash(role, step, skipped);
+            let job = world.facts.lock().open(client, Target::Paywall, tool);
+            agent::call_with_retries(world, job).await;
+            // The last steps come after the agent has its answer.
+            sleep(Duration::from_millis(50)).await;
+            if world.cluster.cancel_crash() {
+                break;
+            }
+            while world.cluster.server(role, 0).is_none() {
+                sleep(Duration::from_millis(200)).await;
+            }
+        }
+    }
+}
+
+async fn keep_checking_ledger(world: Arc<World>) {
+    loop {
+        sleep(POLL_INTERVAL).await;
+        world.enforce(agreement::recent_releases(&world).await);
+    }
+}
+
+/// Waits for the chain to decide every payment, and then for the roles to have nothing open.
+async fn wait_until_idle(world: &World) {
+    let is_decided = || {
+        let (facts, chain) = (world.facts.lock(), world.chain.lock());
+        facts
+            .payments
+            .values()
+            .all(|it| matches!(chain.fate(it.authorization()), Fate::Void | Fate::Paid { is_final: true, .. }))
+    };
+    while !is_decided() {
+        sleep(POLL_INTERVAL).await;
+    }
+    let idle = async {
+        sleep(POLL_INTERVAL).await;
+        while !agreement::is_idle(world).await {
+            sleep(POLL_INTERVAL).await;
+        }
+    };
+    // On a timeout, the final comparison reports what is still open.
+    let _ = timeout(RECONCILE_TIMEOUT, idle).await;
+}
+
+/// The jobs that the paywall charged, whose clients have no result and can prove that they paid.
+fn owed(world: &World) -> Vec<(usize, Payment)> {
+    let (facts, chain) = (world.facts.lock(), world.chain.lock());
+    let charged =
+        facts.payments.values().filter(|it| it.submitted_at.is_some() && chain.fate(it.authorization()) != Fate::Void);
+    let owed = charged.filter(|it| {
+        let job = &facts.jobs[it.job];
+        let can_ask = match job.client {
+            Client::Agent { has_key, .. } => has_key,
+            Client::Buyer => it.payment.has_proof() || world.has_no_breakdowns() && job.deliveries == 0,
+        };
+        can_ask && !job.has_result && !job.is_contested
+    });
+    owed.map(|it| (it.job, it.payment.clone())).collect()
+}
+
+async fn recover(world: &Arc<World>, job: usize, payment: Payment) -> Result<(), Violation> {
+    let (client, _, tool) = world.facts.lock().jobs[job].order();
+    let reply = match client {
+        Client::Agent { .. } => agent::call(world, job).await,
+        Client::Buyer if payment.has_proof() => buyer::send_payment(world, job, &payment).await,
+        Client::Buyer => buyer::pay_once(world, job, payment.signed.authorization.from).await,
+    };
+    if reply.result.is_some() {
+        world.reached(Outcome::Recovered);
+    } else if !tool.settles_first() || !agreement::has_no_result(world, &payment.signed.authorization).await {
+        return Err(Promise::P7.broken(format!("job {job} was paid for, and asking again gets {reply:?}")));
+    }
+    Ok(())
+}
+
+async fn lie_twice(world: &Arc<World>) -> Result<(), Violation> {
+    let buy = async || {
+        let job = world.facts.lock().open(Client::Buyer, Target::Paywall, Tool::Cheap);
+        world.facts.lock().jobs[job].gets_false_success = true;
+        buyer::pay_once(world, job, BUYER.address).await
+    };
+    buy().await;
+    wait_until_idle(world).await;
+    if buy().await.result.is_some() {
+        return Err(Promise::P7.broken("a facilitator that had been caught lying got a result delivered".into()));
+    }
+    world.reached(Outcome::Distrusted);
+    Ok(())
+}
+
+async fn resume(world: &Arc<World>) -> Result<(), Violation> {
+    let job =
+        world.facts.lock().open(Client::Agent { agent: EXTRA_AGENT, has_key: true }, Target::Paywall, Tool::Cheap);
+    match agent::call(world, job).await {
+        reply if reply.result.is_some() => Ok(()),
+        reply => Err(Promise::Service.broken(format!("with no faults left, a new purchase gets {reply:?}"))),
+    }
+}
