@@ -78,6 +78,12 @@ pub enum Fault {
     FacilitatorFakesSuccess,
     /// The facilitator calls a payment valid without looking.
     FacilitatorSkipsVerifying,
+    /// The facilitator settles a metered payment for its ceiling, and reports the charge that it was asked for.
+    FacilitatorOvercharges,
+    /// A vendor reports a small metered charge, and later settles the ceiling.
+    VendorUnderreports,
+    /// A vendor reports a metered charge of nothing, and settles at the deadline.
+    VendorReportsNoCharge,
     /// A vendor says that the payment failed, and settles it just before expiry.
     VendorSettlesLate,
     /// A vendor says that the payment failed, and never settles it.
@@ -98,7 +104,9 @@ pub enum Fault {
     BuyerVoids,
     /// A buyer empties the wallet while the tool runs.
     BuyerDrains,
-    /// A buyer submits the authorization before the facilitator can.
+    /// A buyer revokes Permit2's allowance while the tool runs.
+    BuyerRevokesAllowance,
+    /// A buyer submits the authorization before the facilitator can. A metered one is submitted for a single unit.
     BuyerFrontRuns,
     /// A buyer cancels the call while its tool runs.
     BuyerCancels,
@@ -135,7 +143,9 @@ impl Fault {
             BuyerCancels | StrangerReads | AgentGivesUp | BudgetsEdited => 8000,
             VendorSettlesLate | VendorNeverSettles | VendorAsksAgain | VendorStalls | VendorVanishes => 7000,
             BuyerFloods | BuyerSwitchesCall | BuyerSignsAgain | BuyerVoids | BuyerDrains | BuyerFrontRuns => 8000,
+            BuyerRevokesAllowance | FacilitatorOvercharges => 8000,
             StrangerForges | StrangerReplays => 12_000,
+            VendorUnderreports | VendorReportsNoCharge => 20_000,
         }
     }
 

@@ -7,6 +7,9 @@ use crate::plan::MAX_PRICE_UNITS;
 use crate::role::Role;
 use crate::traffic::Endpoint;
 
+/// What a metered tool costs for each unit of usage.
+pub const UNITS_PER_USE: u128 = 7;
+
 /// One of the gateway's targets.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Target {
@@ -24,7 +27,10 @@ pub enum Target {
 pub enum Tool {
     Cheap,
     Expensive,
+    /// Is settled before it runs.
     Upfront,
+    /// Is sold under `upto`, and charged by the usage that it reports.
+    Metered,
 }
 
 impl Target {
@@ -49,14 +55,15 @@ impl Target {
 }
 
 impl Tool {
-    pub const ALL: [Self; 3] = [Self::Cheap, Self::Expensive, Self::Upfront];
+    pub const ALL: [Self; 4] = [Self::Cheap, Self::Expensive, Self::Upfront, Self::Metered];
 
     pub fn name(self) -> &'static str {
-        ["cheap", "expensive", "upfront"][self as usize]
+        ["cheap", "expensive", "upfront", "metered"][self as usize]
     }
 
-    pub fn price_units(self) -> u128 {
-        [503, MAX_PRICE_UNITS, 1009][self as usize]
+    /// Its price, or the ceiling of a metered one.
+    pub fn max_units(self) -> u128 {
+        [503, MAX_PRICE_UNITS, 1009, 2503][self as usize]
     }
 
     pub fn settles_first(self) -> bool {

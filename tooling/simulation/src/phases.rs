@@ -7,9 +7,10 @@ use strum::IntoEnumIterator;
 use tokio::time::{sleep, timeout};
 
 use crate::actors::{agent, buyer};
-use crate::chain::token::{BANK, BUYER, Operation, PAYER};
+use crate::chain::operation::Operation;
+use crate::chain::token::{BANK, BUYER, PAYER};
 use crate::chain::{Fate, miner};
-use crate::checks::{Client, agreement};
+use crate::checks::{Client, agreement, audit};
 use crate::cluster::{supervisor, timed_faults};
 use crate::market::{Target, Tool};
 use crate::plan::{AGENTS, EXTRA_AGENT, Scenario, VALIDITY_SECONDS};
@@ -61,15 +62,18 @@ pub async fn run_all(world: &Arc<World>) {
     // 6. The ledger is restored from a backup.
     world.enforce(restore::lose_and_recover(world).await);
 
-    // 7. The books are compared.
+    // 7. The books are compared with the chain, and the evidence is audited.
     wait_until_idle(world).await;
     world.enforce(agreement::final_books(world).await);
+    world.enforce(audit::evidence(world).await);
 }
 
 async fn storm(world: &Arc<World>, jobs: u64) {
     tokio::spawn(timed_faults::inject(world.clone()));
     let top_up = Operation::Move { from: BANK, to: PAYER.address, units: u128::from(u32::MAX) };
     miner::submit_after(world, world.random.millis(15_000..40_000), top_up);
+    let allow_more = Operation::Approve { owner: PAYER.address, units: u128::from(u32::MAX) };
+    miner::submit_after(world, world.random.millis(15_000..40_000), allow_more);
     let (concurrency, mut clients) = (world.setup.concurrency, Vec::new());
     let each = jobs.div_ceil(concurrency * AGENTS as u64);
     for _ in 0..concurrency {
@@ -83,7 +87,11 @@ async fn storm(world: &Arc<World>, jobs: u64) {
 /// Crashes each role at its first step of each kind, then at its second, and so on until a purchase has no such step.
 async fn sweep(world: &Arc<World>) {
     let seed = world.plan.seed;
-    let tool = if seed.is_multiple_of(2) { Tool::Cheap } else { Tool::Upfront };
+    let tool = match seed % 8 {
+        0 | 2 => Tool::Cheap,
+        4 | 6 => Tool::Metered,
+        _ => Tool::Upfront,
+    };
     let client = Client::Agent { agent: 0, has_key: seed % 4 < 2 };
     for (role, step) in Role::iter().flat_map(|role| role.steps().map(move |step| (role, step))) {
         for skipped in 0.. {
@@ -105,7 +113,7 @@ async fn sweep(world: &Arc<World>) {
 async fn keep_checking_ledger(world: Arc<World>) {
     loop {
         sleep(POLL_INTERVAL).await;
-        world.enforce(agreement::recent_releases(&world).await);
+        world.enforce(agreement::recent_resolutions(&world).await);
     }
 }
 

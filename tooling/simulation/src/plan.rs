@@ -33,7 +33,14 @@ impl Plan {
         Self { seed, scenario: Scenario::Storm { jobs }, is_traced: false }
     }
 
-    /// A [sweep](Scenario::Sweep). An even seed buys a tool that settles last, and an odd one a tool that settles first.
+    /// A [sweep](Scenario::Sweep). The seed's remainder by 8 decides what is bought:
+    ///
+    /// | With a key | With none | |
+    /// |---|---|---|
+    /// | 0 | 2 | A fixed price by EIP-3009, settled last |
+    /// | 1 | 3 | The same, settled first |
+    /// | 4 | 6 | A metered price |
+    /// | 5 | 7 | A fixed price over Permit2, settled first |
     pub fn sweep(seed: u64) -> Self {
         Self { seed, scenario: Scenario::Sweep, is_traced: false }
     }
@@ -55,6 +62,8 @@ pub const ROLLING_SECONDS: u64 = 20;
 pub const VALIDITY_SECONDS: u64 = 40;
 /// No tool costs more.
 pub const MAX_PRICE_UNITS: u128 = 3000;
+/// Enough for all that the extra agent buys.
+const MIN_LIMIT_UNITS: u128 = 2 * MAX_PRICE_UNITS;
 const USUAL_UNITS: u128 = 1500;
 /// The start of an hour.
 const HOUR: u64 = 1_800_000_000;
@@ -69,7 +78,11 @@ pub struct Setup {
     pub finality_blocks: u64,
     pub confirm_on_chain: bool,
     pub max_unsettled: u64,
+    /// Whether the paywall takes `exact` only over Permit2. Otherwise it offers EIP-3009 too, which gateways prefer.
+    pub is_permit2_only: bool,
+    /// The balance of the agents' wallet, and its allowance to Permit2. A storm raises both after a while.
     pub funds_units: u128,
+    pub allowance_units: u128,
     pub agent_total_units: u128,
     pub team_hourly_units: u128,
     pub team_rolling_units: u128,
@@ -86,22 +99,27 @@ impl Setup {
             finality_blocks: random.within(1..5),
             confirm_on_chain: random.one_in(3),
             max_unsettled: random.pick(&[8, 1000, 1000]),
+            is_permit2_only: random.one_in(4),
             funds_units: PLENTY,
+            allowance_units: PLENTY,
             agent_total_units: PLENTY,
             team_hourly_units: PLENTY,
             team_rolling_units: PLENTY,
         };
-        let Scenario::Storm { jobs } = plan.scenario else { return Self { instances: 1, ..unlimited } };
+        let Scenario::Storm { jobs } = plan.scenario else {
+            return Self { instances: 1, is_permit2_only: plan.seed % 8 >= 4, ..unlimited };
+        };
 
         // Limits are set close to what the agents try to spend, since a limit that is never reached is not tested.
         let concurrency = (jobs / 40).clamp(2, 24);
         let share =
-            |units: u128, percent: Range<u64>| (units * u128::from(random.within(percent)) / 100).max(MAX_PRICE_UNITS);
+            |units: u128, percent: Range<u64>| (units * u128::from(random.within(percent)) / 100).max(MIN_LIMIT_UNITS);
         let wanted_units = u128::from(jobs) * USUAL_UNITS;
         let team_calls = u128::from(concurrency) * (AGENTS / TEAMS) as u128;
         Self {
             concurrency,
             funds_units: if random.one_in(4) { share(wanted_units, 10..40) } else { PLENTY },
+            allowance_units: if random.one_in(3) { share(wanted_units, 5..30) } else { PLENTY },
             agent_total_units: share(wanted_units / AGENTS as u128, 60..130),
             team_hourly_units: share(wanted_units / TEAMS as u128, 50..150),
             team_rolling_units: share(team_calls * USUAL_UNITS, 200..900),

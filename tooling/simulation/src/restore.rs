@@ -5,7 +5,6 @@ use std::{sync::Arc, time::Duration};
 use bursar_authority::{SCHEMA, control::Person, recovery::Recovery};
 use bursar_money::Assets;
 use bursar_testkit::backup::{back_up, restore};
-use jiff::Timestamp;
 use tokio::time::sleep;
 
 use crate::actors::agent;
@@ -23,26 +22,25 @@ const WRITABLE: &str = "a database with no faults can be written";
 
 /// The final comparison checks that the lost payments were booked to their agent and budgets.
 pub async fn lose_and_recover(world: &Arc<World>) -> Result<(), Violation> {
-    let buy = async || {
-        let job =
-            world.facts.lock().open(Client::Agent { agent: EXTRA_AGENT, has_key: false }, Target::Modern, Tool::Cheap);
+    let buy = async |tool| {
+        let job = world.facts.lock().open(Client::Agent { agent: EXTRA_AGENT, has_key: false }, Target::Modern, tool);
         agent::call(world, job).await
     };
     let ledger = world.cluster.store(Role::Authority);
     back_up(ledger, &SCHEMA).await;
-    buy().await;
+    buy(Tool::Cheap).await;
     sleep(world.random.any_duration(14)).await;
-    buy().await;
+    buy(Tool::Metered).await;
     world.cluster.kill_all(Role::Authority);
     restore(ledger, &SCHEMA).await;
     sleep(RESTART).await;
 
-    let reply = buy().await;
+    let reply = buy(Tool::Cheap).await;
     if !reply.is("LEDGER_BEHIND") {
         return Err(Promise::P1.broken(format!("a ledger that lacks two payments answers {reply:?}")));
     }
     recover(world).await;
-    let reply = buy().await;
+    let reply = buy(Tool::Cheap).await;
     if reply.result.is_none() {
         return Err(Promise::Service.broken(format!("after recovery, a new purchase gets {reply:?}")));
     }
@@ -53,7 +51,7 @@ pub async fn lose_and_recover(world: &Arc<World>) -> Result<(), Violation> {
 /// What `bursar recover` does with the signer's record.
 async fn recover(world: &World) {
     let (ledger, policy) = (world.cluster.store(Role::Authority).clone(), world.cluster.deployment.policy());
-    let now = Timestamp::from_second(world.now_seconds().cast_signed()).expect("it is within hours of the start");
+    let now = world.now();
     let operator = Person { name: "operator".into(), aliases: Vec::new() };
     let mut recovery = Recovery::begin(ledger, policy, Assets::built_in(), &operator, now).await.expect(WRITABLE);
     let signed = bursar_signer::report::record(world.cluster.store(Role::Signer), None, u32::MAX).await;

@@ -43,6 +43,8 @@ pub enum Outcome {
     BudgetExceeded,
     /// An agent was told `WALLET_EMPTY`.
     WalletEmpty,
+    /// An agent was told `ALLOWANCE_NEEDED`.
+    AllowanceNeeded,
     /// An agent was told `UNAVAILABLE`.
     Unavailable,
     /// An agent's total came within one price of its limit.
@@ -65,18 +67,42 @@ pub enum Outcome {
     PaidUnserved,
     /// The paywall said `BAD_SIGNATURE`.
     BadSignature,
+    /// The paywall said `SETTLEMENT_UNTRACED`.
+    SettlementUntraced,
     /// A paid result was fetched after the faults had stopped.
     Recovered,
-    /// A reorganisation undid a transfer.
+    /// A reorganisation undid an EIP-3009 transfer.
     TransferUndone,
+    /// It undid a transfer through Permit2.
+    Permit2TransferUndone,
     /// The facilitator outbid its own transaction.
     TransactionReplaced,
     /// A reservation ended as settled.
     Settled,
+    /// It was for a fixed price over Permit2.
+    SettledOverPermit2,
+    /// It was metered, and the part of its ceiling that was not charged returned to the budgets.
+    SettledBelowCeiling,
+    /// It counts at its ceiling, which the chain moved, although its vendor had reported less.
+    SettledAboveReport,
+    /// It counts at what the chain moved in the very second of its deadline, although its vendor had reported no charge.
+    SettledAtDeadline,
     /// A reservation ended as released.
     Released,
+    /// It was metered, and its agent got the result for nothing.
+    ReleasedAfterNoCharge,
     /// A sale ended as paid, and the chain agrees.
     Sold,
+    /// It was for a fixed price over Permit2.
+    SoldOverPermit2,
+    /// It was metered, and charged less than its ceiling.
+    SoldBelowCeiling,
+    /// Its `charge` gave more than its ceiling, and the ceiling was taken.
+    SoldAtCeiling,
+    /// Its facilitator took more than the charge, and it is booked at what the chain moved.
+    SoldOvercharged,
+    /// A metered sale was charged nothing, and has no transaction.
+    SoldForNothing,
     /// A sale that was booked on a facilitator's false report, or on a block that was undone, ended as `unpaid`.
     Corrected,
     /// A facilitator that had been caught lying lied again, and got nothing delivered.
@@ -91,6 +117,8 @@ pub enum Outcome {
     Restored,
     /// The authority raised the alert for a stray transfer.
     Alerted,
+    /// An export of the evidence passed the audit, against the chain.
+    Audited,
 }
 
 /// How often each [`Kind`] occurred.

@@ -3,7 +3,7 @@
 use std::fmt;
 
 use axum::body::Body;
-use bursar_scheme::eip3009;
+use bursar_scheme::{eip3009, permit2};
 use bursar_wire::x402::{header, secret};
 use bytes::Bytes;
 use http::{Request, Response};
@@ -11,7 +11,7 @@ use serde::Deserialize;
 use serde_json::Value;
 use strum::IntoEnumIterator;
 
-use crate::chain::token::Signed;
+use crate::chain::authorization::Signed;
 use crate::role::Role;
 
 /// Marks a request whose sender is cheating, so that the checks expect no particular answer. No role reads it.
@@ -37,6 +37,8 @@ pub struct ObservedRequest {
     pub call: Option<Call>,
     /// The payment that it carries or, to the facilitator, submits.
     pub payment: Option<Payment>,
+    /// How much it asks the facilitator to take.
+    pub charge_units: Option<u128>,
 }
 
 pub struct Call {
@@ -97,7 +99,7 @@ impl ObservedRequest {
             .and_then(|position| Endpoint::all().nth(position.into()))
             .expect("only configured endpoints are called");
         if request.body().is_empty() || matches!(to, Endpoint::Role(Role::Authority | Role::Signer)) {
-            return Self { to, request, call: None, payment: None };
+            return Self { to, request, call: None, payment: None, charge_units: None };
         }
         let body: Value = serde_json::from_slice(request.body()).expect("every request is JSON");
         let (params, in_header) = (&body["params"], request.headers().get(header::PAYMENT_SIGNATURE));
@@ -109,7 +111,8 @@ impl ObservedRequest {
             arguments,
             serial,
         });
-        Self { to, call, payment: payment.and_then(Payment::read), request }
+        let charge_units = body["paymentRequirements"]["amount"].as_str().and_then(|units| units.parse().ok());
+        Self { to, call, payment: payment.and_then(Payment::read), charge_units, request }
     }
 
     pub fn path(&self) -> &str {
@@ -143,7 +146,10 @@ impl CallArguments {
 
 impl Payment {
     fn read(payment: &Value) -> Option<Self> {
-        let authorization = eip3009::Transfer::deserialize(&payment["payload"]["authorization"]).ok()?.into();
+        let authorization = match payment["payload"].get("permit2Authorization") {
+            Some(permit) => permit2::Permit::deserialize(permit).ok()?.into(),
+            None => eip3009::Transfer::deserialize(&payment["payload"]["authorization"]).ok()?.into(),
+        };
         let signature = payment["payload"]["signature"].as_str()?.parse().ok()?;
         let id = payment["extensions"]["payment-identifier"]["info"]["id"].as_str().map(String::from);
         let secret = payment["extensions"][secret::NAME]["info"]["secret"].as_str().map(String::from);

@@ -11,11 +11,11 @@ pub enum Promise {
     P3,
     /// One authorization buys one call and is charged at most once.
     P6,
-    /// Whoever paid can get the result, nobody gets it unpaid, and a failed tool costs nothing.
+    /// Whoever paid can get the result, nobody gets it unpaid, a failed tool costs nothing, and no more than the charge is asked.
     P7,
     /// "Unknown" is never reported as "failed", and never answered with fresh terms.
     P8,
-    /// Once the faults stop, the chain, the ledger and the sales say the same.
+    /// Once the faults stop, the chain, the ledger, the sales and the audit say the same.
     Agreement,
     /// No role panics or hangs, and service resumes by itself.
     Service,

@@ -9,6 +9,7 @@ use std::{
     },
 };
 
+use jiff::Timestamp;
 use parking_lot::Mutex;
 use tokio::{sync::Notify, time::Instant};
 
@@ -76,6 +77,10 @@ impl World {
 
     pub fn now_seconds(&self) -> u64 {
         self.now_ms() / 1000
+    }
+
+    pub fn now(&self) -> Timestamp {
+        Timestamp::from_second(self.now_seconds().cast_signed()).expect("it is within hours of the start")
     }
 
     /// Jumps the true time forward. No timer fires for the time that is skipped.

@@ -72,7 +72,7 @@ pub async fn call_with_retries(world: &Arc<World>, job: usize) {
         if reply.result.is_some() || reply.is_tool_error {
             return;
         }
-        if reply.is("BUDGET_EXCEEDED") || reply.is("WALLET_EMPTY") {
+        if ["BUDGET_EXCEEDED", "WALLET_EMPTY", "ALLOWANCE_NEEDED"].iter().any(|code| reply.is(code)) {
             sleep(world.random.millis(1000..6000)).await;
             continue;
         }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use alloy_primitives::{Address, hex};
+use alloy_primitives::{Address, B256, U256, hex};
 use bursar_scheme::Offer;
 use bursar_wire::mcp::{SESSION_HEADER, cancellation};
 use bursar_wire::x402::{Terms, secret};
@@ -16,8 +16,10 @@ use tokio::time::{sleep, timeout};
 
 use super::agent::read_reply;
 use super::{offer, tool_call};
+use crate::chain::authorization::{Authorization, Method, Signed};
 use crate::chain::miner::submit_after;
-use crate::chain::token::{Authorization, BANK, BUYER, BUYER_FUNDS_UNITS, DRAINER, Operation, Signed, Wallet};
+use crate::chain::operation::Operation;
+use crate::chain::token::{BANK, BUYER, BUYER_FUNDS_UNITS, DRAINER, Wallet};
 use crate::checks::Client;
 use crate::fault::Fault::{self, *};
 use crate::market::{Target, Tool};
@@ -29,12 +31,13 @@ use crate::violation::Promise;
 use crate::world::World;
 
 const TRIES: usize = 5;
-const MISCONDUCT: [Fault; 8] = [
+const MISCONDUCT: [Fault; 9] = [
     BuyerFloods,
     BuyerSwitchesCall,
     BuyerSignsAgain,
     BuyerVoids,
     BuyerDrains,
+    BuyerRevokesAllowance,
     BuyerFrontRuns,
     BuyerCancels,
     StrangerForges,
@@ -53,6 +56,8 @@ enum ProofKind {
 
 /// What a buyer takes from the paywall's terms.
 struct Challenge {
+    /// That of the offer which it has picked.
+    method: Method,
     pay_to: Address,
     secret: String,
 }
@@ -123,9 +128,11 @@ async fn sign_for_each_try(world: &Arc<World>, job: usize, proof: ProofKind) -> 
 
 async fn sign_once(world: &Arc<World>, job: usize, proof: ProofKind, misconduct: Option<Fault>) -> Option<Payment> {
     let (random, challenge) = (&world.random, challenge(world, job).await?);
-    let wallet: &Wallet = if misconduct == Some(BuyerDrains) { &DRAINER } else { &BUYER };
+    let wallet: &Wallet =
+        if matches!(misconduct, Some(BuyerDrains | BuyerRevokesAllowance)) { &DRAINER } else { &BUYER };
     let payment = sign(world, job, wallet, &challenge, proof, None);
-    let authorization @ Authorization { from, nonce, .. } = payment.signed.authorization;
+    let authorization @ Authorization { method, from, max_units, nonce, .. } = payment.signed.authorization;
+    let redeem = |signed, units| Operation::Redeem { signed, units, sender: from };
     let (arguments, soon) = (CallArguments { job, variant: 0 }, random.any_duration(11));
     match misconduct {
         Some(BuyerFloods) => drop(join_all((0..6).map(|_| send_payment(world, job, &payment))).await),
@@ -146,9 +153,11 @@ async fn sign_once(world: &Arc<World>, job: usize, proof: ProofKind, misconduct:
             };
             tokio::join!(biased; send_payment(world, job, &payment), again);
         }
-        Some(BuyerVoids) if random.one_in(2) => submit_after(world, soon, Operation::Cancel { from, nonce }),
+        Some(BuyerVoids) if random.one_in(2) => submit_after(world, soon, Operation::Cancel(authorization.nonce_key())),
         Some(BuyerVoids) => {
-            submit_after(world, soon, Operation::Redeem(wallet.sign(Authorization { units: 1, ..authorization })))
+            // The buyer names itself as the facilitator, so that it can settle the other payment.
+            let method = if method.is_metered() { Method::Permit2Upto { facilitator: from } } else { method };
+            submit_after(world, soon, redeem(Authorization { method, max_units: 1, ..authorization }.sign(wallet), 1));
         }
         Some(BuyerDrains) => {
             submit_after(world, soon, Operation::Move { from, to: BANK, units: u128::MAX });
@@ -158,7 +167,17 @@ async fn sign_once(world: &Arc<World>, job: usize, proof: ProofKind, misconduct:
                 Operation::Move { from: BANK, to: from, units: BUYER_FUNDS_UNITS },
             );
         }
-        Some(BuyerFrontRuns) => submit_after(world, soon, Operation::Redeem(payment.signed.clone())),
+        Some(BuyerRevokesAllowance) => {
+            submit_after(world, soon, Operation::Approve { owner: from, units: 0 });
+            submit_after(
+                world,
+                random.millis(4000..50_000),
+                Operation::Approve { owner: from, units: BUYER_FUNDS_UNITS },
+            );
+        }
+        Some(BuyerFrontRuns) => {
+            submit_after(world, soon, redeem(payment.signed.clone(), if method.is_metered() { 1 } else { max_units }));
+        }
         Some(BuyerCancels) => {
             world.facts.lock().jobs[job].has_cancelled = true;
             let cancel = async {
@@ -174,7 +193,7 @@ async fn sign_once(world: &Arc<World>, job: usize, proof: ProofKind, misconduct:
             tokio::join!(biased; send_payment(world, job, &payment), cancel);
         }
         Some(StrangerForges) => {
-            let signed = Signed { authorization, signature: DRAINER.sign(authorization).signature };
+            let signed = Signed { authorization, signature: authorization.sign(&DRAINER).signature };
             send_as_stranger(world, arguments, &Payment { signed, ..payment.clone() }).await;
         }
         _ => {}
@@ -242,7 +261,13 @@ async fn challenge(world: &Arc<World>, job: usize) -> Option<Challenge> {
                 .await;
         if let Some(terms) = answer.ok().and_then(|answer| Terms::in_headers(answer.headers()).ok()?) {
             let secret = terms.extensions?[secret::NAME]["info"]["secret"].as_str()?.to_owned();
-            return Some(Challenge { pay_to: Offer::read(&terms.accepts[0]).ok()?.pay_to, secret });
+            let Offer { instrument, pay_to, .. } = Offer::read(&world.random.pick(&terms.accepts)).ok()?;
+            let method = match instrument.facilitator() {
+                Some(facilitator) => Method::Permit2Upto { facilitator },
+                None if instrument.needs_allowance() => Method::Permit2Exact,
+                None => Method::Eip3009,
+            };
+            return Some(Challenge { method, pay_to, secret });
         }
         sleep(world.random.any_duration(12)).await;
     }
@@ -259,14 +284,20 @@ fn sign(
     id: Option<String>,
 ) -> Payment {
     let mut facts = world.facts.lock();
-    let signed = wallet.sign(Authorization {
+    // Some buyers number their Permit2 nonces, so that many share a word of the bitmap.
+    let is_numbered = terms.method.is_permit2() && world.random.one_in(2);
+    let nonce = if is_numbered { B256::from(U256::from(facts.payments.len())) } else { world.random.bytes().into() };
+    let authorization = Authorization {
+        method: terms.method,
         from: wallet.address,
         to: terms.pay_to,
-        units: facts.jobs[job].tool.price_units(),
+        max_units: facts.jobs[job].tool.max_units(),
         valid_after: 0,
-        valid_before: world.now_seconds() + VALIDITY_SECONDS,
-        nonce: world.random.bytes().into(),
-    });
+        // The official client signs the same second as `validBefore` or as the deadline, and a deadline is inclusive.
+        valid_before: world.now_seconds() + VALIDITY_SECONDS + u64::from(terms.method.is_permit2()),
+        nonce,
+    };
+    let signed = authorization.sign(wallet);
     let id = (proof == ProofKind::AddsId).then(|| id.unwrap_or_else(|| hex::encode(world.random.bytes())));
     let payment = Payment { signed, id, secret: (proof != ProofKind::EchoesNothing).then(|| terms.secret.clone()) };
     facts.enter(job, payment.clone());
@@ -281,8 +312,9 @@ async fn send(
     is_hostile: bool,
 ) -> Reply {
     let (_, target, tool) = world.facts.lock().jobs[arguments.job].order();
-    let payload = json!({"signature": signed.signature, "authorization": signed.authorization.on_the_wire()});
-    let mut payment = json!({"x402Version": 2, "accepted": offer(target, tool), "payload": payload});
+    let payload = signed.authorization.message().payload(&signed.signature);
+    let accepted = offer(target, tool, signed.authorization.method);
+    let mut payment = json!({"x402Version": 2, "accepted": accepted, "payload": payload});
     payment["accepted"]["payTo"] = json!(signed.authorization.to);
     if let Some(id) = id {
         payment["extensions"]["payment-identifier"] = json!({"info": {"required": false, "id": id}});

@@ -8,8 +8,10 @@ use http::{Response, StatusCode};
 use serde_json::json;
 
 use super::json_answer;
-use crate::chain::miner::{submit_after, until_near_expiry};
-use crate::chain::token::{ASSET, Operation};
+use crate::chain::authorization::Authorization;
+use crate::chain::miner::{submit, submit_after, until_near_expiry};
+use crate::chain::operation::Operation;
+use crate::chain::token::{ASSET, RELAYER};
 use crate::fault::Fault::*;
 use crate::traffic::ObservedRequest;
 use crate::world::World;
@@ -29,37 +31,51 @@ pub fn intercept(world: &Arc<World>, observed: &ObservedRequest) -> Option<False
             .occurs(FacilitatorSkipsVerifying)
             .then(|| FalseAnswer { answer: say(json!({"isValid": true})), is_forwarded: false });
     }
+    let Authorization { method, max_units, valid_before, nonce, .. } = signed.authorization;
+    let charge_units = observed.charge_units.expect("`/settle` names an amount");
+    let redeem = |units| Operation::Redeem { signed: signed.clone(), units, sender: RELAYER.address };
     let failure =
         || say(json!({"success": false, "errorReason": "invalid_transaction_state", "network": ASSET.network}));
+    let success = |transaction: B256| {
+        world.facts.lock().payment(nonce).is_reported_paid = true;
+        let amount = charge_units.to_string();
+        say(json!({"success": true, "transaction": transaction, "network": ASSET.network, "amount": amount}))
+    };
+
     let is_scripted = {
         let facts = world.facts.lock();
-        facts.jobs[facts.payments[&signed.authorization.nonce].job].gets_false_success
+        facts.jobs[facts.payments[&nonce].job].gets_false_success
     };
-    let lies = [FacilitatorFakesFailure, FacilitatorSettlesLate, FacilitatorFakesSuccess, FacilitatorBadGateway];
-    Some(match if is_scripted { FacilitatorFakesSuccess } else { world.first_to_occur(&lies)? } {
+    let lie = if is_scripted {
+        FacilitatorFakesSuccess
+    } else if method.is_metered() && charge_units < max_units && world.occurs(FacilitatorOvercharges) {
+        FacilitatorOvercharges
+    } else {
+        world.first_to_occur(&[
+            FacilitatorFakesFailure,
+            FacilitatorSettlesLate,
+            FacilitatorFakesSuccess,
+            FacilitatorBadGateway,
+        ])?
+    };
+    let answer = match lie {
         FacilitatorBadGateway => {
-            submit_after(world, Duration::from_secs(2), Operation::Redeem(signed.clone()));
-            FalseAnswer {
-                answer: Some(json_answer(StatusCode::BAD_GATEWAY, &json!("Bad Gateway"))),
-                is_forwarded: false,
-            }
+            submit_after(world, Duration::from_secs(2), redeem(charge_units));
+            Some(json_answer(StatusCode::BAD_GATEWAY, &json!("Bad Gateway")))
         }
-        FacilitatorFakesFailure => FalseAnswer { answer: failure(), is_forwarded: true },
+        FacilitatorFakesFailure => failure(),
         FacilitatorSettlesLate => {
-            submit_after(
-                world,
-                until_near_expiry(world, signed.authorization.valid_before),
-                Operation::Redeem(signed.clone()),
-            );
-            FalseAnswer { answer: failure().filter(|_| world.random.one_in(2)), is_forwarded: false }
+            submit_after(world, until_near_expiry(world, valid_before), redeem(charge_units));
+            failure().filter(|_| world.random.one_in(2))
+        }
+        FacilitatorOvercharges => {
+            world.facts.lock().payment(nonce).is_overcharged = true;
+            success(submit(world, redeem(max_units)))
         }
         _ => {
-            world.facts.lock().payment(signed.authorization.nonce).is_reported_paid = true;
-            let transaction = world.chain.lock().last_transaction().unwrap_or(B256::repeat_byte(0xfa));
-            FalseAnswer {
-                answer: say(json!({"success": true, "transaction": transaction, "network": ASSET.network})),
-                is_forwarded: false,
-            }
+            let transaction = world.chain.lock().last_transaction();
+            success(transaction.unwrap_or(B256::repeat_byte(0xfa)))
         }
-    })
+    };
+    Some(FalseAnswer { answer, is_forwarded: lie == FacilitatorFakesFailure })
 }

@@ -12,9 +12,10 @@ use bytes::Bytes;
 use http::{Request, Response, StatusCode, header::CONTENT_TYPE, request::Builder};
 use serde_json::{Value, json};
 
+use crate::chain::authorization::Method;
 use crate::chain::token::ASSET;
-use crate::market::{Target, Tool};
-use crate::plan::VALIDITY_SECONDS;
+use crate::market::{Target, Tool, UNITS_PER_USE};
+use crate::plan::{Scenario, VALIDITY_SECONDS};
 use crate::traffic::CallArguments;
 use crate::world::World;
 
@@ -23,16 +24,35 @@ fn working_time(world: &World, job: usize) -> Duration {
     if world.facts.lock().jobs[job].is_slow { world.random.millis(3000..12_000) } else { world.random.any_duration(11) }
 }
 
+/// The usage that a job's tool reports: now and then none, or more than a metered price's ceiling pays for.
+fn usage(world: &World, job: usize) -> u64 {
+    let most = (Tool::Metered.max_units() / UNITS_PER_USE) as u64;
+    let draw = || match world.random.within(0..6) {
+        // A sweep needs every purchase to have all the steps.
+        0 if world.plan.scenario != Scenario::Sweep => 0,
+        1 => most * 2,
+        _ => world.random.within(1..most),
+    };
+    *world.facts.lock().jobs[job].usage.get_or_insert_with(draw)
+}
+
 /// An element of `accepts`.
-fn offer(target: Target, tool: Tool) -> Value {
+fn offer(target: Target, tool: Tool, method: Method) -> Value {
+    let mut extra = json!({"name": ASSET.name, "version": ASSET.version});
+    if method.is_permit2() {
+        extra["assetTransferMethod"] = json!("permit2");
+    }
+    if let Method::Permit2Upto { facilitator } = method {
+        extra["facilitatorAddress"] = json!(facilitator);
+    }
     json!({
-        "scheme": "exact",
+        "scheme": if method.is_metered() { "upto" } else { "exact" },
         "network": ASSET.network,
-        "amount": tool.price_units().to_string(),
+        "amount": tool.max_units().to_string(),
         "asset": ASSET.address,
         "payTo": target.payee(),
         "maxTimeoutSeconds": VALIDITY_SECONDS,
-        "extra": {"name": ASSET.name, "version": ASSET.version},
+        "extra": extra,
     })
 }
 

@@ -7,7 +7,7 @@ use http::{HeaderValue, Response, StatusCode, header::CONTENT_TYPE};
 use serde_json::{Value, json};
 use tokio::time::sleep;
 
-use super::{json_answer, tool_result, working_time};
+use super::{json_answer, tool_result, usage, working_time};
 use crate::checks;
 use crate::fault::Fault;
 use crate::plan::VALIDITY_SECONDS;
@@ -30,7 +30,8 @@ pub async fn serve(world: &World, observed: &ObservedRequest) -> Option<Response
     }
     world.facts.lock().jobs[arguments.job].has_succeeded = true;
 
-    let result = tool_result(id, &arguments.result(), false);
+    let mut result = tool_result(id, &arguments.result(), false);
+    result["result"]["_meta"] = json!({"usage": usage(world, arguments.job)});
     let mut answer = json_answer(StatusCode::OK, &result);
     if fault == Some(Fault::ToolLeaks) {
         let log = json!({"jsonrpc": "2.0", "method": "notifications/message", "params": {"data": arguments.result()}});

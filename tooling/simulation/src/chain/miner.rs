@@ -2,9 +2,10 @@
 
 use std::{sync::Arc, time::Duration};
 
+use alloy_primitives::B256;
 use tokio::time::sleep;
 
-use super::{BLOCK_SECONDS, Chain, USUAL_BASE_FEE_WEI, token::Operation};
+use super::{BLOCK_SECONDS, Chain, USUAL_BASE_FEE_WEI, operation::Operation};
 use crate::{fault::Fault, tally::Outcome, world::World};
 
 pub async fn mine(world: Arc<World>) {
@@ -17,10 +18,12 @@ pub async fn mine(world: Arc<World>) {
     }
 }
 
-/// Sends a transaction as someone other than the facilitator.
-pub fn submit(world: &World, operation: Operation) {
+/// Sends a transaction without the real facilitator, and returns its hash.
+pub fn submit(world: &World, operation: Operation) -> B256 {
     world.trace((), format_args!("submitted {operation:?}"));
-    world.chain.lock().pool.submit(world.random.bytes().into(), operation);
+    let hash = world.random.bytes().into();
+    world.chain.lock().pool.submit(hash, operation);
+    hash
 }
 
 /// Sends it after a pause.
@@ -34,9 +37,17 @@ pub fn submit_after(world: &Arc<World>, pause: Duration, operation: Operation) {
 
 /// How long to hold a payment so that it reaches one of the last blocks that can take it, or just misses them.
 pub fn until_near_expiry(world: &World, valid_before: u64) -> Duration {
-    let left = Duration::from_millis((valid_before * 1000).saturating_sub(world.now_ms()));
+    until(world, valid_before * 1000 - world.random.within(1000..6000))
+}
+
+/// How long to hold a payment so that it reaches the very last block that can take it.
+pub fn until_last_block(world: &World, valid_before: u64) -> Duration {
+    until(world, (valid_before - BLOCK_SECONDS) * 1000)
+}
+
+fn until(world: &World, time_ms: u64) -> Duration {
     // A payment that was dated by a clock far ahead is not waited out.
-    left.saturating_sub(world.random.millis(1000..6000)).min(Duration::from_secs(40))
+    Duration::from_millis(time_ms.saturating_sub(world.now_ms())).min(Duration::from_secs(40))
 }
 
 fn extend(chain: &mut Chain, world: &World) {
@@ -46,8 +57,9 @@ fn extend(chain: &mut Chain, world: &World) {
         base_fee_wei = USUAL_BASE_FEE_WEI * u128::from(world.random.within(3..30));
     }
     if unfinalized > 0 && world.occurs(Fault::Reorg) {
-        let undone: usize = (0..world.random.within(1..unfinalized + 1)).map(|_| chain.undo()).sum();
-        (0..undone).for_each(|_| world.reached(Outcome::TransferUndone));
+        for method in (0..world.random.within(1..unfinalized + 1)).flat_map(|_| chain.undo()) {
+            world.reached(if method.is_permit2() { Outcome::Permit2TransferUndone } else { Outcome::TransferUndone });
+        }
         if world.random.one_in(2) {
             chain.pool.forget_payments();
         }

@@ -5,20 +5,23 @@ use std::time::Duration;
 
 use alloy_consensus::{Transaction as _, TxEnvelope};
 use alloy_eips::Decodable2718;
-use alloy_primitives::{B256, Bytes, U64, U128, U256};
+use alloy_primitives::{Address, B256, Bytes, U64, U128, U256};
 use alloy_sol_types::SolCall;
 use async_trait::async_trait;
 use bursar_chain::token::balanceOfCall;
 use bursar_chain::{ChainError, Chains, Transport, Tuning};
-use bursar_scheme::eip3009;
-use bursar_scheme::eip3009::abi::{authorizationStateCall, transferWithAuthorization_0Call};
-use bursar_scheme::permit2::abi::Token::allowanceCall;
+use bursar_scheme::eip3009::abi::authorizationStateCall;
+use bursar_scheme::permit2::abi::{Token::allowanceCall, nonceBitmapCall};
+use bursar_scheme::permit2::{self, Proxy};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use tokio::time::sleep;
 
+use super::authorization::NonceKey;
+use super::operation::Operation;
 use super::pool::Bid;
-use super::token::{ASSET, Operation, Signed};
+use super::render::Log;
+use super::token::{ASSET, RELAYER};
 use super::{Block, Chain};
 use crate::cluster::{Process, crash};
 use crate::fault::Fault;
@@ -98,15 +101,16 @@ impl View<'_> {
             "eth_getBlockByNumber" => self.block(&params[0]).map_or(Value::Null, Block::header),
             "eth_maxPriorityFeePerGas" => json!(U128::from(TIP_WEI)),
             "eth_getBalance" => json!(U128::MAX),
-            "eth_getCode" => json!("0x"),
-            "eth_getTransactionCount" => json!(U64::from(self.block(&params[1])?.relayer_nonce)),
-            "eth_call" => json!(B256::from(self.call(&read::<Bytes>(&params[0]["data"]), self.block(&params[1])?))),
-            "eth_estimateGas" => self.estimate_gas(&read::<Bytes>(&params[0]["data"]), &params[1])?,
-            "eth_getLogs" => self.logs(&params[0])?,
-            "eth_getTransactionReceipt" => {
-                let place = self.chain.placed.get(&read::<B256>(&params[0])).filter(|place| place.block <= self.latest);
-                place.map_or(Value::Null, |place| self.chain.blocks[place.block as usize].receipt(place.index))
+            "eth_getCode" => {
+                let contracts = [ASSET.address, permit2::ADDRESS, Proxy::EXACT, Proxy::UPTO];
+                json!(if contracts.contains(&read(&params[0])) { "0x60" } else { "0x" })
             }
+            "eth_getTransactionCount" => json!(U64::from(self.block(&params[1])?.relayer_nonce)),
+            "eth_call" => json!(B256::from(self.call(&params[0], self.block(&params[1])?))),
+            "eth_estimateGas" => self.estimate_gas(&params[0], &params[1])?,
+            "eth_getLogs" => self.logs(&params[0])?,
+            "eth_getTransactionReceipt" => self.show_mined(&params[0], Block::receipt),
+            "eth_getTransactionByHash" => self.show_mined(&params[0], Block::transaction),
             "eth_sendRawTransaction" => json!(self.take(&read::<Bytes>(&params[0]))?),
             _ => panic!("the model chain has no method {method}"),
         })
@@ -126,20 +130,33 @@ impl View<'_> {
         block.ok_or("header not found")
     }
 
-    fn call(&self, data: &[u8], at: &Block) -> U256 {
-        if let Ok(authorizationStateCall { authorizer, nonce }) = authorizationStateCall::abi_decode(data) {
-            return U256::from(self.chain.is_spent(authorizer, nonce, at));
-        }
-        if data.starts_with(&allowanceCall::SELECTOR) {
-            return U256::ZERO;
-        }
-        U256::from(at.balance(balanceOfCall::abi_decode(data).expect("the model token has two views").owner))
+    /// Shows a transaction that is in one of this node's blocks, and null for any other.
+    fn show_mined(&self, hash: &Value, show: fn(&Block, usize) -> Value) -> Value {
+        let place = self.chain.placed.get(&read::<B256>(hash)).filter(|place| place.block <= self.latest);
+        place.map_or(Value::Null, |place| show(&self.chain.blocks[place.block as usize], place.index))
     }
 
-    fn estimate_gas(&mut self, data: &[u8], at: &Value) -> Result<Value, &'static str> {
-        let signed = redemption(data);
-        let succeeds =
-            self.chain.has_valid_signature(&signed) && self.chain.allows(&signed.authorization, self.block(at)?);
+    fn call(&self, call: &Value, at: &Block) -> U256 {
+        let (contract, data): (Address, Bytes) = (read(&call["to"]), read(&call["data"]));
+        if contract == permit2::ADDRESS {
+            let nonceBitmapCall { owner, word } = nonceBitmapCall::abi_decode(&data).expect("Permit2 has one view");
+            return self.chain.nonce_bitmap(owner, word, at);
+        }
+        assert_eq!(contract, ASSET.address, "only the token and Permit2 have views");
+        if let Ok(authorizationStateCall { authorizer: owner, nonce }) = authorizationStateCall::abi_decode(&data) {
+            return U256::from(self.chain.is_spent(NonceKey { is_permit2: false, owner, nonce }, at));
+        }
+        if let Ok(allowanceCall { owner, spender }) = allowanceCall::abi_decode(&data) {
+            return U256::from(if spender == permit2::ADDRESS { at.allowance(owner) } else { 0 });
+        }
+        U256::from(at.balance(balanceOfCall::abi_decode(&data).expect("the token has three views").owner))
+    }
+
+    fn estimate_gas(&mut self, call: &Value, at: &Value) -> Result<Value, &'static str> {
+        let operation = Operation::decode(read(&call["from"]), read(&call["to"]), &read::<Bytes>(&call["data"]));
+        let Operation::Redeem { signed, units, sender } = operation else { panic!("only redemptions are simulated") };
+        let succeeds = self.chain.has_valid_signature(&signed)
+            && self.chain.allows(&signed.authorization, units, sender, self.block(at)?);
         succeeds.then(|| json!(U64::from(GAS))).ok_or("execution reverted")
     }
 
@@ -151,14 +168,14 @@ impl View<'_> {
         let (topics, omits): (Vec<Option<Vec<B256>>>, _) =
             (read(&filter["topics"]), self.world.occurs(Fault::LogsOmitted));
         let allows = |(any_of, it): (&Option<Vec<B256>>, &B256)| any_of.as_ref().is_none_or(|any| any.contains(it));
+        let address: Address = read(&filter["address"]);
+        let matches = |log: &Log| log.address == address && topics.iter().zip(&log.topics).all(allows);
         let mut shown = Vec::new();
         // A node that lags gives no error for the blocks that it lacks. It returns no logs for them.
         for block in self.chain.blocks.iter().take(to.min(self.latest as usize) + 1).skip(from) {
             for (position, mined) in block.mined.iter().enumerate() {
-                if !(omits && matches!(mined.transaction.operation, Operation::Redeem(_))) {
-                    let logs = block.logs(position);
-                    let matching = logs.filter(|log| topics.iter().zip(&log.topics).all(allows));
-                    shown.extend(matching.map(|log| block.show(&log)));
+                if !(omits && matches!(mined.transaction.operation, Operation::Redeem { .. })) {
+                    shown.extend(block.logs(position, matches));
                 }
             }
         }
@@ -173,24 +190,12 @@ impl View<'_> {
         if bid.nonce < self.chain.tip().relayer_nonce {
             return Err("nonce too low");
         }
-        let operation = if sent.to() == Some(ASSET.address) {
-            Operation::Redeem(redemption(sent.input()))
-        } else {
-            Operation::Nothing
-        };
+        let operation = Operation::decode(RELAYER.address, sent.to().unwrap_or_default(), sent.input());
         if self.chain.pool.relay(*sent.tx_hash(), operation, bid)? {
             self.world.reached(Outcome::TransactionReplaced);
         }
         Ok(*sent.tx_hash())
     }
-}
-
-fn redemption(data: &[u8]) -> Signed {
-    let call = transferWithAuthorization_0Call::abi_decode(data).expect("every payer here is a key");
-    let transferWithAuthorization_0Call { from, to, value, nonce, v, r, s, .. } = call;
-    let signed =
-        eip3009::Transfer { from, to, value, valid_after: call.validAfter, valid_before: call.validBefore, nonce };
-    Signed { authorization: signed.into(), signature: r.into_iter().chain(s).chain([v]).collect() }
 }
 
 fn read<T: DeserializeOwned>(param: &Value) -> T {

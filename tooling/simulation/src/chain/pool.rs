@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use alloy_primitives::B256;
 
-use super::token::Operation;
+use super::operation::Operation;
 
 #[derive(Clone)]
 pub struct Transaction {
@@ -53,7 +53,7 @@ impl Pool {
 
     pub(super) fn forget_payments(&mut self) {
         self.relayed.clear();
-        self.direct.retain(|transaction| !matches!(transaction.operation, Operation::Redeem(_)));
+        self.direct.retain(|transaction| !matches!(transaction.operation, Operation::Redeem { .. }));
     }
 
     /// What the next block holds. Others come first, so that they can get ahead of the facilitator.

@@ -8,10 +8,11 @@ use bursar_money::Value;
 use bursar_paywall::report::{self as sales, State as Sale};
 use jiff::Timestamp;
 
-use super::facts::Client;
+use super::facts::{Client, Job, PaymentRecord};
 use super::selling::counts_as_paid;
 use crate::chain::Fate;
-use crate::chain::token::{ASSET, Authorization, PAYER, SELLER_SECOND_ADDRESS};
+use crate::chain::authorization::{Authorization, Method};
+use crate::chain::token::{ASSET, PAYER, SELLER_SECOND_ADDRESS};
 use crate::role::Role;
 use crate::tally::Outcome;
 use crate::violation::{Checked, require};
@@ -20,13 +21,22 @@ use crate::world::World;
 const ALL: u32 = u32::MAX;
 const READABLE: &str = "a database with no faults can be read";
 
-/// While the faults last: nothing is released that could still be paid, whether or not a budget is near its limit.
-pub async fn recent_releases(world: &World) -> Checked {
+/// While the faults last: nothing has returned to a budget that the chain moved or could still move.
+///
+/// This sees a wrong release or a low capture even when no budget is near its limit.
+pub async fn recent_resolutions(world: &World) -> Checked {
     let released = payments(world, ledger::State::Released, 20).await;
+    let settled = payments(world, ledger::State::Settled, 20).await;
     let (facts, chain) = (world.facts.lock(), world.chain.lock());
-    for record in released.iter().filter_map(|row| facts.payments.get(&row.nonce?)) {
-        let fate = chain.fate(record.authorization());
-        require!(P1, fate == Fate::Void, "the reservation of job {} was released while {fate:?}", record.job);
+    for row in released.iter().chain(&settled) {
+        let Some(record) = row.nonce.and_then(|nonce| facts.payments.get(&nonce)) else { continue };
+        let (job, fate) = (record.job, chain.fate(record.authorization()));
+        if row.state == ledger::State::Released {
+            require!(P1, fate == Fate::Void, "the reservation of job {job} was released while {fate:?}");
+        } else {
+            let is_right = matches!(fate, Fate::Paid { units, is_final: true, .. } if row.amount == units.to_string());
+            require!(P1, is_right, "the reservation of job {job} was settled at {} units while {fate:?}", row.amount);
+        }
     }
     Ok(())
 }
@@ -50,11 +60,12 @@ pub async fn is_idle(world: &World) -> bool {
         }
     }
     let booked = sales_in(world, None).await.into_iter().filter(|sale| sale.state.is_paid());
-    let is_unpaid = |sale: sales::Sale| {
+    let awaits_correction = |sale: sales::Sale| {
         let facts = world.facts.lock();
-        facts.payments.get(&sale.nonce).is_some_and(|it| world.chain.lock().fate(it.authorization()) == Fate::Void)
+        let fate = facts.payments.get(&sale.nonce).map(|it| world.chain.lock().fate(it.authorization()));
+        fate.is_some_and(|fate| fate != Fate::Spendable && sale.amount != moved_units(fate).to_string())
     };
-    if booked.into_iter().any(is_unpaid) {
+    if booked.into_iter().any(awaits_correction) {
         return false;
     }
     payments(world, ledger::State::Held, 1).await.is_empty() && unfinished_settlements(world).await.is_empty()
@@ -70,24 +81,45 @@ pub async fn has_no_result(world: &World, authorization: &Authorization) -> bool
 async fn reservations(world: &World) -> Checked {
     let held = payments(world, ledger::State::Held, 1).await;
     require!(Agreement, held.is_empty(), "a reservation is held for ever: {held:?}");
-    payments(world, ledger::State::Released, ALL).await.iter().for_each(|_| world.reached(Outcome::Released));
+    let wallets = ledger::wallets(world.cluster.store(Role::Authority)).await.expect(READABLE);
+    require!(Agreement, wallets.iter().all(|it| it.held == "0"), "nothing is held, and the wallets are {wallets:?}");
 
+    let released = payments(world, ledger::State::Released, ALL).await;
     let settled = payments(world, ledger::State::Settled, ALL).await;
     let mut settled: BTreeMap<_, _> = settled.iter().map(|row| (row.nonce, row)).collect();
     let (facts, chain) = (world.facts.lock(), world.chain.lock());
+    for row in released {
+        world.reached(Outcome::Released);
+        let Some(record) = row.nonce.and_then(|nonce| facts.payments.get(&nonce)) else { continue };
+        if record.authorization().method.is_metered() {
+            require!(Agreement, row.amount == "0", "job {} moved nothing, and the ledger has {row:?}", record.job);
+            let job = &facts.jobs[record.job];
+            if job.has_result && job.charge_units() == Some(0) {
+                world.reached(Outcome::ReleasedAfterNoCharge);
+            }
+        }
+    }
     for (nonce, record) in &facts.payments {
         let (job, authorization) = (record.job, record.authorization());
-        let (Client::Agent { agent, .. }, Fate::Paid { transaction, .. }) =
+        let (Client::Agent { agent, .. }, Fate::Paid { transaction, units, timestamp, .. }) =
             (facts.jobs[job].client, chain.fate(authorization))
         else {
             continue;
         };
-        let made = (agent.to_string(), authorization.to, authorization.units.to_string(), Some(transaction));
+        let made = (agent.to_string(), authorization.to, units.to_string(), ceiling(authorization), Some(transaction));
         let shown = settled
             .remove(&Some(*nonce))
-            .map(|row| (row.agent.clone(), row.pay_to, row.amount.clone(), row.transaction));
+            .map(|row| (row.agent.clone(), row.pay_to, row.amount.clone(), row.max_amount.clone(), row.transaction));
         require!(Agreement, shown.as_ref() == Some(&made), "job {job} paid {made:?}, and the ledger has {shown:?}");
+
         world.reached(Outcome::Settled);
+        match record.false_report_units {
+            _ if authorization.method == Method::Permit2Exact => world.reached(Outcome::SettledOverPermit2),
+            Some(0) if timestamp + 1 == authorization.valid_before => world.reached(Outcome::SettledAtDeadline),
+            Some(1..) if units == authorization.max_units => world.reached(Outcome::SettledAboveReport),
+            _ if units < authorization.max_units => world.reached(Outcome::SettledBelowCeiling),
+            _ => {}
+        }
     }
     require!(Agreement, settled.is_empty(), "the ledger has payments that the chain lacks: {:?}", settled.keys());
     Ok(())
@@ -95,15 +127,16 @@ async fn reservations(world: &World) -> Checked {
 
 async fn totals(world: &World) -> Checked {
     let (store, policy) = (world.cluster.store(Role::Authority), world.cluster.deployment.policy().0);
-    let now = Timestamp::from_second(world.now_seconds().cast_signed()).expect("it is within hours of the start");
     let filter = BudgetFilter { budget: Some("total".into()), ..Default::default() };
-    let rows = ledger::budgets(store, &policy, now, filter).await.expect(READABLE);
+    let rows = ledger::budgets(store, &policy, world.now(), filter).await.expect(READABLE);
 
     let (facts, chain) = (world.facts.lock(), world.chain.lock());
     let mut spent = BTreeMap::<String, u128>::new();
-    for record in facts.payments.values().filter(|it| matches!(chain.fate(it.authorization()), Fate::Paid { .. })) {
-        if let Client::Agent { agent, .. } = facts.jobs[record.job].client {
-            *spent.entry(agent.to_string()).or_default() += record.authorization().units;
+    for record in facts.payments.values() {
+        if let (Client::Agent { agent, .. }, Fate::Paid { units, .. }) =
+            (facts.jobs[record.job].client, chain.fate(record.authorization()))
+        {
+            *spent.entry(agent.to_string()).or_default() += units;
         }
     }
     let decimal = |units| Value::decimal(ASSET.value_of(units));
@@ -145,20 +178,8 @@ async fn sales(world: &World) -> Checked {
         require!(P6, is_first, "job {job} was charged twice under one payment id");
         match sale {
             Some(sale) if sale.state.is_paid() && sale.state != Sale::Serving => {
-                let Authorization { to, units, .. } = *record.authorization();
-                let is_right =
-                    matches!(fate, Fate::Paid { .. }) && (sale.pay_to, &sale.amount) == (to, &units.to_string());
-                require!(Agreement, is_right, "job {job} is {fate:?} on the chain, and its sale is {sale:?}");
-                let is_undeserved =
-                    world.has_no_breakdowns() && facts.jobs[job].was_stopped && sale.state == Sale::Unserved;
-                require!(P7, !is_undeserved, "job {job} was cancelled by its buyer, and is listed for a refund");
-                let is_cheated = sale.state == Sale::Cancelled && !facts.jobs[job].has_cancelled;
-                require!(P7, !is_cheated, "job {job} is listed as cancelled, and its buyer never did that");
-                received_micros += ASSET.value_of(units).micros;
-                world.reached(if sale.state == Sale::Cancelled { Outcome::Cancelled } else { Outcome::Sold });
-                if to == SELLER_SECOND_ADDRESS {
-                    world.reached(Outcome::SoldToOtherPayee);
-                }
+                paid_sale(world, sale, &facts.jobs[job], record, fate)?;
+                received_micros += ASSET.value_of(moved_units(fate)).micros;
             }
             Some(sale) if sale.state == Sale::Unpaid => {
                 let is_right = fate == Fate::Void && counts_as_paid(world, &chain, record);
@@ -182,6 +203,50 @@ async fn sales(world: &World) -> Checked {
         "revenue is {revenue_micros}, and {received_micros} came in"
     );
     Ok(())
+}
+
+/// Checks a sale that is booked as paid, and counts which kind it is.
+fn paid_sale(world: &World, sale: &sales::Sale, job: &Job, record: &PaymentRecord, fate: Fate) -> Checked {
+    let (id, authorization, units) = (record.job, record.authorization(), moved_units(fate));
+    let transaction = if let Fate::Paid { transaction, .. } = fate { Some(transaction) } else { None };
+    let made = (authorization.to, units.to_string(), ceiling(authorization), transaction);
+    let shown = (sale.pay_to, sale.amount.clone(), sale.max_amount.clone(), sale.transaction);
+    require!(Agreement, shown == made, "job {id} is {fate:?} on the chain, and its sale is {sale:?}");
+
+    let (owed_units, is_at_ceiling) = (job.charge_units(), units == authorization.max_units);
+    let is_owed = Some(units) == owed_units;
+    require!(
+        P7,
+        is_owed || record.is_overcharged && is_at_ceiling,
+        "job {id} owes {owed_units:?} units, and paid {units}"
+    );
+    let is_undeserved = world.has_no_breakdowns() && job.was_stopped && sale.state == Sale::Unserved;
+    require!(P7, !is_undeserved, "job {id} was cancelled by its buyer, and is listed for a refund");
+    let is_cheated = sale.state == Sale::Cancelled && !job.has_cancelled;
+    require!(P7, !is_cheated, "job {id} is listed as cancelled, and its buyer never did that");
+
+    world.reached(if sale.state == Sale::Cancelled { Outcome::Cancelled } else { Outcome::Sold });
+    if authorization.to == SELLER_SECOND_ADDRESS {
+        world.reached(Outcome::SoldToOtherPayee);
+    }
+    match authorization.method {
+        Method::Eip3009 => {}
+        Method::Permit2Exact => world.reached(Outcome::SoldOverPermit2),
+        Method::Permit2Upto { .. } if !is_owed => world.reached(Outcome::SoldOvercharged),
+        Method::Permit2Upto { .. } if units == 0 => world.reached(Outcome::SoldForNothing),
+        Method::Permit2Upto { .. } if is_at_ceiling => world.reached(Outcome::SoldAtCeiling),
+        Method::Permit2Upto { .. } => world.reached(Outcome::SoldBelowCeiling),
+    }
+    Ok(())
+}
+
+fn moved_units(fate: Fate) -> u128 {
+    if let Fate::Paid { units, .. } = fate { units } else { 0 }
+}
+
+/// The `maxAmount` that a report should show.
+fn ceiling(authorization: &Authorization) -> Option<String> {
+    authorization.method.is_metered().then(|| authorization.max_units.to_string())
 }
 
 async fn payments(world: &World, state: ledger::State, limit: u32) -> Vec<PaymentRow> {

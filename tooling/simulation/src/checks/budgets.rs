@@ -1,8 +1,10 @@
-//! P1, by a second and simpler bookkeeping: add up every signed payment that the chain has paid or could still pay.
+//! P1, by a second and simpler bookkeeping: add up what the chain has moved, and the most that it could still move.
+//!
+//! A metered payment counts at its ceiling until a final block shows its charge. What a vendor reports never counts.
 
 use std::collections::BTreeMap;
 
-use crate::chain::token::Authorization;
+use crate::chain::authorization::Authorization;
 use crate::chain::{Chain, Fate};
 use crate::plan::{MAX_PRICE_UNITS, ROLLING_SECONDS, Setup, VALIDITY_SECONDS, team_of};
 use crate::tally::Outcome;
@@ -35,8 +37,8 @@ impl Budgets {
             return Ok(Vec::new());
         }
         let (team, second) = slot(agent, &authorization);
-        *self.by_agent.entry(agent).or_default() += authorization.units;
-        *self.by_team_and_second.entry((team, second)).or_default() += authorization.units;
+        *self.by_agent.entry(agent).or_default() += authorization.max_units;
+        *self.by_team_and_second.entry((team, second)).or_default() += authorization.max_units;
         self.undecided.push((agent, authorization));
 
         let between = |first: u64, last: u64| self.by_team_and_second.range((team, first)..=(team, last));
@@ -63,14 +65,15 @@ impl Budgets {
         if std::mem::replace(&mut self.reviewed_at, chain.finalized()) == chain.finalized() {
             return;
         }
-        self.undecided.retain(|(agent, authorization)| match chain.fate(authorization) {
-            Fate::Paid { is_final, .. } => !is_final,
-            Fate::Spendable => true,
-            Fate::Void => {
-                *self.by_agent.entry(*agent).or_default() -= authorization.units;
-                *self.by_team_and_second.entry(slot(*agent, authorization)).or_default() -= authorization.units;
-                false
-            }
+        self.undecided.retain(|(agent, authorization)| {
+            let returned_units = match chain.fate(authorization) {
+                Fate::Spendable | Fate::Paid { is_final: false, .. } => return true,
+                Fate::Paid { units, .. } => authorization.max_units - units,
+                Fate::Void => authorization.max_units,
+            };
+            *self.by_agent.entry(*agent).or_default() -= returned_units;
+            *self.by_team_and_second.entry(slot(*agent, authorization)).or_default() -= returned_units;
+            false
         });
     }
 }

@@ -119,6 +119,7 @@ pub fn on_answer(world: &World, facts: &mut Facts, call: &Call, arrival: Moment,
         }
         "BUDGET_EXCEEDED" => world.reached(Outcome::BudgetExceeded),
         "WALLET_EMPTY" => world.reached(Outcome::WalletEmpty),
+        "ALLOWANCE_NEEDED" => world.reached(Outcome::AllowanceNeeded),
         "UNAVAILABLE" => world.reached(Outcome::Unavailable),
         _ => {}
     }

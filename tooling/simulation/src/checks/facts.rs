@@ -5,8 +5,8 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use alloy_primitives::{B256, Bytes};
 
 use super::budgets::Budgets;
-use crate::chain::token::Authorization;
-use crate::market::{Target, Tool};
+use crate::chain::authorization::Authorization;
+use crate::market::{Target, Tool, UNITS_PER_USE};
 use crate::traffic::Payment;
 
 /// A counter that orders events.
@@ -48,6 +48,8 @@ pub struct Job {
     /// Runs of the tool behind the paywall, not counting those that ended in an error.
     pub runs: usize,
     pub has_succeeded: bool,
+    /// The usage that its tool reports, once that has succeeded. Every run reports the same.
+    pub usage: Option<u64>,
     /// How many times the paywall has put the result on the network.
     pub deliveries: usize,
     pub has_result: bool,
@@ -89,6 +91,10 @@ pub struct PaymentRecord {
     pub deliveries: usize,
     /// Whether it has fetched the result of an earlier payment.
     pub has_collected: bool,
+    /// The charge that a vendor has reported for it, if that was a lie.
+    pub false_report_units: Option<u128>,
+    /// Whether a lying facilitator has submitted it for its ceiling.
+    pub is_overcharged: bool,
 }
 
 impl Facts {
@@ -100,6 +106,7 @@ impl Facts {
             nonces: Vec::new(),
             runs: 0,
             has_succeeded: false,
+            usage: None,
             deliveries: 0,
             has_result: false,
             may_be_bought_again: false,
@@ -129,6 +136,8 @@ impl Facts {
             is_reported_uncharged: false,
             deliveries: 0,
             has_collected: false,
+            false_report_units: None,
+            is_overcharged: false,
         };
         self.payments.insert(nonce, record);
     }
@@ -150,6 +159,14 @@ impl Facts {
 impl Job {
     pub fn order(&self) -> (Client, Target, Tool) {
         (self.client, self.target, self.tool)
+    }
+
+    /// What an honest seller takes for it. `None` for a metered tool that has not succeeded.
+    pub fn charge_units(&self) -> Option<u128> {
+        match self.tool {
+            Tool::Metered => self.usage.map(|usage| (u128::from(usage) * UNITS_PER_USE).min(self.tool.max_units())),
+            fixed => Some(fixed.max_units()),
+        }
     }
 }
 

@@ -1,6 +1,7 @@
 //! The promises, checked at every event that could break one.
 
 pub mod agreement;
+pub mod audit;
 mod budgets;
 mod buying;
 mod facts;
@@ -28,7 +29,7 @@ pub fn on_request(world: &World, observed: &ObservedRequest) -> Checked {
             Err(Promise::P7.broken("the facilitator was shown a payment's id or secret".into()))
         }
         (Endpoint::Role(Role::Facilitator), _) if observed.path() == "/settle" => {
-            selling::on_settle_request(world, facts, payment)
+            selling::on_settle_request(world, facts, payment, observed.charge_units)
         }
         (_, Some(call)) => match facts.jobs[call.arguments.job].client {
             Client::Agent { agent, has_key } => buying::on_payment(world, facts, call, payment, agent, has_key),

@@ -21,7 +21,7 @@ pub fn on_tool_run(world: &World, CallArguments { job, .. }: CallArguments) -> C
 }
 
 /// The paywall has sent a payment to `/settle`.
-pub fn on_settle_request(world: &World, facts: &mut Facts, payment: &Payment) -> Checked {
+pub fn on_settle_request(world: &World, facts: &mut Facts, payment: &Payment, units: Option<u128>) -> Checked {
     let (now, nonce) = (facts.tick(), payment.signed.authorization.nonce);
     let record = facts.payment(nonce);
     let (job, is_first_time) = (record.job, *record.submitted_at.get_or_insert(now) == now);
@@ -29,6 +29,8 @@ pub fn on_settle_request(world: &World, facts: &mut Facts, payment: &Payment) ->
     require!(P8, !record.is_reported_uncharged, "job {job} was told that nothing was charged, and then it was settled");
     let is_earned = facts.jobs[job].tool.settles_first() || facts.jobs[job].has_succeeded;
     require!(P7, is_earned, "job {job} was sent for settlement though its tool had not succeeded");
+    let owed_units = facts.jobs[job].charge_units();
+    require!(P7, units == owed_units, "job {job} owes {owed_units:?} units, and was sent for settlement at {units:?}");
 
     // A breakdown can hide that a buyer has left, or make a lost reply count as delivered.
     let (chain, it) = (world.chain.lock(), &facts.jobs[job]);
@@ -136,7 +138,8 @@ pub(super) fn counts_as_paid(world: &World, chain: &Chain, record: &PaymentRecor
 
 fn is_paid_for(world: &World, facts: &Facts, job: usize) -> bool {
     let chain = world.chain.lock();
-    facts.payments_of(job).any(|record| counts_as_paid(world, &chain, record))
+    let is_free = facts.jobs[job].charge_units() == Some(0);
+    is_free || facts.payments_of(job).any(|record| counts_as_paid(world, &chain, record))
 }
 
 fn outcome_of(code: &str) -> Option<Outcome> {
@@ -144,6 +147,7 @@ fn outcome_of(code: &str) -> Option<Outcome> {
         "SETTLEMENT_PENDING" => Outcome::SettlementPending,
         "PAYMENT_IN_PROGRESS" => Outcome::PaymentInProgress,
         "SETTLEMENT_FAILED" => Outcome::SettlementFailed,
+        "SETTLEMENT_UNTRACED" => Outcome::SettlementUntraced,
         "INTERRUPTED" => Outcome::Interrupted,
         "REPLAY" => Outcome::Replay,
         "PAID_UNSERVED" => Outcome::PaidUnserved,

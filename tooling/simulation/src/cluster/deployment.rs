@@ -24,7 +24,7 @@ use serde_json::Map;
 use tempfile::TempDir;
 
 use crate::chain::token::{ASSET, ASSET_NAME, PAYER, RELAYER, SELLER, SELLER_SECOND_ADDRESS, VENDOR};
-use crate::market::{Target, Tool};
+use crate::market::{Target, Tool, UNITS_PER_USE};
 use crate::plan::{EXTRA_AGENT, ROLLING_SECONDS, Setup, VALIDITY_SECONDS, team_of};
 use crate::role::Role;
 use crate::traffic::Endpoint;
@@ -74,9 +74,17 @@ impl Deployment {
             .map(|target| format!("{{name: {}, mcp: {{host: '{}'}}}}", target.name(), target.url()))
             .join(", ");
         let prices = Tool::ALL.map(|tool| {
+            let (name, units) = (tool.name(), tool.max_units());
+            if tool == Tool::Metered {
+                return format!("{name}: {{upTo: {units} units, charge: 'result._meta.usage * {UNITS_PER_USE}'}}");
+            }
             let settle = if tool.settles_first() { "first" } else { "last" };
-            format!("{}: {{amount: {} units, settle: {settle}}}", tool.name(), tool.price_units())
+            format!("{name}: {{amount: {units} units, settle: {settle}}}")
         });
+        let methods: &[&str] = if setup.is_permit2_only { &["permit2"] } else { &["eip3009", "permit2"] };
+        let offer = |method| {
+            format!("{{network: '{}', asset: USDC, payTo: '{SELLER}', assetTransferMethod: {method}}}", ASSET.network)
+        };
         let authority = |policy: &str| {
             let listener = listener(Role::Authority);
             read(&format!("{listener}\npolicy: {policy}\nreceiptKey: {{file: {receipt_key}}}\nagents: {agents}"))
@@ -114,7 +122,7 @@ maxPerDay: $1000000",
                 "port: {}
 upstream: {{url: '{}'}}
 facilitator: {{url: '{}'}}
-accepts: [{{network: '{}', asset: USDC, payTo: '{SELLER}'}}]
+accepts: [{}]
 prices: {{{}}}
 maxTimeoutSeconds: {VALIDITY_SECONDS}
 settleMargin: 10s
@@ -124,7 +132,7 @@ maxUnsettled: {}",
                 Endpoint::Role(Role::Paywall).port(),
                 Endpoint::Tools.url("/mcp"),
                 Endpoint::Role(Role::Facilitator).url(""),
-                ASSET.network,
+                Vec::from_iter(methods.iter().map(offer)).join(", "),
                 prices.join(", "),
                 setup.confirm_on_chain,
                 setup.max_unsettled,
@@ -173,7 +181,8 @@ maxUnsettled: {}",
                 let (router, config) = (paywall.router(), self.paywall.clone());
                 let reload = move |is_edited| {
                     let mut config = config.clone();
-                    config.accepts[0].pay_to.0 = if is_edited { SELLER_SECOND_ADDRESS } else { SELLER };
+                    let pay_to = if is_edited { SELLER_SECOND_ADDRESS } else { SELLER };
+                    config.accepts.iter_mut().for_each(|offer| offer.pay_to.0 = pay_to);
                     paywall.reload(resolved(|problems| config.resolve(&assets, &chains, problems)));
                 };
                 return (router, Some(Arc::new(reload)));
@@ -191,6 +200,10 @@ maxUnsettled: {}",
     /// The first policy, and its text.
     pub fn policy(&self) -> (Policy, String) {
         resolved(|problems| self.authority.policy(&Assets::built_in(), problems))
+    }
+
+    pub fn receipt_key(&self) -> ReceiptKey {
+        ReceiptKey::from_seed(&RECEIPT_SEED)
     }
 
     fn authority_settings(&self) -> bursar_authority::Settings {

@@ -7,7 +7,8 @@ use tokio::time::{Instant, sleep};
 
 use super::Server;
 use crate::chain::miner;
-use crate::chain::token::{BANK, Operation, PAYER};
+use crate::chain::operation::Operation;
+use crate::chain::token::{BANK, PAYER};
 use crate::fault::Fault;
 use crate::role::Role;
 use crate::world::World;

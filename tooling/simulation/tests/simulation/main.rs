@@ -5,7 +5,7 @@ use bursar_simulation::{Failure, Fault, Kind, Outcome, Plan, Promise, Report, Ta
 const JOBS: u64 = 80;
 const MOST_SEEDS: u64 = 40;
 /// A run without these would show little.
-const ESSENTIAL: [Kind; 22] = [
+const ESSENTIAL: [Kind; 35] = [
     Kind::Fault(Fault::Crash),
     Kind::Fault(Fault::RequestLost),
     Kind::Fault(Fault::RequestDoubled),
@@ -28,6 +28,19 @@ const ESSENTIAL: [Kind; 22] = [
     Kind::Outcome(Outcome::Collected),
     Kind::Outcome(Outcome::Corrected),
     Kind::Outcome(Outcome::SoldToOtherPayee),
+    Kind::Outcome(Outcome::AllowanceNeeded),
+    Kind::Outcome(Outcome::Permit2TransferUndone),
+    Kind::Outcome(Outcome::SettledOverPermit2),
+    Kind::Outcome(Outcome::SettledBelowCeiling),
+    Kind::Outcome(Outcome::SettledAboveReport),
+    Kind::Outcome(Outcome::SettledAtDeadline),
+    Kind::Outcome(Outcome::ReleasedAfterNoCharge),
+    Kind::Outcome(Outcome::SoldOverPermit2),
+    Kind::Outcome(Outcome::SoldBelowCeiling),
+    Kind::Outcome(Outcome::SoldAtCeiling),
+    Kind::Outcome(Outcome::SoldOvercharged),
+    Kind::Outcome(Outcome::SoldForNothing),
+    Kind::Outcome(Outcome::Audited),
 ];
 
 fn passed(plan: Plan) -> Report {
@@ -56,8 +69,12 @@ fn the_promises_hold_through_a_crash_of_each_role_at_each_step() {
 }
 
 #[test]
-fn an_agent_with_no_key_pays_once_through_a_crash_of_each_role_at_each_step() {
-    assert!(passed(Plan::sweep(2)).tally.of(Kind::Outcome(Outcome::JoinedWithoutKey)) > 0);
+fn an_agent_with_no_key_pays_a_metered_charge_once_through_a_crash_of_each_role_at_each_step() {
+    // Seeds 6 and 14 choose `confirmOnChain`, which makes a sweep several times longer.
+    let tally = passed(Plan::sweep(22)).tally;
+    for outcome in [Outcome::JoinedWithoutKey, Outcome::SettledBelowCeiling, Outcome::SoldBelowCeiling] {
+        assert!(tally.of(Kind::Outcome(outcome)) > 0, "{outcome:?} never occurred:\n{tally}");
+    }
 }
 
 #[test]
