@@ -10,6 +10,7 @@ use alloy_primitives::{Address, B256};
 use bursar_scheme::{Instrument, Obligation};
 use tokio::time::Instant;
 
+use crate::bisect::Spending;
 use crate::instrument::{MinedTransaction, Reader, reader};
 use crate::{Block, Chain, ChainError, Fate, Hold, Since, TransactionReceipt};
 
@@ -144,7 +145,7 @@ impl Chain {
     /// Finds the block in which a hold's nonce was spent, and reads that block's transactions.
     async fn trace_by_state(&self, hold: &Hold, head: &Block) -> Result<Fate, ChainError> {
         let reader = reader(hold.instrument);
-        let (block, transactions) = self.find_spending_block(hold, head).await?;
+        let Spending { block, transactions, is_certain } = self.find_spending_block(hold, head).await?;
         let receipts = self.receipts(&transactions).await?;
         let is_complete = receipts.iter().all(|receipt| receipt.as_ref().is_some_and(|it| it.block_hash == block.hash));
         let has_candidate =
@@ -154,7 +155,7 @@ impl Chain {
         let mined = self.mined_transactions_for(reader, candidates.clone(), head).await?;
         Ok(match fate_among(reader, hold, mined.values()) {
             Some(fate) => fate,
-            None if is_complete && mined.len() == candidates.len() => reader.fate_if_untraced(block),
+            None if is_certain && is_complete && mined.len() == candidates.len() => reader.fate_if_untraced(block),
             None => Fate::Open,
         })
     }

@@ -163,6 +163,23 @@ async fn a_node_that_lacks_the_transaction_concludes_nothing() {
 }
 
 #[tokio::test]
+async fn a_node_that_cannot_show_when_a_nonce_was_spent_does_not_make_it_untraced() {
+    let world = World::with_allowance().await;
+    let permit = world.permit(UPTO);
+    world.settle(&permit, 400).unwrap();
+    world.mine(5);
+    let head = json!(world.devnet.chain().head().await.unwrap().hash);
+    let only_newest_state = world.chain_with_altered_responses(move |call, response| {
+        if call["method"] == "eth_getLogs" {
+            response["result"] = json!([]);
+        } else if call["method"] == "eth_call" && call["params"][1]["blockHash"] != head {
+            *response = json!({ "id": call["id"], "error": { "code": -32000, "message": "header not found" } });
+        }
+    });
+    assert_eq!(only_newest_state.fates(&[permit.hold()]).await.unwrap(), [Fate::Open]);
+}
+
+#[tokio::test]
 async fn a_scan_names_the_nonce_of_a_direct_settlement() {
     let world = World::with_allowance().await;
     let chain = world.devnet.chain();
