@@ -27,7 +27,10 @@ const stacks = await Promise.all(
     const seller = await servePeer("metered.mjs", facilitator.url, payTo);
     const common = { upstream: `${seller}/free`, facilitator: facilitator.url, payTo };
     const [metered, fixed] = await Promise.all([
-      startPaywall(chain, { ...common, prices: { complete: { upTo: "$0.05", charge: "result._meta.usage.tokens * 10" } } }),
+      startPaywall(chain, {
+        ...common,
+        prices: { complete: { upTo: "$0.05", charge: "result._meta.usage.tokens * 10" } },
+      }),
       startPaywall(chain, {
         ...common,
         accepts: [{ network: NETWORK, asset: "USDC", payTo, assetTransferMethod: "permit2" }],
@@ -155,7 +158,9 @@ for (const { facilitator, seller, metered, fixed } of stacks) {
       const payer = newWallet();
       await chain.giveTokens(payer.address);
       const [{ agent, answers }, runs] = [await payingClient(t, metered, payer), await runsOf(seller)];
-      await chain.moves({ from: payer.address, to: payTo }, 0, () => assert.rejects(agent.call("complete", { tokens: 1 })));
+      await chain.moves({ from: payer.address, to: payTo }, 0, () =>
+        assert.rejects(agent.call("complete", { tokens: 1 })),
+      );
       assert.deepEqual([answers.map((answer) => answer.status), await runsOf(seller)], [[412], runs]);
     });
   });
@@ -165,7 +170,10 @@ test("the buyer's books show the charges, the rest of each ceiling returns, and 
   const { deployment } = buyer;
   const spent = BigInt(ALLOWANCE) - (await chain.permit2Allowance(buyer.payer));
   assert.equal(spent, BigInt(10 + stacks.length * (2 * (1230 + TEN_COST) + FIXED)));
-  await eventually("every transfer is in the ledger", async () => (await deployment.totals("payments")).settled >= spent);
+  await eventually(
+    "every transfer is in the ledger",
+    async () => (await deployment.totals("payments")).settled >= spent,
+  );
   // A call that was charged nothing can still be settled in full, so it is held until its deadline has passed.
   assert.equal((await deployment.totals("payments")).held, BigInt(stacks.length * 2 * CEILING));
   await chain.skip(3600);
