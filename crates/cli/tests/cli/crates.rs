@@ -13,7 +13,7 @@ const FLOORS: [&[&str]; 9] = [
     &["books"],
     &["admin"],
     &["bursar"],
-    &["testkit", "simulation", "fuzz", "bench"],
+    &["testkit", "simulation", "fuzz", "sample", "bench"],
 ];
 const ROLES: [&str; 6] = ["gateway", "authority", "signer", "paywall", "facilitator", "devnet"];
 
