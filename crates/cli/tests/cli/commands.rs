@@ -113,9 +113,8 @@ async fn every_listener_answers_for_its_health_and_a_taken_port_is_named() {
     let site = Site::new().await;
     let _server = site.serve().await;
     for role in ["gateway", "paywall", "facilitator", "admin", "devnet", "tools"] {
-        for path in ["/healthz", "/readyz"] {
-            assert_eq!(http().get(site.url(role, path)).send().await.unwrap().status(), 200, "{role}{path}");
-        }
+        assert_eq!(http().get(site.url(role, "/healthz")).send().await.unwrap().status(), 200, "{role}");
+        site.wait_until_ready(role).await;
     }
     let second = site.run(&["serve"]);
     assert!(

@@ -6,6 +6,7 @@ use crate::site::{Site, VENDOR, eventually, refusal};
 async fn reports_and_the_console_show_the_charge_beside_the_maximum() {
     let site = Site::new().await;
     let (_server, token) = (site.serve().await, site.token("alice"));
+    site.wait_until_ready("paywall").await;
     assert_eq!(refusal(&site.buy(&token, "text.summary", "One. Two three").await), Some("ALLOWANCE_NEEDED"));
     site.ok(&["wallet", "allow", "$1"]);
     assert_eq!(refusal(&site.buy(&token, "text.summary", "One. Two three").await), None);

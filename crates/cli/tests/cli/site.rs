@@ -180,6 +180,12 @@ impl Site {
         self.serve_file("bursar.yaml", &self.url("admin", "/healthz")).await
     }
 
+    /// A role can be up a moment before it is ready, as the paywall is until its facilitator has answered.
+    pub async fn wait_until_ready(&self, role: &str) {
+        let is_ready = async || http().get(self.url(role, "/readyz")).send().await.unwrap().status() == 200;
+        eventually(&format!("the {role} is ready"), async || is_ready().await.then_some(())).await;
+    }
+
     /// Runs another file, and waits until `health` answers.
     pub async fn serve_file(&self, file: &str, health: &str) -> Server {
         // `scripts/chaos` names an optimised build.
