@@ -198,8 +198,10 @@ async fn sign_once(world: &Arc<World>, job: usize, proof: ProofKind, misconduct:
         }
         _ => {}
     }
-    let reply = resend(world, job, &payment).await;
-    let was_used = world.facts.lock().payment(nonce).submitted_at.is_some();
+    let runs = || world.facts.lock().jobs[job].runs;
+    let (runs_before, reply) = (runs(), resend(world, job, &payment).await);
+    // A call that is charged nothing uses its payment without submitting it.
+    let was_used = runs() > runs_before || world.facts.lock().payment(nonce).submitted_at.is_some();
     if misconduct == Some(StrangerForges) && reply.is("REPLAY") && !was_used {
         world.enforce(Err(Promise::P6.broken(format!("a forged signature used up the authorization of job {job}"))));
     }
