@@ -1,7 +1,7 @@
 //! The `wallet` report: the payer's balance from the chain, and from the ledger how much of it is reserved.
 
 use bursar_authority::report::{self as ledger, WalletRow};
-use bursar_chain::{Chains, Finality};
+use bursar_chain::{Block, Chain, Chains, Finality};
 use bursar_money::{Address, Asset, Network};
 use bursar_store::StoreError;
 use futures_util::future::join_all;
@@ -105,8 +105,12 @@ async fn holding(books: &Books, payer: Address, asset: &Asset, row: Option<&Wall
     let (known_balance, known_spendable) =
         row.map(|row| (row.balance.clone(), row.spendable.clone())).unwrap_or_default();
     let fresh =
-        if offline { Err("the chain was not asked".into()) } else { balance(&books.chains, payer, asset).await };
-    let fresh_allowance = if fresh.is_ok() { allowance(&books.chains, payer, asset).await } else { None };
+        if offline { Err("the chain was not asked".into()) } else { latest_balance(&books.chains, payer, asset).await };
+    let fresh_allowance = match &fresh {
+        Ok((_, chain, head)) => chain.allowance(asset.address, payer, head).await.ok(),
+        Err(_) => None,
+    };
+    let fresh = fresh.map(|(units, ..)| units);
     let allowance = fresh_allowance.map(|units| units.to_string()).or_else(|| row?.allowance.clone());
     let balance_at = row.and_then(|row| row.balance_at).filter(|_| fresh.is_err());
     let (balance, spendable, note) = match fresh {
@@ -139,12 +143,13 @@ async fn holding(books: &Books, payer: Address, asset: &Asset, row: Option<&Wall
 
 /// What `owner` holds at the chain's newest block, in the token's smallest units.
 pub async fn balance(chains: &Chains, owner: Address, asset: &Asset) -> Result<u128, String> {
-    let chain = chains.get(asset.network).ok_or("this network has no `rpc`")?.with_finality(Finality::Latest);
-    let read = async { chain.balance(asset.address, owner, &chain.head().await?).await };
-    read.await.map_err(|error| error.to_string())
+    latest_balance(chains, owner, asset).await.map(|(units, ..)| units)
 }
 
-async fn allowance(chains: &Chains, owner: Address, asset: &Asset) -> Option<u128> {
-    let chain = chains.get(asset.network)?.with_finality(Finality::Latest);
-    chain.allowance(asset.address, owner, &chain.head().await.ok()?).await.ok()
+/// The balance, with the chain and the block that it was read at.
+async fn latest_balance(chains: &Chains, owner: Address, asset: &Asset) -> Result<(u128, Chain, Block), String> {
+    let chain = chains.get(asset.network).ok_or("this network has no `rpc`")?.with_finality(Finality::Latest);
+    let head = chain.head().await.map_err(|error| error.to_string())?;
+    let units = chain.balance(asset.address, owner, &head).await.map_err(|error| error.to_string())?;
+    Ok((units, chain, head))
 }
