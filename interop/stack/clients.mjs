@@ -36,6 +36,28 @@ export function payingFetch(wallet, inner = fetch) {
 }
 
 /**
+ * An MCP client whose `fetch` is the official paying one, and the paid exchanges that it has made.
+ * @param {import("node:test").TestContext} t closes it
+ * @param {{connect: typeof connectV1}} client
+ * @param {{url: string}} paywall
+ * @param {import("viem").LocalAccount} payer
+ */
+export async function payingClient(t, client, paywall, payer) {
+  /** @type {{request: Request, response: Response}[]} */
+  const paid = [];
+  /** @type {(request: any, init?: RequestInit) => Promise<Response>} the paying `fetch` always passes a `Request` */
+  const recording = async (request, init) => {
+    const response = await fetch(request.clone(), init);
+    if (request.headers.has("payment-signature")) paid.push({ request, response });
+    return response;
+  };
+  const agent = await client.connect(`${paywall.url}/mcp/402`, { fetch: payingFetch(payer, recording) });
+  t.after(agent.close);
+  await agent.tools();
+  return { agent, paid };
+}
+
+/**
  * @param {string} url
  * @param {Options} options
  * @returns {Promise<ReturnType<typeof session>>}

@@ -7,7 +7,7 @@ import { decodePaymentResponseHeader } from "@x402/fetch";
 import { NETWORK } from "../peers/loopback.mjs";
 import { startBuyer, startPaywall } from "../stack/bursar.mjs";
 import { Chain, newWallet } from "../stack/chain.mjs";
-import { clients, payingFetch } from "../stack/clients.mjs";
+import { clients, payingClient } from "../stack/clients.mjs";
 import { startFacilitators } from "../stack/facilitators.mjs";
 import { eventually, here, run, scratch, servePeer } from "../stack/processes.mjs";
 
@@ -58,20 +58,6 @@ async function agentOf(t, target) {
   t.after(agent.close);
   await agent.tools();
   return agent;
-}
-
-/** The official paying client, and the answers to its paid requests. */
-async function payingClient(t, paywall, payer = wallet) {
-  const answers = [];
-  const recording = async (request, init) => {
-    const response = await fetch(request.clone(), init);
-    if (request.headers.has("payment-signature")) answers.push(response);
-    return response;
-  };
-  const agent = await clients.modern.connect(`${paywall.url}/mcp/402`, { fetch: payingFetch(payer, recording) });
-  t.after(agent.close);
-  await agent.tools();
-  return { agent, answers, settlement: () => decodePaymentResponseHeader(answers[0].headers.get("payment-response")) };
 }
 
 test("the gateway signs nothing until `bursar wallet allow` has set an allowance", async (t) => {
@@ -133,17 +119,18 @@ for (const { facilitator, seller, metered, fixed } of stacks) {
       ["by `exact` over Permit2", fixed, 1, FIXED],
     ]) {
       test(`@x402/fetch pays the paywall ${what}`, async (t) => {
-        const { agent, settlement } = await payingClient(t, paywall);
+        const { agent, paid } = await payingClient(t, clients.modern, paywall, wallet);
         const allowed = await chain.permit2Allowance(wallet.address);
         const result = await chain.moves(direct, units, () => agent.call("complete", { tokens }));
         assert.equal(result.content[0].text, `run ${await runsOf(seller)}`);
-        assert.equal(await chain.submitterOf(settlement().transaction, direct, units), facilitator.relayer);
+        const { transaction } = decodePaymentResponseHeader(paid[0].response.headers.get("payment-response"));
+        assert.equal(await chain.submitterOf(transaction, direct, units), facilitator.relayer);
         assert.equal(await chain.permit2Allowance(wallet.address), allowed - BigInt(units));
       });
     }
 
     test("ten calls at once by @x402/fetch all pay the paywall", async (t) => {
-      const [{ agent }, runs] = [await payingClient(t, metered), await runsOf(seller)];
+      const [{ agent }, runs] = [await payingClient(t, clients.modern, metered, wallet), await runsOf(seller)];
       const results = await chain.moves(direct, TEN_COST, () => callTen(agent));
       assert.deepEqual([results.filter((result) => result.isError), await runsOf(seller)], [[], runs + 10]);
     });
@@ -157,11 +144,11 @@ for (const { facilitator, seller, metered, fixed } of stacks) {
     test("a buyer with no allowance gets 412, and the tool does not run", async (t) => {
       const payer = newWallet();
       await chain.giveTokens(payer.address);
-      const [{ agent, answers }, runs] = [await payingClient(t, metered, payer), await runsOf(seller)];
+      const [{ agent, paid }, runs] = [await payingClient(t, clients.modern, metered, payer), await runsOf(seller)];
       await chain.moves({ from: payer.address, to: payTo }, 0, () =>
         assert.rejects(agent.call("complete", { tokens: 1 })),
       );
-      assert.deepEqual([answers.map((answer) => answer.status), await runsOf(seller)], [[412], runs]);
+      assert.deepEqual([paid.map(({ response }) => response.status), await runsOf(seller)], [[412], runs]);
     });
   });
 }

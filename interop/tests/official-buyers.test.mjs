@@ -4,7 +4,7 @@ import { describe, test } from "node:test";
 import { decodePaymentResponseHeader } from "@x402/fetch";
 import { startPaywall } from "../stack/bursar.mjs";
 import { Chain, newWallet } from "../stack/chain.mjs";
-import { clients, payingFetch } from "../stack/clients.mjs";
+import { clients, payingClient } from "../stack/clients.mjs";
 import { startFacilitators } from "../stack/facilitators.mjs";
 import { here, run, servePeer } from "../stack/processes.mjs";
 
@@ -25,20 +25,6 @@ const paywallsFor = (facilitator) =>
   );
 const paywalls = await Promise.all(facilitators.map(paywallsFor));
 
-/** An MCP client whose `fetch` is the official paying one, and the paid exchanges that it has made. */
-async function payingClient(t, client, paywall, payer = wallet) {
-  const paid = [];
-  const recording = async (request, init) => {
-    const response = await fetch(request.clone(), init);
-    if (request.headers.has("payment-signature")) paid.push({ request, response });
-    return response;
-  };
-  const agent = await client.connect(`${paywall.url}/mcp/402`, { fetch: payingFetch(payer, recording) });
-  t.after(agent.close);
-  await agent.tools();
-  return { agent, paid };
-}
-
 async function pythonCall(paywall, tool, args) {
   const command = [here("peers/buyer.py"), `${paywall.url}/mcp`, wallet.key, tool, JSON.stringify(args)];
   return JSON.parse(await run(here(".venv/bin/python"), command));
@@ -53,7 +39,7 @@ for (const [index, facilitator] of facilitators.entries()) {
       [clients.modern, stateless],
     ]) {
       test(`@x402/fetch under ${client.name} pays for the call alone, and its payment buys no other`, async (t) => {
-        const { agent, paid } = await chain.moves(parties, 0, () => payingClient(t, client, paywall));
+        const { agent, paid } = await chain.moves(parties, 0, () => payingClient(t, client, paywall, wallet));
         const result = await chain.moves(parties, 1100, () => agent.call("echo", { message: "hello" }));
         assert.equal(result.content[0].text, "Echo: hello");
 
@@ -70,7 +56,7 @@ for (const [index, facilitator] of facilitators.entries()) {
     }
 
     test("twenty purchases at once by @x402/fetch are each paid once", async (t) => {
-      const { agent } = await payingClient(t, clients.modern, stateless);
+      const { agent } = await payingClient(t, clients.modern, stateless, wallet);
       const messages = Array.from({ length: 20 }, (_, n) => `call ${n}`);
       const calls = () => Promise.all(messages.map((message) => agent.call("echo", { message })));
       const results = await chain.moves(parties, 20 * 1100, calls);
