@@ -104,6 +104,16 @@ impl Devnet {
         self.mine();
     }
 
+    /// Puts the chain's clock forward as Base's moves, with an empty block for every 200 ms.
+    pub fn pass(&self, time: Duration) {
+        const BLOCK_TIME: Duration = Duration::from_millis(200);
+        let mut node = self.node.lock();
+        for _ in 0..time.as_millis() / BLOCK_TIME.as_millis() {
+            node.clock_lead += BLOCK_TIME;
+            node.mine(true).expect(WRITABLE);
+        }
+    }
+
     /// Replaces the newest `depth` blocks with a longer run of empty ones. Their transactions are forgotten.
     pub fn reorg(&self, depth: u64) {
         self.node.lock().reorg(depth).expect(WRITABLE);
@@ -132,6 +142,12 @@ impl Devnet {
     /// Refuses requests as a public provider would.
     pub fn set_limits(&self, limits: Limits) {
         self.node.lock().limits = limits;
+    }
+
+    /// The method of each JSON-RPC call since this was last asked, counting a batch's members. The first asking starts
+    /// the count.
+    pub fn take_calls(&self) -> Vec<String> {
+        self.node.lock().usage.methods.replace(Vec::new()).unwrap_or_default()
     }
 
     fn view<C: SolCall>(&self, contract: Address, call: &C) -> Option<C::Return> {

@@ -64,7 +64,7 @@ impl Devnet {
         }
     }
 
-    fn answer(&self, body: &[u8]) -> Value {
+    fn answer(&self, body: &[u8]) -> (StatusCode, Value) {
         let mut node = self.node.lock();
         let answer = rpc::answer(&mut node, body);
         if node.pool.len() > 0 {
@@ -78,10 +78,16 @@ impl Devnet {
 #[async_trait::async_trait]
 impl Transport for Devnet {
     async fn exchange(&self, request: Value) -> Result<Value, ChainError> {
-        Ok(self.answer(request.to_string().as_bytes()))
+        match self.answer(request.to_string().as_bytes()) {
+            (StatusCode::OK, answer) => Ok(answer),
+            (StatusCode::TOO_MANY_REQUESTS, _) => Err(ChainError::RateLimited),
+            (status, _) => Err(ChainError::Unreachable(format!("HTTP {status}"))),
+        }
     }
 }
 
-async fn answer(State(devnet): State<Devnet>, body: Bytes) -> Result<Json<Value>, StatusCode> {
-    spawn_blocking(move || Json(devnet.answer(&body))).await.map_err(|_| StatusCode::SERVICE_UNAVAILABLE)
+async fn answer(State(devnet): State<Devnet>, body: Bytes) -> Result<(StatusCode, Json<Value>), StatusCode> {
+    let (status, answer) =
+        spawn_blocking(move || devnet.answer(&body)).await.map_err(|_| StatusCode::SERVICE_UNAVAILABLE)?;
+    Ok((status, Json(answer)))
 }

@@ -13,7 +13,7 @@ use crate::contracts;
 use crate::evm::{self, BLOCK_GAS_LIMIT};
 use crate::journal::Journal;
 use crate::ledger::{Block, Header, Ledger, Mined, SealedBlock};
-use crate::limits::Limits;
+use crate::limits::{Limits, Usage};
 use crate::network::{CHAIN_ID, TOKEN};
 use crate::pool::Pool;
 use crate::state::Changes;
@@ -37,6 +37,7 @@ pub(crate) struct Node {
     pub(crate) clock_lead: Duration,
     pub(crate) finality_lag: u64,
     pub(crate) limits: Limits,
+    pub(crate) usage: Usage,
     pub(crate) paused: bool,
 }
 
@@ -53,10 +54,17 @@ impl Node {
             clock_lead: Duration::ZERO,
             finality_lag: 0,
             limits: Limits::default(),
+            usage: Usage::default(),
             paused: false,
         };
         node.install_contracts()?;
         Ok(node)
+    }
+
+    /// The height of the newest block that the request in hand can see.
+    pub(crate) fn visible_height(&self) -> u64 {
+        let lag = if self.usage.requests.is_multiple_of(2) { self.limits.lag_blocks } else { 0 };
+        self.ledger.head().header.number.saturating_sub(lag)
     }
 
     /// Seals genesis. On a chain that an earlier release began, it seals a block that brings the contracts up to date.

@@ -6,7 +6,7 @@ use http::Extensions;
 use parking_lot::Mutex;
 
 use crate::trace::Tracer;
-use crate::{Client, Clock, Entropy, Metrics, Tasks};
+use crate::{Client, Clock, Entropy, Metrics, Tasks, Troubles};
 
 /// A role's only source of time, randomness, concurrency and outbound HTTP. Clones share everything.
 #[derive(Clone)]
@@ -21,6 +21,8 @@ pub struct Host {
     pub client: Client,
     /// What `/metrics` shows.
     pub metrics: Metrics,
+    /// The lasting faults of every role in the process.
+    pub troubles: Troubles,
     /// Where spans go.
     pub tracer: Tracer,
     /// What the role has fetched, and keeps across a reload of its settings.
@@ -40,6 +42,7 @@ impl Host {
             tasks: Tasks::default(),
             client: Client::system(),
             metrics: Metrics::default(),
+            troubles: Troubles::default(),
             tracer: Tracer::default(),
             caches: Caches::default(),
         }

@@ -16,6 +16,7 @@ mod tasks;
 mod tls;
 pub mod trace;
 mod transport;
+mod trouble;
 
 pub use backoff::Backoff;
 pub use client::{CallError, Client};
@@ -28,3 +29,4 @@ pub use secret_header::secret_header;
 pub use tasks::Tasks;
 pub use tls::{ClientTls, ClientTlsConfig, ServerTls, ServerTlsConfig};
 pub use transport::{SendError, Transport};
+pub use trouble::{Trouble, TroubleKind, Troubles};

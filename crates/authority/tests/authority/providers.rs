@@ -61,7 +61,7 @@ async fn three_of_five() -> World {
 #[tokio::test]
 async fn limits_on_ranges_results_and_batches_only_slow_it_down() {
     let world = three_of_five().await;
-    world.devnet.set_limits(Limits { log_range: 3, log_results: 2, batch_size: 2 });
+    world.devnet.set_limits(Limits { log_range: 3, log_results: 2, batch_size: 2, ..Limits::default() });
     world.reconcile().await;
     assert_eq!(world.budget().await, ["0.03", "0.00", "0.02"]);
 }

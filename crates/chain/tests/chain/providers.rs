@@ -20,7 +20,7 @@ async fn many_payments_are_found_through_tight_limits() {
     let world = World::new().await;
     let signed: Vec<_> = (1..=120).map(|value| world.sign(value)).collect();
     let transactions: Vec<_> = signed.iter().map(|signed| world.submit(signed)).collect();
-    world.devnet.set_limits(Limits { log_range: 25, log_results: 10, batch_size: 7 });
+    world.devnet.set_limits(Limits { log_range: 25, log_results: 10, batch_size: 7, ..Limits::default() });
 
     let authorizations: Vec<_> = signed.iter().map(|signed| signed.hold()).collect();
     let fates = world.devnet.chain().fates(&authorizations).await.unwrap();

@@ -28,7 +28,7 @@ async fn every_outflow_is_reported_once_with_its_nonce_despite_the_providers_lim
     world.devnet.call_token(wallet, plain(0)).unwrap();
     world.devnet.fund(wallet, 5);
     world.devnet.call_token(wallet, world.payer.cancellation(&cancelled.transfer)).unwrap();
-    world.devnet.set_limits(Limits { log_range: 10, log_results: 2, batch_size: 2 });
+    world.devnet.set_limits(Limits { log_range: 10, log_results: 2, batch_size: 2, ..Limits::default() });
 
     let (movements, _) = catch_up(&world, chain, start).await.unwrap();
 
@@ -56,7 +56,7 @@ async fn inflows_are_those_of_the_blocks_asked_for_on_a_chain_that_was_discovere
     let late = world.submit(&world.sign(3));
     let last = chain.head().await.unwrap().number;
     pay(4);
-    world.devnet.set_limits(Limits { log_range: 10, log_results: 2, batch_size: 2 });
+    world.devnet.set_limits(Limits { log_range: 10, log_results: 2, batch_size: 2, ..Limits::default() });
 
     let inflows = chain.inflows(TOKEN, PAYEE, first, last).await.unwrap();
     let found: Vec<_> = inflows.iter().map(|it| (it.transaction, it.block.number, it.from, it.value)).collect();

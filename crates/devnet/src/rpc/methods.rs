@@ -7,7 +7,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{
-    block::{find_block, require_block},
+    block::{find_block, require_block, require_state},
     error::RpcError,
     filter,
     params::Params,
@@ -26,13 +26,14 @@ const MAX_FEE_HISTORY_BLOCKS: u64 = 1024;
 pub(super) fn call(node: &mut Node, method: &str, params: Params) -> Result<Value, RpcError> {
     let ledger = &node.ledger;
     let state_at =
-        |position| require_block(node, &params.0[position]).map(|block| ledger.state_at(block.header.number));
+        |position| require_state(node, &params.0[position]).map(|block| ledger.state_at(block.header.number));
+    let position_of = |hash| ledger.position_of(hash).filter(|(block, _)| block.header.number <= node.visible_height());
     let with_transactions = || params.get::<Option<bool>>(1).map(Option::unwrap_or_default);
     Ok(match method {
         "web3_clientVersion" => json!(concat!("bursar-devnet/", env!("CARGO_PKG_VERSION"))),
         "net_version" => json!(CHAIN_ID.to_string()),
         "eth_chainId" => json!(U64::from(CHAIN_ID)),
-        "eth_blockNumber" => json!(U64::from(ledger.head().header.number)),
+        "eth_blockNumber" => json!(U64::from(node.visible_height())),
         "eth_getBlockByNumber" | "eth_getBlockByHash" => {
             let with_transactions = with_transactions()?;
             json!(find_block(node, &params.0[0])?.map(|block| render::block(ledger, block, with_transactions)))
@@ -64,12 +65,15 @@ pub(super) fn call(node: &mut Node, method: &str, params: Params) -> Result<Valu
         }
         "eth_getTransactionByHash" => {
             let hash = params.get(0)?;
-            let mined = ledger.position_of(hash).map(|(block, index)| render::mined(block, index));
+            let mined = position_of(hash).map(|(block, index)| render::mined(block, index));
             json!(mined.or_else(|| node.pool.find(hash).map(render::transaction)))
         }
         "eth_getTransactionReceipt" => {
-            ledger.position_of(params.get(0)?).map_or(Value::Null, |(block, index)| render::receipt(block, index))
+            position_of(params.get(0)?).map_or(Value::Null, |(block, index)| render::receipt(block, index))
         }
+        "eth_getBlockReceipts" => find_block(node, &params.0[0])?.map_or(Value::Null, |block| {
+            (0..block.transactions.len()).map(|index| render::receipt(block, index)).collect()
+        }),
         "eth_getLogs" => filter::logs(node, params.get(0)?)?,
 
         _ => return Err(RpcError::new(-32601, format!("the method {method} does not exist"))),
@@ -87,7 +91,7 @@ struct CallRequest {
 }
 
 fn simulate(node: &Node, params: Params) -> Result<ExecutionResult, RpcError> {
-    let (request, header) = (params.get::<CallRequest>(0)?, require_block(node, &params.0[1])?.header);
+    let (request, header) = (params.get::<CallRequest>(0)?, require_state(node, &params.0[1])?.header);
     let call = TxEnv {
         caller: request.from.unwrap_or_default(),
         kind: request.to.into(),

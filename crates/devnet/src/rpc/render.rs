@@ -86,6 +86,7 @@ pub(super) fn log(block: &Block, index: usize, log_index: usize, log: &Log) -> V
         "data": log.data.data,
         "logIndex": U64::from(log_index),
         "transactionHash": block.transactions[index].hash,
+        "blockTimestamp": U64::from(block.header.timestamp),
         "removed": false,
     });
     with_position(log, block, index)

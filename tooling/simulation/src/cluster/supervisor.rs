@@ -34,6 +34,7 @@ async fn supervise(world: Arc<World>, role: Role, instance: usize) {
 fn start(world: &Arc<World>, process: &Arc<Process>) {
     let (role, instance) = (process.role, process.instance);
     let host = Host {
+        troubles: Default::default(),
         caches: Default::default(),
         clock: clock(world.clone(), role, instance),
         entropy: Entropy::seeded(world.random.number()),
