@@ -90,7 +90,8 @@ pub enum Event {
     },
     /// An instance loaded a policy. `text` is the whole file.
     Policy { policy_version: String, text: String },
-    /// Money left a wallet in a way that the ledger did not expect. Payee and units are set if the logs showed them.
+    /// Money left a wallet in a way that the ledger did not expect. Payee and units are set if they are known.
+    /// With units and no payee, only the balance showed it, and `transaction` is the hash of `block`.
     Alert {
         alert: AlertKind,
         #[serde(flatten)]

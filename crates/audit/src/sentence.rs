@@ -29,7 +29,7 @@ impl Display for Event {
             }
             Self::Untraced { block, .. } => write!(
                 f,
-                "Its nonce was spent in block {block}, and no transfer can be tied to it. Its maximum counts as spent."
+                "Its nonce was spent by block {block}, and no transfer can be tied to it. Its maximum counts as spent."
             ),
             Self::Release { .. } => f.write_str("The chain shows that it can never be paid, so its budget is free."),
             Self::Reopening { .. } => f.write_str("A reorganisation undid the transfer, so it is held again."),
@@ -40,6 +40,12 @@ impl Display for Event {
             Self::Freeze { scope, by, reason } => write!(f, "{by} froze {scope}{}", ReasonSuffix(reason)),
             Self::Unfreeze { scope, by, reason } => write!(f, "{by} unfroze {scope}{}", ReasonSuffix(reason)),
             Self::Policy { policy_version, .. } => write!(f, "The policy {policy_version} took effect."),
+            Self::Alert { wallet, transaction, block, pay_to: None, amount: Some(units), .. } => write!(
+                f,
+                "By block {block}, {units} units had left {} in transfers that the RPC provider cannot show. \
+                 The block's hash, {transaction}, stands for their transaction.",
+                wallet.payer
+            ),
             Self::Alert { alert, wallet, transaction, pay_to, amount, .. } => {
                 write!(f, "Transaction {transaction} took ")?;
                 match amount.as_ref().zip(*pay_to) {

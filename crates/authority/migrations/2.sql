@@ -125,9 +125,13 @@ CREATE TABLE authority_retry_traces (
     PRIMARY KEY (trace, receipt)
 ) {clustered};
 
--- What Permit2 may take, at the configured finality and at the newest block, and what holds could take through it.
-ALTER TABLE authority_wallets ADD COLUMN final_allowance {text};
+-- The balance at the configured finality is net_units plus gap_units.
+ALTER TABLE authority_wallets DROP COLUMN final_units;
+-- The part of held_units that has already left latest_units.
+ALTER TABLE authority_wallets ADD COLUMN spent_units {text};
+-- The same three for what Permit2 may take.
 ALTER TABLE authority_wallets ADD COLUMN latest_allowance {text};
+ALTER TABLE authority_wallets ADD COLUMN spent_allowance {text};
 ALTER TABLE authority_wallets ADD COLUMN held_allowance {text} NOT NULL DEFAULT '0';
 
 -- The last heartbeat of each gateway process.

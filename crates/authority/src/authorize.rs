@@ -1,6 +1,7 @@
 //! Step 3 of buying: checks a proposal, has the ledger decide on it, and signs the grant.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use bursar_host::trace;
 use bursar_identity::{Identity, TokenError};
@@ -44,6 +45,7 @@ impl Authority {
         // 4. Sign the grant, now that the decision is durable.
         match decision {
             LedgerDecision::Reserved(it) => {
+                self.purchases[&checked.action.payment.network].fetch_add(1, Relaxed);
                 Ok(grant::sign(&checked, *it.purchase, checked.digest, echo, receipt, None))
             }
             LedgerDecision::Joined(purchase, earlier) => {
@@ -65,8 +67,7 @@ impl Authority {
         let payment = &checked.action.payment;
         if let Some(chain) = self.chains.get(payment.network).filter(|_| checked.verdict.is_ok()) {
             self.compare_with_chain(payment.into()).await.map_err(restore_check_failed)?;
-            self.read_first_balance(chain, payment.into()).await;
-            self.refresh_allowance(chain, payment).await;
+            self.read_first_funds(chain, payment.into()).await;
         }
         self.record_policy(settings).await.map_err(ledger_write_failed)?;
 
@@ -77,6 +78,10 @@ impl Authority {
                 Ok((decision, receipt)) => return Ok((checked, decision, receipt)),
                 Err(Postponed::Recount) => {
                     self.recount(&checked.decision_settings.policy, checked.now).await.map_err(ledger_write_failed)?
+                }
+                Err(Postponed::Funds) => {
+                    self.refresh_funds(&checked.action.payment).await;
+                    Arc::make_mut(&mut checked).has_fresh_funds = true;
                 }
                 Err(Postponed::Gateways(attempts)) => {
                     self.give_up_on_crashed(attempts).await.map_err(ledger_write_failed)?;

@@ -54,6 +54,8 @@ pub struct CheckedProposal {
     /// Whether it has already waited to see if other gateways with identical purchases have crashed. It waits only
     /// once.
     pub has_waited: bool,
+    /// Whether its wallet has been read again for it.
+    pub has_fresh_funds: bool,
     pub last_signed: Option<ReceiptId>,
     /// Why the signer or the enforcement point would refuse it, if either would.
     pub objection: Option<Refusal>,
@@ -133,6 +135,7 @@ impl CheckedProposal {
             digest: action.digest(),
             retry: Retry::new(retry_key, proposal.sender, millis),
             has_waited: false,
+            has_fresh_funds: false,
             last_signed: proposal.last_signed,
             objection: proposal.objection,
             action,

@@ -31,10 +31,14 @@ impl Authority {
             .route(PREVIEW, post(preview))
             .route(BUDGETS, post(budgets))
             .with_state(self.clone());
-        let store = self.store.clone();
+        let authority = self.clone();
         let ready = move || {
-            let store = store.clone();
-            async move { store.ping().await.map_err(|_| "the ledger is unavailable".to_owned()) }
+            let authority = authority.clone();
+            async move {
+                authority.store.ping().await.map_err(|_| "the ledger is unavailable")?;
+                let no_chain = "the chain cannot be read, and the ledger has not been compared with it since the start";
+                if authority.awaits_chain() { Err(no_chain.to_owned()) } else { Ok(()) }
+            }
         };
         let settings = self.settings.clone();
         bursar_identity::guard(routes, ROLE, &self.host, move || settings.load().callers.clone()).merge(health(ready))

@@ -2,11 +2,13 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
 
 use arc_swap::ArcSwap;
 use bursar_audit::Link;
 use bursar_chain::Chains;
 use bursar_host::Host;
+use bursar_money::Network;
 use bursar_store::{Group, Store};
 use parking_lot::Mutex;
 use tokio::sync::OnceCell;
@@ -19,6 +21,9 @@ use crate::ledger::reports::{self, ReceivedReport};
 use crate::ledger::wallets::WalletKey;
 use crate::restore_checks::RestoreChecks;
 
+/// When an instance last began to read a wallet for a purchase. It is locked while the instance reads.
+type LastRefresh = Arc<tokio::sync::Mutex<Option<Instant>>>;
+
 /// One instance of the authority. Clones are the same instance; others may share its database.
 #[derive(Clone)]
 pub struct Authority {
@@ -30,8 +35,9 @@ pub struct Authority {
     pub(crate) host: Host,
     /// The wallets whose first balance this instance has tried to read.
     pub(crate) first_reads: Arc<Mutex<BTreeMap<WalletKey, Arc<OnceCell<()>>>>>,
-    /// When this instance last began to read each wallet because a purchase lacked allowance. Locked while it reads.
-    pub(crate) allowance_read_at: Arc<tokio::sync::Mutex<BTreeMap<WalletKey, Instant>>>,
+    pub(crate) refreshes: Arc<Mutex<BTreeMap<WalletKey, LastRefresh>>>,
+    /// How many purchases this instance has permitted on each network.
+    pub(crate) purchases: Arc<BTreeMap<Network, AtomicU64>>,
     pub(crate) restore_checks: Arc<RestoreChecks>,
     /// The last checkpoint that this instance saw.
     pub(crate) sealed: Arc<tokio::sync::Mutex<Link>>,
@@ -45,11 +51,12 @@ impl Authority {
             restore_checks: Arc::new(RestoreChecks::new(host.clock.seconds())),
             decisions: store.group(decide::decide),
             reports: store.group(reports::record),
+            purchases: Arc::new(chains.iter().map(|chain| (chain.network(), AtomicU64::new(0))).collect()),
             store,
             chains,
             host,
             first_reads: Arc::default(),
-            allowance_read_at: Arc::default(),
+            refreshes: Arc::default(),
             sealed: Arc::default(),
         }
     }

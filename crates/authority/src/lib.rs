@@ -1,10 +1,9 @@
 //! Decides on spending, reserves budget and signs receipts.
 //!
 //! A gateway's proposal becomes an action, which is checked against the policy. The ledger then reserves budget or
-//! denies
-//! it, and records the evidence, in one durable step. After that only the chain can settle or release the reservation:
-//! see
-//! [`Authority::start`]. Operators read the ledger through [`report`] and act on it through [`control`].
+//! denies it, and records the evidence, in one durable step. After that only the chain can settle or release the
+//! reservation: see [`Authority::start`]. Operators read the ledger through [`report`] and act on it through
+//! [`control`].
 
 mod attempts;
 mod authorize;

@@ -46,6 +46,12 @@ impl Authority {
     pub(crate) async fn preview_decision(&self, proposal: Proposal) -> Result<Preview, Refusal> {
         let settings = self.settings.load_full();
         let checked = self.check_proposal(proposal, &settings).await?;
+        let key = (&checked.action.payment).into();
+        let is_short =
+            |it: Wallet| it.lacks_allowance(&checked.action.payment) || it.lacks_funds(checked.action.payment.amount);
+        if checked.verdict.is_ok() && self.read_ledger(move |tx| Wallet::find(tx, key)).await?.is_some_and(is_short) {
+            self.refresh_funds(&checked.action.payment).await;
+        }
         let preview = self.read_ledger(move |tx| {
             let (principal, payment) = (checked.action.principal.clone(), &checked.action.payment);
             let (target, permit) = (checked.target.clone(), checked.verdict.clone().ok());

@@ -4,7 +4,7 @@ use bursar_chain::ChainError;
 use bursar_store::StoreError;
 
 /// Why a pass stopped early. Whatever it did not reach stays held, and the next pass takes it up.
-#[derive(Debug, thiserror::Error)]
+#[derive(Clone, Debug, thiserror::Error)]
 pub enum ReconcileError {
     /// The chain could not be read.
     #[error(transparent)]

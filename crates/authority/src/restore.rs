@@ -2,25 +2,23 @@
 //!
 //! The signer's record, which every proposal is checked against, shows that sooner. But it may have been restored too.
 
-use std::time::Duration;
-
-use bursar_chain::{Block, Chain, ChainError, Cursor, Finality, Scan};
+use bursar_chain::{Activity, Chain, ChainError, Finality};
 use bursar_gate::Policy;
-use bursar_host::Backoff;
-use bursar_store::{Store, StoreError};
+use bursar_host::TroubleKind;
+use bursar_store::{Store, StoreError, Tx};
 use jiff::Timestamp;
 
-use crate::ledger::evidence;
 use crate::ledger::unknown_transfers::{self, LostPaymentFilter};
 use crate::ledger::wallets::{Wallet, WalletKey};
-use crate::restore_checks::LedgerAtStart;
+use crate::ledger::{evidence, open_holds, signed};
+use crate::restore_checks::{LedgerAtStart, RestoreChecks};
 use crate::{Authority, ReconcileError};
 
 /// A wallet that first appears this long after the start is new, and not one that the ledger has forgotten.
 const NEW_AFTER_SECONDS: u64 = 86_400;
-/// A provider may fail once, as on a block that is very new, so it is tried again before it is assumed to serve no
-/// logs.
-const BACKOFF: Backoff = Backoff::new(Duration::from_millis(400), Duration::from_secs(1));
+/// Purchases wait for this check, so a longer backlog of logs is left to the balance and the receipts.
+const MAX_LOG_QUERIES: u64 = 8;
+const MAX_HINTS: usize = 100_000;
 
 impl Authority {
     /// Records any transfers that the ledger lacks. The wallet `paying` pays nothing until this has succeeded once.
@@ -41,6 +39,14 @@ impl Authority {
         };
         let done = self.restore_checks.done.lock().entry(paying).or_default().clone();
         done.get_or_try_init(compare).await.copied()
+    }
+
+    /// Whether every purchase is being refused, because the chain has not been readable since the start.
+    pub(crate) fn awaits_chain(&self) -> bool {
+        let RestoreChecks { ledger_at_start, done, .. } = &*self.restore_checks;
+        let has_past = ledger_at_start.get().is_none_or(|ledger| !ledger.wallets.is_empty());
+        let is_stalled = self.host.troubles.all().iter().any(|it| it.kind == TroubleKind::ReconcilerStalled);
+        has_past && is_stalled && !done.lock().values().any(|check| check.initialized())
     }
 
     /// Which of a wallet's unknown transfers would show that the ledger is behind. `None` if the wallet is new since
@@ -67,7 +73,11 @@ impl Authority {
         let started_at = self.restore_checks.started_at;
         let read_once = || {
             self.store.read(move |tx| {
-                let wallets = Wallet::all(tx)?.into_iter().filter(|it| it.cursor.is_some()).map(|it| it.id).collect();
+                let wallets = Wallet::all(tx)?
+                    .into_iter()
+                    .filter(|it| it.cursor.is_some() || it.balance.is_some())
+                    .map(|it| it.id)
+                    .collect();
                 Ok(LedgerAtStart { wallets, last_active: evidence::last_written_before(tx, started_at)? })
             })
         };
@@ -84,29 +94,24 @@ pub(crate) async fn scan_for_unknown_transfers(
     now: Timestamp,
 ) -> Result<(), ReconcileError> {
     let head = chain.with_finality(Finality::Latest).head().await?;
-    let mut cursor = match wallet.cursor {
-        Some(cursor) => cursor,
+    let read = move |tx: &mut Tx| open_holds::expectations(tx, wallet.id, u64::MAX, MAX_HINTS);
+    let mut expected = store.read(read).await?;
+    let mut after = match expected.wallet.read_through() {
+        Some(after) => after,
         None => chain.block_before(wallet.watched_since, &head).await?.into(),
     };
-    while cursor.number < head.number {
-        let scan = match scan_with_retries(chain, wallet.key, cursor, &head).await {
-            Ok(scan) => scan,
-            // Without logs, check the balance: it must not have fallen by more than the ledger's holds.
-            Err(no_logs) => {
-                let least = wallet.balance.map_or(0, |it| it.tokens.final_units.saturating_sub(wallet.held_units));
-                let is_explained = chain.balance(wallet.key.asset, wallet.key.payer, &head).await? >= least;
-                return if is_explained { Ok(()) } else { Err(no_logs.into()) };
-            }
-        };
-        let (outflows, lost_filter) = (scan.outflows, lost_filter.clone());
+    while after.number < head.number {
+        let Activity { outflows, through, closing_units, unfound_units, .. } =
+            chain.activity(expected.query(after.number, after, MAX_LOG_QUERIES), &head).await?;
+        let lost_filter = lost_filter.clone();
         if !outflows.is_empty() {
             store.write(move |tx| unknown_transfers::record(tx, wallet.id, &outflows, Some(&lost_filter), now)).await?;
         }
-        cursor = scan.cursor;
+        // Reconciliation raises an alert for that, and the books then agree with the balance again.
+        if unfound_units.is_some_and(|units| units < -signed(expected.wallet.held_units)) {
+            return Err(ChainError::NoHistory(through.number).into());
+        }
+        (after, expected.opening_units) = (through.into(), closing_units.map(signed));
     }
     Ok(())
-}
-
-async fn scan_with_retries(chain: &Chain, wallet: WalletKey, after: Cursor, head: &Block) -> Result<Scan, ChainError> {
-    BACKOFF.retry(3, || chain.scan(wallet.asset, wallet.payer, after, head), |_| true).await
 }

@@ -18,7 +18,7 @@ pub struct RestoreChecks {
 
 /// What the ledger held when this process first read it.
 pub struct LedgerAtStart {
-    /// The wallets whose history had been read.
+    /// The wallets whose history or balance had been read.
     pub wallets: BTreeSet<i64>,
     /// When it had last recorded anything. If it is a backup, the backup was taken no earlier.
     pub last_active: Option<u64>,

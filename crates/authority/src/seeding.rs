@@ -2,10 +2,11 @@
 //!
 //! It takes the caller's word for agents, times and the chain, so it refuses a ledger that has ever been used.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use alloy_primitives::B256;
-use bursar_chain::{Block, Fate, Inflow, Outflow};
+use bursar_chain::{Activity, Block, Fate, Funds, Inflow, Outflow};
 use bursar_gate::Policy;
 use bursar_host::{Clock, Host};
 use bursar_receipt::{Principal, Proposal, ReceiptId, ReceiptKey};
@@ -19,8 +20,8 @@ use crate::decision_settings::DecisionSettings;
 use crate::ledger::ledger_decision::LedgerDecision;
 pub use crate::ledger::reports::ReceivedReport;
 use crate::ledger::resolve::{self, ScannedBlocks};
-use crate::ledger::wallets::{Balance, Reading, Wallet, WalletKey};
-use crate::ledger::{decide, evidence, instant, reports};
+use crate::ledger::wallets::{Wallet, WalletKey};
+use crate::ledger::{balances, decide, evidence, instant, open_holds, reports};
 
 const MAX_RELEASES_PER_COMMIT: usize = 10_000;
 
@@ -107,25 +108,30 @@ impl Seeder {
     pub async fn advance(&self, received: Vec<ReceivedReport>, blocks: SeedBlocks) -> Result<(), StoreError> {
         let SeedBlocks { wallet, head, outflows, inflows, balance_units } = blocks;
         let (time, key) = (head.timestamp, self.decision_settings.key.clone());
-        let tokens = Reading { final_units: balance_units, latest_units: balance_units };
+        let funds = Funds { block: head, balance_units, allowance_units: 0, spent: BTreeSet::new() };
         let write = self.store.write(move |tx| {
             reports::record(tx, &received)?;
             let Wallet { id, cursor: from, .. } = Wallet::open(tx, wallet, time)?;
-            let scanned = ScannedBlocks {
-                from,
-                after: from.map_or(head.number, |from| from.number),
-                to: head.into(),
+            let activity = Activity {
                 outflows,
                 inflows,
-                undone_after: None,
-                head: Some((time, Balance { tokens, allowance: None, at: time })),
-                low: None,
-                lost_filter: None,
+                fates: Vec::new(),
+                through: head,
+                closing_units: Some(balance_units),
+                unfound_units: Some(0),
+                has_read_logs: true,
             };
-            resolve::apply_logs(tx, id, &scanned, instant(time))?;
-            let due = resolve::due(tx, id, time, MAX_RELEASES_PER_COMMIT)?;
+            let after = from.map_or(head.number, |from| from.number);
+            resolve::apply_activity(
+                tx,
+                id,
+                &ScannedBlocks { from, after, activity, lost_filter: None },
+                instant(time),
+            )?;
+            let due = open_holds::due(tx, id, time, MAX_RELEASES_PER_COMMIT)?;
             let fates: Vec<_> = due.iter().map(|it| (it.nonce, Fate::ExpiredUnused)).collect();
             resolve::apply_fates(tx, id, &fates, head, instant(time))?;
+            balances::record(tx, id, &funds, None, time)?;
             evidence::seal(tx, &key, instant(time)).map(drop)
         });
         write.await
@@ -136,6 +142,6 @@ impl Seeder {
         let host = Host { clock: Clock::new(move || time), ..self.host.clone() };
         let checked = CheckedProposal::new(call.proposal.clone(), agent, &self.decision_settings, &host);
         let checked = checked.map_err(|refusal| ControlError::Invalid(refusal.message))?;
-        Ok(Arc::new(CheckedProposal { trace: Some(call.trace), ..checked }.presign()))
+        Ok(Arc::new(CheckedProposal { trace: Some(call.trace), has_fresh_funds: true, ..checked }.presign()))
     }
 }

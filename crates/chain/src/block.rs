@@ -8,6 +8,9 @@ use serde_json::json;
 
 use crate::{Chain, ChainError, RpcCall};
 
+/// How far back the first of the blocks is that show a chain's rate.
+const FIRST_STRIDE: u64 = 128;
+
 /// A block's height, hash and time.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
 pub struct Block {
@@ -21,11 +24,27 @@ pub struct Block {
     pub timestamp: u64,
 }
 
+/// The last block that has been read.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Cursor {
+    /// Its height.
+    pub number: u64,
+    /// Its hash, by which a reorganisation is noticed.
+    pub hash: B256,
+}
+
+impl From<Block> for Cursor {
+    fn from(block: Block) -> Self {
+        Self { number: block.number, hash: block.hash }
+    }
+}
+
 impl Chain {
     /// The newest block of the configured finality.
     pub async fn head(&self) -> Result<Block, ChainError> {
         let head: Option<Block> = self.ask(RpcCall::new("eth_getBlockByNumber", json!([self.finality, false]))).await?;
-        head.ok_or(ChainError::NoHead(self.finality))
+        head.inspect(|head| self.providers.note_head(self.finality, head.number))
+            .ok_or(ChainError::NoHead(self.finality))
     }
 
     /// The block at a height that the chain is known to have reached.
@@ -35,17 +54,27 @@ impl Chain {
 
     /// The newest block up to `head` that is older than `timestamp`, or else the first block of all.
     pub async fn block_before(&self, timestamp: u64, head: &Block) -> Result<Block, ChainError> {
-        // The time is usually recent, and old blocks may be pruned. So step backwards first, and then bisect.
-        let (mut older, mut newer, mut stride) = (*head, *head, 16);
+        // Blocks come at a steady rate on most chains, so each guess is made from the times of two known blocks.
+        let (mut older, mut newer) = (*head, *head);
         while older.timestamp >= timestamp && older.number > 0 {
-            newer = older;
-            older = self.block(older.number.saturating_sub(stride)).await?;
-            stride = stride.saturating_mul(4);
+            let blocks = head.number - older.number;
+            let stride = match head.timestamp.checked_sub(older.timestamp).filter(|seconds| *seconds > 0) {
+                Some(seconds) => scale(blocks, older.timestamp + 2 - timestamp, seconds).max(blocks / 4 + 1),
+                None => blocks.saturating_mul(4).max(FIRST_STRIDE),
+            };
+            (newer, older) = (older, self.block(older.number.saturating_sub(stride)).await?);
         }
-        while older.timestamp < timestamp && older.number + 1 < newer.number {
-            match self.block(older.number.midpoint(newer.number)).await? {
-                middle if middle.timestamp < timestamp => older = middle,
-                middle => newer = middle,
+        for step in 1.. {
+            if older.timestamp >= timestamp || older.number + 1 >= newer.number {
+                break;
+            }
+            let (blocks, seconds) = (newer.number - older.number, newer.timestamp - older.timestamp);
+            let guess = scale(blocks, 2 * (timestamp - older.timestamp) - 1, 2 * seconds);
+            // Halving now and then bounds the search on a chain whose rate is not steady.
+            let offset = if step % 4 == 0 { blocks / 2 } else { guess.clamp(1, blocks - 1) };
+            match self.block(older.number + offset).await? {
+                block if block.timestamp < timestamp => older = block,
+                block => newer = block,
             }
         }
         Ok(older)
@@ -59,7 +88,12 @@ impl Chain {
 }
 
 pub(crate) fn block_by_number(number: u64) -> RpcCall {
-    RpcCall::new("eth_getBlockByNumber", json!([U64::from(number), false]))
+    RpcCall::new("eth_getBlockByNumber", json!([U64::from(number), false])).of_known_block()
+}
+
+/// `value × part ÷ whole`, rounded down.
+pub(crate) fn scale(value: u64, part: u64, whole: u64) -> u64 {
+    u64::try_from(u128::from(value) * u128::from(part) / u128::from(whole)).unwrap_or(u64::MAX)
 }
 
 pub(crate) fn quantity<'de, D: Deserializer<'de>>(deserializer: D) -> Result<u64, D::Error> {

@@ -7,13 +7,14 @@ use std::time::Duration;
 use bursar_money::Network;
 use serde::de::DeserializeOwned;
 
-use crate::rpc::Provider;
+use crate::failover::Providers;
+use crate::provider::{Patience, Provider};
 use crate::{ChainError, Finality, RpcAnswer, RpcCall, Transport, Tuning};
 
-/// One network, seen through one provider. Clones share the connection and the provider's learned limits.
+/// One network, seen through its providers. Clones share the connections, and what has been learned of each provider.
 #[derive(Clone)]
 pub struct Chain {
-    pub(crate) provider: Arc<Provider>,
+    pub(crate) providers: Arc<Providers>,
     pub(crate) finality: Finality,
     poll_interval: Duration,
 }
@@ -25,13 +26,25 @@ pub struct Chains(BTreeMap<Network, Chain>);
 impl Chain {
     /// Sends nothing yet. The first read checks that the provider really serves `network`.
     pub fn new(network: Network, transport: Arc<dyn Transport>, tuning: Tuning) -> Self {
-        let provider = Arc::new(Provider::new(network, transport, &tuning));
-        Self { provider, finality: tuning.finality, poll_interval: tuning.poll_interval }
+        Self::with_providers(network, vec![transport], tuning)
+    }
+
+    /// A client that turns to the next of `transports` when one fails. There must be at least one.
+    pub fn with_providers(network: Network, transports: Vec<Arc<dyn Transport>>, tuning: Tuning) -> Self {
+        let provider = |(position, transport)| Arc::new(Provider::new(network, position, transport, &tuning));
+        let providers = Arc::new(Providers::new(network, (1..).zip(transports).map(provider).collect()));
+        Self { providers, finality: tuning.finality, poll_interval: tuning.poll_interval }
+    }
+
+    /// A client for each provider alone, in the order of the configuration.
+    pub fn providers(&self) -> Vec<Self> {
+        let alone = |provider: &Arc<Provider>| Arc::new(Providers::new(self.network(), vec![provider.clone()]));
+        self.providers.all.iter().map(|provider| Self { providers: alone(provider), ..self.clone() }).collect()
     }
 
     /// The network that it reads.
     pub fn network(&self) -> Network {
-        self.provider.network
+        self.providers.network
     }
 
     /// How settled a block must be before anything is concluded from it.
@@ -51,19 +64,25 @@ impl Chain {
 
     /// Asks a provider which network it serves, and returns the client for that network.
     pub async fn discover(transport: Arc<dyn Transport>, tuning: Tuning) -> Result<Self, ChainError> {
-        let served = Provider::new(Network::new(0), transport.clone(), &tuning).chain_id().await?;
+        let served = Provider::new(Network::new(0), 1, transport.clone(), &tuning).chain_id(Patience::FULL).await?;
         Ok(Self::new(Network::new(served), transport, tuning))
     }
 
-    /// Confirms that the provider serves the configured network. No other call is sent until it has.
+    /// Confirms that some provider serves the configured network. No other call is sent to one until it has.
     pub async fn check_id(&self) -> Result<(), ChainError> {
-        self.provider.check_id().await
+        let mut outcome = Ok(());
+        for (provider, patience) in self.providers.in_order() {
+            match provider.check_id(patience).await {
+                Ok(()) => return Ok(()),
+                failure => outcome = outcome.and(failure),
+            }
+        }
+        outcome
     }
 
     /// One answer for each call, in order, from as few requests as the provider allows.
     pub async fn batch(&self, calls: &[RpcCall]) -> Result<Vec<RpcAnswer>, ChainError> {
-        self.check_id().await?;
-        self.provider.answers(calls).await
+        if calls.is_empty() { Ok(Vec::new()) } else { self.providers.answers(calls).await }
     }
 
     /// [`Chain::batch`] for calls of different kinds, whose answers are then taken apart by position.

@@ -35,6 +35,11 @@ pub enum ChainError {
     /// The node will not read state at the configured finality. Most keep only the last 128 blocks' by default.
     #[error("the RPC provider cannot read state at its {0} block: {1}; use an archive node, or a newer `finality`")]
     NoState(Finality, Rejection),
+    /// The node cannot show the transfers by which a balance changed.
+    #[error(
+        "the RPC provider has neither the logs nor the state to show the wallet's transfers up to block {0}; use an archive node"
+    )]
+    NoHistory(u64),
     /// The URL leads to another network than the one it is configured for.
     #[error("the RPC provider for {configured} serves chain {served}; correct that network's `rpc`")]
     WrongChain {

@@ -3,23 +3,22 @@
 //! This file fetches the data, and each instrument's reader interprets it.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::PoisonError;
-use std::time::Duration;
 
 use alloy_primitives::{Address, B256};
 use bursar_scheme::{Instrument, Obligation};
-use tokio::time::Instant;
 
 use crate::bisect::Spending;
+use crate::block::scale;
 use crate::instrument::{MinedTransaction, Reader, reader};
+use crate::logs::{LogFilter, LogRange};
 use crate::{Block, Chain, ChainError, Fate, Hold, Since, TransactionReceipt};
 
 /// Providers limit how many values one topic of a log filter may list.
 const NONCES_PER_FILTER: usize = 100;
 /// A log search starts this much earlier than its hint, because our clock and the chain's differ a little.
 const CLOCK_SLACK_SECONDS: u64 = 30;
-/// How long to stop asking for logs after a provider refuses them. Each refusal can cost seconds of retries.
-const LOGS_RETRY_AFTER: Duration = Duration::from_secs(600);
+/// The most queries for the logs of one payment, when the node has pruned the state that would lead to it.
+const LAST_RESORT_QUERIES: u64 = 200;
 
 impl Chain {
     /// The fate of each hold, in order, as of a block that [`Chain::head`] gave.
@@ -31,8 +30,8 @@ impl Chain {
         for (position, (hold, is_spent)) in holds.iter().zip(states).enumerate() {
             if is_spent {
                 spent.entry((hold.asset, hold.instrument)).or_default().push((position, hold));
-            } else if head.timestamp >= hold.valid_before {
-                fates[position] = Fate::ExpiredUnused;
+            } else {
+                fates[position] = hold.fate_if_unspent(head);
             }
         }
 
@@ -61,74 +60,50 @@ impl Chain {
 
     /// The fates of spent holds of one token and one instrument, as far as the node shows them.
     async fn trace(&self, holds: &[IndexedHold<'_>], head: &Block) -> Result<Vec<(usize, Fate)>, ChainError> {
-        let refused_at = || self.provider.logs_refused_at.lock().unwrap_or_else(PoisonError::into_inner);
-        let may_ask_for_logs = refused_at().is_none_or(|moment| moment.elapsed() >= LOGS_RETRY_AFTER);
-        let (mut found, mut has_read_logs) = (Vec::new(), false);
-        if may_ask_for_logs {
-            match self.trace_by_logs(holds.to_vec(), head).await {
-                // A firewall's refusal has no JSON-RPC in it, and so looks like a provider that is down.
-                Err(
-                    error @ (ChainError::Rejected(_)
-                    | ChainError::RateLimited
-                    | ChainError::TooLarge
-                    | ChainError::Unreachable(_)),
-                ) => tracing::warn!(%error, "cannot read logs; looking for spent nonces in the chain's state"),
-                by_logs => (found, has_read_logs) = (by_logs?, true),
+        let mut found = self.trace_by_logs(holds, head, LogRange::cheap_queries).await?;
+        for indexed @ (position, hold) in holds {
+            if found.iter().any(|(traced, _)| traced == position) {
+                continue;
             }
-        }
-        for (position, hold) in holds {
-            // If the instrument logs every use of a nonce, reading the block cannot find more than the logs did.
-            let may_find_more = !has_read_logs || reader(hold.instrument).needs_calldata();
-            if may_find_more && found.iter().all(|(traced, _)| traced != position) {
-                found.push((*position, self.trace_by_state(hold, head).await?));
+            let mut fate = self.trace_by_state(hold, head).await?;
+            if matches!(fate, Fate::Spent { .. }) {
+                let by_logs = self.trace_by_logs(&[*indexed], head, |_| LAST_RESORT_QUERIES).await?;
+                fate = by_logs.first().map_or(fate, |(_, fate)| *fate);
             }
-        }
-        // The other reads worked, so the provider is up and refuses only logs.
-        if may_ask_for_logs && !has_read_logs {
-            *refused_at() = Some(Instant::now());
+            found.push((*position, fate));
         }
         Ok(found)
     }
 
+    /// Reads the logs of the time in which the holds could be redeemed, if that takes no more queries than
+    /// `max_queries` allows for so many seconds. It leaves out each hold that it does not find.
     async fn trace_by_logs(
         &self,
-        mut holds: Vec<IndexedHold<'_>>,
+        holds: &[IndexedHold<'_>],
         head: &Block,
+        max_queries: fn(u64) -> u64,
     ) -> Result<Vec<(usize, Fate)>, ChainError> {
-        let mut from = match holds[0].1.since {
-            Since::Block(number) => number.min(head.number),
-            Since::Time(time) => self.block_before(time.saturating_sub(CLOCK_SLACK_SECONDS), head).await?.number,
-        };
-        let mut found = self.search_logs(&mut holds, from, head.number, head).await?;
-        // A hold that is still missing was spent before its hint, or the node left out its log. Past state tells which.
-        while !holds.is_empty() && from > 0 {
-            let earlier = self.block(from - 1).await?;
-            let spent = match self.spent(obligations(holds.iter().map(|(_, hold)| *hold)), &earlier).await {
-                Err(ChainError::Rejected(rejection)) => {
-                    tracing::warn!(%rejection, block = earlier.number, "cannot look further back for a spent nonce");
-                    break;
-                }
-                spent => spent?,
-            };
-            holds = holds.into_iter().zip(spent).filter_map(|(it, spent)| spent.then_some(it)).collect();
-            from = earlier.number.saturating_sub(head.number - earlier.number);
-            found.extend(self.search_logs(&mut holds, from, earlier.number, head).await?);
+        let (mut holds, mut found) = (holds.to_vec(), Vec::new());
+        if !self.may_serve_logs() {
+            return Ok(found);
         }
-        Ok(found)
-    }
+        let start = match holds[0].1.since {
+            Since::Block(number) => self.block(number.min(head.number)).await?,
+            Since::Time(time) => self.block_before(time.saturating_sub(CLOCK_SLACK_SECONDS), head).await?,
+        };
+        let expiry = holds.iter().map(|(_, hold)| hold.valid_before).fold(start.timestamp, u64::max);
+        let (seconds, all_seconds) = (
+            expiry.min(head.timestamp).saturating_sub(start.timestamp),
+            head.timestamp.saturating_sub(start.timestamp),
+        );
+        let blocks = scale(head.number - start.number, seconds + 1, all_seconds + 1);
+        let least_blocks = blocks.div_ceil(max_queries(seconds));
 
-    /// Reads logs forwards until the range ends or `holds` is empty, removing each hold that it finds.
-    async fn search_logs(
-        &self,
-        holds: &mut Vec<IndexedHold<'_>>,
-        from: u64,
-        to: u64,
-        head: &Block,
-    ) -> Result<Vec<(usize, Fate)>, ChainError> {
-        let (mut found, mut next) = (Vec::new(), from);
-        while let Some((_, first)) = holds.first().filter(|_| next <= to) {
+        let mut range = LogRange { first: start.number, last: head.number, least_blocks };
+        while let Some((_, first)) = holds.first().filter(|_| range.first <= range.last) {
             let (reader, remaining) = (reader(first.instrument), obligations(holds.iter().map(|(_, hold)| *hold)));
-            let (logs, last) = self.logs(first.asset, &reader.log_filter(&remaining), next, to).await?;
+            let filter = LogFilter { contract: first.asset, topics: reader.log_filter(&remaining).into() };
+            let Some((logs, last)) = self.logs(&filter, range).await else { break };
             let candidates = logs.iter().filter(|log| remaining.iter().any(|it| reader.is_candidate(it, log)));
             let mined =
                 self.mined_transactions_for(reader, candidates.map(|log| log.transaction_hash).collect(), head).await?;
@@ -137,7 +112,10 @@ impl Chain {
                 found.extend(fate.map(|fate| (*position, fate)));
                 fate.is_none()
             });
-            next = last.number + 1;
+            if last.timestamp > expiry {
+                break;
+            }
+            range.first = last.number + 1;
         }
         Ok(found)
     }
@@ -145,19 +123,23 @@ impl Chain {
     /// Finds the block in which a hold's nonce was spent, and reads that block's transactions.
     async fn trace_by_state(&self, hold: &Hold, head: &Block) -> Result<Fate, ChainError> {
         let reader = reader(hold.instrument);
-        let Spending { block, transactions, is_certain } = self.find_spending_block(hold, head).await?;
-        let receipts = self.receipts(&transactions).await?;
-        let is_complete = receipts.iter().all(|receipt| receipt.as_ref().is_some_and(|it| it.block_hash == block.hash));
-        let has_candidate =
-            |receipt: &TransactionReceipt| receipt.logs.iter().any(|log| reader.is_candidate(hold, log));
-        let candidates: BTreeSet<_> =
-            receipts.into_iter().flatten().filter(has_candidate).map(|it| it.transaction_hash).collect();
-        let mined = self.mined_transactions_for(reader, candidates.clone(), head).await?;
-        Ok(match fate_among(reader, hold, mined.values()) {
-            Some(fate) => fate,
-            None if is_certain && is_complete && mined.len() == candidates.len() => reader.fate_if_untraced(block),
-            None => Fate::Open,
-        })
+        let Spending { block, is_certain } = self.find_spending_block(hold, head).await?;
+        let mut receipts = self.block_receipts(&block).await?;
+        receipts.retain(|receipt| receipt.logs.iter().any(|log| reader.is_candidate(hold, log)));
+        let with_calldata = receipts.iter().filter(|_| reader.needs_calldata()).flat_map(|it| it.logs.first());
+        let mut transactions = self.transactions_of(with_calldata).await?;
+        let complete = |receipt: TransactionReceipt| {
+            let transaction = transactions.remove(&receipt.transaction_hash);
+            MinedTransaction { receipt, block, transaction }
+        };
+        let mined: Vec<_> = receipts.into_iter().map(complete).collect();
+        match fate_among(reader, hold, mined.iter()) {
+            Some(fate) => Ok(fate),
+            // Past state was read by height, so the chain must not have been reorganised meanwhile.
+            None if self.block(head.number).await? != *head => Err(ChainError::OutOfStep(head.number)),
+            None if is_certain => Ok(reader.fate_if_untraced(block)),
+            None => Ok(Fate::Spent { block }),
+        }
     }
 
     async fn mined_transactions_for(

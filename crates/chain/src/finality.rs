@@ -1,12 +1,13 @@
 //! The levels of finality that a chain can be read at.
 
 use std::fmt;
+use std::time::Duration;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 /// How settled a block must be before anything is concluded from it.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Deserialize, Serialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Finality {
     /// The newest block, which a reorganisation may still undo.
@@ -16,6 +17,13 @@ pub enum Finality {
     /// A block that the chain's consensus has finalized.
     #[default]
     Finalized,
+}
+
+impl Finality {
+    /// How long a healthy chain may go without a new block of this finality. A rollup's moves with Ethereum's epochs.
+    pub fn longest_standstill(self) -> Duration {
+        Duration::from_secs(if self == Self::Latest { 120 } else { 1800 })
+    }
 }
 
 impl fmt::Display for Finality {

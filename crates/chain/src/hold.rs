@@ -37,10 +37,41 @@ pub enum Fate {
     UsedOtherwise { transaction: B256, block: Block },
     /// Its nonce was spent in this block, and no transfer can be tied to it. It may have taken anything up to its maximum.
     Untraced { block: Block },
+    /// Its nonce was spent in this block or an earlier one. The node has neither the logs nor the state to show how.
+    Spent { block: Block },
     /// Its nonce was still unused in a block after it expired, so it can never be redeemed.
     ExpiredUnused,
     /// Nothing is proven yet: it can still be used, or the node has not shown how it was.
     Open,
+}
+
+impl Hold {
+    /// Its fate, if its nonce is unspent at `head`.
+    pub fn fate_if_unspent(&self, head: &Block) -> Fate {
+        if head.timestamp >= self.valid_before { Fate::ExpiredUnused } else { Fate::Open }
+    }
+}
+
+impl Fate {
+    /// The transaction that spent the nonce, if it is known.
+    pub fn transaction(self) -> Option<B256> {
+        match self {
+            Self::Captured { transaction, .. }
+            | Self::Cancelled { transaction, .. }
+            | Self::UsedOtherwise { transaction, .. } => Some(transaction),
+            _ => None,
+        }
+    }
+
+    /// What the payment took, if that is known or is its fixed price. Only the payer could have spent the nonce on
+    /// anything else.
+    pub(crate) fn units_taken(self, obligation: &Obligation) -> u128 {
+        match self {
+            Self::Captured { units, .. } => units,
+            Self::Spent { .. } if !obligation.instrument.is_metered() => obligation.max_units,
+            _ => 0,
+        }
+    }
 }
 
 impl Deref for Hold {

@@ -3,43 +3,52 @@
 //! Providers are honest but fallible: they limit ranges, batches and rates, and they lag. So every conclusion here
 //! is based on data that a node returned, never on data being absent.
 //!
-//! Reads use six methods: `eth_chainId`, `eth_getBlockByNumber`, `eth_call`, `eth_getLogs`,
-//! `eth_getTransactionReceipt` and `eth_getTransactionByHash`.
+//! Its reads need five methods: `eth_chainId`, `eth_getBlockByNumber`, `eth_call`, `eth_getTransactionReceipt` and
+//! `eth_getTransactionByHash`. It uses `eth_getLogs` and `eth_getBlockReceipts` where they are served.
 
+mod activity;
 mod bisect;
 mod block;
 mod chain;
 mod config;
 mod error;
+mod failover;
 mod fate;
 mod finality;
+mod flows;
+mod funds;
 mod hold;
-mod inflow;
 mod instrument;
 mod limit;
-mod log;
+mod locate;
+mod logs;
 mod nonce;
+mod provider;
+mod receipt;
 mod rpc;
-mod scan;
+mod state;
 pub mod token;
 mod transport;
 mod tuning;
 mod wallet;
 
+pub use activity::{Activity, ActivityQuery, Mark};
 pub use alloy_primitives::B256;
 use alloy_primitives::{Address, address};
-pub use block::Block;
+pub use block::{Block, Cursor};
 pub use chain::{Chain, Chains};
-pub use config::{Config, NetworkConfig};
+pub use config::{Config, NetworkConfig, RpcUrls};
 pub use error::{ChainError, Rejection};
 pub use finality::Finality;
+pub use flows::{Inflow, Movement, Outflow};
+pub use funds::Funds;
 pub use hold::{Fate, Hold, Since};
-pub use inflow::Inflow;
-pub(crate) use log::Transaction;
-pub use log::{Log, TransactionReceipt};
+pub use logs::LogService;
 pub use nonce::NonceQuery;
+pub(crate) use receipt::Transaction;
+pub use receipt::{Log, TransactionReceipt};
 pub use rpc::{RpcAnswer, RpcCall};
-pub use scan::{Cursor, Movement, Outflow, Scan};
+pub use token::TokenAccount;
 pub use transport::{HttpTransport, Transport};
 pub use tuning::Tuning;
 

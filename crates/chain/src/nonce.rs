@@ -4,7 +4,7 @@ use alloy_primitives::{Address, B256, Bytes, U256};
 use bursar_scheme::Obligation;
 
 use crate::instrument::reader;
-use crate::token::call_at;
+use crate::state::View;
 use crate::{Block, Chain, ChainError, RpcAnswer};
 
 /// The view that shows whether an obligation's nonce is spent, for a caller that sends it in a batch of its own.
@@ -39,8 +39,13 @@ impl Chain {
         obligations: impl IntoIterator<Item = &'a Obligation>,
         at: &Block,
     ) -> Result<Vec<bool>, ChainError> {
-        let queries: Vec<_> = obligations.into_iter().map(NonceQuery::of).collect();
-        let calls: Vec<_> = queries.iter().map(|it| call_at(at, it.contract, it.calldata.clone())).collect();
-        queries.iter().zip(self.batch(&calls).await?).map(|(query, answer)| query.is_spent(answer)).collect()
+        let obligations = Vec::from_iter(obligations);
+        let words = self.words(&Vec::from_iter(obligations.iter().copied().map(nonce_view)), at).await?;
+        Ok(obligations.into_iter().zip(words).map(|(it, word)| reader(it.instrument).is_spent(it, word)).collect())
     }
+}
+
+pub(crate) fn nonce_view(obligation: &Obligation) -> View {
+    let (contract, calldata) = reader(obligation.instrument).nonce_query(obligation);
+    View { contract, calldata }
 }

@@ -4,10 +4,10 @@ use alloy_primitives::{Address, B256, Bytes};
 use alloy_sol_types::SolCall;
 use bursar_money::Asset;
 use bursar_scheme::{permit2, token_domain};
-use serde_json::json;
 
 pub use self::abi::*;
-use crate::{Block, Chain, ChainError, RpcAnswer, RpcCall};
+use crate::state::View;
+use crate::{Block, Chain, ChainError, RpcAnswer};
 
 #[allow(missing_docs)]
 mod abi {
@@ -17,6 +17,25 @@ mod abi {
         function DOMAIN_SEPARATOR() returns (bytes32);
         function decimals() returns (uint8);
         function balanceOf(address owner) returns (uint256);
+    }
+}
+
+/// One token in one account.
+#[derive(Clone, Copy, Debug)]
+pub struct TokenAccount {
+    /// The token's contract.
+    pub token: Address,
+    /// The account.
+    pub owner: Address,
+}
+
+impl TokenAccount {
+    pub(crate) fn balance_view(self) -> View {
+        View::new(self.token, balanceOfCall { owner: self.owner })
+    }
+
+    pub(crate) fn allowance_view(self) -> View {
+        View::new(self.token, permit2::abi::Token::allowanceCall { owner: self.owner, spender: permit2::ADDRESS })
     }
 }
 
@@ -50,7 +69,8 @@ impl Chain {
 
     /// Confirms that the provider reads state at the configured finality, without which no payment is ever concluded.
     pub async fn check_state(&self) -> Result<(), ChainError> {
-        match self.ask::<Bytes>(call_at(&self.head().await?, Address::ZERO, Bytes::new())).await {
+        match self.ask::<Bytes>(View { contract: Address::ZERO, calldata: Bytes::new() }.at(&self.head().await?)).await
+        {
             Err(ChainError::Rejected(rejection)) => Err(ChainError::NoState(self.finality, rejection)),
             answer => answer.map(drop),
         }
@@ -58,11 +78,6 @@ impl Chain {
 
     /// What `contract` returns to `call` at a block.
     pub async fn view<C: SolCall>(&self, at: &Block, contract: Address, call: C) -> Result<C::Return, ChainError> {
-        self.batch(&[call_at(at, contract, call.abi_encode().into())]).await?.swap_remove(0).returned::<C>()
+        self.batch(&[View::new(contract, call).at(at)]).await?.swap_remove(0).returned::<C>()
     }
-}
-
-/// Naming the block by hash (EIP-1898) makes a node that lags, or is on another fork, fail rather than mislead.
-pub(crate) fn call_at(block: &Block, to: Address, data: Bytes) -> RpcCall {
-    RpcCall::new("eth_call", json!([{"to": to, "data": data}, {"blockHash": block.hash, "requireCanonical": true}]))
 }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use crate::Finality;
 
-/// The fields of a [`NetworkConfig`](crate::NetworkConfig) other than its URL, with defaults filled in.
+/// The fields of a [`NetworkConfig`](crate::NetworkConfig) other than its URLs, with defaults filled in.
 #[derive(Clone, Copy, Debug)]
 #[allow(missing_docs)]
 pub struct Tuning {
@@ -16,6 +16,11 @@ pub struct Tuning {
 
 impl Default for Tuning {
     fn default() -> Self {
-        Self { finality: Finality::default(), poll_interval: Duration::from_secs(1), log_range: 2000, batch_size: 100 }
+        Self {
+            finality: Finality::default(),
+            poll_interval: Duration::from_secs(1),
+            log_range: 10_000,
+            batch_size: 100,
+        }
     }
 }

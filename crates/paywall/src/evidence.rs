@@ -199,7 +199,8 @@ async fn finding(
 ) -> Result<Finding, ChainError> {
     let in_block = |shown, block: Block| (shown, block.number <= final_head.number, block.timestamp);
     let (shown, is_final, timestamp) = match fate {
-        Fate::Open => return Ok(Finding::Open),
+        // A payer can spend the nonce on something else, so a spent nonce alone is no payment.
+        Fate::Open | Fate::Spent { .. } => return Ok(Finding::Open),
         // The payer can cause this by invalidating the nonce, and no later block will say more.
         Fate::Untraced { block } => in_block(TransferOutcome::Void(UNTRACED), block),
         Fate::Captured { units, transaction, block } => {

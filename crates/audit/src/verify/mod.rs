@@ -2,6 +2,7 @@
 
 mod facts;
 mod finding;
+mod hints;
 mod matching;
 mod reader;
 mod records;

@@ -10,12 +10,14 @@ use sha2::{Digest, Sha256};
 
 use super::facts::{Fact, FactKind, Facts, PermittedPayment};
 use super::finding::{Fault, Findings};
+use super::hints::Hints;
 use super::report::Tally;
 use crate::{AlertKind, ApprovalVerdict, DecisionRecord, Event, Record, binding};
 
 /// What has been collected from the records so far. Only alerts and explanations, which are rare, are kept in memory.
 pub(super) struct RecordSummary {
     pub facts: Facts,
+    pub hints: Hints,
     pub tally: Tally,
     /// The lowest and highest block of a settlement on each network.
     pub settlement_blocks: BTreeMap<Network, (u64, u64)>,
@@ -28,6 +30,7 @@ impl RecordSummary {
     pub fn for_records(count: u64) -> io::Result<Self> {
         Ok(Self {
             facts: Facts::for_records(count)?,
+            hints: Hints::new()?,
             tally: Tally::default(),
             settlement_blocks: BTreeMap::new(),
             alerts: BTreeMap::new(),
@@ -71,6 +74,7 @@ impl RecordSummary {
             }
             &Event::Settlement { receipt_id, nonce, network, transaction, block, ref amount } => {
                 note(nonce, FactKind::Settled(receipt_id, transaction, amount.clone()))?;
+                self.hints.add(network, block, transaction)?;
                 let (lowest, highest) = self.settlement_blocks.entry(network).or_insert((block, block));
                 (*lowest, *highest) = (block.min(*lowest), block.max(*highest));
             }
@@ -84,7 +88,8 @@ impl RecordSummary {
                 )?;
             }
             // A payment that landed after its release still has its receipt.
-            Event::Alert { alert, transaction, .. } if *alert != AlertKind::SettledAfterRelease => {
+            Event::Alert { alert, transaction, wallet, block, .. } if *alert != AlertKind::SettledAfterRelease => {
+                self.hints.add(wallet.network, *block, *transaction)?;
                 let fault = Fault::Unexplained { seq, alert: record.event.to_string() };
                 self.alerts.entry(*transaction).or_insert((line, fault));
             }

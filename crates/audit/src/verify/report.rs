@@ -41,6 +41,9 @@ pub struct Tally {
     pub recovered: u64,
     /// Payments that count at their maximum, because their nonces were spent and no transfer could be tied to them.
     pub untraced: u64,
+    /// Blocks that were checked by receipts and balances, since the provider would not serve their logs.
+    #[serde(rename = "blocksWithoutLogs")]
+    pub blocks_without_logs: u64,
 }
 
 /// How far a stage has got.

@@ -10,32 +10,32 @@ use super::{evidence, seconds, wallets::WalletKey};
 
 pub struct Alert {
     pub kind: AlertKind,
+    /// For money that left in no transaction that can be found, the hash of the block whose balance showed it.
     pub transaction: B256,
     pub block_number: u64,
     pub log_index: Option<u64>,
-    /// Payee and units, where the logs showed them.
-    pub transfer: Option<(Address, u128)>,
+    pub pay_to: Option<Address>,
+    pub units: Option<u128>,
     pub receipt: Option<ReceiptId>,
 }
 
 impl Alert {
     pub fn event(&self, wallet: WalletKey) -> Event {
-        let (pay_to, units) = self.transfer.unzip();
         Event::Alert {
             alert: self.kind,
             wallet,
             transaction: self.transaction,
             block: self.block_number,
-            pay_to,
-            amount: units.map(|units| units.to_string()),
+            pay_to: self.pay_to,
+            amount: self.units.map(|units| units.to_string()),
             receipt_id: self.receipt,
         }
     }
 
     /// Stores the alert, and says whether it is new.
     pub fn raise(&self, tx: &mut Tx, wallet: i64, now: u64) -> Result<bool, StoreError> {
-        let Self { kind, transaction, block_number, log_index, transfer, receipt } = *self;
-        let (receipt, (pay_to, units)) = (receipt.map(String::from), transfer.unzip());
+        let Self { kind, transaction, block_number, log_index, pay_to, units, receipt } = *self;
+        let receipt = receipt.map(String::from);
         let event = match &receipt {
             Some(receipt) => format!("{kind} {receipt}"),
             None => format!("{kind} {wallet} {transaction} {}", log_index.unwrap_or(0)),

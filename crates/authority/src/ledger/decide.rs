@@ -29,6 +29,8 @@ pub enum Postponed {
     Gateways(Vec<OpenAttempt>),
     /// The policy's budgets have yet to count earlier payments.
     Recount,
+    /// The wallet seems unable to pay, and may have been topped up since it was read.
+    Funds,
 }
 
 /// Decides each call in order, as if it were alone, and then writes each changed row once.
@@ -111,7 +113,14 @@ impl Batch {
             _ if !elsewhere.is_empty() && !checked.has_waited => Ok(Err(Postponed::Gateways(elsewhere))),
             Err(denial) => deny(denial.clone()),
             Ok(_) if !self.is_counted => Ok(Err(Postponed::Recount)),
-            Ok(permit) => self.reserve(tx, checked, permit).map(Ok),
+            Ok(permit) => {
+                let payment = &checked.action.payment;
+                let wallet = open_wallet(&mut self.wallets, tx, checked)?;
+                if !checked.has_fresh_funds && (wallet.lacks_allowance(payment) || wallet.lacks_funds(payment.amount)) {
+                    return Ok(Err(Postponed::Funds));
+                }
+                self.reserve(tx, checked, permit).map(Ok)
+            }
         }
     }
 
@@ -150,10 +159,7 @@ impl Batch {
             return Ok(LedgerDecision::Denied(Denial::would_be_stopped(permit, objection), None));
         }
 
-        let wallet = match self.wallets.entry(payment.into()) {
-            Entry::Occupied(known) => known.into_mut(),
-            Entry::Vacant(unknown) => unknown.insert(Wallet::open(tx, payment.into(), checked.now)?),
-        };
+        let wallet = open_wallet(&mut self.wallets, tx, checked)?;
         // This comes before asking for an approval, since the gateway may fall back to another offer.
         if wallet.lacks_allowance(payment) {
             return Ok(LedgerDecision::Denied(Denial::allowance_is_too_low(permit, wallet.key), None));
@@ -190,4 +196,16 @@ impl Batch {
         self.candidates.add(Purchase::clone(&purchase));
         Ok(LedgerDecision::Reserved(NewHold { wallet: wallet.id, purchase, approval }))
     }
+}
+
+fn open_wallet<'a>(
+    wallets: &'a mut BTreeMap<WalletKey, Wallet>,
+    tx: &mut Tx,
+    checked: &CheckedProposal,
+) -> Result<&'a mut Wallet, StoreError> {
+    let key = (&checked.action.payment).into();
+    Ok(match wallets.entry(key) {
+        Entry::Occupied(known) => known.into_mut(),
+        Entry::Vacant(unknown) => unknown.insert(Wallet::open(tx, key, checked.now)?),
+    })
 }

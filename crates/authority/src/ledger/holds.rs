@@ -93,16 +93,24 @@ impl Holds {
             changes.untraced.extend(matches!(event, Event::Untraced { .. }).then_some(hold.id));
             entries.push(Entry::new(&event, now));
         }
+        evidence::append(tx, &entries)?;
+        changes.alerts = self.raise_alerts(tx, now)?;
+        Ok(changes)
+    }
+
+    /// Stores the alerts that have been gathered, with their evidence, and gives those that are new.
+    pub fn raise_alerts(&mut self, tx: &mut Tx, now: Timestamp) -> Result<Vec<Alert>, StoreError> {
+        let (mut entries, mut raised) = (Vec::new(), Vec::new());
         for alert in self.alerts.drain(..) {
             if alert.raise(tx, self.wallet.id, seconds(now))? {
                 let event = alert.event(self.wallet.key);
                 self.notices.unexplained_transfer(&event, seconds(now));
                 entries.push(Entry::new(&event, now));
-                changes.alerts.push(alert);
+                raised.push(alert);
             }
         }
         evidence::append(tx, &entries)?;
-        Ok(changes)
+        Ok(raised)
     }
 
     pub fn close(self, tx: &mut Tx) -> Result<(), StoreError> {
@@ -138,6 +146,11 @@ impl Hold {
         transaction.map(|transaction| self.alert(AlertKind::MismatchedTransfer, transaction, block))
     }
 
+    /// Captures its fixed price, because its nonce is spent and the node cannot show by which transaction.
+    pub fn capture_price(&mut self, block: Block) {
+        self.resolve(Some(Capture { units: self.payment.amount, transaction: None, is_mismatched: false }), block);
+    }
+
     /// Voids all of it. `block` shows that nothing can be taken.
     pub fn void(&mut self, block: Block) {
         self.resolve(None, block);
@@ -148,7 +161,8 @@ impl Hold {
     }
 
     fn alert(&self, kind: AlertKind, transaction: B256, block: Block) -> Alert {
-        Alert { kind, transaction, block_number: block.number, log_index: None, transfer: None, receipt: Some(self.id) }
+        let (block_number, receipt) = (block.number, Some(self.id));
+        Alert { kind, transaction, block_number, log_index: None, pay_to: None, units: None, receipt }
     }
 
     fn captured_micros(&self, resolution: Resolution) -> u64 {
@@ -195,7 +209,7 @@ fn update_sums(tx: &mut Tx, wallet: &mut Wallet, moved: &[&Hold]) -> Result<(), 
             (reserved.max_value.currency, hold.sums(*resolution).minus(hold.sums(posted.resolution)));
         reserved.totals.iter().for_each(|key| totals.add(key, currency, *reserved_at, change));
         match (posted.resolution, resolution) {
-            (None, _) => wallet.release(payment),
+            (None, _) => wallet.release(payment, resolution.is_some_and(|it| it.capture.is_some())),
             (_, None) => wallet.hold(payment),
             _ => {}
         }

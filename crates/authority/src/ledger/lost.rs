@@ -70,7 +70,7 @@ fn insert(tx: &mut Tx, lost: &SignedPayment, value: Value, wallet: i64) -> Resul
     let decision =
         StoredDecision { id, decided_at, state, action, target, task, policy_version, rule, approval, trace, verdict };
     decisions::insert(tx, &[decision])?;
-    // Its transfer may be in blocks whose logs have already been read.
+    // Its transfer may be in blocks that have already been read.
     decisions::set_due(tx, [(id, 0)])?;
     purchases::insert(tx, [&purchase].into_iter())
 }

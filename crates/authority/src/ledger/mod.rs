@@ -5,6 +5,7 @@
 
 pub mod alerts;
 pub mod approvals;
+pub mod balances;
 pub mod claims;
 pub mod decide;
 pub mod decisions;
@@ -17,6 +18,7 @@ pub mod ledger_decision;
 pub mod lost;
 pub mod months;
 pub mod notices;
+pub mod open_holds;
 pub mod outbox;
 mod persist;
 pub mod postings;

@@ -115,13 +115,13 @@ impl Notices {
 
     /// Once each time that the balance falls below the mark.
     pub fn watch_balance(&mut self, wallet: &mut Wallet, mark: Option<&(Asset, u128)>, balance: Balance, now: u64) {
-        let below = mark.filter(|(_, units)| balance.tokens.latest_units < *units);
+        let below = mark.filter(|(_, units)| balance.tokens.units < *units);
         if let Some((asset, units)) = below.filter(|_| !wallet.is_low) {
             let WalletKey { network, payer, .. } = wallet.key;
-            let (left, mark) = (asset.show(balance.tokens.latest_units), asset.show(*units));
+            let (left, mark) = (asset.show(balance.tokens.units), asset.show(*units));
             let sentence = format!("The wallet {payer} on {network} is down to {left}, below {mark}. Top it up.");
             let mut details = json!(wallet.key);
-            details["balance"] = balance.tokens.latest_units.to_string().into();
+            details["balance"] = balance.tokens.units.to_string().into();
             self.add(NoticeKind::WalletLow, (wallet.blocks(), balance.at), now, sentence, details);
         }
         wallet.is_low = below.is_some();

@@ -7,7 +7,7 @@ use bursar_chain::Cursor;
 use bursar_receipt::ReceiptId;
 use bursar_store::{StoreError, Tx, Value, params};
 
-use super::receipt_id;
+use super::{receipt_id, signed};
 use crate::state::State;
 
 /// How a hold ended.
@@ -138,15 +138,36 @@ pub fn captured_after(tx: &mut Tx, wallet: i64, number: u64) -> Result<BTreeSet<
     tx.query(sql, params![wallet, number])?.iter().map(|row| receipt_id(row, "receipt")).collect()
 }
 
-/// The newest block after `after` and before `before` in which one of the wallet's holds was captured.
-pub fn last_capture(tx: &mut Tx, wallet: i64, after: u64, before: u64) -> Result<Option<Cursor>, StoreError> {
-    let row = tx.query_opt(
-        "SELECT block_number, block_hash FROM authority_postings AS capture
-         WHERE kind = 'capture' AND wallet = $1 AND block_number > $2 AND block_number < $3
-           AND NOT EXISTS (SELECT 1 FROM authority_postings
-                           WHERE receipt = capture.receipt AND position > capture.position AND kind = 'reversal')
-         ORDER BY block_number DESC LIMIT 1",
-        params![wallet, after, before],
-    )?;
+/// What the captures after a block come to.
+#[derive(Default)]
+pub struct Captures {
+    /// What they have taken out of the wallet's books.
+    pub units: i128,
+    pub transactions: Vec<B256>,
+}
+
+/// The wallet's captures that have not been reversed.
+const STANDING_CAPTURES: &str = "authority_postings AS capture WHERE kind = 'capture' AND wallet = $1
+    AND NOT EXISTS (SELECT 1 FROM authority_postings
+                    WHERE receipt = capture.receipt AND position > capture.position AND kind = 'reversal')";
+
+/// The captures in blocks after `number`. A nonce's state can show one before the cursor has reached its block.
+pub fn captures_after(tx: &mut Tx, wallet: i64, number: u64) -> Result<Captures, StoreError> {
+    let sql = format!("SELECT units, is_mismatched, transaction_hash FROM {STANDING_CAPTURES} AND block_number > $2");
+    let mut captures = Captures::default();
+    for row in tx.query(&sql, params![wallet, number])? {
+        let units = if row.get(1)? { 0 } else { signed(row.get(0)?) };
+        captures.units = captures.units.saturating_add(units);
+        captures.transactions.extend(row.get::<Option<B256>>(2)?);
+    }
+    Ok(captures)
+}
+
+/// The newest block before `before` in which one of the wallet's holds was captured.
+pub fn last_capture(tx: &mut Tx, wallet: i64, before: u64) -> Result<Option<Cursor>, StoreError> {
+    let sql = format!(
+        "SELECT block_number, block_hash FROM {STANDING_CAPTURES} AND block_number < $2 ORDER BY block_number DESC LIMIT 1"
+    );
+    let row = tx.query_opt(&sql, params![wallet, before])?;
     row.map(|row| Ok(Cursor { number: row.get(0)?, hash: row.get(1)? })).transpose()
 }

@@ -1,18 +1,18 @@
 //! Applies what the chain shows. Nothing else ends a hold, and applying it twice changes nothing.
 
+use std::collections::BTreeSet;
+
 use alloy_primitives::B256;
 use bursar_audit::AlertKind;
-use bursar_chain::{Block, Cursor, Fate, Hold, Inflow, Movement, Outflow, Since};
-use bursar_money::Asset;
-use bursar_store::{StoreError, Tx, params};
+use bursar_chain::{Activity, Block, Cursor, Fate, Movement, Outflow};
+use bursar_store::{StoreError, Tx};
 use jiff::Timestamp;
 
 use super::alerts::Alert;
-use super::decisions::{self, HOLDS, StoredDecision};
 use super::holds::{Changes, Holds};
+use super::transfers;
 use super::unknown_transfers::{self, LostPaymentFilter};
-use super::wallets::{Balance, Wallet};
-use super::{seconds, transfers};
+use super::wallets::Wallet;
 
 /// How long to wait, by the chain's clock, before asking again about a payment whose fate the node could not show.
 const ASK_AGAIN_SECONDS: u64 = 10;
@@ -23,96 +23,67 @@ pub struct ScannedBlocks {
     pub from: Option<Cursor>,
     /// The block before the first that was scanned.
     pub after: u64,
-    pub to: Cursor,
-    pub outflows: Vec<Outflow>,
-    pub inflows: Vec<Inflow>,
-    /// After a reorganisation: settlements in later blocks than this are no longer on the chain.
-    pub undone_after: Option<u64>,
-    /// Known once the step reaches the head: that block's time, and the balance.
-    pub head: Option<(u64, Balance)>,
-    /// The wallet's token, and the units below which it is low.
-    pub low: Option<(Asset, u128)>,
+    pub activity: Activity,
     /// Set for a wallet that the ledger had before this process started.
     pub lost_filter: Option<LostPaymentFilter>,
 }
 
-/// Settles from logs. It does nothing if another instance has already taken this step.
-pub fn apply_logs(
+/// Books a range of blocks, and moves the cursor past it. It does nothing if another instance has already done so.
+pub fn apply_activity(
     tx: &mut Tx,
     wallet: i64,
     scanned: &ScannedBlocks,
     now: Timestamp,
 ) -> Result<Option<Changes>, StoreError> {
+    let Activity { outflows, inflows, fates, through, closing_units, .. } = &scanned.activity;
     let mut wallet = Wallet::get(tx, wallet)?;
     if wallet.cursor != scanned.from {
         return Ok(None);
     }
-    (wallet.cursor, wallet.first_block) = (Some(scanned.to), wallet.first_block.or(Some(scanned.after)));
-    let mut holds = Holds::load(tx, wallet, scanned.outflows.iter().filter_map(nonce_of).collect())?;
+    (wallet.cursor, wallet.read_at) = (Some((*through).into()), Some(through.timestamp));
+    wallet.first_block = wallet.first_block.or(Some(scanned.after));
+    let nonces = outflows.iter().filter_map(|it| it.movement.nonce()).chain(fates.iter().map(|(nonce, _)| *nonce));
+    let mut holds = Holds::load(tx, wallet, nonces.collect())?;
 
-    if let Some(number) = scanned.undone_after {
-        transfers::undo_after(tx, &mut holds.wallet, scanned.to.number)?;
-        holds.undo_after(tx, number)?;
-    }
-    for inflow in &scanned.inflows {
+    for inflow in inflows {
         transfers::book_in(tx, &mut holds.wallet, inflow)?;
     }
     let mut unknown = Vec::new();
-    for outflow in &scanned.outflows {
-        let Outflow { transaction, block, log_index, movement } = *outflow;
-        match (movement, nonce_of(outflow).and_then(|nonce| holds.by_nonce.get_mut(&nonce))) {
-            (Movement::Transfer { to, value, nonce }, Some(hold)) => {
-                let obligation = nonce.and_then(|nonce| hold.payment.obligation(nonce));
-                let alert = if obligation.is_some_and(|it| to == it.pay_to && it.can_take(value)) {
-                    hold.capture(value, transaction, block)
-                } else {
-                    transfers::book_out(tx, &mut holds.wallet, outflow, to, value)?;
-                    hold.capture_all(Some(transaction), block)
-                };
-                holds.alerts.extend(alert.map(|alert| Alert { transfer: Some((to, value)), ..alert }));
-            }
-            (Movement::Transfer { to, value, .. }, None) => {
-                unknown.push(*outflow);
-                transfers::book_out(tx, &mut holds.wallet, outflow, to, value)?;
-                holds.alerts.push(Alert {
-                    kind: AlertKind::UnexplainedTransfer,
-                    transaction,
-                    block_number: block.number,
-                    log_index: Some(log_index),
-                    transfer: Some((to, value)),
-                    receipt: None,
-                });
-            }
-            // A log alone releases nothing: it only brings the state read forward.
-            (Movement::Cancellation { .. }, Some(hold)) => hold.due_at = Some(0),
-            (Movement::Cancellation { .. }, None) => {}
+    for outflow in outflows {
+        unknown.extend((!book_outflow(tx, &mut holds, outflow)?).then_some(*outflow));
+    }
+    unknown_transfers::record(tx, wallet.id, &unknown, scanned.lost_filter.as_ref(), now)?;
+    for (nonce, fate) in fates {
+        // The balance is compared below, so a price that was not in fact taken will show.
+        if let (Fate::Spent { block }, Some(hold)) = (fate, holds.by_nonce.get_mut(nonce))
+            && hold.resolution.is_none()
+            && !hold.payment.is_metered()
+        {
+            hold.capture_price(*block);
         }
     }
+    resolve_holds(tx, &mut holds, fates, *through)?;
+    let mut changes = holds.save(tx, now)?;
 
-    unknown_transfers::record(tx, wallet.id, &unknown, scanned.lost_filter.as_ref(), now)?;
-
-    let changes = holds.save(tx, now)?;
-    if let Some((time, balance)) = scanned.head {
-        transfers::take_balance(tx, &mut holds.wallet, time, balance)?;
-        holds.notices.watch_balance(&mut holds.wallet, scanned.low.as_ref(), balance, seconds(now));
+    if let Some(units) = closing_units
+        && let Some(lost_units) = transfers::compare(tx, &mut holds.wallet, *through, *units)?
+    {
+        holds.alerts.push(Alert {
+            kind: AlertKind::UnexplainedTransfer,
+            transaction: through.hash,
+            block_number: through.number,
+            log_index: None,
+            pay_to: None,
+            units: Some(lost_units),
+            receipt: None,
+        });
+        changes.alerts.extend(holds.raise_alerts(tx, now)?);
     }
     holds.close(tx)?;
     Ok(Some(changes))
 }
 
-/// Held payments whose state is worth reading at a block of this time, those that have waited longest first.
-pub fn due(tx: &mut Tx, wallet: i64, chain_time: u64, limit: usize) -> Result<Vec<Hold>, StoreError> {
-    let sql = format!("SELECT * FROM {HOLDS} WHERE wallet = $1 AND due_at <= $2 ORDER BY due_at LIMIT $3");
-    let rows = tx.query(&sql, params![wallet, chain_time, limit])?;
-    let hold = |it: &StoredDecision| {
-        let obligation = it.action.payment.obligation(it.reserved()?.nonce);
-        let obligation = obligation.ok_or_else(|| StoreError::corrupt(format!("{} has no known instrument", it.id)))?;
-        Ok(Hold { obligation, since: Since::Time(it.decided_at) })
-    };
-    decisions::read(tx, &rows)?.iter().map(hold).collect()
-}
-
-/// Applies state reads made at `head`. This is the only way in which a whole hold is voided.
+/// Applies state reads made at `head`.
 pub fn apply_fates(
     tx: &mut Tx,
     wallet: i64,
@@ -121,8 +92,77 @@ pub fn apply_fates(
     now: Timestamp,
 ) -> Result<Changes, StoreError> {
     let wallet = Wallet::get(tx, wallet)?;
-    let unscanned = unknown_transfers::unscanned(tx, &wallet)?;
     let mut holds = Holds::load(tx, wallet, fates.iter().map(|(nonce, _)| *nonce).collect())?;
+    resolve_holds(tx, &mut holds, fates, head)?;
+    let changes = holds.save(tx, now)?;
+    holds.close(tx)?;
+    Ok(changes)
+}
+
+/// After a reorganisation: moves the cursor back from `from`, and reopens the holds that were captured after the block
+/// `last_canonical`. It does nothing if another instance has already moved the cursor.
+pub fn rewind(
+    tx: &mut Tx,
+    wallet: i64,
+    from: Option<Cursor>,
+    to: Block,
+    last_canonical: u64,
+    now: Timestamp,
+) -> Result<Option<Changes>, StoreError> {
+    let mut wallet = Wallet::get(tx, wallet)?;
+    if wallet.cursor != from {
+        return Ok(None);
+    }
+    (wallet.cursor, wallet.read_at) = (Some(to.into()), Some(to.timestamp));
+    let mut holds = Holds::load(tx, wallet, BTreeSet::new())?;
+    transfers::undo_after(tx, &mut holds.wallet, to.number)?;
+    holds.undo_after(tx, last_canonical)?;
+    let changes = holds.save(tx, now)?;
+    holds.close(tx)?;
+    Ok(Some(changes))
+}
+
+/// Says whether the outflow is accounted for. One that is not is booked as a transfer out, with an alert.
+fn book_outflow(tx: &mut Tx, holds: &mut Holds, outflow: &Outflow) -> Result<bool, StoreError> {
+    let Outflow { transaction, block, log_index, movement } = *outflow;
+    match (movement, movement.nonce().and_then(|nonce| holds.by_nonce.get_mut(&nonce))) {
+        (Movement::Transfer { to, value, nonce }, Some(hold)) => {
+            let obligation = nonce.and_then(|nonce| hold.payment.obligation(nonce));
+            let alert = if obligation.is_some_and(|it| to == it.pay_to && it.can_take(value)) {
+                hold.capture(value, transaction, block)
+            } else {
+                transfers::book_out(tx, &mut holds.wallet, outflow, to, value)?;
+                hold.capture_all(Some(transaction), block)
+            };
+            holds.alerts.extend(alert.map(|alert| Alert { pay_to: Some(to), units: Some(value), ..alert }));
+        }
+        (Movement::Transfer { to, value, .. }, None) => {
+            transfers::book_out(tx, &mut holds.wallet, outflow, to, value)?;
+            holds.alerts.push(Alert {
+                kind: AlertKind::UnexplainedTransfer,
+                transaction,
+                block_number: block.number,
+                log_index: Some(log_index),
+                pay_to: Some(to),
+                units: Some(value),
+                receipt: None,
+            });
+            return Ok(false);
+        }
+        // A log alone releases nothing: it only brings the state read forward.
+        (Movement::Cancellation { .. }, Some(hold)) => hold.due_at = Some(0),
+        (Movement::Cancellation { .. }, None) => {}
+    }
+    Ok(true)
+}
+
+/// Resolves open holds by state reads made at `head`. This is the only way in which a whole hold is voided.
+fn resolve_holds(tx: &mut Tx, holds: &mut Holds, fates: &[(B256, Fate)], head: Block) -> Result<(), StoreError> {
+    if fates.is_empty() {
+        return Ok(());
+    }
+    let (unscanned, cursor) = (unknown_transfers::unscanned(tx, &holds.wallet)?, holds.wallet.cursor);
+    let later = Some(head.timestamp + ASK_AGAIN_SECONDS);
     for (nonce, fate) in fates {
         let Some(hold) = holds.by_nonce.get_mut(nonce).filter(|it| it.resolution.is_none()) else { continue };
         match *fate {
@@ -133,23 +173,16 @@ pub fn apply_fates(
             Fate::UsedOtherwise { transaction, block } => {
                 holds.alerts.extend(hold.capture_all(Some(transaction), block))
             }
-            Fate::Untraced { block } => holds.alerts.extend(hold.capture_all(None, block)),
+            // It is booked when the cursor reaches it, together with the balance.
+            Fate::Spent { block } if cursor.is_none_or(|cursor| cursor.number < block.number) => hold.due_at = later,
+            Fate::Untraced { block } | Fate::Spent { block } => holds.alerts.extend(hold.capture_all(None, block)),
             // A payment that was recovered from the chain alone is booked as EIP-3009, whatever it was. If it went through
-            // Permit2, the token shows its nonce as unused. So it stays held until the logs of its block have been read.
-            Fate::ExpiredUnused if unscanned.contains(nonce) => hold.due_at = Some(head.timestamp + ASK_AGAIN_SECONDS),
+            // Permit2, the token shows its nonce as unused. So it stays held until its block has been read.
+            Fate::ExpiredUnused if unscanned.contains(nonce) => hold.due_at = later,
             Fate::ExpiredUnused => hold.void(head),
             Fate::Cancelled { block, .. } => hold.void(block),
-            Fate::Open => hold.due_at = Some(hold.payment.valid_before.max(head.timestamp + ASK_AGAIN_SECONDS)),
+            Fate::Open => hold.due_at = later.max(Some(hold.payment.valid_before)),
         }
     }
-    let changes = holds.save(tx, now)?;
-    holds.close(tx)?;
-    Ok(changes)
-}
-
-fn nonce_of(outflow: &Outflow) -> Option<B256> {
-    match outflow.movement {
-        Movement::Transfer { nonce, .. } => nonce,
-        Movement::Cancellation { nonce } => Some(nonce),
-    }
+    Ok(())
 }

@@ -1,13 +1,11 @@
 //! Deposits and withdrawals that are not payments, and the check of the books against the chain's balance.
 
 use alloy_primitives::{Address, B256};
-use bursar_chain::{Block, Inflow, Movement, Outflow};
+use bursar_chain::{Block, Inflow, Outflow};
 use bursar_store::{StoreError, Tx, params};
 
-use super::{
-    signed,
-    wallets::{Balance, Wallet},
-};
+use super::wallets::Wallet;
+use super::{postings, signed};
 
 pub fn book_in(tx: &mut Tx, wallet: &mut Wallet, inflow: &Inflow) -> Result<(), StoreError> {
     let Inflow { transaction, block, log_index, from, value } = *inflow;
@@ -37,24 +35,17 @@ pub fn undo_out(tx: &mut Tx, wallet: &mut Wallet, block_number: u64, log_index: 
     Ok(true)
 }
 
-/// Whether these outflows alone lead from the wallet's books to `balance`, so that nothing can have come in.
-pub fn account_for_balance(wallet: &Wallet, outflows: &[Outflow], balance: Balance) -> bool {
-    let net = outflows.iter().fold(wallet.net_units, |net, outflow| match outflow.movement {
-        Movement::Transfer { value, .. } => net.saturating_sub(signed(value)),
-        Movement::Cancellation { .. } => net,
-    });
-    wallet.gap_units == Some(signed(balance.tokens.final_units).saturating_sub(net))
-}
-
-/// Records the balance at a block of this time. Every transfer up to that block must have been booked.
-pub fn take_balance(tx: &mut Tx, wallet: &mut Wallet, time: u64, balance: Balance) -> Result<(), StoreError> {
-    let gap = signed(balance.tokens.final_units).saturating_sub(wallet.net_units);
-    if wallet.gap_units != Some(gap) {
+/// Compares the books with the balance at a block, up to which every transfer that could be found has been booked.
+/// Gives what has left the wallet unseen since the last comparison, if anything has.
+pub fn compare(tx: &mut Tx, wallet: &mut Wallet, block: Block, units: u128) -> Result<Option<u128>, StoreError> {
+    let later = postings::captures_after(tx, wallet.id, block.number)?.units;
+    let gap = signed(units).saturating_sub(wallet.net_units.saturating_add(later));
+    let before = wallet.gap_units.replace(gap);
+    if before != Some(gap) {
         let sql = "INSERT INTO authority_gaps (wallet, read_at, gap_units) VALUES ($1, $2, $3)";
-        tx.execute(sql, params![wallet.id, time, gap.to_string()])?;
+        tx.execute(sql, params![wallet.id, block.timestamp, gap.to_string()])?;
     }
-    (wallet.balance, wallet.read_at, wallet.gap_units) = (Some(balance), Some(time), Some(gap));
-    Ok(())
+    Ok(before.filter(|before| gap < *before).map(|before| before.abs_diff(gap)))
 }
 
 struct Transfer {

@@ -105,7 +105,7 @@ pub fn find(tx: &mut Tx, wallet: i64, nonce: B256) -> Result<Option<UnknownTrans
     tx.query_opt(sql, params![nonce, wallet])?.as_ref().map(read).transpose()
 }
 
-/// The nonces of the transfers that were seen in blocks whose logs reconciliation has yet to read.
+/// The nonces of the transfers that were seen in blocks that reconciliation has yet to read.
 pub fn unscanned(tx: &mut Tx, wallet: &Wallet) -> Result<BTreeSet<B256>, StoreError> {
     let sql = "SELECT nonce FROM authority_strays WHERE wallet = $1 AND block_number > $2";
     let scanned_through = wallet.cursor.map_or(0, |cursor| cursor.number);

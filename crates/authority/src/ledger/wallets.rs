@@ -2,7 +2,7 @@
 
 use alloy_primitives::B256;
 use bursar_audit::{Blocks, WalletBlocks};
-use bursar_chain::Cursor;
+use bursar_chain::{Cursor, Mark, TokenAccount};
 use bursar_receipt::Payment;
 use bursar_store::{Row, StoreError, Tx, params};
 
@@ -18,9 +18,9 @@ pub struct Wallet {
     pub held_allowance: u128,
     pub cursor: Option<Cursor>,
     pub balance: Option<Balance>,
-    /// The block before the first whose logs were read.
+    /// The block before the first that was read.
     pub first_block: Option<u64>,
-    /// The time of the last head that the cursor reached.
+    /// The time of the cursor's block, or of an earlier one.
     pub read_at: Option<u64>,
     /// What has been booked in, less what has been booked out.
     pub net_units: i128,
@@ -38,18 +38,17 @@ pub struct Balance {
     pub at: u64,
 }
 
-/// A number of units that falls as payments settle.
+/// A number of units at the newest block that was read, so that a top-up or a withdrawal shows at once.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Reading {
-    /// At the block up to which holds have been captured, so that no payment is both deducted from this and still held.
-    pub final_units: u128,
-    /// At the newest block, so that a top-up or a withdrawal shows at once.
-    pub latest_units: u128,
+    pub units: u128,
+    /// What is still held of payments that `units` is known to be lower by, since they are not final yet.
+    pub spent_units: u128,
 }
 
 impl Reading {
     fn left_after(self, held_units: u128) -> u128 {
-        self.final_units.max(self.latest_units).saturating_sub(held_units).min(self.latest_units)
+        self.units.saturating_sub(held_units.saturating_sub(self.spent_units))
     }
 }
 
@@ -81,7 +80,24 @@ impl Wallet {
 
     /// What a new payment can count on, once the balance is known.
     pub fn spendable_units(&self) -> Option<u128> {
-        Some(self.balance?.tokens.left_after(self.held_units))
+        let tokens = self.balance?.tokens;
+        // The books lack what is not final, both deposits and spent holds. They stand in for nonces that were not read.
+        let by_books = self.books_units().and_then(|units| u128::try_from(units).ok()).unwrap_or(0);
+        Some(tokens.left_after(self.held_units).max(by_books.saturating_sub(self.held_units).min(tokens.units)))
+    }
+
+    /// The balance that follows from all that has been booked.
+    pub fn books_units(&self) -> Option<i128> {
+        Some(self.gap_units?.saturating_add(self.net_units))
+    }
+
+    pub fn account(&self) -> TokenAccount {
+        TokenAccount { token: self.key.asset, owner: self.key.payer }
+    }
+
+    /// The last block that has been read.
+    pub fn read_through(&self) -> Option<Mark> {
+        Some(Mark { number: self.cursor?.number, timestamp: self.read_at.unwrap_or(self.watched_since) })
     }
 
     /// Whether the payment needs an allowance that is not known to be there. A wallet starts with none.
@@ -95,9 +111,15 @@ impl Wallet {
         self.change_held(payment, u128::saturating_add);
     }
 
-    /// Stops counting a payment as held.
-    pub fn release(&mut self, payment: &Payment) {
+    /// Stops counting a payment as held. If it was captured, it may be among those that the balance knows as spent.
+    pub fn release(&mut self, payment: &Payment, is_captured: bool) {
         self.change_held(payment, u128::saturating_sub);
+        let Some(Balance { tokens, allowance, .. }) = &mut self.balance else { return };
+        let allowance = allowance.as_mut().filter(|_| payment.needs_allowance());
+        for (reading, held) in [(tokens, self.held_units)].into_iter().chain(allowance.zip(Some(self.held_allowance))) {
+            let taken = if is_captured { payment.amount } else { 0 };
+            reading.spent_units = reading.spent_units.saturating_sub(taken).min(held);
+        }
     }
 
     /// Whether it is known to be unable to pay `units` more.
@@ -121,8 +143,7 @@ impl Wallet {
         let Self { id, held_units, held_allowance, cursor, balance, first_block, read_at, is_low, .. } = *self;
         let (net, gap) = (self.net_units.to_string(), self.gap_units.map(|units| units.to_string()));
         let (number, hash) = cursor.map(|it| (it.number, it.hash)).unzip();
-        let both =
-            |reading: Option<Reading>| params![reading.map(|it| it.final_units), reading.map(|it| it.latest_units)];
+        let both = |reading: Option<Reading>| params![reading.map(|it| it.spent_units), reading.map(|it| it.units)];
         let values = [
             &params![id, held_units, held_allowance, number, hash, first_block, read_at, net, gap, is_low][..],
             &both(balance.map(|it| it.tokens)),
@@ -131,8 +152,8 @@ impl Wallet {
         ];
         tx.execute(
             "UPDATE authority_wallets SET held_units = $2, held_allowance = $3, cursor_number = $4, cursor_hash = $5,
-                 first_block = $6, read_at = $7, net_units = $8, gap_units = $9, is_low = $10, final_units = $11,
-                 latest_units = $12, final_allowance = $13, latest_allowance = $14, balance_at = $15 WHERE id = $1",
+                 first_block = $6, read_at = $7, net_units = $8, gap_units = $9, is_low = $10, spent_units = $11,
+                 latest_units = $12, spent_allowance = $13, latest_allowance = $14, balance_at = $15 WHERE id = $1",
             values.concat(),
         )?;
         Ok(())
@@ -147,12 +168,12 @@ impl Wallet {
 
     fn read(row: &Row) -> Result<Self, StoreError> {
         let cursor = row.get::<Option<u64>>("cursor_number")?.zip(row.get::<Option<B256>>("cursor_hash")?);
-        let reading = |at_final, at_latest| {
-            let both = row.get::<Option<u128>>(at_final)?.zip(row.get::<Option<u128>>(at_latest)?);
-            Ok::<_, StoreError>(both.map(|(final_units, latest_units)| Reading { final_units, latest_units }))
+        let reading = |units, spent| {
+            let spent_units = row.get::<Option<u128>>(spent)?.unwrap_or(0);
+            Ok::<_, StoreError>(row.get::<Option<u128>>(units)?.map(|units| Reading { units, spent_units }))
         };
-        let allowance = reading("final_allowance", "latest_allowance")?;
-        let balance = reading("final_units", "latest_units")?.zip(row.get::<Option<u64>>("balance_at")?);
+        let allowance = reading("latest_allowance", "spent_allowance")?;
+        let balance = reading("latest_units", "spent_units")?.zip(row.get::<Option<u64>>("balance_at")?);
         let balance = balance.map(|(tokens, at)| Balance { tokens, allowance, at });
         Ok(Self {
             id: row.get("id")?,

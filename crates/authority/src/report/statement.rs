@@ -1,6 +1,6 @@
 //! A wallet's month, in the chain's own time and units.
 //!
-//! Flows come from logs, and balances from the token. The two are read independently, so that each checks the other.
+//! Flows come from logs or receipts, and balances from the token. The two are read independently, so that each checks the other.
 
 use std::collections::BTreeMap;
 use std::convert::Infallible;
@@ -58,7 +58,7 @@ pub struct Statement {
     pub other_out: String,
     /// The part of `other_out` that nobody has explained.
     pub unexplained_out: String,
-    /// What the chain's balance gained, or lost if negative, with no log to show for it.
+    /// What the chain's balance gained, or lost if negative, in transfers that could not be found.
     pub unaccounted: String,
     /// The balance as the month ended, or at `read_through`.
     pub closing: String,

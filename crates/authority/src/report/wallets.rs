@@ -32,7 +32,7 @@ pub struct WalletRow {
     /// What Permit2 may still take, as `bursar wallet allow` set it and payments have drawn on it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub allowance: Option<String>,
-    /// The last block whose logs have been read.
+    /// The last block that the ledger records as read. It stays put while the wallet is idle.
     pub scanned_block: Option<u64>,
 }
 
@@ -87,11 +87,11 @@ pub async fn wallets(store: &Store) -> Result<Vec<WalletRow>, StoreError> {
         network: wallet.key.network,
         asset: wallet.key.asset,
         payer: wallet.key.payer,
-        balance: wallet.balance.map(|balance| balance.tokens.latest_units.to_string()),
+        balance: wallet.balance.map(|balance| balance.tokens.units.to_string()),
         balance_at: wallet.balance.map(|balance| instant(balance.at)),
         held: wallet.held_units.to_string(),
         spendable: wallet.spendable_units().map(|units| units.to_string()),
-        allowance: wallet.balance.and_then(|it| it.allowance).map(|it| it.latest_units.to_string()),
+        allowance: wallet.balance.and_then(|it| it.allowance).map(|it| it.units.to_string()),
         scanned_block: wallet.cursor.map(|cursor| cursor.number),
     };
     Ok(store.read(Wallet::all).await?.into_iter().map(show).collect())

@@ -4,10 +4,12 @@ use alloy_primitives::B256;
 use bursar_audit::{AuditError, Event, Fault, Link, Manifest, Record};
 use bursar_authority::{Period, control};
 use bursar_chain::Chains;
+use bursar_devnet::Limits;
 use bursar_receipt::{Invalid, ReceiptKey};
 use serde_json::{Value, json};
 
-use crate::{people::*, world::*};
+use crate::people::*;
+use crate::world::*;
 
 /// Line N + 1 holds record N: 1 the policy; 2 to 7 three purchases, each a decision and an outcome; 8 a checkpoint;
 /// 9 a denial; 10 and 11 two settlements; 12 a release; 13 a checkpoint; 14 and 15 one more purchase. Line 17 ends it.
@@ -62,7 +64,7 @@ async fn an_honest_export_holds_however_it_was_saved() {
     let (world, lines) = month_of_business().await;
     let audit = world.check(&format!("\u{feff}{}\r\n\r\n", lines.join("\r\n")), true).await;
     assert_eq!(audit.findings, []);
-    let tally = json!({ "records": 15, "checkpoints": 2, "receipts": 5, "settlements": 2, "transfers": 3, "explanations": 0, "recovered": 0, "untraced": 0 });
+    let tally = json!({ "records": 15, "checkpoints": 2, "receipts": 5, "settlements": 2, "transfers": 3, "explanations": 0, "recovered": 0, "untraced": 0, "blocksWithoutLogs": 0 });
     assert_eq!(json!(audit.tally), tally);
     assert_eq!(world.devnet.balance(PAYEE), 3 * PRICE);
 
@@ -238,4 +240,16 @@ async fn each_period_holds_by_itself_and_begins_where_the_last_ended() {
     }
     let blocks = |at: usize| manifests[at].wallets[0].blocks.unwrap();
     assert_eq!((manifests[0].through, blocks(0).through), (manifests[1].after, blocks(1).after));
+}
+
+#[tokio::test]
+async fn with_no_logs_the_audit_finds_the_same_transfers_and_says_what_it_cannot_see() {
+    let (world, lines) = month_of_business().await;
+    world.devnet.set_limits(Limits { refuses_logs: true, ..Limits::default() });
+    let audit = world.check(&lines.join("\n"), true).await;
+    assert_eq!((audit.faults, audit.tally.transfers, audit.tally.blocks_without_logs > 0), (0, 3, true));
+
+    let transaction = world.pay_outside_bursar(777);
+    let audit = world.check(&world.export(Period::default()).await.join("\n"), true).await;
+    assert!(matches!(audit.findings[0].fault, Fault::NoReceipt { transaction: it, .. } if it == transaction));
 }

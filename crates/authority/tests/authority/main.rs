@@ -3,6 +3,7 @@
 
 mod approvals;
 mod audit;
+mod base;
 mod budgets;
 mod config;
 mod decisions;

@@ -80,7 +80,7 @@ async fn a_rate_limit_only_slows_it_down() {
 }
 
 #[tokio::test]
-async fn a_missing_log_releases_nothing_and_the_state_read_finds_the_payment_later() {
+async fn a_payment_whose_log_is_missing_is_found_from_the_balance() {
     let world = three_of_five().await;
     let omit = |call: &Value, answer: &mut Value| {
         if call["method"] == "eth_getLogs" {
@@ -89,11 +89,6 @@ async fn a_missing_log_releases_nothing_and_the_state_read_finds_the_payment_lat
         Ok(())
     };
     through(&world, omit).await.reconcile().await.unwrap();
-    assert_eq!(world.budget().await, ["0.00", "0.03", "0.02"]);
-
-    // The cursor is past those blocks, so only the state read can find them now.
-    world.advance_chain(10);
-    world.reconcile().await;
     assert_eq!(world.budget().await, ["0.03", "0.00", "0.02"]);
 }
 
@@ -103,11 +98,10 @@ async fn without_a_state_read_nothing_is_released() {
     let cancelled = world.exhaust("alice").await.remove(0);
     world.devnet.call_token(PAYEE, world.payer.cancellation(&world.transfer(&cancelled))).unwrap();
     world.advance_chain(TIMEOUT);
-    let state_of = alloy_primitives::hex::encode_prefixed(
-        &alloy_primitives::keccak256("authorizationState(address,bytes32)")[..4],
-    );
+    let state_of =
+        alloy_primitives::hex::encode(&alloy_primitives::keccak256("authorizationState(address,bytes32)")[..4]);
     let refuse = move |call: &Value, _: &mut Value| match call["params"][0]["data"].as_str() {
-        Some(data) if data.starts_with(&state_of) => Err(ChainError::Unreachable("down".into())),
+        Some(data) if data.contains(&state_of) => Err(ChainError::Unreachable("down".into())),
         _ => Ok(()),
     };
     assert!(through(&world, refuse).await.reconcile().await.is_err());
@@ -121,7 +115,7 @@ async fn a_provider_that_serves_no_logs_still_releases() {
     let world = World::new(FIVE_EACH).await;
     world.exhaust("alice").await;
     world.advance_chain(TIMEOUT);
-    assert!(through(&world, failing("eth_getLogs")).await.reconcile().await.is_err());
+    through(&world, failing("eth_getLogs")).await.reconcile().await.unwrap();
     assert_eq!(world.budget().await, ["0.00", "0.00", "0.05"]);
 }
 

@@ -112,7 +112,7 @@ async fn with_no_signers_record_the_chain_shows_it_and_the_payments_count_agains
 }
 
 #[tokio::test]
-async fn a_permit2_payment_that_was_recovered_from_the_chain_is_not_released_while_logs_are_down() {
+async fn a_permit2_payment_that_was_recovered_from_the_chain_is_not_released_while_its_block_cannot_be_read() {
     let mut world = World::allowing(FIVE_EACH, FUNDS).await;
     world.settle(&world.buy("alice").await);
     world.reconcile().await;
@@ -123,7 +123,7 @@ async fn a_permit2_payment_that_was_recovered_from_the_chain_is_not_released_whi
     assert_eq!(world.recover(&[]).await, Some(1));
 
     world.advance_chain(3600);
-    through(&world, failing("eth_getLogs")).await.reconcile().await.unwrap_err();
+    through(&world, failing("eth_getTransactionByHash")).await.reconcile().await.unwrap_err();
     assert_eq!((world.count(State::Released).await, world.exhaust("bob").await.len()), (0, 2));
 
     world.reconcile().await;

@@ -86,7 +86,7 @@ async fn each_month_leads_from_one_balance_on_chain_to_the_next() {
 }
 
 #[tokio::test]
-async fn money_that_no_log_showed_keeps_the_month_from_adding_up() {
+async fn money_that_the_logs_leave_out_is_found_from_the_balance() {
     let (world, month) = new_month(ROOMY).await;
     let permit = world.buy("alice").await;
     let forgetful = through(&world, |call, answer| {
@@ -99,18 +99,8 @@ async fn money_that_no_log_showed_keeps_the_month_from_adding_up() {
     world.settle(&permit);
     world.pay_outside_bursar(500_000);
     forgetful.reconcile().await.unwrap();
-    let blind = statement(&world, month, "agent").await;
-    assert_eq!((sums(&blind), blind.adds_up), (["10.00", "0.00", "0.00", "0.00", "-0.51", "9.49", "0.01"], false));
-
-    // The state read at expiry finds the payment. Nothing finds the withdrawal.
-    world.advance_chain(TIMEOUT);
-    world.reconcile().await;
-    world.devnet.mine();
-    world.reconcile().await;
-    assert_eq!(
-        sums(&statement(&world, month, "agent").await),
-        ["10.00", "0.00", "0.01", "0.00", "-0.50", "9.49", "0.00"]
-    );
+    let found = statement(&world, month, "agent").await;
+    assert_eq!((sums(&found), found.adds_up), (["10.00", "0.00", "0.01", "0.50", "0.00", "9.49", "0.00"], true));
 }
 
 #[tokio::test]

@@ -14,7 +14,6 @@ async fn an_empty_wallet_refuses_its_very_first_call_until_it_is_topped_up() {
     assert_eq!(world.refusal(world.proposal("alice")).await, Code::WalletEmpty);
     assert_eq!(world.budget().await, ["0.00", "0.00", "0.05"]);
     world.devnet.fund(world.payer.address(), 1);
-    world.reconcile().await;
     world.buy("alice").await;
 }
 
@@ -48,7 +47,7 @@ async fn before_finality_a_payment_is_deducted_once_and_a_top_up_or_withdrawal_s
     world.pay_outside_bursar(15_000);
     assert_eq!(spendable().await, "5000");
     world.devnet.fund(world.payer.address(), 95_000);
-    assert_eq!(spendable().await, "90000");
+    assert_eq!(spendable().await, "100000");
 }
 
 #[tokio::test]

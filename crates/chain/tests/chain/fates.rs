@@ -1,11 +1,9 @@
 //! What became of an authorization.
 
-use std::sync::Arc;
-use std::sync::atomic::Ordering::SeqCst;
-use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::time::Duration;
 
 use bursar_chain::{Fate, Finality, Hold, Since};
+use bursar_devnet::Limits;
 use bursar_money::Address;
 use bursar_testkit::wallet::Transfer;
 use serde_json::json;
@@ -72,20 +70,23 @@ async fn a_head_that_was_reorganised_away_gives_an_error_and_no_fate() {
 }
 
 #[tokio::test]
-async fn a_missing_log_or_receipt_proves_nothing() {
+async fn a_payment_whose_log_is_missing_is_found_and_without_its_receipt_nothing_is_concluded() {
     let world = World::new().await;
     let signed = world.sign(1);
-    world.submit(&signed);
+    let transaction = world.submit(&signed);
     world.devnet.advance(Duration::from_secs(7200));
-
-    for (method, nothing) in [("eth_getLogs", json!([])), ("eth_getTransactionReceipt", json!(null))] {
-        let forgetful = world.chain_with_altered_responses(move |call, response| {
-            if call["method"] == method {
+    let lacking = |methods: &'static [&str], nothing: serde_json::Value| {
+        world.chain_with_altered_responses(move |call, response| {
+            if methods.iter().any(|method| call["method"] == *method) {
                 response["result"] = nothing.clone();
             }
-        });
-        assert_eq!(forgetful.fates(&[signed.hold()]).await.unwrap(), [Fate::Open], "{method}");
-    }
+        })
+    };
+
+    let fates = lacking(&["eth_getLogs"], json!([])).fates(&[signed.hold()]).await.unwrap();
+    assert_eq!(fates[0].transaction(), Some(transaction));
+    let no_receipts = lacking(&["eth_getTransactionReceipt", "eth_getBlockReceipts"], json!(null));
+    assert!(no_receipts.fates(&[signed.hold()]).await.is_err());
 }
 
 #[tokio::test]
@@ -171,10 +172,10 @@ async fn without_logs_the_state_leads_to_the_transaction_as_far_back_as_the_node
     }
     let mut pruned = Vec::new();
     for number in 0..oldest_kept {
-        pruned.push(json!(world.devnet.chain().block(number).await.unwrap().hash));
+        pruned.push(json!(format!("{number:#x}")));
     }
     let logless = world.chain_with_altered_responses(move |call, response| {
-        if call["method"] == "eth_getLogs" || pruned.contains(&call["params"][1]["blockHash"]) {
+        if call["method"] == "eth_getLogs" || pruned.contains(&call["params"][1]) {
             *response = json!({"id": call["id"], "error": {"code": -32011, "message": "not served"}});
         }
     });
@@ -187,24 +188,17 @@ async fn without_logs_the_state_leads_to_the_transaction_as_far_back_as_the_node
 }
 
 #[tokio::test]
-async fn an_outage_that_begins_at_a_request_for_logs_is_not_taken_for_a_refusal_of_them() {
+async fn with_no_old_state_narrow_logs_still_lead_to_the_transaction_and_without_them_the_nonce_is_only_spent() {
     let world = World::new().await;
-    let signed = world.sign(5);
-    world.submit(&signed);
-    world.mine(3);
-    let log_requests = Arc::new(AtomicUsize::new(0));
-    let has_recovered = Arc::new(AtomicBool::new(false));
-    let (counted, is_back) = (log_requests.clone(), has_recovered.clone());
-    let chain = world.chain_with_altered_responses(move |call, response| {
-        counted.fetch_add(usize::from(call["method"] == "eth_getLogs"), SeqCst);
-        if counted.load(SeqCst) > 0 && !is_back.load(SeqCst) {
-            *response = json!({"id": call["id"], "error": {"code": -32011, "message": "not served"}});
-        }
-    });
-    assert!(chain.fates(&[signed.hold()]).await.is_err());
+    world.devnet.pass(Duration::from_secs(100));
+    let signed = world.payer.sign(Transfer { valid_before: world.devnet.time() + 60, ..world.sign(5).transfer });
+    let hold = Hold { since: Since::Time(world.devnet.time()), ..signed.hold() };
+    let paid_in = world.submit(&signed);
+    world.devnet.pass(Duration::from_secs(600));
+    let chain = world.devnet.chain();
 
-    has_recovered.store(true, SeqCst);
-    let before = log_requests.load(SeqCst);
-    assert!(matches!(chain.fates(&[signed.hold()]).await.unwrap()[..], [Fate::Captured { .. }]));
-    assert!(log_requests.load(SeqCst) > before);
+    world.devnet.set_limits(Limits { log_range: 10, state_blocks: 128, ..Limits::default() });
+    assert_eq!(chain.fates(&[hold]).await.unwrap()[0].transaction(), Some(paid_in));
+    world.devnet.set_limits(Limits { refuses_logs: true, state_blocks: 128, ..Limits::default() });
+    assert!(matches!(chain.fates(&[hold]).await.unwrap()[..], [Fate::Spent { .. }]));
 }

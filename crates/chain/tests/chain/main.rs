@@ -1,17 +1,20 @@
 //! The chain client against the devnet, and against providers that misbehave in front of it.
 #![allow(clippy::unwrap_used)]
 
+mod activity;
 mod config;
+mod failover;
 mod fates;
 mod permit2;
 mod providers;
 mod quirks;
-mod scan;
 
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use bursar_chain::{B256, Chain, ChainError, Fate, Hold, HttpTransport, Transport, Tuning};
+use bursar_chain::{
+    Activity, ActivityQuery, B256, Block, Chain, ChainError, Fate, Hold, HttpTransport, TokenAccount, Transport, Tuning,
+};
 use bursar_devnet::{Devnet, NETWORK, Running};
 use bursar_money::Address;
 use bursar_testkit::wallet::{Signed, Wallet};
@@ -63,6 +66,29 @@ impl World {
 
     async fn fate(&self, signed: &Signed) -> Fate {
         self.devnet.chain().fates(&[signed.hold()]).await.unwrap()[0]
+    }
+
+    /// Each step of what happened to the payer's wallet after a block, up to the head.
+    async fn activity(&self, chain: &Chain, mut after: Block) -> Result<Vec<Activity>, ChainError> {
+        let (head, mut steps) = (chain.head().await?, Vec::new());
+        while after.number < head.number {
+            let query = ActivityQuery {
+                account: TokenAccount { token: bursar_devnet::TOKEN, owner: self.payer.address() },
+                after: after.number,
+                opening_units: None,
+                quiet: after.into(),
+                max_log_queries: 100,
+                hints: &[],
+                spare_hints: &[],
+                has_more_hints: false,
+                holds: &[],
+            };
+            let step = chain.activity(query, &head).await?;
+            assert_eq!(step.unfound_units, Some(0));
+            after = step.through;
+            steps.push(step);
+        }
+        Ok(steps)
     }
 
     /// The chain through a provider that sees each call and may alter the response to it.

@@ -149,17 +149,12 @@ async fn a_node_that_lacks_the_transaction_concludes_nothing() {
     let world = World::with_allowance().await;
     let (start, permit) = (world.devnet.chain().head().await.unwrap(), world.permit(UPTO));
     world.settle(&permit, 400).unwrap();
-    for method in ["eth_getTransactionByHash", "eth_getTransactionReceipt"] {
-        let lagging = world.chain_with_altered_responses(move |call, response| {
-            if call["method"] == method {
-                response["result"] = Value::Null;
-            }
-        });
-        assert_eq!(lagging.fates(&[permit.hold()]).await.unwrap(), [Fate::Open], "{method}");
-        let head = lagging.head().await.unwrap();
-        let scan = lagging.scan(bursar_devnet::TOKEN, world.payer.address(), start.into(), &head).await;
-        assert_eq!(scan.is_err(), method == "eth_getTransactionByHash");
-    }
+    let lagging = world.chain_with_altered_responses(|call, response| {
+        if call["method"] == "eth_getTransactionByHash" {
+            response["result"] = Value::Null;
+        }
+    });
+    assert!(lagging.fates(&[permit.hold()]).await.is_err() && world.activity(&lagging, start).await.is_err());
 }
 
 #[tokio::test]
@@ -176,17 +171,15 @@ async fn a_node_that_cannot_show_when_a_nonce_was_spent_does_not_make_it_untrace
             *response = json!({ "id": call["id"], "error": { "code": -32000, "message": "header not found" } });
         }
     });
-    assert_eq!(only_newest_state.fates(&[permit.hold()]).await.unwrap(), [Fate::Open]);
+    assert!(matches!(only_newest_state.fates(&[permit.hold()]).await.unwrap()[..], [Fate::Spent { .. }]));
 }
 
 #[tokio::test]
-async fn a_scan_names_the_nonce_of_a_direct_settlement() {
+async fn an_outflow_names_the_nonce_of_a_direct_settlement() {
     let world = World::with_allowance().await;
     let chain = world.devnet.chain();
     let (start, permit) = (chain.head().await.unwrap(), world.permit(UPTO));
     world.settle(&permit, 400).unwrap();
-    let head = chain.head().await.unwrap();
-    let scan = chain.scan(bursar_devnet::TOKEN, world.payer.address(), start.into(), &head).await.unwrap();
-    let movements: Vec<_> = scan.outflows.iter().map(|outflow| outflow.movement).collect();
+    let movements = crate::activity::movements(&world.activity(chain, start).await.unwrap());
     assert_eq!(movements, [Movement::Transfer { to: PAYEE, value: 400, nonce: Some(permit.transfer.nonce) }]);
 }

@@ -62,7 +62,7 @@ async fn a_batch_that_geth_cuts_short_is_sent_again_in_smaller_ones() {
 }
 
 #[tokio::test]
-async fn a_range_of_logs_that_always_times_out_is_narrowed_for_the_next_look() {
+async fn a_range_of_logs_that_times_out_does_not_keep_a_payment_from_being_found() {
     struct Slow(HttpTransport);
 
     #[async_trait]
@@ -83,12 +83,7 @@ async fn a_range_of_logs_that_always_times_out_is_narrowed_for_the_next_look() {
     let node = HttpTransport::new(world.devnet.url().parse().unwrap());
     let chain = Chain::new(NETWORK, Arc::new(Slow(node)), Tuning::default());
 
-    let mut looks = Vec::new();
-    for _ in 0..4 {
-        looks.push(chain.fates(&[signed.hold()]).await);
-    }
-    assert!(matches!(looks[0], Err(ChainError::TimedOut)), "{looks:?}");
-    assert!(matches!(looks[3].as_deref(), Ok([Fate::Captured { .. }])), "{looks:?}");
+    assert!(matches!(chain.fates(&[signed.hold()]).await.as_deref(), Ok([Fate::Captured { .. }])));
 }
 
 #[tokio::test]

@@ -88,8 +88,17 @@ fn print(audit: &Audit, has_chain: bool) {
     if audit.faults > 0 {
         return;
     }
-    let Tally { records, checkpoints, receipts, settlements, transfers, explanations, recovered, untraced } =
-        audit.tally;
+    let Tally {
+        records,
+        checkpoints,
+        receipts,
+        settlements,
+        transfers,
+        explanations,
+        recovered,
+        untraced,
+        blocks_without_logs,
+    } = audit.tally;
     say!(
         "Checked   records {records}, checkpoints {checkpoints}, receipts {receipts}, settlements {settlements}, \
          explanations {explanations}"
@@ -104,6 +113,11 @@ fn print(audit: &Audit, has_chain: bool) {
     }
     if has_chain {
         say!("Chain     transfers matched to receipts {transfers}");
+        if blocks_without_logs > 0 {
+            say!(
+                "No logs   blocks checked by balance, where transfers in and out that cancel would not show {blocks_without_logs}"
+            );
+        }
         say!("The export holds, and the chain agrees.");
     } else {
         say!("The export holds. The chain was not asked: --rpc also matches each transfer.");

@@ -1,0 +1,41 @@
+//! Stores what a wallet has at the newest block.
+
+use bursar_chain::Funds;
+use bursar_money::Asset;
+use bursar_store::{StoreError, Tx};
+
+use super::decisions;
+use super::notices::Notices;
+use super::wallets::{Balance, Reading, Wallet};
+use crate::state::State;
+
+/// `low` is the wallet's token, and the units below which it is low.
+pub fn record(
+    tx: &mut Tx,
+    wallet: i64,
+    funds: &Funds,
+    low: Option<&(Asset, u128)>,
+    now: u64,
+) -> Result<(), StoreError> {
+    let mut wallet = Wallet::get(tx, wallet)?;
+    // A node that lags may show a balance from before payments that have been captured since.
+    if wallet.cursor.is_some_and(|cursor| cursor.number > funds.block.number) && wallet.balance.is_some() {
+        return Ok(());
+    }
+    let mut tokens = Reading { units: funds.balance_units, spent_units: 0 };
+    let mut allowance = Reading { units: funds.allowance_units, spent_units: 0 };
+    // A hold may have been captured since its nonce was read.
+    for hold in decisions::find(tx, "nonce", funds.spent.clone())?.iter().filter(|it| it.state == State::Held) {
+        let payment = &hold.action.payment;
+        tokens.spent_units = tokens.spent_units.saturating_add(payment.amount);
+        if payment.needs_allowance() {
+            allowance.spent_units = allowance.spent_units.saturating_add(payment.amount);
+        }
+    }
+    let balance = Balance { tokens, allowance: Some(allowance), at: funds.block.timestamp };
+    let mut notices = Notices::default();
+    notices.watch_balance(&mut wallet, low, balance, now);
+    wallet.balance = Some(balance);
+    wallet.save(tx)?;
+    notices.save(tx)
+}

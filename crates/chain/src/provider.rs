@@ -1,0 +1,159 @@
+//! One RPC URL. Calls to it are split and retried to stay within its limits on batches and rates.
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::time::Duration;
+
+use alloy_primitives::U64;
+use bursar_host::Backoff;
+use bursar_money::Network;
+use serde_json::{Value, json};
+use tokio::sync::OnceCell;
+use tokio::time::timeout;
+
+use crate::limit::{LearnedLimit, Suspension};
+use crate::{ChainError, Rejection, RpcAnswer, RpcCall, Transport, Tuning};
+
+const BACKOFF: Backoff = Backoff::new(Duration::from_millis(200), Duration::from_secs(4));
+const FIRST_SUSPENSION: Duration = Duration::from_secs(15);
+/// A smaller batch is not halved after a timeout or a rate limit, because a request for logs must stay in the same
+/// batch as the request for their last block.
+const MIN_SPLITTABLE_BATCH: u64 = 4;
+
+/// A node, and what has been learned about it.
+pub(crate) struct Provider {
+    /// Its place in the network's list of URLs, from 1. The URL itself is a secret.
+    pub(crate) position: usize,
+    pub(crate) suspension: Suspension,
+    pub(crate) log_range: LearnedLimit,
+    pub(crate) log_suspension: Suspension,
+    pub(crate) has_served_logs: AtomicBool,
+    network: Network,
+    batch_size: LearnedLimit,
+    transport: Arc<dyn Transport>,
+    /// Set once the provider has shown that it serves `network`.
+    id_checked: OnceCell<()>,
+}
+
+/// How long to keep trying one provider.
+#[derive(Clone, Copy)]
+pub(crate) struct Patience {
+    /// How often in a row to wait for a rate limit to lift.
+    pub retries: u32,
+    /// The time for each request, if it is less than the transport's own.
+    pub timeout: Option<Duration>,
+}
+
+impl Patience {
+    /// For the last provider that is left.
+    pub(crate) const FULL: Self = Self { retries: 5, timeout: None };
+    /// For a provider that another can stand in for. A buyer who waits on a read gives it five seconds in all.
+    pub(crate) const BRIEF: Self = Self { retries: 0, timeout: Some(Duration::from_secs(3)) };
+}
+
+impl Provider {
+    pub(crate) fn new(network: Network, position: usize, transport: Arc<dyn Transport>, tuning: &Tuning) -> Self {
+        Self {
+            position,
+            suspension: Suspension::new(FIRST_SUSPENSION),
+            log_range: LearnedLimit::new(tuning.log_range.max(1).into()),
+            log_suspension: Suspension::new(FIRST_SUSPENSION),
+            has_served_logs: AtomicBool::new(false),
+            network,
+            batch_size: LearnedLimit::new(tuning.batch_size.max(1).into()),
+            transport,
+            id_checked: OnceCell::new(),
+        }
+    }
+
+    pub(crate) async fn check_id(&self, patience: Patience) -> Result<(), ChainError> {
+        let check = || async {
+            match self.chain_id(patience).await? {
+                served if served == self.network.chain_id() => Ok(()),
+                served => Err(ChainError::WrongChain { configured: self.network, served }),
+            }
+        };
+        self.id_checked.get_or_try_init(check).await.copied()
+    }
+
+    pub(crate) async fn chain_id(&self, patience: Patience) -> Result<u64, ChainError> {
+        let call = RpcCall::new("eth_chainId", json!([]));
+        Ok(self.send(&[&call], patience).await?.swap_remove(0).read::<U64>()?.to())
+    }
+
+    /// One answer for each call, in order. Nothing is sent to a provider of another network.
+    pub(crate) async fn answers(&self, calls: &[&RpcCall], patience: Patience) -> Result<Vec<RpcAnswer>, ChainError> {
+        self.check_id(patience).await?;
+        self.send(calls, patience).await
+    }
+
+    async fn send(&self, calls: &[&RpcCall], patience: Patience) -> Result<Vec<RpcAnswer>, ChainError> {
+        let mut answers = Vec::with_capacity(calls.len());
+        let (mut backoff, mut retries) = (BACKOFF, 0);
+        while answers.len() < calls.len() {
+            let waiting = &calls[answers.len()..];
+            let size = self.batch_size.get().min(waiting.len() as u64);
+            match self.exchange(&waiting[..size as usize], patience).await {
+                Ok(served) => {
+                    self.batch_size.served(served.len() as u64);
+                    answers.extend(served);
+                    (backoff, retries) = (BACKOFF, 0);
+                }
+                Err(ChainError::TooLarge) if size > 1 => self.batch_size.refused(size),
+                Err(error @ (ChainError::RateLimited | ChainError::TimedOut)) => {
+                    // Each call in a batch counts towards the rate, so a batch can be too large ever to pass.
+                    if size >= MIN_SPLITTABLE_BATCH {
+                        self.batch_size.overloaded(size);
+                    }
+                    if matches!(error, ChainError::TimedOut) || retries == patience.retries {
+                        return Err(error);
+                    }
+                    backoff.wait().await;
+                    retries += 1;
+                }
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(answers)
+    }
+
+    /// The answers to at least one of `calls`, from the first up to where the provider stopped serving.
+    async fn exchange(&self, calls: &[&RpcCall], patience: Patience) -> Result<Vec<RpcAnswer>, ChainError> {
+        let exchange = self.transport.exchange(match calls {
+            [only] => only.to_request(0),
+            _ => calls.iter().enumerate().map(|(id, call)| call.to_request(id)).collect(),
+        });
+        let answer = match patience.timeout {
+            Some(limit) => timeout(limit, exchange).await.map_err(|_| ChainError::TimedOut)?,
+            None => exchange.await,
+        };
+        let mut responses = match answer? {
+            Value::Array(responses) => responses,
+            response => vec![response],
+        };
+        responses.sort_by_key(|response| response["id"].as_u64());
+        let ids_match = responses.len() == calls.len() && responses.iter().zip(0..).all(|(r, id)| r["id"] == id);
+        let answers: Option<Vec<_>> = responses.iter_mut().map(RpcAnswer::from_response).collect();
+        let mut answers = answers.ok_or_else(|| ChainError::Malformed("neither a result nor an error".into()))?;
+
+        let limited = answers.iter().position(|answer| answer.0.as_ref().is_err_and(Rejection::is_rate_limit));
+        let is_batch_truncated =
+            answers.iter().any(|answer| answer.0.as_ref().is_err_and(Rejection::is_batch_truncated));
+        match (ids_match, limited) {
+            (true, None) if is_batch_truncated && calls.len() as u64 >= MIN_SPLITTABLE_BATCH => {
+                Err(ChainError::TooLarge)
+            }
+            (true, None) => Ok(answers),
+            // Keep the answers before the rate limit, unless there is only one: that may be the block that goes with a
+            // request for logs, and the two must be answered together.
+            (true, Some(served @ 2..)) => Ok(answers.drain(..served).collect()),
+            (_, Some(_)) => Err(ChainError::RateLimited),
+            // A batch is refused with one error for the whole, in words that differ at every provider.
+            (false, None) if calls.len() > 1 => Err(ChainError::TooLarge),
+            (false, None) => Err(match answers.pop() {
+                Some(RpcAnswer(Err(rejection))) => rejection.into(),
+                _ => ChainError::Malformed("it answers another request".into()),
+            }),
+        }
+    }
+}
