@@ -159,6 +159,18 @@ CREATE TABLE authority_definitions (
     uncounted_from     {text}
 );
 
+-- The lasting faults whose end has not been announced. An instance that has not raised one sets doubted_at, and one that
+-- has raised it clears that again.
+CREATE TABLE authority_troubles (
+    kind               {text}  NOT NULL,
+    subject            {text}  NOT NULL,
+    message            {text}  NOT NULL,
+    since              BIGINT  NOT NULL,
+    confirmed_at       BIGINT  NOT NULL,
+    doubted_at         BIGINT,
+    PRIMARY KEY (kind, subject)
+);
+
 -- Each time that the ledger was found to be behind. While one has no resumed_at, nothing is permitted.
 CREATE TABLE authority_restores (
     id                 {serial},

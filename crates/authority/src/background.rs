@@ -16,7 +16,7 @@ const RECOUNT_EVERY: Duration = Duration::from_secs(5);
 const PRUNE_EVERY: Duration = Duration::from_secs(10);
 
 impl Authority {
-    /// Starts reconciling each network, sealing the evidence, counting for new budgets, pruning and sending notifications.
+    /// Starts reconciling each network, sealing the evidence, counting for new budgets and pruning.
     pub fn start(&self) {
         for chain in self.chains.iter() {
             self.host.tasks.background(self.clone().keep_reconciling(chain.clone()));
@@ -24,7 +24,6 @@ impl Authority {
         self.host.tasks.background(self.clone().keep_sealing());
         self.host.tasks.background(self.clone().keep_recounting());
         self.host.tasks.background(self.clone().keep_pruning());
-        self.host.tasks.background(self.clone().keep_notifying());
     }
 
     /// Later calls use these settings. The listener stays where it is.

@@ -9,13 +9,14 @@ use bursar_gate::Policy;
 use bursar_host::{ServerTlsConfig, Socket};
 use bursar_identity::{CallerConfig, Callers, IssuersConfig, Verifier};
 use bursar_money::Assets;
+use bursar_notify::Webhook;
 use bursar_receipt::ReceiptKey;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use tokio::sync::OnceCell;
 
 use crate::decision_settings::DecisionSettings;
-use crate::notify::{Notifications, NotificationsConfig};
+use crate::notifications::{Notifications, NotificationsConfig};
 
 /// Decides on spending, reserves budget and signs receipts. It holds no payment key.
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
@@ -86,6 +87,13 @@ pub struct Settings {
     pub(crate) notifications: Notifications,
     pub(crate) callers: Callers,
     pub(crate) request_body: usize,
+}
+
+impl Settings {
+    /// Those of `notifications`.
+    pub fn webhooks(&self) -> &[Webhook] {
+        &self.notifications.webhooks
+    }
 }
 
 /// Keeps every expiry far from the end of representable time.

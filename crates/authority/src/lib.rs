@@ -22,7 +22,7 @@ mod instance;
 mod joining;
 mod ledger;
 mod month;
-mod notify;
+mod notifications;
 mod purchase;
 mod queries;
 mod reconcile;
@@ -43,8 +43,7 @@ pub use config::{ApprovalsConfig, Config, EvidenceConfig, Settings};
 pub use export::{Export, Period};
 pub use instance::Authority;
 pub use ledger::SCHEMA;
-pub use ledger::notices::NoticeKind;
-pub use notify::{NotificationsConfig, WebhookConfig};
+pub use notifications::NotificationsConfig;
 pub use reconcile_error::ReconcileError;
 
 const ROLE: &str = "authority";

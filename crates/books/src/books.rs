@@ -3,9 +3,9 @@
 use bursar_authority::Authority;
 use bursar_chain::Chains;
 use bursar_gate::Policy;
-use bursar_host::Clock;
+use bursar_host::{Clock, Troubles};
 use bursar_money::{Address, Asset, Assets};
-use bursar_store::{Store, StoreError};
+use bursar_store::{Location, Store, StoreError};
 use futures_util::stream::{self, BoxStream, StreamExt};
 
 use crate::{BooksError, Period};
@@ -25,6 +25,12 @@ pub struct Books {
     pub policy: Option<Policy>,
     /// The paywall's database.
     pub sales: Option<Store>,
+    /// The facilitator's database.
+    pub journal: Option<Store>,
+    /// Where those databases are. Roles in other processes may keep theirs there too.
+    pub location: Option<Location>,
+    /// What the roles in this process have raised.
+    pub troubles: Troubles,
     /// The signer's wallet, and the assets that it signs for.
     pub payer: Option<(Address, Vec<Asset>)>,
     /// The running authority, which signs exports of the evidence.
@@ -41,20 +47,34 @@ pub struct Needs {
     pub policy: bool,
     /// [`Books::sales`].
     pub sales: bool,
+    /// [`Books::journal`].
+    pub journal: bool,
     /// [`Books::payer`] and [`Books::chains`].
     pub wallet: bool,
 }
 
 impl Needs {
-    pub(crate) const LEDGER: Self = Self { ledger: true, policy: false, sales: false, wallet: false };
-    pub(crate) const SALES: Self = Self { ledger: false, policy: false, sales: true, wallet: false };
+    pub(crate) const LEDGER: Self = Self { ledger: true, policy: false, sales: false, journal: false, wallet: false };
+    pub(crate) const SALES: Self = Self { ledger: false, sales: true, ..Self::LEDGER };
 }
 
 impl Books {
     /// With no role's records yet, and the system's clock.
     pub fn new(assets: Assets) -> Self {
         let (chains, clock) = (Chains::default(), Clock::system());
-        Self { assets, chains, clock, ledger: None, policy: None, sales: None, payer: None, authority: None }
+        Self {
+            assets,
+            chains,
+            clock,
+            ledger: None,
+            policy: None,
+            sales: None,
+            journal: None,
+            location: None,
+            troubles: Troubles::default(),
+            payer: None,
+            authority: None,
+        }
     }
 
     /// The names of the policy's budgets.

@@ -27,6 +27,7 @@ mod provider;
 mod receipt;
 mod rpc;
 mod state;
+mod standing;
 pub mod token;
 mod transport;
 mod tuning;
@@ -49,6 +50,7 @@ pub(crate) use receipt::Transaction;
 pub use receipt::{Log, TransactionReceipt};
 pub use rpc::{RpcAnswer, RpcCall};
 pub use token::TokenAccount;
+pub use standing::AccountCode;
 pub use transport::{HttpTransport, Transport};
 pub use tuning::Tuning;
 

@@ -15,6 +15,7 @@ use bursar_gate::Policy;
 use bursar_gateway::Gateway;
 use bursar_host::trace::Tracer;
 use bursar_host::{Host, Listener, ServerTls, health};
+use bursar_notify::{Outbox, Sender, TroubleRecorder, Webhook, webhooks_for};
 use bursar_paywall::Paywall;
 use bursar_receipt::{Authorize, Sign};
 use bursar_signer::Signer;
@@ -35,9 +36,10 @@ pub struct Roles {
     pub gateway: Option<Gateway>,
     /// Each listener's role and URL.
     pub urls: Vec<(&'static str, String)>,
-    /// The clock, client, metrics and tracer that every role's host is made from.
-    pub(crate) root_host: Host,
+    /// The clock, client, metrics, troubles and tracer that every role's host is made from.
+    pub root_host: Host,
     admin: Option<Admin>,
+    senders: BTreeMap<&'static str, Sender>,
     stores: BTreeMap<&'static str, Store>,
     telemetry: Telemetry,
     startup: StartupSettings,
@@ -52,7 +54,8 @@ impl Roles {
     pub async fn start(deployment: Deployment) -> anyhow::Result<Self> {
         let mut resources = Resources::acquire(&deployment).await?;
         let urls = deployment.sockets().iter().map(|(role, _)| (*role, resources.listeners[role].url())).collect();
-        let mut books = books_of(&deployment, &resources.stores);
+        let mut books = books_of(&deployment, &resources.stores, &resources.root_host);
+        let webhooks = webhooks_by_role(&deployment);
         let certificates = certificates(&deployment);
         let Deployment { chains, shutdown_grace, startup, telemetry, .. } = deployment;
 
@@ -116,6 +119,7 @@ impl Roles {
             resources.serve("admin", role.router());
             role
         });
+        let senders = webhooks.into_iter().map(|(role, webhooks)| (role, resources.notify(role, webhooks))).collect();
         let Resources { root_host, hosts, stores, .. } = resources;
         Ok(Self {
             devnet,
@@ -127,6 +131,7 @@ impl Roles {
             urls,
             root_host,
             admin,
+            senders,
             stores,
             telemetry,
             startup,
@@ -141,7 +146,8 @@ impl Roles {
         let changed = self.startup.differences(&deployment.startup);
         ensure!(changed.is_empty(), "only a restart changes {}", changed.join(", "));
         let renewed = certificates(&deployment);
-        let mut books = books_of(&deployment, &self.stores);
+        let mut books = books_of(&deployment, &self.stores, &self.root_host);
+        let webhooks = webhooks_by_role(&deployment);
         books.authority = self.authority.clone();
         // The gateway goes first, because only its reload can fail.
         if let Some((gateway, settings)) = self.gateway.as_ref().zip(deployment.gateway) {
@@ -162,6 +168,7 @@ impl Roles {
         if let Some((admin, settings)) = self.admin.as_ref().zip(deployment.admin) {
             admin.reload(settings, books);
         }
+        webhooks.into_iter().for_each(|(role, webhooks)| self.senders[role].reload(webhooks));
         self.telemetry.reload(&deployment.telemetry);
         renewed.iter().for_each(|(role, certificate)| self.certificates[role].reload(certificate));
         Ok(())
@@ -188,15 +195,25 @@ impl Roles {
 }
 
 /// The books for the admin listener, still without the running authority. `stores` are by role.
-fn books_of(deployment: &Deployment, stores: &BTreeMap<&'static str, Store>) -> Books {
+fn books_of(deployment: &Deployment, stores: &BTreeMap<&'static str, Store>, host: &Host) -> Books {
     Books {
         chains: deployment.chains.clone(),
         ledger: stores.get("authority").cloned(),
         policy: deployment.authority.as_ref().map(|authority| Policy::clone(&authority.policy)),
         sales: stores.get("paywall").cloned(),
+        journal: stores.get("facilitator").cloned(),
+        location: Some(deployment.databases.location.clone()),
+        troubles: host.troubles.clone(),
         payer: deployment.signer.as_ref().map(|signer| (signer.payer(), signer.assets().cloned().collect())),
         ..Books::new(deployment.assets.clone())
     }
+}
+
+/// Where each role's notices go, which for its troubles may be another section's webhooks.
+fn webhooks_by_role(deployment: &Deployment) -> Vec<(&'static str, Vec<Webhook>)> {
+    let sections = deployment.webhooks();
+    let all: Vec<Webhook> = sections.iter().flat_map(|(_, webhooks)| webhooks.iter().cloned()).collect();
+    sections.into_iter().map(|(role, _)| (role, webhooks_for(role, &all))).collect()
 }
 
 fn certificates(deployment: &Deployment) -> BTreeMap<&'static str, ServerTls> {
@@ -243,6 +260,14 @@ impl Resources {
         let host = self.root_host.sibling();
         self.hosts.push((role, host.clone()));
         host
+    }
+
+    /// Starts recording a role's troubles, and sending its notices.
+    fn notify(&mut self, role: &'static str, webhooks: Vec<Webhook>) -> Sender {
+        TroubleRecorder::new(Outbox::of(role), self.store(role), self.host(role)).start();
+        let sender = Sender::new(Outbox::of(role), webhooks, self.store(role), self.host(role));
+        sender.start();
+        sender
     }
 
     /// Does nothing for a role that is only called in process.

@@ -1,3 +1,34 @@
+-- What people should be told.
+CREATE TABLE facilitator_notices (
+    id                 {serial},
+    -- Names the occasion, so that it is raised once.
+    occasion           {bytes} NOT NULL UNIQUE,
+    kind               {text}  NOT NULL,
+    raised_at          BIGINT  NOT NULL,
+    sentence           {text}  NOT NULL,
+    details            {text}  NOT NULL
+);
+
+-- How far each webhook has got. Nobody sends to it before not_before: it is resting, or another instance is sending.
+CREATE TABLE facilitator_webhooks (
+    name               {text}  PRIMARY KEY,
+    sent_through       BIGINT  NOT NULL,
+    not_before         BIGINT  NOT NULL,
+    failures           BIGINT  NOT NULL
+);
+
+-- The lasting faults whose end has not been announced. An instance that has not raised one sets doubted_at, and one that
+-- has raised it clears that again.
+CREATE TABLE facilitator_troubles (
+    kind               {text}  NOT NULL,
+    subject            {text}  NOT NULL,
+    message            {text}  NOT NULL,
+    since              BIGINT  NOT NULL,
+    confirmed_at       BIGINT  NOT NULL,
+    doubted_at         BIGINT,
+    PRIMARY KEY (kind, subject)
+);
+
 -- How it is redeemed, as JSON. Version 1 settled only EIP-3009 transfers.
 ALTER TABLE facilitator_settlements ADD COLUMN instrument {text} NOT NULL DEFAULT '"eip3009"';
 -- The amount that was signed. `amount_units` is the charge, which for `upto` may be less.

@@ -9,9 +9,11 @@ use bursar_config::{Problems, Secret, Span};
 use bursar_host::{ServerTlsConfig, Socket};
 use bursar_identity::{CallerConfig, Callers};
 use bursar_money::{Address, Asset, AssetRef, Assets, ConfiguredAddress, Network};
+use bursar_notify::{NotificationsConfig, Webhook};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
+use crate::ROLE;
 use crate::key::Key;
 
 const WEI_PER_GWEI: u128 = 1_000_000_000;
@@ -28,6 +30,9 @@ pub struct Config {
     pub tls: Option<ServerTlsConfig>,
     /// Who may call. Default: anyone who can reach the port.
     pub callers: Option<Vec<CallerConfig>>,
+    /// Whom to tell when something needs a person.
+    #[serde(default)]
+    pub notifications: NotificationsConfig,
     /// The key that pays for gas: 32 bytes in hex.
     pub key: Secret,
     /// The tokens that it settles. Each one's network needs an `rpc`.
@@ -61,6 +66,8 @@ pub struct Config {
 pub struct Settings {
     /// Where to listen.
     pub socket: Socket,
+    /// Those of `notifications`.
+    pub webhooks: Vec<Webhook>,
     /// The tokens that it settles.
     pub assets: Vec<Asset>,
     /// Whose income it pays the gas for, if not anyone's.
@@ -88,6 +95,7 @@ impl Config {
         let socket = Socket::resolve(self.bind, self.port.unwrap_or(4025), self.tls.as_ref(), problems);
         let listed = |callers: &Vec<_>| Callers::of_listener(callers, self.tls.as_ref(), problems);
         let callers = self.callers.as_ref().map_or_else(|| Some(Callers::anyone()), listed);
+        let webhooks = problems.within("notifications", |problems| self.notifications.resolve(ROLE, problems));
         let key = problems.check("key", Key::read(&self.key));
         let assets = self.assets(assets, chains, problems);
         if self.callers.as_ref().is_some_and(Vec::is_empty) {
@@ -111,6 +119,7 @@ impl Config {
         let settings = Settings {
             is_public: self.callers.is_none() && self.bind.is_some_and(|address| !address.is_loopback()),
             socket: socket?,
+            webhooks,
             assets,
             payees: self.payees.as_ref().map(addresses),
             callers: callers?,

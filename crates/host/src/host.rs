@@ -36,13 +36,14 @@ pub struct Caches(Arc<Mutex<Extensions>>);
 impl Host {
     /// The real machine.
     pub fn system() -> Self {
+        let metrics = Metrics::default();
         Self {
             clock: Clock::system(),
             entropy: Entropy::system(),
             tasks: Tasks::default(),
             client: Client::system(),
-            metrics: Metrics::default(),
-            troubles: Troubles::default(),
+            troubles: Troubles::shown_in(&metrics),
+            metrics,
             tracer: Tracer::default(),
             caches: Caches::default(),
         }

@@ -3,13 +3,37 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use bursar_wire::one_line;
 use jiff::Timestamp;
 use parking_lot::Mutex;
+use prometheus_client::metrics::family::Family;
+use prometheus_client::metrics::gauge::Gauge;
 use serde::{Deserialize, Serialize};
+use strum::VariantArray;
+
+use crate::Metrics;
+
+const SUBJECT_CHARS: usize = 200;
+const MESSAGE_CHARS: usize = 1500;
 
 /// What is wrong.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Serialize,
+    Deserialize,
+    strum::Display,
+    strum::EnumString,
+    strum::IntoStaticStr,
+    VariantArray,
+)]
 #[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
 pub enum TroubleKind {
     /// The authority cannot bring its ledger into line with a chain, so payments stay held.
     ReconcilerStalled,
@@ -38,23 +62,71 @@ pub struct Trouble {
 
 /// The troubles of one process. Clones share them.
 #[derive(Clone, Default)]
-pub struct Troubles(Arc<Mutex<BTreeMap<(TroubleKind, String), Trouble>>>);
+pub struct Troubles {
+    raised: Arc<Mutex<BTreeMap<(TroubleKind, String), Trouble>>>,
+    gauges: Family<[(&'static str, &'static str); 1], Gauge>,
+}
+
+impl TroubleKind {
+    /// The role that raises it.
+    pub fn role(self) -> &'static str {
+        match self {
+            Self::ReconcilerStalled | Self::BalanceStale => "authority",
+            Self::RelayerEmpty => "facilitator",
+            Self::FacilitatorRefusing | Self::ListingRejected => "paywall",
+        }
+    }
+
+    /// A few words for a heading.
+    pub fn title(self) -> &'static str {
+        match self {
+            Self::ReconcilerStalled => "The reconciler has stalled",
+            Self::BalanceStale => "The wallet's balance is stale",
+            Self::RelayerEmpty => "The relayer cannot pay for gas",
+            Self::FacilitatorRefusing => "The facilitator will not settle",
+            Self::ListingRejected => "A bazaar listing was rejected",
+        }
+    }
+}
 
 impl Troubles {
+    /// None yet. `metrics` gets the gauge `bursar_trouble`, with a series for every kind.
+    pub fn shown_in(metrics: &Metrics) -> Self {
+        let troubles = Self::default();
+        TroubleKind::VARIANTS.iter().for_each(|kind| troubles.set_gauge(*kind, false));
+        metrics.register("trouble", "1 while a lasting fault of this kind is raised", troubles.gauges.clone());
+        troubles
+    }
+
     /// Raises a trouble, or gives a new message to one that is already raised.
     pub fn raise(&self, kind: TroubleKind, subject: impl ToString, message: String, now: Timestamp) {
-        let (subject, mut raised) = (subject.to_string(), self.0.lock());
-        let since = raised.get(&(kind, subject.clone())).map_or(now, |trouble| trouble.since);
-        raised.insert((kind, subject.clone()), Trouble { kind, subject, message, since });
+        // The message may quote a provider or a facilitator, and is shown in logs, pages and chats.
+        let (subject, message) = (one_line(&subject.to_string(), SUBJECT_CHARS), one_line(&message, MESSAGE_CHARS));
+        let mut raised = self.raised.lock();
+        let earlier = raised.get(&(kind, subject.clone())).map(|trouble| trouble.since);
+        if earlier.is_none() {
+            tracing::warn!(role = kind.role(), %kind, subject, reason = message, "trouble raised");
+            self.set_gauge(kind, true);
+        }
+        raised.insert((kind, subject.clone()), Trouble { kind, subject, message, since: earlier.unwrap_or(now) });
     }
 
     /// Ends a trouble, if it is raised.
     pub fn clear(&self, kind: TroubleKind, subject: impl ToString) {
-        self.0.lock().remove(&(kind, subject.to_string()));
+        let key = (kind, one_line(&subject.to_string(), SUBJECT_CHARS));
+        let mut raised = self.raised.lock();
+        if let Some(Trouble { subject, since, .. }) = raised.remove(&key) {
+            tracing::info!(role = kind.role(), %kind, subject, %since, "trouble cleared");
+            self.set_gauge(kind, raised.values().any(|other| other.kind == kind));
+        }
     }
 
     /// The troubles that are raised now.
     pub fn all(&self) -> Vec<Trouble> {
-        self.0.lock().values().cloned().collect()
+        self.raised.lock().values().cloned().collect()
+    }
+
+    fn set_gauge(&self, kind: TroubleKind, is_raised: bool) {
+        self.gauges.get_or_create(&[("kind", kind.into())]).set(is_raised.into());
     }
 }

@@ -1,3 +1,34 @@
+-- What people should be told.
+CREATE TABLE paywall_notices (
+    id                 {serial},
+    -- Names the occasion, so that it is raised once.
+    occasion           {bytes} NOT NULL UNIQUE,
+    kind               {text}  NOT NULL,
+    raised_at          BIGINT  NOT NULL,
+    sentence           {text}  NOT NULL,
+    details            {text}  NOT NULL
+);
+
+-- How far each webhook has got. Nobody sends to it before not_before: it is resting, or another instance is sending.
+CREATE TABLE paywall_webhooks (
+    name               {text}  PRIMARY KEY,
+    sent_through       BIGINT  NOT NULL,
+    not_before         BIGINT  NOT NULL,
+    failures           BIGINT  NOT NULL
+);
+
+-- The lasting faults whose end has not been announced. An instance that has not raised one sets doubted_at, and one that
+-- has raised it clears that again.
+CREATE TABLE paywall_troubles (
+    kind               {text}  NOT NULL,
+    subject            {text}  NOT NULL,
+    message            {text}  NOT NULL,
+    since              BIGINT  NOT NULL,
+    confirmed_at       BIGINT  NOT NULL,
+    doubted_at         BIGINT,
+    PRIMARY KEY (kind, subject)
+);
+
 -- The hash of the challenge's secret, for a payment that echoed one and has no id.
 ALTER TABLE paywall_claims ADD COLUMN secret_hash {bytes};
 -- In the state 'collected': the sale whose result this payment fetched.

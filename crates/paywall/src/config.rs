@@ -9,6 +9,7 @@ use bursar_credentials::BackendAuthConfig;
 use bursar_host::{ClientTlsConfig, ServerTlsConfig};
 use bursar_mcp::{Limits, PoliciesConfig};
 use bursar_money::{ConfiguredAddress, Network};
+use bursar_notify::NotificationsConfig;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -71,6 +72,9 @@ pub struct Config {
     pub lease: Option<Span>,
     /// Advertises the priced tools to the catalogues that facilitators keep.
     pub bazaar: Option<BazaarConfig>,
+    /// Whom to tell when something needs a person.
+    #[serde(default)]
+    pub notifications: NotificationsConfig,
     /// Who may call, and what.
     #[serde(default)]
     pub policies: PoliciesConfig,

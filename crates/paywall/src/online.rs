@@ -11,6 +11,9 @@ impl Settings {
     /// Whether the upstream answers and has the priced tools, and the facilitator settles every offer.
     pub async fn check_online(&self, host: &Host) -> Problems {
         let mut problems = Problems::default();
+        if let Some(verifier) = self.entry.verifier() {
+            verifier.check_online(host).await.iter().for_each(|why| problems.add("policies.mcpAuthentication", why));
+        }
         if let Some(child) = &self.child {
             problems.check("upstream.command", child.check_starts(host).await);
         } else if problems.check("upstream.url", self.upstream.check_online(host).await).is_some() {

@@ -14,6 +14,7 @@ use bursar_host::Socket;
 use bursar_mcp::stdio::{Program, ProgramSettings, Server};
 use bursar_mcp::{Entry, HeaderFilter, Upstream};
 use bursar_money::{Address, Asset, AssetRef, Assets};
+use bursar_notify::Webhook;
 use bursar_sandbox::Protected;
 use bursar_scheme::Instrument;
 use serde_json::{Map, Value};
@@ -34,6 +35,8 @@ const MAX_OFFERS: usize = 10;
 pub struct Settings {
     /// Where to listen.
     pub socket: Socket,
+    /// Those of `notifications`.
+    pub webhooks: Vec<Webhook>,
     /// The ways to pay.
     pub offers: Vec<Offer>,
     pub(crate) public_url: String,
@@ -134,6 +137,7 @@ impl Config {
         let earlier = problems.len();
         let socket = Socket::resolve(self.bind, self.port, self.tls.as_ref(), problems);
         let entry = problems.within("policies", |problems| self.policies.resolve(ROLE, self.limits, problems));
+        let webhooks = problems.within("notifications", |problems| self.notifications.resolve(ROLE, problems));
         let upstream = self.upstream(folder, problems);
         let bazaar = problems.within("bazaar", |problems| self.bazaar.as_ref().map(|bazaar| bazaar.resolve(problems)));
         let facilitator = problems.within("facilitator", |problems| self.facilitator.resolve(problems));
@@ -152,6 +156,7 @@ impl Config {
         Some(Settings {
             public_url: public_url.trim_end_matches('/').trim_end_matches("/mcp").to_owned(),
             socket,
+            webhooks,
             offers,
             entry: entry?,
             upstream,

@@ -9,3 +9,4 @@ pub mod mcp;
 pub mod oauth;
 pub mod permit;
 pub mod wallet;
+pub mod webhook;

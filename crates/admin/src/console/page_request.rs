@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use axum::extract::FromRequestParts;
 use axum::response::{Html, Response};
-use bursar_books::reports::{Approvals, Freezes, GroupBy, Spending};
+use bursar_books::reports::{Approvals, Freezes, GroupBy, Revenue, Spending};
 use bursar_books::{Books, BooksError, Report, from_query};
 use http::request::Parts;
 use jiff::Timestamp;
@@ -91,6 +91,11 @@ impl PageRequest {
     pub(super) async fn spending_charts(&self, by: GroupBy, range: TimeRange) -> Result<Vec<Chart>, BooksError> {
         let filter = Spending { by: Some(by), step: Some(range.step()), period: range.period(), ..Spending::default() };
         Ok(charts(&Vec::from_iter(self.read(filter).await?.into_iter().map(Point::from)), range))
+    }
+
+    pub(super) async fn revenue_charts(&self, range: TimeRange) -> Result<Vec<Chart>, BooksError> {
+        let rows = self.read(Revenue { step: Some(range.step()), period: range.period() }).await?;
+        Ok(charts(&Vec::from_iter(rows.into_iter().map(Point::from)), range))
     }
 
     /// Renders a page. `section` is its entry in the menu, and `content` is what its own template needs.

@@ -9,3 +9,4 @@ mod oidc;
 mod pages;
 mod server;
 mod sessions;
+mod troubles;

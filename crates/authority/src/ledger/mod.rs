@@ -19,7 +19,6 @@ pub mod lost;
 pub mod months;
 pub mod notices;
 pub mod open_holds;
-pub mod outbox;
 mod persist;
 pub mod postings;
 pub mod profiles;

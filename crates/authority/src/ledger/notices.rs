@@ -1,69 +1,28 @@
 //! Notices for operators. Each is stored in the transaction that causes it, and only once for each occasion.
 
-use alloy_primitives::B256;
 use bursar_audit::Event;
 use bursar_gate::{Charge, Permit, Window};
 use bursar_money::{Asset, Value};
-use bursar_store::{StoreError, Tx, params};
+use bursar_notify::{Notice, NoticeKind, Outbox};
+use bursar_store::{StoreError, Tx};
 use bursar_wire::{excerpt, is_invisible};
 use jiff::Timestamp;
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 use serde_json::{Value as Json, json};
 
 use super::totals::start_of;
 use super::wallets::{Balance, Wallet, WalletKey};
-use super::{id_of, instant, seconds};
+use super::{instant, seconds};
+use crate::ROLE;
 use crate::checked_proposal::CheckedProposal;
 use crate::purchase::Purchase;
 
 const WARNING_PERCENT: u128 = 80;
 const NAME_CHARS: usize = 200;
 
-/// What a notification is about.
-#[derive(
-    Clone,
-    Copy,
-    Debug,
-    PartialEq,
-    Eq,
-    Serialize,
-    Deserialize,
-    JsonSchema,
-    strum::Display,
-    strum::EnumString,
-    strum::VariantArray,
-)]
-#[serde(rename_all = "snake_case")]
-#[strum(serialize_all = "snake_case")]
-pub enum NoticeKind {
-    /// A call waits for a person.
-    ApprovalWanted,
-    /// A budget has reached 80%.
-    BudgetWarning,
-    /// A budget has reached 100%, or has too little left for a call.
-    BudgetExhausted,
-    /// A wallet is below `lowWallet`, or has too little for a call.
-    WalletLow,
-    /// A payment left, and no result came.
-    OutcomeUnknown,
-    /// Money left a wallet otherwise than the ledger expected.
-    UnexplainedTransfer,
-    /// The ledger lacks payments that were made, and permits nothing.
-    LedgerBehind,
-}
-
 /// The notices of one transaction. None holds a call's arguments.
 #[derive(Default)]
 pub struct Notices(Vec<Notice>);
-
-struct Notice {
-    occasion: B256,
-    kind: NoticeKind,
-    raised_at: u64,
-    sentence: String,
-    details: Json,
-}
 
 impl Notices {
     pub fn approval_wanted(
@@ -151,16 +110,7 @@ impl Notices {
     }
 
     pub fn save(self, tx: &mut Tx) -> Result<(), StoreError> {
-        if !self.0.is_empty() {
-            tx.execute_many(
-                "INSERT INTO authority_notices (occasion, kind, raised_at, sentence, details)
-                 VALUES ($1, $2, $3, $4, $5) ON CONFLICT (occasion) DO NOTHING",
-                self.0.iter().map(|it| {
-                    params![it.occasion, it.kind.to_string(), it.raised_at, it.sentence, it.details.to_string()]
-                }),
-            )?;
-        }
-        Ok(())
+        Outbox::of(ROLE).add(tx, &self.0)
     }
 
     /// Once for each total, limit and window. For a rolling window, once in each period of its length.
@@ -181,10 +131,7 @@ impl Notices {
     }
 
     fn add(&mut self, kind: NoticeKind, occasion: impl Serialize, raised_at: u64, sentence: String, details: Json) {
-        let occasion = id_of(&(kind, occasion));
-        if self.0.iter().all(|notice| notice.occasion != occasion) {
-            self.0.push(Notice { occasion, kind, raised_at, sentence, details });
-        }
+        self.0.push(Notice::new(kind, occasion, raised_at, sentence, details));
     }
 }
 

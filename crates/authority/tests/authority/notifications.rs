@@ -5,14 +5,15 @@ use std::sync::Arc;
 use aws_lc_rs::hmac;
 use axum::{Router, http::HeaderMap, routing::post};
 use base64::prelude::{BASE64_STANDARD, Engine};
-use bursar_authority::Authority;
+use bursar_authority::SCHEMA;
+use bursar_notify::{Outbox, Sender, webhooks_for};
 use bursar_receipt::{Code, Outcome, Proposal};
 use futures_util::future::join_all;
 use http::StatusCode;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 
-use crate::{people::*, world::*};
+use crate::{people::*, versions, world::*};
 
 const KEY: [u8; 24] = [3; 24];
 
@@ -52,15 +53,19 @@ impl Receiver {
         Self { section, statuses, heard }
     }
 
-    async fn instance(&self, world: &World) -> Authority {
-        let instance = world.instance().await;
-        instance.reload(world.files.resolve(&self.section).unwrap());
-        instance
+    /// The sender of another instance.
+    async fn sender(&self, world: &World) -> Sender {
+        let webhooks = webhooks_for("authority", world.files.resolve(&self.section).unwrap().webhooks());
+        Sender::new(Outbox::of("authority"), webhooks, world.database.store(&SCHEMA).await, world.host.clone())
+    }
+
+    async fn send(&self, world: &World) {
+        self.sender(world).await.send().await.unwrap();
     }
 
     /// The types of what one pass sends.
     async fn next(&self, world: &World) -> Vec<String> {
-        world.authority.notify().await.unwrap();
+        self.send(world).await;
         self.heard.lock().drain(..).map(|(_, body)| body["type"].as_str().unwrap().to_owned()).collect()
     }
 }
@@ -113,7 +118,7 @@ async fn an_agents_words_cannot_mention_link_or_format_and_its_arguments_are_not
     let proposal = Proposal { body, ..world.costly("alice") };
     let id = world.ask_approval(proposal.clone()).await;
     world.ask_approval(proposal).await;
-    world.authority.notify().await.unwrap();
+    receiver.send(&world).await;
 
     let [(_, body)] = &receiver.heard.lock()[..] else { panic!("not one notification") };
     let expected = format!(
@@ -135,9 +140,9 @@ async fn instances_share_the_sending_so_that_each_notice_goes_once_and_in_order(
     for agent in 0..12 {
         ids.push(json!(world.ask_approval(world.costly(&format!("agent-{agent}"))).await));
     }
-    let instances = join_all((0..3).map(|_| receiver.instance(&world))).await;
+    let instances = join_all((0..3).map(|_| receiver.sender(&world))).await;
     for _ in 0..2 {
-        join_all(instances.iter().map(Authority::notify)).await.into_iter().for_each(Result::unwrap);
+        join_all(instances.iter().map(Sender::send)).await.into_iter().for_each(Result::unwrap);
     }
     assert_eq!(
         receiver.heard.lock().iter().map(|(_, body)| body["data"]["approvalId"].clone()).collect::<Vec<_>>(),
@@ -154,16 +159,24 @@ async fn a_notice_outlives_a_failing_receiver_and_a_restart_and_one_that_is_reje
     }
     *receiver.statuses.lock() = vec![StatusCode::BAD_REQUEST, StatusCode::OK, StatusCode::SERVICE_UNAVAILABLE];
     for _ in 0..2 {
-        world.authority.notify().await.unwrap();
+        receiver.send(&world).await;
     }
     assert_eq!((receiver.heard.lock().len(), world.counted("notification_failed")), (1, 1));
 
     world.wait(1);
-    receiver.instance(&world).await.notify().await.unwrap();
+    receiver.send(&world).await;
     let heard = receiver.heard.lock();
     assert_eq!(
         heard.iter().map(|(_, body)| &body["data"]["agent"]).collect::<Vec<_>>(),
         ["alice", "alice", "bob", "carol"]
     );
     assert_eq!((&heard[0].0, world.counted("notification_dropped")), (&heard[1].0, 1));
+}
+
+#[tokio::test]
+async fn a_version_1_ledger_sends_each_webhook_the_notices_that_it_had_not_had() {
+    let position = "INSERT INTO authority_webhooks VALUES ('team', 1, 0, 0);";
+    let world = versions::upgraded(1, &[versions::FIXTURES[0].0, position].concat()).await;
+    world.set_time("2026-12-27T09:00:00Z");
+    assert_eq!(Receiver::of(&world, "").await.next(&world).await, ["approval_wanted", "unexplained_transfer"]);
 }

@@ -10,10 +10,10 @@ use serde_json::{Value, json};
 
 use crate::world::*;
 
-const FIXTURES: [(&str, &str); SCHEMA.migrations.len() - 1] =
+pub const FIXTURES: [(&str, &str); SCHEMA.migrations.len() - 1] =
     [(include_str!("fixtures/1.sql"), include_str!("fixtures/1.json"))];
 
-async fn upgraded(version: usize, rows: &str) -> World {
+pub async fn upgraded(version: usize, rows: &str) -> World {
     let database = Database::fresh().await;
     let old = database.store(&Schema { migrations: &SCHEMA.migrations[..version], ..SCHEMA }).await;
     let rows =

@@ -11,6 +11,7 @@ mod sales;
 mod spending;
 mod statement;
 mod story;
+mod troubles;
 mod wallet;
 
 pub use alerts::Alerts;
@@ -28,4 +29,5 @@ pub use sales::Sales;
 pub use spending::{GroupBy, Spending};
 pub use statement::Statements;
 pub use story::{Story, StoryRow};
+pub use troubles::{TroubleRow, Troubles};
 pub use wallet::{Holding, Wallets, balance};

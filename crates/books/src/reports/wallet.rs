@@ -14,7 +14,7 @@ use crate::{Books, BooksError, Needs, Report};
 #[derive(Clone, Default, clap::Args, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Wallets {
-    /// Give the balance that the ledger last read, and do not ask the chain
+    /// Give the balance that the ledger has, and do not ask the chain
     #[arg(long)]
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub offline: bool,
@@ -40,7 +40,7 @@ pub struct Holding {
     pub held: Option<String>,
     /// What is left for new payments.
     pub spendable: Option<String>,
-    /// When the ledger read the balance. `None` if the chain has just been asked.
+    /// When the ledger last saw the balance change. `None` if the chain has just been asked.
     pub balance_at: Option<Timestamp>,
     /// Why the balance is old or missing.
     pub note: Option<String>,
@@ -121,7 +121,8 @@ async fn holding(books: &Books, payer: Address, asset: &Asset, row: Option<&Wall
             (Some(units.to_string()), spendable.map(|units| units.to_string()), None)
         }
         Err(cause) => {
-            let age = balance_at.map(|at| format!("as of {at}; ")).unwrap_or_default();
+            let age =
+                balance_at.map(|at| format!("the ledger's balance, which last changed at {at}; ")).unwrap_or_default();
             (known_balance, known_spendable, Some(format!("{age}{cause}")))
         }
     };

@@ -3,7 +3,7 @@
 use bursar_books::Report;
 use bursar_books::reports::{
     Alerts, ApprovalRow, Approvals, Budgets, Freezes, Payments, Refusals, Revenue, Sales, Spending, Statement,
-    Statements, Wallets,
+    Statements, Troubles, Wallets,
 };
 
 use super::cells::{sum, text, time, tokens};
@@ -125,6 +125,16 @@ impl Layout for Freezes {
         ("SINCE (UTC)", |row| time(row.time)),
         ("BY", |row| text(&row.by)),
         ("REASON", |row| text(&row.reason)),
+    ];
+}
+
+impl Layout for Troubles {
+    const EMPTY: &'static str = "No trouble is raised.";
+    const COLUMNS: &'static [Column<Self>] = &[
+        ("SINCE (UTC)", |row| time(row.since)),
+        ("KIND", |row| text(&row.kind)),
+        ("SUBJECT", |row| text(&row.subject)),
+        ("MESSAGE", |row| text(&row.message)),
     ];
 }
 

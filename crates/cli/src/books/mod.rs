@@ -48,6 +48,8 @@ pub(crate) enum Command {
     Sales(ArgsWithAction<reports::Sales, SaleAction>),
     /// What the paywall took over time, by tool. Without --since, in the last 30 days
     Revenue(Args<reports::Revenue>),
+    /// Lasting faults that need a person, such as a stalled reconciler or a relayer with no money for gas
+    Troubles(Args<reports::Troubles>),
 }
 
 #[derive(clap::Args)]
@@ -86,6 +88,7 @@ pub(crate) async fn run(file: &Path, command: Command) -> anyhow::Result<()> {
         Command::Statement(args) => args.print(file).await,
         Command::Freezes(args) => args.print(file).await,
         Command::Revenue(args) => args.print(file).await,
+        Command::Troubles(args) => args.print(file).await,
         Command::Freeze(Args { own, format, remote }) => own.run(Freeze, Invocation { file, format, remote }).await,
         Command::Unfreeze(Args { own, format, remote }) => own.run(Unfreeze, Invocation { file, format, remote }).await,
         Command::Approvals(ArgsWithAction { args, action }) => match action {

@@ -94,6 +94,10 @@ impl Source {
         if needs.ledger && config.authority.is_some() {
             books.ledger = Some(open(&bursar_authority::SCHEMA).await?);
         }
+        if needs.journal && config.facilitator.is_some() {
+            books.journal = Some(open(&bursar_facilitator::SCHEMA).await?);
+        }
+        books.location = Some(databases.location);
         Ok(Self::Local(Box::new(books), config.admin.iter().flat_map(|admin| admin.users.clone()).collect()))
     }
 }

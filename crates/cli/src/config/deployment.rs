@@ -9,6 +9,7 @@ use bursar_chain::Chains;
 use bursar_config::{ExposeSecret, Problems};
 use bursar_host::Socket;
 use bursar_money::Assets;
+use bursar_notify::Webhook;
 
 use super::{Config, Loaded, StartupSettings, receipt_keys, safety, sign_ins};
 use crate::databases::Databases;
@@ -72,6 +73,16 @@ impl Deployment {
             (METRICS, self.telemetry.metrics.as_ref().map(|metrics| &metrics.socket)),
         ];
         sockets.into_iter().filter_map(|(role, socket)| Some((role, socket?))).collect()
+    }
+
+    /// Each role here that sends notifications, and the webhooks in its own section.
+    pub(crate) fn webhooks(&self) -> Vec<(&'static str, &[Webhook])> {
+        let sections = [
+            ("facilitator", self.facilitator.as_ref().map(|role| &*role.webhooks)),
+            ("paywall", self.paywall.as_ref().map(|role| &*role.webhooks)),
+            ("authority", self.authority.as_ref().map(|role| role.webhooks())),
+        ];
+        sections.into_iter().filter_map(|(role, webhooks)| Some((role, webhooks?))).collect()
     }
 
     fn resolve(loaded: &Loaded, config: &Config, problems: &mut Problems) -> Option<Self> {

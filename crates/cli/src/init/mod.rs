@@ -1,5 +1,6 @@
 //! `bursar init`: a configuration, a policy, keys and empty databases that work as they are.
 
+mod facilitator;
 pub(crate) mod files;
 pub(crate) mod keys;
 mod network;
@@ -30,9 +31,9 @@ pub(crate) struct Args {
     /// devnet, base, base-sepolia, ethereum, polygon, arbitrum, avalanche, or an id such as eip155:8453
     #[arg(long, default_value = "devnet")]
     network: network::Choice,
-    /// The network's JSON-RPC endpoint [default: a public one]
+    /// The network's JSON-RPC endpoint. Repeat it for others to fall back on [default: a public one, if it can work]
     #[arg(long, value_name = "URL")]
-    rpc: Option<HttpUrl>,
+    rpc: Vec<HttpUrl>,
     /// Who is paid: a seller's own address, or a buyer's vendor
     #[arg(long, value_name = "ADDRESS")]
     pay_to: Option<ConfiguredAddress>,
@@ -62,13 +63,15 @@ struct Plan {
     devnet: bool,
     sample: bool,
     network: String,
-    rpc: String,
+    rpc: Vec<String>,
+    public_rpc: bool,
     pay_to: String,
     price: Option<String>,
     ceiling: String,
     upstream: String,
     vendor: String,
     facilitator: String,
+    coinbase: bool,
     payer: Option<String>,
     relayer: Option<String>,
 }
@@ -110,11 +113,14 @@ pub(crate) fn render(template: &str, values: &impl Serialize) -> Result<String, 
 impl Args {
     fn plan(&self) -> anyhow::Result<Plan> {
         let (buyer, seller, devnet) = (self.role != Side::Seller, self.role != Side::Buyer, self.network.is_devnet());
-        if devnet && self.rpc.is_some() {
+        if devnet && !self.rpc.is_empty() {
             return Err(mistake("the devnet has its own RPC; to use --rpc, name its network with --network"));
         }
         if !seller && self.facilitator.is_some() {
             return Err(mistake("only a seller uses a facilitator; leave out --facilitator, or choose another --role"));
+        }
+        if let Some(url) = &self.facilitator {
+            facilitator::check(url, self.network).map_err(mistake)?;
         }
         let url = |given: &Option<HttpUrl>, default: &str| given.as_ref().map_or(default.into(), HttpUrl::to_string);
         let paywall = "http://127.0.0.1:4021/mcp";
@@ -125,16 +131,27 @@ impl Args {
             devnet,
             sample: self.upstream.is_none(),
             network: self.network.network.to_string(),
-            rpc: url(&self.rpc, self.network.rpc),
+            rpc: self.rpc_urls()?,
+            public_rpc: !devnet && self.rpc.is_empty(),
             pay_to: self.payee()?.to_string(),
             price,
             ceiling,
             upstream: url(&self.upstream, "http://127.0.0.1:9000/mcp"),
             vendor: if seller { paywall.into() } else { url(&self.upstream, paywall) },
             facilitator: url(&self.facilitator, "http://127.0.0.1:4025"),
+            coinbase: self.facilitator.as_ref().is_some_and(facilitator::is_coinbase),
             payer: None,
             relayer: None,
         })
+    }
+
+    /// In the order given, and each only once.
+    fn rpc_urls(&self) -> anyhow::Result<Vec<String>> {
+        if self.rpc.is_empty() {
+            return Ok(vec![self.network.default_rpc().map_err(mistake)?.into()]);
+        }
+        let firsts = self.rpc.iter().enumerate().filter(|(index, url)| !self.rpc[..*index].contains(url));
+        Ok(firsts.map(|(_, url)| url.to_string()).collect())
     }
 
     fn payee(&self) -> anyhow::Result<Address> {

@@ -74,11 +74,34 @@ fn one_line_of_init_gives_each_side_a_real_deployment_that_passes_check() {
 }
 
 #[test]
+fn init_writes_each_rpc_that_it_is_given_and_says_what_its_defaults_lack() {
+    let init = |more: &str| {
+        let folder = TempDir::new().unwrap();
+        let command = format!("init --role seller --pay-to 0x209693bc6afc0c5328ba36faf03c514ef312287c {more}");
+        let ran = bursar(folder.path(), &command.split(' ').collect::<Vec<_>>());
+        (fs::read_to_string(folder.path().join("bursar.yaml")).unwrap_or_else(|_| panic!("{ran:?}")), ran)
+    };
+
+    let (yaml, _) =
+        init("--network arbitrum --rpc http://127.0.0.1:2 --rpc http://127.0.0.1:1 --rpc http://127.0.0.1:2");
+    let list = "    rpc:\n      - \"http://127.0.0.1:2/\"\n      - \"http://127.0.0.1:1/\"\n    finality";
+    assert!(yaml.contains(list) && !yaml.contains("public endpoint"), "{yaml}");
+
+    // `init` contacts nothing that it writes.
+    let (yaml, ran) = init("--network base --facilitator https://api.cdp.coinbase.com/platform/v2/x402");
+    assert!(yaml.contains("    rpc: \"https://mainnet.base.org\"\n") && yaml.contains("# cdp: {"), "{yaml}");
+    assert!(ran.status == 0 && ran.out.contains("not meant for production") && ran.out.contains("API key"), "{ran:?}");
+}
+
+#[test]
 fn wrong_usage_exits_with_2_and_writes_nothing() {
     let folder = TempDir::new().unwrap();
     let cases = [
         ("init --network base", "--pay-to"),
         ("init --network base --pay-to 0x1111111111111111111111111111111111111111", "placeholder"),
+        ("init --network arbitrum --pay-to 0x209693bc6afc0c5328ba36faf03c514ef312287c", "--rpc URL"),
+        ("init --facilitator https://x402.org/facilitator", "cannot reach the devnet"),
+        ("init --network base --facilitator https://x402.org/facilitator", "only on test networks"),
         ("init --network solana", "base-sepolia"),
         ("init --price 2", "`$2` for dollars, or `2 units`"),
         ("init --price $0.0000001", "more than 6 decimals"),

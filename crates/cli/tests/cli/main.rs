@@ -17,6 +17,7 @@ mod manual;
 #[cfg(target_os = "linux")]
 mod memory;
 mod metered;
+mod online;
 mod payees;
 mod policy;
 mod probe;
@@ -32,3 +33,4 @@ mod security;
 mod site;
 mod telemetry;
 mod telemetry_section;
+mod troubles;

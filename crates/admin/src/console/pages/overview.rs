@@ -2,36 +2,46 @@
 
 use std::cmp::Reverse;
 
-use axum::response::{IntoResponse, Redirect, Response};
-use bursar_books::reports::{Alerts, Budgets, GroupBy, Payments, Sales, Wallets};
-use minijinja::context;
+use bursar_books::BooksError;
+use bursar_books::reports::{Alerts, Budgets, GroupBy, Payments, Sales, Troubles, Wallets};
+use minijinja::{Value, context};
 
 use super::thousandths_used;
-use crate::console::ErrorPage;
-use crate::console::page_request::PageRequest;
+use crate::console::page_request::{Page, PageRequest};
+use crate::console::time_range::TimeRange;
 
-pub(crate) async fn show(request: PageRequest) -> Result<Response, ErrorPage> {
-    if !request.buys() {
-        return Ok(Redirect::to(if request.sells() { "/revenue" } else { "/refusals" }).into_response());
-    }
+const LATEST_ROWS: u32 = 7;
+
+pub(crate) async fn show(request: PageRequest) -> Page {
     let range = request.time_range()?;
-    let charts = request.spending_charts(GroupBy::Vendor, range).await?;
-    let payments = request.read(Payments { limit: Some(7), ..Payments::default() }).await?;
-    let wallets = request.read(Wallets { offline: true }).await?;
-    let unexplained = request.read(Alerts { unexplained: true, limit: Some(100), ..Alerts::default() }).await?.len();
+    let troubles = request.read(Troubles {}).await?;
     let mut unresolved = 0;
     if request.sells() {
         unresolved = request.read(Sales { unresolved: true, limit: Some(100), ..Sales::default() }).await?.len();
     }
+    let summary = match (request.buys(), request.sells()) {
+        (true, _) => buyers_summary(&request, range).await?,
+        (false, true) => sellers_summary(&request, range).await?,
+        (false, false) => context! {},
+    };
+    let content = context! { troubles, unresolved, period => range.name, since => range.start(), ..summary };
+    request.render("overview.html", "Overview", content).await
+}
+
+async fn buyers_summary(request: &PageRequest, range: TimeRange) -> Result<Value, BooksError> {
+    let charts = request.spending_charts(GroupBy::Vendor, range).await?;
+    let payments = request.read(Payments { limit: Some(LATEST_ROWS), ..Payments::default() }).await?;
+    let wallets = request.read(Wallets { offline: true }).await?;
+    let unexplained = request.read(Alerts { unexplained: true, limit: Some(100), ..Alerts::default() }).await?.len();
     let mut budgets = request.read(Budgets::default()).await?;
     budgets.sort_by_cached_key(|budget| Reverse(thousandths_used(budget)));
     let tight = budgets.iter().filter(|budget| thousandths_used(budget) >= 800).count();
     budgets.truncate(4);
+    Ok(context! { charts, payments, wallets, unexplained, budgets, tight })
+}
 
-    let content = context! {
-        charts, payments, wallets, unexplained, unresolved, budgets, tight,
-        period => range.name,
-        since => range.start(),
-    };
-    Ok(request.render("overview.html", "Overview", content).await?.into_response())
+async fn sellers_summary(request: &PageRequest, range: TimeRange) -> Result<Value, BooksError> {
+    let charts = request.revenue_charts(range).await?;
+    let sales = request.read(Sales { limit: Some(LATEST_ROWS), ..Sales::default() }).await?;
+    Ok(context! { charts, sales })
 }

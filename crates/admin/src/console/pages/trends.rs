@@ -2,10 +2,9 @@
 
 use std::cmp::Reverse;
 
-use bursar_books::reports::{Refusals, Revenue, Sales, Spending};
+use bursar_books::reports::{Refusals, Sales, Spending};
 use minijinja::{Value, context};
 
-use crate::console::chart::{Point, charts};
 use crate::console::page_request::{Page, PageRequest, parse_filter};
 use crate::console::time_range::TimeRange;
 
@@ -18,8 +17,7 @@ pub(crate) async fn spending(request: PageRequest) -> Page {
 
 pub(crate) async fn revenue(request: PageRequest) -> Page {
     let range = request.time_range()?;
-    let rows = request.read(Revenue { step: Some(range.step()), period: range.period() }).await?;
-    let charts = charts(&Vec::from_iter(rows.into_iter().map(Point::from)), range);
+    let charts = request.revenue_charts(range).await?;
     let (unresolved, has_more_unresolved) = request.newest(Sales { unresolved: true, ..Sales::default() }, 10).await?;
     let content =
         context! { report => "revenue", by => "", charts, unresolved, has_more_unresolved, ..describe(range) };

@@ -1,4 +1,4 @@
-//! The `authority.notifications:` section.
+//! A role's `notifications:` section.
 
 use std::collections::BTreeSet;
 
@@ -6,25 +6,23 @@ use aws_lc_rs::hmac;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use bursar_config::{ExposeSecret, HttpUrl, Problems, Secret};
 use bursar_host::{ClientTls, ClientTlsConfig};
-use bursar_money::{Address, Amount, AmountError, Asset, Network};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use strum::VariantArray;
 
-use crate::ledger::notices::NoticeKind;
+use crate::kind::NoticeKind;
 
 const LEAST_SECRET_BYTES: usize = 16;
 
 /// Whom to tell when something needs a person.
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
+#[schemars(rename = "SellerNotificationsConfig")]
 pub struct NotificationsConfig {
     /// Where to send them.
     #[serde(default)]
     pub webhooks: Vec<WebhookConfig>,
-    /// The balance below which a wallet is low. Default: only once a call is refused for it.
-    pub low_wallet: Option<Amount>,
-    /// The admin listener as people reach it, for a link to the approvals page.
+    /// The admin listener as people reach it, for a link to the console.
     pub console_url: Option<HttpUrl>,
 }
 
@@ -44,66 +42,61 @@ pub struct WebhookConfig {
     pub tls: Option<ClientTlsConfig>,
 }
 
-pub(crate) struct Notifications {
-    pub webhooks: Vec<Webhook>,
-    pub console_url: Option<HttpUrl>,
-    low_marks: Vec<(Asset, u128)>,
-}
-
-pub(crate) struct Webhook {
-    pub name: String,
-    pub url: HttpUrl,
-    pub key: hmac::Key,
-    pub kinds: Vec<NoticeKind>,
-    pub tls: Option<ClientTls>,
+/// A checked [`WebhookConfig`].
+#[derive(Clone)]
+pub struct Webhook {
+    /// The role whose section has it.
+    pub(crate) section: &'static str,
+    pub(crate) name: String,
+    pub(crate) url: HttpUrl,
+    pub(crate) key: hmac::Key,
+    pub(crate) kinds: Vec<NoticeKind>,
+    /// Whether `kinds` was written out, and is not the default.
+    pub(crate) lists_events: bool,
+    pub(crate) tls: Option<ClientTls>,
+    pub(crate) console_url: Option<HttpUrl>,
 }
 
 impl NotificationsConfig {
-    /// `assets` are the policy's.
-    pub(crate) fn resolve(&self, assets: &[Asset], problems: &mut Problems) -> Notifications {
+    /// Reads the URLs and keys of the webhooks in `role`'s section.
+    pub fn resolve(&self, role: &'static str, problems: &mut Problems) -> Vec<Webhook> {
         let (mut webhooks, mut names) = (Vec::new(), BTreeSet::new());
         for (index, webhook) in self.webhooks.iter().enumerate() {
             problems.within(format_args!("webhooks[{index}]"), |problems| {
                 if !(1..=100).contains(&webhook.name.len()) || !names.insert(&webhook.name) {
                     problems.add("name", "give each webhook a name of its own, of at most 100 bytes");
                 }
-                webhooks.extend(webhook.resolve(problems));
+                webhooks.extend(webhook.resolve(role, self.console_url.clone(), problems));
             });
         }
-        Notifications { webhooks, console_url: self.console_url.clone(), low_marks: self.low_marks(assets, problems) }
-    }
-
-    fn low_marks(&self, assets: &[Asset], problems: &mut Problems) -> Vec<(Asset, u128)> {
-        let Some(amount) = &self.low_wallet else { return Vec::new() };
-        let marks = assets.iter().map(|asset| Ok((asset.clone(), amount.units_of(asset)?)));
-        let marks = marks.filter(|mark| !matches!(mark, Err(AmountError::OtherCurrency { .. })));
-        let marks: Option<Vec<_>> = problems.check("lowWallet", marks.collect::<Result<_, _>>());
-        if marks.as_ref().is_some_and(Vec::is_empty) && !assets.is_empty() {
-            problems.add("lowWallet", format_args!("{amount} is not an amount of any of the policy's assets"));
-        }
-        marks.unwrap_or_default()
+        webhooks
     }
 }
 
 impl WebhookConfig {
-    fn resolve(&self, problems: &mut Problems) -> Option<Webhook> {
+    fn resolve(&self, section: &'static str, console_url: Option<HttpUrl>, problems: &mut Problems) -> Option<Webhook> {
         let url = problems.check("url", self.url.read());
         let url = url.and_then(|url| problems.check("url", url.expose_secret().parse::<HttpUrl>()));
         let secret = problems.check("secret", self.secret.read());
         let key = secret.and_then(|secret| problems.check("secret", signing_key(secret.expose_secret())));
-        let kinds = self.events.clone().unwrap_or_else(|| NoticeKind::VARIANTS.to_vec());
-        if kinds.is_empty() {
+        let (kinds, lists_events) = (self.kinds(section, problems), self.events.is_some());
+        let tls = problems.within("tls", |problems| self.tls.as_ref()?.resolve(problems));
+        Some(Webhook { section, name: self.name.clone(), url: url?, key: key?, kinds, lists_events, tls, console_url })
+    }
+
+    /// A section can ask for its own role's events, and for any role's troubles.
+    fn kinds(&self, section: &str, problems: &mut Problems) -> Vec<NoticeKind> {
+        let is_offered = |kind: &NoticeKind| kind.role() == section || kind.is_trouble();
+        let Some(listed) = &self.events else {
+            return NoticeKind::VARIANTS.iter().copied().filter(is_offered).collect();
+        };
+        if listed.is_empty() {
             problems.add("events", "list at least one event, or leave `events` out to get them all");
         }
-        let tls = problems.within("tls", |problems| self.tls.as_ref()?.resolve(problems));
-        Some(Webhook { name: self.name.clone(), url: url?, key: key?, kinds, tls })
-    }
-}
-
-impl Notifications {
-    /// A token, and the units of it below which a wallet is low.
-    pub fn low_wallet(&self, network: Network, token: Address) -> Option<(Asset, u128)> {
-        self.low_marks.iter().find(|(asset, _)| (asset.network, asset.address) == (network, token)).cloned()
+        for kind in listed.iter().filter(|kind| !is_offered(kind)) {
+            problems.add("events", format!("`{kind}` is sent only to the webhooks of `{}.notifications`", kind.role()));
+        }
+        listed.clone()
     }
 }
 

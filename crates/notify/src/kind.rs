@@ -1,0 +1,90 @@
+//! The events that a webhook can ask for.
+
+use bursar_host::TroubleKind;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use strum::VariantArray;
+
+/// What a notification is about.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema, strum::Display, VariantArray)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
+pub enum NoticeKind {
+    /// A call waits for a person.
+    ApprovalWanted,
+    /// A budget has reached 80%.
+    BudgetWarning,
+    /// A budget has reached 100%, or has too little left for a call.
+    BudgetExhausted,
+    /// A wallet is below `lowWallet`, or has too little for a call.
+    WalletLow,
+    /// A payment left, and no result came.
+    OutcomeUnknown,
+    /// Money left a wallet otherwise than the ledger expected.
+    UnexplainedTransfer,
+    /// The ledger lacks payments that were made, and permits nothing.
+    LedgerBehind,
+    /// The authority cannot bring its ledger into line with a chain, and later that it can again.
+    ReconcilerStalled,
+    /// The authority cannot read a wallet's balance, and later that it can again.
+    BalanceStale,
+    /// The facilitator's relayer has too little for gas, and later that it has enough.
+    RelayerEmpty,
+    /// The paywall's facilitator will not settle, and later that it does again.
+    FacilitatorRefusing,
+    /// A facilitator has rejected a listing for its bazaar, and later that this has passed.
+    ListingRejected,
+}
+
+impl NoticeKind {
+    /// The role whose outbox holds it.
+    pub(crate) fn role(self) -> &'static str {
+        match self {
+            Self::ApprovalWanted
+            | Self::BudgetWarning
+            | Self::BudgetExhausted
+            | Self::WalletLow
+            | Self::OutcomeUnknown
+            | Self::UnexplainedTransfer
+            | Self::LedgerBehind
+            | Self::ReconcilerStalled
+            | Self::BalanceStale => "authority",
+            Self::RelayerEmpty => "facilitator",
+            Self::FacilitatorRefusing | Self::ListingRejected => "paywall",
+        }
+    }
+
+    pub(crate) fn is_trouble(self) -> bool {
+        TroubleKind::VARIANTS.iter().any(|trouble| Self::from(*trouble) == self)
+    }
+
+    /// The `type` of the message that says that a trouble of this kind is over.
+    pub(crate) fn end_type(self) -> String {
+        format!("{self}_ended")
+    }
+
+    /// The `type` of each message that a webhook gets by asking for this kind.
+    pub(crate) fn types(self) -> impl Iterator<Item = String> {
+        std::iter::once(self.to_string()).chain(self.is_trouble().then(|| self.end_type()))
+    }
+
+    /// The page of the console that a message of this `type` links to.
+    pub(crate) fn console_page(message_type: &str) -> Option<&'static str> {
+        match Self::VARIANTS.iter().find(|kind| kind.to_string() == message_type)? {
+            Self::ApprovalWanted => Some("/approvals"),
+            kind => kind.is_trouble().then_some("/"),
+        }
+    }
+}
+
+impl From<TroubleKind> for NoticeKind {
+    fn from(kind: TroubleKind) -> Self {
+        match kind {
+            TroubleKind::ReconcilerStalled => Self::ReconcilerStalled,
+            TroubleKind::BalanceStale => Self::BalanceStale,
+            TroubleKind::RelayerEmpty => Self::RelayerEmpty,
+            TroubleKind::FacilitatorRefusing => Self::FacilitatorRefusing,
+            TroubleKind::ListingRejected => Self::ListingRejected,
+        }
+    }
+}
