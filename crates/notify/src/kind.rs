@@ -37,25 +37,17 @@ pub enum NoticeKind {
 }
 
 impl NoticeKind {
-    /// The role whose outbox holds it.
+    /// The role whose outbox holds it. Every event that is not a trouble is the authority's.
     pub(crate) fn role(self) -> &'static str {
-        match self {
-            Self::ApprovalWanted
-            | Self::BudgetWarning
-            | Self::BudgetExhausted
-            | Self::WalletLow
-            | Self::OutcomeUnknown
-            | Self::UnexplainedTransfer
-            | Self::LedgerBehind
-            | Self::ReconcilerStalled
-            | Self::BalanceStale => "authority",
-            Self::RelayerEmpty => "facilitator",
-            Self::FacilitatorRefusing | Self::ListingRejected => "paywall",
-        }
+        self.trouble().map_or("authority", TroubleKind::role)
     }
 
     pub(crate) fn is_trouble(self) -> bool {
-        TroubleKind::VARIANTS.iter().any(|trouble| Self::from(*trouble) == self)
+        self.trouble().is_some()
+    }
+
+    fn trouble(self) -> Option<TroubleKind> {
+        TroubleKind::VARIANTS.iter().copied().find(|trouble| Self::from(*trouble) == self)
     }
 
     /// The `type` of the message that says that a trouble of this kind is over.

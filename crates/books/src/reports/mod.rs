@@ -30,4 +30,4 @@ pub use spending::{GroupBy, Spending};
 pub use statement::Statements;
 pub use story::{Story, StoryRow};
 pub use troubles::{TroubleRow, Troubles};
-pub use wallet::{Holding, Wallets, balance};
+pub use wallet::{Holding, Wallets};

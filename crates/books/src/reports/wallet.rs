@@ -142,12 +142,7 @@ async fn holding(books: &Books, payer: Address, asset: &Asset, row: Option<&Wall
     }
 }
 
-/// What `owner` holds at the chain's newest block, in the token's smallest units.
-pub async fn balance(chains: &Chains, owner: Address, asset: &Asset) -> Result<u128, String> {
-    latest_balance(chains, owner, asset).await.map(|(units, ..)| units)
-}
-
-/// The balance, with the chain and the block that it was read at.
+/// What `owner` holds at the chain's newest block, with the chain and that block.
 async fn latest_balance(chains: &Chains, owner: Address, asset: &Asset) -> Result<(u128, Chain, Block), String> {
     let chain = chains.get(asset.network).ok_or("this network has no `rpc`")?.with_finality(Finality::Latest);
     let head = chain.head().await.map_err(|error| error.to_string())?;
