@@ -40,7 +40,7 @@ pub struct NetworkConfig {
 
 /// A network's providers, written as one URL or as a list.
 #[derive(Clone, Debug)]
-pub struct RpcUrls(Vec<Secret>);
+pub struct RpcUrls(pub Vec<Secret>);
 
 impl Config {
     /// A client for each network whose configuration is valid. Nothing is sent to them yet.

@@ -250,6 +250,6 @@ async fn with_no_logs_the_audit_finds_the_same_transfers_and_says_what_it_cannot
     assert_eq!((audit.faults, audit.tally.transfers, audit.tally.blocks_without_logs > 0), (0, 3, true));
 
     let transaction = world.pay_outside_bursar(777);
-    let audit = world.check(&world.export(Period::default()).await.join("\n"), true).await;
+    let audit = world.check(&world.export().await, true).await;
     assert!(matches!(audit.findings[0].fault, Fault::NoReceipt { transaction: it, .. } if it == transaction));
 }

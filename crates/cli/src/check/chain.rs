@@ -1,9 +1,9 @@
-//! Checks each network: first its provider, and then the tokens, the payer and the payees on it.
+//! Checks each network: first its providers, and then the tokens, the payer and the payees on it.
 
 use std::collections::BTreeSet;
 
 use anyhow::{anyhow, ensure};
-use bursar_chain::{AccountCode, Chain, ChainError, Finality};
+use bursar_chain::{AccountCode, Chain, ChainError, Finality, LogService};
 use bursar_host::Host;
 use bursar_money::{Address, Asset};
 
@@ -24,8 +24,10 @@ pub(super) async fn check_networks(deployment: &Deployment, host: &Host, found: 
     let (payers, payees) = (payers(deployment).await, payees(deployment));
     for chain in deployment.chains.iter() {
         let key = format!("networks.{}.rpc", chain.network());
+        if !check_providers(chain, deployment, &key, found).await {
+            continue;
+        }
         let checked = async {
-            check_provider(chain).await?;
             // The devnet mines no block while nothing happens.
             if deployment.devnet.is_none() {
                 note_clock_gap(chain, &key, host, found).await?;
@@ -44,6 +46,32 @@ pub(super) async fn check_networks(deployment: &Deployment, host: &Host, found: 
         let checked = checked.await;
         found.faults.check(key, checked);
     }
+}
+
+/// Tries each RPC URL alone, and says whether any works.
+async fn check_providers(chain: &Chain, deployment: &Deployment, key: &str, found: &mut Findings) -> bool {
+    let (providers, mut works) = (chain.providers(), false);
+    let is_buying = deployment.authority.is_some();
+    for (index, provider) in providers.iter().enumerate() {
+        let key = if providers.len() == 1 { key.to_owned() } else { format!("{key}[{index}]") };
+        let checked = async {
+            check_provider(provider).await?;
+            let Some(asset) = assets_in_use(deployment).find(|asset| asset.network == chain.network()) else {
+                return Ok(None);
+            };
+            anyhow::Ok(Some(provider.check_logs(asset.address, &provider.head().await?).await?))
+        };
+        let Some(logs) = found.faults.check(&key, checked.await) else { continue };
+        works = true;
+        let limit = match logs {
+            Some(LogService::Narrow) => "serves logs for less than a minute of blocks at once",
+            Some(LogService::Refused) => "serves no logs",
+            Some(LogService::Served) | None => continue,
+        };
+        let blind = if is_buying { ". A deposit and an equal withdrawal between two looks would not show" } else { "" };
+        found.notes.add(key, format!("it {limit}, so Bursar reads receipts and state instead{blind}"));
+    }
+    works
 }
 
 /// What each RPC URL must serve.

@@ -120,8 +120,8 @@ impl Deployment {
             startup.add(format!("{role}'s listener"), (socket.address, socket.tls.is_some()));
         }
         for (network, settings) in &config.networks.0 {
-            let rpc = settings.rpc.read().ok();
-            let rpc = rpc.as_ref().map(ExposeSecret::expose_secret);
+            let rpc = Vec::from_iter(settings.rpc.0.iter().flat_map(|url| url.read()));
+            let rpc = Vec::from_iter(rpc.iter().map(ExposeSecret::expose_secret));
             startup.add(format!("networks.{network}"), (format!("{settings:?}"), rpc));
         }
         let url = config.database.as_ref().and_then(|url| url.read().ok());
