@@ -78,7 +78,7 @@ impl Recovery {
         let lost_filter = LostPaymentFilter::of_start_at(seconds(self.now), &self.policy);
         for wallet in &wallets {
             if let Some(chain) = chains.get(wallet.key.network) {
-                scan_for_unknown_transfers(&self.store, chain, *wallet, &lost_filter, self.now).await?;
+                scan_for_unknown_transfers(&self.store, chain, *wallet, &lost_filter, u64::MAX, self.now).await?;
             }
         }
         let mut payments = Vec::new();

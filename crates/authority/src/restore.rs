@@ -28,11 +28,21 @@ impl Authority {
             self.open_wallet(paying).await?;
             for wallet in self.store.read(Wallet::all).await? {
                 let key = wallet.key;
-                let is_spent =
+                let is_in_policy =
                     settings.policy.assets().iter().any(|it| (it.network, it.address) == (key.network, key.asset));
                 let lost_filter = self.lost_filter(&wallet, &settings.policy).await?;
-                if let (true, Some(chain), Some(lost_filter)) = (is_spent, self.chains.get(key.network), lost_filter) {
-                    scan_for_unknown_transfers(&self.store, chain, wallet, &lost_filter, self.host.clock.now()).await?;
+                if let (true, Some(chain), Some(lost_filter)) =
+                    (is_in_policy, self.chains.get(key.network), lost_filter)
+                {
+                    scan_for_unknown_transfers(
+                        &self.store,
+                        chain,
+                        wallet,
+                        &lost_filter,
+                        MAX_LOG_QUERIES,
+                        self.host.clock.now(),
+                    )
+                    .await?;
                 }
             }
             Ok(())
@@ -91,6 +101,7 @@ pub(crate) async fn scan_for_unknown_transfers(
     chain: &Chain,
     wallet: Wallet,
     lost_filter: &LostPaymentFilter,
+    max_log_queries: u64,
     now: Timestamp,
 ) -> Result<(), ReconcileError> {
     let head = chain.with_finality(Finality::Latest).head().await?;
@@ -102,13 +113,13 @@ pub(crate) async fn scan_for_unknown_transfers(
     };
     while after.number < head.number {
         let Activity { outflows, through, closing_units, unfound_units, .. } =
-            chain.activity(expected.query(after.number, after, MAX_LOG_QUERIES), &head).await?;
+            chain.activity(expected.query(after.number, after, max_log_queries), &head).await?;
         let lost_filter = lost_filter.clone();
         if !outflows.is_empty() {
             store.write(move |tx| unknown_transfers::record(tx, wallet.id, &outflows, Some(&lost_filter), now)).await?;
         }
-        // Reconciliation raises an alert for that, and the books then agree with the balance again.
-        if unfound_units.is_some_and(|units| units < -signed(expected.wallet.held_units)) {
+        // Transfers that cannot be found may be lost payments. Reconciliation has more time to look for them.
+        if unfound_units.is_some_and(|units| units != 0) {
             return Err(ChainError::NoHistory(through.number).into());
         }
         (after, expected.opening_units) = (through.into(), closing_units.map(signed));

@@ -125,13 +125,13 @@ impl Seeder {
             resolve::apply_activity(
                 tx,
                 id,
-                &ScannedBlocks { from, after, activity, lost_filter: None },
+                &ScannedBlocks { from, after, activity, since: time, lost_filter: None },
                 instant(time),
             )?;
             let due = open_holds::due(tx, id, time, MAX_RELEASES_PER_COMMIT)?;
-            let fates: Vec<_> = due.iter().map(|it| (it.nonce, Fate::ExpiredUnused)).collect();
+            let fates: Vec<_> = due.iter().map(|(hold, _)| (hold.nonce, Fate::ExpiredUnused)).collect();
             resolve::apply_fates(tx, id, &fates, head, instant(time))?;
-            balances::record(tx, id, &funds, None, time)?;
+            balances::record(tx, id, &funds, true, None, time)?;
             evidence::seal(tx, &key, instant(time)).map(drop)
         });
         write.await

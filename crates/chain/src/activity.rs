@@ -12,6 +12,9 @@ use crate::logs::LogRange;
 use crate::{Block, Chain, ChainError, Fate, Hold, Inflow, Outflow, TokenAccount};
 
 const FIRST_SPARE_HINTS: usize = 4;
+/// A search returns after so many blocks, so that its findings are stored before a failure can lose them. It reads more
+/// if there are many hints, since the next step reads those again.
+const MIN_BLOCKS_PER_SEARCH: usize = 32;
 
 /// What the caller knows of a wallet.
 #[derive(Clone, Copy)]
@@ -23,8 +26,8 @@ pub struct ActivityQuery<'a> {
     /// The balance at that block by the caller's books. `None` takes the chain's word.
     pub opening_units: Option<i128>,
     /// That block, or a later one up to which the logs are known to show nothing.
-    pub quiet: Mark,
-    /// The most queries for logs that the caller can wait for, besides one for each hint.
+    pub logs_after: Mark,
+    /// The most queries for logs that the caller can wait for, besides those that save reading receipts.
     pub max_log_queries: u64,
     /// Transactions that someone has named as the wallet's, oldest first. None is believed until its receipt is read.
     pub hints: &'a [B256],
@@ -64,6 +67,13 @@ pub struct Activity {
     pub has_read_logs: bool,
 }
 
+impl Activity {
+    /// Whether nothing happened, and the balance agrees.
+    pub fn is_uneventful(&self) -> bool {
+        self.outflows.is_empty() && self.inflows.is_empty() && self.fates.is_empty() && self.unfound_units == Some(0)
+    }
+}
+
 impl From<Block> for Mark {
     fn from(Block { number, timestamp, .. }: Block) -> Self {
         Self { number, timestamp }
@@ -97,7 +107,7 @@ impl Chain {
             Err(ChainError::Rejected(_)) if has_read_logs && self.block(head.number).await? == *head => None,
             units => Some(units?),
         };
-        let mut balances = Balances::new(self, account, head, head_units);
+        let mut balances = Balances::new(self, account, head, head_units, &through);
         let opening = match query.opening_units {
             None => balances.at(after).await?.map(signed),
             known => known,
@@ -118,28 +128,26 @@ impl Chain {
             (spare, page) = (if is_of_use { later } else { &[] }, page * 2);
         }
 
-        // 4. Find what is still missing from past balances. A payment that a deposit of the same size hides shows in
-        //    its nonce's state, and its transaction then leads to the deposit.
-        let mut fates = Vec::new();
-        for is_first_search in [true, false] {
-            if closing.is_some()
-                && difference(&flows, closing) != Some(0)
-                && let Some(last) = balances.locate(&mut flows, after, through.number).await?
-            {
-                (through, closing) = (last, balances.at(last.number).await?);
-                flows.keep_blocks(|number| number <= last.number);
-                fates.clear();
-                break;
-            }
-            let is_accounted_for = has_read_logs && difference(&flows, closing) == Some(0);
-            if !is_first_search || is_accounted_for || closing.is_none() {
-                break;
-            }
+        // 4. Find what is still missing from past balances.
+        let is_unbalanced = |flows: &Flows| closing.is_some() && difference(flows, closing) != Some(0);
+        let max_blocks = MIN_BLOCKS_PER_SEARCH.max(query.hints.len() / 4);
+        let (mut stopped_at, mut fates) = (None, Vec::new());
+        if is_unbalanced(&flows) {
+            stopped_at = balances.locate(&mut flows, after, through.number, max_blocks).await?;
+        }
+
+        // 5. A payment that a deposit of the same size hides shows in its nonce's state, and then leads to the deposit.
+        if stopped_at.is_none() && closing.is_some() && (!has_read_logs || is_unbalanced(&flows)) {
             fates = self.fates_of_unseen(query.holds, &flows, &through).await?;
             let transactions = Vec::from_iter(fates.iter().filter_map(|(_, fate)| fate.transaction()));
-            if !self.add_hinted(&mut flows, &transactions, after, &through).await? {
-                break;
+            if self.add_hinted(&mut flows, &transactions, after, &through).await? && is_unbalanced(&flows) {
+                stopped_at = balances.locate(&mut flows, after, through.number, max_blocks).await?;
             }
+        }
+        if let Some(last) = stopped_at {
+            (through, closing) = (last, balances.at(last.number).await?);
+            flows.keep_blocks(|number| number <= last.number);
+            fates.clear();
         }
 
         let seen = flows.nonces();
@@ -231,10 +239,12 @@ impl Chain {
 }
 
 impl ActivityQuery<'_> {
-    /// The blocks whose logs are unread, if there are any. A query for logs is never worse than one for a receipt.
+    /// The blocks whose logs are unread, if there are any. Logs save a call for each hint, and a step through them costs
+    /// about five, so each five hints pay for one more query.
     fn log_range(&self, head: &Block) -> Option<LogRange> {
-        let cheap = LogRange::cheap_queries(head.timestamp.saturating_sub(self.quiet.timestamp));
-        let queries = cheap.min(self.max_log_queries) + self.hints.len() as u64 / 2;
-        (self.quiet.number < head.number).then(|| LogRange::within(self.quiet.number + 1, head.number, queries))
+        let cheap = LogRange::cheap_queries(head.timestamp.saturating_sub(self.logs_after.timestamp));
+        let queries = cheap.min(self.max_log_queries) + self.hints.len() as u64 / 5;
+        (self.logs_after.number < head.number)
+            .then(|| LogRange::within(self.logs_after.number + 1, head.number, queries))
     }
 }

@@ -21,7 +21,7 @@ impl Chain {
         obligation: &Obligation,
         head: &Block,
     ) -> Result<Spending, ChainError> {
-        let mut history = History::new(self, nonce_view(obligation), head);
+        let mut history = History::new(self, nonce_view(obligation), head, head);
         let is_spent = |word| reader(obligation.instrument).is_spent(obligation, word);
         // The block is usually recent, so step backwards in growing strides first, and then bisect.
         let (mut unspent, mut spent, mut stride) = (head.number.saturating_sub(1), head.number, 1_u64);

@@ -42,14 +42,20 @@ impl From<Block> for Cursor {
 impl Chain {
     /// The newest block of the configured finality.
     pub async fn head(&self) -> Result<Block, ChainError> {
-        let head: Option<Block> = self.ask(RpcCall::new("eth_getBlockByNumber", json!([self.finality, false]))).await?;
-        head.inspect(|head| self.providers.note_head(self.finality, head.number))
-            .ok_or(ChainError::NoHead(self.finality))
+        loop {
+            let head: Option<Block> =
+                self.ask(RpcCall::new("eth_getBlockByNumber", json!([self.finality, false]))).await?;
+            let head = head.ok_or(ChainError::NoHead(self.finality))?;
+            if !self.providers.should_pass_over(self.finality, head.number) {
+                return Ok(head);
+            }
+        }
     }
 
     /// The block at a height that the chain is known to have reached.
     pub async fn block(&self, number: u64) -> Result<Block, ChainError> {
-        self.ask::<Option<Block>>(block_by_number(number)).await?.ok_or(ChainError::OutOfStep(number))
+        let block = self.ask::<Option<Block>>(block_by_number(number)).await?;
+        block.filter(|block| block.number == number).ok_or(ChainError::OutOfStep(number))
     }
 
     /// The newest block up to `head` that is older than `timestamp`, or else the first block of all.

@@ -80,6 +80,11 @@ impl Chain {
         outcome
     }
 
+    /// Whether a provider, or its logs, failed a moment ago. What cannot be read now may then be readable soon.
+    pub fn is_interrupted(&self) -> bool {
+        self.providers.is_any_interrupted()
+    }
+
     /// One answer for each call, in order, from as few requests as the provider allows.
     pub async fn batch(&self, calls: &[RpcCall]) -> Result<Vec<RpcAnswer>, ChainError> {
         if calls.is_empty() { Ok(Vec::new()) } else { self.providers.answers(calls).await }

@@ -1,15 +1,13 @@
 //! Sends calls to the first of a network's providers that answers them, and waits for a node that lags.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use bursar_host::Backoff;
 use bursar_money::Network;
-use parking_lot::Mutex;
-use tokio::time::Instant;
 
+use crate::limit::{MEMORY, Suspension};
 use crate::provider::{Patience, Provider};
 use crate::{ChainError, Finality, RpcAnswer, RpcCall};
 
@@ -21,22 +19,20 @@ pub(crate) const LAG_RETRIES: u32 = 4;
 pub(crate) struct Providers {
     pub(crate) network: Network,
     pub(crate) all: Vec<Arc<Provider>>,
-    /// Set once the chain has shown that it has no Multicall3.
-    pub(crate) lacks_multicall: AtomicBool,
-    /// The newest block of each finality, and when it was first seen.
-    heads: Mutex<BTreeMap<Finality, (u64, Instant)>>,
+    /// In force once the chain has shown that it has no Multicall3.
+    pub(crate) multicall_suspension: Suspension,
 }
 
 impl Providers {
     pub(crate) fn new(network: Network, all: Vec<Arc<Provider>>) -> Self {
         assert!(!all.is_empty(), "a network has a provider");
-        Self { network, all, lacks_multicall: AtomicBool::new(false), heads: Mutex::default() }
+        Self { network, all, multicall_suspension: Suspension::new(MEMORY) }
     }
 
     /// The providers in the order to try them. Those that have failed lately come last.
     pub(crate) fn in_order(&self) -> Vec<(&Provider, Patience)> {
         let mut ordered: Vec<_> = self.all.iter().map(|provider| (&**provider, Patience::BRIEF)).collect();
-        ordered.sort_by_cached_key(|(provider, _)| provider.suspension.until());
+        ordered.sort_by_cached_key(|(provider, _)| provider.suspension.until().max(provider.standstill.until()));
         // A provider that has just failed is no reason to be impatient with one that works.
         let working = ordered.iter().filter(|(provider, _)| provider.suspension.until().is_none()).count();
         ordered.iter_mut().skip(working.saturating_sub(1)).for_each(|(_, patience)| *patience = Patience::FULL);
@@ -61,16 +57,22 @@ impl Providers {
         Ok(answers)
     }
 
-    /// Notes a head that was read. A provider that has stopped following the chain still answers, so it is known only
-    /// by a head that stands still.
-    pub(crate) fn note_head(&self, finality: Finality, number: u64) {
-        let mut heads = self.heads.lock();
-        let (newest, seen_at) = heads.entry(finality).or_insert((number, Instant::now()));
-        if number > *newest {
-            (*newest, *seen_at) = (number, Instant::now());
-        } else if seen_at.elapsed() > finality.longest_standstill() {
-            self.suspend(self.in_order()[0].0, &format_args!("its {finality} block is not advancing"));
+    /// Notes a head that was read, and says whether another provider should be asked instead. One that has stopped
+    /// following the chain still answers, so it is known only by a head that stands still.
+    pub(crate) fn should_pass_over(&self, finality: Finality, number: u64) -> bool {
+        let (provider, _) = self.in_order()[0];
+        let is_passed_over =
+            self.all.len() > 1 && provider.stands_still_at(finality, number) && provider.standstill.begin();
+        if is_passed_over {
+            self.log_failover(provider, &format_args!("its {finality} block is not advancing"));
         }
+        is_passed_over
+    }
+
+    /// Whether a provider that has been of use is not being asked just now.
+    pub(crate) fn is_any_interrupted(&self) -> bool {
+        let lacks_logs = |it: &Provider| it.has_served_logs.load(Relaxed) && it.log_suspension.until().is_some();
+        self.all.iter().any(|provider| provider.suspension.until().is_some() || lacks_logs(provider))
     }
 
     /// Gives each provider in turn the calls that are still unanswered.
@@ -106,7 +108,11 @@ impl Providers {
 
     fn suspend(&self, provider: &Provider, cause: &dyn std::fmt::Display) {
         if self.all.len() > 1 && provider.suspension.begin() {
-            tracing::warn!(network = %self.network, rpc = provider.position, %cause, "turning to another RPC provider");
+            self.log_failover(provider, cause);
         }
+    }
+
+    fn log_failover(&self, provider: &Provider, cause: &dyn std::fmt::Display) {
+        tracing::warn!(network = %self.network, rpc = provider.position, %cause, "turning to another RPC provider");
     }
 }

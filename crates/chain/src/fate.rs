@@ -19,6 +19,8 @@ const NONCES_PER_FILTER: usize = 100;
 const CLOCK_SLACK_SECONDS: u64 = 30;
 /// The most queries for the logs of one payment, when the node has pruned the state that would lead to it.
 const LAST_RESORT_QUERIES: u64 = 200;
+/// For how many payments of one filter that is tried.
+const LAST_RESORTS: usize = 8;
 
 impl Chain {
     /// The fate of each hold, in order, as of a block that [`Chain::head`] gave.
@@ -61,12 +63,19 @@ impl Chain {
     /// The fates of spent holds of one token and one instrument, as far as the node shows them.
     async fn trace(&self, holds: &[IndexedHold<'_>], head: &Block) -> Result<Vec<(usize, Fate)>, ChainError> {
         let mut found = self.trace_by_logs(holds, head, LogRange::cheap_queries).await?;
+        let (mut oldest_kept, mut last_resorts) = (None::<Block>, 0);
         for indexed @ (position, hold) in holds {
             if found.iter().any(|(traced, _)| traced == position) {
                 continue;
             }
-            let mut fate = self.trace_by_state(hold, head).await?;
-            if matches!(fate, Fate::Spent { .. }) {
+            let mut fate = match oldest_kept.filter(|block| hold.valid_before <= block.timestamp) {
+                Some(block) => Fate::SpentInPrunedBlock { block },
+                None => self.trace_by_state(hold, head).await?,
+            };
+            if let Fate::SpentInPrunedBlock { block } = fate {
+                (oldest_kept, last_resorts) = (Some(block), last_resorts + 1);
+            }
+            if matches!(fate, Fate::SpentInPrunedBlock { .. }) && last_resorts <= LAST_RESORTS {
                 let by_logs = self.trace_by_logs(&[*indexed], head, |_| LAST_RESORT_QUERIES).await?;
                 fate = by_logs.first().map_or(fate, |(_, fate)| *fate);
             }
@@ -138,7 +147,7 @@ impl Chain {
             // Past state was read by height, so the chain must not have been reorganised meanwhile.
             None if self.block(head.number).await? != *head => Err(ChainError::OutOfStep(head.number)),
             None if is_certain => Ok(reader.fate_if_untraced(block)),
-            None => Ok(Fate::Spent { block }),
+            None => Ok(Fate::SpentInPrunedBlock { block }),
         }
     }
 

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use alloy_primitives::{B256, Bytes};
+use alloy_primitives::{B256, Bytes, U64};
 use bursar_scheme::Obligation;
 use serde_json::json;
 
@@ -37,6 +37,11 @@ impl Chain {
         let spent = obligations.iter().zip(&words[2..]).filter(|(it, word)| reader(it.instrument).is_spent(it, **word));
         let spent = spent.map(|(it, _)| it.nonce).collect();
         Ok(Funds { block, balance_units: words[0].saturating_to(), allowance_units: words[1].saturating_to(), spent })
+    }
+
+    /// Whether the node answers for the wallet's balance at this height when it is asked once.
+    pub async fn keeps_state(&self, account: TokenAccount, number: u64) -> bool {
+        self.ask::<Bytes>(account.balance_view().call(json!(U64::from(number)))).await.is_ok()
     }
 
     /// The balance at whichever block is a node's newest. It costs one call, and shows whether anything has changed.

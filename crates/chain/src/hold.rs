@@ -37,8 +37,9 @@ pub enum Fate {
     UsedOtherwise { transaction: B256, block: Block },
     /// Its nonce was spent in this block, and no transfer can be tied to it. It may have taken anything up to its maximum.
     Untraced { block: Block },
-    /// Its nonce was spent in this block or an earlier one. The node has neither the logs nor the state to show how.
-    Spent { block: Block },
+    /// Its nonce was spent, and the node has neither the logs nor the state to show how. `block` is the oldest whose
+    /// state the node has kept.
+    SpentInPrunedBlock { block: Block },
     /// Its nonce was still unused in a block after it expired, so it can never be redeemed.
     ExpiredUnused,
     /// Nothing is proven yet: it can still be used, or the node has not shown how it was.
@@ -68,7 +69,7 @@ impl Fate {
     pub(crate) fn units_taken(self, obligation: &Obligation) -> u128 {
         match self {
             Self::Captured { units, .. } => units,
-            Self::Spent { .. } if !obligation.instrument.is_metered() => obligation.max_units,
+            Self::SpentInPrunedBlock { .. } if !obligation.instrument.is_metered() => obligation.max_units,
             _ => 0,
         }
     }

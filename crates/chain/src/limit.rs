@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 use tokio::time::Instant;
 
 /// How long a refusal is remembered.
-const MEMORY: Duration = Duration::from_secs(600);
+pub(crate) const MEMORY: Duration = Duration::from_secs(600);
 
 /// A size that halves after a refusal, and after each success grows slowly towards the size that was refused.
 pub(crate) struct LearnedLimit {
@@ -31,6 +31,13 @@ impl LearnedLimit {
         let mut learned = self.learned.lock();
         learned.take_if(|it| it.refused_at.elapsed() >= MEMORY);
         learned.as_ref().map_or(self.configured, |it| it.size)
+    }
+
+    /// The size to try for something that is only worth doing with `least`, unless that much has been refused.
+    pub(crate) fn at_least(&self, least: u64) -> Option<u64> {
+        let size = self.get();
+        let ceiling = self.learned.lock().as_ref().map_or(self.configured, |it| it.ceiling);
+        (least <= ceiling).then_some(size.max(least))
     }
 
     /// The provider accepts nothing of this size.

@@ -9,9 +9,6 @@ use crate::flows::{Flows, signed};
 use crate::state::History;
 use crate::{Block, Chain, ChainError, TokenAccount};
 
-/// A search returns after so many blocks, so that its findings are stored before a failure can lose them.
-const MAX_BLOCKS_READ: usize = 32;
-
 /// The balances of one wallet at past blocks, each read once.
 pub(crate) struct Balances<'a> {
     chain: &'a Chain,
@@ -20,8 +17,14 @@ pub(crate) struct Balances<'a> {
 }
 
 impl<'a> Balances<'a> {
-    pub(crate) fn new(chain: &'a Chain, account: TokenAccount, head: &'a Block, head_units: Option<u128>) -> Self {
-        let history = History::new(chain, account.balance_view(), head);
+    pub(crate) fn new(
+        chain: &'a Chain,
+        account: TokenAccount,
+        head: &'a Block,
+        head_units: Option<u128>,
+        through: &Block,
+    ) -> Self {
+        let history = History::new(chain, account.balance_view(), head, through);
         Self { chain, history, known: BTreeMap::from([(head.number, head_units)]) }
     }
 
@@ -40,12 +43,13 @@ impl<'a> Balances<'a> {
     }
 
     /// Adds to `flows` what they lack after the block `after`, up to `through`. Gives the last block that it has
-    /// searched, if it stopped before `through`.
+    /// searched, if it stopped early for having read `max_blocks`.
     pub(crate) async fn locate(
         &mut self,
         flows: &mut Flows,
         mut after: u64,
         through: u64,
+        max_blocks: usize,
     ) -> Result<Option<Block>, ChainError> {
         let mut blocks_read = 0;
         while let Some(number) = self.next_change(flows, after, through).await? {
@@ -60,7 +64,7 @@ impl<'a> Balances<'a> {
             flows.keep_blocks(|it| it != number);
             flows.add(self.chain, logs.map(|log| log.dated(&block)).collect()).await?;
             blocks_read += 1;
-            if blocks_read == MAX_BLOCKS_READ && number < through {
+            if blocks_read == max_blocks && number < through {
                 return Ok(Some(block));
             }
         }

@@ -54,9 +54,8 @@ impl LogRange {
     /// The last block of a query that `provider` is thought to serve, if that query is worth sending.
     fn reach(self, provider: &Provider) -> Option<u64> {
         let blocks = self.last + 1 - self.first;
-        let size = provider.log_range.get().min(blocks);
-        (provider.log_suspension.until().is_none() && size >= self.least_blocks.min(blocks))
-            .then(|| self.first + size - 1)
+        let size = provider.log_range.at_least(self.least_blocks.min(blocks))?.min(blocks);
+        provider.log_suspension.until().is_none().then(|| self.first + size - 1)
     }
 }
 
@@ -160,7 +159,8 @@ async fn logs_and_last_block(
     patience: Patience,
 ) -> Result<(Vec<Log>, Block), ChainError> {
     let mut answers = provider.answers(&[&block_by_number(last), &filter.query(first, last)], patience).await?;
-    let block = answers.remove(0).read::<Option<Block>>()?.ok_or(ChainError::OutOfStep(last))?;
+    let block =
+        answers.remove(0).read::<Option<Block>>()?.filter(|it| it.number == last).ok_or(ChainError::OutOfStep(last))?;
     let mut logs: Vec<Log> = answers.remove(0).read()?;
     logs.retain(|log| filter.matches(log));
     Ok((logs, block))

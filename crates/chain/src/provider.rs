@@ -1,5 +1,6 @@
 //! One RPC URL. Calls to it are split and retried to stay within its limits on batches and rates.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::time::Duration;
@@ -7,12 +8,13 @@ use std::time::Duration;
 use alloy_primitives::U64;
 use bursar_host::Backoff;
 use bursar_money::Network;
+use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tokio::sync::OnceCell;
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout};
 
-use crate::limit::{LearnedLimit, Suspension};
-use crate::{ChainError, Rejection, RpcAnswer, RpcCall, Transport, Tuning};
+use crate::limit::{LearnedLimit, MEMORY, Suspension};
+use crate::{ChainError, Finality, Rejection, RpcAnswer, RpcCall, Transport, Tuning};
 
 const BACKOFF: Backoff = Backoff::new(Duration::from_millis(200), Duration::from_secs(4));
 const FIRST_SUSPENSION: Duration = Duration::from_secs(15);
@@ -25,6 +27,10 @@ pub(crate) struct Provider {
     /// Its place in the network's list of URLs, from 1. The URL itself is a secret.
     pub(crate) position: usize,
     pub(crate) suspension: Suspension,
+    /// In force once its head has stood still. Unlike `suspension`, an answer does not end it.
+    pub(crate) standstill: Suspension,
+    /// Its newest block of each finality, and when it first showed it.
+    heads: Mutex<BTreeMap<Finality, (u64, Instant)>>,
     pub(crate) log_range: LearnedLimit,
     pub(crate) log_suspension: Suspension,
     pub(crate) has_served_logs: AtomicBool,
@@ -56,6 +62,8 @@ impl Provider {
         Self {
             position,
             suspension: Suspension::new(FIRST_SUSPENSION),
+            standstill: Suspension::new(MEMORY),
+            heads: Mutex::default(),
             log_range: LearnedLimit::new(tuning.log_range.max(1).into()),
             log_suspension: Suspension::new(FIRST_SUSPENSION),
             has_served_logs: AtomicBool::new(false),
@@ -64,6 +72,16 @@ impl Provider {
             transport,
             id_checked: OnceCell::new(),
         }
+    }
+
+    /// Notes a head that it has shown, and says whether that has been its head for too long.
+    pub(crate) fn stands_still_at(&self, finality: Finality, number: u64) -> bool {
+        let mut heads = self.heads.lock();
+        let (newest, since) = heads.entry(finality).or_insert((number, Instant::now()));
+        if number > *newest {
+            (*newest, *since) = (number, Instant::now());
+        }
+        since.elapsed() > finality.longest_standstill()
     }
 
     pub(crate) async fn check_id(&self, patience: Patience) -> Result<(), ChainError> {

@@ -1,7 +1,5 @@
 //! Reads of contracts' state: many views at one block, or one view at many past blocks.
 
-use std::sync::atomic::Ordering::Relaxed;
-
 use alloy_primitives::{Address, B256, Bytes, U64, U256};
 use alloy_sol_types::{SolCall, sol};
 use serde_json::{Value, json};
@@ -10,6 +8,8 @@ use crate::{Block, Chain, ChainError, MULTICALL, RpcCall};
 
 /// Far below the gas and the size that providers allow one `eth_call`.
 const VIEWS_PER_MULTICALL: usize = 300;
+/// No node that is still in use is further behind than this.
+const LONGEST_LAG_SECONDS: u64 = 120;
 
 sol! {
     struct Call3 { address target; bool allowFailure; bytes callData; }
@@ -30,7 +30,8 @@ pub(crate) struct History<'a> {
     chain: &'a Chain,
     view: View,
     head: &'a Block,
-    is_pruned: bool,
+    /// Whether a refusal may be from a node that lags, rather than from one that has pruned the block.
+    may_lag: bool,
 }
 
 impl View {
@@ -56,7 +57,7 @@ impl View {
 impl Chain {
     /// Whether many views cost one call, as far as is known.
     pub fn has_multicall(&self) -> bool {
-        !self.providers.lacks_multicall.load(Relaxed)
+        self.providers.multicall_suspension.until().is_none()
     }
 
     /// What each view returns at a block.
@@ -85,7 +86,9 @@ impl Chain {
             Err(ChainError::Rejected(_)) => return Ok(None),
             returned => returned?,
         };
-        self.providers.lacks_multicall.store(returned.is_empty(), Relaxed);
+        if returned.is_empty() {
+            self.providers.multicall_suspension.begin();
+        }
         let outcomes = aggregate3Call::abi_decode_returns_validate(&returned).ok();
         let outcomes = outcomes.filter(|all| all.len() == views.len() && all.iter().all(|it| it.success));
         Ok(outcomes.map(|all| all.into_iter().map(|it| it.returnData).collect()))
@@ -93,19 +96,21 @@ impl Chain {
 }
 
 impl<'a> History<'a> {
-    pub(crate) fn new(chain: &'a Chain, view: View, head: &'a Block) -> Self {
-        Self { chain, view, head, is_pruned: false }
+    /// `newest` is the newest block that will be read.
+    pub(crate) fn new(chain: &'a Chain, view: View, head: &'a Block, newest: &Block) -> Self {
+        let may_lag = head.timestamp.saturating_sub(newest.timestamp) < LONGEST_LAG_SECONDS;
+        Self { chain, view, head, may_lag }
     }
 
     /// `None` if the node no longer has that block's state, or the contract did not exist yet.
     pub(crate) async fn at(&mut self, number: u64) -> Result<Option<U256>, ChainError> {
         let call = self.view.call(json!(U64::from(number)));
-        match self.chain.ask::<Bytes>(if self.is_pruned { call } else { call.of_known_block() }).await {
+        match self.chain.ask::<Bytes>(if self.may_lag { call.of_known_block() } else { call }).await {
             // Nodes share no words for this. A block is pruned if it is refused, with retries, while the head is served.
             Err(ChainError::Rejected(_)) => {
-                if !self.is_pruned {
+                if self.may_lag {
                     self.chain.ask::<Bytes>(self.view.at(self.head)).await?;
-                    self.is_pruned = true;
+                    self.may_lag = false;
                 }
                 Ok(None)
             }

@@ -200,7 +200,7 @@ async fn finding(
     let in_block = |shown, block: Block| (shown, block.number <= final_head.number, block.timestamp);
     let (shown, is_final, timestamp) = match fate {
         // A payer can spend the nonce on something else, so a spent nonce alone is no payment.
-        Fate::Open | Fate::Spent { .. } => return Ok(Finding::Open),
+        Fate::Open | Fate::SpentInPrunedBlock { .. } => return Ok(Finding::Open),
         // The payer can cause this by invalidating the nonce, and no later block will say more.
         Fate::Untraced { block } => in_block(TransferOutcome::Void(UNTRACED), block),
         Fate::Captured { units, transaction, block } => {

@@ -52,7 +52,7 @@ async fn scan(
                 account,
                 after: after.number,
                 opening_units,
-                quiet: after,
+                logs_after: after,
                 max_log_queries: u64::MAX,
                 hints: &hints,
                 spare_hints: &[],

@@ -14,6 +14,7 @@ pub fn record(
     tx: &mut Tx,
     wallet: i64,
     funds: &Funds,
+    has_all_nonces: bool,
     low: Option<&(Asset, u128)>,
     now: u64,
 ) -> Result<(), StoreError> {
@@ -31,6 +32,11 @@ pub fn record(
         if payment.needs_allowance() {
             allowance.spent_units = allowance.spent_units.saturating_add(payment.amount);
         }
+    }
+    // If there were too many nonces to read, what has left since the books' block is taken to be held payments.
+    if let Some(books_units) = wallet.books_units().filter(|_| !has_all_nonces) {
+        let fall = u128::try_from(books_units).unwrap_or(0).saturating_sub(tokens.units);
+        tokens.spent_units = tokens.spent_units.max(fall.min(wallet.held_units));
     }
     let balance = Balance { tokens, allowance: Some(allowance), at: funds.block.timestamp };
     let mut notices = Notices::default();

@@ -209,7 +209,7 @@ fn update_sums(tx: &mut Tx, wallet: &mut Wallet, moved: &[&Hold]) -> Result<(), 
             (reserved.max_value.currency, hold.sums(*resolution).minus(hold.sums(posted.resolution)));
         reserved.totals.iter().for_each(|key| totals.add(key, currency, *reserved_at, change));
         match (posted.resolution, resolution) {
-            (None, _) => wallet.release(payment, resolution.is_some_and(|it| it.capture.is_some())),
+            (None, _) => wallet.end_hold(payment, resolution.is_some_and(|it| it.capture.is_some())),
             (_, None) => wallet.hold(payment),
             _ => {}
         }

@@ -20,7 +20,7 @@ pub struct HoldTimes {
 /// What the ledger expects the blocks after a wallet's cursor to show.
 pub struct Expectations {
     pub wallet: Wallet,
-    /// The balance at the cursor, by the books.
+    /// The balance at the cursor by the books, less any later payment that has no transaction to be found.
     pub opening_units: Option<i128>,
     /// The holds that were decided by the head's time.
     pub holds: Vec<Hold>,
@@ -28,7 +28,8 @@ pub struct Expectations {
     hints: Vec<B256>,
     /// The transactions named for later holds. Our clock may be ahead of the chain's.
     spare_hints: Vec<B256>,
-    has_more_hints: bool,
+    /// Whether there are more holds than these that were decided by then.
+    pub has_more_hints: bool,
 }
 
 impl HoldTimes {
@@ -47,14 +48,14 @@ impl HoldTimes {
 }
 
 impl Expectations {
-    pub fn query(&self, after: u64, quiet: Mark, max_log_queries: u64) -> ActivityQuery<'_> {
+    pub fn query(&self, after: u64, logs_after: Mark, max_log_queries: u64) -> ActivityQuery<'_> {
         let Self { wallet, opening_units, holds, hints, spare_hints, has_more_hints } = self;
         let (account, opening_units, has_more_hints) = (wallet.account(), *opening_units, *has_more_hints);
         ActivityQuery {
             account,
             after,
             opening_units,
-            quiet,
+            logs_after,
             max_log_queries,
             hints,
             spare_hints,
@@ -77,11 +78,12 @@ pub fn times(tx: &mut Tx, wallet: i64) -> Result<Option<HoldTimes>, StoreError> 
     Ok(oldest.zip(newest).map(|(oldest, newest)| HoldTimes { oldest, newest, first_due }))
 }
 
-/// The holds whose state is worth reading at a block of this time, those that have waited longest first.
-pub fn due(tx: &mut Tx, wallet: i64, chain_time: u64, limit: usize) -> Result<Vec<Hold>, StoreError> {
-    let sql = format!("SELECT * FROM {HOLDS} WHERE wallet = $1 AND due_at <= $2 ORDER BY due_at LIMIT $3");
+/// The holds whose state is worth reading at a block of this time, those that have waited longest first. Each comes with
+/// the transaction that its vendor named.
+pub fn due(tx: &mut Tx, wallet: i64, chain_time: u64, limit: usize) -> Result<Vec<(Hold, Option<B256>)>, StoreError> {
+    let sql = format!("{} WHERE wallet = $1 AND due_at <= $2 ORDER BY due_at LIMIT $3", with_attempts());
     let rows = tx.query(&sql, params![wallet, chain_time, limit])?;
-    read(tx, &rows)
+    read(tx, &rows)?.into_iter().zip(&rows).map(|(hold, row)| Ok((hold, hint(row)?))).collect()
 }
 
 pub fn oldest(tx: &mut Tx, wallet: i64, limit: usize) -> Result<Vec<Hold>, StoreError> {
@@ -94,24 +96,29 @@ pub fn oldest(tx: &mut Tx, wallet: i64, limit: usize) -> Result<Vec<Hold>, Store
 pub fn expectations(tx: &mut Tx, wallet: i64, chain_time: u64, limit: usize) -> Result<Expectations, StoreError> {
     let wallet = Wallet::get(tx, wallet)?;
     let captured = postings::captures_after(tx, wallet.id, wallet.cursor.map_or(0, |cursor| cursor.number))?;
-    let opening_units = wallet.books_units().map(|units| units.saturating_add(captured.units));
+    let opening_units = wallet.books_units().map(|units| units.saturating_add(captured.traced_units));
     let (mut hints, mut spare_hints) = (captured.transactions, Vec::new());
 
-    let sql = format!(
-        "SELECT holds.*, attempts FROM {HOLDS} JOIN authority_attempts ON authority_attempts.id = holds.id
-         WHERE wallet + 0 = $1 ORDER BY holds.id LIMIT $2"
-    );
+    let sql = format!("{} WHERE wallet + 0 = $1 ORDER BY holds.id LIMIT $2", with_attempts());
     let mut rows = tx.query(&sql, params![wallet.id, limit])?;
     let mut reached = 0;
     for row in &rows {
-        let attempts: Attempts = serde_json::from_str(&row.get::<String>("attempts")?).map_err(StoreError::corrupt)?;
         let is_reached = row.get::<u64>("decided_at")? <= chain_time;
         reached += usize::from(is_reached);
-        if is_reached { &mut hints } else { &mut spare_hints }.extend(attempts.claimed_transaction);
+        if is_reached { &mut hints } else { &mut spare_hints }.extend(hint(row)?);
     }
     rows.truncate(reached);
     let (holds, has_more_hints) = (read(tx, &rows)?, reached == limit);
     Ok(Expectations { wallet, opening_units, holds, hints, spare_hints, has_more_hints })
+}
+
+fn with_attempts() -> String {
+    format!("SELECT holds.*, attempts FROM {HOLDS} JOIN authority_attempts ON authority_attempts.id = holds.id")
+}
+
+fn hint(row: &Row) -> Result<Option<B256>, StoreError> {
+    let attempts: Attempts = serde_json::from_str(&row.get::<String>("attempts")?).map_err(StoreError::corrupt)?;
+    Ok(attempts.claimed_transaction)
 }
 
 fn read(tx: &mut Tx, rows: &[Row]) -> Result<Vec<Hold>, StoreError> {

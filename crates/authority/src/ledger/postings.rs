@@ -143,6 +143,8 @@ pub fn captured_after(tx: &mut Tx, wallet: i64, number: u64) -> Result<BTreeSet<
 pub struct Captures {
     /// What they have taken out of the wallet's books.
     pub units: i128,
+    /// The part of that whose transactions are known, and those transactions.
+    pub traced_units: i128,
     pub transactions: Vec<B256>,
 }
 
@@ -158,7 +160,10 @@ pub fn captures_after(tx: &mut Tx, wallet: i64, number: u64) -> Result<Captures,
     for row in tx.query(&sql, params![wallet, number])? {
         let units = if row.get(1)? { 0 } else { signed(row.get(0)?) };
         captures.units = captures.units.saturating_add(units);
-        captures.transactions.extend(row.get::<Option<B256>>(2)?);
+        if let Some(transaction) = row.get(2)? {
+            captures.traced_units = captures.traced_units.saturating_add(units);
+            captures.transactions.push(transaction);
+        }
     }
     Ok(captures)
 }

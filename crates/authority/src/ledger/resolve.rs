@@ -10,9 +10,9 @@ use jiff::Timestamp;
 
 use super::alerts::Alert;
 use super::holds::{Changes, Holds};
-use super::transfers;
 use super::unknown_transfers::{self, LostPaymentFilter};
 use super::wallets::Wallet;
+use super::{restores, transfers};
 
 /// How long to wait, by the chain's clock, before asking again about a payment whose fate the node could not show.
 const ASK_AGAIN_SECONDS: u64 = 10;
@@ -24,6 +24,8 @@ pub struct ScannedBlocks {
     /// The block before the first that was scanned.
     pub after: u64,
     pub activity: Activity,
+    /// The time from which the range may hold anything new.
+    pub since: u64,
     /// Set for a wallet that the ledger had before this process started.
     pub lost_filter: Option<LostPaymentFilter>,
 }
@@ -53,16 +55,7 @@ pub fn apply_activity(
         unknown.extend((!book_outflow(tx, &mut holds, outflow)?).then_some(*outflow));
     }
     unknown_transfers::record(tx, wallet.id, &unknown, scanned.lost_filter.as_ref(), now)?;
-    for (nonce, fate) in fates {
-        // The balance is compared below, so a price that was not in fact taken will show.
-        if let (Fate::Spent { block }, Some(hold)) = (fate, holds.by_nonce.get_mut(nonce))
-            && hold.resolution.is_none()
-            && !hold.payment.is_metered()
-        {
-            hold.capture_price(*block);
-        }
-    }
-    resolve_holds(tx, &mut holds, fates, *through)?;
+    resolve_holds(tx, &mut holds, fates, *through, scanned.after)?;
     let mut changes = holds.save(tx, now)?;
 
     if let Some(units) = closing_units
@@ -78,6 +71,11 @@ pub fn apply_activity(
             receipt: None,
         });
         changes.alerts.extend(holds.raise_alerts(tx, now)?);
+        if scanned.lost_filter.as_ref().is_some_and(|filter| filter.covers(scanned.since)) {
+            let reason =
+                format!("{lost_units} units left the wallet around its start, and the provider cannot show how");
+            restores::mark_behind(tx, reason, now)?;
+        }
     }
     holds.close(tx)?;
     Ok(Some(changes))
@@ -93,7 +91,7 @@ pub fn apply_fates(
 ) -> Result<Changes, StoreError> {
     let wallet = Wallet::get(tx, wallet)?;
     let mut holds = Holds::load(tx, wallet, fates.iter().map(|(nonce, _)| *nonce).collect())?;
-    resolve_holds(tx, &mut holds, fates, head)?;
+    resolve_holds(tx, &mut holds, fates, head, wallet.cursor.map_or(0, |cursor| cursor.number))?;
     let changes = holds.save(tx, now)?;
     holds.close(tx)?;
     Ok(changes)
@@ -157,11 +155,19 @@ fn book_outflow(tx: &mut Tx, holds: &mut Holds, outflow: &Outflow) -> Result<boo
 }
 
 /// Resolves open holds by state reads made at `head`. This is the only way in which a whole hold is voided.
-fn resolve_holds(tx: &mut Tx, holds: &mut Holds, fates: &[(B256, Fate)], head: Block) -> Result<(), StoreError> {
+///
+/// The books have been compared with the balance at the block `compared_through`.
+fn resolve_holds(
+    tx: &mut Tx,
+    holds: &mut Holds,
+    fates: &[(B256, Fate)],
+    head: Block,
+    compared_through: u64,
+) -> Result<(), StoreError> {
     if fates.is_empty() {
         return Ok(());
     }
-    let (unscanned, cursor) = (unknown_transfers::unscanned(tx, &holds.wallet)?, holds.wallet.cursor);
+    let unscanned = unknown_transfers::unscanned(tx, &holds.wallet)?;
     let later = Some(head.timestamp + ASK_AGAIN_SECONDS);
     for (nonce, fate) in fates {
         let Some(hold) = holds.by_nonce.get_mut(nonce).filter(|it| it.resolution.is_none()) else { continue };
@@ -173,9 +179,13 @@ fn resolve_holds(tx: &mut Tx, holds: &mut Holds, fates: &[(B256, Fate)], head: B
             Fate::UsedOtherwise { transaction, block } => {
                 holds.alerts.extend(hold.capture_all(Some(transaction), block))
             }
-            // It is booked when the cursor reaches it, together with the balance.
-            Fate::Spent { block } if cursor.is_none_or(|cursor| cursor.number < block.number) => hold.due_at = later,
-            Fate::Untraced { block } | Fate::Spent { block } => holds.alerts.extend(hold.capture_all(None, block)),
+            // The next comparison will show a price that was not in fact taken. An earlier one has accounted for it.
+            Fate::SpentInPrunedBlock { block } if block.number > compared_through && !hold.payment.is_metered() => {
+                hold.capture_price(block)
+            }
+            Fate::Untraced { block } | Fate::SpentInPrunedBlock { block } => {
+                holds.alerts.extend(hold.capture_all(None, block))
+            }
             // A payment that was recovered from the chain alone is booked as EIP-3009, whatever it was. If it went through
             // Permit2, the token shows its nonce as unused. So it stays held until its block has been read.
             Fate::ExpiredUnused if unscanned.contains(nonce) => hold.due_at = later,

@@ -26,6 +26,13 @@ pub fn undo_after(tx: &mut Tx, wallet: &mut Wallet, block_number: u64) -> Result
     Ok(())
 }
 
+/// The block and the transaction of the newest transfer after the block `after` and before `before`.
+pub fn last(tx: &mut Tx, wallet: i64, after: u64, before: u64) -> Result<Option<(u64, B256)>, StoreError> {
+    let sql = "SELECT block_number, transaction_hash FROM authority_transfers
+               WHERE wallet = $1 AND block_number > $2 AND block_number < $3 ORDER BY block_number DESC LIMIT 1";
+    tx.query_opt(sql, params![wallet, after, before])?.map(|row| Ok((row.get(0)?, row.get(1)?))).transpose()
+}
+
 /// Forgets a transfer out that has turned out to be a payment. Says whether it had been booked.
 pub fn undo_out(tx: &mut Tx, wallet: &mut Wallet, block_number: u64, log_index: u64) -> Result<bool, StoreError> {
     let sql = "DELETE FROM authority_transfers

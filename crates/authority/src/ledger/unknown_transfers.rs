@@ -30,6 +30,11 @@ impl LostPaymentFilter {
         let until = started_at + policy.max_validity().as_secs() + CLOCK_SKEW_SECONDS;
         Self { payees: policy.payees().map(|(_, payee)| payee).collect(), until }
     }
+
+    /// Whether a payment that was signed before the start could land at this time.
+    pub fn covers(&self, time: u64) -> bool {
+        time <= self.until
+    }
 }
 
 pub struct UnknownTransfer {
@@ -56,7 +61,7 @@ pub fn record(
         // It may have been seen before it was final, and in another block.
         let sql = "DELETE FROM authority_strays WHERE nonce = $1 AND wallet = $2 RETURNING is_suspect";
         let was_suspect = tx.query_opt(sql, params![nonce, wallet])?.map(|row| row.get::<bool>(0)).transpose()?;
-        let could_be_lost = |it: &LostPaymentFilter| block.timestamp <= it.until && it.payees.contains(&pay_to);
+        let could_be_lost = |it: &LostPaymentFilter| it.covers(block.timestamp) && it.payees.contains(&pay_to);
         let is_suspect = was_suspect.unwrap_or_else(|| lost_filter.is_some_and(could_be_lost));
         let (what, place) = (params![nonce, wallet, pay_to, units, transaction], params![block.number, block.hash]);
         let row = [&what[..], &place, &params![block.timestamp, log_index, is_suspect]].concat();

@@ -42,7 +42,7 @@ pub struct Balance {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Reading {
     pub units: u128,
-    /// What is still held of payments that `units` is known to be lower by, since they are not final yet.
+    /// The payments that have already been taken out of `units`, and are still held because they are not final.
     pub spent_units: u128,
 }
 
@@ -80,10 +80,7 @@ impl Wallet {
 
     /// What a new payment can count on, once the balance is known.
     pub fn spendable_units(&self) -> Option<u128> {
-        let tokens = self.balance?.tokens;
-        // The books lack what is not final, both deposits and spent holds. They stand in for nonces that were not read.
-        let by_books = self.books_units().and_then(|units| u128::try_from(units).ok()).unwrap_or(0);
-        Some(tokens.left_after(self.held_units).max(by_books.saturating_sub(self.held_units).min(tokens.units)))
+        Some(self.balance?.tokens.left_after(self.held_units))
     }
 
     /// The balance that follows from all that has been booked.
@@ -112,7 +109,7 @@ impl Wallet {
     }
 
     /// Stops counting a payment as held. If it was captured, it may be among those that the balance knows as spent.
-    pub fn release(&mut self, payment: &Payment, is_captured: bool) {
+    pub fn end_hold(&mut self, payment: &Payment, is_captured: bool) {
         self.change_held(payment, u128::saturating_sub);
         let Some(Balance { tokens, allowance, .. }) = &mut self.balance else { return };
         let allowance = allowance.as_mut().filter(|_| payment.needs_allowance());

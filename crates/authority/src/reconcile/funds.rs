@@ -108,9 +108,10 @@ impl Authority {
             None => chain.with_finality(Finality::Latest).head().await?,
         };
         let holds = self.store.read(move |tx| open_holds::oldest(tx, id, max_nonces)).await?;
+        let has_all = holds.len() < max_nonces;
         let obligations: Vec<_> = holds.iter().map(|hold| hold.obligation).collect();
         let funds = chain.funds(wallet.account(), &obligations, block).await?;
         let (low, now) = (self.settings.load().notifications.low_wallet(network, asset), self.host.clock.seconds());
-        Ok(self.store.write(move |tx| balances::record(tx, id, &funds, low.as_ref(), now)).await?)
+        Ok(self.store.write(move |tx| balances::record(tx, id, &funds, has_all, low.as_ref(), now)).await?)
     }
 }

@@ -5,33 +5,36 @@
 //! of instances may look at once.
 
 mod changes;
+mod due_holds;
 mod funds;
 mod pace;
+mod rewind;
 mod transfers;
 mod trouble;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::atomic::Ordering::Relaxed;
 
-use bursar_chain::{B256, Block, Chain, Fate};
+use bursar_chain::{Block, Chain, ChainError};
 use bursar_money::Address;
-use bursar_store::{StoreError, Tx};
+use bursar_store::StoreError;
 
 use self::pace::{Outlook, Pace};
-use self::transfers::Quiet;
+use self::transfers::Progress;
 use self::trouble::Failures;
 use crate::ledger::open_holds::{self, HoldTimes};
-use crate::ledger::resolve;
 use crate::ledger::wallets::{Wallet, WalletKey};
 use crate::{Authority, ReconcileError};
 
-const STATE_READS_PER_COMMIT: usize = 500;
+/// Booking finds payments far more cheaply than a search for each, so most are left for when it works again.
+const SEARCHES_AFTER_FAILURE: usize = 2;
 
 /// What one network's loop remembers between its looks.
 #[derive(Default)]
 struct Memory {
-    /// For each wallet, how far beyond its cursor nothing has happened. An idle wallet's progress is not stored.
-    quiet: BTreeMap<i64, Quiet>,
+    progress: BTreeMap<i64, Progress>,
+    /// The wallets whose last look failed.
+    failing: BTreeSet<i64>,
     /// Counts the idle looks, which take the wallets in turn.
     idle_looks: usize,
 }
@@ -108,70 +111,43 @@ impl Authority {
         }
 
         // With nothing to wait for, one wallet is looked at each time, so that idling costs the same for any number.
-        let is_busy = |(wallet, holds): &(Wallet, Option<HoldTimes>)| {
-            wallet.cursor.is_none() || holds.is_some_and(|holds| holds.are_reached_by(&head))
-        };
-        let idle: Vec<_> = wallets.iter().filter(|it| !is_busy(it)).collect();
-        let turn = pace.take_idle_turn().then(|| idle.get(memory.idle_looks % idle.len().max(1))).flatten();
-        memory.idle_looks += usize::from(turn.is_some());
+        let is_reached = |holds: &Option<HoldTimes>| holds.is_some_and(|holds| holds.are_reached_by(&head));
+        let (mut chosen, idle): (Vec<_>, Vec<_>) = wallets.into_iter().partition(|(wallet, holds)| {
+            wallet.cursor.is_none() || is_reached(holds) || memory.failing.contains(&wallet.id)
+        });
+        if pace.take_idle_turn() && !idle.is_empty() {
+            chosen.push(idle[memory.idle_looks % idle.len()]);
+            memory.idle_looks += 1;
+        }
 
         let mut look = Look::new();
-        for entry @ (wallet, _) in wallets.iter().filter(|it| is_busy(it)).chain(turn.copied()) {
-            let quiet = memory.quiet.entry(wallet.id).or_default();
-            quiet.expects_payments = is_busy(entry);
-            look.add(self.look_at(chain, *wallet, &head, Some(quiet)).await);
+        for (wallet, holds) in chosen {
+            let progress = memory.progress.entry(wallet.id).or_default();
+            progress.expects_payments = is_reached(&holds);
+            let outcome = self.look_at(chain, wallet, &head, Some(progress)).await;
+            memory.failing.remove(&wallet.id);
+            memory.failing.extend((outcome.books.is_err() || outcome.funds.is_err()).then_some(wallet.id));
+            look.add(outcome);
         }
         pace.plan(outlook(&self.wallets_on(chain).await?));
         Ok(Some(look))
     }
 
-    /// With `quiet`, nothing is stored unless something has happened.
-    async fn look_at(&self, chain: &Chain, wallet: Wallet, head: &Block, quiet: Option<&mut Quiet>) -> Look {
-        let is_thorough = quiet.is_none();
-        let booked = self.book_transfers(chain, wallet, head, quiet).await;
-        let resolved = self.resolve_due_holds(chain, wallet.id, *head).await;
+    /// With `progress`, nothing is stored unless something has happened.
+    async fn look_at(&self, chain: &Chain, wallet: Wallet, head: &Block, progress: Option<&mut Progress>) -> Look {
+        let is_thorough = progress.is_none();
+        let booked = self.book_transfers(chain, wallet, head, progress).await;
+        let max_searches = match &booked {
+            Ok(_) => usize::MAX,
+            // Booking has been put off: for a provider to come back, or else for these very searches.
+            Err(ReconcileError::Chain(ChainError::NoHistory(_))) if chain.is_interrupted() => 0,
+            Err(ReconcileError::Chain(ChainError::NoHistory(_))) => usize::MAX,
+            Err(_) => SEARCHES_AFTER_FAILURE,
+        };
+        let resolved = self.resolve_due_holds(chain, wallet.id, *head, max_searches).await;
         let has_changed = is_thorough || [&booked, &resolved].iter().any(|it| matches!(it, Ok(true)));
         let funds = self.follow_funds(chain, wallet, head, has_changed).await;
         Look { books: booked.and(resolved).map(drop), funds }
-    }
-
-    /// Reads the state of every hold that has expired by `head`, or that a log says was cancelled. Says whether there
-    /// were any.
-    async fn resolve_due_holds(&self, chain: &Chain, wallet: i64, head: Block) -> Result<bool, ReconcileError> {
-        let mut outcome = Ok(false);
-        loop {
-            let due = move |tx: &mut Tx| open_holds::due(tx, wallet, head.timestamp, STATE_READS_PER_COMMIT);
-            let due = self.store.read(due).await?;
-            if due.is_empty() {
-                return outcome;
-            }
-            // The unspent ones are released first, so that they never wait on the search for another's transaction.
-            let states = chain.spent(Vec::from_iter(due.iter().map(|hold| &hold.obligation)), &head).await?;
-            let (spent, unspent): (Vec<_>, Vec<_>) = due.into_iter().zip(states).partition(|(_, is_spent)| *is_spent);
-            let fates = unspent.iter().map(|(hold, _)| (hold.nonce, hold.fate_if_unspent(&head))).collect();
-            self.apply_fates(chain, wallet, fates, head).await?;
-
-            let spent: Vec<_> = spent.into_iter().map(|(hold, _)| hold).collect();
-            let traced = chain.fates_at(&spent, &head).await;
-            outcome = outcome.and(traced.as_ref().map(|_| true).map_err(|error| error.clone().into()));
-            let fates = traced.unwrap_or_else(|_| vec![Fate::Open; spent.len()]);
-            self.apply_fates(chain, wallet, spent.iter().map(|hold| hold.nonce).zip(fates).collect(), head).await?;
-        }
-    }
-
-    async fn apply_fates(
-        &self,
-        chain: &Chain,
-        wallet: i64,
-        fates: Vec<(B256, Fate)>,
-        head: Block,
-    ) -> Result<(), StoreError> {
-        if !fates.is_empty() {
-            let now = self.host.clock.now();
-            let changes = self.store.write(move |tx| resolve::apply_fates(tx, wallet, &fates, head, now)).await?;
-            self.log_changes(&changes, chain);
-        }
-        Ok(())
     }
 
     async fn wallets_on(&self, chain: &Chain) -> Result<Vec<(Wallet, Option<HoldTimes>)>, StoreError> {

@@ -42,10 +42,15 @@ pub struct Pace {
     backoff: Backoff,
     /// Whether the head has yet to reach some hold. It cannot then have reached a newer one either.
     is_waiting_for_head: bool,
-    /// The count of purchases, when it last changed, and what it was when the head was last read.
-    purchases: (u64, Instant, u64),
+    purchases: Purchases,
     /// The head's height, and since when it has been that.
     head: Option<(u64, Instant)>,
+}
+
+struct Purchases {
+    count: u64,
+    changed_at: Instant,
+    count_at_last_head: u64,
 }
 
 impl Pace {
@@ -61,26 +66,27 @@ impl Pace {
             retry_at: None,
             backoff: Backoff::new(poll, (idle_rest / 2).max(poll)),
             is_waiting_for_head: false,
-            purchases: (0, Instant::now(), 0),
+            purchases: Purchases { count: 0, changed_at: Instant::now(), count_at_last_head: 0 },
             head: None,
         }
     }
 
     /// Whether to read the head now. `purchases` counts those that this instance has permitted on the network.
     pub fn is_time(&mut self, purchases: u64) -> bool {
-        let (count, changed_at, at_last_head) = &mut self.purchases;
+        let Purchases { count, changed_at, count_at_last_head } = &mut self.purchases;
         if purchases != *count {
             (*count, *changed_at) = (purchases, Instant::now());
         }
-        let new = purchases - *at_last_head;
-        let is_calm = new == 0 || new >= PURCHASES_PER_LOOK || changed_at.elapsed() >= self.poll * POLLS_UNTIL_CALM;
+        let new = purchases - *count_at_last_head;
+        let is_worth_its_cost =
+            new == 0 || new >= PURCHASES_PER_LOOK || changed_at.elapsed() >= self.poll * POLLS_UNTIL_CALM;
         let is_due = self.due_at.is_some_and(|at| at <= Instant::now()) || new > 0 && !self.is_waiting_for_head;
         let is_time = match self.retry_at {
             Some(at) => at <= Instant::now(),
-            None => self.is_idle_turn() || is_calm && is_due,
+            None => self.is_idle_turn() || is_worth_its_cost && is_due,
         };
         if is_time {
-            self.purchases.2 = purchases;
+            self.purchases.count_at_last_head = purchases;
         }
         is_time
     }
@@ -100,7 +106,7 @@ impl Pace {
 
     /// Whether an idle wallet is to be looked at this time.
     pub fn take_idle_turn(&mut self) -> bool {
-        let is_turn = self.is_idle_turn() || self.retry_at.is_some();
+        let is_turn = self.is_idle_turn();
         if is_turn {
             self.idle_turn_at = Some(Instant::now());
         }

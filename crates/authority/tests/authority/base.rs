@@ -18,19 +18,27 @@ use crate::world::*;
 
 sol! { function transfer(address to, uint256 value); }
 
-const ROOMY: &str = "[{name: all, limit: $100, window: total}]";
+pub const ROOMY: &str = "[{name: all, limit: $100, window: total}]";
 const FINALITY_SECONDS: u64 = 600;
-const POLL: Duration = Duration::from_millis(10);
+pub const POLL: Duration = Duration::from_millis(10);
 
 /// A world whose wallet has been watched since its funds became final.
-async fn base(limits: Limits, units: u128) -> World {
-    let world = World::with_funds(ROOMY, units).await;
+pub async fn base(limits: Limits, units: u128) -> World {
+    watched(ROOMY, limits, units, FINALITY_SECONDS).await
+}
+
+pub fn no_logs() -> Limits {
+    Limits { refuses_logs: true, ..Limits::default() }
+}
+
+pub async fn watched(budgets: &str, limits: Limits, units: u128, finality_seconds: u64) -> World {
+    let world = World::with_funds(budgets, units).await;
     // The day's outage must not cross into another month.
     world.advance_chain(
         Month::of(world.host.clock.now()).next().start().as_second() - world.host.clock.now().as_second(),
     );
-    world.devnet.set_finality_lag(FINALITY_SECONDS * 5);
-    world.pass(FINALITY_SECONDS + 2);
+    world.devnet.set_finality_lag(finality_seconds * 5);
+    world.pass(finality_seconds + 2);
     world.authority.watch(world.payer.address()).await.unwrap();
     world.devnet.set_limits(limits);
     world.reconcile().await;
@@ -40,7 +48,7 @@ async fn base(limits: Limits, units: u128) -> World {
 
 impl World {
     /// Moves both clocks on, with a block for every 200 ms.
-    fn pass(&self, seconds: u64) {
+    pub fn pass(&self, seconds: u64) {
         self.devnet.pass(Duration::from_secs(seconds));
         self.set_time(&Timestamp::from_second(self.devnet.time().try_into().unwrap()).unwrap().to_string());
     }
@@ -51,7 +59,7 @@ impl World {
     }
 
     /// A purchase that settles, and whose vendor names `claim` of its transaction.
-    async fn purchase(&self, authority: &Authority, claim: fn(B256) -> Option<B256>) -> (Permit, B256) {
+    pub async fn purchase(&self, authority: &Authority, claim: fn(B256) -> Option<B256>) -> (Permit, B256) {
         let permit = authority.authorize(self.proposal("alice")).await.unwrap();
         let transaction = self.settle(&permit);
         let report = Report { transaction: claim(transaction), ..Report::of(&permit, Outcome::Delivered) };
@@ -59,13 +67,13 @@ impl World {
         (permit, transaction)
     }
 
-    fn withdraw(&self, units: u128) -> B256 {
+    pub fn withdraw(&self, units: u128) -> B256 {
         let call = transferCall { to: STRANGER, value: U256::from(units) };
         self.devnet.call_token(self.payer.address(), call.abi_encode()).unwrap()
     }
 
     /// Money in, settled, other out and unaccounted. The closing balance must be the chain's.
-    async fn flows(&self) -> [String; 4] {
+    pub async fn flows(&self) -> [String; 4] {
         let month = Month::of(self.host.clock.now());
         let it = report::statement(&self.store, &Assets::built_in(), month, &Grouping::Agent).await.unwrap().remove(0);
         let on_chain = bursar_devnet::asset().show(self.devnet.balance(self.payer.address()));
@@ -83,7 +91,7 @@ impl World {
     }
 }
 
-async fn until(mut holds: impl AsyncFnMut() -> bool) {
+pub async fn until(mut holds: impl AsyncFnMut() -> bool) {
     let wait = async {
         while !holds().await {
             tokio::time::sleep(POLL).await;
@@ -137,7 +145,7 @@ async fn the_books_match_the_chain(limits: Limits) {
 
 #[tokio::test]
 async fn the_books_match_the_chain_when_logs_are_refused() {
-    the_books_match_the_chain(Limits { refuses_logs: true, ..Limits::default() }).await;
+    the_books_match_the_chain(no_logs()).await;
 }
 
 #[tokio::test]
@@ -169,7 +177,7 @@ async fn with_neither_logs_nor_old_state_a_spent_nonce_settles_and_the_balance_s
 
 #[tokio::test]
 async fn without_logs_a_deposit_does_not_hide_a_payment_of_the_same_size_nor_the_payment_the_deposit() {
-    let world = base(Limits { refuses_logs: true, ..Limits::default() }, FUNDS).await;
+    let world = base(no_logs(), FUNDS).await;
     world.purchase(&world.authority, |_| None).await;
     world.devnet.fund(world.payer.address(), PRICE);
     world.finalize().await;
@@ -178,7 +186,7 @@ async fn without_logs_a_deposit_does_not_hide_a_payment_of_the_same_size_nor_the
 
 #[tokio::test]
 async fn without_logs_a_vendor_cannot_settle_one_purchase_by_naming_the_transaction_of_another() {
-    let world = base(Limits { refuses_logs: true, ..Limits::default() }, FUNDS).await;
+    let world = base(no_logs(), FUNDS).await;
     let (_, transaction) = world.purchase(&world.authority, |_| None).await;
     let unpaid = world.permit(world.proposal("bob")).await;
     let claim = Report { transaction: Some(transaction), ..Report::of(&unpaid, Outcome::Delivered) };
@@ -189,7 +197,7 @@ async fn without_logs_a_vendor_cannot_settle_one_purchase_by_naming_the_transact
 
 #[tokio::test]
 async fn without_logs_more_unnamed_payments_than_one_search_reads_are_all_found() {
-    let world = base(Limits { refuses_logs: true, ..Limits::default() }, FUNDS).await;
+    let world = base(no_logs(), FUNDS).await;
     for _ in 0..40 {
         world.purchase(&world.authority, |_| None).await;
     }
@@ -202,7 +210,7 @@ async fn without_logs_more_unnamed_payments_than_one_search_reads_are_all_found(
 
 #[tokio::test]
 async fn a_deposit_that_is_not_final_can_all_be_spent_and_a_top_up_shows_when_it_is_needed() {
-    let world = base(Limits { refuses_logs: true, ..Limits::default() }, 0).await;
+    let world = base(no_logs(), 0).await;
     for calls in [4, 1, 1] {
         assert_eq!(world.refusal(world.proposal("alice")).await, Code::WalletEmpty);
         world.devnet.fund(world.payer.address(), calls * PRICE);
@@ -221,11 +229,7 @@ async fn a_deposit_that_is_not_final_can_all_be_spent_and_a_top_up_shows_when_it
 
 #[tokio::test]
 async fn an_idle_authority_makes_four_calls_a_look_and_stores_nothing_until_money_moves() {
-    for limits in [
-        Limits::default(),
-        Limits { refuses_logs: true, ..Limits::default() },
-        Limits { log_range: 10, ..Limits::default() },
-    ] {
+    for limits in [Limits::default(), no_logs(), Limits { log_range: 10, ..Limits::default() }] {
         let world = base(limits, FUNDS).await;
         let stored = world.wallet().await;
         world.devnet.take_calls();
@@ -264,11 +268,7 @@ async fn where_logs_are_served_an_idle_authority_sees_a_withdrawal_that_a_deposi
 
 #[tokio::test]
 async fn a_hundred_purchases_cost_at_most_two_calls_each() {
-    for limits in [
-        Limits::default(),
-        Limits { refuses_logs: true, ..Limits::default() },
-        Limits { log_range: 10, ..Limits::default() },
-    ] {
+    for limits in [Limits::default(), no_logs(), Limits { log_range: 10, ..Limits::default() }] {
         let world = base(limits, FUNDS).await;
         world.devnet.take_calls();
         for _ in 0..100 {

@@ -9,6 +9,7 @@ mod config;
 mod decisions;
 mod evidence;
 mod freezes;
+mod interruptions;
 mod metered;
 mod network;
 mod notifications;

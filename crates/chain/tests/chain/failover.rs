@@ -79,8 +79,11 @@ async fn a_provider_whose_head_stands_still_is_passed_over() {
     });
     assert_eq!(chain.head().await.unwrap().number, 0);
     tokio::time::sleep(Duration::from_secs(121)).await;
-    chain.head().await.unwrap();
-    assert_eq!(chain.head().await.unwrap().timestamp, world.devnet.time());
+    for _ in 0..30 {
+        world.devnet.mine();
+        assert_eq!(chain.head().await.unwrap().timestamp, world.devnet.time());
+        tokio::time::sleep(Duration::from_secs(60)).await;
+    }
 }
 
 #[tokio::test]

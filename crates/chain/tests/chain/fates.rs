@@ -200,5 +200,5 @@ async fn with_no_old_state_narrow_logs_still_lead_to_the_transaction_and_without
     world.devnet.set_limits(Limits { log_range: 10, state_blocks: 128, ..Limits::default() });
     assert_eq!(chain.fates(&[hold]).await.unwrap()[0].transaction(), Some(paid_in));
     world.devnet.set_limits(Limits { refuses_logs: true, state_blocks: 128, ..Limits::default() });
-    assert!(matches!(chain.fates(&[hold]).await.unwrap()[..], [Fate::Spent { .. }]));
+    assert!(matches!(chain.fates(&[hold]).await.unwrap()[..], [Fate::SpentInPrunedBlock { .. }]));
 }

@@ -76,7 +76,7 @@ impl World {
                 account: TokenAccount { token: bursar_devnet::TOKEN, owner: self.payer.address() },
                 after: after.number,
                 opening_units: None,
-                quiet: after.into(),
+                logs_after: after.into(),
                 max_log_queries: 100,
                 hints: &[],
                 spare_hints: &[],

@@ -171,7 +171,7 @@ async fn a_node_that_cannot_show_when_a_nonce_was_spent_does_not_make_it_untrace
             *response = json!({ "id": call["id"], "error": { "code": -32000, "message": "header not found" } });
         }
     });
-    assert!(matches!(only_newest_state.fates(&[permit.hold()]).await.unwrap()[..], [Fate::Spent { .. }]));
+    assert!(matches!(only_newest_state.fates(&[permit.hold()]).await.unwrap()[..], [Fate::SpentInPrunedBlock { .. }]));
 }
 
 #[tokio::test]

@@ -53,7 +53,9 @@ async fn assert_a_shared_budget_holds(calls: usize, worth: usize) {
     let _server = site.serve().await;
     let tokens: Vec<_> = (0..20).map(|agent| site.token(&format!("agent-{agent}"))).collect();
 
-    let results = join_all(tokens.iter().cycle().take(calls).map(|token| site.buy(token, "text.wordfreq", "hi"))).await;
+    let texts: Vec<_> = (0..calls).map(|call| format!("call {call}")).collect();
+    let buy = |(token, text): (_, _)| site.buy(String::as_str(token), "text.wordfreq", String::as_str(text));
+    let results = join_all(tokens.iter().cycle().zip(&texts).map(buy)).await;
 
     let count = |code| results.iter().filter(|result| refusal(result) == code).count();
     assert_eq!((count(None), count(Some("BUDGET_EXCEEDED"))), (worth, calls - worth), "{results:#?}");

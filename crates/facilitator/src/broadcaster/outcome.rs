@@ -71,7 +71,7 @@ async fn investigate(
         }
         // Something else that has our key has settled it for another charge.
         Fate::Captured { .. } => Reason::NonceUsed,
-        Fate::Spent { .. } => return Ok(None),
+        Fate::SpentInPrunedBlock { .. } => return Ok(None),
         Fate::Open if chain.spent([&hold.obligation], &snapshot.head).await?[0] => return Ok(None),
         Fate::Cancelled { .. } | Fate::UsedOtherwise { .. } | Fate::Untraced { .. } => Reason::NonceUsed,
         Fate::ExpiredUnused => Reason::Expired,

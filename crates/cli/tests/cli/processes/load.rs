@@ -26,7 +26,8 @@ impl Load {
                 while !is_over.load(SeqCst) {
                     let result = buy().await;
                     assert!(result["isError"] != true && result["_meta"]["bursar/payment"].is_object(), "{result}");
-                    bought.fetch_add(1, SeqCst);
+                    // On a busy machine an answer is slow, and the next identical call is then taken for a retry.
+                    bought.fetch_add(result["_meta"]["bursar/earlier"].is_null().into(), SeqCst);
                 }
             })
         };
