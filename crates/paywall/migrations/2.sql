@@ -53,6 +53,11 @@ ALTER TABLE paywall_claims ADD COLUMN facilitator_address {bytes};
 -- What was signed for, where amount_units and value_micros are what is charged. NULL in the rows of version 1.
 ALTER TABLE paywall_claims ADD COLUMN max_units {text};
 ALTER TABLE paywall_claims ADD COLUMN max_micros BIGINT;
+-- While what the chain has shown waits for finality: the timestamp that the final block must reach. For a paid sale,
+-- also a block at or after its transfer's, whose finality confirms it.
+ALTER TABLE paywall_claims ADD COLUMN sighted_at BIGINT;
+ALTER TABLE paywall_claims ADD COLUMN anchor_number BIGINT;
+ALTER TABLE paywall_claims ADD COLUMN anchor_hash {bytes};
 -- Version 1 confirmed nothing. Its sales that are not yet pruned are looked for once their payments have expired.
 UPDATE paywall_claims SET confirm_due_ms = valid_before * 1000
     WHERE due_ms IS NOT NULL AND state IN ('paid', 'serving', 'settled', 'unserved');
@@ -67,8 +72,11 @@ CREATE INDEX paywall_claims_by_client ON paywall_claims (client_hash)
 
 DROP INDEX paywall_claims_unresolved;
 CREATE INDEX paywall_claims_unresolved ON paywall_claims (id)
-    WHERE refunded_at_ms IS NULL AND (state IN ('unknown', 'paid', 'unserved') OR state = 'settled' AND delivery = 'waiting'
-        OR state = 'unpaid' AND due_ms IS NOT NULL);
+    WHERE refunded_at_ms IS NULL
+    AND (state IN ('unknown', 'paid', 'unserved') OR state = 'settled' AND delivery = 'waiting'
+        OR state = 'unpaid' AND due_ms IS NOT NULL
+        OR reason = 'the nonce was spent, and no transfer can be tied to it'
+        OR reason = 'the transfer never arrived: the nonce was spent, and no transfer can be tied to it');
 
 -- A claim starts here, and moves to paywall_claims, the history, once its payment is decided. The columns mean the same.
 CREATE TABLE paywall_open_claims (
@@ -110,7 +118,10 @@ CREATE TABLE paywall_open_claims (
     transfer_method     {text},
     facilitator_address {bytes},
     max_units           {text}  NOT NULL,
-    max_micros          BIGINT  NOT NULL
+    max_micros          BIGINT  NOT NULL,
+    sighted_at          BIGINT,
+    anchor_number       BIGINT,
+    anchor_hash         {bytes}
 );
 
 -- Only what every sale asks has an index. The table is small enough for any other query to read all of it.

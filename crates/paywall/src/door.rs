@@ -49,6 +49,7 @@ enum Route {
 impl Seller {
     pub(crate) async fn serve(self: Arc<Self>, binding: Binding, request: Request) -> Result<Response, Rejection> {
         // 1. Entry.
+        let (binding, request) = self.translate_validator(binding, request).await?;
         let arrival = self.settings.entry.receive(request, &self.host).await?;
         let attached = self.attached_payment(&arrival);
 

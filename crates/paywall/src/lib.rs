@@ -14,6 +14,7 @@ mod departure;
 mod door;
 mod evidence;
 mod facilitator;
+mod finding;
 mod free;
 mod funds;
 mod inventory;
@@ -67,6 +68,7 @@ pub use crate::settings::Settings;
 const RECOVERY_INTERVAL: Duration = Duration::from_millis(500);
 const ARCHIVE_INTERVAL: Duration = Duration::from_secs(1);
 const CONFIRMATION_INTERVAL: Duration = Duration::from_secs(1);
+const PROBE_INTERVAL: Duration = Duration::from_secs(1);
 
 /// The seller's role. Clones are the same instance.
 #[derive(Clone)]
@@ -94,8 +96,11 @@ impl Paywall {
             (_, new) => new.iter().for_each(|child| child.start(host)),
         }
         let has_new_payees = settings.offers != old.offers;
+        let has_new_facilitator = settings.facilitator.url != old.facilitator.url;
         let seller = Seller::new(settings, claims.store.clone(), chains.clone(), host.clone(), shared.clone());
         self.0.store(Arc::new(seller));
+        self.seller().review_breakers(has_new_facilitator);
+        self.seller().forget_withdrawn_listings();
         shared.should_probe.fetch_or(has_new_payees, Relaxed);
         shared.ask_facilitator.notify_one();
         shared.ask_upstream.notify_one();
@@ -126,6 +131,10 @@ impl Paywall {
         self.repeat_forever(RECOVERY_INTERVAL, |seller| async move { seller.recover().await });
         self.repeat_forever(CONFIRMATION_INTERVAL, |seller| async move { seller.confirm_sales().await });
         self.repeat_forever(ARCHIVE_INTERVAL, |seller| async move { seller.claims.archive().await });
+        self.repeat_forever(PROBE_INTERVAL, |seller| async move {
+            seller.probe_where_stopped().await;
+            Ok(false)
+        });
     }
 
     /// Runs `ask` now, and again after the pause that it returns or when `wake` is notified.
@@ -187,7 +196,8 @@ impl Seller {
         if let Some((_, obstacle)) = obstacles.into_iter().find(|(applies, _)| *applies) {
             return Err(obstacle.into());
         }
-        if let Some(obstacle) = self.why_nothing_settles(self.settings.catalogue.schemes()) {
+        let schemes = self.settings.catalogue.schemes();
+        if let Some(obstacle) = self.why_nothing_settles(schemes).or_else(|| self.why_sales_are_stopped(schemes)) {
             return Err(obstacle);
         }
         self.claims.store.ping().await.map_err(|_| "the paywall's store is unavailable".into())

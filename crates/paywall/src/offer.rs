@@ -12,6 +12,15 @@ pub struct Offer {
     pub pay_to: Address,
     /// How a price that is known in advance is paid.
     pub instrument: Instrument,
+    /// The least amount that the facilitator is known to settle, or 0.
+    pub min_units: u128,
+}
+
+impl Offer {
+    /// `units`, or the facilitator's minimum if it would refuse so few. Nothing stays nothing.
+    pub(crate) fn at_least_minimum(&self, units: u128) -> u128 {
+        if units == 0 { 0 } else { units.max(self.min_units) }
+    }
 }
 
 /// The x402 scheme that a price is sold under.

@@ -52,18 +52,27 @@ impl Payment {
     }
 }
 
-fn fingerprint(admitted: &Admitted, payment: &PaymentPayload) -> Fingerprint {
-    let message = admitted.message.as_ref().expect("only a message carries a payment");
-    let PaymentPayload { authorization: signed, signature, id, secret, .. } = payment;
-    let principal = admitted.caller.as_ref().map(|caller| &caller.principal);
+/// What makes two requests the same call.
+pub fn call_digest(admitted: &Admitted) -> Digest {
+    let message = admitted.message.as_ref().expect("only a message has a price");
     let params = message.params_digest(&HeaderFilter::Mcp.for_upstream(&admitted.headers)).0;
+    // A prompt can have the same name and arguments as a tool.
+    match message.tool() {
+        Some(_) => params,
+        None => hash(&[&params, message.method().unwrap_or_default().as_bytes()]),
+    }
+}
+
+/// The authenticated principal, as `issuer#subject`.
+pub fn caller(admitted: &Admitted) -> Option<String> {
+    admitted.caller.as_ref().map(|caller| agent_name(&caller.principal.iss, &caller.principal.sub))
+}
+
+fn fingerprint(admitted: &Admitted, payment: &PaymentPayload) -> Fingerprint {
+    let PaymentPayload { authorization: signed, signature, id, secret, .. } = payment;
     Fingerprint {
-        // A prompt can have the same name and arguments as a tool.
-        call: match message.tool() {
-            Some(_) => params,
-            None => hash(&[&params, message.method().unwrap_or_default().as_bytes()]),
-        },
-        caller: principal.map(|principal| agent_name(&principal.iss, &principal.sub)),
+        call: call_digest(admitted),
+        caller: caller(admitted),
         payment_id: id.as_ref().map(|id| hash(&[signed.payer().as_slice(), id.as_bytes()])),
         secret: secret.as_ref().filter(|_| id.is_none()).map(|it| hash(&[signed.nonce().as_slice(), it.as_bytes()])),
         payment_hash: hash(&[&signed.to_bytes(), signature]),

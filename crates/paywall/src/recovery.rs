@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use bursar_money::Network;
 use bursar_store::StoreError;
 
-use crate::claim::{Claim, Event, State, Tables};
-use crate::evidence::TransferQuery;
+use crate::claim::{Claim, State, Tables};
+use crate::finding::{Finding, TransferQuery};
 use crate::names::ROLE;
 use crate::seller::Seller;
 
@@ -40,26 +40,37 @@ impl Seller {
 
     /// Asks the chain about one unknown settlement at once, for a buyer who is waiting.
     pub(crate) async fn resolve_now(&self, claim: &Claim) -> Result<(), StoreError> {
-        let verdict = self.evidence(claim.order.obligation.network).verdict(TransferQuery::of(claim)).await;
-        self.conclude(verdict.map(|verdict| (claim.id, verdict)).into_iter().collect()).await
+        let finding = self.evidence(claim.order.obligation.network).finding(TransferQuery::continuing(claim)).await;
+        self.conclude(finding.map(|finding| (claim.clone(), finding))).await
     }
 
-    /// Whatever the chain does not decide is due again soon.
+    /// Whatever the chain does not decide is due again.
     async fn resolve(&self, network: Network, claims: Vec<Claim>) -> Result<(), StoreError> {
-        let queries: Vec<_> = claims.iter().map(TransferQuery::of).collect();
-        let verdicts = self.evidence(network).verdicts(&queries).await.unwrap_or_else(|error| {
+        let queries: Vec<_> = claims.iter().map(TransferQuery::continuing).collect();
+        let findings = self.evidence(network).findings(&queries).await.unwrap_or_else(|error| {
             tracing::warn!(%error, %network, "cannot look up unknown settlements");
             Vec::new()
         });
-        let decided = claims.iter().zip(verdicts).filter_map(|(claim, verdict)| Some((claim.id, verdict?)));
-        self.conclude(decided.collect()).await
+        self.conclude(claims.into_iter().zip(findings)).await
     }
 
-    async fn conclude(&self, decided: Vec<(i64, Event)>) -> Result<(), StoreError> {
-        if decided.is_empty() {
+    /// Ends the claims that the chain has decided, and puts off those that wait for finality.
+    async fn conclude(&self, findings: impl IntoIterator<Item = (Claim, Finding)>) -> Result<(), StoreError> {
+        let (mut decided, mut waiting) = (Vec::new(), Vec::new());
+        for (claim, finding) in findings {
+            match (self.evidence(claim.order.obligation.network).verdict_on(finding), finding) {
+                (Some(verdict), _) => decided.push((claim.id, verdict)),
+                (None, Finding::Provisional(_, wait) | Finding::Waiting(wait)) => waiting.push((claim, wait)),
+                (None, Finding::Open | Finding::Final(_)) => {}
+            }
+        }
+        if decided.is_empty() && waiting.is_empty() {
             return Ok(());
         }
         let conclude = move |tables: &mut Tables| {
+            for (claim, wait) in &waiting {
+                tables.await_finality(claim, wait.sighting.timestamp, wait.lag)?;
+            }
             decided.into_iter().map(|(id, verdict)| tables.conclude(id, verdict)).collect::<Result<Vec<_>, _>>()
         };
         for (id, state) in self.claims.write(conclude).await?.into_iter().flatten() {

@@ -35,7 +35,8 @@ pub async fn mark_refunded(store: &Store, sale: i64, refund: Refund) -> Result<S
             Ok(match found.state {
                 _ if found.refund.is_some() => Err(RefundError::AlreadyRefunded),
                 State::Serving => Err(RefundError::InProgress),
-                state if !state.is_paid() => Err(RefundError::NotPaid),
+                // The buyer of an untraced sale may have been charged.
+                state if !state.is_paid() && !claim.progress.is_untraced() => Err(RefundError::NotPaid),
                 _ => Ok(record(tx, claim, &refund)?),
             })
         })
@@ -56,6 +57,8 @@ fn record(tx: &mut Tx, Claim { id, order, progress, .. }: Claim, refund: &Refund
     let Refund { by, at, note, transaction } = refund;
     tx.execute(sql, params![at.as_millisecond(), by, note, transaction, <&str>::from(state), reason, NOBODY, id])?;
     tx.execute("DELETE FROM paywall_results WHERE claim = $1", params![id])?;
-    revenue::add_refund(tx, &order, progress.charge_units)?;
+    if state.is_paid() {
+        revenue::add_refund(tx, &order, progress.charge_units)?;
+    }
     report::by_id(tx, id)?.ok_or_else(|| StoreError::corrupt("a sale vanished while it was being refunded"))
 }

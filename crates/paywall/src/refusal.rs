@@ -48,6 +48,8 @@ pub enum Code {
 pub struct Refusal {
     pub code: Code,
     pub cause: String,
+    /// What only the operator is told, such as a facilitator's words about the seller's account.
+    pub detail: Option<Box<str>>,
     pub transaction: Option<B256>,
     /// The network and the payer of a settlement that is still open.
     pub pending: Option<(Network, Address)>,
@@ -57,7 +59,14 @@ pub struct Refusal {
 
 impl Code {
     pub fn because(self, cause: impl Display) -> Refusal {
-        Refusal { code: self, cause: one_line(cause), transaction: None, pending: None, is_collectable: false }
+        Refusal {
+            code: self,
+            cause: one_line(cause),
+            detail: None,
+            transaction: None,
+            pending: None,
+            is_collectable: false,
+        }
     }
 
     pub fn name(self) -> &'static str {
@@ -109,6 +118,13 @@ impl Code {
     }
 }
 
+impl Refusal {
+    /// What the sale's record says of it.
+    pub fn reason(&self) -> String {
+        with_detail(&self.cause, self.detail.as_deref())
+    }
+}
+
 impl Display for Refusal {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}: {}", self.code.name(), self.cause)?;
@@ -129,6 +145,20 @@ impl From<StoreError> for Refusal {
 }
 
 /// Causes quote other servers, and end up in a header, a log line and a database column.
-pub fn one_line(cause: impl Display) -> String {
+fn one_line(cause: impl Display) -> String {
     bursar_wire::one_line(&cause.to_string(), 240)
+}
+
+/// In a sale's stored reason, what follows this is for the operator alone.
+const DETAIL_MARK: &str = "; detail: ";
+
+/// A reason to store, from a cause that the buyer may be told and a detail that they may not.
+pub fn with_detail(cause: &str, detail: Option<&str>) -> String {
+    let detail = detail.map(|detail| format!("{DETAIL_MARK}{}", bursar_wire::one_line(detail, 480)));
+    one_line(cause) + &detail.unwrap_or_default()
+}
+
+/// The cause and the detail of a stored reason.
+pub fn split_detail(reason: &str) -> (&str, Option<&str>) {
+    reason.split_once(DETAIL_MARK).map_or((reason, None), |(cause, detail)| (cause, Some(detail)))
 }

@@ -84,7 +84,7 @@ impl BuyerRequest {
         let described = described.or_else(|| self.listed.as_ref()?.description.clone());
         let noun = if self.message().tool().is_some() { "tool" } else { "request" };
         let mut resource = json!({
-            "url": format!("{}{}", self.seller.settings.public_url, self.binding.path()),
+            "url": format!("{}{}", self.seller.settings.public_url, self.admitted.uri.path()),
             "description": described.unwrap_or_else(|| format!("The MCP {noun} {}", self.tool())),
             "mimeType": "application/json",
         });
@@ -92,6 +92,11 @@ impl BuyerRequest {
             resource[key] = value.clone();
         }
         resource
+    }
+
+    /// The tool's name, if it is advertised.
+    pub fn listed_name(&self) -> Option<&str> {
+        self.message().tool().filter(|_| self.listed.is_some())
     }
 
     /// The `bazaar` extension, if the tool is advertised.

@@ -14,6 +14,7 @@ use crate::bazaar;
 use crate::binding::Binding;
 use crate::names::ROLE;
 use crate::offer::Offer;
+use crate::payment;
 use crate::price::Quote;
 use crate::refusal::{Code, Refusal};
 use crate::request::BuyerRequest;
@@ -26,7 +27,7 @@ const RETRY_AFTER_SECONDS: u16 = 1;
 impl BuyerRequest {
     /// The answer to a call with no payment.
     pub async fn challenge(&self, quote: &Quote) -> Response<Bytes> {
-        if let Some(cause) = self.seller.why_nothing_settles(&[quote.price.scheme()]) {
+        if let Some(cause) = self.why_no_terms(quote).await {
             return self.refuse(&Code::Unavailable.because(cause), false).await;
         }
         let terms = self.hand_out_terms(quote, "Payment required".into()).await;
@@ -105,6 +106,18 @@ impl BuyerRequest {
         response
     }
 
+    /// While sales are stopped, a caller who may be owed this call's result still gets terms, in order to collect it.
+    async fn why_no_terms(&self, quote: &Quote) -> Option<String> {
+        let schemes = [quote.price.scheme()];
+        if let Some(cause) = self.seller.why_nothing_settles(&schemes) {
+            return Some(cause);
+        }
+        let cause = self.seller.why_sales_are_stopped(&schemes)?;
+        let (call, caller) = (payment::call_digest(&self.admitted), payment::caller(&self.admitted));
+        let may_be_owed = self.seller.claims.read(move |tables| tables.may_owe_result(call, caller.as_deref())).await;
+        matches!(may_be_owed, Ok(false)).then_some(cause)
+    }
+
     fn error(&self, code: i32, message: &str, data: Value) -> Bytes {
         let error = json!({ "code": code, "message": message, "data": data });
         json!({ "jsonrpc": "2.0", "id": self.id, "error": error }).to_string().into()
@@ -123,7 +136,12 @@ impl BuyerRequest {
     async fn hand_out_terms(&self, quote: &Quote, error: String) -> Terms {
         let Seller { settings, recent_terms, claims, .. } = &*self.seller;
         recent_terms.record_payees(&settings.offers, claims).await;
-        let offers: Vec<_> = self.seller.available_offers(quote.price.scheme()).collect();
+        let mut offers: Vec<_> = self.seller.available_offers(quote.price.scheme()).collect();
+        let settling: Vec<_> =
+            offers.iter().copied().filter(|(_, it, _)| !self.seller.is_stopped(it.asset.network)).collect();
+        if !settling.is_empty() {
+            offers = settling;
+        }
         let mut accepts = Vec::new();
         for (index, Offer { asset, pay_to, .. }, instrument) in offers {
             if let Some(address) = instrument.facilitator() {

@@ -1,7 +1,7 @@
 //! The settings and services that a request works with, and the state that outlives a reload.
 
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
+use std::sync::atomic::{AtomicBool, AtomicI64};
 
 use arc_swap::ArcSwapOption;
 use bursar_chain::Chains;
@@ -9,11 +9,12 @@ use bursar_host::{Host, InFlight};
 use bursar_mcp::Cancellations;
 use bursar_money::Network;
 use bursar_store::Store;
+use parking_lot::Mutex;
 use tokio::sync::Notify;
 
 use crate::claim::Claims;
 use crate::evidence::Evidence;
-use crate::facilitator::Support;
+use crate::facilitator::{Breakers, Support};
 use crate::funds::Funds;
 use crate::inventory::Tools;
 use crate::presence::Presence;
@@ -44,6 +45,9 @@ pub struct SharedState {
     pub tools: ArcSwapOption<Tools>,
     /// Whether the facilitator may have stopped serving a payee, so that the next refresh should test each one.
     pub should_probe: AtomicBool,
+    pub breakers: Mutex<Breakers>,
+    /// When the last rest between rounds of confirmation began.
+    pub confirmations_rested_at_ms: AtomicI64,
     /// These make the next refresh of `support` and of `tools` happen at once.
     pub ask_facilitator: Notify,
     pub ask_upstream: Notify,
@@ -72,6 +76,8 @@ impl SharedState {
             has_asked_facilitator: AtomicBool::new(false),
             tools: ArcSwapOption::empty(),
             should_probe: AtomicBool::new(false),
+            breakers: Mutex::default(),
+            confirmations_rested_at_ms: AtomicI64::default(),
             ask_facilitator: Notify::new(),
             ask_upstream: Notify::new(),
         }

@@ -24,7 +24,7 @@ use crate::config::{Config, OfferConfig};
 use crate::facilitator::Facilitator;
 use crate::names::ROLE;
 use crate::offer::Offer;
-use crate::price::{Catalogue, Kind, PriceConfig, PriceList};
+use crate::price::{Catalogue, Kind, Price, PriceConfig, PriceList};
 
 /// A shorter margin leaves no time for a block to be mined.
 const LEAST_SETTLE_MARGIN: Span = Span::from_secs(6);
@@ -93,6 +93,11 @@ impl Settings {
                 format!("{pay_to} is not among `facilitator.payees`, so no sale could be settled; add it there");
             problems.add(format!("accepts[{index}].payTo"), message);
         }
+    }
+
+    /// The price of a tool that is advertised.
+    pub(crate) fn listed_price(&self, tool: &str) -> Option<&Arc<Price>> {
+        self.catalogue.tools().find(tool).ok()?.filter(|price| price.is_listed && self.bazaar.is_some())
     }
 
     /// One entry of `accepts`, which is also what the facilitator checks a payment against.
@@ -248,7 +253,8 @@ impl Config {
             } else if same_token().any(|offer| offer.pay_to != pay_to.0) {
                 problems.add(format!("[{index}].payTo"), format!("{asset} is listed above with another payee"));
             }
-            offers.push(Offer { asset: asset.clone(), pay_to: pay_to.0, instrument });
+            let min_units = problems.check(format!("[{index}].asset"), self.facilitator.min_units(asset)).unwrap_or(0);
+            offers.push(Offer { asset: asset.clone(), pay_to: pay_to.0, instrument, min_units });
         }
         offers
     }

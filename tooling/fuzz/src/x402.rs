@@ -7,9 +7,11 @@ use bursar_scheme::permit2::Permit;
 use bursar_scheme::{Authorization, Offer, PaymentPayload};
 use bursar_wire::json::{self, DEFAULT_DEPTH};
 use bursar_wire::mcp::{Ending, Message, Reply, meta};
-use bursar_wire::x402::{Challenge, Envelope, Settlement, Supported, Verdict, has_payment_material, header, v1};
+use bursar_wire::x402::{
+    Cause, Challenge, Envelope, Objection, Settlement, Supported, Verdict, has_payment_material, header, v1,
+};
 use bytes::Bytes;
-use http::{HeaderMap, HeaderValue};
+use http::{HeaderMap, HeaderValue, StatusCode};
 use serde_json::{Value, json};
 
 /// A header reads as the JSON inside it, padded or not, and as nothing else.
@@ -89,7 +91,8 @@ pub fn payment_v1(input: &[u8]) -> Option<()> {
 pub fn verdict(input: &[u8]) -> Option<()> {
     let (written, verdict) = (object(input)?, serde_json::from_slice::<Verdict>(input).ok()?);
     assert_eq!(written["isValid"], verdict.is_valid);
-    assert!(!verdict.says_nonce_used() || written.to_string().to_lowercase().contains("used"));
+    let cause = Objection::read(StatusCode::OK, input).cause();
+    assert!(cause != Cause::NonceUsed || written.to_string().to_lowercase().contains("used"));
     assert_eq!(serde_json::from_value(json!(verdict)).ok(), Some(verdict));
     Some(())
 }

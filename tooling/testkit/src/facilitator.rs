@@ -8,6 +8,7 @@ use axum::extract::State;
 use axum::http::{HeaderMap, StatusCode};
 use axum::response::{IntoResponse, Json, Response};
 use axum::{Router, routing};
+use base64::prelude::{BASE64_STANDARD, Engine};
 use bursar_chain::{Chain, ChainError, RpcCall};
 use bursar_devnet::{Devnet, NETWORK, Running, TOKEN};
 use bursar_scheme::{Obligation, Offer, PaymentPayload, Redemption};
@@ -19,6 +20,15 @@ use crate::loopback::listen;
 
 /// The address that it sends from, and at first names for `upto`.
 pub const RELAYER: Address = Address::repeat_byte(0xfa);
+
+/// How Coinbase's `/settle` answers a seller whose account has no way to pay for it.
+pub const PAYMENT_METHOD_REQUIRED: Settle = Settle::Say(
+    402,
+    r#"{"errorType": "payment_method_required", "errorMessage": "Add a payment method to your account."}"#,
+);
+/// The least that Coinbase takes of USDC.
+const COINBASE_MIN_UNITS: u128 = 1_000;
+const NO_GAS: &str = "the relayer needs ether for gas";
 
 /// The facilitator. It is honest until told otherwise, and not idempotent: a second `/settle` of a payment fails.
 #[derive(Clone)]
@@ -52,8 +62,25 @@ pub enum Settle {
     Disconnect,
 }
 
+/// What it makes of a payment's `bazaar` extension.
+#[derive(Clone, Copy, Debug, Default)]
+pub enum Listing {
+    /// Nothing.
+    #[default]
+    Ignore,
+    /// Says in `EXTENSION-RESPONSES` that it is being catalogued.
+    Accept,
+    /// Says there that it is rejected, for this reason.
+    Reject(&'static str),
+    /// Refuses the payment with `invalid_bazaar_extension`.
+    RefusePayment,
+}
+
 #[derive(Default)]
 struct Log {
+    is_like_coinbase: bool,
+    lacks_gas: bool,
+    listing: Listing,
     settle: Settle,
     verify: Option<(StatusCode, Value)>,
     only_payee: Option<Address>,
@@ -88,6 +115,7 @@ impl MockFacilitator {
         let router = Router::new()
             .route("/verify", routing::post(verify))
             .route("/settle", routing::post(settle))
+            .route("/readyz", routing::get(readiness))
             .route("/supported", routing::get(supported));
         tokio::spawn(axum::serve(listener, router.with_state(self.clone())).into_future());
         url
@@ -99,6 +127,22 @@ impl MockFacilitator {
             self.devnet.fund(*signer, 0);
         }
         self.log.send_modify(|log| (log.upto_address, log.signers) = (upto_address, signers.to_vec()));
+    }
+
+    /// From now on it refuses as Coinbase's specification says: under a 400, with a code and a message, and any amount
+    /// below $0.001.
+    pub fn acts_like_coinbase(&self) {
+        self.log.send_modify(|log| log.is_like_coinbase = true);
+    }
+
+    /// Sets whether it answers as Bursar's own facilitator does while its relayer has no ether.
+    pub fn lacks_gas(&self, lacks_gas: bool) {
+        self.log.send_modify(|log| log.lacks_gas = lacks_gas);
+    }
+
+    /// Sets what it makes of listings from now on.
+    pub fn treats_listings(&self, listing: Listing) {
+        self.log.send_modify(|log| log.listing = listing);
     }
 
     /// Sets how `/settle` behaves from now on.
@@ -151,6 +195,56 @@ impl MockFacilitator {
     fn send(&self, Transaction { sender, callee, calldata }: Transaction) -> Option<B256> {
         self.devnet.call(sender, callee, calldata)
     }
+
+    fn invalid(&self, reason: &str) -> Response {
+        if !self.log.borrow().is_like_coinbase {
+            return Json(json!({ "isValid": false, "invalidReason": reason })).into_response();
+        }
+        let code = match reason {
+            _ if reason.contains("exceeds balance") => "insufficient_funds",
+            _ if reason.contains("is used") => "invalid_exact_evm_nonce_already_used",
+            _ if reason.contains(' ') => "invalid_exact_evm_transaction_simulation_failed",
+            code => code,
+        };
+        let answer = json!({ "isValid": false, "invalidReason": code, "invalidMessage": reason });
+        (StatusCode::BAD_REQUEST, Json(answer)).into_response()
+    }
+
+    /// The code with which both endpoints refuse a request before they look at the chain.
+    fn preflight(&self, request: &Value) -> Option<&'static str> {
+        let log = self.log.borrow();
+        let units = request["paymentRequirements"]["amount"].as_str().and_then(|text| text.parse::<u128>().ok());
+        if log.is_like_coinbase && units.is_some_and(|units| units < COINBASE_MIN_UNITS) {
+            return Some("amount_too_low");
+        }
+        (matches!(log.listing, Listing::RefusePayment) && has_listing(request)).then_some("invalid_bazaar_extension")
+    }
+
+    /// The `EXTENSION-RESPONSES` for a request.
+    fn extension_responses(&self, request: &Value) -> HeaderMap {
+        let status = match self.log.borrow().listing {
+            Listing::Accept if has_listing(request) => json!({ "status": "processing" }),
+            Listing::Reject(reason) if has_listing(request) => {
+                json!({ "status": "rejected", "rejectedReason": reason })
+            }
+            _ => return HeaderMap::new(),
+        };
+        let value = BASE64_STANDARD.encode(json!({ "bazaar": status }).to_string());
+        let mut headers = HeaderMap::new();
+        headers.insert("extension-responses", value.parse().expect("Base64 is a valid header value"));
+        headers
+    }
+}
+
+fn has_listing(request: &Value) -> bool {
+    request["paymentPayload"]["extensions"]["bazaar"].is_object()
+}
+
+async fn readiness(State(mock): State<MockFacilitator>) -> Response {
+    if mock.log.borrow().lacks_gas {
+        return (StatusCode::SERVICE_UNAVAILABLE, format!("not ready: {NETWORK}: {NO_GAS}\n")).into_response();
+    }
+    StatusCode::NOT_FOUND.into_response()
 }
 
 async fn supported(State(mock): State<MockFacilitator>) -> Json<Value> {
@@ -166,7 +260,10 @@ async fn verify(State(mock): State<MockFacilitator>, headers: HeaderMap, Json(re
     if let Some((status, answer)) = mock.log.borrow().verify.clone() {
         return (status, Json(answer)).into_response();
     }
-    let invalid = |reason: &str| Json(json!({ "isValid": false, "invalidReason": reason })).into_response();
+    let invalid = |reason: &str| mock.invalid(reason);
+    if let Some(code) = mock.preflight(&request) {
+        return invalid(code);
+    }
     let pay_to = request["paymentRequirements"]["payTo"].as_str().and_then(|text| text.parse().ok());
     if mock.log.borrow().only_payee.is_some_and(|payee| Some(payee) != pay_to) {
         return invalid("recipient_not_registered");
@@ -179,13 +276,23 @@ async fn verify(State(mock): State<MockFacilitator>, headers: HeaderMap, Json(re
     }
     let simulation = RpcCall::new("eth_call", json!([{ "from": sender, "to": callee, "data": calldata }, "latest"]));
     match mock.chain.ask::<Bytes>(simulation).await {
-        Ok(_) => Json(json!({ "isValid": true })).into_response(),
+        Ok(_) if mock.log.borrow().lacks_gas => {
+            let answer =
+                json!({ "isValid": false, "invalidReason": "unexpected_verify_error", "invalidMessage": NO_GAS });
+            (StatusCode::SERVICE_UNAVAILABLE, Json(answer)).into_response()
+        }
+        Ok(_) => (mock.extension_responses(&request), Json(json!({ "isValid": true }))).into_response(),
         Err(ChainError::Rejected(revert)) => invalid(&revert.message),
         Err(_) => StatusCode::BAD_GATEWAY.into_response(),
     }
 }
 
 async fn settle(State(mock): State<MockFacilitator>, Json(request): Json<Value>) -> Response {
+    if let Some(code) = mock.preflight(&request) {
+        mock.log.send_modify(|log| log.settlements.push(request));
+        return (StatusCode::BAD_REQUEST, Json(json!({ "success": false, "errorReason": code }))).into_response();
+    }
+    let headers = mock.extension_responses(&request);
     let script = mock.log.borrow().settle;
     let taken = if let Settle::Taking(units) = script { Some(units) } else { None };
     let transaction = transaction(&request, taken).map(|(transaction, _)| transaction).unwrap_or_default();
@@ -199,7 +306,8 @@ async fn settle(State(mock): State<MockFacilitator>, Json(request): Json<Value>)
     });
     let _ = mock.log.subscribe().wait_for(|log| !log.held).await;
     let success = |hash| {
-        Json(json!({ "success": true, "transaction": hash, "network": NETWORK, "amount": amount })).into_response()
+        let answer = json!({ "success": true, "transaction": hash, "network": NETWORK, "amount": amount });
+        (headers, Json(answer)).into_response()
     };
     let failure = |reason, hash| {
         Json(json!({ "success": false, "errorReason": reason, "transaction": hash, "network": NETWORK }))

@@ -1,6 +1,8 @@
 //! x402's `bazaar` extension: a priced tool describes itself in its terms, and a facilitator's catalogue lists it.
 
 mod refresh;
+mod rejection;
+mod validator;
 
 use bursar_config::{HttpUrl, Problems};
 use schemars::JsonSchema;

@@ -71,6 +71,7 @@ impl Tables<'_, '_> {
             collected_sale: None,
             is_unconfirmed: false,
             present_until_ms: None,
+            sighting: None,
         }))
     }
 

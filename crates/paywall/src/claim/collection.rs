@@ -2,7 +2,8 @@
 
 use bursar_store::{StoreError, params};
 
-use super::{Claim, Order, Progress, RequestKind, Tables, row};
+use super::row::UNRESOLVED;
+use super::{Claim, Digest, Order, Progress, RequestKind, Tables, row};
 use crate::presence::Presence;
 
 /// The condition of the indexes `paywall_claims_undelivered` and `paywall_open_claims_undelivered`.
@@ -50,6 +51,16 @@ impl Tables<'_, '_> {
         }
         let (Some(first), Some(newest)) = (ids.first(), ids.iter().max()) else { return Ok(None) };
         Ok(self.by_id(*first)?.map(|sale| Undelivered { sale, newest: *newest }))
+    }
+
+    /// Whether this caller may have paid for this call, with any wallet, and not have received its result.
+    pub fn may_owe_result(&mut self, call: Digest, caller: Option<&str>) -> Result<bool, StoreError> {
+        let condition = format!(
+            "{UNRESOLVED} AND call_digest = $1 AND COALESCE(caller, '') = $2
+                 AND due_ms IS NOT NULL AND state IN ('unknown', 'paid', 'settled')"
+        );
+        let sql = row::select_all("id", &condition) + " LIMIT 1";
+        Ok(self.tx.query_opt(&sql, params![call, caller.unwrap_or_default().to_owned()])?.is_some())
     }
 
     /// Moves `sale` on to `next` and uses up the payment of `collector`: both, or neither if either has changed.

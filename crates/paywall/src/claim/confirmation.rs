@@ -8,16 +8,12 @@ use bursar_store::{StoreError, params};
 
 use super::notice::{HONEST_SALES_TO_REGAIN_TRUST, Notice};
 use super::row::{self, UNDECIDED, read};
-use super::{Claim, Event, NOBODY, Tables, Transfer, revenue};
-
-/// Sales that are made together are then confirmed together.
-const SHORTEST_PAUSE_MS: i64 = 2_000;
-const MINUTE_MS: i64 = 60_000;
-const HOUR_MS: i64 = 60 * MINUTE_MS;
+use super::schedule::{FIRST_CONFIRMATION_MS, next_confirmation_ms};
+use super::{Claim, Event, NOBODY, Sighting, Tables, Transfer, revenue};
 
 impl Tables<'_, '_> {
     pub(super) fn first_confirmation_ms(&self) -> i64 {
-        self.now_ms + SHORTEST_PAUSE_MS
+        self.now_ms + FIRST_CONFIRMATION_MS
     }
 
     pub fn has_confirmations_due(&mut self) -> Result<bool, StoreError> {
@@ -35,18 +31,27 @@ impl Tables<'_, '_> {
         Ok(sales)
     }
 
-    /// The next look is no sooner than `at_least`, and the older the sale the later it is.
-    pub fn put_off_confirmation(&mut self, sale: &Claim, at_least: Duration) -> Result<(), StoreError> {
-        let age_ms = self.now_ms - sale.order.claimed_at_ms;
-        let pause_ms = if age_ms > 24 * HOUR_MS { HOUR_MS } else { (age_ms / 8).clamp(SHORTEST_PAUSE_MS, MINUTE_MS) };
-        let at_least_ms = i64::try_from(at_least.as_millis()).unwrap_or(i64::MAX).min(10 * MINUTE_MS);
+    /// The next look is no sooner than in `lag`.
+    pub fn put_off_confirmation(&mut self, sale: &Claim, lag: Duration) -> Result<(), StoreError> {
         let sql = "UPDATE paywall_claims SET confirm_due_ms = $1 WHERE id = $2 AND confirm_due_ms IS NOT NULL";
-        self.tx.execute(sql, params![self.now_ms + pause_ms.max(at_least_ms), sale.id]).map(drop)
+        self.tx.execute(sql, params![next_confirmation_ms(&sale.order, self.now_ms, lag), sale.id]).map(drop)
+    }
+
+    /// Records what blocks that are not yet final show. An anchor is kept only for a transfer of the whole charge.
+    pub fn note_sighting(&mut self, sale: &Claim, Sighting { timestamp, anchor }: Sighting) -> Result<(), StoreError> {
+        let sql = "UPDATE paywall_claims SET sighted_at = $1, anchor_number = $2, anchor_hash = $3,
+                       transaction_hash = COALESCE($4, transaction_hash)
+                   WHERE id = $5 AND confirm_due_ms IS NOT NULL";
+        let anchor = anchor.filter(|anchor| anchor.transfer.units == sale.progress.charge_units);
+        let (number, hash) = anchor.map(|anchor| (anchor.number, anchor.hash)).unzip();
+        let transaction = anchor.map(|anchor| anchor.transfer.transaction);
+        self.tx.execute(sql, params![timestamp, number, hash, transaction, sale.id]).map(drop)
     }
 
     /// The transfer is final.
     pub fn confirm(&mut self, sale: &Claim, transfer: Transfer) -> Result<(), StoreError> {
-        let sql = "UPDATE paywall_claims SET confirm_due_ms = NULL, transaction_hash = $1
+        let sql = "UPDATE paywall_claims SET confirm_due_ms = NULL, transaction_hash = $1,
+                       sighted_at = NULL, anchor_number = NULL, anchor_hash = NULL
                    WHERE id = $2 AND confirm_due_ms IS NOT NULL";
         if self.tx.execute(sql, params![transfer.transaction, sale.id])? == 0 {
             return Ok(());

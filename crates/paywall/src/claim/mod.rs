@@ -11,6 +11,8 @@ mod presence;
 mod request_kind;
 pub mod revenue;
 pub mod row;
+mod schedule;
+mod sighting;
 mod state;
 mod tables;
 
@@ -23,9 +25,10 @@ pub use self::collection::Undelivered;
 pub use self::lease::Lease;
 pub use self::order::{Digest, Fingerprint, Flow, Order};
 pub use self::request_kind::RequestKind;
+pub use self::sighting::{Anchor, Sighting};
 pub use self::state::{Delivery, Event, Progress, State, Timing, Transfer, UNTRACED};
 pub use self::tables::{NOBODY, SCHEMA, Tables};
-use crate::refusal::{Code, Refusal};
+use crate::refusal::{Code, Refusal, split_detail};
 
 /// A claim as it was when it was read.
 #[derive(Clone, Debug)]
@@ -43,6 +46,8 @@ pub struct Claim {
     pub is_unconfirmed: bool,
     /// Until when a buyer who is being held, by any instance, is known to be connected.
     pub present_until_ms: Option<i64>,
+    /// Set while what the chain has shown of it waits for finality.
+    pub sighting: Option<Sighting>,
 }
 
 impl Claim {
@@ -60,7 +65,7 @@ impl Claim {
             State::Failed | State::Unpaid => (Code::SettlementFailed, "the payment was not made"),
             State::Interrupted => (Code::Interrupted, "the call was cut off"),
         };
-        self.refusal_as(code, self.progress.reason.as_deref().unwrap_or(otherwise))
+        self.refusal_as(code, self.progress.reason.as_deref().map_or(otherwise, |reason| split_detail(reason).0))
     }
 
     /// A refusal that names this claim's transaction.

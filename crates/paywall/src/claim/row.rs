@@ -7,7 +7,7 @@ use bursar_money::Value;
 use bursar_scheme::{Instrument, Obligation};
 use bursar_store::{Row, StoreError, Tx, params};
 
-use super::{Claim, Fingerprint, Flow, Order, Progress};
+use super::{Anchor, Claim, Fingerprint, Flow, Order, Progress, Sighting, Transfer};
 
 /// The open claims, for a `FROM`. It has no columns for a refund, since a claim is archived before it gets one.
 pub const OPEN: &str = "(SELECT *, CAST(NULL AS BIGINT) AS refunded_at_ms FROM paywall_open_claims) AS open_claims";
@@ -16,12 +16,19 @@ pub const HISTORY: &str = "paywall_claims";
 /// The states in which it is not yet known whether the payment will be made. All such claims are in [`OPEN`].
 pub const UNDECIDED: &str = "state IN ('claimed', 'settling', 'unknown')";
 
+/// The sales that may need the operator. It is the condition of the index `paywall_claims_unresolved`.
+pub const UNRESOLVED: &str = "refunded_at_ms IS NULL
+    AND (state IN ('unknown', 'paid', 'unserved') OR state = 'settled' AND delivery = 'waiting'
+        OR state = 'unpaid' AND due_ms IS NOT NULL
+        OR reason = 'the nonce was spent, and no transfer can be tied to it'
+        OR reason = 'the transfer never arrived: the nonce was spent, and no transfer can be tied to it')";
+
 /// The columns that both tables have.
 const COLUMNS: &str = "id, network, asset, payer, nonce, call_digest, caller, payment_id, seal, tool, pay_to,
     amount_units, currency, value_micros, valid_before, settle_first, claimed_at_ms, state, delivery, may_try_again,
     transaction_hash, reason, due_ms, owner, fence, secret_hash, collected_sale, buyer_left, present_until_ms,
     client_hash, request_hash, answer_unwanted, reported_by, confirm_due_ms, scheme, transfer_method,
-    facilitator_address, max_units, max_micros";
+    facilitator_address, max_units, max_micros, sighted_at, anchor_number, anchor_hash";
 
 /// A query of both tables.
 pub fn select_all(columns: &str, condition: &str) -> String {
@@ -127,6 +134,12 @@ pub fn read(row: &Row) -> Result<Claim, StoreError> {
         reported_by: row.get("reported_by")?,
         due_ms: row.get("due_ms")?,
     };
+    let anchor = match (row.get("anchor_number")?, row.get("anchor_hash")?, progress.transaction) {
+        (Some(number), Some(hash), Some(transaction)) => {
+            Some(Anchor { number, hash, transfer: Transfer { transaction, units: charge_units } })
+        }
+        _ => None,
+    };
     Ok(Claim {
         id: row.get("id")?,
         order,
@@ -136,5 +149,6 @@ pub fn read(row: &Row) -> Result<Claim, StoreError> {
         collected_sale: row.get("collected_sale")?,
         is_unconfirmed: row.get::<Option<i64>>("confirm_due_ms")?.is_some(),
         present_until_ms: row.get("present_until_ms")?,
+        sighting: row.get::<Option<u64>>("sighted_at")?.map(|timestamp| Sighting { timestamp, anchor }),
     })
 }

@@ -16,8 +16,9 @@ use std::time::Duration;
 use bursar_chain::B256;
 use serde::{Deserialize, Serialize};
 
+use super::schedule::next_look_ms;
 use super::{Flow, Order};
-use crate::refusal::one_line;
+use crate::refusal::{split_detail, with_detail};
 
 /// Where a sale stands.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::IntoStaticStr, strum::EnumString)]
@@ -149,7 +150,7 @@ impl Progress {
 
     /// Whether it ended as not paid, although the chain does not prove that nothing moved.
     pub fn is_untraced(&self) -> bool {
-        self.reason.as_ref().is_some_and(|reason| reason.ends_with(UNTRACED))
+        self.reason.as_deref().is_some_and(|reason| reason.strip_prefix(NEVER_ARRIVED).unwrap_or(reason) == UNTRACED)
     }
 
     /// The first and last state of a payment that fetched the result of `sale`.
@@ -163,7 +164,10 @@ impl Progress {
     pub fn after(&self, event: Event, order: &Order, now_ms: i64, timing: &Timing) -> Option<Self> {
         use State::*;
         let to = |state| Self { state, reason: None, ..self.clone() };
-        let because = |state, reason: &str| Self { reason: Some(one_line(reason)), ..to(state) };
+        let because = |state, reason: &str| {
+            let (cause, detail) = split_detail(reason);
+            Self { reason: Some(with_detail(cause, detail)), ..to(state) }
+        };
         let settled = |delivery| Self { delivery, ..to(Settled) };
         // A buyer with an id can always ask again, so the delivery is recorded as done at once, which saves a write.
         let delivering =
@@ -182,7 +186,8 @@ impl Progress {
             (Claimed, Event::Due, Flow::Last) => because(Interrupted, OWNER_GONE),
             (Claimed, Event::Charged(0), Flow::Last) => Self { charge_units: 0, ..delivering() },
             (Claimed, Event::Charged(charge_units), Flow::Last) => Self { charge_units, ..to(Settling) },
-            (Claimed, Event::Submitting, Flow::First) | (Unknown, Event::Submitting, _) => to(Settling),
+            (Claimed, Event::Submitting, Flow::First) => to(Settling),
+            (Unknown, Event::Submitting, _) => Self { state: Settling, ..self.clone() },
 
             // A payer can ask a public facilitator to settle their own metered payment first, for a single unit.
             (Settling | Unknown | Settled, Event::Paid(transfer) | Event::PaidLate(transfer), _)
@@ -209,7 +214,11 @@ impl Progress {
             (Unknown, Event::Paid(transfer), Flow::First) | (Settling, Event::PaidLate(transfer), Flow::First) => {
                 paid(transfer, to(Paid))
             }
-            (Settling | Unknown, Event::Void(why), _) => Self { transaction: None, ..because(Failed, why) },
+            (Settling | Unknown, Event::Void(why), _) => {
+                // The facilitator's answer stays in the record, since it may be why the payment was never made.
+                let detail = self.reason.as_deref().and_then(|it| split_detail(it).1).filter(|_| why != UNTRACED);
+                Self { transaction: None, ..because(Failed, &with_detail(why, detail)) }
+            }
 
             (Paid, Event::Returned, _) => to(Serving),
             (Paid, Event::Due, _) => because(Unserved, "the buyer did not come back"),
@@ -220,7 +229,7 @@ impl Progress {
 
             (state, Event::Void(why), _) if state.is_paid() => {
                 let delivery = if self.delivery == Delivery::Done { Delivery::Done } else { Delivery::Waiting };
-                Self { delivery, ..because(Unpaid, &format!("the transfer never arrived: {why}")) }
+                Self { delivery, ..because(Unpaid, &format!("{NEVER_ARRIVED}{why}")) }
             }
 
             (Settled, Event::Returned, _) if self.delivery != Delivery::Done => delivering(),
@@ -237,10 +246,7 @@ impl Progress {
             (State::Claimed | State::Settling | State::Serving, _) | (_, Delivery::Underway) => {
                 timing.lease_end_ms(now_ms)
             }
-            // While the payment is valid, its buyer's request is being held.
-            (State::Unknown, _) if now_ms.unsigned_abs() / 1000 < order.obligation.valid_before => now_ms + 500,
-            // The longer the outcome has been unknown, the less often the chain is asked.
-            (State::Unknown, _) => now_ms + ((now_ms - order.claimed_at_ms) / 16).clamp(500, 60_000),
+            (State::Unknown, _) => next_look_ms(order, now_ms, Duration::ZERO),
             _ => {
                 let expiry_ms =
                     millis(Duration::from_secs(order.obligation.valid_before).saturating_add(timing.clock_skew));
@@ -258,6 +264,9 @@ impl Timing {
 
 /// The reason of a claim whose nonce was spent in a way that shows no transfer. It is stored, so it never changes.
 pub const UNTRACED: &str = "the nonce was spent, and no transfer can be tied to it";
+
+/// How the reason of an `unpaid` sale begins. It is stored too.
+const NEVER_ARRIVED: &str = "the transfer never arrived: ";
 
 const OWNER_GONE: &str = "the paywall stopped during the call";
 

@@ -1,11 +1,14 @@
 //! The statements that find a claim and move it from one state to the next.
 
+use std::time::Duration;
+
 use bursar_scheme::Obligation;
 use bursar_store::{Schema, StoreError, Tx, params};
 use bytes::Bytes;
 
 use super::notice::Notice;
 use super::row::{self, HISTORY, OPEN, UNDECIDED};
+use super::schedule::next_look_ms;
 use super::{Claim, Event, Fingerprint, Progress, RequestKind, State, Timing, revenue};
 
 /// The paywall's tables.
@@ -95,6 +98,12 @@ impl Tables<'_, '_> {
         };
         let Some(next) = claim.progress.after(event, &claim.order, self.now_ms, &self.timing) else { return Ok(None) };
         Ok(self.advance(&claim, &next, NOBODY, None)?.then_some((claim.id, next.state)))
+    }
+
+    /// Leaves an unknown settlement alone for `lag`, in which the final block should reach `timestamp`. The fence stays.
+    pub fn await_finality(&mut self, claim: &Claim, timestamp: u64, lag: Duration) -> Result<(), StoreError> {
+        let sql = "UPDATE paywall_open_claims SET sighted_at = $1, due_ms = $2 WHERE id = $3 AND state = 'unknown'";
+        self.tx.execute(sql, params![timestamp, next_look_ms(&claim.order, self.now_ms, lag), claim.id]).map(drop)
     }
 
     pub fn renew(&mut self, id: i64, owner: i64) -> Result<(), StoreError> {

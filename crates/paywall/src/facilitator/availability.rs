@@ -6,12 +6,10 @@ use std::time::Duration;
 
 use bursar_host::Host;
 use bursar_scheme::Instrument;
-use bytes::Bytes;
 
-use super::{Support, Unverified, Verified};
+use super::Support;
 use crate::names::ROLE;
 use crate::offer::{Offer, Scheme};
-use crate::refusal::{Code, Refusal};
 use crate::seller::Seller;
 use crate::settings::Settings;
 
@@ -37,7 +35,7 @@ impl Settings {
                     .then(|| format!("it does not settle for {pay_to}; add that address to its `payees`")),
                 (None, Some(instrument)) if should_probe => {
                     let objection = self.probe_payee(offer, instrument, host).await?;
-                    objection.map(|said| format!("it does not settle for {pay_to}, and says {said}"))
+                    objection.map(|said| format!("it does not settle for {pay_to}: {said}"))
                 }
                 (None, _) => None,
             };
@@ -72,20 +70,12 @@ impl Seller {
         Some(format!("the facilitator settles none of the seller's offers: {}", objections.first()?))
     }
 
-    /// Has the facilitator verify a payment. `is_current` says that it pays the configured payee, and not a former one.
-    pub(crate) async fn verify(&self, submission: Bytes, is_current: bool) -> Result<Verified, Refusal> {
-        self.settings.facilitator.verify(submission, &self.host).await.map_err(|unverified| match unverified {
-            Unverified::Other(refusal) => refusal,
-            Unverified::Payee(_) if !is_current => Code::WrongPayee.because("the seller's payee has changed"),
-            // This is the seller's fault, so a new payment would not help. A facilitator may quote a hostile contract
-            // wallet's revert message, so the offer is withdrawn only if a probe gets the same answer.
-            Unverified::Payee(said) => {
-                if !self.shared.should_probe.swap(true, Relaxed) {
-                    self.shared.ask_facilitator.notify_one();
-                }
-                Code::Unavailable.because(format!("the facilitator refuses the seller's payee, and says {said}"))
-            }
-        })
+    /// A facilitator may quote a hostile contract wallet's revert message, so an offer is withdrawn for its payee only
+    /// if a probe gets the same answer.
+    pub(crate) fn probe_payees_soon(&self) {
+        if !self.shared.should_probe.swap(true, Relaxed) {
+            self.shared.ask_facilitator.notify_one();
+        }
     }
 
     /// Finds out what the facilitator settles, and returns the time until the next refresh.

@@ -6,6 +6,7 @@ use std::time::Duration;
 use bursar_config::{HttpUrl, Problems, Secret, Span};
 use bursar_credentials::BackendAuthConfig;
 use bursar_host::{ClientTlsConfig, secret_header};
+use bursar_money::{Amount, Asset};
 use http::HeaderMap;
 use http::header::AUTHORIZATION;
 use schemars::JsonSchema;
@@ -13,6 +14,9 @@ use serde::Deserialize;
 
 use super::Facilitator;
 use super::cdp::CdpConfig;
+
+const COINBASE_SITE: &str = "https://api.cdp.coinbase.com";
+const COINBASE_MIN_AMOUNT: &str = "$0.001";
 
 /// An x402 v2 facilitator.
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
@@ -22,6 +26,8 @@ pub struct FacilitatorConfig {
     pub url: HttpUrl,
     /// How long to wait for an answer. Default: 30s.
     pub timeout: Option<Span>,
+    /// The least amount that it settles. Default: $0.001 for Coinbase's, and otherwise none.
+    pub min_amount: Option<Amount>,
     /// The key to show it.
     pub backend_auth: Option<BackendAuthConfig>,
     /// Headers to send with every request. Their values are secrets.
@@ -34,6 +40,19 @@ pub struct FacilitatorConfig {
 }
 
 impl FacilitatorConfig {
+    /// The least that it is known to settle of `asset`, or 0.
+    pub(crate) fn min_units(&self, asset: &Asset) -> Result<u128, String> {
+        if let Some(amount) = &self.min_amount {
+            return amount
+                .units_of(asset)
+                .map_err(|error| format!("`facilitator.minAmount` does not suit it: {error}"));
+        }
+        let is_coinbase = self.cdp.is_some() || self.url.site().starts_with(COINBASE_SITE);
+        let known = COINBASE_MIN_AMOUNT.parse::<Amount>().ok().filter(|_| is_coinbase);
+        // Its minimum for a token in another currency is not known.
+        Ok(known.and_then(|amount| amount.units_of(asset).ok()).unwrap_or(0))
+    }
+
     pub(crate) fn resolve(&self, problems: &mut Problems) -> Facilitator {
         let timeout = self.timeout.map_or(Duration::from_secs(30), Duration::from);
         if timeout.is_zero() {

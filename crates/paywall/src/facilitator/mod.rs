@@ -1,9 +1,12 @@
 //! The client of an x402 facilitator. A refusal is read under any HTTP status, and an approval only under a 2xx.
 
 mod availability;
+mod breaker;
 mod cdp;
 mod config;
+mod fault;
 mod probe;
+mod refusing;
 mod support;
 
 use std::time::Duration;
@@ -13,21 +16,23 @@ use bursar_host::body::ReadError;
 use bursar_host::{CallError, ClientTls, Host, trace};
 use bursar_mcp::nests_deeper;
 use bursar_wire::json::DEFAULT_DEPTH;
-use bursar_wire::x402::{Settlement, Supported, Verdict};
+use bursar_wire::x402::{Settlement, Supported, Verdict, header};
 use bytes::Bytes;
 use http::header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE};
-use http::{HeaderMap, Method, Request, StatusCode};
+use http::{HeaderMap, Method, Request, Response};
 use serde::de::DeserializeOwned;
 use tokio::time::Instant;
 
+pub use self::breaker::{Breaker, Breakers, Probe, Step, TrialSale};
 use self::cdp::Cdp;
 pub use self::cdp::CdpConfig;
 pub use self::config::FacilitatorConfig;
+pub use self::fault::Fault;
 pub use self::support::Support;
-use crate::refusal::{Code, Refusal};
 
 const MAX_ANSWER_BYTES: usize = 1 << 20;
-const ALLOWANCE_REQUIRED: &str = "permit2_allowance_required";
+/// A shorter part of a header's value, such as `Bearer`, is not taken for a secret.
+const MIN_SECRET_BYTES: usize = 8;
 
 pub struct Facilitator {
     pub url: HttpUrl,
@@ -40,19 +45,26 @@ pub struct Facilitator {
 /// Proof that the facilitator has said that a payment is good and unused.
 pub struct Verified(());
 
-/// Why a payment was not verified.
-pub enum Unverified {
-    /// The facilitator objects to the payee, in these words.
-    Payee(String),
-    Other(Refusal),
+/// What came of `/verify`.
+pub struct VerifyAnswer {
+    pub verified: Result<Verified, Fault>,
+    pub listing: Option<ListingStatus>,
 }
 
-/// Why no answer could be used.
-struct NoAnswer {
-    /// For the operator alone, since it may name an address.
-    cause: String,
-    /// The limit that was reached, which the buyer is told.
-    limit: Option<&'static str>,
+/// What came of `/settle`.
+pub struct SettleAnswer {
+    /// Empty if the answer was not a settlement.
+    pub said: Settlement,
+    /// Set for any answer but success. It does not prove that the payment was not made.
+    pub fault: Option<Fault>,
+    pub listing: Option<ListingStatus>,
+}
+
+/// What a facilitator made of the `bazaar` extension of a payment.
+pub enum ListingStatus {
+    Accepted,
+    /// In these words.
+    Rejected(String),
 }
 
 impl Facilitator {
@@ -61,102 +73,77 @@ impl Facilitator {
         self.url.site()
     }
 
-    pub async fn verify(&self, submission: Bytes, host: &Host) -> Result<Verified, Unverified> {
-        let unavailable = |NoAnswer { cause, limit }| {
-            tracing::warn!(facilitator = self.url.site(), cause, "cannot verify a payment");
-            Unverified::Other(Code::Unavailable.because(limit.unwrap_or("the facilitator cannot verify payments")))
+    pub async fn verify(&self, submission: Bytes, host: &Host) -> VerifyAnswer {
+        let answer = match trace::call("verify", self.ask(Method::POST, "verify", submission, host)).await {
+            Ok(answer) => answer,
+            Err(fault) => return VerifyAnswer { verified: Err(fault), listing: None },
         };
-        let answer = trace::call("verify", self.ask::<Verdict>(Method::POST, "verify", submission, host)).await;
-        let (status, verdict) = answer.map_err(unavailable)?;
-        let reason = redacted_reason([&verdict.invalid_reason, &verdict.invalid_message]);
-        // The facilitator itself has failed, so a new payment would not help the buyer.
-        let broken = reason.starts_with("unexpected_") || matches!(status.as_u16(), 401 | 429 | 502..);
-        let refused = |code: Code| Err(Unverified::Other(code.because(format!("the facilitator says {reason}"))));
-        match verdict.is_valid {
-            true if status.is_success() => Ok(Verified(())),
-            false if verdict.says_nonce_used() => refused(Code::Replay),
-            false if verdict.invalid_reason.as_deref() == Some(ALLOWANCE_REQUIRED) => refused(Code::AllowanceNeeded),
-            false if !broken && verdict.blames_payee() => Err(Unverified::Payee(reason)),
-            false if !broken => refused(Code::PaymentRejected),
-            _ => Err(unavailable(format!("{status}: {reason}").into())),
-        }
+        let is_valid = answer.status().is_success() && read::<Verdict>(&answer).is_some_and(|it| it.is_valid);
+        let verified = if is_valid { Ok(Verified(())) } else { Err(self.fault_in("verify", &answer)) };
+        VerifyAnswer { verified, listing: self.listing_status(&answer) }
     }
 
-    /// Any answer but success comes with a reason. It does not prove that the payment was not made.
-    pub async fn settle(&self, submission: Bytes, host: &Host) -> Settlement {
-        let answer = trace::call("settle", self.ask::<Settlement>(Method::POST, "settle", submission, host)).await;
-        let (status, said) = match answer {
+    pub async fn settle(&self, submission: Bytes, host: &Host) -> SettleAnswer {
+        let answer = match trace::call("settle", self.ask(Method::POST, "settle", submission, host)).await {
             Ok(answer) => answer,
-            Err(NoAnswer { cause, limit }) => {
-                tracing::warn!(facilitator = self.url.site(), cause, "no word on a settlement");
-                return Settlement {
-                    error_reason: Some(limit.unwrap_or("the facilitator gave no answer").into()),
-                    ..Settlement::default()
-                };
-            }
+            Err(fault) => return SettleAnswer { said: Settlement::default(), fault: Some(fault), listing: None },
         };
-        let reason = format!("the facilitator says {}", redacted_reason([&said.error_reason, &said.error_message]));
-        let success = said.success && status.is_success();
-        Settlement { success, error_reason: (!success).then_some(reason), ..said }
+        let said: Settlement = read(&answer).unwrap_or_default();
+        let success = said.success && answer.status().is_success();
+        let fault = (!success).then(|| self.fault_in("settle", &answer));
+        SettleAnswer { said: Settlement { success, ..said }, fault, listing: self.listing_status(&answer) }
     }
 
     async fn supported(&self, host: &Host) -> Result<Supported, String> {
-        match self.ask::<Supported>(Method::GET, "supported", Bytes::new(), host).await.map_err(|it| it.cause)? {
-            (status, said) if status.is_success() => Ok(said),
-            (status, _) => Err(format!("it answered {status} for /supported")),
-        }
+        let answer = self.ask(Method::GET, "supported", Bytes::new(), host).await.map_err(|fault| fault.detail)?;
+        read(&answer).filter(|_| answer.status().is_success()).ok_or_else(|| self.fault_in("supported", &answer).detail)
     }
 
-    async fn ask<T: DeserializeOwned>(
-        &self,
-        method: Method,
-        path: &str,
-        body: Bytes,
-        host: &Host,
-    ) -> Result<(StatusCode, T), NoAnswer> {
+    async fn ask(&self, method: Method, path: &str, body: Bytes, host: &Host) -> Result<Response<Bytes>, Fault> {
         let url = self.url.with_path(path);
-        let signature = self.cdp.as_ref().map(|cdp| cdp.authorization(&method, &url, host)).transpose()?;
+        let signature = self.cdp.as_ref().map(|cdp| cdp.authorization(&method, &url, host));
+        let signature = signature.transpose().map_err(Fault::passing)?;
         let request = Request::builder().method(method).uri(url.as_str());
         let request = request.header(CONTENT_TYPE, "application/json").header(ACCEPT, "application/json");
-        let mut request = request.body(body).map_err(|error| error.to_string())?;
+        let mut request = request.body(body).map_err(Fault::passing)?;
         trace::into_headers(request.headers_mut());
         request.headers_mut().extend(self.headers.clone());
         request.headers_mut().extend(signature.map(|signature| (AUTHORIZATION, signature)));
         let asked = Instant::now();
         let answer = host.client.with_tls(self.tls.clone()).fetch(request, MAX_ANSWER_BYTES, self.timeout).await;
         let answer = answer.map_err(|error| match error {
-            CallError::Read(ReadError::TooLarge(_)) => NoAnswer::at("the facilitator's answer is over 1 MiB"),
-            _ if asked.elapsed() >= self.timeout => NoAnswer::at("no answer came within `facilitator.timeout`"),
-            error => error.to_string().into(),
+            CallError::Read(ReadError::TooLarge(_)) => Fault::at_limit("the facilitator's answer is over 1 MiB"),
+            _ if asked.elapsed() >= self.timeout => Fault::at_limit("no answer came within `facilitator.timeout`"),
+            error => Fault::passing(error),
         })?;
         if nests_deeper(answer.body(), DEFAULT_DEPTH) {
-            return Err(NoAnswer::at("the facilitator's answer nests more than 64 levels"));
+            return Err(Fault::at_limit("the facilitator's answer nests more than 64 levels"));
         }
-        let unreadable = |_| match answer.status() {
-            status @ (StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN) => {
-                format!("it answered {status} for /{path}; check `headers`, `cdp` or `backendAuth`")
+        Ok(answer)
+    }
+
+    fn fault_in(&self, path: &str, answer: &Response<Bytes>) -> Fault {
+        Fault::in_answer(path, answer.status(), answer.body(), &self.secrets())
+    }
+
+    fn listing_status(&self, answer: &Response<Bytes>) -> Option<ListingStatus> {
+        let responses = header::decode(answer.headers().get(header::EXTENSION_RESPONSES)?).ok()?;
+        match responses["bazaar"]["status"].as_str()? {
+            "success" | "processing" => Some(ListingStatus::Accepted),
+            "rejected" => {
+                let reason = responses["bazaar"]["rejectedReason"].as_str().unwrap_or("it gave no reason");
+                Some(ListingStatus::Rejected(fault::quote(reason, &self.secrets())))
             }
-            status => format!("it answered {status} without what x402 defines for /{path}"),
-        };
-        Ok((answer.status(), serde_json::from_slice(answer.body()).map_err(unreadable)?))
+            _ => None,
+        }
+    }
+
+    fn secrets(&self) -> Vec<&str> {
+        let words = self.headers.values().filter_map(|value| value.to_str().ok()).flat_map(str::split_whitespace);
+        words.filter(|word| word.len() >= MIN_SECRET_BYTES).collect()
     }
 }
 
-impl NoAnswer {
-    fn at(limit: &'static str) -> Self {
-        Self { cause: limit.into(), limit: Some(limit) }
-    }
-}
-
-impl From<String> for NoAnswer {
-    fn from(cause: String) -> Self {
-        Self { cause, limit: None }
-    }
-}
-
-/// A facilitator's code and sentence. Some quote the whole call that reverted, and a signature must not reach the log.
-fn redacted_reason(said: [&Option<String>; 2]) -> String {
-    let words = said.into_iter().flatten().flat_map(|text| text.split_whitespace());
-    let words: Vec<_> = words.filter(|word| word.bytes().filter(u8::is_ascii_hexdigit).count() < 60).collect();
-    if words.is_empty() { "no".into() } else { words.join(" ") }
+fn read<T: DeserializeOwned>(answer: &Response<Bytes>) -> Option<T> {
+    serde_json::from_slice(answer.body()).ok()
 }

@@ -101,6 +101,7 @@ impl Details {
         match self.clone() {
             Self { amount: Some(amount), base: None, per_kilobyte: None, of: None, units: None, .. }
             | Self { amount: None, base: Some(amount), per_kilobyte: None, of: None, units: None, .. } => {
+                check_minimum("", &amount, offers, problems);
                 Some(Formula::Fixed(amount))
             }
             Self { amount: None, base, per_kilobyte: Some(per_kilobyte), of, units: None, .. } => {
@@ -133,6 +134,7 @@ impl Details {
             problems.add("", "a metered price has both `upTo` and `charge`, and no other amount");
             return None;
         };
+        check_minimum("upTo", &up_to, offers, problems);
         check_expression("charge", &charge, Purpose::Charge, offers, problems);
         if self.settle == Flow::First {
             problems.add("settle", "a metered price cannot settle first, since its charge depends on the result");
@@ -156,6 +158,17 @@ fn check_amount(key: &str, amount: &Amount, offers: &[Offer], problems: &mut Pro
     // A buyer picks the cheapest offer, so the same number of units must be the same sum in each.
     if exact && assets.len() > 1 {
         problems.check(key, amount.value_in(&assets));
+    }
+}
+
+fn check_minimum(key: &str, amount: &Amount, offers: &[Offer], problems: &mut Problems) {
+    let is_too_low = |offer: &&Offer| amount.units_of(&offer.asset).is_ok_and(|it| (1..offer.min_units).contains(&it));
+    if let Some(Offer { asset, min_units, .. }) = offers.iter().find(is_too_low) {
+        let least = asset.show(*min_units);
+        problems.add(
+            key,
+            format!("the facilitator settles nothing under {least}; raise this, or set `facilitator.minAmount`"),
+        );
     }
 }
 

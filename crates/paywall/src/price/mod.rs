@@ -93,7 +93,7 @@ impl Price {
         };
         let amount = |offer: &Offer| {
             let rest = each.units_of(&offer.asset).ok()?.checked_mul(count)?;
-            base.units_of(&offer.asset).ok()?.checked_add(rest)
+            Some(offer.at_least_minimum(base.units_of(&offer.asset).ok()?.checked_add(rest)?))
         };
         let amounts: Vec<_> =
             offers.iter().map(amount).collect::<Option<_>>().ok_or_else(|| unpriceable(&"it is too large"))?;
@@ -105,7 +105,7 @@ impl Price {
     }
 
     /// The units to take for a call that has succeeded. They are `max_units`, or for a metered price at most that.
-    pub fn charge(&self, max_units: u128, usage: &Usage) -> Result<u128, EvalError> {
+    pub fn charge(&self, offer: &Offer, max_units: u128, usage: &Usage) -> Result<u128, EvalError> {
         let Formula::Metered { charge, .. } = &self.formula else { return Ok(max_units) };
         // A result can be large, so it is parsed only for an expression that reads it.
         let result = match usage.reply.result().filter(|_| charge.reads("result")) {
@@ -115,12 +115,12 @@ impl Price {
         };
         let elapsed_ms = usage.elapsed.as_millis().try_into().unwrap_or(i64::MAX);
         let facts = Facts::default().tool(usage.tool, TARGET).arguments(usage.arguments).outcome(&result, elapsed_ms);
-        Ok(charge.units(&facts)?.min(max_units))
+        Ok(offer.at_least_minimum(charge.units(&facts)?).min(max_units))
     }
 
     /// The price as `tools/list` shows it.
     pub fn advertised<'a>(&self, offers: impl Iterator<Item = (&'a Offer, Instrument)>) -> Value {
-        let accept = |(Offer { asset, pay_to, .. }, instrument): (&Offer, Instrument)| {
+        let accept = |(Offer { asset, pay_to, min_units, .. }, instrument): (&Offer, Instrument)| {
             let units = |amount: &Amount| json!(amount.units_of(asset).ok().map(|units| units.to_string()));
             let (address, pay_to) = (asset.address.to_string(), pay_to.to_string());
             let mut accept =
@@ -138,6 +138,9 @@ impl Price {
                         accept["of"] = json!(of);
                     }
                 }
+            }
+            if *min_units > 0 && !matches!(self.formula, Formula::Fixed(_)) {
+                accept["minAmount"] = json!(min_units.to_string());
             }
             accept
         };

@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 
 pub use self::revenue::{Revenue, Step, revenue};
 pub use crate::claim::State;
-use crate::claim::row::{self, HISTORY, OPEN};
+use crate::claim::row::{self, HISTORY, OPEN, UNRESOLVED};
 use crate::claim::{Claim, Delivery};
 
 /// One authorization, and what became of it.
@@ -76,7 +76,7 @@ pub struct Refund {
 pub struct Filter {
     /// Only in this state.
     pub state: Option<State>,
-    /// Only what may need the operator: unknown, paid for and neither handed over nor refunded, or lately found unpaid.
+    /// Only what may need the operator: unknown, untraced, paid for and not handed over, or lately found unpaid.
     pub unresolved: bool,
     /// Only from this payer.
     pub payer: Option<Address>,
@@ -123,11 +123,6 @@ pub(crate) fn by_id(tx: &mut Tx, id: i64) -> Result<Option<Sale>, StoreError> {
 }
 
 const DEFAULT_LIMIT: u32 = 100;
-
-/// The condition of the index `paywall_claims_unresolved`.
-const UNRESOLVED: &str = "refunded_at_ms IS NULL
-    AND (state IN ('unknown', 'paid', 'unserved') OR state = 'settled' AND delivery = 'waiting'
-        OR state = 'unpaid' AND due_ms IS NOT NULL)";
 
 /// The newest rows of the table `claims` that match.
 fn matching(tx: &mut Tx, claims: &str, filter: &Filter) -> Result<Vec<Row>, StoreError> {

@@ -1,4 +1,4 @@
-//! Claiming a checked payment for this request alone, and having the facilitator verify it.
+//! Claiming a checked payment for this request alone.
 
 use bursar_mcp::Responder;
 use bursar_money::Value;
@@ -6,11 +6,10 @@ use bursar_money::Value;
 use super::retry::PayersClaim;
 use super::{Deliverable, Sale};
 use crate::check::Checked;
-use crate::claim::{Event, Lease, NewClaim, Order, Outcome, RequestKind};
+use crate::claim::{Lease, NewClaim, Order, Outcome, RequestKind};
 use crate::evidence::PayerFunds;
 use crate::facilitator::Verified;
 use crate::refusal::{Code, Refusal};
-use crate::tool;
 
 pub enum Claimed<'a> {
     /// The payment is this request's. It is already verified if only the facilitator could check its signature.
@@ -64,27 +63,6 @@ impl<'a> Sale<'a> {
         }
     }
 
-    /// Ends the claim if the facilitator refuses the payment, or if the buyer has cancelled by the time it answers.
-    pub(super) async fn verify_claimed(
-        &self,
-        lease: &mut Lease<'_>,
-        checked: &Checked<'_>,
-        verified_early: Option<Verified>,
-    ) -> Result<Verified, Refusal> {
-        let verified = match verified_early {
-            Some(verified) => verified,
-            None => match lease.during(self.verify(&lease.claim().order, checked)).await {
-                Ok(verified) => verified,
-                Err(refusal) => return lease.record(Event::Failed(refusal.cause.clone())).await.and(Err(refusal)),
-            },
-        };
-        if self.request.is_cancelled() {
-            lease.record(Event::CutOff(tool::CANCELLED.into())).await?;
-            return Err(lease.claim().refusal());
-        }
-        Ok(verified)
-    }
-
     pub(super) fn order(&self, checked: &Checked) -> Order {
         let obligation = checked.obligation();
         Order {
@@ -95,16 +73,6 @@ impl<'a> Sale<'a> {
             flow: checked.price().flow,
             claimed_at_ms: self.seller.host.clock.millis(),
         }
-    }
-
-    async fn verify(&self, order: &Order, checked: &Checked<'_>) -> Result<Verified, Refusal> {
-        let offer = checked.offer();
-        self.seller
-            .verify(
-                self.submission(&offer.asset, order, order.obligation.max_units),
-                order.obligation.pay_to == offer.pay_to,
-            )
-            .await
     }
 
     /// The chain is asked for the payer's funds only if the claim cannot be made without knowing them.

@@ -1,8 +1,11 @@
 //! What every step of a sale works with, and what the steps end in.
 
+use std::sync::atomic::AtomicBool;
+
 use bursar_wire::mcp::Reply;
 use bursar_wire::x402::Settlement;
 use http::Response;
+use parking_lot::Mutex;
 
 use super::buyer::Buyer;
 use crate::claim::Lease;
@@ -16,11 +19,34 @@ pub struct Sale<'a> {
     pub request: &'a BuyerRequest,
     pub payment: &'a Payment,
     pub buyer: Buyer,
+    pub suspicion: Mutex<Suspicion>,
+    /// Set once the facilitator has refused the payment for the seller's listing, which is then left out.
+    pub omits_listing: AtomicBool,
+}
+
+/// How near this sale's settlement is to counting against the facilitator.
+#[derive(Clone, Copy, Default)]
+pub enum Suspicion {
+    #[default]
+    None,
+    /// One `/settle` has failed, although the chain would have taken the payment.
+    FailedOnce,
+    /// The facilitator has named a transaction, and the chain does not show the transfer.
+    Unmined { since_ms: i64 },
+    /// It has been counted, or never will be.
+    Judged,
 }
 
 impl<'a> Sale<'a> {
     pub fn new(request: &'a BuyerRequest, payment: &'a Payment) -> Self {
-        Self { seller: &request.seller, request, payment, buyer: Buyer::default() }
+        Self {
+            seller: &request.seller,
+            request,
+            payment,
+            buyer: Buyer::default(),
+            suspicion: Mutex::default(),
+            omits_listing: AtomicBool::default(),
+        }
     }
 }
 

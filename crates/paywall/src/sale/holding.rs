@@ -51,8 +51,12 @@ impl<'a> Sale<'a> {
                 pause = (pause * 2).max(FIRST_RESEND_PAUSE);
                 resend_at = Instant::now() + pause;
             } else {
+                self.judge_named_transaction(lease.claim(), self.validity_left(lease)).await;
                 sleep(POLL_INTERVAL).await;
                 lease.refresh().await;
+                if lease.claim().progress.state.is_paid() {
+                    self.note_settled(&lease.claim().order);
+                }
             }
         }
     }

@@ -1,5 +1,6 @@
 //! The steps of a sale and of a retry, after `door` has admitted and priced the request.
 
+mod blame;
 mod buyer;
 mod claiming;
 mod collecting;
@@ -9,6 +10,7 @@ mod holding;
 mod presence;
 mod retry;
 mod settling;
+mod verifying;
 mod work;
 
 use std::sync::Arc;
@@ -67,9 +69,10 @@ impl<'a> Sale<'a> {
         };
 
         // 5. Verify. Then run, store and settle, or else settle, run and store.
+        let _admitted = self.admit(&mut lease).await?;
         let verified = self.verify_claimed(&mut lease, &checked, verified_early).await?;
         match checked.price().flow {
-            Flow::Last => self.run_then_settle(lease, checked.price(), verified, responder).await,
+            Flow::Last => self.run_then_settle(lease, &checked, verified, responder).await,
             Flow::First => self.settle_then_run(lease, verified, responder).await,
         }
     }

@@ -1,10 +1,11 @@
 //! Settlement. The facilitator can say that a payment was made; only the chain can say that it was not.
 
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use bursar_money::Asset;
 use bursar_scheme::{Obligation, PaymentPayload};
-use bursar_wire::x402::{Envelope, Submission};
+use bursar_wire::x402::{Cause, Envelope, Submission};
 use bytes::Bytes;
 use serde_json::json;
 use tokio::time::timeout;
@@ -12,20 +13,23 @@ use tokio::time::timeout;
 use super::Sale;
 use crate::bazaar;
 use crate::claim::{Claim, Event, Lease, Order, State, Transfer};
-use crate::evidence::TransferQuery;
-use crate::facilitator::Verified;
+use crate::facilitator::{Fault, SettleAnswer, Step, Verified};
+use crate::finding::TransferQuery;
 use crate::names::ROLE;
-use crate::refusal::{Code, Refusal};
+use crate::refusal::{Code, Refusal, with_detail};
 
 /// Nobody watches the chain for a sale while its `/settle` is out, so a repeat is not waited for long.
 const RESEND_TIMEOUT: Duration = Duration::from_secs(5);
 const NOT_ON_CHAIN: &str = "the chain does not show the transfer yet";
+const NOT_SETTLED: &str = "the facilitator has not reported a settlement";
 
 /// What came of one `/settle`.
 struct Submitted {
     event: Event,
     /// Whether the facilitator reported success.
     is_reported_paid: bool,
+    /// Why the sale is left in doubt, if it is.
+    fault: Option<Fault>,
 }
 
 impl Sale<'_> {
@@ -44,11 +48,13 @@ impl Sale<'_> {
         let claim = lease.claim();
         let look_and_send = async {
             match self.seller.evidence(claim.order.obligation.network).verdict(TransferQuery::of(claim)).await {
-                Some(event) => Some(Submitted { event, is_reported_paid: false }),
+                Some(event) => Some(Submitted { event, is_reported_paid: false, fault: None }),
                 None => timeout(RESEND_TIMEOUT, self.submit(claim)).await.ok().flatten(),
             }
         };
-        let as_before = Submitted { event: Event::Doubted { transaction: None, reason }, is_reported_paid: false };
+        let (event, fault) =
+            (Event::Doubted { transaction: None, reason }, Fault::passing("it does not answer /settle"));
+        let as_before = Submitted { event, is_reported_paid: false, fault: Some(fault) };
         let mut submitted = lease.during(look_and_send).await.unwrap_or(as_before);
         if let Event::Paid(transfer) = submitted.event {
             submitted.event = Event::PaidLate(transfer);
@@ -80,8 +86,8 @@ impl Sale<'_> {
         let (accepted, required) = (terms(max_units), terms(units));
         let PaymentPayload { authorization, signature, .. } = &self.payment.payload;
         // The catalogue gets the seller's own words, whatever the buyer echoed.
-        let (resource, listing) =
-            (self.request.resource(), self.request.declaration().map(|it| json!({ bazaar::NAME: it })));
+        let declaration = self.request.declaration().filter(|_| !self.omits_listing.load(Relaxed));
+        let (resource, listing) = (self.request.resource(), declaration.map(|it| json!({ bazaar::NAME: it })));
         let payment =
             Envelope::write(&accepted, Some(&resource), listing.as_ref(), authorization.payload(signature), "");
         Submission::write(&payment, &required).into()
@@ -94,7 +100,13 @@ impl Sale<'_> {
         let units = claim.progress.charge_units;
         let submission = self.submission(asset, order, units);
         let is_trusted = async { !seller.settings.confirm_on_chain && seller.trusts(facilitator.name()).await };
-        let (said, is_trusted) = tokio::join!(biased; facilitator.settle(submission, &seller.host), is_trusted);
+        let (answer, is_trusted) = tokio::join!(biased; facilitator.settle(submission, &seller.host), is_trusted);
+        let SettleAnswer { said, fault, listing } = answer;
+        self.note_listing(Step::Settle, listing, fault.as_ref());
+        if let Some(Fault { detail, .. }) = &fault {
+            let (sale, facilitator) = (claim.id, facilitator.name());
+            tracing::warn!(role = ROLE, sale, facilitator, cause = detail, "a settlement is in doubt");
+        }
         let transaction = said.transaction_hash();
         // A facilitator may answer with an earlier settlement of the same payment, which need not have taken this charge.
         let confirms_charge = !order.obligation.instrument.is_metered() || said.amount == Some(units.to_string());
@@ -103,18 +115,23 @@ impl Sale<'_> {
                 Some(Event::Paid(Transfer { transaction, units }))
             }
             _ => {
-                let query = TransferQuery { hold: order.hold(), transaction };
+                let query = TransferQuery { hold: order.hold(), transaction, sighting: None };
                 seller.evidence(order.obligation.network).verdict(query).await
             }
         };
-        let reason = said.error_reason.unwrap_or_else(|| NOT_ON_CHAIN.into());
+        if let Some(event) = verdict {
+            return Some(Submitted { event, is_reported_paid: said.success, fault: None });
+        }
+        let reason = fault.as_ref().map_or(NOT_ON_CHAIN.into(), reason_for_doubt);
+        let fault = fault.unwrap_or_else(|| Fault::passing("it reported a success that the chain does not show"));
         Some(Submitted {
-            event: verdict.unwrap_or(Event::Doubted { transaction, reason }),
+            event: Event::Doubted { transaction, reason },
             is_reported_paid: said.success,
+            fault: Some(fault),
         })
     }
 
-    async fn conclude(&self, lease: &mut Lease<'_>, Submitted { event, is_reported_paid }: Submitted) -> bool {
+    async fn conclude(&self, lease: &mut Lease<'_>, Submitted { event, is_reported_paid, fault }: Submitted) -> bool {
         if is_reported_paid {
             lease.note_reported_by(self.seller.settings.facilitator.name());
         }
@@ -126,7 +143,16 @@ impl Sale<'_> {
         let is_paid = lease.record(event).await.is_ok() && lease.claim().progress.state.is_paid();
         if is_paid {
             self.seller.host.metrics.paid(ROLE, self.request.binding.into());
+            self.note_settled(&lease.claim().order);
+        } else if let Some(fault) = fault {
+            Box::pin(self.judge_settle_fault(lease.claim(), &fault)).await;
         }
         is_paid && lease.claim().progress.state != State::Unserved
     }
+}
+
+/// The buyer hears the facilitator's words only if they are about the payer. Others may be about the seller's account.
+fn reason_for_doubt(fault: &Fault) -> String {
+    let for_buyer = fault.for_buyer.as_deref().filter(|_| fault.cause != Cause::Unexplained);
+    with_detail(for_buyer.unwrap_or(NOT_SETTLED), Some(&fault.detail))
 }

@@ -11,11 +11,12 @@ use tokio::time::{Instant, sleep};
 
 use super::holding::FIRST_RESEND_PAUSE;
 use super::{Deliverable, Sale};
+use crate::check::Checked;
 use crate::claim::{Claim, Event, Flow, Lease};
 use crate::facilitator::Verified;
 use crate::names::ROLE;
 use crate::ping::{PingFailure, ping_upstream};
-use crate::price::{Price, Usage};
+use crate::price::Usage;
 use crate::refusal::{Code, Refusal};
 use crate::tool::{self, Run};
 
@@ -23,7 +24,7 @@ impl<'a> Sale<'a> {
     pub(super) async fn run_then_settle(
         &self,
         mut lease: Lease<'a>,
-        price: &Price,
+        checked: &Checked<'_>,
         verified: Verified,
         responder: &mut Responder,
     ) -> Result<Deliverable<'a>, Refusal> {
@@ -46,7 +47,7 @@ impl<'a> Sale<'a> {
                 return Ok(Deliverable::Unpaid(*answer));
             }
             Run::Answered(result) if !self.validity_left(&lease).is_zero() => {
-                match self.charge(price, lease.claim(), result.body(), started.elapsed()) {
+                match self.charge(checked, lease.claim(), result.body(), started.elapsed()) {
                     Ok(units) => return self.store_and_settle(lease, verified, *result, units, responder).await,
                     Err(cause) => cause,
                 }
@@ -62,10 +63,10 @@ impl<'a> Sale<'a> {
     }
 
     /// If a charge cannot be worked out, the result is withheld. Otherwise a buyer could make calls that cost nothing.
-    fn charge(&self, price: &Price, claim: &Claim, reply: &Reply, elapsed: Duration) -> Result<u128, String> {
+    fn charge(&self, checked: &Checked, claim: &Claim, reply: &Reply, elapsed: Duration) -> Result<u128, String> {
         let (tool, message) = (claim.order.tool.as_str(), self.request.message());
         let usage = Usage { tool: message.tool().unwrap_or(tool), arguments: message.arguments(), reply, elapsed };
-        price.charge(claim.order.obligation.max_units, &usage).map_err(|error| {
+        checked.price().charge(checked.offer(), claim.order.obligation.max_units, &usage).map_err(|error| {
             tracing::error!(role = ROLE, sale = claim.id, tool, %error, "cannot evaluate a price's `charge`; the result is withheld");
             self.seller.host.metrics.event(ROLE, "charge_failed");
             format!("the seller cannot work out this call's charge, so its result is withheld: {error}")

@@ -1,7 +1,7 @@
 //! Changing `payTo`: a sale keeps the payee that it was sold under, and the checks say whether the new one works.
 
 use axum::Json;
-use axum::routing::get;
+use axum::routing::{get, post};
 use bursar_config::Problems;
 use bursar_host::Host;
 use bursar_money::Address;
@@ -111,7 +111,9 @@ async fn check_and_readyz_tell_of_a_payee_that_the_facilitator_does_not_list() {
     let mut world = World::new().await;
     let kind = json!({ "x402Version": 2, "scheme": "exact", "network": "eip155:84532" });
     let supported = get(Json(json!({ "kinds": [kind], "bursar/payees": [PAYEE] })));
-    world.config["facilitator"]["url"] = json!(serve(axum::Router::new().route("/supported", supported)).await);
+    let empty_wallet = post(Json(json!({ "success": false, "errorReason": "insufficient_funds" })));
+    let facilitator = axum::Router::new().route("/supported", supported).route("/settle", empty_wallet);
+    world.config["facilitator"]["url"] = json!(serve(facilitator).await);
     world.config["prices"] = json!({ "report": "$0.02" });
     assert!(world.settings().unwrap().check_online(&Host::system()).await.is_empty());
 

@@ -3,7 +3,7 @@
 use alloy_primitives::{U256, keccak256};
 use bursar_chain::B256;
 use bursar_money::Address;
-use bursar_paywall::report::State;
+use bursar_paywall::report::{Refund, State};
 use bursar_scheme::permit2::{self, Proxy};
 use bursar_testkit::facilitator::Settle;
 use bursar_testkit::wallet::{Transfer, Wallet};
@@ -140,7 +140,12 @@ async fn a_payer_who_invalidates_the_nonce_during_the_call_gets_no_result_and_th
     let [_, untraced] = &world.sales().await[..] else { panic!("there are two claims") };
     world.skip(25 * 3600);
     let left = eventually(async || <[_; 1]>::try_from(world.sales().await).ok()).await;
-    assert_eq!(left[0].id, untraced.id);
+    assert_eq!((left[0].id, world.unresolved().await), (untraced.id, vec![State::Failed]));
+
+    let note = "the wallet was not charged".into();
+    let refund = Refund { by: "dana".into(), at: jiff::Timestamp::now(), note, transaction: None };
+    bursar_paywall::mark_refunded(&world.store, untraced.id, refund).await.unwrap();
+    assert_eq!((world.unresolved().await, world.revenue().await), (vec![], (0, 0)));
 }
 
 #[tokio::test]
@@ -155,6 +160,9 @@ async fn a_false_success_whose_nonce_is_then_invalidated_leaves_revenue() {
     invalidate(&world, permit.transfer.nonce);
 
     world.reaches(State::Unpaid).await;
+    world.skip(25 * 3600);
+    eventually(async || (world.claims_where("due_ms IS NULL").await == 1).then_some(())).await;
+    assert_eq!(world.unresolved().await, [State::Unpaid]);
     assert_eq!((world.runs_and_takings(), world.revenue().await), ((1, 0), (0, 0)));
 }
 

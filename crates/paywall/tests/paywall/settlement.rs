@@ -31,7 +31,7 @@ async fn a_reported_failure_is_pending_until_the_chain_shows_that_the_payment_ex
     world.skip(120);
     paywall.send(&paid).await.assert_waits("SETTLEMENT_PENDING");
     world.devnet.set_finality_lag(0);
-    world.skip(60);
+    world.skip(180);
     world.reaches(State::Failed).await;
 
     let reply = paywall.send(&paid).await;

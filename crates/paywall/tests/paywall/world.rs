@@ -9,7 +9,7 @@ use axum::body::Body;
 use bursar_chain::Chains;
 use bursar_config::Problems;
 use bursar_devnet::{Devnet, Running};
-use bursar_host::{Clock, Host};
+use bursar_host::{Clock, Host, TroubleKind};
 use bursar_money::{Address, Assets};
 use bursar_paywall::report::{self, Filter, Sale, State};
 use bursar_paywall::{Config, Paywall, SCHEMA, Settings};
@@ -120,6 +120,12 @@ impl World {
     pub fn skip(&self, seconds: u32) {
         self.lead_seconds.fetch_add(seconds.into(), SeqCst);
         self.devnet.advance(Duration::from_secs(seconds.into()));
+    }
+
+    /// As [`World::skip`], with a block for every 200 ms.
+    pub fn pass(&self, seconds: u32) {
+        self.devnet.pass(Duration::from_secs(seconds.into()));
+        self.lead_seconds.fetch_add(seconds.into(), SeqCst);
     }
 
     /// Sets the paywall's clock alone.
@@ -247,6 +253,17 @@ impl Instance {
     pub async fn get(&self, path: &str) -> u16 {
         let request = http::Request::get(path).body(Body::empty()).unwrap();
         self.paywall.router().oneshot(request).await.unwrap().status().as_u16()
+    }
+
+    /// The body of `/readyz`.
+    pub async fn readiness(&self) -> String {
+        let request = http::Request::get("/readyz").body(Body::empty()).unwrap();
+        Reply::read(self.paywall.router().oneshot(request).await.unwrap()).await.text
+    }
+
+    /// The message of the trouble of this kind, if one is raised.
+    pub fn trouble(&self, kind: TroubleKind) -> Option<String> {
+        self.host.troubles.all().into_iter().find(|trouble| trouble.kind == kind).map(|trouble| trouble.message)
     }
 
     pub async fn terms(&self, call: &McpRequest) -> Value {

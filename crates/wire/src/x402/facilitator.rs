@@ -110,27 +110,6 @@ impl Submission {
     }
 }
 
-impl Verdict {
-    /// Whether the reason, in whichever facilitator's words, is that the authorization is spent.
-    pub fn says_nonce_used(&self) -> bool {
-        let says_so = |reason: &String| {
-            let reason = reason.to_ascii_lowercase();
-            let has_word = |word| reason.split(|letter: char| !letter.is_ascii_alphabetic()).any(|each| each == word);
-            (has_word("nonce") || has_word("authorization")) && has_word("used")
-        };
-        self.invalid_reason.iter().chain(&self.invalid_message).any(says_so)
-    }
-
-    /// Whether the reason, in whichever facilitator's words, is about the payee.
-    pub fn blames_payee(&self) -> bool {
-        let names_it = |reason: &String| {
-            let reason = reason.to_ascii_lowercase();
-            ["payee", "payto", "pay_to", "recipient", "receiver"].iter().any(|word| reason.contains(word))
-        };
-        self.invalid_reason.iter().chain(&self.invalid_message).any(names_it)
-    }
-}
-
 impl Settlement {
     /// The payment was made. The transaction may be unknown to a seller that learned of it from the chain's state.
     pub fn paid(network: Network, payer: Address, transaction: Option<B256>) -> Self {

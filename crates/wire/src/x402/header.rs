@@ -14,6 +14,8 @@ pub const PAYMENT_REQUIRED: HeaderName = HeaderName::from_static("payment-requir
 pub const PAYMENT_SIGNATURE: HeaderName = HeaderName::from_static("payment-signature");
 /// Carries the settlement.
 pub const PAYMENT_RESPONSE: HeaderName = HeaderName::from_static("payment-response");
+/// Carries what a facilitator made of a payment's extensions. It is for the seller, and never for the buyer.
+pub const EXTENSION_RESPONSES: HeaderName = HeaderName::from_static("extension-responses");
 /// Carries the payment in x402 version 1.
 pub const X_PAYMENT: HeaderName = HeaderName::from_static("x-payment");
 /// Carries the settlement in x402 version 1.

@@ -5,6 +5,7 @@ mod envelope;
 mod facilitator;
 pub mod header;
 pub mod identifier;
+mod objection;
 pub mod secret;
 mod terms;
 pub mod v1;
@@ -12,6 +13,7 @@ pub mod v1;
 pub use challenge::{Binding, Challenge};
 pub use envelope::{Accepted, Envelope, PaymentError, has_payment_header, has_payment_material};
 pub use facilitator::{Kind, SETTLEMENT_PENDING, Settlement, Submission, Supported, Verdict};
+pub use objection::{Cause, Objection};
 pub use terms::{Terms, UnreadableTerms};
 
 /// The `x402Version` that Bursar implements.

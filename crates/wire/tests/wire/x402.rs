@@ -1,7 +1,7 @@
 use alloy_primitives::B256;
 use bursar_wire::mcp::Reply;
 use bursar_wire::x402::{
-    Challenge, Envelope, PaymentError, Settlement, Terms, Verdict, has_payment_material, header, identifier,
+    Cause, Challenge, Envelope, Objection, PaymentError, Settlement, Terms, has_payment_material, header, identifier,
 };
 use serde_json::{Value, from_value, json};
 
@@ -58,10 +58,37 @@ fn a_payment_comes_in_either_carrier_and_two_must_be_alike() {
 
 #[test]
 fn facilitators_are_understood_in_their_own_words() {
-    let used = |reason: &str| from_value::<Verdict>(json!({"isValid": false, "invalidReason": reason})).unwrap();
-    assert!(used("invalid_exact_evm_nonce_already_used").says_nonce_used());
-    assert!(used("FiatTokenV2: authorization is used or canceled").says_nonce_used());
-    assert!(!used("authorization refused: token is paused").says_nonce_used());
+    let cause = |status, body: Value| {
+        Objection::read(http::StatusCode::from_u16(status).unwrap(), body.to_string().as_bytes()).cause()
+    };
+    for (status, reason, expected) in [
+        (200, "invalid_exact_evm_nonce_already_used", Cause::NonceUsed),
+        (200, "FiatTokenV2: authorization is used or canceled", Cause::NonceUsed),
+        (200, "authorization refused: token is paused", Cause::Unexplained),
+        (400, "invalid_exact_evm_permit2_payload_allowance_required", Cause::Allowance),
+        (402, "insufficient_funds", Cause::Payer),
+        (400, "invalid_exact_evm_failed_to_parse_signature", Cause::Payer),
+        (400, "invalid_exact_evm_payload_authorization_from_address_kyt", Cause::Payer),
+        (400, "invalid_exact_evm_payload_authorization_to_address_kyt", Cause::Payee),
+        (400, "amount_too_low", Cause::AmountTooLow),
+        (400, "invalid_bazaar_extension", Cause::Listing),
+        (400, "request_blocked_by_location", Cause::Account),
+        (400, "invalid_exact_evm_failed_to_verify_signature", Cause::Passing),
+        (400, "settle_exact_node_failure", Cause::Passing),
+        (429, "insufficient_funds", Cause::Passing),
+        (500, "it broke", Cause::Passing),
+    ] {
+        assert_eq!(cause(status, json!({"isValid": false, "invalidReason": reason})), expected, "{reason}");
+        assert_eq!(cause(status, json!({"success": false, "errorReason": reason})), expected, "{reason}");
+    }
+    for (status, code, expected) in [
+        (402, "payment_method_required", Cause::Account),
+        (402, "insufficient_balance", Cause::Account),
+        (403, "kyt_risk_detected", Cause::Payer),
+        (400, "invalid_request", Cause::Passing),
+    ] {
+        assert_eq!(cause(status, json!({"errorType": code, "errorMessage": "the nonce is used"})), expected, "{code}");
+    }
 
     let hash = B256::repeat_byte(3);
     let pending = json!({"success": false, "errorReason": "settlement_pending", "transaction": hash, "payer": null});
