@@ -49,7 +49,7 @@ async fn a_rejected_listing_is_reported_to_the_seller_alone_until_it_is_accepted
 async fn the_listed_address_answers_a_validator_with_terms_that_can_be_paid() {
     let mut world = World::new().await;
     world.config["publicUrl"] = json!("https://acme.example");
-    assert_ne!(plain(&world.start().await, "GET", MCP, "*/*", "").await.status, 402);
+    assert_eq!(world.start().await.get(MCP).await, 200);
     let paywall = advertising(&mut world).await;
 
     for path in [MCP, HTTP] {
@@ -68,7 +68,8 @@ async fn the_listed_address_answers_a_validator_with_terms_that_can_be_paid() {
     paywall.send(&report().paying(&world.answer(&terms))).await.bought();
     assert_eq!(world.runs_and_takings(), (3, 3 * PRICE));
 
-    assert_ne!(plain(&paywall, "GET", MCP, "text/event-stream", "").await.status, 402);
+    let stream = http::Request::get(MCP).header("accept", "text/event-stream").body(Body::empty()).unwrap();
+    assert_eq!(paywall.paywall.router().oneshot(stream).await.unwrap().status(), 200);
     assert_eq!(plain(&paywall, "POST", MCP, "*/*", "{").await.status, 400);
     for message in [ask("tools/list", json!({})), report()] {
         assert_eq!(plain(&paywall, "POST", MCP, "*/*", &message.body.to_string()).await.status, 200);

@@ -125,7 +125,7 @@ async fn sales_that_wait_for_finality_are_not_read_again_until_it_can_have_come(
     world.facilitator.settles(Settle::AndReportFailure);
     let paywall = start(&world).await;
     for topic in 0..3 {
-        world.leave_in_doubt(&paywall, &about(topic).paying(&world.payment(&paywall, &about(topic)).await)).await;
+        let _held = paywall.begin(&about(topic).paying(&world.payment(&paywall, &about(topic)).await));
         eventually(async || (world.claims_where("sighted_at IS NOT NULL").await > topic as i64).then_some(())).await;
     }
     paywall.host.tasks.kill();
