@@ -149,16 +149,16 @@ fn one_line(cause: impl Display) -> String {
     bursar_wire::one_line(&cause.to_string(), 240)
 }
 
-/// In a sale's stored reason, what follows this is for the operator alone.
+/// In a reason, what follows this is for the operator alone.
 const DETAIL_MARK: &str = "; detail: ";
 
-/// A reason to store, from a cause that the buyer may be told and a detail that they may not.
+/// A reason, from a cause that the buyer may be told and a detail that they may not.
 pub fn with_detail(cause: &str, detail: Option<&str>) -> String {
     let detail = detail.map(|detail| format!("{DETAIL_MARK}{}", bursar_wire::one_line(detail, 480)));
     one_line(cause) + &detail.unwrap_or_default()
 }
 
-/// The cause and the detail of a stored reason.
+/// The cause and the detail of a reason.
 pub fn split_detail(reason: &str) -> (&str, Option<&str>) {
     reason.split_once(DETAIL_MARK).map_or((reason, None), |(cause, detail)| (cause, Some(detail)))
 }

@@ -16,18 +16,18 @@ const LONGEST_LAG_MS: i64 = 30 * MINUTE_MS;
 pub fn next_look_ms(order: &Order, now_ms: i64, lag: Duration) -> i64 {
     // While the payment is valid, its buyer's request is being held.
     let is_held = now_ms.unsigned_abs() / 1000 < order.obligation.valid_before;
-    let pause_ms = pause_ms(order, now_ms).clamp(SECOND_MS / 2, if is_held { 4 * SECOND_MS } else { 5 * MINUTE_MS });
-    after(now_ms, pause_ms, lag)
+    let pause_ms = pause_ms(order, now_ms).max(SECOND_MS / 2);
+    after(now_ms, if is_held { pause_ms.min(4 * SECOND_MS) } else { pause_ms }, lag)
 }
 
 /// The same for a sale that is paid, and not yet confirmed.
 pub fn next_confirmation_ms(order: &Order, now_ms: i64, lag: Duration) -> i64 {
-    let longest_ms = if now_ms - order.claimed_at_ms > 24 * HOUR_MS { HOUR_MS } else { 5 * MINUTE_MS };
-    after(now_ms, pause_ms(order, now_ms).clamp(FIRST_CONFIRMATION_MS, longest_ms), lag)
+    after(now_ms, pause_ms(order, now_ms).max(FIRST_CONFIRMATION_MS), lag)
 }
 
 fn pause_ms(order: &Order, now_ms: i64) -> i64 {
-    (now_ms - order.claimed_at_ms) / 8
+    let age_ms = now_ms - order.claimed_at_ms;
+    if age_ms > 24 * HOUR_MS { HOUR_MS } else { (age_ms / 8).min(5 * MINUTE_MS) }
 }
 
 /// A long pause ends on a whole minute, so that the sales which are waiting share one reading of the final block.

@@ -10,6 +10,7 @@ use bursar_scheme::Instrument;
 use super::Support;
 use crate::names::ROLE;
 use crate::offer::{Offer, Scheme};
+use crate::refusal::{split_detail, with_detail};
 use crate::seller::Seller;
 use crate::settings::Settings;
 
@@ -35,7 +36,7 @@ impl Settings {
                     .then(|| format!("it does not settle for {pay_to}; add that address to its `payees`")),
                 (None, Some(instrument)) if should_probe => {
                     let objection = self.probe_payee(offer, instrument, host).await?;
-                    objection.map(|said| format!("it does not settle for {pay_to}: {said}"))
+                    objection.map(|said| with_detail(&format!("it does not settle for {pay_to}"), Some(&said)))
                 }
                 (None, _) => None,
             };
@@ -46,12 +47,12 @@ impl Settings {
 }
 
 impl Seller {
-    /// The instrument that terms name for this offer, or why the facilitator cannot settle it.
+    /// The instrument that terms name for this offer, or what anyone may be told of why it cannot be settled.
     ///
     /// A facilitator that has not answered is taken to settle `exact`, since `/verify` still comes before any work.
     pub(crate) fn instrument(&self, offer: &Offer, scheme: Scheme) -> Result<Instrument, String> {
         match (self.support(), scheme) {
-            (Some(support), _) => support.instrument(offer, scheme),
+            (Some(support), _) => support.instrument(offer, scheme).map_err(|why| split_detail(&why).0.to_owned()),
             (None, Scheme::Exact) => Ok(offer.instrument),
             (None, Scheme::Upto) => Err("it has not yet said which address settles `upto` payments".into()),
         }

@@ -10,6 +10,7 @@ use super::Sale;
 use super::context::Suspicion;
 use crate::claim::{Claim, Order};
 use crate::facilitator::{Breaker, Fault, Step};
+use crate::offer::Offer;
 
 /// How long a transaction that the facilitator has named gets to be mined.
 const MINING_TIME_MS: u64 = 30_000;
@@ -17,10 +18,13 @@ const MINING_TIME_MS: u64 = 30_000;
 const LAST_CHANCE: Duration = Duration::from_secs(3);
 
 impl Sale<'_> {
-    pub(super) async fn judge_verify_fault(&self, order: &Order, fault: &Fault) {
+    pub(super) async fn judge_verify_fault(&self, order: &Order, offer: &Offer, fault: &Fault) {
         let (seller, network) = (self.seller, order.obligation.network);
         let counts = match fault.cause {
-            Cause::Account => true,
+            // A firewall may forbid a request for the signature or the tool's name that its buyer chose.
+            Cause::Account => {
+                seller.settings.is_account_refused(offer, order.obligation.instrument, &seller.host).await
+            }
             Cause::Passing => {
                 seller.with_breaker(network, |breaker| breaker.take_verify_fault(seller.host.clock.millis()))
                     && self.would_settle(order, order.obligation.max_units).await

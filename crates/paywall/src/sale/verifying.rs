@@ -64,7 +64,7 @@ impl Sale<'_> {
         if refusal.code == Code::Unavailable {
             let facilitator = self.seller.settings.facilitator.name();
             tracing::warn!(role = ROLE, facilitator, cause = fault.detail, "cannot verify a payment");
-            Box::pin(self.judge_verify_fault(order, &fault)).await;
+            Box::pin(self.judge_verify_fault(order, checked.offer(), &fault)).await;
         }
         Err(refusal)
     }

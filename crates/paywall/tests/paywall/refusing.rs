@@ -1,5 +1,6 @@
 //! A facilitator that fails or will not settle: who is told what, when sales stop, and how they resume.
 
+use axum::routing::post;
 use bursar_chain::B256;
 use bursar_host::TroubleKind::FacilitatorRefusing;
 use bursar_paywall::report::State;
@@ -11,7 +12,7 @@ use serde_json::json;
 use tokio::task::JoinHandle;
 
 use crate::reply::{McpRequest, Reply, call};
-use crate::world::{FUNDS, Instance, PRICE, SECRET, World, eventually, hang_up, report};
+use crate::world::{FUNDS, Instance, PRICE, SECRET, World, assert_is_held, eventually, hang_up, report, serve};
 
 fn about(topic: usize) -> McpRequest {
     call("report", json!({ "topic": topic }))
@@ -133,7 +134,7 @@ async fn transactions_that_are_named_and_never_mined_stop_sales_and_a_quiet_tria
     world.facilitator.settles(Settle::Pending(B256::repeat_byte(7)));
     let paywall = world.start().await;
     let held = begin_three(&world, &paywall).await;
-    crate::world::assert_is_held(&held[2]).await;
+    assert_is_held(&held[2]).await;
     world.skip(31);
     until_readiness_is(&paywall, 503).await;
 
@@ -221,6 +222,22 @@ async fn payments_from_empty_wallets_that_break_the_facilitator_do_not_stop_sale
     for _ in 0..5 {
         paywall.send(&report().paying(&Wallet::random().pay(&terms))).await.assert_waits("UNAVAILABLE");
         world.skip(3);
+    }
+    assert_eq!((paywall.get("/readyz").await, world.mcp.runs()), (200, 0));
+}
+
+#[tokio::test]
+async fn requests_that_a_firewall_forbids_for_what_their_buyer_wrote_do_not_stop_sales() {
+    let mut world = World::new().await;
+    let firewall = async |body: String| {
+        let empty_wallet = json!({ "isValid": false, "invalidReason": "insufficient_funds" });
+        if body.contains("<script>") { Err(StatusCode::FORBIDDEN) } else { Ok(axum::Json(empty_wallet)) }
+    };
+    world.config["facilitator"]["url"] = json!(serve(axum::Router::new().route("/verify", post(firewall))).await);
+    world.config["prices"] = json!({ "*": "$0.02" });
+    let paywall = world.start().await;
+    for _ in 0..4 {
+        world.buy(&paywall, &call("<script>", json!({}))).await.assert_waits("UNAVAILABLE");
     }
     assert_eq!((paywall.get("/readyz").await, world.mcp.runs()), (200, 0));
 }
