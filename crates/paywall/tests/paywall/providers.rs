@@ -15,7 +15,7 @@ use serde_json::json;
 use tokio::time::sleep;
 
 use crate::reply::{McpRequest, call};
-use crate::world::{FUNDS, Instance, PRICE, SECRET, World, eventually, report};
+use crate::world::{FUNDS, Instance, PRICE, SECRET, World, eventually, hang_up, report};
 
 /// Twenty minutes.
 const FINALITY_BLOCKS: u64 = 6_000;
@@ -61,9 +61,9 @@ async fn pass_until_none(world: &World, seconds: u32, condition: &str) {
 }
 
 fn count_calls(world: &World, label: &str) -> usize {
-    let calls = world.devnet.take_calls();
-    println!("{label}: {} calls: {calls:?}", calls.len());
-    calls.len()
+    let calls = world.devnet.take_calls().len();
+    println!("{label}: {calls} calls");
+    calls
 }
 
 #[tokio::test]
@@ -125,8 +125,9 @@ async fn sales_that_wait_for_finality_are_not_read_again_until_it_can_have_come(
     world.facilitator.settles(Settle::AndReportFailure);
     let paywall = start(&world).await;
     for topic in 0..3 {
-        let _held = paywall.begin(&about(topic).paying(&world.payment(&paywall, &about(topic)).await));
+        let call = paywall.begin(&about(topic).paying(&world.payment(&paywall, &about(topic)).await));
         eventually(async || (world.claims_where("sighted_at IS NOT NULL").await > topic as i64).then_some(())).await;
+        hang_up(call).await;
     }
     paywall.host.tasks.kill();
     let _restarted = start(&world).await;
