@@ -11,6 +11,7 @@ mod configuration;
 mod contradictions;
 mod controls;
 mod crates;
+mod empty_relayer;
 mod keys;
 mod login;
 mod manual;
