@@ -11,7 +11,7 @@ const read = (source) => readFileSync(new URL(source, folder), "utf8");
 const findImport = (source) => ({ contents: read(source) });
 
 // Each is placed at genesis, so what is stored is the code as it runs, with no constructor.
-for (const name of ["Token", "Factory", "Multicall", "Permit2", "ExactProxy", "UptoProxy"]) {
+for (const name of ["Token", "Factory", "Multicall", "Permit2", "ExactProxy", "UptoProxy", "FeeOracle"]) {
   const source = `${name}.sol`;
   const input = {
     language: "Solidity",

@@ -10,13 +10,14 @@ use serde_json::{Value, json};
 
 use crate::block::quantity;
 use crate::token::Transfer;
-use crate::{Block, Chain, ChainError, RpcAnswer, RpcCall};
+use crate::{Block, Chain, ChainError, GasCost, RpcAnswer, RpcCall};
 
 /// An event that a contract emitted.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Log {
-    pub(crate) address: Address,
+    /// The contract that emitted it.
+    pub address: Address,
     pub(crate) topics: Vec<B256>,
     pub(crate) data: Bytes,
     #[serde(deserialize_with = "quantity")]
@@ -46,6 +47,9 @@ pub struct TransactionReceipt {
     pub status: u64,
     /// Its events, in order.
     pub logs: Vec<Log>,
+    /// What its sender paid.
+    #[serde(flatten)]
+    pub cost: GasCost,
 }
 
 /// A transaction's destination and calldata.

@@ -24,7 +24,7 @@ impl RpcCall {
         Self { method, params, names_known_block: false }
     }
 
-    pub(crate) fn of_known_block(self) -> Self {
+    pub fn of_known_block(self) -> Self {
         Self { names_known_block: true, ..self }
     }
 

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use alloy_primitives::{B256, U64, U128, U256, keccak256};
+use alloy_primitives::{B256, U64, keccak256};
 use anyhow::{Context, bail, ensure};
 use bursar_chain::{Block, Chain, ChainError, Finality, RpcCall};
 use bursar_host::Clock;
@@ -10,7 +10,6 @@ use bursar_money::{Asset, AssetRef};
 use bursar_scheme::permit2::abi::Token::noncesCall;
 use bursar_signer::{GasTerms, SignedAllowance};
 use bursar_store::Store;
-use serde::Deserialize;
 use serde_json::json;
 
 use crate::config::{Deployment, Loaded};
@@ -104,35 +103,21 @@ async fn send_from_wallet(
     asset: &Asset,
     chain: &Chain,
 ) -> anyhow::Result<B256> {
-    #[derive(Deserialize)]
-    #[serde(rename_all = "camelCase")]
-    struct Header {
-        base_fee_per_gas: U128,
-    }
-
     let (wallet, calldata) = (signer.payer(), signed.allowance().calldata(signed.signature()));
+    let market = chain.gas_market(wallet).await?;
     let calls = [
-        RpcCall::new("eth_getBlockByNumber", json!(["latest", false])),
-        RpcCall::new("eth_maxPriorityFeePerGas", json!([])),
         RpcCall::new("eth_getTransactionCount", json!([wallet, "pending"])),
-        RpcCall::new("eth_getBalance", json!([wallet, "latest"])),
         // With no sender, since some nodes refuse to estimate for one that has no ether.
         RpcCall::new("eth_estimateGas", json!([{"to": asset.address, "data": calldata}, "latest"])),
     ];
-    let [header, tip, nonce, ether, gas] = chain.batch_array(calls).await?;
-    let (base_fee_wei, tip_wei): (u128, u128) =
-        (header.read::<Header>()?.base_fee_per_gas.to(), tip.read::<U128>()?.to());
+    let [nonce, gas] = chain.batch_array(calls).await?;
     let gas: u64 = gas.read::<U64>().context("the token does not accept the permit")?.to();
-    let terms = GasTerms {
-        nonce: nonce.read::<U64>()?.to(),
-        gas_limit: gas.saturating_add(gas / 4),
-        // Enough until the base fee has doubled.
-        max_fee_wei: base_fee_wei.saturating_mul(2).saturating_add(tip_wei),
-        tip_wei,
-    };
-    let cost_wei = U256::from(terms.max_fee_wei) * U256::from(terms.gas_limit);
+    // The signer has a cap of its own.
+    let (fees, gas_limit) = (market.fees(u128::MAX), gas.saturating_add(gas / 4));
+    let terms = GasTerms { nonce: nonce.read::<U64>()?.to(), gas_limit, max_fee_wei: fees.max_fee, tip_wei: fees.tip };
+    let cost_wei = market.max_cost_wei(fees, gas_limit, calldata.len());
     ensure!(
-        cost_wei <= ether.read::<U256>()?,
+        cost_wei <= market.balance_wei,
         "the wallet needs ether for gas: send at least {cost_wei} wei to {wallet} on {}, or add a `facilitator:` \
          section for that network, whose key then pays",
         asset.network

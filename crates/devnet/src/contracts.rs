@@ -18,6 +18,14 @@ const COMPILED: [(Address, &str); 6] = [
 
 /// Each contract's address and code.
 pub(crate) fn all() -> impl Iterator<Item = (Address, Bytes)> {
-    let code = |compiled: &str| hex::decode(compiled.trim()).expect("the compiler writes hexadecimal").into();
-    COMPILED.into_iter().map(move |(address, compiled)| (address, code(compiled)))
+    COMPILED.into_iter().map(|(address, compiled)| (address, code(compiled)))
+}
+
+/// The code of the L1 fee's oracle, which only a devnet with that fee has.
+pub(crate) fn fee_oracle() -> Bytes {
+    code(include_str!("../contract/FeeOracle.hex"))
+}
+
+fn code(compiled: &str) -> Bytes {
+    hex::decode(compiled.trim()).expect("the compiler writes hexadecimal").into()
 }

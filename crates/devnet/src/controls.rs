@@ -11,11 +11,11 @@ use bursar_scheme::permit2;
 use revm::context::TxEnv;
 
 use crate::devnet::Devnet;
-use crate::evm;
 use crate::limits::Limits;
 use crate::network::{CHAIN_ID, TOKEN, WALLET_FACTORY};
 use crate::node::message;
 use crate::pool::Pool;
+use crate::{evm, l1_fee};
 
 const WRITABLE: &str = "the devnet's folder is writable";
 
@@ -137,6 +137,26 @@ impl Devnet {
     /// Sets the base fee of the blocks to come. Transactions that offer less wait.
     pub fn set_base_fee(&self, wei: u64) {
         self.node.lock().base_fee = wei;
+    }
+
+    /// Charges every later transaction an L1 data fee, as Base does, and installs the oracle that quotes it.
+    pub fn set_l1_fee(&self, wei_per_byte: u64) {
+        self.node.lock().edit_state(|state| l1_fee::set_price(state, wei_per_byte)).expect(WRITABLE);
+    }
+
+    /// The ether that `account` holds, in wei.
+    pub fn ether(&self, account: Address) -> u128 {
+        self.node.lock().ledger.state().account(account).balance.saturating_to()
+    }
+
+    /// Leaves `account` with exactly this much ether.
+    pub fn set_ether(&self, account: Address, wei: u128) {
+        self.node.lock().edit_state(|state| state.set_balance(account, U256::from(wei))).expect(WRITABLE);
+    }
+
+    /// Puts `code` at an address, as an EIP-7702 delegation does. Empty code removes a contract.
+    pub fn set_code(&self, address: Address, code: impl Into<Bytes>) {
+        self.node.lock().edit_state(|state| state.set_code(address, code.into())).expect(WRITABLE);
     }
 
     /// Refuses requests as a public provider would.

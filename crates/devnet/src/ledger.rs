@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use alloy_primitives::{Address, B256, Bytes, Log};
+use alloy_primitives::{Address, B256, Bytes, Log, U256};
 use serde::{Deserialize, Serialize};
 
 use crate::state::{Changes, State, View};
@@ -38,6 +38,8 @@ pub(crate) struct Mined {
     pub(crate) raw: Bytes,
     pub(crate) succeeded: bool,
     pub(crate) gas_used: u64,
+    #[serde(default, skip_serializing_if = "U256::is_zero")]
+    pub(crate) l1_fee_wei: U256,
     pub(crate) logs: Box<[Log]>,
 }
 

@@ -9,6 +9,7 @@ mod controls;
 mod devnet;
 mod evm;
 mod journal;
+mod l1_fee;
 mod ledger;
 mod limits;
 mod network;

@@ -16,7 +16,7 @@ use crate::ledger::{Block, Header, Ledger, Mined, SealedBlock};
 use crate::limits::{Limits, Usage};
 use crate::network::{CHAIN_ID, TOKEN};
 use crate::pool::Pool;
-use crate::state::Changes;
+use crate::state::{Changes, View};
 use crate::transaction::Transaction;
 
 /// Holds all the ether. Nobody has its key.
@@ -122,6 +122,13 @@ impl Node {
         self.build_block(self.ledger.head().header, &transactions).map(drop)
     }
 
+    /// Seals a block that changes the state without a transaction.
+    pub(crate) fn edit_state(&mut self, edit: impl FnOnce(&mut View)) -> io::Result<()> {
+        let (parent, mut state) = (self.ledger.head().header, self.ledger.state());
+        edit(&mut state);
+        self.seal(&parent, self.header_after(&parent), Vec::new(), state.changes)
+    }
+
     /// Replaces the newest `depth` blocks with `depth + 1` empty ones.
     pub(crate) fn reorg(&mut self, depth: u64) -> io::Result<()> {
         let fork = self.ledger.head().header.number.saturating_sub(depth);
@@ -140,8 +147,14 @@ impl Node {
         let (mut transactions, mut gas_left, mut taken) = (Vec::new(), BLOCK_GAS_LIMIT, 0);
         while let Some(candidate) = candidates.get(taken).filter(|it| it.body.gas_limit() <= gas_left) {
             taken += 1;
+            if !candidate.is_funded(&state) {
+                tracing::warn!(transaction = %candidate.hash(), "dropped a transaction that its sender cannot pay for");
+                continue;
+            }
             match evm::transact(&mut state, &header, candidate.environment()) {
                 Ok(result) => {
+                    let l1_fee_wei = candidate.l1_fee_wei(&state);
+                    state.set_balance(candidate.from, state.account(candidate.from).balance - l1_fee_wei);
                     gas_left -= result.tx_gas_used();
                     transactions.push(Mined {
                         hash: candidate.hash(),
@@ -149,6 +162,7 @@ impl Node {
                         raw: candidate.body.encoded_2718().into(),
                         succeeded: result.is_success(),
                         gas_used: result.tx_gas_used(),
+                        l1_fee_wei,
                         logs: if result.is_success() { result.into_logs().into() } else { Box::default() },
                     });
                 }

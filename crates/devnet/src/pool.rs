@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use alloy_consensus::{Transaction as _, TxEnvelope};
-use alloy_primitives::{Address, B256, U256};
+use alloy_primitives::{Address, B256};
 
 use crate::{evm::BLOCK_GAS_LIMIT, state::View, transaction::Transaction};
 
@@ -16,7 +16,6 @@ pub(crate) struct Pool(BTreeMap<(Address, u64), Transaction>);
 impl Pool {
     pub(crate) fn admit(&mut self, transaction: Transaction, state: &View) -> Result<(), &'static str> {
         let (sender, body) = (state.account(transaction.from), &transaction.body);
-        let cost = (U256::from(body.max_fee_per_gas()) * U256::from(body.gas_limit())).saturating_add(body.value());
         let key = (transaction.from, body.nonce());
         match self.0.get(&key) {
             _ if body.nonce() < sender.nonce => Err("nonce too low"),
@@ -24,7 +23,7 @@ impl Pool {
             _ if body.priority_fee_or_price() > body.max_fee_per_gas() => {
                 Err("max priority fee per gas higher than max fee per gas")
             }
-            _ if cost > sender.balance => Err("insufficient funds for gas * price + value"),
+            _ if !transaction.is_funded(state) => Err("insufficient funds for gas * price + value"),
             Some(waiting) if waiting.hash() == transaction.hash() => Err("already known"),
             Some(waiting) if !outbids(body, &waiting.body) => Err("replacement transaction underpriced"),
             None if self.0.len() >= CAPACITY => Err("txpool is full"),

@@ -92,6 +92,11 @@ impl View<'_> {
         self.changes.accounts.insert(address, Account { balance, ..self.account(address) });
     }
 
+    /// Sets a storage slot without a transaction.
+    pub(crate) fn set_slot(&mut self, address: Address, slot: U256, value: U256) {
+        self.changes.storage.entry(address).or_default().insert(slot, value);
+    }
+
     pub(crate) fn apply(&mut self, outcome: EvmState) {
         // Since Cancun only an account made by the same transaction can be destroyed, so there is nothing to erase.
         for (address, account) in outcome.into_iter().filter(|(_, it)| it.is_touched() && !it.is_selfdestructed()) {

@@ -1,7 +1,7 @@
 //! A transaction with its sender established.
 
 use alloy_consensus::{SignableTransaction, Transaction as _, TxEip1559, TxEnvelope};
-use alloy_eips::{Decodable2718, Typed2718};
+use alloy_eips::{Decodable2718, Encodable2718, Typed2718};
 use alloy_primitives::{Address, B256, Signature, U256};
 use revm::context::TxEnv;
 use secp256k1::{
@@ -9,7 +9,9 @@ use secp256k1::{
     ecdsa::{RecoverableSignature, RecoveryId},
 };
 
+use crate::l1_fee;
 use crate::network::CHAIN_ID;
+use crate::state::View;
 
 #[derive(Clone)]
 pub(crate) struct Transaction {
@@ -38,6 +40,16 @@ impl Transaction {
 
     pub(crate) fn hash(&self) -> B256 {
         *self.body.tx_hash()
+    }
+
+    pub(crate) fn l1_fee_wei(&self, state: &View) -> U256 {
+        l1_fee::of(state, self.body.encode_2718_len())
+    }
+
+    /// Whether its sender has the most that it can cost.
+    pub(crate) fn is_funded(&self, state: &View) -> bool {
+        let gas_wei = U256::from(self.body.max_fee_per_gas()) * U256::from(self.body.gas_limit());
+        (gas_wei + self.l1_fee_wei(state)).saturating_add(self.body.value()) <= state.account(self.from).balance
     }
 
     pub(crate) fn environment(&self) -> TxEnv {

@@ -47,3 +47,29 @@ CREATE TABLE facilitator_zero_charges (
 );
 CREATE UNIQUE INDEX facilitator_zero_charges_authorization ON facilitator_zero_charges (authorization_nonce, payer, chain_id);
 CREATE INDEX facilitator_zero_charges_age ON facilitator_zero_charges (created_at);
+
+-- Settlements may share a transaction, and so an account nonce. That transaction's `settlement` is the first of them.
+DROP INDEX facilitator_settlements_nonce;
+CREATE INDEX facilitator_settlements_nonce ON facilitator_settlements (chain_id, relayer, nonce);
+
+-- Each account nonce that a settlement has been given, and its place among the settlements there.
+CREATE TABLE facilitator_placements (
+    chain_id    BIGINT NOT NULL,
+    relayer     {bytes} NOT NULL,
+    nonce       BIGINT NOT NULL,
+    batch_index BIGINT NOT NULL,
+    batch_size  BIGINT NOT NULL,
+    settlement  BIGINT NOT NULL,
+    PRIMARY KEY (chain_id, relayer, nonce, batch_index)
+) {clustered};
+INSERT INTO facilitator_placements (chain_id, relayer, nonce, batch_index, batch_size, settlement)
+SELECT chain_id, relayer, nonce, 0, 1, MAX(settlement) FROM facilitator_transactions WHERE settlement IS NOT NULL
+GROUP BY chain_id, relayer, nonce;
+CREATE INDEX facilitator_placements_settlement ON facilitator_placements (settlement);
+
+-- For a finished settlement, a block by which its account nonce was spent. Version 1 did not record one.
+ALTER TABLE facilitator_settlements ADD COLUMN finished_at_block BIGINT NOT NULL DEFAULT 0;
+-- Its share of what its transactions cost. NULL until it is finished, and if no receipt of ours was seen.
+ALTER TABLE facilitator_settlements ADD COLUMN gas_used BIGINT;
+ALTER TABLE facilitator_settlements ADD COLUMN gas_wei {text};  -- with the L1 data fee
+ALTER TABLE facilitator_settlements ADD COLUMN l1_fee_wei {text};

@@ -8,8 +8,7 @@ use bursar_store::{Store, StoreError, Tx};
 use serde_json::json;
 
 use crate::config::Settings;
-use crate::fees::with_margin;
-use crate::gas_market::GasMarket;
+use crate::fees::{Pricing, with_margin};
 use crate::journal::Account;
 use crate::key::ContractCall;
 
@@ -41,7 +40,7 @@ impl Settings {
         clock: &Clock,
     ) -> Result<B256, RelayError> {
         let (relayer, calldata) = (self.relayer(), allowance.calldata(signature));
-        let market = GasMarket::read(chain, relayer).await?;
+        let pricing = Pricing::new(chain.gas_market(relayer).await?, self.max_fee_wei(chain.network()));
         let calls = [
             RpcCall::new("eth_estimateGas", json!([{"from": relayer, "to": token, "data": calldata}, "latest"])),
             RpcCall::new("eth_getTransactionCount", json!([relayer, "latest"])),
@@ -52,8 +51,8 @@ impl Settings {
             return Err(RelayError::Gas(format!("the permit needs {gas} gas, which is more than `maxGas`")));
         }
         let call = ContractCall { callee: token, calldata, gas_limit: with_margin(gas) };
-        let fees =
-            market.affordable_fees(call.gas_limit, self.max_fee_wei).map_err(|it| RelayError::Gas(it.message))?;
+        let fees = pricing.going();
+        pricing.afford(pricing.cost_wei(&call, fees)).map_err(|cause| RelayError::Gas(cause.explain(relayer)))?;
 
         let (account, now) = (Account { network: chain.network(), key: self.key.clone() }, clock.millis());
         let enqueue = move |tx: &mut Tx| {

@@ -3,7 +3,7 @@
 use alloy_primitives::{Address, B256, Bytes, U256, keccak256};
 use bursar_chain::{Hold, Since};
 use bursar_money::Asset;
-use bursar_scheme::{Authorization, Flow, Offer, PaymentPayload, Unsupported};
+use bursar_scheme::{Authorization, Flow, Instrument, Offer, PaymentPayload, Unsupported};
 use bursar_wire::x402::{PaymentError, Submission, VERSION};
 
 use crate::config::Settings;
@@ -94,6 +94,13 @@ impl CheckedPayment {
     /// Tells a repeat of this payment from another payment with the same nonce.
     pub(crate) fn fingerprint(&self) -> B256 {
         keccak256([self.signed.signing_hash(&self.asset).as_slice(), &self.signature].concat())
+    }
+
+    /// Whether it is an EIP-3009 payment by a key. A contract wallet's code could burn a whole batch's gas, and buyers
+    /// can trace a Permit2 payment only to a direct call of the proxy.
+    pub(crate) fn may_share_a_transaction(&self) -> bool {
+        self.signed.instrument() == Instrument::Eip3009
+            && self.signed.signer(&self.asset, &self.signature) == Ok(self.signed.payer())
     }
 
     /// Refuses a payment that is not valid from `now` for another `margin` seconds.

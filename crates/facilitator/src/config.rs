@@ -14,9 +14,9 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::ROLE;
+use crate::fees::default_cap_wei;
+use crate::gwei::Gwei;
 use crate::key::Key;
-
-const WEI_PER_GWEI: u128 = 1_000_000_000;
 
 /// Submits authorizations on chain and pays the gas.
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
@@ -49,8 +49,11 @@ pub struct Config {
     pub settle_timeout: Option<Span>,
     /// How long a transaction may wait before it is sent again, with higher fees if they could help. Default: 10s.
     pub replace_after: Option<Span>,
-    /// The most that it offers for one unit of gas, in gwei. Default: 500.
-    pub max_fee_gwei: Option<NonZeroU32>,
+    /// The most that it pays for one unit of gas, in gwei, counting any L1 data fee. Default: one that suits each network.
+    #[schemars(with = "Option<serde_json::Number>")]
+    pub max_fee_gwei: Option<Gwei>,
+    /// The most payments in one transaction. With 1, each has its own. Default: 50.
+    pub max_batch: Option<NonZeroU32>,
     /// The most gas that one settlement may need. Default: 1000000.
     pub max_gas: Option<NonZeroU64>,
     /// The most transactions that may wait for a block on one network, over all instances. Default: 1000.
@@ -81,7 +84,8 @@ pub struct Settings {
     pub(crate) report_once: bool,
     pub(crate) settle_timeout: Duration,
     pub(crate) replace_after: Duration,
-    pub(crate) max_fee_wei: u128,
+    max_fee: Option<Gwei>,
+    pub(crate) max_batch: usize,
     pub(crate) max_gas: u64,
     pub(crate) max_pending: u64,
     pub(crate) in_flight: usize,
@@ -128,7 +132,8 @@ impl Config {
             report_once: self.report_once,
             settle_timeout,
             replace_after,
-            max_fee_wei: u128::from(self.max_fee_gwei.map_or(500, NonZeroU32::get)) * WEI_PER_GWEI,
+            max_fee: self.max_fee_gwei,
+            max_batch: self.max_batch.map_or(50, NonZeroU32::get) as usize,
             max_gas: self.max_gas.map_or(1_000_000, NonZeroU64::get),
             max_pending: self.max_pending.map_or(1000, NonZeroU32::get).into(),
             in_flight: self.in_flight.map_or(2000, NonZeroU32::get) as usize,
@@ -161,6 +166,10 @@ impl Settings {
     /// Whether `payees` allows this payee.
     pub fn lists(&self, payee: Address) -> bool {
         self.payees.as_ref().is_none_or(|payees| payees.contains(&payee))
+    }
+
+    pub(crate) fn max_fee_wei(&self, network: Network) -> u128 {
+        self.max_fee.map_or_else(|| default_cap_wei(network), |cap| cap.wei)
     }
 
     pub(crate) fn serves(&self, network: Network) -> bool {

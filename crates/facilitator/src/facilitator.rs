@@ -8,13 +8,13 @@ use arc_swap::ArcSwap;
 use bursar_chain::{Chain, Chains};
 use bursar_host::{Host, InFlight};
 use bursar_money::{Address, Network};
-use bursar_store::{Group, Store};
+use bursar_store::{Store, StoreError};
 
+use crate::batch::{BatchQueue, Batcher};
 use crate::broadcaster::Broadcaster;
 use crate::check::CheckedPayment;
 use crate::config::Settings;
-use crate::gas_market::TYPICAL_GAS;
-use crate::journal::{self, Admission, NonceUse};
+use crate::journal::{self, Admission};
 use crate::network::NetworkState;
 use crate::payees::FormerPayees;
 use crate::refusal::{Reason, Refusal};
@@ -27,24 +27,31 @@ pub struct Facilitator {
     pub(crate) settings: Arc<ArcSwap<Settings>>,
     pub(crate) relayer: Address,
     pub(crate) former_payees: Arc<FormerPayees>,
-    pub(crate) networks: Arc<BTreeMap<Network, Arc<NetworkState>>>,
+    pub(crate) networks: Arc<BTreeMap<Network, Arc<Batcher>>>,
     pub(crate) store: Store,
-    pub(crate) admissions: Group<Admission, Result<NonceUse, Refusal>>,
     pub(crate) in_flight: InFlight,
     pub(crate) host: Host,
 }
 
 impl Facilitator {
-    /// Nothing is broadcast until [`Facilitator::start`].
+    /// Nothing is settled until [`Facilitator::start`].
     pub fn new(settings: Settings, store: Store, chains: Chains, host: Host) -> Self {
-        let state = |chain: &Chain| (chain.network(), Arc::new(NetworkState::new(chain, settings.key.clone())));
+        let (relayer, in_flight) = (settings.relayer(), InFlight::new(settings.in_flight));
+        let settings = Arc::new(ArcSwap::from_pointee(settings));
+        let admissions = store.group(|tx, all: &[Admission]| all.iter().map(|it| journal::admit(tx, it)).collect());
+        let batcher = |chain: &Chain| Batcher {
+            queue: BatchQueue::default(),
+            network: Arc::new(NetworkState::new(chain, settings.clone(), host.clone())),
+            admissions: admissions.clone(),
+            settings: settings.clone(),
+            clock: host.clock.clone(),
+        };
         Self {
-            relayer: settings.relayer(),
+            relayer,
             former_payees: Arc::new(FormerPayees::new(store.clone(), host.clock.clone())),
-            networks: Arc::new(chains.iter().map(state).collect()),
-            admissions: store.group(|tx, admissions| admissions.iter().map(|it| journal::admit(tx, it)).collect()),
-            in_flight: InFlight::new(settings.in_flight),
-            settings: Arc::new(ArcSwap::from_pointee(settings)),
+            networks: Arc::new(chains.iter().map(|chain| (chain.network(), Arc::new(batcher(chain)))).collect()),
+            in_flight,
+            settings,
             store,
             host,
         }
@@ -52,9 +59,10 @@ impl Facilitator {
 
     /// Starts the background loops, which first resume the unfinished settlements in the journal. Call it once.
     pub fn start(&self) {
-        for network in self.networks.values() {
+        for batcher in self.networks.values() {
             let (settings, store, host) = (self.settings.clone(), self.store.clone(), self.host.clone());
-            self.host.tasks.background(Broadcaster::new(network.clone(), settings, store, host).run());
+            self.host.tasks.background(Broadcaster::new(batcher.network.clone(), settings, store, host).run());
+            self.host.tasks.background(batcher.clone().run());
         }
         self.host.tasks.background(self.clone().prune());
     }
@@ -65,19 +73,19 @@ impl Facilitator {
         self.settings.store(Arc::new(settings));
     }
 
-    /// Whether it could settle on every network: the journal and the node answer, and there is ether for gas.
+    /// Whether it could settle on every network: the journal answers, the node last did, and gas can be paid.
     pub(crate) async fn check_ready(&self) -> Result<(), Refusal> {
         self.store.ping().await?;
         let settings = self.settings.load_full();
-        for (network, state) in self.networks.iter() {
+        for (network, batcher) in self.networks.iter() {
             if settings.serves(*network) {
-                state.market().await?.affordable_fees(TYPICAL_GAS, settings.max_fee_wei)?;
+                batcher.network.gas.check_ready().await?;
             }
         }
         Ok(())
     }
 
-    pub(crate) fn network(&self, payment: &CheckedPayment) -> Result<&NetworkState, Refusal> {
+    pub(crate) fn batcher(&self, payment: &CheckedPayment) -> Result<&Batcher, Refusal> {
         let network = payment.asset.network;
         let unknown = || Reason::Unavailable.because(format!("the facilitator must be restarted to reach {network}"));
         self.networks.get(&network).map(Arc::as_ref).ok_or_else(unknown)
@@ -85,14 +93,19 @@ impl Facilitator {
 
     async fn prune(self) {
         loop {
-            let retain_millis = self.settings.load().retain.as_millis().try_into().unwrap_or(i64::MAX);
-            let cutoff = self.host.clock.millis().saturating_sub(retain_millis);
-            match self.store.write(move |tx| journal::prune(tx, cutoff)).await {
-                Ok(true) => continue,
-                Ok(false) => {}
-                Err(error) => tracing::warn!(%error, "cannot prune the facilitator's journal"),
+            if let Err(error) = self.prune_once().await {
+                tracing::warn!(%error, "cannot prune the facilitator's journal");
             }
             tokio::time::sleep(PRUNE_EVERY).await;
         }
+    }
+
+    async fn prune_once(&self) -> Result<(), StoreError> {
+        let retain_millis = self.settings.load().retain.as_millis().try_into().unwrap_or(i64::MAX);
+        let cutoff = self.host.clock.millis().saturating_sub(retain_millis);
+        while self.store.read(move |tx| journal::needs_pruning(tx, cutoff)).await? {
+            self.store.write(move |tx| journal::prune(tx, cutoff)).await?;
+        }
+        Ok(())
     }
 }

@@ -1,5 +1,7 @@
 //! Whether a payer's balance and allowance cover a charge.
 
+use bursar_scheme::Instrument;
+
 use crate::refusal::{Reason, Refusal};
 
 /// What a payer has on chain, in the token's smallest units.
@@ -15,6 +17,15 @@ pub(crate) struct Funds {
 pub(crate) struct Promised {
     pub(crate) of_balance_units: u128,
     pub(crate) of_allowance_units: u128,
+}
+
+impl Promised {
+    pub(crate) fn add(&mut self, units: u128, instrument: Instrument) {
+        self.of_balance_units = self.of_balance_units.saturating_add(units);
+        if instrument.needs_allowance() {
+            self.of_allowance_units = self.of_allowance_units.saturating_add(units);
+        }
+    }
 }
 
 impl Funds {

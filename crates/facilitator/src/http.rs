@@ -36,6 +36,7 @@ struct Subject {
     /// What `/settle` charges, if the seller chose it.
     metered_units: Option<u128>,
     transaction: Option<B256>,
+    gas_wei: Option<u128>,
 }
 
 impl Facilitator {
@@ -96,6 +97,7 @@ impl Facilitator {
             network,
             payer,
             transaction,
+            gas_wei = subject.gas_wei,
             "facilitator"
         );
         if let Some(code) = code {
@@ -151,12 +153,12 @@ async fn settle(State(role): State<Facilitator>, body: Body) -> Response {
     // Detached, because a seller that hangs up has still done the work and is still owed.
     let worker = role.clone();
     let settling = role.host.tasks.detach(async move {
-        let (transaction, outcome) = match worker.settle(&payment, &settings).await {
-            Ok(Submitted { transaction, outcome }) => (transaction, outcome),
-            Err(refusal) => (None, Err(refusal)),
+        let (transaction, gas_wei, outcome) = match worker.settle(&payment, &settings).await {
+            Ok(Submitted { transaction, gas_wei, outcome }) => (transaction, gas_wei, outcome),
+            Err(refusal) => (None, None, Err(refusal)),
         };
         drop(slot);
-        worker.answer(Endpoint::Settle, Subject { transaction, ..subject }, outcome)
+        worker.answer(Endpoint::Settle, Subject { transaction, gas_wei, ..subject }, outcome)
     });
     settling.await.ok().flatten().unwrap_or_else(|| {
         let stopped = Reason::Unavailable

@@ -1,13 +1,12 @@
 //! The relayer's key, which pays for gas and holds no tokens.
 
-use alloy_consensus::{SignableTransaction, TxEip1559, TxEnvelope};
-use alloy_eips::Encodable2718;
+use alloy_consensus::{SignableTransaction, Transaction as _, TxEip1559, TxEnvelope};
+use alloy_eips::{Decodable2718, Encodable2718};
 use alloy_primitives::{Address, B256, Bytes, Signature, hex};
+use bursar_chain::Fees;
 use bursar_config::{ExposeSecret, Secret};
 use bursar_money::Network;
 use secp256k1::{Message, SecretKey, ecdsa::RecoverableSignature};
-
-use crate::fees::Fees;
 
 /// What a plain transfer of ether costs, with room for rollups that count their posting fee as gas.
 const FILLER_GAS: u64 = 100_000;
@@ -31,6 +30,14 @@ pub(crate) struct ContractCall {
 pub(crate) struct SignedTransaction {
     pub(crate) hash: B256,
     pub(crate) raw: Bytes,
+}
+
+impl SignedTransaction {
+    /// What it calls, so that a replacement can do exactly the same.
+    pub(crate) fn call(&self) -> Option<ContractCall> {
+        let body = TxEnvelope::decode_2718_exact(&self.raw).ok()?;
+        Some(ContractCall { callee: body.to()?, calldata: body.input().clone(), gas_limit: body.gas_limit() })
+    }
 }
 
 impl Key {

@@ -1,19 +1,24 @@
 //! The x402 facilitator: verifies payments and settles them on chain.
 //!
-//! A request never broadcasts. It checks a payment, simulates it, and writes a signed transaction to the journal.
-//! Each network's broadcaster gets that transaction mined, and the request answers with what the journal then says.
+//! A request never broadcasts. It checks a payment, simulates it, and has it journalled with a signed transaction,
+//! which concurrent payments may share. Each network's broadcaster gets that transaction mined, and the request answers
+//! with what the journal then says.
 
 mod allowance;
+mod batch;
 mod broadcaster;
 mod check;
 mod config;
+mod cost;
 mod facilitator;
 mod fees;
 mod funds;
-mod gas_market;
+mod gwei;
 mod http;
 mod journal;
 mod key;
+mod monitor;
+mod multicall;
 mod network;
 mod online;
 mod payees;
@@ -28,7 +33,9 @@ mod verify;
 pub use allowance::RelayError;
 use bursar_store::Schema;
 pub use config::{Config, Settings};
+pub use cost::describe_gas_cost;
 pub use facilitator::Facilitator;
+pub use gwei::Gwei;
 
 /// The facilitator's tables.
 pub const SCHEMA: Schema = Schema {

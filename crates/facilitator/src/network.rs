@@ -1,19 +1,20 @@
 //! The state that requests and the broadcaster share for one network.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
-use alloy_primitives::{Address, Bytes};
-use bursar_chain::{Chain, ChainError, Finality, RpcCall};
+use alloy_primitives::Address;
+use arc_swap::ArcSwap;
+use bursar_chain::{Chain, ChainError, Finality};
+use bursar_host::Host;
 use bursar_scheme::Instrument;
 use parking_lot::Mutex;
-use serde_json::json;
 use tokio::sync::Notify;
 
-use crate::{
-    gas_market::{CachedGasMarket, GasMarket},
-    journal::Account,
-    key::Key,
-};
+use crate::config::Settings;
+use crate::journal::Account;
+use crate::monitor::GasMonitor;
+use crate::multicall::has_code;
 
 pub(crate) struct NetworkState {
     /// Read at the newest block, since a seller cannot keep a buyer waiting for finality.
@@ -25,8 +26,8 @@ pub(crate) struct NetworkState {
     /// could not replay a run.
     pub(crate) progress_changed: Notify,
     pub(crate) progress: Mutex<Progress>,
-    market: CachedGasMarket,
-    /// The instruments' contracts that were seen to have code. They cannot lose it, so each is asked about only once.
+    pub(crate) gas: GasMonitor,
+    /// The contracts that were seen to have code. They cannot lose it, so each is asked about only once.
     deployed: Mutex<BTreeSet<Address>>,
 }
 
@@ -38,36 +39,35 @@ pub(crate) struct Progress {
 }
 
 impl NetworkState {
-    pub(crate) fn new(chain: &Chain, key: Key) -> Self {
+    pub(crate) fn new(chain: &Chain, settings: Arc<ArcSwap<Settings>>, host: Host) -> Self {
         Self {
             chain: chain.with_finality(Finality::Latest),
-            account: Account { network: chain.network(), key },
+            account: Account { network: chain.network(), key: settings.load().key.clone() },
             wake: Notify::new(),
             progress_changed: Notify::new(),
             progress: Mutex::default(),
-            market: CachedGasMarket::default(),
+            gas: GasMonitor::new(chain.clone(), settings.clone(), host),
             deployed: Mutex::default(),
         }
-    }
-
-    pub(crate) async fn market(&self) -> Result<GasMarket, ChainError> {
-        self.market.get(&self.chain, self.account.key.address).await
     }
 
     /// A contract that `instrument` needs and this chain lacks. A call to it would succeed, and transfer nothing.
     pub(crate) async fn missing_contract(&self, instrument: Instrument) -> Result<Option<Address>, ChainError> {
         for contract in [instrument.spender(), instrument.allowance_spender()].into_iter().flatten() {
-            let is_known = self.deployed.lock().contains(&contract);
-            if !is_known && !self.has_code(contract).await? {
+            if !self.has_contract(contract).await? {
                 return Ok(Some(contract));
             }
-            self.deployed.lock().insert(contract);
         }
         Ok(None)
     }
 
-    pub(crate) async fn has_code(&self, address: Address) -> Result<bool, ChainError> {
-        Ok(!self.chain.ask::<Bytes>(RpcCall::new("eth_getCode", json!([address, "latest"]))).await?.is_empty())
+    pub(crate) async fn has_contract(&self, contract: Address) -> Result<bool, ChainError> {
+        let is_known = self.deployed.lock().contains(&contract);
+        if !is_known && !has_code(&self.chain, contract).await? {
+            return Ok(false);
+        }
+        self.deployed.lock().insert(contract);
+        Ok(true)
     }
 }
 

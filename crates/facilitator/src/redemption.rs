@@ -1,20 +1,16 @@
 //! The call that redeems a payment, which depends on whether the payer is a key or a contract wallet, deployed or not.
 
 use alloy_primitives::{Address, Bytes};
-use alloy_sol_types::{SolCall, SolValue, sol};
+use alloy_sol_types::SolValue;
 use bursar_chain::MULTICALL;
 use bursar_scheme::Redemption;
 
 use crate::check::CheckedPayment;
+use crate::multicall::{self, Step, has_code};
 use crate::network::NetworkState;
 use crate::refusal::{Reason, Refusal};
 
 const ERC6492_SUFFIX: [[u8; 2]; 16] = [[0x64, 0x92]; 16];
-
-sol! {
-    struct Step { address target; bool mayFail; bytes input; }
-    function aggregate3(Step[] steps);
-}
 
 /// What signed a payment.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -37,7 +33,7 @@ pub(crate) async fn redemption(
         return Ok(redeem(signature.clone(), SignedBy::Key));
     }
 
-    let is_deployed = network.has_code(signed.payer()).await?;
+    let is_deployed = has_code(&network.chain, signed.payer()).await?;
     let Some(wrapper) = signature.strip_suffix(ERC6492_SUFFIX.as_flattened()) else {
         if is_deployed {
             return Ok(redeem(signature.clone(), SignedBy::Contract));
@@ -61,14 +57,12 @@ pub(crate) async fn redemption(
         let message = format!("the payer is not deployed, and {factory} is not among `walletFactories`");
         return Err(Reason::FactoryNotAllowed.because(message));
     }
-    // A call to an address with no code succeeds, whatever it says.
-    if !network.has_code(MULTICALL).await? {
+    if !network.has_contract(MULTICALL).await? {
         return Err(Reason::SimulationFailed.because("deploying the payer needs Multicall3, which this chain lacks"));
     }
     // One transaction does both, so a wallet is never deployed at our cost for a payment that fails.
     // Deploying may fail, since another payment of the same wallet's may get there first.
     let deploy = Step { target: factory, mayFail: true, input: deployment };
     let pay = Step { target: payment.callee, mayFail: false, input: payment.calldata };
-    let calldata = aggregate3Call { steps: vec![deploy, pay] }.abi_encode().into();
-    Ok((Redemption { callee: MULTICALL, calldata }, by))
+    Ok((Redemption { callee: MULTICALL, calldata: multicall::calldata(vec![deploy, pay]) }, by))
 }

@@ -37,6 +37,18 @@ pub struct Settlement {
     pub relayer_nonce: u64,
     /// How many transactions were signed for it.
     pub attempts: u32,
+    /// How many payments share its account nonce, if it is not alone.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub batch_size: Option<u32>,
+    /// Its share of the gas that its transactions used. Absent until a receipt has shown it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub gas_used: Option<u64>,
+    /// Its share of what they cost, in wei and in decimal, the L1 data fee included.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub gas_wei: Option<String>,
+    /// The part of that which is the L1 data fee.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub l1_fee_wei: Option<String>,
 }
 
 /// Which settlements to list.
@@ -50,7 +62,11 @@ pub struct Filter {
 
 /// The newest `limit` settlements that pass the filter.
 pub async fn settlements(store: &Store, filter: Filter, limit: u32) -> Result<Vec<Settlement>, StoreError> {
-    let sql = "SELECT s.*, (SELECT COUNT(*) FROM facilitator_transactions t WHERE t.settlement = s.id) AS attempts
+    let sql = "SELECT s.*,
+               (SELECT COUNT(*) FROM facilitator_placements p JOIN facilitator_transactions t
+                ON t.chain_id = p.chain_id AND t.relayer = p.relayer AND t.nonce = p.nonce
+                WHERE p.settlement = s.id AND t.settlement IS NOT NULL) AS attempts,
+               (SELECT MAX(batch_size) FROM facilitator_placements p WHERE p.settlement = s.id AND p.nonce = s.nonce) AS batch_size
                FROM facilitator_settlements s WHERE ($1 IS NULL OR state = $1) AND ($2 IS NULL OR payer = $2)
                ORDER BY id DESC LIMIT $3";
     store
@@ -74,5 +90,9 @@ fn settlement(row: &Row) -> Result<Settlement, StoreError> {
         relayer: row.get("relayer")?,
         relayer_nonce: row.get("nonce")?,
         attempts: row.get("attempts")?,
+        batch_size: row.get::<Option<u32>>("batch_size")?.filter(|size| *size > 1),
+        gas_used: row.get("gas_used")?,
+        gas_wei: row.get("gas_wei")?,
+        l1_fee_wei: row.get("l1_fee_wei")?,
     })
 }

@@ -1,36 +1,46 @@
 //! Settles a payment, or joins the settlement that it already has.
 
+use std::time::Duration;
+
 use alloy_primitives::B256;
 use bursar_scheme::Flow;
 use tokio::time::{Instant, timeout_at};
 
+use crate::batch::{Batcher, Ticket};
 use crate::check::CheckedPayment;
 use crate::config::Settings;
 use crate::facilitator::Facilitator;
-use crate::journal::{Admission, NonceUse, SettlementRecord, State};
+use crate::journal::{NonceUse, SettlementRecord, State};
 use crate::network::NetworkState;
 use crate::refusal::{Reason, Refusal};
 use crate::simulate::simulate;
 
 /// The seller has done the work by now, so any payment that can still reach a block is worth sending.
 const MARGIN_SECONDS: u64 = 2;
+/// A payment waits for its batch for at most this part of `settleTimeout`, and of the time for which it is still valid.
+const BATCH_WAIT_DIVISOR: u32 = 10;
 
 /// The outcome of a payment that is in the journal.
 pub(crate) struct Submitted {
     /// `None` for a charge of zero.
     pub(crate) transaction: Option<B256>,
+    pub(crate) gas_wei: Option<u128>,
     pub(crate) outcome: Result<(), Refusal>,
 }
 
 impl Facilitator {
     pub(crate) async fn settle(&self, payment: &CheckedPayment, settings: &Settings) -> Result<Submitted, Refusal> {
-        let (network, deadline) = (self.network(payment)?, Instant::now() + settings.settle_timeout);
+        let (batcher, deadline) = (self.batcher(payment)?, Instant::now() + settings.settle_timeout);
+        let ticket = (settings.max_batch > 1 && payment.may_share_a_transaction()).then(|| batcher.queue.ticket());
 
         // 1. A repeat is recognised before the chain is asked, which would only say that the nonce is used.
         let entry = match self.earlier(payment).await? {
-            Some(earlier) => earlier,
+            Some(earlier) => {
+                drop(ticket);
+                earlier
+            }
             // 2. Otherwise the payment is verified and journalled. The broadcaster takes it from there.
-            None => match self.admit(payment, network, settings).await {
+            None => match self.admit(payment, batcher, ticket, settings).await {
                 Ok(entry) => entry,
                 // A concurrent copy may have been admitted, or a write that failed may have been applied after all.
                 Err(refusal) => self.earlier(payment).await?.ok_or(refusal)?,
@@ -45,12 +55,12 @@ impl Facilitator {
         }
 
         // 3. The answer is what the journal says once the broadcaster has seen a block, or at the deadline.
-        let (state, transaction) = match &entry {
+        let (state, transaction, gas_wei) = match &entry {
             NonceUse::Transfer(settlement) => {
-                let settlement = self.wait(SettlementRecord::clone(settlement), network, deadline).await;
-                (settlement.state, Some(settlement.transaction))
+                let settlement = self.wait(SettlementRecord::clone(settlement), &batcher.network, deadline).await;
+                (settlement.state, Some(settlement.transaction), settlement.gas_wei)
             }
-            NonceUse::ZeroCharge { .. } => (State::Settled, None),
+            NonceUse::ZeroCharge { .. } => (State::Settled, None, None),
         };
         let outcome = match state {
             State::Pending => {
@@ -63,7 +73,7 @@ impl Facilitator {
             State::Settled if settings.report_once || payment.flow == Flow::Upfront => self.report_once(entry).await,
             State::Settled => Ok(()),
         };
-        Ok(Submitted { transaction, outcome })
+        Ok(Submitted { transaction, gas_wei, outcome })
     }
 
     async fn earlier(&self, payment: &CheckedPayment) -> Result<Option<NonceUse>, Refusal> {
@@ -74,16 +84,16 @@ impl Facilitator {
     async fn admit(
         &self,
         payment: &CheckedPayment,
-        network: &NetworkState,
+        batcher: &Batcher,
+        ticket: Option<Ticket<'_>>,
         settings: &Settings,
     ) -> Result<NonceUse, Refusal> {
         self.former_payees.check_payee_at_settlement(payment, settings).await?;
-        let verified = simulate(payment, network, settings, self.host.clock.seconds(), MARGIN_SECONDS).await?;
-        let (account, now) = (network.account.clone(), self.host.clock.millis());
-        let admitted =
-            self.admissions.submit(Admission { account, verified, max_pending: settings.max_pending, now }).await;
-        network.wake.notify_one();
-        admitted?
+        let verified = simulate(payment, &batcher.network, settings, self.host.clock.seconds(), MARGIN_SECONDS).await?;
+        let Some(ticket) = ticket else { return batcher.journal_alone(verified).await };
+        let now = self.host.clock.seconds().max(verified.pricing.market.head.timestamp);
+        let time_left = Duration::from_secs(verified.hold.valid_before.saturating_sub(now + MARGIN_SECONDS));
+        ticket.submit(verified, Instant::now() + time_left.min(settings.settle_timeout) / BATCH_WAIT_DIVISOR).await
     }
 
     async fn wait(

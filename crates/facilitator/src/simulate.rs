@@ -12,7 +12,7 @@ use tokio::time::timeout;
 
 use crate::check::CheckedPayment;
 use crate::config::Settings;
-use crate::fees::{Fees, with_margin};
+use crate::fees::{Pricing, with_margin};
 use crate::funds::{Funds, Promised};
 use crate::key::ContractCall;
 use crate::network::NetworkState;
@@ -26,8 +26,9 @@ pub(crate) struct VerifiedPayment {
     pub(crate) hold: Hold,
     pub(crate) fingerprint: B256,
     pub(crate) charge_units: u128,
-    /// The call and its fees. `None` for a charge of zero, which needs no transaction.
-    pub(crate) transaction: Option<(ContractCall, Fees)>,
+    /// `None` for a charge of zero, which needs no transaction.
+    pub(crate) call: Option<ContractCall>,
+    pub(crate) pricing: Pricing,
     pub(crate) unused_at_block: u64,
     pub(crate) funds: Funds,
     /// How many of the relayer's nonces were spent, read just after the payer's funds.
@@ -43,9 +44,10 @@ pub(crate) async fn simulate(
     now: u64,
     margin: u64,
 ) -> Result<VerifiedPayment, Refusal> {
-    timeout(CHAIN_TIMEOUT, ask_chain(payment, network, settings, now, margin))
-        .await
-        .map_err(|_| ChainError::TimedOut)?
+    match timeout(CHAIN_TIMEOUT, ask_chain(payment, network, settings, now, margin)).await {
+        Ok(verdict) => verdict,
+        Err(_) => Ok(network.gas.note(Err(ChainError::TimedOut))?),
+    }
 }
 
 async fn ask_chain(
@@ -60,7 +62,8 @@ async fn ask_chain(
     if instrument.facilitator().is_some_and(|named| named != relayer) {
         return Err(Reason::FacilitatorMismatch.because(format!("this facilitator's address is {relayer}")));
     }
-    let market = network.market().await?;
+    let pricing = network.gas.pricing().await?;
+    let market = pricing.market;
     payment.in_window(now.max(market.head.timestamp), margin)?;
     let (redemption, signed_by) = redemption(payment, network, &settings.wallet_factories).await?;
     if let Some(contract) = network.missing_contract(instrument).await? {
@@ -69,41 +72,43 @@ async fn ask_chain(
 
     // 2. One batch simulates the call and reads the state. The reads come last, so that they show why it failed.
     let (hold, charge_units) = (payment.hold(market.head.number), payment.charge_units);
-    let (nonce, owner) = (NonceQuery::of(&hold), hold.payer);
+    let owner = hold.payer;
     // A chain that mines on demand can have a newest block from before the payment became valid.
     let is_early = hold.valid_after >= market.head.timestamp;
     let block = if is_early { "pending" } else { "latest" };
     let simulation = json!([{"from": relayer, "to": redemption.callee, "data": redemption.calldata}, block]);
     let calls = [
         (charge_units > 0).then(|| RpcCall::new("eth_estimateGas", simulation)),
-        Some(RpcCall::new("eth_call", json!([{"to": nonce.contract, "data": nonce.calldata}, "latest"]))),
         Some(view(hold.asset, &balanceOfCall { owner })),
         instrument.allowance_spender().map(|spender| view(hold.asset, &allowanceCall { owner, spender })),
         Some(RpcCall::new("eth_getTransactionCount", json!([relayer, "latest"]))),
     ];
-    let mut answers = network.chain.batch(&Vec::from_iter(calls.iter().flatten().cloned())).await?.into_iter();
-    let [gas, Some(is_spent), Some(balance), allowance, Some(mined_nonces)] =
-        calls.map(|call| call.and_then(|_| answers.next()))
+    let answers = network.chain.batch(&Vec::from_iter(calls.iter().flatten().cloned())).await;
+    let mut answers = network.gas.note(answers)?.into_iter();
+    let [gas, Some(balance), allowance, Some(mined_nonces)] = calls.map(|call| call.and_then(|_| answers.next()))
     else {
         unreachable!("a batch has an answer for each call")
     };
 
-    // 3. The nonce must be unspent, and the charge covered.
-    if nonce.is_spent(is_spent)? {
-        return Err(Reason::NonceUsed.because("this authorization has been used or cancelled"));
-    }
+    // 3. The nonce must be unspent, and the charge covered. A simulation that succeeds has shown the first.
     let funds = Funds {
         balance_units: balance.returned::<balanceOfCall>()?.saturating_to(),
         allowance_units: allowance.map(RpcAnswer::returned::<allowanceCall>).transpose()?.map(|it| it.saturating_to()),
     };
-    funds.cover(charge_units, Promised::default())?;
+    let covered = funds.cover(charge_units, Promised::default());
+    let has_passed = covered.is_ok() && gas.clone().is_some_and(|estimate| estimate.read::<U64>().is_ok());
+    if !has_passed && is_spent(network, &hold).await? {
+        return Err(Reason::NonceUsed.because("this authorization has been used or cancelled"));
+    }
+    covered?;
 
     // 4. The simulation must have succeeded. A charge of zero has none, so a contract wallet is asked directly.
-    let transaction = match gas {
+    let call = match gas {
         Some(estimate) => {
             let gas_limit = gas_limit(estimate, is_early, signed_by, settings.max_gas)?;
             let call = ContractCall { callee: redemption.callee, calldata: redemption.calldata, gas_limit };
-            Some((call, market.affordable_fees(gas_limit, settings.max_fee_wei)?))
+            network.gas.afford(&pricing, pricing.cost_wei(&call, pricing.going()))?;
+            Some(call)
         }
         None if signed_by == SignedBy::Key => None,
         None => {
@@ -118,12 +123,20 @@ async fn ask_chain(
         hold,
         fingerprint: payment.fingerprint(),
         charge_units,
-        transaction,
+        call,
+        pricing,
         unused_at_block: market.head.number,
         funds,
         mined_nonces: mined_nonces.read::<U64>()?.to(),
         _verified: (),
     })
+}
+
+async fn is_spent(network: &NetworkState, hold: &Hold) -> Result<bool, ChainError> {
+    let nonce = NonceQuery::of(hold);
+    let call = RpcCall::new("eth_call", json!([{"to": nonce.contract, "data": nonce.calldata}, "latest"]));
+    let [answer] = network.chain.batch_array([call]).await?;
+    nonce.is_spent(answer)
 }
 
 /// The gas to allow for a call, from the node's answer to its simulation.

@@ -45,7 +45,7 @@ impl Facilitator {
     /// False until the node has shown that the contracts are there.
     async fn can_settle_upto(&self, network: Network) -> bool {
         let upto = Instrument::named(Instrument::UPTO, None, Some(self.relayer));
-        let (Ok(upto), Some(network)) = (upto, self.networks.get(&network)) else { return false };
-        matches!(timeout(CHAIN_TIMEOUT, network.missing_contract(upto)).await, Ok(Ok(None)))
+        let (Ok(upto), Some(batcher)) = (upto, self.networks.get(&network)) else { return false };
+        matches!(timeout(CHAIN_TIMEOUT, batcher.network.missing_contract(upto)).await, Ok(Ok(None)))
     }
 }

@@ -1,5 +1,7 @@
 //! `/verify`: whether a payment would settle now.
 
+use std::collections::BTreeMap;
+
 use bursar_store::Tx;
 
 use crate::check::CheckedPayment;
@@ -14,16 +16,29 @@ const MARGIN_SECONDS: u64 = 6;
 
 impl Facilitator {
     pub(crate) async fn verify(&self, payment: &CheckedPayment, settings: &Settings) -> Result<(), Refusal> {
-        let network = self.network(payment)?;
+        let batcher = self.batcher(payment)?;
+        let network = &batcher.network;
         let verified = simulate(payment, network, settings, self.host.clock.seconds(), MARGIN_SECONDS).await?;
 
-        // The chain does not show the settlements that are journalled and not yet mined.
-        let (account, max_pending) = (network.account.clone(), settings.max_pending);
+        // The chain does not show the settlements that are queued for a batch, or journalled and not yet mined.
+        let (account, max_pending, hold) = (network.account.clone(), settings.max_pending, verified.hold);
+        let queued =
+            batcher.queue.unjournalled().into_iter().filter(|it| (it.payer, it.asset) == (hold.payer, hold.asset));
+        let queued: BTreeMap<_, _> = queued.map(|it| (it.nonce, it)).collect();
         let judge = move |tx: &mut Tx| {
-            if NonceUse::find(tx, &verified.hold)?.is_some() {
+            let is_queued = queued.get(&hold.nonce).is_some_and(|it| it.instrument == hold.instrument);
+            if is_queued || NonceUse::find(tx, &hold)?.is_some() {
                 return Ok(Err(Reason::NonceUsed.because("this authorization has already been used in a settlement")));
             }
-            Ok(account.nonce_if_admissible(tx, &verified, max_pending)?.map(drop))
+            let mut promised = account.promised(tx, &verified)?;
+            for other in queued.values() {
+                // It may have been journalled just now, and is then counted already.
+                if NonceUse::find(tx, other)?.is_none() {
+                    promised.add(other.max_units, other.instrument);
+                }
+            }
+            let free_nonce = account.free_nonce(tx, verified.mined_nonces, max_pending)?;
+            Ok(free_nonce.and_then(|_| verified.funds.cover(verified.charge_units, promised)))
         };
         let verdict = self.store.read(judge).await?;
         if verdict.as_ref().is_err_and(|refusal| refusal.reason == Reason::Unavailable) {

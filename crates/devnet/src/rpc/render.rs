@@ -75,6 +75,9 @@ pub(super) fn receipt(block: &Block, index: usize) -> Value {
         "effectiveGasPrice": U128::from(body.effective_gas_price(Some(block.header.base_fee))),
         "logsBloom": bloom(&block.transactions[index..=index]),
     });
+    if !mined.l1_fee_wei.is_zero() {
+        receipt["l1Fee"] = json!(mined.l1_fee_wei);
+    }
     receipt["logs"] = own_logs.map(|(log_index, (_, it))| log(block, index, log_index, it)).collect();
     with_position(receipt, block, index)
 }

@@ -1,7 +1,7 @@
-//! What the chain shows at the start of a round.
+//! What the chain shows of the relayer's nonces.
 
-use alloy_primitives::U64;
-use bursar_chain::{Block, ChainError, RpcCall};
+use alloy_primitives::{Address, U64};
+use bursar_chain::{Block, Chain, ChainError, RpcCall};
 use serde_json::json;
 
 use crate::network::NetworkState;
@@ -16,8 +16,12 @@ pub(super) struct ChainSnapshot {
 impl ChainSnapshot {
     pub(super) async fn read(network: &NetworkState) -> Result<Self, ChainError> {
         let head = network.chain.head().await?;
-        let at_head = json!([network.account.key.address, {"blockHash": head.hash}]);
-        let mined_nonces: U64 = network.chain.ask(RpcCall::new("eth_getTransactionCount", at_head)).await?;
-        Ok(Self { head, mined_nonces: mined_nonces.to() })
+        Ok(Self { head, mined_nonces: mined_nonces_at(&network.chain, network.account.key.address, &head).await? })
     }
+}
+
+/// How many of an account's nonces were spent by the end of a block.
+pub(crate) async fn mined_nonces_at(chain: &Chain, account: Address, block: &Block) -> Result<u64, ChainError> {
+    let call = RpcCall::new("eth_getTransactionCount", json!([account, {"blockHash": block.hash}]));
+    Ok(chain.ask::<U64>(call.of_known_block()).await?.to())
 }

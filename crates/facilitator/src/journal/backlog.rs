@@ -3,37 +3,54 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use alloy_primitives::B256;
+use bursar_chain::{Fees, GasCost};
 use bursar_store::{StoreError, Tx, params};
 
-use super::{Account, Attempt, SettlementRecord};
-use crate::{fees::Fees, refusal::Reason};
-
-const PRUNED_AT_ONCE: usize = 500;
+use super::{Account, Attempt, Placement, SettlementRecord};
+use crate::refusal::Reason;
 
 /// An account's pending settlements.
 pub(crate) struct Backlog {
     pub(crate) next_nonce: u64,
-    /// In order of nonce, each with the transactions that were signed to pay it.
-    pub(crate) pending: Vec<(SettlementRecord, Vec<Attempt>)>,
+    /// In order of nonce.
+    pub(crate) pending: Vec<Pending>,
+    /// The hash of every transaction at each nonce that one of them has had, oldest first.
+    pub(crate) transactions: BTreeMap<u64, Vec<Signing>>,
     /// The nonce and time of the last settlement that is finished.
     pub(crate) last_finished: Option<(u64, i64)>,
+}
+
+/// A pending settlement, and each place that it has had.
+pub(crate) struct Pending {
+    pub(crate) settlement: SettlementRecord,
+    pub(crate) placements: Vec<Placement>,
+}
+
+/// A journalled transaction, without its bytes.
+pub(crate) struct Signing {
+    pub(crate) hash: B256,
+    pub(crate) is_filler: bool,
+    pub(crate) signed_at: i64,
+}
+
+/// How a settlement ended.
+pub(crate) struct Outcome {
+    pub(crate) failure: Option<Reason>,
+    pub(crate) transaction: B256,
+    /// A block by which its account nonce was spent.
+    pub(crate) block: u64,
+    pub(crate) cost: Option<GasCost>,
 }
 
 /// Another instance may have seen the same thing and acted first, so each change names the nonce that it was decided
 /// at, and does nothing if the settlement has moved on.
 pub(crate) enum Change {
-    Settle {
+    Finish {
         id: i64,
         nonce: u64,
-        transaction: B256,
+        outcome: Outcome,
     },
-    Fail {
-        id: i64,
-        nonce: u64,
-        transaction: B256,
-        reason: Reason,
-    },
-    /// Its nonce went to some other transaction, so it needs a new one.
+    /// Its nonce is spent and it can still be paid, so it gets a new nonce and a transaction of its own.
     Requeue {
         settlement: Box<SettlementRecord>,
         mined_nonces: u64,
@@ -52,19 +69,23 @@ pub(crate) enum Change {
 impl Account {
     pub(crate) fn backlog(&self, tx: &mut Tx) -> Result<Backlog, StoreError> {
         let account = params![self.network.chain_id(), self.key.address];
-        let sql = "SELECT t.* FROM facilitator_settlements s JOIN facilitator_transactions t ON t.settlement = s.id
-                   WHERE s.chain_id = $1 AND s.relayer = $2 AND s.state = 'pending' ORDER BY t.nonce, t.attempt";
-        let mut attempts = BTreeMap::<_, Vec<_>>::new();
+        let sql = "SELECT s.id, p.nonce, p.batch_index, p.batch_size FROM facilitator_settlements s
+                   JOIN facilitator_placements p ON p.settlement = s.id
+                   WHERE s.chain_id = $1 AND s.relayer = $2 AND s.state = 'pending' ORDER BY s.nonce";
+        let mut placements = BTreeMap::<i64, Vec<_>>::new();
         for row in tx.query(sql, &account)? {
-            let attempt = Attempt::read(&row)?;
-            attempts.entry(attempt.settlement).or_default().push(attempt);
+            let placement = Placement { nonce: row.get(1)?, index: row.get(2)?, batch_size: row.get(3)? };
+            placements.entry(row.get(0)?).or_default().push(placement);
         }
-        let sql = "SELECT * FROM facilitator_settlements WHERE chain_id = $1 AND relayer = $2 AND state = 'pending' ORDER BY nonce";
+        let mut transactions = BTreeMap::new();
+        for nonce in placements.values().flatten().map(|it| it.nonce).collect::<BTreeSet<_>>() {
+            transactions.insert(nonce, self.signings(tx, nonce)?);
+        }
+        let sql = "SELECT * FROM facilitator_settlements WHERE chain_id = $1 AND relayer = $2 AND state = 'pending' ORDER BY nonce, id";
         let mut pending = Vec::new();
         for row in tx.query(sql, &account)? {
             let settlement = SettlementRecord::read(&row)?;
-            let attempts = attempts.remove(&Some(settlement.id)).unwrap_or_default();
-            pending.push((settlement, attempts));
+            pending.push(Pending { placements: placements.remove(&settlement.id).unwrap_or_default(), settlement });
         }
         let sql = "SELECT nonce, created_at FROM facilitator_settlements
                    WHERE chain_id = $1 AND relayer = $2 AND state <> 'pending' ORDER BY nonce DESC LIMIT 1";
@@ -72,7 +93,7 @@ impl Account {
             Some(row) => Some((row.get(0)?, row.get(1)?)),
             None => None,
         };
-        Ok(Backlog { next_nonce: self.next_nonce(tx)?, pending, last_finished })
+        Ok(Backlog { next_nonce: self.next_nonce(tx)?, pending, transactions, last_finished })
     }
 
     /// The newest transaction at each nonce from `first` on.
@@ -88,10 +109,16 @@ impl Account {
         Ok(queue)
     }
 
+    /// The lowest block in which the journal has seen a nonce from `first` on as spent.
+    pub(crate) fn first_block_from(&self, tx: &mut Tx, first: u64) -> Result<Option<u64>, StoreError> {
+        let sql = "SELECT MIN(finished_at_block) FROM facilitator_settlements
+                   WHERE chain_id = $1 AND relayer = $2 AND nonce >= $3 AND state <> 'pending'";
+        tx.query_one(sql, params![self.network.chain_id(), self.key.address, first])?.get(0)
+    }
+
     pub(crate) fn apply(&self, tx: &mut Tx, change: Change) -> Result<(), StoreError> {
         match change {
-            Change::Settle { id, nonce, transaction } => finish(tx, id, nonce, transaction, None),
-            Change::Fail { id, nonce, transaction, reason } => finish(tx, id, nonce, transaction, Some(reason)),
+            Change::Finish { id, nonce, outcome } => finish(tx, id, nonce, outcome),
             Change::Requeue { settlement, mined_nonces, fees, now } => {
                 let nonce = self.next_nonce(tx)?.max(mined_nonces);
                 let signed = self.key.sign(self.network, nonce, &settlement.call, fees);
@@ -102,53 +129,51 @@ impl Account {
                         tx,
                         &Attempt { nonce, number: 0, settlement: Some(settlement.id), signed, fees, signed_at: now },
                     )?;
+                    self.place(tx, settlement.id, Placement { nonce, index: 0, batch_size: 1 })?;
                     self.take_nonce(tx, nonce)?;
                 }
                 Ok(())
             }
             Change::Record(attempt) => {
-                if self.record(tx, &attempt)? {
-                    let sql = "UPDATE facilitator_settlements SET transaction_hash = $3
-                               WHERE id = $1 AND nonce = $2 AND state = 'pending'";
-                    tx.execute(sql, params![attempt.settlement, attempt.nonce, attempt.signed.hash])?;
+                if self.record(tx, &attempt)? && attempt.settlement.is_some() {
+                    self.show_transaction(tx, attempt.nonce, attempt.signed.hash)?;
                 }
                 Ok(())
             }
             Change::Reopen { first, last } => {
-                let sql = "UPDATE facilitator_settlements SET state = 'pending', reason = NULL
+                let sql = "UPDATE facilitator_settlements
+                           SET state = 'pending', reason = NULL, gas_used = NULL, gas_wei = NULL, l1_fee_wei = NULL
                            WHERE chain_id = $1 AND relayer = $2 AND nonce BETWEEN $3 AND $4";
                 tx.execute(sql, params![self.network.chain_id(), self.key.address, first, last]).map(drop)
             }
         }
     }
+
+    fn signings(&self, tx: &mut Tx, nonce: u64) -> Result<Vec<Signing>, StoreError> {
+        let sql = "SELECT hash, settlement, signed_at FROM facilitator_transactions
+                   WHERE chain_id = $1 AND relayer = $2 AND nonce = $3 ORDER BY attempt";
+        let mut signings = Vec::new();
+        for row in tx.query(sql, params![self.network.chain_id(), self.key.address, nonce])? {
+            let is_filler = row.get::<Option<i64>>(1)?.is_none();
+            signings.push(Signing { hash: row.get(0)?, is_filler, signed_at: row.get(2)? });
+        }
+        Ok(signings)
+    }
 }
 
 impl Backlog {
     pub(crate) fn pending_nonces(&self) -> BTreeSet<u64> {
-        self.pending.iter().map(|(settlement, _)| settlement.nonce).collect()
+        self.pending.iter().map(|it| it.settlement.nonce).collect()
     }
 }
 
-/// Deletes a batch of finished settlements that are older than `cutoff`, and says whether there may be more.
-pub(crate) fn prune(tx: &mut Tx, cutoff: i64) -> Result<bool, StoreError> {
-    let sql = "SELECT id FROM facilitator_settlements WHERE created_at < $1 AND state <> 'pending' LIMIT $2";
-    let rows = tx.query(sql, params![cutoff, PRUNED_AT_ONCE])?;
-    let ids = rows.iter().map(|row| Ok(params![row.get::<i64>(0)?])).collect::<Result<Vec<_>, StoreError>>()?;
-    tx.execute_many("DELETE FROM facilitator_transactions WHERE settlement = $1", &ids)?;
-    tx.execute_many("DELETE FROM facilitator_settlements WHERE id = $1", &ids)?;
-    let sql = "DELETE FROM facilitator_transactions AS t WHERE settlement IS NULL AND signed_at < $1 AND NOT EXISTS
-               (SELECT 1 FROM facilitator_settlements s WHERE s.chain_id = t.chain_id AND s.relayer = t.relayer AND s.nonce = t.nonce)";
-    tx.execute(sql, params![cutoff])?;
-    tx.execute("DELETE FROM facilitator_zero_charges WHERE created_at < $1", params![cutoff])?;
-    let sql = "DELETE FROM facilitator_relayers AS r WHERE NOT EXISTS
-               (SELECT 1 FROM facilitator_transactions t WHERE t.chain_id = r.chain_id AND t.relayer = r.relayer)";
-    tx.execute(sql, params![])?;
-    Ok(ids.len() == PRUNED_AT_ONCE)
-}
-
-fn finish(tx: &mut Tx, id: i64, nonce: u64, transaction: B256, failure: Option<Reason>) -> Result<(), StoreError> {
-    let sql = "UPDATE facilitator_settlements SET state = $3, reason = $4, transaction_hash = $5
-               WHERE id = $1 AND nonce = $2 AND state = 'pending'";
-    let state = if failure.is_some() { "failed" } else { "settled" };
-    tx.execute(sql, params![id, nonce, state, failure.map(<&str>::from), transaction]).map(drop)
+fn finish(tx: &mut Tx, id: i64, nonce: u64, outcome: Outcome) -> Result<(), StoreError> {
+    let Outcome { failure, transaction, block, cost } = outcome;
+    let sql =
+        "UPDATE facilitator_settlements SET state = $3, reason = $4, transaction_hash = $5, finished_at_block = $6,
+               gas_used = $7, gas_wei = $8, l1_fee_wei = $9 WHERE id = $1 AND nonce = $2 AND state = 'pending'";
+    let (state, reason) = (if failure.is_some() { "failed" } else { "settled" }, failure.map(<&str>::from));
+    let (gas_used, gas_wei, l1_fee_wei) =
+        (cost.map(|it| it.gas_used), cost.map(|it| it.total_wei), cost.map(|it| it.l1_fee_wei));
+    tx.execute(sql, params![id, nonce, state, reason, transaction, block, gas_used, gas_wei, l1_fee_wei]).map(drop)
 }

@@ -6,17 +6,18 @@
 mod admit;
 mod backlog;
 mod nonce_use;
+mod prune;
 
 use alloy_primitives::{Address, B256, Bytes};
-use bursar_chain::{Hold, Since};
+use bursar_chain::{Fees, Hold, Since};
 use bursar_money::Network;
 use bursar_scheme::{Instrument, Obligation};
 use bursar_store::{Row, StoreError, Tx, params};
 
-pub(crate) use self::admit::{Admission, admit};
-pub(crate) use self::backlog::{Backlog, Change, prune};
+pub(crate) use self::admit::{Admission, Admitted, admit};
+pub(crate) use self::backlog::{Backlog, Change, Outcome, Pending};
 pub(crate) use self::nonce_use::NonceUse;
-use crate::fees::Fees;
+pub(crate) use self::prune::{needs_pruning, prune};
 use crate::key::{ContractCall, Key, SignedTransaction};
 use crate::refusal::Reason;
 
@@ -40,6 +41,16 @@ pub(crate) struct SettlementRecord {
     pub(crate) state: State,
     pub(crate) transaction: B256,
     pub(crate) created_at: i64,
+    /// Its share of the gas, once it is finished.
+    pub(crate) gas_wei: Option<u128>,
+}
+
+/// A settlement's place among those that share an account nonce.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Placement {
+    pub(crate) nonce: u64,
+    pub(crate) index: u64,
+    pub(crate) batch_size: u64,
 }
 
 /// A settlement stops being pending only once its account nonce is spent, when no transaction of ours can change it.
@@ -55,7 +66,7 @@ pub(crate) enum State {
 pub(crate) struct Attempt {
     pub(crate) nonce: u64,
     pub(crate) number: u32,
-    /// `None` for a transaction that pays nobody, such as a filler.
+    /// The first settlement that it pays. `None` for a transaction that pays nobody, such as a filler.
     pub(crate) settlement: Option<i64>,
     pub(crate) signed: SignedTransaction,
     pub(crate) fees: Fees,
@@ -101,6 +112,7 @@ impl SettlementRecord {
             state,
             transaction: row.get("transaction_hash")?,
             created_at: row.get("created_at")?,
+            gas_wei: row.get("gas_wei")?,
         })
     }
 }
@@ -147,6 +159,21 @@ impl Account {
         let sql = "INSERT INTO facilitator_relayers (chain_id, relayer, next_nonce) VALUES ($1, $2, $3)
                    ON CONFLICT (chain_id, relayer) DO UPDATE SET next_nonce = excluded.next_nonce";
         tx.execute(sql, params![self.network.chain_id(), self.key.address, nonce + 1]).map(drop)
+    }
+
+    fn place(&self, tx: &mut Tx, settlement: i64, placement: Placement) -> Result<(), StoreError> {
+        let Placement { nonce, index, batch_size } = placement;
+        let sql = "INSERT INTO facilitator_placements (chain_id, relayer, nonce, batch_index, batch_size, settlement)
+                   VALUES ($1, $2, $3, $4, $5, $6)";
+        let row = params![self.network.chain_id(), self.key.address, nonce, index, batch_size, settlement];
+        tx.execute(sql, row).map(drop)
+    }
+
+    /// Makes `hash` the transaction that the pending settlements at `nonce` answer with.
+    fn show_transaction(&self, tx: &mut Tx, nonce: u64, hash: B256) -> Result<(), StoreError> {
+        let sql = "UPDATE facilitator_settlements SET transaction_hash = $4
+                   WHERE chain_id = $1 AND relayer = $2 AND nonce = $3 AND state = 'pending'";
+        tx.execute(sql, params![self.network.chain_id(), self.key.address, nonce, hash]).map(drop)
     }
 
     /// False if another instance has recorded this attempt at this nonce first.

@@ -18,10 +18,20 @@ pub(crate) enum NonceUse {
 
 impl NonceUse {
     pub(crate) fn find(tx: &mut Tx, it: &Obligation) -> Result<Option<Self>, StoreError> {
-        let live = settlements_of_nonce(tx, it)?.into_iter().filter(|it| !matches!(it.state, State::Failed(_)));
+        let settlements = settlements_of_nonce(tx, it)?;
+        Self::among(tx, it, &settlements)
+    }
+
+    /// The same, for a caller that has read [`settlements_of_nonce`].
+    pub(super) fn among(
+        tx: &mut Tx,
+        it: &Obligation,
+        settlements: &[SettlementRecord],
+    ) -> Result<Option<Self>, StoreError> {
+        let live = settlements.iter().filter(|it| !matches!(it.state, State::Failed(_)));
         // There are several when a failed one has been reopened after the payment was offered again.
         match live.max_by_key(|it| it.id) {
-            Some(settlement) => Ok(Some(Self::Transfer(settlement.into()))),
+            Some(settlement) => Ok(Some(Self::Transfer(settlement.clone().into()))),
             None if it.instrument.needs_allowance() => Self::find_zero_charge(tx, it),
             None => Ok(None),
         }

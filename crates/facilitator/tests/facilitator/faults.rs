@@ -19,7 +19,7 @@ async fn no_mix_of_faults_loses_a_payment_or_calls_one_failed() {
             12..24 => Some(Fault::AfterCommit),
             _ => None,
         });
-        world.start_on("settleTimeout: 40ms\nreplaceAfter: 60ms", store, Host::system()).await
+        world.start_on("settleTimeout: 200ms\nreplaceAfter: 60ms", store, Host::system()).await
     };
     let node_roll = roll.clone();
     world.provider.intercept(move |call| match (node_roll(), call["method"].as_str().unwrap()) {
@@ -50,5 +50,6 @@ async fn no_mix_of_faults_loses_a_payment_or_calls_one_failed() {
     })
     .await;
 
-    assert_eq!((world.earned(), world.mined().await, world.finished().await.len()), (60 * 61 / 2, 60, 60));
+    assert_eq!((world.earned(), world.finished().await.len()), (60 * 61 / 2, 60));
+    assert_eq!(world.mined().await, world.nonces_used().await);
 }

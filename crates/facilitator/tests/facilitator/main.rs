@@ -2,12 +2,16 @@
 #![allow(clippy::unwrap_used)]
 
 mod allowance;
+mod batches;
 mod config;
 mod faults;
+mod gas;
+mod idle;
 mod limits;
 mod payees;
 mod payers;
 mod permit2;
+mod providers;
 mod recovery;
 mod settle;
 mod stuck;

@@ -1,10 +1,11 @@
 //! A devnet, a database and a funded payer, and any number of facilitators on them.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use bursar_chain::{B256, Chain, ChainError, Chains, RpcCall, Transport, Tuning};
+use bursar_chain::{B256, Chain, ChainError, Chains, Fate, Finality, RpcCall, Transport, Tuning};
 use bursar_config::Problems;
 use bursar_devnet::{Devnet, NETWORK, Running, TOKEN};
 use bursar_facilitator::{Config, Facilitator, SCHEMA, Settings, report};
@@ -13,8 +14,10 @@ use bursar_money::{Address, Assets};
 use bursar_store::Store;
 use bursar_testkit::database::Database;
 use bursar_testkit::wallet::{Signed, Transfer, Wallet};
+use futures_util::future::join_all;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
+use tokio::task::JoinHandle;
 
 pub const PAYEE: Address = Address::repeat_byte(0x11);
 pub const FUNDS: u128 = 1_000_000;
@@ -22,6 +25,8 @@ pub const FUNDS: u128 = 1_000_000;
 pub const NO_WAIT: &str = "settleTimeout: 1ms";
 /// The same, with stuck transactions noticed soon.
 pub const QUICK_REPLACE: &str = "settleTimeout: 1ms\nreplaceAfter: 100ms";
+/// Settings under which a payment waits for its batch, and a transaction for its block, as long as a test needs.
+pub const PATIENT: &str = "settleTimeout: 1h\nreplaceAfter: 1h";
 
 pub struct World {
     pub devnet: Running,
@@ -29,8 +34,14 @@ pub struct World {
     pub relayer: Wallet,
     pub store: Store,
     pub provider: Arc<Provider>,
+    /// What new instances reach the devnet through. At first it is `provider`.
+    pub transport: Arc<dyn Transport>,
+    pub poll_interval: Duration,
     database: Database,
 }
+
+/// Calls of `/settle` that wait for the paused devnet.
+pub struct Waiting(pub Vec<JoinHandle<Value>>);
 
 pub struct Instance {
     pub role: Facilitator,
@@ -54,7 +65,9 @@ impl World {
         devnet.fund(relayer.address(), 0);
         let provider = Arc::new(Provider { devnet: Devnet::clone(&devnet), hook: Mutex::new(Box::new(|_| None)) });
         let database = Database::fresh().await;
-        Self { devnet, payer, relayer, store: database.store(&SCHEMA).await, provider, database }
+        let (store, transport, poll_interval) =
+            (database.store(&SCHEMA).await, provider.clone(), Duration::from_millis(20));
+        Self { devnet, payer, relayer, store, provider, transport, poll_interval, database }
     }
 
     pub fn settings(&self, more: &str) -> Settings {
@@ -95,6 +108,41 @@ impl World {
         self.payer.sign(self.transfer(value))
     }
 
+    /// Payments of 5 units, each by a new payer.
+    pub fn sign_by_strangers(&self, count: usize) -> Vec<Signed> {
+        let sign = |payer: Wallet| {
+            self.devnet.fund(payer.address(), 100);
+            payer.sign(Transfer { from: payer.address(), ..self.transfer(5) })
+        };
+        (0..count).map(|_| sign(Wallet::random())).collect()
+    }
+
+    /// Pauses the devnet, sends a payment of 1 unit, and has `/settle` take `payments` while that one is unmined.
+    pub async fn queue(&self, facilitator: &Instance, payments: &[Signed]) -> Waiting {
+        self.devnet.pause();
+        facilitator.settle_later(request(&self.sign(1)));
+        until(async || self.devnet.waiting() == 1).await;
+        let waiting = Waiting(payments.iter().map(|signed| facilitator.settle_later(request(signed))).collect());
+        for signed in payments {
+            until(async || facilitator.verify(signed).await["invalidReason"] == "invalid_exact_evm_nonce_already_used")
+                .await;
+        }
+        waiting
+    }
+
+    /// The same, and then mines that first payment, so that one transaction for all of `payments` is at the node.
+    pub async fn batch(&self, facilitator: &Instance, payments: &[Signed]) -> Waiting {
+        let waiting = self.queue(facilitator, payments).await;
+        self.devnet.mine();
+        until(async || self.devnet.waiting() == 1).await;
+        waiting
+    }
+
+    /// The gas of all settlements, by the journal.
+    pub async fn recorded_gas_wei(&self) -> u128 {
+        self.finished().await.iter().map(|row| row.gas_wei.as_ref().unwrap().parse::<u128>().unwrap()).sum()
+    }
+
     pub fn earned(&self) -> u128 {
         self.devnet.balance(PAYEE)
     }
@@ -103,6 +151,11 @@ impl World {
     pub async fn mined(&self) -> u64 {
         let count = RpcCall::new("eth_getTransactionCount", json!([self.relayer.address(), "latest"]));
         self.devnet.chain().ask::<alloy_primitives::U64>(count).await.unwrap().to()
+    }
+
+    /// How many account nonces the journal's settlements have between them.
+    pub async fn nonces_used(&self) -> u64 {
+        self.journal().await.iter().map(|row| row.relayer_nonce).collect::<BTreeSet<_>>().len() as u64
     }
 
     /// Newest first.
@@ -119,13 +172,24 @@ impl World {
     /// Panics unless `answer` is a success whose transaction, by the chain, made this very transfer.
     pub async fn assert_paid(&self, signed: &Signed, answer: &Value) {
         assert_eq!(answer["success"], true, "{answer}");
-        let receipt = self.devnet.chain().receipts(&[hash(answer)]).await.unwrap().remove(0).unwrap();
-        assert!(receipt.transfers(&signed.hold(), signed.transfer.value));
+        let chain = self.devnet.chain().with_finality(Finality::Latest);
+        let claim = (signed.hold().obligation, hash(answer));
+        let fate = chain.fates_in(&[claim], &chain.head().await.unwrap()).await.unwrap()[0];
+        assert!(matches!(fate, Fate::Captured { .. }), "{fate:?}");
     }
 
     pub fn chains(&self) -> Chains {
-        let tuning = Tuning { poll_interval: Duration::from_millis(20), ..Tuning::default() };
-        [Chain::new(NETWORK, self.provider.clone(), tuning)].into_iter().collect()
+        let tuning = Tuning { poll_interval: self.poll_interval, ..Tuning::default() };
+        [Chain::new(NETWORK, self.transport.clone(), tuning)].into_iter().collect()
+    }
+}
+
+impl Waiting {
+    /// Lets the devnet mine, and returns the answers.
+    pub async fn mine(self, world: &World) -> Vec<Value> {
+        world.devnet.resume();
+        let answers = tokio::time::timeout(Duration::from_secs(120), join_all(self.0)).await;
+        answers.expect("a settlement never ended").into_iter().map(Result::unwrap).collect()
     }
 }
 
@@ -146,6 +210,12 @@ impl Instance {
 
     pub async fn settle(&self, signed: &Signed) -> Value {
         self.post("/settle", request(signed)).await.1
+    }
+
+    /// Settles in the background. The answer is null if the instance is dropped first.
+    pub fn settle_later(&self, body: Value) -> JoinHandle<Value> {
+        let post = self.client.post(format!("{}/settle", self.url)).body(body.to_string());
+        tokio::spawn(async { async { post.send().await?.json().await }.await.unwrap_or(Value::Null) })
     }
 
     /// Settles, and asks again only if the devnet was too slow, as a debug build under a crowd of payments can be.
@@ -191,6 +261,11 @@ impl Provider {
 
     pub fn stop_intercepting(&self) {
         self.intercept(|_| None);
+    }
+
+    /// The devnet's own result for a call, whatever the hook does.
+    pub async fn answer(&self, method: &str, params: Value) -> Value {
+        self.devnet.exchange(json!({"id": 0, "method": method, "params": params})).await.unwrap()["result"].take()
     }
 
     async fn one(&self, call: Value) -> Result<Value, ChainError> {
