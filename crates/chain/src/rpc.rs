@@ -24,6 +24,7 @@ impl RpcCall {
         Self { method, params, names_known_block: false }
     }
 
+    /// Marks a call about a block that a node has shown. One that lacks it is then given time to catch up.
     pub fn of_known_block(self) -> Self {
         Self { names_known_block: true, ..self }
     }

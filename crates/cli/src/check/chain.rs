@@ -34,7 +34,7 @@ pub(super) async fn check_networks(deployment: &Deployment, host: &Host, found: 
             }
             for asset in assets_in_use(deployment).filter(|asset| asset.network == chain.network()) {
                 check_token(chain, asset, found).await?;
-                note_gas_cost(deployment, chain, asset, found).await;
+                find_gas_cost(deployment, chain, asset, found).await;
                 for payer in payers.iter().filter(|payer| payer.asset == asset) {
                     check_payer(chain, payer, found).await?;
                 }
@@ -103,12 +103,10 @@ async fn check_token(chain: &Chain, asset: &Asset, found: &mut Findings) -> anyh
 }
 
 /// Shows a seller, or whoever settles for one, what the gas for one sale costs.
-async fn note_gas_cost(deployment: &Deployment, chain: &Chain, asset: &Asset, found: &mut Findings) {
+async fn find_gas_cost(deployment: &Deployment, chain: &Chain, asset: &Asset, found: &mut Findings) {
     let is_sold = deployment.paywall.iter().flat_map(|paywall| &paywall.offers).any(|offer| offer.asset == *asset);
     if is_sold || deployment.facilitator.as_ref().is_some_and(|it| it.assets.contains(asset)) {
-        for sentence in bursar_facilitator::describe_gas_cost(chain, asset).await {
-            found.notes.add(format!("networks.{}", asset.network), sentence);
-        }
+        found.gas_costs.extend(bursar_facilitator::describe_gas_cost(chain, asset).await);
     }
 }
 

@@ -9,6 +9,8 @@ pub(super) struct Findings {
     pub(super) faults: Problems,
     /// What is worth knowing, and is no fault.
     pub(super) notes: Problems,
+    /// What the gas for one sale costs, in sentences.
+    pub(super) gas_costs: Vec<String>,
 }
 
 impl Findings {

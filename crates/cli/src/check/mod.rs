@@ -31,8 +31,9 @@ pub(crate) async fn run(file: &Path, args: &Args) -> anyhow::Result<()> {
     let deployment = Deployment::of(&loaded)?;
     compare_limits(&loaded, &deployment, args.signer.as_deref())?;
     if args.online {
-        let Findings { faults: problems, notes } = online::check(&deployment, &Host::system()).await;
+        let Findings { faults: problems, notes, gas_costs } = online::check(&deployment, &Host::system()).await;
         loaded.place(&notes).iter().for_each(|note| eprintln!("note: {}", escape_line(note)));
+        gas_costs.iter().for_each(|sentence| say!("{sentence}"));
         let devnet_rpc = format!("networks.{}.rpc", bursar_devnet::NETWORK);
         let is_stopped = deployment.devnet.is_some() && problems.iter().any(|problem| problem.path == devnet_rpc);
         let hint = if is_stopped { "\nThe devnet answers only while `bursar serve` runs." } else { "" };

@@ -101,7 +101,7 @@ async fn online_it_names_what_does_not_answer_and_an_empty_wallet() {
     }
 
     let _server = site.serve().await;
-    site.ok(&["check", "--online"]);
+    assert!(site.ok(&["check", "--online"]).contains("Gas for one sale in eip155:84532/USDC now costs about"));
 
     site.write("keys/payer.key", &"07".repeat(32));
     site.write("keys/relayer.key", &"08".repeat(32));
