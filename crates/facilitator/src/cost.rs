@@ -8,8 +8,8 @@ use crate::fees::SALE_GAS;
 use crate::gwei::{in_coins, in_gwei};
 use crate::multicall::has_code;
 
-/// About the gas that one settlement of USDC uses in a batch of twenty.
-const BATCHED_SALE_GAS: u64 = 50_000;
+/// About the gas that one settlement of USDC uses in a batch of twenty, each by another payer.
+const BATCHED_SALE_GAS: u64 = 52_000;
 
 /// What the gas for one EIP-3009 sale in `asset` costs now, whoever settles it. Empty if the node cannot say.
 pub async fn describe_gas_cost(chain: &Chain, asset: &Asset) -> Vec<String> {

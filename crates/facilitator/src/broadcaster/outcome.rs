@@ -10,7 +10,7 @@ use super::receipts::Receipts;
 use super::snapshot::ChainSnapshot;
 use super::stuck::GIVE_UP_MILLIS;
 use crate::ROLE;
-use crate::journal::{Backlog, Change, Outcome, Pending, SettlementRecord};
+use crate::journal::{Backlog, Change, Outcome, PendingSettlement, SettlementRecord};
 use crate::network::NetworkState;
 use crate::refusal::Reason;
 
@@ -28,7 +28,7 @@ pub(super) struct Inquiry<'a> {
 
 impl Inquiry<'_> {
     /// Settles, fails or requeues each of `doubtful`, where the chain shows which.
-    pub(super) async fn changes(&self, doubtful: &[&Pending]) -> Vec<Change> {
+    pub(super) async fn changes(&self, doubtful: &[&PendingSettlement]) -> Vec<Change> {
         let mut changes = Vec::new();
         // One payment that the node cannot explain must not hold back the rest.
         for pending in doubtful {
@@ -44,7 +44,7 @@ impl Inquiry<'_> {
     }
 
     /// Reads the authorization's state. Someone else may have submitted it, or it may never have had its turn.
-    async fn decide(&self, pending: &Pending) -> Result<Option<Change>, ChainError> {
+    async fn decide(&self, pending: &PendingSettlement) -> Result<Option<Change>, ChainError> {
         let (chain, head, hold) = (&self.network.chain, &self.snapshot.head, &pending.settlement.hold);
         if !chain.spent([&hold.obligation], head).await?[0] {
             return match head.timestamp >= hold.valid_before {
@@ -69,7 +69,7 @@ impl Inquiry<'_> {
     }
 
     /// For a payment that is unspent and still valid.
-    async fn requeue_or_fail(&self, pending: &Pending) -> Result<Change, ChainError> {
+    async fn requeue_or_fail(&self, pending: &PendingSettlement) -> Result<Change, ChainError> {
         let (settlement, now) = (&pending.settlement, self.host.clock.millis());
         let is_batched = pending.placements.iter().any(|it| it.nonce == settlement.nonce && it.batch_size > 1);
         let has_run = self.receipts.at(settlement.nonce).is_some_and(|mined| !mined.is_filler);
@@ -105,12 +105,12 @@ impl Inquiry<'_> {
         }
     }
 
-    fn awaits_receipt(&self, pending: &Pending, transaction: B256) -> bool {
+    fn awaits_receipt(&self, pending: &PendingSettlement, transaction: B256) -> bool {
         let unseen = pending.placements.iter().filter(|it| self.receipts.at(it.nonce).is_none());
         unseen.filter_map(|it| self.backlog.transactions.get(&it.nonce)).flatten().any(|it| it.hash == transaction)
     }
 
-    fn fail(&self, pending: &Pending, reason: Reason) -> Change {
+    fn fail(&self, pending: &PendingSettlement, reason: Reason) -> Change {
         let SettlementRecord { nonce, transaction, hold, .. } = pending.settlement;
         self.host.metrics.event(ROLE, "settlement_failed");
         let mined = self.receipts.at(nonce).filter(|mined| !mined.is_filler);
@@ -118,7 +118,7 @@ impl Inquiry<'_> {
         self.finish(pending, transaction, Some(reason.for_instrument(hold.instrument)))
     }
 
-    fn finish(&self, pending: &Pending, transaction: B256, failure: Option<Reason>) -> Change {
+    fn finish(&self, pending: &PendingSettlement, transaction: B256, failure: Option<Reason>) -> Change {
         let SettlementRecord { id, nonce, .. } = pending.settlement;
         let block = self.receipts.at(nonce).map_or(self.snapshot.head.number, |mined| mined.receipt.block_number);
         Change::Finish {

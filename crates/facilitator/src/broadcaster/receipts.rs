@@ -7,7 +7,7 @@ use bursar_chain::token::Transfer;
 use bursar_chain::{Chain, ChainError, GasCost, TransactionReceipt};
 use bursar_scheme::eip3009::abi::AuthorizationUsed;
 
-use crate::journal::{Backlog, Change, Outcome, Pending, Placement, SettlementRecord};
+use crate::journal::{Backlog, Change, Outcome, PendingSettlement, Placement, SettlementRecord};
 
 /// The transaction of ours that was mined at each account nonce, where the node shows one.
 pub(super) struct Receipts(BTreeMap<u64, Mined>);
@@ -19,7 +19,11 @@ pub(super) struct Mined {
 
 impl Receipts {
     /// Asks once for each transaction that was ever signed for one of `settlements`.
-    pub(super) async fn read(chain: &Chain, backlog: &Backlog, settlements: &[&Pending]) -> Result<Self, ChainError> {
+    pub(super) async fn read(
+        chain: &Chain,
+        backlog: &Backlog,
+        settlements: &[&PendingSettlement],
+    ) -> Result<Self, ChainError> {
         let nonces: BTreeSet<_> = settlements.iter().flat_map(|it| &it.placements).map(|it| it.nonce).collect();
         let signed = backlog.transactions.iter().filter(|(nonce, _)| nonces.contains(nonce));
         let signed: Vec<_> = signed.flat_map(|(nonce, all)| all.iter().map(move |it| (*nonce, it))).collect();
@@ -36,7 +40,7 @@ impl Receipts {
     }
 
     /// The change that settles a payment, if its account nonce has a receipt and a transaction of ours has paid it.
-    pub(super) fn settle(&self, pending: &Pending) -> Option<Change> {
+    pub(super) fn settle(&self, pending: &PendingSettlement) -> Option<Change> {
         let SettlementRecord { id, nonce, .. } = pending.settlement;
         let block = self.at(nonce)?.receipt.block_number;
         let (_, paid) = self.of(pending).find(|(placement, receipt)| pays(receipt, &pending.settlement, placement))?;
@@ -45,7 +49,7 @@ impl Receipts {
     }
 
     /// Its share of every transaction that was mined for it. The shares of one transaction sum to its cost exactly.
-    pub(super) fn cost(&self, pending: &Pending) -> Option<GasCost> {
+    pub(super) fn cost(&self, pending: &PendingSettlement) -> Option<GasCost> {
         let shares = self.of(pending).map(|(placement, receipt)| {
             let (size, index) = (u128::from(placement.batch_size), u128::from(placement.index));
             let share = |whole: u128| whole / size + u128::from(index < whole % size);
@@ -62,7 +66,10 @@ impl Receipts {
         })
     }
 
-    fn of<'a>(&'a self, pending: &'a Pending) -> impl Iterator<Item = (&'a Placement, &'a TransactionReceipt)> {
+    fn of<'a>(
+        &'a self,
+        pending: &'a PendingSettlement,
+    ) -> impl Iterator<Item = (&'a Placement, &'a TransactionReceipt)> {
         pending.placements.iter().filter_map(|placement| Some((placement, &self.at(placement.nonce)?.receipt)))
     }
 }

@@ -13,7 +13,7 @@ use crate::refusal::Reason;
 pub(crate) struct Backlog {
     pub(crate) next_nonce: u64,
     /// In order of nonce.
-    pub(crate) pending: Vec<Pending>,
+    pub(crate) pending: Vec<PendingSettlement>,
     /// The hash of every transaction at each nonce that one of them has had, oldest first.
     pub(crate) transactions: BTreeMap<u64, Vec<Signing>>,
     /// The nonce and time of the last settlement that is finished.
@@ -21,7 +21,7 @@ pub(crate) struct Backlog {
 }
 
 /// A pending settlement, and each place that it has had.
-pub(crate) struct Pending {
+pub(crate) struct PendingSettlement {
     pub(crate) settlement: SettlementRecord,
     pub(crate) placements: Vec<Placement>,
 }
@@ -85,7 +85,10 @@ impl Account {
         let mut pending = Vec::new();
         for row in tx.query(sql, &account)? {
             let settlement = SettlementRecord::read(&row)?;
-            pending.push(Pending { placements: placements.remove(&settlement.id).unwrap_or_default(), settlement });
+            pending.push(PendingSettlement {
+                placements: placements.remove(&settlement.id).unwrap_or_default(),
+                settlement,
+            });
         }
         let sql = "SELECT nonce, created_at FROM facilitator_settlements
                    WHERE chain_id = $1 AND relayer = $2 AND state <> 'pending' ORDER BY nonce DESC LIMIT 1";

@@ -15,7 +15,7 @@ use bursar_scheme::{Instrument, Obligation};
 use bursar_store::{Row, StoreError, Tx, params};
 
 pub(crate) use self::admit::{Admission, Admitted, admit};
-pub(crate) use self::backlog::{Backlog, Change, Outcome, Pending};
+pub(crate) use self::backlog::{Backlog, Change, Outcome, PendingSettlement};
 pub(crate) use self::nonce_use::NonceUse;
 pub(crate) use self::prune::{needs_pruning, prune};
 use crate::key::{ContractCall, Key, SignedTransaction};

@@ -141,7 +141,7 @@ async fn a_seller_is_told_the_gas_for_one_sale() {
         [
             "Gas for one sale in eip155:84532/USDC now costs about 0.0000005202 ETH (520.2 gwei): \
              86000 gas at 0.006 gwei, and an L1 data fee of 4.2 gwei.",
-            "Bursar's facilitator settles concurrent sales together, for about 0.0000003042 ETH (304.2 gwei) each.",
+            "Bursar's facilitator settles concurrent sales together, for about 0.0000003162 ETH (316.2 gwei) each.",
         ]
     );
     world.devnet.set_code(MULTICALL, Bytes::new());
