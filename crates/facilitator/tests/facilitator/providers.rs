@@ -9,7 +9,7 @@ use bursar_testkit::wallet::Transfer;
 use futures_util::future::join_all;
 use serde_json::json;
 
-use crate::world::{FUNDS, PATIENT, World, until};
+use crate::world::{FUNDS, NO_WAIT, PATIENT, World, until};
 
 #[tokio::test]
 async fn a_provider_that_refuses_logs_is_enough() {
@@ -29,6 +29,27 @@ async fn a_provider_that_limits_its_rate_is_enough() {
 #[tokio::test]
 async fn a_provider_with_a_lagging_node_is_enough() {
     every_outcome_is_found(Limits { lag_blocks: 3, ..Limits::default() }).await;
+}
+
+#[tokio::test]
+async fn a_payment_that_the_node_cannot_trace_stays_pending_and_holds_up_no_other() {
+    let world = World::new().await;
+    let (facilitator, signed) = (world.start(NO_WAIT).await, world.sign(5));
+    world.devnet.pause();
+    facilitator.submit(&signed).await;
+    let theirs = world.devnet.call_token(world.payer.address(), signed.calldata()).unwrap();
+    world.devnet.pass(Duration::from_secs(20));
+    world.devnet.set_limits(Limits { refuses_logs: true, state_blocks: 10, ..Limits::default() });
+    world.devnet.resume();
+
+    for later in [world.sign(1), world.sign(2)] {
+        assert_eq!(facilitator.settle_with_retries(&later).await["success"], true);
+    }
+    assert_eq!(world.journal().await[2].state, "pending");
+
+    world.devnet.set_limits(Limits::default());
+    let row = world.finished().await.remove(2);
+    assert_eq!((row.state.as_str(), row.transaction, world.earned()), ("settled", theirs, 8));
 }
 
 #[tokio::test]
