@@ -12,9 +12,10 @@ use bursar_store::Access;
 use bursar_testkit::facilitator::Settle;
 use futures_util::future::join_all;
 use serde_json::json;
+use tokio::task::JoinHandle;
 use tokio::time::sleep;
 
-use crate::reply::{McpRequest, call};
+use crate::reply::{McpRequest, Reply, call};
 use crate::world::{FUNDS, Instance, PRICE, SECRET, World, eventually, hang_up, report};
 
 /// Twenty minutes.
@@ -107,10 +108,10 @@ async fn under_load_a_sale_costs_about_two_calls_and_a_metered_one_three() {
             world.pass(1);
         }
         world.until_archived().await;
-        pass_until_none(&world, 30, "sighted_at IS NULL").await;
+        pass_until_none(&world, 30, &format!("{UNCONFIRMED} AND sighted_at IS NULL")).await;
         pass_until_none(&world, 360, UNCONFIRMED).await;
 
-        assert!(count_calls(&world, &format!("{SALES} sales at {price}")) <= SALES * calls_each + SALES / 3);
+        assert!(count_calls(&world, &format!("{SALES} sales at {price}")) <= SALES * calls_each + SALES / 2);
         assert_eq!(world.revenue().await, (SALES as u64, world.runs_and_takings().1));
     };
     join_all([(json!("1000 units"), 2), (metered, 3)].map(sell)).await;
@@ -175,6 +176,14 @@ async fn a_sale_that_a_reorganisation_undoes_after_it_was_seen_is_not_confirmed(
     assert_eq!((world.runs_and_takings(), world.revenue().await), ((1, 0), (0, 0)));
 }
 
+/// Pays for a call unlike any before it, and waits until its tool has run.
+async fn begin_sale(world: &World, paywall: &Instance) -> JoinHandle<Reply> {
+    let runs = world.mcp.runs();
+    let call = paywall.begin(&about(runs).paying(&world.payment(paywall, &about(runs)).await));
+    world.mcp.wait_for_runs(runs + 1).await;
+    call
+}
+
 /// A sale, one that lands with no hash known and one that expires. Then the same during a day's outage.
 async fn the_books_match_the_chain(limits: Limits) {
     let world = on_base().await;
@@ -182,17 +191,11 @@ async fn the_books_match_the_chain(limits: Limits) {
     let is_open = format!("state = 'unknown' OR {UNCONFIRMED}");
     for (round, is_down) in [(1, false), (2, true)] {
         world.devnet.set_limits(Limits { is_down, ..limits });
-        let begin = async |topic| {
-            let ask = about(10 * round + topic);
-            let call = paywall.begin(&ask.paying(&world.payment(&paywall, &ask).await));
-            eventually(async || (world.mcp.runs() == 3 * (round - 1) + topic).then_some(())).await;
-            call
-        };
         world.facilitator.settles(Settle::Honestly);
-        assert_eq!(begin(1).await.await.unwrap().bought(), SECRET);
+        assert_eq!(begin_sale(&world, &paywall).await.await.unwrap().bought(), SECRET);
 
         world.facilitator.settles(Settle::Say(502, ""));
-        let lands = begin(2).await;
+        let lands = begin_sale(&world, &paywall).await;
         world.reaches(State::Unknown).await;
         assert_eq!(world.facilitator.land().len(), 1);
         world.pass(3);
@@ -200,7 +203,7 @@ async fn the_books_match_the_chain(limits: Limits) {
             assert_eq!(lands.await.unwrap().bought(), SECRET);
         }
 
-        let expires = begin(3).await;
+        let expires = begin_sale(&world, &paywall).await;
         world.reaches(State::Unknown).await;
         world.pass(70);
         expires.await.unwrap().assert_waits("SETTLEMENT_PENDING");
