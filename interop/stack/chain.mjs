@@ -1,4 +1,4 @@
-// An anvil chain with the test token on it, and assertions about what moved there.
+// An anvil chain with a token on it, and assertions about what moved there.
 import assert from "node:assert/strict";
 import { readFileSync } from "node:fs";
 import { inspect } from "node:util";
@@ -6,9 +6,11 @@ import { PERMIT2_ADDRESS, x402ExactPermit2ProxyAddress, x402UptoPermit2ProxyAddr
 import { erc20Abi, getAddress, parseAbi, parseEther, parseEventLogs, toHex } from "viem";
 import { generatePrivateKey, privateKeyToAccount } from "viem/accounts";
 import { CHAIN_ID, HOST, TOKEN, chainClient } from "../peers/loopback.mjs";
+import { placeCircleToken } from "./circle.mjs";
 import { freePort, here, serve } from "./processes.mjs";
 
 /** @typedef {import("viem").Address} Address */
+/** @typedef {import("viem").Hex} Hex */
 
 /** A throwaway key with its account. */
 export function newWallet() {
@@ -16,16 +18,19 @@ export function newWallet() {
   return { key, ...privateKeyToAccount(key) };
 }
 
+async function startAnvil() {
+  const port = await freePort();
+  const platform = `${process.platform}-${process.arch === "x64" ? "amd64" : process.arch}`;
+  const anvil = here(`node_modules/@foundry-rs/anvil-${platform}/bin/anvil`);
+  return serve("anvil", port, anvil, ["--host", HOST, "--port", `${port}`, "--chain-id", `${CHAIN_ID}`]);
+}
+
 export class Chain {
-  static async start() {
-    const port = await freePort();
-    const platform = `${process.platform}-${process.arch === "x64" ? "amd64" : process.arch}`;
-    const anvil = here(`node_modules/@foundry-rs/anvil-${platform}/bin/anvil`);
-    const chain = new Chain(
-      await serve("anvil", port, anvil, ["--host", HOST, "--port", `${port}`, "--chain-id", `${CHAIN_ID}`]),
-    );
-    await chain.place("Token", TOKEN);
+  /** @param {{token?: "devnet" | "circle"}} options whose contract stands at USDC's address */
+  static async start({ token = "devnet" } = {}) {
+    const chain = new Chain(await startAnvil());
     await chain.giveGas(chain.client.account.address);
+    await (token === "circle" ? placeCircleToken(chain) : chain.place("Token", TOKEN));
     return chain;
   }
 
@@ -42,7 +47,34 @@ export class Chain {
    */
   place(name, address) {
     const code = readFileSync(here(`../crates/devnet/contract/${name}.hex`), "utf8").trim();
-    return this.#cheat("anvil_setCode", [address, `0x${code}`]);
+    return this.setCode(address, `0x${code}`);
+  }
+
+  /**
+   * @param {Address} address
+   * @param {Hex} code
+   */
+  setCode(address, code) {
+    return this.#cheat("anvil_setCode", [address, code]);
+  }
+
+  /**
+   * @param {Address} address
+   * @param {Hex} slot
+   * @param {Hex} value
+   */
+  setStorage(address, slot, value) {
+    return this.#cheat("anvil_setStorageAt", [address, slot, value]);
+  }
+
+  /**
+   * Waits for a transaction's receipt, and asserts that it succeeded.
+   * @param {Hex} hash
+   */
+  async mined(hash) {
+    const receipt = await this.client.waitForTransactionReceipt({ hash, checkReplacement: false });
+    assert.equal(receipt.status, "success");
+    return receipt;
   }
 
   /** Adds Uniswap's own build of Permit2. No package holds x402's proxies, so those are the devnet's. */
@@ -50,7 +82,7 @@ export class Chain {
     const deployer = here("node_modules/@uniswap/v4-periphery/lib/permit2/test/utils/DeployPermit2.sol");
     const code = readFileSync(deployer, "utf8").match(/hex"([0-9a-f]+)"/)?.[1];
     assert.ok(code, `${deployer} holds no bytecode`);
-    await this.#cheat("anvil_setCode", [PERMIT2_ADDRESS, `0x${code}`]);
+    await this.setCode(PERMIT2_ADDRESS, `0x${code}`);
     await this.place("ExactProxy", x402ExactPermit2ProxyAddress);
     await this.place("UptoProxy", x402UptoPermit2ProxyAddress);
     await this.place("Multicall", "0xcA11bde05977b3631167028862bE2a173976CA11");
@@ -69,7 +101,7 @@ export class Chain {
       functionName: "approve",
       args: [PERMIT2_ADDRESS, BigInt(units)],
     });
-    await this.client.waitForTransactionReceipt({ hash });
+    await this.mined(hash);
   }
 
   /** @param {Address} owner */
@@ -92,7 +124,7 @@ export class Chain {
       functionName: "mint",
       args: [address, 1_000_000_000n],
     });
-    await this.client.waitForTransactionReceipt({ hash });
+    await this.mined(hash);
   }
 
   /**
