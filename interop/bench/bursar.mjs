@@ -25,7 +25,11 @@ export class Bursar {
       ...(sides.includes("seller") && sellerRoles(paywallPort)),
       ...(sides.includes("buyer") && buyerRoles(deployment, gatewayPort, vendor)),
     };
-    const url = await deployment.serve({ rpc: `${market}/rpc` }, roles.gateway ? gatewayPort : paywallPort, roles);
+    const url = await deployment.serve(
+      { network: { rpc: `${market}/rpc`, finality: "latest" } },
+      roles.gateway ? gatewayPort : paywallPort,
+      roles,
+    );
     const token = roles.gateway && (await deployment.run("token", "--sub", "agent")).trim();
     return new Bursar(deployment, url, sides, token);
   }

@@ -12,13 +12,13 @@ const assets = [`${NETWORK}/USDC`];
 /**
  * @param {Chain} chain
  * @param {Address[]} payees
- * @param {object} settings more for its section
+ * @param {{network?: object, [setting: string]: unknown}} settings the network's, and more for its section
  */
-export async function startFacilitator(chain, payees, settings = {}) {
+export async function startFacilitator(chain, payees, { network = chain.network, ...settings } = {}) {
   const [deployment, port] = [await Deployment.init("facilitator"), await freePort()];
   const relayer = deployment.addressOf("keys/relayer.key");
   await chain.giveGas(relayer);
-  const url = await deployment.serve(chain, port, {
+  const url = await deployment.serve({ ...chain, network }, port, {
     facilitator: { port, key: { file: "keys/relayer.key" }, assets, payees, ...settings },
   });
   return { url, relayer, deployment };
@@ -27,9 +27,9 @@ export async function startFacilitator(chain, payees, settings = {}) {
 /**
  * Any other setting goes into the paywall's section as it is.
  * @param {Chain} chain
- * @param {{upstream: string | object, facilitator: string, payTo: Address, port?: number, [setting: string]: unknown}} settings
+ * @param {{upstream: string | object, facilitator: string, payTo: Address, port?: number, network?: object, [setting: string]: unknown}} settings
  */
-export async function startPaywall(chain, { upstream, facilitator, payTo, ...settings }) {
+export async function startPaywall(chain, { upstream, facilitator, payTo, network = chain.network, ...settings }) {
   const [deployment, port] = [await Deployment.init("paywall"), settings.port ?? (await freePort())];
   const paywall = {
     port,
@@ -40,7 +40,7 @@ export async function startPaywall(chain, { upstream, facilitator, payTo, ...set
     maxTimeoutSeconds: 60,
     ...settings,
   };
-  return { url: await deployment.serve(chain, port, { paywall }), deployment };
+  return { url: await deployment.serve({ ...chain, network }, port, { paywall }), deployment };
 }
 
 /**
@@ -54,11 +54,15 @@ export async function startPaywall(chain, { upstream, facilitator, payTo, ...set
  * @param {"strict" | "optional"} [settings.mode]
  * @param {object} [settings.gateway] more for the gateway's section
  * @param {Record<string, string>} [settings.secrets] files for the configuration to name
+ * @param {object} [settings.network] in place of the chain's own settings
+ * @param {boolean} [settings.isFunded]
  */
-export async function startBuyer(chain, { targets, payTo, budget, provider, mode = "strict", gateway, secrets = {} }) {
+export async function startBuyer(chain, settings) {
+  const { targets, payTo, budget, provider, mode = "strict", gateway, secrets = {} } = settings;
+  const { network = chain.network, isFunded = true } = settings;
   const [deployment, port] = [await Deployment.init("buyer"), await freePort()];
   const payer = deployment.addressOf("keys/payer.key");
-  await chain.giveTokens(payer);
+  if (isFunded) await chain.giveTokens(payer);
 
   const [issuer, resource] = ["https://id.example/agents", `http://${HOST}:${port}/mcp`];
   const { publicKey, privateKey } = await generateKeyPair("RS256");
@@ -68,7 +72,7 @@ export async function startBuyer(chain, { targets, payTo, budget, provider, mode
   const tokenFor = (sub) =>
     new SignJWT({ iss: issuer, aud: resource, sub })
       .setProtectedHeader({ alg: "RS256", kid: "agents" })
-      .setExpirationTime("1h")
+      .setExpirationTime("7d")
       .sign(privateKey);
 
   deployment.write("policy.yaml", {
@@ -81,7 +85,7 @@ export async function startBuyer(chain, { targets, payTo, budget, provider, mode
   deployment.keep(secrets);
   const [policy, receiptKeys] = ["policy.yaml", { file: "keys/receipt.jwks.json" }];
   const resourceMetadata = { resource, scopesSupported: ["tools"] };
-  const url = await deployment.serve(chain, port, {
+  const url = await deployment.serve({ ...chain, network }, port, {
     gateway: {
       port,
       policies: { mcpAuthentication: { mode, ...agents, resourceMetadata } },

@@ -3,7 +3,7 @@ import assert from "node:assert/strict";
 import { readFileSync } from "node:fs";
 import { inspect } from "node:util";
 import { PERMIT2_ADDRESS, x402ExactPermit2ProxyAddress, x402UptoPermit2ProxyAddress } from "@x402/evm";
-import { erc20Abi, getAddress, parseAbi, parseEther, parseEventLogs, toHex } from "viem";
+import { erc20Abi, getAddress, nonceManager, parseAbi, parseEther, parseEventLogs, toHex } from "viem";
 import { generatePrivateKey, privateKeyToAccount } from "viem/accounts";
 import { CHAIN_ID, HOST, TOKEN, chainClient } from "../peers/loopback.mjs";
 import { placeCircleToken } from "./circle.mjs";
@@ -18,7 +18,7 @@ export function newWallet() {
   return { key, ...privateKeyToAccount(key) };
 }
 
-async function startAnvil() {
+export async function startAnvil() {
   const port = await freePort();
   const platform = `${process.platform}-${process.arch === "x64" ? "amd64" : process.arch}`;
   const anvil = here(`node_modules/@foundry-rs/anvil-${platform}/bin/anvil`);
@@ -37,7 +37,11 @@ export class Chain {
   /** @param {string} rpc */
   constructor(rpc) {
     this.rpc = rpc;
-    this.client = chainClient(rpc, newWallet());
+    this.client = chainClient(rpc, privateKeyToAccount(generatePrivateKey(), { nonceManager }));
+    /** @type {object} Bursar's settings for this network */
+    this.network = { rpc, finality: "latest" };
+    /** @type {Record<string, string>} what a process needs in its environment to keep this chain's time */
+    this.env = {};
   }
 
   /**
@@ -116,13 +120,13 @@ export class Chain {
   }
 
   /** @param {Address} address */
-  async giveTokens(address) {
+  async giveTokens(address, units = 1_000_000_000) {
     const abi = parseAbi(["function mint(address to, uint256 value)"]);
     const hash = await this.client.writeContract({
       address: TOKEN,
       abi,
       functionName: "mint",
-      args: [address, 1_000_000_000n],
+      args: [address, BigInt(units)],
     });
     await this.mined(hash);
   }

@@ -2,13 +2,16 @@
 import { randomBytes } from "node:crypto";
 import { mkdtempSync, readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
-import { privateKeyToAddress } from "viem/accounts";
+import { privateKeyToAccount } from "viem/accounts";
 import { NETWORK } from "../peers/loopback.mjs";
 import { eventually, here, run, scratch, serve } from "./processes.mjs";
 
 export const binary = process.env.BURSAR ?? here("../target/debug/bursar");
 
 export class Deployment {
+  /** @type {Record<string, string>} more for its processes' environment */
+  env = {};
+
   /**
    * Has `bursar init` make the keys. Its configuration is then replaced.
    * @param {string} name
@@ -27,8 +30,13 @@ export class Deployment {
   }
 
   /** @param {string} keyFile */
+  accountOf(keyFile) {
+    return privateKeyToAccount(`0x${readFileSync(join(this.folder, keyFile), "utf8").trim().replace(/^0x/, "")}`);
+  }
+
+  /** @param {string} keyFile */
   addressOf(keyFile) {
-    return privateKeyToAddress(`0x${readFileSync(join(this.folder, keyFile), "utf8").trim().replace(/^0x/, "")}`);
+    return this.accountOf(keyFile).address;
   }
 
   /**
@@ -47,12 +55,13 @@ export class Deployment {
   }
 
   /**
-   * @param {{rpc: string}} chain
+   * @param {{network: object, env?: Record<string, string>}} chain
    * @param {number} port
    * @param {object} roles
    */
-  async serve(chain, port, roles) {
-    const networks = { [NETWORK]: { rpc: chain.rpc, finality: "latest" } };
+  async serve({ network, env = {} }, port, roles) {
+    const networks = { [NETWORK]: network };
+    this.env = env;
     this.write("bursar.yaml", { dataDir: "data", database: await freshPostgres(), networks, ...roles });
     return this.start(port);
   }
@@ -63,7 +72,7 @@ export class Deployment {
    */
   async start(port) {
     await this.run("migrate");
-    const url = await serve(this.name, port, binary, ["serve", "-c", this.config]);
+    const url = await serve(this.name, port, binary, ["serve", "-c", this.config], this.env);
     await eventually(`the ${this.name} is ready`, async () => (await fetch(`${url}/readyz`)).ok);
     return url;
   }
@@ -73,12 +82,12 @@ export class Deployment {
    * @param {string[]} args
    */
   run(...args) {
-    return run(binary, [...args, "-c", this.config]);
+    return run(binary, [...args, "-c", this.config], undefined, this.env);
   }
 
-  /** @param {"payments" | "sales" | "budgets"} report */
+  /** @param {"payments" | "sales" | "alerts" | "budgets"} report */
   async rows(report) {
-    return JSON.parse(await this.run(report, "--json", ...(report === "budgets" ? [] : ["--limit", "1000"])));
+    return JSON.parse(await this.run(report, "--json", ...(report === "budgets" ? [] : ["--limit", "10000"])));
   }
 
   /**

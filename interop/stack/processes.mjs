@@ -47,8 +47,8 @@ export async function freePort() {
  * @param {string} program
  * @param {string[]} args
  */
-export async function run(program, args, timeout = 120_000) {
-  return (await promisify(execFile)(program, args, { env, cwd: scratch, timeout })).stdout;
+export async function run(program, args, timeout = 120_000, moreEnv = {}) {
+  return (await promisify(execFile)(program, args, { env: { ...env, ...moreEnv }, cwd: scratch, timeout })).stdout;
 }
 
 /**
@@ -73,10 +73,10 @@ export function converse(program, args) {
  * @param {string} program
  * @param {string[]} args
  */
-export async function serve(name, port, program, args) {
+export async function serve(name, port, program, args, moreEnv = {}) {
   const log = join(scratch, `${name}-${port}.log`);
   const output = openSync(log, "w");
-  const child = spawn(program, args, { env, cwd: scratch, stdio: ["ignore", output, output] });
+  const child = spawn(program, args, { env: { ...env, ...moreEnv }, cwd: scratch, stdio: ["ignore", output, output] });
   children.push(child);
   await once(child, "spawn");
   child.unref();
