@@ -46,6 +46,8 @@ pub enum Fault {
     NodeSizeLimit,
     /// A node that is some blocks behind answers.
     NodeLag,
+    /// The first of two providers is down for a while.
+    ProviderDown,
     /// A node leaves out the logs of a payment.
     LogsOmitted,
     /// Blocks that were not yet final are replaced.
@@ -122,6 +124,8 @@ pub enum Fault {
     BudgetsEdited,
     /// Money leaves the agents' wallet with no receipt.
     StrayTransfer,
+    /// Money enters it.
+    TopUp,
 }
 
 impl Fault {
@@ -137,9 +141,9 @@ impl Fault {
             FacilitatorFakesFailure | FacilitatorSettlesLate | FacilitatorFakesSuccess | FacilitatorSkipsVerifying => {
                 1200
             }
-            Kill | Drain | ClockAhead | ClockBack | FeeSpike | StrayTransfer => 1500,
+            Kill | Drain | ClockAhead | ClockBack | FeeSpike | StrayTransfer | TopUp => 1500,
             NodeSizeLimit | NodeLag | LogsOmitted | PoolDropped | AgentDoubles | ToolError | ToolLeaks => 2500,
-            Reorg | HangUp | PayeeChanges | FacilitatorBadGateway => 5000,
+            Reorg | HangUp | PayeeChanges | ProviderDown | FacilitatorBadGateway => 5000,
             BuyerCancels | StrangerReads | AgentGivesUp | BudgetsEdited => 8000,
             VendorSettlesLate | VendorNeverSettles | VendorAsksAgain | VendorStalls | VendorVanishes => 7000,
             BuyerFloods | BuyerSwitchesCall | BuyerSignsAgain | BuyerVoids | BuyerDrains | BuyerFrontRuns => 8000,

@@ -6,11 +6,13 @@
 
 mod actors;
 mod chain;
+mod chain_setup;
 mod checks;
 mod cluster;
 mod fault;
 mod market;
 mod network;
+mod outage;
 mod panics;
 mod phases;
 mod plan;

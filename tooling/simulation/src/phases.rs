@@ -10,21 +10,23 @@ use crate::actors::{agent, buyer};
 use crate::chain::operation::Operation;
 use crate::chain::token::{BANK, BUYER, PAYER};
 use crate::chain::{Fate, miner};
-use crate::checks::{Client, agreement, audit};
+use crate::checks::{Client, agreement, audit, rpc_calls};
 use crate::cluster::{supervisor, timed_faults};
 use crate::market::{Target, Tool};
 use crate::plan::{AGENTS, EXTRA_AGENT, Scenario, VALIDITY_SECONDS};
-use crate::restore;
 use crate::role::Role;
 use crate::tally::Outcome;
 use crate::traffic::Payment;
 use crate::violation::{Promise, Violation};
 use crate::world::World;
+use crate::{outage, restore};
 
 /// Longer than any delay, halt or outage that is injected.
 const SETTLING_TIME: Duration = Duration::from_secs(55);
-/// How long the roles get to reconcile their books, once every payment has expired.
-const RECONCILE_TIMEOUT: Duration = Duration::from_secs(150);
+/// How long the roles get to reconcile their books, once every payment has expired. An idle authority looks at the
+/// chain once in two minutes.
+const RECONCILE_TIMEOUT: Duration = Duration::from_secs(400);
+const CONFIRMATION_TIME: Duration = Duration::from_secs(130);
 const POLL_INTERVAL: Duration = Duration::from_secs(6);
 
 pub async fn run_all(world: &Arc<World>) {
@@ -62,10 +64,26 @@ pub async fn run_all(world: &Arc<World>) {
     // 6. The ledger is restored from a backup.
     world.enforce(restore::lose_and_recover(world).await);
 
-    // 7. The books are compared with the chain, and the evidence is audited.
+    // 7. On a chain like Base, no provider answers for a day.
+    let is_like_base = world.setup.chain.is_like_base();
+    if is_like_base {
+        outage::last_a_day(world).await;
+    }
+
+    // 8. The books are compared with the chain, and the evidence is audited.
+    let meter = rpc_calls::Meter::start(world);
     wait_until_idle(world).await;
     world.enforce(agreement::final_books(world).await);
     world.enforce(audit::evidence(world).await);
+
+    // 9. The RPC calls are counted.
+    if is_like_base {
+        world.enforce(rpc_calls::caught_up(world, &meter));
+        world.enforce(rpc_calls::in_proportion(world));
+        // The books can agree before the paywall has confirmed its last sales.
+        sleep(CONFIRMATION_TIME).await;
+        world.enforce(rpc_calls::while_idle(world).await);
+    }
 }
 
 async fn storm(world: &Arc<World>, jobs: u64) {
@@ -74,6 +92,18 @@ async fn storm(world: &Arc<World>, jobs: u64) {
     miner::submit_after(world, world.random.millis(15_000..40_000), top_up);
     let allow_more = Operation::Approve { owner: PAYER.address, units: u128::from(u32::MAX) };
     miner::submit_after(world, world.random.millis(15_000..40_000), allow_more);
+    if !world.setup.chain.is_like_base() {
+        return work(world, jobs).await;
+    }
+    // Nothing would become final during the faults, so time skips until the first half of the work is about to.
+    let final_at_ms = world.now_ms() + world.setup.chain.finality_ms();
+    work(world, jobs / 2).await;
+    sleep(SETTLING_TIME).await;
+    world.skip_to(final_at_ms + VALIDITY_SECONDS * 1000);
+    work(world, jobs - jobs / 2).await;
+}
+
+async fn work(world: &Arc<World>, jobs: u64) {
     let (concurrency, mut clients) = (world.setup.concurrency, Vec::new());
     let each = jobs.div_ceil(concurrency * AGENTS as u64);
     for _ in 0..concurrency {
@@ -117,17 +147,19 @@ async fn keep_checking_ledger(world: Arc<World>) {
     }
 }
 
-/// Waits for the chain to decide every payment, and then for the roles to have nothing open.
+/// Waits for the chain to decide every payment and transfer, and then for the roles to have nothing open.
 async fn wait_until_idle(world: &World) {
     let is_decided = || {
         let (facts, chain) = (world.facts.lock(), world.chain.lock());
-        facts
-            .payments
-            .values()
-            .all(|it| matches!(chain.fate(it.authorization()), Fate::Void | Fate::Paid { is_final: true, .. }))
+        let mut fates = facts.payments.values().map(|it| chain.fate(it.authorization()));
+        fates.all(|fate| matches!(fate, Fate::Void | Fate::Paid { is_final: true, .. }))
+            && chain.plain_transfers(PAYER.address).iter().all(|it| it.is_final)
     };
     while !is_decided() {
         sleep(POLL_INTERVAL).await;
+        if world.setup.chain.is_like_base() {
+            world.skip_to(world.now_ms() + world.setup.chain.finality_ms() / 2);
+        }
     }
     let idle = async {
         sleep(POLL_INTERVAL).await;

@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use crate::chain_setup::ChainSetup;
 use crate::random::Random;
 
 /// Everything that decides a run.
@@ -28,7 +29,12 @@ pub enum Scenario {
 }
 
 impl Plan {
-    /// A [storm](Scenario::Storm).
+    /// A [storm](Scenario::Storm). A seed that leaves 2 when divided by 3 has a chain like Base, and its remainder by 15
+    /// decides the provider:
+    ///
+    /// | 2 | 5 | 8 | 11 | 14 |
+    /// |---|---|---|---|---|
+    /// | Refuses logs | Allows 10 blocks | Limits the rate | Lags | Has no limits, and a second beside it |
     pub fn storm(seed: u64, jobs: u64) -> Self {
         Self { seed, scenario: Scenario::Storm { jobs }, is_traced: false }
     }
@@ -75,7 +81,7 @@ pub struct Setup {
     pub instances: usize,
     /// How many calls each agent has under way.
     pub concurrency: u64,
-    pub finality_blocks: u64,
+    pub chain: ChainSetup,
     pub confirm_on_chain: bool,
     pub max_unsettled: u64,
     /// Whether the paywall takes `exact` only over Permit2. Otherwise it offers EIP-3009 too, which gateways prefer.
@@ -96,7 +102,7 @@ impl Setup {
             start_seconds: HOUR - random.within(0..90),
             instances: random.pick(&[1, 2, 2, 3]),
             concurrency: 1,
-            finality_blocks: random.within(1..5),
+            chain: ChainSetup::quick_to_finalize(random.within(1..5)),
             confirm_on_chain: random.one_in(3),
             max_unsettled: random.pick(&[8, 1000, 1000]),
             is_permit2_only: random.one_in(4),
@@ -116,8 +122,12 @@ impl Setup {
             |units: u128, percent: Range<u64>| (units * u128::from(random.within(percent)) / 100).max(MIN_LIMIT_UNITS);
         let wanted_units = u128::from(jobs) * USUAL_UNITS;
         let team_calls = u128::from(concurrency) * (AGENTS / TEAMS) as u128;
+        let chain = unlimited.chain.for_storm(plan.seed, random);
         Self {
             concurrency,
+            // Where finality trails by minutes, a payment expires before its transfer is final.
+            confirm_on_chain: unlimited.confirm_on_chain && !chain.is_like_base(),
+            chain,
             funds_units: if random.one_in(4) { share(wanted_units, 10..40) } else { PLENTY },
             allowance_units: if random.one_in(3) { share(wanted_units, 5..30) } else { PLENTY },
             agent_total_units: share(wanted_units / AGENTS as u128, 60..130),

@@ -77,6 +77,22 @@ pub enum Outcome {
     Permit2TransferUndone,
     /// The facilitator outbid its own transaction.
     TransactionReplaced,
+    /// One transaction settled several payments.
+    SettledTogether,
+    /// A provider that refuses logs was asked for some.
+    LogsRefused,
+    /// A provider that allows few blocks in a log query was asked for more.
+    LogRangeExceeded,
+    /// A provider with a rate limit was called too fast.
+    RateExceeded,
+    /// A provider's lagging node answered.
+    LaggingNodeAnswered,
+    /// The second provider was asked while the first was down.
+    FailedOver,
+    /// The providers came back after a day.
+    OutageEnded,
+    /// Every process kept to the limit on calls while there was nothing to do.
+    StayedIdle,
     /// A reservation ended as settled.
     Settled,
     /// It was for a fixed price over Permit2.
@@ -117,6 +133,8 @@ pub enum Outcome {
     Restored,
     /// The authority raised the alert for a stray transfer.
     Alerted,
+    /// A top-up is in the statement.
+    DepositBooked,
     /// An export of the evidence passed the audit, against the chain.
     Audited,
 }

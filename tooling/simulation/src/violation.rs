@@ -17,6 +17,8 @@ pub enum Promise {
     P8,
     /// Once the faults stop, the chain, the ledger, the sales and the audit say the same.
     Agreement,
+    /// RPC calls follow activity, not blocks, and an idle process makes at most five a minute.
+    Calls,
     /// No role panics or hangs, and service resumes by itself.
     Service,
 }

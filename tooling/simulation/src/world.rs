@@ -14,6 +14,7 @@ use parking_lot::Mutex;
 use tokio::{sync::Notify, time::Instant};
 
 use crate::chain::Chain;
+use crate::chain::provider::Providers;
 use crate::checks::Facts;
 use crate::cluster::Cluster;
 use crate::fault::{Fault, FaultRates};
@@ -31,6 +32,7 @@ pub struct World {
     pub cluster: Cluster,
     pub facts: Mutex<Facts>,
     pub chain: Mutex<Chain>,
+    pub providers: Mutex<Providers>,
     pub random: Random,
     record: Mutex<Record>,
     fault_rates: FaultRates,
@@ -59,6 +61,7 @@ impl World {
             cluster: Cluster::new(&setup),
             facts: Mutex::default(),
             chain: Mutex::new(Chain::new(&setup)),
+            providers: Mutex::default(),
             setup,
             random,
             record: Mutex::default(),
@@ -80,7 +83,7 @@ impl World {
     }
 
     pub fn now(&self) -> Timestamp {
-        Timestamp::from_second(self.now_seconds().cast_signed()).expect("it is within hours of the start")
+        Timestamp::from_second(self.now_seconds().cast_signed()).expect("it is within days of the start")
     }
 
     /// Jumps the true time forward. No timer fires for the time that is skipped.

@@ -31,7 +31,7 @@ impl Chain {
 
     /// Puts the transfer in the next block and names its transaction, unless the nonce is spent.
     pub fn transfer(&mut self, authorization: &eip3009::Transfer) -> Option<B256> {
-        if self.is_used(authorization.from, authorization.nonce) {
+        if self.is_used(authorization.from, authorization.nonce, u64::MAX) {
             return None;
         }
         let (block, history) = (Self::head() + 1, self.spending.entry(authorization.from).or_default());
@@ -46,8 +46,8 @@ impl Chain {
         self.places.get(&transaction).map(|place| (*place, &self.transfers[*place]))
     }
 
-    pub fn is_used(&self, payer: Address, nonce: B256) -> bool {
-        self.places.contains_key(&transaction(payer, nonce))
+    pub fn is_used(&self, payer: Address, nonce: B256, at: u64) -> bool {
+        self.find(transaction(payer, nonce)).is_some_and(|(_, transfer)| transfer.block <= at)
     }
 
     pub fn balance(&self, owner: Address, at: u64) -> U256 {

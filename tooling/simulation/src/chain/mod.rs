@@ -1,33 +1,43 @@
-//! A model of a chain with one EIP-3009 token, Permit2 and x402's two proxies.
+//! A model of a chain with one EIP-3009 token, Permit2, x402's two proxies and Multicall3.
 //!
 //! The checks trust only this. It shares encodings with the roles, and none of their logic.
 
 pub mod authorization;
+mod block;
+mod contracts;
 pub mod miner;
-pub mod node;
+mod node;
 pub mod operation;
 mod pool;
+pub mod provider;
 mod render;
 pub mod token;
 
+use std::borrow::Cow;
 use std::collections::{BTreeMap, HashMap, HashSet};
 
 use alloy_primitives::{Address, B256, U256};
 
 use self::authorization::{Authorization, Method, NonceKey, Signed};
+use self::block::{Block, Mined};
 use self::operation::Operation;
-use self::pool::{Pool, Transaction};
+use self::pool::Pool;
 use self::token::{BANK, BUYER, BUYER_FUNDS_UNITS, DRAINER, PAYER};
 use crate::plan::Setup;
 
-pub const BLOCK_SECONDS: u64 = 2;
 const USUAL_BASE_FEE_WEI: u128 = 1_000_000;
+/// How many empty blocks a chain like Base has when a run starts: a week's.
+const BASE_START_HEIGHT: u64 = 3_024_000;
 
 /// The hash tables are never iterated, so their order decides nothing.
 pub struct Chain {
     pub pool: Pool,
+    /// The blocks that are stored. Any other up to `head` is empty, and comes `block_ms` after its parent.
     blocks: Vec<Block>,
+    block_ms: u64,
+    head: u64,
     finalized: u64,
+    has_multicall: bool,
     /// Where each nonce was spent, and where each transaction is.
     spent: BTreeMap<NonceKey, Place>,
     placed: HashMap<B256, Place>,
@@ -36,28 +46,20 @@ pub struct Chain {
     valid_signatures: HashSet<Signed>,
 }
 
+/// A block, a transaction in it, and a step of that.
 #[derive(Clone, Copy)]
 struct Place {
     block: u64,
-    index: usize,
+    position: usize,
+    step: usize,
 }
 
-struct Block {
-    number: u64,
-    hash: B256,
-    timestamp: u64,
-    base_fee_wei: u128,
-    balances: BTreeMap<Address, u128>,
-    /// What each owner allows Permit2 to take.
-    allowances: BTreeMap<Address, u128>,
-    relayer_nonce: u64,
-    mined: Vec<Mined>,
-}
-
-struct Mined {
-    transaction: Transaction,
-    /// How many units moved, or `None` if it reverted.
-    moved: Option<u128>,
+/// Money that entered or left an account with no authorization.
+pub struct PlainTransfer {
+    pub transaction: B256,
+    pub is_deposit: bool,
+    pub units: u128,
+    pub is_final: bool,
 }
 
 /// What has become of an authorization.
@@ -84,10 +86,11 @@ impl Chain {
             (BUYER.address, BUYER_FUNDS_UNITS),
             (DRAINER.address, BUYER_FUNDS_UNITS),
         ];
+        let (block_ms, head) = (setup.chain.block_ms, if setup.chain.is_like_base() { BASE_START_HEIGHT } else { 0 });
         let genesis = Block {
             number: 0,
-            hash: B256::repeat_byte(0xb0),
-            timestamp: setup.start_seconds - BLOCK_SECONDS,
+            hash: B256::right_padding_from(&[0xb0; 24]),
+            time_ms: setup.start_seconds * 1000 - (head + 1) * block_ms,
             base_fee_wei: USUAL_BASE_FEE_WEI,
             balances: balances.into(),
             allowances: allowances.into(),
@@ -97,7 +100,10 @@ impl Chain {
         Self {
             pool: Pool::default(),
             blocks: vec![genesis],
-            finalized: 0,
+            block_ms,
+            head,
+            finalized: head.saturating_sub(setup.chain.finality_blocks),
+            has_multicall: setup.chain.has_multicall,
             spent: BTreeMap::new(),
             placed: HashMap::new(),
             ever_redeemed: HashSet::new(),
@@ -108,15 +114,26 @@ impl Chain {
     pub fn fate(&self, authorization: &Authorization) -> Fate {
         let spent = self.spent.get(&authorization.nonce_key()).copied();
         let is_final = spent.is_some_and(|place| place.block <= self.finalized);
-        match spent.map(|place| (&self.mined(place).transaction, self.blocks[place.block as usize].timestamp)) {
-            Some((Transaction { hash, operation: Operation::Redeem { signed, units, .. }, .. }, timestamp))
-                if signed.authorization == *authorization =>
+        if let Some(Place { block, position, step }) = spent {
+            let block = self.stored_at(block);
+            let transaction = &block.mined[position].transaction;
+            if let Operation::Redeem { signed, units, .. } = &transaction.operation.steps()[step]
+                && signed.authorization == *authorization
             {
-                Fate::Paid { transaction: *hash, units: *units, timestamp, is_final }
+                return Fate::Paid {
+                    transaction: transaction.hash,
+                    units: *units,
+                    timestamp: block.timestamp(),
+                    is_final,
+                };
             }
-            _ if is_final || self.blocks[self.finalized as usize].timestamp >= authorization.valid_before => Fate::Void,
-            _ => Fate::Spendable,
         }
+        let has_expired = self.time_ms(self.finalized) / 1000 >= authorization.valid_before;
+        if is_final || has_expired { Fate::Void } else { Fate::Spendable }
+    }
+
+    pub fn balance(&self, owner: Address) -> u128 {
+        self.newest_stored().balance(owner)
     }
 
     pub fn finalized(&self) -> u64 {
@@ -127,12 +144,17 @@ impl Chain {
         self.ever_redeemed.contains(authorization)
     }
 
-    /// The transactions that moved money out of `owner` with no authorization.
-    pub fn plain_transfers(&self, owner: Address) -> Vec<B256> {
-        let mined = self.blocks.iter().flat_map(|block| &block.mined).filter(|mined| mined.moved > Some(0));
-        let is_plain =
-            |mined: &&Mined| matches!(mined.transaction.operation, Operation::Move { from, .. } if from == owner);
-        mined.filter(is_plain).map(|mined| mined.transaction.hash).collect()
+    pub fn plain_transfers(&self, owner: Address) -> Vec<PlainTransfer> {
+        let mut transfers = Vec::new();
+        for (block, mined) in self.blocks.iter().flat_map(|block| block.mined.iter().map(move |it| (block, it))) {
+            if let Some((&Operation::Move { from, to, .. }, units @ 1..)) = mined.effects().next()
+                && (from == owner || to == owner)
+            {
+                let (transaction, is_final) = (mined.transaction.hash, block.number <= self.finalized);
+                transfers.push(PlainTransfer { transaction, is_deposit: to == owner, units, is_final });
+            }
+        }
+        transfers
     }
 
     /// The newest transaction, which a lying facilitator names in a false success.
@@ -140,83 +162,93 @@ impl Chain {
         self.blocks.iter().rev().find_map(|block| block.mined.last()).map(|mined| mined.transaction.hash)
     }
 
-    fn mine(&mut self, hash: B256, timestamp: u64, base_fee_wei: u128) {
-        let parent = self.tip();
-        let (number, relayer_nonce) = (parent.number + 1, parent.relayer_nonce);
-        let (balances, allowances) = (parent.balances.clone(), parent.allowances.clone());
-        let timestamp = timestamp.max(parent.timestamp + 1);
-        let mut block =
-            Block { number, hash, timestamp, base_fee_wei, balances, allowances, relayer_nonce, mined: Vec::new() };
-        for transaction in self.pool.take(relayer_nonce, base_fee_wei) {
-            let place = Place { block: number, index: block.mined.len() };
-            let moved = self.execute(&transaction.operation, &mut block, place);
+    /// Stores a new head. The blocks that it skips are empty.
+    fn mine(&mut self, number: u64, time_ms: u64, fork: B256, base_fee_wei: u128) {
+        let mut block = Block { base_fee_wei, ..self.newest_stored().empty_descendant(number, time_ms, fork) };
+        for transaction in self.pool.take(block.relayer_nonce, base_fee_wei) {
+            let place = Place { block: number, position: block.mined.len(), step: 0 };
+            let steps = transaction.operation.steps().iter().enumerate();
+            let moved = steps.map(|(step, it)| self.execute(it, &mut block, Place { step, ..place })).collect();
             block.relayer_nonce += u64::from(transaction.bid.is_some());
             self.placed.insert(transaction.hash, place);
             block.mined.push(Mined { transaction, moved });
         }
         self.blocks.push(block);
+        self.head = number;
     }
 
-    /// Takes the newest block back, and returns the method of each redemption that this undid.
-    fn undo(&mut self) -> Vec<Method> {
-        assert!(self.tip().number > self.finalized, "a final block is never undone");
-        let block = self.blocks.pop().expect("the first block is final");
-        self.spent.retain(|_, place| place.block < block.number);
+    /// Takes back the newest `depth` blocks, and returns the method of each redemption that this undid.
+    fn undo(&mut self, depth: u64) -> Vec<Method> {
+        self.head -= depth;
+        assert!(self.head >= self.finalized, "a final block is never undone");
+        self.spent.retain(|_, place| place.block <= self.head);
         let mut undone = Vec::new();
-        for Mined { transaction, moved } in block.mined {
-            self.placed.remove(&transaction.hash);
-            if let (Operation::Redeem { signed, .. }, Some(_)) = (&transaction.operation, moved) {
-                undone.push(signed.authorization.method);
+        while let Some(block) = self.blocks.pop_if(|block| block.number > self.head) {
+            for mined in block.mined {
+                self.placed.remove(&mined.transaction.hash);
+                undone.extend(mined.effects().filter_map(|(step, _)| match step {
+                    Operation::Redeem { signed, .. } => Some(signed.authorization.method),
+                    _ => None,
+                }));
+                self.pool.restore(mined.transaction);
             }
-            self.pool.restore(transaction);
         }
         undone
     }
 
-    /// Returns how many units moved, or `None` if it reverts.
-    fn execute(&mut self, operation: &Operation, block: &mut Block, place: Place) -> Option<u128> {
-        let (from, to, units) = match *operation {
-            Operation::Nothing => return Some(0),
+    /// Runs one step of a transaction. Returns how many units moved, or `None` if it reverts.
+    fn execute(&mut self, step: &Operation, block: &mut Block, place: Place) -> Option<u128> {
+        match *step {
+            Operation::Batch(_) => unreachable!("no batch holds another"),
+            Operation::Nothing => Some(0),
             // Permit2 only sets a bit, so it does not mind that the bit is already set.
-            Operation::Cancel(key) if self.is_spent(key, block) => return key.is_permit2.then_some(0),
+            Operation::Cancel(key) if self.is_spent(key, block) => key.is_permit2.then_some(0),
             Operation::Cancel(key) => {
                 self.spent.insert(key, place);
-                return Some(0);
+                Some(0)
             }
             Operation::Approve { owner, units } => {
                 block.allowances.insert(owner, units);
-                return Some(0);
+                Some(0)
             }
-            Operation::Move { from, to, units } => (from, to, units.min(block.balance(from))),
-            Operation::Redeem { signed: ref signed @ Signed { authorization, .. }, units, sender } => {
-                if !self.has_valid_signature(signed) || !self.allows(&authorization, units, sender, block) {
-                    return None;
-                }
-                self.spent.insert(authorization.nonce_key(), place);
-                self.ever_redeemed.insert(authorization);
-                if authorization.method.is_permit2() {
-                    *block.allowances.entry(authorization.from).or_default() -= units;
-                }
-                (authorization.from, authorization.to, units)
+            Operation::Move { from, to, units } => {
+                let units = units.min(block.balance(from));
+                block.transfer(from, to, units);
+                Some(units)
             }
-        };
-        *block.balances.entry(from).or_default() -= units;
-        *block.balances.entry(to).or_default() += units;
-        Some(units)
+            Operation::Redeem { ref signed, units, sender } => self.redeem(signed, units, sender, block).then(|| {
+                self.spent.insert(signed.authorization.nonce_key(), place);
+                self.ever_redeemed.insert(signed.authorization);
+                units
+            }),
+        }
+    }
+
+    /// Moves the money in `block` if the contracts allow it, and says whether they did. The caller spends the nonce.
+    fn redeem(&mut self, signed: &Signed, units: u128, sender: Address, block: &mut Block) -> bool {
+        let authorization = &signed.authorization;
+        if !self.has_valid_signature(signed) || !self.allows(authorization, units, sender, block) {
+            return false;
+        }
+        if authorization.method.is_permit2() {
+            *block.allowances.entry(authorization.from).or_default() -= units;
+        }
+        block.transfer(authorization.from, authorization.to, units);
+        true
     }
 
     /// Whether the contracts let `sender` redeem an authorization for `units`, given a valid signature.
     fn allows(&self, authorization: &Authorization, units: u128, sender: Address, at: &Block) -> bool {
         let Authorization { method, from, max_units, valid_after, valid_before, .. } = *authorization;
         let is_within_terms = match method {
-            Method::Eip3009 => at.timestamp > valid_after && units == max_units,
-            Method::Permit2Exact => at.timestamp >= valid_after && units == max_units,
+            Method::Eip3009 => at.timestamp() > valid_after && units == max_units,
+            Method::Permit2Exact => at.timestamp() >= valid_after && units == max_units,
             Method::Permit2Upto { facilitator } => {
-                at.timestamp >= valid_after && sender == facilitator && (1..=max_units).contains(&units)
+                at.timestamp() >= valid_after && sender == facilitator && (1..=max_units).contains(&units)
             }
         };
         is_within_terms
-            && at.timestamp < valid_before
+            && at.timestamp() < valid_before
             && !self.is_spent(authorization.nonce_key(), at)
             && at.balance(from) >= units
             && (!method.is_permit2() || at.allowance(from) >= units)
@@ -240,21 +272,30 @@ impl Chain {
         spent.fold(U256::ZERO, |bitmap, (key, _)| bitmap | (U256::ONE << usize::from(key.nonce[31])))
     }
 
-    fn tip(&self) -> &Block {
+    fn block(&self, number: u64) -> Cow<'_, Block> {
+        match self.stored_at(number) {
+            stored if stored.number == number => Cow::Borrowed(stored),
+            _ => Cow::Owned(self.state_at(number)),
+        }
+    }
+
+    /// A block without its transactions.
+    fn state_at(&self, number: u64) -> Block {
+        let stored = self.stored_at(number);
+        stored.empty_descendant(number, self.time_ms(number), stored.hash)
+    }
+
+    fn time_ms(&self, number: u64) -> u64 {
+        let stored = self.stored_at(number);
+        stored.time_ms + (number - stored.number) * self.block_ms
+    }
+
+    /// The last stored block at or below a height.
+    fn stored_at(&self, number: u64) -> &Block {
+        &self.blocks[self.blocks.partition_point(|block| block.number <= number) - 1]
+    }
+
+    fn newest_stored(&self) -> &Block {
         &self.blocks[self.blocks.len() - 1]
-    }
-
-    fn mined(&self, place: Place) -> &Mined {
-        &self.blocks[place.block as usize].mined[place.index]
-    }
-}
-
-impl Block {
-    fn balance(&self, owner: Address) -> u128 {
-        self.balances.get(&owner).copied().unwrap_or(0)
-    }
-
-    fn allowance(&self, owner: Address) -> u128 {
-        self.allowances.get(&owner).copied().unwrap_or(0)
     }
 }

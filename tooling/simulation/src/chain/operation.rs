@@ -6,7 +6,7 @@ use bursar_scheme::eip3009::{self, abi::transferWithAuthorization_0Call};
 use bursar_scheme::permit2::{self, SettleCall};
 
 use super::authorization::{NonceKey, Signed};
-use super::token::ASSET;
+use super::token::{ASSET, MULTICALL, Step, aggregate3Call};
 
 #[derive(Clone, Debug)]
 pub enum Operation {
@@ -20,11 +20,18 @@ pub enum Operation {
     Approve { owner: Address, units: u128 },
     /// A transaction that only uses up a nonce of the facilitator's account.
     Nothing,
+    /// Several redemptions through Multicall3, of which each fails alone.
+    Batch(Vec<Operation>),
 }
 
 impl Operation {
     /// Reads a call of the facilitator's.
     pub fn decode(sender: Address, callee: Address, input: &[u8]) -> Self {
+        if callee == MULTICALL {
+            let steps = aggregate3Call::abi_decode(input).expect("the model of Multicall3 has one function").steps;
+            assert!(steps.len() == 1 || steps.iter().all(|step| step.mayFail), "one payment could fail the others");
+            return Self::Batch(steps.iter().map(|step| Self::decode(MULTICALL, step.target, &step.input)).collect());
+        }
         if let Some(SettleCall { permit, signature, units }) = SettleCall::decode(callee, input) {
             return Self::Redeem {
                 signed: Signed { authorization: permit.into(), signature },
@@ -43,6 +50,10 @@ impl Operation {
         Self::Redeem { signed: Signed { authorization, signature }, units: value.to(), sender }
     }
 
+    pub fn steps(&self) -> &[Self] {
+        if let Self::Batch(steps) = self { steps } else { std::slice::from_ref(self) }
+    }
+
     /// The contract that it calls, and its input. The input is left empty unless it redeems, since no role decodes others.
     pub fn encode(&self) -> (Address, Bytes) {
         match self {
@@ -54,6 +65,10 @@ impl Operation {
             Self::Cancel(NonceKey { is_permit2: true, .. }) => (permit2::ADDRESS, Bytes::new()),
             Self::Cancel(_) | Self::Move { .. } | Self::Approve { .. } => (ASSET.address, Bytes::new()),
             Self::Nothing => (Address::ZERO, Bytes::new()),
+            Self::Batch(steps) => {
+                let steps = steps.iter().map(Self::encode).map(|(target, input)| Step { target, mayFail: true, input });
+                (MULTICALL, aggregate3Call { steps: steps.collect() }.abi_encode().into())
+            }
         }
     }
 }

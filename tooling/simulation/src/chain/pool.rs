@@ -44,6 +44,10 @@ impl Pool {
         }
     }
 
+    pub(super) fn is_empty(&self) -> bool {
+        self.direct.is_empty() && self.relayed.is_empty()
+    }
+
     pub(super) fn restore(&mut self, transaction: Transaction) {
         match transaction.bid {
             Some(bid) => drop(self.relayed.insert(bid.nonce, (bid, transaction))),

@@ -7,13 +7,14 @@ use bursar_scheme::eip3009::abi::{AuthorizationCanceled, AuthorizationUsed};
 use bursar_scheme::permit2;
 use serde_json::{Value, json};
 
-use super::Block;
 use super::authorization::{Authorization, NonceKey};
+use super::block::Block;
+use super::node::{GAS, TIP_WEI};
 use super::operation::Operation;
 use super::token::ASSET;
 
-/// No transaction has more logs. Each has this many places in its block's numbering, used or not.
-const LOGS_PER_TRANSACTION: usize = 2;
+/// No step of a transaction has more logs. Each has this many places in its block's numbering, used or not.
+const LOGS_PER_STEP: usize = 2;
 
 sol! {
     event Approval(address indexed owner, address indexed spender, uint256 value);
@@ -28,13 +29,15 @@ pub struct Log {
 }
 
 impl Block {
-    pub(super) fn header(&self) -> Value {
+    pub(super) fn header(&self, with_transactions: bool) -> Value {
+        let show =
+            |at: usize| if with_transactions { self.transaction(at) } else { json!(self.mined[at].transaction.hash) };
         json!({
             "number": U64::from(self.number),
             "hash": self.hash,
-            "timestamp": U64::from(self.timestamp),
+            "timestamp": U64::from(self.timestamp()),
             "baseFeePerGas": U128::from(self.base_fee_wei),
-            "transactions": Vec::from_iter(self.mined.iter().map(|mined| mined.transaction.hash)),
+            "transactions": Value::from_iter((0..self.mined.len()).map(show)),
         })
     }
 
@@ -44,44 +47,51 @@ impl Block {
         json!({"hash": transaction.hash, "to": to, "input": input})
     }
 
-    pub(super) fn receipt(&self, position: usize) -> Value {
+    pub(super) fn receipt(&self, position: usize, has_log_timestamps: bool) -> Value {
         let mined = &self.mined[position];
         json!({
             "transactionHash": mined.transaction.hash,
             "blockNumber": U64::from(self.number),
             "blockHash": self.hash,
-            "status": U64::from(mined.moved.is_some()),
-            "logs": self.logs(position, |_| true),
+            "status": U64::from(mined.has_succeeded()),
+            "gasUsed": U64::from(GAS * mined.moved.len() as u64),
+            "effectiveGasPrice": U128::from(self.base_fee_wei + TIP_WEI),
+            "logs": self.logs(position, has_log_timestamps, |_| true),
         })
     }
 
     /// Those of one transaction's logs that `matches` accepts.
-    pub(super) fn logs(&self, position: usize, matches: impl Fn(&Log) -> bool) -> Vec<Value> {
+    pub(super) fn logs(&self, position: usize, has_timestamps: bool, matches: impl Fn(&Log) -> bool) -> Vec<Value> {
         let mined = &self.mined[position];
-        let logs = mined.moved.map(|units| emitted(&mined.transaction.operation, units)).unwrap_or_default();
+        let first_index = self.mined[..position].iter().map(|it| it.moved.len() * LOGS_PER_STEP).sum::<usize>();
         let show = |(offset, Log { address, topics, data }): (usize, Log)| {
-            json!({
+            let mut log = json!({
                 "address": address,
                 "topics": topics,
                 "data": data,
                 "blockNumber": U64::from(self.number),
                 "blockHash": self.hash,
                 "transactionHash": mined.transaction.hash,
-                "logIndex": U64::from(position * LOGS_PER_TRANSACTION + offset),
-            })
+                "logIndex": U64::from(first_index + offset),
+            });
+            if has_timestamps {
+                log["blockTimestamp"] = json!(U64::from(self.timestamp()));
+            }
+            log
         };
-        logs.into_iter().enumerate().filter(|(_, log)| matches(log)).map(show).collect()
+        let logs = mined.effects().flat_map(|(step, units)| emitted(step, units));
+        logs.enumerate().filter(|(_, log)| matches(log)).map(show).collect()
     }
 }
 
-/// The logs of an operation that succeeded and moved `units`.
+/// The logs of a step that succeeded and moved `units`.
 fn emitted(operation: &Operation, units: u128) -> Vec<Log> {
     let log = |address, topics: &[B256], data: Vec<u8>| Log { address, topics: topics.to_vec(), data: data.into() };
     let transfer = |from: Address, to: Address| {
         log(ASSET.address, &[Transfer::SIGNATURE_HASH, from.into_word(), to.into_word()], units.abi_encode())
     };
     match *operation {
-        Operation::Nothing => Vec::new(),
+        Operation::Nothing | Operation::Batch(_) => Vec::new(),
         Operation::Move { from, to, .. } => vec![transfer(from, to)],
         Operation::Approve { owner, units } => {
             let topics = [Approval::SIGNATURE_HASH, owner.into_word(), permit2::ADDRESS.into_word()];

@@ -1,8 +1,9 @@
-//! The token, and the accounts that hold it.
+//! The token, Multicall3, and the accounts that hold the token.
 
 use std::sync::LazyLock;
 
-use alloy_primitives::Address;
+use alloy_primitives::{Address, address};
+use alloy_sol_types::sol;
 use bursar_money::{Asset, Assets};
 use secp256k1::SecretKey;
 
@@ -11,6 +12,14 @@ pub static ASSET: LazyLock<Asset> = LazyLock::new(|| {
     let name = ASSET_NAME.parse().expect("it is an asset's name");
     Assets::built_in().resolve(&name).expect("it is built in").clone()
 });
+
+pub const MULTICALL: Address = address!("0xcA11bde05977b3631167028862bE2a173976CA11");
+
+sol! {
+    struct Step { address target; bool mayFail; bytes input; }
+    struct StepOutcome { bool succeeded; bytes output; }
+    function aggregate3(Step[] steps) returns (StepOutcome[]);
+}
 
 pub const SELLER: Address = Address::repeat_byte(0x11);
 /// The seller's other address, to which a paywall's `payTo` can be changed.

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use bursar_authority::report::{self as ledger, AlertFilter, BudgetFilter, PaymentFilter, PaymentRow};
+use bursar_authority::report::{self as ledger, BudgetFilter, PaymentFilter, PaymentRow};
 use bursar_facilitator::report as journal;
 use bursar_money::Value;
 use bursar_paywall::report::{self as sales, State as Sale};
@@ -10,9 +10,10 @@ use jiff::Timestamp;
 
 use super::facts::{Client, Job, PaymentRecord};
 use super::selling::counts_as_paid;
+use super::wallet;
 use crate::chain::Fate;
 use crate::chain::authorization::{Authorization, Method};
-use crate::chain::token::{ASSET, PAYER, SELLER_SECOND_ADDRESS};
+use crate::chain::token::{ASSET, SELLER_SECOND_ADDRESS};
 use crate::role::Role;
 use crate::tally::Outcome;
 use crate::violation::{Checked, require};
@@ -45,15 +46,19 @@ pub async fn recent_resolutions(world: &World) -> Checked {
 pub async fn final_books(world: &World) -> Checked {
     reservations(world).await?;
     totals(world).await?;
-    alerts(world).await?;
+    wallet::matches_chain(world).await?;
+    wallet::count_transfers(world);
     sales(world).await?;
     let stuck = unfinished_settlements(world).await;
     require!(Agreement, stuck.is_empty(), "the facilitator never finished {stuck:?}");
     Ok(())
 }
 
-/// Whether no role has anything open.
+/// Whether no role has anything open, or anything left to book.
 pub async fn is_idle(world: &World) -> bool {
+    if !payments(world, ledger::State::Held, 1).await.is_empty() || wallet::matches_chain(world).await.is_err() {
+        return false;
+    }
     for state in [Sale::Claimed, Sale::Settling, Sale::Unknown, Sale::Serving] {
         if !sales_in(world, Some(state)).await.is_empty() {
             return false;
@@ -68,7 +73,7 @@ pub async fn is_idle(world: &World) -> bool {
     if booked.into_iter().any(awaits_correction) {
         return false;
     }
-    payments(world, ledger::State::Held, 1).await.is_empty() && unfinished_settlements(world).await.is_empty()
+    unfinished_settlements(world).await.is_empty()
 }
 
 /// Whether the operator is shown this payment as one to refund, or as one whose buyer cancelled the call.
@@ -81,8 +86,6 @@ pub async fn has_no_result(world: &World, authorization: &Authorization) -> bool
 async fn reservations(world: &World) -> Checked {
     let held = payments(world, ledger::State::Held, 1).await;
     require!(Agreement, held.is_empty(), "a reservation is held for ever: {held:?}");
-    let wallets = ledger::wallets(world.cluster.store(Role::Authority)).await.expect(READABLE);
-    require!(Agreement, wallets.iter().all(|it| it.held == "0"), "nothing is held, and the wallets are {wallets:?}");
 
     let released = payments(world, ledger::State::Released, ALL).await;
     let settled = payments(world, ledger::State::Settled, ALL).await;
@@ -146,18 +149,6 @@ async fn totals(world: &World) -> Checked {
         require!(Agreement, agrees, "the chain shows {units} units spent, and the budget is {row:?}");
     }
     require!(Agreement, spent.is_empty(), "no budget counts {spent:?}");
-    Ok(())
-}
-
-async fn alerts(world: &World) -> Checked {
-    let all = AlertFilter { limit: Some(ALL), ..AlertFilter::default() };
-    let raised = ledger::alerts(world.cluster.store(Role::Authority), all).await.expect(READABLE);
-    // A restored ledger raises alerts for the payments that it had lost, and recovery marks them as explained.
-    let raised: BTreeSet<_> =
-        raised.iter().filter(|alert| alert.explanation.is_none()).map(|alert| alert.transaction).collect();
-    let stray = BTreeSet::from_iter(world.chain.lock().plain_transfers(PAYER.address));
-    require!(Agreement, raised == stray, "the stray transfers are {stray:?}, and the alerts are for {raised:?}");
-    stray.iter().for_each(|_| world.reached(Outcome::Alerted));
     Ok(())
 }
 

@@ -7,7 +7,7 @@ use bursar_authority::{Export, Period};
 
 use super::facts::Client;
 use crate::chain::token::PAYER;
-use crate::chain::{Fate, node};
+use crate::chain::{Fate, provider};
 use crate::role::Role;
 use crate::tally::Outcome;
 use crate::violation::{Checked, require};
@@ -20,7 +20,7 @@ pub async fn evidence(world: &Arc<World>) -> Checked {
     let Audit { tally, faults, findings, .. } = export_and_verify(world).await;
     let (facts, chain) = (world.facts.lock(), world.chain.lock());
 
-    let strays = chain.plain_transfers(PAYER.address).len() as u64;
+    let strays = chain.plain_transfers(PAYER.address).iter().filter(|it| !it.is_deposit).count() as u64;
     let has_only_strays = faults == strays && findings.iter().all(|it| matches!(it.fault, Fault::Unexplained { .. }));
     require!(Agreement, has_only_strays, "there are {strays} stray transfers, and the audit finds {findings:?}");
 
@@ -33,7 +33,7 @@ pub async fn evidence(world: &Arc<World>) -> Checked {
 }
 
 async fn export_and_verify(world: &Arc<World>) -> Audit {
-    let (store, chains) = (world.cluster.store(Role::Authority), node::connect(world, None));
+    let (store, chains) = (world.cluster.store(Role::Authority), provider::connect(world, None));
     let key = Arc::new(world.cluster.deployment.receipt_key());
     let mut export = Export::begin(store, key.clone(), &chains, Period::default(), world.now()).await.expect(READABLE);
     let mut text = String::new();

@@ -5,7 +5,9 @@ pub mod audit;
 mod budgets;
 mod buying;
 mod facts;
+pub mod rpc_calls;
 mod selling;
+mod wallet;
 
 use bytes::Bytes;
 use http::{Response, StatusCode};

@@ -9,7 +9,7 @@ use tokio::time::sleep;
 
 use super::process::Process;
 use super::{Server, crash};
-use crate::chain::node;
+use crate::chain::provider;
 use crate::network::HttpTransport;
 use crate::role::Role;
 use crate::world::World;
@@ -48,7 +48,7 @@ fn start(world: &Arc<World>, process: &Arc<Process>) {
         move |access| crash::store_fault(&world, &process, access)
     };
     let store = || world.cluster.store(role).with_faults(store_fault);
-    let (router, reload) = world.cluster.deployment.start(role, store, node::connect(world, Some(process)), host);
+    let (router, reload) = world.cluster.deployment.start(role, store, provider::connect(world, Some(process)), host);
     // `with_state` builds the routes now. Without it, axum would build them again for each request.
     let server = Server { process: process.clone(), router: router.with_state(()), reload };
     world.cluster.state.lock().listening.insert((role, instance), server);
@@ -60,6 +60,6 @@ fn clock(world: Arc<World>, role: Role, instance: usize) -> Clock {
         let shown_ms =
             world.now_ms().saturating_add_signed(state.skews_ms.get(&(role, instance)).copied().unwrap_or(0));
         state.latest_shown_ms = state.latest_shown_ms.max(shown_ms);
-        Timestamp::from_millisecond(shown_ms.cast_signed()).expect("it is within hours of the start")
+        Timestamp::from_millisecond(shown_ms.cast_signed()).expect("it is within days of the start")
     })
 }

@@ -31,6 +31,13 @@ pub async fn inject(world: Arc<World>) {
         if world.occurs(Fault::StrayTransfer) {
             miner::submit(&world, Operation::Move { from: PAYER.address, to: BANK, units: 7 });
         }
+        if world.occurs(Fault::TopUp) {
+            let units = world.random.within(1000..20_000).into();
+            miner::submit(&world, Operation::Move { from: BANK, to: PAYER.address, units });
+        }
+        if world.setup.chain.providers.len() > 1 && world.occurs(Fault::ProviderDown) {
+            world.providers.lock().first_back_at_ms = world.now_ms() + world.random.within(1000..45_000);
+        }
     }
 }
 
