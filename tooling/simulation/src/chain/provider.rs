@@ -37,7 +37,7 @@ pub fn connect(world: &Arc<World>, process: Option<&Arc<Process>>) -> Chains {
     };
     let connections = (0..world.setup.chain.providers.len()).map(connection).collect();
     let tuning = Tuning { poll_interval: Duration::from_secs(2), ..Tuning::default() };
-    Chains::from_iter([bursar_chain::Chain::new(ASSET.network, Vec::remove(&mut { connections }, 0), tuning)])
+    Chains::from_iter([bursar_chain::Chain::with_providers(ASSET.network, connections, tuning)])
 }
 
 struct Connection {
