@@ -2,7 +2,10 @@
 //
 // A block's height follows from the clock. Anvil mines only the blocks that hold a transaction. The empty ones between
 // them are made up on request, with the state of the last real one, so a day's 432,000 blocks cost nothing.
-import { createPublicClient, http, pad, toHex } from "viem";
+import { once } from "node:events";
+import { Agent, request } from "node:http";
+import { json } from "node:stream/consumers";
+import { pad, toHex } from "viem";
 import { loopback } from "../../peers/loopback.mjs";
 import { HOUR_MS } from "./clock.mjs";
 
@@ -20,6 +23,7 @@ const EMPTY = { transactions: [], gasUsed: "0x0", logsBloom: pad("0x", { size: 2
 
 export class BaseNode {
   #anvil;
+  #agent = new Agent({ keepAlive: true });
   #clock;
   #genesisMs;
   /** The height of each of anvil's blocks. */
@@ -48,7 +52,7 @@ export class BaseNode {
    * @param {import("./clock.mjs").Clock} clock
    */
   constructor(anvil, clock) {
-    this.#anvil = createPublicClient({ transport: http(loopback(anvil), { retryCount: 0, timeout: 120_000 }) });
+    this.#anvil = loopback(anvil);
     this.#clock = clock;
     this.#genesisMs = Math.floor(clock.now() / 1000) * 1000 - AGE_MS;
   }
@@ -227,12 +231,17 @@ export class BaseNode {
   }
 
   /**
+   * Every call of every process passes through here, and `fetch` would take several times the CPU.
    * @param {string} method
    * @param {unknown[]} params
    * @returns {Promise<any>}
    */
-  #ask(method, ...params) {
-    return this.#anvil.transport.request({ method, params });
+  async #ask(method, ...params) {
+    const options = { method: "POST", agent: this.#agent, headers: { "content-type": "application/json" } };
+    const sent = request(this.#anvil, options).end(JSON.stringify({ jsonrpc: "2.0", id: 0, method, params }));
+    const { result, error } = /** @type {any} */ (await json((await once(sent, "response"))[0]));
+    if (error) throw Object.assign(new Error(error.message), error);
+    return result;
   }
 }
 
@@ -242,10 +251,9 @@ function hashOf(height) {
 }
 
 /**
- * @param {any} failure anvil's error, inside viem's, or one of this node's own
+ * @param {any} failure
  * @returns {Answer}
  */
-function asError(failure) {
-  const { code = -32603, message, data } = failure.walk?.() ?? failure;
-  return { error: { code, message, data } };
+function asError({ code, message, data }) {
+  return { error: { code: Number.isInteger(code) ? code : -32603, message, data } };
 }
