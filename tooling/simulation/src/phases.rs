@@ -24,9 +24,9 @@ use crate::{outage, restore};
 /// Longer than any delay, halt or outage that is injected.
 const SETTLING_TIME: Duration = Duration::from_secs(55);
 /// How long the roles get to reconcile their books, once every payment has expired. An idle authority looks at the
-/// chain once in two minutes.
+/// chain once a minute.
 const RECONCILE_TIMEOUT: Duration = Duration::from_secs(400);
-const CONFIRMATION_TIME: Duration = Duration::from_secs(130);
+const CONFIRMATION_TIME: Duration = Duration::from_secs(60);
 const POLL_INTERVAL: Duration = Duration::from_secs(6);
 
 pub async fn run_all(world: &Arc<World>) {

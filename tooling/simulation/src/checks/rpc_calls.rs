@@ -12,7 +12,6 @@ use crate::violation::{Checked, require};
 use crate::world::World;
 
 const IDLE_CALLS_A_MINUTE: u64 = 5;
-const IDLE_MINUTES: u64 = 2;
 /// A day has 432,000 blocks, so this is less than one call for each 200 of them.
 const CALLS_TO_CATCH_UP: u64 = 2000;
 /// Finding a transfer without its hash or a log takes a search by halves, which faults make the authority repeat.
@@ -53,13 +52,13 @@ pub fn in_proportion(world: &World) -> Checked {
     Ok(())
 }
 
-/// Waits with nothing to do, and counts.
+/// Waits a minute with nothing to do, and counts.
 pub async fn while_idle(world: &World) -> Checked {
     let meter = Meter::start(world);
-    sleep(Duration::from_secs(IDLE_MINUTES * 60)).await;
+    sleep(Duration::from_secs(60)).await;
     let busiest = meter.busiest(world);
-    let is_quiet = busiest.is_none_or(|(_, calls)| calls <= IDLE_MINUTES * IDLE_CALLS_A_MINUTE);
-    require!(Calls, is_quiet, "{IDLE_MINUTES} idle minutes took these calls: {busiest:?}");
+    let is_quiet = busiest.is_none_or(|(_, calls)| calls <= IDLE_CALLS_A_MINUTE);
+    require!(Calls, is_quiet, "an idle minute took these calls: {busiest:?}");
     world.reached(Outcome::StayedIdle);
     Ok(())
 }

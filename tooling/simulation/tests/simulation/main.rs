@@ -5,7 +5,7 @@ use bursar_simulation::{Failure, Fault, Kind, Outcome, Plan, Promise, Report, Ta
 const JOBS: u64 = 80;
 const MOST_SEEDS: u64 = 40;
 /// A run without these would show little.
-const ESSENTIAL: [Kind; 35] = [
+const ESSENTIAL: [Kind; 41] = [
     Kind::Fault(Fault::Crash),
     Kind::Fault(Fault::RequestLost),
     Kind::Fault(Fault::RequestDoubled),
@@ -41,6 +41,12 @@ const ESSENTIAL: [Kind; 35] = [
     Kind::Outcome(Outcome::SoldOvercharged),
     Kind::Outcome(Outcome::SoldForNothing),
     Kind::Outcome(Outcome::Audited),
+    Kind::Outcome(Outcome::SettledTogether),
+    Kind::Outcome(Outcome::LogsRefused),
+    Kind::Outcome(Outcome::OutageEnded),
+    Kind::Outcome(Outcome::DepositBooked),
+    Kind::Outcome(Outcome::Alerted),
+    Kind::Outcome(Outcome::StayedIdle),
 ];
 
 fn passed(plan: Plan) -> Report {
@@ -52,7 +58,9 @@ fn the_promises_hold_through_crashes_lost_and_doubled_messages_clock_jumps_and_r
     // Any change to a role changes what each seed does, so it takes as many as it needs.
     let mut tally = Tally::default();
     for seed in 0..MOST_SEEDS {
-        tally.add(&passed(Plan::storm(seed, JOBS)).tally);
+        // These have a chain like Base. They have two storms and an outage, so each is smaller.
+        let jobs = if seed % 3 == 2 { JOBS / 5 } else { JOBS };
+        tally.add(&passed(Plan::storm(seed, jobs)).tally);
         if ESSENTIAL.iter().all(|kind| tally.of(*kind) > 0) {
             return println!("{tally}in {} seeds", seed + 1);
         }
@@ -79,8 +87,8 @@ fn an_agent_with_no_key_pays_a_metered_charge_once_through_a_crash_of_each_role_
 
 #[test]
 fn a_seed_decides_the_whole_run() {
-    let first = passed(Plan::storm(101, JOBS / 5));
-    assert_eq!(passed(Plan::storm(101, JOBS / 5)), first);
+    let first = passed(Plan::storm(103, JOBS / 5));
+    assert_eq!(passed(Plan::storm(103, JOBS / 5)), first);
     assert_ne!(passed(Plan::storm(102, JOBS / 5)).trace, first.trace);
 }
 
