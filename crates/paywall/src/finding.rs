@@ -114,7 +114,7 @@ async fn look_up(chain: &Chain, queries: &[&TransferQuery], final_head: &Block) 
         };
         let (shown, is_final, sighting) = match fate {
             // A payer can spend the nonce on something else, so a spent nonce alone is no payment.
-            Fate::Open | Fate::Spent { .. } => return Finding::Open,
+            Fate::Open | Fate::SpentInPrunedBlock { .. } => return Finding::Open,
             Fate::Captured { units, transaction, block } => {
                 let transfer = Transfer { transaction, units };
                 let anchor = Some(Anchor { number: last_paid.number, hash: last_paid.hash, transfer });

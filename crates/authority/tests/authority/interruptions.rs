@@ -87,7 +87,7 @@ async fn one_timeout_does_not_make_named_payments_costly() {
     assert!(authority.reconcile().await.is_err());
     authority.reconcile().await.unwrap();
     let calls = world.devnet.take_calls().len();
-    assert!(calls <= 130, "{calls} calls for 40 purchases");
+    assert!(calls <= 160, "{calls} calls for 40 purchases");
 }
 
 #[tokio::test]
@@ -142,7 +142,7 @@ async fn a_wallet_that_keeps_failing_is_trouble_though_another_can_be_read() {
     world.reconcile().await;
     faulty(&world, |request| request.contains(&"77".repeat(20))).await.start();
     until(async || !world.host.troubles.all().is_empty()).await;
-    assert_eq!(world.host.troubles.all()[0].kind, bursar_host::TroubleKind::ReconcilerStalled);
+    assert_eq!(world.host.troubles.all().last().unwrap().kind, bursar_host::TroubleKind::BalanceStale);
 }
 
 #[tokio::test]

@@ -64,7 +64,7 @@ impl Inquiry<'_> {
                 Some(self.fail(pending, Reason::NonceUsed))
             }
             // The nonce is spent, and the node does not show how. The payee may have been paid.
-            Fate::Spent { .. } | Fate::Open | Fate::ExpiredUnused => None,
+            Fate::SpentInPrunedBlock { .. } | Fate::Open | Fate::ExpiredUnused => None,
         })
     }
 
