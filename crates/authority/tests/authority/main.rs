@@ -21,6 +21,7 @@ mod recount;
 mod reports;
 mod restores;
 mod retries;
+mod rpc_calls;
 mod sample;
 mod statements;
 mod versions;
