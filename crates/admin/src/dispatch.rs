@@ -4,7 +4,8 @@
 macro_rules! dispatch_report {
     ($name:expr, $handler:ident $arguments:tt) => {
         $crate::dispatch::dispatch!($name, $handler $arguments, Report in reports:
-            Wallets Budgets Payments Story Spending Refusals Statements Approvals Freezes Alerts Sales Revenue Troubles)
+            Wallets Budgets Payments Story Spending Refusals Statements Approvals Freezes Alerts Sales Revenue
+            Settlements Troubles)
     };
 }
 

@@ -108,6 +108,10 @@ impl Books {
     pub(crate) fn sales(&self) -> Result<&Store, BooksError> {
         required(&self.sales, "paywall")
     }
+
+    pub(crate) fn journal(&self) -> Result<&Store, BooksError> {
+        required(&self.journal, "facilitator")
+    }
 }
 
 fn required<'a, T>(part: &'a Option<T>, section: &str) -> Result<&'a T, BooksError> {

@@ -108,8 +108,8 @@ impl GasMonitor {
         self.state.lock().stuck_cost_wei = cost_wei;
     }
 
-    /// Notes whether the node has answered.
-    pub(crate) fn note<T>(&self, answer: Result<T, ChainError>) -> Result<T, ChainError> {
+    /// Records whether the node has answered, for `/readyz`, and passes the answer on.
+    pub(crate) fn record_answer<T>(&self, answer: Result<T, ChainError>) -> Result<T, ChainError> {
         let mut state = self.state.lock();
         let failures = state.node_fault.take().map_or(0, |(_, failures)| failures);
         state.node_fault = answer.as_ref().err().map(|error| (error.to_string(), failures.saturating_add(1)));
@@ -126,7 +126,7 @@ impl GasMonitor {
             self.pricing().await?;
         }
         let state = self.state.lock();
-        match (&state.node_fault, self.needs(&state)) {
+        match (&state.node_fault, self.next_settlement_cost(&state)) {
             (Some((fault, _)), _) => Err(Reason::Unavailable.because(fault)),
             (None, Some((pricing, cost_wei))) => self.afford(&pricing, cost_wei),
             (None, None) => Err(Reason::Unavailable.because("the price of gas has not been read yet")),
@@ -136,10 +136,10 @@ impl GasMonitor {
     /// Makes the one reading that is due while no request makes any, and raises or clears the trouble.
     ///
     /// `quiet_since_ms` is the time of the caller's own last idle call, since the two share one allowance.
-    pub(crate) async fn keep_fresh(&self, quiet_since_ms: i64) {
+    pub(crate) async fn refresh_if_due(&self, quiet_since_ms: i64) {
         if self.settings.load().serves(self.chain.network()) && self.is_due(quiet_since_ms) {
             let _reading = self.reading.lock().await;
-            if let Err(error) = self.read_what_matters().await {
+            if let Err(error) = self.read_balance_or_base_fee().await {
                 tracing::warn!(network = %self.chain.network(), %error, "cannot read the relayer's ether");
             }
         }
@@ -163,7 +163,8 @@ impl GasMonitor {
     fn is_due(&self, quiet_since_ms: i64) -> bool {
         let state = self.state.lock();
         let Some(asked_at_ms) = state.asked_at_ms else { return true };
-        let is_ready = self.needs(&state).is_some_and(|(pricing, cost_wei)| pricing.afford(cost_wei).is_ok());
+        let is_ready =
+            self.next_settlement_cost(&state).is_some_and(|(pricing, cost_wei)| pricing.afford(cost_wei).is_ok());
         let interval = match &state.node_fault {
             Some((_, failures)) => {
                 self.chain.poll_interval().saturating_mul(2u32.saturating_pow(failures - 1)).min(UNREADY_INTERVAL)
@@ -178,19 +179,19 @@ impl GasMonitor {
     }
 
     /// Usually one call: the base fee if that is what stops sales, and otherwise the balance.
-    async fn read_what_matters(&self) -> Result<(), ChainError> {
+    async fn read_balance_or_base_fee(&self) -> Result<(), ChainError> {
         let known = {
             let mut state = self.state.lock();
             state.asked_at_ms = Some(self.host.clock.millis());
-            self.needs(&state).zip(state.last)
+            self.next_settlement_cost(&state).zip(state.last)
         };
         let Some(((pricing, cost_wei), (mut market, read_at))) = known else { return self.read_all().await.map(drop) };
         match pricing.afford(cost_wei) {
             Err(_) if read_at.elapsed() >= PRICES_LIFETIME => return self.read_all().await.map(drop),
-            Err(Unaffordable::OverCap) => market.base_fee_wei = self.note(self.chain.base_fee_wei().await)?,
+            Err(Unaffordable::OverCap) => market.base_fee_wei = self.record_answer(self.chain.base_fee_wei().await)?,
             _ => {
                 let spent_wei = self.state.lock().spent_wei;
-                market.balance_wei = self.note(self.chain.ether_wei(self.relayer).await)?;
+                market.balance_wei = self.record_answer(self.chain.ether_wei(self.relayer).await)?;
                 self.state.lock().spent_wei -= spent_wei;
             }
         }
@@ -201,7 +202,7 @@ impl GasMonitor {
     async fn read_all(&self) -> Result<GasMarket, ChainError> {
         self.state.lock().asked_at_ms = Some(self.host.clock.millis());
         let spent_wei = self.state.lock().spent_wei;
-        let market = self.note(self.chain.gas_market(self.relayer).await)?;
+        let market = self.record_answer(self.chain.gas_market(self.relayer).await)?;
         {
             let mut state = self.state.lock();
             state.last = Some((market, Instant::now()));
@@ -213,7 +214,7 @@ impl GasMonitor {
 
     fn update_trouble(&self) {
         let (network, state) = (self.chain.network(), self.state.lock());
-        let needs = self.needs(&state).filter(|_| self.settings.load().serves(network));
+        let needs = self.next_settlement_cost(&state).filter(|_| self.settings.load().serves(network));
         match needs.filter(|(pricing, cost_wei)| *cost_wei > pricing.market.balance_wei) {
             Some((pricing, cost_wei)) => {
                 let (has, needs, coin) = (in_coins(pricing.market.balance_wei), in_coins(cost_wei), coin(network));
@@ -228,14 +229,15 @@ impl GasMonitor {
     }
 
     /// The prices, and the ether that the next settlement needs.
-    fn needs(&self, state: &State) -> Option<(Pricing, u128)> {
+    fn next_settlement_cost(&self, state: &State) -> Option<(Pricing, u128)> {
         let pricing = self.price(state.last?.0);
         Some((pricing, pricing.sale_cost_wei().max(state.stuck_cost_wei)))
     }
 
     fn is_surely_affordable(&self, state: &State) -> bool {
         let with_committed = |cost_wei: u128| cost_wei.saturating_add(state.committed_wei());
-        self.needs(state).is_some_and(|(pricing, cost_wei)| pricing.afford(with_committed(cost_wei)).is_ok())
+        self.next_settlement_cost(state)
+            .is_some_and(|(pricing, cost_wei)| pricing.afford(with_committed(cost_wei)).is_ok())
     }
 
     fn price(&self, market: GasMarket) -> Pricing {

@@ -4,12 +4,14 @@ use alloy_primitives::B256;
 use bursar_money::{Address, Network};
 use bursar_store::{Row, Store, StoreError, params};
 use jiff::Timestamp;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 /// A payment that the facilitator admitted.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Settlement {
+    /// Its number in the journal.
+    pub id: i64,
     /// When it was journalled.
     pub created_at: Timestamp,
     /// The chain.
@@ -58,6 +60,8 @@ pub struct Filter {
     pub state: Option<String>,
     /// Only this payer's.
     pub payer: Option<Address>,
+    /// Only those older than the one with this id.
+    pub before: Option<i64>,
 }
 
 /// The newest `limit` settlements that pass the filter.
@@ -68,15 +72,19 @@ pub async fn settlements(store: &Store, filter: Filter, limit: u32) -> Result<Ve
                 WHERE p.settlement = s.id AND t.settlement IS NOT NULL) AS attempts,
                (SELECT MAX(batch_size) FROM facilitator_placements p WHERE p.settlement = s.id AND p.nonce = s.nonce) AS batch_size
                FROM facilitator_settlements s WHERE ($1 IS NULL OR state = $1) AND ($2 IS NULL OR payer = $2)
-               ORDER BY id DESC LIMIT $3";
+               AND id < $3 ORDER BY id DESC LIMIT $4";
+    let before = filter.before.unwrap_or(i64::MAX);
     store
-        .read(move |tx| tx.query(sql, params![filter.state, filter.payer, limit])?.iter().map(settlement).collect())
+        .read(move |tx| {
+            tx.query(sql, params![filter.state, filter.payer, before, limit])?.iter().map(settlement).collect()
+        })
         .await
 }
 
 fn settlement(row: &Row) -> Result<Settlement, StoreError> {
     let (amount, max_amount): (String, String) = (row.get("amount_units")?, row.get("max_units")?);
     Ok(Settlement {
+        id: row.get("id")?,
         created_at: Timestamp::from_millisecond(row.get("created_at")?).map_err(StoreError::corrupt)?,
         network: Network::new(row.get("chain_id")?),
         asset: row.get("asset")?,

@@ -46,7 +46,7 @@ pub(crate) async fn simulate(
 ) -> Result<VerifiedPayment, Refusal> {
     match timeout(CHAIN_TIMEOUT, ask_chain(payment, network, settings, now, margin)).await {
         Ok(verdict) => verdict,
-        Err(_) => Ok(network.gas.note(Err(ChainError::TimedOut))?),
+        Err(_) => Ok(network.gas.record_answer(Err(ChainError::TimedOut))?),
     }
 }
 
@@ -84,7 +84,7 @@ async fn ask_chain(
         Some(RpcCall::new("eth_getTransactionCount", json!([relayer, "latest"]))),
     ];
     let answers = network.chain.batch(&Vec::from_iter(calls.iter().flatten().cloned())).await;
-    let mut answers = network.gas.note(answers)?.into_iter();
+    let mut answers = network.gas.record_answer(answers)?.into_iter();
     let [gas, Some(balance), allowance, Some(mined_nonces)] = calls.map(|call| call.and_then(|_| answers.next()))
     else {
         unreachable!("a batch has an answer for each call")

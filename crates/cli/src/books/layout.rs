@@ -2,8 +2,8 @@
 
 use bursar_books::Report;
 use bursar_books::reports::{
-    Alerts, ApprovalRow, Approvals, Budgets, Freezes, Payments, Refusals, Revenue, Sales, Spending, Statement,
-    Statements, Troubles, Wallets,
+    Alerts, ApprovalRow, Approvals, Budgets, Freezes, Payments, Refusals, Revenue, Sales, Settlements, Spending,
+    Statement, Statements, Troubles, Wallets,
 };
 
 use super::cells::{sum, text, time, tokens};
@@ -74,6 +74,19 @@ impl Layout for Sales {
         ("STATE", |row| if row.refund.is_none() { text(&row.state) } else { "refunded".into() }),
         ("DELIVERED", |row| if row.delivered { "yes" } else { "no" }.into()),
         ("PAYER", |row| text(&row.payer)),
+    ];
+}
+
+impl Layout for Settlements {
+    const EMPTY: &'static str = "No settlements.";
+    const COLUMNS: &'static [Column<Self>] = &[
+        ("ID", |row| text(&row.id)),
+        ("TIME (UTC)", |row| time(row.created_at)),
+        ("AMOUNT", |row| tokens(Some(&row.amount), row.network, Some(row.asset))),
+        ("STATE", |row| text(&row.state)),
+        ("IN BATCH OF", |row| text(&row.batch_size)),
+        ("GAS COST (WEI)", |row| text(&row.gas_wei)),
+        ("TRANSACTION", |row| text(&row.transaction)),
     ];
 }
 

@@ -48,6 +48,8 @@ pub(crate) enum Command {
     Sales(ArgsWithAction<reports::Sales, SaleAction>),
     /// What the paywall took over time, by tool. Without --since, in the last 30 days
     Revenue(Args<reports::Revenue>),
+    /// What the facilitator settled, and the gas for each payment
+    Settlements(Args<reports::Settlements>),
     /// Lasting faults that need a person, such as a stalled reconciler or a relayer with no money for gas
     Troubles(Args<reports::Troubles>),
 }
@@ -88,6 +90,7 @@ pub(crate) async fn run(file: &Path, command: Command) -> anyhow::Result<()> {
         Command::Statement(args) => args.print(file).await,
         Command::Freezes(args) => args.print(file).await,
         Command::Revenue(args) => args.print(file).await,
+        Command::Settlements(args) => args.print(file).await,
         Command::Troubles(args) => args.print(file).await,
         Command::Freeze(Args { own, format, remote }) => own.run(Freeze, Invocation { file, format, remote }).await,
         Command::Unfreeze(Args { own, format, remote }) => own.run(Unfreeze, Invocation { file, format, remote }).await,
@@ -106,7 +109,7 @@ pub(crate) async fn run(file: &Path, command: Command) -> anyhow::Result<()> {
     }
 }
 
-/// How many of the newest rows a table of payments, sales, approvals or alerts shows, unless `--limit` is given.
+/// How many of the newest rows a table of a report with pages shows, unless `--limit` is given.
 const TABLE_ROWS: u32 = 100;
 
 impl<R: clap::Args + Layout> Args<R> {

@@ -50,7 +50,7 @@ impl Batcher {
             // 1. More payments queue while the previous transaction is unmined.
             self.wait_until(|| previous_nonce.is_none_or(|nonce| self.network.progress.lock().is_past(nonce))).await;
 
-            // 2. Those that are being checked now may join. Later ones may not, or a steady flow would never let go.
+            // 2. Those that are being checked now may join. Later ones may not, or a steady flow would hold the batch back.
             let tickets = self.queue.tickets_issued();
             self.wait_until(|| self.queue.has_checked(tickets)).await;
 

@@ -83,7 +83,7 @@ impl Broadcaster {
             let pause = match self.backlog().await {
                 Ok(backlog) => {
                     let outcome = self.round(&backlog, is_woken).await;
-                    self.network.gas.keep_fresh(self.watch.looked_at_ms).await;
+                    self.network.gas.refresh_if_due(self.watch.looked_at_ms).await;
                     self.pause_after(outcome).max(self.slow_pause(&backlog))
                 }
                 Err(refusal) => self.pause_after(Err(refusal)),
@@ -91,16 +91,29 @@ impl Broadcaster {
             // A round costs more the longer the queue is. So always pause a little, and let new payments share one round.
             let min_pause = MIN_PAUSE * (1 + self.sent.len() / UNMINED_PER_PAUSE).min(MAX_PAUSES) as u32;
             sleep(min_pause).await;
-            is_woken = timeout(pause.saturating_sub(min_pause), self.network.wake.notified()).await.is_ok();
+            is_woken = self.wait_for_wake(pause.saturating_sub(min_pause)).await;
+        }
+    }
+
+    /// False if nothing woke it within `pause`. That can be minutes, so `/readyz` is kept up to date meanwhile.
+    async fn wait_for_wake(&self, mut pause: Duration) -> bool {
+        loop {
+            let step = pause.min(self.network.chain.poll_interval());
+            let is_woken = timeout(step, self.network.wake.notified()).await.is_ok();
+            pause -= step;
+            if is_woken || pause.is_zero() {
+                return is_woken;
+            }
+            self.network.gas.refresh_if_due(self.watch.looked_at_ms).await;
         }
     }
 
     async fn round(&mut self, backlog: &Backlog, is_woken: bool) -> Result<(), Refusal> {
-        let is_enough = match backlog.pending.is_empty() {
+        let is_done = match backlog.pending.is_empty() {
             true => self.idle_round(backlog, is_woken).await?,
             false => self.quick_round(backlog).await?,
         };
-        if is_enough { Ok(()) } else { self.full_round(backlog).await }
+        if is_done { Ok(()) } else { self.full_round(backlog).await }
     }
 
     /// With nothing pending, it now and then reads the relayer's nonce. False if the journal is ahead of that.
@@ -118,20 +131,20 @@ impl Broadcaster {
         Ok(self.network.chain.ask::<U64>(count).await?.to::<u64>() >= backlog.next_nonce)
     }
 
-    /// For a few new transactions, it sends them and then asks only for their receipts. False if that will not do.
+    /// For a few new transactions, it sends them and then asks only for their receipts. False if a full round is needed.
     async fn quick_round(&mut self, backlog: &Backlog) -> Result<bool, Refusal> {
         let (now, poll_millis) = (self.host.clock.millis(), self.network.chain.poll_interval().as_millis());
-        let signings: Vec<_> = backlog.transactions.values().flatten().collect();
+        let attempts: Vec<_> = backlog.transactions.values().flatten().collect();
         let is_sent_long_ago = |hash| self.sent.get(hash).is_some_and(|at| at.elapsed().as_millis() >= poll_millis);
-        if signings.len() > MAX_RECEIPTS_POLLED
-            || signings
+        if attempts.len() > MAX_RECEIPTS_POLLED
+            || attempts
                 .iter()
                 .any(|it| u128::from(now.abs_diff(it.signed_at)) >= poll_millis || is_sent_long_ago(&it.hash))
         {
             return Ok(false);
         }
-        let was_all_unsent = signings.iter().all(|it| !self.sent.contains_key(&it.hash));
-        if signings.iter().any(|it| !self.sent.contains_key(&it.hash)) {
+        let was_all_unsent = attempts.iter().all(|it| !self.sent.contains_key(&it.hash));
+        if attempts.iter().any(|it| !self.sent.contains_key(&it.hash)) {
             let queue = self.queue(backlog.pending[0].settlement.nonce).await?;
             if self.broadcast(&queue).await? && was_all_unsent {
                 return Ok(true);
@@ -234,7 +247,9 @@ impl Broadcaster {
     async fn backlog(&self) -> Result<Backlog, Refusal> {
         let network = self.network.clone();
         let backlog = self.store.read(move |tx| network.account.backlog(tx)).await?;
-        let progress = Progress { next_nonce: backlog.next_nonce, pending: backlog.pending_nonces() };
+        // The journal's count restarts at zero once everything is pruned. The nonces that were past still are.
+        let next_nonce = backlog.next_nonce.max(self.network.progress.lock().next_nonce);
+        let progress = Progress { next_nonce, pending: backlog.pending_nonces() };
         self.network.gas.note_mined(|nonce| progress.is_past(nonce));
         *self.network.progress.lock() = progress;
         self.network.progress_changed.notify_waiters();

@@ -75,7 +75,7 @@ impl Inquiry<'_> {
         let has_run = self.receipts.at(settlement.nonce).is_some_and(|mined| !mined.is_filler);
         let may_move = pending.placements.len() < MAX_NONCES && now.abs_diff(settlement.created_at) < GIVE_UP_MILLIS;
         // In a batch, another call may have used up the gas. Its own simulation shows whether the fault was its own.
-        if !may_move || has_run && (!is_batched || self.is_refused_now(settlement).await?) {
+        if !may_move || has_run && (!is_batched || self.would_fail_alone(settlement).await?) {
             return Ok(self.fail(pending, Reason::InvalidTransactionState));
         }
         let fees = self.network.gas.pricing().await?.going();
@@ -93,11 +93,13 @@ impl Inquiry<'_> {
         Ok(Change::Requeue { settlement, mined_nonces, fees, now })
     }
 
-    async fn is_refused_now(
+    /// Simulates it at the block that showed it unspent. At a later one, it would also revert if it had been paid since.
+    async fn would_fail_alone(
         &self,
         SettlementRecord { relayer, call, .. }: &SettlementRecord,
     ) -> Result<bool, ChainError> {
-        let simulation = json!([{"from": relayer, "to": call.callee, "data": call.calldata}, "latest"]);
+        let block = U64::from(self.snapshot.head.number);
+        let simulation = json!([{"from": relayer, "to": call.callee, "data": call.calldata}, block]);
         match self.network.chain.ask::<U64>(RpcCall::new("eth_estimateGas", simulation)).await {
             // Any other rejection says nothing of the payment, and sending it alone will.
             Err(ChainError::Rejected(rejection)) => Ok(rejection.is_revert()),

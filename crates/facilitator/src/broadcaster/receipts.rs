@@ -28,9 +28,9 @@ impl Receipts {
         let signed = backlog.transactions.iter().filter(|(nonce, _)| nonces.contains(nonce));
         let signed: Vec<_> = signed.flat_map(|(nonce, all)| all.iter().map(move |it| (*nonce, it))).collect();
         let receipts = chain.receipts(&Vec::from_iter(signed.iter().map(|(_, it)| it.hash))).await?;
-        let mined = signed.into_iter().zip(receipts).filter_map(|((nonce, signing), receipt)| {
-            let receipt = receipt.filter(|it| it.transaction_hash == signing.hash)?;
-            Some((nonce, Mined { receipt, is_filler: signing.is_filler }))
+        let mined = signed.into_iter().zip(receipts).filter_map(|((nonce, attempt), receipt)| {
+            let receipt = receipt.filter(|it| it.transaction_hash == attempt.hash)?;
+            Some((nonce, Mined { receipt, is_filler: attempt.is_filler }))
         });
         Ok(Self(mined.collect()))
     }

@@ -15,7 +15,7 @@ pub(crate) struct Backlog {
     /// In order of nonce.
     pub(crate) pending: Vec<PendingSettlement>,
     /// The hash of every transaction at each nonce that one of them has had, oldest first.
-    pub(crate) transactions: BTreeMap<u64, Vec<Signing>>,
+    pub(crate) transactions: BTreeMap<u64, Vec<AttemptSummary>>,
     /// The nonce and time of the last settlement that is finished.
     pub(crate) last_finished: Option<(u64, i64)>,
 }
@@ -27,7 +27,7 @@ pub(crate) struct PendingSettlement {
 }
 
 /// A journalled transaction, without its bytes.
-pub(crate) struct Signing {
+pub(crate) struct AttemptSummary {
     pub(crate) hash: B256,
     pub(crate) is_filler: bool,
     pub(crate) signed_at: i64,
@@ -79,7 +79,7 @@ impl Account {
         }
         let mut transactions = BTreeMap::new();
         for nonce in placements.values().flatten().map(|it| it.nonce).collect::<BTreeSet<_>>() {
-            transactions.insert(nonce, self.signings(tx, nonce)?);
+            transactions.insert(nonce, self.attempts(tx, nonce)?);
         }
         let sql = "SELECT * FROM facilitator_settlements WHERE chain_id = $1 AND relayer = $2 AND state = 'pending' ORDER BY nonce, id";
         let mut pending = Vec::new();
@@ -152,15 +152,15 @@ impl Account {
         }
     }
 
-    fn signings(&self, tx: &mut Tx, nonce: u64) -> Result<Vec<Signing>, StoreError> {
+    fn attempts(&self, tx: &mut Tx, nonce: u64) -> Result<Vec<AttemptSummary>, StoreError> {
         let sql = "SELECT hash, settlement, signed_at FROM facilitator_transactions
                    WHERE chain_id = $1 AND relayer = $2 AND nonce = $3 ORDER BY attempt";
-        let mut signings = Vec::new();
+        let mut attempts = Vec::new();
         for row in tx.query(sql, params![self.network.chain_id(), self.key.address, nonce])? {
             let is_filler = row.get::<Option<i64>>(1)?.is_none();
-            signings.push(Signing { hash: row.get(0)?, is_filler, signed_at: row.get(2)? });
+            attempts.push(AttemptSummary { hash: row.get(0)?, is_filler, signed_at: row.get(2)? });
         }
-        Ok(signings)
+        Ok(attempts)
     }
 }
 

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use alloy_primitives::{B256, Bytes, hex};
 use bursar_chain::MULTICALL;
+use bursar_devnet::Devnet;
 use bursar_host::{Clock, Host};
 use bursar_scheme::permit2::Proxy;
 use bursar_store::params;
@@ -106,6 +107,30 @@ async fn payments_that_another_starves_of_gas_are_sent_again_alone() {
     }
     assert_eq!((world.earned(), world.mined().await), (21, 6));
     assert_eq!(world.recorded_gas_wei().await, before - world.devnet.ether(world.relayer.address()));
+}
+
+#[tokio::test]
+async fn a_starved_payment_that_a_stranger_submits_during_the_inquiry_is_not_called_failed() {
+    let world = World::new().await;
+    let (facilitator, payments) = (world.start(PATIENT).await, world.sign_by_strangers(2));
+    let batch = world.batch(&facilitator, &payments).await;
+    let burner = world.journal().await[1].payer;
+    world.devnet.set_code(burner, BURNER);
+    let starved = payments.iter().position(|signed| signed.transfer.from != burner).unwrap();
+    let (devnet, stranger) = (Devnet::clone(&world.devnet), world.payer.address());
+    let (mark, mut calldata) = (payments[starved].transfer.nonce.to_string(), Some(payments[starved].calldata()));
+    world.provider.intercept(move |call| {
+        let is_its_simulation = call["method"] == "eth_estimateGas" && call["params"].to_string().contains(&mark[2..]);
+        if let Some(calldata) = calldata.take_if(|_| is_its_simulation) {
+            devnet.call_token(stranger, calldata).unwrap();
+        }
+        None
+    });
+
+    let answers = batch.mine(&world).await;
+
+    assert_eq!(world.earned(), 6);
+    world.assert_paid(&payments[starved], &answers[starved]).await;
 }
 
 #[tokio::test]

@@ -4,7 +4,7 @@ use alloy_primitives::Bytes;
 use bursar_chain::{Chain, Chains, MULTICALL, Tuning};
 use bursar_config::{Problems, parse};
 use bursar_devnet::WALLET_FACTORY;
-use bursar_facilitator::{Config, describe_gas_cost};
+use bursar_facilitator::{Config, describe_gas_cost, report};
 use bursar_money::{Assets, Network};
 use serde_json::json;
 
@@ -30,6 +30,22 @@ async fn the_recorded_shares_of_gas_and_of_the_l1_fee_sum_to_what_the_relayer_pa
     );
     assert!(l1_fee_wei > 0 && batch.iter().all(|row| row.gas_used < alone.gas_used && row.batch_size == Some(7)));
     assert_eq!(world.recorded_gas_wei().await, before - world.devnet.ether(world.relayer.address()));
+}
+
+#[tokio::test]
+async fn the_report_comes_in_pages_and_its_json_can_be_read_back() {
+    let world = World::new().await;
+    let facilitator = world.start("").await;
+    for value in [1, 2, 4] {
+        facilitator.settle_with_retries(&world.sign(value)).await;
+    }
+    let all = world.finished().await;
+
+    let filter = report::Filter { before: Some(all[0].id), ..report::Filter::default() };
+    let page = report::settlements(&world.store, filter, 1).await.unwrap();
+
+    assert_eq!(page, all[1..2]);
+    assert_eq!(serde_json::from_value::<Vec<report::Settlement>>(json!(all)).unwrap(), all);
 }
 
 #[tokio::test]

@@ -5,10 +5,12 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU64, AtomicUsize};
 use std::time::Duration;
 
+use bursar_devnet::Limits;
 use bursar_host::{Clock, Host, TroubleKind};
 use bursar_store::Access;
+use bursar_testkit::wallet::Transfer;
 
-use crate::world::{Instance, PATIENT, World, until};
+use crate::world::{Instance, NO_WAIT, PATIENT, Waiting, World, request, until};
 
 const STEP_SECONDS: u64 = 30;
 
@@ -130,6 +132,46 @@ async fn a_facilitator_that_a_fee_spike_has_stopped_becomes_ready_again_with_no_
     watched.pass(2).await;
 
     assert_eq!((watched.facilitator.get("/readyz").await.0, watched.is_empty()), (200, false));
+}
+
+#[tokio::test]
+async fn the_relayer_is_still_watched_while_a_settlement_has_been_in_doubt_for_hours() {
+    let world = World::new().await;
+    let (watched, signed) = (Watched::start(&world, NO_WAIT).await, world.sign(5));
+    let was_called = |method| world.devnet.take_calls().iter().any(|it| it == method);
+    world.devnet.pause();
+    watched.facilitator.submit(&signed).await;
+    world.devnet.call_token(world.payer.address(), signed.calldata()).unwrap();
+    world.devnet.pass(Duration::from_secs(20));
+    world.devnet.set_limits(Limits { refuses_logs: true, state_blocks: 10, ..Limits::default() });
+    world.devnet.resume();
+    until(async || was_called("eth_getLogs")).await;
+    watched.lead_seconds.fetch_add(2 * 3600, Relaxed);
+    until(async || was_called("eth_getBalance")).await;
+
+    world.devnet.set_ether(world.relayer.address(), 0);
+    watched.lead_seconds.fetch_add(600, Relaxed);
+
+    until(async || watched.is_empty()).await;
+    assert_eq!(world.journal().await[0].state, "pending");
+}
+
+#[tokio::test]
+async fn the_first_payment_after_the_journal_was_pruned_empty_waits_for_nothing() {
+    let world = World::new().await;
+    // Each payment would wait for years if it waited at all.
+    let watched = Watched::start(&world, "settleTimeout: 36500d").await;
+    let [first, second] = [1, 2].map(|it| world.payer.sign(Transfer { valid_before: u64::MAX, ..world.transfer(it) }));
+    world.assert_paid(&first, &watched.facilitator.settle_with_retries(&first).await).await;
+    let clock = Clock::new(|| jiff::Timestamp::now() + Duration::from_secs(300));
+    let pruner = world.start_on("retain: 1m", world.store.clone(), Host { clock, ..Host::system() }).await;
+    until(async || world.journal().await.is_empty()).await;
+    drop(pruner);
+    watched.pass(1).await;
+
+    let answers = Waiting(vec![watched.facilitator.settle_later(request(&second))]).mine(&world).await;
+
+    world.assert_paid(&second, &answers[0]).await;
 }
 
 impl Watched {

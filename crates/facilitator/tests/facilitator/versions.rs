@@ -24,7 +24,12 @@ async fn a_journal_of_every_earlier_version_opens_whole_and_its_pending_payment_
 
         let (store, then) = (database.store(&SCHEMA).await, serde_json::from_str::<Value>(then).unwrap());
         let journal = report::settlements(&store, report::Filter::default(), 10).await.unwrap();
-        assert_eq!(json!(journal), then["settlements"]);
+        // Version 1 did not report ids.
+        let mut rows = json!(journal);
+        for row in rows.as_array_mut().unwrap() {
+            row.as_object_mut().unwrap().shift_remove("id");
+        }
+        assert_eq!(rows, then["settlements"]);
 
         // The chain and the time are put as they were, with the nonces of the finished payments spent.
         let (world, [pending, _, settled]) = (World::new().await, <[_; 3]>::try_from(journal).unwrap());

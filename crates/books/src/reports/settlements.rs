@@ -1,0 +1,52 @@
+//! The `settlements` report.
+
+use bursar_facilitator::report::{self as journal, Settlement};
+use bursar_money::Address;
+use serde::{Deserialize, Serialize};
+
+use crate::report::check_page_size;
+use crate::{Books, BooksError, Needs, Paging, Report};
+
+const STATES: [&str; 3] = ["pending", "settled", "failed"];
+const DEFAULT_ROWS: u32 = 100;
+
+/// The payments that the facilitator took, each with its gas, newest first.
+#[derive(Clone, Default, clap::Args, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Settlements {
+    /// Only in this state: pending, settled or failed
+    #[arg(long)]
+    pub state: Option<String>,
+    /// Only from this payer
+    #[arg(long, value_name = "ADDRESS")]
+    pub payer: Option<Address>,
+    /// Only older than this settlement: the last one of the page before
+    #[arg(long, value_name = "ID")]
+    pub before: Option<i64>,
+    /// The most to show [default: 100 in a table, all in JSON or CSV]
+    #[arg(long, value_name = "N")]
+    pub limit: Option<u32>,
+}
+
+impl Report for Settlements {
+    const NAME: &'static str = "settlements";
+    const NEEDS: Needs = Needs { ledger: false, journal: true, ..Needs::LEDGER };
+    const PAGING: Paging<Self> = Paging::Pages {
+        page_rows: 500,
+        limit: |filter| &mut filter.limit,
+        start_after: |filter, last| filter.before = Some(last.id),
+        is_by_id: |_| false,
+    };
+    const OPTIONAL_FIELDS: &'static [&'static str] = &["maxAmount", "batchSize", "gasUsed", "gasWei", "l1FeeWei"];
+    type Row = Settlement;
+
+    async fn read(self, books: &Books) -> Result<Vec<Settlement>, BooksError> {
+        let Self { state, payer, before, limit } = self;
+        check_page_size(limit)?;
+        if state.as_deref().is_some_and(|state| !STATES.contains(&state)) {
+            return Err(BooksError::Invalid(format!("`state` is one of {}", STATES.join(", "))));
+        }
+        let filter = journal::Filter { state, payer, before };
+        Ok(journal::settlements(books.journal()?, filter, limit.unwrap_or(DEFAULT_ROWS)).await?)
+    }
+}
