@@ -69,7 +69,7 @@ impl Seller {
         }
         let conclude = move |tables: &mut Tables| {
             for (claim, wait) in &waiting {
-                tables.await_finality(claim, wait.sighting.timestamp, wait.lag)?;
+                tables.await_finality(claim, wait.sighting, wait.lag)?;
             }
             decided.into_iter().map(|(id, verdict)| tables.conclude(id, verdict)).collect::<Result<Vec<_>, _>>()
         };

@@ -9,7 +9,7 @@ use bytes::Bytes;
 use super::notice::Notice;
 use super::row::{self, HISTORY, OPEN, UNDECIDED};
 use super::schedule::next_look_ms;
-use super::{Claim, Event, Fingerprint, Progress, RequestKind, State, Timing, revenue};
+use super::{Claim, Event, Fingerprint, Progress, RequestKind, Sighting, State, Timing, revenue};
 
 /// The paywall's tables.
 pub const SCHEMA: Schema = Schema {
@@ -100,10 +100,16 @@ impl Tables<'_, '_> {
         Ok(self.advance(&claim, &next, NOBODY, None)?.then_some((claim.id, next.state)))
     }
 
-    /// Leaves an unknown settlement alone for `lag`, in which the final block should reach `timestamp`. The fence stays.
-    pub fn await_finality(&mut self, claim: &Claim, timestamp: u64, lag: Duration) -> Result<(), StoreError> {
-        let sql = "UPDATE paywall_open_claims SET sighted_at = $1, due_ms = $2 WHERE id = $3 AND state = 'unknown'";
-        self.tx.execute(sql, params![timestamp, next_look_ms(&claim.order, self.now_ms, lag), claim.id]).map(drop)
+    /// Leaves an unknown settlement alone for `lag`, in which the final block should reach the sighting. The fence stays.
+    ///
+    /// A transaction that was found is kept, since the state by which it was found may be pruned by then.
+    pub fn await_finality(&mut self, claim: &Claim, sighting: Sighting, lag: Duration) -> Result<(), StoreError> {
+        let sql = "UPDATE paywall_open_claims
+                   SET sighted_at = $1, due_ms = $2, transaction_hash = COALESCE($3, transaction_hash)
+                   WHERE id = $4 AND state = 'unknown'";
+        let due_ms = next_look_ms(&claim.order, self.now_ms, lag);
+        let transaction = sighting.anchor.map(|anchor| anchor.transfer.transaction);
+        self.tx.execute(sql, params![sighting.timestamp, due_ms, transaction, claim.id]).map(drop)
     }
 
     pub fn renew(&mut self, id: i64, owner: i64) -> Result<(), StoreError> {

@@ -2,9 +2,10 @@
 //!
 //! ```text
 //! closed ─▶ open       three payments in a row were refused
-//! open ─▶ closed       a probe that was refused now passes
+//! open ─▶ closed       probes showed the fault, and one now passes
 //! open ─▶ on trial     probes cannot tell, and a pause has passed
 //! on trial ─▶ open     a payment was refused; the pause doubles
+//! on trial ─▶ closed   nothing was refused for a long time; the next refusal opens it again
 //! any ─▶ closed        a payment was settled
 //! ```
 
@@ -15,7 +16,9 @@ use bursar_chain::B256;
 use bursar_money::Network;
 
 const REFUSALS_TO_OPEN: usize = 3;
-const PROBE_EVERY_MS: u64 = 15_000;
+/// The time between probes is an eighth of the time that sales have been stopped, within these bounds.
+const SHORTEST_PROBE_GAP_MS: u64 = 15_000;
+const LONGEST_PROBE_GAP_MS: u64 = 300_000;
 /// The pause before a trial, which may cost one run of a tool.
 const FIRST_PAUSE_MS: u64 = 30_000;
 const LONGEST_PAUSE_MS: u64 = 600_000;
@@ -45,7 +48,8 @@ enum State {
         since_ms: i64,
         pause_ms: u64,
         probed_ms: Option<i64>,
-        has_probe_failed: bool,
+        /// Whether probes show the fault, so that one which passes proves it mended. `None` before the first.
+        probes_show_fault: Option<bool>,
     },
     OnTrial {
         since_ms: i64,
@@ -123,7 +127,7 @@ impl Breaker {
 
     /// A payment was refused through no fault of its payer's.
     pub fn note_refused(&mut self, nonce: B256, step: Step, detail: &str, now_ms: i64) {
-        let open = |pause_ms| State::Open { since_ms: now_ms, pause_ms, probed_ms: None, has_probe_failed: false };
+        let open = |pause_ms| State::Open { since_ms: now_ms, pause_ms, probed_ms: None, probes_show_fault: None };
         match self.state {
             State::Closed => {
                 self.refused.insert(nonce, step);
@@ -148,8 +152,12 @@ impl Breaker {
     /// Ends a trial that has lasted, and says whether a probe is due.
     pub fn tick(&mut self, now_ms: i64) -> bool {
         match self.state {
-            State::Open { probed_ms, .. } => return probed_ms.is_none_or(|ms| now_ms.abs_diff(ms) >= PROBE_EVERY_MS),
-            State::OnTrial { since_ms, .. } if now_ms.abs_diff(since_ms) >= TRIAL_MS => self.close(),
+            State::Open { since_ms, probed_ms, .. } => {
+                let gap_ms = (now_ms.abs_diff(since_ms) / 8).clamp(SHORTEST_PROBE_GAP_MS, LONGEST_PROBE_GAP_MS);
+                return probed_ms.is_none_or(|ms| now_ms.abs_diff(ms) >= gap_ms);
+            }
+            // Nothing has been settled, so the refusals still count.
+            State::OnTrial { since_ms, .. } if now_ms.abs_diff(since_ms) >= TRIAL_MS => self.state = State::Closed,
             State::OnTrial { .. } | State::Closed => {}
         }
         false
@@ -163,17 +171,19 @@ impl Breaker {
     }
 
     pub fn note_probe(&mut self, probe: Probe, now_ms: i64) {
-        let State::Open { since_ms, pause_ms, has_probe_failed, .. } = self.state else { return };
-        let open = |has_probe_failed| State::Open { since_ms, pause_ms, probed_ms: Some(now_ms), has_probe_failed };
-        let (open_ms, trial) =
-            (now_ms.abs_diff(since_ms), State::OnTrial { since_ms: now_ms, pause_ms, sale: Weak::new() });
+        let State::Open { since_ms, pause_ms, probes_show_fault, .. } = self.state else { return };
+        let open = |probes_show_fault| State::Open { since_ms, pause_ms, probed_ms: Some(now_ms), probes_show_fault };
+        let open_ms = now_ms.abs_diff(since_ms);
+        let trial = State::OnTrial { since_ms: now_ms, pause_ms, sale: Weak::new() };
         match probe {
-            Probe::Passed if has_probe_failed => self.close(),
+            Probe::Passed if probes_show_fault == Some(true) => self.close(),
             Probe::Passed if open_ms >= pause_ms => self.state = trial,
-            Probe::Passed => self.state = open(false),
+            Probe::Passed => self.state = open(Some(false)),
             // A facilitator that always fails on an empty wallet must not keep the breaker open for good.
             Probe::Failed(_) if open_ms >= LONGEST_PAUSE_MS => self.state = trial,
-            Probe::Failed(detail) | Probe::Refused(detail) => (self.state, self.detail) = (open(true), detail),
+            // A failure that follows a pass is another fault than the one that stopped sales.
+            Probe::Failed(detail) => (self.state, self.detail) = (open(probes_show_fault.or(Some(true))), detail),
+            Probe::Refused(detail) => (self.state, self.detail) = (open(Some(true)), detail),
         }
     }
 }

@@ -30,10 +30,17 @@ impl Settings {
         }
     }
 
-    /// Whether `/verify` turns the seller away even for a request in which no buyer has had a hand.
-    pub(crate) async fn is_account_refused(&self, offer: &Offer, instrument: Instrument, host: &Host) -> bool {
+    /// Whether `/verify` fails for the same cause on a request that holds nothing of a buyer's.
+    pub(crate) async fn probe_fails_too(
+        &self,
+        cause: Cause,
+        offer: &Offer,
+        instrument: Instrument,
+        host: &Host,
+    ) -> bool {
         let Ok(payment) = self.empty_payment(offer, instrument, host) else { return false };
-        self.facilitator.verify(payment, host).await.verified.is_err_and(|fault| fault.cause == Cause::Account)
+        self.facilitator.verify(payment, host).await.verified.is_err_and(|fault| fault.cause == cause)
+            || cause == Cause::Passing && self.facilitator.why_not_ready(offer.asset.network, host).await.is_some()
     }
 
     /// Has the facilitator settle the payment. One that works gets as far as refusing it for the empty wallet.

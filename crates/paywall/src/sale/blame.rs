@@ -1,6 +1,7 @@
 //! Deciding whether a payment that got no approval counts against the facilitator. A buyer must not be able to stop sales.
 //!
-//! A refusal of the seller's account counts at once. Any other counts only if the chain would have taken the payment.
+//! Unless it is about the seller's account, a refusal counts only if the chain would have taken the payment. One from
+//! `/verify` counts only if a probe fails too.
 
 use std::time::Duration;
 
@@ -20,18 +21,18 @@ const LAST_CHANCE: Duration = Duration::from_secs(3);
 impl Sale<'_> {
     pub(super) async fn judge_verify_fault(&self, order: &Order, offer: &Offer, fault: &Fault) {
         let (seller, network) = (self.seller, order.obligation.network);
-        let counts = match fault.cause {
-            // A firewall may forbid a request for the signature or the tool's name that its buyer chose.
-            Cause::Account => {
-                seller.settings.is_account_refused(offer, order.obligation.instrument, &seller.host).await
-            }
+        let may_count = match fault.cause {
+            Cause::Account => true,
             Cause::Passing => {
                 seller.with_breaker(network, |breaker| breaker.take_verify_fault(seller.host.clock.millis()))
                     && self.would_settle(order, order.obligation.max_units).await
             }
             _ => false,
         };
-        if counts {
+        // A facilitator or its firewall may fail a request for the signature or the tool's name that its buyer chose.
+        if may_count
+            && seller.settings.probe_fails_too(fault.cause, offer, order.obligation.instrument, &seller.host).await
+        {
             self.count(order, Step::Verify, &fault.detail);
         }
     }

@@ -176,6 +176,25 @@ async fn a_sale_that_a_reorganisation_undoes_after_it_was_seen_is_not_confirmed(
     assert_eq!((world.runs_and_takings(), world.revenue().await), ((1, 0), (0, 0)));
 }
 
+#[tokio::test]
+async fn a_transfer_that_was_found_without_logs_is_still_known_when_it_is_final_and_its_state_is_pruned() {
+    let mut world = on_base().await;
+    world.config["confirmOnChain"] = json!(true);
+    world.devnet.set_limits(Limits { refuses_logs: true, state_blocks: FINALITY_BLOCKS + 100, ..Limits::default() });
+    world.facilitator.settles(Settle::Say(502, ""));
+    let paywall = start(&world).await;
+    let _held = begin_sale(&world, &paywall).await;
+    world.reaches(State::Unknown).await;
+    assert_eq!(world.facilitator.land().len(), 1);
+    world.pass(3);
+    until_none(&world, "sighted_at IS NULL").await;
+
+    world.pass(1_500);
+
+    until_none(&world, "state = 'unknown'").await;
+    assert_eq!((world.runs_and_takings(), world.revenue().await), ((1, PRICE), (1, PRICE)));
+}
+
 /// Pays for a call unlike any before it, and waits until its tool has run.
 async fn begin_sale(world: &World, paywall: &Instance) -> JoinHandle<Reply> {
     let runs = world.mcp.runs();

@@ -32,11 +32,15 @@ async fn until_readiness_is(paywall: &Instance, status: u16) {
     eventually(async || (paywall.get("/readyz").await == status).then_some(())).await;
 }
 
-/// Waits until `/settle` has been sent a payment that is not the buyer's.
-async fn until_probed(world: &World, times: usize) {
+/// How often `/settle` has been sent a payment that is not the buyer's.
+fn probes(world: &World) -> usize {
     let payer = world.payer.address().to_string().to_lowercase();
     let is_probe = |request: &&serde_json::Value| !request.to_string().to_lowercase().contains(&payer);
-    eventually(async || (world.facilitator.settlements().iter().filter(is_probe).count() >= times).then_some(())).await;
+    world.facilitator.settlements().iter().filter(is_probe).count()
+}
+
+async fn until_probed(world: &World) {
+    eventually(async || (probes(world) > 0).then_some(())).await;
 }
 
 /// Puts the clocks forward in steps, until the paywall is ready.
@@ -59,7 +63,7 @@ async fn a_billing_fault_stops_sales_is_told_only_to_the_operator_and_clears_wit
     let challenge = paywall.challenge(&report()).await;
     let calls = begin_three(&world, &paywall).await;
     until_readiness_is(&paywall, 503).await;
-    until_probed(&world, 1).await;
+    until_probed(&world).await;
 
     let mut told = vec![paywall.readiness().await];
     for request in [report(), report().paying(&world.answer(&challenge))] {
@@ -86,6 +90,52 @@ async fn a_billing_fault_stops_sales_is_told_only_to_the_operator_and_clears_wit
     assert_eq!(paywall.trouble(FacilitatorRefusing), None);
     assert_eq!(world.buy(&paywall, &report()).await.bought(), SECRET);
     assert_eq!(world.devnet.balance(world.payer.address()), FUNDS - PRICE);
+}
+
+#[tokio::test]
+async fn probes_grow_rare_while_a_fault_lasts_and_a_reload_brings_one_at_once() {
+    let world = World::new().await;
+    world.facilitator.settles(PAYMENT_METHOD_REQUIRED);
+    let paywall = world.start().await;
+    let _held = begin_three(&world, &paywall).await;
+    until_probed(&world).await;
+    for _ in 0..2 {
+        let before = probes(&world);
+        world.skip(3_600);
+        eventually(async || {
+            world.skip(10);
+            (probes(&world) > before).then_some(())
+        })
+        .await;
+    }
+
+    let before = probes(&world);
+    for _ in 0..4 {
+        world.skip(16);
+        tokio::time::sleep(std::time::Duration::from_millis(1200)).await;
+    }
+    assert!(probes(&world) <= before + 1);
+
+    world.facilitator.settles(Settle::Honestly);
+    paywall.paywall.reload(world.settings().unwrap());
+    until_readiness_is(&paywall, 200).await;
+}
+
+#[tokio::test]
+async fn a_passing_fault_of_a_probe_does_not_end_a_stop_whose_cause_probes_cannot_see() {
+    let world = World::new().await;
+    world.facilitator.settles(Settle::Refuse);
+    let paywall = world.start().await;
+    let _held = begin_three(&world, &paywall).await;
+    until_probed(&world).await;
+
+    world.facilitator.settles(Settle::Say(502, ""));
+    world.skip(16);
+    eventually(async || paywall.trouble(FacilitatorRefusing).filter(|it| it.contains("502 Bad Gateway"))).await;
+    world.facilitator.settles(Settle::Refuse);
+    skip_until_ready(&world, &paywall).await;
+
+    assert!(paywall.trouble(FacilitatorRefusing).is_some_and(|it| it.contains("One sale at a time")));
 }
 
 #[tokio::test]
@@ -129,7 +179,8 @@ async fn a_facilitator_that_verifies_and_never_settles_is_tried_with_one_sale_at
 }
 
 #[tokio::test]
-async fn transactions_that_are_named_and_never_mined_stop_sales_and_a_quiet_trial_ends_the_trouble() {
+async fn transactions_that_are_named_and_never_mined_stop_sales_and_a_quiet_trial_ends_the_trouble_until_the_next_refusal()
+ {
     let world = World::new().await;
     world.facilitator.settles(Settle::Pending(B256::repeat_byte(7)));
     let paywall = world.start().await;
@@ -143,6 +194,11 @@ async fn transactions_that_are_named_and_never_mined_stop_sales_and_a_quiet_tria
     world.skip(601);
     eventually(async || paywall.trouble(FacilitatorRefusing).is_none().then_some(())).await;
     assert_eq!(world.runs_and_takings(), (3, 0));
+
+    world.facilitator.settles(PAYMENT_METHOD_REQUIRED);
+    let _held = paywall.begin(&about(3).paying(&world.payment(&paywall, &about(3)).await));
+    until_readiness_is(&paywall, 503).await;
+    assert_eq!(world.runs_and_takings(), (4, 0));
 }
 
 #[tokio::test]
@@ -228,18 +284,21 @@ async fn payments_from_empty_wallets_that_break_the_facilitator_do_not_stop_sale
 
 #[tokio::test]
 async fn requests_that_a_firewall_forbids_for_what_their_buyer_wrote_do_not_stop_sales() {
-    let mut world = World::new().await;
-    let firewall = async |body: String| {
-        let empty_wallet = json!({ "isValid": false, "invalidReason": "insufficient_funds" });
-        if body.contains("<script>") { Err(StatusCode::FORBIDDEN) } else { Ok(axum::Json(empty_wallet)) }
-    };
-    world.config["facilitator"]["url"] = json!(serve(axum::Router::new().route("/verify", post(firewall))).await);
-    world.config["prices"] = json!({ "*": "$0.02" });
-    let paywall = world.start().await;
-    for _ in 0..4 {
-        world.buy(&paywall, &call("<script>", json!({}))).await.assert_waits("UNAVAILABLE");
+    for status in [StatusCode::FORBIDDEN, StatusCode::BAD_REQUEST, StatusCode::INTERNAL_SERVER_ERROR] {
+        let mut world = World::new().await;
+        let firewall = move |body: String| async move {
+            let empty_wallet = json!({ "isValid": false, "invalidReason": "insufficient_funds" });
+            if body.contains("<script>") { Err(status) } else { Ok(axum::Json(empty_wallet)) }
+        };
+        world.config["facilitator"]["url"] = json!(serve(axum::Router::new().route("/verify", post(firewall))).await);
+        world.config["prices"] = json!({ "*": "$0.02" });
+        let paywall = world.start().await;
+        for _ in 0..3 {
+            world.buy(&paywall, &call("<script>", json!({}))).await.assert_waits("UNAVAILABLE");
+            world.skip(3);
+        }
+        assert_eq!((paywall.get("/readyz").await, world.mcp.runs()), (200, 0), "{status}");
     }
-    assert_eq!((paywall.get("/readyz").await, world.mcp.runs()), (200, 0));
 }
 
 #[tokio::test]
