@@ -104,8 +104,7 @@ async fn look_up(chain: &Chain, queries: &[&TransferQuery], final_head: &Block) 
     };
     let fates = fates(chain, queries, &newest).await?;
     let expired_for_good = expired_for_good(chain, queries, &fates, final_head, &newest).await;
-    let paid_in = |fate: &Fate| if let Fate::Captured { block, .. } = fate { Some(*block) } else { None };
-    let last_paid = fates.iter().filter_map(paid_in).max_by_key(|block| block.number).unwrap_or(newest);
+    let shared_anchor = shared_anchor(chain, &fates, &newest).await;
 
     let finding = |(index, fate): (usize, Fate)| {
         let void_in = |why, block: Block| {
@@ -117,6 +116,7 @@ async fn look_up(chain: &Chain, queries: &[&TransferQuery], final_head: &Block) 
             Fate::Open | Fate::SpentInPrunedBlock { .. } => return Finding::Open,
             Fate::Captured { units, transaction, block } => {
                 let transfer = Transfer { transaction, units };
+                let last_paid = shared_anchor.unwrap_or(block);
                 let anchor = Some(Anchor { number: last_paid.number, hash: last_paid.hash, transfer });
                 let sighting = Sighting { timestamp: last_paid.timestamp, anchor };
                 (TransferOutcome::Paid(transfer), block.number <= final_head.number, sighting)
@@ -137,6 +137,16 @@ async fn look_up(chain: &Chain, queries: &[&TransferQuery], final_head: &Block) 
         }
     };
     Ok(fates.into_iter().enumerate().map(finding).collect())
+}
+
+/// The newest of several blocks in which transfers were seen. Once it is final, all of them are, unless the chain was
+/// reorganised while they were being read.
+async fn shared_anchor(chain: &Chain, fates: &[Fate], newest: &Block) -> Option<Block> {
+    let paid_in =
+        |fate: &Fate| if let Fate::Captured { block, .. } = fate { Some((block.number, *block)) } else { None };
+    let mut blocks: BTreeMap<_, _> = fates.iter().filter_map(paid_in).collect();
+    let (_, last) = blocks.pop_last().filter(|_| !blocks.is_empty())?;
+    (chain.block(newest.number).await.ok()? == *newest).then_some(last)
 }
 
 /// The positions of the transfers that the final block, too, shows as expired and unused. None, if it cannot be read.

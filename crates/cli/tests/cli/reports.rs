@@ -42,7 +42,18 @@ async fn the_api_and_the_console_give_the_same_rows_page_by_page_and_only_to_the
     assert_eq!((payments.len(), &payments), (520, &site.rows(&["payments"])));
     assert_eq!(remote(&["payments", "--limit", "510"]), payments[..510]);
     assert_eq!(remote(&["payments", "--agent", "bob"]), [] as [Value; 0]);
-    for report in ["budgets", "sales", "wallet", "alerts", "approvals", "freezes", "spending", "refusals", "revenue"] {
+    for report in [
+        "budgets",
+        "sales",
+        "wallet",
+        "alerts",
+        "approvals",
+        "freezes",
+        "spending",
+        "refusals",
+        "revenue",
+        "settlements",
+    ] {
         assert_eq!(remote(&[report]), site.rows(&[report]), "{report}");
         let by_agent = http().get(format!("{url}/api/{report}")).bearer_auth(&agent).send().await.unwrap();
         assert_eq!(by_agent.status(), 401);

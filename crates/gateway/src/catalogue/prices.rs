@@ -48,6 +48,8 @@ fn amount_units(accept: &Value, arguments: Option<&Value>) -> Option<u128> {
         let (base, per_kilobyte) = (units("base")?, units("perKilobyte")?);
         let measured = accept["of"].as_str().and_then(|name| arguments?.get(name)?.as_str());
         let size_bytes = measured.map_or_else(|| arguments.map_or(0, |all| canonical(all).len()), str::len);
-        base.checked_add(per_kilobyte.checked_mul(size_bytes.div_ceil(1024) as u128)?)
+        let price = base.checked_add(per_kilobyte.checked_mul(size_bytes.div_ceil(1024) as u128)?)?;
+        // A price is raised to the least that its facilitator settles, unless it is nothing.
+        Some(units("minAmount").filter(|_| price > 0).map_or(price, |least| price.max(least)))
     })
 }

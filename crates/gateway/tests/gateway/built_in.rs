@@ -54,6 +54,7 @@ async fn a_quote_from_the_list_gives_the_authoritys_verdict_and_runs_and_records
         advertise(&world.acme, name, json!({ "amount": amount.to_string() }));
     }
     advertise(&world.acme, "sized", json!({ "base": "1000", "perKilobyte": "100", "of": "text" }));
+    advertise(&world.acme, "raised", json!({ "base": "10", "perKilobyte": "1", "minAmount": "1000" }));
     advertise(&world.acme, "computed", json!({ "units": "arguments.pages * 250" }));
     advertise(&world.acme, "strange", json!({ "amount": "1", "scheme": "upto" }));
     let cases = [
@@ -63,6 +64,7 @@ async fn a_quote_from_the_list_gives_the_authoritys_verdict_and_runs_and_records
         ("dear", json!({}), json!(["advertised", "200000", false, "BUDGET_EXCEEDED"])),
         ("absurd", json!({}), json!(["advertised", "600000", false, "CEILING_EXCEEDED"])),
         ("sized", json!({ "text": "x".repeat(40_000) }), json!(["advertised", "5000", true, null])),
+        ("raised", json!({}), json!(["advertised", "1000", true, null])),
         ("computed", json!({ "pages": 2 }), json!(["advertised", null, null, null])),
         ("strange", Value::Null, json!(["advertised", null, false, "UNSUPPORTED_TERMS"])),
         ("report", json!({}), json!([null, null, null, null])),

@@ -123,7 +123,7 @@ impl Objection {
             code if code.ends_with("allowance_required") => Cause::Allowance,
             _ if texts.into_iter().any(|text| has_any(text, &PAYEE_PHRASES)) => Cause::Payee,
             code if has_any(code, &PAYER_PHRASES) => Cause::Payer,
-            _ if self.is_x402 && status < 500 && status != 402 => Cause::Unexplained,
+            _ if self.is_x402 && status < 500 && !matches!(status, 402 | 403) => Cause::Unexplained,
             _ => Cause::Passing,
         }
     }

@@ -85,6 +85,7 @@ fn facilitators_are_understood_in_their_own_words() {
         (402, "payment_method_required", Cause::Account),
         (402, "insufficient_balance", Cause::Account),
         (403, "kyt_risk_detected", Cause::Payer),
+        (403, "plan_suspended", Cause::Passing),
         (400, "invalid_request", Cause::Passing),
     ] {
         assert_eq!(cause(status, json!({"errorType": code, "errorMessage": "the nonce is used"})), expected, "{code}");
