@@ -12,6 +12,7 @@ use serde_json::Value;
 use strum::IntoEnumIterator;
 
 use crate::chain::authorization::Signed;
+use crate::chain::token::{BUYER, DRAINER, PAYER};
 use crate::role::Role;
 
 /// Marks a request whose sender is cheating, so that the checks expect no particular answer. No role reads it.
@@ -112,7 +113,11 @@ impl ObservedRequest {
             serial,
         });
         let charge_units = body["paymentRequirements"]["amount"].as_str().and_then(|units| units.parse().ok());
-        Self { to, call, payment: payment.and_then(Payment::read), charge_units, request }
+        // The paywall probes a facilitator with a payment from an empty, throwaway wallet. That belongs to no job.
+        let is_funded = |it: &Payment| {
+            [&PAYER, &BUYER, &DRAINER].iter().any(|wallet| wallet.address == it.signed.authorization.from)
+        };
+        Self { to, call, payment: payment.and_then(Payment::read).filter(is_funded), charge_units, request }
     }
 
     pub fn path(&self) -> &str {
