@@ -17,6 +17,8 @@ import { describeLoad } from "./load.mjs";
 import { untilItPasses } from "./site.mjs";
 
 const providers = ["has no limits", "refuses logs", "allows 10 blocks in a log query"];
+/** By then the settlement has its signed checkpoint, which is the purchase's last write. The next look comes later. */
+const SEALED_MS = 15_000;
 
 describe("RPC calls", { concurrency: true }, () => {
   describeLoad(50, providers);
@@ -44,8 +46,10 @@ async function idle(t, chain, time, name) {
   // The look that settled the payment may not be over.
   await untilItPasses(() => assert.ok(performance.now() - provider.calls.at(-1).atMs > 3000));
 
-  const [before, startMs] = [databases(deployment), performance.now()];
+  const startMs = performance.now();
+  let before;
   while (performance.now() < startMs + MINUTE_MS) {
+    if (performance.now() > startMs + SEALED_MS) before ??= databases(deployment);
     for (const section of ["gateway", "paywall", "facilitator", "admin"]) {
       const answer = await fetch(url(section, "/readyz"));
       assert.equal(answer.status, 200, `${section}: ${await answer.text()}`);
