@@ -9,12 +9,14 @@ import { Lockstep } from "./lockstep.mjs";
 import { PRICE, Site } from "./site.mjs";
 
 const AT_ONCE = 5;
+/** The providers whose limits change which calls are made. */
+export const COUNTED = ["has no limits", "refuses logs", "allows 10 blocks in a log query"];
 
-/** One test for each of the `PROVIDERS` named, side by side on one chain. */
-export function describeLoad(purchases, providers) {
+/** One test for each of the `COUNTED` providers, side by side on one chain. */
+export function describeLoad(purchases) {
   describe(`${purchases} purchases cost the buyer at most 2 calls each`, { concurrency: true }, async () => {
     const [chain, server] = await Promise.all([BaseChain.start(), servePeer("everything-modern.mjs")]);
-    const time = new Lockstep(chain.clock, providers.length);
+    const time = new Lockstep(chain.clock, COUNTED.length);
 
     async function load(t, limits) {
       const [buyers, sellers] = [await chain.provider(limits), await chain.provider(limits)];
@@ -34,7 +36,7 @@ export function describeLoad(purchases, providers) {
       assert.ok(buyers.calls.length <= 2 * purchases, describeCalls(buyers.calls));
     }
 
-    for (const name of providers) {
+    for (const name of COUNTED) {
       test(`through a provider that ${name}`, (t) => load(t, PROVIDERS[name]).finally(() => time.leave()));
     }
   });

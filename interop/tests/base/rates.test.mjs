@@ -13,20 +13,19 @@ import { PROVIDERS, describeCalls } from "../../stack/base/provider.mjs";
 import { Deployment } from "../../stack/deployment.mjs";
 import { freePort } from "../../stack/processes.mjs";
 import { Lockstep } from "./lockstep.mjs";
-import { describeLoad } from "./load.mjs";
+import { COUNTED, describeLoad } from "./load.mjs";
 import { untilItPasses } from "./site.mjs";
 
-const providers = ["has no limits", "refuses logs", "allows 10 blocks in a log query"];
 /** By then the settlement has its signed checkpoint, which is the purchase's last write. The next look comes later. */
 const SEALED_MS = 15_000;
 
 describe("RPC calls", { concurrency: true }, () => {
-  describeLoad(50, providers);
+  describeLoad(50);
 
   describe("an idle process makes at most 5 calls a minute, and writes nothing", { concurrency: true }, async () => {
     const chain = await BaseChain.start();
-    const time = new Lockstep(chain.clock, providers.length);
-    for (const name of providers) {
+    const time = new Lockstep(chain.clock, COUNTED.length);
+    for (const name of COUNTED) {
       test(`through a provider that ${name}`, (t) => idle(t, chain, time, name).finally(() => time.leave()));
     }
   });

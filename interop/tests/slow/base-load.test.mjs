@@ -1,5 +1,4 @@
-// The RPC calls that 1,000 purchases cost on a chain like Base, through each kind of provider.
-import { PROVIDERS } from "../../stack/base/provider.mjs";
+// The RPC calls that 1,000 purchases cost on a chain like Base.
 import { describeLoad } from "../base/load.mjs";
 
-describeLoad(1000, Object.keys(PROVIDERS));
+describeLoad(1000);
