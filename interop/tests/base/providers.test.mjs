@@ -63,7 +63,7 @@ async function story(t, { limits, hasFirst }) {
   await step("a metered purchase pays what it used", async () => {
     assert.equal(first.calls.length > 0, Boolean(hasFirst));
     first.isDown = true;
-    await chain.giveGas(payer);
+    await chain.giveGas(payer).then(untilEveryNodeHasIt);
     await deployment.run("wallet", "allow", "$1");
     await untilEveryNodeHasIt();
     const result = await chain.moves(parties, METERED, () => agent.call("get-sum", { a: 2, b: 40 }));
