@@ -48,7 +48,14 @@ export async function freePort() {
  * @param {string[]} args
  */
 export async function run(program, args, timeout = 120_000, moreEnv = {}) {
-  return (await promisify(execFile)(program, args, { env: { ...env, ...moreEnv }, cwd: scratch, timeout })).stdout;
+  return (
+    await promisify(execFile)(program, args, {
+      env: { ...env, ...moreEnv },
+      cwd: scratch,
+      timeout,
+      maxBuffer: Infinity,
+    })
+  ).stdout;
 }
 
 /**
