@@ -109,9 +109,9 @@ async function story(t, { limits, hasFirst }) {
     await time.pass(11 * HOUR_MS);
     await withdraw(30_002);
     await time.pass(13 * HOUR_MS);
-    // The roles find it still down at the end of the day. The paywall then tries a sale that old only once an hour.
+    // The roles find it still down at the end of the day. The paywall then tries an old sale every five or six minutes.
     await sleep(2000);
-    await time.pass(HOUR_MS + 2 * MINUTE_MS);
+    await time.pass(6 * MINUTE_MS);
 
     const before = provider.calls.length;
     provider.isDown = false;

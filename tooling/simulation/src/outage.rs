@@ -43,7 +43,7 @@ pub async fn last_a_day(world: &Arc<World>) {
     sleep(MINING_TIME).await;
     world.trace((), format_args!("the providers are back"));
     world.providers.lock().are_all_down = false;
-    // The paywall looks for a sale that is over a day old only once an hour.
-    world.skip_to(world.now_ms() + HOUR_MS);
+    // The paywall looks for an old sale every five minutes, on a whole minute.
+    world.skip_to(world.now_ms() + HOUR_MS / 10);
     world.reached(Outcome::OutageEnded);
 }

@@ -27,7 +27,8 @@ pub fn next_confirmation_ms(order: &Order, now_ms: i64, lag: Duration) -> i64 {
 
 fn pause_ms(order: &Order, now_ms: i64) -> i64 {
     let age_ms = now_ms - order.claimed_at_ms;
-    if age_ms > 24 * HOUR_MS { HOUR_MS } else { (age_ms / 8).min(5 * MINUTE_MS) }
+    // No outage is this long, so the provider must be unable to show it.
+    if age_ms > 7 * 24 * HOUR_MS { HOUR_MS } else { (age_ms / 8).min(5 * MINUTE_MS) }
 }
 
 /// A long pause ends on a whole minute, so that the sales which are waiting share one reading of the final block.

@@ -101,6 +101,11 @@ impl<'a> Sale<'a> {
         owed_before_micros: u64,
         may_collect: bool,
     ) -> Result<Outcome, Refusal> {
+        // The checks before this can be slow. A buyer who left meanwhile may have paid afresh, found no claim to wait
+        // for, and been served.
+        if self.buyer.is_gone() {
+            return Err(Code::Unavailable.because("the buyer left before the payment was used"));
+        }
         let owner = self.seller.claims.new_owner();
         // An allowance is often far below the balance, so it is checked from the second open call on.
         // `/verify` checks it for the first.

@@ -1,6 +1,11 @@
 //! Buyers with no payment id: the challenge's secret, and fresh payments that collect a result which was paid for.
 
-use bursar_chain::Chains;
+use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::SeqCst;
+
+use bursar_chain::{Chain, ChainError, Chains, Transport, Tuning};
+use bursar_devnet::Devnet;
 use bursar_paywall::report::State;
 use bursar_store::params;
 use bursar_testkit::facilitator::Settle;
@@ -9,6 +14,7 @@ use bursar_testkit::mcp::Script;
 use bursar_testkit::wallet::{Transfer, Wallet};
 use futures_util::future::join_all;
 use serde_json::{Value, json};
+use tokio::sync::Semaphore;
 
 use crate::reply::{MCP, McpRequest, bare, call, identified};
 use crate::world::{FUNDS, PRICE, SECRET, World, assert_is_held, eventually, hang_up, report};
@@ -305,4 +311,39 @@ async fn a_secret_of_the_wrong_shape_is_named_as_the_fault() {
     let reply = paywall.send(&report().paying(&payment)).await;
     assert!(reply.refusal() == (400, "MALFORMED") && reply.text.contains(EXTENSION), "{reply:?}");
     assert_eq!(world.runs_and_takings(), (0, 0));
+}
+
+/// The devnet, whose answers wait for a permit. It counts the requests that it is given.
+struct SlowProvider(Devnet, Semaphore, AtomicUsize);
+
+#[async_trait::async_trait]
+impl Transport for SlowProvider {
+    async fn exchange(&self, request: Value) -> Result<Value, ChainError> {
+        self.2.fetch_add(1, SeqCst);
+        drop(self.1.acquire().await);
+        self.0.exchange(request).await
+    }
+}
+
+#[tokio::test]
+async fn a_buyer_who_leaves_while_their_funds_are_read_is_not_charged() {
+    let mut world = World::new().await;
+    world.config["maxUnsettled"] = json!(1);
+    world.mcp.tool("slow", Script::text(SECRET).delay(std::time::Duration::from_secs(3600)));
+    world.config["prices"]["slow"] = world.config["prices"]["report"].clone();
+    let provider = Arc::new(SlowProvider(Devnet::clone(&world.devnet), Semaphore::new(0), 0.into()));
+    let chain = Chain::new(bursar_devnet::NETWORK, provider.clone(), Tuning::default());
+    let paywall = world.start_with(world.store.clone(), Chains::from_iter([chain]));
+    let slow = call("slow", json!({}));
+    let _open = paywall.begin(&call("slow", json!({})).paying(&world.payment(&paywall, &slow).await));
+    eventually(async || (world.runs_and_takings().0 == 1).then_some(())).await;
+
+    let abandoned = paywall.begin(&report().paying(&world.payment(&paywall, &report()).await));
+    eventually(async || (provider.2.load(SeqCst) > 0).then_some(())).await;
+    hang_up(abandoned).await;
+    provider.1.add_permits(1);
+    eventually(async || paywall.host.metrics.refusals().contains(&("paywall", "UNAVAILABLE", 1)).then_some(())).await;
+
+    assert_eq!(world.buy(&paywall, &report()).await.bought(), SECRET);
+    assert_eq!(world.runs_and_takings(), (2, PRICE));
 }

@@ -233,7 +233,6 @@ async fn the_books_match_the_chain(limits: Limits) {
             assert_eq!(world.claims_where(&is_open).await, 3, "nothing is concluded without the chain");
             world.devnet.set_limits(limits);
             world.pass(1_300);
-            world.skip(3_700);
         }
         pass_until_none(&world, 360, &is_open).await;
 

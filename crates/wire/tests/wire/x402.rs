@@ -76,6 +76,7 @@ fn facilitators_are_understood_in_their_own_words() {
         (400, "invalid_exact_evm_failed_to_verify_signature", Cause::Passing),
         (400, "settle_exact_node_failure", Cause::Passing),
         (429, "insufficient_funds", Cause::Passing),
+        (403, "plan_suspended", Cause::Passing),
         (500, "it broke", Cause::Passing),
     ] {
         assert_eq!(cause(status, json!({"isValid": false, "invalidReason": reason})), expected, "{reason}");
@@ -85,7 +86,6 @@ fn facilitators_are_understood_in_their_own_words() {
         (402, "payment_method_required", Cause::Account),
         (402, "insufficient_balance", Cause::Account),
         (403, "kyt_risk_detected", Cause::Payer),
-        (403, "plan_suspended", Cause::Passing),
         (400, "invalid_request", Cause::Passing),
     ] {
         assert_eq!(cause(status, json!({"errorType": code, "errorMessage": "the nonce is used"})), expected, "{code}");
