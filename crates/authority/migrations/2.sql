@@ -127,9 +127,11 @@ CREATE TABLE authority_retry_traces (
 
 -- The balance at the configured finality is net_units plus gap_units.
 ALTER TABLE authority_wallets DROP COLUMN final_units;
+-- The height of the block at which latest_units was read.
+ALTER TABLE authority_wallets ADD COLUMN balance_block BIGINT;
 -- The part of held_units that has already left latest_units.
 ALTER TABLE authority_wallets ADD COLUMN spent_units {text};
--- The same three for what Permit2 may take.
+-- The same for what Permit2 may take, with what holds could take through it.
 ALTER TABLE authority_wallets ADD COLUMN latest_allowance {text};
 ALTER TABLE authority_wallets ADD COLUMN spent_allowance {text};
 ALTER TABLE authority_wallets ADD COLUMN held_allowance {text} NOT NULL DEFAULT '0';

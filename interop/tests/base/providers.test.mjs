@@ -42,7 +42,7 @@ async function story(t, { limits, hasFirst }) {
     assert.ok(hasPassed, `stopped at: ${name}`);
   }
   /** No client can learn of a block from a node that lacks it. */
-  const untilEveryNodeHasIt = () => sleep((limits.lagBlocks ?? 0) * BLOCK_MS);
+  const untilEveryNodeHasIt = () => sleep(limits.lagBlocks ? (limits.lagBlocks + 1) * BLOCK_MS : 0);
   const deposit = (units) => chain.giveTokens(payer, units).then(untilEveryNodeHasIt);
   const withdraw = (units) => chain.transfer(deployment.accountOf("keys/payer.key"), newWallet().address, units);
   const buy = () => chain.moves(parties, PRICE, () => site.buy());

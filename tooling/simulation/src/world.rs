@@ -14,7 +14,7 @@ use parking_lot::Mutex;
 use tokio::{sync::Notify, time::Instant};
 
 use crate::chain::Chain;
-use crate::chain::provider::Providers;
+use crate::chain::provider_state::Providers;
 use crate::checks::Facts;
 use crate::cluster::Cluster;
 use crate::fault::{Fault, FaultRates};

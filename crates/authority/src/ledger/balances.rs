@@ -19,8 +19,9 @@ pub fn record(
     now: u64,
 ) -> Result<(), StoreError> {
     let mut wallet = Wallet::get(tx, wallet)?;
-    // A node that lags may show a balance from before payments that have been captured since.
-    if wallet.cursor.is_some_and(|cursor| cursor.number > funds.block.number) && wallet.balance.is_some() {
+    // A node that lags, or a slow read, may show a balance from before a top-up or a capture that is already known.
+    let newest_known = wallet.balance.and_then(|balance| balance.block.max(wallet.cursor.map(|cursor| cursor.number)));
+    if newest_known.is_some_and(|number| number > funds.block.number) {
         return Ok(());
     }
     let mut tokens = Reading { units: funds.balance_units, spent_units: 0 };
@@ -38,7 +39,8 @@ pub fn record(
         let fall = u128::try_from(books_units).unwrap_or(0).saturating_sub(tokens.units);
         tokens.spent_units = tokens.spent_units.max(fall.min(wallet.held_units));
     }
-    let balance = Balance { tokens, allowance: Some(allowance), at: funds.block.timestamp };
+    let balance =
+        Balance { tokens, allowance: Some(allowance), block: Some(funds.block.number), at: funds.block.timestamp };
     let mut notices = Notices::default();
     notices.watch_balance(&mut wallet, low, balance, now);
     wallet.balance = Some(balance);

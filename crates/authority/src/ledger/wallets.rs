@@ -34,7 +34,9 @@ pub struct Balance {
     pub tokens: Reading,
     /// What Permit2 may take. Version 1 of the ledger did not read it.
     pub allowance: Option<Reading>,
-    /// The newest block's time.
+    /// The height of the block that was read. Version 1 of the ledger did not keep it.
+    pub block: Option<u64>,
+    /// That block's time.
     pub at: u64,
 }
 
@@ -145,12 +147,13 @@ impl Wallet {
             &params![id, held_units, held_allowance, number, hash, first_block, read_at, net, gap, is_low][..],
             &both(balance.map(|it| it.tokens)),
             &both(balance.and_then(|it| it.allowance)),
-            &params![balance.map(|it| it.at)],
+            &params![balance.map(|it| it.at), balance.and_then(|it| it.block)],
         ];
         tx.execute(
             "UPDATE authority_wallets SET held_units = $2, held_allowance = $3, cursor_number = $4, cursor_hash = $5,
                  first_block = $6, read_at = $7, net_units = $8, gap_units = $9, is_low = $10, spent_units = $11,
-                 latest_units = $12, spent_allowance = $13, latest_allowance = $14, balance_at = $15 WHERE id = $1",
+                 latest_units = $12, spent_allowance = $13, latest_allowance = $14, balance_at = $15,
+                 balance_block = $16 WHERE id = $1",
             values.concat(),
         )?;
         Ok(())
@@ -171,7 +174,8 @@ impl Wallet {
         };
         let allowance = reading("latest_allowance", "spent_allowance")?;
         let balance = reading("latest_units", "spent_units")?.zip(row.get::<Option<u64>>("balance_at")?);
-        let balance = balance.map(|(tokens, at)| Balance { tokens, allowance, at });
+        let block = row.get("balance_block")?;
+        let balance = balance.map(|(tokens, at)| Balance { tokens, allowance, block, at });
         Ok(Self {
             id: row.get("id")?,
             key: WalletKey { network: row.parsed("network")?, asset: row.get("asset")?, payer: row.get("payer")? },

@@ -178,3 +178,19 @@ async fn with_neither_logs_nor_old_state_the_oldest_state_is_searched_for_once()
     let calls = world.devnet.take_calls().len();
     assert!(world.count(State::Settled).await == 10 && calls < 100, "{calls} calls for 10 payments");
 }
+
+#[tokio::test]
+async fn a_node_that_lags_does_not_take_back_a_top_up() {
+    let world = watched(ROOMY, Limits::default(), 0, 600).await;
+    world.devnet.fund(world.payer.address(), PRICE);
+    world.reconcile().await;
+    // Every second request reaches the node that lags, and an odd one between the looks changes which.
+    world.devnet.set_limits(Limits { lag_blocks: 1, ..Limits::default() });
+    for extra_requests in 0..4 {
+        for _ in 0..extra_requests {
+            world.devnet.chain().head().await.unwrap();
+        }
+        world.reconcile().await;
+        assert_eq!(world.wallet().await.spendable, Some(PRICE.to_string()));
+    }
+}

@@ -5,11 +5,13 @@
 pub mod authorization;
 mod block;
 mod contracts;
+mod gas;
 pub mod miner;
 mod node;
 pub mod operation;
 mod pool;
 pub mod provider;
+pub mod provider_state;
 mod render;
 pub mod token;
 

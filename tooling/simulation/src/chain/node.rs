@@ -11,6 +11,7 @@ use serde_json::{Value, json};
 use super::Chain;
 use super::block::Block;
 use super::contracts::Call;
+use super::gas::{GAS, TIP_WEI};
 use super::operation::Operation;
 use super::pool::Bid;
 use super::render::Log;
@@ -20,9 +21,6 @@ use crate::fault::Fault;
 use crate::tally::Outcome;
 use crate::world::World;
 
-pub(super) const TIP_WEI: u128 = 100_000;
-/// What each step of a transaction uses.
-pub(super) const GAS: u64 = 80_000;
 const REVERTED: &str = "execution reverted";
 
 /// Answers the first `within_rate` calls, and refuses the rest.

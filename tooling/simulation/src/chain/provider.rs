@@ -1,6 +1,5 @@
 //! The RPC providers: their limits, their faults, and a count of what each process asks of them.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -13,22 +12,9 @@ use super::node;
 use super::token::ASSET;
 use crate::cluster::{Process, crash};
 use crate::fault::Fault;
-use crate::role::{Role, Step};
+use crate::role::Step;
 use crate::tally::Outcome;
 use crate::world::World;
-
-/// What the providers have been asked, and which of them are down.
-#[derive(Default)]
-pub struct Providers {
-    /// The calls of each role's instances, answered or not, counting a batch's members.
-    pub calls: BTreeMap<(Role, usize), u64>,
-    /// Whether none of them answers.
-    pub are_all_down: bool,
-    /// Until when the first does not, in milliseconds since 1970. It is down alone only if there is a second.
-    pub first_back_at_ms: u64,
-    /// For each provider, the current second and the calls in it.
-    seconds: BTreeMap<usize, (u64, u64)>,
-}
 
 /// A connection to each provider. A `process` that uses one can crash as it broadcasts a transaction.
 pub fn connect(world: &Arc<World>, process: Option<&Arc<Process>>) -> Chains {

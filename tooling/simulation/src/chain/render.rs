@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use super::authorization::{Authorization, NonceKey};
 use super::block::Block;
-use super::node::{GAS, TIP_WEI};
+use super::gas::{GAS, TIP_WEI};
 use super::operation::Operation;
 use super::token::ASSET;
 
