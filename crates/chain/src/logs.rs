@@ -121,7 +121,7 @@ impl Chain {
         let serving = |(provider, _)| Some((provider, range.reach(provider)?));
         let (provider, last) = self.providers.in_order().into_iter().find_map(serving)?;
         let answers =
-            provider.answers(&[&filter.query(range.first, last)], Patience { retries: 0, timeout: None }).await;
+            provider.answers(&[&filter.query(range.first, last)], Patience { retries: 0, ..Patience::FULL }).await;
         let logs = answers.and_then(|mut answers| answers.swap_remove(0).read::<Vec<Log>>());
         self.learn(provider, last + 1 - range.first, logs).map(|logs| (!logs.is_empty(), last))
     }

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use alloy_primitives::U64;
@@ -34,6 +35,8 @@ pub(crate) struct Provider {
     pub(crate) log_range: LearnedLimit,
     pub(crate) log_suspension: Suspension,
     pub(crate) has_served_logs: AtomicBool,
+    /// Whether its last request was answered. If not, it is probably down, and a lost request is not sent again.
+    is_answering: AtomicBool,
     network: Network,
     batch_size: LearnedLimit,
     transport: Arc<dyn Transport>,
@@ -46,15 +49,18 @@ pub(crate) struct Provider {
 pub(crate) struct Patience {
     /// How often in a row to wait for a rate limit to lift.
     pub retries: u32,
+    /// How often in a row to repeat a read that got no answer. Catching up can take hundreds of requests, and would
+    /// never finish if each loss made it start again.
+    pub repeats: u32,
     /// The time for each request, if it is less than the transport's own.
     pub timeout: Option<Duration>,
 }
 
 impl Patience {
     /// For the last provider that is left.
-    pub(crate) const FULL: Self = Self { retries: 5, timeout: None };
+    pub(crate) const FULL: Self = Self { retries: 5, repeats: 2, timeout: None };
     /// For a provider that another can stand in for. A buyer who waits on a read gives it five seconds in all.
-    pub(crate) const BRIEF: Self = Self { retries: 0, timeout: Some(Duration::from_secs(3)) };
+    pub(crate) const BRIEF: Self = Self { retries: 0, repeats: 0, timeout: Some(Duration::from_secs(3)) };
 }
 
 impl Provider {
@@ -67,6 +73,7 @@ impl Provider {
             log_range: LearnedLimit::new(tuning.log_range.max(1).into()),
             log_suspension: Suspension::new(FIRST_SUSPENSION),
             has_served_logs: AtomicBool::new(false),
+            is_answering: AtomicBool::new(false),
             network,
             batch_size: LearnedLimit::new(tuning.batch_size.max(1).into()),
             transport,
@@ -107,30 +114,42 @@ impl Provider {
 
     async fn send(&self, calls: &[&RpcCall], patience: Patience) -> Result<Vec<RpcAnswer>, ChainError> {
         let mut answers = Vec::with_capacity(calls.len());
-        let (mut backoff, mut retries) = (BACKOFF, 0);
+        let (mut backoff, mut failures) = (BACKOFF, 0);
         while answers.len() < calls.len() {
             let waiting = &calls[answers.len()..];
             let size = self.batch_size.get().min(waiting.len() as u64);
-            match self.exchange(&waiting[..size as usize], patience).await {
+            let batch = &waiting[..size as usize];
+            let error = match self.exchange(batch, patience).await {
                 Ok(served) => {
+                    self.is_answering.store(true, Relaxed);
                     self.batch_size.served(served.len() as u64);
                     answers.extend(served);
-                    (backoff, retries) = (BACKOFF, 0);
+                    (backoff, failures) = (BACKOFF, 0);
+                    continue;
                 }
-                Err(ChainError::TooLarge) if size > 1 => self.batch_size.refused(size),
-                Err(error @ (ChainError::RateLimited | ChainError::TimedOut)) => {
-                    // Each call in a batch counts towards the rate, so a batch can be too large ever to pass.
-                    if size >= MIN_SPLITTABLE_BATCH {
-                        self.batch_size.overloaded(size);
-                    }
-                    if matches!(error, ChainError::TimedOut) || retries == patience.retries {
-                        return Err(error);
-                    }
-                    backoff.wait().await;
-                    retries += 1;
+                Err(ChainError::TooLarge) if size > 1 => {
+                    self.batch_size.refused(size);
+                    continue;
                 }
-                Err(error) => return Err(error),
+                Err(error) => error,
+            };
+            // Each call in a batch counts towards the rate, so a batch can be too large ever to pass.
+            if matches!(error, ChainError::RateLimited | ChainError::TimedOut) && size >= MIN_SPLITTABLE_BATCH {
+                self.batch_size.overloaded(size);
             }
+            let is_lost = matches!(error, ChainError::Unreachable(_) | ChainError::TimedOut);
+            let may_repeat = is_lost && self.is_answering.load(Relaxed) && batch.iter().all(|it| it.is_repeatable());
+            let allowed = match error {
+                ChainError::RateLimited => patience.retries,
+                _ if may_repeat => patience.repeats,
+                _ => 0,
+            };
+            if failures >= allowed {
+                self.is_answering.fetch_and(!is_lost, Relaxed);
+                return Err(error);
+            }
+            backoff.wait().await;
+            failures += 1;
         }
         Ok(answers)
     }

@@ -33,6 +33,12 @@ impl RpcCall {
         json!({"jsonrpc": "2.0", "id": id, "method": self.method, "params": self.params})
     }
 
+    /// Whether to send it again if it gets no answer. A transaction's sender decides that for itself, and a query for
+    /// logs is narrowed instead.
+    pub(crate) fn is_repeatable(&self) -> bool {
+        !matches!(self.method, "eth_sendRawTransaction" | "eth_getLogs")
+    }
+
     /// Whether another node might answer better. A revert, or a refused transaction, is an answer.
     pub(crate) fn is_unanswered_by(&self, answer: &RpcAnswer) -> bool {
         match &answer.0 {

@@ -1,8 +1,8 @@
 //! Reconciliation through a provider that fails at the worst moment, or has pruned what is needed.
 
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
 
 use alloy_primitives::{Address, B256};
 use bursar_authority::Authority;
@@ -31,9 +31,10 @@ async fn faulty(world: &World, fails: impl Fn(&str) -> bool + Send + Sync + 'sta
     world.instance_on([chain].into_iter().collect()).await
 }
 
+/// Fails the first read that has this word, and both of its repeats.
 fn once(word: &'static str) -> impl Fn(&str) -> bool + Send + Sync {
-    let has_failed = AtomicBool::new(false);
-    move |request| request.contains(word) && !has_failed.swap(true, SeqCst)
+    let seen = AtomicUsize::new(0);
+    move |request| request.contains(word) && seen.fetch_add(1, SeqCst) < 3
 }
 
 /// A payment that was made after the backup, `backlog_seconds` before the restore.

@@ -7,7 +7,7 @@ use std::sync::{
 
 use async_trait::async_trait;
 use axum::{Router, http::StatusCode, response::Redirect, routing::post};
-use bursar_chain::{Chain, ChainError, Fate, HttpTransport, Transport, Tuning};
+use bursar_chain::{Chain, ChainError, Fate, HttpTransport, RpcCall, Transport, Tuning};
 use bursar_devnet::{Limits, NETWORK, TOKEN};
 use bursar_money::Asset;
 use serde_json::{Value, json};
@@ -64,6 +64,42 @@ async fn a_rate_limit_that_never_lifts_is_given_up_on() {
     let head = Chain::new(NETWORK, provider.clone(), Tuning::default()).head().await;
     assert!(matches!(head, Err(ChainError::RateLimited)));
     assert_eq!(provider.0.load(Relaxed), 6);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_lost_read_is_sent_again_unless_the_provider_is_down() {
+    #[derive(Default)]
+    struct Losing {
+        losses_left: AtomicUsize,
+        requests: AtomicUsize,
+    }
+
+    #[async_trait]
+    impl Transport for Losing {
+        async fn exchange(&self, request: Value) -> Result<Value, ChainError> {
+            self.requests.fetch_add(1, Relaxed);
+            match self.losses_left.fetch_update(Relaxed, Relaxed, |left| left.checked_sub(1)) {
+                Ok(1) => Err(ChainError::TimedOut),
+                Ok(_) => Err(ChainError::Unreachable("HTTP 502".into())),
+                Err(_) => Ok(json!({"id": request["id"], "result": format!("{:#x}", NETWORK.chain_id())})),
+            }
+        }
+    }
+
+    let provider = Arc::new(Losing::default());
+    let chain = Chain::new(NETWORK, provider.clone(), Tuning::default());
+    for (method, losses, is_answered, requests) in [
+        ("eth_blockNumber", 0, true, 2),
+        ("eth_blockNumber", 2, true, 3),
+        ("eth_blockNumber", 9, false, 3),
+        ("eth_blockNumber", 9, false, 1),
+        ("eth_blockNumber", 0, true, 1),
+        ("eth_sendRawTransaction", 1, false, 1),
+    ] {
+        provider.losses_left.store(losses, Relaxed);
+        let answer = chain.ask::<Value>(RpcCall::new(method, json!([]))).await;
+        assert_eq!((answer.is_ok(), provider.requests.swap(0, Relaxed)), (is_answered, requests), "{method} {losses}");
+    }
 }
 
 #[tokio::test]

@@ -25,8 +25,11 @@ impl Buyer {
         connection: &AgentConnection,
     ) -> Option<Result<(AttemptGuard<'_>, Permitted), Refusal>> {
         let key = JoinableOffer::key(&agent.identity.principal, &call.request(), call.idempotency_key().as_deref());
-        let joinable = self.memory.joinable.get(key)?;
         let recalled = self.recall(&[call], agent.identity, true).await.transpose()?;
+        let Some(joinable) = self.memory.joinable.get(key) else {
+            // Most such calls are free, and keep their own error while the authority is down.
+            return recalled.ok().map(|_| Err(paid_elsewhere(call)));
+        };
         let joined = async {
             let chosen = recalled.and_then(|_| self.choose_again(call, agent, &joinable))?;
             let (guard, mut permitted) = self.authorize(call, agent, &chosen, None, connection).await?;
@@ -62,4 +65,14 @@ impl Buyer {
             index => Ok(index),
         }
     }
+}
+
+/// For a retry at an instance that did not send the payment, and so has no offer to join it with.
+fn paid_elsewhere(call: &AgentCall) -> Refusal {
+    let message = format!(
+        "An earlier try at this call may have paid `{}`, which gives no result or terms now. Money may have moved. \
+         Repeating the call unchanged cannot pay twice, and returns the result if it can be had.",
+        call.target.name
+    );
+    Refusal::new(Code::OutcomeUnknown, message)
 }

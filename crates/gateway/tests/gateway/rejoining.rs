@@ -78,9 +78,13 @@ async fn an_unknown_outcome_stays_unknown_and_is_never_put_as_the_vendors_error_
     world.acme.behaves(&[Behaviour::LoseTheReply]);
     world.report().send().await.refused("OUTCOME_UNKNOWN", "");
     sell_out(&world.acme);
+    let elsewhere = world.instance(json!({})).router();
     world.report().send().await.refused("OUTCOME_UNKNOWN", "Money may have moved");
+    world.report().via(&elsewhere).send().await.refused("OUTCOME_UNKNOWN", "Money may have moved");
     world.acme.endpoint.set(Reachability::Down);
     world.report().send().await.refused("OUTCOME_UNKNOWN", "cannot be reached");
+    world.report().via(&elsewhere).send().await.refused("OUTCOME_UNKNOWN", "Money may have moved");
+    world.report().token(&world.issuer.token("bob")).via(&elsewhere).send().await.refused("UNAVAILABLE", "");
     assert_eq!((world.acme.tally(), world.states().await), ((1, 1, PRICE), vec![State::Settled]));
 }
 

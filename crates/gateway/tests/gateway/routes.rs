@@ -167,7 +167,7 @@ async fn a_retry_stays_with_the_vendor_that_may_have_been_paid() {
         world.configure(search());
         charge(&world, [150, 200, 100]);
         world.globex.endpoint.set(Reachability::Down);
-        ask(&world).send().await.refused("UNAVAILABLE", "may have paid `globex`");
+        ask(&world).send().await.refused("OUTCOME_UNKNOWN", "may have paid `globex`");
         world.globex.endpoint.set(Reachability::Up);
         assert_eq!(ask(&world).send().await.paid()["target"], "globex");
         assert_eq!((revenue(&world), world.states().await), ([0, 200, 0], vec![State::Settled]));

@@ -229,7 +229,7 @@ async fn a_routes_retry_is_known_without_the_headers_that_only_its_vendor_could_
     crash_during(&mut world, &first, &globex, search()).await;
     assert_eq!(world.globex.seen().last().unwrap().header("mcp-param-day"), Some("monday"));
     world.globex.endpoint.set(Reachability::Down);
-    ask(&world).send().await.refused("UNAVAILABLE", "may have paid `globex`");
+    ask(&world).send().await.refused("OUTCOME_UNKNOWN", "may have paid `globex`");
     assert_eq!((world.spent(), world.signatures().await), (200, 1));
 }
 
