@@ -10,7 +10,7 @@ use jiff::Timestamp;
 
 use crate::ledger::unknown_transfers::{self, LostPaymentFilter};
 use crate::ledger::wallets::{Wallet, WalletKey};
-use crate::ledger::{evidence, open_holds, signed};
+use crate::ledger::{evidence, open_holds};
 use crate::restore_checks::{LedgerAtStart, RestoreChecks};
 use crate::{Authority, ReconcileError};
 
@@ -112,8 +112,9 @@ pub(crate) async fn scan_for_unknown_transfers(
         None => chain.block_before(wallet.watched_since, &head).await?.into(),
     };
     while after.number < head.number {
-        let Activity { outflows, through, closing_units, unfound_units, .. } =
-            chain.activity(expected.query(after.number, after, max_log_queries), &head).await?;
+        let activity = chain.activity(expected.query(after.number, after, max_log_queries), &head).await?;
+        expected.move_past(&activity);
+        let Activity { outflows, through, unfound_units, .. } = activity;
         let lost_filter = lost_filter.clone();
         if !outflows.is_empty() {
             store.write(move |tx| unknown_transfers::record(tx, wallet.id, &outflows, Some(&lost_filter), now)).await?;
@@ -122,7 +123,7 @@ pub(crate) async fn scan_for_unknown_transfers(
         if unfound_units.is_some_and(|units| units != 0) {
             return Err(ChainError::NoHistory(through.number).into());
         }
-        (after, expected.opening_units) = (through.into(), closing_units.map(signed));
+        after = through.into();
     }
     Ok(())
 }

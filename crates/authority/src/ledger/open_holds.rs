@@ -1,12 +1,14 @@
 //! Reads a wallet's open holds, as what to look for on the chain.
 
+use std::collections::BTreeSet;
+
 use alloy_primitives::B256;
-use bursar_chain::{ActivityQuery, Block, Hold, Mark, Since};
+use bursar_chain::{Activity, ActivityQuery, Block, Hold, Mark, Since};
 use bursar_store::{Row, StoreError, Tx, params};
 
 use super::decisions::{self, HOLDS, StoredDecision};
-use super::postings;
 use super::wallets::Wallet;
+use super::{postings, signed};
 use crate::attempts::Attempts;
 
 /// When some open holds were decided, and when the first of their nonces is due to be read.
@@ -62,6 +64,18 @@ impl Expectations {
             has_more_hints,
             holds,
         }
+    }
+
+    /// Leaves what is expected of the blocks after these, for a caller that does not book them. A payment that was
+    /// still expected would be searched for again, and taken off the balance twice.
+    pub fn move_past(&mut self, activity: &Activity) {
+        let Activity { outflows, fates, closing_units, .. } = activity;
+        let used = outflows.iter().filter_map(|outflow| outflow.movement.nonce());
+        let nonces: BTreeSet<_> = used.chain(fates.iter().map(|(nonce, _)| *nonce)).collect();
+        let transactions: BTreeSet<_> = outflows.iter().map(|outflow| outflow.transaction).collect();
+        self.holds.retain(|hold| !nonces.contains(&hold.nonce));
+        self.hints.retain(|hint| !transactions.contains(hint));
+        self.opening_units = closing_units.map(signed);
     }
 }
 

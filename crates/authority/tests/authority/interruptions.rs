@@ -92,6 +92,18 @@ async fn one_timeout_does_not_make_named_payments_costly() {
 }
 
 #[tokio::test]
+async fn a_restart_buys_at_once_however_many_steps_it_takes_to_find_the_payments_that_are_not_final() {
+    let world = watched(ROOMY, no_logs(), FUNDS, 600).await;
+    for _ in 0..40 {
+        world.purchase(&world.authority, |_| None).await;
+        world.pass(1);
+    }
+    let restarted = world.instance().await;
+    restarted.authorize(world.proposal("alice")).await.unwrap();
+    assert_eq!((world.payments().await.len(), world.alerts().await.len()), (41, 0));
+}
+
+#[tokio::test]
 async fn one_timeout_of_logs_does_not_lose_transfers_for_good() {
     let world = watched(ROOMY, Limits { state_blocks: 128, ..Limits::default() }, FUNDS, 0).await;
     let is_failing = Arc::new(AtomicBool::new(false));
