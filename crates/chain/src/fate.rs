@@ -2,7 +2,7 @@
 //!
 //! This file fetches the data, and each instrument's reader interprets it.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use alloy_primitives::{Address, B256};
 use bursar_scheme::{Instrument, Obligation};
@@ -64,22 +64,30 @@ impl Chain {
     async fn trace(&self, holds: &[IndexedHold<'_>], head: &Block) -> Result<Vec<(usize, Fate)>, ChainError> {
         let mut found = self.trace_by_logs(holds, head, LogRange::cheap_queries).await?;
         let (mut oldest_kept, mut last_resorts) = (None::<Block>, 0);
-        for indexed @ (position, hold) in holds {
-            if found.iter().any(|(traced, _)| traced == position) {
-                continue;
-            }
+        let mut waiting = VecDeque::from_iter(holds.iter().copied());
+        waiting.retain(|(position, _)| !found.iter().any(|(traced, _)| traced == position));
+        while let Some(indexed @ (position, hold)) = waiting.pop_front() {
             let mut fate = match oldest_kept.filter(|block| hold.valid_before <= block.timestamp) {
                 Some(block) => Fate::SpentInPrunedBlock { block },
-                None => self.trace_by_state(hold, head).await?,
+                None => {
+                    let (fate, mined) = self.trace_by_state(hold, &waiting, head).await?;
+                    // Concurrent payments share a block, which is read only once.
+                    waiting.retain(|(position, other)| {
+                        let fate = fate_among(reader(other.instrument), other, mined.iter());
+                        found.extend(fate.map(|fate| (*position, fate)));
+                        fate.is_none()
+                    });
+                    fate
+                }
             };
             if let Fate::SpentInPrunedBlock { block } = fate {
                 (oldest_kept, last_resorts) = (Some(block), last_resorts + 1);
             }
             if matches!(fate, Fate::SpentInPrunedBlock { .. }) && last_resorts <= LAST_RESORTS {
-                let by_logs = self.trace_by_logs(&[*indexed], head, |_| LAST_RESORT_QUERIES).await?;
+                let by_logs = self.trace_by_logs(&[indexed], head, |_| LAST_RESORT_QUERIES).await?;
                 fate = by_logs.first().map_or(fate, |(_, fate)| *fate);
             }
-            found.push((*position, fate));
+            found.push((position, fate));
         }
         Ok(found)
     }
@@ -129,12 +137,19 @@ impl Chain {
         Ok(found)
     }
 
-    /// Finds the block in which a hold's nonce was spent, and reads that block's transactions.
-    async fn trace_by_state(&self, hold: &Hold, head: &Block) -> Result<Fate, ChainError> {
+    /// Finds the block in which a hold's nonce was spent. Gives its fate, and that block's transactions that may concern
+    /// it or the `others`.
+    async fn trace_by_state(
+        &self,
+        hold: &Hold,
+        others: &VecDeque<IndexedHold<'_>>,
+        head: &Block,
+    ) -> Result<(Fate, Vec<MinedTransaction>), ChainError> {
         let reader = reader(hold.instrument);
         let Spending { block, is_certain } = self.find_spending_block(hold, head).await?;
         let mut receipts = self.block_receipts(&block).await?;
-        receipts.retain(|receipt| receipt.logs.iter().any(|log| reader.is_candidate(hold, log)));
+        let wanted = || others.iter().map(|(_, other)| *other).chain([hold]);
+        receipts.retain(|receipt| receipt.logs.iter().any(|log| wanted().any(|it| reader.is_candidate(it, log))));
         let with_calldata = receipts.iter().filter(|_| reader.needs_calldata()).flat_map(|it| it.logs.first());
         let mut transactions = self.transactions_of(with_calldata).await?;
         let complete = |receipt: TransactionReceipt| {
@@ -142,13 +157,14 @@ impl Chain {
             MinedTransaction { receipt, block, transaction }
         };
         let mined: Vec<_> = receipts.into_iter().map(complete).collect();
-        match fate_among(reader, hold, mined.iter()) {
-            Some(fate) => Ok(fate),
+        let fate = match fate_among(reader, hold, mined.iter()) {
+            Some(fate) => fate,
             // Past state was read by height, so the chain must not have been reorganised meanwhile.
-            None if self.block(head.number).await? != *head => Err(ChainError::OutOfStep(head.number)),
-            None if is_certain => Ok(reader.fate_if_untraced(block)),
-            None => Ok(Fate::SpentInPrunedBlock { block }),
-        }
+            None if self.block(head.number).await? != *head => return Err(ChainError::OutOfStep(head.number)),
+            None if is_certain => reader.fate_if_untraced(block),
+            None => Fate::SpentInPrunedBlock { block },
+        };
+        Ok((fate, mined))
     }
 
     async fn mined_transactions_for(

@@ -5,9 +5,10 @@ use std::sync::{
     atomic::{AtomicUsize, Ordering::Relaxed},
 };
 
+use alloy_sol_types::{SolCall, sol};
 use async_trait::async_trait;
 use axum::{Router, http::StatusCode, response::Redirect, routing::post};
-use bursar_chain::{Chain, ChainError, Fate, HttpTransport, RpcCall, Transport, Tuning};
+use bursar_chain::{Chain, ChainError, Fate, HttpTransport, MULTICALL, RpcCall, Transport, Tuning};
 use bursar_devnet::{Limits, NETWORK, TOKEN};
 use bursar_money::Asset;
 use serde_json::{Value, json};
@@ -28,6 +29,26 @@ async fn many_payments_are_found_through_tight_limits() {
     for (fate, expected) in fates.into_iter().zip(transactions) {
         assert!(matches!(fate, Fate::Captured { transaction, .. } if transaction == expected), "{fate:?}");
     }
+}
+
+#[tokio::test]
+async fn without_logs_a_block_is_searched_for_once_however_many_payments_it_holds() {
+    sol! {
+        struct Step { address target; bool mayFail; bytes input; }
+        function aggregate3(Step[] steps);
+    }
+    let world = World::new().await;
+    let signed: Vec<_> = (1..=5).map(|value| world.sign(value)).collect();
+    let steps = signed.iter().map(|it| Step { target: TOKEN, mayFail: false, input: it.calldata().into() }).collect();
+    let batch = world.devnet.call(world.payer.address(), MULTICALL, aggregate3Call { steps }.abi_encode()).unwrap();
+    world.mine(50);
+    world.devnet.set_limits(Limits { refuses_logs: true, ..Limits::default() });
+
+    let fates = world.devnet.chain().fates(&Vec::from_iter(signed.iter().map(|it| it.hold()))).await.unwrap();
+
+    let is_in_batch = |fate: &Fate| matches!(fate, Fate::Captured { transaction, .. } if *transaction == batch);
+    assert_eq!(fates.iter().filter(|fate| is_in_batch(fate)).count(), 5);
+    assert_eq!(world.devnet.take_calls().iter().filter(|method| *method == "eth_getBlockReceipts").count(), 1);
 }
 
 #[tokio::test]

@@ -18,6 +18,9 @@ use crate::world::World;
 
 /// A connection to each provider. A `process` that uses one can crash as it broadcasts a transaction.
 pub fn connect(world: &Arc<World>, process: Option<&Arc<Process>>) -> Chains {
+    if let Some(process) = process {
+        *world.providers.lock().starts.entry((process.role, process.instance)).or_default() += 1;
+    }
     let connection = |provider| {
         Arc::new(Connection { world: world.clone(), process: process.cloned(), provider }) as Arc<dyn Transport>
     };

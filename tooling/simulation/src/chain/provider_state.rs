@@ -9,6 +9,8 @@ use crate::role::Role;
 pub struct Providers {
     /// The calls of each role's instances, answered or not, counting a batch's members.
     pub calls: BTreeMap<(Role, usize), u64>,
+    /// How often each has started.
+    pub starts: BTreeMap<(Role, usize), u64>,
     /// Whether none of them answers.
     pub are_all_down: bool,
     /// Until when the first does not, in milliseconds since 1970. It is down alone only if there is a second.

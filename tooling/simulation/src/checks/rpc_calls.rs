@@ -16,6 +16,8 @@ const IDLE_CALLS_A_MINUTE: u64 = 5;
 const CALLS_TO_CATCH_UP: u64 = 2000;
 /// Finding a transfer without its hash or a log takes a search by halves, which faults make the authority repeat.
 const CALLS_FOR_EACH_TRANSFER: u64 = 60;
+/// At each start an authority reads again the transfers that are not final: a receipt, its block and its calldata.
+const CALLS_FOR_EACH_START_AND_TRANSFER: u64 = 3;
 
 /// The calls of each process since a moment.
 pub struct Meter(BTreeMap<(Role, usize), u64>);
@@ -45,10 +47,12 @@ pub fn in_proportion(world: &World) -> Checked {
     let payments = world.facts.lock().payments.len();
     let transfers = (payments + world.chain.lock().plain_transfers(PAYER.address).len()) as u64;
     let providers = world.providers.lock();
-    let of_authorities = providers.calls.iter().filter(|((role, _), _)| *role == Role::Authority);
-    let calls = of_authorities.map(|(_, calls)| *calls).max().unwrap_or(0);
-    let is_cheap = calls <= CALLS_TO_CATCH_UP + transfers * CALLS_FOR_EACH_TRANSFER;
-    require!(Calls, is_cheap, "an authority made {calls} calls for {transfers} payments and transfers");
+    for (process, calls) in providers.calls.iter().filter(|((role, _), _)| *role == Role::Authority) {
+        let starts = providers.starts[process];
+        let each = CALLS_FOR_EACH_TRANSFER + starts * CALLS_FOR_EACH_START_AND_TRANSFER;
+        let is_cheap = *calls <= CALLS_TO_CATCH_UP + transfers * each;
+        require!(Calls, is_cheap, "an authority made {calls} calls for {transfers} transfers and {starts} starts");
+    }
     Ok(())
 }
 
