@@ -43,6 +43,7 @@ async fn without_logs_a_block_is_searched_for_once_however_many_payments_it_hold
     let batch = world.devnet.call(world.payer.address(), MULTICALL, aggregate3Call { steps }.abi_encode()).unwrap();
     world.mine(50);
     world.devnet.set_limits(Limits { refuses_logs: true, ..Limits::default() });
+    world.devnet.take_calls();
 
     let fates = world.devnet.chain().fates(&Vec::from_iter(signed.iter().map(|it| it.hold()))).await.unwrap();
 
