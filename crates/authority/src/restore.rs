@@ -111,16 +111,18 @@ pub(crate) async fn scan_for_unknown_transfers(
         Some(after) => after,
         None => chain.block_before(wallet.watched_since, &head).await?.into(),
     };
+    let start = after;
     while after.number < head.number {
         let activity = chain.activity(expected.query(after.number, after, max_log_queries), &head).await?;
         expected.move_past(&activity);
-        let Activity { outflows, through, unfound_units, .. } = activity;
+        let Activity { outflows, through, unfound_units, has_read_logs, .. } = activity;
         let lost_filter = lost_filter.clone();
         if !outflows.is_empty() {
             store.write(move |tx| unknown_transfers::record(tx, wallet.id, &outflows, Some(&lost_filter), now)).await?;
         }
         // Transfers that cannot be found may be lost payments. Reconciliation has more time to look for them.
-        if unfound_units.is_some_and(|units| units != 0) {
+        // That includes blocks for which the logs have run out and the node has pruned the opening balance.
+        if unfound_units.map_or(!has_read_logs && after != start, |units| units != 0) {
             return Err(ChainError::NoHistory(through.number).into());
         }
         after = through.into();

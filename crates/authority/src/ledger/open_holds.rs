@@ -69,12 +69,13 @@ impl Expectations {
     /// Leaves what is expected of the blocks after these, for a caller that does not book them. A payment that was
     /// still expected would be searched for again, and taken off the balance twice.
     pub fn move_past(&mut self, activity: &Activity) {
-        let Activity { outflows, fates, closing_units, .. } = activity;
+        let Activity { outflows, fates, closing_units, has_read_logs, .. } = activity;
         let used = outflows.iter().filter_map(|outflow| outflow.movement.nonce());
         let nonces: BTreeSet<_> = used.chain(fates.iter().map(|(nonce, _)| *nonce)).collect();
         let transactions: BTreeSet<_> = outflows.iter().map(|outflow| outflow.transaction).collect();
         self.holds.retain(|hold| !nonces.contains(&hold.nonce));
-        self.hints.retain(|hint| !transactions.contains(hint));
+        // Where logs are read, the hints are not, and their number decides how many queries the logs are worth.
+        self.hints.retain(|hint| *has_read_logs || !transactions.contains(hint));
         self.opening_units = closing_units.map(signed);
     }
 }

@@ -15,6 +15,9 @@ use serde_json::Value;
 use crate::base::{POLL, ROOMY, no_logs, until, watched};
 use crate::world::*;
 
+/// One for what left the wallet, and one for what came in.
+const QUERIES_IN_A_STEP: usize = 2;
+
 /// The devnet, except that it times out on the requests that a function picks.
 struct Faulty<F>(Devnet, F);
 
@@ -61,6 +64,21 @@ async fn with_neither_logs_nor_old_state_a_loss_before_the_start_stops_the_ledge
 async fn with_no_old_state_a_backlog_of_logs_is_read_however_long_it_is() {
     let (world, code) = restored(Limits { log_range: 300, ..Limits::default() }, 5 * 3600).await;
     assert_eq!((code, &*world.flows().await[2]), (Code::LedgerBehind, "0.01"));
+}
+
+#[tokio::test]
+async fn logs_that_fail_part_way_through_the_check_after_a_start_hide_no_lost_payment() {
+    let world = watched(FIVE_EACH, Limits { state_blocks: 128, ..Limits::default() }, FUNDS, 0).await;
+    world.pass(2 * 3600);
+    let transfer = world.payer.transfer(&bursar_devnet::asset(), PAYEE, PRICE, world.devnet.time() + 200);
+    world.submit(&world.payer.sign(transfer)).unwrap();
+    world.pass(600);
+    let queries = AtomicUsize::new(0);
+    let is_later_query =
+        move |request: &str| request.contains("eth_getLogs") && queries.fetch_add(1, SeqCst) >= QUERIES_IN_A_STEP;
+    let restored = faulty(&world, is_later_query).await;
+    assert_eq!(restored.authorize(world.proposal("alice")).await.unwrap_err().code, Code::Unavailable);
+    assert!(world.payments().await.is_empty());
 }
 
 #[tokio::test]

@@ -3,9 +3,12 @@
 //! A vendor may be down by then, or decline what it has just sold. Neither may hide a result that was paid for, nor
 //! tell the agent that its call failed.
 
+use std::time::Duration;
+
 use bursar_config::ExposeSecret;
 use bursar_identity::Identity;
 use bursar_receipt::{Code, Outcome, PurchaseLookup, Refusal};
+use tokio::time::timeout;
 
 use super::authorize::{AttemptGuard, Permitted};
 use crate::agent_connection::AgentConnection;
@@ -14,6 +17,9 @@ use crate::call::AgentCall;
 use crate::enforcement::Agent;
 use crate::memory::JoinableOffer;
 use crate::refusal::unavailable;
+
+/// Longer than the authority waits for another gateway's heartbeat, and shorter than stock clients wait for an answer.
+const LOOKUP_TIMEOUT: Duration = Duration::from_secs(3);
 
 impl Buyer {
     /// Step 3 with the remembered offer in place of fresh terms. `None` if the call is not known to be a retry.
@@ -25,11 +31,10 @@ impl Buyer {
         connection: &AgentConnection,
     ) -> Option<Result<(AttemptGuard<'_>, Permitted), Refusal>> {
         let key = JoinableOffer::key(&agent.identity.principal, &call.request(), call.idempotency_key().as_deref());
-        let recalled = self.recall(&[call], agent.identity, true).await.transpose()?;
         let Some(joinable) = self.memory.joinable.get(key) else {
-            // Most such calls are free, and keep their own error while the authority is down.
-            return recalled.ok().map(|_| Err(paid_elsewhere(call)));
+            return self.may_have_paid_elsewhere(call, agent.identity).await.then(|| Err(paid_elsewhere(call)));
         };
+        let recalled = self.recall(&[call], agent.identity, true).await.transpose()?;
         let joined = async {
             let chosen = recalled.and_then(|_| self.choose_again(call, agent, &joinable))?;
             let (guard, mut permitted) = self.authorize(call, agent, &chosen, None, connection).await?;
@@ -42,6 +47,12 @@ impl Buyer {
             Ok((guard, permitted))
         };
         Some(joined.await)
+    }
+
+    /// Most calls that get here are free, so they keep their own error if the authority is down or slow.
+    async fn may_have_paid_elsewhere(&self, call: &AgentCall, identity: &Identity) -> bool {
+        call.target.is_paid_for()
+            && matches!(timeout(LOOKUP_TIMEOUT, self.recall(&[call], identity, true)).await, Ok(Ok(Some(_))))
     }
 
     /// Asks the authority which of these calls, all made from one request, is a retry of an earlier purchase.
@@ -69,10 +80,11 @@ impl Buyer {
 
 /// For a retry at an instance that did not send the payment, and so has no offer to join it with.
 fn paid_elsewhere(call: &AgentCall) -> Refusal {
-    let message = format!(
-        "An earlier try at this call may have paid `{}`, which gives no result or terms now. Money may have moved. \
-         Repeating the call unchanged cannot pay twice, and returns the result if it can be had.",
-        call.target.name
-    );
-    Refusal::new(Code::OutcomeUnknown, message)
+    let advice = match call.idempotency_key() {
+        Some(_) => "Repeating the call with the same idempotency key cannot pay twice.",
+        None => "Repeating the call unchanged soon returns the result if it can be had. Later it may pay again.",
+    };
+    let name = &call.target.name;
+    let history = format!("An earlier try at this call may have paid `{name}`, which gives no result or terms now.");
+    Refusal::new(Code::OutcomeUnknown, format!("{history} Money may have moved. {advice}"))
 }
