@@ -39,7 +39,7 @@ async fn without_logs_a_block_is_searched_for_once_however_many_payments_it_hold
     }
     let world = World::new().await;
     let signed: Vec<_> = (1..=5).map(|value| world.sign(value)).collect();
-    let steps = signed.iter().map(|it| Step { target: TOKEN, mayFail: false, input: it.calldata().into() }).collect();
+    let steps = signed.iter().map(|it| Step { target: TOKEN, mayFail: false, input: it.calldata() }).collect();
     let batch = world.devnet.call(world.payer.address(), MULTICALL, aggregate3Call { steps }.abi_encode()).unwrap();
     world.mine(50);
     world.devnet.set_limits(Limits { refuses_logs: true, ..Limits::default() });
