@@ -47,8 +47,8 @@ impl Sale<'_> {
                 self.count(order, Step::Settle, &fault.detail);
                 Suspicion::Judged
             }
-            // A buyer chooses the size of a metered call, and the listing is left out of the next `/settle`.
-            (Cause::AmountTooLow | Cause::Listing, _) => suspicion,
+            // The listing is left out of the next `/settle`.
+            (Cause::Listing, _) => suspicion,
             _ if fault.blames_payer() => Suspicion::Judged,
             _ if progress.transaction.is_some() => Suspicion::Unmined { since_ms: self.seller.host.clock.millis() },
             _ if !self.would_settle(order, progress.charge_units).await => Suspicion::Judged,

@@ -61,3 +61,24 @@ async fn a_minimum_that_was_not_known_runs_no_tool_blames_no_buyer_and_stops_no_
     assert_eq!((world.mcp.runs(), paywall.trouble(FacilitatorRefusing)), (0, None));
     assert_eq!(world.buy(&paywall, &report()).await.bought(), SECRET);
 }
+
+#[tokio::test]
+async fn metered_charges_below_a_minimum_that_was_not_known_stop_sales_after_three_runs() {
+    let mut world = World::new().await;
+    world.facilitator.acts_like_coinbase();
+    world.devnet.allow(world.payer.address(), FUNDS);
+    world.config["prices"] = json!({ "stream": { "upTo": "$0.05", "charge": "arguments.n" } });
+    let paywall = world.start().await;
+    eventually(async || (paywall.get("/readyz").await == 200).then_some(())).await;
+
+    let mut held = Vec::new();
+    for units in 1..=3 {
+        let request = call("stream", json!({ "n": units }));
+        held.push(paywall.begin(&request.paying(&world.payment(&paywall, &request).await)));
+    }
+    let trouble = eventually(async || paywall.trouble(FacilitatorRefusing)).await;
+
+    assert!(trouble.contains("facilitator.minAmount"), "{trouble}");
+    paywall.send(&call("stream", json!({ "n": 4 }))).await.assert_waits("UNAVAILABLE");
+    assert_eq!(world.runs_and_takings(), (3, 0));
+}
