@@ -62,21 +62,16 @@ impl Chain {
 
     /// The fates of spent holds of one token and one instrument, as far as the node shows them.
     async fn trace(&self, holds: &[IndexedHold<'_>], head: &Block) -> Result<Vec<(usize, Fate)>, ChainError> {
-        let mut found = self.trace_by_logs(holds, head, LogRange::cheap_queries).await?;
-        let (mut oldest_kept, mut last_resorts) = (None::<Block>, 0);
         let mut waiting = VecDeque::from_iter(holds.iter().copied());
-        waiting.retain(|(position, _)| !found.iter().any(|(traced, _)| traced == position));
+        let mut found = self.trace_by_logs(&mut waiting, head, LogRange::cheap_queries).await?;
+        let (mut oldest_kept, mut last_resorts) = (None::<Block>, 0);
         while let Some(indexed @ (position, hold)) = waiting.pop_front() {
             let mut fate = match oldest_kept.filter(|block| hold.valid_before <= block.timestamp) {
                 Some(block) => Fate::SpentInPrunedBlock { block },
                 None => {
                     let (fate, mined) = self.trace_by_state(hold, &waiting, head).await?;
                     // Concurrent payments share a block, which is read only once.
-                    waiting.retain(|(position, other)| {
-                        let fate = fate_among(reader(other.instrument), other, mined.iter());
-                        found.extend(fate.map(|fate| (*position, fate)));
-                        fate.is_none()
-                    });
+                    found.extend(take_shown(&mut waiting, mined.iter()));
                     fate
                 }
             };
@@ -84,7 +79,7 @@ impl Chain {
                 (oldest_kept, last_resorts) = (Some(block), last_resorts + 1);
             }
             if matches!(fate, Fate::SpentInPrunedBlock { .. }) && last_resorts <= LAST_RESORTS {
-                let by_logs = self.trace_by_logs(&[indexed], head, |_| LAST_RESORT_QUERIES).await?;
+                let by_logs = self.trace_by_logs(&mut [indexed].into(), head, |_| LAST_RESORT_QUERIES).await?;
                 fate = by_logs.first().map_or(fate, |(_, fate)| *fate);
             }
             found.push((position, fate));
@@ -93,14 +88,14 @@ impl Chain {
     }
 
     /// Reads the logs of the time in which the holds could be redeemed, if that takes no more queries than
-    /// `max_queries` allows for so many seconds. It leaves out each hold that it does not find.
+    /// `max_queries` allows for so many seconds. Each hold that it does not find stays in `holds`.
     async fn trace_by_logs(
         &self,
-        holds: &[IndexedHold<'_>],
+        holds: &mut VecDeque<IndexedHold<'_>>,
         head: &Block,
         max_queries: fn(u64) -> u64,
     ) -> Result<Vec<(usize, Fate)>, ChainError> {
-        let (mut holds, mut found) = (holds.to_vec(), Vec::new());
+        let mut found = Vec::new();
         if !self.may_serve_logs() {
             return Ok(found);
         }
@@ -117,18 +112,14 @@ impl Chain {
         let least_blocks = blocks.div_ceil(max_queries(seconds));
 
         let mut range = LogRange { first: start.number, last: head.number, least_blocks };
-        while let Some((_, first)) = holds.first().filter(|_| range.first <= range.last) {
+        while let Some((_, first)) = holds.front().filter(|_| range.first <= range.last) {
             let (reader, remaining) = (reader(first.instrument), obligations(holds.iter().map(|(_, hold)| *hold)));
             let filter = LogFilter { contract: first.asset, topics: reader.log_filter(&remaining).into() };
             let Some((logs, last)) = self.logs(&filter, range).await else { break };
             let candidates = logs.iter().filter(|log| remaining.iter().any(|it| reader.is_candidate(it, log)));
             let mined =
                 self.mined_transactions_for(reader, candidates.map(|log| log.transaction_hash).collect(), head).await?;
-            holds.retain(|(position, hold)| {
-                let fate = fate_among(reader, hold, mined.values());
-                found.extend(fate.map(|fate| (*position, fate)));
-                fate.is_none()
-            });
+            found.extend(take_shown(holds, mined.values()));
             if last.timestamp > expiry {
                 break;
             }
@@ -203,6 +194,20 @@ type IndexedHold<'a> = (usize, &'a Hold);
 
 fn obligations<'a>(holds: impl Iterator<Item = &'a Hold>) -> Vec<&'a Obligation> {
     holds.map(|hold| &hold.obligation).collect()
+}
+
+/// Removes the holds whose fate these transactions show, and gives those fates.
+fn take_shown<'a>(
+    holds: &mut VecDeque<IndexedHold>,
+    mined: impl Iterator<Item = &'a MinedTransaction> + Clone,
+) -> Vec<(usize, Fate)> {
+    let mut shown = Vec::new();
+    holds.retain(|(position, hold)| {
+        let fate = fate_among(reader(hold.instrument), hold, mined.clone());
+        shown.extend(fate.map(|fate| (*position, fate)));
+        fate.is_none()
+    });
+    shown
 }
 
 fn fate_among<'a>(reader: &dyn Reader, hold: &Hold, mined: impl Iterator<Item = &'a MinedTransaction>) -> Option<Fate> {

@@ -145,7 +145,9 @@ impl Provider {
                 _ => 0,
             };
             if failures >= allowed {
-                self.is_answering.fetch_and(!is_lost, Relaxed);
+                if is_lost {
+                    self.is_answering.store(false, Relaxed);
+                }
                 return Err(error);
             }
             backoff.wait().await;

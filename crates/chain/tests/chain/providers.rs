@@ -5,7 +5,7 @@ use std::sync::{
     atomic::{AtomicUsize, Ordering::Relaxed},
 };
 
-use alloy_sol_types::{SolCall, sol};
+use alloy_sol_types::SolCall;
 use async_trait::async_trait;
 use axum::{Router, http::StatusCode, response::Redirect, routing::post};
 use bursar_chain::{Chain, ChainError, Fate, HttpTransport, MULTICALL, RpcCall, Transport, Tuning};
@@ -14,6 +14,7 @@ use bursar_money::Asset;
 use serde_json::{Value, json};
 use tokio::net::TcpListener;
 
+use crate::permit2::{Step, aggregate3Call};
 use crate::{AtHead, PAYEE, World};
 
 #[tokio::test]
@@ -33,10 +34,6 @@ async fn many_payments_are_found_through_tight_limits() {
 
 #[tokio::test]
 async fn without_logs_a_block_is_searched_for_once_however_many_payments_it_holds() {
-    sol! {
-        struct Step { address target; bool mayFail; bytes input; }
-        function aggregate3(Step[] steps);
-    }
     let world = World::new().await;
     let signed: Vec<_> = (1..=5).map(|value| world.sign(value)).collect();
     let steps = signed.iter().map(|it| Step { target: TOKEN, mayFail: false, input: it.calldata() }).collect();
