@@ -52,7 +52,8 @@ for (const [mining, blockMillis] of Object.entries({ "a block for each transacti
 
     for (const { who, payers, percent } of CASES) {
       test(`twenty concurrent settlements by ${who} use at most ${percent}% of the official one's gas`, async (t) => {
-        const [bursar, theirs] = [await settleAll(chain, ours, payers), await settleAll(chain, official, payers)];
+        const bursar = await settleAll(chain, ours, payers, atOnce);
+        const theirs = await settleAll(chain, official, payers, inTurn);
 
         const each = (/** @type {{gas: bigint}} */ { gas }) => gas / BigInt(SALES);
         const figures = `${each(bursar)} gas each in ${bursar.transactions} transactions, against ${each(theirs)}`;
@@ -86,20 +87,39 @@ for (const [mining, blockMillis] of Object.entries({ "a block for each transacti
   });
 }
 
+/** @typedef {(requests: (() => Promise<any>)[]) => Promise<any[]>} Schedule */
+
+/** @type {Schedule} */
+function atOnce(requests) {
+  return Promise.all(requests.map((send) => send()));
+}
+
 /**
- * Sends one payment for each of `payers` at once, and sums the gas in the receipts of all that the relayer sent.
+ * The official facilitator sends a transaction for each payment however they arrive, so its gas is the same. Sent at
+ * once, its nonces reach anvil out of order, and some can then stay unmined.
+ * @type {Schedule}
+ */
+async function inTurn(requests) {
+  const answers = [];
+  for (const send of requests) answers.push(await send());
+  return answers;
+}
+
+/**
+ * Sends one payment for each of `payers`, and sums the gas in the receipts of all that the relayer sent.
  * @param {Chain} chain
  * @param {string} facilitator
  * @param {Wallet[]} payers
+ * @param {Schedule} schedule
  */
-async function settleAll(chain, facilitator, payers) {
+async function settleAll(chain, facilitator, payers, schedule) {
   const bodies = await Promise.all(payers.map(submission));
   /** @returns {Promise<any[]>} */
   const postAll = (/** @type {string} */ path) => {
     const headers = { "content-type": "application/json" };
     const post = async (/** @type {string} */ body) =>
       (await fetch(`${facilitator}${path}`, { method: "POST", headers, body })).json();
-    return Promise.all(bodies.map(post));
+    return schedule(bodies.map((body) => () => post(body)));
   };
   for (const verdict of await postAll("/verify")) assert.equal(verdict.isValid, true, JSON.stringify(verdict));
 
