@@ -17,7 +17,7 @@ mod yaml;
 pub use document::{Document, parse};
 pub use file::{FileError, FilePath, FileSource};
 pub use problems::{Problem, Problems};
-pub use quantity::{ByteSize, Span};
+pub use quantity::{ByteSize, Rate, Span};
 pub use secrecy::{ExposeSecret, SecretString};
 pub use secret::Secret;
 pub use sources::Sources;

@@ -1,12 +1,12 @@
-//! Lengths of time and sizes, each written with its unit.
+//! Lengths of time, sizes and rates, each written with its unit.
 
-use std::{fmt, str::FromStr, time::Duration};
+use std::{fmt, num::NonZeroU32, str::FromStr, time::Duration};
 
 use schemars::JsonSchema;
 use serde::Deserialize;
 
 /// A length of time, such as `30s`, `5m` or `30d`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Deserialize, JsonSchema)]
 #[serde(try_from = "String")]
 pub struct Span(pub Duration);
 
@@ -14,6 +14,16 @@ pub struct Span(pub Duration);
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize, JsonSchema)]
 #[serde(try_from = "String")]
 pub struct ByteSize(pub usize);
+
+/// A number of events in a length of time, such as `60/1m` or `1000/hour`. They may all come at once.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Deserialize, JsonSchema)]
+#[serde(try_from = "String")]
+pub struct Rate {
+    /// How many.
+    pub count: NonZeroU32,
+    /// In how long.
+    pub period: Span,
+}
 
 impl Span {
     /// A number of seconds.
@@ -102,5 +112,38 @@ impl fmt::Display for ByteSize {
             bytes if bytes > 0 && bytes.is_multiple_of(1 << 10) => write!(f, "{} KiB", bytes >> 10),
             bytes => write!(f, "{bytes} bytes"),
         }
+    }
+}
+
+impl Rate {
+    /// `count` events in `seconds`.
+    pub const fn new(count: u32, seconds: u64) -> Self {
+        Self { count: NonZeroU32::new(count).expect("a rate allows something"), period: Span::from_secs(seconds) }
+    }
+
+    /// The time in which one event is earned back.
+    pub fn interval(self) -> Duration {
+        self.period.0 / self.count.get()
+    }
+}
+
+impl TryFrom<String> for Rate {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        let rate = text.split_once('/').and_then(|(count, period)| {
+            let period = period.trim();
+            let one = if period.starts_with(char::is_alphabetic) { "1" } else { "" };
+            Some(Self { count: count.trim().parse().ok()?, period: format!("{one}{period}").parse().ok()? })
+        });
+        rate.filter(|rate| !rate.period.0.is_zero()).ok_or_else(|| {
+            format!("`{text}` is not a rate; write a count above zero and a time, like 60/1m or 1000/hour")
+        })
+    }
+}
+
+impl fmt::Display for Rate {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}/{}", self.count, self.period)
     }
 }

@@ -62,8 +62,8 @@ impl Facilitator {
         subject: &mut Subject,
     ) -> Result<(CheckedPayment, Slot), Refusal> {
         let busy =
-            || Reason::Unavailable.because("the facilitator is at its limit `inFlight`; send the same request again");
-        let slot = self.in_flight.admit().ok_or_else(busy)?;
+            |_| Reason::Unavailable.because("the facilitator is at its limit `inFlight`; send the same request again");
+        let slot = self.in_flight.admit([]).map_err(busy)?;
         let unreadable =
             |cause: &dyn std::fmt::Display| Reason::InvalidPayload.because(excerpt(&cause.to_string(), 200));
         let bytes = body::read_within(body, BODY_LIMIT, BODY_TIMEOUT).await.map_err(|error| unreadable(&error))?;

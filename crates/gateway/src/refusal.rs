@@ -18,7 +18,8 @@ use crate::ROLE;
 pub fn refused_by(code: Code) -> &'static str {
     use Code::*;
     match code {
-        AgentPaymentRefused | UnsupportedTerms | IdempotencyConflict | OutcomeUnknown | Unavailable => ROLE,
+        AgentPaymentRefused | UnsupportedTerms | IdempotencyConflict | OutcomeUnknown => ROLE,
+        RateLimited | Unavailable => ROLE,
         PolicyDenied | PayeeNotAllowed | CeilingExceeded | BudgetExceeded => "authority",
         ApprovalRequired | Frozen | WalletEmpty | AllowanceNeeded | LedgerBehind => "authority",
         SignerLimit | SignerPayee | SignerAsset | GrantInvalid => "signer",
@@ -129,6 +130,7 @@ fn status_of(code: Code) -> StatusCode {
         Code::AgentPaymentRefused => StatusCode::BAD_REQUEST,
         Code::IdempotencyConflict => StatusCode::CONFLICT,
         Code::UnsupportedTerms | Code::OutcomeUnknown => StatusCode::BAD_GATEWAY,
+        Code::RateLimited => StatusCode::TOO_MANY_REQUESTS,
         Code::Unavailable | Code::LedgerBehind => StatusCode::SERVICE_UNAVAILABLE,
         _ => StatusCode::FORBIDDEN,
     }

@@ -120,7 +120,7 @@ impl Seller {
     where
         Work: Future<Output = ()> + Send + 'static,
     {
-        let Some(slot) = self.shared.in_flight.admit() else {
+        let Ok(slot) = self.shared.in_flight.admit([]) else {
             // This may be the retry of a payment that was made, so it cannot be told that nothing was charged.
             let refusal = Code::PaymentInProgress.because("the paywall is at `limits.inFlight`");
             return request.refuse(&refusal, false).await.map(Body::from);

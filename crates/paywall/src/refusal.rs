@@ -40,6 +40,7 @@ pub enum Code {
     Interrupted,
     PaidUnserved,
     Cancelled,
+    RateLimited,
     Unavailable,
 }
 
@@ -80,6 +81,7 @@ impl Code {
             Self::UnknownTool | Self::NotOffered | Self::Unpriceable | Self::Malformed => StatusCode::BAD_REQUEST,
             Self::Replay | Self::PaymentIdConflict | Self::SettlementUntraced | Self::Cancelled => StatusCode::CONFLICT,
             Self::PaymentInProgress | Self::SettlementPending | Self::Unavailable => StatusCode::SERVICE_UNAVAILABLE,
+            Self::RateLimited => StatusCode::TOO_MANY_REQUESTS,
             Self::PaidUnserved => StatusCode::BAD_GATEWAY,
             Self::AllowanceNeeded => StatusCode::PRECONDITION_FAILED,
             _ => StatusCode::PAYMENT_REQUIRED,
@@ -92,7 +94,7 @@ impl Code {
 
     /// Whether the buyer should come back in a moment with the same request.
     pub fn is_temporary(self) -> bool {
-        self.status() == StatusCode::SERVICE_UNAVAILABLE
+        matches!(self.status(), StatusCode::SERVICE_UNAVAILABLE | StatusCode::TOO_MANY_REQUESTS)
     }
 
     fn advice(self) -> &'static str {
@@ -102,6 +104,7 @@ impl Code {
             Self::Cancelled => "It was paid for in advance, and no refund is owed.",
             Self::Unpriceable => "Check the arguments against the tool's input schema.",
             Self::Malformed => "Send an x402 v2 payment for one of the offers in the terms.",
+            Self::RateLimited => "Wait, and then send the same request again.",
             Self::Replay => "Each call needs an authorization of its own.",
             Self::PaymentIdConflict => "Repeat the first request exactly, or use a new id.",
             Self::PaymentInProgress | Self::SettlementPending => "Send the same payment again; do not sign a new one.",

@@ -84,6 +84,8 @@ pub enum Code {
     AllowanceNeeded,
     /// The ledger lacks payments that were made, as after a restore from a backup.
     LedgerBehind,
+    /// The agent is past a rate limit, or has its whole share of the calls in flight.
+    RateLimited,
     /// A role, its store or the vendor is down. No payment left.
     Unavailable,
 }

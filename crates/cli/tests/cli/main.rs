@@ -12,11 +12,11 @@ mod contradictions;
 mod controls;
 mod crates;
 mod empty_relayer;
+#[cfg(target_os = "linux")]
+mod fairness;
 mod keys;
 mod login;
 mod manual;
-#[cfg(target_os = "linux")]
-mod memory;
 mod metered;
 mod online;
 mod payees;

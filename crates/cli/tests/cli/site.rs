@@ -248,6 +248,10 @@ impl Server {
         Self { child: command.stderr(errors).spawn().unwrap(), log }
     }
 
+    pub fn id(&self) -> u32 {
+        self.child.id()
+    }
+
     pub fn is_running(&mut self) -> bool {
         self.child.try_wait().unwrap().is_none()
     }
@@ -258,7 +262,7 @@ impl Server {
 
     /// Sends a signal, named as `kill` names it.
     pub fn signal(&self, name: &str) {
-        assert!(Command::new("kill").args(["-s", name, &self.child.id().to_string()]).status().unwrap().success());
+        assert!(Command::new("kill").args(["-s", name, &self.id().to_string()]).status().unwrap().success());
     }
 
     pub async fn exit(&mut self) -> ExitStatus {

@@ -86,8 +86,8 @@ impl Buyer {
         key: Option<String>,
     ) -> Result<(AttemptGuard<'_>, Assessment), Refusal> {
         let (memory, principal) = (&self.memory, &agent.identity.principal);
-        let full = || unavailable("The gateway has as many purchases under way as `limits.inFlight` allows");
-        let slot = memory.in_flight.admit().ok_or_else(full)?;
+        let full = |_| unavailable("The gateway has as many purchases under way as `limits.inFlight` allows");
+        let slot = memory.in_flight.admit([]).map_err(full)?;
         // Calls with the same idempotency key run one at a time, so that each joins a purchase whose outcome has been
         // reported.
         let lock = match key {

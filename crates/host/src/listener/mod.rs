@@ -2,7 +2,6 @@
 
 mod connection;
 mod health;
-mod in_flight;
 mod socket;
 
 use std::io;
@@ -16,7 +15,6 @@ use crate::{Host, ServerTls};
 
 pub use connection::PeerCertificate;
 pub use health::health;
-pub use in_flight::{InFlight, Slot};
 pub use socket::Socket;
 
 /// A bound socket that is not yet served.

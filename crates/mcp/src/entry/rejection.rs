@@ -2,7 +2,7 @@
 
 use axum::body::Body;
 use axum::response::{IntoResponse, Response};
-use bursar_host::{Metrics, REFUSAL_HEADER};
+use bursar_host::{Metrics, REFUSAL_HEADER, RetryAfter};
 use bursar_identity::Identity;
 use bytes::Bytes;
 use http::header::{ALLOW, CACHE_CONTROL, CONTENT_TYPE, RETRY_AFTER, WWW_AUTHENTICATE};
@@ -38,6 +38,7 @@ pub(crate) enum RejectionKind {
     Incomplete,
     HeaderMismatch,
     Denied,
+    RateLimited(RetryAfter),
     Unavailable,
 }
 
@@ -57,18 +58,19 @@ impl RejectionKind {
             Self::Incomplete => ("MALFORMED", StatusCode::BAD_REQUEST, -32602),
             Self::HeaderMismatch => ("HEADER_MISMATCH", StatusCode::BAD_REQUEST, -32020),
             Self::Denied => ("ACCESS_DENIED", StatusCode::FORBIDDEN, INVALID_REQUEST),
+            Self::RateLimited(_) => ("RATE_LIMITED", StatusCode::TOO_MANY_REQUESTS, INVALID_REQUEST),
             Self::Unavailable => ("UNAVAILABLE", StatusCode::SERVICE_UNAVAILABLE, -32603),
         }
     }
 
     pub(crate) fn because(self, reason: impl ToString) -> Rejection {
         let header = match self {
-            Self::Method => Some((ALLOW, "GET, POST, DELETE")),
-            Self::Unauthenticated => Some((WWW_AUTHENTICATE, "Bearer")),
-            Self::Unavailable => Some((RETRY_AFTER, "5")),
+            Self::Method => Some((ALLOW, HeaderValue::from_static("GET, POST, DELETE"))),
+            Self::Unauthenticated => Some((WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"))),
+            Self::RateLimited(wait) => Some((RETRY_AFTER, wait.seconds().into())),
+            Self::Unavailable => Some((RETRY_AFTER, 5.into())),
             _ => None,
         };
-        let header = header.map(|(name, value)| (name, HeaderValue::from_static(value)));
         Rejection(Box::new(Details { kind: self, reason: reason.to_string(), id: None, agent: None, header }))
     }
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use axum::{Router, routing};
-use bursar_host::{BindError, Host, InFlight, Listener, Socket, body, health};
+use bursar_host::{BindError, Host, Listener, Socket, body, health};
 use bursar_mcp::{Delivery, Responder, respond};
 use bursar_testkit::mcp::MockMcp;
 use bytes::Bytes;
@@ -126,15 +126,6 @@ async fn loops_outlive_detached_work_and_work_past_the_grace_is_counted() {
     let (waiting, stuck) = (tasks.detach(asked), tasks.detach(std::future::pending::<()>()));
     assert_eq!(tasks.shutdown(Duration::from_secs(10)).await, 1);
     assert_eq!((waiting.await.unwrap(), stuck.await.unwrap()), (Some(Ok("answered")), None));
-}
-
-#[test]
-fn load_past_the_limit_is_shed_until_a_slot_is_given_back() {
-    let in_flight = InFlight::new(1);
-    let slot = in_flight.admit().unwrap();
-    assert!(in_flight.admit().is_none());
-    drop(slot);
-    assert!(in_flight.admit().is_some());
 }
 
 #[tokio::test]

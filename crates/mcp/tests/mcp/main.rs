@@ -11,6 +11,7 @@ mod listeners;
 mod providers;
 mod proxy;
 mod relay;
+mod shares;
 mod tls;
 mod tokens;
 mod traces;

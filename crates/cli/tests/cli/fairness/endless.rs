@@ -1,12 +1,11 @@
 //! Senders that never stop, against a process whose memory or open files the kernel caps. Every limit has its default.
 
-use std::process::Command;
-
 use serde_json::{Value, json};
 use tokio::io::{AsyncReadExt, AsyncWrite};
 use tokio::net::{TcpListener, TcpStream};
 
-use crate::site::{BURSAR, FUNDS, Server, Site, VENDOR, call, refusal};
+use super::trial::limited;
+use crate::site::{FUNDS, Server, Site, VENDOR, call, refusal};
 
 const CAP_KIB: u32 = 384 << 10;
 /// How many of each kind are under way at once.
@@ -122,13 +121,6 @@ async fn facing(peer: &str, start: &'static str) -> Site {
 /// The cap counts what is reserved for heaps and stacks, so the number of threads is fixed too.
 async fn capped(site: &Site) -> Server {
     limited(site, &format!("ulimit -c 0 && ulimit -d {CAP_KIB}")).await
-}
-
-async fn limited(site: &Site, limits: &str) -> Server {
-    let mut command = Command::new("sh");
-    command.args(["-c", &format!("{limits} && exec \"$0\" serve"), BURSAR]);
-    command.current_dir(site.path("")).env("TOKIO_WORKER_THREADS", "2");
-    Server::start(command, site.path("capped.log"), &site.url("admin", "/healthz")).await
 }
 
 /// Sends a request that never ends, and gives the answer.
