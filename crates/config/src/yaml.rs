@@ -6,13 +6,19 @@
 use std::{collections::BTreeSet, fmt, ops::Range};
 
 use serde::de::{self, Deserialize, Deserializer, MapAccess, SeqAccess, Visitor, value::SeqAccessDeserializer};
-use serde_saphyr::{MergeKeyPolicy, MessageFormatter, NonFiniteFloatPolicy, Spanned, Tagged, UserMessageFormatter};
+use serde_saphyr::budget::BudgetBreach;
+use serde_saphyr::{
+    Error, MergeKeyPolicy, MessageFormatter, NonFiniteFloatPolicy, Spanned, Tagged, UserMessageFormatter,
+};
 
+use crate::ByteSize;
 use crate::problems::{Problem, is_under};
 
 const MAX_DEPTH: usize = 32;
 /// How much aliases may add to a file, in the parser's events: about one for each key and value.
 const MAX_ALIAS_EVENTS: usize = 50_000;
+/// All of a file's text, with what aliases repeat.
+const MAX_TEXT_BYTES: usize = 16 << 20;
 
 pub(crate) struct Node {
     /// The line of its key, or its own line if it has no key.
@@ -32,7 +38,7 @@ pub(crate) enum Value {
 pub(crate) fn load(yaml: &str) -> Result<Node, Problem> {
     let options = serde_saphyr::options! {
         // The ratio would refuse one price that is shared by a hundred tools.
-        budget: serde_saphyr::budget! { max_depth: MAX_DEPTH, enforce_alias_anchor_ratio: false },
+        budget: serde_saphyr::budget! { max_depth: MAX_DEPTH, max_total_scalar_bytes: MAX_TEXT_BYTES, enforce_alias_anchor_ratio: false },
         alias_limits: serde_saphyr::alias_limits! { max_total_replayed_events: MAX_ALIAS_EVENTS },
         merge_keys: MergeKeyPolicy::AsOrdinary,
         non_finite_float_policy: NonFiniteFloatPolicy::PassThrough,
@@ -44,11 +50,27 @@ pub(crate) fn load(yaml: &str) -> Result<Node, Problem> {
     let mut documents =
         serde_saphyr::from_str_multiple_with_options::<Node, Vec<_>>(yaml, options).map_err(|error| {
             let line = error.location().map(|location| location.line() as usize);
-            problem(line, &UserMessageFormatter.format_message(error.original_error()))
+            problem(line, &describe(error.original_error()))
         })?;
     match documents.get(1) {
         Some(second) => Err(problem(Some(second.line), "a second YAML document starts here; keep one in a file")),
         None => Ok(documents.pop().unwrap_or(Node { line: 1, value: Value::Literal(0..0) })),
+    }
+}
+
+/// The library words its limits for programmers.
+fn describe(error: &Error) -> String {
+    match error {
+        Error::AliasReplayLimitExceeded { .. } => {
+            format!("the file's aliases expand to more than {MAX_ALIAS_EVENTS} keys and values")
+        }
+        Error::Budget { breach: BudgetBreach::ScalarBytes { .. }, .. } => {
+            format!("the file has more than {} of text, counting what its aliases repeat", ByteSize(MAX_TEXT_BYTES))
+        }
+        Error::Budget { breach: BudgetBreach::Depth { .. }, .. } => {
+            format!("the file nests deeper than {MAX_DEPTH} levels")
+        }
+        _ => UserMessageFormatter.format_message(error).into(),
     }
 }
 

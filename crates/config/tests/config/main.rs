@@ -145,12 +145,12 @@ fn a_small_file_whose_aliases_would_expand_to_billions_of_values_is_refused() {
     let yaml = format!("a0: &a0 [x]\n{}", String::from_iter((1..=11).map(level)));
     assert!(yaml.len() <= 600);
     let report = report(&yaml);
-    assert!(report.len() == 1 && report[0].contains("too large or too complex"), "{report:?}");
+    assert!(report.len() == 1 && report[0].contains("aliases expand to more than 50000"), "{report:?}");
 }
 
 #[test]
 fn a_file_that_nests_too_deeply_or_contains_itself_is_refused() {
-    assert!(report(&format!("notes: {}{}", "{a: ".repeat(200), "}".repeat(200)))[0].contains("too complex"));
+    assert!(report(&format!("notes: {}{}", "{a: ".repeat(200), "}".repeat(200)))[0].contains("deeper than 32 levels"));
     assert!(report("notes: &a {b: *a}")[0].starts_with("a.yaml:1: "));
 }
 
