@@ -15,7 +15,7 @@ use crate::refusal::quoted;
 pub const WANTS_CREDENTIAL: &str = "The vendor wants a credential: see the target's `backendAuth`";
 
 /// Why a vendor gave no result. Each holds a sentence without its full stop.
-#[derive(Debug, thiserror::Error)]
+#[derive(Clone, Debug, thiserror::Error)]
 pub enum VendorError {
     #[error("{0}")]
     Unavailable(String),

@@ -12,6 +12,7 @@ use tokio::time::timeout;
 
 use super::names::{CatalogueTool, unknown_name};
 use super::responses::invalid_params;
+use super::witness::witness_call;
 use super::{budget, quote, vendors};
 use crate::agent_connection::{AgentConnection, EraAdapter};
 use crate::buyer::Buyer;
@@ -69,8 +70,7 @@ pub async fn serve(state: Arc<GatewayState>, arrival: Arrival, era: Era) -> Resu
 async fn call_vendor(state: &GatewayState, mut call: AgentCall, mut connection: AgentConnection) {
     let unpaid = match state.screen(&call).await {
         Ok(screened) => {
-            unless(connection.abandoned(), vendors::witness_call(state, &mut call, screened, Some(&mut connection)))
-                .await
+            unless(connection.abandoned(), witness_call(state, &mut call, screened, Some(&mut connection))).await
         }
         Err(refusal) => Some(Err(refusal)),
     };
@@ -110,7 +110,7 @@ async fn call_route(state: &GatewayState, route: &Route, mut calls: Vec<AgentCal
         Err(refusal) => return state.dispatch(Err(refusal), &calls[0], connection).await,
     };
     let asking = calls.iter_mut().zip(screened).map(|(call, screened)| async move {
-        if let Ok(unpaid) = timeout(route.timeout, vendors::witness_call(state, call, screened?, None)).await {
+        if let Ok(unpaid) = timeout(route.timeout, witness_call(state, call, screened?, None)).await {
             return unpaid;
         }
         vendors::cancel(state, call).await;

@@ -1,74 +1,104 @@
-//! The catalogue's `tools/list`: what each vendor lists now, as far as this agent may see it.
+//! The catalogue's `tools/list`: what each vendor lists, as far as this agent may see it.
 
 use std::collections::BTreeMap;
+use std::convert::Infallible;
+use std::sync::Arc;
 
+use axum::body::Body;
+use axum::response::Response;
 use bursar_mcp::{Arrival, Item, Rejection};
 use bursar_wire::mcp::{Era, meta};
-use futures_util::future::join_all;
+use futures_util::{FutureExt, StreamExt, stream};
 use serde_json::{Map, Value, json};
+use tokio::time::Instant;
 
-use super::vendors::VendorClient;
+use super::lists::ListSource;
+use super::responses::json_body;
 use super::{budget, prices, quote};
 use crate::ROLE;
 use crate::config::{BUILT_IN, Route};
+use crate::memory::{READS_AT_ONCE, ToolList};
 use crate::state::GatewayState;
 use crate::vendor_error::VendorError;
 
 /// In the list's `_meta`: the vendors that are left out, and why.
 const UNAVAILABLE: &str = "bursar/unavailable";
+const TOOLS_PER_WRITE: usize = 32;
 
-pub async fn list(state: &GatewayState, request: &Arrival, era: Era) -> Result<Value, Rejection> {
-    let (entry, mut asking) = (&state.settings.entry, Vec::new());
-    let shows = |target: &str, tool: &Value| {
-        entry.access().show(request.caller.as_deref(), target, Item::Tool(tool["name"].as_str().unwrap_or_default()))
-    };
-    for target in state.settings.mcp_targets() {
-        let vendor = VendorClient::new(state, target, &entry.admit(request.clone(), &target.name, &state.host)?);
-        asking.push(async move { (target.name.as_str(), vendor.tools().await) });
-    }
-    let (mut lists, mut unavailable) = (BTreeMap::new(), Vec::new());
-    for (target, listed) in join_all(asking).await {
-        match listed {
-            Ok(tools) => drop(lists.insert(target, Vec::from_iter(tools.into_iter().filter(|it| shows(target, it))))),
-            Err(VendorError::Frozen(why)) => unavailable.push(left_out(target, &why)),
-            Err(error) => {
-                tracing::warn!(role = ROLE, target, reason = %error, "left out of the catalogue");
-                state.host.metrics.event(ROLE, "vendor_unlisted");
-                unavailable.push(left_out(target, &error.to_string()));
-            }
-        }
-    }
+pub async fn list(state: &Arc<GatewayState>, id: &Value, request: &Arrival, era: Era) -> Result<Response, Rejection> {
+    let (lists, unavailable) = gather(state, request).await?;
+    let (entry, caller) = (state.settings.entry.clone(), request.caller.clone());
+    let shows = move |target: &str, tool: &str| entry.access().show(caller.as_deref(), target, Item::Tool(tool));
 
-    let built_in =
-        [budget::tool(), quote::tool()].into_iter().filter(|tool| state.buyer.is_some() && shows(BUILT_IN, tool));
-    let mut tools: Vec<_> = built_in.collect();
-    tools.extend(state.settings.catalogue.routes.iter().filter_map(|route| route_entry(route, &lists, era)));
-    for (target, listed) in lists {
-        for tool in listed {
-            let (name, price) =
-                (format!("{target}_{}", tool["name"].as_str().unwrap_or_default()), prices::advertised(&tool));
-            tools.push(list_entry(tool, name, price, era));
-        }
-    }
-    Ok(page(tools, unavailable))
+    let built_in = [(budget::NAME, budget::tool()), (quote::NAME, quote::tool())].into_iter();
+    let built_in = built_in.filter(|(name, _)| state.buyer.is_some() && shows(BUILT_IN, name)).map(|(_, tool)| tool);
+    let find = |target: &str, name: &str| lists.get(target)?.tools.get(name).filter(|_| shows(target, name));
+    let routes = state.settings.catalogue.routes.iter();
+    let routes = routes.filter_map(|route| route_entry(route, |target, name| Some(find(target, name)?.entry()), era));
+    let own: Vec<_> = built_in.chain(routes).collect();
+
+    let vendors = lists.into_iter().flat_map(move |(target, list)| {
+        let shows = shows.clone();
+        (0..list.tools.len()).filter_map(move |index| {
+            let (name, tool) = list.tools.get_index(index).filter(|(name, _)| shows(&target, name))?;
+            let tool = tool.entry();
+            let price = prices::advertised(&tool);
+            Some(list_entry(tool, format!("{target}_{name}"), price, era))
+        })
+    });
+    Ok(page(id, own.into_iter().chain(vendors), unavailable))
 }
 
 pub fn left_out(target: &str, reason: &str) -> Value {
     json!({ "target": target, "reason": reason })
 }
 
-/// The list's one page.
-pub fn page(tools: Vec<Value>, unavailable: Vec<Value>) -> Value {
-    let mut list = json!({ "resultType": "complete", "tools": tools, "ttlMs": 0, "cacheScope": "private" });
+/// The list's one page. It is written as the agent reads it, so a slow reader holds no copy of the vendors' lists.
+pub fn page(id: &Value, tools: impl Iterator<Item = Value> + Send + 'static, unavailable: Vec<Value>) -> Response {
+    let mut head = format!(r#"{{"jsonrpc":"2.0","id":{id},"result":{{"resultType":"complete","#);
     if !unavailable.is_empty() {
-        list["_meta"] = json!({ UNAVAILABLE: unavailable });
+        head += &format!(r#""_meta":{},"#, json!({ UNAVAILABLE: unavailable }));
     }
-    list
+    head += r#""ttlMs":0,"cacheScope":"private","tools":["#;
+    let entries = tools.enumerate().map(|(index, tool)| format!("{}{tool}", if index == 0 { "" } else { "," }));
+    let pieces = stream::iter([head].into_iter().chain(entries).chain(["]}}".into()])).chunks(TOOLS_PER_WRITE);
+    json_body(Body::from_stream(pieces.map(|pieces| Ok::<_, Infallible>(pieces.concat()))))
+}
+
+/// The list of each target that gave one, and the reason for each that did not.
+async fn gather(
+    state: &GatewayState,
+    request: &Arrival,
+) -> Result<(BTreeMap<String, Arc<ToolList>>, Vec<Value>), Rejection> {
+    // No vendor is sent the agent's message, which would otherwise be copied for each.
+    let (asked_at, mut head) = (Instant::now(), request.clone());
+    head.message = None;
+    let (targets, head): (Vec<_>, _) = (state.settings.mcp_targets().collect(), &head);
+    let ask = |index: usize| {
+        let target = targets[index];
+        let admitted = state.settings.entry.admit(head.clone(), &target.name, &state.host);
+        async move { Ok((&target.name, ListSource::new(state, target, &admitted?).for_listing(asked_at).await)) }
+            .boxed()
+    };
+    let mut asking = stream::iter(0..targets.len()).map(ask).buffer_unordered(READS_AT_ONCE);
+    let (mut lists, mut unavailable) = (BTreeMap::new(), BTreeMap::new());
+    while let Some(answer) = asking.next().await {
+        let answer: Result<_, Rejection> = answer;
+        match answer? {
+            (target, Ok(list)) => drop(lists.insert(target.clone(), list)),
+            (target, Err(error)) => {
+                if !matches!(error, VendorError::Frozen(_)) {
+                    state.host.metrics.event(ROLE, "vendor_unlisted");
+                }
+                unavailable.insert(target, left_out(target, &error.to_string()));
+            }
+        }
+    }
+    Ok((lists, unavailable.into_values().collect()))
 }
 
 /// A route's entry in the list. It is described by the first of its vendors that lists the tool.
-fn route_entry(route: &Route, lists: &BTreeMap<&str, Vec<Value>>, era: Era) -> Option<Value> {
-    let find = |target: &str, name: &str| lists.get(target)?.iter().find(|tool| tool["name"] == name);
+fn route_entry(route: &Route, find: impl Fn(&str, &str) -> Option<Value>, era: Era) -> Option<Value> {
     let offered = route.tools.iter().filter_map(|(target, name)| Some((&target.name, find(&target.name, name)?)));
     let offered: Vec<_> = offered.collect();
     let mut tool = offered.first()?.1.as_object()?.clone();

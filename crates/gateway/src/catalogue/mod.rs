@@ -5,11 +5,13 @@
 mod budget;
 mod calling;
 mod listing;
+mod lists;
 mod names;
 mod prices;
 mod quote;
 mod responses;
 mod vendors;
+mod witness;
 
 use std::sync::Arc;
 
@@ -50,7 +52,7 @@ pub async fn serve(state: Arc<GatewayState>, arrival: Arrival) -> Result<Respons
         "tools/list" if message.param("cursor").is_some() => {
             invalid_params(id, "The list has one page, and no cursor.")
         }
-        "tools/list" => result(id, listing::list(&state, &arrival, era).await?),
+        "tools/list" => listing::list(&state, id, &arrival, era).await?,
         TOOLS_CALL => return calling::serve(state, arrival, era).await,
         _ => {
             let status = if era == Era::Stateless { StatusCode::NOT_FOUND } else { StatusCode::OK };
@@ -74,7 +76,7 @@ pub fn answer_for_frozen_vendor(
     };
     let (era, why) = (request.era?, freeze.refusal().message);
     if method == "tools/list" {
-        return Some(result(id, listing::page(Vec::new(), vec![listing::left_out(&target.name, &why)])));
+        return Some(listing::page(id, std::iter::empty(), vec![listing::left_out(&target.name, &why)]));
     }
     handshake(state, message, era, &why)
 }

@@ -12,9 +12,9 @@ use futures_util::future::try_join_all;
 use serde::Serialize;
 use serde_json::{Value, json};
 
+use super::lists::ListSource;
 use super::names::{CatalogueTool, unknown_name};
 use super::responses::tool_result;
-use super::vendors::VendorClient;
 use super::{budget, prices};
 use crate::buyer::Buyer;
 use crate::call::AgentCall;
@@ -153,8 +153,9 @@ impl Estimate {
         agent: Agent<'_>,
         call: &AgentCall,
     ) -> Option<Vec<Offer>> {
-        let tool_index = VendorClient::new(state, &call.target, &call.admitted).tool_index().await;
-        let price = match tool_index.as_ref().map(|tool_index| tool_index.price(call.name())) {
+        let list = ListSource::new(state, &call.target, &call.admitted).for_call().await;
+        let listed = list.map(|list| list.tools.get(call.name()).map(|tool| prices::advertised(&tool.entry())));
+        let price = match &listed {
             Ok(Some(Some(price))) => price,
             unpriced => {
                 self.reason = Some(match unpriced {

@@ -1,8 +1,9 @@
 //! The JSON-RPC responses that the catalogue writes itself.
 
-use axum::response::{IntoResponse, Json, Response};
+use axum::body::Body;
+use axum::response::{IntoResponse, Response};
 use http::StatusCode;
-use http::header::CACHE_CONTROL;
+use http::header::{CACHE_CONTROL, CONTENT_TYPE};
 use serde_json::{Value, json};
 
 const INVALID_PARAMS: i32 = -32602;
@@ -16,8 +17,11 @@ pub fn invalid_params(id: &Value, why: &str) -> Response {
 }
 
 pub fn json_rpc(status: StatusCode, id: &Value, member: &str, content: Value) -> Response {
-    (status, [(CACHE_CONTROL, "private, no-store")], Json(json!({ "jsonrpc": "2.0", "id": id, member: content })))
-        .into_response()
+    (status, json_body(json!({ "jsonrpc": "2.0", "id": id, member: content }).to_string().into())).into_response()
+}
+
+pub fn json_body(body: Body) -> Response {
+    ([(CACHE_CONTROL, "private, no-store"), (CONTENT_TYPE, "application/json")], body).into_response()
 }
 
 /// A built-in tool's result, for a model and for a program.

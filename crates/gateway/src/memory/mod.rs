@@ -3,14 +3,12 @@
 mod freezes;
 mod heartbeats;
 mod joinable;
+mod lists;
 mod locks;
 mod lru;
 mod reports;
 mod results;
 mod signer;
-mod tool_index;
-
-use std::sync::Arc;
 
 use alloy_primitives::B256;
 use bursar_host::{Host, InFlight};
@@ -22,9 +20,9 @@ use jiff::Timestamp;
 
 pub use freezes::READ_EVERY as READ_FREEZES_EVERY;
 pub use joinable::JoinableOffer;
+pub use lists::{ListRead, READS_AT_ONCE, ToolList};
 pub use lru::cache_key;
 pub use results::{PaidResult, ReportedSettlement, ResultBody};
-pub use tool_index::ToolIndex;
 
 /// Issuer, subject, idempotency key and the call's digest.
 type KeyedCall = (String, String, String, B256);
@@ -42,7 +40,7 @@ pub struct Memory {
     pub purchase_locks: locks::KeyedLocks<ReceiptId>,
     pub connections: lru::LruCache<Connection>,
     pub connection_locks: locks::KeyedLocks<B256>,
-    pub tool_indexes: lru::LruCache<Arc<ToolIndex>>,
+    pub lists: lists::Lists,
     /// The offer that was last chosen for a catalogue call, its fallback, and when they were witnessed. Only quotes use
     /// them.
     pub offers: lru::LruCache<(Vec<Offer>, Timestamp)>,
@@ -64,7 +62,7 @@ impl Memory {
             purchase_locks: locks::KeyedLocks::new(),
             connections: lru::LruCache::new(16_384),
             connection_locks: locks::KeyedLocks::new(),
-            tool_indexes: lru::LruCache::new(512),
+            lists: Default::default(),
             offers: lru::LruCache::new(16_384),
             joinable: lru::LruCache::new(4096),
         }

@@ -12,6 +12,7 @@ mod dialects;
 mod enforcement;
 mod entry;
 mod limits;
+mod lists;
 mod metered;
 mod network;
 mod outages;

@@ -10,6 +10,7 @@ use http::header::{ACCEPT, AUTHORIZATION, InvalidHeaderValue, WWW_AUTHENTICATE};
 use http::{HeaderValue, Method, Request, Response, StatusCode};
 use serde_json::{Value, json};
 
+use super::cache_hints::CacheHints;
 use super::connection::{Connection, METHOD_HEADER, VERSION_HEADER, needs_reconnect};
 use super::error::ClientError;
 use super::messages::{self, DISCOVER, INITIALIZE};
@@ -79,7 +80,13 @@ impl<'a> Client<'a> {
 
     /// The server's tools, from every page of its list.
     pub async fn list_tools(&self, connection: &Connection) -> Result<Vec<Value>, ClientError> {
+        Ok(self.list_with_hints(connection).await?.0)
+    }
+
+    /// The same, and how far the list may be reused.
+    pub async fn list_with_hints(&self, connection: &Connection) -> Result<(Vec<Value>, CacheHints), ClientError> {
         let (mut tools, mut params, mut size_bytes) = (Vec::new(), json!({}), 0);
+        let mut hints = CacheHints::UNRESTRICTED;
         for _ in 0..MAX_PAGES {
             let (mut page, answer) = self.result(connection, "tools/list", params).await?;
             size_bytes += answer.body().len();
@@ -87,7 +94,8 @@ impl<'a> Client<'a> {
                 return Err(ClientError::ListTooLarge(self.limits.held_result));
             }
             tools.append(page.get_mut("tools").and_then(Value::as_array_mut).ok_or(ClientError::MalformedList)?);
-            let Some(cursor) = page["nextCursor"].as_str() else { return Ok(tools) };
+            hints = hints.and(&page["ttlMs"], &page["cacheScope"]);
+            let Some(cursor) = page["nextCursor"].as_str() else { return Ok((tools, hints)) };
             params = json!({ "cursor": cursor });
         }
         Err(ClientError::TooManyPages(MAX_PAGES))

@@ -3,12 +3,14 @@
 //! A [`Client`] sends requests over Streamable HTTP. Its handshake gives a [`Connection`], which says what each later
 //! request must carry. The handshake with a [stdio server](crate::stdio) shares the messages, but not the transport.
 
+mod cache_hints;
 mod connection;
 mod error;
 mod http_client;
 pub(crate) mod messages;
 mod mirrors;
 
+pub use cache_hints::CacheHints;
 pub use connection::{Connection, needs_reconnect};
 pub use error::ClientError;
 pub use http_client::Client;

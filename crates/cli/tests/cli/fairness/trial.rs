@@ -49,7 +49,7 @@ impl Trial {
     /// The same, for a server that the test has started under caps of its own.
     pub async fn with(site: Site, server: Server) -> Self {
         site.wait_until_ready("paywall").await;
-        let bystander = Bystander::start(site.url("gateway", "/mcp"), site.token("bystander"));
+        let bystander = Bystander::start(site.url("gateway", "/mcp/vendor"), site.token("bystander"));
         bystander.is_served().await;
         Self { site, server, bystander }
     }
