@@ -66,7 +66,7 @@ impl AccessRules {
     }
 }
 
-fn facts<'a>(caller: Option<&'a Identity>, target: &'a str, item: Item<'a>) -> Facts<'a> {
+pub(super) fn facts<'a>(caller: Option<&'a Identity>, target: &'a str, item: Item<'a>) -> Facts<'a> {
     let facts = caller.map_or_else(Facts::default, |caller| Facts::default().jwt(&caller.claims));
     match item {
         Item::Tool(name) => facts.tool(name, target),

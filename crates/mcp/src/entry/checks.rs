@@ -5,6 +5,7 @@ use bursar_host::Host;
 
 use super::access::AccessRules;
 use super::authentication::Authentication;
+use super::rates::RateLimits;
 use super::rejection::Rejection;
 use crate::Limits;
 
@@ -14,6 +15,7 @@ pub(crate) struct Checks {
     pub(super) allowed_origins: Option<Vec<HttpUrl>>,
     pub(super) authentication: Option<Authentication>,
     pub(crate) access: AccessRules,
+    pub(super) rate_limits: RateLimits,
     pub(crate) limits: Limits,
 }
 

@@ -9,6 +9,7 @@ mod items;
 mod metadata_routes;
 mod origin;
 mod policies;
+mod rates;
 mod rejection;
 mod resource;
 
@@ -28,6 +29,7 @@ pub use authentication::{AuthenticationConfig, Mode};
 pub(crate) use checks::Checks;
 pub use metadata_routes::resource_metadata;
 pub use policies::PoliciesConfig;
+pub use rates::{RateExceeded, RateLimits, RatedCall};
 pub use rejection::Rejection;
 pub(crate) use rejection::RejectionKind;
 
@@ -105,6 +107,11 @@ impl Entry {
     /// The access rules.
     pub fn access(&self) -> &AccessRules {
         &self.0.access
+    }
+
+    /// The optional limits on how often calls are made.
+    pub fn rate_limits(&self) -> &RateLimits {
+        &self.0.rate_limits
     }
 
     /// The role's limits.

@@ -7,7 +7,7 @@ use bursar_credentials::BackendAuthConfig;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::{AccessRules, AuthenticationConfig, Checks, Entry};
+use super::{AccessRules, AuthenticationConfig, Checks, Entry, RateLimits};
 use crate::Limits;
 
 /// Who may call, and what.
@@ -18,6 +18,8 @@ pub struct PoliciesConfig {
     pub mcp_authentication: Option<AuthenticationConfig>,
     /// Which tools, prompts and resources a caller may use and see. Without it, all.
     pub mcp_authorization: AccessRules,
+    /// How often calls may be made. Without it, as often as they come.
+    pub rate_limits: RateLimits,
     /// The sites that a request's `Origin` may name. Without it, only this machine's own.
     pub allowed_origins: Option<Vec<HttpUrl>>,
     /// The credential for an upstream that has none of its own.
@@ -30,12 +32,13 @@ impl PoliciesConfig {
     pub fn resolve(&self, role: &'static str, limits: Limits, problems: &mut Problems) -> Option<Entry> {
         let before = problems.len();
         problems.within("mcpAuthorization", |problems| self.mcp_authorization.check(problems));
+        self.rate_limits.check(role == "paywall", problems);
         let authentication = match &self.mcp_authentication {
             Some(config) => Some(problems.within("mcpAuthentication", |problems| config.resolve(problems))?),
             None => None,
         };
         let (allowed_origins, access) = (self.allowed_origins.clone(), self.mcp_authorization.clone());
-        let checks = Checks { role, allowed_origins, authentication, access, limits };
+        let checks = Checks { role, allowed_origins, authentication, access, rate_limits: self.rate_limits.clone(), limits };
         (problems.len() == before).then(|| Entry(Arc::new(checks)))
     }
 }
