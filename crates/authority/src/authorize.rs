@@ -9,7 +9,9 @@ use bursar_receipt::{Code, Echo, Permit, Proposal, Refusal};
 use bursar_store::StoreError;
 
 use crate::checked_proposal::{Agent, CheckedProposal};
+use crate::denial::Denial;
 use crate::ledger::decide::Postponed;
+use crate::ledger::freezes;
 use crate::ledger::ledger_decision::LedgerDecision;
 use crate::unavailable::ledger_write_failed;
 use crate::{Authority, ROLE, ReconcileError, Settings, grant};
@@ -29,11 +31,22 @@ impl Authority {
 
         // 2. Build the action and ask the gate.
         let agent = Agent { principal: &identity.principal, claims: &identity.claims };
-        let checked = CheckedProposal::new(proposal, agent, &settings.decision_settings, &self.host)?;
+        let frozen = self.freeze_before_policy(&proposal, agent, settings).await;
+        let checked = CheckedProposal::new(proposal, agent, frozen, &settings.decision_settings, &self.host)?;
         if checked.verdict.is_ok() && self.chains.get(checked.action.payment.network).is_none() {
             return Err(no_chain(&checked));
         }
         Ok(checked)
+    }
+
+    /// Spares a frozen agent's arguments an evaluation, if the policy would read them. The atomic step checks the
+    /// freezes again, so nothing depends on this read.
+    async fn freeze_before_policy(&self, proposal: &Proposal, agent: Agent<'_>, settings: &Settings) -> Option<Denial> {
+        if !settings.policy.reads_arguments() {
+            return None;
+        }
+        let freezes = self.store.read(freezes::load).await.ok()?;
+        freezes.stopping(Some(agent.principal), &proposal.target, &[proposal.terms.pay_to]).map(Denial::frozen)
     }
 
     pub(crate) async fn decide(&self, mut checked: CheckedProposal, settings: &Settings) -> Result<Permit, Refusal> {

@@ -79,10 +79,11 @@ pub struct SignedDecision {
 }
 
 impl CheckedProposal {
-    /// Reads the call and the vendor's terms, and asks the policy for its verdict.
+    /// Reads the call and the vendor's terms, and asks the policy for its verdict unless the call is `frozen`.
     pub fn new(
         proposal: Proposal,
         agent: Agent,
+        frozen: Option<Denial>,
         decision_settings: &DecisionSettings,
         host: &Host,
     ) -> Result<Self, Refusal> {
@@ -99,8 +100,8 @@ impl CheckedProposal {
             pay_to,
             amount_units: amount,
         };
-        let (terms, verdict) =
-            (proposal.terms.clone(), decision_settings.policy.decide(&purchase, time).map_err(Denial::from));
+        let by_policy = || decision_settings.policy.decide(&purchase, time).map_err(Denial::from);
+        let (terms, verdict) = (proposal.terms.clone(), frozen.map_or_else(by_policy, Err));
         let checked = Self::with_verdict(proposal, call, verdict, agent, decision_settings, time, host);
         check_supported(&terms, &checked.echo_json).map(|()| checked)
     }

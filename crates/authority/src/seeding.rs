@@ -140,7 +140,7 @@ impl Seeder {
     fn check(&self, call: &SeedCall) -> Result<Arc<CheckedProposal>, ControlError> {
         let (agent, time) = (Agent { principal: &call.principal, claims: &call.claims }, call.time);
         let host = Host { clock: Clock::new(move || time), ..self.host.clone() };
-        let checked = CheckedProposal::new(call.proposal.clone(), agent, &self.decision_settings, &host);
+        let checked = CheckedProposal::new(call.proposal.clone(), agent, None, &self.decision_settings, &host);
         let checked = checked.map_err(|refusal| ControlError::Invalid(refusal.message))?;
         Ok(Arc::new(CheckedProposal { trace: Some(call.trace), has_fresh_funds: true, ..checked }.presign()))
     }

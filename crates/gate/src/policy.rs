@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use bursar_money::{Address, Asset, Currency};
-use bursar_rules::Facts;
+use bursar_rules::{EvalError, Expression, Facts};
 use jiff::Timestamp;
 
 use crate::DenialCode::{CeilingExceeded, PayeeNotAllowed, PolicyDenied};
@@ -59,6 +59,13 @@ impl Policy {
     /// Denies a call that a deny rule stops at any price.
     pub fn screen(&self, call: Call) -> Result<(), Denial> {
         self.no_rule_denies(&call.facts(), false)
+    }
+
+    /// Whether a call's arguments can add to the work of a decision.
+    pub fn reads_arguments(&self) -> bool {
+        let rules = self.deny_rules.values().chain(self.permit_rules.iter().map(|rule| &rule.when));
+        let budgets = self.budgets.iter().flat_map(|budget| budget.when.0.iter().chain(&budget.per));
+        rules.flat_map(|when| &when.0).chain(budgets).any(Expression::reads_arguments)
     }
 
     /// Each permit rule's ceiling in each asset, in the order of the file.
@@ -116,25 +123,29 @@ impl Policy {
 
     fn no_rule_denies(&self, facts: &Facts, has_price: bool) -> Result<(), Denial> {
         for (name, condition) in &self.deny_rules {
-            let why = match condition.holds(facts) {
-                Ok(false) => continue,
-                Ok(true) => "forbids this call".to_owned(),
+            match condition.holds(facts) {
+                Ok(false) => {}
+                Ok(true) => return Err(denied_by(name, "forbids this call")),
                 // It may have failed only because there is no price yet. It runs again once there is one.
-                Err(_) if !has_price && condition.0.as_ref().is_some_and(|when| when.reads("payment")) => continue,
-                Err(error) => format!("cannot be evaluated for this call ({error}), so it denies"),
-            };
-            let message = format!("The rule `{name}` {why}. Do without the call, or ask an operator about the rule.");
-            return Err(Denial::new(PolicyDenied, message).with_rule(name));
+                Err(_) if !has_price && condition.0.as_ref().is_some_and(|when| when.reads("payment")) => {}
+                Err(error) => return Err(cannot_evaluate(name, &error)),
+            }
         }
         Ok(())
     }
 
     fn first_rule_that_permits(&self, facts: &Facts, asset: &Asset) -> Result<(&str, &Allowance), Denial> {
-        let mut matching = self.permit_rules.iter().filter(|rule| rule.when.holds(facts) == Ok(true));
-        matching.find_map(|rule| Some((rule.name.as_str(), rule.allowance_in(asset)?))).ok_or_else(|| {
-            let message = format!("No rule permits this agent to pay {asset} for this call. Ask an operator for one.");
-            Denial::new(PolicyDenied, message)
-        })
+        for rule in &self.permit_rules {
+            let Some(allowance) = rule.allowance_in(asset) else { continue };
+            match rule.when.holds(facts) {
+                Ok(true) => return Ok((&rule.name, allowance)),
+                // Otherwise an agent could pad its arguments to pass over a strict rule, and reach a generous one.
+                Err(error @ EvalError::TooCostly(_)) => return Err(cannot_evaluate(&rule.name, &error)),
+                Ok(false) | Err(_) => {}
+            }
+        }
+        let message = format!("No rule permits this agent to pay {asset} for this call. Ask an operator for one.");
+        Err(Denial::new(PolicyDenied, message))
     }
 
     fn payee_is_listed(&self, Purchase { target, pay_to, .. }: &Purchase) -> Result<(), Denial> {
@@ -166,6 +177,15 @@ impl Policy {
         };
         Err(Denial::new(PolicyDenied, format!("{lack}. Ask an operator for a budget such as `per: agent`.")))
     }
+}
+
+fn cannot_evaluate(rule: &str, error: &EvalError) -> Denial {
+    denied_by(rule, &format!("cannot be evaluated for this call ({error}), so it denies"))
+}
+
+fn denied_by(rule: &str, why: &str) -> Denial {
+    let message = format!("The rule `{rule}` {why}. Do without the call, or ask an operator about the rule.");
+    Denial::new(PolicyDenied, message).with_rule(rule)
 }
 
 #[derive(Clone, Debug)]

@@ -23,7 +23,9 @@ pub async fn serve(state: Arc<GatewayState>, request: Request) -> Result<Respons
     let arrival = settings.entry.receive(request, host).await?;
     let target = match arrival.uri.path().strip_prefix("/mcp/") {
         Some(name) => settings.target(name, Protocol::Mcp),
-        None if settings.catalogue.is_served => return catalogue::serve(state, arrival).await,
+        None if settings.catalogue.is_served => {
+            return catalogue::serve(state.clone(), state.note_freeze(arrival)).await;
+        }
         None => settings.mcp_targets().next(),
     };
     let id = arrival.id();
@@ -31,6 +33,7 @@ pub async fn serve(state: Arc<GatewayState>, request: Request) -> Result<Respons
         let why = "No MCP target is served at this path. Use /mcp/NAME, with a name from the gateway's `targets`.";
         return Ok(state.reject(StatusCode::NOT_FOUND, "UNKNOWN_TARGET", id.as_ref(), why));
     };
+    let arrival = if target.is_paid_for() { state.note_freeze(arrival) } else { arrival };
     let admitted = settings.entry.admit(arrival, &target.name, host)?;
 
     if !target.is_paid_for() {

@@ -27,6 +27,14 @@ impl GatewayState {
         }
     }
 
+    /// Notes whether the sender is frozen, before any rule is evaluated for it. This refuses nothing.
+    pub fn note_freeze(&self, mut request: Arrival) -> Arrival {
+        let freezes = self.buyer.as_ref().and_then(|buyer| buyer.memory.freezes.last_read());
+        let agent = request.caller.as_ref().map(|caller| &caller.principal);
+        request.is_frozen = freezes.is_some_and(|freezes| freezes.of_agent(agent).is_some());
+        request
+    }
+
     /// The freeze, if any, that stops every request to this vendor.
     pub async fn freeze_of_vendor(&self, target: &Target) -> Result<Option<Scope>, Refusal> {
         match &self.buyer {

@@ -26,12 +26,17 @@ pub struct Freezes(pub Vec<Scope>);
 impl Freezes {
     /// A freeze that stops this agent's call of the target that is paid at `payees`.
     pub fn stopping(&self, agent: Option<&Principal>, target: &str, payees: &[Address]) -> Option<&Scope> {
+        self.of_agent(agent).or_else(|| self.of_vendor(target, payees))
+    }
+
+    /// The freeze, if any, that stops this agent at every vendor.
+    pub fn of_agent(&self, agent: Option<&Principal>) -> Option<&Scope> {
         let stops_agent = |scope: &&Scope| match (scope, agent) {
             (Scope::All, _) => true,
             (Scope::Agent(name), Some(Principal { iss, sub })) => name == sub || *name == format!("{iss}#{sub}"),
             _ => false,
         };
-        self.0.iter().find(stops_agent).or_else(|| self.of_vendor(target, payees))
+        self.0.iter().find(stops_agent)
     }
 
     /// A freeze of the target itself, or of one of its `payees`.

@@ -106,9 +106,7 @@ impl Analysis {
     fn call(&mut self, call: &CallExpr, depth: usize) -> Result<String, CompileError> {
         let name = &call.func_name;
         let arguments = self.walk_all(&call.args, depth)?;
-        // `optional.of(x)` parses as a method of `optional`.
-        let namespace = call.target.as_deref().and_then(dotted_name);
-        if let Some(qualified) = namespace.map(|path| format!("{}.{name}", path.join("."))).filter(|n| is_function(n)) {
+        if let Some(qualified) = qualified_function(call) {
             return Ok(format!("{qualified}({arguments})"));
         }
         let is_operator = name.starts_with('@') || !name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
@@ -150,14 +148,16 @@ impl Analysis {
     }
 }
 
-/// The interpreter recurses once a level, on the stack of whichever thread serves the call.
+/// The interpreter recurses up to twice a level, on the stack of whichever thread serves the call.
 const MAX_DEPTH: usize = 32;
+
+pub(crate) const VARIABLES: &[&str] = &["jwt", "agent", "mcp", "payment", "task", "arguments", "result", "elapsedMs"];
 
 const TYPES: &[&str] = &["bool", "bytes", "double", "int", "list", "map", "null_type", "string", "type", "uint"];
 
 /// The names that exist under each parent whose fields are fixed.
 const FIELDS: &[(&[&str], &[&str])] = &[
-    (&[], &["jwt", "agent", "mcp", "payment", "task", "arguments", "result", "elapsedMs"]),
+    (&[], VARIABLES),
     (&["mcp"], &["tool", "prompt", "resource"]),
     (&["mcp", "tool"], &["name", "target", "arguments"]),
     (&["mcp", "prompt"], &["name", "target"]),
@@ -166,7 +166,7 @@ const FIELDS: &[(&[&str], &[&str])] = &[
 ];
 
 /// The segments of `a.b.c` or of `has(a.b.c)`.
-fn dotted_name(mut node: &IdedExpr) -> Option<Vec<&str>> {
+pub(crate) fn dotted_name(mut node: &IdedExpr) -> Option<Vec<&str>> {
     let mut path = Vec::new();
     loop {
         match &node.expr {
@@ -180,6 +180,12 @@ fn dotted_name(mut node: &IdedExpr) -> Option<Vec<&str>> {
         }
         return Some(path);
     }
+}
+
+/// The function's full name, if the call's target is a namespace: `optional.of(x)` parses as a method of `optional`.
+pub(crate) fn qualified_function(call: &CallExpr) -> Option<String> {
+    let namespace = dotted_name(call.target.as_deref()?)?;
+    Some(format!("{}.{}", namespace.join("."), call.func_name)).filter(|name| is_function(name))
 }
 
 /// The library has no way to list its functions, but it refuses to define one twice, which tells the same.

@@ -2,6 +2,8 @@
 
 use cel::ExecutionError;
 
+use crate::reading::Reading;
+
 /// A mistake in an expression's text, for the operator to fix.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub enum CompileError {
@@ -44,6 +46,9 @@ pub enum EvalError {
     /// An operation failed.
     #[error("{0}")]
     Failed(String),
+    /// It needs more steps than this limit.
+    #[error("it is past the cost limit of {0} steps")]
+    TooCostly(usize),
     /// The result is not of the kind that was asked for.
     #[error("the result is not {0}")]
     WrongResult(&'static str),
@@ -54,10 +59,9 @@ impl EvalError {
     pub(crate) fn redacted(error: &ExecutionError, source: &str) -> Self {
         use ExecutionError::*;
         match error {
-            NoSuchKey(name) | UndeclaredReference(name) if source.contains(name.as_str()) => {
-                Self::Missing(format!("`{name}`"))
-            }
-            NoSuchKey(_) | UndeclaredReference(_) | IndexOutOfBounds(_) => Self::Missing("an element".into()),
+            UndeclaredReference(variable) => Self::Missing(format!("`{}`", Reading::fact_of(variable))),
+            NoSuchKey(name) if source.contains(name.as_str()) => Self::Missing(format!("`{name}`")),
+            NoSuchKey(_) | IndexOutOfBounds(_) => Self::Missing("an element".into()),
             NoSuchOverload(_) | UnexpectedType { .. } => Self::Failed(error.to_string()),
             DivisionByZero(_) | RemainderByZero(_) => Self::Failed("division by zero".into()),
             Overflow(..) => Self::Failed("integer overflow".into()),

@@ -2,18 +2,19 @@
 
 use std::borrow::Cow;
 use std::fmt;
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::str::FromStr;
 use std::sync::Arc;
 
-use cel::{IdedExpr, Value};
+use cel::Value;
 use icu_properties::CodePointSetData;
 use icu_properties::props::DefaultIgnorableCodePoint;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Deserializer, de};
 
 use crate::analysis::Analysis;
-use crate::environment::{ENVIRONMENT, context};
+use crate::environment::ENVIRONMENT;
+use crate::evaluation::evaluate;
+use crate::metering::Metered;
 use crate::{CompileError, EvalError, Facts};
 
 /// A CEL expression whose syntax, functions and variables have been checked. Cheap to clone.
@@ -114,13 +115,7 @@ impl Expression {
     }
 
     fn evaluate(&self, facts: &Facts) -> Result<Value, EvalError> {
-        let bindings = facts.bindings(self.reads_arguments());
-        let mut context = context();
-        context.set_variable_resolver(&bindings);
-        // The interpreter has panicking paths, and its operands are untrusted.
-        catch_unwind(AssertUnwindSafe(|| context.resolve(&self.0.tree)))
-            .map_err(|_| EvalError::Failed("the interpreter panicked".into()))?
-            .map_err(|error| EvalError::redacted(&error, self.source()))
+        evaluate(&self.0.metered, facts, self.source())
     }
 }
 
@@ -139,7 +134,7 @@ impl FromStr for Expression {
                 )
             })?;
             let analysis = Analysis::of(&tree)?;
-            Ok(Self(Arc::new(Compiled { source: source.into(), tree, analysis })))
+            Ok(Self(Arc::new(Compiled { source: source.into(), metered: Metered::of(tree), analysis })))
         };
         // The generated parser recurses deeply before its own limit stops it, so it gets a stack of its own.
         std::thread::scope(|scope| {
@@ -178,7 +173,7 @@ const PARSER_STACK_BYTES: usize = 128 * 1024 * 1024;
 
 struct Compiled {
     source: String,
-    tree: IdedExpr,
+    metered: Metered,
     analysis: Analysis,
 }
 

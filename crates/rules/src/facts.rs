@@ -1,12 +1,12 @@
-//! What an expression can see of a call. Each fact is converted at most once, and only if it is read.
+//! What an expression can see of a call. Each part of a fact is converted at most once, and only if it is read.
 
-use std::collections::HashMap;
-use std::sync::OnceLock;
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex, PoisonError};
 
-use cel::Value;
-use cel::common::value::{CowVal, Val};
-use cel::context::VariableResolver;
 use serde_json::{Map, Number, Value as Json};
+
+use crate::COST_LIMIT;
+use crate::reading::{Converted, Fact, Reading};
 
 /// The variables of one call. Reading one that was not given is an error, except `task`, which is then `null`.
 #[derive(Default)]
@@ -18,7 +18,9 @@ pub struct Facts<'a> {
     task: Option<&'a str>,
     result: Option<&'a Json>,
     elapsed_ms: Option<i64>,
-    converted: Converted,
+    cost_limit: Option<usize>,
+    /// By the variable of each reading.
+    converted: Mutex<BTreeMap<String, Option<Arc<Converted>>>>,
 }
 
 /// The payment that a spending rule judges.
@@ -80,36 +82,56 @@ impl<'a> Facts<'a> {
         Self { result: Some(result), elapsed_ms: Some(elapsed_ms), ..self.without_cache() }
     }
 
-    pub(crate) fn bindings(&self, with_arguments: bool) -> impl VariableResolver {
-        Bindings { facts: self, with_arguments }
+    /// Allows each evaluation only this many steps, if that is below the [`COST_LIMIT`].
+    pub fn within(self, steps: usize) -> Self {
+        Self { cost_limit: Some(steps.min(COST_LIMIT)), ..self.without_cache() }
+    }
+
+    pub(crate) fn cost_limit(&self) -> usize {
+        self.cost_limit.unwrap_or(COST_LIMIT)
+    }
+
+    /// `None` if the fact was not given.
+    pub(crate) fn read(&self, reading: &Reading) -> Option<Arc<Converted>> {
+        let variable = reading.variable();
+        let convert = || Some(Arc::new(reading.convert(self.fact(Reading::fact_of(variable))?, self.cost_limit())));
+        let mut converted = self.converted.lock().unwrap_or_else(PoisonError::into_inner);
+        converted.entry(variable.to_owned()).or_insert_with(convert).clone()
     }
 
     fn without_cache(self) -> Self {
-        Self { converted: Converted::default(), ..self }
+        Self { converted: Mutex::default(), ..self }
     }
 
-    fn agent_value(&self) -> Option<Value> {
+    fn fact(&self, name: &str) -> Option<Fact<'a>> {
         let claim = |name| self.claims?.get(name)?.as_str();
-        Some(agent_name(claim("iss")?, claim("sub")?).into())
+        Some(match name {
+            "jwt" => Fact::Object(self.claims?),
+            "agent" => Fact::Text(agent_name(claim("iss")?, claim("sub")?).into()),
+            "mcp" => self.mcp_fact()?,
+            "arguments" if self.arguments?.is_null() => Fact::Fields(Vec::new()),
+            "arguments" => Fact::Json(self.arguments?),
+            "payment" => self.payment_fact()?,
+            "result" => Fact::Json(self.result?),
+            "elapsedMs" => Fact::Number(self.elapsed_ms?.into()),
+            "task" => self.task.map_or(Fact::Json(&Json::Null), text),
+            _ => return None,
+        })
     }
 
-    fn arguments_value(&self) -> Option<Value> {
-        self.arguments.map(|arguments| if arguments.is_null() { object(&Map::new()) } else { convert(arguments) })
-    }
-
-    fn mcp_value(&self, arguments: Option<Value>) -> Option<Value> {
+    fn mcp_fact(&self) -> Option<Fact<'a>> {
         let Item { kind, name, target } = self.item?;
-        let mut fields = HashMap::from([("name", Value::from(name)), ("target", target.into())]);
-        fields.extend(arguments.map(|arguments| ("arguments", arguments)));
-        Some(HashMap::from([(kind, Value::from(fields))]).into())
+        let mut fields = vec![("name", text(name)), ("target", text(target))];
+        fields.extend(self.fact("arguments").filter(|_| kind != "resource").map(|it| ("arguments", it)));
+        Some(Fact::Fields(vec![(kind, Fact::Fields(fields))]))
     }
 
-    fn payment_value(&self) -> Option<Value> {
+    fn payment_fact(&self) -> Option<Fact<'a>> {
         let PaymentFacts { amount_units, pay_to, network, asset } = self.payment?;
-        let pay_to = Value::from(pay_to.to_ascii_lowercase());
-        let mut fields = HashMap::from([("payTo", pay_to), ("network", network.into()), ("asset", asset.into())]);
-        fields.extend(Number::from_u128(amount_units).map(|amount| ("amount", number(&amount))));
-        Some(fields.into())
+        let pay_to = Fact::Text(pay_to.to_ascii_lowercase().into());
+        let mut fields = vec![("payTo", pay_to), ("network", text(network)), ("asset", text(asset))];
+        fields.extend(Number::from_u128(amount_units).map(|amount| ("amount", Fact::Number(amount))));
+        Some(Fact::Fields(fields))
     }
 }
 
@@ -120,74 +142,6 @@ struct Item<'a> {
     target: &'a str,
 }
 
-type Slot = OnceLock<Option<Box<dyn Val>>>;
-
-#[derive(Default)]
-struct Converted {
-    jwt: Slot,
-    agent: Slot,
-    mcp: Slot,
-    mcp_with_arguments: Slot,
-    arguments: Slot,
-    payment: Slot,
-    task: Slot,
-    result: Slot,
-    elapsed_ms: Slot,
-}
-
-struct Bindings<'a> {
-    facts: &'a Facts<'a>,
-    with_arguments: bool,
-}
-
-impl VariableResolver for Bindings<'_> {
-    fn resolve<'b>(&'b self, variable: &str) -> Option<CowVal<'b, 'b>> {
-        let (facts, slots) = (self.facts, &self.facts.converted);
-        match variable {
-            "jwt" => fill(&slots.jwt, || facts.claims.map(object)),
-            "agent" => fill(&slots.agent, || facts.agent_value()),
-            "mcp" if self.with_arguments => {
-                fill(&slots.mcp_with_arguments, || facts.mcp_value(facts.arguments_value()))
-            }
-            "mcp" => fill(&slots.mcp, || facts.mcp_value(None)),
-            "arguments" => fill(&slots.arguments, || facts.arguments_value()),
-            "payment" => fill(&slots.payment, || facts.payment_value()),
-            "result" => fill(&slots.result, || facts.result.map(convert)),
-            "elapsedMs" => fill(&slots.elapsed_ms, || facts.elapsed_ms.map(Value::Int)),
-            "task" => fill(&slots.task, || Some(facts.task.into())),
-            _ => None,
-        }
-    }
-}
-
-fn fill<'b>(slot: &'b Slot, value: impl FnOnce() -> Option<Value>) -> Option<CowVal<'b, 'b>> {
-    let value = slot.get_or_init(|| value()?.try_into().ok()).as_deref()?;
-    Some(CowVal::Borrowed(value))
-}
-
-fn convert(json: &Json) -> Value {
-    match json {
-        Json::Null => Value::Null,
-        Json::Bool(value) => Value::Bool(*value),
-        Json::Number(value) => number(value),
-        Json::String(text) => text.as_str().into(),
-        Json::Array(elements) => elements.iter().map(convert).collect::<Vec<_>>().into(),
-        Json::Object(fields) => object(fields),
-    }
-}
-
-fn object(fields: &Map<String, Json>) -> Value {
-    fields.iter().map(|(name, value)| (name.as_str(), convert(value))).collect::<HashMap<_, _>>().into()
-}
-
-/// Whole numbers are `int`, as CEL's literals are, so that `n * 100` works. That includes `3.0`: it has the same
-/// canonical form as `3`, and calls that share a digest must get the same answer.
-fn number(number: &Number) -> Value {
-    const EXACT_IN_A_DOUBLE: f64 = 9_007_199_254_740_992.0;
-    match (number.as_i64(), number.as_u64(), number.as_f64()) {
-        (Some(whole), ..) => Value::Int(whole),
-        (_, Some(large), _) => Value::UInt(large),
-        (.., Some(real)) if real.fract() == 0.0 && real.abs() <= EXACT_IN_A_DOUBLE => Value::Int(real as i64),
-        (.., real) => real.into(),
-    }
+fn text(text: &str) -> Fact<'_> {
+    Fact::Text(text.into())
 }

@@ -47,6 +47,28 @@ fn a_deny_rule_that_cannot_be_evaluated_denies_without_quoting_the_call() {
 }
 
 #[test]
+fn past_the_cost_limit_a_deny_rule_a_permit_rule_and_a_budget_each_deny_and_name_the_limit() {
+    let costly = "mcp.tool.arguments.text.replace('a', mcp.tool.arguments.text)";
+    let rules =
+        |first| format!("rules: [{{name: first, when: \"{costly} == ''\", {first}}}, {{name: b, ceiling: $1}}]\n");
+    let budget = |part| {
+        format!("budgets: [{{name: all, limit: $5, window: day}}, {{name: first, {part}, limit: $5, window: day}}]\n")
+    };
+    for (rules, budgets) in [
+        (rules("deny: true"), SHARED.to_owned()),
+        (rules("ceiling: 1 units"), SHARED.to_owned()),
+        (ANYONE.to_owned(), budget(format!("per: \"{costly}\""))),
+        (ANYONE.to_owned(), budget(format!("when: \"{costly} == ''\""))),
+    ] {
+        let policy = policy(&[HEAD, &rules, &budgets]);
+        let with = |length| TestPurchase { arguments: Some(json!({ "text": "a".repeat(length) })), ..purchase() };
+        assert_eq!(with(3).denied(&policy), None);
+        let denial = with(20_000).decide(&policy).unwrap_err();
+        assert!(denial.message.contains("`first`") && denial.message.contains("cost limit"), "{denial}");
+    }
+}
+
+#[test]
 fn a_payee_is_allowed_for_its_own_target_only() {
     let policy = policy(&[HEAD, ANYONE, SHARED]);
     assert_eq!(

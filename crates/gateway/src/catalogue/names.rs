@@ -41,7 +41,7 @@ impl CatalogueTool {
         for (target, tool) in &self.tools {
             let own = self.renamed(request, tool, &change);
             let arguments = own.message.as_ref().and_then(Message::arguments);
-            if entry.access().permit(own.caller.as_deref(), &target.name, Item::Tool(tool), arguments) {
+            if entry.access().permit(own.requester(), &target.name, Item::Tool(tool), arguments).is_ok() {
                 calls.push((own, target));
             } else {
                 refused.get_or_insert((own, target));

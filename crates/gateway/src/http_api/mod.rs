@@ -32,7 +32,7 @@ pub async fn serve(state: Arc<GatewayState>, request: Request<axum::body::Body>)
         Err(why) => return Ok(state.malformed(None, &why)),
     };
     let admitted = settings.entry.admit_plain(
-        arrival,
+        state.note_freeze(arrival),
         &target.name,
         &api_request.parsed.path,
         &api_request.parsed.arguments,

@@ -29,11 +29,14 @@ pub struct FreezeCache {
 impl FreezeCache {
     /// The last that were read. It fails only if none ever were, and the authority does not answer now.
     pub async fn get(&self, peers: &Peers) -> Result<Arc<Freezes>, Refusal> {
-        let known = self.known.lock().as_ref().map(|(_, freezes)| freezes.clone());
-        match known {
+        match self.last_read() {
             Some(freezes) => Ok(freezes),
             None => self.read(peers).await,
         }
+    }
+
+    pub fn last_read(&self) -> Option<Arc<Freezes>> {
+        self.known.lock().as_ref().map(|(_, freezes)| freezes.clone())
     }
 
     /// Asks the authority.

@@ -46,7 +46,8 @@ impl Buyer {
 
     /// The offer that would be taken from these terms, wherever they come from.
     pub fn best_offer(&self, call: &AgentCall, agent: Agent, terms: &Challenge) -> Result<Choice, Refusal> {
-        let permits = |offer: &Offer| self.denial(call, agent, offer).is_none();
+        // A frozen agent can still ask for a quote. The authority refuses it whichever offer is taken.
+        let permits = |offer: &Offer| call.admitted.is_frozen || self.denial(call, agent, offer).is_none();
         offers::choose(terms, &self.payments.assets, self.limits.payment_header.0, permits)
     }
 

@@ -1,16 +1,20 @@
 //! `mcpAuthorization`: which tools, prompts and resources a caller may use and see.
 
 use std::borrow::Cow;
+use std::cell::Cell;
 use std::fmt;
 
 use bursar_config::Problems;
 use bursar_identity::Identity;
-use bursar_rules::{Expression, Facts, Purpose};
+use bursar_rules::{COST_LIMIT, EvalError, Expression, Facts, Purpose};
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::de::value::MapAccessDeserializer;
 use serde::de::{self, MapAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 use serde_json::Value;
+
+/// The cost limit for a frozen agent. Its call is judged only to learn which refusal it gets, and whether to record it.
+const FROZEN_COST_LIMIT: usize = COST_LIMIT / 100;
 
 /// The `mcpAuthorization` block.
 ///
@@ -32,19 +36,43 @@ pub enum Item<'a> {
     Resource(&'a str),
 }
 
+/// Who asks to use an item.
+#[derive(Clone, Copy)]
+pub struct Requester<'a> {
+    pub(super) identity: Option<&'a Identity>,
+    pub(super) is_frozen: bool,
+}
+
+/// The access rules refuse a use.
+#[derive(Debug)]
+pub struct Refused {
+    /// The error of a rule that was past the cost limit, if one was.
+    pub(super) too_costly: Option<EvalError>,
+}
+
 impl AccessRules {
     /// Whether the caller may use this item of `target` with these arguments.
     /// A rule that cannot be evaluated counts against the caller.
-    pub fn permit(&self, caller: Option<&Identity>, target: &str, item: Item, arguments: Option<&Value>) -> bool {
-        let facts = facts(caller, target, item).arguments(arguments);
-        self.decide(|rule| rule.passes(&facts).unwrap_or(false))
+    pub fn permit(&self, by: Requester, target: &str, item: Item, arguments: Option<&Value>) -> Result<(), Refused> {
+        let limit = if by.is_frozen { FROZEN_COST_LIMIT } else { COST_LIMIT };
+        let (facts, too_costly) =
+            (facts(by.identity, target, item).arguments(arguments).within(limit), Cell::new(None));
+        let passes = |rule: &Rule| {
+            rule.passes(&facts).unwrap_or_else(|error| {
+                if matches!(error, EvalError::TooCostly(_)) {
+                    too_costly.set(Some(error));
+                }
+                false
+            })
+        };
+        if self.decide(passes) { Ok(()) } else { Err(Refused { too_costly: too_costly.take() }) }
     }
 
     /// Whether to list the item for this caller. A tool is listed if some arguments might be permitted.
     pub fn show(&self, caller: Option<&Identity>, target: &str, item: Item) -> bool {
         let facts = facts(caller, target, item);
         let has_arguments = matches!(item, Item::Tool(_));
-        self.decide(|rule| rule.passes(&facts).unwrap_or_else(|| has_arguments && rule.condition().reads_arguments()))
+        self.decide(|rule| rule.passes(&facts).unwrap_or_else(|_| has_arguments && rule.condition().reads_arguments()))
     }
 
     /// Whether there are no rules, so that everything is permitted.
@@ -92,9 +120,9 @@ impl Rule {
         condition
     }
 
-    /// Whether the request passes this rule, or `None` if it cannot be evaluated.
-    fn passes(&self, facts: &Facts) -> Option<bool> {
-        self.condition().holds(facts).ok().map(|holds| holds != matches!(self, Self::Deny(_)))
+    /// Whether the request passes this rule.
+    fn passes(&self, facts: &Facts) -> Result<bool, EvalError> {
+        self.condition().holds(facts).map(|holds| holds != matches!(self, Self::Deny(_)))
     }
 }
 

@@ -14,7 +14,7 @@ use http::request::Parts;
 use http::{HeaderMap, Method, Uri};
 use serde_json::Value;
 
-use super::{Checks, Item, Rejection, RejectionKind, items};
+use super::{Checks, Item, Rejection, RejectionKind, Requester, items};
 use crate::{Limits, headers};
 
 /// A request that is within the limits and unambiguous, from a caller who has passed authentication.
@@ -33,6 +33,8 @@ pub struct Arrival {
     pub message: Option<Message>,
     /// The era of MCP in which that message came.
     pub era: Option<Era>,
+    /// Whether a gateway knows that a freeze stops its sender. Rules then spend next to nothing on it.
+    pub is_frozen: bool,
 }
 
 /// An [`Arrival`] that the access rules allow, and which can no longer be changed. Only this can go upstream.
@@ -58,6 +60,11 @@ impl Arrival {
         self.headers.get(SESSION_HEADER)?.to_str().ok()
     }
 
+    /// Its sender, for the access rules.
+    pub fn requester(&self) -> Requester<'_> {
+        Requester { identity: self.caller.as_deref(), is_frozen: self.is_frozen }
+    }
+
     /// The body as it arrived.
     pub fn body(&self) -> Bytes {
         self.message.as_ref().map(|message| message.bytes().clone()).unwrap_or_default()
@@ -75,7 +82,7 @@ impl Arrival {
             _ => return Err(RejectionKind::Method.because("an MCP endpoint takes POST, GET and DELETE")),
         };
         let (message, era) = read.unzip();
-        Ok(Self { caller, method, uri, headers, message, era })
+        Ok(Self { caller, method, uri, headers, message, era, is_frozen: false })
     }
 }
 
@@ -142,13 +149,17 @@ fn require_access(
     arguments: Option<&Value>,
     checks: &Arc<Checks>,
 ) -> Result<(), Rejection> {
-    let caller = arrival.caller.as_deref();
-    if checks.access.permit(caller, target, item, arguments) {
-        return Ok(());
-    }
+    let Err(refused) = checks.access.permit(arrival.requester(), target, item, arguments) else { return Ok(()) };
     let (Item::Tool(name) | Item::Prompt(name) | Item::Resource(name)) = item;
-    let reason = format!("the access rules refuse this use of {:?}", excerpt(name, 128));
-    Err(RejectionKind::Denied.because(reason + "; ask the operator for access").with_caller(caller))
+    let advice = match refused.too_costly {
+        Some(error) if arrival.is_frozen => {
+            format!(", since the agent is frozen and a rule cannot be evaluated ({error})")
+        }
+        Some(error) => format!(", since one cannot be evaluated ({error}); send smaller arguments"),
+        None => "; ask the operator for access".to_owned(),
+    };
+    let reason = format!("the access rules refuse this use of {:?}{advice}", excerpt(name, 128));
+    Err(RejectionKind::Denied.because(reason).with_caller(arrival.caller.as_deref()))
 }
 
 pub(super) async fn read_body(body: Body, limits: &Limits) -> Result<Bytes, Rejection> {

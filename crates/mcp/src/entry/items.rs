@@ -6,6 +6,9 @@ use serde_json::{Map, Value};
 
 use super::{Item, Rejection, RejectionKind};
 
+/// Each costs an evaluation of the access rules.
+const MAX_SUBSCRIPTIONS: usize = 1024;
+
 /// Everything that the access rules must permit before the message may pass.
 pub(super) fn used_by(message: &Message) -> Result<Vec<Item<'_>>, Rejection> {
     let params = message.params();
@@ -24,6 +27,10 @@ pub(super) fn used_by(message: &Message) -> Result<Vec<Item<'_>>, Rejection> {
         "subscriptions/listen" => {
             let wanted = member(params, "notifications")?.and_then(Value::as_object);
             let Some(uris) = member(wanted, "resourceSubscriptions")? else { return Ok(Vec::new()) };
+            if uris.as_array().is_some_and(|uris| uris.len() > MAX_SUBSCRIPTIONS) {
+                let reason = format!("`resourceSubscriptions` is over the limit of {MAX_SUBSCRIPTIONS} resources");
+                return Err(RejectionKind::BodyTooLarge.because(reason));
+            }
             let uris =
                 uris.as_array().and_then(|uris| uris.iter().map(|uri| uri.as_str().map(Item::Resource)).collect());
             uris.ok_or_else(|| RejectionKind::Malformed.because("`resourceSubscriptions` must be a list of strings"))?

@@ -23,7 +23,7 @@ use http::request::Parts;
 use serde_json::Value;
 
 use crate::Limits;
-pub use access::{AccessRules, Item};
+pub use access::{AccessRules, Item, Refused, Requester};
 pub use arrival::{Admitted, Arrival};
 pub use authentication::{AuthenticationConfig, Mode};
 pub(crate) use checks::Checks;
@@ -63,7 +63,7 @@ impl Entry {
         let caller = self.identify(&head, host).await?;
         let body = arrival::read_body(body, self.limits()).await.map_err(|rejection| self.recorded(rejection, host))?;
         let Parts { method, uri, headers, .. } = head;
-        Ok((Arrival { caller, method, uri, headers, message: None, era: None }, body))
+        Ok((Arrival { caller, method, uri, headers, message: None, era: None, is_frozen: false }, body))
     }
 
     /// Applies the access rules to a request that is not MCP, as a call of the tool `path` with these arguments.

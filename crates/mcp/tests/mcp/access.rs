@@ -86,6 +86,15 @@ async fn prompts_and_resources_are_guarded_on_every_method_that_names_one() {
 }
 
 #[tokio::test]
+async fn one_request_cannot_have_the_rules_evaluated_without_end() {
+    let proxy = Proxy::open(&format!("policies: {ONLY_OPEN}")).await;
+    for (count, status) in [(1024, 200), (1025, 413)] {
+        let params = json!({ "notifications": { "resourceSubscriptions": vec!["open"; count] } });
+        assert_eq!(proxy.post(rpc("subscriptions/listen", params), &[]).await.status(), status);
+    }
+}
+
+#[tokio::test]
 async fn every_kind_of_list_is_filtered_in_json_and_in_a_stream() {
     for (method, list, name) in [
         ("prompts/list", "prompts", "name"),

@@ -1,6 +1,8 @@
 //! Expressions as an operator writes them.
 #![allow(clippy::unwrap_used)]
 
+mod cost;
+
 use bursar_rules::{CompileError, EvalError, Expression, Facts, PaymentFacts, Purpose};
 use serde_json::{Value, json};
 
@@ -102,6 +104,10 @@ fn broken_and_enormous_expressions_are_errors() {
 fn the_deepest_expression_allowed_runs_on_an_ordinary_stack() {
     let sum = |terms: usize| format!("1{}", "+1".repeat(terms - 1));
     assert_eq!(compile(&sum(33)).units(&Facts::default()), Ok(33));
+    let nested = format!("size({}arguments.s{})", "string(".repeat(31), ")".repeat(31));
+    assert_eq!(with_facts(json!({ "s": "ab" }), |facts| compile(&nested).units(facts)), Ok(2));
+    let chained = format!("size(jwt.groups{})", ".map(x, x)".repeat(28));
+    assert_eq!(with_facts(json!({}), |facts| compile(&chained).units(facts)), Ok(3));
     assert_eq!(refusal(&sum(34)), CompileError::TooDeep(32));
 }
 

@@ -1,0 +1,128 @@
+//! Converts the part of a fact that one dotted name reads, so that a large argument costs only the rules that read it.
+
+use std::borrow::Cow;
+use std::collections::HashMap;
+
+use cel::common::types::{CelBool, CelDouble, CelInt, CelList, CelMap, CelMapKey, CelNull, CelString, CelUInt};
+use cel::common::value::Val;
+use serde_json::{Map, Number, Value as Json};
+
+use crate::cost::{MAP_STEPS, text_weight};
+
+/// A dotted name in an expression, such as `arguments.ids` or `has(jwt.dept)`.
+#[derive(PartialEq, Eq)]
+pub(crate) struct Reading {
+    variable: String,
+    path: Vec<String>,
+    /// Whether it only asks if the last field is there.
+    is_test: bool,
+}
+
+/// A fact, or a part of one, before it is converted.
+pub(crate) enum Fact<'a> {
+    Json(&'a Json),
+    Object(&'a Map<String, Json>),
+    Fields(Vec<(&'a str, Fact<'a>)>),
+    Text(Cow<'a, str>),
+    Number(Number),
+}
+
+/// What a reading sees, and the steps that it took to convert.
+pub(crate) struct Converted {
+    /// `None` if the conversion stopped because `steps` had passed the limit.
+    pub value: Option<Box<dyn Val>>,
+    pub steps: usize,
+}
+
+impl Reading {
+    pub fn new(path: &[&str], is_test: bool) -> Self {
+        // The interpreter would split a name at its dots.
+        let variable = format!("{}#{}{}", path[0], path[1..].join("#"), if is_test { "?" } else { "" });
+        Self { variable, path: path.iter().map(|&segment| segment.to_owned()).collect(), is_test }
+    }
+
+    /// The name of the fact that a [variable](Self::variable) holds a part of.
+    pub fn fact_of(variable: &str) -> &str {
+        variable.split('#').next().unwrap_or(variable)
+    }
+
+    /// The variable that takes the fact's place in the rewritten tree.
+    pub fn variable(&self) -> &str {
+        &self.variable
+    }
+
+    /// The fact, with only the fields that lie on this name's path.
+    pub fn convert(&self, fact: Fact, limit: usize) -> Converted {
+        let mut converter = Converter { steps: 0, limit, is_test: self.is_test };
+        Converted { value: converter.convert(fact, &self.path[1..]), steps: converter.steps }
+    }
+}
+
+struct Converter {
+    steps: usize,
+    limit: usize,
+    is_test: bool,
+}
+
+impl Converter {
+    fn convert(&mut self, fact: Fact, path: &[String]) -> Option<Box<dyn Val>> {
+        self.count(1)?;
+        Some(match fact {
+            _ if self.is_test && path.is_empty() => Box::new(CelNull),
+            Fact::Json(Json::Null) => Box::new(CelNull),
+            Fact::Json(Json::Bool(value)) => Box::new(CelBool::from(*value)),
+            Fact::Json(Json::Number(value)) => number(value),
+            Fact::Number(value) => number(&value),
+            Fact::Json(Json::String(text)) => Box::new(self.text(text)?),
+            Fact::Text(text) => Box::new(self.text(&text)?),
+            Fact::Json(Json::Array(elements)) => {
+                // A list has no fields, so a longer name is an error whatever the list holds.
+                let elements = elements.iter().take_while(|_| path.is_empty());
+                let elements = elements.map(|element| self.convert(Fact::Json(element), path));
+                Box::new(CelList::from(elements.collect::<Option<Vec<_>>>()?))
+            }
+            Fact::Json(Json::Object(fields)) | Fact::Object(fields) => match path.first() {
+                Some(name) => self.map(fields.get(name).map(|value| (name.as_str(), Fact::Json(value))), path)?,
+                None => self.map(fields.iter().map(|(name, value)| (name.as_str(), Fact::Json(value))), path)?,
+            },
+            Fact::Fields(fields) => {
+                self.map(fields.into_iter().filter(|(name, _)| path.first().is_none_or(|it| it == name)), path)?
+            }
+        })
+    }
+
+    fn map<'a>(
+        &mut self,
+        fields: impl IntoIterator<Item = (&'a str, Fact<'a>)>,
+        path: &[String],
+    ) -> Option<Box<dyn Val>> {
+        self.count(MAP_STEPS)?;
+        let rest = path.get(1..).unwrap_or_default();
+        let entry = |(name, value)| Some((CelMapKey::String(self.text(name)?), self.convert(value, rest)?));
+        Some(Box::new(CelMap::from(fields.into_iter().map(entry).collect::<Option<HashMap<_, _>>>()?)))
+    }
+
+    fn text(&mut self, text: &str) -> Option<CelString<'static>> {
+        self.count(text_weight(text.len())).map(|()| text.to_owned().into())
+    }
+
+    fn count(&mut self, steps: usize) -> Option<()> {
+        self.steps += steps;
+        (self.steps <= self.limit).then_some(())
+    }
+}
+
+/// Whole numbers are `int`, as CEL's literals are, so that `n * 100` works. That includes `3.0`: it has the same
+/// canonical form as `3`, and calls that share a digest must get the same answer.
+fn number(number: &Number) -> Box<dyn Val> {
+    const EXACT_IN_A_DOUBLE: f64 = 9_007_199_254_740_992.0;
+    match (number.as_i64(), number.as_u64(), number.as_f64()) {
+        (Some(whole), ..) => Box::new(CelInt::from(whole)),
+        (_, Some(large), _) => Box::new(CelUInt::from(large)),
+        (.., Some(real)) if real.fract() == 0.0 && real.abs() <= EXACT_IN_A_DOUBLE => {
+            Box::new(CelInt::from(real as i64))
+        }
+        (.., Some(real)) => Box::new(CelDouble::from(real)),
+        (.., None) => Box::new(CelNull),
+    }
+}
