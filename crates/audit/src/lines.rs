@@ -2,7 +2,7 @@
 
 use std::io::{self, BufRead, Read};
 
-/// Room for the largest arguments that a gateway can be set to take, written out as a JSON string.
+/// Room for the largest arguments that an earlier release could keep, written out as a JSON string.
 const MAX_LINE_BYTES: u64 = 64 << 20;
 
 pub(crate) struct Lines<R> {

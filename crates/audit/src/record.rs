@@ -168,6 +168,9 @@ pub struct DecisionRecord {
     /// The call's arguments as JSON text, where the operator asked for them to be kept.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub arguments: Option<String>,
+    /// Whether `arguments` is only their start. The action's digest covers all of them.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub arguments_cut: bool,
     /// The signed receipt.
     pub receipt: String,
 }

@@ -4,7 +4,8 @@ use alloy_primitives::{B128, B256};
 use bursar_receipt::{CallOrigin, Outcome, Report, Told};
 use serde::{Deserialize, Serialize};
 
-const REASON_CHARS: usize = 500;
+use crate::lengths::REASON_CHARS;
+
 /// How many unreported attempts are tracked. Any further one is assumed to have sent the payment.
 const MAX_UNREPORTED: usize = 16;
 

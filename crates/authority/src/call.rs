@@ -2,11 +2,14 @@
 
 use bursar_receipt::{Code, Proposal, Refusal, Request};
 use bursar_wire::{
+    lengths::check_message,
     mcp::{Message, TOOLS_CALL, is_param_header},
     plain,
 };
 use serde::Deserialize;
 use serde_json::{Value, value::RawValue};
+
+use crate::lengths;
 
 /// How deep a request may nest is the gateway's setting. This only keeps the parser's stack safe.
 const MAX_DEPTH: u8 = 128;
@@ -25,6 +28,7 @@ enum Content {
 
 impl ParsedCall {
     pub fn read(proposal: &Proposal) -> Result<Self, Refusal> {
+        lengths::check_proposal(proposal).map_err(lengths::refusal)?;
         let headers = proposal.headers.iter().map(|(name, value)| (name, value));
         if let Some(method) = &proposal.http_method {
             let refuse = |why| Refusal::new(Code::PolicyDenied, format!("This request cannot be paid for: {why}."));
@@ -38,6 +42,7 @@ impl ParsedCall {
             |why: &str| Refusal::new(Code::PolicyDenied, format!("Only a tool call can be paid for, and {why}."));
         let message = Message::parse(proposal.body.clone(), MAX_DEPTH)
             .map_err(|_| refuse("this request is not one well-formed JSON-RPC message"))?;
+        check_message(&message).map_err(lengths::refusal)?;
         let request = Request {
             url: proposal.url.clone(),
             method: TOOLS_CALL.to_owned(),

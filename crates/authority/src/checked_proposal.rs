@@ -15,6 +15,7 @@ use crate::decision_settings::DecisionSettings;
 use crate::denial::Denial;
 use crate::ledger::claims::Claims;
 use crate::ledger::evidence::Entry;
+use crate::lengths::{ARGUMENT_BYTES, DENIED_ARGUMENT_BYTES, cut};
 use crate::retry::{Retry, RetryKey};
 
 /// Keeps a mistaken deadline from making a receipt that never expires.
@@ -171,6 +172,8 @@ impl CheckedProposal {
         let decision = if is_permitted { Decision::Permit } else { Decision::Deny };
         let receipt =
             self.sign_receipt(self.id, is_permitted.then_some(&self.payment_id), self.digest, self.policy_version());
+        let arguments = self.arguments.as_deref().filter(|_| self.decision_settings.keeps_arguments);
+        let kept_bytes = if is_permitted { ARGUMENT_BYTES } else { DENIED_ARGUMENT_BYTES };
         let decided = DecisionRecord {
             receipt_id: self.id,
             trace_id: self.trace.map(hex::encode),
@@ -187,7 +190,8 @@ impl CheckedProposal {
             budgets: if is_permitted { self.budget_keys() } else { Vec::new() },
             approval_id: approval.map(str::to_owned),
             selection: self.selection.clone(),
-            arguments: self.arguments.as_ref().filter(|_| self.decision_settings.keeps_arguments).cloned(),
+            arguments: arguments.map(|whole| cut(whole, kept_bytes).to_owned()),
+            arguments_cut: arguments.is_some_and(|whole| whole.len() > kept_bytes),
             receipt: receipt.clone(),
         };
         SignedDecision { receipt, entry: Entry::new(&Event::Decision(Box::new(decided)), self.time) }

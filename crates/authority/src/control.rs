@@ -4,6 +4,7 @@ use alloy_primitives::{Address, B256};
 use bursar_audit::{ApprovalVerdict, Event};
 pub use bursar_audit::{Refund, Scope};
 use bursar_store::{Store, StoreError, Tx, params};
+use bursar_wire::lengths;
 use jiff::Timestamp;
 
 use crate::{
@@ -12,6 +13,8 @@ use crate::{
 };
 
 const MAX_NAME_CHARS: usize = 300;
+/// Any agent can be frozen, by its subject alone or after its issuer.
+const MAX_AGENT_CHARS: usize = 2 * lengths::NAME;
 const MAX_NOTE_CHARS: usize = 2000;
 
 /// The person who takes an action.
@@ -214,7 +217,7 @@ impl Person {
 fn checked_scope(scope: Scope) -> Result<Scope, ControlError> {
     Ok(match scope {
         Scope::All => Scope::All,
-        Scope::Agent(name) => Scope::Agent(checked_name(&name).map(|_| name)?),
+        Scope::Agent(name) => Scope::Agent(name_within(&name, MAX_AGENT_CHARS).map(|_| name)?),
         // One spelling for an address, so that unfreezing finds it.
         Scope::Vendor(name) => match checked_name(&name)?.parse::<Address>() {
             Ok(address) if name.starts_with("0x") => Scope::Vendor(address.to_string()),
@@ -224,8 +227,12 @@ fn checked_scope(scope: Scope) -> Result<Scope, ControlError> {
 }
 
 pub(crate) fn checked_name(name: &str) -> Result<String, ControlError> {
-    if name.trim().is_empty() || name.chars().count() > MAX_NAME_CHARS {
-        return Err(ControlError::Invalid(format!("A name must have from 1 to {MAX_NAME_CHARS} characters.")));
+    name_within(name, MAX_NAME_CHARS)
+}
+
+fn name_within(name: &str, max_chars: usize) -> Result<String, ControlError> {
+    if name.trim().is_empty() || name.chars().count() > max_chars {
+        return Err(ControlError::Invalid(format!("A name must have from 1 to {max_chars} characters.")));
     }
     Ok(name.trim().to_owned())
 }

@@ -4,9 +4,11 @@ use bursar_audit::Scope;
 use bursar_gate::{Charge, DenialCode, Permit, Window};
 use bursar_money::Value;
 use bursar_receipt::{Code, Refusal};
+use bursar_wire::excerpt;
 
 use crate::ledger::instant;
 use crate::ledger::wallets::WalletKey;
+use crate::lengths::REASON_CHARS;
 
 /// A refusal that is stored and gets a signed receipt.
 #[derive(Clone)]
@@ -38,7 +40,7 @@ impl Denial {
 
     /// The signer or the enforcement point would refuse it.
     pub fn would_be_stopped(permit: &Permit, objection: &Refusal) -> Self {
-        Self::new(objection.code, Some(permit), objection.message.clone())
+        Self::new(objection.code, Some(permit), excerpt(&objection.message, REASON_CHARS).into_owned())
     }
 
     pub fn key_is_taken() -> Self {

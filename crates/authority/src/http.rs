@@ -10,6 +10,7 @@ use axum::{Json, Router};
 use bursar_host::{body, health};
 use bursar_receipt::routes::{AUTHORIZE, Answer, BUDGETS, FREEZES, HEARTBEAT, PREVIEW, RECALL, REPORT, SCREEN};
 use bursar_receipt::{Authorize, BudgetLeft, Freezes, Permit, Preview};
+use bursar_wire::excerpt;
 use serde::de::DeserializeOwned;
 
 use crate::{Authority, ROLE};
@@ -50,8 +51,9 @@ impl Authority {
             body::ReadError::TooLarge(_) => (StatusCode::PAYLOAD_TOO_LARGE, format!("{error} (authority.requestBody)")),
             _ => (StatusCode::BAD_REQUEST, error.to_string()),
         })?;
-        serde_json::from_slice(&bytes)
-            .map_err(|error| (StatusCode::BAD_REQUEST, format!("unreadable message: {error}")))
+        serde_json::from_slice(&bytes).map_err(|error| {
+            (StatusCode::BAD_REQUEST, format!("unreadable message: {}", excerpt(&error.to_string(), 200)))
+        })
     }
 }
 

@@ -21,6 +21,7 @@ mod http;
 mod instance;
 mod joining;
 mod ledger;
+mod lengths;
 mod month;
 mod notifications;
 mod purchase;

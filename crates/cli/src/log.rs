@@ -1,9 +1,11 @@
-//! The log: its level, its form, and the trace id on each line.
+//! The log: its level, its form, and the length and the trace id of each line.
 
 use std::fmt;
 use std::io::IsTerminal;
 
 use bursar_host::trace;
+use bursar_wire::excerpt;
+use serde_json::{Map, Value};
 use tracing::{Event, Level, Subscriber};
 use tracing_subscriber::EnvFilter;
 use tracing_subscriber::filter::filter_fn;
@@ -13,6 +15,11 @@ use tracing_subscriber::prelude::*;
 use tracing_subscriber::registry::LookupSpan;
 
 use crate::failure::mistake;
+
+/// Outside text is limited where it enters. This holds for whatever else an error may quote.
+const MAX_LINE_BYTES: usize = 16 << 10;
+/// What is left of each field of a longer line in JSON, which must stay whole.
+const MAX_FIELD_CHARS: usize = 1000;
 
 #[derive(Clone, Copy, clap::ValueEnum)]
 pub(crate) enum LogFormat {
@@ -38,7 +45,8 @@ pub(crate) fn start_log(filter: &str, form: LogFormat) -> anyhow::Result<()> {
     Ok(())
 }
 
-/// Adds `trace_id` to the lines of a request. A `tracing` span would do it too, at a cost to every request, logged or not.
+/// Cuts long lines, and adds `trace_id` to the lines of a request. A `tracing` span would add it too, at a cost to every
+/// request, logged or not.
 struct Traced<F>(F, LogFormat);
 
 impl<S, N, F> FormatEvent<S, N> for Traced<F>
@@ -48,13 +56,31 @@ where
     F: FormatEvent<S, N>,
 {
     fn format_event(&self, context: &FmtContext<'_, S, N>, mut writer: Writer<'_>, event: &Event<'_>) -> fmt::Result {
-        let Some(id) = trace::id() else { return self.0.format_event(context, writer, event) };
         let mut line = String::new();
         self.0.format_event(context, Writer::new(&mut line), event)?;
+        if line.len() > MAX_LINE_BYTES {
+            line = shortened(&line, self.1).ok_or(fmt::Error)?;
+        }
         let line = line.trim_end();
+        let Some(id) = trace::id() else { return writeln!(writer, "{line}") };
         match self.1 {
             LogFormat::Text => writeln!(writer, "{line} trace_id={id}"),
             LogFormat::Json => writeln!(writer, r#"{},"trace_id":"{id}"}}"#, line.strip_suffix('}').ok_or(fmt::Error)?),
+        }
+    }
+}
+
+fn shortened(line: &str, form: LogFormat) -> Option<String> {
+    match form {
+        LogFormat::Text => Some(format!("{}…", &line[..line.floor_char_boundary(MAX_LINE_BYTES)])),
+        LogFormat::Json => {
+            let mut fields: Map<String, Value> = serde_json::from_str(line).ok()?;
+            for value in fields.values_mut() {
+                if let Value::String(text) = value {
+                    *text = excerpt(text, MAX_FIELD_CHARS).into_owned();
+                }
+            }
+            serde_json::to_string(&fields).ok()
         }
     }
 }

@@ -4,11 +4,10 @@ use alloy_primitives::B256;
 use bursar_mcp::Arrival;
 use bursar_receipt::{Code, Refusal};
 use bursar_wire::json::canonical;
+use bursar_wire::lengths::LABEL;
 use bursar_wire::mcp::{Message, meta};
 use serde_json::json;
 use sha2::{Digest, Sha256};
-
-const MAX_LABEL_BYTES: usize = 255;
 
 pub struct Labels {
     pub task: Option<String>,
@@ -51,6 +50,6 @@ impl Labels {
 pub const ROUND: [&str; 2] = ["requestState", "inputResponses"];
 
 fn label(name: &str, text: Option<&str>) -> Result<String, String> {
-    let text = text.filter(|text| (1..=MAX_LABEL_BYTES).contains(&text.len()) && !text.contains(char::is_control));
-    text.map(str::to_owned).ok_or_else(|| format!("{name} must be one line of text, of 1 to {MAX_LABEL_BYTES} bytes"))
+    let text = text.filter(|text| (1..=LABEL).contains(&text.len()) && !text.contains(char::is_control));
+    text.map(str::to_owned).ok_or_else(|| format!("{name} must be one line of text, of 1 to {LABEL} bytes"))
 }

@@ -1,5 +1,7 @@
 //! Why a token is refused.
 
+use bursar_wire::lengths::TooLong;
+
 /// Why a token was not accepted. No message quotes the token.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
 pub enum TokenError {
@@ -24,6 +26,9 @@ pub enum TokenError {
     /// This claim is missing or of the wrong type.
     #[error("the token has no usable {0} claim")]
     Claim(&'static str),
+    /// It, or its `sub`, is too long to be stored.
+    #[error(transparent)]
+    TooLong(#[from] TooLong),
     /// Its `nbf` is still to come.
     #[error("the token is not valid yet")]
     NotYetValid,

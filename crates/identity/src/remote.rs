@@ -7,6 +7,7 @@ use std::time::Duration;
 use arc_swap::ArcSwapOption;
 use bursar_config::HttpUrl;
 use bursar_host::{CallError, Client, ClientTls, Host};
+use bursar_wire::excerpt;
 use http::StatusCode;
 use serde::Deserialize;
 use tokio::sync::{Mutex, OwnedMutexGuard};
@@ -139,7 +140,9 @@ async fn discover(name: &str, issuer: &HttpUrl, client: &Client) -> Result<HttpU
     let mut refusal = None;
     for place in urls {
         return match client.get_json::<Metadata>(&place, None, TIMEOUT).await {
-            Ok(found) if found.issuer != name => Err(format!("{place} is for {:?}, not {name:?}", found.issuer)),
+            Ok(found) if found.issuer != name => {
+                Err(format!("{place} is for {:?}, not {name:?}", excerpt(&found.issuer, 200)))
+            }
             Ok(found) if issuer.scheme() == "https" && found.jwks_uri.scheme() != "https" => {
                 Err(format!("{place} names keys that are not served over https"))
             }

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use bursar_config::Problems;
 use bursar_host::Host;
 use bursar_receipt::Principal;
+use bursar_wire::lengths;
 use parking_lot::Mutex;
 use serde::Deserialize;
 use serde_json::{Map, Value};
@@ -33,6 +34,7 @@ impl IssuersConfig {
 impl Verifier {
     /// The agent whose token this is, as of the host's clock.
     pub async fn verify(&self, token: &str, host: &Host) -> Result<Arc<Identity>, TokenError> {
+        lengths::check("the token", token, lengths::TOKEN)?;
         let fingerprint = fingerprint(token);
         let verified = match self.cached(&fingerprint, host).await {
             Some(verified) => verified,
@@ -156,6 +158,7 @@ fn check_claims(claims: &Map<String, Value>, issuer: &Issuer) -> Result<(Princip
     }
     let subject = claims.get("sub").and_then(Value::as_str).filter(|subject| !subject.is_empty());
     let principal = Principal { iss: issuer.name.clone(), sub: subject.ok_or(TokenError::Claim("sub"))?.into() };
+    lengths::check("the token's sub claim", &principal.sub, lengths::NAME)?;
     // A date may have a fraction, which is dropped.
     let date = |name| claims.get(name).and_then(Value::as_f64).map(|date| date as u64).ok_or(TokenError::Claim(name));
     let not_before = if claims.contains_key("nbf") { date("nbf")? } else { 0 };

@@ -6,6 +6,7 @@ use bursar_config::Span;
 use bursar_money::{Address, Asset, Network, Value};
 use bursar_receipt::{Code, Grant, Payment, Refusal, Verified};
 use bursar_scheme::Obligation;
+use bursar_wire::lengths::{self, TooLong};
 
 /// What the signer pays, to whom, and how much.
 pub struct Limits {
@@ -49,6 +50,7 @@ pub(crate) struct Admitted {
 impl Limits {
     /// The checks that a retry must pass too, so that removing a payee or an asset stops every signature for it.
     pub(crate) fn admit(&self, grant: Verified<Grant>, wallet: Address, now: u64) -> Result<Admitted, Refusal> {
+        check_lengths(&grant).map_err(grant_invalid)?;
         let unknown = || grant_invalid("its scheme, transfer method or spender is not one that the signer knows");
         let obligation = grant.action.payment.obligation(grant.nonce()).ok_or_else(unknown)?;
         let Obligation { network, asset, payer, pay_to, .. } = obligation;
@@ -168,4 +170,13 @@ fn limit_exceeded(asset: &Asset, amount: u128, what: &str, advice: &str) -> Refu
 pub(crate) fn grant_invalid(reason: impl std::fmt::Display) -> Refusal {
     let advice = "Try again; if it persists, ask an operator to compare the authority's and signer's keys and clocks";
     Refusal::new(Code::GrantInvalid, format!("The signer does not accept the grant: {reason}. {advice}."))
+}
+
+/// The signer's record keeps these for every payment.
+fn check_lengths(Grant { action, attribution, .. }: &Grant) -> Result<(), TooLong> {
+    lengths::check("its agent's name", &action.principal.sub, lengths::NAME)?;
+    lengths::check("its tool's name", &action.request.name, lengths::PATH)?;
+    lengths::check("its URL", &action.request.url, lengths::URL)?;
+    lengths::check("its target's name", &attribution.target, lengths::NAME)?;
+    lengths::check("its task", attribution.task.as_deref().unwrap_or_default(), lengths::LABEL)
 }

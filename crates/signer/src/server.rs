@@ -13,10 +13,10 @@ use bursar_receipt::{Assessment, Payer, Refusal, Sign, Signature};
 use serde::de::DeserializeOwned;
 
 use crate::limits::grant_invalid;
+use crate::signer::REQUEST_BYTES;
 use crate::{ROLE, Signer};
 
 /// A grant is about 1 KiB, and grows only with a URL, names and budget keys.
-const BODY_LIMIT: usize = 256 << 10;
 const BODY_TIMEOUT: Duration = Duration::from_secs(10);
 
 impl Signer {
@@ -37,7 +37,8 @@ impl Signer {
     }
 
     async fn read<T: DeserializeOwned>(&self, body: Body, shape: &str) -> Result<T, Refusal> {
-        let body = body::read_within(body, BODY_LIMIT, BODY_TIMEOUT).await.map_err(|cause| self.unreadable(cause))?;
+        let body =
+            body::read_within(body, REQUEST_BYTES, BODY_TIMEOUT).await.map_err(|cause| self.unreadable(cause))?;
         serde_json::from_slice(&body).map_err(|_| self.unreadable(format_args!("the body must be exactly {shape}")))
     }
 

@@ -7,11 +7,15 @@ use async_trait::async_trait;
 use bursar_host::{Host, trace};
 use bursar_receipt::{Assessment, Payer, PlannedPayment, ReceiptId, Refusal, Sign, SignRequest, Signature};
 use bursar_store::Store;
+use bursar_wire::lengths;
 
 use crate::key::Signable;
 use crate::ledger::{Attempt, Ledger};
 use crate::limits::grant_invalid;
 use crate::{ROLE, Settings};
+
+/// The most that a request may hold, in this process or over the network.
+pub(crate) const REQUEST_BYTES: usize = 256 << 10;
 
 /// Signs what the authority has granted, within limits of its own. Clones share everything.
 #[derive(Clone)]
@@ -44,6 +48,8 @@ impl Signer {
         let (settings, now) = (self.settings.load_full(), self.host.clock.seconds());
 
         // 1. Verify the grant, and recompute the digest from its action.
+        lengths::check("it", &request.grant, REQUEST_BYTES)
+            .map_err(|error| self.refused(None, grant_invalid(error)))?;
         let grant = settings.receipt_keys.verify_grant(&request.grant, now);
         let grant = grant.map_err(|invalid| self.refused(None, grant_invalid(invalid)))?;
         let receipt_id = grant.receipt_id;

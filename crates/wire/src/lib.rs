@@ -1,6 +1,7 @@
 //! Strict JSON, MCP messages and the envelopes of x402. No I/O, and no signatures.
 
 pub mod json;
+pub mod lengths;
 pub mod mcp;
 pub mod plain;
 mod quoting;

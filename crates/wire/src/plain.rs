@@ -6,6 +6,7 @@ use serde_json::{Map, Value, json};
 use sha2::{Digest, Sha256};
 
 use crate::json::{self, DEFAULT_DEPTH};
+use crate::lengths::{self, TooLong};
 
 /// The methods that a call may have.
 pub const METHODS: [&str; 7] = ["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"];
@@ -34,6 +35,9 @@ pub enum CallError {
     /// It is relative, or no URL at all.
     #[error("the URL cannot be read")]
     Url,
+    /// The URL or its path is too long.
+    #[error(transparent)]
+    TooLong(#[from] TooLong),
 }
 
 impl Call {
@@ -47,7 +51,9 @@ impl Call {
         if !METHODS.contains(&method) {
             return Err(CallError::Method);
         }
+        lengths::check("the URL", url, lengths::URL)?;
         let uri = url.parse::<Uri>().ok().filter(|uri| uri.scheme().is_some()).ok_or(CallError::Url)?;
+        lengths::check("the path", uri.path(), lengths::PATH)?;
         let (url, query) = url.split_once('?').unwrap_or((url, ""));
         let headers = headers.into_iter().map(|(name, value)| (name.as_ref().to_ascii_lowercase(), value));
         let mut headers: Vec<_> = headers.filter(|(name, _)| CONTENT_HEADERS.contains(&name.as_str())).collect();

@@ -81,6 +81,8 @@ async fn oidc_callback(
     let settings = admin.settings();
     let provider = provider(&settings)?;
     let refuse = |next: &str, status, problem: &str| {
+        // It may quote the callback's query, which anyone can write.
+        let problem = &*bursar_wire::excerpt(problem, 500);
         admin.record_refusal("UNAUTHENTICATED");
         tracing::info!(role = "admin", ?problem, "a sign-in failed");
         sign_in_page(&settings, next, status, Some(problem))

@@ -9,10 +9,10 @@ use serde::{Deserialize, Serialize};
 use super::{tag, to_json};
 use crate::checked_proposal::CheckedProposal;
 use crate::denial::Denial;
+use crate::lengths::{ARGUMENT_BYTES, cut};
 
 /// Limits each agent's pending approvals, so that it cannot flood the approvers or fill the ledger with arguments.
 const MAX_WAITING: u64 = 50;
-const MAX_ARGUMENT_BYTES: usize = 64 << 10;
 
 /// Where an approval stands.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display, strum::EnumString)]
@@ -74,7 +74,7 @@ pub fn open(
     let id = format!("appr_{}", &checked.id.to_string()["rcpt_".len()..][..24]);
     let (expires_at, whole) =
         (checked.now + checked.decision_settings.decide_seconds, checked.arguments.as_deref().unwrap_or_default());
-    let shown = &whole[..whole.floor_char_boundary(MAX_ARGUMENT_BYTES)];
+    let shown = cut(whole, ARGUMENT_BYTES);
     let wait = params![id, binding(&checked.action), checked.now, expires_at, checked.decision_settings.use_seconds];
     let call = params![
         agent_tag(checked),

@@ -123,6 +123,39 @@ async fn a_bad_token_body_or_offer_is_refused_with_no_receipt_and_no_row() {
 }
 
 #[tokio::test]
+async fn text_that_is_too_long_to_store_is_refused_whatever_the_gateway_let_through() {
+    let world = World::new(FIVE_EACH).await;
+    let long = |bytes: usize| "x".repeat(bytes + 1);
+    let plain = |url: String| world.changed(|it| (it.http_method, it.url) = (Some("GET".into()), url));
+    let padded_token = world.issuer.token_with("alice", json!({ "dept": "eng", "padding": long(32_768) }));
+    let selection = bursar_receipt::Selection { route: long(262_144), quotes: Vec::new() };
+    for (limit, proposal) in [
+        (1024, world.changed(|it| it.body = call(&long(1024), json!({})).into())),
+        (1024, world.changed(|it| it.target = long(1024))),
+        (1024, world.proposal(&long(1024))),
+        (255, world.changed(|it| it.task = Some(long(255)))),
+        (255, world.changed(|it| it.idempotency_key = Some(long(255)))),
+        (4096, plain(format!("http://127.0.0.1/{}", long(4096)))),
+        (16_384, plain(format!("http://127.0.0.1/?{}", long(16_384)))),
+        (16_384, world.changed(|it| it.url = long(16_384))),
+        (32_768, world.changed(|it| it.token = padded_token)),
+        (262_144, world.changed(|it| it.selection = Some(selection))),
+    ] {
+        let authorized = world.authority.authorize(proposal.clone()).await.map(drop);
+        for refusal in [authorized, world.authority.screen(proposal).await].map(Result::unwrap_err) {
+            assert!(refusal.message.contains(&format!("limit of {limit} bytes")), "{refusal}");
+            assert!(refusal.receipt.is_none() && !refusal.message.contains("xxx"));
+        }
+    }
+    assert_eq!(world.payments().await, []);
+
+    world.permit(plain(format!("http://127.0.0.1/{}?{}", long(2048), long(8192)))).await;
+    let objection = bursar_receipt::Refusal::new(Code::SignerLimit, long(1 << 20));
+    let denied = world.authority.authorize(world.changed(|it| it.objection = Some(objection))).await.unwrap_err();
+    assert!(denied.receipt.is_some() && denied.message.len() < 600);
+}
+
+#[tokio::test]
 async fn nothing_is_reserved_on_a_network_that_could_never_release_it() {
     let world = World::new(FIVE_EACH).await;
     let refusal = world.instance_on(Chains::default()).await.authorize(world.proposal("alice")).await.unwrap_err();

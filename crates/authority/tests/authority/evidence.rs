@@ -86,6 +86,20 @@ async fn arguments_stay_out_unless_the_operator_asks_and_tokens_always_do() {
 }
 
 #[tokio::test]
+async fn long_arguments_are_kept_in_part_and_marked_as_cut() {
+    let world = World::new(ROOMY).await;
+    world.configure("evidence: {arguments: true}");
+    let sending =
+        |tool, letter: &str| world.changed(|it| it.body = call(tool, json!({ "text": letter.repeat(500_000) })).into());
+    world.permit(sending("report.daily", "é")).await;
+    world.refusal(sending("export.all", "ü")).await;
+    let (export, opening) = (world.export().await, r#"{"text":""#.len());
+    assert_eq!(export.matches('é').count(), (65_536 - opening) / 2);
+    assert_eq!(export.matches('ü').count(), (4096 - opening) / 2);
+    assert_eq!(export.matches(r#""argumentsCut":true"#).count(), 2);
+}
+
+#[tokio::test]
 async fn a_policy_is_recorded_before_its_first_decision_and_only_when_it_changes() {
     let world = World::new(ROOMY).await;
     world.permit(world.proposal("alice")).await;

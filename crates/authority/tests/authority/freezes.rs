@@ -33,6 +33,13 @@ async fn a_freeze_stops_what_it_names_on_every_instance_until_it_is_lifted() {
 }
 
 #[tokio::test]
+async fn an_agent_with_the_longest_name_allowed_can_be_frozen() {
+    let (world, agent) = (World::new(ROOMY).await, "x".repeat(1024));
+    world.freeze(Scope::Agent(format!("{}#{agent}", world.issuer.name()))).await;
+    assert_eq!(world.refusal(world.proposal(&agent)).await, Code::Frozen);
+}
+
+#[tokio::test]
 async fn a_freeze_stops_a_retry_and_does_not_say_that_nothing_was_paid() {
     let world = World::new(ROOMY).await;
     let keyed = world.changed(|it| it.idempotency_key = Some("order-1".into()));

@@ -61,6 +61,7 @@ fn details(decided: &DecisionRecord) -> Vec<(&'static str, String)> {
         ("task", decided.task.clone()),
         ("call", Some(format!("{} {} at {}", request.method, request.name, request.url))),
         ("arguments", Some(decided.arguments.clone().unwrap_or_else(|| format!("digest {}", request.params_digest)))),
+        ("cut", decided.arguments_cut.then(|| format!("the whole call has the digest {}", request.params_digest))),
         ("payment", Some(format!("{units} units on {}, from {from} to {to}", payment.network))),
         ("nonce", decided.nonce.map(|nonce| nonce.to_string())),
         ("policy", Some(decided.policy_version.clone())),

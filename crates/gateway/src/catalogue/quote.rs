@@ -7,6 +7,7 @@ use bursar_mcp::Admitted;
 use bursar_receipt::{BudgetLeft, Code, Preview, Refusal};
 use bursar_scheme::Offer;
 use bursar_wire::json::Object;
+use bursar_wire::lengths;
 use bursar_wire::mcp::{Message, Reply};
 use futures_util::future::try_join_all;
 use serde::Serialize;
@@ -73,6 +74,9 @@ pub async fn answer(
     let Some(name) = asked.filter(is_well_formed).and_then(|asked| asked["tool"].as_str()) else {
         return tool_error("Give `tool`, a name from tools/list, and `arguments`, an object.");
     };
+    if let Err(error) = lengths::check("The name in `tool`", name, lengths::NAME) {
+        return tool_error(&format!("{error}."));
+    }
     let Some(listed) = CatalogueTool::named(state, name) else { return tool_error(&unknown_name(name)) };
     let unwrap = |params: &mut Object| {
         let inner = params.object("arguments").and_then(|asked| asked.object("arguments"));

@@ -7,8 +7,8 @@ use axum::body::Body;
 use bursar_host::Host;
 use bursar_host::body::{self, ReadError};
 use bursar_identity::Identity;
-use bursar_wire::excerpt;
 use bursar_wire::mcp::{Era, HeaderMismatch, Message, MessageError, SESSION_HEADER};
+use bursar_wire::{excerpt, lengths};
 use bytes::Bytes;
 use http::request::Parts;
 use http::{HeaderMap, Method, Uri};
@@ -126,6 +126,14 @@ impl Deref for Admitted {
     }
 }
 
+pub(super) fn check_lengths(Parts { uri, headers, .. }: &Parts) -> Result<(), Rejection> {
+    let url = uri.path_and_query().map_or("", |it| it.as_str());
+    lengths::check("the URL", url, lengths::URL).map_err(|error| RejectionKind::UrlTooLong.because(error))?;
+    let session = headers.get(SESSION_HEADER).map_or(&[][..], |it| it.as_bytes());
+    lengths::check("the session id", session, lengths::SESSION)
+        .map_err(|error| RejectionKind::HeaderTooLarge.because(error))
+}
+
 pub(super) fn check_headers(sent: &HeaderMap, limits: &Limits) -> Result<(), Rejection> {
     if let Some(name) = headers::repeated(sent).map(|name| name.as_str()) {
         let is_routing_header = name.starts_with("mcp-") && name != SESSION_HEADER;
@@ -180,6 +188,10 @@ async fn read_message(headers: &HeaderMap, body: Body, limits: &Limits) -> Resul
     let message = Message::parse(bytes, limits.json_depth).map_err(|error| match error {
         MessageError::NotJson(_) => RejectionKind::NotJson.because(error),
         MessageError::Malformed(_) => RejectionKind::Malformed.because(error),
+    })?;
+    lengths::check_message(&message).map_err(|error| {
+        let is_short = |id: &&Value| id.as_str().is_none_or(|id| id.len() <= lengths::NAME);
+        RejectionKind::BodyTooLarge.because(error).with_id(message.id().filter(is_short).cloned())
     })?;
     crate::traceparent::describe_span(&message);
     let era = message.check_headers(headers).map_err(|error| {

@@ -83,6 +83,7 @@ impl Entry {
     pub async fn identify(&self, request: &Parts, host: &Host) -> Result<Option<Arc<Identity>>, Rejection> {
         let checks = async {
             arrival::check_headers(&request.headers, self.limits())?;
+            arrival::check_lengths(request)?;
             origin::check(&request.headers, self.0.allowed_origins.as_deref())?;
             match &self.0.authentication {
                 Some(authentication) => authentication.identify(request, host).await,

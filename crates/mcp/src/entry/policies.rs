@@ -38,7 +38,8 @@ impl PoliciesConfig {
             None => None,
         };
         let (allowed_origins, access) = (self.allowed_origins.clone(), self.mcp_authorization.clone());
-        let checks = Checks { role, allowed_origins, authentication, access, rate_limits: self.rate_limits.clone(), limits };
+        let checks =
+            Checks { role, allowed_origins, authentication, access, rate_limits: self.rate_limits.clone(), limits };
         (problems.len() == before).then(|| Entry(Arc::new(checks)))
     }
 }

@@ -73,7 +73,8 @@ impl RateLimits {
             return Ok(());
         }
         let (Allowances(allowances), mut taken) = (host.caches.get(), Vec::<Key>::new());
-        for (index, key) in self.0.iter().enumerate().flat_map(|(index, it)| it.keys(call).map(move |key| (index, key))) {
+        for (index, key) in self.0.iter().enumerate().flat_map(|(index, it)| it.keys(call).map(move |key| (index, key)))
+        {
             if taken.contains(&key) {
                 continue;
             }

@@ -115,6 +115,35 @@ async fn the_default_limits_are_exact_and_named() {
 }
 
 #[tokio::test]
+async fn what_identifies_something_is_refused_one_byte_past_its_limit_and_never_quoted() {
+    let proxy = Proxy::open("{}").await;
+    let in_body = async |message: Value| proxy.post(message, &[]).await;
+    let send = async |part: &str, text: &str| match part {
+        "tool" => in_body(call(text)).await,
+        "prompt" => in_body(rpc("prompts/get", json!({ "name": text }))).await,
+        "resource" => in_body(rpc("resources/read", json!({ "uri": text }))).await,
+        "method" => in_body(rpc(text, json!({}))).await,
+        "id" => in_body(json!({ "jsonrpc": "2.0", "id": text, "method": "ping" })).await,
+        _ => proxy.post(call("echo"), &[("mcp-session-id", text)]).await,
+    };
+    for (part, limit, status) in [
+        ("tool", 1024, 413),
+        ("prompt", 1024, 413),
+        ("resource", 16_384, 413),
+        ("method", 1024, 413),
+        ("id", 1024, 413),
+        ("session", 8192, 431),
+    ] {
+        let relayed = proxy.mock.received().len();
+        let refusal = send(part, &"x".repeat(limit + 1)).await;
+        assert_eq!(outcome(&refusal), (status, "TOO_LARGE"), "{part}");
+        assert!(text(&refusal).contains(&format!("limit of {limit} bytes")) && !text(&refusal).contains("xxx"));
+        send(part, &"x".repeat(limit)).await;
+        assert_eq!(proxy.mock.received().len(), relayed + 1, "{part}");
+    }
+}
+
+#[tokio::test]
 async fn a_body_of_unannounced_length_is_cut_off_at_the_limit_and_a_stalled_one_in_time() {
     for (limits, body, status) in [
         ("requestBody: 16", "transfer-encoding: chunked\r\n\r\n9\r\n         \r\n9\r\n         \r\n", "HTTP/1.1 413"),

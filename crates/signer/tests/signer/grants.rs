@@ -72,6 +72,9 @@ async fn nothing_but_a_current_grant_from_the_authority_is_signed() {
         (good.canonical_digest.to_string(), "well-formed"),
         (bench.authority.sign_receipt(&receipt), "another kind of token"),
         (ReceiptKey::from_seed(&[8; 32]).sign_grant(&good), "not in receiptKeys"),
+        ("x".repeat(300_000), "limit of 262144 bytes"),
+        (changed(|grant| grant.attribution.task = Some("x".repeat(256))), "limit of 255 bytes"),
+        (changed(|grant| grant.attribution.target = "x".repeat(1025)), "limit of 1024 bytes"),
         (spliced, "does not verify"),
         (changed(|grant| grant.issuer = "another".into()), "another issuer"),
         (changed(|grant| grant.audience = GATEWAY_AUDIENCE.into()), "another audience"),
@@ -87,5 +90,5 @@ async fn nothing_but_a_current_grant_from_the_authority_is_signed() {
     }
     assert_eq!(bench.ledger().await, (0, vec![]));
     let metrics = bench.host.metrics.encode();
-    assert!(metrics.contains(r#"bursar_refusals_total{role="signer",code="GRANT_INVALID"} 13"#), "{metrics}");
+    assert!(metrics.contains(r#"bursar_refusals_total{role="signer",code="GRANT_INVALID"} 16"#), "{metrics}");
 }
