@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use sha2::{Digest, Sha256};
 
-use crate::{Link, WalletBlocks};
+use crate::{Link, SealedCut, WalletBlocks};
 
 /// What an export holds. Its header and its trailer both sign this.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -27,6 +27,9 @@ pub struct Manifest {
     pub through: Link,
     /// Each wallet, with the blocks in which the export accounts for everything that left it.
     pub wallets: Vec<WalletBlocks>,
+    /// Set if the period begins before the evidence that is kept. The export then begins at this cut.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cut: Option<SealedCut>,
 }
 
 /// A digest of an export's carried lines: records from outside its period that those inside refer to.

@@ -4,6 +4,7 @@
 //! [`Checkpoint`]. An export is a range of that chain between a signed header and trailer: see [`Manifest`].
 //! [`verify`] needs only the export and public keys, and asks the chain if it is given one.
 
+mod cut;
 mod frame;
 mod lines;
 mod link;
@@ -14,6 +15,7 @@ mod verify;
 mod wallet;
 
 pub use bursar_receipt::{BudgetKey, Scope};
+pub use cut::{Cut, SealedCut};
 pub use frame::{Carried, Manifest};
 pub use link::{Checkpoint, Link};
 pub use record::{AlertKind, ApprovalVerdict, DecisionRecord, Event, Record, Refund, binding};

@@ -8,7 +8,7 @@ use bursar_receipt::{
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::{Link, Wallet, WalletBlocks};
+use crate::{Link, SealedCut, Wallet, WalletBlocks};
 
 /// One entry of the evidence.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -113,6 +113,8 @@ pub enum Event {
     },
     /// The authority sealed the records before this one, having read each wallet up to a block.
     Checkpoint { wallets: Vec<WalletBlocks>, seal: String },
+    /// The authority declared the records up to a checkpoint to be past retention, before it deleted any.
+    Cut(Box<SealedCut>),
     /// An instance found that a checkpoint which it had signed is no longer in the chain.
     Loss { checkpoint: Link },
     /// The ledger was found to lack payments. It voided its open approvals, and permits nothing until it resumes.
@@ -252,6 +254,7 @@ impl Event {
             | Self::Unfreeze { .. }
             | Self::Policy { .. }
             | Self::Checkpoint { .. }
+            | Self::Cut(_)
             | Self::Behind { .. }
             | Self::Resumption { .. }
             | Self::Loss { .. } => None,

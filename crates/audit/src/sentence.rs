@@ -4,7 +4,7 @@ use std::fmt::{Display, Formatter, Result};
 
 use bursar_receipt::{Code, Decision, Outcome};
 
-use crate::{AlertKind, DecisionRecord, Event};
+use crate::{AlertKind, Cut, DecisionRecord, Event};
 
 impl Display for Event {
     fn fmt(&self, f: &mut Formatter) -> Result {
@@ -63,6 +63,14 @@ impl Display for Event {
                 write!(f, "{by} marked the sale of {} to {} refunded{}", sale.tool, sale.payer, ReasonSuffix(note))
             }
             Self::Checkpoint { .. } => f.write_str("The authority sealed the records up to here."),
+            Self::Cut(sealed) => {
+                let Cut { horizon, retention, through, .. } = &sealed.cut;
+                write!(
+                    f,
+                    "The records up to {}, from before {horizon}, are past the retention of {retention}.",
+                    through.seq
+                )
+            }
             Self::Loss { checkpoint } => {
                 write!(f, "The authority had sealed record {}, which is no longer in its database.", checkpoint.seq)
             }

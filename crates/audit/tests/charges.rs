@@ -57,7 +57,15 @@ fn export(events: &[Event], wallet: WalletBlocks, key: &ReceiptKey) -> String {
         lines += &(through.line(&body) + "\n");
     }
     let (after, wallets) = (Link::default(), vec![wallet]);
-    let manifest =
-        Manifest { v: Manifest::VERSION, exported_at: time, since: None, until: None, after, through, wallets };
+    let manifest = Manifest {
+        v: Manifest::VERSION,
+        exported_at: time,
+        since: None,
+        until: None,
+        after,
+        through,
+        wallets,
+        cut: None,
+    };
     format!("{}\n{lines}{}\n", manifest.header(key), manifest.trailer(Carried::default(), key))
 }

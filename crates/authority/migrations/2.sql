@@ -10,7 +10,7 @@ DROP INDEX authority_payments_by_transaction;
 DROP INDEX authority_payments_by_approval;
 DROP INDEX authority_payments_search;
 
--- What many decisions have in common, as JSON, under its SHA-256: the agent, the tool, the payee and the budgets.
+-- What many decisions have in common, as JSON, under its month and hash: the agent, the tool, the payee and the budgets.
 CREATE TABLE authority_profiles (
     digest             {bytes} PRIMARY KEY,
     profile            {text}  NOT NULL
@@ -200,3 +200,27 @@ CREATE TABLE authority_strays (
 
 -- The refusals that gateways reported, for the part of an hour at either end of a report's period.
 CREATE INDEX authority_evidence_refusals ON authority_evidence (written_at) WHERE kind = 'outcome' AND body LIKE '%"code":%';
+
+-- How far the deletion of what is past retention has got. The horizon itself is the last `cut` in the evidence.
+CREATE TABLE authority_pruning (
+    -- The table that is being swept, and the last key that is done in it. NULL between two sweeps.
+    stage              {text},
+    done_through       {bytes},
+    -- No permit with a higher receipt id has been deleted.
+    newest_permit      {bytes}
+);
+INSERT INTO authority_pruning VALUES (NULL, NULL, NULL);
+
+-- Deleted payments, summed by month, for budgets that are written later. The id sorts just after the month's receipts.
+CREATE TABLE authority_summaries (
+    id                 {bytes} PRIMARY KEY,
+    profile            {bytes} NOT NULL,
+    task               {text},
+    max_units          {text}  NOT NULL,
+    captured_micros    BIGINT  NOT NULL
+) {clustered};
+
+-- The digests of the idempotency keys whose purchases were paid and have been deleted.
+CREATE TABLE authority_spent_keys (
+    retry_key          {bytes} PRIMARY KEY
+) {clustered};

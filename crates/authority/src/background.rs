@@ -9,7 +9,7 @@ use bursar_gate::{Budget, Policy};
 use bursar_store::StoreError;
 
 use crate::ledger::recount::Coverage;
-use crate::ledger::{approvals, echoes, evidence, restores, seconds};
+use crate::ledger::{approvals, cuts, echoes, evidence, restores, seconds};
 use crate::{Authority, ROLE, Settings};
 
 const RECOUNT_EVERY: Duration = Duration::from_secs(5);
@@ -52,7 +52,8 @@ impl Authority {
         let write = self.store.write(move |tx| {
             approvals::erase_stale_arguments(tx, seconds(now))?;
             // If sealed records have disappeared, record that first. Otherwise the new checkpoint would hide the loss.
-            let is_lost = known != Link::default() && !evidence::contains(tx, known)?;
+            let is_lost =
+                known != Link::default() && !evidence::contains(tx, known)? && known.seq >= cuts::last_seq(tx)?;
             if is_lost {
                 evidence::record(tx, &Event::Loss { checkpoint: known }, now)?;
                 restores::mark_behind(tx, format!("record {} was sealed, and is not in the ledger", known.seq), now)?;
@@ -104,13 +105,14 @@ impl Authority {
         }
     }
 
-    /// Deletes the stored offers and extensions (echoes) of purchases that no retry can join any longer.
+    /// Deletes the stored offers and extensions (echoes) of purchases that no retry can join any longer, and then
+    /// what is past retention.
     pub async fn prune(&self) -> Result<(), StoreError> {
         let now = self.host.clock.seconds();
         loop {
             let due = self.store.read(move |tx| echoes::due(tx, now)).await?;
             if due.is_empty() {
-                return Ok(());
+                return self.prune_history().await;
             }
             self.store.write(move |tx| echoes::review(tx, &due, now)).await?;
         }

@@ -146,7 +146,7 @@ impl CheckedProposal {
             echo_json: serde_json::to_string(&echo).expect("JSON values serialise"),
             echo,
             payment_id: PaymentId::new(host.entropy.bytes()),
-            claims: Claims::new(agent.claims),
+            claims: Claims::new(agent.claims, now),
             verdict,
             selection,
             arguments,

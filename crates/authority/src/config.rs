@@ -4,13 +4,14 @@ use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use bursar_config::{ByteSize, ExposeSecret, FilePath, Problems, Secret, Span};
-use bursar_gate::Policy;
+use bursar_config::{ByteSize, ExposeSecret, FilePath, Problems, Retention, Secret, Span};
+use bursar_gate::{Budget, Policy, Window};
 use bursar_host::{ServerTlsConfig, Socket};
 use bursar_identity::{CallerConfig, Callers, IssuersConfig, Verifier};
 use bursar_money::Assets;
 use bursar_notify::Webhook;
 use bursar_receipt::ReceiptKey;
+use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use tokio::sync::OnceCell;
@@ -45,6 +46,8 @@ pub struct Config {
     /// What the evidence holds, and how often it is sealed.
     #[serde(default)]
     pub evidence: EvidenceConfig,
+    /// How long decisions and evidence are kept. Default: for good.
+    pub retention: Option<Retention>,
     /// Whom to tell when something needs a person.
     #[serde(default)]
     pub notifications: NotificationsConfig,
@@ -64,7 +67,7 @@ pub struct ApprovalsConfig {
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct EvidenceConfig {
-    /// Whether to keep each call's arguments, for good. Default: only their digest.
+    /// Whether to keep each call's arguments in the evidence. Default: only their digest.
     #[serde(default)]
     pub arguments: bool,
     /// How long new records may go without a signed checkpoint. Default: 5s.
@@ -84,6 +87,7 @@ pub struct Settings {
     pub(crate) policy_recorded: OnceCell<()>,
     pub(crate) decision_settings: DecisionSettings,
     pub(crate) checkpoint_every: Duration,
+    pub(crate) retention: Option<Retention>,
     pub(crate) notifications: Notifications,
     pub(crate) callers: Callers,
     pub(crate) request_body: usize,
@@ -122,6 +126,7 @@ impl Config {
         let spent = policy.as_ref().map(|(policy, _)| policy.assets()).unwrap_or_default();
         let notifications = problems.within("notifications", |problems| self.notifications.resolve(spent, problems));
         let (policy, policy_text) = policy.map(|(policy, text)| (Arc::new(policy), text))?;
+        self.retention.iter().for_each(|it| check_retention(*it, &policy, problems));
         let settings = Settings {
             policy: policy.clone(),
             agents: agents?,
@@ -136,6 +141,7 @@ impl Config {
                 keeps_arguments: self.evidence.arguments,
             },
             checkpoint_every: Duration::from_secs(checkpoint_seconds),
+            retention: self.retention,
             notifications,
             callers: callers?,
             request_body,
@@ -154,5 +160,19 @@ impl Config {
         let yaml = problems.check("policy", self.policy.read())?;
         let report = |faults: Vec<String>| faults.into_iter().for_each(|fault| problems.add("policy", fault));
         Policy::parse(&self.policy, &yaml, assets).map_err(report).ok().map(|policy| (policy, yaml))
+    }
+}
+
+/// A rolling window frees each payment at its own second, so all of it must be kept.
+fn check_retention(retention: Retention, policy: &Policy, problems: &mut Problems) {
+    let least = |budget: &Budget| match budget.window_at(Timestamp::UNIX_EPOCH) {
+        Window::Rolling(length) => Retention::covering(length),
+        Window::Calendar { .. } | Window::Total => Retention::LEAST,
+    };
+    if let Some(budget) = policy.budgets().iter().max_by_key(|budget| least(budget).as_secs())
+        && retention.as_secs() < least(budget).as_secs()
+    {
+        let (least, name) = (least(budget), budget.name());
+        problems.add("retention", format!("this must be at least {least}, to keep the window of the budget `{name}`"));
     }
 }

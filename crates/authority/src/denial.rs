@@ -48,6 +48,12 @@ impl Denial {
         Self::new(Code::IdempotencyConflict, None, message.to_owned())
     }
 
+    pub fn key_is_spent() -> Self {
+        let message = "This idempotency key has already paid for a call. That purchase is past the ledger's retention, \
+                       so it cannot be repeated. Use a new key only for a new purchase.";
+        Self::new(Code::IdempotencyConflict, None, message.to_owned())
+    }
+
     pub fn over_budget(permit: &Permit, Charge { budget, limit, window, .. }: &Charge, used: u64) -> Self {
         let (price, left) = (permit.value, Value { micros: limit.micros.saturating_sub(used), ..*limit });
         let advice = match window {

@@ -4,16 +4,16 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use bursar_audit::{Blocks, Carried, Event, Link, Manifest, Record, WalletBlocks};
+use bursar_audit::{Blocks, Carried, Event, Link, Manifest, Record, SealedCut, WalletBlocks};
 use bursar_chain::{Chains, Finality};
 use bursar_money::Network;
 use bursar_receipt::{ReceiptId, ReceiptKey};
-use bursar_store::{Row, Store, StoreError, Tx, Value, params};
+use bursar_store::{Row, Store, StoreError, Tx, params};
 use jiff::Timestamp;
 
 use crate::Authority;
 use crate::ledger::wallets::Wallet;
-use crate::ledger::{evidence, first_id_at, from_json, receipt_id, seconds};
+use crate::ledger::{carried, cuts, evidence, first_id_at, from_json, receipt_id, seconds};
 
 const PAGE: u64 = 500;
 const HEAD_TIMEOUT: Duration = Duration::from_secs(5);
@@ -27,6 +27,20 @@ pub struct Period {
     pub until: Option<Timestamp>,
 }
 
+/// Why an export could not be made.
+#[derive(Debug, thiserror::Error)]
+pub enum ExportError {
+    /// All of its period is before this horizon.
+    #[error("the evidence from before {0} is past retention, and has been deleted")]
+    Pruned(Timestamp),
+    /// The horizon moved into its period while it was being read.
+    #[error("the start of the period passed retention during the export; export again")]
+    Overtaken,
+    /// The ledger could not be read.
+    #[error(transparent)]
+    Store(#[from] StoreError),
+}
+
 /// An export under way. It holds no transaction open, since the records that it reads never change.
 pub struct Export {
     /// What it holds.
@@ -36,7 +50,7 @@ pub struct Export {
     pub unreached: Vec<Network>,
     store: Store,
     key: Arc<ReceiptKey>,
-    started_at: u64,
+    start: Boundary,
     carried: Carried,
     stage: Stage,
 }
@@ -45,7 +59,7 @@ pub struct Export {
 #[derive(Clone, Copy)]
 enum Stage {
     Header,
-    PolicyAndApprovals,
+    Earlier,
     Held(ReceiptId),
     Chain(u64),
     Trailer,
@@ -62,7 +76,7 @@ struct Boundary {
 
 impl Authority {
     /// Begins an export under this instance's key.
-    pub async fn export(&self, period: Period) -> Result<Export, StoreError> {
+    pub async fn export(&self, period: Period) -> Result<Export, ExportError> {
         let key = self.settings.load().decision_settings.key.clone();
         Export::begin(&self.store, key, &self.chains, period, self.host.clock.now()).await
     }
@@ -74,9 +88,9 @@ impl Export {
         store: &Store,
         key: Arc<ReceiptKey>,
         chains: &Chains,
-        period @ Period { since, until }: Period,
+        Period { since, until }: Period,
         now: Timestamp,
-    ) -> Result<Self, StoreError> {
+    ) -> Result<Self, ExportError> {
         // The heads are read before the records. So every payment in these blocks has its permit among those, and
         // an audit can catch a transfer that the ledger has yet to see.
         let (mut heads, mut unreached) = (BTreeMap::new(), Vec::new());
@@ -86,7 +100,16 @@ impl Export {
                 _ => unreached.push(chain.network()),
             }
         }
-        let (start, end) = store.read(move |tx| boundaries(tx, period, now)).await?;
+        let read = store.read(move |tx| {
+            let (start, cut) = start_of(tx, since)?;
+            Ok((end_of(tx, &start, until, now)?, start, cut))
+        });
+        let (end, start, cut) = read.await?;
+        if let Some(horizon) = cut.as_ref().map(|it| it.cut.horizon)
+            && until.is_some_and(|until| until <= horizon)
+        {
+            return Err(ExportError::Pruned(horizon));
+        }
 
         let between = |&WalletBlocks { wallet, blocks }: &WalletBlocks| {
             let earlier = start.wallets.iter().find(|it| it.wallet == wallet).and_then(|it| it.blocks);
@@ -97,13 +120,13 @@ impl Export {
             WalletBlocks { wallet, blocks }
         };
         let (wallets, after, through) = (end.wallets.iter().map(between).collect(), start.link, end.link);
-        let manifest = Manifest { v: Manifest::VERSION, exported_at: now, since, until, after, through, wallets };
+        let manifest = Manifest { v: Manifest::VERSION, exported_at: now, since, until, after, through, wallets, cut };
         let (store, carried, stage) = (store.clone(), Carried::default(), Stage::Header);
-        Ok(Self { manifest, unreached, store, key, started_at: start.time, carried, stage })
+        Ok(Self { manifest, unreached, store, key, start, carried, stage })
     }
 
     /// The next few whole lines, or `None` after the trailer.
-    pub async fn next(&mut self) -> Result<Option<String>, StoreError> {
+    pub async fn next(&mut self) -> Result<Option<String>, ExportError> {
         let (after, through) = (self.manifest.after.seq, self.manifest.through.seq);
         let mut lines = Vec::new();
         while lines.is_empty() {
@@ -112,20 +135,25 @@ impl Export {
                     lines.push(self.manifest.header(&self.key));
                     if after == 0 { Stage::Chain(0) } else { Stage::Held(first_id_at(0)) }
                 }
-                Stage::Held(done) => {
-                    self.carry_held(done, &mut lines).await?.map_or(Stage::PolicyAndApprovals, Stage::Held)
-                }
-                Stage::PolicyAndApprovals => {
-                    self.carry(POLICY, params![after], &mut lines).await?;
-                    self.carry(APPROVALS, params![after, self.started_at], &mut lines).await?;
+                Stage::Held(done) => self.carry_held(done, &mut lines).await?.map_or(Stage::Earlier, Stage::Held),
+                Stage::Earlier => {
+                    let (time, wallets) = (self.start.time, self.start.wallets.clone());
+                    self.carry(move |tx| tx.query(POLICY, params![after]), &mut lines).await?;
+                    self.carry(move |tx| tx.query(APPROVALS, params![after, time]), &mut lines).await?;
+                    self.carry(move |tx| carried::captured_ahead(tx, &wallets, after, time), &mut lines).await?;
+                    if self.manifest.cut.is_some() {
+                        self.carry(move |tx| carried::unexplained_alerts(tx, after), &mut lines).await?;
+                    }
                     Stage::Chain(after)
                 }
                 Stage::Chain(done) if done < through => {
                     let last = through.min(done + PAGE);
                     if after > 0 || self.manifest.until.is_some() {
-                        self.carry(REFERRED, params![done, last, after, through], &mut lines).await?;
+                        self.carry(move |tx| tx.query(REFERRED, params![done, last, after, through]), &mut lines)
+                            .await?;
                     }
-                    lines.extend(self.lines(CHAIN, params![done, last]).await?);
+                    let page = self.read(move |tx| tx.query(CHAIN, params![done, last])?.iter().map(line_of).collect());
+                    lines.extend::<Vec<_>>(page.await?);
                     Stage::Chain(last)
                 }
                 Stage::Chain(_) => Stage::Trailer,
@@ -141,33 +169,40 @@ impl Export {
 
     /// Adds the earlier permits of a page of the holds after `done`, since those may be paid in the export's blocks.
     /// Returns the last hold of the page.
-    async fn carry_held(&mut self, done: ReceiptId, lines: &mut Vec<String>) -> Result<Option<ReceiptId>, StoreError> {
-        let after = self.manifest.after.seq;
-        let page = self.store.read(move |tx| {
-            let holds = tx.query(HOLDS, params![done.to_bytes(), PAGE])?;
-            let ids = holds.iter().map(|row| receipt_id(row, "id")).collect::<Result<Vec<_>, _>>()?;
-            let permits = tx.query_in(PERMITS, &params![after], ids.iter().map(ReceiptId::to_string))?;
-            Ok((ids.last().copied(), permits.iter().map(line_of).collect::<Result<Vec<_>, _>>()?))
+    async fn carry_held(&mut self, done: ReceiptId, lines: &mut Vec<String>) -> Result<Option<ReceiptId>, ExportError> {
+        let page = self.read(move |tx| {
+            tx.query(HOLDS, params![done.to_bytes(), PAGE])?.iter().map(|row| receipt_id(row, "id")).collect()
         });
-        let (last, permits) = page.await?;
-        lines.extend(permits.iter().map(|line| self.carried.carry(line)));
+        let (ids, after): (Vec<_>, _) = (page.await?, self.manifest.after.seq);
+        let last = ids.last().copied();
+        self.carry(move |tx| tx.query_in(PERMITS, &params![after], ids.into_iter().map(String::from)), lines).await?;
         Ok(last)
     }
 
-    /// Adds records from outside the period.
-    async fn carry<const N: usize>(
+    /// Adds records from outside the period, with the approvals that they used.
+    async fn carry(
         &mut self,
-        sql: &'static str,
-        params: [Value; N],
+        find: impl FnOnce(&mut Tx) -> Result<Vec<Row>, StoreError> + Send + 'static,
         lines: &mut Vec<String>,
-    ) -> Result<(), StoreError> {
-        let records = self.lines(sql, params).await?;
+    ) -> Result<(), ExportError> {
+        let after = self.manifest.after.seq;
+        let records = self.read(move |tx| {
+            let records = find(tx)?;
+            carried::approvals_of(tx, &records, after)?.iter().chain(&records).map(line_of).collect()
+        });
+        let records: Vec<_> = records.await?;
         lines.extend(records.iter().map(|line| self.carried.carry(line)));
         Ok(())
     }
 
-    async fn lines<const N: usize>(&self, sql: &'static str, params: [Value; N]) -> Result<Vec<String>, StoreError> {
-        self.store.read(move |tx| tx.query(sql, params)?.iter().map(line_of).collect()).await
+    /// Fails once a cut has passed the export's start, since its records may then be gone.
+    async fn read<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&mut Tx) -> Result<T, StoreError> + Send + 'static,
+    ) -> Result<T, ExportError> {
+        let after = self.manifest.after.seq;
+        let read = self.store.read(move |tx| (cuts::last_seq(tx)? <= after).then(|| work(tx)).transpose());
+        read.await?.ok_or(ExportError::Overtaken)
     }
 }
 
@@ -195,10 +230,20 @@ const REFERRED: &str = "SELECT seq, hash, body FROM authority_evidence
                         AND kind IN ('settlement', 'untraced', 'alert'))
       AND (kind IN ('decision', 'recovery') AND seq + 0 <= $3 OR kind = 'explanation' AND seq + 0 > $4) ORDER BY seq + 0";
 
-fn boundaries(tx: &mut Tx, period: Period, now: Timestamp) -> Result<(Boundary, Boundary), StoreError> {
-    let start = period.since.map(|since| last_checkpoint_before(tx, since)).transpose()?.unwrap_or_default();
+/// Where the export begins, with the cut if the period begins before it. Only a signed cut moves the start, so records
+/// that were deleted in any other way show as missing.
+fn start_of(tx: &mut Tx, since: Option<Timestamp>) -> Result<(Boundary, Option<SealedCut>), StoreError> {
+    let start = since.map(|since| last_checkpoint_before(tx, since)).transpose()?.unwrap_or_default();
+    let is_shortened = |it: &SealedCut| since < Some(it.cut.horizon) || start.link.seq < it.cut.through.seq;
+    let Some(sealed) = cuts::last(tx)?.filter(is_shortened) else { return Ok((start, None)) };
+    let (link, wallets) = (sealed.cut.through, sealed.cut.wallets.clone());
+    let time = checkpoint(tx, "seq = $1", link.seq)?.map_or(seconds(sealed.cut.horizon), |it| it.time);
+    Ok((Boundary { link, time, wallets }, Some(sealed)))
+}
+
+fn end_of(tx: &mut Tx, start: &Boundary, until: Option<Timestamp>, now: Timestamp) -> Result<Boundary, StoreError> {
     let mut end = None;
-    if let Some(until) = period.until.filter(|until| *until <= now) {
+    if let Some(until) = until.filter(|until| *until <= now) {
         let before = Some(last_checkpoint_before(tx, until)?).filter(|it| it.link.seq >= start.link.seq);
         let seq = before.as_ref().map_or(start.link.seq, |it| it.link.seq);
         let next = tx.query_opt("SELECT written_at FROM authority_evidence WHERE seq = $1", params![seq + 1])?;
@@ -208,14 +253,13 @@ fn boundaries(tx: &mut Tx, period: Period, now: Timestamp) -> Result<(Boundary, 
             None => checkpoint(tx, "seq > $1 ORDER BY seq", seq)?,
         };
     }
-    let end = match end {
+    Ok(match end {
         Some(end) => end,
         None => {
             let wallets = Wallet::all(tx)?.iter().map(Wallet::blocks).collect();
             Boundary { link: evidence::head(tx)?.0, time: seconds(now), wallets }
         }
-    };
-    Ok((start, end))
+    })
 }
 
 fn last_checkpoint_before(tx: &mut Tx, time: Timestamp) -> Result<Boundary, StoreError> {

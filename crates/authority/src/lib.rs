@@ -32,6 +32,7 @@ pub mod recovery;
 pub mod report;
 mod restore;
 mod restore_checks;
+mod retention;
 mod retry;
 mod screen;
 #[doc(hidden)]
@@ -41,7 +42,7 @@ mod state;
 mod unavailable;
 
 pub use config::{ApprovalsConfig, Config, EvidenceConfig, Settings};
-pub use export::{Export, Period};
+pub use export::{Export, ExportError, Period};
 pub use instance::Authority;
 pub use ledger::SCHEMA;
 pub use notifications::NotificationsConfig;

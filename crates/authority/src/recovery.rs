@@ -49,10 +49,8 @@ impl Recovery {
     }
 
     /// Books those of these payments that the ledger lacks.
-    pub async fn book(&mut self, mut payments: Vec<SignedPayment>) -> Result<(), ControlError> {
-        let nonces = payments.iter().map(|it| it.nonce).collect();
-        let known = self.store.read(move |tx| unknown_transfers::known_nonces(tx, nonces)).await?;
-        payments.retain(|it| !known.contains(&it.nonce));
+    pub async fn book(&mut self, payments: Vec<SignedPayment>) -> Result<(), ControlError> {
+        let payments = self.store.read(move |tx| lost::among(tx, payments)).await?;
         for batch in payments.chunks(PAYMENTS_PER_COMMIT) {
             let valued = batch.iter().map(|it| Ok((it.clone(), self.value_of(&it.payment)?)));
             let (valued, by, now) = (valued.collect::<Result<Vec<_>, ControlError>>()?, self.by.clone(), self.now);

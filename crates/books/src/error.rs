@@ -1,5 +1,6 @@
 //! Why a report or a control failed.
 
+use bursar_authority::ExportError;
 use bursar_authority::control::ControlError;
 use bursar_store::StoreError;
 use http::StatusCode;
@@ -44,6 +45,15 @@ impl BooksError {
 impl From<StoreError> for BooksError {
     fn from(error: StoreError) -> Self {
         Self::Unavailable(error.to_string())
+    }
+}
+
+impl From<ExportError> for BooksError {
+    fn from(error: ExportError) -> Self {
+        match error {
+            ExportError::Pruned(_) => Self::NotFound(error.to_string()),
+            ExportError::Overtaken | ExportError::Store(_) => Self::Unavailable(error.to_string()),
+        }
     }
 }
 

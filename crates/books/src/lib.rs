@@ -8,6 +8,7 @@ mod books;
 mod control;
 pub mod controls;
 mod error;
+mod horizon;
 mod pager;
 mod period;
 mod remote;

@@ -91,6 +91,7 @@ impl Roles {
         });
         let signer = deployment.signer.map(|settings| {
             let role = Signer::new(settings, resources.store("signer"), resources.host("signer"));
+            role.start();
             resources.serve("signer", role.router());
             role
         });

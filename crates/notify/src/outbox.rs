@@ -46,6 +46,21 @@ impl Outbox {
         tx.execute_many(&sql, notices.iter().map(row)).map(drop)
     }
 
+    /// Deletes up to `limit` of the notices that were raised before this second, and says whether more may be left.
+    pub fn prune(self, tx: &mut Tx, before: u64, limit: usize) -> Result<bool, StoreError> {
+        let role = self.role;
+        let sql = format!(
+            "DELETE FROM {role}_notices WHERE id IN (SELECT id FROM {role}_notices WHERE raised_at < $1 ORDER BY id LIMIT $2)"
+        );
+        Ok(tx.execute(&sql, params![before, limit])? == limit as u64)
+    }
+
+    /// Whether the oldest notice was raised before this second.
+    pub fn begins_before(self, tx: &mut Tx, second: u64) -> Result<bool, StoreError> {
+        let oldest = tx.query_opt(&format!("SELECT raised_at FROM {}_notices ORDER BY id LIMIT 1", self.role), [])?;
+        oldest.map_or(Ok(false), |row| Ok(row.get::<u64>(0)? < second))
+    }
+
     /// Whether [`Outbox::lease_next`] has anything to do. It only reads, so an idle webhook costs no commit.
     pub(crate) fn is_due(self, tx: &mut Tx, webhook: &str, kinds: &[NoticeKind], now: u64) -> Result<bool, StoreError> {
         Ok(!self.knows(tx, webhook)? || self.next(tx, webhook, kinds, now)?.is_some())

@@ -175,3 +175,7 @@ CREATE TABLE paywall_facilitator_addresses (
     offered_at_ms BIGINT  NOT NULL,
     PRIMARY KEY (public_url, network, address)
 );
+
+-- Sales that were claimed before this time may have been deleted, as past retention. 0 if none has been.
+CREATE TABLE paywall_horizon (horizon_ms BIGINT NOT NULL);
+INSERT INTO paywall_horizon VALUES (0);

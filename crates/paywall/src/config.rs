@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::net::IpAddr;
 use std::num::NonZeroU32;
 
-use bursar_config::{FilePath, HttpUrl, Secret, Span};
+use bursar_config::{FilePath, HttpUrl, Retention, Secret, Span};
 use bursar_credentials::BackendAuthConfig;
 use bursar_host::{ClientTlsConfig, ServerTlsConfig};
 use bursar_mcp::{Limits, PoliciesConfig};
@@ -70,6 +70,8 @@ pub struct Config {
     pub max_unsettled: Option<NonZeroU32>,
     /// How long after an instance dies its calls are taken over. Default: 15s.
     pub lease: Option<Span>,
+    /// How long the record of a finished sale is kept. Default: for good.
+    pub retention: Option<Retention>,
     /// Advertises the priced tools to the catalogues that facilitators keep.
     pub bazaar: Option<BazaarConfig>,
     /// Whom to tell when something needs a person.

@@ -34,6 +34,7 @@ mod refusal;
 pub mod report;
 mod request;
 mod response;
+mod retention;
 mod sale;
 mod seller;
 mod settings;
@@ -68,6 +69,7 @@ pub use crate::settings::Settings;
 const RECOVERY_INTERVAL: Duration = Duration::from_millis(500);
 const ARCHIVE_INTERVAL: Duration = Duration::from_secs(1);
 const CONFIRMATION_INTERVAL: Duration = Duration::from_secs(1);
+const RETENTION_INTERVAL: Duration = Duration::from_secs(60);
 const PROBE_INTERVAL: Duration = Duration::from_secs(1);
 
 /// The seller's role. Clones are the same instance.
@@ -131,6 +133,7 @@ impl Paywall {
         self.repeat_forever(RECOVERY_INTERVAL, |seller| async move { seller.recover().await });
         self.repeat_forever(CONFIRMATION_INTERVAL, |seller| async move { seller.confirm_sales().await });
         self.repeat_forever(ARCHIVE_INTERVAL, |seller| async move { seller.claims.archive().await });
+        self.repeat_forever(RETENTION_INTERVAL, |seller| async move { seller.prune_history().await });
         self.repeat_forever(PROBE_INTERVAL, |seller| async move {
             seller.probe_where_stopped().await;
             Ok(false)

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bursar_chain::Chains;
-use bursar_config::{HttpUrl, Problems, Span};
+use bursar_config::{HttpUrl, Problems, Retention, Span};
 use bursar_credentials::{BackendAuth, BackendAuthConfig};
 use bursar_host::Socket;
 use bursar_mcp::stdio::{Program, ProgramSettings, Server};
@@ -51,6 +51,7 @@ pub struct Settings {
     pub(crate) catalogue: Catalogue,
     pub(crate) validity: Validity,
     pub(crate) timing: Timing,
+    pub(crate) retention: Option<Retention>,
     pub(crate) confirm_on_chain: bool,
     pub(crate) require_payment_id: bool,
     pub(crate) max_unsettled: u64,
@@ -172,6 +173,7 @@ impl Config {
             catalogue,
             validity,
             timing: Timing { lease, keep_results: self.limits.stored_results.0, clock_skew: validity.clock_skew },
+            retention: self.retention,
             confirm_on_chain: self.confirm_on_chain,
             require_payment_id: self.require_payment_id,
             max_unsettled: self.max_unsettled.map_or(8, NonZeroU32::get).into(),

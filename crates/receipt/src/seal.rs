@@ -9,6 +9,8 @@ use crate::{Invalid, ReceiptKey, ReceiptKeys};
 pub enum Seal {
     /// Signs the records up to a point.
     Checkpoint,
+    /// Declares which records have been deleted as too old.
+    Cut,
     /// Opens an export.
     Header,
     /// Closes an export.
@@ -33,6 +35,7 @@ impl Seal {
     fn typ(self) -> &'static str {
         match self {
             Self::Checkpoint => "bursar-checkpoint+jws",
+            Self::Cut => "bursar-cut+jws",
             Self::Header => "bursar-export-header+jws",
             Self::Trailer => "bursar-export-trailer+jws",
         }

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::net::IpAddr;
 
-use bursar_config::{FileSource, Problems, Span};
+use bursar_config::{FileSource, Problems, Retention, Span};
 use bursar_host::{ServerTlsConfig, Socket};
 use bursar_identity::{CallerConfig, Callers};
 use bursar_money::{Address, Asset, AssetRef, Assets, ConfiguredAddress};
@@ -45,6 +45,8 @@ pub struct Config {
     pub max_validity: Option<Span>,
     /// How far the authority's clock may be ahead of this one. 10s by default.
     pub clock_skew: Option<Span>,
+    /// How long the record of a payment is kept. For good by default.
+    pub retention: Option<Retention>,
 }
 
 /// A [`Config`] whose files are read and whose values are checked.
@@ -55,6 +57,7 @@ pub struct Settings {
     pub(crate) key: Key,
     pub(crate) receipt_keys: ReceiptKeys,
     pub(crate) limits: Limits,
+    pub(crate) retention: Option<Retention>,
 }
 
 impl Config {
@@ -67,7 +70,14 @@ impl Config {
         let jwks = problems.check("receiptKeys", self.receipt_keys.read());
         let receipt_keys = jwks.and_then(|jwks| problems.check("receiptKeys", ReceiptKeys::parse(&jwks)));
         let limits = self.limits(assets, problems);
-        let settings = Settings { socket, callers: callers?, key: key?, receipt_keys: receipt_keys?, limits: limits? };
+        let settings = Settings {
+            socket,
+            callers: callers?,
+            key: key?,
+            receipt_keys: receipt_keys?,
+            limits: limits?,
+            retention: self.retention,
+        };
         (problems.len() == known).then_some(settings)
     }
 

@@ -11,8 +11,8 @@ use bursar_receipt::{Code, ReceiptId, Refusal, Signature};
 use bursar_scheme::Authorization;
 use bursar_store::{Group, Schema, Store, StoreError, Tx, params};
 
-use crate::ROLE;
 use crate::limits::{Admitted, grant_invalid};
+use crate::{ROLE, retention};
 
 /// The signer's tables.
 pub const SCHEMA: Schema = Schema {
@@ -24,7 +24,7 @@ pub const SCHEMA: Schema = Schema {
 pub(crate) const DAY_SECONDS: u64 = 86_400;
 
 pub(crate) struct Ledger {
-    store: Store,
+    pub(crate) store: Store,
     records: Group<Arc<Admitted>, Result<Attempt, Refusal>>,
     last_write_failed: AtomicBool,
 }
@@ -105,11 +105,18 @@ impl Recorded {
 fn record_all(tx: &mut Tx, payments: &[Arc<Admitted>]) -> Result<Vec<Result<Attempt, Refusal>>, StoreError> {
     let mut digests = recorded_digests(tx, payments)?;
     let mut totals = day_totals(tx, payments)?;
-    let mut new = Vec::new();
+    let (mut new, mut pruned) = (Vec::new(), BTreeSet::new());
+    for payment in payments {
+        let receipt = payment.grant().receipt_id;
+        pruned.extend(retention::may_be_pruned(tx, receipt, payment.asked_at())?.then_some(receipt));
+    }
     let mut decide = |payment: &Arc<Admitted>| match digests.entry(payment.grant().receipt_id) {
         Entry::Occupied(digest) if *digest.get() == payment.grant().canonical_digest => Ok(Attempt::Retry),
         // Another action has another nonce, so signing it would let one receipt make two transfers.
         Entry::Occupied(_) => Err(grant_invalid("its receipt has already been used for another action")),
+        Entry::Vacant(digest) if pruned.contains(digest.key()) => {
+            Err(grant_invalid("its receipt is past `signer.retention`, and may have been used"))
+        }
         Entry::Vacant(digest) => {
             let total = totals.get_mut(&day_of(payment)).expect("every payment's day was read");
             *total = payment.check_and_add_to(*total)?;

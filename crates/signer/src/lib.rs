@@ -10,6 +10,7 @@ mod ledger;
 mod limits;
 mod per_currency;
 pub mod report;
+mod retention;
 mod server;
 mod signer;
 

@@ -1,18 +1,21 @@
 //! The role: from a grant to a signature.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use arc_swap::ArcSwap;
 use async_trait::async_trait;
 use bursar_host::{Host, trace};
 use bursar_receipt::{Assessment, Payer, PlannedPayment, ReceiptId, Refusal, Sign, SignRequest, Signature};
-use bursar_store::Store;
+use bursar_store::{Store, StoreError};
 use bursar_wire::lengths;
 
 use crate::key::Signable;
 use crate::ledger::{Attempt, Ledger};
 use crate::limits::grant_invalid;
-use crate::{ROLE, Settings};
+use crate::{ROLE, Settings, retention};
+
+const PRUNE_EVERY: Duration = Duration::from_secs(60);
 
 /// The most that a request may hold, in this process or over the network.
 pub(crate) const REQUEST_BYTES: usize = 256 << 10;
@@ -26,9 +29,28 @@ pub struct Signer {
 }
 
 impl Signer {
-    /// A signer over a store of [`SCHEMA`](crate::SCHEMA). It has no background work.
+    /// A signer over a store of [`SCHEMA`](crate::SCHEMA).
     pub fn new(settings: Settings, store: Store, host: Host) -> Self {
         Self { settings: Arc::new(ArcSwap::from_pointee(settings)), host, ledger: Arc::new(Ledger::new(store)) }
+    }
+
+    /// Starts its only background work, which is to [prune](Self::prune).
+    pub fn start(&self) {
+        let signer = self.clone();
+        self.host.tasks.background(async move {
+            loop {
+                if let Err(error) = signer.prune().await {
+                    tracing::warn!(role = ROLE, %error, "cannot prune the record of payments");
+                }
+                tokio::time::sleep(PRUNE_EVERY).await;
+            }
+        });
+    }
+
+    /// Deletes the recorded payments that are past `retention`, if that is set.
+    pub async fn prune(&self) -> Result<(), StoreError> {
+        let Some(retention) = self.settings.load().retention else { return Ok(()) };
+        retention::prune(&self.ledger.store, retention, self.host.clock.seconds()).await
     }
 
     /// Replaces the keys, limits and callers for later requests. The day's total and the listener stay.

@@ -134,8 +134,16 @@ fn export_of(events: &[Event]) -> String {
     let seal = KEY.sign_seal(Seal::Checkpoint, &Checkpoint { through: last, time });
     append(&Event::Checkpoint { wallets: Vec::new(), seal });
     let (after, wallets) = (Link::default(), Vec::new());
-    let manifest =
-        Manifest { v: Manifest::VERSION, exported_at: time, since: None, until: None, after, through, wallets };
+    let manifest = Manifest {
+        v: Manifest::VERSION,
+        exported_at: time,
+        since: None,
+        until: None,
+        after,
+        through,
+        wallets,
+        cut: None,
+    };
     format!("{}\n{lines}{}\n", manifest.header(&KEY), manifest.trailer(Carried::default(), &KEY))
 }
 

@@ -32,6 +32,8 @@ pub enum Fault {
     BadSeal { what: &'static str, why: Invalid },
     #[error("the {0} says something other than what was signed")]
     Misstated(&'static str),
+    #[error("the records up to {last} are left out, and no signed cut shows them all to be past retention")]
+    UndeclaredCut { last: u64 },
     #[error("record {seq} was changed: it does not match its hash")]
     Changed { seq: u64 },
     #[error("{} missing before this line", RecordRange(*first, *last))]

@@ -1,5 +1,6 @@
 //! Checks an export with nothing but public keys, and the chain if there is one to ask.
 
+mod cut;
 mod facts;
 mod finding;
 mod hints;
@@ -34,6 +35,9 @@ pub async fn verify(
     let Some(manifest) = reader::read_header(&mut lines, keys, &mut findings)? else {
         return Ok(Audit::of(None, Tally::default(), findings));
     };
+    if let Err(fault) = cut::check_start(&manifest, keys) {
+        findings.add(lines.number(), fault);
+    }
     let mut networks = manifest.wallets.iter().map(|it| it.wallet.network);
     if let Some(network) = chains.and_then(|chains| networks.find(|network| chains.get(*network).is_none())) {
         return Err(AuditError::NoChain(network));

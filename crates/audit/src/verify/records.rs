@@ -8,6 +8,7 @@ use bursar_money::Network;
 use bursar_receipt::{Decision, Payment, Receipt, ReceiptId, ReceiptKeys};
 use sha2::{Digest, Sha256};
 
+use super::cut;
 use super::facts::{Fact, FactKind, Facts, PermittedPayment};
 use super::finding::{Fault, Findings};
 use super::hints::Hints;
@@ -94,6 +95,7 @@ impl RecordSummary {
                 self.alerts.entry(*transaction).or_insert((line, fault));
             }
             Event::Explanation { transaction, .. } => _ = self.explained.insert(*transaction),
+            Event::Cut(sealed) => cut::check_seals(sealed, keys).unwrap_or_else(|fault| findings.add(line, fault)),
             Event::Loss { checkpoint } => findings.add(line, Fault::Loss { seq, lost: checkpoint.seq }),
             _ => {}
         }

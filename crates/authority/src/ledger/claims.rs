@@ -1,13 +1,13 @@
-//! The claims of agents' tokens, stored once for each token. The token itself is not stored, so they grant no access.
+//! The claims of agents' tokens, stored once for each token and month. The token itself is not stored, so they grant
+//! no access.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use alloy_primitives::B256;
 use bursar_store::{StoreError, Tx, params};
 use serde_json::{Map, Value};
-use sha2::{Digest, Sha256};
 
-use super::{from_json, to_json};
+use super::{from_json, monthly_digest, to_json};
 
 /// A token's claims, ready to be stored.
 #[derive(Clone)]
@@ -17,9 +17,9 @@ pub struct Claims {
 }
 
 impl Claims {
-    pub fn new(claims: &Map<String, Value>) -> Self {
+    pub fn new(claims: &Map<String, Value>, now: u64) -> Self {
         let json = to_json(claims);
-        Self { digest: B256::new(Sha256::digest(&json).into()), json }
+        Self { digest: monthly_digest(&json, Some(now)), json }
     }
 }
 

@@ -1,9 +1,10 @@
 //! The atomic step: each call of a group joins a purchase, reserves for a new one, or is denied.
 
-use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use alloy_primitives::B256;
 use bursar_gate::Permit;
 use bursar_money::Value;
 use bursar_receipt::{Action, Freezes};
@@ -15,7 +16,7 @@ use super::purchases::{Candidates, Match, OpenAttempt};
 use super::recount::Coverage;
 use super::totals::{Sums, TotalKey, Totals};
 use super::wallets::{Wallet, WalletKey};
-use super::{approvals, echoes, freezes, persist, restores};
+use super::{approvals, echoes, freezes, persist, restores, spent_keys};
 use crate::checked_proposal::CheckedProposal;
 use crate::denial::Denial;
 use crate::purchase::Purchase;
@@ -51,6 +52,7 @@ fn decide_under_one_policy(tx: &mut Tx, proposals: &[Arc<CheckedProposal>]) -> R
         is_counted: coverage.advance(tx, policy, earliest.now)?,
         freezes: freezes::load(tx)?,
         candidates: Candidates::load(tx, &Vec::from_iter(proposals.iter().map(|checked| checked.retry)))?,
+        spent_keys: spent_keys::among(tx, proposals.iter().map(|checked| checked.retry.key))?,
         totals: Totals::of(
             tx,
             proposals.iter().flat_map(|checked| &checked.verdict).flat_map(|permit| &permit.charges),
@@ -82,6 +84,7 @@ struct Batch {
     is_counted: bool,
     freezes: Freezes,
     candidates: Candidates,
+    spent_keys: BTreeSet<B256>,
     totals: Totals,
     wallets: BTreeMap<WalletKey, Wallet>,
     notices: Notices,
@@ -95,8 +98,13 @@ impl Batch {
         checked: &CheckedProposal,
     ) -> Result<Result<LedgerDecision, Postponed>, StoreError> {
         let deny = |denial| Ok(Ok(LedgerDecision::Denied(denial, None)));
+        let is_spent = self.spent_keys.contains(&checked.retry.key.digest);
         if let Some(denial) = self.denial_even_for_retries(checked) {
-            return deny(denial.for_retry(self.candidates.retried_by(checked.retry).any(Purchase::may_have_paid)));
+            let may_have_paid = is_spent || self.candidates.retried_by(checked.retry).any(Purchase::may_have_paid);
+            return deny(denial.for_retry(may_have_paid));
+        }
+        if is_spent {
+            return deny(Denial::key_is_spent());
         }
         match self.candidates.join(checked) {
             Match::Retry(mut purchase, earlier) => {

@@ -60,7 +60,7 @@ impl StoredDecision {
         self.verdict.as_ref().map_err(|_| StoreError::corrupt(format!("{} is a denial, and has a hold", self.id)))
     }
 
-    fn profile(&self) -> Profile {
+    pub(super) fn profile(&self) -> Profile {
         let (mut action, reserved) = (self.action.clone(), self.verdict.as_ref().ok());
         (action.request.params_digest, action.payment.amount, action.payment.valid_before) = (B256::ZERO, 0, 0);
         Profile {
@@ -78,7 +78,7 @@ impl StoredDecision {
     /// The values of [`COLUMNS`].
     fn values(&self, profiles: &mut NewProfiles) -> Vec<bursar_store::Value> {
         let Self { id, decided_at, action: Action { principal, request, payment, .. }, target, task, .. } = self;
-        let (profile, reserved) = (profiles.add(&self.profile()), self.verdict.as_ref().ok());
+        let (profile, reserved) = (profiles.add(&self.profile(), Some(id.made_at())), self.verdict.as_ref().ok());
         let action =
             params![id.to_bytes(), decided_at, profile, request.params_digest, payment.amount, payment.valid_before];
         let labels = params![task, self.approval, self.trace];
@@ -177,7 +177,7 @@ pub fn save_totals<'a>(tx: &mut Tx, decisions: impl Iterator<Item = &'a StoredDe
     let (mut holds, mut history, mut profiles) = (Vec::new(), Vec::new(), NewProfiles::default());
     for decision in decisions {
         let rows = if decision.state == State::Held { &mut holds } else { &mut history };
-        rows.push(params![decision.id.to_bytes(), profiles.add(&decision.profile())]);
+        rows.push(params![decision.id.to_bytes(), profiles.add(&decision.profile(), Some(decision.id.made_at()))]);
     }
     profiles.save(tx)?;
     tx.execute_many("UPDATE authority_holds SET profile = $2 WHERE id = $1", holds)?;

@@ -14,7 +14,7 @@ use super::holds::Holds;
 use super::recount::Coverage;
 use super::unknown_transfers::{self, UnknownTransfer};
 use super::wallets::Wallet;
-use super::{alerts, evidence, purchases, seconds, transfers};
+use super::{alerts, cuts, evidence, purchases, seconds, transfers};
 use crate::attempts::Attempts;
 use crate::purchase::Purchase;
 use crate::retry::RetryKey;
@@ -23,6 +23,17 @@ use crate::state::State;
 /// Stands for an agent, a vendor or a tool that no record names.
 const UNKNOWN: &str = "(unknown)";
 const EXPLANATION: &str = "A payment that the ledger had lost, booked by `bursar recover`";
+
+/// Those of these payments that the ledger lacks. One that is old enough to have been pruned is not lost, unless the
+/// chain showed its transfer under an unknown nonce.
+pub fn among(tx: &mut Tx, mut payments: Vec<SignedPayment>) -> Result<Vec<SignedPayment>, StoreError> {
+    let nonces: BTreeSet<_> = payments.iter().map(|it| it.nonce).collect();
+    let strays = tx.query_in("SELECT nonce FROM authority_strays WHERE nonce IN ({keys})", &[], &nonces)?;
+    let strays = strays.iter().map(|row| row.get(0)).collect::<Result<BTreeSet<B256>, _>>()?;
+    let (known, pruned) = (unknown_transfers::known_nonces(tx, nonces)?, cuts::newest_pruned_permit(tx)?);
+    payments.retain(|it| !known.contains(&it.nonce) && (Some(it.receipt_id) > pruned || strays.contains(&it.nonce)));
+    Ok(payments)
+}
 
 /// Books one payment, worth `value`. No purchase may have its nonce.
 pub fn book(tx: &mut Tx, lost: &SignedPayment, value: Value, by: &str, now: Timestamp) -> Result<(), StoreError> {

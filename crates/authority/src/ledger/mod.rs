@@ -6,7 +6,9 @@
 pub mod alerts;
 pub mod approvals;
 pub mod balances;
+pub mod carried;
 pub mod claims;
+pub mod cuts;
 pub mod decide;
 pub mod decisions;
 pub mod echoes;
@@ -22,6 +24,7 @@ pub mod open_holds;
 mod persist;
 pub mod postings;
 pub mod profiles;
+pub mod prune;
 pub mod purchases;
 pub mod recount;
 pub mod reports;
@@ -29,6 +32,8 @@ pub mod resolve;
 pub mod restores;
 mod rollups;
 mod schema;
+mod spent_keys;
+mod summaries;
 pub mod totals;
 pub mod transfers;
 pub mod unknown_transfers;
@@ -44,6 +49,7 @@ use serde::de::DeserializeOwned;
 use sha2::{Digest, Sha256};
 
 pub use self::schema::SCHEMA;
+use crate::month::Month;
 
 /// A JSON column.
 pub fn from_json<T: DeserializeOwned>(row: &Row, column: &str) -> Result<T, StoreError> {
@@ -83,6 +89,19 @@ pub fn signed(units: u128) -> i128 {
 /// A row's id: the hash of the values that identify it.
 fn id_of(names: &impl Serialize) -> B256 {
     B256::new(Sha256::digest(to_json(names)).into())
+}
+
+/// The key of a row that the decisions of one month share: the month, and then most of the hash of the row's JSON.
+/// Old months are therefore a range of keys. With no `time`, it sorts after every month.
+fn monthly_digest(json: &str, time: Option<u64>) -> B256 {
+    let mut digest = B256::new(Sha256::digest(json).into());
+    digest[..2].copy_from_slice(&time.map_or([u8::MAX; 2], month_prefix));
+    digest
+}
+
+/// How the keys of the month that holds this second begin.
+fn month_prefix(time: u64) -> [u8; 2] {
+    u16::try_from(Month::of(instant(time)).0).unwrap_or(u16::MAX).to_be_bytes()
 }
 
 pub fn to_json(value: &impl Serialize) -> String {

@@ -1,4 +1,4 @@
-//! What many decisions have in common, stored once under its hash.
+//! What many decisions have in common, stored once for each month under its hash.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -7,10 +7,9 @@ use bursar_money::Currency;
 use bursar_receipt::{Action, BudgetKey};
 use bursar_store::{Row, StoreError, Tx, params};
 use serde::{Deserialize, Serialize};
-use sha2::{Digest, Sha256};
 
 use super::totals::TotalKey;
-use super::{from_json, to_json};
+use super::{from_json, monthly_digest, to_json};
 
 /// Who bought what from whom, and under which budgets.
 #[derive(Serialize, Deserialize)]
@@ -35,10 +34,10 @@ pub struct NewProfiles(BTreeMap<B256, String>);
 pub struct Profiles(BTreeMap<B256, Profile>);
 
 impl NewProfiles {
-    /// Returns the digest that the profile is stored under.
-    pub fn add(&mut self, profile: &Profile) -> B256 {
+    /// Returns the digest that the profile is stored under. `time` is that of its decision, unless it is kept for good.
+    pub fn add(&mut self, profile: &Profile, time: Option<u64>) -> B256 {
         let json = to_json(profile);
-        let digest = B256::new(Sha256::digest(&json).into());
+        let digest = monthly_digest(&json, time);
         self.0.insert(digest, json);
         digest
     }

@@ -2,7 +2,8 @@
 //!
 //! A decision adds to the totals of its own policy, and notes that every other definition has missed it. Before a
 //! policy permits anything, its budgets count what they missed. That holds for a new budget, for one that comes back,
-//! and for instances that run different policies during a rollout.
+//! and for instances that run different policies during a rollout. Payments that are past retention are counted from
+//! their [`summaries`].
 
 use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, BTreeSet};
@@ -15,7 +16,7 @@ use serde_json::Map;
 
 use super::decisions::{self, HISTORY, HOLDS, Reserved, StoredDecision};
 use super::totals::{Sums, TotalKey, Totals, start_of};
-use super::{claims, evidence, instant};
+use super::{claims, evidence, instant, summaries};
 
 /// Few enough that other writes do not wait long for their turn.
 const PAYMENTS_PER_COMMIT: usize = 2000;
@@ -35,6 +36,8 @@ struct Counted {
 struct Missed {
     /// With the missed totals among its own.
     decision: StoredDecision,
+    /// Whether it stands for several payments that have been deleted.
+    is_summary: bool,
     currency: Currency,
     sums: Sums,
     missed: BTreeSet<TotalKey>,
@@ -62,11 +65,12 @@ impl Coverage {
         let (payments, next) = read_batch(tx, policy, &behind, from)?;
 
         let mut totals = Totals::load(tx, payments.iter().flat_map(|it| &it.missed).map(TotalKey::id).collect())?;
-        for Missed { decision, currency, sums, missed } in &payments {
+        for Missed { decision, currency, sums, missed, .. } in &payments {
             missed.iter().for_each(|key| totals.add(key, *currency, decision.decided_at, *sums));
         }
         totals.save(tx)?;
-        decisions::save_totals(tx, payments.iter().map(|it| &it.decision))?;
+        decisions::save_totals(tx, payments.iter().filter(|it| !it.is_summary).map(|it| &it.decision))?;
+        summaries::save_totals(tx, payments.iter().filter(|it| it.is_summary).map(|it| &it.decision))?;
 
         for (budget, counted) in behind {
             let uncounted_from = next.and_then(|next| counted.uncounted_from.max(Some(next)));
@@ -140,7 +144,8 @@ fn read_batch(
     budgets: &[(&Budget, Counted)],
     from: ReceiptId,
 ) -> Result<(Vec<Missed>, Option<ReceiptId>), StoreError> {
-    let mut batch = Vec::new();
+    let mut batch = summaries::read_from(tx, from, PAYMENTS_PER_COMMIT + 1)?;
+    let summary_ids: BTreeSet<_> = batch.iter().map(|it| it.id).collect();
     for table in [HOLDS, HISTORY] {
         let sql = format!("SELECT * FROM {table} WHERE id >= $1 ORDER BY id LIMIT $2");
         let rows = tx.query(&sql, params![from.to_bytes(), PAYMENTS_PER_COMMIT + 1])?;
@@ -175,7 +180,7 @@ fn read_batch(
         let sums = reserved.sums(decision.state);
         if let Some(reserved) = decision.verdict.as_mut().ok().filter(|_| !missed.is_empty()) {
             reserved.totals.extend(missed.iter().cloned());
-            payments.push(Missed { decision, currency, sums, missed });
+            payments.push(Missed { decision, is_summary: summary_ids.contains(&id), currency, sums, missed });
         }
     }
     Ok((payments, next))

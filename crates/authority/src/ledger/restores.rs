@@ -8,20 +8,24 @@ use bursar_store::{StoreError, Tx, params};
 use jiff::Timestamp;
 
 use super::notices::Notices;
-use super::{approvals, evidence, first_id_at, receipt_id, seconds};
+use super::{approvals, cuts, evidence, first_id_at, receipt_id, seconds};
 
 /// Whether it has been found to be behind, and has not resumed since.
 pub fn is_behind(tx: &mut Tx) -> Result<bool, StoreError> {
     Ok(tx.query_opt("SELECT 1 FROM authority_restores WHERE resumed_at IS NULL", [])?.is_some())
 }
 
-/// Marks the ledger as behind if it lacks one of these purchases, which the signer has signed for.
+/// Marks the ledger as behind if it lacks one of these purchases, which the signer has signed for, and has not pruned it.
 pub fn check_signed(tx: &mut Tx, mut signed: BTreeSet<ReceiptId>, now: Timestamp) -> Result<(), StoreError> {
     let sql = "SELECT id FROM authority_attempts WHERE id IN ({keys})";
     for row in tx.query_in(sql, &[], signed.iter().map(|id| id.to_bytes()))? {
         signed.remove(&receipt_id(&row, "id")?);
     }
-    let Some(lost) = signed.last().map(ReceiptId::to_string) else { return Ok(()) };
+    let Some(&lost) = signed.last() else { return Ok(()) };
+    if Some(lost) <= cuts::newest_pruned_permit(tx)? {
+        return Ok(());
+    }
+    let lost = lost.to_string();
     let sql = "SELECT 1 FROM authority_restores WHERE accepted_through >= $1";
     if tx.query_opt(sql, params![lost])?.is_none() {
         mark_behind(tx, format!("the signer has signed for {lost}, which is not in the ledger"), now)?;

@@ -2,6 +2,7 @@
 
 mod budgets;
 pub(crate) mod controls;
+mod horizon;
 pub(crate) mod outlook;
 mod payments;
 mod period;
@@ -19,6 +20,7 @@ pub use budgets::{BudgetFilter, budgets};
 pub use bursar_audit::{AlertKind, BudgetKey, Event, Record};
 pub use bursar_receipt::BudgetLeft as BudgetRow;
 pub use controls::{ApprovalFilter, ApprovalRow, FreezeRow, approvals, freezes};
+pub use horizon::horizon;
 pub use outlook::{Outlook, Prospect, outlook};
 pub use payments::{PaymentRow, payments};
 pub(crate) use refusals::refusing_role;

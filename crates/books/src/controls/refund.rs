@@ -8,6 +8,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::transaction::parse_hash;
+use crate::horizon::Horizon;
 use crate::reports::Sales;
 use crate::{Books, BooksError, Control, Needs};
 
@@ -49,6 +50,9 @@ impl Control for Refund {
         };
         if let Some((ledger, sale)) = books.ledger.as_ref().zip(refunded) {
             add_to_evidence(ledger, sale, now).await?;
+        }
+        if let Err(RefundError::NotFound) = marked {
+            Horizon::of_sales(books).await?.check_missing(&format!("sale {}", self.id), None)?;
         }
         marked.map(|sale| vec![sale]).map_err(|error| match error {
             RefundError::NotFound => BooksError::NotFound(error.to_string()),

@@ -5,6 +5,7 @@ use bursar_chain::B256;
 use bursar_receipt::{Code, ReceiptId};
 use serde::{Deserialize, Serialize};
 
+use crate::horizon::Horizon;
 use crate::report::{check_page_size, parse_flag};
 use crate::{Books, BooksError, Paging, Period, Report};
 
@@ -71,6 +72,7 @@ impl Report for Payments {
     async fn read(self, books: &Books) -> Result<Vec<PaymentRow>, BooksError> {
         check_page_size(self.limit)?;
         let (since, until) = self.period.bounds();
+        let receipt = self.receipt.or_else(|| self.search.as_ref()?.trim().parse().ok());
         let filter = PaymentFilter {
             search: self.search,
             state: self.state,
@@ -88,6 +90,11 @@ impl Report for Payments {
             before: self.before,
             limit: self.limit,
         };
-        Ok(ledger::payments(books.ledger()?, filter).await?)
+        let rows = ledger::payments(books.ledger()?, filter).await?;
+        let horizon = Horizon::of_ledger(books).await?;
+        if let Some(receipt) = receipt.filter(|_| rows.is_empty() && self.before.is_none()) {
+            horizon.check_missing(&receipt.to_string(), Some(receipt.made_at()))?;
+        }
+        horizon.check_list(since, until).map(|()| rows)
     }
 }

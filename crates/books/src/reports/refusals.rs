@@ -3,6 +3,7 @@
 use bursar_authority::report::{self as ledger, RefusalRow};
 use serde::{Deserialize, Serialize};
 
+use crate::horizon::Horizon;
 use crate::{Books, BooksError, Period, Report};
 
 /// How many purchases each role refused with each code.
@@ -20,6 +21,7 @@ impl Report for Refusals {
 
     async fn read(self, books: &Books) -> Result<Vec<RefusalRow>, BooksError> {
         let (since, until) = self.period.bounds();
-        Ok(ledger::refusals(books.ledger()?, since, until).await?)
+        let rows = ledger::refusals(books.ledger()?, since, until).await?;
+        Horizon::of_ledger(books).await?.check_sums(since, until).map(|()| rows)
     }
 }

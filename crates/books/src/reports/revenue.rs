@@ -5,6 +5,7 @@ use bursar_paywall::report as sales;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use crate::horizon::Horizon;
 use crate::{Books, BooksError, Needs, Period, Report, Step};
 
 /// What the paywall took over time, by tool. Without a start, it covers 30 days.
@@ -49,6 +50,7 @@ impl Report for Revenue {
             Step::Day => sales::Step::Day,
         };
         let sums = sales::revenue(books.sales()?, since, until.unwrap_or(Timestamp::MAX), step).await?;
+        Horizon::of_sales(books).await?.check_sums(Some(since), until)?;
         Ok(sums.into_iter().map(RevenueRow::from).collect())
     }
 }

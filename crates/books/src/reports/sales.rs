@@ -5,6 +5,7 @@ use bursar_money::Address;
 use bursar_paywall::report::{self as sales, Sale};
 use serde::{Deserialize, Serialize};
 
+use crate::horizon::Horizon;
 use crate::report::{check_page_size, parse_flag};
 use crate::{Books, BooksError, Needs, Paging, Period, Report};
 
@@ -59,10 +60,19 @@ impl Report for Sales {
         let Self { id, unresolved, state, payer, tool, transaction, period, before, limit } = self;
         check_page_size(limit)?;
         if let Some(id) = id {
-            return Ok(Vec::from_iter(sales::sale(books.sales()?, id).await?));
+            let sale = sales::sale(books.sales()?, id).await?;
+            if sale.is_none() {
+                Horizon::of_sales(books).await?.check_missing(&format!("sale {id}"), None)?;
+            }
+            return Ok(Vec::from_iter(sale));
         }
         let (since, until) = period.bounds();
         let filter = sales::Filter { unresolved, state, payer, tool, transaction, since, until, before, limit };
-        Ok(sales::sales(books.sales()?, &filter).await?)
+        let rows = sales::sales(books.sales()?, &filter).await?;
+        // An unresolved sale is never deleted.
+        if !unresolved {
+            Horizon::of_sales(books).await?.check_list(since, until)?;
+        }
+        Ok(rows)
     }
 }

@@ -3,6 +3,7 @@
 use bursar_authority::report::{self as ledger, Dimension, SpendingFilter, SpendingRow};
 use serde::{Deserialize, Serialize};
 
+use crate::horizon::Horizon;
 use crate::{Books, BooksError, Period, Report, Step};
 
 /// What was spent over time. Without a start, it covers 30 days.
@@ -58,6 +59,7 @@ impl Report for Spending {
             GroupBy::Tool => Dimension::Tool,
         };
         let filter = SpendingFilter { since: Some(since), until, step, by, agent, target, tool };
-        Ok(ledger::spending(books.ledger()?, filter).await?)
+        let rows = ledger::spending(books.ledger()?, filter).await?;
+        Horizon::of_ledger(books).await?.check_sums(Some(since), until).map(|()| rows)
     }
 }

@@ -1,8 +1,10 @@
 //! The `story` report.
 
 use bursar_authority::report::{self as ledger, Record};
+use bursar_receipt::ReceiptId;
 use serde::{Deserialize, Serialize};
 
+use crate::horizon::Horizon;
 use crate::{Books, BooksError, Report};
 
 /// Every record in the evidence about one purchase, oldest first.
@@ -29,6 +31,10 @@ impl Report for Story {
 
     async fn read(self, books: &Books) -> Result<Vec<StoryRow>, BooksError> {
         let records = ledger::stories(books.ledger()?, &self.id).await?;
+        if records.is_empty() {
+            let made_at = self.id.trim().parse().ok().as_ref().map(ReceiptId::made_at);
+            Horizon::of_ledger(books).await?.check_missing("that id", made_at)?;
+        }
         Ok(records.into_iter().map(|record| StoryRow { summary: record.event.to_string(), record }).collect())
     }
 }

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::{Context, bail};
-use bursar_audit::{Audit, AuditError, Manifest, Progress, Tally, WalletBlocks};
+use bursar_audit::{Audit, AuditError, Manifest, Progress, SealedCut, Tally, WalletBlocks};
 use bursar_chain::{Chain, Chains, HttpTransport, Tuning};
 use bursar_config::{FilePath, HttpUrl};
 use bursar_receipt::ReceiptKeys;
@@ -128,6 +128,10 @@ fn describe(manifest: &Manifest) {
     let since = manifest.since.map_or("the beginning".to_owned(), |since| format!("{since:.0}"));
     let until = manifest.until.map_or(manifest.exported_at, |until| until.min(manifest.exported_at));
     say!("Period    {since} to {until:.0}, exported {:.0}", manifest.exported_at);
+    if let Some(SealedCut { cut, .. }) = &manifest.cut {
+        let retention = escape_line(&cut.retention);
+        say!("Pruned    all before {:.0}, under a retention of {retention}. It is not checked here", cut.horizon);
+    }
     match manifest.records() {
         0 => say!("Records   none"),
         _ => say!(

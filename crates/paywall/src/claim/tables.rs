@@ -160,8 +160,8 @@ impl Tables<'_, '_> {
         self.tx.query(&sql, params![limit])?.iter().map(|row| row.get(0)).collect()
     }
 
-    /// A claim that was ever booked as paid stays for good, as the record of the sale. So does an untraced one, whose
-    /// buyer may have been charged.
+    /// A claim that was ever booked as paid stays as the record of the sale, until it is past retention. So does an
+    /// untraced one, whose buyer may have been charged.
     fn prune(&mut self, claim: &Claim) -> Result<(), StoreError> {
         self.tx.execute("DELETE FROM paywall_results WHERE claim = $1", params![claim.id])?;
         let is_unpaid = matches!(claim.progress.state, State::Failed | State::Interrupted | State::Collected);

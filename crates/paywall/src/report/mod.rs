@@ -113,6 +113,16 @@ pub async fn sale(store: &Store, id: i64) -> Result<Option<Sale>, StoreError> {
     store.read(move |tx| by_id(tx, id)).await
 }
 
+/// The time before which sales may have been deleted, if any have. Revenue by whole hours is kept.
+pub async fn horizon(store: &Store) -> Result<Option<Timestamp>, StoreError> {
+    let millis = store.read(horizon_ms).await?;
+    (millis > 0).then(|| moment(millis.cast_signed())).transpose()
+}
+
+pub(crate) fn horizon_ms(tx: &mut Tx) -> Result<u64, StoreError> {
+    tx.query_one("SELECT horizon_ms FROM paywall_horizon", [])?.get(0)
+}
+
 pub(crate) fn by_id(tx: &mut Tx, id: i64) -> Result<Option<Sale>, StoreError> {
     for claims in [OPEN, HISTORY] {
         if let Some(row) = tx.query_opt(&format!("SELECT * FROM {claims} WHERE id = $1"), params![id])? {

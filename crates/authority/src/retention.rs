@@ -1,0 +1,40 @@
+//! Applies `retention`: moves the horizon, and deletes what is behind it.
+
+use std::time::Duration;
+
+use bursar_store::StoreError;
+
+use crate::ledger::{cuts, prune, restores, seconds};
+use crate::{Authority, ROLE};
+
+/// Leaves most of the database's time to purchases.
+const REST_BETWEEN_BATCHES: Duration = Duration::from_millis(20);
+
+impl Authority {
+    /// Deletes all that is past retention. It stops at once if the setting is taken away.
+    pub(crate) async fn prune_history(&self) -> Result<(), StoreError> {
+        loop {
+            let (settings, now) = (self.settings.load_full(), self.host.clock.now());
+            let Some(retention) = settings.retention else { return Ok(()) };
+            if self.store.read(prune::is_under_way).await? {
+                if !self.store.write(prune::sweep).await? {
+                    tracing::info!(role = ROLE, "the history that was past retention has been deleted");
+                }
+                tokio::time::sleep(REST_BETWEEN_BATCHES).await;
+                continue;
+            }
+
+            // A ledger that is behind keeps all that a recovery may need.
+            let due = self.store.read(move |tx| match restores::is_behind(tx)? {
+                true => Ok(None),
+                false => cuts::due(tx, retention, seconds(now)),
+            });
+            let Some(cut) = due.await? else { return Ok(()) };
+            let (horizon, through, key) = (cut.horizon, cut.through, settings.decision_settings.key.clone());
+            if !self.store.write(move |tx| prune::begin(tx, cut, &key, now)).await? {
+                return Ok(());
+            }
+            tracing::info!(role = ROLE, %horizon, seq = through.seq, hash = %through.hash, "cut");
+        }
+    }
+}
