@@ -9,6 +9,7 @@ use crate::{
     ledger::{
         approvals::{self, ApprovalStatus},
         purchases::Candidates,
+        spent_keys,
         wallets::Wallet,
     },
     report::outlook::{self, Prospect},
@@ -23,6 +24,12 @@ impl Authority {
         let (key, now_ms) = (idempotency_key.as_deref(), self.host.clock.millis().unsigned_abs());
         let calls: Vec<_> =
             requests.iter().map(|it| Retry::new(RetryKey::new(&agent, it, key), sender, now_ms)).collect();
+        // The purchase of a spent key is gone, so any of the requests may be the one that was paid for.
+        if let Some(key) = calls.first().map(|call| call.key).filter(|key| key.is_explicit)
+            && !self.read_ledger(move |tx| spent_keys::among(tx, [key].into_iter())).await?.is_empty()
+        {
+            return Ok(Some(0));
+        }
         let load = || {
             let calls = calls.clone();
             self.read_ledger(move |tx| Candidates::load(tx, &calls))

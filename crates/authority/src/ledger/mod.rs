@@ -32,7 +32,7 @@ pub mod resolve;
 pub mod restores;
 mod rollups;
 mod schema;
-mod spent_keys;
+pub mod spent_keys;
 mod summaries;
 pub mod totals;
 pub mod transfers;

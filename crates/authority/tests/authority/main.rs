@@ -20,6 +20,8 @@ mod reconciliation;
 mod recount;
 mod reports;
 mod restores;
+mod retention;
+mod retention_audit;
 mod retries;
 mod rpc_calls;
 mod sample;

@@ -20,13 +20,13 @@ use crate::world::*;
 
 impl World {
     /// The ledger is restored while the authority is stopped.
-    async fn restart_from_backup(&mut self) {
+    pub async fn restart_from_backup(&mut self) {
         restore(&self.store, &SCHEMA).await;
         self.authority = self.instance().await;
     }
 
     /// What `bursar recover` does, with a signer that has signed for these permits.
-    async fn recover(&self, signed: &[Permit]) -> Option<u64> {
+    pub async fn recover(&self, signed: &[Permit]) -> Option<u64> {
         let text = std::fs::read_to_string(self.files.folder.path().join("policy.yaml")).unwrap();
         let (policy, now) = (((*self.files.settings().policy).clone(), text), self.host.clock.now());
         let mut recovery =
@@ -47,7 +47,7 @@ impl World {
         recovery.finish().await.unwrap().map(|booked| booked.values().map(|(count, _)| count).sum())
     }
 
-    fn after(&self, signed: &Permit, agent: &str) -> Proposal {
+    pub fn after(&self, signed: &Permit, agent: &str) -> Proposal {
         Proposal { last_signed: Some(signed.receipt_id), ..self.proposal(agent) }
     }
 

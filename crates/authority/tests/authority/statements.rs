@@ -24,13 +24,13 @@ fn lines(it: &Statement) -> Vec<(&str, u64, &str, &str)> {
 }
 
 /// Moves both clocks to `time`.
-fn travel(world: &World, time: Timestamp) {
+pub fn travel(world: &World, time: Timestamp) {
     world.advance_chain(time.as_second() - world.devnet.time().cast_signed());
     world.set_time(&time.to_string());
 }
 
 /// A world at the start of a month, whose wallet was funded before.
-async fn new_month(budgets: &str) -> (World, Month) {
+pub async fn new_month(budgets: &str) -> (World, Month) {
     let world = World::new(budgets).await;
     let month = Month::of(world.host.clock.now()).next().next();
     travel(&world, month.start() + jiff::SignedDuration::from_secs(60));

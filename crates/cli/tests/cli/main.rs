@@ -27,6 +27,7 @@ mod reference;
 mod reload;
 mod reports;
 mod restore;
+mod retention;
 #[cfg(target_os = "linux")]
 mod sandbox;
 mod saved_files;

@@ -26,6 +26,7 @@ mod refusals;
 mod refusing;
 mod reply;
 mod resources;
+mod retention;
 mod retries;
 mod sales;
 mod selling;

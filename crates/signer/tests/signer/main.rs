@@ -8,6 +8,7 @@ mod keystores;
 mod limits;
 mod listener;
 mod permit2;
+mod retention;
 mod retries;
 
 use std::sync::Arc;
