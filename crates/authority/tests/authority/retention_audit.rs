@@ -3,11 +3,12 @@
 use bursar_audit::{Cut, Fault, Link, Manifest, Record};
 use bursar_authority::report::Month;
 use bursar_authority::{ExportError, Period, control};
+use bursar_chain::ChainError;
 use bursar_receipt::{Permit, ReceiptKey};
 use jiff::SignedDuration;
-use serde_json::json;
+use serde_json::{Value, json};
 
-use crate::providers::{failing, through};
+use crate::providers::through;
 use crate::statements::{new_month, travel};
 use crate::{people::*, world::*};
 
@@ -57,6 +58,7 @@ impl World {
 #[tokio::test]
 async fn what_is_kept_holds_against_the_chain_with_the_purchase_that_straddles_the_horizon() {
     let (world, month, straddling) = aged().await;
+    world.freeze(control::Scope::Agent("mallory".into())).await;
     let (earlier, kept_month) = (world.export().await, world.export_of(whole(month.next())).await);
     let mut overtaken = world.authority.export(Period::default()).await.unwrap();
     overtaken.next().await.unwrap();
@@ -109,7 +111,13 @@ async fn a_payment_that_was_captured_ahead_of_the_cursor_at_the_cut_is_not_taken
     bursar_receipt::Authorize::report(&world.authority, report).await.unwrap();
     world.advance_chain(TIMEOUT + 1);
     let cursor = world.wallet().await.scanned_block;
-    through(&world, failing("eth_getLogs")).await.reconcile().await.unwrap_err();
+    // Booking stops at the check of the cursor's block, and the read of the nonce's state goes ahead.
+    let height = json!(format!("{:#x}", cursor.unwrap()));
+    let without_cursor = move |call: &Value, _: &mut Value| {
+        let is_refused = call["method"] == "eth_getBlockByNumber" && call["params"][0] == height;
+        if is_refused { Err(ChainError::Unreachable("down".into())) } else { Ok(()) }
+    };
+    through(&world, without_cursor).await.reconcile().await.unwrap_err();
     assert_eq!((world.budget().await[0].as_str(), world.wallet().await.scanned_block), ("0.01", cursor));
     world.age().await;
     world.prune().await;

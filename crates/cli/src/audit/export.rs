@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use anyhow::Context;
 use bursar_authority::report::Month;
-use bursar_authority::{Export, Period, SCHEMA};
+use bursar_authority::{Export, ExportError, Period, SCHEMA};
 use bursar_books::{AdminClient, Moment};
 use bursar_host::Clock;
 use futures_util::StreamExt;
@@ -59,7 +59,11 @@ async fn export_local(loaded: &Loaded, period: Period) -> anyhow::Result<()> {
     let chains =
         loaded.resolve(|config, problems| Some(problems.within("networks", |it| config.networks.resolve(it))))?;
     let store = Databases::of(loaded)?.read(&SCHEMA).await?;
-    let mut export = Export::begin(&store, key, &chains, period, Clock::system().now()).await?;
+    let mut export = match Export::begin(&store, key, &chains, period, Clock::system().now()).await {
+        Ok(export) => export,
+        Err(ExportError::Store(error)) => return Err(error.into()),
+        Err(error) => return Err(mistake(error)),
+    };
     for network in &export.unreached {
         eprintln!("{network} cannot be reached, so the export's blocks end where the authority last read it.");
     }

@@ -45,12 +45,12 @@ async fn a_server_prunes_its_ledger_and_each_report_is_whole_or_says_that_it_can
     assert_eq!(sums(), before);
     let half_past = format!("{start}T10:30:00Z");
     for (args, status, words) in [
-        (&["payments", "--receipt", &oldest][..], 1, "may be past retention"),
-        (&["audit", "story", &oldest], 1, "may be past retention"),
+        (&["payments", "--receipt", &oldest][..], 2, "may be past retention"),
+        (&["audit", "story", &oldest], 2, "may be past retention"),
         (&["payments", "--since", &start], 2, &format!("before {horizon} is past retention")),
         (&["spending", "--since", &half_past], 2, "on a whole hour"),
         (&["refusals", "--until", &half_past], 2, "on a whole hour"),
-        (&["audit", "export", "--month", &old_month], 1, "past retention"),
+        (&["audit", "export", "--month", &old_month], 2, "past retention"),
     ] {
         assert_ends(site.run(args), status, words);
     }
