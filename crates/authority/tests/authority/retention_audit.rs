@@ -73,9 +73,10 @@ async fn what_is_kept_holds_against_the_chain_with_the_purchase_that_straddles_t
         assert_eq!((audit.findings, audit.tally.settlements, audit.tally.transfers), (vec![], 3, 3));
         assert_eq!(audit.manifest.unwrap().cut.unwrap().cut.horizon, month.next().start());
     }
+    // The denial that asked for its approval stays with it.
     assert_eq!(
         (world.payment(&straddling).await.state.to_string(), world.payments().await.len()),
-        ("settled".into(), 3)
+        ("settled".into(), 4)
     );
 
     // The next cut takes the purchase that had to stay, and its approval.
