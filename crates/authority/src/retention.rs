@@ -7,6 +7,8 @@ use bursar_store::StoreError;
 use crate::ledger::{cuts, prune, restores, seconds};
 use crate::{Authority, ROLE};
 
+/// Few enough that purchases queued behind the transaction hardly notice it.
+const ROWS_PER_COMMIT: usize = 200;
 /// Leaves most of the database's time to purchases.
 const REST_BETWEEN_BATCHES: Duration = Duration::from_millis(20);
 
@@ -17,7 +19,7 @@ impl Authority {
             let (settings, now) = (self.settings.load_full(), self.host.clock.now());
             let Some(retention) = settings.retention else { return Ok(()) };
             if self.store.read(prune::is_under_way).await? {
-                if !self.store.write(prune::sweep).await? {
+                if !self.store.write(|tx| prune::sweep(tx, ROWS_PER_COMMIT)).await? {
                     tracing::info!(role = ROLE, "the history that was past retention has been deleted");
                 }
                 tokio::time::sleep(REST_BETWEEN_BATCHES).await;

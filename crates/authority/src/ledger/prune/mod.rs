@@ -18,9 +18,6 @@ use jiff::Timestamp;
 use super::{cuts, evidence, restores, seconds};
 use crate::ROLE;
 
-/// Few enough that purchases queued behind the transaction hardly notice it.
-const ROWS_PER_COMMIT: usize = 200;
-
 /// What the sweep deletes, in order. Each keeps whatever the rows that are left of earlier ones refer to.
 #[derive(Clone, Copy, strum::Display, strum::EnumString)]
 #[strum(serialize_all = "lowercase")]
@@ -49,8 +46,8 @@ pub fn begin(tx: &mut Tx, cut: Cut, key: &ReceiptKey, now: Timestamp) -> Result<
     save(tx, Some(Stage::Decisions), None).map(|()| true)
 }
 
-/// Takes the sweep's next batch, and says whether there may be another.
-pub fn sweep(tx: &mut Tx) -> Result<bool, StoreError> {
+/// Takes the sweep's next batch of about `limit` rows, and says whether there may be another.
+pub fn sweep(tx: &mut Tx, limit: usize) -> Result<bool, StoreError> {
     let Some(row) = tx.query_opt("SELECT stage, done_through FROM authority_pruning WHERE stage IS NOT NULL", [])?
     else {
         return Ok(false);
@@ -58,7 +55,6 @@ pub fn sweep(tx: &mut Tx) -> Result<bool, StoreError> {
     let cut = cuts::last(tx)?.ok_or_else(|| StoreError::corrupt("the cut that is being swept is missing"))?.cut;
     let (stage, horizon) = (row.parsed("stage")?, seconds(cut.horizon));
     let done = row.get::<Option<Vec<u8>>>("done_through")?.unwrap_or_default();
-    let limit = ROWS_PER_COMMIT;
 
     // Each gives the key to go on after, or `None` at its end.
     let (done, next) = match stage {
