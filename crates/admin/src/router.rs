@@ -15,8 +15,8 @@ impl Admin {
         trace::routes(routes.with_state(self.clone()), ROLE, &self.host).merge(health(move || {
             let admin = admin.clone();
             async move {
-                admin.sessions.ping().await.map_err(|error| error.to_string())?;
-                admin.books().ping().await.map_err(|error| error.to_string())
+                admin.sessions.check_writable().await.map_err(|error| error.to_string())?;
+                admin.books().check().await.map_err(|error| error.to_string())
             }
         }))
     }

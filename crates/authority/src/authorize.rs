@@ -77,6 +77,7 @@ impl Authority {
         checked: CheckedProposal,
         settings: &Settings,
     ) -> Result<(Arc<CheckedProposal>, LedgerDecision, String), Refusal> {
+        let checked = self.require_room(checked).await?;
         let payment = &checked.action.payment;
         if let Some(chain) = self.chains.get(payment.network).filter(|_| checked.verdict.is_ok()) {
             self.compare_with_chain(payment.into()).await.map_err(restore_check_failed)?;

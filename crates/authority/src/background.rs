@@ -110,7 +110,8 @@ impl Authority {
     pub async fn prune(&self) -> Result<(), StoreError> {
         let now = self.host.clock.seconds();
         loop {
-            let due = self.store.read(move |tx| echoes::due(tx, now)).await?;
+            let batch = self.store.batch_size(echoes::REVIEWS_PER_COMMIT);
+            let due = self.store.read(move |tx| echoes::due(tx, now, batch)).await?;
             if due.is_empty() {
                 return self.prune_history().await;
             }

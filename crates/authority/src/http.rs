@@ -36,7 +36,7 @@ impl Authority {
         let ready = move || {
             let authority = authority.clone();
             async move {
-                authority.store.ping().await.map_err(|_| "the ledger is unavailable")?;
+                authority.store.check().await.map_err(|obstacle| obstacle.to_string())?;
                 let no_chain = "the chain cannot be read, and the ledger has not been compared with it since the start";
                 if authority.awaits_chain() { Err(no_chain.to_owned()) } else { Ok(()) }
             }

@@ -34,6 +34,7 @@ mod restore;
 mod restore_checks;
 mod retention;
 mod retry;
+mod room;
 mod screen;
 #[doc(hidden)]
 pub mod seeding;

@@ -5,7 +5,7 @@ use bursar_chain::Chains;
 use bursar_gate::Policy;
 use bursar_host::{Clock, Troubles};
 use bursar_money::{Address, Asset, Assets};
-use bursar_store::{Location, Store, StoreError};
+use bursar_store::{Location, Obstacle, Store};
 use futures_util::stream::{self, BoxStream, StreamExt};
 
 use crate::{BooksError, Period};
@@ -89,10 +89,10 @@ impl Books {
         Ok(stream::try_unfold(export, async |mut export| Ok(export.next().await?.map(|lines| (lines, export)))).boxed())
     }
 
-    /// Checks that the databases answer.
-    pub async fn ping(&self) -> Result<(), StoreError> {
+    /// Checks that the databases answer, and would take a control. A disk that is nearly full still takes a freeze.
+    pub async fn check(&self) -> Result<(), Obstacle> {
         for store in self.ledger.iter().chain(&self.sales) {
-            store.ping().await?;
+            store.check_writable().await?;
         }
         Ok(())
     }

@@ -24,6 +24,7 @@ pub mod roles;
 pub mod sample;
 mod schema;
 mod serve;
+mod storage;
 mod terminal;
 mod token;
 

@@ -59,6 +59,10 @@ impl Roles {
         let certificates = certificates(&deployment);
         let Deployment { chains, shutdown_grace, startup, telemetry, .. } = deployment;
 
+        let watcher = resources.host("storage");
+        for (role, store) in &resources.stores {
+            watcher.tasks.background(crate::storage::watch(role, store.clone(), watcher.clone()));
+        }
         if let Some(metrics) = &telemetry.metrics {
             let router = metrics.router(&resources.host(METRICS));
             resources.serve(METRICS, router);

@@ -73,9 +73,9 @@ impl Facilitator {
         self.settings.store(Arc::new(settings));
     }
 
-    /// Whether it could settle on every network: the journal answers, the node last did, and gas can be paid.
+    /// Whether it could settle on every network: the journal has room, the node last did, and gas can be paid.
     pub(crate) async fn check_ready(&self) -> Result<(), Refusal> {
-        self.store.ping().await?;
+        self.store.check().await?;
         let settings = self.settings.load_full();
         for (network, batcher) in self.networks.iter() {
             if settings.serves(*network) {
@@ -104,7 +104,8 @@ impl Facilitator {
         let retain_millis = self.settings.load().retain.as_millis().try_into().unwrap_or(i64::MAX);
         let cutoff = self.host.clock.millis().saturating_sub(retain_millis);
         while self.store.read(move |tx| journal::needs_pruning(tx, cutoff)).await? {
-            self.store.write(move |tx| journal::prune(tx, cutoff)).await?;
+            let batch = self.store.batch_size(journal::PRUNED_AT_ONCE);
+            self.store.write(move |tx| journal::prune(tx, cutoff, batch)).await?;
         }
         Ok(())
     }

@@ -5,7 +5,7 @@ use std::fmt::Display;
 use axum::http::StatusCode;
 use bursar_chain::ChainError;
 use bursar_scheme::Instrument;
-use bursar_store::StoreError;
+use bursar_store::{Obstacle, StoreError};
 
 /// A reason for programs, and a sentence for people.
 #[derive(Clone, Debug)]
@@ -116,6 +116,12 @@ impl Reason {
 impl From<ChainError> for Refusal {
     fn from(error: ChainError) -> Self {
         Reason::Unavailable.because(error)
+    }
+}
+
+impl From<Obstacle> for Refusal {
+    fn from(obstacle: Obstacle) -> Self {
+        Reason::Unavailable.because(format!("the facilitator takes no new payments: {obstacle}"))
     }
 }
 

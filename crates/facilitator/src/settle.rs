@@ -88,6 +88,10 @@ impl Facilitator {
         ticket: Option<Ticket<'_>>,
         settings: &Settings,
     ) -> Result<NonceUse, Refusal> {
+        // An upfront payment has not been verified, so this is where its work begins.
+        if payment.flow == Flow::Upfront {
+            self.store.check_room().await?;
+        }
         self.former_payees.check_payee_at_settlement(payment, settings).await?;
         let verified = simulate(payment, &batcher.network, settings, self.host.clock.seconds(), MARGIN_SECONDS).await?;
         let Some(ticket) = ticket else { return batcher.journal_alone(verified).await };

@@ -16,6 +16,8 @@ const MARGIN_SECONDS: u64 = 6;
 
 impl Facilitator {
     pub(crate) async fn verify(&self, payment: &CheckedPayment, settings: &Settings) -> Result<(), Refusal> {
+        // What room is left is for settling the payments that have been verified.
+        self.store.check_room().await?;
         let batcher = self.batcher(payment)?;
         let network = &batcher.network;
         let verified = simulate(payment, network, settings, self.host.clock.seconds(), MARGIN_SECONDS).await?;

@@ -45,6 +45,10 @@ pub enum TroubleKind {
     FacilitatorRefusing,
     /// A facilitator has rejected a listing for its bazaar.
     ListingRejected,
+    /// The paywall's stored results leave no room for another sale.
+    ResultsFull,
+    /// A role's database cannot take new work. The subject is the role.
+    StorageFailing,
 }
 
 /// One lasting fault.
@@ -68,12 +72,13 @@ pub struct Troubles {
 }
 
 impl TroubleKind {
-    /// The role that raises it.
-    pub fn role(self) -> &'static str {
+    /// The role that raises it. `None` if any role may, with its own name as the subject.
+    pub fn role(self) -> Option<&'static str> {
         match self {
-            Self::ReconcilerStalled | Self::BalanceStale => "authority",
-            Self::RelayerEmpty => "facilitator",
-            Self::FacilitatorRefusing | Self::ListingRejected => "paywall",
+            Self::ReconcilerStalled | Self::BalanceStale => Some("authority"),
+            Self::RelayerEmpty => Some("facilitator"),
+            Self::FacilitatorRefusing | Self::ListingRejected | Self::ResultsFull => Some("paywall"),
+            Self::StorageFailing => None,
         }
     }
 
@@ -85,7 +90,16 @@ impl TroubleKind {
             Self::RelayerEmpty => "The relayer cannot pay for gas",
             Self::FacilitatorRefusing => "The facilitator will not settle",
             Self::ListingRejected => "A bazaar listing was rejected",
+            Self::ResultsFull => "There is no room for more results",
+            Self::StorageFailing => "A database cannot take new work",
         }
+    }
+}
+
+impl Trouble {
+    /// The role that raised it.
+    pub fn role(&self) -> &str {
+        self.kind.role().unwrap_or(&self.subject)
     }
 }
 
@@ -105,7 +119,7 @@ impl Troubles {
         let mut raised = self.raised.lock();
         let earlier = raised.get(&(kind, subject.clone())).map(|trouble| trouble.since);
         if earlier.is_none() {
-            tracing::warn!(role = kind.role(), %kind, subject, reason = message, "trouble raised");
+            tracing::warn!(role = kind.role().unwrap_or(&subject), %kind, subject, reason = message, "trouble raised");
             self.set_gauge(kind, true);
         }
         raised.insert((kind, subject.clone()), Trouble { kind, subject, message, since: earlier.unwrap_or(now) });
@@ -116,7 +130,7 @@ impl Troubles {
         let key = (kind, one_line(&subject.to_string(), SUBJECT_CHARS));
         let mut raised = self.raised.lock();
         if let Some(Trouble { subject, since, .. }) = raised.remove(&key) {
-            tracing::info!(role = kind.role(), %kind, subject, %since, "trouble cleared");
+            tracing::info!(role = kind.role().unwrap_or(&subject), %kind, subject, %since, "trouble cleared");
             self.set_gauge(kind, raised.values().any(|other| other.kind == kind));
         }
     }

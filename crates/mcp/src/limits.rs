@@ -22,6 +22,8 @@ pub struct Limits {
     pub payment_header: ByteSize,
     /// How long a paid result is kept for a retry.
     pub stored_results: Span,
+    /// How much a paywall's stored results may take in all. Near that, new sales are refused.
+    pub stored_bytes: ByteSize,
     /// How many paid calls may be under way at once.
     pub in_flight: NonZeroU32,
     /// How long a request's body may take to arrive.
@@ -55,6 +57,7 @@ impl Default for Limits {
             json_depth: 64,
             payment_header: ByteSize::kib(16),
             stored_results: Span::from_secs(24 * 3600),
+            stored_bytes: ByteSize::mib(64 << 10),
             in_flight: const { NonZeroU32::new(1024).unwrap() },
             request_timeout: Span::from_secs(30),
             upstream_idle: Span::from_secs(3600),

@@ -86,7 +86,7 @@ impl WebhookConfig {
 
     /// A section can ask for its own role's events, and for any role's troubles.
     fn kinds(&self, section: &str, problems: &mut Problems) -> Vec<NoticeKind> {
-        let is_offered = |kind: &NoticeKind| kind.role() == section || kind.is_trouble();
+        let is_offered = |kind: &NoticeKind| kind.comes_from(section) || kind.is_trouble();
         let Some(listed) = &self.events else {
             return NoticeKind::VARIANTS.iter().copied().filter(is_offered).collect();
         };
@@ -94,7 +94,7 @@ impl WebhookConfig {
             problems.add("events", "list at least one event, or leave `events` out to get them all");
         }
         for kind in listed.iter().filter(|kind| !is_offered(kind)) {
-            problems.add("events", format!("`{kind}` is sent only to the webhooks of `{}.notifications`", kind.role()));
+            problems.add("events", format!("`{kind}` is sent only to the webhooks of `authority.notifications`"));
         }
         listed.clone()
     }

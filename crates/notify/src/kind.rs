@@ -34,12 +34,16 @@ pub enum NoticeKind {
     FacilitatorRefusing,
     /// A facilitator has rejected a listing for its bazaar, and later that this has passed.
     ListingRejected,
+    /// The paywall has no room for more results, and later that it has.
+    ResultsFull,
+    /// A role's database cannot take new work, and later that it can again.
+    StorageFailing,
 }
 
 impl NoticeKind {
-    /// The role whose outbox holds it. Every event that is not a trouble is the authority's.
-    pub(crate) fn role(self) -> &'static str {
-        self.trouble().map_or("authority", TroubleKind::role)
+    /// Whether this role's outbox may hold it. Every event that is not a trouble is the authority's.
+    pub(crate) fn comes_from(self, role: &str) -> bool {
+        self.trouble().map_or(Some("authority"), TroubleKind::role).is_none_or(|own| own == role)
     }
 
     pub(crate) fn is_trouble(self) -> bool {
@@ -77,6 +81,8 @@ impl From<TroubleKind> for NoticeKind {
             TroubleKind::RelayerEmpty => Self::RelayerEmpty,
             TroubleKind::FacilitatorRefusing => Self::FacilitatorRefusing,
             TroubleKind::ListingRejected => Self::ListingRejected,
+            TroubleKind::ResultsFull => Self::ResultsFull,
+            TroubleKind::StorageFailing => Self::StorageFailing,
         }
     }
 }

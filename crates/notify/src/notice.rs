@@ -26,17 +26,21 @@ impl Notice {
         Self { occasion, message_type: kind.to_string(), raised_at, sentence, details }
     }
 
-    pub(crate) fn trouble_began(Trouble { kind, subject, message, since }: &Trouble, now: u64) -> Self {
+    pub(crate) fn trouble_began(trouble @ Trouble { kind, subject, message, since }: &Trouble, now: u64) -> Self {
         let sentence = format!("{} ({subject}). {message}", kind.title());
         let since = instant(seconds(*since));
-        let details = json!({ "role": kind.role(), "subject": subject, "message": message, "since": since });
+        let details = json!({ "role": trouble.role(), "subject": subject, "message": message, "since": since });
         Self::new((*kind).into(), ("began", subject, now), now, sentence, details)
     }
 
-    pub(crate) fn trouble_ended(Trouble { kind, subject, since, .. }: &Trouble, until: u64, now: u64) -> Self {
+    pub(crate) fn trouble_ended(
+        trouble @ Trouble { kind, subject, since, .. }: &Trouble,
+        until: u64,
+        now: u64,
+    ) -> Self {
         let (notice_kind, until) = (NoticeKind::from(*kind), instant(until));
         let sentence = format!("Resolved: {} ({subject}). It lasted from {since} to {until}.", kind.title());
-        let details = json!({ "role": kind.role(), "subject": subject, "since": since, "until": until });
+        let details = json!({ "role": trouble.role(), "subject": subject, "since": since, "until": until });
         let notice = Self::new(notice_kind, ("ended", subject, now), now, sentence, details);
         Self { message_type: notice_kind.end_type(), ..notice }
     }

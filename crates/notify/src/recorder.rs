@@ -70,7 +70,7 @@ impl TroubleRecorder {
     /// One pass. It only reads, unless the database and this instance disagree.
     pub async fn record(&mut self) -> Result<(), StoreError> {
         let mut raised = self.host.troubles.all();
-        raised.retain(|trouble| trouble.kind.role() == self.outbox.role);
+        raised.retain(|trouble| trouble.role() == self.outbox.role);
         self.store_raised(raised).await
     }
 

@@ -12,7 +12,7 @@ pub fn webhooks_for(role: &str, all: &[Webhook]) -> Vec<Webhook> {
     let mut chosen: Vec<Webhook> = Vec::new();
     for webhook in own.iter().copied().chain(borrowed) {
         let mut webhook = webhook.clone();
-        webhook.kinds.retain(|kind| kind.role() == role);
+        webhook.kinds.retain(|kind| kind.comes_from(role));
         if webhook.section != role {
             webhook.kinds.retain(|kind| !chosen.iter().any(|it| it.url == webhook.url && it.kinds.contains(kind)));
             // Names are unique only within a section.

@@ -29,6 +29,16 @@ CREATE TABLE paywall_troubles (
     PRIMARY KEY (kind, subject)
 );
 
+-- The sizes in paywall_results, summed for each payer who has any, and over all of them.
+CREATE TABLE paywall_stored_by_payer (
+    payer {bytes} PRIMARY KEY,
+    bytes BIGINT  NOT NULL
+) {clustered};
+INSERT INTO paywall_stored_by_payer
+    SELECT payer, SUM(LENGTH(result)) FROM paywall_results JOIN paywall_claims ON id = claim GROUP BY payer;
+CREATE TABLE paywall_stored (bytes BIGINT NOT NULL);
+INSERT INTO paywall_stored SELECT COALESCE(SUM(bytes), 0) FROM paywall_stored_by_payer;
+
 -- The hash of the challenge's secret, for a payment that echoed one and has no id.
 ALTER TABLE paywall_claims ADD COLUMN secret_hash {bytes};
 -- In the state 'collected': the sale whose result this payment fetched.

@@ -6,6 +6,7 @@
 
 mod bazaar;
 mod binding;
+mod capacity;
 mod check;
 mod claim;
 mod config;
@@ -35,6 +36,7 @@ pub mod report;
 mod request;
 mod response;
 mod retention;
+mod room;
 mod sale;
 mod seller;
 mod settings;
@@ -48,9 +50,9 @@ use arc_swap::ArcSwap;
 use axum::Router;
 use axum::routing::any;
 use bursar_chain::Chains;
-use bursar_host::{Host, health, trace};
+use bursar_host::{Host, health, readiness, trace};
 use bursar_mcp::resource_metadata;
-use bursar_store::{Store, StoreError};
+use bursar_store::{Obstacle, Store, StoreError};
 use tokio::sync::Notify;
 
 pub use crate::bazaar::BazaarConfig;
@@ -70,6 +72,7 @@ const RECOVERY_INTERVAL: Duration = Duration::from_millis(500);
 const ARCHIVE_INTERVAL: Duration = Duration::from_secs(1);
 const CONFIRMATION_INTERVAL: Duration = Duration::from_secs(1);
 const RETENTION_INTERVAL: Duration = Duration::from_secs(60);
+const ROOM_INTERVAL: Duration = Duration::from_secs(1);
 const PROBE_INTERVAL: Duration = Duration::from_secs(1);
 
 /// The seller's role. Clones are the same instance.
@@ -114,13 +117,14 @@ impl Paywall {
             let paywall = self.clone();
             router.route(binding.path(), any(move |request| paywall.seller().serve(binding, request)))
         };
-        let (for_health, for_metadata) = (self.clone(), self.clone());
+        let (for_health, for_retries, for_metadata) = (self.clone(), self.clone(), self.clone());
         trace::routes(
             [Binding::Mcp, Binding::Http].into_iter().fold(Router::new(), endpoint),
             ROLE,
             &self.seller().host,
         )
         .merge(health(move || for_health.seller().readiness()))
+        .route("/readyz/retries", readiness(move || for_retries.seller().readiness_for_retries()))
         .merge(resource_metadata(move || for_metadata.seller().settings.entry.clone()))
     }
 
@@ -134,6 +138,7 @@ impl Paywall {
         self.repeat_forever(CONFIRMATION_INTERVAL, |seller| async move { seller.confirm_sales().await });
         self.repeat_forever(ARCHIVE_INTERVAL, |seller| async move { seller.claims.archive().await });
         self.repeat_forever(RETENTION_INTERVAL, |seller| async move { seller.prune_history().await });
+        self.repeat_forever(ROOM_INTERVAL, |seller| async move { seller.measure_room().await });
         self.repeat_forever(PROBE_INTERVAL, |seller| async move {
             seller.probe_where_stopped().await;
             Ok(false)
@@ -203,6 +208,16 @@ impl Seller {
         if let Some(obstacle) = self.why_nothing_settles(schemes).or_else(|| self.why_sales_are_stopped(schemes)) {
             return Err(obstacle);
         }
-        self.claims.store.ping().await.map_err(|_| "the paywall's store is unavailable".into())
+        self.claims.store.check().await.map_err(|obstacle| obstacle.to_string())?;
+        let shortage = self.shortage().await.map_err(|cause| Obstacle::Down(cause).to_string())?;
+        shortage.map_or(Ok(()), |shortage| Err(shortage.to_string()))
+    }
+
+    /// What stops sales usually stops them on every instance. A load balancer must still let buyers fetch what they are owed.
+    async fn readiness_for_retries(self: Arc<Self>) -> Result<(), String> {
+        if self.host.tasks.is_draining() {
+            return Err("shutting down".into());
+        }
+        self.claims.store.ping().await.map_err(|cause| Obstacle::Down(cause).to_string())
     }
 }

@@ -5,13 +5,15 @@ use std::collections::BTreeMap;
 use bursar_money::Network;
 use bursar_store::StoreError;
 
-use crate::claim::{Claim, State, Tables};
+use crate::claim::{Claim, State, Tables, results};
 use crate::finding::{Finding, TransferQuery};
 use crate::names::ROLE;
 use crate::seller::Seller;
 
 /// Small enough that payments queued behind the transaction hardly notice it.
 const BATCH: usize = 200;
+/// SQLite reads a result in order to delete it, so a batch also ends once it has met this much.
+const BATCH_BYTES: u64 = 16 << 20;
 
 impl Seller {
     /// Handles a batch of the claims that are due, and says whether more may be due.
@@ -19,8 +21,8 @@ impl Seller {
         if self.claims.read(|tables| tables.due(1)).await?.is_empty() {
             return Ok(false);
         }
-        let handled = self.claims.write(handle_due).await?;
-        let more = handled.len() == BATCH;
+        let batch = self.claims.store.batch_size(BATCH);
+        let (handled, more) = self.claims.write(move |tables| handle_due(tables, batch)).await?;
 
         let mut unknown = BTreeMap::<Network, Vec<Claim>>::new();
         for (before, claim) in handled {
@@ -86,7 +88,22 @@ impl Seller {
     }
 }
 
-/// Each claim's earlier state, and the claim as it now stands unless it was pruned.
-fn handle_due(tables: &mut Tables) -> Result<Vec<(State, Option<Claim>)>, StoreError> {
-    tables.due(BATCH)?.into_iter().map(|claim| Ok((claim.progress.state, tables.handle_due(claim)?))).collect()
+/// A claim's earlier state, and the claim as it now stands unless it was pruned.
+type Handled = (State, Option<Claim>);
+
+/// Also says whether more may be due.
+fn handle_due(tables: &mut Tables, batch: usize) -> Result<(Vec<Handled>, bool), StoreError> {
+    let (mut handled, mut bytes) = (Vec::new(), 0);
+    for claim in tables.due(batch)? {
+        // An unknown sale keeps its result, and is looked for on chain together with the others.
+        if claim.progress.state == State::Settled {
+            bytes += results::size(tables.tx, claim.id)?.unwrap_or(0);
+        }
+        handled.push((claim.progress.state, tables.handle_due(claim)?));
+        if bytes >= BATCH_BYTES {
+            return Ok((handled, true));
+        }
+    }
+    let more = handled.len() == batch;
+    Ok((handled, more))
 }

@@ -2,7 +2,7 @@
 
 use bursar_store::{Store, StoreError, Tx, params};
 
-use crate::claim::{Claim, NOBODY, State, revenue, row};
+use crate::claim::{Claim, NOBODY, State, results, revenue, row};
 use crate::report::{self, Refund, Sale};
 
 /// Why a sale was not marked refunded.
@@ -56,7 +56,7 @@ fn record(tx: &mut Tx, Claim { id, order, progress, .. }: Claim, refund: &Refund
                WHERE id = $8";
     let Refund { by, at, note, transaction } = refund;
     tx.execute(sql, params![at.as_millisecond(), by, note, transaction, <&str>::from(state), reason, NOBODY, id])?;
-    tx.execute("DELETE FROM paywall_results WHERE claim = $1", params![id])?;
+    results::delete(tx, id, order.obligation.payer)?;
     if state.is_paid() {
         revenue::add_refund(tx, &order, progress.charge_units)?;
     }

@@ -28,6 +28,8 @@ pub struct Seller {
     pub chains: Chains,
     pub host: Host,
     pub recent_terms: RecentTerms,
+    /// The highest claim id that is known to have room for its result under these settings. 0 if room is short.
+    pub room_through_claim: AtomicI64,
     pub shared: Arc<SharedState>,
 }
 
@@ -57,7 +59,7 @@ impl Seller {
     pub fn new(settings: Settings, store: Store, chains: Chains, host: Host, shared: Arc<SharedState>) -> Self {
         let claims = Claims::new(store, host.clone(), settings.timing);
         let recent_terms = RecentTerms::new(settings.public_url.clone());
-        Self { settings, claims, chains, host, recent_terms, shared }
+        Self { settings, claims, chains, host, recent_terms, room_through_claim: AtomicI64::new(0), shared }
     }
 
     pub fn evidence(&self, network: Network) -> Evidence<'_> {

@@ -155,6 +155,10 @@ impl Config {
             problems.add("lease", "this must be at least 1s");
         }
 
+        if self.limits.stored_bytes.0 / 4 < self.limits.held_result() {
+            problems.add("limits.storedBytes", "this must be at least four times `limits.heldResult`");
+        }
+
         let socket = socket.filter(|_| problems.len() == earlier)?;
         let own_url = || format!("{}://{}", if self.tls.is_some() { "https" } else { "http" }, socket.address);
         let public_url = self.public_url.as_ref().map_or_else(own_url, ToString::to_string);

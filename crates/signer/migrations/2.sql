@@ -6,3 +6,5 @@ ALTER TABLE signer_payments ADD COLUMN instrument {text} NOT NULL DEFAULT '"eip3
 -- No payment with a higher receipt id has been deleted, as past retention.
 CREATE TABLE signer_pruned (newest_receipt {text} NOT NULL);
 INSERT INTO signer_pruned VALUES ('');
+
+DROP TABLE signer_probe;

@@ -3,13 +3,12 @@
 use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 
 use alloy_primitives::B256;
 use bursar_money::Currency;
 use bursar_receipt::{Code, ReceiptId, Refusal, Signature};
 use bursar_scheme::Authorization;
-use bursar_store::{Group, Schema, Store, StoreError, Tx, params};
+use bursar_store::{Group, Obstacle, Schema, Store, StoreError, Tx, params};
 
 use crate::limits::{Admitted, grant_invalid};
 use crate::{ROLE, retention};
@@ -26,7 +25,6 @@ pub(crate) const DAY_SECONDS: u64 = 86_400;
 pub(crate) struct Ledger {
     pub(crate) store: Store,
     records: Group<Arc<Admitted>, Result<Attempt, Refusal>>,
-    last_write_failed: AtomicBool,
 }
 
 /// A payment that is on disk and counted. Only [`Ledger::record`] makes one.
@@ -43,13 +41,13 @@ pub(crate) enum Attempt {
 
 impl Ledger {
     pub(crate) fn new(store: Store) -> Self {
-        Self { records: store.group(record_all), store, last_write_failed: AtomicBool::new(false) }
+        Self { records: store.group(record_all), store }
     }
 
     /// Counts the payment against the limits and records it, unless its receipt is on record already.
     pub(crate) async fn record(&self, payment: Admitted) -> Result<Recorded, Refusal> {
         let payment = Arc::new(payment);
-        let attempt = self.track_write(self.records.submit(payment.clone()).await)??;
+        let attempt = self.records.submit(payment.clone()).await.map_err(unavailable)??;
         Ok(Recorded { payment, attempt })
     }
 
@@ -61,7 +59,7 @@ impl Ledger {
             let row = tx.query_opt(sql, params![receipt_id.to_string(), fresh.0])?;
             row.ok_or_else(|| StoreError::corrupt("a recorded payment is gone"))?.get(0).map(Signature)
         });
-        self.track_write(kept.await)
+        kept.await.map_err(unavailable)
     }
 
     /// What has been counted in `currency` on the day of `now`, and the newest purchase on record.
@@ -78,20 +76,16 @@ impl Ledger {
         read.await.map_err(unavailable)
     }
 
-    /// Whether a payment could be recorded now.
-    pub(crate) async fn probe(&self) -> Result<(), Refusal> {
-        // A full disk still answers reads, so after a failure only a write shows that service is back.
-        if self.last_write_failed.load(Ordering::Relaxed) {
-            let write = self.store.write(|tx| tx.execute("UPDATE signer_probe SET writes = writes + 1", []));
-            return self.track_write(write.await).map(drop);
-        }
-        self.store.ping().await.map_err(unavailable)
+    /// Whether a new payment could be recorded now.
+    pub(crate) async fn check(&self) -> Result<(), Refusal> {
+        self.store.check().await.map_err(obstructed)
     }
 
-    /// Remembers whether the last write failed, for [`Ledger::probe`].
-    fn track_write<T>(&self, written: Result<T, StoreError>) -> Result<T, Refusal> {
-        self.last_write_failed.store(written.is_err(), Ordering::Relaxed);
-        written.map_err(unavailable)
+    /// Fails while writes do. Otherwise it gives the refusal for a new payment, if the room that is left is kept for those
+    /// that have been permitted.
+    pub(crate) async fn objection(&self) -> Result<Option<Refusal>, Refusal> {
+        self.store.check_after_failure().await.map_err(obstructed)?;
+        Ok(self.store.check_room().await.err().map(obstructed))
     }
 }
 
@@ -189,4 +183,13 @@ fn unavailable(cause: StoreError) -> Refusal {
         Code::Unavailable,
         format!("The signer's database is {state}, so it signed nothing. Try again shortly."),
     )
+}
+
+fn obstructed(obstacle: Obstacle) -> Refusal {
+    match obstacle {
+        Obstacle::Down(cause) | Obstacle::WritesFail(cause) => unavailable(cause),
+        _ => {
+            Refusal::new(Code::Unavailable, format!("The signer takes no new payments: {obstacle}. Tell an operator."))
+        }
+    }
 }

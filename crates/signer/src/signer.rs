@@ -97,13 +97,14 @@ impl Signer {
 impl Sign for Signer {
     async fn payer(&self) -> Result<Payer, Refusal> {
         let settings = self.settings.load_full();
-        self.ledger.probe().await?;
+        self.ledger.check().await?;
         settings.key.probe().await?;
         Ok(Payer { address: settings.payer() })
     }
 
     async fn assess(&self, payment: PlannedPayment) -> Result<Assessment, Refusal> {
-        let (payer, settings) = (self.payer().await?.address, self.settings.load_full());
+        let (no_room, settings) = (self.ledger.objection().await?, self.settings.load_full());
+        settings.key.probe().await?;
         let PlannedPayment { network, asset, pay_to, amount, validity_seconds } = payment;
         let payable = settings.limits.payable(network, asset, pay_to);
         let currency = payable.as_ref().ok().map(|payable| payable.asset.currency);
@@ -111,7 +112,8 @@ impl Sign for Signer {
             self.ledger.day_total_and_newest_receipt(self.host.clock.seconds(), currency).await?;
         let counted =
             payable.and_then(|it| it.check_and_count(amount, validity_seconds, settings.limits.validity, day_micros));
-        Ok(Assessment { payer, objection: counted.err().map(|refusal| self.refused(None, refusal)), last_signed })
+        let objection = counted.err().or(no_room).map(|refusal| self.refused(None, refusal));
+        Ok(Assessment { payer: settings.payer(), objection, last_signed })
     }
 
     async fn sign(&self, request: SignRequest) -> Result<Signature, Refusal> {

@@ -27,7 +27,7 @@ impl Checkpointer {
         if self.running.take_if(|copying| copying.is_finished()).is_some() {
             // The log restarts only once all of it is copied. So the writer copies what it added in the meantime.
             let _ = checkpoint(writer);
-        } else if may_begin && pages_to_copy(writer).is_ok_and(|pages| pages >= PAGES_PER_CHECKPOINT) {
+        } else if may_begin && log_pages(writer).is_ok_and(|(_, to_copy)| to_copy >= PAGES_PER_CHECKPOINT) {
             let thread = std::thread::Builder::new().name("store-checkpoint".into());
             self.running = open().and_then(|database| thread.spawn(move || drop(checkpoint(&database))).ok());
         }
@@ -38,7 +38,11 @@ fn checkpoint(database: &rusqlite::Connection) -> rusqlite::Result<()> {
     database.query_row("PRAGMA wal_checkpoint(PASSIVE)", [], |_| Ok(()))
 }
 
-fn pages_to_copy(database: &rusqlite::Connection) -> rusqlite::Result<u64> {
+/// How many pages the log holds, and how many of them have yet to be copied.
+pub(crate) fn log_pages(database: &rusqlite::Connection) -> rusqlite::Result<(u64, u64)> {
     let mut statement = database.prepare_cached("PRAGMA wal_checkpoint(NOOP)")?;
-    statement.query_row([], |row| Ok(row.get::<_, i64>(1)?.abs_diff(row.get(2)?)))
+    statement.query_row([], |row| {
+        let pages: i64 = row.get(1)?;
+        Ok((pages.max(0).unsigned_abs(), pages.abs_diff(row.get(2)?)))
+    })
 }

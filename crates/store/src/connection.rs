@@ -1,6 +1,6 @@
 //! What the rest of the crate needs from a database.
 
-use crate::{Row, StoreError, Value};
+use crate::{Room, Row, StoreError, Value};
 
 /// What a transaction may do.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -45,6 +45,24 @@ pub(crate) trait Connection: Send {
 
     /// Maintenance that the writer does between transactions, such as SQLite's checkpoints.
     fn after_write(&mut self) {}
+
+    /// Whether a write would be refused as things stand, found without writing.
+    fn is_read_only(&mut self) -> Result<bool, StoreError>;
+
+    /// `None` if the disk cannot be seen.
+    fn room(&mut self) -> Result<Option<Room>, StoreError> {
+        Ok(None)
+    }
+
+    /// Brings the reserve of disk space to its size, if there is one.
+    fn fill_reserve(&mut self) -> Result<(), StoreError> {
+        Ok(())
+    }
+
+    /// Whether committing a change now would cut back a log that takes up needed room.
+    fn restarts_log(&self) -> bool {
+        false
+    }
 
     /// The placeholders of [`crate::Schema`], each with this database's SQL for it.
     fn placeholders(&self) -> [(&'static str, &'static str); 5];

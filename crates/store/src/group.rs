@@ -5,7 +5,7 @@ use std::{mem, sync::Arc};
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
-use crate::{Access, QUEUE_LIMIT, Store, StoreError, Tx, store::wait_for_reply, worker::Acknowledge};
+use crate::{QUEUE_LIMIT, Store, StoreError, Tx, store::wait_for_reply, worker::Acknowledge};
 
 /// Gathers operations while the writer is busy, and hands them to one closure. See [`Store::group`].
 pub struct Group<Op, Out> {
@@ -43,7 +43,7 @@ impl<Op: Send + 'static, Out: Send + 'static> Group<Op, Out> {
             self.enqueue(op, caller)?;
             wait_for_reply(reply).await
         };
-        self.store.faults.inject(Access::Write, applied).await
+        self.store.await_write(applied).await
     }
 
     fn enqueue(&self, op: Op, caller: Caller<Out>) -> Result<(), StoreError> {

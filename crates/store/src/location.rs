@@ -2,7 +2,9 @@
 
 use std::{path::PathBuf, sync::Arc};
 
-use crate::{Schema, StoreError, connection::Connection, postgres::Postgres, postgres_url::Server, sqlite::Sqlite};
+use crate::{
+    Schema, StoreError, connection::Connection, disk::Disk, postgres::Postgres, postgres_url::Server, sqlite::Sqlite,
+};
 
 /// A folder of SQLite files, or a PostgreSQL database. Several roles can share either.
 #[derive(Clone)]
@@ -23,6 +25,14 @@ impl Location {
     /// The database that a `postgres://` URL names. This reads `sslrootcert`, and does not connect.
     pub fn postgres(url: &str) -> Result<Self, StoreError> {
         Ok(Self(Place::Server(Arc::new(Server::parse(url)?))))
+    }
+
+    /// `None` for a server, whose disk cannot be seen.
+    pub(crate) fn disk(&self, schema: Schema) -> Option<Disk> {
+        match &self.0 {
+            Place::Folder(folder) => Some(Disk::under(&Sqlite::file_in(folder, schema))),
+            Place::Server(_) => None,
+        }
     }
 
     /// A connection that opens when it is first used.

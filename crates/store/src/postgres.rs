@@ -19,11 +19,13 @@ pub(crate) struct Postgres {
     server: Arc<Server>,
     schema: Schema,
     session: Option<Session>,
+    /// Set once the session is known to be read-only: a new one may reach the primary.
+    should_reconnect: bool,
 }
 
 impl Postgres {
     pub(crate) fn new(server: Arc<Server>, schema: Schema) -> Self {
-        Self { server, schema, session: None }
+        Self { server, schema, session: None, should_reconnect: false }
     }
 
     fn session(&mut self) -> Result<&mut Session, StoreError> {
@@ -48,7 +50,8 @@ impl Connection for Postgres {
         };
         // A restart of the server shows only when the old connection is next used, so reconnect and try once more.
         // A connection on which `BEGIN` fails is dropped, since its server may no longer be the primary.
-        if let Some(mut session) = self.session.take() {
+        let should_reconnect = std::mem::take(&mut self.should_reconnect);
+        if let Some(mut session) = self.session.take().filter(|_| !should_reconnect) {
             let begun = session.script_with_timeout(&begin);
             if !session.is_lost() {
                 return begun.map(|()| self.session = Some(session));
@@ -97,6 +100,12 @@ impl Connection for Postgres {
     /// Each statement opens the table and its indexes afresh, which costs about as much as writing a row.
     fn rows_per_insert(&self) -> usize {
         16
+    }
+
+    fn is_read_only(&mut self) -> Result<bool, StoreError> {
+        let sql = "SELECT CAST(1 AS BIGINT) WHERE pg_is_in_recovery() OR current_setting('default_transaction_read_only') = 'on'";
+        self.should_reconnect = !self.query(sql, &[])?.is_empty();
+        Ok(self.should_reconnect)
     }
 
     fn placeholders(&self) -> [(&'static str, &'static str); 5] {

@@ -7,19 +7,20 @@ use std::{
     os::unix::fs::{DirBuilderExt, OpenOptionsExt},
     path::{Path, PathBuf},
     sync::Arc,
-    time::Duration,
 };
 
 use rusqlite::{ErrorCode, OpenFlags, Statement, config::DbConfig, types::ValueRef};
 
 use crate::{
-    Access, Kind, Row, Schema, StoreError, Value,
+    Access, Kind, Room, Row, Schema, StoreError, Value,
     checkpoint::{Checkpointer, MAX_LOG_PAGES},
     connection::Connection,
+    disk::Disk,
+    short_log::{LOCK_TIMEOUT, SHORT_LOG_BYTES, ShortLog, USUAL_LOG_BYTES, size},
 };
 
-/// How long to wait for another process's write to finish.
-const LOCK_TIMEOUT: Duration = Duration::from_secs(10);
+/// Opening a database makes the index of its log, which takes 32 KiB for every 16 MiB of that.
+const OPENING_BYTES: u64 = 256 << 10;
 const CACHED_STATEMENTS: usize = 128;
 
 pub(crate) struct Sqlite {
@@ -28,18 +29,28 @@ pub(crate) struct Sqlite {
     open: Option<rusqlite::Connection>,
     reading: bool,
     checkpointer: Checkpointer,
+    /// `None` until the file is open, and for a database in memory.
+    disk: Option<Disk>,
+    /// Set if room was short when the last write began.
+    short_log: Option<ShortLog>,
 }
 
 impl Sqlite {
     pub(crate) fn in_folder(folder: &Path, schema: Schema) -> Self {
-        let file = folder.join(format!("{}.db", schema.name));
-        Self { file, schema, open: None, reading: false, checkpointer: Checkpointer::default() }
+        let (file, checkpointer) = (Self::file_in(folder, schema), Checkpointer::default());
+        Self { file, schema, open: None, reading: false, checkpointer, disk: None, short_log: None }
+    }
+
+    pub(crate) fn file_in(folder: &Path, schema: Schema) -> PathBuf {
+        folder.join(format!("{}.db", schema.name))
     }
 
     pub(crate) fn in_memory(schema: Schema) -> Result<Self, StoreError> {
         let database = configure(rusqlite::Connection::open_in_memory()?)?;
         database.execute_batch(&schema.create_version_table())?;
-        Ok(Self { file: PathBuf::new(), open: Some(database), ..Self::in_folder(Path::new(""), schema) })
+        let mut connection = Self::in_folder(Path::new(""), schema);
+        (connection.file, connection.open) = (PathBuf::new(), Some(database));
+        Ok(connection)
     }
 
     fn open_file(&self) -> Result<rusqlite::Connection, StoreError> {
@@ -47,9 +58,24 @@ impl Sqlite {
             return Err(self.schema.missing_from(self.file.display()));
         }
         let flags = OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX;
-        rusqlite::Connection::open_with_flags(&self.file, flags)
-            .and_then(configure)
-            .map_err(|cause| self.file_error(cause))
+        let open = || rusqlite::Connection::open_with_flags(&self.file, flags).and_then(configure);
+        let with_room = |_| {
+            Disk::under(&self.file).make_free(OPENING_BYTES);
+            open()
+        };
+        open().or_else(with_room).or_else(with_room).map_err(|cause| self.file_error(cause))
+    }
+
+    fn begin_write(&mut self) -> Result<(), StoreError> {
+        let (database, tight_disk) = (self.database()?, self.disk.as_ref().filter(|disk| disk.is_tight()));
+        let short_log = tight_disk.map(|disk| ShortLog::prepare(database, disk)).transpose()?;
+        if short_log.is_some() != self.short_log.is_some() {
+            limit_log(database, if short_log.is_some() { SHORT_LOG_BYTES } else { USUAL_LOG_BYTES })?;
+        }
+        self.short_log = short_log;
+        self.script_deferred("BEGIN IMMEDIATE")?;
+        short_log.zip(self.disk.as_ref()).into_iter().for_each(|(log, disk)| log.allocate(disk));
+        Ok(())
     }
 
     /// Makes the folder and an empty file that only this user can read. SQLite gives its side files the same mode.
@@ -84,9 +110,9 @@ impl Sqlite {
 impl Connection for Sqlite {
     fn create(&mut self) -> Result<(), StoreError> {
         self.create_file().map_err(|cause| self.file_error(cause))?;
-        let database = self.open_file()?;
-        database.pragma_update(None, "journal_mode", "WAL")?;
-        Ok(database.execute_batch(&self.schema.create_version_table())?)
+        (self.open, self.disk) = (Some(self.open_file()?), Some(Disk::under(&self.file)));
+        self.database()?.pragma_update(None, "journal_mode", "WAL")?;
+        self.script(&self.schema.create_version_table())
     }
 
     fn begin(&mut self, access: Access) -> Result<(), StoreError> {
@@ -95,10 +121,10 @@ impl Connection for Sqlite {
             if !database.table_exists(None, format!("{}_version", self.schema.name).as_str())? {
                 return Err(self.schema.missing_from(self.file.display()));
             }
-            self.open = Some(database);
+            (self.open, self.disk) = (Some(database), Some(Disk::under(&self.file)));
         }
         self.reading = access == Access::Read;
-        self.script_deferred(if self.reading { "BEGIN" } else { "BEGIN IMMEDIATE" })
+        if self.reading { self.script_deferred("BEGIN") } else { self.begin_write() }
     }
 
     fn script(&mut self, sql: &str) -> Result<(), StoreError> {
@@ -143,6 +169,24 @@ impl Connection for Sqlite {
         self.checkpointer = checkpointer;
     }
 
+    fn is_read_only(&mut self) -> Result<bool, StoreError> {
+        Ok(self.disk.as_ref().is_some_and(Disk::is_read_only))
+    }
+
+    fn room(&mut self) -> Result<Option<Room>, StoreError> {
+        let Some(disk) = &self.disk else { return Ok(None) };
+        Ok(disk.room(size(self.database()?)?))
+    }
+
+    fn fill_reserve(&mut self) -> Result<(), StoreError> {
+        let Some(disk) = &self.disk else { return Ok(()) };
+        disk.fill_reserve(size(self.database()?)?).map_err(|cause| self.file_error(cause))
+    }
+
+    fn restarts_log(&self) -> bool {
+        self.short_log.is_some_and(ShortLog::restarts)
+    }
+
     fn placeholders(&self) -> [(&'static str, &'static str); 5] {
         [
             ("{text}", "TEXT"),
@@ -154,6 +198,15 @@ impl Connection for Sqlite {
     }
 }
 
+/// The last connection to close would delete the log. On a full disk, the next start may not get that space back.
+impl Drop for Sqlite {
+    fn drop(&mut self) {
+        if let Some(database) = self.open.as_ref().filter(|_| self.disk.as_ref().is_some_and(Disk::is_tight)) {
+            let _ = database.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true);
+        }
+    }
+}
+
 fn configure(database: rusqlite::Connection) -> rusqlite::Result<rusqlite::Connection> {
     database.busy_timeout(LOCK_TIMEOUT)?;
     database.set_prepared_statement_cache_capacity(CACHED_STATEMENTS);
@@ -162,10 +215,14 @@ fn configure(database: rusqlite::Connection) -> rusqlite::Result<rusqlite::Conne
     database.pragma_update(None, "wal_autocheckpoint", MAX_LOG_PAGES.cast_signed())?;
     // `fullfsync` matters on macOS, whose plain fsync leaves data in the drive's cache.
     database.execute_batch(
-        "PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; PRAGMA foreign_keys = ON; PRAGMA temp_store = MEMORY;
-         PRAGMA journal_size_limit = 67108864",
+        "PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; PRAGMA foreign_keys = ON; PRAGMA temp_store = MEMORY",
     )?;
+    limit_log(&database, USUAL_LOG_BYTES)?;
     Ok(database)
+}
+
+fn limit_log(database: &rusqlite::Connection, bytes: u64) -> rusqlite::Result<()> {
+    database.pragma_update(None, "journal_size_limit", bytes.cast_signed())
 }
 
 fn bind(statement: &mut Statement, params: &[Value]) -> Result<(), StoreError> {

@@ -1,12 +1,14 @@
 //! The handle through which a role reads and writes.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
 use crate::connection::Connection;
+use crate::disk::Disk;
 use crate::fault::Faults;
 use crate::limits::OPERATION_TIMEOUT;
 use crate::schema::Step;
@@ -22,7 +24,11 @@ const PROGRESS_EVERY: Duration = Duration::from_secs(2);
 pub struct Store {
     writer: Option<Worker>,
     readers: Worker,
-    pub(crate) faults: Faults,
+    faults: Faults,
+    pub(crate) name: &'static str,
+    pub(crate) disk: Option<Arc<Disk>>,
+    /// Set when the database fails a write, until a check has seen it take one.
+    pub(crate) has_failed_write: Arc<AtomicBool>,
 }
 
 impl Store {
@@ -37,12 +43,12 @@ impl Store {
     pub async fn open(location: &Location, &schema: &Schema) -> Result<Self, StoreError> {
         let writer = Worker::spawn(vec![location.connection(schema)], Access::Write)?;
         upgrade(&writer, schema).await?;
-        Ok(Self { writer: Some(writer), readers: readers(location, schema)?, faults: Faults::default() })
+        Ok(Self::new(schema, Some(writer), readers(location, schema)?, location.disk(schema)))
     }
 
     /// Opens the database for reports. It must be at this program's version, and nothing is ever written.
     pub async fn open_read_only(location: &Location, &schema: &Schema) -> Result<Self, StoreError> {
-        let store = Self { writer: None, readers: readers(location, schema)?, faults: Faults::default() };
+        let store = Self::new(schema, None, readers(location, schema)?, location.disk(schema));
         if !store.read(move |tx| schema.is_current(tx)).await? {
             return Err(StoreError::Older(schema.name));
         }
@@ -57,12 +63,12 @@ impl Store {
         tx.commit()?;
         let connection: Arc<Mutex<dyn Connection>> = Arc::new(Mutex::new(connection));
         let inline = |access| Worker::Inline(connection.clone(), access);
-        Ok(Self { writer: Some(inline(Access::Write)), readers: inline(Access::Read), faults: Faults::default() })
+        Ok(Self::new(schema, Some(inline(Access::Write)), inline(Access::Read), None))
     }
 
     /// Another handle on the same data, which asks `choose` before each operation whether to fail it.
     pub fn with_faults(&self, choose: impl Fn(Access) -> Option<Fault> + Send + Sync + 'static) -> Self {
-        Self { faults: Faults(Some(Arc::new(choose))), ..self.clone() }
+        Self { faults: Faults(Some(Arc::new(choose))), has_failed_write: Arc::default(), ..self.clone() }
     }
 
     /// Runs `work` as the only writer, and answers once its changes are on disk.
@@ -72,7 +78,7 @@ impl Store {
         &self,
         work: impl FnOnce(&mut Tx) -> Result<T, StoreError> + Send + 'static,
     ) -> Result<T, StoreError> {
-        self.faults.inject(Access::Write, async { wait_for_reply(enqueue(self.writer()?, work)?).await }).await
+        self.await_write(async { wait_for_reply(enqueue(self.writer()?, work)?).await }).await
     }
 
     /// Runs `work` on a snapshot that holds every acknowledged write.
@@ -90,6 +96,22 @@ impl Store {
 
     pub(crate) fn writer(&self) -> Result<&Worker, StoreError> {
         self.writer.as_ref().ok_or(StoreError::ReadOnly)
+    }
+
+    pub(crate) async fn await_write<T>(
+        &self,
+        write: impl Future<Output = Result<T, StoreError>>,
+    ) -> Result<T, StoreError> {
+        let written = self.faults.inject(Access::Write, write).await;
+        if matches!(written, Err(StoreError::Unavailable(_) | StoreError::Timeout | StoreError::Missing { .. })) {
+            self.has_failed_write.store(true, Relaxed);
+        }
+        written
+    }
+
+    fn new(Schema { name, .. }: Schema, writer: Option<Worker>, readers: Worker, disk: Option<Disk>) -> Self {
+        let (faults, has_failed_write) = Default::default();
+        Self { writer, readers, faults, name, disk: disk.map(Arc::new), has_failed_write }
     }
 }
 

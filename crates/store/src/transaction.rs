@@ -128,7 +128,10 @@ impl<'a> Tx<'a> {
         })
     }
 
-    fn attempt<T>(&mut self, step: impl FnOnce(&mut dyn Connection) -> Result<T, StoreError>) -> Result<T, StoreError> {
+    pub(crate) fn attempt<T>(
+        &mut self,
+        step: impl FnOnce(&mut dyn Connection) -> Result<T, StoreError>,
+    ) -> Result<T, StoreError> {
         if let Some(failure) = &self.failure {
             return Err(failure.clone());
         }

@@ -9,7 +9,7 @@ use crate::state::State;
 
 /// An echo is first reviewed long after its purchase's attempts and reports should have ended.
 const REVIEW_AFTER_SECONDS: u64 = 3600;
-const REVIEWS_PER_COMMIT: usize = 500;
+pub const REVIEWS_PER_COMMIT: usize = 500;
 
 pub fn insert<'a>(tx: &mut Tx, echoes: impl Iterator<Item = (ReceiptId, &'a str)>) -> Result<(), StoreError> {
     let row = |(id, echo): (ReceiptId, &str)| params![id.to_bytes(), id.made_at() + REVIEW_AFTER_SECONDS, echo];
@@ -23,9 +23,9 @@ pub fn load(tx: &mut Tx, id: ReceiptId) -> Result<Option<String>, StoreError> {
 }
 
 /// One batch of the purchases whose echoes are due for [`review`].
-pub fn due(tx: &mut Tx, now: u64) -> Result<Vec<ReceiptId>, StoreError> {
+pub fn due(tx: &mut Tx, now: u64, limit: usize) -> Result<Vec<ReceiptId>, StoreError> {
     let sql = "SELECT id FROM authority_echoes WHERE review_at <= $1 ORDER BY review_at LIMIT $2";
-    tx.query(sql, params![now, REVIEWS_PER_COMMIT])?.iter().map(|row| receipt_id(row, "id")).collect()
+    tx.query(sql, params![now, limit])?.iter().map(|row| receipt_id(row, "id")).collect()
 }
 
 /// Deletes the echoes that no retry can need, and says when to look at the others again.

@@ -55,11 +55,12 @@ impl Report for Troubles {
         troubles.extend(books.troubles.all());
 
         let mut rows = BTreeMap::<_, TroubleRow>::new();
-        for Trouble { kind, subject, message, since } in troubles {
+        for trouble in troubles {
+            let role = trouble.role().to_owned();
+            let Trouble { kind, subject, message, since } = trouble;
             let key = (kind, subject.clone());
             let since = rows.get(&key).map_or(since, |stored| stored.since.min(since));
-            let (title, role) = (kind.title().into(), kind.role().into());
-            rows.insert(key, TroubleRow { kind, title, role, subject, message, since });
+            rows.insert(key, TroubleRow { kind, title: kind.title().into(), role, subject, message, since });
         }
         let mut rows: Vec<_> = rows.into_values().collect();
         rows.sort_by_key(|row| row.since);

@@ -17,7 +17,7 @@ use bursar_store::{Row, StoreError, Tx, params};
 pub(crate) use self::admit::{Admission, Admitted, admit};
 pub(crate) use self::backlog::{Backlog, Change, Outcome, PendingSettlement};
 pub(crate) use self::nonce_use::NonceUse;
-pub(crate) use self::prune::{needs_pruning, prune};
+pub(crate) use self::prune::{PRUNED_AT_ONCE, needs_pruning, prune};
 use crate::key::{ContractCall, Key, SignedTransaction};
 use crate::refusal::Reason;
 

@@ -2,7 +2,7 @@
 
 use bursar_store::{StoreError, Tx, params};
 
-const PRUNED_AT_ONCE: usize = 500;
+pub(crate) const PRUNED_AT_ONCE: usize = 500;
 const OLD_SETTLEMENTS: &str = "facilitator_settlements WHERE created_at < $1 AND state <> 'pending'";
 const OLD_ZERO_CHARGES: &str = "facilitator_zero_charges WHERE created_at < $1";
 /// Fillers of gaps, and permits.
@@ -20,9 +20,9 @@ pub(crate) fn needs_pruning(tx: &mut Tx, cutoff: i64) -> Result<bool, StoreError
     Ok(false)
 }
 
-/// Deletes some of the finished settlements that are older than `cutoff`, and the transactions that only they used.
-pub(crate) fn prune(tx: &mut Tx, cutoff: i64) -> Result<(), StoreError> {
-    let rows = tx.query(&format!("SELECT id FROM {OLD_SETTLEMENTS} LIMIT $2"), params![cutoff, PRUNED_AT_ONCE])?;
+/// Deletes up to `limit` of the finished settlements that are older than `cutoff`, and the transactions that only they used.
+pub(crate) fn prune(tx: &mut Tx, cutoff: i64, limit: usize) -> Result<(), StoreError> {
+    let rows = tx.query(&format!("SELECT id FROM {OLD_SETTLEMENTS} LIMIT $2"), params![cutoff, limit])?;
     for row in rows {
         let id = params![row.get::<i64>(0)?];
         let sql = "DELETE FROM facilitator_placements WHERE settlement = $1 RETURNING chain_id, relayer, nonce";

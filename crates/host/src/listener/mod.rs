@@ -14,7 +14,7 @@ use tokio::net::{TcpListener, TcpSocket};
 use crate::{Host, ServerTls};
 
 pub use connection::PeerCertificate;
-pub use health::health;
+pub use health::{health, readiness};
 pub use socket::Socket;
 
 /// A bound socket that is not yet served.

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use bursar_host::{Backoff, Host};
 use bursar_store::{Group, Store, StoreError};
+use tokio::sync::{Semaphore, SemaphorePermit};
 
 use super::notice::Notice;
 use super::{Tables, Timing, row};
@@ -16,6 +17,9 @@ const BACKOFF: Backoff = Backoff::new(Duration::from_millis(150), Duration::from
 /// Small enough that payments queued behind the transaction hardly notice it.
 const ARCHIVE_BATCH: usize = 500;
 
+/// The results in one commit take no more than this, unless one alone does. SQLite's log must hold a whole commit.
+pub const RESULT_BYTES_PER_COMMIT: u32 = 16 << 20;
+
 /// Every claim, of every instance that shares the store.
 pub struct Claims {
     pub store: Store,
@@ -23,6 +27,7 @@ pub struct Claims {
     pub timing: Timing,
     /// Writes that arrive together share a savepoint, which would otherwise cost as much as each of them.
     writes: Group<(Write, i64), Box<dyn Any + Send>>,
+    result_bytes: Semaphore,
 }
 
 type Write = Arc<dyn Fn(&mut Tables) -> Result<Box<dyn Any + Send>, StoreError> + Send + Sync>;
@@ -35,7 +40,13 @@ impl Claims {
                 .map(|(work, now_ms)| work(&mut Tables { tx, now_ms: *now_ms, timing, notices: Vec::new() }))
                 .collect()
         });
-        Self { store, host, timing, writes }
+        Self { store, host, timing, writes, result_bytes: Semaphore::new(RESULT_BYTES_PER_COMMIT as usize) }
+    }
+
+    /// Waits until the next commit has room for a result of this size. Hold the permit until the result is written.
+    pub(super) async fn turn_to_store(&self, bytes: usize) -> SemaphorePermit<'_> {
+        let bytes = u32::try_from(bytes).unwrap_or(u32::MAX).min(RESULT_BYTES_PER_COMMIT);
+        self.result_bytes.acquire_many(bytes).await.expect("it is never closed")
     }
 
     pub async fn read<T: Send + 'static>(
@@ -62,10 +73,11 @@ impl Claims {
 
     /// Moves a batch of decided claims to the history, and says whether more may be ready.
     pub async fn archive(&self) -> Result<bool, StoreError> {
-        let ids = self.read(|tables| tables.ready_to_archive(ARCHIVE_BATCH)).await?;
+        let batch = self.store.batch_size(ARCHIVE_BATCH);
+        let ids = self.read(move |tables| tables.ready_to_archive(batch)).await?;
         let (Some(&first), Some(&last)) = (ids.first(), ids.last()) else { return Ok(false) };
         self.write(move |tables| row::archive(tables.tx, first, last)).await?;
-        Ok(ids.len() == ARCHIVE_BATCH)
+        Ok(ids.len() == batch)
     }
 
     /// A random id for one request's hold on a claim. It is odd, so it never equals `NOBODY`.

@@ -131,7 +131,6 @@ impl Tables<'_, '_> {
         let was_refunded = self.was_refunded(id)?;
         revenue::remove_sale(self.tx, &sale.order, sale.progress.charge_units, was_refunded)?;
         self.tx.execute("UPDATE paywall_claims SET confirm_due_ms = NULL WHERE id = $1", params![id])?;
-        self.tx.execute("DELETE FROM paywall_results WHERE claim = $1", params![id])?;
         self.notices.push(Notice::Unpaid { sale: id, why });
         Ok(())
     }

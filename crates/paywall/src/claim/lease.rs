@@ -110,6 +110,10 @@ impl<'a> Lease<'a> {
     /// False if the claim has moved on.
     async fn try_write(&mut self, event: Event, result: Option<Bytes>) -> Result<bool, StoreError> {
         let (claims, owner, claim) = (self.claims, self.owner, self.claim.clone());
+        let _turn = match &result {
+            Some(result) => Some(self.during(claims.turn_to_store(result.len())).await),
+            None => None,
+        };
         let Some(next) = self.next(event) else { return Ok(false) };
         let written = next.clone();
         let is_written = claims.write(move |tables| tables.advance(&claim, &written, owner, result)).await?;

@@ -9,6 +9,7 @@ mod notice;
 mod order;
 mod presence;
 mod request_kind;
+pub mod results;
 pub mod revenue;
 pub mod row;
 mod schedule;
@@ -20,7 +21,7 @@ use bursar_scheme::Obligation;
 use bursar_wire::x402::Settlement;
 
 pub use self::admission::{NewClaim, Outcome};
-pub use self::claims::Claims;
+pub use self::claims::{Claims, RESULT_BYTES_PER_COMMIT};
 pub use self::collection::Undelivered;
 pub use self::lease::Lease;
 pub use self::order::{Digest, Fingerprint, Flow, Order};

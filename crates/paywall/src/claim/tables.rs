@@ -9,7 +9,7 @@ use bytes::Bytes;
 use super::notice::Notice;
 use super::row::{self, HISTORY, OPEN, UNDECIDED};
 use super::schedule::next_look_ms;
-use super::{Claim, Event, Fingerprint, Progress, RequestKind, Sighting, State, Timing, revenue};
+use super::{Claim, Event, Fingerprint, Progress, RequestKind, Sighting, State, Timing, results, revenue};
 
 /// The paywall's tables.
 pub const SCHEMA: Schema = Schema {
@@ -85,8 +85,13 @@ impl Tables<'_, '_> {
             self.distrust(facilitator)?;
         }
         if let Some(result) = result {
-            let sql = "INSERT INTO paywall_results (claim, result) VALUES ($1, $2) ON CONFLICT (claim) DO NOTHING";
-            self.tx.execute(sql, params![claim.id, result])?;
+            results::store(self.tx, claim.id, claim.order.obligation.payer, &result)?;
+        }
+        // No request can fetch it any more, and a payer could otherwise take up room without paying.
+        if claim.progress.state != State::Claimed
+            && matches!(next.state, State::Failed | State::Unserved | State::Unpaid)
+        {
+            results::delete(self.tx, claim.id, claim.order.obligation.payer)?;
         }
         Ok(true)
     }
@@ -163,7 +168,7 @@ impl Tables<'_, '_> {
     /// A claim that was ever booked as paid stays as the record of the sale, until it is past retention. So does an
     /// untraced one, whose buyer may have been charged.
     fn prune(&mut self, claim: &Claim) -> Result<(), StoreError> {
-        self.tx.execute("DELETE FROM paywall_results WHERE claim = $1", params![claim.id])?;
+        results::delete(self.tx, claim.id, claim.order.obligation.payer)?;
         let is_unpaid = matches!(claim.progress.state, State::Failed | State::Interrupted | State::Collected);
         if is_unpaid && !claim.progress.is_untraced() {
             return self.delete(claim.id);

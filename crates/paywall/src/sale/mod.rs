@@ -9,6 +9,7 @@ mod delivering;
 mod holding;
 mod presence;
 mod retry;
+mod room;
 mod settling;
 mod verifying;
 mod work;
@@ -62,6 +63,7 @@ impl<'a> Sale<'a> {
         let checked = timely.signed(seller).await?;
 
         // 4. Claim, or collect a result that the payer has paid for and never received.
+        self.refuse_if_full(&checked).await?;
         let (mut lease, verified_early) = match self.claim(&checked, responder).await? {
             Claimed::Ours(lease, verified_early) => (lease, verified_early),
             Claimed::Collected(deliverable) => return Ok(deliverable),
@@ -70,6 +72,7 @@ impl<'a> Sale<'a> {
 
         // 5. Verify. Then run, store and settle, or else settle, run and store.
         let _admitted = self.admit(&mut lease).await?;
+        self.require_room(&mut lease).await?;
         let verified = self.verify_claimed(&mut lease, &checked, verified_early).await?;
         match checked.price().flow {
             Flow::Last => self.run_then_settle(lease, &checked, verified, responder).await,

@@ -33,6 +33,7 @@ mod selling;
 mod settle_first;
 mod settlement;
 mod stdio;
+mod stored_bytes;
 mod streaming;
 mod versions;
 mod wallets;

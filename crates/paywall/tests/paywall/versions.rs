@@ -8,6 +8,7 @@ use bursar_testkit::wallet::Wallet;
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
+use crate::stored_bytes::stored_bytes;
 use crate::world::{PRICE, SECRET, World, eventually, report};
 
 const VERSION_1: (&str, &str) = (include_str!("fixtures/1.sql"), include_str!("fixtures/1.json"));
@@ -31,6 +32,7 @@ async fn a_database_of_version_1_opens_whole() {
     let (rows, known) = VERSION_1;
     let (world, known) = (upgraded(rows).await, serde_json::from_str::<Value>(known).unwrap());
     assert_eq!(reports(&world).await, known["reports"]);
+    assert!(stored_bytes(&world).await > 0);
     let written_at: Timestamp = known["writtenAt"].as_str().unwrap().parse().unwrap();
     world.set_time(written_at);
     let paywall = world.start().await;

@@ -2,6 +2,7 @@
 
 mod commits;
 mod faults;
+mod health;
 mod migrations;
 mod postgres;
 mod sqlite_files;

@@ -1,0 +1,71 @@
+//! Stored results, and the running totals of their sizes.
+
+use bursar_money::Address;
+use bursar_store::{Room, StoreError, Tx, params};
+use bytes::Bytes;
+
+use super::row;
+
+/// The claims that may yet store a result. Its first part is the condition of the index `paywall_claims_by_state`.
+const EXPECTS_RESULT: &str = "state <> 'settled' AND state IN ('claimed', 'settling', 'unknown', 'paid', 'serving')
+    AND (state = 'claimed' OR settle_first = 1)";
+
+/// What results take now, and how many more may come.
+#[derive(Clone, Copy)]
+pub struct Usage {
+    pub stored_bytes: u64,
+    pub expected_results: u64,
+}
+
+/// The usage and the disk, at one moment.
+pub struct Reading {
+    pub all: Usage,
+    pub of_payer: Usage,
+    pub last_claim: i64,
+    pub disk: Option<Room>,
+}
+
+/// Keeps the first result that a claim is given.
+pub fn store(tx: &mut Tx, claim: i64, payer: Address, result: &Bytes) -> Result<(), StoreError> {
+    let sql = "INSERT INTO paywall_results (claim, result) VALUES ($1, $2) ON CONFLICT (claim) DO NOTHING";
+    if tx.execute(sql, params![claim, result])? == 0 {
+        return Ok(());
+    }
+    let sql = "INSERT INTO paywall_stored_by_payer (payer, bytes) VALUES ($1, $2)
+               ON CONFLICT (payer) DO UPDATE SET bytes = paywall_stored_by_payer.bytes + $2";
+    tx.execute(sql, params![payer, result.len()])?;
+    tx.execute("UPDATE paywall_stored SET bytes = bytes + $1", params![result.len()]).map(drop)
+}
+
+/// Deletes a claim's result, if it has one.
+pub fn delete(tx: &mut Tx, claim: i64, payer: Address) -> Result<(), StoreError> {
+    let Some(bytes) = size(tx, claim)? else { return Ok(()) };
+    tx.execute("DELETE FROM paywall_results WHERE claim = $1", params![claim])?;
+    tx.execute("UPDATE paywall_stored_by_payer SET bytes = bytes - $2 WHERE payer = $1", params![payer, bytes])?;
+    tx.execute("DELETE FROM paywall_stored_by_payer WHERE payer = $1 AND bytes <= 0", params![payer])?;
+    tx.execute("UPDATE paywall_stored SET bytes = bytes - $1", params![bytes]).map(drop)
+}
+
+/// Neither database reads the result to answer this.
+pub fn size(tx: &mut Tx, claim: i64) -> Result<Option<u64>, StoreError> {
+    let sql = "SELECT CAST(LENGTH(result) AS BIGINT) FROM paywall_results WHERE claim = $1";
+    tx.query_opt(sql, params![claim])?.map(|row| row.get(0)).transpose()
+}
+
+/// Counts as expected only the results of the claims with an id below `before`.
+pub fn read_usage(tx: &mut Tx, payer: Option<Address>, before: i64) -> Result<Reading, StoreError> {
+    let expected = row::select_all("payer", &format!("{EXPECTS_RESULT} AND id + 0 < $2"));
+    let sql = format!(
+        "SELECT (SELECT bytes FROM paywall_stored), COUNT(*),
+             COALESCE((SELECT bytes FROM paywall_stored_by_payer WHERE payer = $1), 0),
+             COUNT(CASE WHEN payer = $1 THEN 1 END), (SELECT id FROM paywall_last_claim)
+         FROM ({expected}) AS expected"
+    );
+    let row = tx.query_one(&sql, params![payer, before])?;
+    Ok(Reading {
+        all: Usage { stored_bytes: row.get(0)?, expected_results: row.get(1)? },
+        of_payer: Usage { stored_bytes: row.get(2)?, expected_results: row.get(3)? },
+        last_claim: row.get(4)?,
+        disk: tx.room()?,
+    })
+}
