@@ -55,13 +55,13 @@ async fn at_the_cap_new_sales_are_refused_on_every_instance_and_what_is_owed_is_
 
     let restarted = world.start().await;
     for (instance, tool) in [(&paywall, "report"), (&restarted, "stream")] {
+        eventually(async || instance.trouble(ResultsFull)).await;
         let paid = from_a_stranger(&world, instance, &call(tool, json!({}))).await;
         let reply = instance.send(&paid).await;
         reply.assert_waits("UNAVAILABLE");
         assert!(reply.text.contains("`limits.storedBytes` (512 KiB)"), "{reply:?}");
         assert!(instance.readiness().await.contains("`limits.storedBytes`"));
         assert_eq!([instance.get("/readyz").await, instance.get("/readyz/retries").await], [503, 200]);
-        eventually(async || instance.trouble(ResultsFull)).await;
     }
     assert_eq!(world.sales().await.len(), 8, "a refusal stores nothing");
     assert_eq!(restarted.send(&with_id).await.bought().len(), RESULT_BYTES);
@@ -128,7 +128,8 @@ async fn a_burst_of_small_sales_waits_its_turn_and_is_served() {
     world.mcp.tool("report", Script::text("small"));
     let (paywall, mut calls) = (world.start().await, Vec::new());
     world.mcp.hold();
-    for _ in 0..9 {
+    for started in 0..9 {
+        world.mcp.wait_for_runs(started).await;
         calls.push(paywall.begin(&from_a_stranger(&world, &paywall, &report()).await));
     }
     eventually(async || (world.sales().await.len() == 9).then_some(())).await;

@@ -14,7 +14,7 @@ use bursar_testkit::wallet::Wallet;
 use serde_json::{Value, json};
 
 use super::trial::{Caps, Trial, Usage, books_match_the_chain, grows_no_faster_than_the_work, limited};
-use crate::site::{Site, call_by, eventually, http, refusal};
+use crate::site::{Site, call, call_by, eventually, http, refusal};
 
 const CAPS: Caps = Caps { memory_mib: 512, cpu_seconds: 600 };
 /// Set for the copy of a test that runs in a mount namespace of its own.
@@ -68,6 +68,14 @@ async fn on_a_full_disk_results_are_pruned_freezes_work_and_readiness_tells_the_
     bystander.is_served().await;
     bystander.stop().await;
 
+    // Just under the floor, a purchase can still be retried, and no other begins.
+    let (gateway, key) = (site.url("gateway", "/mcp"), json!({ "bursar/idempotency-key": "once" }));
+    let buy_once = async || call(&gateway, &token, "text.wordfreq", "once", key.clone()).await.unwrap();
+    assert_eq!(refusal(&buy_once().await), None);
+    let ballast = disk.fill_until_mib_are_left(24);
+    assert_eq!(refusal(&buy_once().await), None);
+    assert_eq!(refusal(&site.buy(&token, "text.wordfreq", "to be").await), Some("UNAVAILABLE"));
+
     // A log takes the rest, and whatever is freed later.
     let log = RunawayLog::start(disk.0.join("runaway.log"));
     for role in ["paywall", "facilitator", "gateway"] {
@@ -81,6 +89,9 @@ async fn on_a_full_disk_results_are_pruned_freezes_work_and_readiness_tells_the_
     let refused = site.buy(&token, "text.wordfreq", "to be").await;
     assert!(refusal(&refused) == Some("UNAVAILABLE") && refused.to_string().contains("nearly full"), "{refused}");
     assert_eq!(refusal(&bought[0].send(&site).await), None);
+    let retried = buy_once().await;
+    assert!(retried.to_string().contains("may have paid") || refusal(&retried).is_none(), "{retried}");
+    println!("the retry on the full disk got {retried}");
     let is_told =
         |role| site.rows(&["troubles"]).iter().any(|it| it["kind"] == "storage_failing" && it["role"] == role);
     eventually("the troubles were stored", async || (is_told("authority") && is_told("paywall")).then_some(())).await;
@@ -108,6 +119,7 @@ async fn on_a_full_disk_results_are_pruned_freezes_work_and_readiness_tells_the_
 
     // The file is as large as ever, and its freed pages take as many results again.
     drop(log);
+    fs::remove_file(ballast).unwrap();
     for role in ["paywall", "facilitator", "gateway"] {
         site.wait_until_ready(role).await;
     }
@@ -185,6 +197,13 @@ impl SmallDisk {
         std::os::unix::fs::symlink(site.path("blocks.jsonl"), folder.join("blocks.jsonl")).unwrap();
         site.ok(&["migrate"]);
         Self(folder)
+    }
+
+    fn fill_until_mib_are_left(&self, mib: u64) -> PathBuf {
+        let (disk, file) = (rustix::fs::statvfs(&self.0).unwrap(), self.0.join("ballast"));
+        let bytes = disk.f_bavail * disk.f_frsize - (mib << 20);
+        fs::write(&file, vec![b'x'; bytes.try_into().unwrap()]).unwrap();
+        file
     }
 }
 
