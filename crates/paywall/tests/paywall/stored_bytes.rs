@@ -68,6 +68,8 @@ async fn at_the_cap_new_sales_are_refused_on_every_instance_and_what_is_owed_is_
     assert_eq!(world.buy(&restarted, &left).await.bought().len(), RESULT_BYTES);
     assert_eq!(world.runs_and_takings(), (8, 8 * PRICE));
 
+    // A result's time begins when its delivery is recorded, which is just after the answer.
+    eventually(async || (world.claims_where("delivery = 'underway'").await == 0).then_some(())).await;
     world.skip(25 * 3600);
     eventually(async || (stored_bytes(&world).await == 0 && paywall.trouble(ResultsFull).is_none()).then_some(()))
         .await;

@@ -90,8 +90,7 @@ async fn on_a_full_disk_results_are_pruned_freezes_work_and_readiness_tells_the_
     assert!(refusal(&refused) == Some("UNAVAILABLE") && refused.to_string().contains("nearly full"), "{refused}");
     assert_eq!(refusal(&bought[0].send(&site).await), None);
     let retried = buy_once().await;
-    assert!(retried.to_string().contains("may have paid") || refusal(&retried).is_none(), "{retried}");
-    println!("the retry on the full disk got {retried}");
+    assert!(retried.to_string().contains("An earlier try at this call may have paid"), "{retried}");
     let is_told =
         |role| site.rows(&["troubles"]).iter().any(|it| it["kind"] == "storage_failing" && it["role"] == role);
     eventually("the troubles were stored", async || (is_told("authority") && is_told("paywall")).then_some(())).await;
