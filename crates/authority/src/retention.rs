@@ -19,7 +19,8 @@ impl Authority {
             let (settings, now) = (self.settings.load_full(), self.host.clock.now());
             let Some(retention) = settings.retention else { return Ok(()) };
             if self.store.read(prune::is_under_way).await? {
-                if !self.store.write(|tx| prune::sweep(tx, ROWS_PER_COMMIT)).await? {
+                let rows = self.store.batch_size(ROWS_PER_COMMIT);
+                if !self.store.write(move |tx| prune::sweep(tx, rows)).await? {
                     tracing::info!(role = ROLE, "the history that was past retention has been deleted");
                 }
                 tokio::time::sleep(REST_BETWEEN_BATCHES).await;

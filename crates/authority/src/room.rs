@@ -6,6 +6,7 @@ use bursar_store::Room;
 use crate::Authority;
 use crate::checked_proposal::CheckedProposal;
 use crate::ledger::purchases::{Candidates, Match};
+use crate::ledger::spent_keys;
 
 impl Authority {
     /// Passes a call on if there is room to record its decision. A retry needs less, since it may fetch what was paid for.
@@ -13,7 +14,8 @@ impl Authority {
         let Err(obstacle) = self.store.check_room().await else { return Ok(checked) };
         let look_up = self.read_ledger(move |tx| {
             let mut candidates = Candidates::load(tx, &[checked.retry])?;
-            let may_have_paid = candidates.retried_by(checked.retry).any(|purchase| purchase.may_have_paid());
+            let may_have_paid = candidates.retried_by(checked.retry).any(|purchase| purchase.may_have_paid())
+                || !spent_keys::among(tx, [checked.retry].into_iter())?.is_empty();
             let joins = matches!(candidates.join(&checked), Match::Retry(..));
             Ok(((joins && tx.room()?.is_none_or(Room::allows_retries)).then_some(checked), may_have_paid))
         });

@@ -19,14 +19,15 @@ impl Seller {
     pub(crate) async fn prune_history(&self) -> Result<bool, StoreError> {
         let Some(retention) = self.settings.retention else { return Ok(false) };
         let (store, mut horizon) = (&self.claims.store, retention.horizon(self.host.clock.seconds()));
-        let mut old = store.read(move |tx| find_old(tx, horizon)).await?;
+        let batch = store.batch_size(BATCH);
+        let mut old = store.read(move |tx| find_old(tx, horizon, batch)).await?;
         // The horizon moves only once the chain's clock agrees, so that a clock that jumps ahead deletes nothing.
         if old.is_some() && store.read(report::horizon_ms).await? < horizon * 1000 {
             horizon = horizon.min(retention.horizon(self.chain_time().await));
-            old = store.read(move |tx| find_old(tx, horizon)).await?;
+            old = store.read(move |tx| find_old(tx, horizon, batch)).await?;
         }
         let Some(sales) = old else { return Ok(false) };
-        store.write(move |tx| delete(tx, &sales, horizon)).await.map(|()| true)
+        store.write(move |tx| delete(tx, &sales, horizon, batch)).await.map(|()| true)
     }
 
     /// The time of the newest block of the first network that answers, or 0 if none does.
@@ -50,16 +51,16 @@ fn is_over() -> String {
 }
 
 /// A batch of the sales to delete, or `None` if there is neither a sale nor a notice.
-fn find_old(tx: &mut Tx, horizon: u64) -> Result<Option<Vec<i64>>, StoreError> {
+fn find_old(tx: &mut Tx, horizon: u64, batch: usize) -> Result<Option<Vec<i64>>, StoreError> {
     let sql = format!("SELECT id FROM paywall_claims WHERE {} ORDER BY claimed_at_ms, id LIMIT $2", is_over());
-    let sales = tx.query(&sql, params![horizon, BATCH])?.iter().map(|row| row.get(0)).collect::<Result<Vec<_>, _>>()?;
+    let sales = tx.query(&sql, params![horizon, batch])?.iter().map(|row| row.get(0)).collect::<Result<Vec<_>, _>>()?;
     Ok((!sales.is_empty() || Outbox::of(ROLE).begins_before(tx, horizon)?).then_some(sales))
 }
 
-fn delete(tx: &mut Tx, sales: &[i64], horizon: u64) -> Result<(), StoreError> {
+fn delete(tx: &mut Tx, sales: &[i64], horizon: u64, batch: usize) -> Result<(), StoreError> {
     tx.execute("UPDATE paywall_horizon SET horizon_ms = $1 WHERE horizon_ms < $1", params![horizon * 1000])?;
     // A sale may have been marked refunded since it was found.
     let sql = format!("DELETE FROM paywall_claims WHERE id = $2 AND {}", is_over());
     tx.execute_many(&sql, sales.iter().map(|id| params![horizon, id]))?;
-    Outbox::of(ROLE).prune(tx, horizon, BATCH).map(drop)
+    Outbox::of(ROLE).prune(tx, horizon, batch).map(drop)
 }

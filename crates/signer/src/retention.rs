@@ -9,7 +9,8 @@ const BATCH: usize = 500;
 /// Deletes all of them, a batch to a transaction.
 pub(crate) async fn prune(store: &Store, retention: Retention, now: u64) -> Result<(), StoreError> {
     loop {
-        let old = store.read(move |tx| find_old(tx, retention, now)).await?;
+        let batch = store.batch_size(BATCH);
+        let old = store.read(move |tx| find_old(tx, retention, now, batch)).await?;
         if old.is_empty() {
             return Ok(());
         }
@@ -26,13 +27,13 @@ pub(crate) fn may_be_pruned(tx: &mut Tx, receipt: ReceiptId, now: u64) -> Result
 
 /// Age is counted from the newest payment. So that one stays, for the authority's check for a restored ledger, and a
 /// clock that jumps ahead deletes nothing.
-fn find_old(tx: &mut Tx, retention: Retention, now: u64) -> Result<Vec<String>, StoreError> {
+fn find_old(tx: &mut Tx, retention: Retention, now: u64, batch: usize) -> Result<Vec<String>, StoreError> {
     let sql = "SELECT receipt_id FROM signer_payments ORDER BY receipt_id DESC LIMIT 1";
     let Some(newest) = tx.query_opt(sql, [])? else { return Ok(Vec::new()) };
     let horizon = retention.horizon(now.min(newest.parsed::<ReceiptId>(0)?.made_at()));
     let sql = "SELECT receipt_id FROM signer_payments WHERE receipt_id < $1 AND valid_before < $2 ORDER BY receipt_id LIMIT $3";
     let first_kept = ReceiptId::new(horizon * 1000, [0; 16]).to_string();
-    tx.query(sql, params![first_kept, horizon, BATCH])?.iter().map(|row| row.get(0)).collect()
+    tx.query(sql, params![first_kept, horizon, batch])?.iter().map(|row| row.get(0)).collect()
 }
 
 fn delete(tx: &mut Tx, receipts: &[String]) -> Result<(), StoreError> {
