@@ -25,6 +25,7 @@ mod locate;
 mod logs;
 mod nonce;
 mod provider;
+mod question;
 mod receipt;
 mod rpc;
 mod standing;
@@ -48,6 +49,7 @@ pub use gas::{Fees, GasCost, GasMarket, L1_FEE_ORACLE};
 pub use hold::{Fate, Hold, Since};
 pub use logs::LogService;
 pub use nonce::NonceQuery;
+pub use question::Question;
 pub(crate) use receipt::Transaction;
 pub use receipt::{Log, TransactionReceipt};
 pub use rpc::{RpcAnswer, RpcCall};
@@ -55,6 +57,7 @@ pub use standing::AccountCode;
 pub use token::TokenAccount;
 pub use transport::{HttpTransport, Transport};
 pub use tuning::Tuning;
+pub use wallet::is_erc6492;
 
 /// Where Multicall3 is, on every chain that has it.
 pub const MULTICALL: Address = address!("0xcA11bde05977b3631167028862bE2a173976CA11");

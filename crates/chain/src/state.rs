@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use crate::{Block, Chain, ChainError, MULTICALL, RpcCall};
 
 /// Far below the gas and the size that providers allow one `eth_call`.
-const VIEWS_PER_MULTICALL: usize = 300;
+pub(crate) const VIEWS_PER_MULTICALL: usize = 300;
 /// No node that is still in use is further behind than this.
 const LONGEST_LAG_SECONDS: u64 = 120;
 

@@ -73,3 +73,6 @@ ALTER TABLE facilitator_settlements ADD COLUMN finished_at_block BIGINT NOT NULL
 ALTER TABLE facilitator_settlements ADD COLUMN gas_used BIGINT;
 ALTER TABLE facilitator_settlements ADD COLUMN gas_wei {text};  -- with the L1 data fee
 ALTER TABLE facilitator_settlements ADD COLUMN l1_fee_wei {text};
+
+-- Who has paid before. A query repeats the condition word for word, or SQLite does not use the index.
+CREATE INDEX facilitator_settlements_payer ON facilitator_settlements (payer) WHERE state = 'settled';

@@ -21,6 +21,8 @@ pub(crate) struct CheckedPayment {
     pub(crate) asset: Asset,
     pub(crate) signed: Authorization,
     pub(crate) signature: Bytes,
+    /// Whether the signature is that of the payer's key. Otherwise only the chain can check it.
+    pub(crate) is_signed_by_key: bool,
     /// What is to be transferred. It is the signed amount, except when `/settle` charges less for `upto`.
     pub(crate) charge_units: u128,
     pub(crate) flow: Flow,
@@ -73,6 +75,7 @@ pub(crate) fn check(
     let Offer { amount_units: charge_units, flow, max_timeout_seconds, .. } = offer;
     Ok(CheckedPayment {
         asset: asset.clone(),
+        is_signed_by_key: signed.signer(asset, &signature) == Ok(signed.payer()),
         signed,
         signature,
         charge_units,
@@ -99,8 +102,7 @@ impl CheckedPayment {
     /// Whether it is an EIP-3009 payment by a key. A contract wallet's code could burn a whole batch's gas, and buyers
     /// can trace a Permit2 payment only to a direct call of the proxy.
     pub(crate) fn may_share_a_transaction(&self) -> bool {
-        self.signed.instrument() == Instrument::Eip3009
-            && self.signed.signer(&self.asset, &self.signature) == Ok(self.signed.payer())
+        self.signed.instrument() == Instrument::Eip3009 && self.is_signed_by_key
     }
 
     /// Refuses a payment that is not valid from `now` for another `margin` seconds.

@@ -5,7 +5,7 @@ use std::num::{NonZeroU32, NonZeroU64};
 use std::time::Duration;
 
 use bursar_chain::Chains;
-use bursar_config::{Problems, Secret, Span};
+use bursar_config::{Problems, Rate, Secret, Span};
 use bursar_host::{ServerTlsConfig, Socket};
 use bursar_identity::{CallerConfig, Callers};
 use bursar_money::{Address, Asset, AssetRef, Assets, ConfiguredAddress, Network};
@@ -60,6 +60,8 @@ pub struct Config {
     pub max_pending: Option<NonZeroU32>,
     /// The most requests that one instance works on at once. Default: 2000.
     pub in_flight: Option<NonZeroU32>,
+    /// How often payments may fail: for each payer, and for all unknown payers together. Default: 120/1m.
+    pub failed_payments: Option<Rate>,
     /// How long a finished settlement stays in the journal. Default: 7d.
     pub retain: Option<Span>,
 }
@@ -89,6 +91,7 @@ pub struct Settings {
     pub(crate) max_gas: u64,
     pub(crate) max_pending: u64,
     pub(crate) in_flight: usize,
+    pub(crate) failed_payments: Rate,
     pub(crate) retain: Duration,
 }
 
@@ -137,6 +140,7 @@ impl Config {
             max_gas: self.max_gas.map_or(1_000_000, NonZeroU64::get),
             max_pending: self.max_pending.map_or(1000, NonZeroU32::get).into(),
             in_flight: self.in_flight.map_or(2000, NonZeroU32::get) as usize,
+            failed_payments: self.failed_payments.unwrap_or(Rate::new(120, 60)),
             retain,
         };
         (problems.len() == before).then_some(settings)

@@ -8,6 +8,7 @@ use arc_swap::ArcSwap;
 use bursar_chain::{Chain, Chains};
 use bursar_host::{Host, InFlight};
 use bursar_money::{Address, Network};
+use bursar_screening::LogLimit;
 use bursar_store::{Store, StoreError};
 
 use crate::batch::{BatchQueue, Batcher};
@@ -17,6 +18,7 @@ use crate::config::Settings;
 use crate::journal::{self, Admission};
 use crate::network::NetworkState;
 use crate::payees::FormerPayees;
+use crate::payers::Payers;
 use crate::refusal::{Reason, Refusal};
 
 const PRUNE_EVERY: Duration = Duration::from_secs(60);
@@ -30,6 +32,8 @@ pub struct Facilitator {
     pub(crate) networks: Arc<BTreeMap<Network, Arc<Batcher>>>,
     pub(crate) store: Store,
     pub(crate) in_flight: InFlight,
+    pub(crate) payers: Arc<Payers>,
+    pub(crate) log: Arc<LogLimit>,
     pub(crate) host: Host,
 }
 
@@ -51,6 +55,8 @@ impl Facilitator {
             former_payees: Arc::new(FormerPayees::new(store.clone(), host.clock.clone())),
             networks: Arc::new(chains.iter().map(|chain| (chain.network(), Arc::new(batcher(chain)))).collect()),
             in_flight,
+            payers: Arc::new(Payers::new(&host.tasks)),
+            log: Arc::default(),
             settings,
             store,
             host,

@@ -10,7 +10,7 @@ use axum::http::header::RETRY_AFTER;
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
 use axum::{Json, Router};
-use bursar_host::{Slot, body, health};
+use bursar_host::{body, health};
 use bursar_identity::guard;
 use bursar_money::{Address, Network};
 use bursar_scheme::{Instrument, PaymentPayload};
@@ -37,6 +37,7 @@ struct Subject {
     metered_units: Option<u128>,
     transaction: Option<B256>,
     gas_wei: Option<u128>,
+    is_repeat: bool,
 }
 
 impl Facilitator {
@@ -60,10 +61,7 @@ impl Facilitator {
         body: Body,
         settings: &Settings,
         subject: &mut Subject,
-    ) -> Result<(CheckedPayment, Slot), Refusal> {
-        let busy =
-            |_| Reason::Unavailable.because("the facilitator is at its limit `inFlight`; send the same request again");
-        let slot = self.in_flight.admit([]).map_err(busy)?;
+    ) -> Result<CheckedPayment, Refusal> {
         let unreadable =
             |cause: &dyn std::fmt::Display| Reason::InvalidPayload.because(excerpt(&cause.to_string(), 200));
         let bytes = body::read_within(body, BODY_LIMIT, BODY_TIMEOUT).await.map_err(|error| unreadable(&error))?;
@@ -77,7 +75,7 @@ impl Facilitator {
         subject.payer = PaymentPayload::named_payer(&submission.payment_payload);
         let payment = check(submission, endpoint, settings)?;
         subject.metered_units = payment.signed.instrument().is_metered().then_some(payment.charge_units);
-        Ok((payment, slot))
+        Ok(payment)
     }
 
     fn answer(&self, endpoint: Endpoint, subject: Subject, outcome: Result<(), Refusal>) -> Response {
@@ -89,17 +87,27 @@ impl Facilitator {
         let payer = subject.payer.map(|it| it.to_string());
         // The reason why a body cannot be read may quote its signature.
         let cause = message.as_ref().filter(|_| status != StatusCode::BAD_REQUEST);
-        tracing::info!(
-            role = ROLE,
-            ?endpoint,
-            outcome = code.unwrap_or("ok"),
-            cause,
-            network,
-            payer,
-            transaction,
-            gas_wei = subject.gas_wei,
-            "facilitator"
-        );
+        let (outcome, gas_wei) = (code.unwrap_or("ok"), subject.gas_wei);
+        let log = |skipped: Option<u64>| {
+            tracing::info!(
+                role = ROLE,
+                ?endpoint,
+                outcome,
+                cause,
+                network,
+                payer,
+                transaction,
+                gas_wei,
+                skipped,
+                "facilitator"
+            );
+        };
+        // Anyone can cause a refusal or a repeat for free.
+        if subject.is_repeat || code.is_some() && subject.transaction.is_none() {
+            self.log.write(outcome, log);
+        } else {
+            log(None);
+        }
         if let Some(code) = code {
             self.host.metrics.refused(ROLE, code);
         }
@@ -136,7 +144,7 @@ fn code(reason: Reason, endpoint: Endpoint, instrument: Option<Instrument>) -> &
 async fn verify(State(role): State<Facilitator>, body: Body) -> Response {
     let (settings, mut subject) = (role.settings.load_full(), Subject::default());
     let outcome = async {
-        let (payment, _slot) = role.receive(Endpoint::Verify, body, &settings, &mut subject).await?;
+        let payment = role.receive(Endpoint::Verify, body, &settings, &mut subject).await?;
         role.former_payees.check_payee(&payment, &settings).await?;
         role.verify(&payment, &settings).await
     };
@@ -146,19 +154,20 @@ async fn verify(State(role): State<Facilitator>, body: Body) -> Response {
 
 async fn settle(State(role): State<Facilitator>, body: Body) -> Response {
     let (settings, mut subject) = (role.settings.load_full(), Subject::default());
-    let (payment, slot) = match role.receive(Endpoint::Settle, body, &settings, &mut subject).await {
+    let payment = match role.receive(Endpoint::Settle, body, &settings, &mut subject).await {
         Ok(received) => received,
         Err(refusal) => return role.answer(Endpoint::Settle, subject, Err(refusal)),
     };
     // Detached, because a seller that hangs up has still done the work and is still owed.
     let worker = role.clone();
     let settling = role.host.tasks.detach(async move {
-        let (transaction, gas_wei, outcome) = match worker.settle(&payment, &settings).await {
-            Ok(Submitted { transaction, gas_wei, outcome }) => (transaction, gas_wei, outcome),
-            Err(refusal) => (None, None, Err(refusal)),
+        let (subject, outcome) = match worker.settle(&payment, &settings).await {
+            Ok(Submitted { transaction, gas_wei, outcome, is_repeat }) => {
+                (Subject { transaction, gas_wei, is_repeat, ..subject }, outcome)
+            }
+            Err(refusal) => (subject, Err(refusal)),
         };
-        drop(slot);
-        worker.answer(Endpoint::Settle, Subject { transaction, gas_wei, ..subject }, outcome)
+        worker.answer(Endpoint::Settle, subject, outcome)
     });
     settling.await.ok().flatten().unwrap_or_else(|| {
         let stopped = Reason::Unavailable

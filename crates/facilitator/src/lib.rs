@@ -4,6 +4,7 @@
 //! which concurrent payments may share. Each network's broadcaster gets that transaction mined, and the request answers
 //! with what the journal then says.
 
+mod admission;
 mod allowance;
 mod batch;
 mod broadcaster;
@@ -22,6 +23,7 @@ mod multicall;
 mod network;
 mod online;
 mod payees;
+mod payers;
 mod redemption;
 mod refusal;
 pub mod report;

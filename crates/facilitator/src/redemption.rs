@@ -28,8 +28,7 @@ pub(crate) async fn redemption(
 ) -> Result<(Redemption, SignedBy), Refusal> {
     let CheckedPayment { asset, signed, signature, charge_units, .. } = payment;
     let redeem = |signature, by| (signed.redemption(asset.address, *charge_units, signature, by == SignedBy::Key), by);
-    let recovered = signed.signer(asset, signature);
-    if recovered == Ok(signed.payer()) {
+    if payment.is_signed_by_key {
         return Ok(redeem(signature.clone(), SignedBy::Key));
     }
 
@@ -38,6 +37,7 @@ pub(crate) async fn redemption(
         if is_deployed {
             return Ok(redeem(signature.clone(), SignedBy::Contract));
         }
+        let recovered = signed.signer(asset, signature);
         let message = recovered.map_or_else(|error| error.to_string(), |_| "the signature is not the payer's".into());
         return Err(Reason::BadSignature.because(message));
     };

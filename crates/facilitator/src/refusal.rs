@@ -5,6 +5,7 @@ use std::fmt::Display;
 use axum::http::StatusCode;
 use bursar_chain::ChainError;
 use bursar_scheme::Instrument;
+use bursar_screening::Denial;
 use bursar_store::{Obstacle, StoreError};
 
 /// A reason for programs, and a sentence for people.
@@ -122,6 +123,18 @@ impl From<ChainError> for Refusal {
 impl From<Obstacle> for Refusal {
     fn from(obstacle: Obstacle) -> Self {
         Reason::Unavailable.because(format!("the facilitator takes no new payments: {obstacle}"))
+    }
+}
+
+/// What the chain has shown of a payer's funds is a verdict, as it would be with no limit.
+impl From<Denial> for Refusal {
+    fn from(denial: Denial) -> Self {
+        let reason = match denial {
+            Denial::Balance => Reason::InsufficientFunds,
+            Denial::Allowance => Reason::AllowanceRequired,
+            Denial::Signature | Denial::Payer(_) | Denial::Group(_) => Reason::Unavailable,
+        };
+        reason.because(format!("the limit `failedPayments` is reached, and {denial}"))
     }
 }
 

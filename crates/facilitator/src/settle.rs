@@ -3,7 +3,9 @@
 use std::time::Duration;
 
 use alloy_primitives::B256;
+use bursar_host::{Holder, Slot};
 use bursar_scheme::Flow;
+use bursar_screening::{Attempt, Screening};
 use tokio::time::{Instant, timeout_at};
 
 use crate::batch::{Batcher, Ticket};
@@ -12,6 +14,7 @@ use crate::config::Settings;
 use crate::facilitator::Facilitator;
 use crate::journal::{NonceUse, SettlementRecord, State};
 use crate::network::NetworkState;
+use crate::payers::ending;
 use crate::refusal::{Reason, Refusal};
 use crate::simulate::simulate;
 
@@ -26,26 +29,67 @@ pub(crate) struct Submitted {
     pub(crate) transaction: Option<B256>,
     pub(crate) gas_wei: Option<u128>,
     pub(crate) outcome: Result<(), Refusal>,
+    /// Whether it was in the journal before this request.
+    pub(crate) is_repeat: bool,
 }
 
 impl Facilitator {
     pub(crate) async fn settle(&self, payment: &CheckedPayment, settings: &Settings) -> Result<Submitted, Refusal> {
         let (batcher, deadline) = (self.batcher(payment)?, Instant::now() + settings.settle_timeout);
-        let ticket = (settings.max_batch > 1 && payment.may_share_a_transaction()).then(|| batcher.queue.ticket());
+        let take_ticket =
+            || (settings.max_batch > 1 && payment.may_share_a_transaction()).then(|| batcher.queue.ticket());
+        // A batch waits for the payments that have a ticket, so one that may have to wait itself takes it later.
+        let ticket = if self.payers.failures.is_reading_funds(settings.failed_payments) { None } else { take_ticket() };
 
         // 1. A repeat is recognised before the chain is asked, which would only say that the nonce is used.
-        let entry = match self.earlier(payment).await? {
-            Some(earlier) => {
-                drop(ticket);
-                earlier
-            }
-            // 2. Otherwise the payment is verified and journalled. The broadcaster takes it from there.
-            None => match self.admit(payment, batcher, ticket, settings).await {
+        if let Some(earlier) = self.look_up(payment).await? {
+            drop(ticket);
+            // Anyone may have seen the payment by now, so it does not count against its payer's share.
+            let _slot = self.take_slot(Holder::Caller("repeats".into()))?;
+            let submitted = self.outcome(earlier, payment, batcher, deadline, settings).await?;
+            return Ok(Submitted { is_repeat: true, ..submitted });
+        }
+
+        // 2. Otherwise the payment is verified and journalled. The broadcaster takes it from there.
+        let attempt = self.payers.attempt(settings);
+        let _slot = self.admit_settlement(payment, &attempt).await?;
+        let submitted = async {
+            let entry = match self.journal(payment, batcher, ticket.or_else(take_ticket), settings).await {
                 Ok(entry) => entry,
                 // A concurrent copy may have been admitted, or a write that failed may have been applied after all.
-                Err(refusal) => self.earlier(payment).await?.ok_or(refusal)?,
-            },
+                Err(refusal) => self.look_up(payment).await?.ok_or(refusal)?,
+            };
+            self.outcome(entry, payment, batcher, deadline, settings).await
         };
+        let submitted = submitted.await;
+        match &submitted {
+            Ok(Submitted { outcome: Ok(()), transaction: Some(_), .. }) => {
+                self.payers.note_paid(payment.signed.payer(), settings);
+            }
+            Ok(Submitted { outcome: Ok(()), .. }) => {}
+            Ok(Submitted { outcome: Err(refusal), .. }) | Err(refusal) => attempt.end(ending(refusal)),
+        }
+        submitted
+    }
+
+    /// The seller has done the work for a payment that was verified, so no rate refuses its first `/settle`.
+    async fn admit_settlement(&self, payment: &CheckedPayment, attempt: &Attempt<'_>) -> Result<Slot, Refusal> {
+        if !self.payers.take_verified(payment.fingerprint()) {
+            return self.admit_payment(payment, attempt, None).await;
+        }
+        attempt.admit_regardless(payment.signed.payer());
+        self.take_slot(Screening::own_share(payment.signed.payer()))
+    }
+
+    /// The answer is what the journal says once the broadcaster has seen a block, or at the deadline.
+    async fn outcome(
+        &self,
+        entry: NonceUse,
+        payment: &CheckedPayment,
+        batcher: &Batcher,
+        deadline: Instant,
+        settings: &Settings,
+    ) -> Result<Submitted, Refusal> {
         if entry.fingerprint() != payment.fingerprint() {
             return Err(Reason::NonceUsed.because("this nonce has been used for another authorization"));
         }
@@ -54,7 +98,6 @@ impl Facilitator {
             return Err(Reason::NonceUsed.because(message));
         }
 
-        // 3. The answer is what the journal says once the broadcaster has seen a block, or at the deadline.
         let (state, transaction, gas_wei) = match &entry {
             NonceUse::Transfer(settlement) => {
                 let settlement = self.wait(SettlementRecord::clone(settlement), &batcher.network, deadline).await;
@@ -73,15 +116,10 @@ impl Facilitator {
             State::Settled if settings.report_once || payment.flow == Flow::Upfront => self.report_once(entry).await,
             State::Settled => Ok(()),
         };
-        Ok(Submitted { transaction, gas_wei, outcome })
+        Ok(Submitted { transaction, gas_wei, outcome, is_repeat: false })
     }
 
-    async fn earlier(&self, payment: &CheckedPayment) -> Result<Option<NonceUse>, Refusal> {
-        let hold = payment.hold(0);
-        Ok(self.store.read(move |tx| NonceUse::find(tx, &hold)).await?)
-    }
-
-    async fn admit(
+    async fn journal(
         &self,
         payment: &CheckedPayment,
         batcher: &Batcher,

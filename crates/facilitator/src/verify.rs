@@ -2,12 +2,14 @@
 
 use std::collections::BTreeMap;
 
+use bursar_screening::Ending;
 use bursar_store::Tx;
 
 use crate::check::CheckedPayment;
 use crate::config::Settings;
 use crate::facilitator::Facilitator;
 use crate::journal::NonceUse;
+use crate::payers::ending;
 use crate::refusal::{Reason, Refusal};
 use crate::simulate::simulate;
 
@@ -18,6 +20,26 @@ impl Facilitator {
     pub(crate) async fn verify(&self, payment: &CheckedPayment, settings: &Settings) -> Result<(), Refusal> {
         // What room is left is for settling the payments that have been verified.
         self.store.check_room().await?;
+        // Anyone can copy a settled payment from the chain, so it must neither cost a call nor count against its payer.
+        if self.look_up(payment).await?.is_some() && payment.is_signed_by_key {
+            payment.in_window(self.host.clock.seconds(), MARGIN_SECONDS)?;
+            return Err(already_used());
+        }
+        let (attempt, unsettled) = (self.payers.attempt(settings), self.payers.unsettled_attempt(settings));
+        let _slot = self.admit_payment(payment, &attempt, unsettled.as_ref()).await?;
+        self.would_settle(payment, settings).await.inspect_err(|refusal| attempt.end(ending(refusal)))?;
+        self.payers.note_verified(payment.fingerprint());
+        if let Some(unsettled) = unsettled {
+            unsettled.end(Ending::Failed);
+            // A contract wallet's payment may have been admitted without its payer, whom `unsettled` then cannot count.
+            if !payment.is_signed_by_key {
+                attempt.end(Ending::Excused);
+            }
+        }
+        Ok(())
+    }
+
+    async fn would_settle(&self, payment: &CheckedPayment, settings: &Settings) -> Result<(), Refusal> {
         let batcher = self.batcher(payment)?;
         let network = &batcher.network;
         let verified = simulate(payment, network, settings, self.host.clock.seconds(), MARGIN_SECONDS).await?;
@@ -30,7 +52,7 @@ impl Facilitator {
         let judge = move |tx: &mut Tx| {
             let is_queued = queued.get(&hold.nonce).is_some_and(|it| it.instrument == hold.instrument);
             if is_queued || NonceUse::find(tx, &hold)?.is_some() {
-                return Ok(Err(Reason::NonceUsed.because("this authorization has already been used in a settlement")));
+                return Ok(Err(already_used()));
             }
             let mut promised = account.promised(tx, &verified)?;
             for other in queued.values() {
@@ -49,4 +71,8 @@ impl Facilitator {
         }
         verdict
     }
+}
+
+fn already_used() -> Refusal {
+    Reason::NonceUsed.because("this authorization has already been used in a settlement")
 }

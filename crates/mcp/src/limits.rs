@@ -3,7 +3,7 @@
 use std::num::NonZeroU32;
 use std::time::Duration;
 
-use bursar_config::{ByteSize, Span};
+use bursar_config::{ByteSize, Rate, Span};
 use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, de::Error};
 
@@ -26,6 +26,8 @@ pub struct Limits {
     pub stored_bytes: ByteSize,
     /// How many paid calls may be under way at once.
     pub in_flight: NonZeroU32,
+    /// How often payments may fail at a paywall: for each payer, and for all unknown payers together.
+    pub failed_payments: Rate,
     /// How long a request's body may take to arrive.
     pub request_timeout: Span,
     /// How long an upstream may stay silent while its answer is awaited.
@@ -59,6 +61,7 @@ impl Default for Limits {
             stored_results: Span::from_secs(24 * 3600),
             stored_bytes: ByteSize::mib(64 << 10),
             in_flight: const { NonZeroU32::new(1024).unwrap() },
+            failed_payments: Rate::new(60, 60),
             request_timeout: Span::from_secs(30),
             upstream_idle: Span::from_secs(3600),
         }

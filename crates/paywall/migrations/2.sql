@@ -158,6 +158,10 @@ FROM paywall_claims WHERE state IN ('claimed', 'settling', 'unknown');
 DELETE FROM paywall_claims WHERE state IN ('claimed', 'settling', 'unknown');
 DROP INDEX paywall_claims_unsettled;
 
+-- Everyone who has paid. A flood of failed payments from unknown payers does not hold them up.
+CREATE TABLE paywall_payers (payer {bytes} PRIMARY KEY) {clustered};
+INSERT INTO paywall_payers SELECT DISTINCT payer FROM paywall_claims WHERE state IN ('paid', 'serving', 'settled', 'unserved');
+
 -- Facilitators that reported a success which the chain denies, and how many true ones they have reported since.
 CREATE TABLE paywall_distrusted (
     facilitator  {text} PRIMARY KEY,

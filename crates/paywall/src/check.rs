@@ -5,8 +5,10 @@ use std::time::Duration;
 use alloy_primitives::U256;
 use bursar_money::{Address, Asset};
 use bursar_scheme::{Instrument, Obligation, PaymentPayload, SignatureError, Unsupported};
+use bursar_screening::{Attempt, SignatureCheck};
 
 use crate::offer::{Offer, Scheme};
+use crate::payment::Payment;
 use crate::price::{Price, Quote};
 use crate::refusal::{Code, Refusal};
 use crate::seller::Seller;
@@ -64,8 +66,10 @@ pub async fn against_terms<'a>(
     let obligation = authorization.obligation(offer.asset.network, offer.asset.address);
     require(obligation.asset == offer.asset.address, Code::WrongAsset, "the signature is for another asset")?;
 
-    let is_our_payee = obligation.pay_to == offer.pay_to
-        || seller.recent_terms.named_payee(&offer.asset, obligation.pay_to, &seller.claims).await?;
+    let is_our_payee = obligation.pay_to == offer.pay_to || {
+        let _turn = seller.strangers_turn().await;
+        seller.recent_terms.named_payee(&offer.asset, obligation.pay_to, &seller.claims).await?
+    };
     if !is_our_payee || accepted.pay_to() != Some(obligation.pay_to) {
         return Err(Code::WrongPayee.because(format!("the payee is {}", offer.pay_to)));
     }
@@ -81,9 +85,11 @@ pub async fn against_terms<'a>(
 /// Only the address that a metered payment names can settle it, so it must be that of current or recent terms.
 async fn facilitator(address: Address, offer: &Offer, seller: &Seller) -> Result<(), Refusal> {
     let current = seller.instrument(offer, Scheme::Upto).map(Instrument::facilitator);
-    if current == Ok(Some(address))
-        || seller.recent_terms.named_facilitator(offer.asset.network, address, &seller.claims).await?
-    {
+    if current == Ok(Some(address)) {
+        return Ok(());
+    }
+    let _turn = seller.strangers_turn().await;
+    if seller.recent_terms.named_facilitator(offer.asset.network, address, &seller.claims).await? {
         return Ok(());
     }
     Err(match current {
@@ -129,10 +135,15 @@ impl<'a> Matched<'a> {
 }
 
 impl<'a> Timely<'a> {
-    pub async fn signed(self, seller: &Seller) -> Result<Checked<'a>, Refusal> {
+    pub async fn signed(
+        self,
+        payment: &Payment,
+        seller: &Seller,
+        attempt: &Attempt<'_>,
+    ) -> Result<Checked<'a>, Refusal> {
         let Self(matched) = self;
         Ok(Checked {
-            signer: signer(matched.payment, &matched.offer.asset, seller, Code::BadSignature).await?,
+            signer: signer(payment, &matched.offer.asset, seller, attempt, Code::BadSignature).await?,
             matched,
         })
     }
@@ -165,18 +176,26 @@ impl<'a> Checked<'a> {
 /// A contract wallet's signature may look just like a wrong key's, so the chain is asked which the payer is.
 /// If it does not say, the refusal has the code `in_doubt`.
 pub async fn signer(
-    payment: &PaymentPayload,
+    Payment { payload: payment, is_signed_by_key, .. }: &Payment,
     asset: &Asset,
     seller: &Seller,
+    attempt: &Attempt<'_>,
     in_doubt: Code,
 ) -> Result<Signer, Refusal> {
+    if *is_signed_by_key {
+        return Ok(Signer::Payer);
+    }
     let (payer, evidence) = (payment.authorization.payer(), seller.evidence(asset.network));
+    let (chain, hash) = (evidence.chain, payment.authorization.signing_hash(asset));
+    let _slot = match attempt.admit_signature(chain, payer, hash, &payment.signature, &seller.shared.in_flight).await? {
+        SignatureCheck::Accepted => return Ok(Signer::Payer),
+        SignatureCheck::AskAlone(slot) => slot,
+    };
     let ask_wallet = async || match evidence.wallet_accepts(payment, asset).await {
         Some(true) => Signer::Payer,
         answer => Signer::Unproven { was_rejected: answer.is_some() },
     };
     let fault = match payment.authorization.signer(asset, &payment.signature) {
-        Ok(signer) if signer == payer => return Ok(Signer::Payer),
         // It may carry the wallet's deployment (ERC-6492), so no code need be there yet.
         Err(SignatureError::Length) if payment.signature.len() > 65 => return Ok(ask_wallet().await),
         Ok(_) => "the signature is not the payer's".to_owned(),

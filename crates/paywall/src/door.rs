@@ -5,7 +5,7 @@ use std::sync::Arc;
 use axum::body::Body;
 use axum::extract::Request;
 use axum::response::{IntoResponse, Response};
-use bursar_mcp::{Admitted, Arrival, Rejection, Responder, respond};
+use bursar_mcp::{Admitted, Arrival, Rejection, respond};
 use bursar_scheme::PaymentPayload;
 use bursar_wire::mcp::{Message, meta};
 use bursar_wire::x402::{Envelope, PaymentError};
@@ -64,13 +64,12 @@ impl Seller {
             Route::Free => self.pass_free(&admitted).await?,
             Route::Refused(refusal) => request(admitted).refuse(&refusal, false).await.map(Body::from),
             Route::Challenge(quote) => request(admitted).challenge(&quote).await.map(Body::from),
+            // These run in a task of their own, which goes on if the buyer hangs up.
             Route::NewSale(payment, quote, kind) => {
-                let sell = |request, responder| sale::sell(request, payment, quote, kind, responder);
-                self.run_to_the_end(request(admitted), sell).await
+                respond(&self.host, |responder| sale::sell(request(admitted), payment, quote, kind, responder)).await
             }
             Route::Retry(payment, claim) => {
-                let answer = |request, responder| sale::answer_retry(request, payment, claim, responder);
-                self.run_to_the_end(request(admitted), answer).await
+                respond(&self.host, |responder| sale::answer_retry(request(admitted), payment, claim, responder)).await
             }
         })
     }
@@ -89,14 +88,14 @@ impl Seller {
 
     async fn classify(&self, admitted: &Admitted, pricing: Pricing, attached: Attached) -> Route {
         let payment = match (attached, &pricing) {
-            (Attached::Payment(payload), _) => Payment::new(*payload, admitted),
+            (Attached::Payment(payload), _) => Payment::new(*payload, admitted, &self.settings),
             (_, Pricing::Free) => return Route::Free,
             (Attached::Unreadable(refusal), _) => return Route::Refused(refusal),
             (Attached::Nothing, Pricing::Refused(refusal)) => return Route::Refused(refusal.clone()),
             (Attached::Nothing, Pricing::Priced(quote)) => return Route::Challenge(quote.clone()),
         };
         // Look for a retry first: the price may have changed, or been removed, since the call was paid.
-        match (payment.request_kind(&self.claims).await, pricing) {
+        match (payment.look_up(self).await, pricing) {
             (Ok(RequestKind::Retry(claim)), _) if payment.could_pay_for(&claim, &self.settings) => {
                 Route::Retry(payment, claim)
             }
@@ -109,30 +108,6 @@ impl Seller {
             (Ok(_), Pricing::Refused(refusal)) => Route::Refused(refusal),
             (Ok(kind), Pricing::Priced(quote)) => Route::NewSale(payment, quote, kind),
         }
-    }
-
-    /// Runs `work` in a task of its own, which goes on if the buyer hangs up and counts against `limits.inFlight`.
-    async fn run_to_the_end<Work>(
-        &self,
-        request: BuyerRequest,
-        work: impl FnOnce(BuyerRequest, Responder) -> Work,
-    ) -> Response
-    where
-        Work: Future<Output = ()> + Send + 'static,
-    {
-        let Ok(slot) = self.shared.in_flight.admit([]) else {
-            // This may be the retry of a payment that was made, so it cannot be told that nothing was charged.
-            let refusal = Code::PaymentInProgress.because("the paywall is at `limits.inFlight`");
-            return request.refuse(&refusal, false).await.map(Body::from);
-        };
-        let holding_slot = |responder| {
-            let work = work(request, responder);
-            async move {
-                work.await;
-                drop(slot);
-            }
-        };
-        respond(&self.host, holding_slot).await
     }
 
     fn attached_payment(&self, arrival: &Arrival) -> Attached {

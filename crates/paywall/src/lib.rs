@@ -82,7 +82,7 @@ pub struct Paywall(Arc<ArcSwap<Seller>>);
 impl Paywall {
     /// Nothing runs until the [`Paywall::router`] is served and [`Paywall::start`] is called.
     pub fn new(settings: Settings, store: Store, chains: Chains, host: Host) -> Self {
-        let shared = Arc::new(SharedState::new(&settings));
+        let shared = Arc::new(SharedState::new(&settings, &host));
         Self(Arc::new(ArcSwap::from_pointee(Seller::new(settings, store, chains, host, shared))))
     }
 

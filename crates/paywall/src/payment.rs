@@ -1,4 +1,4 @@
-//! A request's payment, and how it relates to the claims that exist. Nothing in it has been checked.
+//! A request's payment, and how it relates to the claims that exist. Its terms have not been checked.
 
 use bursar_mcp::{Admitted, Cancellations, HeaderFilter};
 use bursar_money::Asset;
@@ -7,18 +7,24 @@ use bursar_scheme::{Obligation, PaymentPayload};
 use bursar_store::StoreError;
 use sha2::{Digest as _, Sha256};
 
-use crate::claim::{Claim, Claims, Digest, Fingerprint, RequestKind};
+use crate::claim::{Claim, Claims, Digest, Fingerprint, RequestKind, payers};
 use crate::departure::hash_of_name;
+use crate::seller::Seller;
 use crate::settings::Settings;
 
 pub struct Payment {
     pub payload: PaymentPayload,
     pub fingerprint: Fingerprint,
+    /// Whether the payer's key signed it, for a token of the asset table.
+    pub is_signed_by_key: bool,
 }
 
 impl Payment {
-    pub fn new(payload: PaymentPayload, admitted: &Admitted) -> Self {
-        Self { fingerprint: fingerprint(admitted, &payload), payload }
+    pub fn new(payload: PaymentPayload, admitted: &Admitted, settings: &Settings) -> Self {
+        let payment = Self { fingerprint: fingerprint(admitted, &payload), payload, is_signed_by_key: false };
+        let PaymentPayload { authorization, signature, .. } = &payment.payload;
+        let signer = payment.asset(settings).map(|asset| authorization.signer(asset, signature));
+        Self { is_signed_by_key: signer == Some(Ok(authorization.payer())), ..payment }
     }
 
     /// What it commits its payer to. `None` if it does not name an EVM network and a token's address.
@@ -37,6 +43,25 @@ impl Payment {
             return Ok(RequestKind::New);
         };
         claims.read(move |tables| tables.request_kind(&obligation, &fingerprint)).await
+    }
+
+    /// As [`Payment::request_kind`], at the door. The same read finds out whether the payer has paid before.
+    pub async fn look_up(&self, seller: &Seller) -> Result<RequestKind, StoreError> {
+        let (Some(obligation), fingerprint) = (self.obligation(), self.fingerprint.clone()) else {
+            return Ok(RequestKind::New);
+        };
+        let (payer, screening) = (obligation.payer, &seller.shared.screening);
+        let is_known = self.is_signed_by_key && screening.is_known(payer);
+        let _turn = if is_known { None } else { Some(seller.strangers_turn().await) };
+        let must_ask = !screening.has_paid(payer);
+        let read = seller.claims.read(move |tables| {
+            Ok((tables.request_kind(&obligation, &fingerprint)?, must_ask && payers::has_paid(tables.tx, payer)?))
+        });
+        let (kind, has_paid) = read.await?;
+        if has_paid {
+            screening.note_paid_before(payer);
+        }
+        Ok(kind)
     }
 
     /// Whether it is the very payment that made this claim, signature included.

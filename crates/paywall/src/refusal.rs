@@ -4,6 +4,7 @@ use std::fmt::{self, Display};
 
 use bursar_chain::B256;
 use bursar_money::{Address, Network};
+use bursar_screening::Denial;
 use bursar_store::StoreError;
 use http::StatusCode;
 
@@ -56,6 +57,8 @@ pub struct Refusal {
     pub pending: Option<(Network, Address)>,
     /// Whether a fresh payment for the same call would fetch the result, and not be charged.
     pub is_collectable: bool,
+    /// When to come back, if the code is temporary.
+    pub retry_after_seconds: u16,
 }
 
 impl Code {
@@ -67,6 +70,7 @@ impl Code {
             transaction: None,
             pending: None,
             is_collectable: false,
+            retry_after_seconds: 1,
         }
     }
 
@@ -144,6 +148,19 @@ impl From<StoreError> for Refusal {
     fn from(error: StoreError) -> Self {
         tracing::error!(%error, "the paywall's store failed");
         Code::PaymentInProgress.because("the paywall's store is unavailable")
+    }
+}
+
+/// It is never a verdict with terms: the payment was not tried, and its payer may have paid for this call before.
+impl From<Denial> for Refusal {
+    fn from(denial: Denial) -> Self {
+        let refusal = Code::RateLimited.because(format!("`limits.failedPayments` is reached, and {denial}"));
+        match denial {
+            Denial::Payer(wait) | Denial::Group(wait) => {
+                Self { retry_after_seconds: wait.seconds().try_into().unwrap_or(u16::MAX), ..refusal }
+            }
+            Denial::Balance | Denial::Allowance | Denial::Signature => refusal,
+        }
     }
 }
 

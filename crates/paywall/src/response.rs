@@ -22,7 +22,6 @@ use crate::seller::Seller;
 
 /// In Base64 this is just under the 8 KB that proxies allow a header.
 const MAX_TERMS_BYTES: usize = 5_900;
-const RETRY_AFTER_SECONDS: u16 = 1;
 
 impl BuyerRequest {
     /// The answer to a call with no payment.
@@ -47,7 +46,9 @@ impl BuyerRequest {
         let (code, status) = (refusal.code.name(), refusal.code.status());
         // A parser's message can quote the signature.
         let reason = (refusal.code != Code::Malformed).then_some(refusal.cause.as_str());
-        tracing::info!(role = ROLE, tool = self.tool(), code, reason, "refused");
+        self.seller.shared.refusal_log.write(code, |skipped| {
+            tracing::info!(role = ROLE, tool = self.tool(), code, reason, skipped, "refused");
+        });
         self.seller.host.metrics.refused(ROLE, code);
 
         let mut headers = HeaderMap::from_iter([(REFUSAL_HEADER, HeaderValue::from_static(code))]);
@@ -56,8 +57,8 @@ impl BuyerRequest {
             details["transaction"] = json!(transaction);
         }
         if refusal.code.is_temporary() {
-            headers.insert(RETRY_AFTER, RETRY_AFTER_SECONDS.into());
-            details["retryAfter"] = json!(RETRY_AFTER_SECONDS);
+            headers.insert(RETRY_AFTER, refusal.retry_after_seconds.into());
+            details["retryAfter"] = json!(refusal.retry_after_seconds);
         }
         let quote = self.quote.as_ref().filter(|_| refusal.code.carries_terms());
         let terms = match quote {
@@ -114,6 +115,7 @@ impl BuyerRequest {
         }
         let cause = self.seller.why_sales_are_stopped(&schemes)?;
         let (call, caller) = (payment::call_digest(&self.admitted), payment::caller(&self.admitted));
+        let _turn = self.seller.strangers_turn().await;
         let may_be_owed = self.seller.claims.read(move |tables| tables.may_owe_result(call, caller.as_deref())).await;
         matches!(may_be_owed, Ok(false)).then_some(cause)
     }

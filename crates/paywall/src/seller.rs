@@ -5,12 +5,14 @@ use std::sync::atomic::{AtomicBool, AtomicI64};
 
 use arc_swap::ArcSwapOption;
 use bursar_chain::Chains;
+use bursar_config::Rate;
 use bursar_host::{Host, InFlight};
 use bursar_mcp::Cancellations;
 use bursar_money::Network;
+use bursar_screening::{LogLimit, Screening};
 use bursar_store::Store;
 use parking_lot::Mutex;
-use tokio::sync::Notify;
+use tokio::sync::{Notify, Semaphore, SemaphorePermit};
 
 use crate::claim::Claims;
 use crate::evidence::Evidence;
@@ -20,6 +22,9 @@ use crate::inventory::Tools;
 use crate::presence::Presence;
 use crate::recent_terms::RecentTerms;
 use crate::settings::Settings;
+
+/// How many reads for strangers can be ahead of a known payer's in the store's queue.
+const STRANGERS_READS: usize = 16;
 
 /// The paywall under one configuration. A request keeps the same one from start to end, whatever is reloaded meanwhile.
 pub struct Seller {
@@ -36,6 +41,9 @@ pub struct Seller {
 /// The state that all configurations of one instance share.
 pub struct SharedState {
     pub in_flight: InFlight,
+    pub screening: Screening,
+    pub refusal_log: LogLimit,
+    strangers_reads: Semaphore,
     pub cancellations: Cancellations,
     pub funds: Funds,
     pub presence: Presence,
@@ -62,15 +70,27 @@ impl Seller {
         Self { settings, claims, chains, host, recent_terms, room_through_claim: AtomicI64::new(0), shared }
     }
 
+    pub fn failed_payments(&self) -> Rate {
+        self.settings.entry.limits().failed_payments
+    }
+
+    /// Hold this during a read of the store that anyone can cause for free.
+    pub async fn strangers_turn(&self) -> SemaphorePermit<'_> {
+        self.shared.strangers_reads.acquire().await.expect("the semaphore is never closed")
+    }
+
     pub fn evidence(&self, network: Network) -> Evidence<'_> {
         Evidence { chain: self.chains.get(network), needs_finality: self.settings.confirm_on_chain }
     }
 }
 
 impl SharedState {
-    pub fn new(settings: &Settings) -> Self {
+    pub fn new(settings: &Settings, host: &Host) -> Self {
         Self {
             in_flight: InFlight::new(settings.entry.limits().in_flight()),
+            screening: Screening::new(host.tasks.clone()),
+            refusal_log: LogLimit::default(),
+            strangers_reads: Semaphore::new(STRANGERS_READS),
             cancellations: Cancellations::default(),
             funds: Funds::default(),
             presence: Presence::default(),

@@ -8,7 +8,7 @@ const FLOORS: [&[&str]; 9] = [
     &["money", "config", "rules", "sandbox"],
     &["wire", "scheme", "receipt", "gate"],
     &["host", "store"],
-    &["chain", "identity", "credentials", "mcp", "audit", "notify"],
+    &["chain", "identity", "credentials", "mcp", "audit", "notify", "screening"],
     &ROLES,
     &["books"],
     &["admin"],

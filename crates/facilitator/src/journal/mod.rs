@@ -189,6 +189,12 @@ impl Account {
     }
 }
 
+/// Whether the journal has a settled payment of this payer's.
+pub(crate) fn has_paid(tx: &mut Tx, payer: Address) -> Result<bool, StoreError> {
+    let sql = "SELECT id FROM facilitator_settlements WHERE payer = $1 AND state = 'settled' LIMIT 1";
+    Ok(tx.query_opt(sql, params![payer])?.is_some())
+}
+
 fn instrument(row: &Row) -> Result<Instrument, StoreError> {
     serde_json::from_str(&row.get::<String>("instrument")?).map_err(StoreError::corrupt)
 }

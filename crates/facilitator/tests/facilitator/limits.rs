@@ -23,7 +23,7 @@ async fn a_body_past_a_limit_is_told_which() {
 }
 
 #[tokio::test]
-async fn a_seller_that_stalls_is_given_up_on_and_frees_its_place() {
+async fn a_seller_that_stalls_takes_no_place_and_is_given_up_on() {
     let world = World::new().await;
     let facilitator = world.start("inFlight: 1").await;
     let mut socket = TcpStream::connect(facilitator.url.trim_start_matches("http://")).await.unwrap();
@@ -32,10 +32,11 @@ async fn a_seller_that_stalls_is_given_up_on_and_frees_its_place() {
         .await
         .unwrap();
 
+    let signed = world.sign(5);
+    world.assert_paid(&signed, &facilitator.settle(&signed).await).await;
+
     let mut answer = String::new();
     tokio::time::timeout(Duration::from_secs(120), socket.read_to_string(&mut answer)).await.unwrap().unwrap();
 
     assert!(answer.starts_with("HTTP/1.1 400") && answer.contains("within 10s"), "{answer}");
-    let signed = world.sign(5);
-    world.assert_paid(&signed, &facilitator.settle(&signed).await).await;
 }

@@ -4,6 +4,7 @@
 mod allowance;
 mod batches;
 mod config;
+mod failing;
 mod faults;
 mod gas;
 mod idle;

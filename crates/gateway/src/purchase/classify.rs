@@ -94,7 +94,7 @@ fn read_failure(status: StatusCode, headers: &HeaderMap, body: &Bytes, reply: Op
 
     let is_transient = [StatusCode::REQUEST_TIMEOUT, StatusCode::TOO_MANY_REQUESTS].contains(&status);
     let kind = match code {
-        Some("PAYMENT_IN_PROGRESS" | "SETTLEMENT_PENDING") => FailureKind::Pending,
+        Some("PAYMENT_IN_PROGRESS" | "SETTLEMENT_PENDING" | "RATE_LIMITED") => FailureKind::Pending,
         Some("UNAVAILABLE") => FailureKind::Lost,
         Some(_) => FailureKind::Final,
         None if failed.as_ref().is_some_and(Settlement::is_pending) => FailureKind::Pending,

@@ -7,6 +7,7 @@ mod confirmation;
 mod lease;
 mod notice;
 mod order;
+pub mod payers;
 mod presence;
 mod request_kind;
 pub mod results;
@@ -83,6 +84,11 @@ impl Claim {
     /// Whether it is not yet known if the money moved.
     pub fn is_in_doubt(&self) -> bool {
         matches!(self.progress.state, State::Settling | State::Unknown)
+    }
+
+    /// Whether it is paid for, may be, or has fetched the result of a sale that was.
+    pub fn may_have_result(&self) -> bool {
+        self.progress.state.is_paid() || self.is_in_doubt() || self.progress.state == State::Collected
     }
 
     /// Whether it is paid for, and nobody is fetching its result or running its tool.

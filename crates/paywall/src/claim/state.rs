@@ -250,7 +250,8 @@ impl Progress {
             _ => {
                 let expiry_ms =
                     millis(Duration::from_secs(order.obligation.valid_before).saturating_add(timing.clock_skew));
-                expiry_ms.max(now_ms + millis(timing.keep_results))
+                // One that failed before settlement has nothing to tell a retry, once its payment has expired.
+                if self.may_try_again { expiry_ms } else { expiry_ms.max(now_ms + millis(timing.keep_results)) }
             }
         }
     }

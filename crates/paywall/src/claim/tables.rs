@@ -9,7 +9,7 @@ use bytes::Bytes;
 use super::notice::Notice;
 use super::row::{self, HISTORY, OPEN, UNDECIDED};
 use super::schedule::next_look_ms;
-use super::{Claim, Event, Fingerprint, Progress, RequestKind, Sighting, State, Timing, results, revenue};
+use super::{Claim, Event, Fingerprint, Progress, RequestKind, Sighting, State, Timing, payers, results, revenue};
 
 /// The paywall's tables.
 pub const SCHEMA: Schema = Schema {
@@ -74,6 +74,9 @@ impl Tables<'_, '_> {
         }
         if is_newly_paid {
             revenue::add_sale(self.tx, &claim.order, next.charge_units)?;
+        }
+        if is_newly_paid && next.charge_units > 0 {
+            payers::add(self.tx, claim.order.obligation.payer)?;
         }
         if is_newly_paid && claim.is_in_doubt() && next.charge_units != claim.progress.charge_units {
             self.note_mischarge(claim, next.charge_units, next.reported_by.as_deref())?;

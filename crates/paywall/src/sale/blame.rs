@@ -3,8 +3,10 @@
 //! Unless it is about the seller's account, a refusal counts only if the chain would have taken the payment. One from
 //! `/verify` counts only if a probe fails too.
 
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
+use bursar_screening::Ending;
 use bursar_wire::x402::Cause;
 
 use super::Sale;
@@ -49,7 +51,11 @@ impl Sale<'_> {
             }
             // The listing is left out of the next `/settle`.
             (Cause::Listing, _) => suspicion,
-            _ if fault.blames_payer() => Suspicion::Judged,
+            _ if fault.blames_payer() => {
+                // The request is held until the payment expires, and the payer could start many more by then.
+                self.attempt.end(Ending::Failed);
+                Suspicion::Judged
+            }
             _ if progress.transaction.is_some() => Suspicion::Unmined { since_ms: self.seller.host.clock.millis() },
             _ if !self.would_settle(order, progress.charge_units).await => Suspicion::Judged,
             (_, Suspicion::None) => Suspicion::FailedOnce,
@@ -78,6 +84,11 @@ impl Sale<'_> {
 
     pub(super) fn note_settled(&self, order: &Order) {
         self.seller.with_breaker(order.obligation.network, Breaker::close);
+        self.attempt.end(Ending::Served);
+        // Any number of retries may see the same payment land.
+        if self.has_claimed.load(Relaxed) {
+            self.seller.shared.screening.note_paid(order.obligation.payer, self.seller.failed_payments());
+        }
     }
 
     async fn would_settle(&self, Order { obligation, .. }: &Order, units: u128) -> bool {

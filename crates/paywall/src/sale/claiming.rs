@@ -1,5 +1,7 @@
 //! Claiming a checked payment for this request alone.
 
+use std::sync::atomic::Ordering::Relaxed;
+
 use bursar_mcp::Responder;
 use bursar_money::Value;
 
@@ -34,6 +36,7 @@ impl<'a> Sale<'a> {
             let verified_early = if checked.is_proven() { None } else { Some(self.verify(&order, checked).await?) };
             match self.claim_within_funds(order, checked, may_collect).await? {
                 Outcome::Claimed(claim) => {
+                    self.has_claimed.store(true, Relaxed);
                     self.mark_present(&claim);
                     return Ok(Claimed::Ours(Lease::of_new(&seller.claims, claim), verified_early));
                 }

@@ -3,6 +3,7 @@
 //! Stock clients never send a payment twice: they sign a new one for each retry.
 
 use bursar_mcp::Responder;
+use bursar_screening::Screening;
 use bursar_wire::mcp::{Reply, meta};
 use jiff::Timestamp;
 use serde_json::json;
@@ -56,6 +57,27 @@ impl<'a> Sale<'a> {
                 None => return Ok(None),
             }
         }
+    }
+
+    /// A payment that may not buy, because of a limit, may still collect. The first one may have emptied the wallet.
+    pub(super) async fn collect_past_limit(
+        &self,
+        checked: &Checked<'_>,
+        responder: &mut Responder,
+    ) -> Result<Option<Deliverable<'a>>, Refusal> {
+        if self.payment.fingerprint.payment_id.is_some() || !checked.is_proven() {
+            return Ok(None);
+        }
+        let (order, presence) = (self.order(checked), self.seller.shared.presence.clone());
+        let earlier = {
+            let _turn = self.seller.strangers_turn().await;
+            self.seller.claims.read(move |tables| tables.undelivered(&order, i64::MAX, &presence)).await?
+        };
+        let Some(earlier) = earlier.filter(|earlier| earlier.sale.may_have_result()) else { return Ok(None) };
+        let payer = checked.obligation().payer;
+        self.attempt.admit_repeat(payer)?;
+        self.take_slot(Screening::own_share(payer))?;
+        self.collect(earlier, checked, responder).await
     }
 
     /// Says in the result that another payment than this request's bought it.

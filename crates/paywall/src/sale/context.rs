@@ -2,6 +2,8 @@
 
 use std::sync::atomic::AtomicBool;
 
+use bursar_host::Slot;
+use bursar_screening::Attempt;
 use bursar_wire::mcp::Reply;
 use bursar_wire::x402::Settlement;
 use http::Response;
@@ -19,6 +21,12 @@ pub struct Sale<'a> {
     pub request: &'a BuyerRequest,
     pub payment: &'a Payment,
     pub buyer: Buyer,
+    /// What it counts against under `limits.failedPayments`.
+    pub attempt: Attempt<'a>,
+    /// Its place among `limits.inFlight`, once it is admitted.
+    pub slot: Mutex<Option<Slot>>,
+    /// Whether this request made the claim that it is working on.
+    pub has_claimed: AtomicBool,
     pub suspicion: Mutex<Suspicion>,
     /// Set once the facilitator has refused the payment for the seller's listing, which is then left out.
     pub omits_listing: AtomicBool,
@@ -44,6 +52,9 @@ impl<'a> Sale<'a> {
             request,
             payment,
             buyer: Buyer::default(),
+            attempt: Attempt::new(&request.seller.shared.screening, request.seller.failed_payments()),
+            slot: Mutex::default(),
+            has_claimed: AtomicBool::default(),
             suspicion: Mutex::default(),
             omits_listing: AtomicBool::default(),
         }

@@ -12,6 +12,7 @@ use crate::refusal::Refusal;
 impl<'a> Sale<'a> {
     pub(super) async fn answer(&self, outcome: Result<Deliverable<'a>, Refusal>, responder: Responder) {
         let request = self.request;
+        self.count_outcome(&outcome);
         let response = match outcome {
             Ok(Deliverable::Paid(lease, result)) => return self.deliver(*lease, result, responder).await,
             Ok(Deliverable::Unpaid(answer)) => {

@@ -1,5 +1,6 @@
 //! The steps of a sale and of a retry, after `door` has admitted and priced the request.
 
+mod admitting;
 mod blame;
 mod buyer;
 mod claiming;
@@ -17,6 +18,7 @@ mod work;
 use std::sync::Arc;
 
 use bursar_mcp::Responder;
+use bursar_screening::Ending;
 
 use self::claiming::Claimed;
 use self::context::{Deliverable, Sale};
@@ -60,14 +62,20 @@ impl<'a> Sale<'a> {
         let matched = check::against_terms(&self.payment.payload, quote, seller).await?;
         kind.refuse_conflict()?;
         let timely = matched.in_time(&seller.settings.validity, seller.host.clock.seconds())?;
-        let checked = timely.signed(seller).await?;
+        let checked = timely.signed(self.payment, seller, &self.attempt).await?;
+        if let Err(refusal) = self.admit_payment(&checked).await {
+            return Box::pin(self.collect_past_limit(&checked, responder)).await?.ok_or(refusal);
+        }
 
         // 4. Claim, or collect a result that the payer has paid for and never received.
         self.refuse_if_full(&checked).await?;
         let (mut lease, verified_early) = match self.claim(&checked, responder).await? {
             Claimed::Ours(lease, verified_early) => (lease, verified_early),
             Claimed::Collected(deliverable) => return Ok(deliverable),
-            Claimed::ByCopy(claim) => return self.resume(claim, responder).await,
+            Claimed::ByCopy(claim) => {
+                self.attempt.end(Ending::Excused);
+                return self.resume(claim, responder).await;
+            }
         };
 
         // 5. Verify. Then run, store and settle, or else settle, run and store.
@@ -82,6 +90,10 @@ impl<'a> Sale<'a> {
 
     async fn retry(&self, claim: Claim, responder: &mut Responder) -> Result<Deliverable<'a>, Refusal> {
         let claim = self.authenticate(claim).await?;
+        // Any other retry is answered at once, and may not come from the payer.
+        if self.payment.fingerprint.has_proof() && claim.as_claim().may_have_result() {
+            self.admit_retry(claim.as_claim())?;
+        }
         self.resume(claim, responder).await
     }
 }

@@ -16,6 +16,12 @@ use crate::refusal::{Code, Refusal};
 /// A claim whose payer is known to have signed this request's payment.
 pub struct PayersClaim(Claim);
 
+impl PayersClaim {
+    pub fn as_claim(&self) -> &Claim {
+        &self.0
+    }
+}
+
 impl<'a> Sale<'a> {
     /// A payment that was signed again under the same id must prove its signature before it is told anything.
     pub(super) async fn authenticate(&self, claim: Claim) -> Result<PayersClaim, Refusal> {
@@ -26,7 +32,7 @@ impl<'a> Sale<'a> {
         let asset = asset.ok_or_else(|| Code::WrongAsset.because("that asset is not accepted"))?;
         // If the chain does not answer, the buyer gets no fresh terms, since the first payment may have been made.
         // A wallet that has paid is deployed, and answers for itself. Until then a second signature proves nothing.
-        match check::signer(&self.payment.payload, asset, self.seller, Code::PaymentInProgress).await? {
+        match check::signer(self.payment, asset, self.seller, &self.attempt, Code::PaymentInProgress).await? {
             Signer::Payer => Ok(PayersClaim(claim)),
             Signer::Unproven { was_rejected: true } if claim.progress.state.is_paid() => {
                 Err(Code::PaymentIdConflict.because("the payer's wallet does not accept this second signature"))
@@ -60,7 +66,7 @@ impl<'a> Sale<'a> {
             None => claim,
         };
         // A copy that is only told to wait does not make the sale's buyer present.
-        if !matches!(claim.progress.state, State::Claimed | State::Serving) {
+        if claim.may_have_result() && claim.progress.state != State::Serving {
             self.mark_present_again(&claim).await;
         }
         Box::pin(self.finish(Lease::unheld(&self.seller.claims, claim), Duration::ZERO, responder)).await

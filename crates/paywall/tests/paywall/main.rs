@@ -8,6 +8,7 @@ mod child;
 mod collecting;
 mod config;
 mod confirming;
+mod failing;
 mod faults;
 mod holding;
 mod hosted;

@@ -1,0 +1,15 @@
+//! Bounds what failed payments cost a paywall or a facilitator.
+//!
+//! Keys are free, so failures are counted for each payer and also for groups of payers. Within the rate, nothing is
+//! checked here. Past it, a payment from an unknown payer must first pass a read of the chain that hundreds of payments
+//! share. If payments that pass that read also fail too often, they are let through at the rate and no faster.
+
+mod attempt;
+mod failures;
+mod log_limit;
+mod rounds;
+mod screening;
+
+pub use attempt::{Attempt, Denial, Ending, SignatureCheck};
+pub use log_limit::LogLimit;
+pub use screening::Screening;
