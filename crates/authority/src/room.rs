@@ -15,7 +15,7 @@ impl Authority {
         let look_up = self.read_ledger(move |tx| {
             let mut candidates = Candidates::load(tx, &[checked.retry])?;
             let may_have_paid = candidates.retried_by(checked.retry).any(|purchase| purchase.may_have_paid())
-                || !spent_keys::among(tx, [checked.retry].into_iter())?.is_empty();
+                || !spent_keys::among(tx, [checked.retry.key].into_iter())?.is_empty();
             let joins = matches!(candidates.join(&checked), Match::Retry(..));
             Ok(((joins && tx.room()?.is_none_or(Room::allows_retries)).then_some(checked), may_have_paid))
         });

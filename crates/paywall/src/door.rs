@@ -138,6 +138,7 @@ impl Seller {
         if admitted.method == Method::DELETE {
             self.shared.cancellations.end_session(admitted);
         }
+        self.settings.entry.count_relayed(admitted, &self.host)?;
         self.note_departure(admitted).await;
         let upstream = &self.settings.upstream;
         let answer = if admitted.rpc_method() == Some("tools/list") {

@@ -3,6 +3,7 @@
 use std::fmt::{self, Display};
 
 use bursar_chain::B256;
+use bursar_host::RetryAfter;
 use bursar_money::{Address, Network};
 use bursar_screening::Denial;
 use bursar_store::StoreError;
@@ -126,6 +127,10 @@ impl Code {
 }
 
 impl Refusal {
+    pub fn with_retry_after(self, wait: RetryAfter) -> Self {
+        Self { retry_after_seconds: wait.seconds().try_into().unwrap_or(u16::MAX), ..self }
+    }
+
     /// What the sale's record says of it.
     pub fn reason(&self) -> String {
         with_detail(&self.cause, self.detail.as_deref())
@@ -156,9 +161,7 @@ impl From<Denial> for Refusal {
     fn from(denial: Denial) -> Self {
         let refusal = Code::RateLimited.because(format!("`limits.failedPayments` is reached, and {denial}"));
         match denial {
-            Denial::Payer(wait) | Denial::Group(wait) => {
-                Self { retry_after_seconds: wait.seconds().try_into().unwrap_or(u16::MAX), ..refusal }
-            }
+            Denial::Payer(wait) | Denial::Group(wait) => refusal.with_retry_after(wait),
             Denial::Balance | Denial::Allowance | Denial::Signature => refusal,
         }
     }

@@ -29,7 +29,7 @@ pub use authentication::{AuthenticationConfig, Mode};
 pub(crate) use checks::Checks;
 pub use metadata_routes::resource_metadata;
 pub use policies::PoliciesConfig;
-pub use rates::{RateExceeded, RateLimits, RatedCall};
+pub use rates::{CountedCall, RateExceeded, RateLimits, RatedCall};
 pub use rejection::Rejection;
 pub(crate) use rejection::RejectionKind;
 
@@ -108,6 +108,28 @@ impl Entry {
     /// The access rules.
     pub fn access(&self) -> &AccessRules {
         &self.0.access
+    }
+
+    /// Counts an MCP request against `rateLimits`. Only the call of a tool, a prompt or a resource counts.
+    pub fn count_call(
+        &self,
+        request: &Admitted,
+        payer: Option<String>,
+        host: &Host,
+    ) -> Result<CountedCall, RateExceeded> {
+        let message = request.message.as_ref().filter(|message| message.name().is_some());
+        let items = message.and_then(|message| items::used_by(message).ok()).unwrap_or_default();
+        let items = items.into_iter().map(|item| (request.target(), item)).collect();
+        let arguments = message.and_then(|message| message.arguments());
+        self.0.rate_limits.count(&RatedCall { caller: request.caller.as_deref(), payer, items, arguments }, host)
+    }
+
+    /// The same for a request that is only relayed, and so cannot be the retry of a purchase.
+    pub fn count_relayed(&self, request: &Admitted, host: &Host) -> Result<(), Rejection> {
+        self.count_call(request, None, host).map(CountedCall::keep).map_err(|exceeded| {
+            let rejection = RejectionKind::RateLimited(exceeded.retry_after).because(exceeded);
+            self.recorded(rejection.with_id(request.id()).with_caller(request.caller.as_deref()), host)
+        })
     }
 
     /// The optional limits on how often calls are made.

@@ -59,32 +59,40 @@ pub struct RateExceeded {
     pub retry_after: RetryAfter,
 }
 
+/// A call that has been counted. Unless it is kept, dropping it takes the count back.
+#[must_use]
+pub struct CountedCall {
+    taken: Vec<(RateLimiter, Key)>,
+}
+
 /// The allowances, which outlive a reload.
 #[derive(Clone, Default)]
 struct Allowances(RateLimiter);
 
-/// A limit is known by what it says, so reordering the list resets nothing.
-type Key<'a> = (Rate, Option<Per>, Option<&'a str>, [&'a str; 2]);
+/// One allowance. A limit is known by what it says, so reordering the list resets nothing.
+#[derive(PartialEq, Eq, Hash)]
+struct Key {
+    limit: Rate,
+    per: Option<Per>,
+    when: Option<String>,
+    whose: [String; 2],
+}
 
 impl RateLimits {
     /// Counts the call against every limit that applies, or else against none.
-    pub fn take(&self, call: &RatedCall, host: &Host) -> Result<(), RateExceeded> {
-        if self.0.is_empty() {
-            return Ok(());
-        }
-        let (Allowances(allowances), mut taken) = (host.caches.get(), Vec::<Key>::new());
-        for (index, key) in self.0.iter().enumerate().flat_map(|(index, it)| it.keys(call).map(move |key| (index, key)))
-        {
-            if taken.contains(&key) {
-                continue;
+    pub fn count(&self, call: &RatedCall, host: &Host) -> Result<CountedCall, RateExceeded> {
+        let mut counted = CountedCall { taken: Vec::new() };
+        for (index, rule) in self.0.iter().enumerate() {
+            let Allowances(allowances) = host.caches.get();
+            for key in rule.keys(call) {
+                if counted.taken.iter().all(|(_, taken)| *taken != key) {
+                    let exceeded = |retry_after| RateExceeded { index, limit: rule.limit, retry_after };
+                    allowances.take(&key, rule.limit).map_err(exceeded)?;
+                    counted.taken.push((allowances.clone(), key));
+                }
             }
-            if let Err(retry_after) = allowances.take(&key, key.0) {
-                taken.iter().for_each(|key| allowances.give_back(key, key.0));
-                return Err(RateExceeded { index, limit: key.0, retry_after });
-            }
-            taken.push(key);
         }
-        Ok(())
+        Ok(counted)
     }
 
     pub(super) fn check(&self, has_payers: bool, problems: &mut Problems) {
@@ -99,8 +107,21 @@ impl RateLimits {
     }
 }
 
+impl CountedCall {
+    /// The call goes ahead, and stays counted.
+    pub fn keep(mut self) {
+        self.taken.clear();
+    }
+}
+
+impl Drop for CountedCall {
+    fn drop(&mut self) {
+        self.taken.iter().for_each(|(allowances, key)| allowances.give_back(key, key.limit));
+    }
+}
+
 impl RateLimit {
-    fn keys<'a>(&'a self, call: &'a RatedCall) -> impl Iterator<Item = Key<'a>> {
+    fn keys(&self, call: &RatedCall) -> impl Iterator<Item = Key> {
         // A condition that cannot be evaluated counts against the caller.
         let applies = |(target, item): &&(&str, Item)| {
             let facts = facts(call.caller, target, *item).arguments(call.arguments);
@@ -114,7 +135,8 @@ impl RateLimit {
                 Some(Per::Payer) => [call.payer.as_deref()?, ""],
                 Some(Per::Tool) => [*target, name],
             };
-            Some((self.limit, self.per, self.when.as_ref().map(Expression::canonical), whose))
+            let when = self.when.as_ref().map(|when| when.canonical().to_owned());
+            Some(Key { limit: self.limit, per: self.per, when, whose: whose.map(String::from) })
         })
     }
 }

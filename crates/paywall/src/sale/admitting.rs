@@ -1,6 +1,8 @@
-//! Whether a payment may cost the seller anything: the rate of failed payments, and the payer's share of the slots.
+//! Whether a payment may cost the seller anything: the rate of failed payments, the payer's share of the slots and
+//! `rateLimits`.
 
 use bursar_host::{Holder, NoSlot};
+use bursar_mcp::CountedCall;
 use bursar_screening::{Ending, Screening};
 
 use super::{Deliverable, Sale};
@@ -10,13 +12,19 @@ use crate::refusal::{Code, Refusal};
 
 impl Sale<'_> {
     /// For a new payment, before anything is claimed. Nothing counts against a payer who is not proven.
-    pub(super) async fn admit_payment(&self, checked: &Checked<'_>) -> Result<(), Refusal> {
-        let obligation = checked.obligation();
-        if !checked.is_proven() {
-            return self.take_slot(Screening::unknown_payers());
-        }
-        self.attempt.admit_payer(self.seller.chains.get(obligation.network), &obligation, obligation.max_units).await?;
-        self.take_slot(self.seller.shared.screening.holder(obligation.payer))
+    pub(super) async fn admit_payment(&self, checked: &Checked<'_>) -> Result<CountedCall, Refusal> {
+        let (obligation, seller) = (checked.obligation(), self.seller);
+        let (holder, payer) = if checked.is_proven() {
+            self.attempt.admit_payer(seller.chains.get(obligation.network), &obligation, obligation.max_units).await?;
+            (seller.shared.screening.holder(obligation.payer), obligation.payer.to_string())
+        } else {
+            (Screening::unknown_payers(), format!("unproven {}", obligation.payer))
+        };
+        self.take_slot(holder)?;
+        seller.settings.entry.count_call(&self.request.admitted, Some(payer), &seller.host).map_err(|exceeded| {
+            self.attempt.end(Ending::Excused);
+            Code::RateLimited.because(exceeded).with_retry_after(exceeded.retry_after)
+        })
     }
 
     /// For a proven payer who asks again for `sale`. No other payer's failures or calls count against them.

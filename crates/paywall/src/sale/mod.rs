@@ -63,9 +63,10 @@ impl<'a> Sale<'a> {
         kind.refuse_conflict()?;
         let timely = matched.in_time(&seller.settings.validity, seller.host.clock.seconds())?;
         let checked = timely.signed(self.payment, seller, &self.attempt).await?;
-        if let Err(refusal) = self.admit_payment(&checked).await {
-            return Box::pin(self.collect_past_limit(&checked, responder)).await?.ok_or(refusal);
-        }
+        let counted = match self.admit_payment(&checked).await {
+            Ok(counted) => counted,
+            Err(refusal) => return Box::pin(self.collect_past_limit(&checked, responder)).await?.ok_or(refusal),
+        };
 
         // 4. Claim, or collect a result that the payer has paid for and never received.
         self.refuse_if_full(&checked).await?;
@@ -82,6 +83,7 @@ impl<'a> Sale<'a> {
         let _admitted = self.admit(&mut lease).await?;
         self.require_room(&mut lease).await?;
         let verified = self.verify_claimed(&mut lease, &checked, verified_early).await?;
+        counted.keep();
         match checked.price().flow {
             Flow::Last => self.run_then_settle(lease, &checked, verified, responder).await,
             Flow::First => self.settle_then_run(lease, verified, responder).await,

@@ -23,6 +23,7 @@ mod peers;
 mod permit2;
 mod prices;
 mod providers;
+mod rates;
 mod refusals;
 mod refusing;
 mod reply;
