@@ -126,6 +126,8 @@ impl Policy {
             match condition.holds(facts) {
                 Ok(false) => {}
                 Ok(true) => return Err(denied_by(name, "forbids this call")),
+                // Otherwise padded arguments would take a free call past a rule that reads the price too.
+                Err(error @ EvalError::TooCostly(_)) => return Err(cannot_evaluate(name, &error)),
                 // It may have failed only because there is no price yet. It runs again once there is one.
                 Err(_) if !has_price && condition.0.as_ref().is_some_and(|when| when.reads("payment")) => {}
                 Err(error) => return Err(cannot_evaluate(name, &error)),

@@ -34,6 +34,8 @@ pub struct ListSource<'a> {
     state: &'a GatewayState,
     target: &'a Target,
     vendor: VendorClient<'a>,
+    /// Fixed with the keys, so that a session which opens meanwhile is not read under a shared one.
+    session: Option<B256>,
     /// The cache's keys for the last public list, this agent's last private one, and this view's last list and
     /// last failure.
     public_key: B256,
@@ -54,7 +56,7 @@ impl<'a> ListSource<'a> {
         let lane = (token.is_some() || session.is_some()).then(|| cache_key(&json!(agent))[0] % LANES);
         let (private_key, lane_key) = (cache_key(&json!([view_key, agent])), cache_key(&json!([public_key, lane])));
         let failure_key = cache_key(&json!([view_key]));
-        Self { state, target, vendor, public_key, private_key, view_key, failure_key, lane_key }
+        Self { state, target, vendor, session, public_key, private_key, view_key, failure_key, lane_key }
     }
 
     /// For a `tools/list` that arrived at `asked_at`.
@@ -125,7 +127,7 @@ impl<'a> ListSource<'a> {
     }
 
     async fn read(&self) -> Result<Arc<ToolList>, VendorError> {
-        let read = ListRead { outcome: self.vendor.read_list().await.map(Arc::new), ended_at: Instant::now() };
+        let read = ListRead { outcome: self.vendor.read_list(self.session).await.map(Arc::new), ended_at: Instant::now() };
         let reads = &self.state.memory.lists.reads;
         match &read.outcome {
             Ok(list) => {

@@ -43,10 +43,9 @@ impl<'a> VendorClient<'a> {
         connection.has_session_id().then_some(self.connection_key)
     }
 
-    /// The tools that the vendor lists now.
-    pub async fn read_list(&self) -> Result<ToolList, VendorError> {
-        let has_own = self.state.memory.connections.get(self.connection_key).is_some();
-        let key = if has_own { self.connection_key } else { self.shared_connection_key };
+    /// The tools that the vendor lists now in `session`, or with none over the shared connection.
+    pub async fn read_list(&self, session: Option<B256>) -> Result<ToolList, VendorError> {
+        let key = session.unwrap_or(self.shared_connection_key);
         self.within_list_timeout(async {
             let connection = self.connection_at(key).await?;
             let listed = match self.client.list_with_hints(&connection).await {
@@ -94,6 +93,10 @@ impl<'a> VendorClient<'a> {
             return Ok(connection);
         }
         let connection = self.client.connect().await.map_err(|error| self.vendor_error(error))?;
+        // It holds no state, so it saves the list a handshake of its own.
+        if connection == Connection::Stateless {
+            memory.connections.put(self.shared_connection_key, connection.clone());
+        }
         memory.connections.put(key, connection.clone());
         Ok(connection)
     }
