@@ -3,7 +3,8 @@
 use alloy_primitives::{Address, B256};
 use bursar_money::{Network, Value};
 use bursar_receipt::{
-    Action, BudgetKey, Code, Decision, Outcome, Payment, Principal, ReceiptId, Scope, Selection, text::decimal,
+    Action, BudgetKey, Code, Decision, Outcome, Payment, Principal, ReceiptId, RefusalCount, Scope, Selection,
+    text::decimal,
 };
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -30,6 +31,8 @@ pub struct Record {
 pub enum Event {
     /// The authority permitted or denied an action.
     Decision(Box<DecisionRecord>),
+    /// Calls that were refused from `since` on, and have no record of their own because they were repeats.
+    Refusals { since: Timestamp, counts: Vec<RefusalCount> },
     /// Another call joined a purchase, under a freshly dated receipt.
     Retry { receipt_id: ReceiptId, trace_id: Option<String>, attempt: u32, receipt: String },
     /// A gateway reported that the signer signed. The signature could move money, so only its SHA-256 is kept.
@@ -250,7 +253,8 @@ impl Event {
             Self::ApprovalRequest { approval_id, .. } | Self::Approval { approval_id, .. } => Some(approval_id.clone()),
             Self::Alert { transaction, .. } | Self::Explanation { transaction, .. } => Some(transaction.to_string()),
             Self::Refund { sale, .. } => Some(sale.nonce.to_string()),
-            Self::Freeze { .. }
+            Self::Refusals { .. }
+            | Self::Freeze { .. }
             | Self::Unfreeze { .. }
             | Self::Policy { .. }
             | Self::Checkpoint { .. }

@@ -2,7 +2,7 @@
 
 use std::fmt::{Display, Formatter, Result};
 
-use bursar_receipt::{Code, Decision, Outcome};
+use bursar_receipt::{Code, Decision, Outcome, RefusalCount};
 
 use crate::{AlertKind, Cut, DecisionRecord, Event};
 
@@ -10,6 +10,10 @@ impl Display for Event {
     fn fmt(&self, f: &mut Formatter) -> Result {
         match self {
             Self::Decision(decided) => decided.fmt(f),
+            Self::Refusals { since, counts } => {
+                let (total, since) = (RefusalCount::total(counts), since.strftime("%F %T UTC"));
+                write!(f, "Repeated refusals since {since} that were only counted: {total}.")
+            }
             Self::Retry { attempt, .. } => write!(f, "A retry joined this purchase as attempt {attempt}."),
             Self::Signature { .. } => f.write_str("The signer signed the payment."),
             Self::Outcome { attempt, outcome, reason, .. } => {

@@ -6,6 +6,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::lengths::REASON_CHARS;
 
+/// How many attempts at one purchase get records of their own. A retry costs its agent nothing, so it could otherwise
+/// fill the ledger.
+pub const MAX_RECORDED_ATTEMPTS: u32 = 100;
 /// How many unreported attempts are tracked. Any further one is assumed to have sent the payment.
 const MAX_UNREPORTED: usize = 16;
 
@@ -105,6 +108,11 @@ impl Attempts {
     /// The furthest that any attempt before the latest got.
     pub fn before_latest(&self) -> Outcome {
         if self.unreported.is_empty() { self.earlier } else { self.earlier.max(Outcome::Unknown) }
+    }
+
+    /// The furthest outcome of those that are known.
+    pub fn furthest_reported(&self) -> Outcome {
+        self.earlier.max(self.latest.unwrap_or(Outcome::NeverSent))
     }
 
     /// The [outcome](Self::outcome), or `None` while the only attempt has not reported.

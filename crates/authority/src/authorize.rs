@@ -5,12 +5,13 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use bursar_host::trace;
 use bursar_identity::{Identity, TokenError};
-use bursar_receipt::{Code, Echo, Permit, Proposal, Refusal};
+use bursar_receipt::{Code, Echo, Permit, Proposal, Refusal, RefusalCount, RefusalKind, RefusedCall, RefusingRole};
 use bursar_store::StoreError;
 
+use crate::attempts::MAX_RECORDED_ATTEMPTS;
 use crate::checked_proposal::{Agent, CheckedProposal};
 use crate::denial::Denial;
-use crate::ledger::decide::Postponed;
+use crate::ledger::decide::Unrecorded;
 use crate::ledger::freezes;
 use crate::ledger::ledger_decision::LedgerDecision;
 use crate::unavailable::ledger_write_failed;
@@ -51,8 +52,9 @@ impl Authority {
 
     pub(crate) async fn decide(&self, mut checked: CheckedProposal, settings: &Settings) -> Result<Permit, Refusal> {
         let echo: Echo = std::mem::take(&mut checked.echo);
-        let (checked, decision, receipt) =
+        let (checked, recorded) =
             self.decide_in_ledger(checked, settings).await.inspect_err(|refusal| self.log_refusal(refusal))?;
+        let (decision, receipt) = recorded.map_err(|repeat| self.count_repeat(&checked, repeat))?;
         self.log_decision(&checked, &decision);
 
         // 4. Sign the grant, now that the decision is durable.
@@ -71,12 +73,13 @@ impl Authority {
         }
     }
 
-    /// Fails only if the ledger cannot be written, or could not be checked against the chain.
+    /// Fails only if the ledger cannot be written, or could not be checked against the chain. The inner error is a
+    /// denial that was not recorded, because it is a repeat.
     async fn decide_in_ledger(
         &self,
         checked: CheckedProposal,
         settings: &Settings,
-    ) -> Result<(Arc<CheckedProposal>, LedgerDecision, String), Refusal> {
+    ) -> Result<(Arc<CheckedProposal>, Result<(LedgerDecision, String), Denial>), Refusal> {
         let checked = self.require_room(checked).await?;
         let payment = &checked.action.payment;
         if let Some(chain) = self.chains.get(payment.network).filter(|_| checked.verdict.is_ok()) {
@@ -89,15 +92,16 @@ impl Authority {
         let mut checked = Arc::new(checked);
         loop {
             match self.decisions.submit(checked.clone()).await.map_err(ledger_write_failed)? {
-                Ok((decision, receipt)) => return Ok((checked, decision, receipt)),
-                Err(Postponed::Recount) => {
+                Ok(recorded) => return Ok((checked, Ok(recorded))),
+                Err(Unrecorded::Repeat(denial)) => return Ok((checked, Err(denial))),
+                Err(Unrecorded::Recount) => {
                     self.recount(&checked.decision_settings.policy, checked.now).await.map_err(ledger_write_failed)?
                 }
-                Err(Postponed::Funds) => {
+                Err(Unrecorded::Funds) => {
                     self.refresh_funds(&checked.action.payment).await;
                     Arc::make_mut(&mut checked).has_fresh_funds = true;
                 }
-                Err(Postponed::Gateways(attempts)) => {
+                Err(Unrecorded::Gateways(attempts)) => {
                     self.give_up_on_crashed(attempts).await.map_err(ledger_write_failed)?;
                     Arc::make_mut(&mut checked).has_waited = true;
                 }
@@ -105,13 +109,26 @@ impl Authority {
         }
     }
 
+    fn count_repeat(&self, checked: &CheckedProposal, denial: Denial) -> Refusal {
+        let (agent, tool) = (Some(checked.action.principal.clone()), checked.action.request.name.clone());
+        let call = Some(RefusedCall { target: checked.target.clone(), tool, rule: denial.rule.clone() });
+        let kind = RefusalKind { agent, call, role: RefusingRole::Authority, code: denial.code };
+        self.add_refusal_count(RefusalCount { kind, count: 1 });
+        trace::note("bursar.decision", "deny");
+        self.host.metrics.refused(ROLE, denial.code.into());
+        denial.into()
+    }
+
     /// For a refusal that the ledger did not decide, and which so has no receipt.
     pub(crate) fn log_refusal(&self, refusal: &Refusal) {
-        tracing::warn!(role = ROLE, decision = "refuse", code = %refusal.code, reason = refusal.message, "decision");
+        if self.host.should_log(&(ROLE, refusal.code)) {
+            tracing::warn!(role = ROLE, decision = "refuse", code = %refusal.code, reason = refusal.message, "decision");
+        }
         self.host.metrics.refused(ROLE, refusal.code.into());
     }
 
     fn log_decision(&self, checked: &CheckedProposal, decision: &LedgerDecision) {
+        let is_logged = !matches!(decision, LedgerDecision::Joined(it, _) if it.attempts.count > MAX_RECORDED_ATTEMPTS);
         let (decision, receipt, action, rule, code) = match decision {
             LedgerDecision::Reserved(_) => {
                 ("permit", checked.id, &checked.action, checked.verdict.as_ref().ok().map(|it| &it.rule), None)
@@ -123,6 +140,9 @@ impl Authority {
         };
         trace::note("bursar.decision", decision);
         trace::note("bursar.receipt_id", receipt);
+        if !is_logged {
+            return;
+        }
         tracing::info!(
             role = ROLE,
             decision,

@@ -8,7 +8,9 @@ use axum::http::StatusCode;
 use axum::routing::post;
 use axum::{Json, Router};
 use bursar_host::{body, health};
-use bursar_receipt::routes::{AUTHORIZE, Answer, BUDGETS, FREEZES, HEARTBEAT, PREVIEW, RECALL, REPORT, SCREEN};
+use bursar_receipt::routes::{
+    AUTHORIZE, Answer, BUDGETS, FREEZES, HEARTBEAT, PREVIEW, RECALL, REFUSALS, REPORT, SCREEN,
+};
 use bursar_receipt::{Authorize, BudgetLeft, Freezes, Permit, Preview};
 use bursar_wire::excerpt;
 use serde::de::DeserializeOwned;
@@ -28,6 +30,7 @@ impl Authority {
             .route(HEARTBEAT, post(heartbeat))
             .route(FREEZES, post(freezes))
             .route(SCREEN, post(screen))
+            .route(REFUSALS, post(count_refusals))
             .route(RECALL, post(recall))
             .route(PREVIEW, post(preview))
             .route(BUDGETS, post(budgets))
@@ -79,6 +82,11 @@ async fn freezes(State(authority): State<Authority>) -> Reply<Freezes> {
 async fn screen(State(authority): State<Authority>, body: Body) -> Reply<()> {
     let proposal = authority.message(body).await?;
     Ok(Json(authority.screen(proposal).await.into()))
+}
+
+async fn count_refusals(State(authority): State<Authority>, body: Body) -> Reply<()> {
+    let counts = authority.message(body).await?;
+    Ok(Json(authority.count_refusals(counts).await.into()))
 }
 
 async fn recall(State(authority): State<Authority>, body: Body) -> Reply<Option<usize>> {

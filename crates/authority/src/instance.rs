@@ -9,7 +9,9 @@ use bursar_audit::Link;
 use bursar_chain::Chains;
 use bursar_host::Host;
 use bursar_money::Network;
+use bursar_receipt::RefusalCounts;
 use bursar_store::{Group, Store};
+use jiff::Timestamp;
 use parking_lot::Mutex;
 use tokio::sync::OnceCell;
 use tokio::time::Instant;
@@ -17,8 +19,9 @@ use tokio::time::Instant;
 use crate::checked_proposal::CheckedProposal;
 use crate::config::Settings;
 use crate::ledger::decide::{self, DecideResult};
-use crate::ledger::reports::{self, ReceivedReport};
+use crate::ledger::reports::{self, AppliedReport, ReceivedReport};
 use crate::ledger::wallets::WalletKey;
+use crate::recent_denials::RecentDenials;
 use crate::restore_checks::RestoreChecks;
 
 /// When an instance last began to read a wallet for a purchase. It is locked while the instance reads.
@@ -30,7 +33,10 @@ pub struct Authority {
     pub(crate) settings: Arc<ArcSwap<Settings>>,
     pub(crate) store: Store,
     pub(crate) decisions: Group<Arc<CheckedProposal>, DecideResult>,
-    pub(crate) reports: Group<ReceivedReport, Option<u32>>,
+    pub(crate) reports: Group<ReceivedReport, Option<AppliedReport>>,
+    pub(crate) recent_denials: Arc<RecentDenials>,
+    /// The refusals that have been counted and not yet recorded, and when the first of them was.
+    pub(crate) refusal_counts: Arc<Mutex<Option<(Timestamp, RefusalCounts)>>>,
     pub(crate) chains: Chains,
     pub(crate) host: Host,
     /// The wallets whose first balance this instance has tried to read.
@@ -46,10 +52,14 @@ pub struct Authority {
 impl Authority {
     /// Starts nothing: until [`Authority::start`], reservations stay held.
     pub fn new(settings: Settings, store: Store, chains: Chains, host: Host) -> Self {
+        let recent_denials = Arc::<RecentDenials>::default();
+        let recent = recent_denials.clone();
         Self {
             settings: Arc::new(ArcSwap::from_pointee(settings)),
             restore_checks: Arc::new(RestoreChecks::new(host.clock.seconds())),
-            decisions: store.group(decide::decide),
+            decisions: store.group(move |tx, proposals| decide::decide(tx, proposals, &recent)),
+            recent_denials,
+            refusal_counts: Arc::default(),
             reports: store.group(reports::record),
             purchases: Arc::new(chains.iter().map(|chain| (chain.network(), AtomicU64::new(0))).collect()),
             store,

@@ -22,6 +22,7 @@ pub use crate::ledger::reports::ReceivedReport;
 use crate::ledger::resolve::{self, ScannedBlocks};
 use crate::ledger::wallets::{Wallet, WalletKey};
 use crate::ledger::{balances, decide, evidence, instant, open_holds, reports};
+use crate::recent_denials::RecentDenials;
 
 const MAX_RELEASES_PER_COMMIT: usize = 10_000;
 
@@ -96,10 +97,10 @@ impl Seeder {
                 Ok((LedgerDecision::Denied(denial, Some(_)), _)) => {
                     Ok(SeedDecision::ApprovalOpened(denial.approval.unwrap_or_default()))
                 }
-                Ok(_) => Ok(SeedDecision::NothingReserved),
+                Ok(_) | Err(decide::Unrecorded::Repeat(_)) => Ok(SeedDecision::NothingReserved),
                 Err(_) => Err(StoreError::corrupt("another process is using the ledger")),
             };
-            proposals.iter().zip(decide::decide(tx, &proposals)?).map(summarise).collect()
+            proposals.iter().zip(decide::decide(tx, &proposals, &RecentDenials::default())?).map(summarise).collect()
         });
         Ok(write.await?)
     }

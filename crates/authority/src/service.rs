@@ -4,11 +4,11 @@ use async_trait::async_trait;
 use bursar_host::trace;
 use bursar_receipt::{
     Authorize, BudgetLeft, BudgetQuery, Code, Freezes, Heartbeat, Permit, Preview, Proposal, PurchaseLookup, Refusal,
-    Report,
+    RefusalCount, Report,
 };
 
 use crate::checked_proposal::trace_id;
-use crate::ledger::reports::ReceivedReport;
+use crate::ledger::reports::{AppliedReport, ReceivedReport};
 use crate::ledger::{freezes, gateways};
 use crate::unavailable::{ledger_read_failed, ledger_write_failed};
 use crate::{Authority, ROLE};
@@ -20,7 +20,9 @@ impl Authorize for Authority {
         let decide = async {
             let checked =
                 self.check_proposal(proposal, &settings).await.inspect_err(|refusal| self.log_refusal(refusal))?;
-            self.decide(checked.presign(), &settings).await
+            // An agent in a loop will most likely be denied again, so no permit is signed for it in advance.
+            let checked = if self.recent_denials.is_looping(&checked) { checked } else { checked.presign() };
+            self.decide(checked, &settings).await
         };
         trace::step(ROLE, "decide", decide).await
     }
@@ -28,12 +30,15 @@ impl Authorize for Authority {
     async fn report(&self, report: Report) -> Result<u32, Refusal> {
         let Report { receipt_id, attempt, outcome, .. } = report;
         let received = ReceivedReport { report, time: self.host.clock.now(), trace: trace_id() };
-        let attempts = self.reports.submit(received).await.map_err(|error| {
+        let applied = self.reports.submit(received).await.map_err(|error| {
             tracing::warn!(role = ROLE, receipt = %receipt_id, %error, "cannot record a report");
             Refusal::new(Code::Unavailable, "The authority cannot reach its ledger. Send the report again.")
         })?;
         tracing::debug!(role = ROLE, receipt = %receipt_id, attempt, %outcome, "reported");
-        attempts.ok_or_else(|| Refusal::new(Code::ReceiptInvalid, format!("The ledger has no purchase {receipt_id}.")))
+        let unknown = || Refusal::new(Code::ReceiptInvalid, format!("The ledger has no purchase {receipt_id}."));
+        let AppliedReport { attempts, repeat } = applied.ok_or_else(unknown)?;
+        repeat.into_iter().for_each(|kind| self.add_refusal_count(RefusalCount { kind, count: 1 }));
+        Ok(attempts)
     }
 
     async fn heartbeat(&self, heartbeat: Heartbeat) -> Result<(), Refusal> {
@@ -48,6 +53,11 @@ impl Authorize for Authority {
 
     async fn screen(&self, proposal: Proposal) -> Result<(), Refusal> {
         trace::step(ROLE, "screen", self.screen_call(proposal)).await
+    }
+
+    async fn count_refusals(&self, counts: Vec<RefusalCount>) -> Result<(), Refusal> {
+        counts.into_iter().for_each(|count| self.add_refusal_count(count));
+        Ok(())
     }
 
     async fn recall(&self, recall: PurchaseLookup) -> Result<Option<usize>, Refusal> {

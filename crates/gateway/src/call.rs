@@ -15,6 +15,7 @@ use serde_json::Value;
 use crate::config::Target;
 use crate::http_api::ApiRequest;
 use crate::labels::Labels;
+use crate::memory::{Memory, SlotGuard};
 use crate::refusal::CallSummary;
 use crate::wait::WaitTimer;
 
@@ -28,6 +29,7 @@ pub struct AgentCall {
     pub wait: WaitTimer,
     kind: CallKind,
     digest: OnceLock<B256>,
+    slot: OnceLock<SlotGuard>,
 }
 
 /// The gateway's own MCP connection to a vendor, as one call uses it. The catalogue's calls have one; relayed calls use
@@ -80,6 +82,15 @@ impl AgentCall {
             return Err(Refusal::new(Code::AgentPaymentRefused, AGENT_PAYMENT_MESSAGE));
         }
         self.labels.check()
+    }
+
+    /// Takes one of the slots for calls that are open at a vendor. The call keeps it for as long as it exists.
+    pub fn take_slot(&self, memory: &Memory) -> Result<(), Refusal> {
+        if self.slot.get().is_none() {
+            let slot = memory.slots.calls.admit(&self.admitted, &self.target.name)?;
+            self.slot.get_or_init(|| slot);
+        }
+        Ok(())
     }
 
     pub fn idempotency_key(&self) -> Option<String> {
@@ -180,7 +191,15 @@ impl AgentCall {
     }
 
     fn new(admitted: Admitted, target: Arc<Target>, wait: WaitTimer, kind: CallKind) -> Result<Self, String> {
-        Ok(Self { labels: Labels::read(&admitted)?, admitted, target, wait, kind, digest: OnceLock::new() })
+        Ok(Self {
+            labels: Labels::read(&admitted)?,
+            admitted,
+            target,
+            wait,
+            kind,
+            digest: OnceLock::new(),
+            slot: OnceLock::new(),
+        })
     }
 
     fn message(&self) -> Option<&Message> {

@@ -6,6 +6,7 @@ use bursar_receipt::{Code, Refusal};
 use crate::agent_connection::AgentConnection;
 use crate::call::AgentCall;
 use crate::purchase::{UnpaidAnswer, witness};
+use crate::refusal_limit::AskedAs;
 use crate::state::GatewayState;
 use crate::unless;
 
@@ -45,7 +46,13 @@ impl GatewayState {
                 Ok((buyer, identity)) => buyer.buy(call, &identity, &witnessed, connection).await,
                 Err(rejection) => _ = connection.finish(rejection.into()).await,
             },
-            Err(refusal) => connection.refuse(refusal.into(), call.summary(), &self.host).await,
+            Err(mut refusal) => {
+                // Screening has counted its own refusals.
+                if let (Code::UnsupportedTerms, Some(buyer)) = (refusal.code, &self.buyer) {
+                    refusal = buyer.limit_refusal(call, AskedAs::Call, refusal);
+                }
+                connection.refuse(refusal.into(), call.summary(), &self.host).await
+            }
         }
     }
 }
@@ -57,6 +64,8 @@ fn has_no_result_or_terms(unpaid: &Result<UnpaidAnswer, Refusal>) -> bool {
         Ok(UnpaidAnswer::Free(_) | UnpaidAnswer::Priced(_)) => false,
         Ok(UnpaidAnswer::Declined(answer)) => !needs_reconnect(answer),
         Ok(UnpaidAnswer::Download(download)) => !download.head.status().is_success(),
-        Err(refusal) => matches!(refusal.code, Code::Unavailable | Code::UnsupportedTerms | Code::PolicyDenied),
+        Err(refusal) => {
+            matches!(refusal.code, Code::Unavailable | Code::UnsupportedTerms | Code::PolicyDenied | Code::RateLimited)
+        }
     }
 }

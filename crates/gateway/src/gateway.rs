@@ -12,6 +12,7 @@ use bursar_receipt::{Authorize, Sign};
 
 use crate::config::Settings;
 use crate::memory::{Memory, READ_FREEZES_EVERY};
+use crate::pacing::paced;
 use crate::peers::{LocalPeers, MissingPeer};
 use crate::state::GatewayState;
 use crate::{http_api, relay};
@@ -33,13 +34,14 @@ impl Gateway {
         host: Host,
     ) -> Result<Self, MissingPeer> {
         let local = LocalPeers { authority, signer };
-        let memory = Arc::new(Memory::new(settings.entry.limits().in_flight(), &host));
+        let memory = Arc::new(Memory::new(settings.entry.limits(), &host));
         let state = Arc::new(ArcSwap::from_pointee(GatewayState::new(settings, memory, &local, host.clone())?));
         host.tasks.background(follow_freezes(Arc::downgrade(&state)));
         Ok(Self { state, local })
     }
 
-    /// Uses these settings for every request from now on. The listener and `limits.inFlight` stay as they were.
+    /// Uses these settings for every request from now on. The listener, `limits.inFlight` and `limits.openRequests`
+    /// stay as they were.
     pub fn reload(&self, settings: Settings) -> Result<(), MissingPeer> {
         let old = self.state.load();
         self.state.store(Arc::new(GatewayState::new(settings, old.memory.clone(), &self.local, old.host.clone())?));
@@ -54,7 +56,7 @@ impl Gateway {
         let http =
             any(async |State(gateway): State<Self>, request| http_api::serve(gateway.state.load_full(), request).await);
         let calls = Router::new().route("/mcp", mcp.clone()).route("/mcp/{target}", mcp).route("/http/{*path}", http);
-        trace::routes(calls.with_state(self.clone()), crate::ROLE, &self.state.load().host)
+        paced(trace::routes(calls.with_state(self.clone()), crate::ROLE, &self.state.load().host))
             .merge(resource_metadata(move || state.load().settings.entry.clone()))
             .merge(health(move || ready.load_full().readiness()))
     }
@@ -66,6 +68,7 @@ async fn follow_freezes(state: Weak<ArcSwap<GatewayState>>) {
         let next = tokio::time::sleep(READ_FREEZES_EVERY);
         if let Some(buyer) = &current.buyer {
             current.memory.freezes.refresh(&buyer.peers).await;
+            buyer.release_frozen_slots();
         }
         next.await;
     }

@@ -8,7 +8,7 @@ use bursar_host::{CallError, Client, Host, trace};
 use bursar_receipt::routes::{self, Answer};
 use bursar_receipt::{
     Assessment, Authorize, BudgetLeft, BudgetQuery, Freezes, Heartbeat, Payer, Permit, PlannedPayment, Preview,
-    Proposal, PurchaseLookup, Refusal, Report, Sign, SignRequest, Signature,
+    Proposal, PurchaseLookup, Refusal, RefusalCount, Report, Sign, SignRequest, Signature,
 };
 use http::StatusCode;
 use serde::Serialize;
@@ -41,7 +41,9 @@ pub struct Peers {
 impl Peers {
     pub fn new(payments: &Payments, local: &LocalPeers, host: &Host) -> Result<Self, MissingPeer> {
         let remote = |role, peer: &Option<Peer>| {
-            peer.clone().map(|peer| Arc::new(Remote { role, client: host.client.with_tls(peer.tls.clone()), peer }))
+            peer.clone().map(|peer| {
+                Arc::new(Remote { role, client: host.client.with_tls(peer.tls.clone()), peer, host: host.clone() })
+            })
         };
         let authority = remote(AUTHORITY, &payments.authority).map(|remote| remote as Arc<dyn Authorize>);
         let signer = remote(SIGNER, &payments.signer).map(|remote| remote as Arc<dyn Sign>);
@@ -66,6 +68,10 @@ impl Peers {
 
     pub async fn screen(&self, proposal: Proposal) -> Result<(), Refusal> {
         self.await_answer(AUTHORITY, "screen", self.authority.screen(proposal)).await
+    }
+
+    pub async fn count_refusals(&self, counts: Vec<RefusalCount>) -> Result<(), Refusal> {
+        self.await_answer(AUTHORITY, "count_refusals", self.authority.count_refusals(counts)).await
     }
 
     pub async fn report(&self, report: Report) -> Result<u32, Refusal> {
@@ -115,6 +121,7 @@ struct Remote {
     role: &'static str,
     peer: Peer,
     client: Client,
+    host: Host,
 }
 
 impl Remote {
@@ -134,7 +141,7 @@ impl Remote {
                 CallError::Json(_) => "gave an answer that cannot be read".into(),
                 CallError::Send(_) | CallError::Read(_) => {
                     // The freezes are read twice a second, and their reader logs an outage once.
-                    if route != routes::FREEZES {
+                    if route != routes::FREEZES && self.host.should_log(&("unreachable", role)) {
                         tracing::warn!(role = ROLE, peer = role, site = url.site(), %error, "cannot reach a role");
                     }
                     "cannot be reached".to_owned()
@@ -161,6 +168,10 @@ impl Authorize for Remote {
 
     async fn screen(&self, proposal: Proposal) -> Result<(), Refusal> {
         self.post(routes::SCREEN, &proposal).await
+    }
+
+    async fn count_refusals(&self, counts: Vec<RefusalCount>) -> Result<(), Refusal> {
+        self.post(routes::REFUSALS, &counts).await
     }
 
     async fn report(&self, report: Report) -> Result<u32, Refusal> {

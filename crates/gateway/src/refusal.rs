@@ -1,13 +1,13 @@
 //! The one place where the gateway's refusals become responses, log lines and metrics.
 
 use alloy_primitives::B256;
-use bursar_host::{Host, REFUSAL_HEADER};
+use bursar_host::{Host, REFUSAL_HEADER, RetryAfter};
 use bursar_mcp::Arrival;
 use bursar_receipt::{Code, ReceiptId, Refusal};
 use bursar_wire::mcp::{Reply, meta};
 use bursar_wire::{excerpt, one_line};
 use bytes::Bytes;
-use http::header::{CACHE_CONTROL, CONTENT_TYPE};
+use http::header::{CACHE_CONTROL, CONTENT_TYPE, RETRY_AFTER};
 use http::{HeaderValue, Response, StatusCode};
 use serde::Serialize;
 use serde_json::{Value, json};
@@ -58,38 +58,70 @@ impl CallRefusal {
     /// Logs and counts the refusal, and renders it as a tool result, which any client shows to its model. With no `id`
     /// the call was plain HTTP, and it is rendered as an HTTP error.
     pub fn answer(self, call: CallSummary, id: Option<&Value>, host: &Host) -> Response<Bytes> {
-        let Self { refusal: Refusal { code, message, receipt, approval_id }, receipt_id, transaction } = self;
+        let Self { refusal, receipt_id, transaction } = self;
+        let Refusal { code, message, receipt, approval_id, retry_after_seconds: retry_after } = refusal;
         let (status, by, code) = (status_of(code), refused_by(code), <&str>::from(code));
         // The sentence stays out of the log: a vendor's reason may quote the arguments or the signature.
-        tracing::info!(
-            role = ROLE,
-            code,
-            by,
-            agent = call.agent,
-            target = call.target,
-            tool = &*excerpt(call.tool, 128),
-            receipt = receipt_id.map(tracing::field::display),
-            "refused"
-        );
+        if host.should_log(&(ROLE, call.agent, code, receipt_id.map(ReceiptId::to_bytes))) {
+            tracing::info!(
+                role = ROLE,
+                code,
+                by,
+                agent = call.agent,
+                target = call.target,
+                tool = &*excerpt(call.tool, 128),
+                receipt = receipt_id.map(tracing::field::display),
+                "refused"
+            );
+        }
         host.metrics.refused(ROLE, code);
-        let details = Details { code, by, receipt_id, transaction, approval_id, receipt };
+        let details = Details { code, by, receipt_id, transaction, approval_id, receipt, retry_after };
         let Some(id) = id else {
             let mut error = json!(details);
             error["message"] = format!("{code}: {message}").into();
-            return response(status, code, json!({ "error": error }).to_string().into());
+            return response(status, code, retry_after, json!({ "error": error }).to_string().into());
         };
-        response(StatusCode::OK, code, Reply::refusal(id, code, &message).with_meta(meta::REFUSAL, &details).to_bytes())
+        let reply = Reply::refusal(id, code, &message).with_meta(meta::REFUSAL, &details);
+        response(StatusCode::OK, code, retry_after, reply.to_bytes())
     }
 }
 
-/// Records and answers a refusal of something other than a well-formed tool call, as a JSON-RPC error.
-pub fn reject(status: StatusCode, code: &'static str, id: Option<&Value>, why: &str, host: &Host) -> Response<Bytes> {
-    const INVALID_REQUEST: i32 = -32600;
-    tracing::info!(role = ROLE, code, reason = why, "refused");
-    host.metrics.refused(ROLE, code);
-    let error = Reply::error(id.unwrap_or(&Value::Null), INVALID_REQUEST, &format!("{code}: {why}"));
-    response(status, code, error.to_bytes())
+/// A refusal of something other than a well-formed tool call.
+pub struct RequestRefusal<'a> {
+    pub status: StatusCode,
+    pub code: &'static str,
+    pub why: &'a str,
+    pub retry_after_seconds: Option<u64>,
 }
+
+impl RequestRefusal<'_> {
+    /// Logs and counts the refusal, and renders it as a JSON-RPC error.
+    pub fn answer(self, agent: Option<&str>, id: Option<&Value>, host: &Host) -> Response<Bytes> {
+        const INVALID_REQUEST: i32 = -32600;
+        let Self { status, code, why, retry_after_seconds } = self;
+        if host.should_log(&(ROLE, agent, code)) {
+            tracing::info!(role = ROLE, code, agent, reason = why, "refused");
+        }
+        host.metrics.refused(ROLE, code);
+        let error = Reply::error(id.unwrap_or(&Value::Null), INVALID_REQUEST, &format!("{code}: {why}"));
+        response(status, code, retry_after_seconds, error.to_bytes())
+    }
+}
+
+impl<'a> From<&'a Refusal> for RequestRefusal<'a> {
+    fn from(Refusal { code, message, retry_after_seconds, .. }: &'a Refusal) -> Self {
+        Self { status: status_of(*code), code: code.into(), why: message, retry_after_seconds: *retry_after_seconds }
+    }
+}
+
+/// The refusal for an agent that is past its own rate or share. `cause` is whole sentences.
+pub fn rate_limited(cause: &str, wait: RetryAfter) -> Refusal {
+    let message = format!("{cause} {NOT_SENT} Wait {wait} before the next try.");
+    Refusal { retry_after_seconds: Some(wait.seconds()), ..Refusal::new(Code::RateLimited, message) }
+}
+
+/// For a refusal that sheds load, and so may be given without knowing whether the call is a retry.
+pub const NOT_SENT: &str = "No payment was sent now; if an earlier try at this call sent one, that still stands.";
 
 /// The refusal for an outage, when this try sent no payment.
 pub fn unavailable(what: &str) -> Refusal {
@@ -122,6 +154,8 @@ struct Details {
     approval_id: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     receipt: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    retry_after: Option<u64>,
 }
 
 /// Never 402, which a client that knows x402 would try to pay.
@@ -136,10 +170,11 @@ fn status_of(code: Code) -> StatusCode {
     }
 }
 
-fn response(status: StatusCode, code: &'static str, body: Bytes) -> Response<Bytes> {
+fn response(status: StatusCode, code: &'static str, retry_after_seconds: Option<u64>, body: Bytes) -> Response<Bytes> {
     let mut response = Response::new(body);
     *response.status_mut() = status;
     let headers = [(REFUSAL_HEADER, code), (CACHE_CONTROL, "no-store"), (CONTENT_TYPE, "application/json")];
     response.headers_mut().extend(headers.map(|(name, value)| (name, HeaderValue::from_static(value))));
+    response.headers_mut().extend(retry_after_seconds.map(|seconds| (RETRY_AFTER, seconds.into())));
     response
 }

@@ -2,18 +2,20 @@
 
 use std::sync::Arc;
 
+use axum::body::Body;
 use axum::extract::Request;
 use axum::response::Response;
 use bursar_mcp::{Admitted, Arrival, Rejection, respond};
 use bursar_receipt::Code;
 use bursar_wire::x402::has_payment_material;
 use http::StatusCode;
+use http_body_util::BodyExt;
 
 use crate::agent_connection::AgentConnection;
 use crate::call::{AGENT_PAYMENT_MESSAGE, AgentCall};
 use crate::catalogue;
 use crate::config::{Protocol, Target};
-use crate::state::GatewayState;
+use crate::state::{GatewayState, Recipient};
 use crate::wait::WaitTimer;
 
 pub async fn serve(state: Arc<GatewayState>, request: Request) -> Result<Response, Rejection> {
@@ -28,16 +30,16 @@ pub async fn serve(state: Arc<GatewayState>, request: Request) -> Result<Respons
         }
         None => settings.mcp_targets().next(),
     };
-    let id = arrival.id();
+    let recipient = Recipient::from(&arrival);
     let Some(target) = target.cloned() else {
         let why = "No MCP target is served at this path. Use /mcp/NAME, with a name from the gateway's `targets`.";
-        return Ok(state.reject(StatusCode::NOT_FOUND, "UNKNOWN_TARGET", id.as_ref(), why));
+        return Ok(state.reject(StatusCode::NOT_FOUND, "UNKNOWN_TARGET", &recipient, why));
     };
     let arrival = if target.is_paid_for() { state.note_freeze(arrival) } else { arrival };
     let admitted = settings.entry.admit(arrival, &target.name, host)?;
 
     if !target.is_paid_for() {
-        return target.upstream.relay(&admitted, host).await;
+        return state.relay(&admitted, &target).await;
     }
     if admitted.message.as_ref().is_none_or(|message| message.tool().is_none()) {
         return state.relay_free(&admitted, &target).await;
@@ -45,7 +47,7 @@ pub async fn serve(state: Arc<GatewayState>, request: Request) -> Result<Respons
     let wait = WaitTimer::begin(&admitted, host);
     let call = match AgentCall::of_tool(admitted, target, wait) {
         Ok(call) => call,
-        Err(why) => return Ok(state.malformed(id.as_ref(), &why)),
+        Err(why) => return Ok(state.malformed(&recipient, &why)),
     };
     let own = state.clone();
     let work = move |responder| async move {
@@ -59,12 +61,12 @@ impl GatewayState {
     /// Relays a request that is not a tool call. The gateway never pays for one, so a 402 becomes a refusal.
     async fn relay_free(&self, admitted: &Admitted, target: &Target) -> Result<Response, Rejection> {
         let message = admitted.message.as_ref();
-        let id = message.and_then(|message| message.id());
+        let recipient = Recipient::from(&**admitted);
         if message.is_some_and(|message| has_payment_material(&admitted.headers, message)) {
             return Ok(self.reject(
                 StatusCode::BAD_REQUEST,
                 Code::AgentPaymentRefused.into(),
-                id,
+                &recipient,
                 AGENT_PAYMENT_MESSAGE,
             ));
         }
@@ -72,23 +74,35 @@ impl GatewayState {
         if let Some(answer) = self.answer_if_frozen(admitted, target).await {
             return Ok(answer);
         }
-        let response = target.upstream.relay(admitted, &self.host).await?;
+        let response = self.relay(admitted, target).await?;
         if response.status() == StatusCode::PAYMENT_REQUIRED {
             let why = "The vendor charges for this request, and the gateway pays for tool calls only. Tell the vendor.";
-            return Ok(self.reject(StatusCode::BAD_GATEWAY, Code::UnsupportedTerms.into(), id, why));
+            return Ok(self.reject(StatusCode::BAD_GATEWAY, Code::UnsupportedTerms.into(), &recipient, why));
         }
         Ok(response)
     }
 
+    /// Relays a request as it is. It holds a slot until its answer has been passed on, or its agent hangs up.
+    async fn relay(&self, admitted: &Admitted, target: &Target) -> Result<Response, Rejection> {
+        let slot = match self.memory.slots.relayed.admit(admitted, &target.name) {
+            Ok(slot) => slot,
+            Err(refusal) => return Ok(self.refuse_request((&refusal).into(), &Recipient::from(&**admitted))),
+        };
+        // The closure only ties the slot to the body. Unlike `map_frame`, `map_err` keeps the body's length.
+        let hold_slot = move |error| {
+            let _ = &slot;
+            error
+        };
+        Ok(target.upstream.relay(admitted, &self.host).await?.map(|body| Body::new(body.map_err(hold_slot))))
+    }
+
     /// The answer to a request other than a tool call, if a freeze keeps it from its vendor.
     async fn answer_if_frozen(&self, request: &Arrival, target: &Target) -> Option<Response> {
-        let (status, refusal) = match self.freeze_of(request, target).await.transpose()? {
-            Ok(freeze) => match catalogue::answer_for_frozen_vendor(self, request, target, &freeze) {
-                None => (StatusCode::FORBIDDEN, freeze.refusal()),
-                answer => return answer,
-            },
-            Err(unknown) => (StatusCode::SERVICE_UNAVAILABLE, unknown),
-        };
-        Some(self.reject(status, refusal.code.into(), request.id().as_ref(), &refusal.message))
+        Some(match self.freeze_of(request, target).await.transpose()? {
+            Ok(freeze) => catalogue::answer_for_frozen_vendor(self, request, target, &freeze).unwrap_or_else(|| {
+                self.reject(StatusCode::FORBIDDEN, Code::Frozen.into(), &request.into(), &freeze.refusal().message)
+            }),
+            Err(unknown) => self.refuse_request((&unknown).into(), &request.into()),
+        })
     }
 }

@@ -1,7 +1,7 @@
 //! The last part of step 1: a call that a freeze or a deny rule stops at any price never reaches its vendor.
 //!
 //! The gateway checks its own copies of the freezes and the policy, so an allowed call costs no round trip. A refused
-//! call is sent to the authority to be recorded.
+//! call is sent to the authority to be recorded, unless its agent is past `limits.refusals`.
 
 use bursar_mcp::Arrival;
 use bursar_receipt::{Code, Refusal, Scope, Terms};
@@ -11,6 +11,7 @@ use crate::buyer::Buyer;
 use crate::call::AgentCall;
 use crate::config::Target;
 use crate::enforcement::Agent;
+use crate::refusal_limit::AskedAs;
 use crate::state::GatewayState;
 
 /// Shows that a call may be sent to its vendor. Only this module makes one.
@@ -20,10 +21,9 @@ pub struct Screened(());
 impl GatewayState {
     /// Refuses a call that must not leave, and has the authority record that.
     pub async fn screen(&self, call: &AgentCall) -> Result<Screened, Refusal> {
-        call.check()?;
         match &self.buyer {
             Some(buyer) => buyer.screen(call).await,
-            None => Ok(Screened(())),
+            None => call.check().and_then(|()| call.take_slot(&self.memory)).map(Screened),
         }
     }
 
@@ -53,13 +53,20 @@ impl GatewayState {
 }
 
 impl Buyer {
-    /// What the gateway's own copies of the freezes and the policy say. Nothing is recorded.
+    /// The checks that need neither the freezes nor the policy.
+    pub fn check(&self, call: &AgentCall, asked_as: AskedAs) -> Result<(), Refusal> {
+        call.check().or_else(|refusal| self.admit_refusal(call, &refusal).and(Err(refusal)))?;
+        self.refuse_repeat(call, asked_as)
+    }
+
+    /// What the gateway's own copies of the freezes and the policy say. Nothing is recorded. A call that passes takes a
+    /// slot.
     pub async fn screen_locally(&self, call: &AgentCall) -> Result<Screened, Refusal> {
         if let Some(scope) = self.freeze_of(&call.admitted, &call.target).await? {
             return Err(scope.refusal());
         }
         let no_claims = Map::new();
-        let call = bursar_gate::Call {
+        let to_screen = bursar_gate::Call {
             claims: call.admitted.caller.as_ref().map_or(&no_claims, |caller| &caller.claims),
             target: &call.target.name,
             tool: call.name(),
@@ -67,7 +74,15 @@ impl Buyer {
             task: call.labels.task.as_deref(),
         };
         let denied = |denial: bursar_gate::Denial| Refusal::new(Code::PolicyDenied, denial.message);
-        self.payments.enforcement.policy().screen(call).map(Screened).map_err(denied)
+        self.payments.enforcement.policy().screen(to_screen).map_err(denied)?;
+        call.take_slot(&self.memory).map(Screened)
+    }
+
+    /// Takes back the slots that frozen agents and vendors have.
+    pub fn release_frozen_slots(&self) {
+        let Some(freezes) = self.memory.freezes.last_read().filter(|freezes| !freezes.0.is_empty()) else { return };
+        let policy = self.payments.enforcement.policy();
+        self.memory.slots.release(|agent, target| freezes.stopping(agent, target, &policy.payees_of(target)).is_some());
     }
 
     pub async fn freeze_of_vendor(&self, Target { name, .. }: &Target) -> Result<Option<Scope>, Refusal> {
@@ -82,16 +97,19 @@ impl Buyer {
     }
 
     async fn screen(&self, call: &AgentCall) -> Result<Screened, Refusal> {
+        self.check(call, AskedAs::Call)?;
         let own = match self.screen_locally(call).await {
-            Err(refusal) if refusal.code != Code::Unavailable => refusal,
-            passed_or_unknown => return passed_or_unknown,
+            Err(refusal) if matches!(refusal.code, Code::Frozen | Code::PolicyDenied) => refusal,
+            not_denied => return not_denied,
         };
+        self.admit_refusal(call, &own)?;
         // The ledger records refusals by agent, so it cannot record one for an anonymous caller.
         let Some(identity) = &call.admitted.caller else { return Err(own) };
         let agent = Agent { identity, task: call.labels.task.as_deref() };
         let terms = Terms::unquoted(self.payments.enforcement.policy().assets()[0].network);
         match Box::pin(self.peers.screen(self.proposal(call, agent, terms))).await {
-            Err(recorded) if recorded.receipt.is_some() => return Err(recorded),
+            // A repeat has no receipt, and still says whether an earlier try may have paid.
+            Err(recorded) if recorded.receipt.is_some() || recorded.code == Code::Frozen => return Err(recorded),
             Err(_) => return Err(own),
             // A freeze has just been lifted, or the two policies differ.
             Ok(()) => self.memory.freezes.read(&self.peers).await?,

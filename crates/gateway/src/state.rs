@@ -5,7 +5,9 @@ use std::sync::Arc;
 use axum::body::Body;
 use axum::response::Response;
 use bursar_host::Host;
-use bursar_mcp::{Arrival, Limits, Rejection};
+use bursar_identity::Identity;
+use bursar_mcp::{Arrival, Limits, RefusalRate, Rejection};
+use bursar_receipt::Code;
 use http::StatusCode;
 use serde_json::Value;
 
@@ -13,7 +15,7 @@ use crate::buyer::Buyer;
 use crate::config::Settings;
 use crate::memory::Memory;
 use crate::peers::{LocalPeers, MissingPeer, Peers};
-use crate::refusal::reject;
+use crate::refusal::RequestRefusal;
 
 /// The gateway under one version of its settings. A reload replaces it, and a request loads it once.
 pub struct GatewayState {
@@ -23,10 +25,22 @@ pub struct GatewayState {
     pub host: Host,
 }
 
+/// Who sent a request, and the JSON-RPC id that a refusal of it repeats.
+pub struct Recipient {
+    caller: Option<Arc<Identity>>,
+    id: Option<Value>,
+}
+
+impl From<&Arrival> for Recipient {
+    fn from(request: &Arrival) -> Self {
+        Self { caller: request.caller.clone(), id: request.id() }
+    }
+}
+
 impl GatewayState {
     /// The buyer and the caller's identity, in a gateway that pays. An anonymous caller is rejected in every
     /// authentication mode.
-    pub fn buyer_for(&self, request: &Arrival) -> Result<(&Buyer, Arc<bursar_identity::Identity>), Rejection> {
+    pub fn buyer_for(&self, request: &Arrival) -> Result<(&Buyer, Arc<Identity>), Rejection> {
         let buyer = self.buyer.as_ref().expect("only a gateway that pays reads terms, or has routes or tools");
         Ok((buyer, self.settings.entry.require_caller(request, &self.host)?))
     }
@@ -35,12 +49,25 @@ impl GatewayState {
         self.settings.entry.limits()
     }
 
-    pub fn reject(&self, status: StatusCode, code: &'static str, id: Option<&Value>, why: &str) -> Response {
-        reject(status, code, id, why, &self.host).map(Body::from)
+    /// Refuses something other than a well-formed tool call. It counts against its agent's `limits.refusals`.
+    pub fn reject(&self, status: StatusCode, code: &'static str, to: &Recipient, why: &str) -> Response {
+        let rate = RefusalRate::new(self.limits(), &self.host);
+        let Some(Err(excess)) = to.caller.as_ref().map(|agent| rate.take(agent)) else {
+            return self.refuse_request(RequestRefusal { status, code, why, retry_after_seconds: None }, to);
+        };
+        let why = &format!("{excess}, and this request would be {code}; wait {}", excess.wait);
+        let (status, retry_after_seconds) = (StatusCode::TOO_MANY_REQUESTS, Some(excess.wait.seconds()));
+        self.refuse_request(RequestRefusal { status, code: Code::RateLimited.into(), why, retry_after_seconds }, to)
     }
 
-    pub fn malformed(&self, id: Option<&Value>, why: &str) -> Response {
-        self.reject(StatusCode::BAD_REQUEST, "MALFORMED", id, why)
+    pub fn malformed(&self, to: &Recipient, why: &str) -> Response {
+        self.reject(StatusCode::BAD_REQUEST, "MALFORMED", to, why)
+    }
+
+    /// The same as [`Self::reject`] for an outage or a full share, which counts against no limit.
+    pub fn refuse_request(&self, refusal: RequestRefusal, to: &Recipient) -> Response {
+        let agent = to.caller.as_ref().map(|caller| caller.principal.sub.as_str());
+        refusal.answer(agent, to.id.as_ref(), &self.host).map(Body::from)
     }
 
     pub fn new(settings: Settings, memory: Arc<Memory>, local: &LocalPeers, host: Host) -> Result<Self, MissingPeer> {

@@ -29,7 +29,9 @@ impl VendorError {
     pub fn new(error: ClientError, upstream: &Upstream, host: &Host) -> Self {
         Self::Unavailable(match error {
             ClientError::Unreachable(error) => {
-                tracing::warn!(role = ROLE, site = upstream.url().site(), %error, "cannot reach a vendor");
+                if host.should_log(&("unreachable", upstream.url().as_str())) {
+                    tracing::warn!(role = ROLE, site = upstream.url().site(), %error, "cannot reach a vendor");
+                }
                 not_reached(upstream, host).into()
             }
             ClientError::Unreadable(error) => no_response(&error),

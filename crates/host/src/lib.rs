@@ -10,6 +10,7 @@ mod entropy;
 mod host;
 mod in_flight;
 mod listener;
+mod log_limit;
 mod metrics;
 mod pool;
 mod rate_limiter;

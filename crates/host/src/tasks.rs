@@ -29,6 +29,15 @@ impl Tasks {
         self.detached.spawn(crate::trace::follow(self.until_killed(work)))
     }
 
+    /// Runs work after `delay`, or as soon as shutdown begins, which waits for it. It is part of no request's trace.
+    pub fn defer(&self, delay: Duration, work: impl Future<Output = ()> + Send + 'static) {
+        let draining = self.draining.clone();
+        self.detached.spawn(self.until_killed(async move {
+            draining.run_until_cancelled(tokio::time::sleep(delay)).await;
+            work.await;
+        }));
+    }
+
     /// Whether shutdown has begun.
     pub fn is_draining(&self) -> bool {
         self.draining.is_cancelled()

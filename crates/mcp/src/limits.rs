@@ -28,6 +28,10 @@ pub struct Limits {
     pub in_flight: NonZeroU32,
     /// How often payments may fail at a paywall: for each payer, and for all unknown payers together.
     pub failed_payments: Rate,
+    /// How many calls a gateway may have open at its vendors, and apart from those how many relayed requests.
+    pub open_requests: NonZeroU32,
+    /// How many refusals one agent gets in full. Past that, what would be refused is `RATE_LIMITED`.
+    pub refusals: Rate,
     /// How long a request's body may take to arrive.
     pub request_timeout: Span,
     /// How long an upstream may stay silent while its answer is awaited.
@@ -62,6 +66,8 @@ impl Default for Limits {
             stored_bytes: ByteSize::mib(64 << 10),
             in_flight: const { NonZeroU32::new(1024).unwrap() },
             failed_payments: Rate::new(60, 60),
+            open_requests: const { NonZeroU32::new(8192).unwrap() },
+            refusals: Rate::new(1000, 60),
             request_timeout: Span::from_secs(30),
             upstream_idle: Span::from_secs(3600),
         }

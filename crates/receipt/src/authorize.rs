@@ -12,7 +12,7 @@ use serde_json::Value;
 use crate::text::base64url;
 use crate::{
     Action, BudgetLeft, BudgetQuery, CallOrigin, Code, Freezes, Heartbeat, PaymentId, Preview, PurchaseLookup,
-    ReceiptId, Refusal, Selection, Terms,
+    ReceiptId, Refusal, RefusalCount, Selection, Terms,
 };
 
 /// The authority, in this process or across the network.
@@ -34,6 +34,9 @@ pub trait Authorize: Send + Sync {
     /// Refuses a call that a freeze or a deny rule stops at any price, and records the denial. The proposal's terms
     /// are [unquoted](Terms::unquoted), since no vendor has seen the call.
     async fn screen(&self, proposal: Proposal) -> Result<(), Refusal>;
+
+    /// Adds refusals that the gateway gave by itself to the ledger's counts. Sent twice, they count twice.
+    async fn count_refusals(&self, counts: Vec<RefusalCount>) -> Result<(), Refusal>;
 
     /// The index of the request that already has a purchase. With an idempotency key, that is the purchase which the
     /// key is bound to. Without one, it is a purchase that a retry could join now.

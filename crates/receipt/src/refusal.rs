@@ -10,18 +10,21 @@ pub struct Refusal {
     pub code: Code,
     /// What happened and what to do next.
     pub message: String,
-    /// The signed denial, when the authority got as far as an action to deny.
+    /// The signed denial, when the authority got as far as an action to deny. A repeat that is only counted has none.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub receipt: Option<String>,
     /// The approval that the call waits for, or that a person denied.
     #[serde(default, rename = "approvalId", skip_serializing_if = "Option::is_none")]
     pub approval_id: Option<String>,
+    /// With `RATE_LIMITED`, how long to wait.
+    #[serde(default, rename = "retryAfter", skip_serializing_if = "Option::is_none")]
+    pub retry_after_seconds: Option<u64>,
 }
 
 impl Refusal {
     /// A refusal with no receipt.
     pub fn new(code: Code, message: impl Into<String>) -> Self {
-        Self { code, message: message.into(), receipt: None, approval_id: None }
+        Self { code, message: message.into(), receipt: None, approval_id: None, retry_after_seconds: None }
     }
 }
 

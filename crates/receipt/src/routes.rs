@@ -24,6 +24,8 @@ pub const FREEZES: &str = "/v1/freezes";
 pub const SCREEN: &str = "/v1/screen";
 /// At the authority: takes a [`Heartbeat`](crate::Heartbeat), and returns `null`.
 pub const HEARTBEAT: &str = "/v1/heartbeat";
+/// At the authority: takes a list of [`RefusalCount`](crate::RefusalCount), and returns `null`.
+pub const REFUSALS: &str = "/v1/refusals";
 /// At the signer: ignores the body, and returns a [`Payer`](crate::Payer).
 pub const PAYER: &str = "/v1/payer";
 /// At the signer: takes a [`PlannedPayment`](crate::PlannedPayment), and returns an [`Assessment`](crate::Assessment).

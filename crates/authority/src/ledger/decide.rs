@@ -20,30 +20,43 @@ use super::{approvals, echoes, freezes, persist, restores, spent_keys};
 use crate::checked_proposal::CheckedProposal;
 use crate::denial::Denial;
 use crate::purchase::Purchase;
+use crate::recent_denials::RecentDenials;
 
-/// A decision with its signed receipt, or what must happen before the call can be decided.
-pub type DecideResult = Result<(LedgerDecision, String), Postponed>;
+/// A decision with its signed receipt, or why there is none.
+pub type DecideResult = Result<(LedgerDecision, String), Unrecorded>;
 
-/// Why a call cannot be decided yet. Nothing has been recorded for it.
-pub enum Postponed {
+/// Why nothing has been recorded for a call. All but a repeat are to be decided again.
+pub enum Unrecorded {
     /// It is a retry if the gateway behind one of these attempts has crashed.
     Gateways(Vec<OpenAttempt>),
     /// The policy's budgets have yet to count earlier payments.
     Recount,
     /// The wallet seems unable to pay, and may have been topped up since it was read.
     Funds,
+    /// It is denied, as too many like it have been. It is to be counted.
+    Repeat(Denial),
 }
 
 /// Decides each call in order, as if it were alone, and then writes each changed row once.
-pub fn decide(tx: &mut Tx, proposals: &[Arc<CheckedProposal>]) -> Result<Vec<DecideResult>, StoreError> {
+///
+/// `recent` is not rolled back with the transaction. After a failure, denials are only counted a little sooner.
+pub fn decide(
+    tx: &mut Tx,
+    proposals: &[Arc<CheckedProposal>],
+    recent: &RecentDenials,
+) -> Result<Vec<DecideResult>, StoreError> {
     let mut decisions = Vec::with_capacity(proposals.len());
     for same_policy in proposals.chunk_by(|one, next| one.policy_version() == next.policy_version()) {
-        decisions.extend(decide_under_one_policy(tx, same_policy)?);
+        decisions.extend(decide_under_one_policy(tx, same_policy, recent)?);
     }
     Ok(decisions)
 }
 
-fn decide_under_one_policy(tx: &mut Tx, proposals: &[Arc<CheckedProposal>]) -> Result<Vec<DecideResult>, StoreError> {
+fn decide_under_one_policy(
+    tx: &mut Tx,
+    proposals: &[Arc<CheckedProposal>],
+    recent: &RecentDenials,
+) -> Result<Vec<DecideResult>, StoreError> {
     let earliest = proposals.iter().min_by_key(|checked| checked.time).expect("a chunk is never empty");
     let (policy, mut coverage) = (&earliest.decision_settings.policy, Coverage::load(tx)?);
     restores::check_signed(tx, proposals.iter().filter_map(|checked| checked.last_signed).collect(), earliest.time)?;
@@ -60,7 +73,14 @@ fn decide_under_one_policy(tx: &mut Tx, proposals: &[Arc<CheckedProposal>]) -> R
         wallets: BTreeMap::new(),
         notices: Notices::default(),
     };
-    let results = proposals.iter().map(|checked| batch.decide_one(tx, checked)).collect::<Result<Vec<_>, _>>()?;
+    let decide_one = |checked: &Arc<CheckedProposal>| match batch.decide_one(tx, checked)? {
+        // A denial that opens an approval is always recorded. The limit on pending approvals bounds those.
+        Ok(LedgerDecision::Denied(denial, None)) if !recent.should_record(checked, &denial) => {
+            Ok(Err(Unrecorded::Repeat(denial)))
+        }
+        result => Ok(result),
+    };
+    let results = proposals.iter().map(decide_one).collect::<Result<Vec<_>, StoreError>>()?;
 
     let decided: Vec<_> =
         proposals.iter().zip(&results).filter_map(|(checked, it)| Some((&**checked, it.as_ref().ok()?))).collect();
@@ -68,10 +88,10 @@ fn decide_under_one_policy(tx: &mut Tx, proposals: &[Arc<CheckedProposal>]) -> R
     let reserved = decided.iter().filter(|(_, decision)| matches!(decision, LedgerDecision::Reserved(_)));
     if let Some(first) = reserved.map(|(checked, _)| checked.id).min() {
         coverage.note_missed(tx, first, policy.budgets())?;
+        batch.wallets.values().try_for_each(|wallet| wallet.save_held(tx))?;
     }
     batch.candidates.save(tx, earliest.now)?;
     batch.totals.save(tx)?;
-    batch.wallets.values().try_for_each(|wallet| wallet.save_held(tx))?;
     batch.notices.save(tx)?;
     let mut with_receipt = |decision| (decision, receipts.next().expect("each decision was saved"));
     Ok(results.into_iter().map(|decision| decision.map(&mut with_receipt)).collect())
@@ -96,7 +116,7 @@ impl Batch {
         &mut self,
         tx: &mut Tx,
         checked: &CheckedProposal,
-    ) -> Result<Result<LedgerDecision, Postponed>, StoreError> {
+    ) -> Result<Result<LedgerDecision, Unrecorded>, StoreError> {
         let deny = |denial| Ok(Ok(LedgerDecision::Denied(denial, None)));
         let is_spent = self.spent_keys.contains(&checked.retry.key.digest);
         if let Some(denial) = self.denial_even_for_retries(checked) {
@@ -118,14 +138,14 @@ impl Batch {
         }
         let elsewhere: Vec<_> = self.candidates.open_elsewhere(checked.retry).collect();
         match &checked.verdict {
-            _ if !elsewhere.is_empty() && !checked.has_waited => Ok(Err(Postponed::Gateways(elsewhere))),
+            _ if !elsewhere.is_empty() && !checked.has_waited => Ok(Err(Unrecorded::Gateways(elsewhere))),
             Err(denial) => deny(denial.clone()),
-            Ok(_) if !self.is_counted => Ok(Err(Postponed::Recount)),
+            Ok(_) if !self.is_counted => Ok(Err(Unrecorded::Recount)),
             Ok(permit) => {
                 let payment = &checked.action.payment;
                 let wallet = open_wallet(&mut self.wallets, tx, checked)?;
                 if !checked.has_fresh_funds && (wallet.lacks_allowance(payment) || wallet.lacks_funds(payment.amount)) {
-                    return Ok(Err(Postponed::Funds));
+                    return Ok(Err(Unrecorded::Funds));
                 }
                 self.reserve(tx, checked, permit).map(Ok)
             }

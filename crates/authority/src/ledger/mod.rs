@@ -30,7 +30,7 @@ pub mod recount;
 pub mod reports;
 pub mod resolve;
 pub mod restores;
-mod rollups;
+pub mod rollups;
 mod schema;
 pub mod spent_keys;
 mod summaries;

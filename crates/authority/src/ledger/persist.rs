@@ -14,6 +14,7 @@ use super::ledger_decision::{LedgerDecision, NewHold};
 use super::rollups::Refusals;
 use super::totals::TotalKey;
 use super::{claims, echoes, instant, purchases};
+use crate::attempts::MAX_RECORDED_ATTEMPTS;
 use crate::checked_proposal::{CheckedProposal, SignedDecision};
 use crate::denial::Denial;
 use crate::purchase::Purchase;
@@ -36,6 +37,9 @@ pub fn save_decisions(
             }
         };
         receipts.push(signed.receipt.clone());
+        if matches!(decision, LedgerDecision::Joined(it, _) if it.attempts.count > MAX_RECORDED_ATTEMPTS) {
+            continue;
+        }
         entries.push(match signed {
             Cow::Borrowed(signed) => Cow::Borrowed(&signed.entry),
             Cow::Owned(signed) => Cow::Owned(signed.entry),

@@ -2,7 +2,7 @@
 
 use alloy_primitives::hex;
 use bursar_audit::Event;
-use bursar_receipt::{Outcome, Report};
+use bursar_receipt::{Outcome, RefusalKind, RefusedCall, RefusingRole, Report};
 use bursar_store::{StoreError, Tx};
 use jiff::Timestamp;
 
@@ -13,7 +13,7 @@ use super::{
     rollups::Refusals,
     seconds,
 };
-use crate::attempts::truncate_reason;
+use crate::attempts::{MAX_RECORDED_ATTEMPTS, truncate_reason};
 
 /// A gateway's report, with when and under which trace it arrived.
 pub struct ReceivedReport {
@@ -25,13 +25,23 @@ pub struct ReceivedReport {
     pub trace: Option<[u8; 16]>,
 }
 
-/// Records reports. Returns for each the number of attempts at its purchase, or `None` if there is no such purchase.
-pub fn record(tx: &mut Tx, reports: &[ReceivedReport]) -> Result<Vec<Option<u32>>, StoreError> {
+/// What became of a report.
+pub struct AppliedReport {
+    /// How many attempts its purchase has had.
+    pub attempts: u32,
+    /// The refusal that it reports, if that got no record and is to be counted.
+    pub repeat: Option<RefusalKind>,
+}
+
+/// Records reports. The result for one is `None` if there is no such purchase.
+pub fn record(tx: &mut Tx, reports: &[ReceivedReport]) -> Result<Vec<Option<AppliedReport>>, StoreError> {
     let mut purchases = purchases::load(tx, reports.iter().map(|received| received.report.receipt_id))?;
     let (mut entries, mut refusals, mut notices) = (Vec::new(), Refusals::default(), Notices::default());
-    for ReceivedReport { report, time, trace } in reports {
+    let mut repeats = vec![None; reports.len()];
+    for (ReceivedReport { report, time, trace }, repeat) in reports.iter().zip(&mut repeats) {
         let Report { receipt_id, attempt, outcome, code, transaction: claimed_transaction, .. } = *report;
         let Some(purchase) = purchases.get_mut(&receipt_id) else { continue };
+        let furthest = purchase.attempts.furthest_reported();
         let (trace_id, is_new) = (trace.map(hex::encode), purchase.attempts.apply_report(report, seconds(*time)));
         if let Some(signature_digest) = report.signature_digest.filter(|_| !purchase.attempts.is_signed) {
             purchase.attempts.is_signed = true;
@@ -41,6 +51,12 @@ pub fn record(tx: &mut Tx, reports: &[ReceivedReport]) -> Result<Vec<Option<u32>
             ));
         }
         if !is_new {
+            continue;
+        }
+        if attempt > MAX_RECORDED_ATTEMPTS && outcome <= furthest {
+            let (agent, tool) = (Some(purchase.action.principal.clone()), purchase.action.request.name.clone());
+            let call = Some(RefusedCall { target: purchase.attribution.target.clone(), tool, rule: None });
+            *repeat = code.map(|code| RefusalKind { agent, call, role: RefusingRole::Gateway, code });
             continue;
         }
         let reason = report.reason.as_deref().map(truncate_reason);
@@ -56,5 +72,8 @@ pub fn record(tx: &mut Tx, reports: &[ReceivedReport]) -> Result<Vec<Option<u32>
     evidence::append(tx, &entries)?;
     refusals.save(tx)?;
     notices.save(tx)?;
-    Ok(reports.iter().map(|received| purchases.get(&received.report.receipt_id).map(|it| it.attempts.count)).collect())
+    let applied = |(received, repeat): (&ReceivedReport, _)| {
+        purchases.get(&received.report.receipt_id).map(|it| AppliedReport { attempts: it.attempts.count, repeat })
+    };
+    Ok(reports.iter().zip(repeats).map(applied).collect())
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use bursar_money::{Currency, Value};
-use bursar_receipt::Code;
+use bursar_receipt::{Code, RefusalCount};
 use bursar_store::{StoreError, Tx, params};
 
 use super::id_of;
@@ -52,12 +52,17 @@ impl<'a> Spending<'a> {
 
 impl Refusals {
     pub fn denied(&mut self, code: Code, now: u64) {
-        self.count(refusing_role(code, "authority"), code, now);
+        self.count(refusing_role(code, "authority"), code, now, 1);
     }
 
     /// Counts a refusal that a gateway reported after the permit.
     pub fn reported(&mut self, code: Code, now: u64) {
-        self.count(refusing_role(code, "gateway"), code, now);
+        self.count(refusing_role(code, "gateway"), code, now, 1);
+    }
+
+    /// Adds refusals that have no record of their own.
+    pub fn counted(&mut self, RefusalCount { kind, count }: &RefusalCount, now: u64) {
+        self.count(refusing_role(kind.code, kind.role.into()), kind.code, now, *count);
     }
 
     pub fn save(self, tx: &mut Tx) -> Result<(), StoreError> {
@@ -71,7 +76,7 @@ impl Refusals {
         Ok(())
     }
 
-    fn count(&mut self, role: &'static str, code: Code, now: u64) {
-        *self.0.entry((now / HOUR * HOUR, role, code)).or_default() += 1;
+    fn count(&mut self, role: &'static str, code: Code, now: u64, count: u32) {
+        *self.0.entry((now / HOUR * HOUR, role, code)).or_default() += u64::from(count);
     }
 }

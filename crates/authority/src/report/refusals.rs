@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use bursar_audit::{Event, Record};
-use bursar_receipt::Code;
+use bursar_receipt::{Code, RefusalCount};
 use bursar_store::{Store, StoreError, Tx, params};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -23,8 +23,8 @@ pub struct RefusalRow {
     pub count: u64,
 }
 
-/// Every denial, and each refusal that a gateway reported of a permitted purchase, at or after `since` and before
-/// `until`. The most frequent come first.
+/// Every denial, and each refusal that a gateway reported, at or after `since` and before `until`. Repeats that were
+/// only counted have the time when their count was written. The most frequent come first.
 pub async fn refusals(
     store: &Store,
     since: Option<Timestamp>,
@@ -37,6 +37,7 @@ pub async fn refusals(
         for edge in &edges {
             counts.add_denials(tx, edge)?;
             counts.add_reported(tx, edge)?;
+            counts.add_repeats(tx, edge)?;
         }
         Ok(counts)
     };
@@ -85,6 +86,21 @@ impl Counts {
                 && edge.contains(&period::millis(time))
             {
                 self.add(refusing_role(code, "gateway"), code, 1);
+            }
+        }
+        Ok(())
+    }
+
+    fn add_repeats(&mut self, tx: &mut Tx, edge: &Millis) -> Result<(), StoreError> {
+        let sql = "SELECT body FROM authority_evidence
+                   WHERE subject IS NULL AND kind = 'refusals' AND written_at >= $1 AND written_at <= $2";
+        for row in tx.query(sql, params![edge.start / 1000, edge.end / 1000])? {
+            if let Record { time, event: Event::Refusals { counts, .. }, .. } = from_json(&row, "body")?
+                && edge.contains(&period::millis(time))
+            {
+                for RefusalCount { kind, count } in counts {
+                    self.add(refusing_role(kind.code, kind.role.into()), kind.code, count.into());
+                }
             }
         }
         Ok(())

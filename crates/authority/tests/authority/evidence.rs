@@ -135,8 +135,8 @@ async fn nothing_changes_unless_its_record_can_be_written() {
 async fn instances_that_decide_and_seal_at_once_keep_one_chain() {
     let world = World::new("[{name: shared, limit: $1, window: total}]").await;
     let instances = [world.authority.clone(), world.instance().await, world.instance().await];
-    let proposal = world.proposal("alice");
     let work = (0..12).map(async |at| {
+        let proposal = world.proposal(&format!("agent-{at}"));
         for _ in 0..10 {
             let _ = instances[at % 3].authorize(proposal.clone()).await;
         }

@@ -18,6 +18,7 @@ mod providers;
 mod queries;
 mod reconciliation;
 mod recount;
+mod repeats;
 mod reports;
 mod restores;
 mod retention;

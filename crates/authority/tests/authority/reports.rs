@@ -129,9 +129,11 @@ async fn spending_and_refusals_count_exactly_the_period_wherever_it_begins_and_e
 }
 
 #[tokio::test]
-async fn the_story_of_an_approval_has_every_try_however_many() {
+async fn the_story_of_an_approval_has_every_recorded_try_however_many() {
     let world = World::new(ROOMY).await;
-    for _ in 0..110 {
+    for number in 0..110 {
+        // Ten in each hour are recorded.
+        world.wait(if number % 10 == 0 { 3600 } else { 0 });
         assert_eq!(world.refusal(world.costly("alice")).await, Code::ApprovalRequired);
     }
     let approval = world.payments().await[0].approval_id.clone().unwrap();

@@ -22,6 +22,7 @@ use crate::enforcement::Agent;
 use crate::labels::{Labels, ROUND};
 use crate::purchase::UnpaidAnswer;
 use crate::refusal::{CallRefusal, CallSummary, cancelled, quoted, unavailable};
+use crate::refusal_limit::AskedAs;
 use crate::screen::Screened;
 use crate::state::GatewayState;
 use crate::unless;
@@ -32,7 +33,7 @@ pub async fn serve(state: Arc<GatewayState>, arrival: Arrival, era: Era) -> Resu
     let (name, host) = (message.tool().unwrap_or_default(), &state.host);
     let labels = match Labels::read(&arrival) {
         Ok(labels) => labels,
-        Err(why) => return Ok(state.malformed(Some(&id), &why)),
+        Err(why) => return Ok(state.malformed(&(&arrival).into(), &why)),
     };
     if state.buyer.is_some() && [budget::NAME, quote::NAME].contains(&name) {
         let request = state.settings.entry.admit(arrival.clone(), BUILT_IN, host)?;
@@ -86,7 +87,7 @@ async fn screen_route(
     buyer: &Buyer,
     calls: &[AgentCall],
 ) -> Result<Vec<Result<Screened, Refusal>>, Refusal> {
-    calls[0].check()?;
+    buyer.check(&calls[0], AskedAs::Route)?;
     let screen_each = || join_all(calls.iter().map(|call| buyer.screen_locally(call)));
     let screened = screen_each().await;
     if screened.iter().any(Result::is_ok) {

@@ -143,7 +143,7 @@ impl Estimate {
                 self.budgets = budgets;
                 self.refused(Refusal::new(Code::ApprovalRequired, "A person must approve it. Calling it asks them."));
             }
-            Err(refusal) if refusal.code == Code::Unavailable => return Err(refusal),
+            Err(refusal) if matches!(refusal.code, Code::Unavailable | Code::RateLimited) => return Err(refusal),
             Err(refusal) => self.refused(refusal),
         }
         Ok(())

@@ -13,7 +13,7 @@ use http::{Request, StatusCode};
 use crate::agent_connection::{AgentConnection, respond_http};
 use crate::call::AgentCall;
 use crate::config::Protocol;
-use crate::state::GatewayState;
+use crate::state::{GatewayState, Recipient};
 use crate::wait::WaitTimer;
 pub use download::Download;
 pub use request::ApiRequest;
@@ -21,15 +21,16 @@ pub use request::ApiRequest;
 pub async fn serve(state: Arc<GatewayState>, request: Request<axum::body::Body>) -> Result<Response, Rejection> {
     let GatewayState { settings, host, .. } = &*state;
     let (arrival, body) = settings.entry.receive_plain(request, host).await?;
+    let recipient = Recipient::from(&arrival);
     let path = arrival.uri.path().strip_prefix("/http/").unwrap_or_default();
     let (name, rest) = path.split_at(path.find('/').unwrap_or(path.len()));
     let Some(target) = settings.target(name, Protocol::Http).cloned() else {
         let why = "No HTTP target is served at this path. Use /http/NAME/…, with a name from the gateway's `targets`.";
-        return Ok(state.reject(StatusCode::NOT_FOUND, "UNKNOWN_TARGET", None, why));
+        return Ok(state.reject(StatusCode::NOT_FOUND, "UNKNOWN_TARGET", &recipient, why));
     };
     let api_request = match ApiRequest::read(&arrival, body, &target, rest) {
         Ok(api_request) => api_request,
-        Err(why) => return Ok(state.malformed(None, &why)),
+        Err(why) => return Ok(state.malformed(&recipient, &why)),
     };
     let admitted = settings.entry.admit_plain(
         state.note_freeze(arrival),
@@ -44,6 +45,6 @@ pub async fn serve(state: Arc<GatewayState>, request: Request<axum::body::Body>)
             respond_http(host, |responder| async move { own.answer(&call, AgentConnection::http(responder)).await })
                 .await
         }
-        Err(why) => state.malformed(None, &why),
+        Err(why) => state.malformed(&recipient, &why),
     })
 }

@@ -1,35 +1,45 @@
 //! What a gateway remembers between requests. Losing any of it can cost a result, and never breaks a budget.
 
+mod fair_queue;
 mod freezes;
 mod heartbeats;
 mod joinable;
 mod lists;
 mod locks;
 mod lru;
+mod refusal_counts;
 mod reports;
 mod results;
 mod signer;
+mod slots;
 
 use alloy_primitives::B256;
-use bursar_host::{Host, InFlight};
-use bursar_mcp::Cancellations;
+use bursar_host::Host;
 use bursar_mcp::client::Connection;
-use bursar_receipt::ReceiptId;
+use bursar_mcp::{Cancellations, Limits};
+use bursar_receipt::{ReceiptId, Refusal};
 use bursar_scheme::Offer;
 use jiff::Timestamp;
+use tokio::time::Instant;
 
 pub use freezes::READ_EVERY as READ_FREEZES_EVERY;
 pub use joinable::JoinableOffer;
 pub use lists::{ListRead, READS_AT_ONCE, ToolList};
 pub use lru::cache_key;
 pub use results::{PaidResult, ReportedSettlement, ResultBody};
+pub use slots::SlotGuard;
 
 /// Issuer, subject, idempotency key and the call's digest.
 type KeyedCall = (String, String, String, B256);
 pub type IdempotencyGuard<'a> = locks::KeyGuard<'a, KeyedCall>;
 
 pub struct Memory {
-    pub in_flight: InFlight,
+    pub slots: slots::Slots,
+    pub refusal_counts: refusal_counts::UnsentCounts,
+    /// When each agent was last found to be past `limits.refusals`.
+    pub limited_agents: lru::LruCache<Instant>,
+    /// What the calls of those agents were refused with, and when.
+    pub refused: lru::LruCache<(Refusal, Instant)>,
     pub cancellations: Cancellations,
     pub signer: signer::SignerCache,
     pub freezes: freezes::FreezeCache,
@@ -45,13 +55,16 @@ pub struct Memory {
     /// them.
     pub offers: lru::LruCache<(Vec<Offer>, Timestamp)>,
     /// The offers of purchases that a retry may join.
-    pub joinable: lru::LruCache<JoinableOffer>,
+    pub joinable: joinable::JoinableOffers,
 }
 
 impl Memory {
-    pub fn new(in_flight: usize, host: &Host) -> Self {
+    pub fn new(limits: &Limits, host: &Host) -> Self {
         Self {
-            in_flight: InFlight::new(in_flight),
+            slots: slots::Slots::new(limits),
+            refusal_counts: Default::default(),
+            limited_agents: lru::LruCache::new(4096),
+            refused: lru::LruCache::new(4096),
             cancellations: Default::default(),
             signer: Default::default(),
             freezes: Default::default(),
@@ -64,7 +77,7 @@ impl Memory {
             connection_locks: locks::KeyedLocks::new(),
             lists: Default::default(),
             offers: lru::LruCache::new(16_384),
-            joinable: lru::LruCache::new(4096),
+            joinable: Default::default(),
         }
     }
 }

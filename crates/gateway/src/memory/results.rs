@@ -5,12 +5,14 @@ use std::time::Duration;
 
 use alloy_primitives::B256;
 use bursar_mcp::Delivery;
-use bursar_receipt::ReceiptId;
+use bursar_receipt::{Principal, ReceiptId};
 use bursar_wire::mcp::{Ending, Reply};
 use bytes::Bytes;
 use http::{Response, StatusCode};
 use parking_lot::Mutex;
 use tokio::time::Instant;
+
+use super::fair_queue::FairQueue;
 
 /// What the tables and a parsed reply take, beyond the result's own bytes.
 const OVERHEAD_BYTES: usize = 2048;
@@ -59,60 +61,86 @@ impl PaidResult {
 impl ResultCache {
     pub fn get(&self, id: ReceiptId) -> Option<PaidResult> {
         let mut entries = self.0.lock();
-        while let Some((_, expired)) = entries.oldest().find(|(expires, _)| *expires <= Instant::now()) {
-            entries.remove(expired);
-        }
-        entries.results.get(&id).map(|(_, result)| result.clone())
+        entries.remove_expired();
+        entries.results.get(&id).map(|kept| kept.result.clone())
     }
 
-    /// Caches a result for `lifetime`. Returns how many undelivered results, this one included, were evicted to stay
-    /// within `capacity_bytes`.
+    /// Caches an agent's result for `lifetime`. Returns how many undelivered results, this one included, were evicted
+    /// to stay within `capacity_bytes`.
     pub fn insert(
         &self,
-        id: ReceiptId,
+        (id, agent): (ReceiptId, &Principal),
         result: PaidResult,
         delivery: Delivery,
         lifetime: Duration,
         capacity_bytes: usize,
     ) -> usize {
-        let undelivered = delivery == Delivery::Abandoned;
-        if result.size_bytes + OVERHEAD_BYTES > capacity_bytes {
-            return undelivered.into();
+        let kept = KeptResult { result, agent: agent.clone(), delivery, expires: Instant::now() + lifetime };
+        if kept.bytes() > capacity_bytes {
+            return (delivery == Delivery::Abandoned).into();
         }
-        let expires = Instant::now() + lifetime;
-        let entries = &mut *self.0.lock();
+        let (mut entries, mut lost) = (self.0.lock(), 0);
+        entries.remove_expired();
         entries.remove(id);
-        entries.bytes += result.size_bytes + OVERHEAD_BYTES;
-        entries.results.insert(id, (expires, result));
-        let queue = if undelivered { &mut entries.undelivered } else { &mut entries.delivered };
-        queue.insert((expires, id));
-        let waiting = entries.undelivered.len();
-        while let Some((_, oldest)) = entries.oldest().next().filter(|_| entries.bytes > capacity_bytes) {
-            entries.remove(oldest);
+        entries.by_expiry.insert((kept.expires, id));
+        entries.queue(delivery).insert(agent, (kept.expires, id), kept.bytes());
+        entries.results.insert(id, kept);
+        while let Some(next) = entries.to_evict(capacity_bytes) {
+            lost += usize::from(entries.remove(next) == Some(Delivery::Abandoned));
         }
-        waiting - entries.undelivered.len()
+        lost
     }
 }
 
 #[derive(Default)]
 struct Entries {
-    results: BTreeMap<ReceiptId, (Instant, PaidResult)>,
-    /// These two are in order of expiry. Delivered results are evicted first.
-    delivered: BTreeSet<(Instant, ReceiptId)>,
-    undelivered: BTreeSet<(Instant, ReceiptId)>,
-    bytes: usize,
+    results: BTreeMap<ReceiptId, KeptResult>,
+    by_expiry: BTreeSet<(Instant, ReceiptId)>,
+    delivered: FairQueue<(Instant, ReceiptId)>,
+    undelivered: FairQueue<(Instant, ReceiptId)>,
+}
+
+struct KeptResult {
+    result: PaidResult,
+    agent: Principal,
+    delivery: Delivery,
+    expires: Instant,
+}
+
+impl KeptResult {
+    fn bytes(&self) -> usize {
+        self.result.size_bytes + OVERHEAD_BYTES
+    }
 }
 
 impl Entries {
-    fn remove(&mut self, id: ReceiptId) {
-        if let Some((expires, result)) = self.results.remove(&id) {
-            self.delivered.remove(&(expires, id));
-            self.undelivered.remove(&(expires, id));
-            self.bytes -= result.size_bytes + OVERHEAD_BYTES;
+    /// Delivered results go first. But they keep a quarter of the room against other agents' undelivered ones, since an
+    /// answer may have been lost on its way. Within each kind, the agent that takes the most room loses first.
+    fn to_evict(&self, capacity_bytes: usize) -> Option<ReceiptId> {
+        if self.delivered.weight() + self.undelivered.weight() <= capacity_bytes {
+            return None;
+        }
+        let (_, id) = match self.undelivered.first().filter(|_| self.delivered.weight() <= capacity_bytes / 4) {
+            Some((undelivered, agent)) => self.delivered.first_of(agent).unwrap_or(undelivered),
+            None => self.delivered.first()?.0,
+        };
+        Some(id)
+    }
+
+    fn remove(&mut self, id: ReceiptId) -> Option<Delivery> {
+        let kept = self.results.remove(&id)?;
+        self.by_expiry.remove(&(kept.expires, id));
+        self.queue(kept.delivery).remove(&kept.agent, (kept.expires, id), kept.bytes());
+        Some(kept.delivery)
+    }
+
+    fn remove_expired(&mut self) {
+        while let Some(&(_, id)) = self.by_expiry.first().filter(|(expires, _)| *expires <= Instant::now()) {
+            self.remove(id);
         }
     }
 
-    fn oldest(&self) -> impl Iterator<Item = (Instant, ReceiptId)> + use<> {
-        [self.delivered.first().copied(), self.undelivered.first().copied()].into_iter().flatten()
+    fn queue(&mut self, delivery: Delivery) -> &mut FairQueue<(Instant, ReceiptId)> {
+        if delivery == Delivery::Completed { &mut self.delivered } else { &mut self.undelivered }
     }
 }

@@ -4,8 +4,10 @@ use std::sync::OnceLock;
 use std::time::Duration;
 
 use alloy_primitives::B256;
-use bursar_host::{Slot, trace};
-use bursar_receipt::{Assessment, Outcome, Permit, PlannedPayment, Preview, Proposal, Refusal, Report, Selection};
+use bursar_host::trace;
+use bursar_receipt::{
+    Assessment, Code, Outcome, Permit, PlannedPayment, Preview, Proposal, Refusal, Report, Selection,
+};
 use bursar_scheme::{Flow, Offer};
 use bursar_wire::x402::{Binding, identifier};
 use tokio::time::Instant;
@@ -15,8 +17,9 @@ use crate::agent_connection::AgentConnection;
 use crate::buyer::Buyer;
 use crate::call::AgentCall;
 use crate::enforcement::{Agent, diverged};
-use crate::memory::IdempotencyGuard;
+use crate::memory::{IdempotencyGuard, SlotGuard};
 use crate::refusal::{cancelled, unavailable};
+use crate::refusal_limit::AskedAs;
 use crate::unless;
 
 /// The authority's permission for one attempt at a purchase. Only this module makes one.
@@ -34,7 +37,7 @@ pub struct Permitted {
 
 /// The in-flight slot and the idempotency key's lock, which an attempt holds until it has reported.
 pub struct AttemptGuard<'a> {
-    _slot: Slot,
+    _slot: SlotGuard,
     _lock: Option<IdempotencyGuard<'a>>,
 }
 
@@ -66,8 +69,15 @@ impl Buyer {
 
     /// What the authority would say to this call at this price. Nothing is reserved.
     pub async fn preview(&self, call: &AgentCall, agent: Agent<'_>, offer: &Offer) -> Result<Preview, Refusal> {
+        self.refuse_repeat(call, AskedAs::Quote)?;
         let assessment = self.assess(call, agent, offer).await?;
-        self.peers.preview(self.priced_proposal(call, agent, offer, assessment)).await
+        match self.peers.preview(self.priced_proposal(call, agent, offer, assessment)).await {
+            // Without the allowance, the quote may still find another offer.
+            Err(refusal) if refusal.code != Code::AllowanceNeeded => {
+                Err(self.limit_refusal(call, AskedAs::Quote, refusal))
+            }
+            preview => preview,
+        }
     }
 
     fn priced_proposal(&self, call: &AgentCall, agent: Agent, offer: &Offer, assessment: Assessment) -> Proposal {
@@ -86,8 +96,7 @@ impl Buyer {
         key: Option<String>,
     ) -> Result<(AttemptGuard<'_>, Assessment), Refusal> {
         let (memory, principal) = (&self.memory, &agent.identity.principal);
-        let full = |_| unavailable("The gateway has as many purchases under way as `limits.inFlight` allows");
-        let slot = memory.in_flight.admit([]).map_err(full)?;
+        let slot = self.take_slot(call, agent).await?;
         // Calls with the same idempotency key run one at a time, so that each joins a purchase whose outcome has been
         // reported.
         let lock = match key {
@@ -102,6 +111,17 @@ impl Buyer {
         let assessment = self.assess(call, agent, offer).await?;
         memory.reports.flush_call(principal, || call.digest(), &self.peers).await?;
         Ok((AttemptGuard { _slot: slot, _lock: lock }, assessment))
+    }
+
+    /// A retry of a paid call has slots of its own, so that stalled purchases cannot keep a result from its agent.
+    async fn take_slot(&self, call: &AgentCall, agent: Agent<'_>) -> Result<SlotGuard, Refusal> {
+        let (slots, target) = (&self.memory.slots, &call.target.name);
+        match slots.purchases.admit(&call.admitted, target) {
+            Err(_) if matches!(Box::pin(self.recall(&[call], agent.identity, true)).await, Ok(Some(_))) => {
+                slots.retries.admit(&call.admitted, target).map_err(|_| no_room_for_retry())
+            }
+            slot => slot,
+        }
     }
 
     /// Whether steps 4 and 5 would stop this payment. If a person may be asked to approve it, the signer's cached
@@ -181,4 +201,11 @@ impl Permitted {
         }
         Ok(())
     }
+}
+
+fn no_room_for_retry() -> Refusal {
+    let message = "An earlier try at this call sent its payment, and the gateway has as many purchases and retries under \
+                   way as `limits.inFlight` allows. Money may have moved. Repeating the call unchanged cannot pay \
+                   twice, and returns the result if it can be had.";
+    Refusal::new(Code::OutcomeUnknown, message)
 }

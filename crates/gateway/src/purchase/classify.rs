@@ -27,7 +27,7 @@ pub struct SendFailure {
 pub enum FailureKind {
     /// Nothing was sent.
     NotSent,
-    /// Settlement is pending, and the vendor asks to be sent the same payment again.
+    /// Settlement is pending or the vendor is busy, and it asks to be sent the same payment again.
     Pending,
     /// The answer was lost, or the vendor had a transient error.
     Lost,

@@ -111,13 +111,14 @@ impl Buyer {
 
     /// `result` is `None` for a download that broke off or was too large to copy.
     fn cache_result(&self, permitted: &Permitted, result: Option<PaidResult>, outcome: Outcome) {
-        let (id, stored) = (permitted.permit.receipt_id, self.limits.stored_results.0);
+        let (purchase, stored) =
+            ((permitted.permit.receipt_id, &permitted.permit.action.principal), self.limits.stored_results.0);
         let is_sent = outcome >= Outcome::Unread && permitted.idempotency_key.is_none();
         let lifetime = if is_sent { stored.min(LIFETIME_ONCE_SENT) } else { stored };
         let delivery = if outcome == Outcome::Delivered { Delivery::Completed } else { Delivery::Abandoned };
         let dropped = match result {
             Some(result) => {
-                self.memory.results.insert(id, result, delivery, lifetime, self.payments.kept_results_bytes)
+                self.memory.results.insert(purchase, result, delivery, lifetime, self.payments.kept_results_bytes)
             }
             None => (delivery == Delivery::Abandoned).into(),
         };

@@ -20,6 +20,7 @@ mod failure;
 mod offers;
 mod payment_info;
 mod proposal;
+mod recall;
 mod report;
 mod retry;
 mod route;
@@ -40,6 +41,7 @@ use crate::buyer::Buyer;
 use crate::call::AgentCall;
 use crate::enforcement::{Agent, Cleared};
 use crate::refusal::{cancelled, unavailable};
+use crate::refusal_limit::AskedAs;
 use crate::{ROLE, unless};
 pub use sign::paid_request;
 pub use witness::{UnpaidAnswer, Witnessed, witness};
@@ -63,7 +65,10 @@ impl Buyer {
         };
         match permitted {
             Ok((_guard, permitted)) => self.fulfil(call, agent, &permitted, connection).await,
-            Err(refusal) => connection.refuse(refusal.into(), call.summary(), &self.host).await,
+            Err(refusal) => {
+                let refusal = self.limit_refusal(call, AskedAs::Call, refusal);
+                connection.refuse(refusal.into(), call.summary(), &self.host).await
+            }
         }
     }
 

@@ -26,8 +26,8 @@ impl Buyer {
             return;
         }
         let Action { principal, request, .. } = &permit.action;
-        let key = JoinableOffer::key(principal, request, idempotency_key.as_deref());
-        self.memory.joinable.put(key, JoinableOffer::new(&permit.echo, *binding));
+        let offer = JoinableOffer::new(&permit.echo, *binding);
+        self.memory.joinable.put(principal, request, idempotency_key.as_deref(), offer);
     }
 }
 

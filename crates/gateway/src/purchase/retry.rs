@@ -5,9 +5,8 @@
 
 use std::time::Duration;
 
-use bursar_config::ExposeSecret;
 use bursar_identity::Identity;
-use bursar_receipt::{Code, Outcome, PurchaseLookup, Refusal};
+use bursar_receipt::{Code, Outcome, Refusal};
 use tokio::time::timeout;
 
 use super::authorize::{AttemptGuard, Permitted};
@@ -15,7 +14,6 @@ use crate::agent_connection::AgentConnection;
 use crate::buyer::Buyer;
 use crate::call::AgentCall;
 use crate::enforcement::Agent;
-use crate::memory::JoinableOffer;
 use crate::refusal::unavailable;
 
 /// Longer than the authority waits for another gateway's heartbeat, and shorter than stock clients wait for an answer.
@@ -30,9 +28,11 @@ impl Buyer {
         failure: Option<&Refusal>,
         connection: &AgentConnection,
     ) -> Option<Result<(AttemptGuard<'_>, Permitted), Refusal>> {
-        let key = JoinableOffer::key(&agent.identity.principal, &call.request(), call.idempotency_key().as_deref());
-        let Some(joinable) = self.memory.joinable.get(key) else {
-            return self.may_have_paid_elsewhere(call, agent.identity).await.then(|| Err(paid_elsewhere(call)));
+        let Some(joinable) = self.joinable_offer(call, agent.identity) else {
+            // With no offer there is no result to be had, and `RATE_LIMITED` does not say that nothing was paid.
+            let is_limited = failure.is_some_and(|it| it.code == Code::RateLimited);
+            return (!is_limited && self.may_have_paid_elsewhere(call, agent.identity).await)
+                .then(|| Err(paid_elsewhere(call)));
         };
         let recalled = self.recall(&[call], agent.identity, true).await.transpose()?;
         let joined = async {
@@ -53,28 +53,6 @@ impl Buyer {
     async fn may_have_paid_elsewhere(&self, call: &AgentCall, identity: &Identity) -> bool {
         call.target.is_paid_for()
             && matches!(timeout(LOOKUP_TIMEOUT, self.recall(&[call], identity, true)).await, Ok(Ok(Some(_))))
-    }
-
-    /// Asks the authority which of these calls, all made from one request, is a retry of an earlier purchase.
-    pub(super) async fn recall(
-        &self,
-        calls: &[&AgentCall],
-        identity: &Identity,
-        only_if_paid: bool,
-    ) -> Result<Option<usize>, Refusal> {
-        for call in calls {
-            self.memory.reports.flush_call(&identity.principal, || call.digest(), &self.peers).await?;
-        }
-        let (token, idempotency_key) = (identity.token().expose_secret().into(), calls[0].idempotency_key());
-        let requests = calls.iter().map(|call| call.retry_identity()).collect();
-        match self
-            .peers
-            .recall(PurchaseLookup { token, idempotency_key, requests, only_if_paid, sender: self.sender(calls[0]) })
-            .await?
-        {
-            Some(index) if index >= calls.len() => Err(unavailable("The authority named a call that was not made")),
-            index => Ok(index),
-        }
     }
 }
 

@@ -15,6 +15,7 @@ use crate::call::AgentCall;
 use crate::config::Route;
 use crate::enforcement::Agent;
 use crate::refusal::{CallSummary, unavailable};
+use crate::refusal_limit::AskedAs;
 
 /// The call that one vendor was sent, and that vendor's terms or why there are none.
 pub type VendorTerms = (AgentCall, Result<Witnessed, Refusal>);
@@ -77,10 +78,14 @@ impl Buyer {
                         denial.get_or_insert(refusal);
                     }
                 }
-                Err(refusal) => return connection.refuse(refusal.into(), call.summary(), &self.host).await,
+                Err(refusal) => {
+                    let refusal = self.limit_refusal(&candidates[0].call, AskedAs::Route, refusal);
+                    return connection.refuse(refusal.into(), call.summary(), &self.host).await;
+                }
             }
         }
         let refusal = denial.or(obstacle).unwrap_or_else(|| no_usable_terms(&candidates));
+        let refusal = self.limit_refusal(&candidates[0].call, AskedAs::Route, refusal);
         connection
             .refuse(refusal.into(), CallSummary::new(&candidates[0].call.admitted, "", &route.name), &self.host)
             .await;

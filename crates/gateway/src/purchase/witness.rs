@@ -75,7 +75,9 @@ pub async fn witness(
     let priced = |challenge| UnpaidAnswer::Priced(Witnessed { challenge, at: host.clock.now() });
     let witnessing = async {
         let response = target.upstream.send(call.unpaid_request(), idle, host).await.map_err(|error| {
-            tracing::warn!(role = ROLE, target = target.name, %error, "cannot reach a vendor");
+            if host.should_log(&("unreachable", target.upstream.url().as_str())) {
+                tracing::warn!(role = ROLE, target = target.name, %error, "cannot reach a vendor");
+            }
             match error {
                 SendError::NotSent(_) => unavailable(not_reached(&target.upstream, host)),
                 SendError::MaybeSent(_) => unavailable(&format!("{}{MAY_HAVE_RUN}", no_answer(started, idle))),

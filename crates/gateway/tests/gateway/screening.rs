@@ -23,7 +23,7 @@ fn has_seen_the_secret(vendor: &Vendor) -> bool {
 }
 
 /// Returns once the gateway has read the freeze, which it shows by keeping a request with arguments from `target`.
-async fn freeze(world: &World, scope: Scope, target: &str) {
+pub async fn freeze(world: &World, scope: Scope, target: &str) {
     control::freeze(&world.authority.store, scope, &carol(), None, world.host.clock.now()).await.unwrap();
     let read = world.request("resources/read").param("uri", json!("file:///a")).at(&format!("/mcp/{target}"));
     eventually(async || read.send().await.code() == Some("FROZEN")).await;

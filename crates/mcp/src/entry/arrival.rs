@@ -167,7 +167,7 @@ fn require_access(
         None => "; ask the operator for access".to_owned(),
     };
     let reason = format!("the access rules refuse this use of {:?}{advice}", excerpt(name, 128));
-    Err(RejectionKind::Denied.because(reason).with_caller(arrival.caller.as_deref()))
+    Err(RejectionKind::Denied.because(reason).with_caller(arrival.caller.as_ref()))
 }
 
 pub(super) async fn read_body(body: Body, limits: &Limits) -> Result<Bytes, Rejection> {

@@ -7,7 +7,7 @@ use super::access::AccessRules;
 use super::authentication::Authentication;
 use super::rates::RateLimits;
 use super::rejection::Rejection;
-use crate::Limits;
+use crate::{Limits, RefusalRate};
 
 /// An admitted request keeps these, so that its answer is handled under the same settings even after a reload.
 pub(crate) struct Checks {
@@ -22,6 +22,6 @@ pub(crate) struct Checks {
 impl Checks {
     /// Logs and counts a rejection under the role's name.
     pub(crate) fn recorded(&self, rejection: Rejection, host: &Host) -> Rejection {
-        rejection.recorded(self.role, &host.metrics)
+        rejection.limited(&RefusalRate::new(&self.limits, host)).recorded(self.role, host)
     }
 }

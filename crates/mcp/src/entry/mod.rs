@@ -42,7 +42,8 @@ impl Entry {
     pub async fn receive(&self, request: Request, host: &Host) -> Result<Arrival, Rejection> {
         let (head, body) = request.into_parts();
         let caller = self.identify(&head, host).await?;
-        Arrival::read(caller, head, body, self.limits()).await.map_err(|rejection| self.recorded(rejection, host))
+        let arrival = Arrival::read(caller.clone(), head, body, self.limits()).await;
+        arrival.map_err(|rejection| self.recorded(rejection.with_caller(caller.as_ref()), host))
     }
 
     /// Applies the access rules to a request that is bound for `target`.
@@ -61,7 +62,8 @@ impl Entry {
     pub async fn receive_plain(&self, request: Request, host: &Host) -> Result<(Arrival, Bytes), Rejection> {
         let (head, body) = request.into_parts();
         let caller = self.identify(&head, host).await?;
-        let body = arrival::read_body(body, self.limits()).await.map_err(|rejection| self.recorded(rejection, host))?;
+        let body = arrival::read_body(body, self.limits()).await;
+        let body = body.map_err(|rejection| self.recorded(rejection.with_caller(caller.as_ref()), host))?;
         let Parts { method, uri, headers, .. } = head;
         Ok((Arrival { caller, method, uri, headers, message: None, era: None, is_frozen: false }, body))
     }
@@ -128,7 +130,7 @@ impl Entry {
     pub fn count_relayed(&self, request: &Admitted, host: &Host) -> Result<(), Rejection> {
         self.count_call(request, None, host).map(CountedCall::keep).map_err(|exceeded| {
             let rejection = RejectionKind::RateLimited(exceeded.retry_after).because(exceeded);
-            self.recorded(rejection.with_id(request.id()).with_caller(request.caller.as_deref()), host)
+            self.recorded(rejection.with_id(request.id()).with_caller(request.caller.as_ref()), host)
         })
     }
 

@@ -1,13 +1,17 @@
 //! Requests that an entry refuses, and the HTTP and JSON-RPC errors that say so.
 
+use std::sync::Arc;
+
 use axum::body::Body;
 use axum::response::{IntoResponse, Response};
-use bursar_host::{Metrics, REFUSAL_HEADER, RetryAfter};
+use bursar_host::{Host, REFUSAL_HEADER, RetryAfter};
 use bursar_identity::Identity;
 use bytes::Bytes;
 use http::header::{ALLOW, CACHE_CONTROL, CONTENT_TYPE, RETRY_AFTER, WWW_AUTHENTICATE};
 use http::{HeaderName, HeaderValue, StatusCode};
 use serde_json::{Value, json};
+
+use crate::RefusalRate;
 
 /// A request that was turned away: an HTTP error with a JSON-RPC error as its body.
 #[derive(Debug, thiserror::Error)]
@@ -19,7 +23,7 @@ struct Details {
     kind: RejectionKind,
     reason: String,
     id: Option<Value>,
-    agent: Option<String>,
+    agent: Option<Arc<Identity>>,
     header: Option<(HeaderName, HeaderValue)>,
 }
 
@@ -94,9 +98,9 @@ impl Rejection {
         self
     }
 
-    /// Sets the agent that the log names.
-    pub(crate) fn with_caller(mut self, caller: Option<&Identity>) -> Self {
-        self.0.agent = caller.map(|caller| caller.principal.sub.clone());
+    /// Sets the agent that the log names, and whose `limits.refusals` it counts against.
+    pub(crate) fn with_caller(mut self, caller: Option<&Arc<Identity>>) -> Self {
+        self.0.agent = caller.cloned();
         self
     }
 
@@ -106,8 +110,18 @@ impl Rejection {
         self
     }
 
-    /// Logs and counts it.
-    pub(crate) fn recorded(self, role: &'static str, metrics: &Metrics) -> Self {
+    /// Counts it against its agent's allowance, and past that turns it into `RATE_LIMITED`.
+    pub(crate) fn limited(self, rate: &RefusalRate) -> Self {
+        let is_about_load = matches!(self.0.kind, RejectionKind::RateLimited(_) | RejectionKind::Unavailable);
+        let Some(Err(excess)) = self.0.agent.as_ref().filter(|_| !is_about_load).map(|agent| rate.take(agent)) else {
+            return self;
+        };
+        let reason = format!("{excess}, and this request would be {}; wait {}", self.code(), excess.wait);
+        RejectionKind::RateLimited(excess.wait).because(reason).with_caller(self.0.agent.as_ref()).with_id(self.0.id)
+    }
+
+    /// Counts it, and logs it unless there have been many like it.
+    pub(crate) fn recorded(self, role: &'static str, host: &Host) -> Self {
         // The reason for a malformed message can quote its arguments, so it goes to the sender and is not logged.
         let may_quote = matches!(
             self.0.kind,
@@ -117,8 +131,11 @@ impl Rejection {
                 | RejectionKind::HeaderMismatch
         );
         let reason = Some(self.reason()).filter(|_| !may_quote);
-        tracing::info!(role, code = self.code(), agent = self.0.agent.as_deref(), reason, "refused at entry");
-        metrics.refused(role, self.code());
+        let agent = self.0.agent.as_ref().map(|agent| agent.principal.sub.as_str());
+        if host.should_log(&(role, agent, self.code())) {
+            tracing::info!(role, code = self.code(), agent, reason, "refused at entry");
+        }
+        host.metrics.refused(role, self.code());
         self
     }
 }

@@ -210,7 +210,9 @@ impl Upstream {
             self.send(request, idle, host).await
         };
         let answer = trace::call("relay", sending).await.map_err(|error| {
-            tracing::warn!(upstream = self.url.site(), %error, "cannot reach an upstream");
+            if host.should_log(&("unreachable", self.url.as_str())) {
+                tracing::warn!(upstream = self.url.site(), %error, "cannot reach an upstream");
+            }
             let reason = match error {
                 SendError::NotSent(_) if self.lacks_token(host) => {
                     "there is no token for the upstream; the operator's log says why, and it may take `bursar login`"
