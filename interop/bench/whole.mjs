@@ -77,7 +77,7 @@ export async function overload(scale) {
   const [after, peakMb] = [await counts(), memoryMb(bursar.url, "VmHWM")];
   assert.deepEqual(
     [Object.keys(refused), after.runs - before.runs, after.settlements - before.settlements],
-    [["UNAVAILABLE"], answered, answered],
+    [["RATE_LIMITED"], answered, answered],
     `calls must be shed, and only before they are paid for: ${JSON.stringify(refused)}`,
   );
   bursar.paid += answered;

@@ -88,6 +88,7 @@ impl GatewayState {
             Ok(slot) => slot,
             Err(refusal) => return Ok(self.refuse_request((&refusal).into(), &Recipient::from(&**admitted))),
         };
+        self.settings.entry.count_relayed(admitted, &self.host)?;
         // The closure only ties the slot to the body. Unlike `map_frame`, `map_err` keeps the body's length.
         let hold_slot = move |error| {
             let _ = &slot;

@@ -3,7 +3,7 @@
 //! The gateway checks its own copies of the freezes and the policy, so an allowed call costs no round trip. A refused
 //! call is sent to the authority to be recorded, unless its agent is past `limits.refusals`.
 
-use bursar_mcp::Arrival;
+use bursar_mcp::{Arrival, CountedCall, Item, RatedCall};
 use bursar_receipt::{Code, Refusal, Scope, Terms};
 use serde_json::Map;
 
@@ -11,6 +11,7 @@ use crate::buyer::Buyer;
 use crate::call::AgentCall;
 use crate::config::Target;
 use crate::enforcement::Agent;
+use crate::refusal::rate_limited;
 use crate::refusal_limit::AskedAs;
 use crate::state::GatewayState;
 
@@ -21,10 +22,26 @@ pub struct Screened(());
 impl GatewayState {
     /// Refuses a call that must not leave, and has the authority record that.
     pub async fn screen(&self, call: &AgentCall) -> Result<Screened, Refusal> {
-        match &self.buyer {
+        let screened = match &self.buyer {
             Some(buyer) => buyer.screen(call).await,
             None => call.check().and_then(|()| call.take_slot(&self.memory)).map(Screened),
-        }
+        }?;
+        self.count_call(call, [call]).map(|()| screened)
+    }
+
+    /// Counts `call` against `rateLimits`, as one call that goes to each vendor in `sent_as`.
+    pub fn count_call<'a>(
+        &self,
+        call: &'a AgentCall,
+        sent_as: impl IntoIterator<Item = &'a AgentCall>,
+    ) -> Result<(), Refusal> {
+        let items = sent_as.into_iter().map(|call| (call.target.name.as_str(), Item::Tool(call.name()))).collect();
+        let rated =
+            RatedCall { caller: call.admitted.caller.as_deref(), payer: None, items, arguments: call.arguments() };
+        let counted = self.settings.entry.rate_limits().count(&rated, &self.host);
+        counted
+            .map(CountedCall::keep)
+            .map_err(|excess| rate_limited(&format!("Slow down: {excess}."), excess.retry_after))
     }
 
     /// Notes whether the sender is frozen, before any rule is evaluated for it. This refuses nothing.

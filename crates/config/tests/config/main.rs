@@ -201,3 +201,14 @@ fn a_document_knows_the_files_and_variables_that_it_names() {
     assert_eq!(document.files().collect::<Vec<_>>(), [("key.file", Path::new("/shop/keys/absent.key"))]);
     assert_eq!(document.variables().collect::<Vec<_>>(), ["PATH"]);
 }
+
+#[test]
+fn a_rate_is_a_count_and_a_time() {
+    let rate = |text: &str| bursar_config::Rate::try_from(text.to_owned());
+    for text in ["60/1m", "60/min", "60 / 60s", "60/minute"] {
+        assert_eq!(rate(text), Ok(bursar_config::Rate::new(60, 60)), "{text}");
+    }
+    for text in ["60", "0/1m", "60/0s", "1.5/1m", "60/M", "-1/1m"] {
+        assert!(rate(text).unwrap_err().contains("like 60/1m"), "{text}");
+    }
+}

@@ -69,6 +69,24 @@ fn past_the_cost_limit_a_deny_rule_a_permit_rule_and_a_budget_each_deny_and_name
 }
 
 #[test]
+fn padded_arguments_do_not_take_a_call_past_a_deny_rule_that_reads_the_price_too() {
+    let when = "mcp.tool.arguments.to.exists(x, x == 'evil') || payment.amount > 9";
+    let policy = policy(&[HEAD, &format!("rules: [{{name: exports, when: \"{when}\", deny: true}}]\n"), SHARED]);
+    let screen = |recipients: usize| {
+        let (claims, arguments) = (serde_json::Map::new(), json!({ "to": vec!["a"; recipients] }));
+        policy.screen(bursar_gate::Call {
+            claims: &claims,
+            target: "acme",
+            tool: "send",
+            arguments: Some(&arguments),
+            task: None,
+        })
+    };
+    assert!(screen(3).is_ok());
+    assert!(screen(500_000).unwrap_err().message.contains("cost limit"));
+}
+
+#[test]
 fn a_payee_is_allowed_for_its_own_target_only() {
     let policy = policy(&[HEAD, ANYONE, SHARED]);
     assert_eq!(

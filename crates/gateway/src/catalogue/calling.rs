@@ -91,6 +91,7 @@ async fn screen_route(
     let screen_each = || join_all(calls.iter().map(|call| buyer.screen_locally(call)));
     let screened = screen_each().await;
     if screened.iter().any(Result::is_ok) {
+        state.count_call(&calls[0], calls.iter().zip(&screened).filter(|(_, it)| it.is_ok()).map(|(call, _)| call))?;
         return Ok(screened);
     }
     state.screen(&calls[0]).await?;

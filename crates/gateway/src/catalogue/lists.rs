@@ -127,7 +127,8 @@ impl<'a> ListSource<'a> {
     }
 
     async fn read(&self) -> Result<Arc<ToolList>, VendorError> {
-        let read = ListRead { outcome: self.vendor.read_list(self.session).await.map(Arc::new), ended_at: Instant::now() };
+        let read =
+            ListRead { outcome: self.vendor.read_list(self.session).await.map(Arc::new), ended_at: Instant::now() };
         let reads = &self.state.memory.lists.reads;
         match &read.outcome {
             Ok(list) => {

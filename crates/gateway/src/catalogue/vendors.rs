@@ -3,10 +3,14 @@
 //! Each agent, and each session of an agent, makes its calls over a separate connection: a vendor may keep state in a
 //! session. Until an agent has called a vendor there is no such state, and the list is read over a shared connection.
 
+use std::sync::Arc;
+
 use alloy_primitives::B256;
 use bursar_config::Span;
+use bursar_identity::Identity;
 use bursar_mcp::client::{Client, ClientError, Connection};
 use bursar_mcp::{Admitted, Arrival, Rejection};
+use bursar_receipt::Principal;
 use bursar_wire::mcp::cancellation;
 use serde_json::json;
 
@@ -21,6 +25,7 @@ pub struct VendorClient<'a> {
     state: &'a GatewayState,
     target: &'a Target,
     client: Client<'a>,
+    caller: Option<Arc<Identity>>,
     connection_key: B256,
     shared_connection_key: B256,
 }
@@ -32,6 +37,7 @@ impl<'a> VendorClient<'a> {
             state,
             target,
             client: Client::on_behalf_of(request, &target.upstream, state.limits(), &state.host),
+            caller: request.caller.clone(),
             connection_key: cache_key(&json!([target.name, url, agent, request.session()])),
             shared_connection_key: cache_key(&json!([target.name, url, agent.filter(|_| target.knows_agents)])),
         }
@@ -95,10 +101,20 @@ impl<'a> VendorClient<'a> {
         let connection = self.client.connect().await.map_err(|error| self.vendor_error(error))?;
         // It holds no state, so it saves the list a handshake of its own.
         if connection == Connection::Stateless {
-            memory.connections.put(self.shared_connection_key, connection.clone());
+            memory.connections.put(
+                self.owner_of(self.shared_connection_key),
+                self.shared_connection_key,
+                connection.clone(),
+            );
         }
-        memory.connections.put(key, connection.clone());
+        memory.connections.put(self.owner_of(key), key, connection.clone());
         Ok(connection)
+    }
+
+    /// Whose share of the cache a connection takes. Anonymous callers and the shared connections have one between them.
+    fn owner_of(&self, key: B256) -> Principal {
+        let agent = self.caller.as_ref().filter(|_| key == self.connection_key || self.target.knows_agents);
+        agent.map_or(Principal { iss: String::new(), sub: String::new() }, |agent| agent.principal.clone())
     }
 
     fn vendor_error(&self, error: ClientError) -> VendorError {

@@ -1,5 +1,6 @@
 //! What a gateway remembers between requests. Losing any of it can cost a result, and never breaks a budget.
 
+mod fair_cache;
 mod fair_queue;
 mod freezes;
 mod heartbeats;
@@ -48,7 +49,7 @@ pub struct Memory {
     pub results: results::ResultCache,
     pub idempotency_locks: locks::KeyedLocks<KeyedCall>,
     pub purchase_locks: locks::KeyedLocks<ReceiptId>,
-    pub connections: lru::LruCache<Connection>,
+    pub connections: fair_cache::FairCache<Connection>,
     pub connection_locks: locks::KeyedLocks<B256>,
     pub lists: lists::Lists,
     /// The offer that was last chosen for a catalogue call, its fallback, and when they were witnessed. Only quotes use
@@ -73,7 +74,7 @@ impl Memory {
             results: Default::default(),
             idempotency_locks: locks::KeyedLocks::new(),
             purchase_locks: locks::KeyedLocks::new(),
-            connections: lru::LruCache::new(16_384),
+            connections: fair_cache::FairCache::new(16_384),
             connection_locks: locks::KeyedLocks::new(),
             lists: Default::default(),
             offers: lru::LruCache::new(16_384),

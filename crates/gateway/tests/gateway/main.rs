@@ -17,6 +17,7 @@ mod metered;
 mod network;
 mod outages;
 mod plain;
+mod rates;
 mod recovery;
 mod refusal_limit;
 mod rejoining;

@@ -51,7 +51,7 @@ pub struct RatedCall<'a> {
 
 /// A limit that a call would pass.
 #[derive(Debug, Clone, Copy, thiserror::Error)]
-#[error("the call is past `policies.rateLimits[{index}]` ({limit}); try again in {retry_after}")]
+#[error("the call is past `policies.rateLimits[{index}]` ({limit})")]
 pub struct RateExceeded {
     index: usize,
     limit: Rate,
