@@ -2,12 +2,11 @@
 
 use bursar_receipt::{Code, Proposal, Refusal, Request};
 use bursar_wire::{
+    json::Raw,
     lengths::check_message,
     mcp::{Message, TOOLS_CALL, is_param_header},
     plain,
 };
-use serde::Deserialize;
-use serde_json::{Value, value::RawValue};
 
 use crate::lengths;
 
@@ -18,12 +17,7 @@ pub struct ParsedCall {
     pub request: Request,
     /// The request without the headers that may differ in a retry. It identifies a call that has no idempotency key.
     pub repeated: Request,
-    content: Content,
-}
-
-enum Content {
-    Mcp(Message),
-    Plain(Value),
+    arguments: Option<Raw>,
 }
 
 impl ParsedCall {
@@ -35,7 +29,7 @@ impl ParsedCall {
             let plain::Call { url, method, path, params_digest, arguments } =
                 plain::Call::read(method, &proposal.url, headers, &proposal.body).map_err(refuse)?;
             let request = Request { url, method, name: path, params_digest };
-            return Ok(Self { repeated: request.clone(), request, content: Content::Plain(arguments) });
+            return Ok(Self { repeated: request.clone(), request, arguments: Some(arguments) });
         }
 
         let refuse =
@@ -52,34 +46,15 @@ impl ParsedCall {
         let has_mirrors = headers.clone().any(|(name, _)| is_param_header(name));
         let params_digest = if has_mirrors { message.retry_digest(headers) } else { request.params_digest };
         let repeated = Request { params_digest, ..request.clone() };
-        Ok(Self { request, repeated, content: Content::Mcp(message) })
+        Ok(Self { request, repeated, arguments: message.arguments().cloned() })
     }
 
-    pub fn arguments(&self) -> Option<&Value> {
-        match &self.content {
-            Content::Mcp(message) => message.arguments(),
-            Content::Plain(arguments) => Some(arguments),
-        }
+    pub fn arguments(&self) -> Option<&[u8]> {
+        self.arguments.as_ref().map(Raw::as_bytes)
     }
 
-    /// The arguments' original text where there is one, since parsing rounds some numbers.
+    /// The arguments' original text, since parsing rounds some numbers.
     pub fn arguments_as_written(&self) -> String {
-        #[derive(Deserialize)]
-        struct Envelope {
-            params: Params,
-        }
-        #[derive(Deserialize)]
-        struct Params {
-            arguments: Box<RawValue>,
-        }
-        let written = match &self.content {
-            Content::Mcp(message) => serde_json::from_slice::<Envelope>(message.bytes()).ok(),
-            Content::Plain(_) => None,
-        };
-        match (written, self.arguments()) {
-            (Some(Envelope { params }), _) => params.arguments.get().to_owned(),
-            (None, Some(arguments)) => arguments.to_string(),
-            (None, None) => "{}".to_owned(),
-        }
+        String::from_utf8_lossy(self.arguments().unwrap_or(b"{}")).into()
     }
 }

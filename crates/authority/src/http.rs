@@ -18,6 +18,8 @@ use serde::de::DeserializeOwned;
 use crate::{Authority, ROLE};
 
 const BODY_TIMEOUT: Duration = Duration::from_secs(30);
+/// A call travels as one string, so this leaves room for any terms that a gateway accepts.
+const MAX_VALUES: usize = 250_000;
 
 type Reply<T> = Result<Json<Answer<T>>, (StatusCode, String)>;
 
@@ -54,7 +56,7 @@ impl Authority {
             body::ReadError::TooLarge(_) => (StatusCode::PAYLOAD_TOO_LARGE, format!("{error} (authority.requestBody)")),
             _ => (StatusCode::BAD_REQUEST, error.to_string()),
         })?;
-        serde_json::from_slice(&bytes).map_err(|error| {
+        bursar_wire::json::read_up_to(&bytes, MAX_VALUES).map_err(|error| {
             (StatusCode::BAD_REQUEST, format!("unreadable message: {}", excerpt(&error.to_string(), 200)))
         })
     }

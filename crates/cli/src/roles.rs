@@ -13,6 +13,7 @@ use bursar_devnet::Devnet;
 use bursar_facilitator::Facilitator;
 use bursar_gate::Policy;
 use bursar_gateway::Gateway;
+use bursar_host::memory::MemoryBudget;
 use bursar_host::trace::Tracer;
 use bursar_host::{Host, Listener, ServerTls, health};
 use bursar_notify::{Outbox, Sender, TroubleRecorder, Webhook, webhooks_for};
@@ -247,7 +248,7 @@ impl Resources {
         for (role, socket) in deployment.sockets() {
             listeners.insert(role, socket.listen().await.with_context(|| format!("`{role}` cannot start"))?);
         }
-        let mut root_host = Host::system();
+        let mut root_host = Host { memory: MemoryBudget::new(deployment.bytes_in_flight), ..Host::system() };
         if let Some(collector) = deployment.telemetry.traces.clone() {
             root_host.tracer = Tracer::start(collector, &root_host).context("`telemetry.traces` cannot start")?;
         }
@@ -278,7 +279,7 @@ impl Resources {
     /// Does nothing for a role that is only called in process.
     fn serve(&mut self, role: &'static str, router: Router) {
         if let Some(listener) = self.listeners.remove(role) {
-            listener.serve(router, &self.host(role));
+            listener.for_role(role).serve(router, &self.host(role));
         }
     }
 }

@@ -3,9 +3,15 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use axum::Router;
-use bursar_host::health;
+use axum::extract::Request;
+use axum::middleware::{Next, from_fn};
+use axum::response::Response;
+use bursar_host::{body, health};
+use bursar_wire::json::{MAX_VALUES, count_values};
+use http::StatusCode;
 use rmcp::handler::server::wrapper::Parameters;
 use rmcp::model::{CallToolResult, ContentBlock, Implementation, MetaObject, ServerCapabilities, ServerConfig};
 use rmcp::transport::streamable_http_server::session::local::LocalSessionManager;
@@ -26,7 +32,18 @@ pub struct Config {
 pub(crate) fn router() -> Router {
     let config = StreamableHttpServerConfig::default().with_json_response(true).with_legacy_session_mode(false);
     let service = StreamableHttpService::new(|| Ok(Tools), Arc::new(LocalSessionManager::default()), config);
-    Router::new().route_service("/mcp", service).merge(health(async || Ok(())))
+    Router::new().route_service("/mcp", service).route_layer(from_fn(limit_values)).merge(health(async || Ok(())))
+}
+
+/// The server library parses a whole request into trees, and it shares this process with the roles.
+async fn limit_values(request: Request, next: Next) -> Result<Response, (StatusCode, String)> {
+    let (head, content) = request.into_parts();
+    let content = body::read_within(content, 16 << 20, Duration::from_secs(30)).await;
+    let content = content.map_err(|error| (StatusCode::BAD_REQUEST, error.to_string()))?;
+    if count_values(&content) > MAX_VALUES {
+        return Err((StatusCode::PAYLOAD_TOO_LARGE, format!("the sample tools take at most {MAX_VALUES} JSON values")));
+    }
+    Ok(next.run(Request::from_parts(head, content.into())).await)
 }
 
 #[derive(Clone)]

@@ -10,7 +10,7 @@ use axum::http::header::RETRY_AFTER;
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
 use axum::{Json, Router};
-use bursar_host::{body, health};
+use bursar_host::{body, health, memory};
 use bursar_identity::guard;
 use bursar_money::{Address, Network};
 use bursar_scheme::{Instrument, PaymentPayload};
@@ -66,6 +66,8 @@ impl Facilitator {
             |cause: &dyn std::fmt::Display| Reason::InvalidPayload.because(excerpt(&cause.to_string(), 200));
         let bytes = body::read_within(body, BODY_LIMIT, BODY_TIMEOUT).await.map_err(|error| unreadable(&error))?;
         let document = json::parse(&bytes, json::DEFAULT_DEPTH).map_err(|error| unreadable(&error))?;
+        let no_room = |cause| Reason::Unavailable.because(format!("{cause}; send the same request again"));
+        memory::charge(json::tree_bytes(&document)).map_err(no_room)?;
         if !document.is_object() {
             return Err(unreadable(&"the body must be an object with paymentPayload and paymentRequirements"));
         }
@@ -160,7 +162,7 @@ async fn settle(State(role): State<Facilitator>, body: Body) -> Response {
     };
     // Detached, because a seller that hangs up has still done the work and is still owed.
     let worker = role.clone();
-    let settling = role.host.tasks.detach(async move {
+    let settling = role.host.tasks.detach(memory::follow(async move {
         let (subject, outcome) = match worker.settle(&payment, &settings).await {
             Ok(Submitted { transaction, gas_wei, outcome, is_repeat }) => {
                 (Subject { transaction, gas_wei, is_repeat, ..subject }, outcome)
@@ -168,7 +170,7 @@ async fn settle(State(role): State<Facilitator>, body: Body) -> Response {
             Err(refusal) => (subject, Err(refusal)),
         };
         worker.answer(Endpoint::Settle, subject, outcome)
-    });
+    }));
     settling.await.ok().flatten().unwrap_or_else(|| {
         let stopped = Reason::Unavailable
             .because("the facilitator stopped before it knew the outcome; send the same request again");

@@ -15,8 +15,8 @@ pub struct Purchase<'a> {
     pub target: &'a str,
     /// The vendor's own name for the tool.
     pub tool: &'a str,
-    /// The call's arguments.
-    pub arguments: Option<&'a Json>,
+    /// The call's arguments, as JSON text.
+    pub arguments: Option<&'a [u8]>,
     /// The `Bursar-Task` header.
     pub task: Option<&'a str>,
     /// The chain.
@@ -36,7 +36,7 @@ pub struct Call<'a> {
     pub claims: &'a Map<String, Json>,
     pub target: &'a str,
     pub tool: &'a str,
-    pub arguments: Option<&'a Json>,
+    pub arguments: Option<&'a [u8]>,
     pub task: Option<&'a str>,
 }
 

@@ -6,6 +6,7 @@ use alloy_primitives::B256;
 use bursar_mcp::client::Connection;
 use bursar_mcp::{Admitted, HeaderFilter, traceparent};
 use bursar_receipt::{Code, Refusal};
+use bursar_wire::json::Raw;
 use bursar_wire::mcp::{Edit, Message, TOOLS_CALL, is_param_header, meta};
 use bursar_wire::x402::{has_payment_header, has_payment_material};
 use bytes::Bytes;
@@ -111,7 +112,7 @@ impl AgentCall {
             .map_or_else(|| self.tool_call().tool().unwrap_or_default(), |api_request| &api_request.parsed.path)
     }
 
-    pub fn arguments(&self) -> Option<&Value> {
+    pub fn arguments(&self) -> Option<&Raw> {
         self.api_request()
             .map_or_else(|| self.tool_call().arguments(), |api_request| Some(&api_request.parsed.arguments))
     }

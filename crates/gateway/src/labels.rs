@@ -3,7 +3,7 @@
 use alloy_primitives::B256;
 use bursar_mcp::Arrival;
 use bursar_receipt::{Code, Refusal};
-use bursar_wire::json::canonical;
+use bursar_wire::json::{Raw, canonical};
 use bursar_wire::lengths::LABEL;
 use bursar_wire::mcp::{Message, meta};
 use serde_json::json;
@@ -39,9 +39,15 @@ impl Labels {
     /// separate purchase, so later rounds get a derived key.
     pub fn key_of(&self, message: Option<&Message>) -> Option<String> {
         let key = self.keys.iter().flatten().next()?;
-        match ROUND.map(|name| message?.param(name)) {
+        match ROUND.map(|name| message?.raw_param(name)) {
             [None, None] => Some(key.clone()),
-            round => Some(format!("round-{}", B256::new(Sha256::digest(canonical(&json!([key, round]))).into()))),
+            round => {
+                // Together these are the canonical form of `[key, [requestState, inputResponses]]`.
+                let [state, responses] = round.map(|part| part.map_or_else(|| b"null".into(), Raw::canonical));
+                let parts: [&[u8]; 7] = [b"[", &canonical(&json!(key)), b",[", &state, b",", &responses, b"]]"];
+                let digest = parts.iter().fold(Sha256::new(), Sha256::chain_update).finalize();
+                Some(format!("round-{}", B256::new(digest.into())))
+            }
         }
     }
 }

@@ -5,6 +5,7 @@
 
 use bursar_mcp::{Arrival, CountedCall, Item, RatedCall};
 use bursar_receipt::{Code, Refusal, Scope, Terms};
+use bursar_wire::json::Raw;
 use serde_json::Map;
 
 use crate::buyer::Buyer;
@@ -87,7 +88,7 @@ impl Buyer {
             claims: call.admitted.caller.as_ref().map_or(&no_claims, |caller| &caller.claims),
             target: &call.target.name,
             tool: call.name(),
-            arguments: call.arguments(),
+            arguments: call.arguments().map(Raw::as_bytes),
             task: call.labels.task.as_deref(),
         };
         let denied = |denial: bursar_gate::Denial| Refusal::new(Code::PolicyDenied, denial.message);

@@ -51,6 +51,7 @@ impl VendorError {
             ClientError::UnknownVersion(version) => format!("The vendor speaks MCP {}", quoted(&version)),
             ClientError::MalformedList => "The vendor's list has no `tools`".into(),
             ClientError::ListTooLarge(limit) => format!("The vendor's list is over `limits.heldResult` ({limit})"),
+            ClientError::TooManyValues(limit) => format!("The vendor's answer has more than {limit} JSON values"),
             ClientError::TooManyPages(limit) => format!("The vendor's list has more than {limit} pages"),
         })
     }

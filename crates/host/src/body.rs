@@ -9,6 +9,11 @@ use http::header::CONTENT_TYPE;
 use http_body_util::BodyExt;
 use tokio::time::timeout;
 
+use crate::memory::AnswerBuffer;
+
+/// The most that a connection buffers in each direction, and so the longest head of a request or of an answer.
+pub(crate) const BUFFER_BYTES: usize = 64 << 10;
+
 /// Why a body could not be read.
 #[derive(Debug, Clone, thiserror::Error)]
 pub enum ReadError {
@@ -24,19 +29,18 @@ pub enum ReadError {
 }
 
 /// Reads at most `limit` bytes, and gives up if the sender is silent for `idle`.
-pub async fn read(mut body: Body, limit: usize, idle: Duration) -> Result<Bytes, ReadError> {
-    check_declared_length(&body, limit)?;
-    let mut whole = Vec::new();
-    while let Some(chunk) = next_chunk(&mut body, idle).await? {
-        if whole.len() + chunk.len() > limit {
-            return Err(ReadError::TooLarge(limit));
-        }
-        if whole.is_empty() && body.is_end_stream() {
-            return Ok(chunk);
-        }
-        whole.extend_from_slice(&chunk);
-    }
-    Ok(whole.into())
+pub async fn read(body: Body, limit: usize, idle: Duration) -> Result<Bytes, ReadError> {
+    read_into(body, limit, idle, None).await
+}
+
+/// The same for an answer, which is read only as fast as `buffer` finds room for it.
+pub async fn read_answer(
+    body: Body,
+    limit: usize,
+    idle: Duration,
+    buffer: &mut AnswerBuffer,
+) -> Result<Bytes, ReadError> {
+    read_into(body, limit, idle, Some(buffer)).await
 }
 
 /// Reads at most `limit` bytes, all of which must arrive within `within`.
@@ -50,6 +54,35 @@ pub async fn next_chunk(body: &mut Body, idle: Duration) -> Result<Option<Bytes>
     let frame = frame.transpose().map_err(|error| ReadError::Broken(error.to_string()))?;
     // Trailers are the last frame, and nothing here reads them.
     Ok(frame.and_then(|frame| frame.into_data().ok()))
+}
+
+async fn read_into(
+    mut body: Body,
+    limit: usize,
+    idle: Duration,
+    mut buffer: Option<&mut AnswerBuffer>,
+) -> Result<Bytes, ReadError> {
+    check_declared_length(&body, limit)?;
+    let most = body.size_hint().upper().map_or(limit, |declared| limit.min(declared.try_into().unwrap_or(limit)));
+    let mut whole = Vec::new();
+    while let Some(chunk) = next_chunk(&mut body, idle).await? {
+        let length = whole.len() + chunk.len();
+        if length > limit {
+            return Err(ReadError::TooLarge(limit));
+        }
+        if let Some(buffer) = &mut buffer {
+            buffer.grow_to(length).await;
+        }
+        if whole.is_empty() && body.is_end_stream() {
+            return Ok(chunk);
+        }
+        // It doubles as the bytes come, but never past what the body can be.
+        if length > whole.capacity() {
+            whole.reserve_exact(most.min(length.next_power_of_two()).max(length) - whole.len());
+        }
+        whole.extend_from_slice(&chunk);
+    }
+    Ok(whole.into())
 }
 
 fn check_declared_length(body: &Body, limit: usize) -> Result<(), ReadError> {

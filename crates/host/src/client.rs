@@ -14,13 +14,16 @@ use serde::de::DeserializeOwned;
 use tokio::time::{Instant, timeout};
 
 use crate::body::{self, ReadError};
-use crate::{ClientTls, SendError, Transport, trace};
+use crate::siblings::Siblings;
+use crate::{ClientTls, Entropy, SendError, Transport, trace};
 
 /// Sends requests. It follows no redirect, uses no proxy, and never repeats a request that may have left.
 #[derive(Clone)]
 pub struct Client {
     transport: Arc<dyn Transport>,
     tls: Option<ClientTls>,
+    /// Only real connections can reach this process's listeners.
+    pub(crate) siblings: Option<Siblings>,
 }
 
 /// Why a call gave no usable answer.
@@ -50,12 +53,12 @@ impl CallError {
 impl Client {
     /// Pooled connections that trust the machine's certificate authorities.
     pub fn system() -> Self {
-        Self::new(Pool::system())
+        Self { siblings: Some(Siblings::new(&Entropy::system())), ..Self::new(Pool::system()) }
     }
 
     /// A client over another network.
     pub fn new(transport: impl Transport + 'static) -> Self {
-        Self { transport: Arc::new(transport), tls: None }
+        Self { transport: Arc::new(transport), tls: None, siblings: None }
     }
 
     /// The same client with a peer's own `tls:` settings, if it has any.
@@ -67,6 +70,9 @@ impl Client {
     pub async fn send(&self, mut request: Request<Bytes>, within: Duration) -> Result<Response<Body>, SendError> {
         if let Some(tls) = &self.tls {
             request.extensions_mut().insert(tls.0.clone());
+        }
+        if let Some(siblings) = &self.siblings {
+            siblings.mark(&mut request);
         }
         let late = |_| SendError::MaybeSent(format!("timed out after {within:?}"));
         let answer = timeout(within, self.transport.send(request)).await.map_err(late).flatten();

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use http::Extensions;
 use parking_lot::Mutex;
 
+use crate::memory::MemoryBudget;
 use crate::trace::Tracer;
 use crate::{Client, Clock, Entropy, Metrics, Tasks, Troubles};
 
@@ -19,6 +20,8 @@ pub struct Host {
     pub tasks: Tasks,
     /// Outbound HTTP.
     pub client: Client,
+    /// What callers and upstreams may make the whole process hold.
+    pub memory: MemoryBudget,
     /// What `/metrics` shows.
     pub metrics: Metrics,
     /// The lasting faults of every role in the process.
@@ -42,6 +45,7 @@ impl Host {
             entropy: Entropy::system(),
             tasks: Tasks::default(),
             client: Client::system(),
+            memory: MemoryBudget::default(),
             troubles: Troubles::shown_in(&metrics),
             metrics,
             tracer: Tracer::default(),

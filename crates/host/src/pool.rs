@@ -20,6 +20,7 @@ use tokio::net::TcpStream;
 use tower::ServiceExt;
 use tower::util::BoxCloneSyncService;
 
+use crate::body::BUFFER_BYTES;
 use crate::{SendError, Transport};
 
 /// Covers name resolution, TCP and the TLS handshake.
@@ -54,7 +55,7 @@ impl Pool {
             async { connecting.await.map_err(|_| format!("no connection within {CONNECT_TIMEOUT:?}"))? }
         });
         let mut builder = legacy::Client::builder(TokioExecutor::new());
-        builder.pool_timer(TokioTimer::new()).pool_idle_timeout(IDLE_TIMEOUT);
+        builder.pool_timer(TokioTimer::new()).pool_idle_timeout(IDLE_TIMEOUT).http1_max_buf_size(BUFFER_BYTES);
         Self(builder.build(BoxCloneSyncService::new(connector)))
     }
 }

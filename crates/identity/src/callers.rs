@@ -112,7 +112,11 @@ impl Callers {
         let is_calling = |caller: &&Caller| {
             caller.token.is_none_or(has_token) && caller.certificate_name.as_ref().is_none_or(has_name)
         };
-        self.0.iter().find(is_calling).map(|caller| caller.name.as_str())
+        let caller = self.0.iter().find(is_calling)?;
+        if caller.token.is_some() || caller.certificate_name.is_some() {
+            bursar_host::memory::identify(&caller.name);
+        }
+        Some(&caller.name)
     }
 }
 

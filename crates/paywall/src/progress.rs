@@ -5,7 +5,7 @@ use serde_json::{Map, Value, json};
 
 /// The notification with its token and its numbers alone. `None` if it cannot be read.
 pub fn without_text(notification: &[u8]) -> Option<Bytes> {
-    let notification: Value = serde_json::from_slice(notification).ok()?;
+    let notification: Value = bursar_wire::json::read(notification).ok()?;
     let is_kept = |(key, value): &(&String, &Value)| match key.as_str() {
         "progressToken" => value.is_string() || value.is_number(),
         "progress" | "total" => value.is_number(),

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use bursar_host::{SendError, trace};
+use bursar_host::{SendError, memory, trace};
 use bursar_mcp::client::random_id;
 use bursar_mcp::{Answer, AnswerError, HeaderFilter, Incoming, Responder, stdio, traceparent, without_tasks};
 use bursar_wire::mcp::{Ending, Reply, SESSION_HEADER, cancellation, meta};
@@ -109,6 +109,7 @@ fn cancel_upstream(request: &BuyerRequest, id: &str) {
 async fn exchange(request: &BuyerRequest, id: &str, flow: Flow, responder: &mut Responder) -> Run {
     let (upstream, limits) = (&request.seller.settings.upstream, request.seller.settings.entry.limits());
     let (outbound, asked) = (upstream.request(&request.admitted, outgoing(request, id)), Instant::now());
+    memory::expect_paid_answer();
     let mut answer = match upstream.send(outbound, limits.upstream_idle(), &request.seller.host).await {
         Ok(answer) => Answer::new(answer, limits),
         Err(error) => {

@@ -13,10 +13,10 @@ use crate::reading::{Converted, Fact, Reading};
 pub struct Facts<'a> {
     claims: Option<&'a Map<String, Json>>,
     item: Option<Item<'a>>,
-    arguments: Option<&'a Json>,
+    arguments: Option<&'a [u8]>,
     payment: Option<PaymentFacts<'a>>,
     task: Option<&'a str>,
-    result: Option<&'a Json>,
+    result: Option<&'a [u8]>,
     elapsed_ms: Option<i64>,
     cost_limit: Option<usize>,
     /// By the variable of each reading.
@@ -62,9 +62,9 @@ impl<'a> Facts<'a> {
         Self { item: Some(Item { kind: "resource", name, target }), ..self.without_cache() }
     }
 
-    /// Binds `arguments` and `mcp.tool.arguments`. A call that has none is given an empty map.
-    pub fn arguments(self, arguments: Option<&'a Json>) -> Self {
-        Self { arguments: Some(arguments.unwrap_or(&Json::Null)), ..self.without_cache() }
+    /// Binds `arguments` and `mcp.tool.arguments` to JSON text. A call that has none is given an empty map.
+    pub fn arguments(self, arguments: Option<&'a [u8]>) -> Self {
+        Self { arguments: Some(arguments.unwrap_or(b"{}")), ..self.without_cache() }
     }
 
     /// Binds `payment`.
@@ -77,8 +77,8 @@ impl<'a> Facts<'a> {
         Self { task, ..self.without_cache() }
     }
 
-    /// Binds `result` to a call's JSON-RPC result, and `elapsedMs` to the time that the call took.
-    pub fn outcome(self, result: &'a Json, elapsed_ms: i64) -> Self {
+    /// Binds `result` to the text of a call's JSON-RPC result, and `elapsedMs` to the time that the call took.
+    pub fn outcome(self, result: &'a [u8], elapsed_ms: i64) -> Self {
         Self { result: Some(result), elapsed_ms: Some(elapsed_ms), ..self.without_cache() }
     }
 
@@ -109,10 +109,9 @@ impl<'a> Facts<'a> {
             "jwt" => Fact::Object(self.claims?),
             "agent" => Fact::Text(agent_name(claim("iss")?, claim("sub")?).into()),
             "mcp" => self.mcp_fact()?,
-            "arguments" if self.arguments?.is_null() => Fact::Fields(Vec::new()),
-            "arguments" => Fact::Json(self.arguments?),
+            "arguments" => Fact::Written(self.arguments?),
             "payment" => self.payment_fact()?,
-            "result" => Fact::Json(self.result?),
+            "result" => Fact::Written(self.result?),
             "elapsedMs" => Fact::Number(self.elapsed_ms?.into()),
             "task" => self.task.map_or(Fact::Json(&Json::Null), text),
             _ => return None,

@@ -14,6 +14,8 @@ mod facts;
 mod metering;
 mod pattern;
 mod reading;
+mod steps;
+mod written;
 
 pub use cost::COST_LIMIT;
 pub use error::{CompileError, EvalError};

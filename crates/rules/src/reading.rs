@@ -3,11 +3,13 @@
 use std::borrow::Cow;
 use std::collections::HashMap;
 
-use cel::common::types::{CelBool, CelDouble, CelInt, CelList, CelMap, CelMapKey, CelNull, CelString, CelUInt};
+use cel::common::types::{CelBool, CelList, CelMap, CelMapKey, CelNull};
 use cel::common::value::Val;
 use serde_json::{Map, Number, Value as Json};
 
-use crate::cost::{MAP_STEPS, text_weight};
+use crate::cost::MAP_STEPS;
+use crate::steps::{Steps, number};
+use crate::written;
 
 /// A dotted name in an expression, such as `arguments.ids` or `has(jwt.dept)`.
 #[derive(PartialEq, Eq)]
@@ -21,6 +23,8 @@ pub(crate) struct Reading {
 /// A fact, or a part of one, before it is converted.
 pub(crate) enum Fact<'a> {
     Json(&'a Json),
+    /// JSON that may be large, as its text.
+    Written(&'a [u8]),
     Object(&'a Map<String, Json>),
     Fields(Vec<(&'a str, Fact<'a>)>),
     Text(Cow<'a, str>),
@@ -53,28 +57,30 @@ impl Reading {
 
     /// The fact, with only the fields that lie on this name's path.
     pub fn convert(&self, fact: Fact, limit: usize) -> Converted {
-        let mut converter = Converter { steps: 0, limit, is_test: self.is_test };
-        Converted { value: converter.convert(fact, &self.path[1..]), steps: converter.steps }
+        let mut converter = Converter { steps: Steps { taken: 0, limit }, is_test: self.is_test };
+        Converted { value: converter.convert(fact, &self.path[1..]), steps: converter.steps.taken }
     }
 }
 
 struct Converter {
-    steps: usize,
-    limit: usize,
+    steps: Steps,
     is_test: bool,
 }
 
 impl Converter {
     fn convert(&mut self, fact: Fact, path: &[String]) -> Option<Box<dyn Val>> {
-        self.count(1)?;
+        if !matches!(fact, Fact::Written(_)) {
+            self.steps.count(1)?;
+        }
         Some(match fact {
+            Fact::Written(json) => written::convert(json, path, self.is_test, &mut self.steps)?,
             _ if self.is_test && path.is_empty() => Box::new(CelNull),
             Fact::Json(Json::Null) => Box::new(CelNull),
             Fact::Json(Json::Bool(value)) => Box::new(CelBool::from(*value)),
             Fact::Json(Json::Number(value)) => number(value),
             Fact::Number(value) => number(&value),
-            Fact::Json(Json::String(text)) => Box::new(self.text(text)?),
-            Fact::Text(text) => Box::new(self.text(&text)?),
+            Fact::Json(Json::String(text)) => Box::new(self.steps.text(text)?),
+            Fact::Text(text) => Box::new(self.steps.text(&text)?),
             Fact::Json(Json::Array(elements)) => {
                 // A list has no fields, so a longer name is an error whatever the list holds.
                 let elements = elements.iter().take_while(|_| path.is_empty());
@@ -96,33 +102,9 @@ impl Converter {
         fields: impl IntoIterator<Item = (&'a str, Fact<'a>)>,
         path: &[String],
     ) -> Option<Box<dyn Val>> {
-        self.count(MAP_STEPS)?;
+        self.steps.count(MAP_STEPS)?;
         let rest = path.get(1..).unwrap_or_default();
-        let entry = |(name, value)| Some((CelMapKey::String(self.text(name)?), self.convert(value, rest)?));
+        let entry = |(name, value)| Some((CelMapKey::String(self.steps.text(name)?), self.convert(value, rest)?));
         Some(Box::new(CelMap::from(fields.into_iter().map(entry).collect::<Option<HashMap<_, _>>>()?)))
-    }
-
-    fn text(&mut self, text: &str) -> Option<CelString<'static>> {
-        self.count(text_weight(text.len())).map(|()| text.to_owned().into())
-    }
-
-    fn count(&mut self, steps: usize) -> Option<()> {
-        self.steps += steps;
-        (self.steps <= self.limit).then_some(())
-    }
-}
-
-/// Whole numbers are `int`, as CEL's literals are, so that `n * 100` works. That includes `3.0`: it has the same
-/// canonical form as `3`, and calls that share a digest must get the same answer.
-fn number(number: &Number) -> Box<dyn Val> {
-    const EXACT_IN_A_DOUBLE: f64 = 9_007_199_254_740_992.0;
-    match (number.as_i64(), number.as_u64(), number.as_f64()) {
-        (Some(whole), ..) => Box::new(CelInt::from(whole)),
-        (_, Some(large), _) => Box::new(CelUInt::from(large)),
-        (.., Some(real)) if real.fract() == 0.0 && real.abs() <= EXACT_IN_A_DOUBLE => {
-            Box::new(CelInt::from(real as i64))
-        }
-        (.., Some(real)) => Box::new(CelDouble::from(real)),
-        (.., None) => Box::new(CelNull),
     }
 }

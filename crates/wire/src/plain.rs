@@ -1,11 +1,12 @@
 //! A plain HTTP request, read as a call: what rules see of it, and what its digest covers.
 
 use alloy_primitives::B256;
+use bytes::Bytes;
 use http::{HeaderMap, Uri};
 use serde_json::{Map, Value, json};
 use sha2::{Digest, Sha256};
 
-use crate::json::{self, DEFAULT_DEPTH};
+use crate::json::{DEFAULT_DEPTH, Object, Raw};
 use crate::lengths::{self, TooLong};
 
 /// The methods that a call may have.
@@ -23,7 +24,7 @@ pub struct Call {
     /// Covers the query, the headers that [`content_headers`] keeps, and the body, each byte for byte.
     pub params_digest: B256,
     /// `method`; `query`, from each name to the list of its values; and `body`, if that is JSON or other text.
-    pub arguments: Value,
+    pub arguments: Raw,
 }
 
 /// Why a request is not such a call.
@@ -46,7 +47,7 @@ impl Call {
         method: &str,
         url: &str,
         headers: impl IntoIterator<Item = (N, V)>,
-        body: &[u8],
+        body: &Bytes,
     ) -> Result<Self, CallError> {
         if !METHODS.contains(&method) {
             return Err(CallError::Method);
@@ -62,7 +63,7 @@ impl Call {
 
         let mut hash = Sha256::new_with_prefix("bursar/http/v1");
         let header_parts = headers.iter().flat_map(|(name, value)| [name.as_bytes(), value.as_ref()]);
-        for part in [query.as_bytes(), body].into_iter().chain(header_parts) {
+        for part in [query.as_bytes(), &body[..]].into_iter().chain(header_parts) {
             hash.update((part.len() as u64).to_be_bytes());
             hash.update(part);
         }
@@ -85,7 +86,7 @@ pub fn content_headers(headers: &HeaderMap) -> HeaderMap {
 
 const CONTENT_HEADERS: [&str; 5] = ["accept", "accept-language", "content-encoding", "content-type", "range"];
 
-fn arguments(method: &str, query: &str, body: &[u8]) -> Value {
+fn arguments(method: &str, query: &str, body: &Bytes) -> Raw {
     // Always a list, because servers disagree on which of a repeated name's values counts.
     let mut names = Map::new();
     for (name, value) in form_urlencoded::parse(query.as_bytes()) {
@@ -93,9 +94,14 @@ fn arguments(method: &str, query: &str, body: &[u8]) -> Value {
             values.push(value.into());
         }
     }
-    let mut arguments = json!({ "method": method, "query": names });
+    let mut arguments = Object::default();
+    arguments.set("method", method);
+    arguments.set("query", &names);
     if let Some(text) = str::from_utf8(body).ok().filter(|text| !text.is_empty()) {
-        arguments["body"] = json::parse(body, DEFAULT_DEPTH).unwrap_or_else(|_| text.into());
+        match Raw::parse(body.clone(), DEFAULT_DEPTH) {
+            Ok(json) => arguments.set_raw("body", &json),
+            Err(_) => arguments.set("body", text),
+        }
     }
-    arguments
+    Raw::checked(arguments.to_bytes())
 }

@@ -9,7 +9,10 @@ use serde_json::{Value, json};
 
 /// Another parser reads accepted input the same way, and the canonical form changes no value unnoticed.
 pub fn strict_json(input: &[u8]) -> Option<()> {
-    let value = json::parse(input, DEFAULT_DEPTH).ok()?;
+    let (value, raw) = (json::parse(input, DEFAULT_DEPTH), json::Raw::parse(input.to_vec().into(), DEFAULT_DEPTH));
+    assert!(value.is_ok() == raw.is_ok() || json::count_values(input) > json::MAX_VALUES);
+    let value = value.ok()?;
+    assert_eq!(raw.ok()?.canonical(), canonical(&value));
     // `serde_json` gives one key of its own a meaning, which the strict reader must not.
     if !value.to_string().contains("$serde_json") {
         assert_eq!(serde_json::from_slice::<Value>(input).ok().as_ref(), Some(&value));
@@ -20,7 +23,11 @@ pub fn strict_json(input: &[u8]) -> Option<()> {
     assert_eq!(canonical(&reversed(&value)), written);
     assert!(!has_inexact_number(&written));
     assert!(has_inexact_number(input) || same(&value, &reread));
-    if let Some((key, _)) = value.as_object().and_then(|members| members.iter().next()) {
+    if let Some((key, _)) = value
+        .as_object()
+        .filter(|members| members.len() <= Object::MAX_MEMBERS)
+        .and_then(|members| members.iter().next())
+    {
         let object = Object::parse(&Bytes::copy_from_slice(input)).expect("a strict object splits");
         assert_eq!(json::parse(&object.to_bytes(), DEFAULT_DEPTH).ok().as_ref(), Some(&value));
         let repeated = format!("{{{}:0,{}", json!(key), &value.to_string()[1..]);
@@ -31,7 +38,7 @@ pub fn strict_json(input: &[u8]) -> Option<()> {
 
 /// The digest depends on the call and not on its layout, and adding a payment leaves the arguments byte for byte.
 pub fn message(input: &[u8]) -> Option<()> {
-    let message = Message::parse(Bytes::copy_from_slice(input), DEFAULT_DEPTH).ok()?;
+    let message = Message::parse_callers(Bytes::copy_from_slice(input), DEFAULT_DEPTH).ok()?;
     let parse = |bytes: Bytes| Message::parse(bytes, DEFAULT_DEPTH).expect("the changed message is still one");
     let digest = |message: &Message| message.params_digest(&HeaderMap::new());
     let arguments = |message: &Message| Object::parse(message.bytes()).ok()?.object("params")?.raw("arguments");

@@ -34,11 +34,12 @@ pub fn path(input: &[u8]) -> Option<()> {
 pub fn request(input: &[u8]) -> Option<()> {
     let (query, body) = str::from_utf8(input).ok()?.split_once('\n')?;
     let read = |query: &str, body: &str| {
-        Call::read("POST", &format!("{BASE}?{query}"), [("accept", "*/*")], body.as_bytes()).ok()
+        Call::read("POST", &format!("{BASE}?{query}"), [("accept", "*/*")], &body.to_owned().into()).ok()
     };
     let call = read(query, body)?;
     assert_eq!((&*call.url, &*call.path), (BASE, "/base"));
-    let values = call.arguments["query"].as_object().into_iter().flatten().filter_map(|(_, values)| values.as_array());
+    let arguments: serde_json::Value = serde_json::from_slice(call.arguments.get("query")?.as_bytes()).expect("JSON");
+    let values = arguments.as_object().into_iter().flatten().filter_map(|(_, values)| values.as_array());
     assert_eq!(values.flatten().count(), query.split('&').filter(|pair| !pair.is_empty()).count());
     assert_eq!(read("", &[query, body].concat())?.params_digest == call.params_digest, query.is_empty());
     Some(())

@@ -34,10 +34,10 @@ pub fn rule(input: &[u8]) -> Option<()> {
     let claims = json!({ "iss": "https://issuer.example", "sub": "ada", "dept": "eng", "groups": ["a", "b"] });
     let claims = claims.as_object()?;
     let answer = |task: &str, pages: u64| {
-        let arguments = json!({ "pages": pages, "text": "x".repeat(pages as usize) });
+        let arguments = json!({ "pages": pages, "text": "x".repeat(pages as usize) }).to_string();
         let payment = PaymentFacts { amount_units: 1100, pay_to: "0x11", network: "eip155:8453", asset: "USDC" };
         let facts = Facts::default().jwt(claims).tool("search", "acme").payment(payment);
-        let facts = facts.arguments(Some(&arguments)).task(Some(task));
+        let facts = facts.arguments(Some(arguments.as_bytes())).task(Some(task));
         (expression.holds(&facts).ok(), expression.units(&facts).ok(), expression.keys(&facts).ok())
     };
     let first = answer("one", 1);

@@ -6,8 +6,9 @@ use std::net::{Ipv4Addr, SocketAddr};
 use std::time::Duration;
 
 use bursar_chain::Chains;
-use bursar_config::{ExposeSecret, Problems};
+use bursar_config::{ByteSize, ExposeSecret, Problems};
 use bursar_host::Socket;
+use bursar_host::memory::MemoryBudget;
 use bursar_money::Assets;
 use bursar_notify::Webhook;
 
@@ -22,6 +23,7 @@ pub(crate) const METRICS: &str = "telemetry.metrics";
 pub struct Deployment {
     pub databases: Databases,
     pub shutdown_grace: Duration,
+    pub bytes_in_flight: usize,
     pub assets: Assets,
     pub chains: Chains,
     pub devnet: Option<(Socket, bursar_devnet::Settings)>,
@@ -93,8 +95,13 @@ impl Deployment {
             let devnet = config.devnet.as_ref()?;
             Some((plain((devnet.bind, devnet.port).into()), devnet.resolve(&loaded.data_dir(), problems)?))
         });
+        let bytes_in_flight = config.bytes_in_flight.map_or(MemoryBudget::DEFAULT_BYTES, |size| size.0);
+        if bytes_in_flight < MemoryBudget::MIN_BYTES {
+            problems.add("bytesInFlight", format!("expected at least {}", ByteSize(MemoryBudget::MIN_BYTES)));
+        }
         let gateway = config.gateway();
         Some(Self {
+            bytes_in_flight,
             shutdown_grace: config.shutdown_grace.map_or(Duration::from_secs(90), Duration::from),
             devnet,
             sample_tools: config.sample_tools.as_ref().map(|tools| plain((Ipv4Addr::LOCALHOST, tools.port).into())),
@@ -130,6 +137,7 @@ impl Deployment {
         startup.add("whether the authority runs here", self.authority.is_some());
         startup.add("devnet", format!("{:?}", config.devnet));
         startup.add("telemetry", format!("{:?}", config.telemetry));
+        startup.add("bytesInFlight", self.bytes_in_flight);
         startup.add("shutdownGrace", self.shutdown_grace);
         startup.add("signer.key", self.signer.as_ref().map(bursar_signer::Settings::payer));
         startup.add("facilitator.key", self.facilitator.as_ref().map(bursar_facilitator::Settings::relayer));

@@ -12,6 +12,7 @@ use bursar_host::Clock;
 use bursar_money::{Address, Amount, Asset, AssetRef, Assets, ConfiguredAddress};
 use bursar_receipt::Principal;
 use bursar_store::Store;
+use bursar_wire::json::{DEFAULT_DEPTH, Raw};
 use serde_json::{Map, Value};
 
 use self::explanation::Explanation;
@@ -62,7 +63,7 @@ struct CallArgs {
     asset: Option<AssetRef>,
     /// The call's arguments
     #[arg(long, value_name = "JSON", value_parser = read_arguments)]
-    arguments: Option<Value>,
+    arguments: Option<Raw>,
     /// The Bursar-Task header
     #[arg(long)]
     task: Option<String>,
@@ -93,7 +94,7 @@ pub(crate) async fn run(file: &Path, Args { command: Command::Explain(call) }: A
         claims: &claims,
         target: &target,
         tool: &call.tool,
-        arguments: call.arguments.as_ref(),
+        arguments: call.arguments.as_ref().map(Raw::as_bytes),
         task: call.task.as_deref(),
         network: asset.network,
         asset: asset.address,
@@ -171,7 +172,7 @@ fn read_policy(path: &FilePath, assets: &Assets) -> anyhow::Result<Policy> {
     Policy::parse(path, &path.read().map_err(mistake)?, assets).map_err(|mistakes| mistake(mistakes.join("\n")))
 }
 
-fn read_arguments(text: &str) -> Result<Value, String> {
-    let arguments = bursar_wire::json::parse(text.as_bytes(), bursar_wire::json::DEFAULT_DEPTH);
-    Some(arguments.map_err(|error| error.to_string())?).filter(Value::is_object).ok_or("give a JSON object".into())
+fn read_arguments(text: &str) -> Result<Raw, String> {
+    let arguments = Raw::parse(text.to_owned().into(), DEFAULT_DEPTH);
+    Some(arguments.map_err(|error| error.to_string())?).filter(Raw::is_object).ok_or("give a JSON object".into())
 }

@@ -75,7 +75,8 @@ fn purchase() -> TestPurchase {
 impl TestPurchase {
     fn decide(&self, policy: &Policy) -> Result<Permit, Denial> {
         let Self { target, tool, task, network, asset, pay_to, amount_units, .. } = *self;
-        let (claims, arguments) = (self.claims.as_object().expect("claims"), self.arguments.as_ref());
+        let written = self.arguments.as_ref().map(Value::to_string);
+        let (claims, arguments) = (self.claims.as_object().expect("claims"), written.as_deref().map(str::as_bytes));
         let purchase = Purchase { claims, target, tool, arguments, task, network, asset, pay_to, amount_units };
         policy.decide(&purchase, at(self.now))
     }

@@ -4,7 +4,7 @@ use std::io;
 use std::time::Duration;
 
 use axum::body::Body;
-use bursar_host::Host;
+use bursar_host::{Host, memory};
 use bursar_mcp::Delivery;
 use bytes::Bytes;
 use futures_util::stream;
@@ -35,7 +35,7 @@ where
     Work: Future<Output = ()> + Send + 'static,
 {
     let ((head, head_sent), (pieces, waiting)) = (oneshot::channel(), mpsc::channel::<Piece>(1));
-    host.tasks.detach(work(HttpResponder { head, pieces }));
+    host.tasks.detach(memory::follow(work(HttpResponder { head, pieces })));
     let body = stream::try_unfold(waiting, |mut waiting| async move {
         let (piece, taken) = waiting.recv().await.ok_or_else(|| io::Error::other("the answer broke off"))?;
         let _ = taken.send(());

@@ -51,7 +51,7 @@ pub async fn serve(state: Arc<GatewayState>, arrival: Arrival, era: Era) -> Resu
     let Some(listed) = CatalogueTool::named(&state, name) else { return Ok(invalid_params(&id, &unknown_name(name))) };
     if listed.route.is_some() {
         state.buyer_for(&arrival)?;
-        if ROUND.iter().any(|name| message.param(name).is_some()) {
+        if ROUND.iter().any(|name| message.raw_param(name).is_some()) {
             return Ok(invalid_params(&id, "A route's call has one round. Call the vendor's own tool."));
         }
     }

@@ -37,6 +37,8 @@ impl CatalogueTool {
         change: impl Fn(&mut Object),
     ) -> Result<Vec<AgentCall>, Rejection> {
         let (entry, mut calls, mut refused) = (&state.settings.entry, Vec::new(), None);
+        // Each further vendor has the call under its own name, and again as it is sent.
+        entry.charge(request, 2 * request.body().len() * self.tools.len().saturating_sub(1), &state.host)?;
         let wait = WaitTimer::begin(request, &state.host);
         for (target, tool) in &self.tools {
             let own = self.renamed(request, tool, &change);

@@ -1,7 +1,7 @@
 //! The prices that vendors advertise in their lists. They are shown and quoted, but a payment is always made on
 //! witnessed terms.
 
-use bursar_wire::json::canonical;
+use bursar_wire::json::Raw;
 use bursar_wire::mcp::meta;
 use bursar_wire::x402::{Binding, Challenge, Terms, VERSION};
 use serde_json::{Value, json};
@@ -29,7 +29,7 @@ pub fn is_free(price: &Value) -> bool {
 }
 
 /// The terms that an advertised price implies for these arguments. A vendor's own expression is never evaluated.
-pub fn advertised_terms(price: &Value, arguments: Option<&Value>) -> Option<Challenge> {
+pub fn advertised_terms(price: &Value, arguments: Option<&Raw>) -> Option<Challenge> {
     let offer = |accept: &Value| {
         let mut offer = accept.as_object()?.clone();
         offer.insert("amount".into(), amount_units(accept, arguments)?.to_string().into());
@@ -42,12 +42,12 @@ pub fn advertised_terms(price: &Value, arguments: Option<&Value>) -> Option<Chal
     Some(Challenge { terms, binding: Binding::Mcp }).filter(|challenge| !challenge.terms.accepts.is_empty())
 }
 
-fn amount_units(accept: &Value, arguments: Option<&Value>) -> Option<u128> {
+fn amount_units(accept: &Value, arguments: Option<&Raw>) -> Option<u128> {
     let units = |key: &str| accept[key].as_str()?.parse::<u128>().ok();
     units("amount").or_else(|| {
         let (base, per_kilobyte) = (units("base")?, units("perKilobyte")?);
-        let measured = accept["of"].as_str().and_then(|name| arguments?.get(name)?.as_str());
-        let size_bytes = measured.map_or_else(|| arguments.map_or(0, |all| canonical(all).len()), str::len);
+        let measured = accept["of"].as_str().and_then(|name| Some(arguments?.get(name)?.text()?.len()));
+        let size_bytes = measured.unwrap_or_else(|| arguments.map_or(0, |all| all.canonical().len()));
         let price = base.checked_add(per_kilobyte.checked_mul(size_bytes.div_ceil(1024) as u128)?)?;
         // A price is raised to the least that its facilitator settles, unless it is nothing.
         Some(units("minAmount").filter(|_| price > 0).map_or(price, |least| price.max(least)))

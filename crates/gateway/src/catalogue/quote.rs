@@ -6,7 +6,7 @@ use axum::response::{IntoResponse, Response};
 use bursar_mcp::Admitted;
 use bursar_receipt::{BudgetLeft, Code, Preview, Refusal};
 use bursar_scheme::Offer;
-use bursar_wire::json::Object;
+use bursar_wire::json::{Object, Raw};
 use bursar_wire::lengths;
 use bursar_wire::mcp::{Message, Reply};
 use futures_util::future::try_join_all;
@@ -70,17 +70,17 @@ pub async fn answer(
     let tool_error = |why: &str| {
         Ok(([("content-type", "application/json")], Reply::tool_error(&id, why).to_bytes()).into_response())
     };
-    let is_well_formed = |asked: &&Value| asked["arguments"].is_object() || asked["arguments"].is_null();
-    let Some(name) = asked.filter(is_well_formed).and_then(|asked| asked["tool"].as_str()) else {
+    let [name, inner] = ["tool", "arguments"].map(|key| asked?.get(key).filter(|value| !value.is_null()));
+    let Some(name) = name.as_ref().and_then(Raw::text).filter(|_| inner.as_ref().is_none_or(Raw::is_object)) else {
         return tool_error("Give `tool`, a name from tools/list, and `arguments`, an object.");
     };
-    if let Err(error) = lengths::check("The name in `tool`", name, lengths::NAME) {
+    if let Err(error) = lengths::check("The name in `tool`", &*name, lengths::NAME) {
         return tool_error(&format!("{error}."));
     }
-    let Some(listed) = CatalogueTool::named(state, name) else { return tool_error(&unknown_name(name)) };
-    let unwrap = |params: &mut Object| {
-        let inner = params.object("arguments").and_then(|asked| asked.object("arguments"));
-        params.set_object("arguments", inner.unwrap_or_default());
+    let Some(listed) = CatalogueTool::named(state, &name) else { return tool_error(&unknown_name(&name)) };
+    let unwrap = |params: &mut Object| match &inner {
+        Some(inner) => params.set_raw("arguments", inner),
+        None => params.set_object("arguments", Object::default()),
     };
     let calls = match listed.calls(state, request, unwrap) {
         Ok(calls) => calls,

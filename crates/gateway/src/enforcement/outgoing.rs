@@ -6,6 +6,7 @@ use bursar_mcp::HeaderFilter;
 use bursar_money::Asset;
 use bursar_receipt::{Payment, PaymentId};
 use bursar_scheme::{Authorization, Obligation, Offer, PaymentPayload};
+use bursar_wire::json::Raw;
 use bursar_wire::mcp::{Message, meta};
 use bursar_wire::plain;
 use bursar_wire::x402::{header, v1};
@@ -16,18 +17,13 @@ use serde_json::Value;
 pub struct Outgoing {
     pub request: bursar_receipt::Request,
     pub paid: Paid,
-    content: Content,
+    arguments: Option<Raw>,
 }
 
 pub struct Paid {
     pub payment: Payment,
     pub nonce: B256,
     pub identifier: Option<PaymentId>,
-}
-
-enum Content {
-    Tool(Message),
-    Plain(Value),
 }
 
 impl Outgoing {
@@ -49,7 +45,7 @@ impl Outgoing {
             name: call.tool()?.to_owned(),
             params_digest: call.params_digest(&HeaderFilter::Mcp.for_upstream(headers)),
         };
-        Some(Self { request, paid, content: Content::Tool(call) })
+        Some(Self { request, paid, arguments: call.arguments().cloned() })
     }
 
     /// Reads a plain HTTP request with one payment. Its action has an HTTP method where a tool call has `tools/call`,
@@ -60,14 +56,11 @@ impl Outgoing {
             plain::Call::read(request.method().as_str(), &request.uri().to_string(), request.headers(), request.body());
         let plain::Call { url, method, path, params_digest, arguments } = call.ok()?;
         let request = bursar_receipt::Request { url, method, name: path, params_digest };
-        Some(Self { request, paid, content: Content::Plain(arguments) })
+        Some(Self { request, paid, arguments: Some(arguments) })
     }
 
-    pub fn arguments(&self) -> Option<&Value> {
-        match &self.content {
-            Content::Tool(call) => call.arguments(),
-            Content::Plain(arguments) => Some(arguments),
-        }
+    pub fn arguments(&self) -> Option<&[u8]> {
+        self.arguments.as_ref().map(Raw::as_bytes)
     }
 }
 

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use axum::body::{Body, BodyDataStream, HttpBody};
 use bursar_host::body::ReadError;
+use bursar_host::memory::AnswerBuffer;
 use bursar_mcp::HeaderFilter;
 use bytes::Bytes;
 use futures_util::StreamExt;
@@ -19,6 +20,8 @@ pub struct Download {
     left_bytes: Option<u64>,
     /// A copy of what has been read, and its size limit. The copy is dropped once it would pass the limit.
     copy: Option<(Vec<u8>, usize)>,
+    /// The room that the copy takes.
+    buffer: AnswerBuffer,
     ending: Option<Result<(), ReadError>>,
 }
 
@@ -71,7 +74,8 @@ impl Download {
             Some(length) => head.headers_mut().insert(header::CONTENT_LENGTH, length.into()),
             None => head.headers_mut().remove(header::CONTENT_LENGTH),
         };
-        Self { head, body: body.into_data_stream(), idle: Duration::MAX, left_bytes, copy: None, ending: None }
+        let buffer = AnswerBuffer::until_request_ends();
+        Self { head, buffer, body: body.into_data_stream(), idle: Duration::MAX, left_bytes, copy: None, ending: None }
     }
 
     /// Copies what is read from now on, unless it comes to more than `limit_bytes`.
@@ -96,6 +100,9 @@ impl Download {
 
     /// The next piece, or `None` at the end. Safe to cancel.
     pub async fn next(&mut self) -> Result<Option<Bytes>, ReadError> {
+        if let Some((copy, _)) = &self.copy {
+            self.buffer.grow_to(copy.len()).await;
+        }
         let ending = match &self.ending {
             Some(ending) => ending.clone(),
             None => match timeout(self.idle, self.body.next()).await {
@@ -117,7 +124,9 @@ impl Download {
 
     fn record(&mut self, piece: Bytes) -> Bytes {
         self.left_bytes = self.left_bytes.map(|left| left.saturating_sub(piece.len() as u64));
-        self.copy.take_if(|(copy, limit)| copy.len() + piece.len() > *limit);
+        if self.copy.take_if(|(copy, limit)| copy.len() + piece.len() > *limit).is_some() {
+            self.buffer.clear();
+        }
         if let Some((copy, _)) = &mut self.copy {
             copy.extend_from_slice(&piece);
         }

@@ -7,8 +7,10 @@ use alloy_primitives::B256;
 use bursar_gate::{DenialCode, Purchase};
 use bursar_receipt::{Code, Refusal};
 use bursar_scheme::Offer;
+use bursar_wire::json::Raw;
 use bursar_wire::x402::{Binding, Challenge};
 use serde_json::json;
+use sha2::{Digest, Sha256};
 
 use super::offers::{self, Choice};
 use super::witness::Witnessed;
@@ -64,7 +66,7 @@ impl Buyer {
             claims: &agent.identity.claims,
             target: &call.target.name,
             tool: call.name(),
-            arguments: call.arguments(),
+            arguments: call.arguments().map(Raw::as_bytes),
             task: agent.task,
             network: offer.network,
             asset: offer.asset,
@@ -100,6 +102,7 @@ impl Deref for Chosen {
 }
 
 fn offer_key(call: &AgentCall, agent: Agent) -> B256 {
-    let (url, none) = (call.target.upstream.url().as_str(), json!({}));
-    cache_key(&json!([agent.identity.principal, call.target.name, url, call.name(), call.arguments().unwrap_or(&none)]))
+    let arguments = B256::new(Sha256::digest(call.arguments().map_or_else(|| b"{}".into(), Raw::canonical)).into());
+    let url = call.target.upstream.url().as_str();
+    cache_key(&json!([agent.identity.principal, call.target.name, url, call.name(), arguments]))
 }

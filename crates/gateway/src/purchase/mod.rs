@@ -28,6 +28,7 @@ mod send;
 mod sign;
 mod witness;
 
+use bursar_host::memory::{self, AnswerBuffer};
 use bursar_host::trace;
 use bursar_identity::Identity;
 use bursar_receipt::{Outcome, Refusal};
@@ -138,7 +139,13 @@ impl Buyer {
             Some(cached) if cached.is_error() && permitted.is_settled() && permitted.vendor_recognises_retries() => {
                 self.pay(call, agent, permitted, connection).await.or(Ok(PaidAnswer::Buffered(cached)))
             }
-            Some(cached) => Ok(PaidAnswer::Buffered(cached)),
+            Some(cached) => {
+                // Delivering it makes a copy. At the deadline it is delivered whether or not there is room.
+                memory::expect_paid_answer();
+                let _ =
+                    timeout_at(permitted.deadline, AnswerBuffer::until_request_ends().grow_to(cached.size_bytes)).await;
+                Ok(PaidAnswer::Buffered(cached))
+            }
             None => self.pay(call, agent, permitted, connection).await,
         }
     }

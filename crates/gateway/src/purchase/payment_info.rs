@@ -5,7 +5,6 @@ use bursar_wire::mcp::{Reply, meta};
 use bytes::Bytes;
 use http::header::CACHE_CONTROL;
 use http::{HeaderMap, HeaderName, HeaderValue, Response};
-use serde_json::value::{RawValue, to_raw_value};
 use serde_json::{Value, json};
 
 use super::authorize::Permitted;
@@ -91,9 +90,8 @@ fn earlier(age_seconds: u64) -> Value {
 
 /// Adds text after a result's content, which stays byte for byte. An answer that has no content stays as it is.
 fn with_last_text(mut reply: Reply, text: &str) -> Reply {
-    let Some(result) = reply.result_mut() else { return reply };
-    let Some(mut content) = result.read::<Vec<Box<RawValue>>>("content") else { return reply };
-    content.push(to_raw_value(&json!({ "type": "text", "text": text })).expect("it is JSON"));
-    result.set("content", &content);
+    if let Some(result) = reply.result_mut() {
+        result.push("content", &json!({ "type": "text", "text": text }));
+    }
     reply
 }

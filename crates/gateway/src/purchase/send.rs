@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use axum::body::Body;
 use bursar_host::body::ReadError;
-use bursar_host::{Backoff, SendError};
+use bursar_host::{Backoff, SendError, memory};
 use bursar_mcp::AnswerError;
 use bursar_receipt::{Code, Outcome, Refusal};
 use bursar_wire::x402::Binding;
@@ -89,6 +89,7 @@ impl Buyer {
     ) -> Result<PaidAnswer, SendFailure> {
         let (upstream, host) = (&call.target.upstream, &self.host);
         let (started, idle) = (Instant::now(), self.limits.upstream_idle());
+        memory::expect_paid_answer();
         let sent = upstream.send(cleared.request().clone(), idle, host).await;
         let response = sent.map_err(|error| {
             tracing::warn!(role = ROLE, target = call.target.name, %error, "a paid request got no answer");

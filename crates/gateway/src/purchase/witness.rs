@@ -5,6 +5,7 @@ use std::time::Duration;
 use axum::body::Body;
 use bursar_config::{ByteSize, Span};
 use bursar_host::body::{self, ReadError};
+use bursar_host::memory::{self, AnswerBuffer};
 use bursar_host::{Host, SendError, trace};
 use bursar_mcp::client::{Client, reply_to_server};
 use bursar_mcp::{Answer, AnswerError, Incoming, Limits};
@@ -31,6 +32,10 @@ const MAY_HAVE_RUN: &str = ", and it may have run the call for free";
 /// The most that is read of the body of a 402. It is generous, since terms may carry schemas and descriptions that no
 /// payment repeats.
 const TERMS_BYTES: usize = 256 << 10;
+/// Parsed terms of this size are covered by the cost of any request.
+const USUAL_TERMS_BYTES: usize = 16 << 10;
+/// Terms are copied into the chosen offer, the proposal and the permit.
+const TERMS_COPIES: usize = 4;
 /// How many of a vendor's own requests the gateway answers during one call. It is enough for the pings of a long call.
 const MAX_DECLINED: usize = 1000;
 
@@ -59,6 +64,13 @@ impl Witnessed {
     pub fn at(&self) -> Timestamp {
         self.at
     }
+
+    fn new(challenge: Challenge, at: Timestamp) -> Result<Self, Refusal> {
+        let unusual_bytes = challenge.terms.tree_bytes().saturating_sub(USUAL_TERMS_BYTES);
+        let no_room = |cause| unavailable(&format!("There is no room for the vendor's terms: {cause}"));
+        memory::charge(TERMS_COPIES * unusual_bytes).map_err(no_room)?;
+        Ok(Self { challenge, at })
+    }
 }
 
 /// Sends the call unpaid and reads the answer. Messages that come before the response, such as progress, go to
@@ -72,7 +84,7 @@ pub async fn witness(
 ) -> Result<UnpaidAnswer, Refusal> {
     let (limits, time_limit, started) = (settings.entry.limits(), settings.call_timeout, Instant::now());
     let (target, idle) = (&call.target, limits.upstream_idle());
-    let priced = |challenge| UnpaidAnswer::Priced(Witnessed { challenge, at: host.clock.now() });
+    let priced = |challenge| Witnessed::new(challenge, host.clock.now()).map(UnpaidAnswer::Priced);
     let witnessing = async {
         let response = target.upstream.send(call.unpaid_request(), idle, host).await.map_err(|error| {
             if host.should_log(&("unreachable", target.upstream.url().as_str())) {
@@ -84,7 +96,7 @@ pub async fn witness(
             }
         })?;
         match response.status() {
-            StatusCode::PAYMENT_REQUIRED if target.is_paid_for() => read_402(response, limits).await.map(priced),
+            StatusCode::PAYMENT_REQUIRED if target.is_paid_for() => read_402(response, limits).await.and_then(priced),
             // A 401 is not passed on: the agent would fetch a new token, when the gateway's credential is at fault.
             StatusCode::UNAUTHORIZED => Err(unavailable(WANTS_CREDENTIAL)),
             status if status.is_redirection() => Err(unavailable("The vendor redirects, which is never followed")),
@@ -138,10 +150,16 @@ async fn read_402(response: Response<Body>, limits: &Limits) -> Result<Challenge
             return Err(unsupported(format_args!("they are over `limits.paymentHeader`, which is {limit} bytes")));
         }
         // With terms in the header the body is not needed. It is read only so that the connection can be reused.
-        Some(_) => body::read_within(content, TERMS_BYTES, Duration::from_secs(1)).await.unwrap_or_default(),
-        None => body::read_within(content, TERMS_BYTES, limits.request_timeout.0).await.map_err(unread_terms)?,
+        Some(_) => read_terms(content, Duration::from_secs(1)).await.unwrap_or_default(),
+        None => read_terms(content, limits.request_timeout.0).await.map_err(unread_terms)?,
     };
     Challenge::in_402(&head.headers, &body).map_err(unsupported)
+}
+
+async fn read_terms(content: Body, within: Duration) -> Result<Bytes, ReadError> {
+    let mut buffer = AnswerBuffer::until_dropped();
+    let reading = body::read_answer(content, TERMS_BYTES, Duration::MAX, &mut buffer);
+    timeout(within, reading).await.map_err(|_| ReadError::TimedOut(within))?
 }
 
 fn unread_terms(error: ReadError) -> Refusal {
@@ -157,7 +175,7 @@ fn unread_terms(error: ReadError) -> Refusal {
 fn read_answer(
     answer: Response<Bytes>,
     call: &AgentCall,
-    priced: impl Fn(Challenge) -> UnpaidAnswer,
+    priced: impl Fn(Challenge) -> Result<UnpaidAnswer, Refusal>,
 ) -> Result<UnpaidAnswer, Refusal> {
     let (mut head, mut body) = answer.into_parts();
     head.headers = call.target.header_filter.for_caller(&head.headers);
@@ -165,13 +183,13 @@ fn read_answer(
         Ok(reply) => {
             let challenge = if call.target.is_paid_for() { Challenge::in_reply(&reply) } else { Ok(None) };
             if let Some(challenge) = challenge.map_err(unsupported)? {
-                return Ok(priced(challenge));
+                return priced(challenge);
             }
             let is_error =
                 !head.status.is_success() || matches!(reply.ending(), Ending::ToolError | Ending::ProtocolError);
             // Only the gateway may tell an agent that it paid.
             let own = [meta::PURCHASE, meta::EARLIER];
-            if own.iter().any(|key| reply.meta(key).is_some() || reply.has_error_data(key)) {
+            if own.iter().any(|key| reply.may_have_meta(key) || reply.may_have_error_data(key)) {
                 body = own.iter().fold(reply, |reply, key| reply.without_meta(key).without_error_data(key)).to_bytes();
             }
             head.headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));

@@ -289,7 +289,7 @@ async fn altering_a_plain_requests_method_url_headers_or_body_is_refused() {
     let Bench { world, second_issuer, mut genuine, mut action } = Bench::new().await;
     (genuine.verb, genuine.url, genuine.call) = ("PUT", world.acme.endpoint.url("/api/a?x=1"), json!({ "n": 1 }));
     genuine.headers = vec![("content-type", "application/json".into())];
-    let call = plain::Call::read(genuine.verb, &genuine.url, genuine.headers.clone(), br#"{"n":1}"#).unwrap();
+    let call = plain::Call::read(genuine.verb, &genuine.url, genuine.headers.clone(), &r#"{"n":1}"#.into()).unwrap();
     let plain::Call { url, method, path: name, params_digest, .. } = call;
     action.request = bursar_receipt::Request { url, method, name, params_digest };
     genuine.receipt.canonical_digest = action.digest();

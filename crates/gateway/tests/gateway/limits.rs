@@ -129,6 +129,18 @@ async fn a_request_at_the_limits_is_bought_through_roles_in_other_processes() {
 }
 
 #[tokio::test]
+async fn arguments_of_very_many_values_are_judged_and_bought() {
+    let rules = json!([{ "name": "no-secrets", "when": "mcp.tool.arguments.mode == 'secret'", "deny": true },
+                       { "name": "anyone", "when": "size(mcp.tool.arguments.rows) == 15000", "ceiling": "$1" }]);
+    let world = World::with_policy(json!({ "rules": rules })).await;
+    let (rows, numbers) = (vec![json!({ "b": 1, "a": "x" }); 15_000], vec![0; 40_000]);
+    let ask = |mode| world.report().arguments(json!({ "rows": rows, "numbers": numbers, "mode": mode }));
+    ask("secret").send().await.refused("POLICY_DENIED", "");
+    ask("open").send().await.paid();
+    assert_eq!(world.acme.tally(), (1, 1, PRICE));
+}
+
+#[tokio::test]
 async fn an_endless_answer_is_read_no_further_than_its_limit() {
     let (mut world, flood) = (World::new().await, Flood::default());
     world.configure(json!({ "limits": { "heldResult": "512 KiB" } }));

@@ -2,15 +2,20 @@
 
 mod connection;
 mod health;
+mod metered;
+mod refusal;
 mod socket;
 
 use std::io;
 use std::net::SocketAddr;
+use std::sync::Arc;
 use std::time::Duration;
 
 use axum::Router;
 use tokio::net::{TcpListener, TcpSocket};
 
+use self::connection::Service;
+use crate::memory::ConnectionMemory;
 use crate::{Host, ServerTls};
 
 pub use connection::PeerCertificate;
@@ -22,6 +27,7 @@ pub struct Listener {
     socket: TcpListener,
     address: SocketAddr,
     tls: Option<ServerTls>,
+    role: &'static str,
 }
 
 /// Why an address could not be listened on.
@@ -49,6 +55,11 @@ impl Listener {
         Self { tls, ..self }
     }
 
+    /// Names the role in logs and metrics, and keeps its callers' shares of memory apart from another role's.
+    pub fn for_role(self, role: &'static str) -> Self {
+        Self { role, ..self }
+    }
+
     /// The address that was bound.
     pub fn address(&self) -> SocketAddr {
         self.address
@@ -65,17 +76,21 @@ impl Listener {
         // Routes are otherwise finalised anew for every request.
         let router = router.with_state(());
         tracing::debug!(address = %self.address, ?router, "serving");
+        let service = Arc::new(Service { role: self.role, router, tls: self.tls.clone(), host: host.clone() });
+        host.client.siblings.iter().for_each(|siblings| siblings.add(self.address));
         host.tasks.detach(async move {
             loop {
+                let accepting = async {
+                    let (stream, _) = self.socket.accept().await?;
+                    io::Result::Ok((stream, ConnectionMemory::open(&service.host.memory, self.role).await))
+                };
                 let accepted = tokio::select! {
                     biased;
-                    () = tasks.draining() => return,
-                    accepted = self.socket.accept() => accepted,
+                    () = tasks.draining() => break,
+                    accepted = accepting => accepted,
                 };
                 match accepted {
-                    Ok((stream, _)) => {
-                        tasks.detach(connection::serve(stream, self.tls.clone(), router.clone(), tasks.clone()));
-                    }
+                    Ok((stream, memory)) => _ = tasks.detach(connection::serve(stream, memory, service.clone())),
                     Err(error) => {
                         // Usually no file descriptor is left, and trying again at once would spin.
                         tracing::warn!(address = %self.address, %error, "cannot accept a connection");
@@ -83,6 +98,7 @@ impl Listener {
                     }
                 }
             }
+            service.host.client.siblings.iter().for_each(|siblings| siblings.remove(self.address));
         });
     }
 
@@ -91,7 +107,7 @@ impl Listener {
         socket.set_reuseaddr(true)?;
         socket.bind(address)?;
         let socket = socket.listen(BACKLOG)?;
-        Ok(Self { address: socket.local_addr()?, socket, tls: None })
+        Ok(Self { address: socket.local_addr()?, socket, tls: None, role: "listener" })
     }
 }
 

@@ -1,6 +1,6 @@
 //! What the handshake agreed, and so what each later request must carry. Nothing here does I/O.
 
-use bursar_wire::json::Object;
+use bursar_wire::json::{self, Object};
 use bursar_wire::mcp::{Edit, SESSION_HEADER, STATELESS_VERSION, header_text, meta};
 use bytes::Bytes;
 use http::header::ACCEPT;
@@ -84,7 +84,7 @@ pub fn needs_reconnect(answer: &Response<Bytes>) -> bool {
     /// Invalid parameters and a missing client capability. A new handshake would mend neither.
     const ERRORS_IN_THE_CALL: [i32; 2] = [-32602, -32021];
     [StatusCode::BAD_REQUEST, StatusCode::NOT_FOUND].contains(&answer.status()) && {
-        let json: Value = serde_json::from_slice(answer.body()).unwrap_or_default();
+        let json: Value = json::read(answer.body()).unwrap_or_default();
         json["result"].is_null() && ERRORS_IN_THE_CALL.iter().all(|code| json["error"]["code"] != *code)
     }
 }

@@ -44,6 +44,9 @@ pub enum ClientError {
     /// Its list is larger than this in all.
     #[error("its list is over `limits.heldResult` ({0})")]
     ListTooLarge(ByteSize),
+    /// Its result, or all the pages of its list, hold more JSON values than this.
+    #[error("its answer is over the limit of {0} JSON values")]
+    TooManyValues(usize),
     /// Its list has more pages than this.
     #[error("its list has more than {0} pages")]
     TooManyPages(usize),

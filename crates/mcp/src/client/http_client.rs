@@ -2,7 +2,9 @@
 
 use std::time::Duration;
 
+use bursar_host::memory::AnswerBuffer;
 use bursar_host::{Host, SendError};
+use bursar_wire::json::{Raw, count_values};
 use bursar_wire::mcp::{SESSION_HEADER, SESSION_VERSIONS, TOOLS_CALL, initialized};
 use bursar_wire::x402::Challenge;
 use bytes::Bytes;
@@ -19,6 +21,10 @@ use crate::headers::PAYMENT_REQUEST_HEADERS;
 use crate::{Admitted, Answer, AnswerError, Incoming, Limits, Upstream};
 
 const MAX_PAGES: usize = 200;
+/// The most JSON values that a list, or the result of a handshake, is parsed into. A tool has about a hundred.
+const MAX_VALUES: usize = 250_000;
+/// With the copy that every answer is charged for, about what a value takes in a tree.
+const BYTES_PER_VALUE: usize = 128;
 /// How many of the server's own requests are answered during one of ours. Enough for the pings of a long call.
 const MAX_SERVER_REQUESTS: usize = 1000;
 /// How long to wait for the server to accept a message that has no response.
@@ -86,13 +92,16 @@ impl<'a> Client<'a> {
     /// The same, and how far the list may be reused.
     pub async fn list_with_hints(&self, connection: &Connection) -> Result<(Vec<Value>, CacheHints), ClientError> {
         let (mut tools, mut params, mut size_bytes) = (Vec::new(), json!({}), 0);
-        let mut hints = CacheHints::UNRESTRICTED;
+        let (mut hints, mut values, mut trees) = (CacheHints::UNRESTRICTED, 0, AnswerBuffer::until_dropped());
         for _ in 0..MAX_PAGES {
-            let (mut page, answer) = self.result(connection, "tools/list", params).await?;
+            let answer = self.send(self.request(connection, "tools/list", params), Some(connection)).await?;
             size_bytes += answer.body().len();
             if size_bytes > self.limits.held_result() {
                 return Err(ClientError::ListTooLarge(self.limits.held_result));
             }
+            values = within_limit(values + count_values(answer.body()))?;
+            trees.grow_to(size_bytes + values * BYTES_PER_VALUE).await;
+            let mut page = Self::read_result("tools/list", &answer)?;
             tools.append(page.get_mut("tools").and_then(Value::as_array_mut).ok_or(ClientError::MalformedList)?);
             hints = hints.and(&page["ttlMs"], &page["cacheScope"]);
             let Some(cursor) = page["nextCursor"].as_str() else { return Ok((tools, hints)) };
@@ -111,7 +120,10 @@ impl<'a> Client<'a> {
         tools: &[Value],
     ) -> Result<Response<Bytes>, ClientError> {
         let listed = tools.iter().find(|tool| tool["name"] == params["name"]);
-        let mirrors = listed.and_then(Mirrors::from_tool).unwrap_or_default().headers(params.get("arguments"));
+        let mirrors = listed
+            .and_then(Mirrors::from_tool)
+            .unwrap_or_default()
+            .headers(params.get("arguments").map(Raw::from).as_ref());
         let mut request = self.request(connection, TOOLS_CALL, params);
         request.headers_mut().extend(mirrors);
         self.send(request, Some(connection)).await
@@ -180,6 +192,7 @@ impl<'a> Client<'a> {
         params: Value,
     ) -> Result<(Value, Response<Bytes>), ClientError> {
         let answer = self.send(self.request(connection, method, params), Some(connection)).await?;
+        within_limit(count_values(answer.body()))?;
         Ok((Self::read_result(method, &answer)?, answer))
     }
 
@@ -201,7 +214,8 @@ impl<'a> Client<'a> {
         connection: Option<&Connection>,
     ) -> Result<Response<Bytes>, ClientError> {
         let sent = self.upstream.send(request, self.limits.upstream_idle(), self.host).await?;
-        let (mut answer, mut server_requests) = (Answer::new(sent, self.limits), 0);
+        let (mut answer, mut server_requests) =
+            (Answer::read_into(AnswerBuffer::until_dropped(), sent, self.limits), 0);
         let body = loop {
             match (answer.next().await?, connection) {
                 (Incoming::Response(body), _) => break AnswerError::check_depth(body, self.limits)?,
@@ -229,4 +243,8 @@ impl<'a> Client<'a> {
         let (upstream, host) = (self.upstream.clone(), self.host.clone());
         async move { drop(upstream.send(request, NOTIFY_TIMEOUT, &host).await) }
     }
+}
+
+fn within_limit(values: usize) -> Result<usize, ClientError> {
+    if values > MAX_VALUES { Err(ClientError::TooManyValues(MAX_VALUES)) } else { Ok(values) }
 }

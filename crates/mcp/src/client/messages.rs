@@ -27,7 +27,7 @@ pub fn random_id(host: &Host) -> String {
 
 /// The response to a request that a server sent us. A ping succeeds, and anything else is an unknown method.
 pub fn reply_to_server(request: &[u8]) -> Value {
-    let request: Value = serde_json::from_slice(request).unwrap_or_default();
+    let request: Value = bursar_wire::json::read(request).unwrap_or_default();
     if request["method"] == "ping" {
         return json!({ "jsonrpc": "2.0", "id": request["id"], "result": {} });
     }

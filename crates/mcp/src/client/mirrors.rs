@@ -1,5 +1,6 @@
 //! The arguments that a tool's schema wants repeated in `Mcp-Param` headers. Nothing here does I/O.
 
+use bursar_wire::json::Raw;
 use bursar_wire::mcp::header_text;
 use http::{HeaderMap, HeaderName};
 use serde_json::Value;
@@ -20,10 +21,10 @@ impl Mirrors {
     }
 
     /// The headers for a call with these arguments.
-    pub fn headers(&self, arguments: Option<&Value>) -> HeaderMap {
+    pub fn headers(&self, arguments: Option<&Raw>) -> HeaderMap {
         let header = |(name, path): &(HeaderName, Vec<String>)| {
-            let value = match path.iter().try_fold(arguments?, |value, key| value.get(key))? {
-                Value::String(text) => header_text(text),
+            let value = match path.iter().try_fold(arguments?.clone(), |value, key| value.get(key))?.scalar()? {
+                Value::String(text) => header_text(&text),
                 plain @ (Value::Number(_) | Value::Bool(_)) => header_text(&plain.to_string()),
                 _ => return None,
             };

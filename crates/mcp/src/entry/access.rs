@@ -7,11 +7,11 @@ use std::fmt;
 use bursar_config::Problems;
 use bursar_identity::Identity;
 use bursar_rules::{COST_LIMIT, EvalError, Expression, Facts, Purpose};
+use bursar_wire::json::Raw;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::de::value::MapAccessDeserializer;
 use serde::de::{self, MapAccess, Visitor};
 use serde::{Deserialize, Deserializer};
-use serde_json::Value;
 
 /// The cost limit for a frozen agent. Its call is judged only to learn which refusal it gets, and whether to record it.
 const FROZEN_COST_LIMIT: usize = COST_LIMIT / 100;
@@ -53,10 +53,10 @@ pub struct Refused {
 impl AccessRules {
     /// Whether the caller may use this item of `target` with these arguments.
     /// A rule that cannot be evaluated counts against the caller.
-    pub fn permit(&self, by: Requester, target: &str, item: Item, arguments: Option<&Value>) -> Result<(), Refused> {
+    pub fn permit(&self, by: Requester, target: &str, item: Item, arguments: Option<&Raw>) -> Result<(), Refused> {
         let limit = if by.is_frozen { FROZEN_COST_LIMIT } else { COST_LIMIT };
         let (facts, too_costly) =
-            (facts(by.identity, target, item).arguments(arguments).within(limit), Cell::new(None));
+            (facts(by.identity, target, item).arguments(arguments.map(Raw::as_bytes)).within(limit), Cell::new(None));
         let passes = |rule: &Rule| {
             rule.passes(&facts).unwrap_or_else(|error| {
                 if matches!(error, EvalError::TooCostly(_)) {

@@ -4,9 +4,11 @@ use std::ops::Deref;
 use std::sync::Arc;
 
 use axum::body::Body;
-use bursar_host::Host;
 use bursar_host::body::{self, ReadError};
+use bursar_host::{Host, memory};
 use bursar_identity::Identity;
+use bursar_rules::agent_name;
+use bursar_wire::json::Raw;
 use bursar_wire::mcp::{Era, HeaderMismatch, Message, MessageError, SESSION_HEADER};
 use bursar_wire::{excerpt, lengths};
 use bytes::Bytes;
@@ -16,6 +18,12 @@ use serde_json::Value;
 
 use super::{Checks, Item, Rejection, RejectionKind, Requester, items};
 use crate::{Limits, headers};
+
+/// A message is parsed again when it is renamed and when it is paid, and a payment is copied out of it.
+const TREE_COPIES: usize = 3;
+/// A payment header of this length is covered by the cost of any request. A longer one may parse to a large tree.
+const USUAL_PAYMENT_BYTES: usize = 4 << 10;
+const TREE_BYTES_PER_HEADER_BYTE: usize = 64;
 
 /// A request that is within the limits and unambiguous, from a caller who has passed authentication.
 #[derive(Clone)]
@@ -106,9 +114,11 @@ impl Admitted {
         arrival: Arrival,
         target: &str,
         path: &str,
-        arguments: &Value,
+        arguments: &Raw,
         checks: &Arc<Checks>,
     ) -> Result<Self, Rejection> {
+        // They are a copy of the body, in which escapes may have made text longer.
+        memory::charge(arguments.as_bytes().len())?;
         require_access(&arrival, target, Item::Tool(path), Some(arguments), checks)?;
         Ok(Self { arrival, target: target.into(), checks: checks.clone() })
     }
@@ -150,11 +160,21 @@ pub(super) fn check_headers(sent: &HeaderMap, limits: &Limits) -> Result<(), Rej
     Ok(())
 }
 
+/// Admits a request to its caller's share of `bytesInFlight`.
+pub(super) fn charge_caller(caller: Option<&Arc<Identity>>, sent: &HeaderMap) -> Result<(), Rejection> {
+    if let Some(principal) = caller.map(|caller| &caller.principal) {
+        memory::identify(&agent_name(&principal.iss, &principal.sub));
+    }
+    let payments = headers::PAYMENT_REQUEST_HEADERS.iter().filter_map(|name| sent.get(*name));
+    let unusual_bytes: usize = payments.map(|payment| payment.len().saturating_sub(USUAL_PAYMENT_BYTES)).sum();
+    memory::charge(unusual_bytes * TREE_BYTES_PER_HEADER_BYTE).map_err(|it| Rejection::from(it).with_caller(caller))
+}
+
 fn require_access(
     arrival: &Arrival,
     target: &str,
     item: Item,
-    arguments: Option<&Value>,
+    arguments: Option<&Raw>,
     checks: &Arc<Checks>,
 ) -> Result<(), Rejection> {
     let Err(refused) = checks.access.permit(arrival.requester(), target, item, arguments) else { return Ok(()) };
@@ -185,7 +205,7 @@ pub(super) async fn read_body(body: Body, limits: &Limits) -> Result<Bytes, Reje
 
 async fn read_message(headers: &HeaderMap, body: Body, limits: &Limits) -> Result<(Message, Era), Rejection> {
     let bytes = read_body(body, limits).await?;
-    let message = Message::parse(bytes, limits.json_depth).map_err(|error| match error {
+    let message = Message::parse_callers(bytes, limits.json_depth).map_err(|error| match error {
         MessageError::NotJson(_) => RejectionKind::NotJson.because(error),
         MessageError::Malformed(_) => RejectionKind::Malformed.because(error),
     })?;
@@ -194,6 +214,8 @@ async fn read_message(headers: &HeaderMap, body: Body, limits: &Limits) -> Resul
         RejectionKind::BodyTooLarge.because(error).with_id(message.id().filter(is_short).cloned())
     })?;
     crate::traceparent::describe_span(&message);
+    memory::charge(TREE_COPIES * message.tree_bytes())
+        .map_err(|it| Rejection::from(it).with_id(message.id().cloned()))?;
     let era = message.check_headers(headers).map_err(|error| {
         let kind = match error {
             HeaderMismatch::Differs { header: "MCP-Protocol-Version", body: None, .. } => RejectionKind::Incomplete,

@@ -16,11 +16,11 @@ mod resource;
 use std::sync::Arc;
 
 use axum::extract::Request;
-use bursar_host::Host;
+use bursar_host::{Host, memory};
 use bursar_identity::{Identity, Verifier};
+use bursar_wire::json::Raw;
 use bytes::Bytes;
 use http::request::Parts;
-use serde_json::Value;
 
 use crate::Limits;
 pub use access::{AccessRules, Item, Refused, Requester};
@@ -74,7 +74,7 @@ impl Entry {
         arrival: Arrival,
         target: &str,
         path: &str,
-        arguments: &Value,
+        arguments: &Raw,
         host: &Host,
     ) -> Result<Admitted, Rejection> {
         Admitted::check_plain(arrival, target, path, arguments, &self.0)
@@ -87,10 +87,11 @@ impl Entry {
             arrival::check_headers(&request.headers, self.limits())?;
             arrival::check_lengths(request)?;
             origin::check(&request.headers, self.0.allowed_origins.as_deref())?;
-            match &self.0.authentication {
-                Some(authentication) => authentication.identify(request, host).await,
-                None => Ok(None),
-            }
+            let caller = match &self.0.authentication {
+                Some(authentication) => authentication.identify(request, host).await?,
+                None => None,
+            };
+            arrival::charge_caller(caller.as_ref(), &request.headers).map(|()| caller)
         };
         checks.await.map_err(|rejection| self.recorded(rejection, host))
     }
@@ -105,6 +106,11 @@ impl Entry {
             };
             self.recorded(rejection.with_id(request.id()), host)
         })
+    }
+
+    /// Charges a request for `bytes` more of `bytesInFlight`, before the role makes copies of it.
+    pub fn charge(&self, request: &Arrival, bytes: usize, host: &Host) -> Result<(), Rejection> {
+        memory::charge(bytes).map_err(|no_room| self.recorded(Rejection::from(no_room).with_id(request.id()), host))
     }
 
     /// The access rules.

@@ -4,9 +4,9 @@ use bursar_config::{Problems, Rate};
 use bursar_host::{Host, RateLimiter, RetryAfter};
 use bursar_identity::Identity;
 use bursar_rules::{Expression, Purpose};
+use bursar_wire::json::Raw;
 use schemars::JsonSchema;
 use serde::Deserialize;
-use serde_json::Value;
 
 use super::access::{Item, facts};
 
@@ -46,7 +46,7 @@ pub struct RatedCall<'a> {
     /// Each target that it goes to, with what it uses there.
     pub items: Vec<(&'a str, Item<'a>)>,
     /// Its arguments.
-    pub arguments: Option<&'a Value>,
+    pub arguments: Option<&'a Raw>,
 }
 
 /// A limit that a call would pass.
@@ -124,7 +124,7 @@ impl RateLimit {
     fn keys(&self, call: &RatedCall) -> impl Iterator<Item = Key> {
         // A condition that cannot be evaluated counts against the caller.
         let applies = |(target, item): &&(&str, Item)| {
-            let facts = facts(call.caller, target, *item).arguments(call.arguments);
+            let facts = facts(call.caller, target, *item).arguments(call.arguments.map(Raw::as_bytes));
             self.when.as_ref().is_none_or(|when| when.holds(&facts).unwrap_or(true))
         };
         call.items.iter().filter(applies).filter_map(|(target, item)| {

@@ -1,9 +1,11 @@
 //! Requests that an entry refuses, and the HTTP and JSON-RPC errors that say so.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use axum::body::Body;
 use axum::response::{IntoResponse, Response};
+use bursar_host::memory::NoRoom;
 use bursar_host::{Host, REFUSAL_HEADER, RetryAfter};
 use bursar_identity::Identity;
 use bytes::Bytes;
@@ -78,6 +80,16 @@ impl RejectionKind {
             _ => None,
         };
         Rejection(Box::new(Details { kind: self, reason: reason.to_string(), id: None, agent: None, header }))
+    }
+}
+
+impl From<NoRoom> for Rejection {
+    fn from(no_room: NoRoom) -> Self {
+        let kind = match no_room {
+            NoRoom::Full => RejectionKind::Unavailable,
+            NoRoom::ShareUsed => RejectionKind::RateLimited(RetryAfter(Duration::from_secs(1))),
+        };
+        kind.because(format!("{no_room}; send the same request again"))
     }
 }
 

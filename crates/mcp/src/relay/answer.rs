@@ -9,6 +9,7 @@ use std::time::Duration;
 use axum::body::Body;
 use bursar_config::{ByteSize, Span};
 use bursar_host::body::{self, ReadError, is_event_stream};
+use bursar_host::memory::{AnswerBuffer, take_turns_if_large};
 use bytes::Bytes;
 use futures_util::stream::{self, BoxStream, StreamExt};
 use http::{HeaderMap, Response, StatusCode};
@@ -19,7 +20,8 @@ use sse_stream::SseByteStream;
 use super::nests_deeper;
 use crate::Limits;
 
-/// An answer being read. No message may exceed `heldResult`, and no silence `upstreamIdle`.
+/// An answer being read. No message may exceed `heldResult`, and no silence `upstreamIdle`. It is read only
+/// as fast as `bytesInFlight` has room.
 pub struct Answer {
     /// The HTTP status.
     pub status: StatusCode,
@@ -75,16 +77,28 @@ impl AnswerError {
 }
 
 impl Answer {
-    /// Takes an answer whose head has arrived.
+    /// Takes an answer whose head has arrived, and whose response is to be passed on to the current request's caller.
     pub fn new(answer: Response<Body>, limits: &Limits) -> Self {
+        Self::read_into(AnswerBuffer::until_request_ends(), answer, limits)
+    }
+
+    /// The same for an answer that is charged to `buffer`.
+    pub(crate) fn read_into(mut buffer: AnswerBuffer, answer: Response<Body>, limits: &Limits) -> Self {
         let (head, content) = answer.into_parts();
         let (limit, idle) = (limits.held_result(), limits.upstream_idle());
         let messages = if is_event_stream(&head.headers) {
-            events(content, limit, idle)
+            events(content, limit, idle, buffer)
         } else {
-            stream::once(async move { Ok(Incoming::Response(body::read(content, limit, idle).await?)) }).boxed()
+            let response = async move { body::read_answer(content, limit, idle, &mut buffer).await };
+            stream::once(async move { Ok(Incoming::Response(response.await?)) }).boxed()
         };
-        Self { status: head.status, headers: head.headers, messages }
+        let messages = messages.then(async |message| {
+            if let Ok(Incoming::Response(response)) = &message {
+                take_turns_if_large(response.len()).await;
+            }
+            message
+        });
+        Self { status: head.status, headers: head.headers, messages: messages.boxed() }
     }
 
     /// The next message. Safe to cancel.
@@ -111,16 +125,24 @@ fn describe_read_error(error: &ReadError) -> String {
     }
 }
 
-fn events(content: Body, limit: usize, idle: Duration) -> BoxStream<'static, Result<Incoming, AnswerError>> {
+fn events(
+    content: Body,
+    limit: usize,
+    idle: Duration,
+    buffer: AnswerBuffer,
+) -> BoxStream<'static, Result<Incoming, AnswerError>> {
     // The decoder buffers an event without bound, so we count what it has been fed since its last event.
     let buffered = Arc::new(AtomicUsize::new(0));
-    let chunks = stream::try_unfold((content, buffered.clone()), move |(mut content, buffered)| async move {
-        if buffered.load(Relaxed) > limit {
-            return Err(ReadError::TooLarge(limit));
+    let source = (content, buffer, buffered.clone());
+    let chunks = stream::try_unfold(source, move |(mut content, mut buffer, buffered)| async move {
+        match buffered.load(Relaxed) {
+            0 => buffer.clear(),
+            bytes if bytes > limit => return Err(ReadError::TooLarge(limit)),
+            _ => {}
         }
         let Some(chunk) = body::next_chunk(&mut content, idle).await? else { return Ok(None) };
-        buffered.fetch_add(chunk.len(), Relaxed);
-        Ok(Some((chunk, (content, buffered))))
+        buffer.grow_to(buffered.fetch_add(chunk.len(), Relaxed) + chunk.len()).await;
+        Ok(Some((chunk, (content, buffer, buffered))))
     });
     let messages = SseByteStream::new(chunks).filter_map(move |event| {
         buffered.store(0, Relaxed);

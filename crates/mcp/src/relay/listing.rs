@@ -5,6 +5,7 @@ use std::sync::Arc;
 use axum::body::Body;
 use bursar_host::Host;
 use bursar_identity::Identity;
+use bursar_wire::json::{self, Object, Raw};
 use bytes::Bytes;
 use http::header::{CACHE_CONTROL, CONTENT_TYPE};
 use http::{HeaderValue, Response};
@@ -99,18 +100,38 @@ impl Listing {
         .await
     }
 
-    fn rewrite(&mut self, response: &[u8]) -> Result<Bytes, String> {
-        let response = serde_json::from_slice(response).ok().filter(Value::is_object);
+    fn rewrite(&mut self, response: &Bytes) -> Result<Bytes, String> {
+        let response = Object::parse(response).ok().filter(|response| !response.is_opaque("result"));
         let mut response = response.ok_or("it is not a JSON-RPC response")?;
-        if let Some(Value::Object(result)) = response.get_mut("result") {
-            if let Some(list) = result.get_mut(self.kind.list) {
-                list.as_array_mut().ok_or("it is not an array")?.retain_mut(|element| self.keeps(element));
+        if let Some(mut result) = response.object("result") {
+            if result.contains(self.kind.list) {
+                result.set_raw(self.kind.list, &self.kept_elements(&result)?);
             }
-            if let Some(scope) = result.get_mut("cacheScope").filter(|_| self.varies_by_caller()) {
-                *scope = "private".into();
+            if result.contains("cacheScope") && self.varies_by_caller() {
+                result.set("cacheScope", "private");
             }
+            response.set_object("result", result);
         }
-        Ok(response.to_string().into())
+        Ok(response.to_bytes())
+    }
+
+    /// Only one element at a time is a tree.
+    fn kept_elements(&mut self, result: &Object) -> Result<Raw, String> {
+        let (mut kept, mut fault) = (Vec::from(b"["), None);
+        let is_array = result.each_element(self.kind.list, |element| match json::read(&element) {
+            Ok(mut element) => {
+                if self.keeps(&mut element) {
+                    kept.extend(element.to_string().bytes().chain(*b","));
+                }
+            }
+            Err(error) => fault = Some(error),
+        });
+        if let Some(error) = fault {
+            return Err(format!("an element cannot be read: {error}"));
+        }
+        kept.pop_if(|last| *last == b',');
+        kept.push(b']');
+        Raw::parse(kept.into(), u8::MAX).ok().filter(|_| is_array).ok_or_else(|| "it is not an array".into())
     }
 
     fn keeps(&mut self, element: &mut Value) -> bool {

@@ -10,6 +10,7 @@ use std::time::Duration;
 
 use axum::body::Body;
 use bursar_host::Host;
+use bursar_host::memory::{self, AnswerBuffer};
 use bytes::Bytes;
 use http::header::{CACHE_CONTROL, CONTENT_TYPE};
 use http::{HeaderMap, HeaderValue, Response};
@@ -35,7 +36,7 @@ where
         backlog,
         has_stalled: false,
     };
-    host.tasks.detach(work(responder));
+    host.tasks.detach(memory::follow(work(responder)));
     let head = head.await.unwrap_or_default();
     head.map(|length| {
         body.length = length;
@@ -78,7 +79,7 @@ impl Responder {
         if self.backlog.has_room() {
             let event = as_event(message);
             self.backlog.bytes.fetch_add(event.len(), Relaxed);
-            let _ = self.parts.send(Part::Interim(event));
+            let _ = self.parts.send(Part::Interim(AnswerBuffer::for_copy(event.len() + PART_BYTES), event));
         }
     }
 
@@ -125,6 +126,8 @@ impl Responder {
 }
 
 const MAX_BACKLOG_BYTES: usize = 1 << 20;
+/// What a message in the backlog takes beyond its own bytes.
+const PART_BYTES: usize = 128;
 const DELIVERY_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// The connection buffers whatever it is given, so a large response goes in slices. That shows whether the caller
@@ -145,8 +148,20 @@ impl Backlog {
 }
 
 enum Part {
-    Interim(Bytes),
+    Interim(AnswerBuffer, Bytes),
     Last(Bytes, oneshot::Sender<()>),
+}
+
+/// An interim message, which is charged until the connection has written it.
+struct Unsent {
+    event: Bytes,
+    _buffer: AnswerBuffer,
+}
+
+impl AsRef<[u8]> for Unsent {
+    fn as_ref(&self) -> &[u8] {
+        &self.event
+    }
 }
 
 /// The response's body. The connection drops it when the caller hangs up, which closes the channel.
@@ -171,10 +186,10 @@ impl http_body::Body for Outgoing {
             Some(last) => last,
             None => match ready!(self.parts.poll_recv(context)) {
                 Some(Part::Last(content, taken)) => (content, taken),
-                Some(Part::Interim(event)) => {
+                Some(Part::Interim(buffer, event)) => {
                     self.backlog.bytes.fetch_sub(event.len(), Relaxed);
                     self.backlog.shrunk.notify_one();
-                    return data(event);
+                    return data(Bytes::from_owner(Unsent { event, _buffer: buffer }));
                 }
                 None => return Poll::Ready(Some(Err(io::Error::other("the work ended without an answer")))),
             },
@@ -210,7 +225,9 @@ fn stream_head(mut headers: HeaderMap) -> Response<Option<u64>> {
 
 /// An event with no id, so that the stream cannot be resumed. In JSON a line break is only ever white space.
 pub fn as_event(message: &[u8]) -> Bytes {
-    let mut event = Vec::from(b"event: message\ndata: ");
+    const START: &[u8] = b"event: message\ndata: ";
+    let mut event = Vec::with_capacity(START.len() + message.len() + 2);
+    event.extend(START);
     event.extend(message.iter().map(|&byte| if matches!(byte, b'\n' | b'\r') { b' ' } else { byte }));
     event.extend(b"\n\n");
     event.into()

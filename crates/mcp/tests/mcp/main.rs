@@ -8,6 +8,7 @@ mod entry;
 mod fixture;
 mod keys;
 mod listeners;
+mod memory;
 mod providers;
 mod proxy;
 mod relay;

@@ -3,7 +3,7 @@
 use axum::body::Body;
 use axum::extract::Request;
 use bursar_mcp::Rejection;
-use bursar_wire::json::Object;
+use bursar_wire::json::{Object, Raw};
 use bursar_wire::mcp::TOOLS_CALL;
 use bursar_wire::x402::has_payment_header;
 use http::header::ACCEPT;
@@ -48,7 +48,7 @@ impl Settings {
         tools.keys().find_map(|name| {
             let price = self.listed_price(name)?;
             let arguments = Value::Object(price.example.clone().unwrap_or_default());
-            price.quote(name, Some(&arguments), &self.offers).ok()??;
+            price.quote(name, Some(&Raw::from(&arguments)), &self.offers).ok()??;
             let params = json!({ "name": name, "arguments": arguments });
             Some(json!({ "jsonrpc": "2.0", "id": 1, "method": TOOLS_CALL, "params": params }))
         })

@@ -6,6 +6,7 @@ mod kind;
 mod list;
 mod spelling;
 
+use std::collections::BTreeSet;
 use std::fmt::{self, Display};
 use std::sync::Arc;
 use std::time::Duration;
@@ -13,7 +14,7 @@ use std::time::Duration;
 use bursar_money::Amount;
 use bursar_rules::{EvalError, Expression, Facts};
 use bursar_scheme::Instrument;
-use bursar_wire::json::{canonical, differs_only_by_case};
+use bursar_wire::json::{Object, Raw, Token, differs_only_by_case};
 use bursar_wire::mcp::Reply;
 use serde_json::{Map, Value, json};
 
@@ -51,7 +52,7 @@ pub struct Quote {
 /// What a metered charge is worked out from.
 pub struct Usage<'a> {
     pub tool: &'a str,
-    pub arguments: Option<&'a Value>,
+    pub arguments: Option<&'a Raw>,
     pub reply: &'a Reply,
     pub elapsed: Duration,
 }
@@ -69,7 +70,7 @@ impl Price {
     pub fn quote(
         self: &Arc<Self>,
         tool: &str,
-        arguments: Option<&Value>,
+        arguments: Option<&Raw>,
         offers: &[Offer],
     ) -> Result<Option<Quote>, Refusal> {
         let unpriceable =
@@ -87,7 +88,7 @@ impl Price {
                 (base, per_kilobyte, size(arguments, of.as_deref()).div_ceil(1024) as u128)
             }
             Formula::Computed(expression) => {
-                let facts = Facts::default().tool(tool, TARGET).arguments(arguments);
+                let facts = Facts::default().tool(tool, TARGET).arguments(arguments.map(Raw::as_bytes));
                 (&nothing, &Amount::units(1), expression.units(&facts).map_err(|error| unpriceable(&error))?)
             }
         };
@@ -107,14 +108,13 @@ impl Price {
     /// The units to take for a call that has succeeded. They are `max_units`, or for a metered price at most that.
     pub fn charge(&self, offer: &Offer, max_units: u128, usage: &Usage) -> Result<u128, EvalError> {
         let Formula::Metered { charge, .. } = &self.formula else { return Ok(max_units) };
-        // A result can be large, so it is parsed only for an expression that reads it.
-        let result = match usage.reply.result().filter(|_| charge.reads("result")) {
-            Some(result) => serde_json::from_slice(&result.to_bytes())
-                .map_err(|_| EvalError::Failed("the result cannot be read".into()))?,
-            None => Value::Null,
-        };
+        // A result can be large, so it is copied only for an expression that reads it.
+        let result = usage.reply.result().filter(|_| charge.reads("result")).map_or("null".into(), Object::to_bytes);
         let elapsed_ms = usage.elapsed.as_millis().try_into().unwrap_or(i64::MAX);
-        let facts = Facts::default().tool(usage.tool, TARGET).arguments(usage.arguments).outcome(&result, elapsed_ms);
+        let facts = Facts::default()
+            .tool(usage.tool, TARGET)
+            .arguments(usage.arguments.map(Raw::as_bytes))
+            .outcome(&result, elapsed_ms);
         Ok(offer.at_least_minimum(charge.units(&facts)?).min(max_units))
     }
 
@@ -178,27 +178,47 @@ impl Display for Formula {
 
 /// The bytes of the string that `of` names. Where there is no such string, or a server that ignores case could read
 /// another in its place, all the arguments count, so a buyer cannot lower the price by reshaping them.
-fn size(arguments: Option<&Value>, of: Option<&str>) -> usize {
-    let named = || {
-        let (members, of) = (arguments?.as_object()?, of?);
-        members.get(of).filter(|_| !members.keys().any(|key| differs_only_by_case(key, of)))?.as_str()
+fn size(arguments: Option<&Raw>, of: Option<&str>) -> usize {
+    let Some(arguments) = arguments else { return "{}".len() };
+    let named = |of: &str| {
+        let (mut found, mut has_twin) = (None, false);
+        arguments.each_member(|key, value| {
+            has_twin |= differs_only_by_case(key, of);
+            if key == of {
+                found = Some(value);
+            }
+        });
+        Some(found.filter(|_| !has_twin)?.text()?.len())
     };
-    named().map_or_else(|| arguments.map_or("{}".len(), |arguments| canonical(arguments).len()), str::len)
+    of.and_then(named).unwrap_or_else(|| arguments.canonical().len())
 }
 
 /// A word of the expression that some key spells in another case: the price would miss it, and the server might not.
-fn miscased<'a>(arguments: &Value, source: &'a str) -> Option<&'a str> {
+fn miscased<'a>(arguments: &Raw, source: &'a str) -> Option<&'a str> {
     let is_break = |letter: char| !letter.is_alphanumeric() && letter != '_';
-    let not_a_function = |piece: &&str| !piece.ends_with('(');
-    let words =
-        || source.split_inclusive(is_break).filter(not_a_function).map(|piece| piece.trim_end_matches(is_break));
-    match arguments {
-        Value::Array(elements) => elements.iter().find_map(|element| miscased(element, source)),
-        Value::Object(members) => members.iter().find_map(|(key, value)| {
-            let read = words().any(|word| word == key);
-            let twin = |word: &&str| differs_only_by_case(key, word) && (!read || members.contains_key(*word));
-            words().find(twin).or_else(|| miscased(value, source).filter(|_| read))
-        }),
-        _ => None,
+    let pieces = source.split_inclusive(is_break).filter(|piece| !piece.ends_with('('));
+    let words: BTreeSet<_> = pieces.map(|piece| piece.trim_end_matches(is_break)).collect();
+    // For each open object that the expression can reach: its keys that are words, and whether its last key was one.
+    let mut reached: Vec<(Vec<&str>, bool)> = Vec::new();
+    let mut unreached = 0_usize;
+    for token in arguments.tokens() {
+        match token {
+            Token::Open if unreached > 0 || reached.last().is_some_and(|(_, is_read)| !is_read) => unreached += 1,
+            Token::Open => reached.push((Vec::new(), false)),
+            Token::Close if unreached > 0 => unreached -= 1,
+            Token::Close => _ = reached.pop(),
+            Token::Key(_) if unreached > 0 => {}
+            Token::Key(key) => {
+                let (read, (keys, is_read)) = (words.get(&*key), reached.last_mut()?);
+                let is_twin =
+                    |word: &&&str| differs_only_by_case(&key, word) && (read.is_none() || keys.contains(word));
+                if let Some(twin) = words.iter().find(is_twin) {
+                    return Some(twin);
+                }
+                *is_read = read.is_some();
+                keys.extend(read);
+            }
+        }
     }
+    None
 }

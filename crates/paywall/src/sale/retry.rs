@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use bursar_host::memory::{self, AnswerBuffer};
 use bursar_mcp::Responder;
 use bursar_store::StoreError;
 use bursar_wire::mcp::{Reply, meta};
@@ -125,7 +126,19 @@ impl<'a> Sale<'a> {
     }
 
     async fn stored_result(&self, claim: i64) -> Result<Reply, Refusal> {
-        let stored = self.seller.claims.read(move |tables| tables.result(claim)).await?;
+        memory::expect_paid_answer();
+        let mut buffer = AnswerBuffer::until_request_ends();
+        let stored = loop {
+            let stored = self.seller.claims.read(move |tables| tables.result(claim)).await?;
+            let length = stored.as_ref().map_or(0, |stored| stored.len());
+            if buffer.try_grow_to(length) {
+                break stored;
+            }
+            // It waits for room in the store, and not in memory.
+            drop(stored);
+            buffer.grow_to(length).await;
+        };
+        memory::take_turns_if_large(stored.as_ref().map_or(0, |stored| stored.len())).await;
         let stored = stored.ok_or_else(|| {
             Code::Replay.because("this authorization has been used, and its result is no longer kept")
         })?;

@@ -12,13 +12,15 @@ fn ids(count: usize) -> Vec<String> {
 }
 
 fn holds(source: &str, arguments: &Value) -> Result<bool, EvalError> {
-    compile(source).holds(&Facts::default().tool("t", "acme").arguments(Some(arguments)))
+    compile(source).holds(&Facts::default().tool("t", "acme").arguments(Some(arguments.to_string().as_bytes())))
 }
 
 /// The fewest steps within which the expression gives an answer.
 fn cost(source: &str, arguments: &Value) -> usize {
     let expression = compile(source);
-    let fails = |steps: &usize| expression.holds(&Facts::default().arguments(Some(arguments)).within(*steps)).is_err();
+    let written = arguments.to_string();
+    let fails =
+        |steps: &usize| expression.holds(&Facts::default().arguments(Some(written.as_bytes())).within(*steps)).is_err();
     Vec::from_iter(0..20_000).partition_point(fails)
 }
 
@@ -159,11 +161,12 @@ fn no_operator_absorbs_the_limit() {
 fn the_cost_is_the_same_in_every_run_and_whatever_ran_before() {
     let keys: Map<_, _> = ids(40).into_iter().map(|id| (id, json!(0))).collect();
     let arguments = json!({ "keys": keys });
+    let written = arguments.to_string();
     let source = "arguments.keys.exists(key, key.matches('20$'))";
     let steps = cost(source, &arguments);
     assert!((1..20_000).contains(&steps) && (0..5).all(|_| cost(source, &arguments) == steps));
     for (limit, expected) in [(steps, Ok(true)), (steps - 1, Err(EvalError::TooCostly(steps - 1)))] {
-        let (facts, expression) = (Facts::default().arguments(Some(&arguments)).within(limit), compile(source));
+        let (facts, expression) = (Facts::default().arguments(Some(written.as_bytes())).within(limit), compile(source));
         assert!((0..3).all(|_| expression.holds(&facts) == expected));
     }
 }

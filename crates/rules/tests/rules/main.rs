@@ -18,7 +18,7 @@ fn with_facts<T>(arguments: Value, judge: impl FnOnce(&Facts) -> T) -> T {
     let claims = json!({ "iss": "https://id", "sub": "ann", "dept": "eng", "groups": ["b", "a", "b"], "level": 3 });
     let payment = PaymentFacts { amount_units: 1100, pay_to: "0xAB", network: "eip155:8453", asset: "USDC" };
     let facts = Facts::default().jwt(claims.as_object().unwrap()).tool("export.csv", "acme");
-    judge(&facts.arguments(Some(&arguments)).payment(payment))
+    judge(&facts.arguments(Some(arguments.to_string().as_bytes())).payment(payment))
 }
 
 #[test]

@@ -1,15 +1,28 @@
 //! JSON as it is read at a trust boundary: strictly, and without disturbing the bytes that are passed on.
+//!
+//! A tree of values can take a hundred times the memory of its text. So what may be large stays text, as [`Raw`], and
+//! every tree has a limit on its number of values.
 
 mod canonical;
+mod check;
+mod key;
 mod numbers;
 mod object;
+mod raw;
+mod scan;
+mod size;
 mod strict;
 
 pub(crate) use canonical::Canonical;
 pub use canonical::canonical;
 pub use numbers::has_inexact_number;
 pub use object::Object;
+pub use raw::Raw;
+pub(crate) use raw::each_member;
+pub use scan::{Token, count_values};
+pub use size::{MAX_VALUES, read, read_up_to, tree_bytes};
 pub use strict::parse;
+pub(crate) use strict::{RawMembers, parse_outline};
 
 /// How deep JSON may nest where no limit is configured.
 pub const DEFAULT_DEPTH: u8 = 64;

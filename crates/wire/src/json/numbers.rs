@@ -1,5 +1,7 @@
 //! Finding the numbers that RFC 8785 would change. It reads the text, since a parser has already rounded them.
 
+use super::scan::after_string;
+
 /// Whether `json`, which must be valid, holds a number whose canonical form has another value.
 pub fn has_inexact_number(json: &[u8]) -> bool {
     let mut rest = json;
@@ -18,16 +20,6 @@ pub fn has_inexact_number(json: &[u8]) -> bool {
         rest = after;
     }
     false
-}
-
-fn after_string(mut rest: &[u8]) -> &[u8] {
-    while let Some(stop) = memchr::memchr2(b'"', b'\\', rest) {
-        if rest[stop] == b'"' {
-            return &rest[stop + 1..];
-        }
-        rest = rest.get(stop + 2..).unwrap_or_default();
-    }
-    &[]
 }
 
 fn is_exact(number: &str) -> bool {

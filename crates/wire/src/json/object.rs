@@ -4,11 +4,12 @@ use std::fmt;
 
 use bytes::Bytes;
 use indexmap::IndexMap;
-use serde::de::{Deserializer, MapAccess, Visitor};
+use serde::de::{Deserializer, Error, MapAccess, SeqAccess, Visitor};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
-use super::{JsonError, strict::repeated_key};
+use super::key::repeated_key;
+use super::{JsonError, Raw};
 
 /// One level of a JSON object. Its members are slices of the original bytes, so clones are cheap.
 #[derive(Clone, Debug, Default)]
@@ -22,6 +23,9 @@ enum Member {
 }
 
 impl Object {
+    /// The most members that an object is split into. Each takes far more memory than its text may.
+    pub const MAX_MEMBERS: usize = 1024;
+
     /// Splits an object into its members. A key that is repeated at this level is refused.
     pub fn parse(bytes: &Bytes) -> Result<Self, JsonError> {
         let mut parser = serde_json::Deserializer::from_slice(bytes);
@@ -48,9 +52,9 @@ impl Object {
         })
     }
 
-    /// A member, if it is there and has this type.
+    /// A member, if it is there, has this type and holds at most [`MAX_VALUES`](super::MAX_VALUES).
     pub fn read<T: for<'de> Deserialize<'de>>(&self, key: &str) -> Option<T> {
-        serde_json::from_slice(&self.raw(key)?).ok()
+        super::read(&self.raw(key)?).ok()
     }
 
     /// A member that is an object.
@@ -61,17 +65,36 @@ impl Object {
         }
     }
 
-    /// The elements of a member that is an array.
-    pub fn elements(&self, key: &str) -> Option<Vec<Bytes>> {
-        let array = self.raw(key)?;
-        let elements: Vec<&RawValue> = serde_json::from_slice(&array).ok()?;
-        Some(elements.iter().map(|element| array.slice_ref(element.get().as_bytes())).collect())
+    /// Whether a member is an object that cannot be split, and so might hold anything.
+    pub fn is_opaque(&self, key: &str) -> bool {
+        matches!(self.0.get(key), Some(Member::Raw(bytes)) if bytes.starts_with(b"{") && Self::parse(bytes).is_err())
+    }
+
+    /// Visits each element of a member, and says whether that is an array.
+    pub fn each_element(&self, key: &str, mut visit: impl FnMut(Bytes)) -> bool {
+        let Some(array) = self.raw(key) else { return false };
+        let elements = Elements(|element: &RawValue| visit(array.slice_ref(element.get().as_bytes())));
+        serde_json::Deserializer::from_slice(&array).deserialize_seq(elements).is_ok()
+    }
+
+    /// Adds a last element to a member, if that is an array.
+    pub fn push(&mut self, key: &str, element: &impl Serialize) {
+        let Some(Member::Raw(array)) = self.0.get_mut(key) else { return };
+        let Some(open) = array.strip_suffix(b"]").map(<[u8]>::trim_ascii_end) else { return };
+        let comma: &[u8] = if open == b"[" { b"" } else { b"," };
+        let element = serde_json::to_vec(element).expect("wire types have only string keys");
+        *array = [open, comma, &element, b"]"].concat().into();
     }
 
     /// Replaces a member in its place, or adds it last.
     pub fn set(&mut self, key: &str, value: &(impl Serialize + ?Sized)) {
         let bytes = serde_json::to_vec(value).expect("wire types have only string keys");
         self.0.insert(key.to_owned(), Member::Raw(bytes.into()));
+    }
+
+    /// As [`Self::set`], with JSON that is already written.
+    pub fn set_raw(&mut self, key: &str, value: &Raw) {
+        self.0.insert(key.to_owned(), Member::Raw(value.bytes().clone()));
     }
 
     /// As [`Self::set`], with an object.
@@ -148,8 +171,28 @@ impl<'de> Visitor<'de> for Members<'de> {
             if members.contains_key(&key) {
                 return Err(repeated_key(&key));
             }
+            if members.len() == Object::MAX_MEMBERS {
+                return Err(Error::custom(format_args!("an object has over {} members", Object::MAX_MEMBERS)));
+            }
             members.insert(key, Member::Raw(self.0.slice_ref(value.get().as_bytes())));
         }
         Ok(Object(members))
+    }
+}
+
+struct Elements<Visit>(Visit);
+
+impl<'de, Visit: FnMut(&'de RawValue)> Visitor<'de> for Elements<Visit> {
+    type Value = ();
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("an array")
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(mut self, mut source: A) -> Result<(), A::Error> {
+        while let Some(element) = source.next_element()? {
+            self.0(element);
+        }
+        Ok(())
     }
 }

@@ -60,9 +60,10 @@ impl Message {
             }
             let mut stable = value.as_object()?.iter().filter(|(key, _)| is_stable(key)).peekable();
             stable.peek()?;
-            Some((key, Canonical::object(stable.map(Canonical::member))))
+            Some((key.as_str(), Canonical::object(stable.map(Canonical::member))))
         });
-        Canonical::object(members).to_vec()
+        let raw = self.raw_params().map(|(key, value)| (key, Canonical::Checked(value.as_bytes())));
+        Canonical::object(members.chain(raw)).to_vec()
     }
 }
 

@@ -1,19 +1,33 @@
 //! A message from a client: a request, a notification, or its response to a request of the server's.
 
+use std::sync::Arc;
+
 use bytes::Bytes;
 use serde::Serialize;
 use serde_json::{Map, Value};
 
 use super::{TOOLS_CALL, meta};
 use crate::excerpt;
-use crate::json::{self, JsonError, Object, differs_only_by_case};
+use crate::json::{self, JsonError, MAX_VALUES, Object, Raw, RawMembers, differs_only_by_case, tree_bytes};
 
 /// One JSON-RPC message that every parser reads the same way, with the bytes that it came in.
+///
+/// What may be large stays as text: a call's `arguments`, `inputResponses` and `requestState`, and a response's `result`
+/// and `error`. Only the rest is a tree.
 #[derive(Clone)]
 pub struct Message {
     bytes: Bytes,
-    members: Map<String, Value>,
+    tree: Arc<Value>,
+    values: usize,
+    raw: Vec<(&'static str, Raw)>,
 }
+
+const RAW_PARAMS: RawMembers = RawMembers { keys: &["arguments", "inputResponses", "requestState"], within: None };
+const RAW_MEMBERS: RawMembers = RawMembers { keys: &["result", "error"], within: Some(("params", &RAW_PARAMS)) };
+
+/// A caller's message must leave room for what Bursar adds to it: a few members, and a payment that echoes its terms.
+const MAX_CALLERS_MEMBERS: usize = 1000;
+const MAX_VALUES_WITH_PAYMENT: usize = 3 * MAX_VALUES;
 
 /// Why a body is not such a message.
 #[derive(Debug, thiserror::Error)]
@@ -35,17 +49,34 @@ pub struct Edit {
 impl Message {
     /// Parses strictly: no repeated key, no batch, no known key in another case, no tool call without an id.
     pub fn parse(bytes: Bytes, max_depth: u8) -> Result<Self, MessageError> {
-        let members = match json::parse(&bytes, max_depth) {
-            Ok(Value::Object(members)) => members,
-            Ok(Value::Array(_)) => return Err(malformed("JSON-RPC batches are not accepted; send one message")),
+        let outline = match json::parse_outline(&bytes, max_depth, MAX_VALUES_WITH_PAYMENT, &RAW_MEMBERS) {
+            Ok(outline) if outline.tree.is_object() => outline,
+            Ok(outline) if outline.tree.is_array() => {
+                return Err(malformed("JSON-RPC batches are not accepted; send one message"));
+            }
             Ok(_) => return Err(malformed("a JSON-RPC message is an object")),
             Err(error) if error.is_syntax() => return Err(MessageError::NotJson(error)),
             Err(error) => return Err(malformed(error)),
         };
-        let message = Self { bytes, members };
+        let message = Self { bytes, tree: outline.tree.into(), values: outline.values, raw: outline.raw };
+        message.check_members(Object::MAX_MEMBERS - RAW_PARAMS.keys.len())?;
         message.check_envelope()?;
         message.check_params()?;
         Ok(message)
+    }
+
+    /// The same for a caller's message, whose limits are lower so that it can be edited and parsed again.
+    pub fn parse_callers(bytes: Bytes, max_depth: u8) -> Result<Self, MessageError> {
+        let message = Self::parse(bytes, max_depth)?;
+        if message.values > MAX_VALUES {
+            return Err(malformed(format!("the limit of {MAX_VALUES} JSON values outside `arguments` is exceeded")));
+        }
+        message.check_members(MAX_CALLERS_MEMBERS).map(|()| message)
+    }
+
+    /// About how much memory it takes beyond its bytes.
+    pub fn tree_bytes(&self) -> usize {
+        tree_bytes(&self.tree)
     }
 
     /// The body as it arrived.
@@ -55,12 +86,12 @@ impl Message {
 
     /// Its id. A notification has none.
     pub fn id(&self) -> Option<&Value> {
-        self.members.get("id")
+        self.tree.get("id")
     }
 
     /// Its method. A response has none.
     pub fn method(&self) -> Option<&str> {
-        self.members.get("method")?.as_str()
+        self.tree.get("method")?.as_str()
     }
 
     /// The tool's name, if this is a tool call. Such a message always has an id.
@@ -73,19 +104,26 @@ impl Message {
         self.param(self.name_key()?)?.as_str()
     }
 
-    /// All of `params`.
+    /// The members of `params` that do not stay as text.
     pub fn params(&self) -> Option<&Map<String, Value>> {
-        self.members.get("params")?.as_object()
+        self.tree.get("params")?.as_object()
     }
 
-    /// A member of `params`, unless it is null.
+    /// One of those, unless it is null.
     pub fn param(&self, key: &str) -> Option<&Value> {
+        debug_assert!(!RAW_PARAMS.keys.contains(&key), "`{key}` is read with `raw_param`");
         self.params()?.get(key).filter(|value| !value.is_null())
     }
 
+    /// A member of `params` that stays as text, unless it is null.
+    pub fn raw_param(&self, key: &str) -> Option<&Raw> {
+        debug_assert!(RAW_PARAMS.keys.contains(&key), "`{key}` is read with `param`");
+        self.raw_params().find(|(name, value)| *name == key && !value.is_null()).map(|(_, value)| value)
+    }
+
     /// `params.arguments`. In a tool call it is always an object.
-    pub fn arguments(&self) -> Option<&Value> {
-        self.param("arguments")
+    pub fn arguments(&self) -> Option<&Raw> {
+        self.raw_param("arguments")
     }
 
     /// A member of `params._meta`, unless it is null.
@@ -99,6 +137,19 @@ impl Message {
         Edit { params: envelope.object("params").unwrap_or_default(), envelope }
     }
 
+    pub(super) fn raw_params(&self) -> impl Iterator<Item = (&str, &Raw)> {
+        self.raw.iter().filter(|(key, _)| RAW_PARAMS.keys.contains(key)).map(|(key, value)| (*key, value))
+    }
+
+    /// An edit splits these three objects.
+    fn check_members(&self, max: usize) -> Result<(), MessageError> {
+        let objects = [self.tree.as_object(), self.params(), self.param("_meta").and_then(Value::as_object)];
+        if objects.into_iter().flatten().any(|members| members.len() > max) {
+            return Err(malformed(format!("a message, its `params` and its `_meta` may each have {max} members")));
+        }
+        Ok(())
+    }
+
     fn name_key(&self) -> Option<&'static str> {
         match self.method()? {
             TOOLS_CALL | "prompts/get" => Some("name"),
@@ -108,9 +159,9 @@ impl Message {
     }
 
     fn check_envelope(&self) -> Result<(), MessageError> {
-        let has = |key| self.members.contains_key(key);
-        check_key_case(&self.members, &["jsonrpc", "id", "method", "params", "result", "error"])?;
-        require(self.members.get("jsonrpc").is_some_and(|version| version == "2.0"), r#"`jsonrpc` must be "2.0""#)?;
+        let has = |key| self.tree.get(key).is_some() || self.raw.iter().any(|(name, _)| *name == key);
+        check_key_case(self.tree.as_object(), &["jsonrpc", "id", "method", "params", "result", "error"])?;
+        require(self.tree.get("jsonrpc").is_some_and(|version| version == "2.0"), r#"`jsonrpc` must be "2.0""#)?;
         if !has("method") {
             return require(has("result") != has("error"), "a message needs one of `method`, `result` and `error`");
         }
@@ -126,18 +177,18 @@ impl Message {
 
     fn check_params(&self) -> Result<(), MessageError> {
         let is_object = |value: Option<&Value>| value.is_none_or(|value| value.is_object() || value.is_null());
-        require(is_object(self.members.get("params")), "`params` must be an object")?;
+        require(is_object(self.tree.get("params")), "`params` must be an object")?;
         require(is_object(self.param("_meta")), "`_meta` must be an object")?;
-        if let Some(params) = self.params() {
-            check_key_case(params, &["name", "uri", "arguments", "_meta", "task", "inputResponses", "requestState"])?;
-        }
-        if let Some(Value::Object(members)) = self.param("_meta") {
-            check_key_case(members, &[meta::PAYMENT, meta::IDEMPOTENCY_KEY, meta::PROTOCOL_VERSION])?;
-        }
+        check_key_case(
+            self.params(),
+            &["name", "uri", "arguments", "_meta", "task", "inputResponses", "requestState"],
+        )?;
+        let known_meta = [meta::PAYMENT, meta::IDEMPOTENCY_KEY, meta::PROTOCOL_VERSION];
+        check_key_case(self.param("_meta").and_then(Value::as_object), &known_meta)?;
         if let Some(key) = self.name_key().filter(|_| self.name().is_none()) {
             return Err(malformed(format!("`params.{key}` must be a string")));
         }
-        require(self.tool().is_none() || is_object(self.arguments()), "`arguments` must be an object")
+        require(self.tool().is_none() || self.arguments().is_none_or(Raw::is_object), "`arguments` must be an object")
     }
 }
 
@@ -179,8 +230,8 @@ impl Edit {
     }
 }
 
-fn check_key_case(members: &Map<String, Value>, known: &[&str]) -> Result<(), MessageError> {
-    for key in members.keys().filter(|key| !known.contains(&key.as_str())) {
+fn check_key_case(members: Option<&Map<String, Value>>, known: &[&str]) -> Result<(), MessageError> {
+    for key in members.into_iter().flat_map(Map::keys).filter(|key| !known.contains(&key.as_str())) {
         if let Some(known) = known.iter().find(|known| differs_only_by_case(key, known)) {
             return Err(malformed(format!("the key {:?} differs from {known:?} only by case", excerpt(key, 64))));
         }

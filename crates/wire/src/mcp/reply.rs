@@ -91,11 +91,13 @@ impl Reply {
         if result.raw("isError").is_some_and(|flag| flag != "false" && flag != "null") {
             return Ending::ToolError;
         }
-        match result.read::<Value>("resultType").unwrap_or_default() {
-            Value::Null if result.contains("task") && !result.contains("content") => Ending::Deferred,
-            Value::Null => Ending::Complete,
-            named if named == "complete" => Ending::Complete,
-            named if named == "input_required" => Ending::InputRequired,
+        if result.raw("resultType").is_none_or(|named| named == "null") {
+            let is_task = result.contains("task") && !result.contains("content");
+            return if is_task { Ending::Deferred } else { Ending::Complete };
+        }
+        match result.read::<String>("resultType").as_deref() {
+            Some("complete") => Ending::Complete,
+            Some("input_required") => Ending::InputRequired,
             _ => Ending::Deferred,
         }
     }
@@ -125,10 +127,19 @@ impl Reply {
         self.result()?.object("_meta")?.read(key)
     }
 
+    /// Whether the result's `_meta` has this member, or cannot be read and so might.
+    pub fn may_have_meta(&self, key: &str) -> bool {
+        self.result().is_some_and(|result| may_have(result, "_meta", key))
+    }
+
     /// An error's message, or the text that a result's content begins with.
     pub fn text(&self) -> Option<String> {
         match &self.result {
-            Some(result) => Object::parse(result.elements("content")?.first()?).ok()?.read("text"),
+            Some(result) => {
+                let mut first = None;
+                result.each_element("content", |element| _ = first.get_or_insert(element));
+                Object::parse(&first?).ok()?.read("text")
+            }
             None => self.envelope.object("error")?.read("message"),
         }
     }
@@ -159,20 +170,18 @@ impl Reply {
         self
     }
 
-    /// Whether an error's `data` is an object with this member.
-    pub fn has_error_data(&self, key: &str) -> bool {
-        self.error_members().and_then(|error| error.object("data")).is_some_and(|data| data.contains(key))
+    /// Whether an error's `data` has this member, or cannot be read and so might.
+    pub fn may_have_error_data(&self, key: &str) -> bool {
+        self.error_members().is_some_and(|error| may_have(&error, "data", key))
     }
 
-    /// Removes a member of an error's `data`.
+    /// Removes a member of an error's `data`, or all of a `data` that cannot be read.
     pub fn without_error_data(mut self, key: &str) -> Self {
-        let Some(mut error) = self.error_members() else { return self };
-        if let Some(mut data) = error.object("data")
-            && data.remove(key)
-        {
-            error.set_object("data", data);
-            self.envelope.set_object("error", error);
-        }
+        let Some(mut error) = self.error_members().filter(|error| may_have(error, "data", key)) else { return self };
+        let mut data = error.object("data").unwrap_or_default();
+        data.remove(key);
+        error.set_object("data", data);
+        self.envelope.set_object("error", error);
         self
     }
 
@@ -192,6 +201,10 @@ impl Reply {
         }
         envelope.to_bytes()
     }
+}
+
+fn may_have(parent: &Object, member: &str, key: &str) -> bool {
+    parent.object(member).map_or_else(|| parent.is_opaque(member), |object| object.contains(key))
 }
 
 fn envelope(id: &Value) -> Object {

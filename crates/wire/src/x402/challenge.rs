@@ -1,9 +1,6 @@
 //! A seller's demand for payment as a buyer receives it: in either version of x402, and in any binding.
 
-use std::collections::BTreeMap;
-
 use http::HeaderMap;
-use serde::de::IgnoredAny;
 
 use super::{Terms, UnreadableTerms, VERSION, v1};
 use crate::json::{self, DEFAULT_DEPTH};
@@ -73,6 +70,10 @@ impl Challenge {
 
 /// Lenient on purpose: terms that the strict parser refuses must be reported as unreadable, not as the tool's error.
 fn has_terms(json: &[u8]) -> bool {
-    let members = serde_json::from_slice::<BTreeMap<String, IgnoredAny>>(json);
-    members.is_ok_and(|members| members.contains_key("x402Version") && members.contains_key("accepts"))
+    let (mut has_version, mut has_offers) = (false, false);
+    let is_object = json::each_member(json, |key, _| {
+        has_version |= key == "x402Version";
+        has_offers |= key == "accepts";
+    });
+    is_object && has_version && has_offers
 }

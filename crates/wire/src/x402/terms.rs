@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{VERSION, header};
+use crate::json::tree_bytes;
 use crate::mcp::Reply;
 use crate::text::typed;
 
@@ -51,6 +52,13 @@ impl Terms {
             [value] => Self::read(&header::decode(value).map_err(|cause| unreadable(&cause))?).map(Some),
             _ => Err(unreadable(&"it is repeated")),
         }
+    }
+
+    /// About how much memory they take.
+    pub fn tree_bytes(&self) -> usize {
+        let parts = self.accepts.iter().chain(&self.resource).chain(&self.extensions);
+        parts.map(|part| size_of::<Value>() + tree_bytes(part)).sum::<usize>()
+            + self.error.as_ref().map_or(0, String::len)
     }
 
     /// The challenge of the MCP binding, in answer to the request `id`.

@@ -1,4 +1,4 @@
-use bursar_wire::json::{self, Object, canonical, has_inexact_number};
+use bursar_wire::json::{self, MAX_VALUES, Object, Raw, Token, canonical, count_values, has_inexact_number};
 
 #[test]
 fn a_repeated_key_is_refused_at_any_level_and_in_any_spelling() {
@@ -6,13 +6,15 @@ fn a_repeated_key_is_refused_at_any_level_and_in_any_spelling() {
         let error = json::parse(text.as_bytes(), 64).unwrap_err();
         assert!(error.to_string().contains(r#"the key "a" is repeated"#), "{error}");
         assert!(!error.is_syntax());
+        assert!(Raw::parse(text.into(), 64).unwrap_err().to_string().contains(r#"the key "a" is repeated"#));
     }
 }
 
 #[test]
 fn nesting_is_allowed_up_to_the_limit_and_the_refusal_names_it() {
     let nested = |depth| "[".repeat(depth) + &"]".repeat(depth);
-    assert!(json::parse(nested(64).as_bytes(), 64).is_ok());
+    assert!(json::parse(nested(64).as_bytes(), 64).is_ok() && Raw::parse(nested(64).into(), 64).is_ok());
+    assert!(Raw::parse(nested(65).into(), 64).unwrap_err().to_string().contains("depth limit of 64"));
     for depth in [65, 100_000] {
         assert!(json::parse(nested(depth).as_bytes(), 64).unwrap_err().to_string().contains("depth limit of 64"));
     }
@@ -55,4 +57,35 @@ fn editing_one_member_leaves_the_others_byte_for_byte() {
     object.remove("c");
     object.edit_meta(|meta| meta.set("k", &true));
     assert_eq!(object.to_bytes(), r#"{"a":{"n": 1.10,  "s": "\ud800"},"b":"two","_meta":{"k":true}}"#);
+}
+
+#[test]
+fn a_tree_has_a_limit_on_its_values_and_text_has_none() {
+    let numbers = |count: usize| format!("[{}0]", "0,".repeat(count - 1));
+    let (most, more) = (numbers(MAX_VALUES - 1), numbers(MAX_VALUES));
+    assert!(json::parse(most.as_bytes(), 64).is_ok() && json::read::<Vec<u8>>(most.as_bytes()).is_ok());
+    assert!(json::parse(more.as_bytes(), 64).unwrap_err().to_string().contains("20000 JSON values"));
+    assert!(json::read::<Vec<u8>>(more.as_bytes()).is_err());
+    assert_eq!(Raw::parse(more.clone().into(), 64).unwrap().canonical(), more.as_bytes());
+    assert_eq!(count_values(br#"{"a,[":["\",{",1],"b":null}"#), 5);
+}
+
+#[test]
+fn text_gives_its_members_and_its_keys_without_a_tree() {
+    let raw = Raw::parse(r#" {"\u0061": {"}": ["{", {"c" : 1.50}]}, "t": "x\ny"} "#.into(), 64).unwrap();
+    assert_eq!(raw.get("a").unwrap().as_bytes(), br#"{"}": ["{", {"c" : 1.50}]}"#);
+    assert_eq!((raw.get("t").unwrap().text().as_deref(), raw.get("c"), raw.scalar()), (Some("x\ny"), None, None));
+    let written = raw.tokens().map(|token| match token {
+        Token::Open => "(".into(),
+        Token::Key(key) => key,
+        Token::Close => ")".into(),
+    });
+    assert_eq!(written.collect::<String>(), "(a(}(c))t)");
+}
+
+#[test]
+fn an_element_is_added_after_the_others_which_stay_byte_for_byte() {
+    let mut object = Object::parse(&r#"{"a": [ ], "b": [1.10, [] ], "c": "]"}"#.into()).unwrap();
+    ["a", "b", "c", "d"].into_iter().for_each(|key| object.push(key, &7));
+    assert_eq!(object.to_bytes(), r#"{"a":[7],"b":[1.10, [],7],"c":"]"}"#);
 }

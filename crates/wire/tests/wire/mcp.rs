@@ -1,4 +1,4 @@
-use bursar_wire::mcp::{Ending, Era, MessageError, Reply, header_text};
+use bursar_wire::mcp::{Ending, Era, Message, MessageError, Reply, header_text};
 use serde_json::json;
 
 use crate::{call, headers, parse};
@@ -19,6 +19,8 @@ fn what_parsers_disagree_about_is_refused_with_its_cause() {
         (r#"{"jsonrpc":"2.0","id":1,"method":"tools/call","params":{"name":["a"]}}"#, "`params.name` must be"),
         (r#"{"jsonrpc":"2.0","id":1,"method":"tools/call","params":{"name":"a","arguments":"{}"}}"#, "`arguments`"),
         (r#"{"jsonrpc":"2.0","id":1,"method":"ping","result":{}}"#, "both"),
+        (r#"{"jsonrpc":"2.0","id":1,"method":"ping","params":{"arguments":{},"\u0061rguments":{}}}"#, "repeated"),
+        (r#"{"jsonrpc":"2.0","id":1,"result":{"a":1,"a":1}}"#, "repeated"),
         (r#"{"id":1,"method":"ping"}"#, "`jsonrpc`"),
     ];
     for (body, cause) in cases {
@@ -105,4 +107,48 @@ fn a_result_keeps_its_bytes_when_it_gains_meta_and_another_id() {
         edited.with_id(&json!("x")).with_meta("b", &2).to_bytes(),
         r#"{"jsonrpc":"2.0","id":"x","result":{"structuredContent":{"n":1.000000000000000001},"_meta":{"a":1,"b":2}}}"#
     );
+}
+
+fn members(count: usize) -> String {
+    Vec::from_iter((0..count).map(|number| format!(r#""k{number}":0"#))).join(",")
+}
+
+#[test]
+fn arguments_may_hold_any_number_of_values_and_the_rest_of_a_message_may_not() {
+    let from_caller = |params: String| {
+        let body = format!(r#"{{"jsonrpc":"2.0","id":1,"method":"tools/call","params":{{"name":"a",{params}}}}}"#);
+        Message::parse_callers(body.into(), 64)
+    };
+    let large = from_caller(format!(r#""arguments":{{{}}}"#, members(100_000))).unwrap();
+    assert!(large.tree_bytes() < 4096 && large.edit().finish() == large.bytes());
+
+    let many = format!(r#""_meta":{{"a":[{}0]}}"#, "0,".repeat(20_000));
+    for (params, cause) in [(many, "20000 JSON values"), (members(1000), "1000 members"), (members(5000), "members")] {
+        assert!(from_caller(params).is_err_and(|error| error.to_string().contains(cause)), "{cause}");
+    }
+    let widest = from_caller(format!(r#""_meta":{{{}}}"#, members(1000))).unwrap();
+    let paid = Message::parse(widest.edit().with_meta("x402/payment", &1).finish(), 64).unwrap();
+    assert!(paid.meta("k999").is_some() && paid.meta("x402/payment").is_some());
+}
+
+#[test]
+fn a_fault_in_the_arguments_is_the_same_fault_as_anywhere_else() {
+    let body = |arguments: &str| format!(r#"{{"jsonrpc":"2.0","method":"a","params":{{"arguments":{arguments}}}}}"#);
+    let nested = |depth: usize| body(&("[".repeat(depth - 2) + &"]".repeat(depth - 2)));
+    assert!(parse(&nested(64)).is_ok());
+    assert!(matches!(parse(&nested(65)), Err(MessageError::Malformed(why)) if why.contains("depth limit of 64")));
+    for unreadable in [r#""\ud800""#, "1e999"] {
+        assert!(matches!(parse(&body(unreadable)), Err(MessageError::NotJson(_))), "{unreadable}");
+    }
+}
+
+#[test]
+fn a_member_cannot_hide_in_meta_or_data_that_is_too_large_or_unclear_to_read() {
+    let large = format!(r#""k":[{}0]"#, "0,".repeat(30_000));
+    for inside in [large, format!(r#""k":1,{}"#, members(2000)), r#""k":1,"k":1"#.into()] {
+        let result = reply(&format!(r#""result":{{"_meta":{{{inside}}}}}"#));
+        assert!(result.may_have_meta("k") && !result.without_meta("k").may_have_meta("k"));
+        let error = reply(&format!(r#""error":{{"data":{{{inside}}}}}"#));
+        assert!(error.may_have_error_data("k") && !error.without_error_data("k").may_have_error_data("k"));
+    }
 }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use bursar_wire::json::Raw;
 use bursar_wire::mcp::{Message, header_text, meta};
 use http::HeaderMap;
 use rand::seq::{IndexedRandom, SliceRandom};
@@ -31,6 +32,8 @@ fn the_canonical_form_is_the_canonicalisers_own() {
         // UTF-16 and UTF-8 put these two keys in opposite orders.
         let value = json!({ "\u{ff5e}": any_object(&mut rng, 3), "\u{1f600}": numbers, "\u{7f}\u{8}": "\u{1f}/" });
         assert_eq!(bursar_wire::json::canonical(&value), serde_json_canonicalizer::to_vec(&value).unwrap(), "{value}");
+        let written = Raw::parse(any_spelling(&value, &mut rng).into(), 64).unwrap();
+        assert_eq!(written.canonical(), serde_json_canonicalizer::to_vec(&value).unwrap(), "{written:?}");
     }
 }
 
@@ -72,8 +75,8 @@ fn an_envelope_reads_alike_in_any_spelling_and_a_payment_leaves_its_arguments_by
         let written = any_spelling(&arguments, &mut rng);
         let message = parse(&any_spelling(&envelope, &mut rng).replace("true", &written)).unwrap();
         assert_eq!(
-            (message.id(), message.tool(), message.arguments()),
-            (Some(&json!(7)), Some(&*name), Some(&arguments))
+            (message.id(), message.tool(), message.arguments().map(Raw::as_bytes)),
+            (Some(&json!(7)), Some(&*name), Some(written.trim().as_bytes()))
         );
 
         let routed = |name: &str| {
@@ -98,7 +101,8 @@ fn a_key_repeated_at_any_depth_in_any_spelling_is_refused() {
         for _ in 0..rng.random_range(0..20) {
             inner = if rng.random() { format!("[0,{inner}]") } else { format!(r#"{{"in":{inner}}}"#) };
         }
-        let body = format!(r#"{{"jsonrpc":"2.0","method":"ping","params":{{"in":{inner}}}}}"#);
+        let member = if rng.random() { "in" } else { "arguments" };
+        let body = format!(r#"{{"jsonrpc":"2.0","method":"ping","params":{{"{member}":{inner}}}}}"#);
         assert!(parse(&body).is_err_and(|error| error.to_string().contains("is repeated")), "{body}");
     }
 }

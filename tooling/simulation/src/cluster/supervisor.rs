@@ -35,6 +35,7 @@ fn start(world: &Arc<World>, process: &Arc<Process>) {
     let (role, instance) = (process.role, process.instance);
     let host = Host {
         troubles: Default::default(),
+        memory: Default::default(),
         caches: Default::default(),
         clock: clock(world.clone(), role, instance),
         entropy: Entropy::seeded(world.random.number()),

@@ -1,0 +1,19 @@
+//! One budget for the memory that callers and upstreams can make a process hold: the setting `bytesInFlight`.
+//!
+//! A listener opens a charge for each request, and adds the body to it as that arrives. The functions here act on the
+//! request that the current task is serving. Outside a listener's request they do nothing, and never fail or wait.
+
+mod answer;
+mod budget;
+mod request;
+mod shares;
+mod table;
+mod tenant;
+mod turns;
+mod waiting;
+
+pub use answer::{AnswerBuffer, take_turns_if_large};
+pub use budget::MemoryBudget;
+pub(crate) use request::{ConnectionMemory, RequestMemory};
+pub use request::{charge, expect_paid_answer, follow, identify};
+pub use shares::NoRoom;
