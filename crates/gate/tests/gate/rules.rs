@@ -73,12 +73,12 @@ fn padded_arguments_do_not_take_a_call_past_a_deny_rule_that_reads_the_price_too
     let when = "mcp.tool.arguments.to.exists(x, x == 'evil') || payment.amount > 9";
     let policy = policy(&[HEAD, &format!("rules: [{{name: exports, when: \"{when}\", deny: true}}]\n"), SHARED]);
     let screen = |recipients: usize| {
-        let (claims, arguments) = (serde_json::Map::new(), json!({ "to": vec!["a"; recipients] }));
+        let (claims, arguments) = (serde_json::Map::new(), json!({ "to": vec!["a"; recipients] }).to_string());
         policy.screen(bursar_gate::Call {
             claims: &claims,
             target: "acme",
             tool: "send",
-            arguments: Some(&arguments),
+            arguments: Some(arguments.as_bytes()),
             task: None,
         })
     };
