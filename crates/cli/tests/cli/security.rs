@@ -8,7 +8,7 @@ const ROOT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../..");
 #[test]
 fn each_promise_names_tests_that_exist_and_marks_those_that_are_ignored() {
     let page = fs::read_to_string(Path::new(ROOT).join("SECURITY.md")).unwrap();
-    for number in 1..=9 {
+    for number in 1..=10 {
         let section = page.split("\n### ").find(|section| section.starts_with(&format!("P{number}. ")));
         assert!(section.is_some_and(|section| named_in(section).count() > 0), "P{number} has no test");
     }
