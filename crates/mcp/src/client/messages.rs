@@ -65,7 +65,8 @@ pub(crate) fn ping_like(call: Option<&Message>) -> (&'static str, Value) {
 
 /// The result of a JSON-RPC response. Without one, the error's message if there is any.
 pub(crate) fn read_result(response: &[u8]) -> Result<Value, Option<String>> {
-    let mut response: Value = serde_json::from_slice(response).unwrap_or_default();
+    // Its caller has bounded the number of values.
+    let mut response: Value = bursar_wire::json::read_up_to(response, usize::MAX).unwrap_or_default();
     match response.get_mut("result").filter(|result| result.is_object()) {
         Some(result) => Ok(result.take()),
         None => Err(response["error"]["message"].as_str().map(String::from)),

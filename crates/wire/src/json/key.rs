@@ -5,6 +5,9 @@ use std::fmt;
 
 use serde::de::{Deserialize, Deserializer, Error, Visitor};
 
+/// `serde_json` reads the text under this key as JSON of its own, which no limit or check would have seen.
+pub(super) const RESERVED_KEY: &str = "$serde_json::private::RawValue";
+
 pub(super) struct Key<'de>(pub Cow<'de, str>);
 
 impl<'de> Deserialize<'de> for Key<'de> {
@@ -15,6 +18,10 @@ impl<'de> Deserialize<'de> for Key<'de> {
 
 pub(super) fn repeated_key<E: Error>(key: &str) -> E {
     E::custom(format_args!("the key {:?} is repeated", crate::excerpt(key, 64)))
+}
+
+pub(super) fn reserved_key<E: Error>() -> E {
+    E::custom(format_args!("the key {RESERVED_KEY:?} is reserved"))
 }
 
 struct KeyVisitor;

@@ -4,7 +4,8 @@ use serde::Deserialize;
 use serde::de::Error;
 use serde_json::Value;
 
-use super::count_values;
+use super::key::{RESERVED_KEY, reserved_key};
+use super::scan::{Token, count_values, tokens};
 
 /// The most values that are parsed into one tree, where nothing states another limit.
 pub const MAX_VALUES: usize = 20_000;
@@ -18,6 +19,10 @@ pub fn read<'a, T: Deserialize<'a>>(json: &'a [u8]) -> serde_json::Result<T> {
 pub fn read_up_to<'a, T: Deserialize<'a>>(json: &'a [u8], max_values: usize) -> serde_json::Result<T> {
     if json.len() > max_values && count_values(json) > max_values {
         return Err(too_many_values(max_values));
+    }
+    let may_spell_it = memchr::memchr2(b'$', b'\\', json).is_some();
+    if may_spell_it && tokens(json).any(|token| token == Token::Key(RESERVED_KEY.into())) {
+        return Err(reserved_key());
     }
     serde_json::from_slice(json)
 }

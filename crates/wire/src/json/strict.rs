@@ -8,7 +8,7 @@ use serde_json::value::RawValue;
 use serde_json::{Map, Value, map::Entry};
 
 use super::check::{Depth, check};
-use super::key::repeated_key;
+use super::key::{RESERVED_KEY, repeated_key, reserved_key};
 use super::size::too_many_values;
 use super::{JsonError, MAX_VALUES, Raw};
 
@@ -125,6 +125,9 @@ impl<'de> Visitor<'de> for Strict<'_, 'de> {
     fn visit_map<A: MapAccess<'de>>(self, mut source: A) -> Result<Value, A::Error> {
         let (depth, mut members) = (self.depth.deeper()?, Map::new());
         while let Some(key) = source.next_key::<String>()? {
+            if key == RESERVED_KEY {
+                return Err(reserved_key());
+            }
             if let Some(&key) = self.raw.and_then(|raw| raw.keys.iter().find(|known| **known == key)) {
                 if self.progress.raw.iter().any(|(seen, _)| *seen == key) {
                     return Err(repeated_key(key));

@@ -89,3 +89,19 @@ fn an_element_is_added_after_the_others_which_stay_byte_for_byte() {
     ["a", "b", "c", "d"].into_iter().for_each(|key| object.push(key, &7));
     assert_eq!(object.to_bytes(), r#"{"a":[7],"b":[1.10, [],7],"c":"]"}"#);
 }
+
+#[test]
+fn json_that_hides_in_a_string_under_the_librarys_own_key_is_not_parsed() {
+    for key in ["$serde_json::private::RawValue", r"\u0024serde_json::private::RawValue"] {
+        let hiding = format!(r#"{{"a":[{{"{key}" : "[1,2]"}}]}}"#);
+        assert_eq!(serde_json::from_str::<serde_json::Value>(&hiding).unwrap()["a"][0][1], 2);
+        assert!(
+            bursar_wire::json::read::<serde_json::Value>(hiding.as_bytes())
+                .unwrap_err()
+                .to_string()
+                .contains("reserved")
+        );
+        assert!(bursar_wire::json::parse(hiding.as_bytes(), 64).unwrap_err().to_string().contains("reserved"));
+        assert!(bursar_wire::json::read::<serde_json::Value>(format!(r#"{{"a":"{key}"}}"#).as_bytes()).is_ok());
+    }
+}
