@@ -15,7 +15,7 @@ mod verify;
 mod wallet;
 
 pub use bursar_receipt::{BudgetKey, Scope};
-pub use cut::{Cut, SealedCut};
+pub use cut::{Cut, KeptRecords, SealedCut};
 pub use frame::{Carried, Manifest};
 pub use link::{Checkpoint, Link};
 pub use record::{AlertKind, ApprovalVerdict, DecisionRecord, Event, Record, Refund, binding};

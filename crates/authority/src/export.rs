@@ -142,7 +142,7 @@ impl Export {
                     self.carry(move |tx| tx.query(APPROVALS, params![after, time]), &mut lines).await?;
                     self.carry(move |tx| carried::captured_ahead(tx, &wallets, after, time), &mut lines).await?;
                     if self.manifest.cut.is_some() {
-                        self.carry(move |tx| carried::unexplained_alerts(tx, after), &mut lines).await?;
+                        self.carry(move |tx| carried::kept_by_cut(tx, after, through), &mut lines).await?;
                     }
                     Stage::Chain(after)
                 }

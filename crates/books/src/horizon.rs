@@ -33,8 +33,9 @@ impl Horizon {
         }
     }
 
-    /// For a list of rows. With no start, it lists what is kept.
+    /// For a list of rows. A period with only an end reaches back to the beginning. With no period, it lists what is kept.
     pub fn check_list(self, since: Option<Timestamp>, until: Option<Timestamp>) -> Result<(), BooksError> {
+        let since = since.or(until.map(|_| Timestamp::MIN));
         match self.0 {
             Some(horizon) if since.is_some_and(|it| it < horizon) || until.is_some_and(|it| it <= horizon) => {
                 Err(BooksError::Invalid(format!(

@@ -7,7 +7,7 @@ use bursar_money::Address;
 use bursar_store::StoreError;
 
 use crate::capacity::{Bound, Capacity, Shortage};
-use crate::claim::results;
+use crate::claim::results::{self, Expected};
 use crate::seller::Seller;
 
 impl Seller {
@@ -16,20 +16,22 @@ impl Seller {
         claim <= self.room_through_claim.load(Relaxed) && !self.claims.store.is_tight()
     }
 
-    /// The room that is left by the stored results, and by the unfinished sales with an id below `before`.
+    /// The room that is left by the stored results, and by the running sales with an id below `before`.
     pub(crate) async fn capacity(&self, payer: Option<Address>, before: i64) -> Result<Capacity, StoreError> {
-        let reading = self.claims.read(move |tables| results::read_usage(tables.tx, payer, before)).await?;
+        let expected = Expected::RunningBefore(before);
+        let reading = self.claims.read(move |tables| results::read_usage(tables.tx, payer, expected)).await?;
         Ok(Capacity::new(&reading, self.settings.entry.limits()))
     }
 
-    /// Why the stored results leave room for nobody's sale. Sales in flight do not count, since they soon end.
+    /// Why the stored results leave room for nobody's sale. Running sales do not count, since they soon end.
     pub(crate) async fn shortage(&self) -> Result<Option<Shortage>, StoreError> {
         Ok(self.capacity(None, 0).await?.admit().err())
     }
 
     /// The background round. It only reads.
     pub(crate) async fn measure_room(&self) -> Result<bool, StoreError> {
-        let reading = self.claims.read(|tables| results::read_usage(tables.tx, None, i64::MAX)).await?;
+        // A sale is sure of room only if it still would be once every absent buyer had come back.
+        let reading = self.claims.read(|tables| results::read_usage(tables.tx, None, Expected::All)).await?;
         let sales = Capacity::new(&reading, self.settings.entry.limits()).certain_sales();
         self.room_through_claim.store(if sales > 0 { reading.last_claim.saturating_add(sales) } else { 0 }, Relaxed);
 

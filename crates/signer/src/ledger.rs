@@ -10,7 +10,7 @@ use bursar_receipt::{Code, ReceiptId, Refusal, Signature};
 use bursar_scheme::Authorization;
 use bursar_store::{Group, Obstacle, Schema, Store, StoreError, Tx, params};
 
-use crate::limits::{Admitted, grant_invalid};
+use crate::limits::{Admitted, DAY_SECONDS, grant_invalid};
 use crate::{ROLE, retention};
 
 /// The signer's tables.
@@ -19,8 +19,6 @@ pub const SCHEMA: Schema = Schema {
     migrations: &[include_str!("../migrations/1.sql"), include_str!("../migrations/2.sql")],
     conversions: &[],
 };
-
-pub(crate) const DAY_SECONDS: u64 = 86_400;
 
 pub(crate) struct Ledger {
     pub(crate) store: Store,
@@ -99,16 +97,12 @@ impl Recorded {
 fn record_all(tx: &mut Tx, payments: &[Arc<Admitted>]) -> Result<Vec<Result<Attempt, Refusal>>, StoreError> {
     let mut digests = recorded_digests(tx, payments)?;
     let mut totals = day_totals(tx, payments)?;
-    let (mut new, mut pruned) = (Vec::new(), BTreeSet::new());
-    for payment in payments {
-        let receipt = payment.grant().receipt_id;
-        pruned.extend(retention::may_be_pruned(tx, receipt, payment.asked_at())?.then_some(receipt));
-    }
+    let (mut new, newest_pruned) = (Vec::new(), retention::newest_pruned(tx)?);
     let mut decide = |payment: &Arc<Admitted>| match digests.entry(payment.grant().receipt_id) {
         Entry::Occupied(digest) if *digest.get() == payment.grant().canonical_digest => Ok(Attempt::Retry),
         // Another action has another nonce, so signing it would let one receipt make two transfers.
         Entry::Occupied(_) => Err(grant_invalid("its receipt has already been used for another action")),
-        Entry::Vacant(digest) if pruned.contains(digest.key()) => {
+        Entry::Vacant(digest) if Some(*digest.key()) <= newest_pruned => {
             Err(grant_invalid("its receipt is past `signer.retention`, and may have been used"))
         }
         Entry::Vacant(digest) => {

@@ -8,6 +8,8 @@ use bursar_receipt::{Code, Grant, Payment, Refusal, Verified};
 use bursar_scheme::Obligation;
 use bursar_wire::lengths::{self, TooLong};
 
+pub(crate) const DAY_SECONDS: u64 = 86_400;
+
 /// What the signer pays, to whom, and how much.
 pub struct Limits {
     /// The tokens that it pays in.

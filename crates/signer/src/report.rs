@@ -9,7 +9,7 @@ use jiff::civil::Date;
 use jiff::tz::TimeZone;
 use serde::Serialize;
 
-use crate::ledger::DAY_SECONDS;
+use crate::limits::DAY_SECONDS;
 
 /// One recorded payment. Only the authority knows whether it was settled.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]

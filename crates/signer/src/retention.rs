@@ -4,6 +4,8 @@ use bursar_config::Retention;
 use bursar_receipt::ReceiptId;
 use bursar_store::{Store, StoreError, Tx, params};
 
+use crate::limits::DAY_SECONDS;
+
 const BATCH: usize = 500;
 
 /// Deletes all of them, a batch to a transaction.
@@ -18,19 +20,23 @@ pub(crate) async fn prune(store: &Store, retention: Retention, now: u64) -> Resu
     }
 }
 
-/// Whether a receipt that is not on record may once have been. Only one that is old enough costs a read.
-pub(crate) fn may_be_pruned(tx: &mut Tx, receipt: ReceiptId, now: u64) -> Result<bool, StoreError> {
-    let sql = "SELECT 1 FROM signer_pruned WHERE newest_receipt >= $1";
-    Ok(receipt.made_at() + Retention::LEAST.as_secs() < now
-        && tx.query_opt(sql, params![receipt.to_string()])?.is_some())
+/// The highest receipt id that has been deleted. Any up to it may once have been on record, whatever the clock says now.
+pub(crate) fn newest_pruned(tx: &mut Tx) -> Result<Option<ReceiptId>, StoreError> {
+    let row = tx.query_opt("SELECT newest_receipt FROM signer_pruned WHERE newest_receipt <> ''", [])?;
+    row.map(|row| row.parsed(0)).transpose()
 }
 
-/// Age is counted from the newest payment. So that one stays, for the authority's check for a restored ledger, and a
-/// clock that jumps ahead deletes nothing.
+/// Age is counted in days that had payments, so a clock that jumps ahead adds only one, however far it jumps.
+/// The newest payment always stays, for the authority's check for a restored ledger.
 fn find_old(tx: &mut Tx, retention: Retention, now: u64, batch: usize) -> Result<Vec<String>, StoreError> {
+    let sql = "SELECT DISTINCT day FROM signer_days WHERE day <= $1 ORDER BY day DESC LIMIT 1 OFFSET $2";
+    let days = params![now / DAY_SECONDS, retention.as_secs().div_ceil(DAY_SECONDS)];
+    let Some(oldest_kept_day) = tx.query_opt(sql, days)? else { return Ok(Vec::new()) };
+    let by_days = oldest_kept_day.get::<u64>(0)? * DAY_SECONDS + retention.as_secs();
+
     let sql = "SELECT receipt_id FROM signer_payments ORDER BY receipt_id DESC LIMIT 1";
     let Some(newest) = tx.query_opt(sql, [])? else { return Ok(Vec::new()) };
-    let horizon = retention.horizon(now.min(newest.parsed::<ReceiptId>(0)?.made_at()));
+    let horizon = retention.horizon(by_days.min(newest.parsed::<ReceiptId>(0)?.made_at()));
     let sql = "SELECT receipt_id FROM signer_payments WHERE receipt_id < $1 AND valid_before < $2 ORDER BY receipt_id LIMIT $3";
     let first_kept = ReceiptId::new(horizon * 1000, [0; 16]).to_string();
     tx.query(sql, params![first_kept, horizon, batch])?.iter().map(|row| row.get(0)).collect()

@@ -34,7 +34,8 @@ impl Checkpointer {
     }
 }
 
-fn checkpoint(database: &rusqlite::Connection) -> rusqlite::Result<()> {
+/// Copies as much of the log as it can without waiting for anyone.
+pub(crate) fn checkpoint(database: &rusqlite::Connection) -> rusqlite::Result<()> {
     database.query_row("PRAGMA wal_checkpoint(PASSIVE)", [], |_| Ok(()))
 }
 

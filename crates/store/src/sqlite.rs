@@ -13,7 +13,7 @@ use rusqlite::{ErrorCode, OpenFlags, Statement, config::DbConfig, types::ValueRe
 
 use crate::{
     Access, Kind, Room, Row, Schema, StoreError, Value,
-    checkpoint::{Checkpointer, MAX_LOG_PAGES},
+    checkpoint::{Checkpointer, MAX_LOG_PAGES, checkpoint},
     connection::Connection,
     disk::Disk,
     short_log::{LOCK_TIMEOUT, SHORT_LOG_BYTES, ShortLog, USUAL_LOG_BYTES, size},
@@ -198,12 +198,18 @@ impl Connection for Sqlite {
     }
 }
 
-/// The last connection to close would delete the log. On a full disk, the next start may not get that space back.
+/// The last connection to close would copy the log into the database and delete it. On a full disk, the next start may
+/// not get that space back, so the log is only copied.
 impl Drop for Sqlite {
     fn drop(&mut self) {
-        if let Some(database) = self.open.as_ref().filter(|_| self.disk.as_ref().is_some_and(Disk::is_tight)) {
-            let _ = database.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true);
+        let Some((database, disk)) = self.open.as_ref().zip(self.disk.as_ref().filter(|disk| disk.is_tight())) else {
+            return;
+        };
+        size(database).into_iter().for_each(|size| disk.make_free_for_checkpoint(size));
+        if let Err(error) = checkpoint(database) {
+            tracing::warn!(%error, file = %self.file.display(), "some commits are only in the database's `-wal` file");
         }
+        let _ = database.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true);
     }
 }
 

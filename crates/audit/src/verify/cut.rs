@@ -27,5 +27,8 @@ pub(super) fn check_seals(SealedCut { cut, seal }: &SealedCut, keys: &ReceiptKey
     if checkpoint.time >= cut.horizon || checkpoint.through.seq.checked_add(1) != Some(cut.through.seq) {
         return Err(Fault::UndeclaredCut { last: cut.through.seq });
     }
+    if checkpoint.through != cut.previous {
+        return Err(Fault::Rewritten { first: 1, last: cut.previous.seq });
+    }
     Ok(())
 }

@@ -50,6 +50,8 @@ pub enum Fault {
     OtherTrailer,
     #[error("the carried records are not those that the trailer signs")]
     CarriedDiffer,
+    #[error("the alerts, explanations and losses from before the cut are not those that it signs")]
+    KeptDiffer,
     #[error("there is more after the trailer")]
     AfterTrailer,
     #[error("record {seq}: the database lost record {lost}, which was sealed; it was restored or rewritten")]

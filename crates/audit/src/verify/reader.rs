@@ -1,5 +1,6 @@
 //! One pass over the export: its header, each record in turn, and its trailer.
 
+use std::collections::BTreeMap;
 use std::io::{self, BufRead};
 
 use bursar_receipt::{ReceiptKeys, Seal};
@@ -9,7 +10,7 @@ use super::records::RecordSummary;
 use super::sequence::Sequence;
 use crate::frame::{Frame, Line, SignedFrame};
 use crate::lines::Lines;
-use crate::{Carried, Checkpoint, Event, Link, Manifest, Record, link};
+use crate::{Carried, Checkpoint, Event, KeptRecords, Link, Manifest, Record, link};
 
 /// Reads the manifest. `None` if the header is missing or invalid, in which case nothing else can be checked.
 pub(super) fn read_header(
@@ -32,13 +33,15 @@ pub(super) struct ExportReader<'a> {
     summary: RecordSummary,
     sequence: Sequence,
     carried: Carried,
+    /// The records that the cut covers, by their number and text, each with its line. They may be carried more than once.
+    kept: BTreeMap<(u64, String), (u64, Record)>,
 }
 
 impl<'a> ExportReader<'a> {
     pub fn new(manifest: &'a Manifest, keys: &'a ReceiptKeys, findings: &'a mut Findings) -> io::Result<Self> {
         let (summary, carried) = (RecordSummary::for_records(manifest.records())?, Carried::default());
         let sequence = Sequence::new(manifest.after, manifest.through.seq);
-        Ok(Self { manifest, keys, findings, summary, sequence, carried })
+        Ok(Self { manifest, keys, findings, summary, sequence, carried, kept: BTreeMap::new() })
     }
 
     /// Reads to the end, telling `progress` how many records it has passed.
@@ -62,6 +65,7 @@ impl<'a> ExportReader<'a> {
             }
             progress(self.summary.tally.records);
         }
+        self.check_kept()?;
         self.sequence.finish(self.findings);
         Ok(self.summary)
     }
@@ -88,7 +92,34 @@ impl<'a> ExportReader<'a> {
 
     fn carried(&mut self, line: u64, text: &str) -> io::Result<()> {
         self.carried.carry(text);
-        self.parse(line, text).map_or(Ok(()), |record| self.summary.add_record(line, &record, self.keys, self.findings))
+        let Some(record) = self.parse(line, text) else { return Ok(()) };
+        let Manifest { cut, after, through, until, .. } = self.manifest;
+        if cut.is_some() && KeptRecords::KINDS.contains(&record.event.kind()) {
+            if record.seq <= after.seq {
+                self.kept.insert((record.seq, text.to_owned()), (line, record));
+                return Ok(());
+            }
+            // The export's own chain reaches this far, and only what is in it counts.
+            if record.seq <= through.seq || until.is_none() {
+                return Ok(());
+            }
+        }
+        self.summary.add_record(line, &record, self.keys, self.findings)
+    }
+
+    fn check_kept(&mut self) -> io::Result<()> {
+        let Some(sealed) = &self.manifest.cut else { return Ok(()) };
+        if self.kept.keys().fold(KeptRecords::default(), |digest, (_, text)| digest.with(text)) != sealed.cut.kept {
+            self.findings.add(None, Fault::KeptDiffer);
+        }
+        // Explanations follow their alerts. Going backwards spares the chain a question about each old, explained one.
+        for (line, record) in self.kept.values().rev() {
+            if !matches!(&record.event, Event::Alert { transaction, .. } if self.summary.explained.contains(transaction))
+            {
+                self.summary.add_record(*line, record, self.keys, self.findings)?;
+            }
+        }
+        Ok(())
     }
 
     fn trailer(&mut self, line: u64, text: &str) {

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use alloy_primitives::B256;
-use bursar_audit::{Event, Record, WalletBlocks};
+use bursar_audit::{Event, KeptRecords, Record, WalletBlocks};
 use bursar_store::{Row, StoreError, Tx, params};
 
 use super::wallets::Wallet;
@@ -25,13 +25,18 @@ pub fn approvals_of(tx: &mut Tx, records: &[Row], after: u64) -> Result<Vec<Row>
     tx.query_in(sql, &params![after], ids)
 }
 
-/// The alerts up to the record `after` that nobody has explained. Their age must not let an audit pass.
-pub fn unexplained_alerts(tx: &mut Tx, after: u64) -> Result<Vec<Row>, StoreError> {
-    let sql = "SELECT DISTINCT transaction_hash FROM authority_alerts
-               WHERE transaction_hash NOT IN (SELECT transaction_hash FROM authority_explanations)";
-    let subjects =
-        tx.query(sql, [])?.iter().map(|row| Ok(row.get::<B256>(0)?.to_string())).collect::<Result<_, StoreError>>();
-    about(tx, subjects?, after)
+/// The alerts, explanations and losses up to the cut at the record `after`, since their age must not let an audit pass.
+/// With them come the explanations of those alerts that are later than the record `through`.
+pub fn kept_by_cut(tx: &mut Tx, after: u64, through: u64) -> Result<Vec<Row>, StoreError> {
+    let sql =
+        "SELECT seq, hash, body, subject FROM authority_evidence WHERE seq <= $1 AND kind IN ({keys}) ORDER BY seq";
+    let mut rows = tx.query_in(sql, &params![after], KeptRecords::KINDS.map(String::from))?;
+    let subjects = rows.iter().filter_map(|row| row.get::<Option<String>>("subject").transpose());
+    let subjects = subjects.collect::<Result<BTreeSet<_>, _>>()?;
+    let sql = "SELECT seq, hash, body FROM authority_evidence
+               WHERE subject IN ({keys}) AND kind = 'explanation' AND seq + 0 > $1 ORDER BY seq + 0";
+    rows.extend(tx.query_in(sql, &params![through], subjects)?);
+    Ok(rows)
 }
 
 /// The permits and alerts of the payments that were captured by the checkpoint `after`, at `time`, in blocks beyond

@@ -69,6 +69,15 @@ impl PurchaseRef {
 }
 
 impl PaymentFilter {
+    /// Whether it asks for particular purchases, by an id of any kind.
+    pub fn is_by_id(&self) -> bool {
+        self.receipt.is_some()
+            || self.transaction.is_some()
+            || self.nonce.is_some()
+            || self.trace.is_some()
+            || self.search.as_deref().and_then(PurchaseRef::read).is_some()
+    }
+
     /// The ids that match, newest first.
     pub(super) fn find(&self, tx: &mut Tx) -> Result<Vec<ReceiptId>, StoreError> {
         let mut ids = Vec::new();

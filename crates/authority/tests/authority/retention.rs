@@ -259,6 +259,28 @@ async fn an_idempotency_key_never_pays_again_once_its_purchase_is_gone() {
 }
 
 #[tokio::test]
+async fn a_paid_purchase_that_was_never_delivered_stays_for_as_long_as_a_call_can_join_it() {
+    for is_settlement_learned_late in [true, false] {
+        let (world, _) = new_month(ROOMY).await;
+        world.settle(&world.buy("bob").await);
+        world.reconcile().await;
+        let undelivered = world.permit(world.proposal("alice")).await;
+        world.settle(&undelivered);
+        if !is_settlement_learned_late {
+            world.reconcile().await;
+        }
+        world.age().await;
+        // The other case shows that a call does not join an old settlement even if it is kept.
+        if is_settlement_learned_late {
+            world.prune().await;
+            assert_eq!(world.payments().await.len(), 1);
+        }
+        let again = world.permit(world.proposal("alice")).await;
+        assert_eq!(again.receipt_id == undelivered.receipt_id, is_settlement_learned_late);
+    }
+}
+
+#[tokio::test]
 async fn an_open_hold_a_pending_approval_and_a_standing_freeze_outlive_the_horizon() {
     let (world, _) = new_month(ROOMY).await;
     world.configure("approvals: {decideWithin: 300d}");

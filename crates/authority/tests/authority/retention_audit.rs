@@ -1,10 +1,11 @@
 //! The evidence of a pruned ledger: what is kept holds, and nothing else can go missing unnoticed.
 
-use bursar_audit::{Cut, Fault, Link, Manifest, Record};
+use bursar_audit::{Cut, Event, Fault, Link, Manifest, Record};
 use bursar_authority::report::Month;
 use bursar_authority::{ExportError, Period, control};
 use bursar_chain::ChainError;
 use bursar_receipt::{Permit, ReceiptKey};
+use bursar_store::params;
 use jiff::SignedDuration;
 use serde_json::{Value, json};
 
@@ -168,7 +169,7 @@ async fn an_export_that_begins_anywhere_but_at_its_signed_cut_fails() {
     let manifest = world.check(&export, false).await.manifest.unwrap();
     let (cut, line) =
         (manifest.cut.clone().unwrap().cut, lines.iter().find(|it| it.contains(r#""kind":"checkpoint""#)).unwrap());
-    let Record { event: bursar_audit::Event::Checkpoint { seal, .. }, .. } = serde_json::from_str(line).unwrap() else {
+    let Record { event: Event::Checkpoint { seal, .. }, .. } = serde_json::from_str(line).unwrap() else {
         panic!("{line}")
     };
     let later: Link = serde_json::from_str(line).unwrap();
@@ -181,5 +182,73 @@ async fn an_export_that_begins_anywhere_but_at_its_signed_cut_fails() {
         let header = Manifest { after, cut: cut.map(|cut| cut.seal(&key)), ..manifest.clone() }.header(&key);
         let findings = world.check(&header, false).await.findings;
         assert_eq!(findings[0].fault, Fault::UndeclaredCut { last: after.seq });
+    }
+}
+
+#[tokio::test]
+async fn no_cut_is_signed_over_a_record_that_was_edited_or_deleted() {
+    for edit in [
+        r#"UPDATE authority_evidence SET body = REPLACE(body, '"through":', '"through":9') WHERE kind = 'checkpoint'"#,
+        "UPDATE authority_evidence SET body = REPLACE(body, 'fees', 'rent')",
+        "DELETE FROM authority_evidence WHERE kind = 'alert'",
+    ] {
+        let (world, ..) = aged().await;
+        world.run_sql(edit.into()).await;
+        let records = world.rows("evidence").await;
+        world.configure("retention: 35d");
+
+        let refusal = world.authority.prune().await.unwrap_err().to_string();
+
+        assert!(refusal.contains("was edited or deleted"), "{refusal}");
+        assert!(world.rows("evidence").await >= records && !world.kinds().await.contains(&"cut"));
+    }
+}
+
+#[tokio::test]
+async fn no_edit_after_a_cut_hides_an_older_alert() {
+    let (world, _) = new_month(ROOMY).await;
+    world.settle(&world.buy("alice").await);
+    let theft = world.pay_outside_bursar(5);
+    world.reconcile().await;
+    world.age().await;
+    world.prune().await;
+
+    // The row is made as usual, and its record is taken off the end of the chain.
+    control::explain(&world.store, theft, &person("mallory"), "fees", world.host.clock.now()).await.unwrap();
+    let last = "(SELECT body FROM authority_evidence WHERE kind = 'explanation')";
+    let forged: String = world.store.read(move |tx| tx.query_one(&format!("SELECT {last}"), [])?.get(0)).await.unwrap();
+    world.run_sql("DELETE FROM authority_evidence WHERE kind = 'explanation'".into()).await;
+    assert_eq!(world.faults(&world.export().await).await, ["unexplained"]);
+
+    world.run_sql(format!("UPDATE authority_evidence SET body = '{forged}' WHERE kind = 'policy'")).await;
+    assert!(world.faults(&world.export().await).await.contains(&"unexplained"));
+    world.run_sql("DELETE FROM authority_evidence WHERE kind = 'alert'".into()).await;
+    let findings = world.check(&world.export().await, true).await.findings;
+    assert!(findings.iter().any(|finding| finding.fault == Fault::KeptDiffer), "{findings:?}");
+}
+
+#[tokio::test]
+async fn a_loss_fails_the_audit_however_old_it_is() {
+    let (world, _) = new_month(ROOMY).await;
+    world.settle(&world.buy("alice").await);
+    world.reconcile().await;
+    let now = world.host.clock.now();
+    let written = world.store.write(move |tx| {
+        let head = tx.query_one("SELECT seq, hash FROM authority_evidence ORDER BY seq DESC LIMIT 1", [])?;
+        let head = Link { seq: head.get(0)?, hash: head.get(1)? };
+        let body = head.next_body(now, &serde_json::to_string(&Event::Loss { checkpoint: head }).unwrap());
+        let Link { seq, hash } = head.next(&body);
+        let sql = "INSERT INTO authority_evidence (seq, written_at, kind, hash, body) VALUES ($1, $2, 'loss', $3, $4)";
+        tx.execute(sql, params![seq, now.as_second(), hash, body])
+    });
+    written.await.unwrap();
+
+    // A second cut goes on from the first.
+    for _ in 0..2 {
+        world.settle(&world.buy("bob").await);
+        world.reconcile().await;
+        world.age().await;
+        world.prune().await;
+        assert_eq!((world.payments().await, world.faults(&world.export().await).await), (vec![], vec!["loss"]));
     }
 }

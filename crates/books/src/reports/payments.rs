@@ -90,10 +90,13 @@ impl Report for Payments {
             before: self.before,
             limit: self.limit,
         };
+        // A start is either refused or within what is kept, and an empty later page is only the end of the list.
+        let must_find = filter.is_by_id() && since.is_none() && self.before.is_none();
         let rows = ledger::payments(books.ledger()?, filter).await?;
         let horizon = Horizon::of_ledger(books).await?;
-        if let Some(receipt) = receipt.filter(|_| rows.is_empty() && self.before.is_none()) {
-            horizon.check_missing(&receipt.to_string(), Some(receipt.made_at()))?;
+        if must_find && rows.is_empty() {
+            let what = receipt.map_or_else(|| "such a payment".into(), |receipt| receipt.to_string());
+            horizon.check_missing(&what, receipt.map(|id| id.made_at()))?;
         }
         horizon.check_list(since, until).map(|()| rows)
     }

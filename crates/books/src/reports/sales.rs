@@ -71,7 +71,11 @@ impl Report for Sales {
         let rows = sales::sales(books.sales()?, &filter).await?;
         // An unresolved sale is never deleted.
         if !unresolved {
-            Horizon::of_sales(books).await?.check_list(since, until)?;
+            let horizon = Horizon::of_sales(books).await?;
+            horizon.check_list(since, until)?;
+            if transaction.is_some() && rows.is_empty() && since.is_none() && before.is_none() {
+                horizon.check_missing("such a sale", None)?;
+            }
         }
         Ok(rows)
     }

@@ -6,7 +6,8 @@ use bursar_store::StoreError;
 use bytes::Bytes;
 use tokio::time::Instant;
 
-use super::{Claim, Claims, Event, Order, Progress};
+use super::results::{self, Expected, Reading};
+use super::{Claim, Claims, Event, Order, Progress, State};
 use crate::refusal::Refusal;
 
 const MAX_OUTAGE: Duration = Duration::from_secs(60);
@@ -52,12 +53,34 @@ impl<'a> Lease<'a> {
         self.claim.progress.reported_by = Some(facilitator);
     }
 
-    /// Takes a waiting sale for the fresh payment of `collector`, which is used up by that. False if either has changed.
-    pub async fn collect(&mut self, collector: Order) -> Result<bool, StoreError> {
+    /// Takes a waiting sale for its buyer. The fresh payment of a `collector` is used up by that. False if either has changed.
+    ///
+    /// If its tool has yet to run, `admit` is asked in the same transaction, so that two sales cannot take the same room.
+    pub async fn take_waiting(
+        &mut self,
+        collector: Option<Order>,
+        admit: impl Fn(&Reading) -> Result<(), Refusal> + Clone + Send + Sync + 'static,
+    ) -> Result<bool, Refusal> {
         let (owner, claim) = (self.owner, self.claim.clone());
         let Some(next) = self.next(Event::Returned) else { return Ok(false) };
         let written = next.clone();
-        let is_taken = self.claims.write(move |tables| tables.collect(&claim, &written, owner, &collector)).await?;
+        let taken = self.claims.write(move |tables| {
+            // An earlier try of this write may have landed, so the state is read again.
+            if written.state == State::Serving
+                && tables.by_id(claim.id)?.is_some_and(|it| it.progress.state == State::Paid)
+            {
+                let payer = Some(claim.order.obligation.payer);
+                if let Err(refusal) = admit(&results::read_usage(tables.tx, payer, Expected::RunningBefore(i64::MAX))?)
+                {
+                    return Ok(Err(refusal));
+                }
+            }
+            match &collector {
+                Some(collector) => tables.collect(&claim, &written, owner, collector).map(Ok),
+                None => tables.advance(&claim, &written, owner, None).map(Ok),
+            }
+        });
+        let is_taken = taken.await??;
         if is_taken {
             self.adopt(next);
         }

@@ -7,8 +7,18 @@ use bytes::Bytes;
 use super::row;
 
 /// The claims that may yet store a result. Its first part is the condition of the index `paywall_claims_by_state`.
-const EXPECTS_RESULT: &str = "state <> 'settled' AND state IN ('claimed', 'settling', 'unknown', 'paid', 'serving')
+const MAY_STORE_RESULT: &str = "state <> 'settled' AND state IN ('claimed', 'settling', 'unknown', 'paid', 'serving')
     AND (state = 'claimed' OR settle_first = 1)";
+
+/// Which claims count as expecting a result.
+#[derive(Clone, Copy)]
+pub enum Expected {
+    /// Those that are running, and have an id below this one. A sale that waits for its buyer may do so for a day, so
+    /// it holds no room.
+    RunningBefore(i64),
+    /// Also those that would run if their buyers came back.
+    All,
+}
 
 /// What results take now, and how many more may come.
 #[derive(Clone, Copy)]
@@ -52,9 +62,12 @@ pub fn size(tx: &mut Tx, claim: i64) -> Result<Option<u64>, StoreError> {
     tx.query_opt(sql, params![claim])?.map(|row| row.get(0)).transpose()
 }
 
-/// Counts as expected only the results of the claims with an id below `before`.
-pub fn read_usage(tx: &mut Tx, payer: Option<Address>, before: i64) -> Result<Reading, StoreError> {
-    let expected = row::select_all("payer", &format!("{EXPECTS_RESULT} AND id + 0 < $2"));
+pub fn read_usage(tx: &mut Tx, payer: Option<Address>, expected: Expected) -> Result<Reading, StoreError> {
+    let (running, before) = match expected {
+        Expected::RunningBefore(id) => ("AND state NOT IN ('unknown', 'paid')", id),
+        Expected::All => ("", i64::MAX),
+    };
+    let expected = row::select_all("payer", &format!("{MAY_STORE_RESULT} {running} AND id + 0 < $2"));
     let sql = format!(
         "SELECT (SELECT bytes FROM paywall_stored), COUNT(*),
              COALESCE((SELECT bytes FROM paywall_stored_by_payer WHERE payer = $1), 0),

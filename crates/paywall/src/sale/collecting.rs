@@ -123,7 +123,7 @@ impl<'a> Sale<'a> {
         }
 
         let mut lease = Lease::unheld(&self.seller.claims, sale);
-        if !lease.collect(order.clone()).await? {
+        if !self.take_waiting(&mut lease, Some(order.clone())).await? {
             return Ok(None);
         }
         self.mark_present(lease.claim());

@@ -92,7 +92,9 @@ impl<'a> Sale<'a> {
                 if let Some(postponed) = self.ping_before_run(claim).await? {
                     return Ok(postponed);
                 }
-                lease.record(Event::Returned).await?;
+                if !self.take_waiting(&mut lease, None).await? {
+                    return Err(lease.claim().refusal());
+                }
                 self.run_as_paid(lease, responder).await
             }
             State::Settled => {

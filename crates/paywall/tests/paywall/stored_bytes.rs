@@ -1,12 +1,17 @@
 //! The cap on stored results, and each payer's share of it.
 
+use std::sync::Arc;
+
+use bursar_chain::{Chain, ChainError, Chains, Transport, Tuning};
+use bursar_devnet::Devnet;
 use bursar_host::TroubleKind::ResultsFull;
 use bursar_paywall::report::State;
 use bursar_store::params;
 use bursar_testkit::facilitator::Settle;
 use bursar_testkit::mcp::Script;
 use bursar_testkit::wallet::{Transfer, Wallet};
-use serde_json::json;
+use serde_json::{Value, json};
+use tokio::sync::{Notify, Semaphore};
 
 use crate::reply::{McpRequest, call, identified};
 use crate::world::{FUNDS, Instance, PRICE, World, eventually, report};
@@ -160,4 +165,97 @@ async fn a_cap_that_holds_too_few_results_is_refused() {
     let mut world = World::new().await;
     world.config["limits"] = json!({ "storedBytes": "32 MiB" });
     assert!(world.settings().err().unwrap().to_string().contains("four times `limits.heldResult`"));
+}
+
+/// Sales that were settled first, and whose buyers left before that was known.
+async fn abandon(world: &World, paywall: &Instance, count: i64) -> Vec<McpRequest> {
+    world.facilitator.settles(Settle::Refuse);
+    let mut calls = Vec::new();
+    for number in 1..=count {
+        let ask = call("stream", json!({ "number": number }));
+        let paid = ask.paying(&world.payment(paywall, &ask).await);
+        world.leave_in_doubt(paywall, &paid).await;
+        world.facilitator.land();
+        eventually(async || (world.claims_where("state = 'paid'").await == number).then_some(())).await;
+        calls.push(paid);
+    }
+    calls
+}
+
+#[tokio::test]
+async fn sales_whose_buyers_have_left_hold_no_room_and_wait_for_it_when_they_return() {
+    let mut world = small().await;
+    let paywall = world.start().await;
+    let calls = abandon(&world, &paywall, 9).await;
+
+    // They all come back at once, and their payer's share is six results.
+    let returning = Vec::from_iter(calls.iter().map(|paid| paywall.begin(paid)));
+    let mut waiting = Vec::new();
+    for (paid, reply) in calls.iter().zip(returning) {
+        let reply = reply.await.unwrap();
+        if reply.text.contains("must wait") {
+            reply.assert_waits("PAYMENT_IN_PROGRESS");
+            waiting.push(paid);
+        } else {
+            reply.bought();
+        }
+    }
+    assert_eq!((waiting.len(), world.runs_and_takings()), (3, (6, 9 * PRICE)));
+    // A fresh payment that would collect one waits too, and is not used.
+    let ask =
+        call("stream", json!({ "number": calls.iter().position(|it| std::ptr::eq(it, waiting[0])).unwrap() + 1 }));
+    world.buy(&paywall, &ask).await.assert_waits("PAYMENT_IN_PROGRESS");
+
+    world.config["limits"]["storedBytes"] = json!("1 MiB");
+    paywall.paywall.reload(world.settings().unwrap());
+    for paid in waiting {
+        assert_eq!(paywall.send(paid).await.bought().len(), RESULT_BYTES);
+    }
+    assert_eq!(world.runs_and_takings(), (9, 9 * PRICE));
+}
+
+/// A provider that keeps questions about one wallet waiting.
+struct Holding {
+    devnet: Devnet,
+    wallet: String,
+    asked: Notify,
+    release: Semaphore,
+}
+
+#[async_trait::async_trait]
+impl Transport for Holding {
+    async fn exchange(&self, request: Value) -> Result<Value, ChainError> {
+        if request.to_string().to_lowercase().contains(&self.wallet) {
+            self.asked.notify_one();
+            drop(self.release.acquire().await);
+        }
+        self.devnet.exchange(request).await
+    }
+}
+
+#[tokio::test]
+async fn a_copy_of_the_payment_that_took_the_last_room_is_not_told_that_nothing_was_charged() {
+    let world = small().await;
+    let paywall = world.start().await;
+    for _ in 0..7 {
+        paywall.send(&from_a_stranger(&world, &paywall, &report()).await).await.bought();
+    }
+    let (wallet, terms) = (world.devnet.deploy_wallet(world.payer.address()), paywall.terms(&report()).await);
+    world.devnet.fund(wallet, PRICE);
+    let payment = world.payer.sign(Transfer { from: wallet, ..world.transfer(&terms) }).payment(&terms);
+    let paid = report().paying(&identified(payment, "a"));
+    let (devnet, wallet) = (Devnet::clone(&world.devnet), format!("{wallet:x}"));
+    let provider = Arc::new(Holding { devnet, wallet, asked: Notify::new(), release: Semaphore::new(0) });
+    let chain = Chain::new(bursar_devnet::NETWORK, provider.clone(), Tuning::default());
+    let slow = world.start_with(world.store.clone(), Chains::from_iter([chain]));
+
+    let copy = slow.begin(&paid);
+    provider.asked.notified().await;
+    paywall.send(&paid).await.bought();
+    provider.release.close();
+
+    let reply = copy.await.unwrap();
+    assert!(!reply.text.contains("Nothing was charged"), "{reply:?}");
+    assert_eq!(slow.send(&paid).await.bought().len(), RESULT_BYTES);
+    assert_eq!(world.runs_and_takings(), (8, 8 * PRICE));
 }

@@ -51,3 +51,26 @@ async fn an_emptied_or_damaged_file_is_not_taken_for_a_new_database() {
     let refusal = Store::migrate(&location, &SCHEMA).await.err().unwrap().to_string();
     assert!(refusal.contains("shop.db") && refusal.contains("not a database"), "{refusal}");
 }
+
+#[tokio::test]
+async fn after_a_clean_stop_with_little_room_the_database_file_alone_holds_every_commit() {
+    let (folder, store) = fresh().await;
+    store.write(|tx| insert(tx, 1)).await.unwrap();
+    // A log this long counts as little room, as a full disk does.
+    let log = folder.path().join("data/shop.db-wal");
+    std::fs::File::options().write(true).open(&log).unwrap().set_len(257 << 20).unwrap();
+    drop(store);
+
+    // The connections close on their own threads.
+    for _ in 0..1200 {
+        let elsewhere = TempDir::new().unwrap();
+        std::fs::copy(folder.path().join("data/shop.db"), elsewhere.path().join("shop.db")).unwrap();
+        if let Ok(copy) = Store::open(&Location::sqlite(elsewhere.path()), &SCHEMA).await
+            && copy.read(|tx| tx.query("SELECT id FROM shop_entries", [])).await.is_ok_and(|rows| rows.len() == 1)
+        {
+            return assert!(log.exists(), "the log keeps its space");
+        }
+        tokio::time::sleep(std::time::Duration::from_millis(50)).await;
+    }
+    panic!("the commit is only in the log");
+}
