@@ -65,7 +65,7 @@ pub(crate) fn ping_like(call: Option<&Message>) -> (&'static str, Value) {
 
 /// The result of a JSON-RPC response. Without one, the error's message if there is any.
 pub(crate) fn read_result(response: &[u8]) -> Result<Value, Option<String>> {
-    // Its caller has bounded the number of values.
+    // The client bounds the number of values in a vendor's answer, across all its pages.
     let mut response: Value = bursar_wire::json::read_up_to(response, usize::MAX).unwrap_or_default();
     match response.get_mut("result").filter(|result| result.is_object()) {
         Some(result) => Ok(result.take()),
