@@ -2,8 +2,11 @@
 
 use alloy_primitives::{Address, B256, Bytes, U256};
 use alloy_sol_types::SolCall;
+use bursar_scheme::Obligation;
 use serde_json::json;
 
+use crate::instrument::reader;
+use crate::nonce::nonce_view;
 use crate::state::{Call3, Outcome, VIEWS_PER_MULTICALL, View, aggregate3Call};
 use crate::wallet::{is_acceptance, signature_view};
 use crate::{Chain, MULTICALL, TokenAccount};
@@ -20,6 +23,7 @@ pub struct Question {
 enum Answer {
     AtLeast(u128),
     Acceptance,
+    Unspent(Box<Obligation>),
 }
 
 impl Question {
@@ -38,14 +42,21 @@ impl Question {
         Self { view: signature_view(wallet, hash, signature), yes_if: Answer::Acceptance }
     }
 
+    /// Whether its nonce has been neither used nor cancelled.
+    pub fn nonce_is_unspent(obligation: &Obligation) -> Self {
+        Self { view: nonce_view(obligation), yes_if: Answer::Unspent(Box::new(*obligation)) }
+    }
+
     /// How much it adds to a call.
     pub fn bytes(&self) -> usize {
         STEP_BYTES + self.view.calldata.len().next_multiple_of(32)
     }
 
     fn read(&self, Outcome { success, returnData: returned }: &Outcome) -> Option<bool> {
-        match self.yes_if {
-            Answer::AtLeast(units) => Some(self.view.word(returned).ok().filter(|_| *success)? >= U256::from(units)),
+        let word = || self.view.word(returned).ok().filter(|_| *success);
+        match &self.yes_if {
+            Answer::AtLeast(units) => Some(word()? >= U256::from(*units)),
+            Answer::Unspent(obligation) => Some(!reader(obligation.instrument).is_spent(obligation, word()?)),
             Answer::Acceptance => Some(*success && is_acceptance(returned)),
         }
     }

@@ -1,7 +1,7 @@
 //! Whether a payment may cost RPC calls: the rate of failed payments, and the payer's share of the slots.
 
 use bursar_host::{Holder, NoSlot, Slot};
-use bursar_screening::{Attempt, Screening, SignatureCheck};
+use bursar_screening::{Attempt, Purpose, Screening, SignatureCheck};
 
 use crate::check::CheckedPayment;
 use crate::facilitator::Facilitator;
@@ -11,46 +11,45 @@ use crate::refusal::{Reason, Refusal};
 impl Facilitator {
     /// What the journal has under the payment's nonce. The same read finds out whether its payer has paid before.
     pub(crate) async fn look_up(&self, payment: &CheckedPayment) -> Result<Option<NonceUse>, Refusal> {
-        let (hold, payers) = (payment.hold(0), &self.payers);
-        let must_ask = !payers.failures.has_paid(hold.payer);
+        let (hold, screening) = (payment.hold(0), &self.payers.screening);
+        let must_ask = !screening.has_paid(hold.payer);
         let read =
             self.store.read(move |tx| Ok((NonceUse::find(tx, &hold)?, must_ask && journal::has_paid(tx, hold.payer)?)));
         let (earlier, has_paid) = read.await?;
         if has_paid {
-            payers.failures.note_paid_before(hold.payer);
-            payers.unsettled.note_paid_before(hold.payer);
+            screening.note_paid_before(hold.payer);
         }
         Ok(earlier)
     }
 
-    /// Lets a payment go on to the chain. It is counted under `failures`, and also under `unsettled` if that is given.
+    /// Lets a payment go on to the chain.
     pub(crate) async fn admit_payment(
         &self,
         payment: &CheckedPayment,
-        failures: &Attempt<'_>,
-        unsettled: Option<&Attempt<'_>>,
+        attempt: &Attempt<'_>,
+        purpose: Purpose,
     ) -> Result<Slot, Refusal> {
         let (chain, obligation) = (Some(&self.batcher(payment)?.network.chain), payment.hold(0).obligation);
         if !payment.is_signed_by_key {
             let (hash, signature) = (payment.signed.signing_hash(&payment.asset), &payment.signature);
-            let check = failures.admit_signature(chain, obligation.payer, hash, signature, &self.in_flight).await?;
+            let check = attempt.admit_signature(chain, obligation.payer, hash, signature, &self.in_flight).await?;
             if let SignatureCheck::AskAlone(slot) = check {
                 return slot.map_or_else(|| self.take_slot(Screening::unknown_payers()), Ok);
             }
         }
-        for attempt in [Some(failures), unsettled].into_iter().flatten() {
-            attempt.admit_payer(chain, &obligation, payment.charge_units).await?;
-        }
-        self.take_slot(self.payers.failures.holder(obligation.payer))
+        // A wallet's code can accept a signature in the shared read, and refuse it in every simulation.
+        let purpose = if payment.is_signed_by_key { purpose } else { Purpose::Sale };
+        attempt.admit_payer(chain, &obligation, payment.charge_units, purpose).await?;
+        self.take_slot(self.payers.screening.holder(obligation.payer))
     }
 
     pub(crate) fn take_slot(&self, holder: Holder) -> Result<Slot, Refusal> {
         self.in_flight.admit([holder]).map_err(|cause| {
             let cause = match cause {
-                NoSlot::Full => "the facilitator is at its limit `inFlight`",
-                NoSlot::ShareUsed(_) => "payments like this one have their whole share of `inFlight`",
+                NoSlot::Full => "every slot is taken",
+                NoSlot::ShareUsed(_) => "payments like this one have their whole share",
             };
-            Reason::Unavailable.because(format!("{cause}; send the same request again"))
+            Reason::Unavailable.at_limit("inFlight", format!("{cause}; send the same request again"))
         })
     }
 }

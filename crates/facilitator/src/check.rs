@@ -109,11 +109,17 @@ impl CheckedPayment {
     pub(crate) fn in_window(&self, now: u64, margin: u64) -> Result<(), Refusal> {
         if self.hold(0).valid_after > now {
             Err(Reason::NotYetValid.because("the payment is not valid yet"))
-        } else if self.signed.valid_before() < now.saturating_add(margin) {
-            Err(Reason::Expired.because(format!("the payment has expired, or will within {margin} seconds")))
         } else {
-            Ok(())
+            self.unexpired(now, margin)
         }
+    }
+
+    /// Refuses a payment that expires within `margin` seconds of `now`.
+    pub(crate) fn unexpired(&self, now: u64, margin: u64) -> Result<(), Refusal> {
+        if self.signed.valid_before() < now.saturating_add(margin) {
+            return Err(Reason::Expired.because(format!("the payment has expired, or will within {margin} seconds")));
+        }
+        Ok(())
     }
 }
 

@@ -1,10 +1,8 @@
 //! What one instance remembers of its payers and of the payments that it has verified.
 
 use std::collections::{BTreeSet, VecDeque};
-use std::num::NonZeroU32;
 
-use alloy_primitives::{Address, B256};
-use bursar_config::Rate;
+use alloy_primitives::B256;
 use bursar_host::Tasks;
 use bursar_screening::{Attempt, Ending, Screening};
 use parking_lot::Mutex;
@@ -14,17 +12,13 @@ use crate::refusal::{Reason, Refusal};
 
 /// Past this many, the oldest is forgotten, and its `/settle` is admitted like any other.
 const MAX_VERIFIED: usize = 16_384;
-/// Sellers verify payments long before they settle them, so this many times `failedPayments` may go unsettled.
-const UNSETTLED_FACTOR: NonZeroU32 = NonZeroU32::new(10).unwrap();
 
 pub(crate) struct Payers {
-    pub(crate) failures: Screening,
-    /// Counts each good `/verify` until a settlement makes up for it, where anyone on the network may call.
-    pub(crate) unsettled: Screening,
+    pub(crate) screening: Screening,
     verified: Mutex<Verified>,
 }
 
-/// The fingerprints of the payments that have passed `/verify`, and have not come to `/settle`.
+/// The fingerprints of the payments that have passed `/verify`, and that `/settle` has not decided.
 #[derive(Default)]
 struct Verified {
     fingerprints: BTreeSet<B256>,
@@ -33,21 +27,11 @@ struct Verified {
 
 impl Payers {
     pub(crate) fn new(tasks: &Tasks) -> Self {
-        let screening = || Screening::new(tasks.clone());
-        Self { failures: screening(), unsettled: screening(), verified: Mutex::default() }
+        Self { screening: Screening::new(tasks.clone()), verified: Mutex::default() }
     }
 
     pub(crate) fn attempt(&self, settings: &Settings) -> Attempt<'_> {
-        Attempt::new(&self.failures, settings.failed_payments)
-    }
-
-    pub(crate) fn unsettled_attempt(&self, settings: &Settings) -> Option<Attempt<'_>> {
-        settings.is_public.then(|| Attempt::new(&self.unsettled, unsettled_rate(settings)))
-    }
-
-    pub(crate) fn note_paid(&self, payer: Address, settings: &Settings) {
-        self.failures.note_paid(payer, settings.failed_payments);
-        self.unsettled.note_paid(payer, unsettled_rate(settings));
+        Attempt::new(&self.screening, settings.failed_payments)
     }
 
     pub(crate) fn note_verified(&self, fingerprint: B256) {
@@ -62,9 +46,12 @@ impl Payers {
         }
     }
 
-    /// True once for each time that the payment has been verified.
-    pub(crate) fn take_verified(&self, fingerprint: B256) -> bool {
-        self.verified.lock().fingerprints.remove(&fingerprint)
+    pub(crate) fn is_verified(&self, fingerprint: B256) -> bool {
+        self.verified.lock().fingerprints.contains(&fingerprint)
+    }
+
+    pub(crate) fn forget_verified(&self, fingerprint: B256) {
+        self.verified.lock().fingerprints.remove(&fingerprint);
     }
 }
 
@@ -72,10 +59,7 @@ impl Payers {
 pub(crate) fn ending(refusal: &Refusal) -> Ending {
     match refusal.reason {
         Reason::Unavailable | Reason::SettlementPending => Ending::Excused,
+        Reason::NonceUsed => Ending::Copied,
         _ => Ending::Failed,
     }
-}
-
-fn unsettled_rate(Settings { failed_payments: rate, .. }: &Settings) -> Rate {
-    Rate { count: rate.count.saturating_mul(UNSETTLED_FACTOR), ..*rate }
 }

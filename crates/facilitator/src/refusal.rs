@@ -7,6 +7,7 @@ use bursar_chain::ChainError;
 use bursar_scheme::Instrument;
 use bursar_screening::Denial;
 use bursar_store::{Obstacle, StoreError};
+use bursar_wire::x402::Objection;
 
 /// A reason for programs, and a sentence for people.
 #[derive(Clone, Debug)]
@@ -88,6 +89,11 @@ impl Reason {
         Refusal { reason: self, message: message.to_string() }
     }
 
+    /// For a request that the limit `setting` refuses. A paywall knows these words, and does not stop its sales for them.
+    pub(crate) fn at_limit(self, setting: &str, cause: impl Display) -> Refusal {
+        self.because(format!("{}{setting}` is reached, and {cause}", Objection::LIMIT_PREFIX))
+    }
+
     /// The same reason, as the official SDKs spell it for a payment by `instrument`.
     pub(crate) fn for_instrument(self, instrument: Instrument) -> Self {
         match self {
@@ -126,15 +132,16 @@ impl From<Obstacle> for Refusal {
     }
 }
 
-/// What the chain has shown of a payer's funds is a verdict, as it would be with no limit.
+/// What the chain has shown of a payer's funds or nonce is a verdict, as it would be with no limit.
 impl From<Denial> for Refusal {
     fn from(denial: Denial) -> Self {
         let reason = match denial {
             Denial::Balance => Reason::InsufficientFunds,
             Denial::Allowance => Reason::AllowanceRequired,
-            Denial::Signature | Denial::Payer(_) | Denial::Group(_) => Reason::Unavailable,
+            Denial::Nonce => Reason::NonceUsed,
+            Denial::Signature | Denial::Copy(_) | Denial::Payer(_) | Denial::Group(_) => Reason::Unavailable,
         };
-        reason.because(format!("the limit `failedPayments` is reached, and {denial}"))
+        reason.at_limit("failedPayments", denial)
     }
 }
 

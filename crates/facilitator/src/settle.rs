@@ -5,7 +5,7 @@ use std::time::Duration;
 use alloy_primitives::B256;
 use bursar_host::{Holder, Slot};
 use bursar_scheme::Flow;
-use bursar_screening::{Attempt, Screening};
+use bursar_screening::{Attempt, Ending, Purpose, Screening};
 use tokio::time::{Instant, timeout_at};
 
 use crate::batch::{Batcher, Ticket};
@@ -39,20 +39,26 @@ impl Facilitator {
         let take_ticket =
             || (settings.max_batch > 1 && payment.may_share_a_transaction()).then(|| batcher.queue.ticket());
         // A batch waits for the payments that have a ticket, so one that may have to wait itself takes it later.
-        let ticket = if self.payers.failures.is_reading_funds(settings.failed_payments) { None } else { take_ticket() };
+        let (payer, screening) = (payment.signed.payer(), &self.payers.screening);
+        let ticket = if screening.must_wait(payer, settings.failed_payments) { None } else { take_ticket() };
 
         // 1. A repeat is recognised before the chain is asked, which would only say that the nonce is used.
         if let Some(earlier) = self.look_up(payment).await? {
             drop(ticket);
-            // Anyone may have seen the payment by now, so it does not count against its payer's share.
-            let _slot = self.take_slot(Holder::Caller("repeats".into()))?;
-            let submitted = self.outcome(earlier, payment, batcher, deadline, settings).await?;
-            return Ok(Submitted { is_repeat: true, ..submitted });
+            return self.repeat(earlier, payment, batcher, deadline, settings).await;
         }
 
         // 2. Otherwise the payment is verified and journalled. The broadcaster takes it from there.
         let attempt = self.payers.attempt(settings);
-        let _slot = self.admit_settlement(payment, &attempt).await?;
+        let _slot = match self.admit_settlement(payment, &attempt, settings).await {
+            Ok(slot) => slot,
+            Err(refusal) => {
+                drop(ticket);
+                // A concurrent copy may have been settled while this one waited for a shared read.
+                let earlier = self.look_up(payment).await?.ok_or(refusal)?;
+                return self.repeat(earlier, payment, batcher, deadline, settings).await;
+            }
+        };
         let submitted = async {
             let entry = match self.journal(payment, batcher, ticket.or_else(take_ticket), settings).await {
                 Ok(entry) => entry,
@@ -62,23 +68,51 @@ impl Facilitator {
             self.outcome(entry, payment, batcher, deadline, settings).await
         };
         let submitted = submitted.await;
-        match &submitted {
-            Ok(Submitted { outcome: Ok(()), transaction: Some(_), .. }) => {
-                self.payers.note_paid(payment.signed.payer(), settings);
+        let ending = match &submitted {
+            Ok(Submitted { outcome: Ok(()), transaction, .. }) => {
+                if transaction.is_some() {
+                    screening.note_paid(payer, settings.failed_payments);
+                }
+                Ending::Served
             }
-            Ok(Submitted { outcome: Ok(()), .. }) => {}
-            Ok(Submitted { outcome: Err(refusal), .. }) | Err(refusal) => attempt.end(ending(refusal)),
+            Ok(Submitted { outcome: Err(refusal), .. }) | Err(refusal) => ending(refusal),
+        };
+        attempt.end(ending);
+        if ending != Ending::Excused {
+            self.payers.forget_verified(payment.fingerprint());
         }
         submitted
     }
 
-    /// The seller has done the work for a payment that was verified, so no rate refuses its first `/settle`.
-    async fn admit_settlement(&self, payment: &CheckedPayment, attempt: &Attempt<'_>) -> Result<Slot, Refusal> {
-        if !self.payers.take_verified(payment.fingerprint()) {
-            return self.admit_payment(payment, attempt, None).await;
+    /// The seller has done the work for a payment that was verified, so no rate refuses it until it has a verdict.
+    async fn admit_settlement(
+        &self,
+        payment: &CheckedPayment,
+        attempt: &Attempt<'_>,
+        settings: &Settings,
+    ) -> Result<Slot, Refusal> {
+        // Anyone can copy such payments from the chain, so they are refused before anything counts against the payer.
+        self.former_payees.check_payee_at_settlement(payment, settings).await?;
+        payment.unexpired(self.host.clock.seconds(), MARGIN_SECONDS)?;
+        if !self.payers.is_verified(payment.fingerprint()) {
+            return self.admit_payment(payment, attempt, Purpose::Settlement).await;
         }
-        attempt.admit_regardless(payment.signed.payer());
+        attempt.admit_regardless(&payment.hold(0).obligation);
         self.take_slot(Screening::own_share(payment.signed.payer()))
+    }
+
+    async fn repeat(
+        &self,
+        earlier: NonceUse,
+        payment: &CheckedPayment,
+        batcher: &Batcher,
+        deadline: Instant,
+        settings: &Settings,
+    ) -> Result<Submitted, Refusal> {
+        // Anyone may have seen the payment by now, so it does not count against its payer's share.
+        let _slot = self.take_slot(Holder::Caller("repeats".into()))?;
+        let submitted = self.outcome(earlier, payment, batcher, deadline, settings).await?;
+        Ok(Submitted { is_repeat: true, ..submitted })
     }
 
     /// The answer is what the journal says once the broadcaster has seen a block, or at the deadline.
@@ -130,7 +164,6 @@ impl Facilitator {
         if payment.flow == Flow::Upfront {
             self.store.check_room().await?;
         }
-        self.former_payees.check_payee_at_settlement(payment, settings).await?;
         let verified = simulate(payment, &batcher.network, settings, self.host.clock.seconds(), MARGIN_SECONDS).await?;
         let Some(ticket) = ticket else { return batcher.journal_alone(verified).await };
         let now = self.host.clock.seconds().max(verified.pricing.market.head.timestamp);

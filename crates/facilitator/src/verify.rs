@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use bursar_screening::Ending;
+use bursar_screening::{Ending, Purpose};
 use bursar_store::Tx;
 
 use crate::check::CheckedPayment;
@@ -20,22 +20,18 @@ impl Facilitator {
     pub(crate) async fn verify(&self, payment: &CheckedPayment, settings: &Settings) -> Result<(), Refusal> {
         // What room is left is for settling the payments that have been verified.
         self.store.check_room().await?;
-        // Anyone can copy a settled payment from the chain, so it must neither cost a call nor count against its payer.
+        // Anyone can copy an old payment from the chain, so it must neither cost a call nor count against its payer.
+        payment.unexpired(self.host.clock.seconds(), MARGIN_SECONDS)?;
         if self.look_up(payment).await?.is_some() && payment.is_signed_by_key {
-            payment.in_window(self.host.clock.seconds(), MARGIN_SECONDS)?;
             return Err(already_used());
         }
-        let (attempt, unsettled) = (self.payers.attempt(settings), self.payers.unsettled_attempt(settings));
-        let _slot = self.admit_payment(payment, &attempt, unsettled.as_ref()).await?;
+        let (attempt, fingerprint) = (self.payers.attempt(settings), payment.fingerprint());
+        let _slot = self.admit_payment(payment, &attempt, Purpose::Sale).await?;
         self.would_settle(payment, settings).await.inspect_err(|refusal| attempt.end(ending(refusal)))?;
-        self.payers.note_verified(payment.fingerprint());
-        if let Some(unsettled) = unsettled {
-            unsettled.end(Ending::Failed);
-            // A contract wallet's payment may have been admitted without its payer, whom `unsettled` then cannot count.
-            if !payment.is_signed_by_key {
-                attempt.end(Ending::Excused);
-            }
+        if settings.is_public && self.payers.is_verified(fingerprint) {
+            attempt.end(Ending::Copied);
         }
+        self.payers.note_verified(fingerprint);
         Ok(())
     }
 

@@ -161,8 +161,8 @@ impl From<Denial> for Refusal {
     fn from(denial: Denial) -> Self {
         let refusal = Code::RateLimited.because(format!("`limits.failedPayments` is reached, and {denial}"));
         match denial {
-            Denial::Payer(wait) | Denial::Group(wait) => refusal.with_retry_after(wait),
-            Denial::Balance | Denial::Allowance | Denial::Signature => refusal,
+            Denial::Payer(wait) | Denial::Group(wait) | Denial::Copy(wait) => refusal.with_retry_after(wait),
+            Denial::Balance | Denial::Allowance | Denial::Signature | Denial::Nonce => refusal,
         }
     }
 }

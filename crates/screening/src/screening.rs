@@ -5,7 +5,7 @@ use bursar_host::{Holder, RateLimiter, Tasks};
 use bursar_money::Address;
 use parking_lot::Mutex;
 
-use crate::failures::{Failures, Group, Key};
+use crate::failures::{Failures, Key};
 use crate::rounds::Rounds;
 
 /// The payers' standing and their recent failures. The rate is passed to each call, so it outlives a reload.
@@ -13,13 +13,20 @@ pub struct Screening {
     pub(crate) failures: Mutex<Failures>,
     /// Paces those whose failures have used up the rate.
     pub(crate) pace: RateLimiter,
+    /// The authorizations and payers that have been counted lately.
+    pub(crate) counted: RateLimiter,
     pub(crate) rounds: Rounds,
 }
 
 impl Screening {
     /// The shared reads of the chain run among `tasks`.
     pub fn new(tasks: Tasks) -> Self {
-        Self { failures: Mutex::default(), pace: RateLimiter::default(), rounds: Rounds::new(tasks) }
+        Self {
+            failures: Mutex::default(),
+            pace: RateLimiter::default(),
+            counted: RateLimiter::default(),
+            rounds: Rounds::new(tasks),
+        }
     }
 
     /// Whether this instance remembers a payment of theirs. If not, the role's database may.
@@ -45,9 +52,10 @@ impl Screening {
         failures.count_mut(Key::Payments(payer)).credit_payment(rate);
     }
 
-    /// Whether unknown payers must now wait for a shared read of their funds.
-    pub fn is_reading_funds(&self, rate: Rate) -> bool {
-        self.failures.lock().is_used_up(Key::Group(Group::Unscreened), rate)
+    /// Whether a payment of theirs must now wait for a shared read.
+    pub fn must_wait(&self, payer: Address, rate: Rate) -> bool {
+        let failures = self.failures.lock();
+        failures.must_read_funds(payer, rate) || failures.is_used_up(failures.copies_of(payer), rate)
     }
 
     /// Whose share of the slots a proven payer's new payment counts against.

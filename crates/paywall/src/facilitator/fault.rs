@@ -61,7 +61,7 @@ impl Fault {
             Cause::Payer | Cause::Unexplained => (Code::PaymentRejected, ""),
             Cause::Payee => (Code::Unavailable, "the facilitator refuses the seller's payee"),
             Cause::AmountTooLow => (Code::Unavailable, "the seller's price is below its facilitator's minimum"),
-            Cause::Listing | Cause::Account | Cause::Passing => {
+            Cause::Listing | Cause::Account | Cause::Limit | Cause::Passing => {
                 (Code::Unavailable, "the facilitator cannot verify payments")
             }
         };

@@ -25,7 +25,7 @@ impl Settings {
     ) -> Result<Option<String>, String> {
         match self.facilitator.verify(self.empty_payment(offer, instrument, host)?, host).await.verified {
             Err(Fault { cause: Cause::Payee, detail, .. }) => Ok(Some(detail)),
-            Err(Fault { cause: Cause::Account | Cause::Passing, detail, .. }) => Err(detail),
+            Err(Fault { cause: Cause::Account | Cause::Limit | Cause::Passing, detail, .. }) => Err(detail),
             _ => Ok(None),
         }
     }
@@ -54,7 +54,7 @@ impl Settings {
         };
         match self.facilitator.settle(payment, host).await.fault {
             Some(Fault { cause: Cause::Account, detail, .. }) => Probe::Refused(detail),
-            Some(Fault { cause: Cause::Passing, detail, .. }) => Probe::Failed(detail),
+            Some(Fault { cause: Cause::Limit | Cause::Passing, detail, .. }) => Probe::Failed(detail),
             Some(_) => Probe::Passed,
             None => Probe::Failed("it reported success for a payment from an empty wallet".into()),
         }

@@ -3,7 +3,7 @@
 
 use bursar_host::{Holder, NoSlot};
 use bursar_mcp::CountedCall;
-use bursar_screening::{Ending, Screening};
+use bursar_screening::{Ending, Purpose, Screening};
 
 use super::{Deliverable, Sale};
 use crate::check::Checked;
@@ -15,7 +15,8 @@ impl Sale<'_> {
     pub(super) async fn admit_payment(&self, checked: &Checked<'_>) -> Result<CountedCall, Refusal> {
         let (obligation, seller) = (checked.obligation(), self.seller);
         let (holder, payer) = if checked.is_proven() {
-            self.attempt.admit_payer(seller.chains.get(obligation.network), &obligation, obligation.max_units).await?;
+            let chain = seller.chains.get(obligation.network);
+            self.attempt.admit_payer(chain, &obligation, obligation.max_units, Purpose::Sale).await?;
             (seller.shared.screening.holder(obligation.payer), obligation.payer.to_string())
         } else {
             (Screening::unknown_payers(), format!("unproven {}", obligation.payer))
@@ -59,12 +60,14 @@ impl Sale<'_> {
 
     /// Counts a request that brought no money. One that did was counted when it was settled.
     pub(super) fn count_outcome(&self, outcome: &Result<Deliverable, Refusal>) {
+        // What becomes of a call is no failure of its payment. A gateway's agents are one payer, and any of them can
+        // make a tool fail or cancel a call.
         self.attempt.end(match outcome {
-            Ok(Deliverable::Paid(..) | Deliverable::Postponed(..)) if self.payment.is_signed_by_key => Ending::Served,
+            Ok(_) | Err(Refusal { code: Code::Interrupted, .. }) if self.payment.is_signed_by_key => Ending::Served,
             // The chain may have been asked about its signature, which a retry can have done any number of times.
-            Ok(Deliverable::Paid(..) | Deliverable::Postponed(..)) => Ending::Excused,
-            Err(Refusal { code: Code::Unavailable, .. }) => Ending::Excused,
-            Ok(Deliverable::Unpaid(_)) | Err(_) => Ending::Failed,
+            Ok(_) | Err(Refusal { code: Code::Interrupted | Code::Unavailable, .. }) => Ending::Excused,
+            Err(Refusal { code: Code::Replay, .. }) => Ending::Copied,
+            Err(_) => Ending::Failed,
         });
     }
 }

@@ -51,6 +51,11 @@ impl Sale<'_> {
             }
             // The listing is left out of the next `/settle`.
             (Cause::Listing, _) => suspicion,
+            // Strangers can bring the facilitator to a limit, so it counts against neither it nor the payer.
+            (Cause::Limit, _) => {
+                self.attempt.end(Ending::Excused);
+                suspicion
+            }
             _ if fault.blames_payer() => {
                 // The request is held until the payment expires, and the payer could start many more by then.
                 self.attempt.end(Ending::Failed);

@@ -4,13 +4,17 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::SeqCst;
 
+use bursar_config::Rate;
+use bursar_host::Host;
 use bursar_money::Address;
 use bursar_paywall::report::State;
+use bursar_screening::{Attempt, Ending, Purpose, Screening};
 use bursar_store::Access;
 use bursar_testkit::facilitator::Settle;
 use bursar_testkit::mcp::Script;
 use bursar_testkit::wallet::{Signed, Transfer, Wallet};
 use futures_util::future::join_all;
+use http::StatusCode;
 use serde_json::{Value, json};
 
 use crate::reply::{MCP, McpRequest, Reply, call, identified};
@@ -45,6 +49,24 @@ async fn use_up_the_rate(paywall: &Instance) {
     for _ in 0..ALLOWED {
         assert_eq!(pay(paywall, &Wallet::random(), &report()).await.refusal(), (402, "PAYMENT_REJECTED"));
     }
+}
+
+/// Has the facilitator refuse payments that the shared read finds good.
+fn refuse_at_verify(world: &World) {
+    let verdict = json!({ "isValid": false, "invalidReason": "invalid_exact_evm_payload_signature" });
+    world.facilitator.verifies(Some((StatusCode::OK, verdict)));
+}
+
+/// Has more new payers than the rate allows buy at once.
+async fn serve_a_crowd(world: &World, paywall: &Instance) -> usize {
+    let (terms, crowd, runs) = (paywall.terms(&report()).await, 4 * ALLOWED, world.mcp.runs());
+    world.mcp.hold();
+    let calls: Vec<_> =
+        (0..crowd).map(|_| paywall.begin(&report().paying(&funded(world, PRICE).pay(&terms)))).collect();
+    world.mcp.wait_for_runs(runs + crowd).await;
+    world.mcp.release();
+    assert!(join_all(calls).await.iter().all(|reply| reply.as_ref().unwrap().bought() == SECRET));
+    crowd
 }
 
 #[track_caller]
@@ -106,14 +128,7 @@ async fn permit2_without_an_allowance_is_turned_away_by_the_shared_read() {
 async fn a_crowd_of_first_time_payers_is_not_limited() {
     let world = world().await;
     let paywall = world.start().await;
-    let (terms, crowd) = (paywall.terms(&report()).await, 4 * ALLOWED);
-    world.mcp.hold();
-    let calls: Vec<_> =
-        (0..crowd).map(|_| paywall.begin(&report().paying(&funded(&world, PRICE).pay(&terms)))).collect();
-    world.mcp.wait_for_runs(crowd).await;
-    world.mcp.release();
-
-    assert!(join_all(calls).await.iter().all(|reply| reply.as_ref().unwrap().bought() == SECRET));
+    let crowd = serve_a_crowd(&world, &paywall).await;
     assert_eq!(world.runs_and_takings(), (crowd, crowd as u128 * PRICE));
 }
 
@@ -125,31 +140,125 @@ async fn once_funded_keys_have_used_up_the_rate_too_a_payer_of_another_instance_
     first.send(&paid).await.bought();
     let paywall = world.start().await;
     use_up_the_rate(&paywall).await;
+    refuse_at_verify(&world);
     for _ in 0..2 * ALLOWED {
-        assert_eq!(pay(&paywall, &funded(&world, PRICE), &broken()).await.result()["isError"], true);
+        assert_eq!(pay(&paywall, &funded(&world, PRICE), &report()).await.refusal(), (402, "PAYMENT_REJECTED"));
     }
+    world.facilitator.verifies(None);
     assert_limited(&pay(&paywall, &funded(&world, PRICE), &report()).await, "unknown or unproven payers");
 
     assert_eq!(world.buy(&paywall, &report()).await.bought(), SECRET);
     assert_eq!(paywall.send(&paid).await.bought(), SECRET);
-    assert_eq!(world.runs_and_takings(), (2 + 2 * ALLOWED, 2 * PRICE));
+    assert_eq!(world.runs_and_takings(), (2, 2 * PRICE));
 }
 
 #[tokio::test]
-async fn a_payer_who_keeps_making_the_tool_fail_is_limited_alone_and_keeps_what_they_paid_for() {
+async fn a_payer_whose_payments_keep_being_refused_is_limited_alone_and_keeps_what_they_paid_for() {
     let world = world().await;
     let paywall = world.start().await;
     world.pay_and_hang_up(&paywall, &report().paying(&world.payment(&paywall, &report()).await)).await;
+    refuse_at_verify(&world);
     for _ in 0..2 * ALLOWED {
-        assert_eq!(world.buy(&paywall, &broken()).await.result()["isError"], true);
+        assert_eq!(world.buy(&paywall, &broken()).await.refusal(), (402, "PAYMENT_REJECTED"));
     }
+    world.facilitator.verifies(None);
 
     let refused = world.buy(&paywall, &broken()).await;
     assert_limited(&refused, "this payer's payments");
     assert!(refused.header("retry-after").parse::<u32>().unwrap() > 1);
     assert_eq!(world.buy(&paywall, &report()).await.bought(), SECRET);
     assert_eq!(pay(&paywall, &funded(&world, PRICE), &report()).await.bought(), SECRET);
-    assert_eq!(world.runs_and_takings(), (2 + 2 * ALLOWED, 2 * PRICE));
+    assert_eq!(world.runs_and_takings(), (2, 2 * PRICE));
+}
+
+#[tokio::test]
+async fn calls_that_end_in_an_error_a_question_or_a_cut_do_not_limit_their_payer() {
+    let world = world().await;
+    let paywall = world.start().await;
+    let question = json!({ "resultType": "input_required", "requestState": "step-1" });
+    for script in [Script::tool_error("no"), Script::result(question), Script::crash()] {
+        world.mcp.tool("broken", script);
+        for _ in 0..3 * ALLOWED {
+            world.buy(&paywall, &broken().stateless()).await;
+        }
+    }
+
+    assert_eq!(world.buy(&paywall, &report()).await.bought(), SECRET);
+    assert_eq!(world.runs_and_takings(), (9 * ALLOWED + 1, PRICE));
+}
+
+#[tokio::test]
+async fn a_loop_on_a_call_that_the_wallet_cannot_cover_does_not_stop_its_payers_cheaper_calls() {
+    let mut world = world().await;
+    world.config["prices"]["broken"] = json!("$1");
+    let (paywall, payer) = (world.start().await, funded(&world, 2 * PRICE));
+    pay(&paywall, &payer, &report()).await.bought();
+    for _ in 0..ALLOWED {
+        assert_eq!(pay(&paywall, &payer, &broken()).await.refusal(), (402, "PAYMENT_REJECTED"));
+    }
+    for _ in 0..ALLOWED {
+        assert_limited(&pay(&paywall, &payer, &broken()).await, "balance");
+    }
+
+    assert_eq!(pay(&paywall, &payer, &report()).await.bought(), SECRET);
+}
+
+#[tokio::test]
+async fn copies_of_payments_that_were_settled_elsewhere_share_a_read_and_do_not_limit_their_payer() {
+    let world = world().await;
+    let paywall = world.start().await;
+    world.buy(&paywall, &report()).await.bought();
+    let terms = paywall.terms(&report()).await;
+    for count in 0..2 * ALLOWED {
+        let signed = world.payer.sign(world.transfer(&terms));
+        world.devnet.call_token(world.payer.address(), signed.calldata()).unwrap();
+        let reply = paywall.send(&report().paying(&signed.payment(&terms))).await;
+        if count < ALLOWED {
+            assert_eq!(reply.refusal().1, "REPLAY");
+        } else {
+            assert_limited(&reply, "used or cancelled");
+        }
+    }
+
+    assert_eq!(world.buy(&paywall, &report()).await.bought(), SECRET);
+    assert_eq!(world.facilitator.verifications().len(), 2 + ALLOWED);
+}
+
+#[tokio::test]
+async fn one_funded_key_whose_payments_all_fail_at_once_does_not_limit_new_payers() {
+    let (world, wave) = (world().await, 2 * ALLOWED);
+    let paywall = world.start().await;
+    use_up_the_rate(&paywall).await;
+    world.facilitator.settles(Settle::Say(200, r#"{"success": false, "errorReason": "insufficient_funds"}"#));
+    world.mcp.hold();
+    let mut held = Vec::new();
+    for count in 0..wave {
+        let payment = identified(world.payment(&paywall, &report()).await, &count.to_string());
+        held.push(paywall.begin(&report().paying(&payment)));
+    }
+    world.mcp.wait_for_runs(wave).await;
+    world.mcp.release();
+    eventually(async || (world.claims_where("state = 'unknown'").await == wave as i64).then_some(())).await;
+
+    world.facilitator.settles(Settle::Honestly);
+    serve_a_crowd(&world, &paywall).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn however_many_payments_fail_at_once_new_payers_are_free_of_them_after_two_periods() {
+    let (screening, rate) = (Screening::new(Host::system().tasks), Rate::new(3, 60));
+    let mut attempts = Vec::new();
+    for _ in 0..50 {
+        let (wallet, attempt) = (Wallet::random(), Attempt::new(&screening, rate));
+        let signed = wallet.sign(wallet.transfer(&bursar_devnet::asset(), PAYEE, 1, 1));
+        attempt.admit_payer(None, &signed.hold().obligation, 1, Purpose::Sale).await.unwrap();
+        attempts.push(attempt);
+    }
+    attempts.iter().for_each(|attempt| attempt.end(Ending::Failed));
+
+    assert!(screening.must_wait(PAYEE, rate));
+    tokio::time::advance(2 * rate.period.0).await;
+    assert!(!screening.must_wait(PAYEE, rate));
 }
 
 #[tokio::test]

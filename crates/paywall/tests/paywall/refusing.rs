@@ -93,6 +93,22 @@ async fn a_billing_fault_stops_sales_is_told_only_to_the_operator_and_clears_wit
 }
 
 #[tokio::test]
+async fn a_facilitator_at_one_of_its_limits_does_not_stop_sales() {
+    const AT_LIMIT: &str = r#"{"success": false, "errorReason": "unexpected_settle_error",
+        "errorMessage": "the limit `inFlight` is reached, and every slot is taken"}"#;
+    let world = World::new().await;
+    world.facilitator.settles(Settle::Say(503, AT_LIMIT));
+    let paywall = world.start().await;
+    let calls = begin_three(&world, &paywall).await;
+    // A payment's third try shows that its second has been judged.
+    eventually(async || (world.facilitator.settlements().len() >= 9).then_some(())).await;
+
+    assert_eq!((paywall.get("/readyz").await, probes(&world)), (200, 0));
+    world.facilitator.land();
+    assert!(join_all(calls).await.iter().all(|reply| reply.as_ref().unwrap().bought() == SECRET));
+}
+
+#[tokio::test]
 async fn probes_grow_rare_while_a_fault_lasts_and_a_reload_brings_one_at_once() {
     let world = World::new().await;
     world.facilitator.settles(PAYMENT_METHOD_REQUIRED);

@@ -72,11 +72,16 @@ pub enum Cause {
     Listing,
     /// The seller's credential or billing.
     Account,
+    /// A limit of Bursar's facilitator, which other callers may have reached. It works, and can be asked again.
+    Limit,
     /// The facilitator has failed, or cannot be understood. This says nothing about the payment.
     Passing,
 }
 
 impl Objection {
+    /// How Bursar's facilitator begins the message of a request that a limit refuses. x402 has no code for that.
+    pub const LIMIT_PREFIX: &str = "the limit `";
+
     /// Reads any answer of `/verify`, `/settle` or `/supported`.
     pub fn read(status: StatusCode, body: &[u8]) -> Self {
         let Ok(said) = json::parse(body, DEFAULT_DEPTH) else {
@@ -110,6 +115,9 @@ impl Objection {
         let is_turned_away = matches!(status, 402 | 403) && !self.is_x402 && !code.contains("kyt");
         if status == 401 || is_turned_away || ACCOUNT_CODES.contains(&code.as_str()) {
             return Cause::Account;
+        }
+        if status == 503 && self.is_x402 && message.starts_with(Self::LIMIT_PREFIX) {
+            return Cause::Limit;
         }
         if matches!(status, 429 | 502..) || has_any(&code, &PASSING_PHRASES) || status >= 500 && !self.is_x402 {
             return Cause::Passing;
