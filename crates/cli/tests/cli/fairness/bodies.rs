@@ -25,7 +25,6 @@ async fn a_body_of_tiny_objects_takes_a_small_multiple_of_its_size() {
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "scripts/full runs it"]
 async fn tenfold() {
-    rlimit::increase_nofile_limit(8192).unwrap();
     grows_no_faster_than_the_work(unfinished_bodies).await;
     grows_no_faster_than_the_work(tiny_objects).await;
 }

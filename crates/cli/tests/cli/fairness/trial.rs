@@ -111,6 +111,8 @@ pub async fn grows_no_faster_than_the_work(trial: impl AsyncFn(usize) -> Usage) 
 
 /// `bursar serve` after a shell's `ulimit` commands. A cap on memory counts stacks, so the number of threads is fixed.
 pub async fn limited(site: &Site, limits: &str) -> Server {
+    // A load opens thousands of sockets in this process too.
+    rlimit::increase_nofile_limit(16_384).unwrap();
     let mut command = Command::new("sh");
     command.args(["-c", &format!("{limits} && exec \"$0\" serve"), BURSAR]);
     command.current_dir(site.path("")).env("TOKIO_WORKER_THREADS", "2");
