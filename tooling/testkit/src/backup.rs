@@ -17,13 +17,14 @@ async fn run(store: &Store, schema: &Schema, statement: impl Fn(&str) -> String)
     store.write(move |tx| tx.script(&script)).await.expect("the tables are copied");
 }
 
-/// The tables that the migrations create, less those that a later one sets aside for its conversion, which drops them.
+/// The tables that the migrations create, less those that a later one drops, or sets aside for its conversion.
 fn tables(schema: &Schema) -> Vec<&'static str> {
     let mut tables = Vec::new();
     for line in schema.migrations.iter().flat_map(|migration| migration.lines()) {
         match line.split(' ').collect::<Vec<_>>()[..] {
             ["CREATE", "TABLE", table, ..] => tables.push(table),
             ["ALTER", "TABLE", renamed, "RENAME", "TO", ..] => tables.retain(|table| *table != renamed),
+            ["DROP", "TABLE", dropped] => tables.retain(|table| *table != dropped.trim_end_matches(';')),
             _ => {}
         }
     }

@@ -34,13 +34,17 @@ async fn the_api_and_the_console_give_the_same_rows_page_by_page_and_only_to_the
     site.edit("policy.yaml", "startsWith(\"export.\")", "startsWith(\"report.\")");
     let _server = site.serve().await;
     let (agent, admin, url) = (site.token("alice"), site.read("keys/admin.token"), site.url("admin", ""));
-    let denials = stream::iter(0..520).map(|_| site.buy(&agent, "report.size", "a")).buffer_unordered(16);
+    // Repeats would only be counted, so each call has a tool of its own, and no agent makes too many.
+    let tokens = ["alice", "carol", "dave", "erin"].map(|agent| site.token(agent));
+    let calls: Vec<_> = tokens.iter().cycle().zip((0..520).map(|number| format!("report.{number}"))).collect();
+    let denials = stream::iter(&calls).map(|(token, tool)| site.buy(token, tool, "a")).buffer_unordered(16);
     assert!(denials.all(async |result| refusal(&result) == Some("POLICY_DENIED")).await);
 
     let remote = |args: &[&str]| site.rows(&[args, &["--url", &url, "--token", &admin]].concat());
-    let payments = remote(&["payments", "--agent", "alice", "--code", "POLICY_DENIED", "--since", "2020-01-01"]);
+    let payments = remote(&["payments", "--target", "vendor", "--code", "POLICY_DENIED", "--since", "2020-01-01"]);
     assert_eq!((payments.len(), &payments), (520, &site.rows(&["payments"])));
     assert_eq!(remote(&["payments", "--limit", "510"]), payments[..510]);
+    assert_eq!(remote(&["payments", "--agent", "alice"]).len(), 130);
     assert_eq!(remote(&["payments", "--agent", "bob"]), [] as [Value; 0]);
     for report in [
         "budgets",

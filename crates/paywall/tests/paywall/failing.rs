@@ -267,15 +267,22 @@ async fn a_payer_whose_settlements_fail_is_limited_before_those_payments_expire(
     world.facilitator.settles(Settle::Say(200, r#"{"success": false, "errorReason": "insufficient_funds"}"#));
     let paywall = world.start().await;
     let mut held = Vec::new();
-    for count in 1..=2 * ALLOWED {
-        let payment = identified(world.payment(&paywall, &report()).await, &count.to_string());
-        held.push(paywall.begin(&report().paying(&payment)));
-        eventually(async || (world.claims_where("reason IS NOT NULL").await == count as i64).then_some(())).await;
-    }
+    let refused = loop {
+        let payment = identified(world.payment(&paywall, &report()).await, &held.len().to_string());
+        let call = paywall.begin(&report().paying(&payment));
+        let is_in_doubt = async || world.claims_where("reason IS NOT NULL").await > held.len() as i64;
+        eventually(async || (call.is_finished() || is_in_doubt().await).then_some(())).await;
+        if call.is_finished() {
+            break call.await.unwrap();
+        }
+        held.push(call);
+        // A failure is counted just after it is recorded, so a few more than the rate can slip in.
+        assert!(held.len() <= 4 * ALLOWED);
+    };
 
-    let payment = identified(world.payment(&paywall, &report()).await, "last");
-    assert_limited(&paywall.send(&report().paying(&payment)).await, "this payer's payments");
-    assert_eq!(world.runs_and_takings(), (2 * ALLOWED, 0));
+    assert_limited(&refused, "this payer's payments");
+    assert!(held.len() >= 2 * ALLOWED);
+    assert_eq!(world.runs_and_takings(), (held.len(), 0));
 }
 
 #[tokio::test]
