@@ -28,6 +28,13 @@ pub enum ReadError {
     Broken(String),
 }
 
+impl ReadError {
+    /// For an answer that [gave its room up](AnswerBuffer::unless_stalled).
+    pub fn stalled() -> Self {
+        Self::Broken("it stalled while other answers waited for room in `bytesInFlight`".into())
+    }
+}
+
 /// Reads at most `limit` bytes, and gives up if the sender is silent for `idle`.
 pub async fn read(body: Body, limit: usize, idle: Duration) -> Result<Bytes, ReadError> {
     read_into(body, limit, idle, None).await
@@ -56,6 +63,15 @@ pub async fn next_chunk(body: &mut Body, idle: Duration) -> Result<Option<Bytes>
     Ok(frame.and_then(|frame| frame.into_data().ok()))
 }
 
+/// The same for an answer of which `buffer` holds the earlier pieces.
+pub async fn next_answer_chunk(
+    body: &mut Body,
+    idle: Duration,
+    buffer: &mut AnswerBuffer,
+) -> Result<Option<Bytes>, ReadError> {
+    buffer.unless_stalled(next_chunk(body, idle)).await.ok_or_else(ReadError::stalled)?
+}
+
 async fn read_into(
     mut body: Body,
     limit: usize,
@@ -65,7 +81,12 @@ async fn read_into(
     check_declared_length(&body, limit)?;
     let most = body.size_hint().upper().map_or(limit, |declared| limit.min(declared.try_into().unwrap_or(limit)));
     let mut whole = Vec::new();
-    while let Some(chunk) = next_chunk(&mut body, idle).await? {
+    loop {
+        let chunk = match &mut buffer {
+            Some(buffer) => next_answer_chunk(&mut body, idle, buffer).await?,
+            None => next_chunk(&mut body, idle).await?,
+        };
+        let Some(chunk) = chunk else { return Ok(whole.into()) };
         let length = whole.len() + chunk.len();
         if length > limit {
             return Err(ReadError::TooLarge(limit));
@@ -82,7 +103,6 @@ async fn read_into(
         }
         whole.extend_from_slice(&chunk);
     }
-    Ok(whole.into())
 }
 
 fn check_declared_length(body: &Body, limit: usize) -> Result<(), ReadError> {

@@ -61,7 +61,8 @@ impl HttpResponder {
                     return write_piece(&pieces, None).await;
                 };
                 while !bytes.is_empty() {
-                    write_piece(&pieces, Some(bytes.split_to(bytes.len().min(SLICE_BYTES)))).await?;
+                    let slice = bytes.split_to(bytes.len().min(SLICE_BYTES));
+                    download.wait_for_agent(write_piece(&pieces, Some(slice))).await?;
                 }
             }
             let _ = pieces.try_send((None, oneshot::channel().0));

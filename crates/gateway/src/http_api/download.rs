@@ -1,5 +1,6 @@
 //! A vendor's answer to a plain HTTP request, read piece by piece.
 
+use std::pin::pin;
 use std::time::Duration;
 
 use axum::body::{Body, BodyDataStream, HttpBody};
@@ -10,7 +11,10 @@ use bytes::Bytes;
 use futures_util::StreamExt;
 use http::header::{self, HeaderName};
 use http::{HeaderValue, Response};
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout};
+
+/// How long a stream may be held up, in all, to find room for its spare copy.
+const SPARE_WAIT: Duration = Duration::from_secs(3);
 
 pub struct Download {
     /// The status and headers that the agent gets.
@@ -22,6 +26,8 @@ pub struct Download {
     copy: Option<(Vec<u8>, usize)>,
     /// The room that the copy takes.
     buffer: AnswerBuffer,
+    /// How much longer it may wait for that room, if the agent can do without the copy.
+    spare_wait: Option<Duration>,
     ending: Option<Result<(), ReadError>>,
 }
 
@@ -75,13 +81,38 @@ impl Download {
             None => head.headers_mut().remove(header::CONTENT_LENGTH),
         };
         let buffer = AnswerBuffer::until_request_ends();
-        Self { head, buffer, body: body.into_data_stream(), idle: Duration::MAX, left_bytes, copy: None, ending: None }
+        Self {
+            head,
+            buffer,
+            body: body.into_data_stream(),
+            idle: Duration::MAX,
+            left_bytes,
+            copy: None,
+            spare_wait: None,
+            ending: None,
+        }
     }
 
     /// Copies what is read from now on, unless it comes to more than `limit_bytes`.
     pub fn copy_up_to(&mut self, limit_bytes: usize) {
         let may_fit = self.left_bytes.is_none_or(|left| left <= limit_bytes as u64);
         self.copy = may_fit.then(|| (Vec::new(), limit_bytes));
+    }
+
+    /// Says whether the agent is being streamed the answer. If so, the copy is dropped when room is short.
+    pub fn set_copy_spare(&mut self, is_spare: bool) {
+        self.spare_wait = is_spare.then_some(SPARE_WAIT);
+        self.buffer.set_spare(is_spare);
+    }
+
+    /// Waits for the agent to take a piece. If that stalls, the copy may be dropped.
+    pub async fn wait_for_agent<T>(&mut self, writing: impl Future<Output = T>) -> T {
+        let mut writing = pin!(writing);
+        if let Some(written) = self.buffer.unless_stalled(&mut writing).await {
+            return written;
+        }
+        self.copy = None;
+        writing.await
     }
 
     /// Whether the vendor announced a length of at most `bytes`.
@@ -100,16 +131,12 @@ impl Download {
 
     /// The next piece, or `None` at the end. Safe to cancel.
     pub async fn next(&mut self) -> Result<Option<Bytes>, ReadError> {
-        if let Some((copy, _)) = &self.copy {
-            self.buffer.grow_to(copy.len()).await;
-        }
+        self.find_room_for_copy().await;
         let ending = match &self.ending {
             Some(ending) => ending.clone(),
-            None => match timeout(self.idle, self.body.next()).await {
-                Ok(Some(Ok(piece))) => return Ok(Some(self.record(piece))),
-                Ok(Some(Err(error))) => Err(ReadError::Broken(error.to_string())),
-                Ok(None) => Ok(()),
-                Err(_) => Err(ReadError::TimedOut(self.idle)),
+            None => match self.read_piece().await {
+                Ok(Some(piece)) => return Ok(Some(self.record(piece))),
+                ending => ending.map(drop),
             },
         };
         self.ending.insert(ending).clone().map(|()| None)
@@ -120,6 +147,33 @@ impl Download {
         while self.copy.is_some() && self.next().await.ok()?.is_some() {}
         let (copy, _) = self.copy.take()?;
         Some(self.head.clone().map(|()| copy.into()))
+    }
+
+    async fn find_room_for_copy(&mut self) {
+        let Some((copy, _)) = &self.copy else { return };
+        let (growing, began) = (self.buffer.grow_to(copy.len()), Instant::now());
+        let Some(wait) = self.spare_wait else { return growing.await };
+        if timeout(wait, growing).await.is_err() {
+            self.copy = None;
+            self.buffer.clear();
+        }
+        self.spare_wait = Some(wait.saturating_sub(began.elapsed()));
+    }
+
+    async fn read_piece(&mut self) -> Result<Option<Bytes>, ReadError> {
+        let mut reading = pin!(timeout(self.idle, self.body.next()));
+        let read = match self.buffer.unless_stalled(&mut reading).await {
+            Some(read) => read,
+            None => {
+                self.copy = None;
+                if self.spare_wait.is_none() {
+                    return Err(ReadError::stalled());
+                }
+                reading.await
+            }
+        };
+        let piece = read.map_err(|_| ReadError::TimedOut(self.idle))?;
+        piece.transpose().map_err(|error| ReadError::Broken(error.to_string()))
     }
 
     fn record(&mut self, piece: Bytes) -> Bytes {

@@ -4,7 +4,8 @@ use std::sync::OnceLock;
 use std::time::Duration;
 
 use alloy_primitives::B256;
-use bursar_host::trace;
+use bursar_host::memory::is_paid_answer_held_up;
+use bursar_host::{RetryAfter, trace};
 use bursar_receipt::{
     Assessment, Code, Outcome, Permit, PlannedPayment, Preview, Proposal, Refusal, Report, Selection,
 };
@@ -18,7 +19,7 @@ use crate::buyer::Buyer;
 use crate::call::AgentCall;
 use crate::enforcement::{Agent, diverged};
 use crate::memory::{IdempotencyGuard, SlotGuard};
-use crate::refusal::{cancelled, unavailable};
+use crate::refusal::{cancelled, rate_limited, unavailable};
 use crate::refusal_limit::AskedAs;
 use crate::unless;
 
@@ -116,7 +117,12 @@ impl Buyer {
     /// A retry of a paid call has slots of its own, so that stalled purchases cannot keep a result from its agent.
     async fn take_slot(&self, call: &AgentCall, agent: Agent<'_>) -> Result<SlotGuard, Refusal> {
         let (slots, target) = (&self.memory.slots, &call.target.name);
-        match slots.purchases.admit(&call.admitted, target) {
+        let slot = if is_paid_answer_held_up() {
+            Err(no_room_for_answer())
+        } else {
+            slots.purchases.admit(&call.admitted, target)
+        };
+        match slot {
             Err(_) if matches!(Box::pin(self.recall(&[call], agent.identity, true)).await, Ok(Some(_))) => {
                 slots.retries.admit(&call.admitted, target).map_err(|_| no_room_for_retry())
             }
@@ -208,4 +214,9 @@ fn no_room_for_retry() -> Refusal {
                    way as `limits.inFlight` allows. Money may have moved. Repeating the call unchanged cannot pay \
                    twice, and returns the result if it can be had.";
     Refusal::new(Code::OutcomeUnknown, message)
+}
+
+fn no_room_for_answer() -> Refusal {
+    let cause = "Answers that this agent has paid for are waiting for room in `bytesInFlight`.";
+    rate_limited(cause, RetryAfter(Duration::from_secs(5)))
 }

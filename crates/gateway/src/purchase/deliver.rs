@@ -77,6 +77,7 @@ impl Buyer {
                 };
                 // Report before reading the rest, so that a retry joins this purchase and waits for it.
                 if delivery == Delivery::Abandoned {
+                    download.set_copy_spare(false);
                     self.report(call, permitted, ending.clone()).await;
                 }
                 let rest = tokio::time::timeout_at(permitted.deadline, download.read_to_end()).await;

@@ -89,7 +89,7 @@ impl Buyer {
     ) -> Result<PaidAnswer, SendFailure> {
         let (upstream, host) = (&call.target.upstream, &self.host);
         let (started, idle) = (Instant::now(), self.limits.upstream_idle());
-        memory::expect_paid_answer();
+        memory::expect_paid_answer_from(&call.target.name);
         let sent = upstream.send(cleared.request().clone(), idle, host).await;
         let response = sent.map_err(|error| {
             tracing::warn!(role = ROLE, target = call.target.name, %error, "a paid request got no answer");
@@ -111,6 +111,7 @@ impl Buyer {
         let mut download = Download::new(response, call.target.header_filter, self.limits.upstream_idle());
         if !is_error && !download.is_within(SMALL_BYTES.min(limit)) {
             download.copy_up_to(limit.min(self.payments.kept_results_bytes));
+            download.set_copy_spare(true);
             return Ok(PaidAnswer::Streaming(Box::new(download), reported));
         }
         download.copy_up_to(limit);

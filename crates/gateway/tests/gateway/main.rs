@@ -13,6 +13,7 @@ mod enforcement;
 mod entry;
 mod limits;
 mod lists;
+mod memory;
 mod metered;
 mod network;
 mod outages;

@@ -33,7 +33,7 @@ pub fn get(world: &World, rest: &str) -> AgentRequest {
 }
 
 /// Makes the vendor's next answer whatever the test sends down the channel.
-fn tap(world: &World) -> mpsc::UnboundedSender<Result<Bytes, String>> {
+pub fn tap(world: &World) -> mpsc::UnboundedSender<Result<Bytes, String>> {
     let (tap, pieces) = mpsc::unbounded_channel();
     let pieces = Mutex::new(Some(pieces));
     let download = move || {

@@ -8,7 +8,8 @@ use std::time::Duration;
 use axum::Router;
 use axum::body::Body;
 use futures_util::StreamExt;
-use http::{Method, Request, Response};
+use http::header::CONNECTION;
+use http::{HeaderValue, Method, Request, Response};
 use hyper::body::Incoming;
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
@@ -121,7 +122,13 @@ async fn answer(
     };
     if is_endless_stream && is_event_stream(response.headers()) {
         let draining = host.tasks.draining();
-        response = response.map(|events| Body::from_stream(events.into_data_stream().take_until(draining)));
+        response = match memory.begin_stream() {
+            Ok(()) => response.map(|events| Body::from_stream(events.into_data_stream().take_until(draining))),
+            Err(no_room) => refuse(no_room, role, host),
+        };
+    }
+    if connection.should_close() {
+        response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
     }
     Ok(response.map(|body| ResponseBody { body, exchange }))
 }

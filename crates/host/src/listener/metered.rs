@@ -99,6 +99,12 @@ impl Drop for Exchange {
     }
 }
 
+impl Drop for ResponseBody {
+    fn drop(&mut self) {
+        self.exchange.0.response_ended();
+    }
+}
+
 impl HttpBody for ResponseBody {
     type Data = Bytes;
     type Error = axum::Error;

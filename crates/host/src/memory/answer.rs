@@ -1,19 +1,24 @@
 //! The charge for an answer that is held. An answer is never refused: it is read no further until there is room.
+//! One whose sender [stalls](super::stalls) may have to give its room up.
 
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use tokio::sync::Notify;
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout};
 
 use super::request::RequestMemory;
+use super::stalls::{PROGRESS_BYTES, UNPAID_PATIENCE};
+use super::table::SMALL_ANSWER_BYTES;
 use super::waiting::Ticket;
 
 /// An answer is held as it came, and as it is passed on.
 const COPIES: usize = 2;
 /// The work on an answer of this size takes turns, as that on a large body does.
 const LARGE_BYTES: usize = 512 << 10;
-/// How often a waiting answer looks for callers who have stopped reading theirs.
+/// How often a waiting answer looks for callers who have stopped reading theirs, and a stalled one for those that wait.
 const RECHECK: Duration = Duration::from_secs(1);
 
 /// Call it before work on a whole answer of `length` bytes, so that a large one does not hold up other callers.
@@ -28,17 +33,20 @@ pub struct AnswerBuffer {
     request: Option<Arc<RequestMemory>>,
     held_bytes: usize,
     outlives_drop: bool,
+    /// What it held when it last made progress, and how long it has been kept waiting since.
+    progress_bytes: usize,
+    stalled_for: Duration,
 }
 
 impl AnswerBuffer {
     /// For an answer that is passed on. What room it has when it is dropped stays taken until the request ends.
     pub fn until_request_ends() -> Self {
-        Self { request: RequestMemory::current(), held_bytes: 0, outlives_drop: true }
+        Self::new(RequestMemory::current(), 0, true)
     }
 
     /// For an answer that is read and let go.
     pub fn until_dropped() -> Self {
-        Self { request: RequestMemory::current(), held_bytes: 0, outlives_drop: false }
+        Self::new(RequestMemory::current(), 0, false)
     }
 
     /// Room for a copy of a message that another buffer still has room for, so it need not wait.
@@ -49,7 +57,46 @@ impl AnswerBuffer {
             let total = table.tenant(request.id).answer_bytes + length;
             table.set_answer_bytes(request.id, total);
         }
-        Self { request, held_bytes: length, outlives_drop: false }
+        Self::new(request, length, false)
+    }
+
+    fn new(request: Option<Arc<RequestMemory>>, held_bytes: usize, outlives_drop: bool) -> Self {
+        Self { request, held_bytes, outlives_drop, progress_bytes: 0, stalled_for: Duration::ZERO }
+    }
+
+    /// Says whether the answer is only a copy of one that is streamed to the caller, and so the first to give way.
+    pub fn set_spare(&mut self, is_spare: bool) {
+        if let Some(request) = &self.request {
+            request.budget.table().tenant(request.id).is_answer_spare = is_spare;
+        }
+    }
+
+    /// Runs a `step` that the answer needs before it can grow. `None` if it has stalled and has given its room up.
+    pub async fn unless_stalled<T>(&mut self, step: impl Future<Output = T>) -> Option<T> {
+        let mut step = pin!(step);
+        let Some(request) = self.request.clone().filter(|_| self.held_bytes > SMALL_ANSWER_BYTES) else {
+            return Some(step.await);
+        };
+        if self.held_bytes - self.progress_bytes >= PROGRESS_BYTES * COPIES {
+            (self.progress_bytes, self.stalled_for) = (self.held_bytes, Duration::ZERO);
+        }
+        loop {
+            if self.stalled_for >= UNPAID_PATIENCE && request.budget.table().must_give_way(request.id, self.stalled_for)
+            {
+                let stepped = step.now_or_never();
+                if stepped.is_none() {
+                    self.clear();
+                }
+                return stepped;
+            }
+            let began = Instant::now();
+            let stepped = timeout(RECHECK, &mut step).await;
+            // Any longer, and it was this process that was slow.
+            self.stalled_for += began.elapsed().min(RECHECK);
+            if stepped.is_ok() {
+                return stepped.ok();
+            }
+        }
     }
 
     /// Takes room for an answer of `length` bytes in all, if that needs no wait.
@@ -76,6 +123,7 @@ impl AnswerBuffer {
 
     /// Gives the room back.
     pub fn clear(&mut self) {
+        (self.progress_bytes, self.stalled_for) = (0, Duration::ZERO);
         let held_bytes = std::mem::take(&mut self.held_bytes);
         if let Some(request) = self.request.as_ref().filter(|_| held_bytes > 0) {
             let mut table = request.budget.table();

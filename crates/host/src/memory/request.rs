@@ -45,6 +45,20 @@ pub fn expect_paid_answer() {
     }
 }
 
+/// The same for an answer from one of several vendors, of which a slow one must not hold up the others.
+pub fn expect_paid_answer_from(vendor: &str) {
+    if let Some(request) = RequestMemory::current() {
+        let mut table = request.budget.table();
+        table.waiting.set_vendor(request.id, vendor);
+        table.expect_paid_answer(request.id);
+    }
+}
+
+/// Whether a paid answer for the current request's caller has long been waiting for room, as another would have to.
+pub fn is_paid_answer_held_up() -> bool {
+    RequestMemory::current().is_some_and(|request| request.budget.table().has_long_wait(request.id))
+}
+
 /// Makes `work` part of the current request, which is then charged until the work ends and is never evicted.
 pub fn follow<Work: Future>(work: Work) -> impl Future<Output = Work::Output> {
     let work = Box::pin(work);
@@ -73,7 +87,7 @@ pub(crate) struct RequestMemory {
 }
 
 impl ConnectionMemory {
-    /// Waits until there is room for a connection. An idle one is closed to make it, once it is a second old.
+    /// Waits until there is room for a connection. One that has been idle for two seconds is closed to make it.
     pub async fn open(budget: &MemoryBudget, role: &'static str) -> Self {
         let close = CancellationToken::new();
         loop {
@@ -87,6 +101,12 @@ impl ConnectionMemory {
     /// Resolves when the connection must be closed to make room.
     pub async fn evicted(&self) {
         self.close.cancelled().await;
+    }
+
+    /// Whether it should close after its response, since a new connection waits and a busy one is never evicted.
+    pub fn should_close(&self) -> bool {
+        let mut table = self.budget.table();
+        table.is_crowded() && table.tenant(self.id).owner.caller != Caller::Sibling
     }
 
     pub fn open_request(&self, head_bytes: usize, is_from_sibling: bool) -> Arc<RequestMemory> {
@@ -157,6 +177,15 @@ impl RequestMemory {
     pub async fn refused(&self) -> NoRoom {
         self.refuse.cancelled().await;
         self.refusal.get().copied().unwrap_or(NoRoom::Full)
+    }
+
+    /// Says that the response is a stream with no end.
+    pub fn begin_stream(&self) -> Result<(), NoRoom> {
+        self.budget.table().begin_stream(self.id)
+    }
+
+    pub fn response_ended(&self) {
+        self.budget.table().tenant(self.id).has_response_ended = true;
     }
 
     pub fn frame_queued(&self) {

@@ -40,6 +40,8 @@ pub(super) enum Purpose {
     Body,
     Answer,
     PaidAnswer,
+    /// An open request that is a stream with no end. It is counted twice, so that streams leave room for other requests.
+    Stream,
     /// An answer that goes past the budget. It takes no room from anyone.
     Overdraft,
 }
@@ -47,10 +49,11 @@ pub(super) enum Purpose {
 /// Bytes, by [`Purpose`].
 pub(super) type Charges = [usize; Purpose::Overdraft as usize + 1];
 
-/// The bytes that are held. Connections have a quarter of the budget, requests a half and answers a quarter.
+/// The bytes that are held. Connections have a quarter of the budget, requests a half and answers a quarter. Streams may
+/// have half of the requests' part.
 pub(super) struct Shares {
     limit: usize,
-    used: [usize; 4],
+    used: [usize; 5],
     held: BTreeMap<Owner, Charges>,
 }
 
@@ -64,7 +67,7 @@ impl Purpose {
             Self::Body => Some(Self::Request),
             Self::Answer => Some(Self::PaidAnswer),
             Self::PaidAnswer => Some(Self::Answer),
-            Self::Connection | Self::Overdraft => None,
+            Self::Connection | Self::Stream | Self::Overdraft => None,
         }
     }
 
@@ -75,17 +78,18 @@ impl Purpose {
             Self::Request | Self::Body => (1, 2),
             Self::Answer | Self::PaidAnswer => (2, 1),
             Self::Overdraft => (3, 0),
+            Self::Stream => (4, 1),
         }
     }
 }
 
 impl Shares {
     pub fn new(limit: usize) -> Self {
-        Self { limit, used: [0; 4], held: BTreeMap::new() }
+        Self { limit, used: [0; 5], held: BTreeMap::new() }
     }
 
     pub fn used(&self) -> usize {
-        self.used.iter().sum()
+        self.used.iter().sum::<usize>() - self.used[Purpose::Stream.part().0]
     }
 
     pub fn held(&self, owner: &Owner, purpose: Purpose) -> usize {
@@ -110,6 +114,12 @@ impl Shares {
         }
         let is_own_doing = matches!(owner.caller, Caller::Named(_)) && held - bytes > size / 256;
         Err(if is_own_doing { NoRoom::ShareUsed } else { NoRoom::Full })
+    }
+
+    /// Whether the part has room short of its last sixteenth, whoever asks.
+    pub fn has_room_past_share(&self, purpose: Purpose, bytes: usize) -> bool {
+        let (part, quarters) = purpose.part();
+        self.used[part] + bytes <= self.limit / 4 * quarters / 16 * 15
     }
 
     /// Changes one charge from `before` to `after` bytes, whether or not there is room.

@@ -1,6 +1,7 @@
 //! Every connection and request that holds memory, and the decisions that admit, refuse and evict them.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
@@ -16,18 +17,32 @@ const REQUEST_BYTES: usize = 96 << 10;
 /// What a request may be charged and still count as small.
 const SMALL_REQUEST_BYTES: usize = REQUEST_BYTES + (192 << 10);
 /// What [`REQUEST_BYTES`] includes for answers, so that a small one never waits.
-const SMALL_ANSWER_BYTES: usize = 32 << 10;
+pub(super) const SMALL_ANSWER_BYTES: usize = 32 << 10;
+/// A paid answer that holds no more than this takes any room that there is, ahead of larger ones.
+const MODEST_ANSWER_BYTES: usize = 512 << 10;
+/// A connection that has no room asks again sooner than this.
+const CROWDED_FOR: Duration = Duration::from_millis(100);
+/// What ends when a tenant is evicted.
+const EVICTED: [Purpose; 4] = [Purpose::Connection, Purpose::Request, Purpose::Body, Purpose::Stream];
 
 pub(super) struct Table {
     pub shares: Shares,
     pub waiting: Waiting,
-    tenants: BTreeMap<u64, Tenant>,
+    pub tenants: BTreeMap<u64, Tenant>,
     last_number: u64,
+    /// When a new connection last found no room.
+    crowded_at: Option<Instant>,
 }
 
 impl Table {
     pub fn new(limit: usize) -> Self {
-        Self { shares: Shares::new(limit), waiting: Waiting::default(), tenants: BTreeMap::new(), last_number: 0 }
+        Self {
+            shares: Shares::new(limit),
+            waiting: Waiting::default(),
+            tenants: BTreeMap::new(),
+            last_number: 0,
+            crowded_at: None,
+        }
     }
 
     pub fn next_number(&mut self) -> u64 {
@@ -42,13 +57,25 @@ impl Table {
     /// `None` if there is no room, and no connection can be closed yet to make some.
     pub fn open_connection(&mut self, role: &'static str, close: &CancellationToken) -> Option<u64> {
         let owner = Owner { role, caller: Caller::Anonymous };
-        self.make_room(&owner, Purpose::Connection, CONNECTION_BYTES, None).ok()?;
+        if self.make_room(&owner, Purpose::Connection, CONNECTION_BYTES, None).is_err() {
+            self.crowded_at = Some(Instant::now());
+            return None;
+        }
         let id = self.insert(Tenant::new(owner, Stage::Connection(0), close.clone()));
         self.set(id, Purpose::Connection, CONNECTION_BYTES);
         Some(id)
     }
 
+    /// Whether a new connection is waiting for room.
+    pub fn is_crowded(&self) -> bool {
+        self.crowded_at.is_some_and(|at| at.elapsed() < CROWDED_FOR)
+    }
+
     pub fn open_request(&mut self, connection: u64, caller: Caller, head_bytes: usize) -> u64 {
+        if caller == Caller::Sibling {
+            self.set(connection, Purpose::Connection, 0);
+            self.tenant(connection).owner.caller = Caller::Sibling;
+        }
         let connection = self.tenant(connection);
         connection.since = Instant::now();
         let request = Tenant::new(
@@ -59,13 +86,14 @@ impl Table {
         self.insert(request)
     }
 
-    /// A connection is charged, and may be closed, only while it has no admitted request.
+    /// A connection is charged, and may be closed, only while it has no admitted request. A sibling's never is.
     pub fn count_admitted(&mut self, connection: u64, change: isize) {
-        let Some(Tenant { stage: Stage::Connection(admitted), since, .. }) = self.tenants.get_mut(&connection) else {
+        let Some(Tenant { stage: Stage::Connection(admitted), since, owner, .. }) = self.tenants.get_mut(&connection)
+        else {
             return;
         };
         (*admitted, *since) = (admitted.saturating_add_signed(change), Instant::now());
-        let bytes = if *admitted == 0 { CONNECTION_BYTES } else { 0 };
+        let bytes = if *admitted == 0 && owner.caller != Caller::Sibling { CONNECTION_BYTES } else { 0 };
         self.set(connection, Purpose::Connection, bytes);
     }
 
@@ -96,21 +124,40 @@ impl Table {
         Ok(())
     }
 
+    /// Counts a request among the streams. One with detached work may have been paid for, and is never refused.
+    pub fn begin_stream(&mut self, id: u64) -> Result<(), NoRoom> {
+        let request = self.tenant(id);
+        let (owner, bytes) = (request.owner.clone(), request.charged_for(Purpose::Request));
+        if bytes > 0 && !matches!(request.stage, Stage::Detached) {
+            self.make_room(&owner, Purpose::Stream, bytes, Some(id))?;
+        }
+        self.set(id, Purpose::Stream, bytes);
+        Ok(())
+    }
+
     /// Lets a request's answers hold `bytes` more, unless it has to wait.
     pub fn try_hold_answer(&mut self, id: u64, bytes: usize) -> bool {
         let (line, total) = (self.line(id), self.tenant(id).answer_bytes + bytes);
         let more = total.saturating_sub(SMALL_ANSWER_BYTES) - self.tenant(id).charged_for(line.1);
-        if more > 0 && !self.waiting.has_overdraft(id) {
+        let goes_ahead = line.1 == Purpose::PaidAnswer
+            && total <= MODEST_ANSWER_BYTES
+            && self.shares.has_room_past_share(line.1, more);
+        if more > 0 && !goes_ahead && !self.waiting.has_overdraft(id) {
             if !self.waiting.is_first(id, &line) {
                 return false;
             }
-            if self.shares.check_room(&line.0, line.1, more).is_err() && !self.waiting.take_overdraft(id, &line) {
+            if self.shares.check_room(&line.0, line.1, more).is_err() && !self.take_overdraft(id, &line) {
                 self.close_slow_readers();
                 return false;
             }
         }
         self.set_answer_bytes(id, total);
         true
+    }
+
+    fn take_overdraft(&mut self, id: u64, line: &Line) -> bool {
+        let turn = self.next_number();
+        self.waiting.take_overdraft(id, line, turn)
     }
 
     /// Sets what a request's answers hold, whether or not there is room.
@@ -148,8 +195,9 @@ impl Table {
 
     pub fn remove(&mut self, id: u64) {
         self.set_answer_bytes(id, 0);
+        self.waiting.forget_vendor(id);
         let Some(Tenant { owner, charged, .. }) = self.tenants.remove(&id) else { return };
-        for purpose in [Purpose::Connection, Purpose::Request, Purpose::Body] {
+        for purpose in EVICTED {
             if charged[purpose as usize] > 0 {
                 self.shares.change(&owner, purpose, charged[purpose as usize], 0);
             }
@@ -193,10 +241,10 @@ impl Table {
             Stage::Arriving(refuse) => refuse.cancel(),
             _ => tenant.close.cancel(),
         }
-        [Purpose::Connection, Purpose::Request, Purpose::Body].into_iter().for_each(|purpose| self.set(id, purpose, 0));
+        EVICTED.into_iter().for_each(|purpose| self.set(id, purpose, 0));
     }
 
-    /// By now their answers are on record as undelivered, so a retry can fetch one that was paid for.
+    /// Their answers go on record as undelivered, so a retry can fetch one that was paid for.
     fn close_slow_readers(&self) {
         let now = Instant::now();
         self.tenants.values().filter(|tenant| tenant.is_slow_reader(now)).for_each(|tenant| tenant.close.cancel());

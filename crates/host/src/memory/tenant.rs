@@ -10,16 +10,19 @@ use super::shares::{Caller, Charges, Owner, Purpose};
 /// A sender has stalled if its body grows by less than this in [`STALL`].
 const PROGRESS_BYTES: usize = 32 << 10;
 const STALL: Duration = Duration::from_secs(1);
+/// Longer than Bursar's own client keeps an idle connection, so that none is closed just as a payment is written to it.
+const IDLE_GRACE: Duration = Duration::from_secs(2);
 /// How long an anonymous request that involves no payment is safe from a newer one.
 const ANONYMOUS_GRACE: Duration = Duration::from_secs(5);
 /// How long a caller may keep its answer waiting, in all, before others' answers come first.
 const SLOW_READING: Duration = Duration::from_secs(60);
+/// How long an anonymous caller may take nothing. They share one line, and a paywall has stored what they paid for.
+const ANONYMOUS_PAUSE: Duration = Duration::from_secs(5);
 
 pub(super) struct Tenant {
     pub owner: Owner,
     pub stage: Stage,
     pub charged: Charges,
-    pub opened: Instant,
     /// When it last made progress. Whoever has gone longest without is evicted first.
     pub since: Instant,
     /// Closes the connection.
@@ -30,10 +33,15 @@ pub(super) struct Tenant {
     /// The part of those that is held until the request ends.
     pub kept_bytes: usize,
     pub answer_purpose: Purpose,
+    /// Its answer is only a copy of one that is streamed to the caller.
+    pub is_answer_spare: bool,
+    /// The connection has taken the last of its response, which may then be on record as delivered.
+    pub has_response_ended: bool,
     received_since: usize,
     unsent_frames: usize,
     unsent_since: Instant,
     unsent_for: Duration,
+    last_sent: Instant,
 }
 
 pub(super) enum Stage {
@@ -56,22 +64,34 @@ impl Tenant {
             owner,
             stage,
             charged: Default::default(),
-            opened: now,
             since: now,
             close,
             is_evicted: false,
             answer_bytes: 0,
             kept_bytes: 0,
             answer_purpose: Purpose::Answer,
+            is_answer_spare: false,
+            has_response_ended: false,
             received_since: 0,
             unsent_frames: 0,
             unsent_since: now,
             unsent_for: Duration::ZERO,
+            last_sent: now,
         }
     }
 
     pub fn charged_for(&self, purpose: Purpose) -> usize {
         self.charged[purpose as usize]
+    }
+
+    /// What its answers are charged, within the budget or past it.
+    pub fn charged_for_answers(&self) -> usize {
+        self.charged_for(self.answer_purpose) + self.charged_for(Purpose::Overdraft)
+    }
+
+    /// Whether a result that was paid for is lost with its answer.
+    pub fn is_answer_paid(&self) -> bool {
+        self.answer_purpose == Purpose::PaidAnswer && !self.is_answer_spare
     }
 
     pub fn received(&mut self, bytes: usize) {
@@ -87,7 +107,7 @@ impl Tenant {
         let (is_same_owner, waited) = (self.owner == *other, now - self.since);
         self.charged_for(purpose) > 0
             && match self.stage {
-                Stage::Connection(_) => now - self.opened >= STALL && (is_same_owner || holds_more()),
+                Stage::Connection(_) => waited >= IDLE_GRACE && (is_same_owner || holds_more()),
                 // A small request arrives at once, so it is never the one that has waited longest.
                 Stage::Arriving(_) if is_same_owner => purpose == Purpose::Request || waited >= STALL,
                 Stage::Arriving(_) => waited >= STALL && holds_more(),
@@ -107,6 +127,7 @@ impl Tenant {
 
     pub fn frame_sent(&mut self) {
         self.unsent_frames -= 1;
+        self.last_sent = Instant::now();
         if self.unsent_frames == 0 {
             self.unsent_for += self.unsent_since.elapsed();
         }
@@ -114,8 +135,12 @@ impl Tenant {
 
     /// Whether it holds an answer that its caller is too slow to take.
     pub fn is_slow_reader(&self, now: Instant) -> bool {
-        self.charged_for(self.answer_purpose) + self.charged_for(Purpose::Overdraft) > 0
+        let has_stopped = self.owner.caller == Caller::Anonymous
+            && !self.has_response_ended
+            && now - self.last_sent.max(self.unsent_since) >= ANONYMOUS_PAUSE;
+        self.charged_for_answers() > 0
+            && !self.is_answer_spare
             && self.unsent_frames > 0
-            && self.unsent_for + (now - self.unsent_since) >= SLOW_READING
+            && (has_stopped || self.unsent_for + (now - self.unsent_since) >= SLOW_READING)
     }
 }

@@ -3,11 +3,14 @@
 //! Answers that are each half read could fill the budget and wait for one another for ever. So one request of an owner,
 //! and a few of a role, are given an *overdraft*, with which they never wait. Each role has its own, since a gateway may
 //! be reading the very answer that a paywall in the same process holds.
+//!
+//! Vendors take turns at the overdrafts, so that many answers from a slow one do not all come before another's.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use tokio::sync::Notify;
+use tokio::time::Instant;
 
 use super::shares::{Owner, Purpose};
 
@@ -22,18 +25,43 @@ pub(super) type Ticket = (u64, u64);
 
 #[derive(Default)]
 pub(super) struct Waiting {
-    waiters: BTreeMap<Ticket, (Line, Arc<Notify>)>,
+    waiters: BTreeMap<Ticket, Waiter>,
     overdrafts: BTreeMap<u64, Line>,
+    /// For each request that has paid a vendor: the vendor, and the number that stands for the request's age.
+    vendors: BTreeMap<u64, (Arc<str>, u64)>,
+}
+
+struct Waiter {
+    line: Line,
+    wake: Arc<Notify>,
+    since: Instant,
 }
 
 impl Waiting {
     pub fn join(&mut self, ticket: Ticket, line: Line, wake: Arc<Notify>) {
-        self.waiters.insert(ticket, (line, wake));
+        self.waiters.insert(ticket, Waiter { line, wake, since: Instant::now() });
     }
 
     pub fn leave(&mut self, ticket: Ticket) {
         self.waiters.remove(&ticket);
         self.wake();
+    }
+
+    /// Each request that waits, and since when.
+    pub fn requests(&self) -> impl Iterator<Item = (u64, Instant)> {
+        self.waiters.iter().map(|((request, _), waiter)| (*request, waiter.since))
+    }
+
+    pub fn set_vendor(&mut self, request: u64, vendor: &str) {
+        self.vendors.entry(request).or_insert_with(|| (vendor.into(), request));
+    }
+
+    pub fn vendor(&self, request: u64) -> Option<&str> {
+        self.vendors.get(&request).map(|(vendor, _)| &**vendor)
+    }
+
+    pub fn forget_vendor(&mut self, request: u64) {
+        self.vendors.remove(&request);
     }
 
     /// Room goes to the oldest request first. Shared evenly, it would leave every answer unfinished.
@@ -45,8 +73,9 @@ impl Waiting {
         self.overdrafts.contains_key(&request)
     }
 
-    /// Gives the request an overdraft, if one is free and no older request could take it.
-    pub fn take_overdraft(&mut self, request: u64, line: &Line) -> bool {
+    /// Gives the request an overdraft, if one is free and no older request could take it. Its vendor's requests then
+    /// count as no older than `turn`.
+    pub fn take_overdraft(&mut self, request: u64, line: &Line, turn: u64) -> bool {
         let is_rival = |other: &&Line| other.0.role == line.0.role && other.1 == line.1;
         let has_none = |line: &Line| self.overdrafts.values().all(|other| other != line);
         let is_given = has_none(line)
@@ -54,6 +83,9 @@ impl Waiting {
             && !self.older_than(request).filter(is_rival).any(has_none);
         if is_given {
             self.overdrafts.insert(request, line.clone());
+            if let Some((vendor, _)) = self.vendors.get(&request).cloned() {
+                self.vendors.values_mut().filter(|other| other.0 == vendor).for_each(|other| other.1 = turn);
+            }
         }
         is_given
     }
@@ -64,8 +96,9 @@ impl Waiting {
 
     /// Wakes the first of each line.
     pub fn wake(&self) {
-        let mut seen = BTreeSet::new();
-        for ((request, _), (line, wake)) in &self.waiters {
+        let (mut seen, mut waiters) = (BTreeSet::new(), Vec::from_iter(&self.waiters));
+        waiters.sort_by_cached_key(|((request, _), _)| self.rank(*request));
+        for ((request, _), Waiter { line, wake, .. }) in waiters {
             if seen.insert(line) || self.has_overdraft(*request) {
                 wake.notify_one();
             }
@@ -73,6 +106,11 @@ impl Waiting {
     }
 
     fn older_than(&self, request: u64) -> impl Iterator<Item = &Line> {
-        self.waiters.range(..(request, 0)).map(|(_, (line, _))| line)
+        let rank = self.rank(request);
+        self.waiters.iter().filter(move |((other, _), _)| self.rank(*other) < rank).map(|(_, waiter)| &waiter.line)
+    }
+
+    fn rank(&self, request: u64) -> (u64, u64) {
+        (self.vendors.get(&request).map_or(request, |(_, turn)| *turn), request)
     }
 }

@@ -140,7 +140,7 @@ fn events(
             bytes if bytes > limit => return Err(ReadError::TooLarge(limit)),
             _ => {}
         }
-        let Some(chunk) = body::next_chunk(&mut content, idle).await? else { return Ok(None) };
+        let Some(chunk) = body::next_answer_chunk(&mut content, idle, &mut buffer).await? else { return Ok(None) };
         buffer.grow_to(buffered.fetch_add(chunk.len(), Relaxed) + chunk.len()).await;
         Ok(Some((chunk, (content, buffer, buffered))))
     });

@@ -13,6 +13,7 @@ use bursar_host::{Client, Host, Listener, body, health};
 use bursar_mcp::{Answer, Limits, Responder, as_event, respond};
 use bytes::Bytes;
 use futures_util::future::join_all;
+use futures_util::{StreamExt, stream};
 use http::header::CONTENT_TYPE;
 use parking_lot::Mutex;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -49,10 +50,15 @@ impl Process {
             read(request).await;
             std::future::pending::<()>().await
         };
+        let events = async |request| {
+            read(request).await;
+            ([(CONTENT_TYPE, "text/event-stream")], stalling(Bytes::new()))
+        };
         let router = Router::new()
             .route("/echo", routing::post(async |request| read(request).await.len().to_string()))
             .route("/hold", routing::post(hold))
             .route("/listen", routing::post(listen))
+            .route("/events", routing::get(events))
             .merge(health(async || Ok(())));
         Self { url: serve(router, None, &host).await, host, stranger: Client::system() }
     }
@@ -96,6 +102,11 @@ async fn read(request: Request) -> Bytes {
     body::read(content, 16 * MIB, Duration::MAX).await.unwrap_or_default()
 }
 
+/// A body that begins with `start` and never goes on.
+fn stalling(start: Bytes) -> Body {
+    Body::from_stream(stream::iter([Ok::<_, String>(start)]).chain(stream::pending()))
+}
+
 async fn connect(url: &str) -> TcpStream {
     TcpStream::connect(url.trim_start_matches("http://")).await.unwrap()
 }
@@ -135,6 +146,9 @@ async fn holding_role(
     let own = host.clone();
     let relay = async move || -> Response<Body> {
         let host = own.clone();
+        if role == "gateway" {
+            memory::identify("alice");
+        }
         if memory::charge(0).is_err() {
             return http::StatusCode::SERVICE_UNAVAILABLE.into_response();
         }
@@ -154,6 +168,142 @@ async fn holding_role(
     let url = listener.url();
     listener.serve(Router::new().fallback(relay), host);
     url
+}
+
+/// A role that buys from the vendor in the path, and answers with the length of the result or why there is none.
+/// `/stalled` and `/unpaid` send 6 MiB and stop. Any other vendor sends as many bytes as the query says.
+async fn buying_role(host: &Host, as_stream: bool) -> String {
+    let buy = async move |request: Request| {
+        let (vendor, bytes) = (request.uri().path().to_owned(), request.uri().query().map(|it| it.parse().unwrap()));
+        read(request).await;
+        if vendor != "/unpaid" {
+            memory::expect_paid_answer_from(&vendor);
+        }
+        let answer = match bytes {
+            Some(bytes) => Response::new(Body::from(vec![b'x'; bytes])),
+            None => {
+                let media_type = if as_stream { "text/event-stream" } else { "text/json" };
+                ([(CONTENT_TYPE, media_type)], stalling(vec![b'x'; 6 * MIB].into())).into_response()
+            }
+        };
+        let result = Answer::new(answer, &Limits::default()).response(drop).await;
+        result.map_or_else(|error| error.to_string(), |result| result.len().to_string())
+    };
+    serve(Router::new().fallback(buy), None, host).await
+}
+
+fn buy(url: &str, path: &str) -> tokio::task::JoinHandle<String> {
+    let request = http::Request::get(format!("{url}{path}")).header("agent", "alice").body(Bytes::new()).unwrap();
+    tokio::spawn(async { text(&Client::system().fetch(request, MIB, 2 * TIMEOUT).await.unwrap()).to_string() })
+}
+
+#[tokio::test]
+async fn a_vendor_that_stalls_many_answers_keeps_no_other_vendors_result_from_its_agent() {
+    join_all([false, true].map(async |as_stream| {
+        let host = small_host();
+        let url = buying_role(&host, as_stream).await;
+        let stalled: Vec<_> = (0..8).map(|_| buy(&url, "/stalled")).collect();
+        eventually(async || host.memory.used_bytes() >= 12 * MIB + 8 * (64 << 10) + (192 << 10)).await;
+        assert_eq!(buy(&url, "/honest?200000").await.unwrap(), "200000");
+        assert!(!stalled.iter().any(|answer| answer.is_finished()), "a small answer waits for nobody");
+
+        assert_eq!(buy(&url, "/honest?7000000").await.unwrap(), "7000000");
+        eventually(async || stalled.iter().any(|answer| answer.is_finished())).await;
+        let (ended, open): (Vec<_>, Vec<_>) = stalled.into_iter().partition(|answer| answer.is_finished());
+        assert!(open.len() >= 4, "vendors take turns");
+        for answer in ended {
+            assert!(answer.await.unwrap().contains("stalled while other answers waited for room in `bytesInFlight`"));
+        }
+    }))
+    .await;
+}
+
+#[tokio::test]
+async fn a_stalled_unpaid_answer_gives_way_and_a_paid_one_does_not_give_way_to_it() {
+    let host = small_host();
+    let url = buying_role(&host, false).await;
+    let paid = buy(&url, "/stalled");
+    eventually(async || host.memory.used_bytes() >= 12 * MIB).await;
+    let unpaid = buy(&url, "/unpaid");
+    eventually(async || host.memory.used_bytes() >= 24 * MIB).await;
+    assert_eq!(buy(&url, "/unpaid?7000000").await.unwrap(), "7000000");
+    assert!(unpaid.await.unwrap().contains("stalled") && !paid.is_finished());
+}
+
+#[tokio::test]
+async fn endless_streams_leave_room_for_other_requests() {
+    let (process, mut open) = (Process::start().await, Vec::new());
+    for agent in ["a", "b", "c"] {
+        loop {
+            let request = http::Request::get(format!("{}/events", process.url)).header("agent", agent);
+            let answer = process.stranger.send(request.body(Bytes::new()).unwrap(), TIMEOUT).await.unwrap();
+            if !answer.status().is_success() {
+                assert_eq!(answer.status(), 429);
+                break;
+            }
+            open.push(answer);
+        }
+    }
+    assert!(open.len() > 100 && process.host.memory.used_bytes() < 17 * MIB, "{}", open.len());
+    for agent in ["a", "other", ""] {
+        assert_eq!(text(&process.echo(&process.stranger, agent, MIB).await), "1048576");
+    }
+}
+
+#[tokio::test]
+async fn a_siblings_idle_connections_are_not_charged() {
+    let host = small_host();
+    let own = host.memory.clone();
+    // This request is never admitted, so its own connection counts as idle.
+    let url = serve(Router::new().fallback(async move || own.used_bytes().to_string()), None, &host).await;
+    assert_eq!(text(&get(&host.client, &url).await.unwrap()), "0");
+    assert_eq!(text(&get(&Client::system(), &url).await.unwrap()), "81920");
+}
+
+#[tokio::test]
+async fn a_connection_in_use_is_not_evicted_and_is_told_to_close_when_others_wait() {
+    const ASK: &[u8] = b"GET /healthz HTTP/1.1\r\nhost: a\r\n\r\n";
+    let process = Process::start().await;
+    // The clock moves only when the test moves it.
+    tokio::time::pause();
+    let (release, held) = std::sync::mpsc::channel::<()>();
+    let _holding_the_clock = tokio::task::spawn_blocking(move || held.recv());
+    let ask = async |caller: &mut TcpStream| {
+        let mut answer = [0; 1024];
+        caller.write_all(ASK).await.unwrap();
+        let length = caller.read(&mut answer).await.unwrap();
+        String::from_utf8_lossy(&answer[..length]).into_owned()
+    };
+    let mut pooled = connect(&process.url).await;
+    ask(&mut pooled).await;
+    tokio::time::advance(Duration::from_secs(10)).await;
+    ask(&mut pooled).await;
+    let mut others = Vec::new();
+    for _ in 0..170 {
+        others.push(connect(&process.url).await);
+    }
+    loop {
+        let answer = ask(&mut pooled).await;
+        assert!(answer.starts_with("HTTP/1.1 200"), "{answer}");
+        if answer.contains("connection: close") {
+            break;
+        }
+    }
+    assert!(!process.host.metrics.encode().contains("connection_evicted"));
+    drop(release);
+}
+
+#[tokio::test]
+async fn the_sibling_secret_for_localhost_goes_only_to_the_processs_own_listener() {
+    let host = small_host();
+    let own = host.memory.clone();
+    let show = async move |request: Request| format!("{:?} {}", request.headers()["host"], own.used_bytes());
+    let url = serve(Router::new().fallback(show), None, &host).await;
+    let port: u16 = url.rsplit(':').next().unwrap().parse().unwrap();
+    // It would never answer. A machine without IPv6 has no such address to take.
+    let _squatter = tokio::net::TcpListener::bind(("::1", port)).await;
+    let answer = get(&host.client, &format!("http://localhost:{port}/")).await.unwrap();
+    assert_eq!(text(&answer), format!("\"localhost:{port}\" 0"));
 }
 
 #[tokio::test]
@@ -271,16 +421,20 @@ async fn a_caller_who_does_not_read_its_answer_gives_way_to_one_that_waits() {
     let mut hog = connect(&url).await;
     hog.write_all(b"GET / HTTP/1.1\r\nhost: a\r\n\r\n").await.unwrap();
     hog.read_exact(&mut [0]).await.unwrap();
-    // The clock is moved again and again, since the hog's socket takes a while to fill.
     let waiting = tokio::spawn(async move {
         let request = http::Request::get(url).body(Bytes::new()).unwrap();
         Client::system().fetch(request, 16 * MIB, Duration::from_secs(3000)).await.unwrap()
     });
     eventually(async || host.memory.used_bytes() > 30 * MIB + (190 << 10)).await;
-    while !host.metrics.encode().contains("connection_evicted") {
+    // The clock is moved again and again, since the hog's socket takes a while to fill.
+    for step in 0.. {
+        if host.metrics.encode().contains("connection_evicted") {
+            break;
+        }
+        assert!(step < 12, "a stranger is not given the minute that an agent has");
         tokio::time::sleep(Duration::from_millis(200)).await;
         tokio::time::pause();
-        tokio::time::advance(Duration::from_secs(20)).await;
+        tokio::time::advance(Duration::from_secs(4)).await;
         tokio::time::resume();
     }
     assert_eq!(waiting.await.unwrap().body().len(), 15 * MIB);
