@@ -49,7 +49,8 @@ pub fn expect_paid_answer() {
 pub fn expect_paid_answer_from(vendor: &str) {
     if let Some(request) = RequestMemory::current() {
         let mut table = request.budget.table();
-        table.waiting.set_vendor(request.id, vendor);
+        let owner = table.tenant(request.id).owner.clone();
+        table.waiting.add_purchase(request.id, owner, vendor);
         table.expect_paid_answer(request.id);
     }
 }

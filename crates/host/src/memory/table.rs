@@ -195,7 +195,7 @@ impl Table {
 
     pub fn remove(&mut self, id: u64) {
         self.set_answer_bytes(id, 0);
-        self.waiting.forget_vendor(id);
+        self.waiting.remove_purchase(id);
         let Some(Tenant { owner, charged, .. }) = self.tenants.remove(&id) else { return };
         for purpose in EVICTED {
             if charged[purpose as usize] > 0 {

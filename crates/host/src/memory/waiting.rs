@@ -4,7 +4,8 @@
 //! and a few of a role, are given an *overdraft*, with which they never wait. Each role has its own, since a gateway may
 //! be reading the very answer that a paywall in the same process holds.
 //!
-//! Vendors take turns at the overdrafts, so that many answers from a slow one do not all come before another's.
+//! Agents take turns at the overdrafts, and so do an agent's vendors. The many answers of a slow one therefore do not all
+//! come before another's.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -27,8 +28,15 @@ pub(super) type Ticket = (u64, u64);
 pub(super) struct Waiting {
     waiters: BTreeMap<Ticket, Waiter>,
     overdrafts: BTreeMap<u64, Line>,
-    /// For each request that has paid a vendor: the vendor, and the number that stands for the request's age.
-    vendors: BTreeMap<u64, (Arc<str>, u64)>,
+    purchases: BTreeMap<u64, Purchase>,
+}
+
+/// A request that has paid a vendor. Each turn begins as the request's number, and stands for its age.
+struct Purchase {
+    owner: Owner,
+    vendor: Box<str>,
+    owner_turn: u64,
+    vendor_turn: u64,
 }
 
 struct Waiter {
@@ -52,16 +60,17 @@ impl Waiting {
         self.waiters.iter().map(|((request, _), waiter)| (*request, waiter.since))
     }
 
-    pub fn set_vendor(&mut self, request: u64, vendor: &str) {
-        self.vendors.entry(request).or_insert_with(|| (vendor.into(), request));
+    pub fn add_purchase(&mut self, request: u64, owner: Owner, vendor: &str) {
+        let purchase = || Purchase { owner, vendor: vendor.into(), owner_turn: request, vendor_turn: request };
+        self.purchases.entry(request).or_insert_with(purchase);
     }
 
     pub fn vendor(&self, request: u64) -> Option<&str> {
-        self.vendors.get(&request).map(|(vendor, _)| &**vendor)
+        self.purchases.get(&request).map(|purchase| &*purchase.vendor)
     }
 
-    pub fn forget_vendor(&mut self, request: u64) {
-        self.vendors.remove(&request);
+    pub fn remove_purchase(&mut self, request: u64) {
+        self.purchases.remove(&request);
     }
 
     /// Room goes to the oldest request first. Shared evenly, it would leave every answer unfinished.
@@ -73,8 +82,8 @@ impl Waiting {
         self.overdrafts.contains_key(&request)
     }
 
-    /// Gives the request an overdraft, if one is free and no older request could take it. Its vendor's requests then
-    /// count as no older than `turn`.
+    /// Gives the request an overdraft, if one is free and no older request could take it. Its owner's purchases then
+    /// count as no older than `turn`, and those from its vendor as the newest of them.
     pub fn take_overdraft(&mut self, request: u64, line: &Line, turn: u64) -> bool {
         let is_rival = |other: &&Line| other.0.role == line.0.role && other.1 == line.1;
         let has_none = |line: &Line| self.overdrafts.values().all(|other| other != line);
@@ -83,9 +92,7 @@ impl Waiting {
             && !self.older_than(request).filter(is_rival).any(has_none);
         if is_given {
             self.overdrafts.insert(request, line.clone());
-            if let Some((vendor, _)) = self.vendors.get(&request).cloned() {
-                self.vendors.values_mut().filter(|other| other.0 == vendor).for_each(|other| other.1 = turn);
-            }
+            self.end_turn(request, turn);
         }
         is_given
     }
@@ -110,7 +117,18 @@ impl Waiting {
         self.waiters.iter().filter(move |((other, _), _)| self.rank(*other) < rank).map(|(_, waiter)| &waiter.line)
     }
 
-    fn rank(&self, request: u64) -> (u64, u64) {
-        (self.vendors.get(&request).map_or(request, |(_, turn)| *turn), request)
+    fn end_turn(&mut self, request: u64, turn: u64) {
+        let Some(Purchase { owner, vendor, .. }) = self.purchases.get(&request) else { return };
+        let (owner, vendor) = (owner.clone(), vendor.clone());
+        for other in self.purchases.values_mut().filter(|other| other.owner == owner) {
+            other.owner_turn = turn;
+            if other.vendor == vendor {
+                other.vendor_turn = turn;
+            }
+        }
+    }
+
+    fn rank(&self, request: u64) -> [u64; 3] {
+        self.purchases.get(&request).map_or([request; 3], |it| [it.owner_turn, it.vendor_turn, request])
     }
 }

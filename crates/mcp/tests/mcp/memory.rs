@@ -193,7 +193,11 @@ async fn buying_role(host: &Host, as_stream: bool) -> String {
 }
 
 fn buy(url: &str, path: &str) -> tokio::task::JoinHandle<String> {
-    let request = http::Request::get(format!("{url}{path}")).header("agent", "alice").body(Bytes::new()).unwrap();
+    buy_as("alice", url, path)
+}
+
+fn buy_as(agent: &str, url: &str, path: &str) -> tokio::task::JoinHandle<String> {
+    let request = http::Request::get(format!("{url}{path}")).header("agent", agent).body(Bytes::new()).unwrap();
     tokio::spawn(async { text(&Client::system().fetch(request, MIB, 2 * TIMEOUT).await.unwrap()).to_string() })
 }
 
@@ -216,6 +220,16 @@ async fn a_vendor_that_stalls_many_answers_keeps_no_other_vendors_result_from_it
         }
     }))
     .await;
+}
+
+#[tokio::test]
+async fn two_agents_at_a_stalled_vendor_keep_no_result_from_a_third() {
+    let host = small_host();
+    let url = buying_role(&host, false).await;
+    let stalled: Vec<_> = ["a", "b"].repeat(8).into_iter().map(|agent| buy_as(agent, &url, "/stalled")).collect();
+    eventually(async || host.memory.used_bytes() >= 24 * MIB + 15 * (96 << 10)).await;
+    assert_eq!(buy(&url, "/honest?7000000").await.unwrap(), "7000000");
+    assert!(stalled.iter().filter(|answer| !answer.is_finished()).count() >= 8, "agents take turns");
 }
 
 #[tokio::test]
