@@ -15,7 +15,8 @@ async fn tenfold() {
 }
 
 async fn reload_with_aliases(scale: usize) -> Usage {
-    let trial = Trial::start(Site::new().await, Caps { memory_mib: 384, cpu_seconds: 60 }).await;
+    // The cap counts the large stack that a reload reserves for parsing expressions.
+    let trial = Trial::start(Site::new().await, Caps { memory_mib: 768, cpu_seconds: 60 }).await;
     let (site, policy) = (&trial.site, trial.site.read("policy.yaml"));
     let repeat = |name: &str, times: usize| vec![format!("*{name}"); times].join(",");
     let levels =
@@ -24,7 +25,7 @@ async fn reload_with_aliases(scale: usize) -> Usage {
     let long_text = format!("text: &text {}\ncopies: [{}]\n", "x".repeat(scale * 50_000), repeat("text", 20_000));
 
     for bomb in [nested, long_text] {
-        let rejections = || trial.server.log().matches("alias").count();
+        let rejections = || trial.server.log().matches("rejected the new configuration").count();
         let before = rejections();
         site.write("policy.new", &format!("{policy}{bomb}"));
         std::fs::rename(site.path("policy.new"), site.path("policy.yaml")).unwrap();
@@ -34,6 +35,7 @@ async fn reload_with_aliases(scale: usize) -> Usage {
             "{checked:?}"
         );
         eventually("the reload was rejected", async || (rejections() > before).then_some(())).await;
+        assert!(trial.server.log().rsplit("rejected the new configuration").next().unwrap().contains("alias"));
         trial.bystander.is_served().await;
     }
     site.write("policy.yaml", &policy);

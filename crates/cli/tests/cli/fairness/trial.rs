@@ -26,8 +26,9 @@ pub struct Usage {
 }
 
 pub struct Trial {
-    pub site: Site,
+    /// Dropped before the site, so that a failure can still print its log.
     pub server: Server,
+    pub site: Site,
     pub bystander: Bystander,
 }
 
