@@ -78,7 +78,8 @@ async fn a_billing_fault_stops_sales_is_told_only_to_the_operator_and_clears_wit
     told.extend(join_all(calls).await.into_iter().map(|reply| format!("{:?}", reply.unwrap())));
     assert!(told.iter().all(|text| !text.contains("payment_method") && !text.contains("account")), "{told:?}");
 
-    eventually(async || (world.claims_where("state = 'failed'").await == 4).then_some(())).await;
+    // The claim that was refused before settlement is deleted about now, so the failed ones cannot be counted.
+    eventually(async || (world.claims_where("state <> 'failed'").await == 0).then_some(())).await;
     let problems = world.settings().unwrap().check_online(&paywall.host).await.to_string();
     let reason = world.sales().await.pop().unwrap().reason.unwrap();
     for text in [paywall.trouble(FacilitatorRefusing).unwrap(), reason, problems] {
