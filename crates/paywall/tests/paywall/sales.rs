@@ -40,7 +40,7 @@ async fn sales_are_listed_newest_first_and_each_filter_narrows_them() {
     let (paywall, poor) = (world.start().await, Wallet::random());
     world.buy(&paywall, &report()).await.bought();
     paywall.send(&report().paying(&poor.pay(&paywall.terms(&report()).await))).await;
-    world.skip(100);
+    world.skip(5);
     world.buy(&paywall, &call("text.wordfreq", json!({ "text": "hello" }))).await.bought();
 
     let [newest, refused, oldest] = &world.sales().await[..] else { panic!("three sales") };
