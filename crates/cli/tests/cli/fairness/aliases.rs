@@ -15,8 +15,7 @@ async fn tenfold() {
 }
 
 async fn reload_with_aliases(scale: usize) -> Usage {
-    // The cap counts the large stack that a reload reserves for parsing expressions.
-    let trial = Trial::start(Site::new().await, Caps { memory_mib: 768, cpu_seconds: 60 }).await;
+    let trial = Trial::start(Site::new().await, Caps { memory_mib: 384, cpu_seconds: 60 }).await;
     let (site, policy) = (&trial.site, trial.site.read("policy.yaml"));
     let repeat = |name: &str, times: usize| vec![format!("*{name}"); times].join(",");
     let levels =

@@ -8,7 +8,7 @@ use futures_util::future::join_all;
 use serde_json::{Value, json};
 use tokio::net::TcpListener;
 
-use super::trial::{Trial, Usage, grows_no_faster_than_the_work, limited};
+use super::trial::{STACKS_MIB, Trial, Usage, grows_no_faster_than_the_work, limited};
 use crate::site::{Site, http};
 
 const AGENTS: usize = 25;
@@ -31,7 +31,8 @@ async fn list_at_once(scale: usize) -> Usage {
     // The timeout is for a slow machine. The limits under test have their defaults.
     let section = format!("  listTimeout: 60s\n  targets:\n{}", targets.collect::<String>());
     site.edit("bursar.yaml", "  targets:\n", &section);
-    let caps = format!("ulimit -c 0 && ulimit -n 512 && ulimit -d {} && ulimit -t {}", 384 << 10, 90 * scale);
+    let caps =
+        format!("ulimit -c 0 && ulimit -n 512 && ulimit -d {} && ulimit -t {}", (384 + STACKS_MIB) << 10, 90 * scale);
     let server = limited(&site, &caps).await;
     let trial = Trial::with(site, server).await;
 

@@ -58,7 +58,7 @@ async fn on_a_full_disk_results_are_pruned_freezes_work_and_readiness_tells_the_
     }
     let (site, hoarder) = site_with_a_hoarder().await;
     let disk = SmallDisk::under_the_databases(&site);
-    let Trial { site, server, bystander } = Trial::start(site, CAPS).await;
+    let Trial { site, server, bystander, .. } = Trial::start(site, CAPS).await;
     let token = site.token("agent");
 
     // One payer's results stop short of the disk, and of the room that the others need.

@@ -10,8 +10,11 @@ use tokio::task::JoinHandle;
 
 use crate::site::{BURSAR, FUNDS, Server, Site, VENDOR, call, eventually, http, refusal};
 
-/// The kernel ends a server that passes either. Processor time, unlike the clock's, does not depend on what else the
-/// machine is doing.
+/// The kernel's cap on memory counts threads' stacks, which are reserved and hardly used, so it has this much more.
+pub const STACKS_MIB: u64 = 512;
+
+/// The most resident memory and processor time that a server may use. Processor time, unlike the clock's, does not
+/// depend on what else the machine is doing.
 #[derive(Clone, Copy)]
 pub struct Caps {
     pub memory_mib: u64,
@@ -30,6 +33,7 @@ pub struct Trial {
     pub server: Server,
     pub site: Site,
     pub bystander: Bystander,
+    max_resident_mib: u64,
 }
 
 /// An agent that buys `text.wordfreq` through the gateway, again and again.
@@ -42,23 +46,26 @@ pub struct Bystander {
 impl Trial {
     /// Serves the site, and returns once the bystander has been served. It needs the multi-threaded runtime.
     pub async fn start(site: Site, Caps { memory_mib, cpu_seconds }: Caps) -> Self {
-        let limits = format!("ulimit -c 0 && ulimit -d {} && ulimit -t {cpu_seconds}", memory_mib << 10);
+        // Given a whole GiB, the allocator reserves all of it at once.
+        let cap_mib = (memory_mib + STACKS_MIB).min(1000);
+        let limits = format!("ulimit -c 0 && ulimit -d {} && ulimit -t {cpu_seconds}", cap_mib << 10);
         let server = limited(&site, &limits).await;
-        Self::with(site, server).await
+        Self { max_resident_mib: memory_mib, ..Self::with(site, server).await }
     }
 
-    /// The same, for a server that the test has started under caps of its own.
+    /// The same, for a server that the test has started under caps of its own. It may have 384 MiB resident.
     pub async fn with(site: Site, server: Server) -> Self {
         site.wait_until_ready("paywall").await;
         let bystander = Bystander::start(site.url("gateway", "/mcp/vendor"), site.token("bystander"));
         bystander.is_served().await;
-        Self { site, server, bystander }
+        Self { site, server, bystander, max_resident_mib: 384 }
     }
 
     /// Asserts that the bystander was never refused and that the books match the chain. Then stops the server.
     pub async fn finish(mut self) -> Usage {
         self.bystander.is_served().await;
         let usage = usage(&self.server);
+        assert!(usage.peak_kib <= self.max_resident_mib << 10, "{usage:?}");
         let served = self.bystander.stop().await;
         let payments = books_match_the_chain(&self.site).await;
         assert_eq!(payments.iter().filter(|row| row["agent"] == "bystander").count(), served);
