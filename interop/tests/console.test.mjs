@@ -177,11 +177,24 @@ test("a withdrawal can be explained and an unserved sale marked as refunded", as
 
   await page.goto("/sales?state=unresolved");
   await press(page.locator("tbody tr").first(), "broken", "link");
-  await page.getByLabel("Note").fill("Sent back by hand");
+  await page.getByLabel("How it was returned").fill("Sent back by hand");
   await press(page, "Mark as refunded");
   await says(page, "Sent back by hand");
   await page.goto("/sales?state=unresolved");
   assert.equal(await page.locator("tbody tr").count(), 1);
+});
+
+test("a customer is blocked and unblocked, with a reason that stays text", async () => {
+  await page.goto("/customers");
+  await page.locator("tbody a").first().click();
+  await page.getByLabel("Reason").fill(MARKUP);
+  await press(page, "Block");
+  await says(page, MARKUP);
+  assert.equal(await site.call("clerk", "search", { topic: "blocked" }), "OUTCOME_UNKNOWN");
+  await tour("blocked", ["/customers", new URL(page.url()).pathname]);
+
+  await press(page, "Unblock");
+  assert.equal(await site.call("clerk", "search"), "served");
 });
 
 test("every page shows once there is activity", async () => {

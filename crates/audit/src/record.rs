@@ -107,7 +107,7 @@ pub enum Event {
     },
     /// A person explained a transaction that raised alerts.
     Explanation { transaction: B256, by: String, note: String },
-    /// A person marked one of the paywall's sales refunded.
+    /// The refund of one of the paywall's sales took a step.
     Refund {
         #[serde(flatten)]
         sale: Refund,
@@ -206,7 +206,7 @@ pub enum AlertKind {
     SettledAfterRelease,
 }
 
-/// A sale whose price was paid back.
+/// A sale that is paid back, wholly or in part.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Refund {
     /// The chain.
@@ -217,13 +217,37 @@ pub struct Refund {
     pub payer: Address,
     /// The nonce of the buyer's authorization.
     pub nonce: B256,
-    /// The price, in the token's smallest units.
+    /// What is paid back, in the token's smallest units.
     #[serde(with = "decimal")]
     pub amount: u128,
     /// What was sold.
     pub tool: String,
     /// The transfer that paid it back.
     pub transaction: Option<B256>,
+    /// The refund's id at the paywall. A record of version 1 has none.
+    #[serde(rename = "refundId", default, skip_serializing_if = "Option::is_none")]
+    pub refund_id: Option<i64>,
+    /// What happened. A record of version 1 has none, and means `marked`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub step: Option<RefundStep>,
+}
+
+/// What happened to a refund.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum RefundStep {
+    /// The refund wallet is to send it.
+    Ordered,
+    /// A block shows the refund wallet's transfer.
+    Sent,
+    /// A block shows a transfer that was made by hand.
+    Checked,
+    /// A person says that it was paid back, and the chain does not show that.
+    Marked,
+    /// The refund wallet will not send it.
+    Failed,
+    /// A person took the order or the record back.
+    Withdrawn,
 }
 
 /// What an approval is for: the digest of the action with both ends of its validity window at zero.

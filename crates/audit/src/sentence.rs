@@ -4,7 +4,7 @@ use std::fmt::{Display, Formatter, Result};
 
 use bursar_receipt::{Code, Decision, Outcome, RefusalCount};
 
-use crate::{AlertKind, Cut, DecisionRecord, Event};
+use crate::{AlertKind, Cut, DecisionRecord, Event, RefundStep};
 
 impl Display for Event {
     fn fmt(&self, f: &mut Formatter) -> Result {
@@ -64,7 +64,16 @@ impl Display for Event {
             }
             Self::Explanation { transaction, by, note } => write!(f, "{by} explained {transaction}: {note}"),
             Self::Refund { sale, by, note } => {
-                write!(f, "{by} marked the sale of {} to {} refunded{}", sale.tool, sale.payer, ReasonSuffix(note))
+                let (sold, units) = (format!("the sale of {} to {}", sale.tool, sale.payer), sale.amount);
+                match sale.step.unwrap_or(RefundStep::Marked) {
+                    RefundStep::Ordered => write!(f, "A refund of {units} units for {sold} was ordered by {by}"),
+                    RefundStep::Sent => write!(f, "The refund wallet sent {units} units for {sold}, as {by} ordered"),
+                    RefundStep::Checked => write!(f, "{by} showed a transfer that refunds {units} units of {sold}"),
+                    RefundStep::Marked => write!(f, "{by} marked {sold} refunded"),
+                    RefundStep::Failed => write!(f, "The refund that {by} ordered for {sold} failed"),
+                    RefundStep::Withdrawn => write!(f, "{by} withdrew the refund of {sold}"),
+                }?;
+                write!(f, "{}", ReasonSuffix(note))
             }
             Self::Checkpoint { .. } => f.write_str("The authority sealed the records up to here."),
             Self::Cut(sealed) => {

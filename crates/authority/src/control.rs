@@ -2,7 +2,7 @@
 
 use alloy_primitives::{Address, B256};
 use bursar_audit::{ApprovalVerdict, Event};
-pub use bursar_audit::{Refund, Scope};
+pub use bursar_audit::{Refund, RefundStep, Scope};
 use bursar_store::{Store, StoreError, Tx, params};
 use bursar_wire::lengths;
 use jiff::Timestamp;
@@ -133,7 +133,7 @@ pub async fn explain(
     .await
 }
 
-/// Records that one of the paywall's sales was refunded. A sale is recorded once, so this is safe to repeat.
+/// Records a step in the refund of one of the paywall's sales. Each is recorded once, so this is safe to repeat.
 pub async fn record_refund(
     store: &Store,
     sale: Refund,
@@ -143,8 +143,7 @@ pub async fn record_refund(
 ) -> Result<(), ControlError> {
     let (by, note) = (checked_name(&by.name)?, checked_note(note)?);
     write_ledger(store, move |tx| {
-        let wallet = |sale: &Refund| (sale.network, sale.asset, sale.payer);
-        let is_same = |event: &Event| matches!(event, Event::Refund { sale: it, .. } if wallet(it) == wallet(&sale));
+        let is_same = |event: &Event| matches!(event, Event::Refund { sale: it, .. } if *it == sale);
         if !evidence::about(tx, &sale.nonce.to_string())?.iter().any(|record| is_same(&record.event)) {
             evidence::record(tx, &Event::Refund { sale, by, note }, now)?;
         }

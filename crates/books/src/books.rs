@@ -2,13 +2,14 @@
 
 use bursar_authority::Authority;
 use bursar_chain::Chains;
+use bursar_config::Zone;
 use bursar_gate::Policy;
 use bursar_host::{Clock, Troubles};
 use bursar_money::{Address, Asset, Assets};
+use bursar_paywall::report::Payee;
 use bursar_store::{Location, Obstacle, Store};
-use futures_util::stream::{self, BoxStream, StreamExt};
 
-use crate::{BooksError, Period};
+use crate::{BooksError, StatementRuns};
 
 /// The records of the roles in one configuration. A report or a control that needs a part which is `None` fails, and
 /// names the missing section.
@@ -19,12 +20,20 @@ pub struct Books {
     pub chains: Chains,
     /// Gives the present time to reports and to the evidence of controls.
     pub clock: Clock,
+    /// The zone of dates, days and months, where a report names none.
+    pub timezone: Zone,
     /// The authority's database.
     pub ledger: Option<Store>,
     /// The authority's spending policy.
     pub policy: Option<Policy>,
     /// The paywall's database.
     pub sales: Option<Store>,
+    /// Whether the paywall has a wallet to send refunds from. Its key is not needed to order one.
+    pub has_refund_wallet: bool,
+    /// The tokens and payees that the paywall's configuration names.
+    pub payees: Vec<Payee>,
+    /// The seller's statements that are being made.
+    pub statements: StatementRuns,
     /// The facilitator's database.
     pub journal: Option<Store>,
     /// Where those databases are. Roles in other processes may keep theirs there too.
@@ -51,10 +60,13 @@ pub struct Needs {
     pub journal: bool,
     /// [`Books::payer`] and [`Books::chains`].
     pub wallet: bool,
+    /// [`Books::chains`] alone.
+    pub chains: bool,
 }
 
 impl Needs {
-    pub(crate) const LEDGER: Self = Self { ledger: true, policy: false, sales: false, journal: false, wallet: false };
+    pub(crate) const LEDGER: Self =
+        Self { ledger: true, policy: false, sales: false, journal: false, wallet: false, chains: false };
     pub(crate) const SALES: Self = Self { ledger: false, sales: true, ..Self::LEDGER };
 }
 
@@ -66,9 +78,13 @@ impl Books {
             assets,
             chains,
             clock,
+            timezone: Zone::UTC,
             ledger: None,
             policy: None,
             sales: None,
+            has_refund_wallet: false,
+            payees: Vec::new(),
+            statements: StatementRuns::default(),
             journal: None,
             location: None,
             troubles: Troubles::default(),
@@ -80,13 +96,6 @@ impl Books {
     /// The names of the policy's budgets.
     pub fn budget_names(&self) -> Vec<String> {
         self.policy.iter().flat_map(Policy::budgets).map(|budget| budget.name().to_owned()).collect()
-    }
-
-    /// The evidence as signed JSON Lines, in chunks.
-    pub async fn evidence(&self, period: Period) -> Result<BoxStream<'static, Result<String, BooksError>>, BooksError> {
-        let (since, until) = period.bounds();
-        let export = required(&self.authority, "authority")?.export(bursar_authority::Period { since, until }).await?;
-        Ok(stream::try_unfold(export, async |mut export| Ok(export.next().await?.map(|lines| (lines, export)))).boxed())
     }
 
     /// Checks that the databases answer, and would take a control. A disk that is nearly full still takes a freeze.

@@ -2,11 +2,12 @@
 
 use bursar_authority::ExportError;
 use bursar_authority::control::ControlError;
+use bursar_paywall::report::RevenueError;
 use bursar_store::StoreError;
 use http::StatusCode;
 
 /// Why a report or a control failed. The text is written for the operator.
-#[derive(Debug, thiserror::Error)]
+#[derive(Clone, Debug, thiserror::Error)]
 pub enum BooksError {
     /// There is no such report or record, or its role is not configured here.
     #[error("{0}")]
@@ -45,6 +46,15 @@ impl BooksError {
 impl From<StoreError> for BooksError {
     fn from(error: StoreError) -> Self {
         Self::Unavailable(error.to_string())
+    }
+}
+
+impl From<RevenueError> for BooksError {
+    fn from(error: RevenueError) -> Self {
+        match error {
+            RevenueError::PastRetention { .. } => Self::Invalid(error.to_string()),
+            RevenueError::Store(error) => error.into(),
+        }
     }
 }
 

@@ -1,69 +1,195 @@
-//! The times that filters take.
+//! The periods that filters take, and the time zone in which their dates are meant.
 
+use std::fmt;
+use std::ops::Range;
 use std::str::FromStr;
 
-use jiff::Timestamp;
+use bursar_authority::report::Month;
+use bursar_config::{Step, Zone};
+use jiff::civil::Date;
+use jiff::{SignedDuration, Timestamp, ToSpan};
 use serde::{Deserialize, Serialize};
 
+use crate::{Books, BooksError};
+
 /// A span of time. Either end may be open.
-#[derive(Clone, Copy, Default, clap::Args, Serialize, Deserialize)]
+#[derive(Clone, Default, clap::Args, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Period {
-    /// Only from this time on: a date in UTC, or RFC 3339
+    /// Only from this time on: a date, or RFC 3339
     #[arg(long, value_name = "TIME")]
     pub since: Option<Moment>,
     /// Only before this time
     #[arg(long, value_name = "TIME")]
     pub until: Option<Moment>,
+    /// Only this calendar month: YYYY-MM, this or last
+    #[arg(long, value_name = "YYYY-MM", num_args = 0..=1, default_missing_value = "this")]
+    #[arg(conflicts_with_all = ["since", "until"])]
+    pub month: Option<MonthName>,
+    /// The IANA time zone of dates, days and months, such as Europe/Berlin [default: the configuration's, or UTC]
+    #[arg(long, value_name = "ZONE", alias = "time-zone")]
+    pub timezone: Option<Zone>,
 }
 
-/// A time. A date stands for its first moment in UTC.
+/// One end of a period.
 #[derive(Clone, Copy, Serialize, Deserialize)]
-#[serde(try_from = "String")]
-pub struct Moment(pub Timestamp);
-
-/// How much time one row of sums covers.
-#[derive(Clone, Copy, Default, PartialEq, Eq, clap::ValueEnum, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-#[allow(missing_docs, reason = "clap would show them in --help")]
-pub enum Step {
-    Hour,
-    #[default]
-    Day,
+#[serde(try_from = "String", into = "String")]
+pub enum Moment {
+    /// The first moment of this day, in the period's zone.
+    Day(Date),
+    /// This moment, in any zone.
+    Time(Timestamp),
 }
+
+/// A calendar month, in the period's zone.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
+pub enum MonthName {
+    /// The present one.
+    This,
+    /// The one before.
+    Last,
+    /// Such as `2026-03`.
+    Numbered(Month),
+}
+
+/// A period's start, which is included, and its end, which is not.
+pub type Bounds = (Option<Timestamp>, Option<Timestamp>);
 
 impl Period {
     /// From `start` on, with no end.
     pub fn since(start: Timestamp) -> Self {
-        Self { since: Some(Moment(start)), until: None }
+        Self { since: Some(Moment::Time(start)), ..Self::default() }
     }
 
-    /// Its start, which is included, and its end, which is not.
-    pub fn bounds(self) -> (Option<Timestamp>, Option<Timestamp>) {
-        (self.since.map(|moment| moment.0), self.until.map(|moment| moment.0))
+    /// The zone that it names, or else the configuration's.
+    pub fn zone(&self, books: &Books) -> Zone {
+        self.timezone.as_ref().unwrap_or(&books.timezone).clone()
     }
 
-    /// Its bounds, with a missing start set 30 days back. That start is at midnight, so that the first day is whole.
-    pub(crate) fn or_thirty_days(self, now: Timestamp) -> (Timestamp, Option<Timestamp>) {
-        let (since, until) = self.bounds();
-        let first_day = (until.map_or(now.as_second(), |until| until.as_second() - 1)).div_euclid(86_400) - 29;
-        (since.unwrap_or(Timestamp::from_second(first_day * 86_400).unwrap_or(Timestamp::MIN)), until)
+    /// When it begins and ends.
+    pub fn bounds(&self, books: &Books) -> Result<Bounds, BooksError> {
+        self.bounds_in(&books.timezone, books.clock.now())
     }
+
+    /// The same, in `zone` unless it names one of its own.
+    pub fn bounds_in(&self, zone: &Zone, now: Timestamp) -> Result<Bounds, BooksError> {
+        let zone = self.timezone.as_ref().unwrap_or(zone);
+        match self.month {
+            Some(_) if self.since.is_some() || self.until.is_some() => {
+                Err(BooksError::Invalid("give either `month`, or `since` and `until`".into()))
+            }
+            Some(month) => {
+                let Range { start, end } = month.range(zone, now);
+                Ok((Some(start), Some(end)))
+            }
+            None => Ok((self.since.map(|it| it.time(zone)), self.until.map(|it| it.time(zone)))),
+        }
+    }
+
+    /// Whether it says where it begins.
+    pub fn has_start(&self) -> bool {
+        self.since.is_some() || self.month.is_some()
+    }
+
+    /// Its bounds, with a missing start set back by 30 whole days, or by 12 whole months for sums by the month.
+    pub(crate) fn or_recent(&self, books: &Books, step: Step) -> Result<(Timestamp, Option<Timestamp>), BooksError> {
+        let ((since, until), zone) = (self.bounds(books)?, self.zone(books));
+        let last_day = zone.local(until.map_or(books.clock.now(), just_before)).date();
+        let first_day = match step {
+            Step::Month => last_day.first_of_month().checked_sub(11.months()),
+            Step::Hour | Step::Day => last_day.checked_sub(29.days()),
+        };
+        Ok((since.unwrap_or(first_day.map_or(Timestamp::MIN, |day| zone.start_of(day))), until))
+    }
+}
+
+impl Moment {
+    fn time(self, zone: &Zone) -> Timestamp {
+        match self {
+            Self::Day(day) => zone.start_of(day),
+            Self::Time(time) => time,
+        }
+    }
+}
+
+impl MonthName {
+    fn range(self, zone: &Zone, now: Timestamp) -> Range<Timestamp> {
+        let within = match self {
+            Self::This => now,
+            Self::Last => just_before(zone.step_around(Step::Month, now).start),
+            // The middle of a month of UTC is in that month everywhere.
+            Self::Numbered(month) => month.start().checked_add(SignedDuration::from_hours(15 * 24)).unwrap_or(now),
+        };
+        zone.step_around(Step::Month, within)
+    }
+}
+
+/// The last moment of a period that ends at `end`.
+pub(crate) fn just_before(end: Timestamp) -> Timestamp {
+    end.checked_sub(SignedDuration::from_nanos(1)).unwrap_or(end)
 }
 
 impl FromStr for Moment {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        let time = text.parse().or_else(|_| format!("{text}T00:00:00Z").parse());
-        time.map(Self).map_err(|_| "write a date such as 2026-03-01, or a time such as 2026-03-01T09:00:00Z")
+        // A date would also be read from a time that lacks its offset.
+        let day = || text.parse().ok().filter(|_| text.len() <= "YYYY-MM-DD".len()).map(Self::Day);
+        let moment = text.parse().ok().map(Self::Time).or_else(day);
+        moment.ok_or("write a date such as 2026-03-01, or a time such as 2026-03-01T09:00:00Z")
     }
 }
 
-impl TryFrom<String> for Moment {
-    type Error = &'static str;
+impl FromStr for MonthName {
+    type Err = &'static str;
 
-    fn try_from(text: String) -> Result<Self, Self::Error> {
-        text.parse()
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        match text {
+            "this" => Ok(Self::This),
+            "last" => Ok(Self::Last),
+            _ => text
+                .parse()
+                .map(Self::Numbered)
+                .or(Err("write the month as YYYY-MM, such as 2026-03, or `this` or `last`")),
+        }
     }
 }
+
+impl fmt::Display for Moment {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Day(day) => day.fmt(f),
+            Self::Time(time) => time.fmt(f),
+        }
+    }
+}
+
+impl fmt::Display for MonthName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::This => f.write_str("this"),
+            Self::Last => f.write_str("last"),
+            Self::Numbered(month) => month.fmt(f),
+        }
+    }
+}
+
+macro_rules! serialized_as_text {
+    ($($type:ident)*) => {$(
+        impl TryFrom<String> for $type {
+            type Error = &'static str;
+
+            fn try_from(text: String) -> Result<Self, Self::Error> {
+                text.parse()
+            }
+        }
+
+        impl From<$type> for String {
+            fn from(value: $type) -> Self {
+                value.to_string()
+            }
+        }
+    )*};
+}
+serialized_as_text!(Moment MonthName);

@@ -3,7 +3,7 @@
 use serde::Serialize;
 use serde::de::{DeserializeOwned, IntoDeserializer, value};
 
-use crate::{Books, BooksError, Needs, Sheet};
+use crate::{Books, BooksError, Needs, Period, Sheet, file_stem};
 
 /// A report's filter. The same struct is the command's flags and the query of `GET /api/NAME`.
 pub trait Report: Clone + Serialize + DeserializeOwned + Send + Sync + 'static {
@@ -13,17 +13,31 @@ pub trait Report: Clone + Serialize + DeserializeOwned + Send + Sync + 'static {
     const NEEDS: Needs = Needs::LEDGER;
     /// What its `limit` means.
     const PAGING: Paging<Self> = Paging::Whole;
-    /// The fields that some rows leave out of their JSON. A CSV file has a column for each.
-    const OPTIONAL_FIELDS: &'static [&'static str] = &[];
+    /// The heading row of its CSV file.
+    const HEADINGS: &'static str;
     /// One of its rows.
     type Row: Clone + Serialize + DeserializeOwned + Send + Sync + 'static;
 
     /// The rows that match. For a report with pages, that is one page: [`Pager`](crate::Pager) reads them all.
     fn read(self, books: &Books) -> impl Future<Output = Result<Vec<Self::Row>, BooksError>> + Send;
 
+    /// What this filter reads, in a configuration that has an authority or not.
+    fn needs(&self, _has_authority: bool) -> Needs {
+        Self::NEEDS
+    }
+
+    /// The name of its CSV file, without the extension. A report whose period has a default says so here.
+    fn file_stem(&self, books: &Books) -> Result<String, BooksError> {
+        let query = to_query(self);
+        let is_of_period =
+            |pair: &&str| ["since=", "until=", "month=", "timezone="].iter().any(|name| pair.starts_with(name));
+        let period: Period = from_query(&query.split('&').filter(is_of_period).collect::<Vec<_>>().join("&"))?;
+        Ok(file_stem(Self::NAME, period.bounds(books)?, &period.zone(books), books.clock.now()))
+    }
+
     /// Adds a row to a CSV file.
     fn write_csv(row: &Self::Row, sheet: &mut Sheet) {
-        sheet.push_with_optional(row, Self::OPTIONAL_FIELDS);
+        sheet.push(Self::HEADINGS, row);
     }
 
     /// The filter's `limit`, if it has one.

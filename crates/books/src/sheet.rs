@@ -1,37 +1,38 @@
-//! Writes rows as CSV, in such a way that a spreadsheet never runs a cell as a formula.
+//! Writes rows as CSV: one plain value in each cell, and never one that a spreadsheet would run as a formula.
 
-use serde::Serialize;
-use serde_json::{Value, json};
+use bursar_money::Value as Money;
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value, json};
 
-/// A CSV file that is written page by page. The fields of the first record are its headings.
+/// A CSV file that is written page by page.
 #[derive(Default)]
 pub struct Sheet {
-    has_headings: bool,
+    headings: Vec<&'static str>,
     pending: Vec<Vec<String>>,
 }
 
 impl Sheet {
-    /// Adds a struct as one record. A nested field becomes JSON text.
-    pub fn push(&mut self, record: &impl Serialize) {
-        self.push_with_optional(record, &[]);
+    /// Adds the heading row, unless there is one. `columns` are its names, with commas between them.
+    pub fn ensure_headings(&mut self, columns: &'static str) {
+        if self.headings.is_empty() {
+            self.headings = columns.split(',').collect();
+            self.pending.push(self.headings.iter().copied().map(str::to_owned).collect());
+        }
     }
 
-    /// The same for a struct that leaves the `optional` fields out of some records. They become the last columns.
-    pub fn push_with_optional(&mut self, record: &impl Serialize, optional: &[&str]) {
-        let Value::Object(mut fields) = json!(record) else { unreachable!("a record is a struct") };
-        for name in optional {
-            let value = fields.shift_remove(*name).unwrap_or_default();
-            fields.insert((*name).to_owned(), value);
-        }
-        if !std::mem::replace(&mut self.has_headings, true) {
-            self.pending.push(fields.keys().cloned().collect());
-        }
-        self.pending.push(fields.values().map(cell).collect());
+    /// Adds a struct as one record. The field `by` of a nested `refund` is the column `refundBy`, and a list is one cell.
+    pub fn push(&mut self, columns: &'static str, record: &impl Serialize) {
+        let Value::Object(fields) = json!(record) else { unreachable!("a record is a struct") };
+        let mut cells = Map::new();
+        fields.into_iter().for_each(|(name, value)| flatten(name, value, &mut cells));
+        self.ensure_headings(columns);
+        debug_assert!(cells.iter().all(|(name, value)| value.is_null() || self.headings.contains(&name.as_str())));
+        self.pending.push(self.headings.iter().map(|name| cells.get(*name).map(cell).unwrap_or_default()).collect());
     }
 
     /// The lines that have been added since the last call.
     pub fn take_lines(&mut self) -> String {
-        let mut writer = csv::WriterBuilder::new().flexible(true).from_writer(Vec::new());
+        let mut writer = csv::Writer::from_writer(Vec::new());
         for record in self.pending.drain(..) {
             writer.write_record(record).expect("writing to memory cannot fail");
         }
@@ -39,18 +40,66 @@ impl Sheet {
     }
 }
 
-/// A spreadsheet would run text that begins like a formula, unless an apostrophe comes first.
-fn cell(value: &Value) -> String {
+/// Any JSON as plain text, such as `city: Oslo; days: 1, 2`.
+pub(crate) fn plain_text(value: &Value) -> String {
+    fn add_members(path: &str, members: &Map<String, Value>, parts: &mut Vec<String>) {
+        for (name, value) in members {
+            match value {
+                Value::Object(inner) => add_members(&format!("{path}{name}."), inner, parts),
+                other => parts.push(format!("{path}{name}: {}", plain_text(other))),
+            }
+        }
+    }
     match value {
         Value::Null => String::new(),
-        Value::String(text) if looks_like_formula(text) => format!("'{text}"),
         Value::String(text) => text.clone(),
+        Value::Array(items) => items.iter().map(plain_text).collect::<Vec<_>>().join(", "),
+        Value::Object(members) => {
+            let mut parts = Vec::new();
+            add_members("", members, &mut parts);
+            parts.join("; ")
+        }
         other => other.to_string(),
     }
+}
+
+fn flatten(name: String, value: Value, cells: &mut Map<String, Value>) {
+    match value {
+        Value::Object(fields) if fields.len() == 2 && fields.contains_key("micros") => {
+            let money = Money::deserialize(&fields).expect("only a sum of money has millionths");
+            let currency = if name == "value" { "currency".into() } else { format!("{name}Currency") };
+            cells.extend([(name, json!(money.decimal())), (currency, json!(money.currency))]);
+        }
+        Value::Object(fields) => {
+            for (field, value) in fields {
+                let (first, rest) = field.split_at_checked(1).unwrap_or(("", &field));
+                flatten(format!("{name}{}{rest}", first.to_uppercase()), value, cells);
+            }
+        }
+        Value::Array(items) => {
+            cells.insert(name, json!(items.iter().map(list_item).collect::<Vec<_>>().join("; ")));
+        }
+        other => drop(cells.insert(name, other)),
+    }
+}
+
+/// A struct in a list is its values that are not empty, as in `daily: scout`.
+fn list_item(item: &Value) -> String {
+    let Value::Object(fields) = item else { return plain_text(item) };
+    fields.values().map(plain_text).filter(|text| !text.is_empty()).collect::<Vec<_>>().join(": ")
+}
+
+/// A spreadsheet would run text that begins like a formula, unless an apostrophe comes first. One that splits at `;` or
+/// at tabs does not see the quotes around a cell, so for it another begins after each of those and each line break.
+fn cell(value: &Value) -> String {
+    let guard = |part: &str| if looks_like_formula(part) { format!("'{part}") } else { part.to_owned() };
+    plain_text(value).split_inclusive([';', '\t', '\n', '\r']).map(guard).collect()
 }
 
 fn looks_like_formula(text: &str) -> bool {
     let is_digits = |part: &str| !part.is_empty() && part.bytes().all(|byte| byte.is_ascii_digit());
     let is_negative_sum = text.strip_prefix('-').is_some_and(|rest| rest.splitn(2, '.').all(is_digits));
-    !is_negative_sum && (text.trim_start().starts_with(['=', '+', '-', '@']) || text.starts_with(['\t', '\r']))
+    !is_negative_sum
+        && (text.trim_start_matches(|it: char| it.is_whitespace() || it == '"').starts_with(['=', '+', '-', '@'])
+            || text.starts_with(['\t', '\r']))
 }

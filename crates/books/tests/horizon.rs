@@ -76,6 +76,8 @@ async fn a_period_that_reaches_before_the_horizon_is_refused() {
     for period in ["", "since=2026-03-01&until=2026-04-01"] {
         assert_eq!(refusal::<Sales>(&pruned, period).await + &refusal::<Payments>(&pruned, period).await, "");
     }
-    assert!(refusal::<Revenue>(&pruned, "since=2026-02-10T10:30:00Z").await.contains("on a whole hour"));
-    assert_eq!(refusal::<Revenue>(&pruned, "since=2026-02-10T10:00:00Z").await, "");
+    let sum = "INSERT INTO paywall_revenue_by_tool VALUES (1770719400000, 'report', 'USD', 1, 20000)";
+    pruned.sales.as_ref().unwrap().write(|tx| tx.script(sum)).await.unwrap();
+    assert!(refusal::<Revenue>(&pruned, "since=2026-02-10T10:40:00Z").await.contains("on a quarter hour"));
+    assert_eq!(refusal::<Revenue>(&pruned, "since=2026-02-10T10:30:00Z").await, "");
 }

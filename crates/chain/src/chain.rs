@@ -112,6 +112,16 @@ impl Chains {
         self.0.get(&network)
     }
 
+    /// Clients for long reads that must not hinder payments. They send each provider few calls in a second and in a day,
+    /// and a fault that they meet suspends nothing for other clients.
+    pub fn paced(&self) -> Self {
+        let paced = |chain: &Chain| {
+            let all = chain.providers.all.iter().map(|provider| Arc::new(provider.paced())).collect();
+            Chain { providers: Arc::new(Providers::new(chain.network(), all)), ..chain.clone() }
+        };
+        self.iter().map(paced).collect()
+    }
+
     /// Every chain, in order of chain id.
     pub fn iter(&self) -> impl Iterator<Item = &Chain> {
         self.0.values()

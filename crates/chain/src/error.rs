@@ -20,6 +20,12 @@ pub enum ChainError {
     /// The request or its answer was more than one side accepts.
     #[error("the RPC request or its answer is too large")]
     TooLarge,
+    /// A [paced](crate::Chains::paced) client has made all its calls for the day.
+    #[error("the {0} RPC calls that this work may make in a day are used up")]
+    OverBudget(u32),
+    /// A range of blocks has more transfers than its reader would hold.
+    #[error("there are too many transfers")]
+    TooManyTransfers,
     /// The node answered with an error.
     #[error("the RPC provider refused: {0}")]
     Rejected(#[from] Rejection),

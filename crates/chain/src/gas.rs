@@ -91,6 +91,12 @@ impl Chain {
         Ok(self.ask::<Header>(header_call()).await?.base_fee_per_gas.to())
     }
 
+    /// How many of an account's nonces were spent by the end of a block.
+    pub async fn mined_nonces_at(&self, account: Address, block: &Block) -> Result<u64, ChainError> {
+        let call = RpcCall::new("eth_getTransactionCount", json!([account, {"blockHash": block.hash}]));
+        Ok(self.ask::<U64>(call.of_known_block()).await?.to())
+    }
+
     /// The ether of `account` at the newest block. More than `u128` reads as `u128::MAX`.
     pub async fn ether_wei(&self, account: Address) -> Result<u128, ChainError> {
         Ok(self.ask::<U256>(balance_call(account)).await?.saturating_to())

@@ -42,6 +42,11 @@ impl<'a> Balances<'a> {
         Ok(units)
     }
 
+    /// A block whose balance was asked for and not given.
+    pub(crate) fn refused_block(&self) -> Option<u64> {
+        self.known.iter().find(|(_, units)| units.is_none()).map(|(number, _)| *number)
+    }
+
     /// Adds to `flows` what they lack after the block `after`, up to `through`. Gives the last block that it has
     /// searched, if it stopped early for having read `max_blocks`.
     pub(crate) async fn locate(

@@ -15,6 +15,7 @@ use tokio::sync::OnceCell;
 use tokio::time::{Instant, timeout};
 
 use crate::limit::{LearnedLimit, MEMORY, Suspension};
+use crate::pace::{CALLS_PER_SECOND, Pace};
 use crate::{ChainError, Finality, Rejection, RpcAnswer, RpcCall, Transport, Tuning};
 
 const BACKOFF: Backoff = Backoff::new(Duration::from_millis(200), Duration::from_secs(4));
@@ -39,6 +40,7 @@ pub(crate) struct Provider {
     is_answering: AtomicBool,
     network: Network,
     batch_size: LearnedLimit,
+    pace: Option<Pace>,
     transport: Arc<dyn Transport>,
     /// Set once the provider has shown that it serves `network`.
     id_checked: OnceCell<()>,
@@ -76,8 +78,19 @@ impl Provider {
             is_answering: AtomicBool::new(false),
             network,
             batch_size: LearnedLimit::new(tuning.batch_size.max(1).into()),
+            pace: None,
             transport,
             id_checked: OnceCell::new(),
+        }
+    }
+
+    /// The same node at a slow pace, with nothing learned yet.
+    pub(crate) fn paced(&self) -> Self {
+        Self {
+            pace: Some(Pace::default()),
+            log_range: LearnedLimit::new(self.log_range.get()),
+            batch_size: LearnedLimit::new(self.batch_size.get().min(CALLS_PER_SECOND.into())),
+            ..Self::new(self.network, self.position, self.transport.clone(), &Tuning::default())
         }
     }
 
@@ -158,6 +171,9 @@ impl Provider {
 
     /// The answers to at least one of `calls`, from the first up to where the provider stopped serving.
     async fn exchange(&self, calls: &[&RpcCall], patience: Patience) -> Result<Vec<RpcAnswer>, ChainError> {
+        if let Some(pace) = &self.pace {
+            pace.wait(calls.len()).await?;
+        }
         let exchange = self.transport.exchange(match calls {
             [only] => only.to_request(0),
             _ => calls.iter().enumerate().map(|(id, call)| call.to_request(id)).collect(),

@@ -37,6 +37,8 @@ pub struct Log {
 pub struct TransactionReceipt {
     /// The transaction.
     pub transaction_hash: B256,
+    /// Its sender, who paid for the gas.
+    pub from: Option<Address>,
     /// The height of its block.
     #[serde(deserialize_with = "quantity")]
     pub block_number: u64,

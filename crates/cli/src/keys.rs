@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{bail, ensure};
-use bursar_config::FilePath;
+use bursar_config::{ExposeSecret, FilePath};
 use bursar_host::Entropy;
 use bursar_receipt::{ReceiptKey, ReceiptKeys};
 
@@ -26,6 +26,9 @@ enum Step {
     New {
         /// Where to write it. It must not exist
         key: PathBuf,
+        /// Write a wallet's key instead, such as `paywall.refunds.key`, and print its address
+        #[arg(long)]
+        wallet: bool,
     },
     /// Adds a receipt key's public half to a key set, which is made if it is missing
     Trust {
@@ -47,7 +50,7 @@ enum Step {
 pub(crate) fn run(file: &Path, args: &Args) -> anyhow::Result<()> {
     match &args.step {
         None => show(&Loaded::read(file)?),
-        Some(Step::New { key }) => new(key),
+        Some(Step::New { key, wallet }) => new(key, *wallet),
         Some(Step::Trust { key, jwks }) => trust(key, jwks),
         Some(Step::Retire { kid, jwks }) => retire(kid, jwks),
     }
@@ -63,6 +66,9 @@ fn show(loaded: &Loaded) -> anyhow::Result<()> {
     if let Some(facilitator) = &deployment.facilitator {
         add("facilitator.key", "pays gas", facilitator.relayer().to_string());
     }
+    if let Some(wallet) = deployment.refund_wallet() {
+        add("paywall.refunds.key", "sends refunds", wallet.address().to_string());
+    }
     if let Some(key) = signing_key(config) {
         add("authority.receiptKey", "signs receipts", key.kid().into());
     }
@@ -73,8 +79,14 @@ fn show(loaded: &Loaded) -> anyhow::Result<()> {
     Ok(())
 }
 
-fn new(path: &Path) -> anyhow::Result<()> {
+fn new(path: &Path, is_wallet: bool) -> anyhow::Result<()> {
     ensure!(path.symlink_metadata().is_err(), "{} exists already, and a key is never overwritten", path.display());
+    if is_wallet {
+        let (key, address) = bursar_signer::generate_key(&Entropy::system());
+        files::create(path, key.expose_secret(), files::PRIVATE)?;
+        say!("Wrote the key of the wallet {address} to {}.", path.display());
+        return Ok(());
+    }
     let seed = Entropy::system().bytes();
     files::create(path, &ReceiptKey::generate_jwk(&seed), files::PRIVATE)?;
     say!("Wrote the key {} to {}.", ReceiptKey::from_seed(&seed).kid(), path.display());

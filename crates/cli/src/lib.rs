@@ -26,6 +26,7 @@ pub mod sample;
 mod schema;
 mod serve;
 mod storage;
+mod template;
 mod terminal;
 mod token;
 mod vendors;

@@ -8,7 +8,8 @@ use anyhow::{Context, ensure};
 use axum::Router;
 use bursar_admin::Admin;
 use bursar_authority::Authority;
-use bursar_books::Books;
+use bursar_books::reports::Payee;
+use bursar_books::{Books, StatementRuns};
 use bursar_devnet::Devnet;
 use bursar_facilitator::Facilitator;
 use bursar_gate::Policy;
@@ -16,7 +17,7 @@ use bursar_gateway::Gateway;
 use bursar_host::memory::MemoryBudget;
 use bursar_host::trace::Tracer;
 use bursar_host::{Host, Listener, ServerTls, health};
-use bursar_notify::{Outbox, Sender, TroubleRecorder, Webhook, webhooks_for};
+use bursar_notify::{NoticeKind, Outbox, Sender, TroubleRecorder, Webhook, webhooks_for};
 use bursar_paywall::Paywall;
 use bursar_receipt::{Authorize, Sign};
 use bursar_signer::Signer;
@@ -52,11 +53,11 @@ pub struct Roles {
 
 impl Roles {
     /// Every database is opened and every port taken before any role starts.
-    pub async fn start(deployment: Deployment) -> anyhow::Result<Self> {
+    pub async fn start(mut deployment: Deployment) -> anyhow::Result<Self> {
         let mut resources = Resources::acquire(&deployment).await?;
         let urls = deployment.sockets().iter().map(|(role, _)| (*role, resources.listeners[role].url())).collect();
         let mut books = books_of(&deployment, &resources.stores, &resources.root_host);
-        let webhooks = webhooks_by_role(&deployment);
+        let webhooks = route_webhooks(&mut deployment);
         let certificates = certificates(&deployment);
         let Deployment { chains, shutdown_grace, startup, telemetry, .. } = deployment;
 
@@ -119,6 +120,10 @@ impl Roles {
         if let Some(gateway) = &gateway {
             resources.serve("gateway", gateway.router());
         }
+        if let Some((sales, ledger)) = books.sales.clone().zip(books.ledger.clone()) {
+            let host = resources.host("authority");
+            host.tasks.background(bursar_books::controls::keep_recording_refunds(sales, ledger, host.clock.clone()));
+        }
         books.authority = authority.clone();
         let admin = deployment.admin.map(|settings| {
             let role = Admin::new(settings, resources.store("admin"), books, resources.host("admin"));
@@ -148,12 +153,12 @@ impl Roles {
     }
 
     /// Applies to every later request. On an error nothing has changed.
-    pub fn reload(&self, deployment: Deployment) -> anyhow::Result<()> {
+    pub fn reload(&self, mut deployment: Deployment) -> anyhow::Result<()> {
         let changed = self.startup.differences(&deployment.startup);
         ensure!(changed.is_empty(), "only a restart changes {}", changed.join(", "));
         let renewed = certificates(&deployment);
         let mut books = books_of(&deployment, &self.stores, &self.root_host);
-        let webhooks = webhooks_by_role(&deployment);
+        let webhooks = route_webhooks(&mut deployment);
         books.authority = self.authority.clone();
         // The gateway goes first, because only its reload can fail.
         if let Some((gateway, settings)) = self.gateway.as_ref().zip(deployment.gateway) {
@@ -202,11 +207,17 @@ impl Roles {
 
 /// The books for the admin listener, still without the running authority. `stores` are by role.
 fn books_of(deployment: &Deployment, stores: &BTreeMap<&'static str, Store>, host: &Host) -> Books {
+    let offers = deployment.paywall.iter().flat_map(|paywall| &paywall.offers);
+    let payees = offers.map(|it| Payee { network: it.asset.network, asset: it.asset.address, pay_to: it.pay_to });
     Books {
         chains: deployment.chains.clone(),
+        timezone: deployment.timezone.clone(),
+        payees: payees.collect(),
+        statements: StatementRuns::in_server(host.tasks.clone(), deployment.chains.paced()),
         ledger: stores.get("authority").cloned(),
         policy: deployment.authority.as_ref().map(|authority| Policy::clone(&authority.policy)),
         sales: stores.get("paywall").cloned(),
+        has_refund_wallet: deployment.refund_wallet().is_some(),
         journal: stores.get("facilitator").cloned(),
         location: Some(deployment.databases.location.clone()),
         troubles: host.troubles.clone(),
@@ -215,11 +226,17 @@ fn books_of(deployment: &Deployment, stores: &BTreeMap<&'static str, Store>, hos
     }
 }
 
-/// Where each role's notices go, which for its troubles may be another section's webhooks.
-fn webhooks_by_role(deployment: &Deployment) -> Vec<(&'static str, Vec<Webhook>)> {
+/// Where each role's notices go, which for its troubles may be another section's webhooks. The paywall is told
+/// whether any of them hears of its upstreams.
+fn route_webhooks(deployment: &mut Deployment) -> Vec<(&'static str, Vec<Webhook>)> {
     let sections = deployment.webhooks();
     let all: Vec<Webhook> = sections.iter().flat_map(|(_, webhooks)| webhooks.iter().cloned()).collect();
-    sections.into_iter().map(|(role, _)| (role, webhooks_for(role, &all))).collect()
+    let by_role = sections.into_iter().map(|(role, _)| (role, webhooks_for(role, &all))).collect();
+    if let Some(paywall) = &mut deployment.paywall {
+        paywall.probes_idle_upstreams =
+            webhooks_for("paywall", &all).iter().any(|it| it.gets(NoticeKind::UpstreamDown));
+    }
+    by_role
 }
 
 fn certificates(deployment: &Deployment) -> BTreeMap<&'static str, ServerTls> {

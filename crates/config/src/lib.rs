@@ -3,6 +3,7 @@
 //! A [`Document`] keeps each value's line and its text as written, so an unquoted address or `0.10` is never taken
 //! for a number on the way to the type that wants it.
 
+mod calendar;
 mod document;
 mod edit;
 mod environment;
@@ -16,6 +17,7 @@ mod url;
 mod values;
 mod yaml;
 
+pub use calendar::{NotAZone, Step, Zone};
 pub use document::{Document, parse};
 pub use edit::{Addition, EditError, Edited, Fragment};
 pub use file::{FileError, FilePath, FileSource};

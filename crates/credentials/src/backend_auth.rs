@@ -113,6 +113,11 @@ impl BackendAuth {
         !matches!(self.0, None | Some(Credential::CallersToken { .. }))
     }
 
+    /// Whether it is the caller's token.
+    pub fn is_callers(&self) -> bool {
+        matches!(self.0, Some(Credential::CallersToken { .. }))
+    }
+
     /// The header that it goes in.
     pub(crate) fn header(&self) -> Option<HeaderName> {
         Some(match self.0.as_ref()? {

@@ -83,14 +83,14 @@ impl HeaderModifierConfig {
     pub fn resolve(&self, auth: &BackendAuth, problems: &mut Problems) -> HeaderModifier {
         let mut read = |key: &str, headers: &BTreeMap<String, Secret>| {
             let header = |(name, value): (&String, &Secret)| {
-                let header = changeable(name, auth).and_then(|_| secret_header(name, value));
+                let header = changeable_header(name, auth).and_then(|_| secret_header(name, value));
                 problems.check(format!("{key}.{name}"), header)
             };
             headers.iter().filter_map(header).collect()
         };
         let (add, set) = (read("add", &self.add), read("set", &self.set));
         let removed = |(index, name): (usize, &String)| {
-            let name = changeable(name, auth).and_then(|name| match name == USER_AGENT {
+            let name = changeable_header(name, auth).and_then(|name| match name == USER_AGENT {
                 true => Err("every request has a `user-agent`; change it with `set`".into()),
                 false => Ok(name),
             });
@@ -129,7 +129,8 @@ impl HeaderModifier {
     }
 }
 
-fn changeable(name: &str, auth: &BackendAuth) -> Result<HeaderName, String> {
+/// The header of this name, unless Bursar must have the only say in it.
+pub fn changeable_header(name: &str, auth: &BackendAuth) -> Result<HeaderName, String> {
     let header: HeaderName = name.parse().map_err(|_| "this is not a header's name")?;
     // Servers that follow CGI read an underscore as a hyphen.
     let why = match header.as_str().replace('_', "-").as_str() {

@@ -21,7 +21,7 @@ use bursar_store::StoreError;
 
 pub use crate::backend_auth::{BackendAuth, BackendAuthConfig, KeyConfig, Location, header_value};
 pub use crate::client::metadata_document;
-pub use crate::header_modifier::{HeaderModifier, HeaderModifierConfig};
+pub use crate::header_modifier::{HeaderModifier, HeaderModifierConfig, changeable_header};
 pub use crate::key::{Config, Key};
 pub use crate::sign_in::{SignIn, SignedIn};
 pub use crate::target::Target;

@@ -76,3 +76,15 @@ ALTER TABLE facilitator_settlements ADD COLUMN l1_fee_wei {text};
 
 -- Who has paid before. A query repeats the condition word for word, or SQLite does not use the index.
 CREATE INDEX facilitator_settlements_payer ON facilitator_settlements (payer) WHERE state = 'settled';
+
+-- What the pruned settlements cost, by payee and quarter hour: whole_gwei and further_wei together.
+CREATE TABLE facilitator_gas (
+    chain_id    BIGINT  NOT NULL,
+    asset       {bytes} NOT NULL,
+    pay_to      {bytes} NOT NULL,
+    start_ms    BIGINT  NOT NULL,
+    settled     BIGINT  NOT NULL,  -- the payments that settled, and whose cost is known
+    whole_gwei  BIGINT  NOT NULL,
+    further_wei BIGINT  NOT NULL,
+    PRIMARY KEY (chain_id, asset, pay_to, start_ms)
+) {clustered};

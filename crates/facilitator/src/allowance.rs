@@ -1,16 +1,15 @@
 //! Relays the permit by which an operator sets a wallet's allowance. No route leads here.
 
 use alloy_primitives::{Address, B256, U64};
-use bursar_chain::{Chain, ChainError, RpcCall};
+use bursar_chain::{Chain, ChainError, ContractCall, Pricing, RpcCall, with_margin};
 use bursar_host::Clock;
 use bursar_scheme::permit2::Allowance;
 use bursar_store::{Store, StoreError, Tx};
 use serde_json::json;
 
 use crate::config::Settings;
-use crate::fees::{Pricing, with_margin};
+use crate::cost::explain;
 use crate::journal::Account;
-use crate::key::ContractCall;
 
 /// Why a permit may not have been relayed.
 #[derive(Debug, thiserror::Error)]
@@ -52,7 +51,7 @@ impl Settings {
         }
         let call = ContractCall { callee: token, calldata, gas_limit: with_margin(gas) };
         let fees = pricing.going();
-        pricing.afford(pricing.cost_wei(&call, fees)).map_err(|cause| RelayError::Gas(cause.explain(relayer)))?;
+        pricing.afford(pricing.cost_wei(&call, fees)).map_err(|cause| RelayError::Gas(explain(cause, relayer)))?;
 
         let (account, now) = (Account { network: chain.network(), key: self.key.clone() }, clock.millis());
         let enqueue = move |tx: &mut Tx| {

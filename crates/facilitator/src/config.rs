@@ -4,7 +4,7 @@ use std::net::IpAddr;
 use std::num::{NonZeroU32, NonZeroU64};
 use std::time::Duration;
 
-use bursar_chain::Chains;
+use bursar_chain::{Chains, Gwei, Key, default_cap_wei};
 use bursar_config::{Problems, Rate, Secret, Span};
 use bursar_host::{ServerTlsConfig, Socket};
 use bursar_identity::{CallerConfig, Callers};
@@ -14,9 +14,6 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::ROLE;
-use crate::fees::default_cap_wei;
-use crate::gwei::Gwei;
-use crate::key::Key;
 
 /// Submits authorizations on chain and pays the gas.
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
@@ -52,6 +49,8 @@ pub struct Config {
     /// The most that it pays for one unit of gas, in gwei, counting any L1 data fee. Default: one that suits each network.
     #[schemars(with = "Option<serde_json::Number>")]
     pub max_fee_gwei: Option<Gwei>,
+    /// The relayer is low once it has gas for fewer settlements than this, at present fees. 0 for never. Default: 500.
+    pub low_relayer_settlements: Option<u32>,
     /// The most payments in one transaction. With 1, each has its own. Default: 50.
     pub max_batch: Option<NonZeroU32>,
     /// The most gas that one settlement may need. Default: 1000000.
@@ -87,6 +86,7 @@ pub struct Settings {
     pub(crate) settle_timeout: Duration,
     pub(crate) replace_after: Duration,
     max_fee: Option<Gwei>,
+    pub(crate) low_relayer_settlements: u128,
     pub(crate) max_batch: usize,
     pub(crate) max_gas: u64,
     pub(crate) max_pending: u64,
@@ -136,6 +136,7 @@ impl Config {
             settle_timeout,
             replace_after,
             max_fee: self.max_fee_gwei,
+            low_relayer_settlements: self.low_relayer_settlements.unwrap_or(500).into(),
             max_batch: self.max_batch.map_or(50, NonZeroU32::get) as usize,
             max_gas: self.max_gas.map_or(1_000_000, NonZeroU64::get),
             max_pending: self.max_pending.map_or(1000, NonZeroU32::get).into(),

@@ -1,11 +1,9 @@
 //! What the gas for one sale costs, in sentences for a seller.
 
 use alloy_primitives::Address;
-use bursar_chain::{Chain, MULTICALL};
+use bursar_chain::{Chain, MULTICALL, SALE_GAS, Unaffordable, in_coins, in_gwei};
 use bursar_money::{Asset, Network};
 
-use crate::fees::SALE_GAS;
-use crate::gwei::{in_coins, in_gwei};
 use crate::multicall::has_code;
 
 /// About the gas that one settlement of USDC uses in a batch of twenty, each by another payer.
@@ -36,8 +34,16 @@ pub async fn describe_gas_cost(chain: &Chain, asset: &Asset) -> Vec<String> {
     sentences
 }
 
+/// It names no amount, since callers and `/readyz` see it.
+pub(crate) fn explain(cause: Unaffordable, relayer: Address) -> String {
+    match cause {
+        Unaffordable::OverCap => "gas costs more than the facilitator's `maxFeeGwei`".into(),
+        Unaffordable::NeedsEther => format!("the relayer {relayer} needs ether for gas"),
+    }
+}
+
 /// The coin that pays for gas.
-pub(crate) fn coin(network: Network) -> &'static str {
+pub fn coin(network: Network) -> &'static str {
     match network.chain_id() {
         137 => "POL",
         43114 => "AVAX",

@@ -12,12 +12,9 @@ mod check;
 mod config;
 mod cost;
 mod facilitator;
-mod fees;
 mod funds;
-mod gwei;
 mod http;
 mod journal;
-mod key;
 mod monitor;
 mod multicall;
 mod network;
@@ -35,9 +32,8 @@ mod verify;
 pub use allowance::RelayError;
 use bursar_store::Schema;
 pub use config::{Config, Settings};
-pub use cost::describe_gas_cost;
+pub use cost::{coin, describe_gas_cost};
 pub use facilitator::Facilitator;
-pub use gwei::Gwei;
 
 /// The facilitator's tables.
 pub const SCHEMA: Schema = Schema {

@@ -1,5 +1,5 @@
 //! What is known of a network's gas prices, of the relayer's ether and of the node. Requests keep it fresh, and
-//! `/readyz` and the trouble `RelayerEmpty` follow from it without asking the node.
+//! `/readyz` and the troubles `RelayerLow` and `RelayerEmpty` follow from it without asking the node.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -7,15 +7,14 @@ use std::time::Duration;
 
 use alloy_primitives::Address;
 use arc_swap::ArcSwap;
-use bursar_chain::{Chain, ChainError, GasMarket};
+use bursar_chain::{Chain, ChainError, GasMarket, Pricing, Unaffordable, in_coins};
 use bursar_host::{Host, TroubleKind};
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use crate::config::Settings;
 use crate::cost::coin;
-use crate::fees::{Pricing, Unaffordable};
-use crate::gwei::in_coins;
+use crate::cost::explain;
 use crate::refusal::{Reason, Refusal};
 
 /// A reading that shows nothing wrong serves for this many poll intervals. Any other serves for one.
@@ -51,6 +50,10 @@ struct State {
     node_fault: Option<(String, u32)>,
     /// When the monitor last asked the node.
     asked_at_ms: Option<i64>,
+    /// Whether `RelayerLow` is raised.
+    is_low: bool,
+    /// Whether the last idle call read the base fee in place of the balance.
+    has_read_base_fee: bool,
 }
 
 impl State {
@@ -81,7 +84,7 @@ impl GasMonitor {
     }
 
     pub(crate) fn refusal(&self, cause: Unaffordable) -> Refusal {
-        Reason::Unavailable.because(cause.explain(self.relayer))
+        Reason::Unavailable.because(explain(cause, self.relayer))
     }
 
     /// The ether that is sure to be left after the transactions that were signed lately.
@@ -178,17 +181,20 @@ impl GasMonitor {
         u128::from(now.abs_diff(asked_at_ms).min(now.abs_diff(quiet_since_ms))) >= interval.as_millis()
     }
 
-    /// Usually one call: the base fee if that is what stops sales, and otherwise the balance.
+    /// Usually one call: the base fee if that is what stops sales, and otherwise the balance. A relayer that looks low
+    /// may only have been priced in a spike, so then the two take turns.
     async fn read_balance_or_base_fee(&self) -> Result<(), ChainError> {
-        let known = {
+        let (known, is_base_fees_turn) = {
             let mut state = self.state.lock();
             state.asked_at_ms = Some(self.host.clock.millis());
-            self.next_settlement_cost(&state).zip(state.last)
+            state.has_read_base_fee = state.is_low && state.spent_wei == 0 && !state.has_read_base_fee;
+            (self.next_settlement_cost(&state).zip(state.last), state.has_read_base_fee)
         };
         let Some(((pricing, cost_wei), (mut market, read_at))) = known else { return self.read_all().await.map(drop) };
         match pricing.afford(cost_wei) {
             Err(_) if read_at.elapsed() >= PRICES_LIFETIME => return self.read_all().await.map(drop),
             Err(Unaffordable::OverCap) => market.base_fee_wei = self.record_answer(self.chain.base_fee_wei().await)?,
+            Ok(()) if is_base_fees_turn => market.base_fee_wei = self.record_answer(self.chain.base_fee_wei().await)?,
             _ => {
                 let spent_wei = self.state.lock().spent_wei;
                 market.balance_wei = self.record_answer(self.chain.ether_wei(self.relayer).await)?;
@@ -213,8 +219,14 @@ impl GasMonitor {
     }
 
     fn update_trouble(&self) {
-        let (network, state) = (self.chain.network(), self.state.lock());
+        let (network, mut state) = (self.chain.network(), self.state.lock());
         let needs = self.next_settlement_cost(&state).filter(|_| self.settings.load().serves(network));
+        let warning = needs.and_then(|(pricing, _)| self.why_low(&pricing, state.is_low));
+        state.is_low = warning.is_some();
+        match warning {
+            Some(message) => self.host.troubles.raise(TroubleKind::RelayerLow, network, message, self.host.clock.now()),
+            None => self.host.troubles.clear(TroubleKind::RelayerLow, network),
+        }
         match needs.filter(|(pricing, cost_wei)| *cost_wei > pricing.market.balance_wei) {
             Some((pricing, cost_wei)) => {
                 let (has, needs, coin) = (in_coins(pricing.market.balance_wei), in_coins(cost_wei), coin(network));
@@ -226,6 +238,22 @@ impl GasMonitor {
             }
             None => self.host.troubles.clear(TroubleKind::RelayerEmpty, network),
         }
+    }
+
+    /// A relayer that `was_low` stays so until it has twice the gas, or every move of the fees would be news.
+    fn why_low(&self, pricing: &Pricing, was_low: bool) -> Option<String> {
+        let (least, network) = (self.settings.load().low_relayer_settlements, self.chain.network());
+        let (balance_wei, fee_wei) = (pricing.market.balance_wei, pricing.sale_fee_wei());
+        let left = balance_wei.saturating_sub(pricing.sale_cost_wei()).checked_div(fee_wei)?;
+        (left < if was_low { 2 * least } else { least }).then(|| {
+            let enough_wei = fee_wei.saturating_mul(2 * least).saturating_add(pricing.sale_cost_wei());
+            let (has, enough, coin) = (in_coins(balance_wei), in_coins(enough_wei), coin(network));
+            format!(
+                "The relayer {} has {has} {coin} on {network}, which is gas for about {left} settlements at present \
+                 fees. Bring it to more than {enough} {coin}, or lower `lowRelayerSettlements`.",
+                self.relayer
+            )
+        })
     }
 
     /// The prices, and the ether that the next settlement needs.

@@ -2,10 +2,8 @@
 
 use alloy_primitives::{Address, Bytes};
 use alloy_sol_types::{SolCall, sol};
-use bursar_chain::{Chain, ChainError, MULTICALL, RpcCall};
+use bursar_chain::{Chain, ChainError, ContractCall, MULTICALL, RpcCall};
 use serde_json::json;
-
-use crate::key::ContractCall;
 
 sol! {
     struct Step { address target; bool mayFail; bytes input; }

@@ -2,13 +2,12 @@
 //! whether a token is paused, for every role.
 
 use alloy_primitives::U64;
-use bursar_chain::{Chain, ChainError, Chains, GasMarket, MULTICALL, RpcCall};
+use bursar_chain::{Chain, ChainError, Chains, GasMarket, MULTICALL, Pricing, RpcCall};
 use bursar_config::Problems;
 use serde_json::json;
 
-use crate::broadcaster::mined_nonces_at;
 use crate::config::Settings;
-use crate::fees::Pricing;
+use crate::cost::explain;
 use crate::multicall::has_code;
 
 impl Settings {
@@ -26,7 +25,7 @@ impl Settings {
             };
             let pricing = Pricing::new(market, self.max_fee_wei(chain.network()));
             if let Err(cause) = pricing.afford(pricing.sale_cost_wei()) {
-                add("key", cause.explain(self.relayer()));
+                add("key", explain(cause, self.relayer()));
             }
             if let Err(error) = self.try_methods(chain, &market).await {
                 add("assets", format!("the node does not serve all that settling needs: {error}"));
@@ -41,7 +40,7 @@ impl Settings {
 
     async fn try_methods(&self, chain: &Chain, market: &GasMarket) -> Result<(), ChainError> {
         let relayer = self.relayer();
-        mined_nonces_at(chain, relayer, &market.head).await?;
+        chain.mined_nonces_at(relayer, &market.head).await?;
         let estimate = RpcCall::new("eth_estimateGas", json!([{"from": relayer, "to": relayer}, "latest"]));
         chain.ask::<U64>(estimate).await.map(drop)
     }

@@ -1,10 +1,15 @@
 //! The journal, for operators.
 
+use std::ops::Range;
+
 use alloy_primitives::B256;
-use bursar_money::{Address, Network};
+use bursar_money::{Address, Currency, Network};
 use bursar_store::{Row, Store, StoreError, params};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
+
+use crate::journal::gas;
+pub use crate::journal::gas::GasSpent;
 
 /// A payment that the facilitator admitted.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -51,6 +56,12 @@ pub struct Settlement {
     /// The part of that which is the L1 data fee.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub l1_fee_wei: Option<String>,
+    /// What the charge is worth, as a decimal. The journal does not know it: a reader with the table of assets adds it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub value: Option<String>,
+    /// What that is counted in.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub currency: Option<Currency>,
 }
 
 /// Which settlements to list.
@@ -81,6 +92,18 @@ pub async fn settlements(store: &Store, filter: Filter, limit: u32) -> Result<Ve
         .await
 }
 
+/// The gas for the payments of `asset` to `pay_to` that were journalled in `period`, pruned ones included.
+pub async fn gas_spent(
+    store: &Store,
+    network: Network,
+    asset: Address,
+    pay_to: Address,
+    period: Range<Timestamp>,
+) -> Result<GasSpent, StoreError> {
+    let period_ms = period.start.as_millisecond()..period.end.as_millisecond();
+    store.read(move |tx| gas::spent(tx, network, asset, pay_to, period_ms)).await
+}
+
 fn settlement(row: &Row) -> Result<Settlement, StoreError> {
     let (amount, max_amount): (String, String) = (row.get("amount_units")?, row.get("max_units")?);
     Ok(Settlement {
@@ -102,5 +125,7 @@ fn settlement(row: &Row) -> Result<Settlement, StoreError> {
         gas_used: row.get("gas_used")?,
         gas_wei: row.get("gas_wei")?,
         l1_fee_wei: row.get("l1_fee_wei")?,
+        value: None,
+        currency: None,
     })
 }

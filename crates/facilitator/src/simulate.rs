@@ -4,17 +4,15 @@ use std::time::Duration;
 
 use alloy_primitives::{Address, B256, Bytes, U64};
 use alloy_sol_types::SolCall;
-use bursar_chain::token::balanceOfCall;
 use bursar_chain::{ChainError, Hold, NonceQuery, RpcAnswer, RpcCall};
+use bursar_chain::{ContractCall, Pricing, token::balanceOfCall, with_margin};
 use bursar_scheme::permit2::abi::Token::allowanceCall;
 use serde_json::json;
 use tokio::time::timeout;
 
 use crate::check::CheckedPayment;
 use crate::config::Settings;
-use crate::fees::{Pricing, with_margin};
 use crate::funds::{Funds, Promised};
-use crate::key::ContractCall;
 use crate::network::NetworkState;
 use crate::redemption::{SignedBy, redemption};
 use crate::refusal::{Reason, Refusal};

@@ -6,8 +6,8 @@ use std::time::Duration;
 use crate::pool::Pool;
 use axum::body::Body;
 use bytes::Bytes;
-use http::header::{ACCEPT, ACCEPT_ENCODING, AUTHORIZATION, CONTENT_TYPE};
-use http::{HeaderValue, Request, Response, StatusCode};
+use http::header::{ACCEPT, ACCEPT_ENCODING, AUTHORIZATION, CONTENT_LENGTH, CONTENT_TYPE};
+use http::{HeaderValue, Method, Request, Response, StatusCode};
 use secrecy::{ExposeSecret, SecretString};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -71,6 +71,10 @@ impl Client {
     pub async fn send(&self, mut request: Request<Bytes>, within: Duration) -> Result<Response<Body>, SendError> {
         // With no such header a server may use any encoding. Compression would hold events back, and hide lengths.
         request.headers_mut().insert(ACCEPT_ENCODING, HeaderValue::from_static("identity"));
+        // Some servers answer 411 without this.
+        if request.body().is_empty() && [Method::POST, Method::PUT, Method::PATCH].contains(request.method()) {
+            request.headers_mut().insert(CONTENT_LENGTH, 0.into());
+        }
         if let Some(tls) = &self.tls {
             request.extensions_mut().insert(tls.0.clone());
         }

@@ -41,12 +41,20 @@ pub enum TroubleKind {
     BalanceStale,
     /// The facilitator's relayer has too little for gas.
     RelayerEmpty,
+    /// The facilitator's relayer will soon have too little for gas.
+    RelayerLow,
+    /// A server behind the paywall cannot be reached, or does not start. The subject is its name.
+    UpstreamDown,
+    /// The paywall's facilitator cannot be reached.
+    FacilitatorDown,
     /// The paywall's facilitator will not settle.
     FacilitatorRefusing,
     /// A facilitator has rejected a listing for its bazaar.
     ListingRejected,
     /// The paywall's stored results leave no room for another sale.
     ResultsFull,
+    /// The paywall cannot send the refunds of a network. The subject is the network.
+    RefundsBlocked,
     /// A role's database cannot take new work. The subject is the role.
     StorageFailing,
 }
@@ -76,8 +84,10 @@ impl TroubleKind {
     pub fn role(self) -> Option<&'static str> {
         match self {
             Self::ReconcilerStalled | Self::BalanceStale => Some("authority"),
-            Self::RelayerEmpty => Some("facilitator"),
+            Self::RelayerEmpty | Self::RelayerLow => Some("facilitator"),
+            Self::UpstreamDown | Self::FacilitatorDown => Some("paywall"),
             Self::FacilitatorRefusing | Self::ListingRejected | Self::ResultsFull => Some("paywall"),
+            Self::RefundsBlocked => Some("paywall"),
             Self::StorageFailing => None,
         }
     }
@@ -88,9 +98,13 @@ impl TroubleKind {
             Self::ReconcilerStalled => "The reconciler has stalled",
             Self::BalanceStale => "The wallet's balance is stale",
             Self::RelayerEmpty => "The relayer cannot pay for gas",
+            Self::RelayerLow => "The relayer is low on gas",
+            Self::UpstreamDown => "An upstream is down",
+            Self::FacilitatorDown => "The facilitator is down",
             Self::FacilitatorRefusing => "The facilitator will not settle",
             Self::ListingRejected => "A bazaar listing was rejected",
             Self::ResultsFull => "There is no room for more results",
+            Self::RefundsBlocked => "Refunds cannot be sent",
             Self::StorageFailing => "A database cannot take new work",
         }
     }

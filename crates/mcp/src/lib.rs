@@ -4,12 +4,14 @@
 //! straight back, or reads it as an [`Answer`] and replies through a [`Responder`].
 //!
 //! [`client`] makes requests in Bursar's own name, and [`stdio`] turns a child process into an [`Upstream`].
+//! [`plain`] serves an API that is not MCP beside those.
 
 pub mod client;
 mod entry;
 mod headers;
 mod limits;
 mod paging;
+pub mod plain;
 mod refusal_rate;
 mod relay;
 pub mod stdio;

@@ -15,6 +15,8 @@ pub struct Limits {
     pub request_body: ByteSize,
     /// The largest result that is held in memory. One that is only relayed may be any size.
     pub held_result: ByteSize,
+    /// The largest paid answer of an API behind a paywall. Past `heldResult` it goes to the store as it arrives.
+    pub api_answer: ByteSize,
     /// How deep a request's JSON may nest.
     #[serde(deserialize_with = "depth")]
     pub json_depth: u8,
@@ -60,6 +62,7 @@ impl Default for Limits {
         Self {
             request_body: ByteSize::mib(4),
             held_result: ByteSize::mib(16),
+            api_answer: ByteSize::mib(256),
             json_depth: 64,
             payment_header: ByteSize::kib(16),
             stored_results: Span::from_secs(24 * 3600),

@@ -45,6 +45,11 @@ impl Amount {
         Self(Written::Units(units))
     }
 
+    /// The number, if it is written in units.
+    pub const fn as_units(&self) -> Option<u128> {
+        if let Written::Units(units) = self.0 { Some(units) } else { None }
+    }
+
     /// The exact number of `asset`'s smallest units, as a price needs.
     pub fn units_of(&self, asset: &Asset) -> Result<u128, AmountError> {
         match &self.0 {

@@ -8,6 +8,7 @@ mod amount;
 mod asset;
 mod decimal;
 mod network;
+mod per_currency;
 mod text;
 mod value;
 
@@ -16,4 +17,5 @@ pub use alloy_primitives::Address;
 pub use amount::{Amount, AmountError};
 pub use asset::{Asset, AssetError, AssetRef, Assets, DeclaredAsset};
 pub use network::{Network, NetworkError};
+pub use per_currency::PerCurrency;
 pub use value::{Currency, CurrencyError, Value};

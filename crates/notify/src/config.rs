@@ -57,6 +57,13 @@ pub struct Webhook {
     pub(crate) console_url: Option<HttpUrl>,
 }
 
+impl Webhook {
+    /// Whether notices of this kind are sent to it.
+    pub fn gets(&self, kind: NoticeKind) -> bool {
+        self.kinds.contains(&kind)
+    }
+}
+
 impl NotificationsConfig {
     /// Reads the URLs and keys of the webhooks in `role`'s section.
     pub fn resolve(&self, role: &'static str, problems: &mut Problems) -> Vec<Webhook> {
@@ -84,9 +91,9 @@ impl WebhookConfig {
         Some(Webhook { section, name: self.name.clone(), url: url?, key: key?, kinds, lists_events, tls, console_url })
     }
 
-    /// A section can ask for its own role's events, and for any role's troubles.
+    /// A section can ask for its own role's events, for any role's troubles and for the paywall's events.
     fn kinds(&self, section: &str, problems: &mut Problems) -> Vec<NoticeKind> {
-        let is_offered = |kind: &NoticeKind| kind.comes_from(section) || kind.is_trouble();
+        let is_offered = |kind: &NoticeKind| kind.comes_from(section) || kind.is_for_any_section();
         let Some(listed) = &self.events else {
             return NoticeKind::VARIANTS.iter().copied().filter(is_offered).collect();
         };

@@ -4,8 +4,8 @@ use crate::config::Webhook;
 
 /// The webhooks that `role`'s outbox is sent to, out of `all` in the process.
 ///
-/// They are those of its own section. Another section's also gets its troubles if it has none of its own, or if that
-/// webhook lists them under `events`. No URL is added for a trouble that it already gets.
+/// They are those of its own section. Another section's also gets its troubles, and the paywall's events, if it has
+/// none of its own or if that webhook lists them under `events`. No URL is added for a kind that it already gets.
 pub fn webhooks_for(role: &str, all: &[Webhook]) -> Vec<Webhook> {
     let (own, others): (Vec<_>, Vec<_>) = all.iter().partition(|webhook| webhook.section == role);
     let borrowed = others.into_iter().filter(|webhook| own.is_empty() || webhook.lists_events);

@@ -151,8 +151,8 @@ impl Webhook {
 /// formatting.
 fn body(notice: &Notice, console: Option<&HttpUrl>) -> String {
     let mut text = notice.sentence.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;");
-    if let Some((console, page)) = console.zip(NoticeKind::console_page(&notice.message_type)) {
-        text = format!("{text} <{}>", console.with_path(page).as_str());
+    if let Some((console, page)) = console.zip(NoticeKind::console_page(&notice.message_type, &notice.details)) {
+        text = format!("{text} <{}{page}>", console.with_path("/").as_str());
     }
     json!({
         "text": text, "mrkdwn": false, "unfurl_links": false, "unfurl_media": false,

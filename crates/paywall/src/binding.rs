@@ -1,4 +1,4 @@
-//! The two endpoints, which differ in how they carry x402.
+//! The two ways to carry x402.
 
 /// Where the terms and refusals go.
 #[derive(Clone, Copy, PartialEq, Eq, strum::IntoStaticStr)]
@@ -8,13 +8,4 @@ pub enum Binding {
     Mcp,
     /// In statuses and headers.
     Http,
-}
-
-impl Binding {
-    pub fn path(self) -> &'static str {
-        match self {
-            Self::Mcp => "/mcp",
-            Self::Http => "/mcp/402",
-        }
-    }
 }

@@ -12,7 +12,6 @@ use crate::payment::Payment;
 use crate::price::{Price, Quote};
 use crate::refusal::{Code, Refusal};
 use crate::seller::Seller;
-use crate::settings::Validity;
 
 /// A payment of this call's price, to the payee of its terms.
 #[derive(Clone, Copy)]
@@ -112,7 +111,8 @@ fn instrument(payment: &PaymentPayload) -> Result<Instrument, Refusal> {
 }
 
 impl<'a> Matched<'a> {
-    pub fn in_time(self, validity: &Validity, now_seconds: u64) -> Result<Timely<'a>, Refusal> {
+    pub fn in_time(self, now_seconds: u64) -> Result<Timely<'a>, Refusal> {
+        let validity = &self.price.validity;
         require(self.obligation.valid_after < now_seconds, Code::NotYetValid, "validAfter has not passed")?;
         let left = Duration::from_secs(self.obligation.valid_before.saturating_sub(now_seconds));
         require(!left.is_zero(), Code::Expired, "validBefore has passed")?;
@@ -125,9 +125,9 @@ impl<'a> Matched<'a> {
         if self.payment.accepted.max_timeout_seconds != validity.asked_seconds {
             return Err(Code::TimeoutMismatch.because(format!("maxTimeoutSeconds is {}", validity.asked_seconds)));
         }
-        if left > validity.longest + validity.clock_skew {
+        if left > validity.longest() + validity.clock_skew {
             return Err(
-                Code::TimeoutTooLong.because(format!("a payment may be valid for {:?} at most", validity.longest))
+                Code::TimeoutTooLong.because(format!("a payment may be valid for {:?} at most", validity.longest()))
             );
         }
         Ok(Timely(self))
@@ -168,8 +168,8 @@ impl<'a> Checked<'a> {
     }
 
     /// Checks the validity again, after a wait.
-    pub fn still_in_time(&self, validity: &Validity, now_seconds: u64) -> Result<(), Refusal> {
-        self.matched.in_time(validity, now_seconds).map(drop)
+    pub fn still_in_time(&self, now_seconds: u64) -> Result<(), Refusal> {
+        self.matched.in_time(now_seconds).map(drop)
     }
 }
 

@@ -32,6 +32,7 @@ impl Seller {
         }
         for (network, sales) in by_network {
             let queries: Vec<_> = sales.iter().map(TransferQuery::continuing).collect();
+            let overdue = self.overdue(network, &sales);
             match self.evidence(network).findings(&queries).await {
                 Ok(findings) => {
                     let trails = |it: &Finding| matches!(it, Finding::Provisional(_, wait) if wait.lag > 2 * REST_WHILE_FINALITY_TRAILS);
@@ -43,6 +44,7 @@ impl Seller {
                     more = false;
                 }
             }
+            self.announce_overdue(overdue).await?;
         }
         if finality_trails && !more {
             self.shared.confirmations_rested_at_ms.store(self.host.clock.millis(), Relaxed);

@@ -8,7 +8,7 @@ use axum::body::Body;
 use axum::response::Response;
 use bursar_host::REFUSAL_HEADER;
 use bursar_host::body::is_event_stream;
-use bursar_mcp::{Admitted, Answer, Incoming, as_event};
+use bursar_mcp::{Admitted, Answer, Incoming, Limits, as_event};
 use bursar_wire::json::Object;
 use bursar_wire::mcp::Reply;
 use bytes::Bytes;
@@ -19,7 +19,7 @@ use tokio::time::timeout;
 
 use crate::progress;
 use crate::refusal::Code;
-use crate::settings::Settings;
+use crate::server::McpServer;
 
 const INTERNAL_ERROR: i32 = -32603;
 /// An empty comment sends a stream's head at once, and keeps proxies from closing it later.
@@ -35,15 +35,18 @@ struct Filter {
     hides_tool_output: bool,
 }
 
-pub async fn only_mcp(answer: Response, request: &Admitted, settings: &Settings) -> Response {
+pub async fn only_mcp(answer: Response, request: &Admitted, server: &McpServer, limits: &Limits) -> Response {
     let is_get = request.method == Method::GET;
     let request_id = request.id().filter(|_| request.rpc_method().is_some());
-    let mut answer = Answer::new(answer, settings.entry.limits());
+    let mut answer = Answer::new(answer, limits);
     let (status, mut response) = (answer.status, Response::default());
     (*response.status_mut(), *response.headers_mut()) = (status, std::mem::take(&mut answer.headers));
 
     if status.is_success() && is_event_stream(response.headers()) && (is_get || request_id.is_some()) {
-        let filter = Filter { expects_response: !is_get, hides_tool_output: is_get && settings.catalogue.has_prices() };
+        let filter = Filter {
+            expects_response: !is_get,
+            hides_tool_output: is_get && server.catalogue.prices().next().is_some(),
+        };
         return response.map(|_| events(answer, filter));
     }
     response.headers_mut().remove(CONTENT_TYPE);

@@ -1,18 +1,24 @@
-//! Charges for the tools of an unmodified MCP server.
+//! Charges for the tools of unmodified MCP servers, and for plain HTTP APIs.
 //!
 //! `door` admits, prices and classifies a request. `sale` takes a payment through the steps of selling, and `recovery`
 //! finishes what a crash or a silent facilitator left open. `confirmation` checks every paid sale against the chain.
 //! They share what they know of a payment through its `claim`.
 
+mod announcing;
+mod api;
 mod bazaar;
 mod binding;
+mod blocking;
+mod call;
 mod capacity;
 mod check;
 mod claim;
 mod config;
 mod confirmation;
+mod customer;
 mod departure;
 mod door;
+mod download;
 mod evidence;
 mod facilitator;
 mod finding;
@@ -23,6 +29,8 @@ mod listing;
 mod names;
 mod offer;
 mod online;
+mod outage;
+mod passing;
 mod payment;
 mod ping;
 mod presence;
@@ -30,17 +38,22 @@ mod price;
 mod progress;
 mod recent_terms;
 mod recovery;
-mod refund;
+pub mod refund;
 mod refusal;
 pub mod report;
 mod request;
 mod response;
 mod retention;
 mod room;
+mod run;
 mod sale;
 mod seller;
+mod server;
 mod settings;
 mod tool;
+mod upstream_watch;
+mod upstreams;
+mod validity;
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -50,32 +63,34 @@ use arc_swap::ArcSwap;
 use axum::Router;
 use axum::routing::any;
 use bursar_chain::Chains;
-use bursar_host::{Host, health, readiness, trace, unknown_path};
+use bursar_host::{Host, health, readiness, trace};
 use bursar_mcp::{resource_metadata, with_cors};
 use bursar_store::{Obstacle, Store, StoreError};
+use futures_util::FutureExt;
 use tokio::sync::Notify;
 
 pub use crate::bazaar::BazaarConfig;
-use crate::binding::Binding;
+pub use crate::blocking::{BlockError, block, unblock};
 pub use crate::claim::SCHEMA;
-pub use crate::config::{Config, OfferConfig, TransferMethod, UpstreamConfig};
+pub use crate::config::{ApiConfig, Config, OfferConfig, ServerConfig, TransferMethod, UpstreamConfig};
 pub use crate::facilitator::{CdpConfig, FacilitatorConfig};
-use crate::names::ROLE;
+use crate::names::{ROLE, UNNAMED};
 pub use crate::offer::Offer;
 use crate::offer::Scheme;
 pub use crate::price::PriceConfig;
-pub use crate::refund::{RefundError, mark_refunded};
 use crate::seller::{Seller, SharedState};
+use crate::server::McpServer;
 pub use crate::settings::Settings;
+pub use crate::upstreams::check_name;
 
 const RECOVERY_INTERVAL: Duration = Duration::from_millis(500);
+const REFUND_INTERVAL: Duration = Duration::from_millis(500);
 const ARCHIVE_INTERVAL: Duration = Duration::from_secs(1);
 const CONFIRMATION_INTERVAL: Duration = Duration::from_secs(1);
 const RETENTION_INTERVAL: Duration = Duration::from_secs(60);
 const ROOM_INTERVAL: Duration = Duration::from_secs(1);
+const ANNOUNCEMENT_INTERVAL: Duration = Duration::from_secs(1);
 const PROBE_INTERVAL: Duration = Duration::from_secs(1);
-
-const WHERE_TO_GO: &str = "use /mcp for MCP over Streamable HTTP, or /mcp/402 if your client pays on a 402";
 
 /// The seller's role. Clones are the same instance.
 #[derive(Clone)]
@@ -90,17 +105,12 @@ impl Paywall {
 
     /// Applies to requests that arrive from now on. The socket and `limits.inFlight` stay as they were.
     ///
-    /// An upstream's process goes on unless its own settings have changed, and then ends with its last request.
+    /// A server's process goes on unless its own settings have changed, and then ends with its last request.
     pub fn reload(&self, mut settings: Settings) {
         let Seller { settings: old, claims, chains, host, shared, .. } = &*self.seller();
-        if let (Some(running), Some(new)) = (&old.child, &settings.child) {
-            running.protect_the_same_as(new);
-        }
-        match (&old.child, &settings.child) {
-            (Some(running), Some(new)) if running.runs_the_same_as(new) => {
-                (settings.upstream, settings.child) = (running.upstream(), Some(running.clone()));
-            }
-            (_, new) => new.iter().for_each(|child| child.start(host)),
+        for server in &mut settings.servers {
+            let server = Arc::get_mut(server).expect("no request has these settings yet");
+            server.take_over(old.server(&server.name).map(Arc::as_ref), host);
         }
         let has_new_payees = settings.offers != old.offers;
         let has_new_facilitator = settings.facilitator.url != old.facilitator.url;
@@ -113,35 +123,39 @@ impl Paywall {
         shared.ask_upstream.notify_one();
     }
 
-    /// Both bindings, the health checks and the protected resource's metadata.
+    /// The servers and APIs, the health checks and the protected resource's metadata.
     pub fn router(&self) -> Router {
-        let endpoint = |router: Router, binding: Binding| {
-            let paywall = self.clone();
-            let serve = any(move |request| paywall.seller().serve(binding, request));
-            router.route(binding.path(), serve.clone()).route(&format!("{}/", binding.path()), serve)
-        };
+        let (for_mcp, for_api, for_others) = (self.clone(), self.clone(), self.clone());
+        let serve_mcp = any(move |request| for_mcp.seller().serve_mcp(request));
+        let serve_api = any(move |request| for_api.seller().serve_api(request));
         let (for_health, for_retries, for_entry) = (self.clone(), self.clone(), self.clone());
         let (entry, host) = (move || for_entry.seller().settings.entry.clone(), self.seller().host.clone());
-        let calls = [Binding::Mcp, Binding::Http].into_iter().fold(Router::new(), endpoint);
+        let calls = ["/mcp", "/mcp/", "/mcp/402", "/mcp/402/", "/mcp/{*name}"].into_iter();
+        let calls =
+            calls.fold(Router::new().route("/http/{*path}", serve_api), |all, path| all.route(path, serve_mcp.clone()));
         let routes = trace::routes(calls, ROLE, &host)
             .merge(health(move || for_health.seller().readiness()))
             .route("/readyz/retries", readiness(move || for_retries.seller().readiness_for_retries()))
             .merge(resource_metadata(entry.clone()))
-            .fallback(async || unknown_path(WHERE_TO_GO));
+            .fallback(async move || for_others.seller().unknown_path());
         with_cors(routes, entry, &host)
     }
 
-    /// Starts the background tasks, and the upstream if it is a program.
+    /// Starts the background tasks, and the servers that are programs.
     pub fn start(&self) {
         let seller = self.seller();
-        seller.settings.child.iter().for_each(|child| child.start(&seller.host));
+        seller.settings.servers.iter().flat_map(|server| &server.child).for_each(|child| child.start(&seller.host));
         self.refresh_forever(|it| &it.ask_facilitator, |seller| async move { seller.refresh_support().await });
         self.refresh_forever(|it| &it.ask_upstream, |seller| async move { seller.refresh_tools().await });
         self.repeat_forever(RECOVERY_INTERVAL, |seller| async move { seller.recover().await });
         self.repeat_forever(CONFIRMATION_INTERVAL, |seller| async move { seller.confirm_sales().await });
+        self.repeat_forever(REFUND_INTERVAL, |seller| async move { seller.work_on_refunds().await.map(|()| false) });
         self.repeat_forever(ARCHIVE_INTERVAL, |seller| async move { seller.claims.archive().await });
         self.repeat_forever(RETENTION_INTERVAL, |seller| async move { seller.prune_history().await });
         self.repeat_forever(ROOM_INTERVAL, |seller| async move { seller.measure_room().await });
+        self.repeat_forever(ANNOUNCEMENT_INTERVAL, |seller| async move { seller.announce_sales().await });
+        self.repeat_forever(PROBE_INTERVAL, |seller| seller.watch_upstreams().map(|()| Ok(false)));
+        self.repeat_forever(PROBE_INTERVAL, |seller| seller.watch_facilitator().map(|()| Ok(false)));
         self.repeat_forever(PROBE_INTERVAL, |seller| async move {
             seller.probe_where_stopped().await;
             Ok(false)
@@ -191,23 +205,28 @@ impl Paywall {
 
 impl Seller {
     async fn readiness(self: Arc<Self>) -> Result<(), String> {
+        let is_down = |server: &&Arc<McpServer>| server.child.as_ref().is_some_and(|child| !child.is_up());
+        let down = self.settings.servers.iter().find(is_down).map(|server| match server.name.as_str() {
+            UNNAMED => "the upstream's process is not up".to_owned(),
+            name => format!("the process of the server {name} is not up"),
+        });
         let obstacles = [
             (self.host.tasks.is_draining(), "shutting down"),
-            (self.settings.child.as_ref().is_some_and(|child| !child.is_up()), "the upstream's process is not up"),
+            (down.is_some(), down.as_deref().unwrap_or_default()),
             (
-                self.settings.bazaar.is_some() && self.shared.tools.load().is_none(),
+                self.settings.bazaar.is_some()
+                    && self.settings.servers.iter().any(|it| it.state.tools.load().is_none()),
                 "still listing the upstream's tools",
             ),
             (
-                self.settings.catalogue.schemes().contains(&Scheme::Upto)
-                    && !self.shared.has_asked_facilitator.load(Relaxed),
+                self.settings.schemes.contains(&Scheme::Upto) && !self.shared.has_asked_facilitator.load(Relaxed),
                 "still asking the facilitator for its address",
             ),
         ];
         if let Some((_, obstacle)) = obstacles.into_iter().find(|(applies, _)| *applies) {
             return Err(obstacle.into());
         }
-        let schemes = self.settings.catalogue.schemes();
+        let schemes = self.settings.schemes;
         if let Some(obstacle) = self.why_nothing_settles(schemes).or_else(|| self.why_sales_are_stopped(schemes)) {
             return Err(obstacle);
         }

@@ -5,11 +5,11 @@ use serde_json::{Map, Value, json};
 
 use crate::price::Price;
 use crate::seller::Seller;
+use crate::server::McpServer;
 
 /// Adds the price to a tool's entry, and says whether the tool is on offer at all.
-pub fn add_price(tool: &mut Value, seller: &Seller) -> bool {
-    let settings = &seller.settings;
-    let Some(Ok(price)) = tool["name"].as_str().map(|name| settings.catalogue.tools().find(name)) else { return false };
+pub fn add_price(tool: &mut Value, server: &McpServer, seller: &Seller) -> bool {
+    let Some(Ok(price)) = tool["name"].as_str().map(|name| server.catalogue.tools().find(name)) else { return false };
     if !tool["_meta"].is_object() {
         tool["_meta"] = json!({});
     }

@@ -1,5 +1,5 @@
 //! The names by which logs, metrics and access rules know the paywall and its upstream.
 
 pub const ROLE: &str = "paywall";
-/// What rules see as `mcp.tool.target`.
-pub const TARGET: &str = "upstream";
+/// The name of the server under `upstream`, which is served at `/mcp`.
+pub const UNNAMED: &str = "upstream";

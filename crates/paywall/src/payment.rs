@@ -1,14 +1,15 @@
 //! A request's payment, and how it relates to the claims that exist. Its terms have not been checked.
 
-use bursar_mcp::{Admitted, Cancellations, HeaderFilter};
+use bursar_mcp::{Admitted, Cancellations};
 use bursar_money::Asset;
 use bursar_rules::agent_name;
 use bursar_scheme::{Obligation, PaymentPayload};
 use bursar_store::StoreError;
 use sha2::{Digest as _, Sha256};
 
+use crate::call::Call;
 use crate::claim::{Claim, Claims, Digest, Fingerprint, RequestKind, payers};
-use crate::departure::hash_of_name;
+use crate::departure::{client_hash, hash_of_name};
 use crate::seller::Seller;
 use crate::settings::Settings;
 
@@ -20,8 +21,8 @@ pub struct Payment {
 }
 
 impl Payment {
-    pub fn new(payload: PaymentPayload, admitted: &Admitted, settings: &Settings) -> Self {
-        let payment = Self { fingerprint: fingerprint(admitted, &payload), payload, is_signed_by_key: false };
+    pub fn new(payload: PaymentPayload, admitted: &Admitted, call: &Call, settings: &Settings) -> Self {
+        let payment = Self { fingerprint: fingerprint(admitted, call, &payload), payload, is_signed_by_key: false };
         let PaymentPayload { authorization, signature, .. } = &payment.payload;
         let signer = payment.asset(settings).map(|asset| authorization.signer(asset, signature));
         Self { is_signed_by_key: signer == Some(Ok(authorization.payer())), ..payment }
@@ -45,7 +46,8 @@ impl Payment {
         claims.read(move |tables| tables.request_kind(&obligation, &fingerprint)).await
     }
 
-    /// As [`Payment::request_kind`], at the door. The same read finds out whether the payer has paid before.
+    /// As [`Payment::request_kind`], at the door. The same read finds out whether the payer has paid before, and
+    /// whether they are blocked.
     pub async fn look_up(&self, seller: &Seller) -> Result<RequestKind, StoreError> {
         let (Some(obligation), fingerprint) = (self.obligation(), self.fingerprint.clone()) else {
             return Ok(RequestKind::New);
@@ -53,15 +55,17 @@ impl Payment {
         let (payer, screening) = (obligation.payer, &seller.shared.screening);
         let is_known = self.is_signed_by_key && screening.is_known(payer);
         let _turn = if is_known { None } else { Some(seller.strangers_turn().await) };
-        let must_ask = !screening.has_paid(payer);
         let read = seller.claims.read(move |tables| {
-            Ok((tables.request_kind(&obligation, &fingerprint)?, must_ask && payers::has_paid(tables.tx, payer)?))
+            Ok((payers::standing(tables.tx, payer)?, tables.request_kind(&obligation, &fingerprint)?))
         });
-        let (kind, has_paid) = read.await?;
-        if has_paid {
+        let (standing, kind) = read.await?;
+        if standing.has_paid && !screening.has_paid(payer) {
             screening.note_paid_before(payer);
         }
-        Ok(kind)
+        Ok(match kind {
+            RequestKind::New | RequestKind::TryAgain(_) if standing.is_blocked => RequestKind::Blocked,
+            kind => kind,
+        })
     }
 
     /// Whether it is the very payment that made this claim, signature included.
@@ -77,32 +81,22 @@ impl Payment {
     }
 }
 
-/// What makes two requests the same call.
-pub fn call_digest(admitted: &Admitted) -> Digest {
-    let message = admitted.message.as_ref().expect("only a message has a price");
-    let params = message.params_digest(&HeaderFilter::Mcp.for_upstream(&admitted.headers)).0;
-    // A prompt can have the same name and arguments as a tool.
-    match message.tool() {
-        Some(_) => params,
-        None => hash(&[&params, message.method().unwrap_or_default().as_bytes()]),
-    }
-}
-
 /// The authenticated principal, as `issuer#subject`.
 pub fn caller(admitted: &Admitted) -> Option<String> {
     admitted.caller.as_ref().map(|caller| agent_name(&caller.principal.iss, &caller.principal.sub))
 }
 
-fn fingerprint(admitted: &Admitted, payment: &PaymentPayload) -> Fingerprint {
+fn fingerprint(admitted: &Admitted, call: &Call, payment: &PaymentPayload) -> Fingerprint {
     let PaymentPayload { authorization: signed, signature, id, secret, .. } = payment;
+    let can_cancel = id.is_none() && matches!(call, Call::Mcp(..));
     Fingerprint {
-        call: call_digest(admitted),
+        call: call.digest(admitted),
         caller: caller(admitted),
         payment_id: id.as_ref().map(|id| hash(&[signed.payer().as_slice(), id.as_bytes()])),
         secret: secret.as_ref().filter(|_| id.is_none()).map(|it| hash(&[signed.nonce().as_slice(), it.as_bytes()])),
         payment_hash: hash(&[&signed.to_bytes(), signature]),
-        client: Cancellations::client_name(admitted).filter(|_| id.is_none()).map(hash_of_name),
-        request: Cancellations::call_name(admitted).filter(|_| id.is_none()).map(hash_of_name),
+        client: client_hash(admitted).filter(|_| can_cancel),
+        request: Cancellations::call_name(admitted).filter(|_| can_cancel).map(hash_of_name),
     }
 }
 

@@ -6,11 +6,15 @@ use bursar_host::{trace, undecoded_encoding};
 use bursar_mcp::HeaderFilter;
 use bursar_mcp::client::{Client, METHOD_NOT_FOUND};
 use bursar_wire::mcp::Reply;
-use http::{Response, StatusCode};
+use http::StatusCode;
 use tokio::time::timeout;
 
+use crate::call::Call;
+use crate::claim::Flow;
 use crate::request::BuyerRequest;
-use crate::tool::{self, Run};
+use crate::run::{Answer, Failure, Run};
+use crate::server::McpServer;
+use crate::tool;
 
 /// Every payment that is settled first stays valid for at least this long beyond `settleMargin`.
 const TIMEOUT: Duration = Duration::from_secs(5);
@@ -20,7 +24,7 @@ pub enum PingFailure {
     /// It is down, for this reason.
     Down(String),
     /// It refuses the caller's session or version of MCP. The client needs this response to recover.
-    Refused(Box<Response<Reply>>),
+    Refused(Answer),
 }
 
 /// Pings in the call's own session and version, and with its credential. `None` means that the call may go ahead.
@@ -31,9 +35,18 @@ pub async fn ping_upstream(request: &BuyerRequest) -> Option<PingFailure> {
 
 async fn ping(request: &BuyerRequest) -> Option<PingFailure> {
     let settings = &request.seller.settings;
-    let client =
-        Client::on_behalf_of(&request.admitted, &settings.upstream, settings.entry.limits(), &request.seller.host);
-    let Ok(mut answer) = client.ping(&request.admitted).await else {
+    let McpServer { name, upstream, .. } = match &request.call {
+        Call::Mcp(server, _) => &**server,
+        Call::Api(call) => {
+            let pinged = call.api.ping(TIMEOUT, &request.seller.host).await;
+            request.seller.shared.upstream_outages.note(&call.api.name, pinged.is_ok());
+            return pinged.err().map(|_| PingFailure::Down("the upstream cannot be reached".into()));
+        }
+    };
+    let client = Client::on_behalf_of(&request.admitted, upstream, settings.entry.limits(), &request.seller.host);
+    let sent = client.ping(&request.admitted).await;
+    request.seller.note_upstream(name, sent.as_ref().ok().map(|answer| answer.status));
+    let Ok(mut answer) = sent else {
         return Some(PingFailure::Down("the upstream cannot be reached".into()));
     };
     if undecoded_encoding(&answer.headers).is_some() {
@@ -47,8 +60,8 @@ async fn ping(request: &BuyerRequest) -> Option<PingFailure> {
         return None;
     }
     let headers = HeaderFilter::Mcp.for_caller(&answer.headers);
-    Some(match tool::classify_answer(answer.status, headers, reply.ok_or_else(String::new), request) {
-        Run::Answered(refusal) => PingFailure::Refused(refusal),
+    Some(match tool::classify_answer(answer.status, headers, reply.ok_or_else(String::new), request, Flow::First) {
+        Run::Succeeded(refusal) | Run::Failed(Failure { answer: refusal, .. }) => PingFailure::Refused(refusal),
         Run::Down(cause) | Run::CutOff(cause) => PingFailure::Down(cause),
     })
 }

@@ -38,8 +38,8 @@ impl RecentTerms {
         if self.payees_recorded_ms.fetch_update(Relaxed, Relaxed, if_stale).is_err() {
             return;
         }
-        let sql = "INSERT INTO paywall_payees (public_url, network, asset, pay_to, offered_at_ms)
-                   VALUES ($1, $2, $3, $4, $5)
+        let sql = "INSERT INTO paywall_payees (public_url, network, asset, pay_to, offered_at_ms, first_at_ms)
+                   VALUES ($1, $2, $3, $4, $5, $5)
                    ON CONFLICT (public_url, network, asset, pay_to) DO UPDATE SET offered_at_ms = $5";
         let row = |Offer { asset, pay_to, .. }: &Offer| {
             params![self.public_url, asset.network.to_string(), asset.address, *pay_to, now_ms].to_vec()

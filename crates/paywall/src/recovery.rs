@@ -35,7 +35,9 @@ impl Seller {
             }
         }
         for (network, claims) in unknown {
+            let overdue = self.overdue(network, &claims);
             self.resolve(network, claims).await?;
+            self.announce_overdue(overdue).await?;
         }
         Ok(more)
     }

@@ -35,6 +35,7 @@ pub enum Code {
     TimeoutMismatch,
     TimeoutTooLong,
     BadSignature,
+    PayerBlocked,
     AllowanceNeeded,
     PaymentRejected,
     SettlementFailed,
@@ -86,6 +87,7 @@ impl Code {
             Self::UnknownTool | Self::NotOffered | Self::Unpriceable | Self::Malformed => StatusCode::BAD_REQUEST,
             Self::Replay | Self::PaymentIdConflict | Self::SettlementUntraced | Self::Cancelled => StatusCode::CONFLICT,
             Self::PaymentInProgress | Self::SettlementPending | Self::Unavailable => StatusCode::SERVICE_UNAVAILABLE,
+            Self::PayerBlocked => StatusCode::FORBIDDEN,
             Self::RateLimited => StatusCode::TOO_MANY_REQUESTS,
             Self::PaidUnserved => StatusCode::BAD_GATEWAY,
             Self::AllowanceNeeded => StatusCode::PRECONDITION_FAILED,
@@ -107,9 +109,10 @@ impl Code {
             Self::UnknownTool => "Use a name from tools/list.",
             Self::UnknownMethod | Self::NotOffered => "Only the seller can open it.",
             Self::Cancelled => "It was paid for in advance, and no refund is owed.",
-            Self::Unpriceable => "Check the arguments against the tool's input schema.",
+            Self::Unpriceable => "Correct the call's arguments.",
             Self::Malformed => "Send an x402 v2 payment for one of the offers in the terms.",
             Self::RateLimited => "Wait, and then send the same request again.",
+            Self::PayerBlocked => "This payment was not used. Do not sign another; contact the seller.",
             Self::Replay => "Each call needs an authorization of its own.",
             Self::PaymentIdConflict => "Repeat the first request exactly, or use a new id.",
             Self::PaymentInProgress | Self::SettlementPending => "Send the same payment again; do not sign a new one.",
@@ -119,7 +122,9 @@ impl Code {
                 "Nothing was charged. Give Permit2 (0x000000000022D473030F116dDEE9F6B43aC78BA3) an allowance of this \
                  token that covers the amount in the terms, and pay again."
             }
-            Self::PaidUnserved => "The payment is listed for a refund; contact the seller.",
+            Self::PaidUnserved => {
+                "The payment is listed for a refund to the wallet that paid. If none comes, contact the seller."
+            }
             Self::Unavailable => "Nothing was charged. Try again later.",
             _ => "Sign a payment for the terms in `accepts`.",
         }
@@ -127,6 +132,11 @@ impl Code {
 }
 
 impl Refusal {
+    /// The operator's reason is not for the payer.
+    pub fn payer_blocked() -> Self {
+        Code::PayerBlocked.because("the seller takes no new payments from this wallet")
+    }
+
     pub fn with_retry_after(self, wait: RetryAfter) -> Self {
         Self { retry_after_seconds: wait.seconds().try_into().unwrap_or(u16::MAX), ..self }
     }

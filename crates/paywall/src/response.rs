@@ -12,12 +12,14 @@ use serde_json::{Value, json};
 
 use crate::bazaar;
 use crate::binding::Binding;
+use crate::call::Call;
 use crate::names::ROLE;
 use crate::offer::Offer;
 use crate::payment;
 use crate::price::Quote;
 use crate::refusal::{Code, Refusal};
 use crate::request::BuyerRequest;
+use crate::run::Answer;
 use crate::seller::Seller;
 
 /// In Base64 this is just under the 8 KB that proxies allow a header.
@@ -31,8 +33,8 @@ impl BuyerRequest {
         }
         let terms = self.hand_out_terms(quote, "Payment required".into()).await;
         let headers = HeaderMap::from_iter([(header::PAYMENT_REQUIRED, header::encode(&terms))]);
-        match self.binding {
-            Binding::Mcp if self.message().tool().is_none() => {
+        match self.call.binding() {
+            Binding::Mcp if self.mcp_tool().is_none() => {
                 let error = self.error(StatusCode::PAYMENT_REQUIRED.as_u16().into(), "Payment required", json!(terms));
                 response(StatusCode::OK, headers, error)
             }
@@ -69,18 +71,27 @@ impl BuyerRequest {
         let pending = refusal.pending.map(|(network, payer)| Settlement::pending(network, payer, refusal.transaction));
         headers.extend(pending.iter().map(|pending| (header::PAYMENT_RESPONSE, header::encode(pending))));
 
+        if let Call::Api(_) = self.call {
+            details["message"] = json!(refusal.to_string());
+            let status = if refusal.code == Code::NotOffered { StatusCode::NOT_FOUND } else { status };
+            return response(
+                status,
+                headers,
+                terms.map_or(json!({ "error": details }), |it| json!(it)).to_string().into(),
+            );
+        }
         if refusal.code == Code::UnknownMethod {
             let error = self.error(METHOD_NOT_FOUND, &refusal.to_string(), details);
             return response(self.status_of_unknown_method(), headers, error);
         }
         // MCP wants a code outside JSON-RPC's reserved range, and its SDK takes -32000 for a closed connection.
         let error = |data| self.error(status.as_u16().into(), &refusal.to_string(), data);
-        if self.binding == Binding::Http && !streaming {
+        if self.call.binding() == Binding::Http && !streaming {
             let body = terms.map_or_else(|| error(details), |terms| json!(terms).to_string().into());
             return response(status, headers, body);
         }
         // Only a tool's result can be an error.
-        if self.message().tool().is_none() {
+        if self.mcp_tool().is_none() {
             let mut data = terms.map_or(json!({}), |terms| json!(terms));
             details.as_object().into_iter().flatten().for_each(|(key, value)| data[key] = value.clone());
             return response(StatusCode::OK, headers, error(data));
@@ -91,9 +102,16 @@ impl BuyerRequest {
         response(StatusCode::OK, headers, reply.with_meta(meta::REFUSAL, &details).to_bytes())
     }
 
-    /// The upstream's own reply, under the caller's id, with the settlement if it was paid for.
-    pub fn deliver(&self, answer: Response<Reply>, settlement: Option<&Settlement>) -> Response<Bytes> {
-        let (mut head, mut reply) = answer.into_parts();
+    /// The upstream's own answer, with the settlement if it was paid for. An MCP reply gets the caller's id.
+    pub fn deliver(&self, answer: Answer, settlement: Option<&Settlement>) -> Response<Bytes> {
+        let (mut head, mut reply) = match answer {
+            Answer::Mcp(reply) => reply.into_parts(),
+            Answer::Api(answer) => {
+                let mut response = answer.into_response();
+                response.headers_mut().extend(settlement.map(|it| (header::PAYMENT_RESPONSE, header::encode(it))));
+                return response;
+            }
+        };
         if let Some(settlement) = settlement {
             head.headers.insert(header::PAYMENT_RESPONSE, header::encode(settlement));
             reply = reply.with_meta(meta::PAYMENT_RESPONSE, settlement);
@@ -114,7 +132,7 @@ impl BuyerRequest {
             return Some(cause);
         }
         let cause = self.seller.why_sales_are_stopped(&schemes)?;
-        let (call, caller) = (payment::call_digest(&self.admitted), payment::caller(&self.admitted));
+        let (call, caller) = (self.call.digest(&self.admitted), payment::caller(&self.admitted));
         let _turn = self.seller.strangers_turn().await;
         let may_be_owed = self.seller.claims.read(move |tables| tables.may_owe_result(call, caller.as_deref())).await;
         matches!(may_be_owed, Ok(false)).then_some(cause)
@@ -150,7 +168,13 @@ impl BuyerRequest {
                 recent_terms.record_facilitator(asset.network, address, claims).await;
             }
             let units = quote.amounts_units[index];
-            accepts.push(settings.requirements(instrument, asset, *pay_to, units, quote.price.flow));
+            accepts.push(settings.requirements(
+                instrument,
+                asset,
+                *pay_to,
+                units,
+                (quote.price.flow, quote.price.validity.asked_seconds),
+            ));
         }
         let mut extensions = identifier::advertisement(settings.require_payment_id);
         extensions[secret::NAME] = secret::declaration(&hex::encode(self.seller.host.entropy.bytes::<16>()));

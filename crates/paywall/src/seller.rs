@@ -6,8 +6,7 @@ use std::sync::atomic::{AtomicBool, AtomicI64};
 use arc_swap::ArcSwapOption;
 use bursar_chain::Chains;
 use bursar_config::Rate;
-use bursar_host::{Host, InFlight};
-use bursar_mcp::Cancellations;
+use bursar_host::{Host, InFlight, TroubleKind};
 use bursar_money::Network;
 use bursar_screening::Screening;
 use bursar_store::Store;
@@ -18,7 +17,7 @@ use crate::claim::Claims;
 use crate::evidence::Evidence;
 use crate::facilitator::{Breakers, Support};
 use crate::funds::Funds;
-use crate::inventory::Tools;
+use crate::outage::Outages;
 use crate::presence::Presence;
 use crate::recent_terms::RecentTerms;
 use crate::settings::Settings;
@@ -43,21 +42,20 @@ pub struct SharedState {
     pub in_flight: InFlight,
     pub screening: Screening,
     strangers_reads: Semaphore,
-    pub cancellations: Cancellations,
     pub funds: Funds,
     pub presence: Presence,
     /// `None` until the facilitator has answered.
     pub support: ArcSwapOption<Support>,
     /// Whether the first request for `support` has ended, with an answer or without.
     pub has_asked_facilitator: AtomicBool,
-    /// `None` until the upstream has been asked, which only the bazaar needs.
-    pub tools: ArcSwapOption<Tools>,
     /// Whether the facilitator may have stopped serving a payee, so that the next refresh should test each one.
     pub should_probe: AtomicBool,
     pub breakers: Mutex<Breakers>,
+    pub upstream_outages: Outages,
+    pub facilitator_outages: Outages,
     /// When the last rest between rounds of confirmation began.
     pub confirmations_rested_at_ms: AtomicI64,
-    /// These make the next refresh of `support` and of `tools` happen at once.
+    /// These make the next refresh of `support` and of the servers' tools happen at once.
     pub ask_facilitator: Notify,
     pub ask_upstream: Notify,
 }
@@ -89,14 +87,14 @@ impl SharedState {
             in_flight: InFlight::new(settings.entry.limits().in_flight()),
             screening: Screening::new(host.tasks.clone()),
             strangers_reads: Semaphore::new(STRANGERS_READS),
-            cancellations: Cancellations::default(),
             funds: Funds::default(),
             presence: Presence::default(),
             support: ArcSwapOption::empty(),
             has_asked_facilitator: AtomicBool::new(false),
-            tools: ArcSwapOption::empty(),
             should_probe: AtomicBool::new(false),
             breakers: Mutex::default(),
+            upstream_outages: Outages::new(TroubleKind::UpstreamDown, host.clone()),
+            facilitator_outages: Outages::new(TroubleKind::FacilitatorDown, host.clone()),
             confirmations_rested_at_ms: AtomicI64::default(),
             ask_facilitator: Notify::new(),
             ask_upstream: Notify::new(),

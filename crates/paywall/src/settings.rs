@@ -1,6 +1,5 @@
 //! The `paywall:` section, checked.
 
-use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::num::NonZeroU32;
 use std::path::Path;
@@ -8,23 +7,26 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bursar_chain::Chains;
-use bursar_config::{HttpUrl, Problems, Retention, Span};
-use bursar_credentials::{BackendAuth, BackendAuthConfig};
+use bursar_config::{Problems, Retention, Span};
 use bursar_host::Socket;
-use bursar_mcp::stdio::{Program, ProgramSettings, Server};
-use bursar_mcp::{Entry, HeaderFilter, Upstream};
+use bursar_mcp::Entry;
 use bursar_money::{Address, Asset, AssetRef, Assets};
-use bursar_notify::Webhook;
+use bursar_notify::{NoticeKind, Webhook};
 use bursar_sandbox::Protected;
 use bursar_scheme::Instrument;
 use serde_json::{Map, Value};
 
+use crate::api::Api;
 use crate::claim::{Flow, Timing};
 use crate::config::{Config, OfferConfig};
 use crate::facilitator::Facilitator;
 use crate::names::ROLE;
-use crate::offer::Offer;
-use crate::price::{Catalogue, Kind, Price, PriceConfig, PriceList};
+use crate::offer::{Offer, Scheme};
+use crate::price::{Price, PriceContext};
+use crate::refund::RefundWallet;
+use crate::server::McpServer;
+use crate::upstreams::Resolver;
+use crate::validity::Validity;
 
 /// A shorter margin leaves no time for a block to be mined.
 const LEAST_SETTLE_MARGIN: Span = Span::from_secs(6);
@@ -37,18 +39,23 @@ pub struct Settings {
     pub socket: Socket,
     /// Those of `notifications`.
     pub webhooks: Vec<Webhook>,
+    /// Whether a webhook, of any section, gets `upstream_down`. Otherwise an idle upstream is left to sleep.
+    pub probes_idle_upstreams: bool,
     /// The ways to pay.
     pub offers: Vec<Offer>,
+    /// That of `refunds`.
+    pub refund_wallet: Option<RefundWallet>,
     pub(crate) public_url: String,
     pub(crate) entry: Entry,
-    pub(crate) upstream: Upstream,
-    /// The upstream's process, if it is a program.
-    pub(crate) child: Option<Server>,
+    pub(crate) servers: Vec<Arc<McpServer>>,
+    pub(crate) apis: Vec<Arc<Api>>,
     pub(crate) facilitator: Facilitator,
     /// What the terms say of the seller, if its tools are advertised.
     pub(crate) bazaar: Option<Map<String, Value>>,
     pub(crate) assets: Assets,
-    pub(crate) catalogue: Catalogue,
+    /// Those that the facilitator must settle. With no prices at all, that is `exact`.
+    pub(crate) schemes: &'static [Scheme],
+    /// For a price that needs no longer.
     pub(crate) validity: Validity,
     pub(crate) timing: Timing,
     pub(crate) retention: Option<Retention>,
@@ -57,22 +64,13 @@ pub struct Settings {
     pub(crate) max_unsettled: u64,
 }
 
-/// What a payment's validity must be.
-#[derive(Clone, Copy)]
-pub(crate) struct Validity {
-    pub asked_seconds: u64,
-    pub longest: Duration,
-    pub clock_skew: Duration,
-    pub settle_margin: Duration,
-}
-
 impl Settings {
-    /// If the upstream is a program, keeps from it the paths that `list` adds, or reports why that cannot be done.
-    pub fn protect(&self, problems: &mut Problems, list: impl FnOnce(&mut Protected)) {
-        if let Some(server) = &self.child {
+    /// Keeps the paths that `list` adds from each server that is a program, or reports why that cannot be done.
+    pub fn protect(&self, problems: &mut Problems, list: impl Fn(&mut Protected)) {
+        for (server, child) in self.servers.iter().filter_map(|server| Some((server, server.child.as_ref()?))) {
             let mut protected = Protected::default();
             list(&mut protected);
-            problems.check("upstream.command", server.protect(protected));
+            problems.check(server.setting("command"), child.protect(protected));
         }
     }
 
@@ -96,9 +94,25 @@ impl Settings {
         }
     }
 
+    /// Each price whose `timeout` sets the validity that its terms ask for, by name, with that validity.
+    pub fn slow_prices(&self) -> Vec<(String, Span)> {
+        let of_servers =
+            self.servers.iter().flat_map(|it| it.catalogue.prices().map(|price| (it.qualified(&price.name), price)));
+        let of_apis = self
+            .apis
+            .iter()
+            .flat_map(|it| it.routes.prices().map(|price| (format!("{} {}", it.name, price.name), price)));
+        let slow = of_servers.chain(of_apis).filter(|(_, price)| price.timeout.is_some() && price.flow == Flow::Last);
+        slow.map(|(name, price)| (name, Span::from_secs(price.validity.asked_seconds))).collect()
+    }
+
+    pub(crate) fn server(&self, name: &str) -> Option<&Arc<McpServer>> {
+        self.servers.iter().find(|server| server.name == name)
+    }
+
     /// The price of a tool that is advertised.
-    pub(crate) fn listed_price(&self, tool: &str) -> Option<&Arc<Price>> {
-        self.catalogue.tools().find(tool).ok()?.filter(|price| price.is_listed && self.bazaar.is_some())
+    pub(crate) fn listed_price<'a>(&self, server: &'a McpServer, tool: &str) -> Option<&'a Arc<Price>> {
+        server.catalogue.tools().find(tool).ok()?.filter(|price| price.is_listed && self.bazaar.is_some())
     }
 
     /// One entry of `accepts`, which is also what the facilitator checks a payment against.
@@ -108,7 +122,7 @@ impl Settings {
         asset: &Asset,
         pay_to: Address,
         amount_units: u128,
-        flow: Flow,
+        (flow, max_timeout_seconds): (Flow, u64),
     ) -> Value {
         let offer = bursar_scheme::Offer {
             instrument,
@@ -116,7 +130,7 @@ impl Settings {
             asset: asset.address,
             pay_to,
             amount_units,
-            max_timeout_seconds: self.validity.asked_seconds,
+            max_timeout_seconds,
             flow: match flow {
                 Flow::First => bursar_scheme::Flow::Upfront,
                 Flow::Last => bursar_scheme::Flow::Authorization,
@@ -144,12 +158,14 @@ impl Config {
         let socket = Socket::resolve(self.bind, self.port, self.tls.as_ref(), problems);
         let entry = problems.within("policies", |problems| self.policies.resolve(ROLE, self.limits, problems));
         let webhooks = problems.within("notifications", |problems| self.notifications.resolve(ROLE, problems));
-        let upstream = self.upstream(folder, problems);
         let bazaar = problems.within("bazaar", |problems| self.bazaar.as_ref().map(|bazaar| bazaar.resolve(problems)));
         let facilitator = problems.within("facilitator", |problems| self.facilitator.resolve(problems));
         let offers = problems.within("accepts", |problems| self.offers(assets, chains, problems));
+        let refund_wallet = problems.within("refunds", |problems| self.refunds.as_ref()?.resolve(&offers, problems));
         let validity = self.validity(problems);
-        let catalogue = self.catalogue(&offers, &validity, problems);
+        let has_tokens = self.policies.mcp_authentication.is_some();
+        let prices = PriceContext { offers: &offers, validity, has_tokens, is_for_api: false };
+        let (servers, apis) = Resolver { config: self, folder, prices }.resolve(problems);
         let lease = span(self.lease, 15);
         if lease < Duration::from_secs(1) {
             problems.add("lease", "this must be at least 1s");
@@ -162,19 +178,28 @@ impl Config {
         let socket = socket.filter(|_| problems.len() == earlier)?;
         let own_url = || format!("{}://{}", if self.tls.is_some() { "https" } else { "http" }, socket.address);
         let public_url = self.public_url.as_ref().map_or_else(own_url, ToString::to_string);
-        let (upstream, child) = upstream?;
+        let of_servers = servers.iter().flat_map(|server| server.catalogue.prices());
+        let used: Vec<_> =
+            of_servers.chain(apis.iter().flat_map(|api| api.routes.prices())).map(|it| it.scheme()).collect();
+        let schemes: &[_] = match (used.contains(&Scheme::Exact), used.contains(&Scheme::Upto)) {
+            (_, false) => &[Scheme::Exact],
+            (false, true) => &[Scheme::Upto],
+            (true, true) => &[Scheme::Exact, Scheme::Upto],
+        };
         Some(Settings {
             public_url: public_url.trim_end_matches('/').trim_end_matches("/mcp").to_owned(),
             socket,
+            probes_idle_upstreams: webhooks.iter().any(|webhook| webhook.gets(NoticeKind::UpstreamDown)),
             webhooks,
             offers,
+            refund_wallet,
             entry: entry?,
-            upstream,
-            child,
+            servers,
+            apis,
             facilitator,
             bazaar,
             assets: assets.clone(),
-            catalogue,
+            schemes,
             validity,
             timing: Timing { lease, keep_results: self.limits.stored_results.0, clock_skew: validity.clock_skew },
             retention: self.retention,
@@ -182,60 +207,6 @@ impl Config {
             require_payment_id: self.require_payment_id,
             max_unsettled: self.max_unsettled.map_or(8, NonZeroU32::get).into(),
         })
-    }
-
-    fn upstream(&self, folder: &Path, problems: &mut Problems) -> Option<(Upstream, Option<Server>)> {
-        let written = &self.upstream;
-        let is_http = written.url.is_some();
-        let misplaced = [
-            ("env", is_http && !written.env.is_empty()),
-            ("cwd", is_http && written.cwd.is_some()),
-            ("startTimeout", is_http && written.start_timeout.is_some()),
-            ("sandbox", is_http && written.sandbox.is_some()),
-            ("backendAuth", !is_http && written.backend_auth.is_some()),
-            ("requestHeaderModifier", !is_http && written.request_header_modifier.is_some()),
-            ("tls", !is_http && written.tls.is_some()),
-        ];
-        for (key, _) in misplaced.into_iter().filter(|(_, is_misplaced)| *is_misplaced) {
-            problems.add(
-                format!("upstream.{key}"),
-                format!("this goes with `{}`", if is_http { "command" } else { "url" }),
-            );
-        }
-        match (&written.url, &written.command) {
-            (Some(url), None) => Some((self.endpoint(url, problems)?, None)),
-            (None, Some(command)) => {
-                let settings = ProgramSettings {
-                    command,
-                    env: &written.env,
-                    cwd: written.cwd.as_deref().unwrap_or(folder),
-                    start_timeout: written.start_timeout.map_or(Duration::from_secs(60), Duration::from),
-                    sandbox: written.sandbox != Some(false),
-                    max_message_bytes: self.limits.held_result(),
-                };
-                let program = problems.within("upstream", |problems| Program::resolve(settings, problems));
-                program.map(|program| Server::new(ROLE, program)).map(|server| (server.upstream(), Some(server)))
-            }
-            _ => problems.check("upstream", Err("give either `url` or `command`")),
-        }
-    }
-
-    fn endpoint(&self, url: &HttpUrl, problems: &mut Problems) -> Option<Upstream> {
-        let (place, auth) = match &self.upstream.backend_auth {
-            Some(own) => ("upstream.backendAuth", Some(own)),
-            None => ("policies.backendAuth", self.policies.backend_auth.as_ref()),
-        };
-        let auth = problems.within(place, |problems| match auth {
-            Some(BackendAuthConfig::Login(_)) => {
-                problems.check("login", Err("only a gateway signs in; use `clientCredentials` or `key`"))
-            }
-            Some(auth) => auth.resolve(problems),
-            None => Some(BackendAuth::default()),
-        });
-        let tls = problems.within("upstream.tls", |problems| self.upstream.tls.as_ref()?.resolve(problems));
-        let (auth, headers) = (auth?, self.upstream.request_header_modifier.clone().unwrap_or_default());
-        let headers = problems.within("upstream.requestHeaderModifier", |problems| headers.resolve(&auth, problems));
-        Some(Upstream::new(url.clone(), auth, tls, HeaderFilter::Mcp).with_header_modifier(headers))
     }
 
     fn offers(&self, assets: &Assets, chains: &Chains, problems: &mut Problems) -> Vec<Offer> {
@@ -270,8 +241,8 @@ impl Config {
 
     fn validity(&self, problems: &mut Problems) -> Validity {
         let asked_seconds = self.max_timeout_seconds.map_or(60, NonZeroU32::get).into();
-        let (longest, settle_margin) = (span(self.max_validity, asked_seconds), span(self.settle_margin, 15));
-        if longest.as_secs() < asked_seconds {
+        let (cap, settle_margin) = (self.max_validity.map(Duration::from), span(self.settle_margin, 15));
+        if cap.is_some_and(|cap| cap.as_secs() < asked_seconds) {
             problems.add(
                 "maxValidity",
                 format!("this is less than the {asked_seconds}s that buyers are asked to sign for"),
@@ -280,42 +251,8 @@ impl Config {
         if settle_margin < LEAST_SETTLE_MARGIN.0 {
             problems.add("settleMargin", format!("this must be at least {LEAST_SETTLE_MARGIN}"));
         }
-        Validity { asked_seconds, longest, clock_skew: span(self.clock_skew, 10), settle_margin }
+        Validity { asked_seconds, cap, clock_skew: span(self.clock_skew, 10), settle_margin }
     }
-
-    fn catalogue(&self, offers: &[Offer], validity: &Validity, problems: &mut Problems) -> Catalogue {
-        let written = |kind| match kind {
-            Kind::Tool => &self.prices,
-            Kind::Resource => &self.resources,
-            Kind::Prompt => &self.prompts,
-            Kind::Completion => &self.completions,
-            Kind::Subscription => &self.subscriptions,
-        };
-        if Kind::ALL.into_iter().all(|kind| written(kind).is_empty()) {
-            problems.add("prices", "with no prices every tool is hidden; name a tool, or \"*\" for all of them");
-        }
-        let list = |kind: Kind| problems.within(kind.setting(), |it| prices(kind, written(kind), offers, validity, it));
-        Catalogue::new(Kind::ALL.map(list), &self.methods, problems)
-    }
-}
-
-fn prices(
-    kind: Kind,
-    written: &BTreeMap<String, PriceConfig>,
-    offers: &[Offer],
-    validity: &Validity,
-    problems: &mut Problems,
-) -> PriceList {
-    let resolve = |(name, price): (&String, &PriceConfig)| {
-        let price = problems.within(name, |problems| price.resolve(name, offers, problems));
-        let needed = price.as_ref().map(|price| Span(validity.settle_margin + price.time_before_settlement()));
-        if let Some(needed) = needed.filter(|needed| needed.as_secs() >= validity.asked_seconds) {
-            let advice = "raise `maxTimeoutSeconds` above that, or no payment will do";
-            problems.add(name, format!("the tool's time and `settleMargin` come to {needed}; {advice}"));
-        }
-        (name.clone(), price.map(Arc::new))
-    };
-    PriceList::new(kind, written.iter().map(resolve).collect())
 }
 
 fn span(written: Option<Span>, default_seconds: u64) -> Duration {

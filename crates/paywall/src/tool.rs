@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use bursar_host::{SendError, memory, trace};
+use bursar_host::{memory, trace};
 use bursar_mcp::client::random_id;
 use bursar_mcp::{Answer, AnswerError, HeaderFilter, Incoming, Responder, stdio, traceparent, without_tasks};
 use bursar_wire::mcp::{Ending, Reply, SESSION_HEADER, cancellation, meta};
@@ -10,44 +10,39 @@ use bytes::Bytes;
 use http::{HeaderMap, Response, StatusCode};
 use tokio::time::{Instant, sleep};
 
-use crate::claim::Flow;
+use crate::call::message_of;
+use crate::claim::{Claim, Flow};
+use crate::customer::{sale_headers, sale_meta};
 use crate::progress;
 use crate::request::BuyerRequest;
+use crate::run::{self, Failure, Run};
+use crate::server::McpServer;
 
 pub const CANCELLED: &str = "the buyer cancelled the call";
 
 /// How long a result that is paid for may still come, once its call has been cancelled.
 const CANCELLATION_GRACE: Duration = Duration::from_secs(5);
 
-/// What came of a call to the upstream.
-pub enum Run {
-    /// A result, an error or a request for input.
-    Answered(Box<Response<Reply>>),
-    /// The upstream did not take the call.
-    Down(String),
-    /// The tool may have run, and left nothing that can be sold.
-    CutOff(String),
-}
-
 /// The run ends early when `time_limit` resolves, with a sentence that names the limit.
 pub async fn run(
     request: &BuyerRequest,
-    flow: Flow,
+    server: &McpServer,
+    claim: &Claim,
     time_limit: impl Future<Output = String>,
     responder: &mut Responder,
 ) -> Run {
-    let id = random_id(&request.seller.host);
+    let (id, flow) = (random_id(&request.seller.host), claim.order.flow);
     let run = tokio::select! {
         biased;
-        run = trace::call("tool", exchange(request, &id, flow, responder)) => run,
+        run = trace::call("tool", exchange(request, server, &id, claim, responder)) => run,
         cause = time_limit => {
             // In a session, closing the connection does not stop the work.
             if request.admitted.headers.contains_key(SESSION_HEADER) && !request.is_cancelled() {
-                cancel_upstream(request, &id);
+                cancel_upstream(request, server, &id);
             }
             Run::CutOff(cause)
         }
-        () = follow_cancellation(request, &id, flow) => Run::CutOff(CANCELLED.into()),
+        () = follow_cancellation(request, server, &id, flow) => Run::CutOff(CANCELLED.into()),
     };
     if matches!(run, Run::CutOff(_)) && request.is_cancelled() { Run::CutOff(CANCELLED.into()) } else { run }
 }
@@ -58,6 +53,7 @@ pub fn classify_answer(
     headers: HeaderMap,
     reply: Result<Reply, String>,
     request: &BuyerRequest,
+    flow: Flow,
 ) -> Run {
     const INVALID_REQUEST: i32 = -32600;
     let said = || format!("the upstream answered {status}");
@@ -82,16 +78,22 @@ pub fn classify_answer(
         (..500, _) => Reply::error(&request.id, INVALID_REQUEST, &said()),
         _ => return Run::Down(said()),
     };
-    let mut answer = Response::new(reply);
-    (*answer.status_mut(), *answer.headers_mut()) = (status, headers);
-    Run::Answered(Box::new(answer))
+    let (ending, mut response) = (reply.ending(), Response::new(reply));
+    (*response.status_mut(), *response.headers_mut()) = (status, headers);
+    let answer = run::Answer::Mcp(response.into());
+    let reason = match (ending, flow) {
+        (Ending::Complete, _) | (Ending::InputRequired, Flow::First) => return Run::Succeeded(answer),
+        (Ending::InputRequired, Flow::Last) => "the tool asked for input",
+        _ => "the tool answered with an error",
+    };
+    Run::Failed(Failure { answer, reason: reason.into(), may_repeat: true })
 }
 
 /// Passes the buyer's cancellation on, and returns when it is no longer worth waiting for a result.
-async fn follow_cancellation(request: &BuyerRequest, id: &str, flow: Flow) {
+async fn follow_cancellation(request: &BuyerRequest, server: &McpServer, id: &str, flow: Flow) {
     request.cancellation.token().cancelled().await;
     if request.is_cancelled() {
-        cancel_upstream(request, id);
+        cancel_upstream(request, server, id);
         if flow == Flow::First {
             return sleep(CANCELLATION_GRACE).await;
         }
@@ -100,17 +102,31 @@ async fn follow_cancellation(request: &BuyerRequest, id: &str, flow: Flow) {
     std::future::pending().await
 }
 
-fn cancel_upstream(request: &BuyerRequest, id: &str) {
-    let (upstream, host) = (request.seller.settings.upstream.clone(), request.seller.host.clone());
-    let outbound = request.side_request(cancellation(&id.into()).to_string().into());
+fn cancel_upstream(request: &BuyerRequest, server: &McpServer, id: &str) {
+    let (upstream, host) = (server.upstream.clone(), request.seller.host.clone());
+    let mut outbound = upstream.request(&request.admitted, cancellation(&id.into()).to_string().into());
+    // It goes in the call's session, without the headers that describe the call itself.
+    let repeats = |name: &str| ["mcp-method", "mcp-name"].contains(&name) || name.starts_with("mcp-param-");
+    for name in request.admitted.headers.keys().filter(|name| repeats(name.as_str())) {
+        outbound.headers_mut().remove(name);
+    }
     request.seller.host.tasks.detach(async move { upstream.send(outbound, CANCELLATION_GRACE, &host).await.is_ok() });
 }
 
-async fn exchange(request: &BuyerRequest, id: &str, flow: Flow, responder: &mut Responder) -> Run {
-    let (upstream, limits) = (&request.seller.settings.upstream, request.seller.settings.entry.limits());
-    let (outbound, asked) = (upstream.request(&request.admitted, outgoing(request, id)), Instant::now());
+async fn exchange(
+    request: &BuyerRequest,
+    server: &McpServer,
+    id: &str,
+    claim: &Claim,
+    responder: &mut Responder,
+) -> Run {
+    let (upstream, limits) = (&server.upstream, request.seller.settings.entry.limits());
+    let (mut outbound, asked) = (upstream.request(&request.admitted, outgoing(request, id, claim)), Instant::now());
+    outbound.headers_mut().extend(sale_headers(claim));
     memory::expect_paid_answer();
-    let mut answer = match upstream.send(outbound, limits.upstream_idle(), &request.seller.host).await {
+    let sent = upstream.send(outbound, limits.upstream_idle(), &request.seller.host).await;
+    request.seller.note_upstream(&server.name, sent.as_ref().ok().map(Response::status));
+    let mut answer = match sent {
         Ok(answer) => {
             let answer = bursar_host::decode_paid(answer);
             upstream.log_if_unusable(&answer, &request.seller.host);
@@ -118,22 +134,22 @@ async fn exchange(request: &BuyerRequest, id: &str, flow: Flow, responder: &mut 
         }
         Err(error) => {
             tracing::warn!(upstream = upstream.url().site(), %error, "cannot run a priced tool");
-            return match error {
-                SendError::NotSent(_) => Run::Down("the upstream cannot be reached".into()),
-                SendError::MaybeSent(_) if asked.elapsed() >= limits.upstream_idle() => {
-                    Run::CutOff(format!("the upstream was silent for `limits.upstreamIdle` ({})", limits.upstream_idle))
-                }
-                SendError::MaybeSent(_) => Run::CutOff("the upstream gave no answer".into()),
-            };
+            return Run::unanswered(&error, asked, limits);
         }
     };
     let headers = HeaderFilter::Mcp.for_caller(&answer.headers);
     responder.stream_headers().extend(headers.clone());
     let shows_progress_text = request.price().is_some_and(|price| price.shows_progress_text);
-    let reply = relay(&mut answer, flow, shows_progress_text, responder).await;
+    let reply = relay(&mut answer, claim.order.flow, shows_progress_text, responder).await;
     let reply = reply.and_then(|reply| AnswerError::check_depth(reply, limits));
     let parse = |reply| Reply::parse(&reply).map_err(|_| "it is not a JSON-RPC response".into());
-    classify_answer(answer.status, headers, reply.map_err(|error| error.to_string()).and_then(parse), request)
+    classify_answer(
+        answer.status,
+        headers,
+        reply.map_err(|error| error.to_string()).and_then(parse),
+        request,
+        claim.order.flow,
+    )
 }
 
 /// Passes on what may come before the response, and returns that.
@@ -161,8 +177,8 @@ async fn relay(
     }
 }
 
-/// The call without its payment, and without the members that would let the upstream turn it into a task.
-fn outgoing(request: &BuyerRequest, id: &str) -> Bytes {
-    let message = request.message().edit().with_id(&id.into());
+/// The call with its sale in place of its payment, and without the members that would let the upstream turn it into a task.
+fn outgoing(request: &BuyerRequest, id: &str, claim: &Claim) -> Bytes {
+    let message = message_of(&request.admitted).edit().with_id(&id.into()).with_meta(meta::SALE, &sale_meta(claim));
     traceparent::into_meta(message.without_meta(meta::PAYMENT).with_params(without_tasks)).finish()
 }

@@ -28,7 +28,7 @@ pub enum Purpose {
     Access,
     /// A spending rule or a budget: those, `payment` and `task`.
     Spending,
-    /// A price: `arguments` and `mcp`.
+    /// A price: `arguments`, `mcp`, `jwt` and `agent`.
     Price,
     /// A metered charge: those, `result` and `elapsedMs`.
     Charge,
@@ -75,8 +75,8 @@ impl Expression {
         let visible: &[&str] = match purpose {
             Purpose::Access => &["jwt", "agent", "mcp"],
             Purpose::Spending => &["jwt", "agent", "mcp", "payment", "task"],
-            Purpose::Price => &["arguments", "mcp"],
-            Purpose::Charge => &["arguments", "mcp", "result", "elapsedMs"],
+            Purpose::Price => &["arguments", "mcp", "jwt", "agent"],
+            Purpose::Charge => &["arguments", "mcp", "jwt", "agent", "result", "elapsedMs"],
         };
         match self.0.analysis.variables().find(|name| !visible.contains(name)) {
             Some(name) => Err(CompileError::UnknownName { name: name.into(), known: visible.join(", ") }),

@@ -142,7 +142,7 @@ impl Authorization {
         }
     }
 
-    /// A signature by a throwaway wallet. The payment key signs only in the signer.
+    /// A signature by a throwaway wallet or a refund wallet. The payment key signs only in the signer.
     pub fn sign(&self, asset: &Asset, key: &SecretKey) -> Vec<u8> {
         signature::sign(self.signing_hash(asset), key)
     }

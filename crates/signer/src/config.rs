@@ -6,14 +6,14 @@ use std::net::IpAddr;
 use bursar_config::{FileSource, Problems, Retention, Span};
 use bursar_host::{ServerTlsConfig, Socket};
 use bursar_identity::{CallerConfig, Callers};
-use bursar_money::{Address, Asset, AssetRef, Assets, ConfiguredAddress};
+use bursar_money::{Address, Asset, AssetRef, Assets, ConfiguredAddress, PerCurrency};
 use bursar_receipt::ReceiptKeys;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
+use crate::KeyConfig;
 use crate::key::Key;
 use crate::limits::{Limits, Payable, Validity};
-use crate::{KeyConfig, PerCurrency};
 
 /// The signer holds the payment key, and limits that no approval can raise.
 #[derive(Clone, Debug, Deserialize, JsonSchema)]

@@ -8,7 +8,6 @@ mod config;
 mod key;
 mod ledger;
 mod limits;
-mod per_currency;
 pub mod report;
 mod retention;
 mod server;
@@ -19,7 +18,6 @@ pub use config::{Config, Settings};
 pub use key::{KeyConfig, KeystoreConfig, Pkcs11Config, generate_key};
 pub use ledger::SCHEMA;
 pub use limits::{Limits, Payable, Validity};
-pub use per_currency::PerCurrency;
 pub use signer::Signer;
 
 const ROLE: &str = "signer";

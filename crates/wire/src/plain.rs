@@ -104,5 +104,5 @@ fn arguments(method: &str, query: &str, body: &Bytes) -> Raw {
             Err(_) => arguments.set("body", text),
         }
     }
-    Raw::checked(arguments.to_bytes())
+    arguments.into()
 }

@@ -1,15 +1,10 @@
 //! The paths and queries of plain HTTP requests.
 
-// A symbolic link to a private module of the gateway, which imports nothing else from that crate.
-#[path = "gateway_path.rs"]
-mod gateway_path;
-
+use bursar_mcp::plain::confined;
 use bursar_wire::plain::Call;
 use http::Uri;
 use percent_encoding::percent_decode_str;
 use url::Url;
-
-use self::gateway_path::confined;
 
 const BASE: &str = "https://vendor.example/base";
 

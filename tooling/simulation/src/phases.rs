@@ -8,9 +8,9 @@ use tokio::time::{sleep, timeout};
 
 use crate::actors::{agent, buyer};
 use crate::chain::operation::Operation;
-use crate::chain::token::{BANK, BUYER, PAYER};
+use crate::chain::token::{BANK, BUYER, PAYER, REFUNDER};
 use crate::chain::{Fate, miner};
-use crate::checks::{Client, agreement, audit, rpc_calls};
+use crate::checks::{Client, agreement, audit, refunds, rpc_calls};
 use crate::cluster::{supervisor, timed_faults};
 use crate::market::{Target, Tool};
 use crate::plan::{AGENTS, EXTRA_AGENT, Scenario, VALIDITY_SECONDS};
@@ -27,6 +27,7 @@ const SETTLING_TIME: Duration = Duration::from_secs(55);
 /// chain once a minute.
 const RECONCILE_TIMEOUT: Duration = Duration::from_secs(400);
 const CONFIRMATION_TIME: Duration = Duration::from_secs(60);
+const MOST_DAYS_OF_REFUNDS: usize = 50;
 const POLL_INTERVAL: Duration = Duration::from_secs(6);
 
 pub async fn run_all(world: &Arc<World>) {
@@ -34,6 +35,9 @@ pub async fn run_all(world: &Arc<World>) {
     supervisor::start_all(world);
     tokio::spawn(miner::mine(world.clone()));
     sleep(Duration::from_secs(3)).await;
+    // The first refunds find their wallet empty.
+    let funding = Operation::Move { from: BANK, to: REFUNDER.address, units: refunds::FUNDS_UNITS };
+    miner::submit_after(world, Duration::from_secs(25), funding);
 
     // 2. Work, under faults.
     world.set_faults_enabled(true);
@@ -84,6 +88,17 @@ pub async fn run_all(world: &Arc<World>) {
         sleep(CONFIRMATION_TIME).await;
         world.enforce(rpc_calls::while_idle(world).await);
     }
+
+    // 10. Days pass until the cap has let every refund through.
+    for _ in 0..MOST_DAYS_OF_REFUNDS {
+        if refunds::are_done(world, false).await {
+            break;
+        }
+        world.reached(Outcome::RefundCapped);
+        world.skip_to(world.now_ms() + refunds::DAY_SECONDS * 1000);
+        wait_for_refunds(world).await;
+    }
+    world.enforce(refunds::match_chain(world).await);
 }
 
 async fn storm(world: &Arc<World>, jobs: u64) {
@@ -111,6 +126,7 @@ async fn work(world: &Arc<World>, jobs: u64) {
     }
     // A small run needs a larger share of buyers to meet every kind of their misconduct.
     clients.extend((0..concurrency.max(8)).map(|_| tokio::spawn(buyer::work(world.clone(), each + 2))));
+    clients.extend((0..concurrency).map(|_| tokio::spawn(buyer::pay_for_nothing(world.clone(), each / 2 + 1, false))));
     join_all(clients).await;
 }
 
@@ -144,6 +160,7 @@ async fn keep_checking_ledger(world: Arc<World>) {
     loop {
         sleep(POLL_INTERVAL).await;
         world.enforce(agreement::recent_resolutions(&world).await);
+        world.enforce(refunds::within_bounds(&world));
     }
 }
 
@@ -161,6 +178,7 @@ async fn wait_until_idle(world: &World) {
             world.skip_to(world.now_ms() + world.setup.chain.finality_ms() / 2);
         }
     }
+    wait_for_refunds(world).await;
     let idle = async {
         sleep(POLL_INTERVAL).await;
         while !agreement::is_idle(world).await {
@@ -169,6 +187,24 @@ async fn wait_until_idle(world: &World) {
     };
     // On a timeout, the final comparison reports what is still open.
     let _ = timeout(RECONCILE_TIMEOUT, idle).await;
+}
+
+/// Waits until each refund is final, or waits for another day. On a timeout, the last check reports what is open.
+async fn wait_for_refunds(world: &World) {
+    let is_like_base = world.setup.chain.is_like_base();
+    let done = async {
+        for turn in 1_u64.. {
+            sleep(POLL_INTERVAL).await;
+            if refunds::are_done(world, true).await {
+                return;
+            }
+            if is_like_base && turn.is_multiple_of(3) {
+                world.skip_to(world.now_ms() + world.setup.chain.finality_ms() / 2);
+            }
+        }
+    };
+    // An authorization that has lapsed is signed again only after ten minutes.
+    let _ = timeout(3 * RECONCILE_TIMEOUT, done).await;
 }
 
 /// The jobs that the paywall charged, whose clients have no result and can prove that they paid.
@@ -208,7 +244,8 @@ async fn lie_twice(world: &Arc<World>) -> Result<(), Violation> {
         world.facts.lock().jobs[job].gets_false_success = true;
         buyer::pay_once(world, job, BUYER.address).await
     };
-    buy().await;
+    // Nothing may go back for a call that fails after a false success.
+    tokio::join!(biased; buy(), buyer::pay_for_nothing(world.clone(), 1, true));
     wait_until_idle(world).await;
     if buy().await.result.is_some() {
         return Err(Promise::P7.broken("a facilitator that had been caught lying got a result delivered".into()));

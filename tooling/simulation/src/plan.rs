@@ -5,6 +5,9 @@ use std::ops::Range;
 use crate::chain_setup::ChainSetup;
 use crate::random::Random;
 
+/// A limit, in units, that no run reaches.
+pub const PLENTY: u128 = 1_000_000_000;
+
 /// Everything that decides a run.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Plan {
@@ -92,11 +95,12 @@ pub struct Setup {
     pub agent_total_units: u128,
     pub team_hourly_units: u128,
     pub team_rolling_units: u128,
+    /// The refund wallet's `maxPerDay`.
+    pub daily_refund_units: u128,
 }
 
 impl Setup {
     pub fn draw(plan: &Plan, random: &Random) -> Self {
-        const PLENTY: u128 = 1_000_000_000;
         let unlimited = Self {
             // Most runs cross the turn of an hour.
             start_seconds: HOUR - random.within(0..90),
@@ -111,6 +115,7 @@ impl Setup {
             agent_total_units: PLENTY,
             team_hourly_units: PLENTY,
             team_rolling_units: PLENTY,
+            daily_refund_units: PLENTY,
         };
         let Scenario::Storm { jobs } = plan.scenario else {
             return Self { instances: 1, is_permit2_only: plan.seed % 8 >= 4, ..unlimited };
@@ -127,6 +132,8 @@ impl Setup {
             concurrency,
             // Where finality trails by minutes, a payment expires before its transfer is final.
             confirm_on_chain: unlimited.confirm_on_chain && !chain.is_like_base(),
+            // A refund that waits for the next day would spoil the count of idle calls on a chain like Base.
+            daily_refund_units: if chain.is_like_base() { PLENTY } else { u128::from(jobs / 100 + 1) * USUAL_UNITS },
             chain,
             funds_units: if random.one_in(4) { share(wanted_units, 10..40) } else { PLENTY },
             allowance_units: if random.one_in(3) { share(wanted_units, 5..30) } else { PLENTY },

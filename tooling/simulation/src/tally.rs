@@ -129,6 +129,12 @@ pub enum Outcome {
     Cancelled,
     /// A sale was paid to the seller's other address.
     SoldToOtherPayee,
+    /// An unserved sale was refunded, and the chain agrees.
+    Refunded,
+    /// A refund waited for the next day's cap.
+    RefundCapped,
+    /// The refund wallet outbid its own transaction.
+    RefundReplaced,
     /// A restored ledger refused, and permitted again once its lost payments were booked.
     Restored,
     /// The authority raised the alert for a stray transfer.

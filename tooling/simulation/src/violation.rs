@@ -15,6 +15,8 @@ pub enum Promise {
     P7,
     /// "Unknown" is never reported as "failed", and never answered with fresh terms.
     P8,
+    /// A refund goes only to whoever paid and got nothing, at most once and within the cap, and each one that is owed is made.
+    Refunds,
     /// Once the faults stop, the chain, the ledger, the sales and the audit say the same.
     Agreement,
     /// RPC calls follow activity, not blocks, and an idle process makes at most five a minute.

@@ -20,7 +20,7 @@ pub(super) struct Point {
     count: u64,
     settled_micros: u64,
     /// What is held, or what was refunded. It is shown beside the settled sum, and does not change it.
-    secondary_micros: u64,
+    secondary_micros: i64,
 }
 
 /// One currency's money in one time range.
@@ -46,6 +46,8 @@ struct RankingRow {
     count: u64,
     settled: String,
     secondary: String,
+    /// The first less the second.
+    net: String,
     share: String,
 }
 
@@ -73,14 +75,14 @@ struct Segment {
 struct Tally {
     count: u64,
     settled: u64,
-    secondary: u64,
+    secondary: i64,
 }
 
 const COLOURED: usize = 5;
 const RANKED: usize = 50;
 
 /// One chart for each currency that has points in the range.
-pub(super) fn charts(points: &[Point], range: TimeRange) -> Vec<Chart> {
+pub(super) fn charts(points: &[Point], range: &TimeRange) -> Vec<Chart> {
     let mut currencies: BTreeMap<&str, Vec<(u64, &Point)>> = BTreeMap::new();
     for point in points {
         if let Some(index) = range.index_of(point.start) {
@@ -90,7 +92,7 @@ pub(super) fn charts(points: &[Point], range: TimeRange) -> Vec<Chart> {
     currencies.into_iter().map(|(currency, points)| chart(currency, &points, range)).collect()
 }
 
-fn chart(currency: &str, points: &[(u64, &Point)], range: TimeRange) -> Chart {
+fn chart(currency: &str, points: &[(u64, &Point)], range: &TimeRange) -> Chart {
     let mut tallies: BTreeMap<&str, Tally> = BTreeMap::new();
     for (_, point) in points {
         let tally = tallies.entry(&point.key).or_default();
@@ -139,12 +141,13 @@ fn ranking_row(group: &[(&str, Tally)], colour: usize, whole: u64) -> RankingRow
         colour,
         count,
         settled: decimal(settled),
-        secondary: decimal(secondary),
+        secondary: signed_decimal(secondary),
+        net: signed_decimal(signed(settled).saturating_sub(secondary)),
         share: share(settled, whole),
     }
 }
 
-fn column(index: u64, stack: &[u64], top: u64, range: TimeRange, currency: &str) -> Column {
+fn column(index: u64, stack: &[u64], top: u64, range: &TimeRange, currency: &str) -> Column {
     let across = |tenths: u64| share(tenths, range.steps * 10);
     let segment = |colour: usize| Segment {
         colour,
@@ -177,16 +180,33 @@ fn sum(micros: &[u64]) -> u64 {
     micros.iter().fold(0, |sum, more| sum.saturating_add(*more))
 }
 
+fn signed(micros: u64) -> i64 {
+    micros.try_into().unwrap_or(i64::MAX)
+}
+
+fn signed_decimal(micros: i64) -> String {
+    format!("{}{}", if micros < 0 { "-" } else { "" }, decimal(micros.unsigned_abs()))
+}
+
 impl From<SpendingRow> for Point {
     fn from(SpendingRow { start, key, currency, count, settled_micros, held_micros, .. }: SpendingRow) -> Self {
-        Self { start, key, currency: currency.to_string(), count, settled_micros, secondary_micros: held_micros }
+        Self {
+            start,
+            key,
+            currency: currency.to_string(),
+            count,
+            settled_micros,
+            secondary_micros: signed(held_micros),
+        }
     }
 }
 
 impl From<RevenueRow> for Point {
-    fn from(RevenueRow { start, tool, currency, count, paid, refunded }: RevenueRow) -> Self {
-        let (settled_micros, secondary_micros) = (micros(&paid), micros(&refunded));
-        Self { start, key: tool, currency: currency.to_string(), count, settled_micros, secondary_micros }
+    fn from(RevenueRow { start, tool, payer, currency, count, paid, refunded, .. }: RevenueRow) -> Self {
+        let key = tool.or(payer.map(|payer| format!("{payer:#x}"))).unwrap_or_default();
+        let secondary_micros =
+            refunded.strip_prefix('-').map_or_else(|| signed(micros(&refunded)), |it| -signed(micros(it)));
+        Self { start, key, currency: currency.to_string(), count, settled_micros: micros(&paid), secondary_micros }
     }
 }
 

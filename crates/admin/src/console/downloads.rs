@@ -6,7 +6,7 @@ use std::sync::Arc;
 use axum::body::Body;
 use axum::extract::{Path, Query, RawQuery, State};
 use axum::response::{IntoResponse, Response};
-use bursar_books::{Books, BooksError, Pager, Report, Sheet, from_query, to_query};
+use bursar_books::{Books, BooksError, Pager, Period, Report, Sheet, file_stem, from_query, to_query};
 use futures_util::{StreamExt, stream};
 use http::header::{CONTENT_DISPOSITION, CONTENT_TYPE};
 
@@ -30,11 +30,13 @@ pub(super) async fn csv(
 }
 
 async fn stream_csv<R: Report>(books: Arc<Books>, query: &str) -> Result<Response, ErrorPage> {
-    let name = format!("bursar-{}.csv", R::NAME);
-    let start = (Pager::new(from_query::<R>(query)?, None), Sheet::default(), books);
+    let filter: R = from_query(query)?;
+    let name = format!("{}.csv", filter.file_stem(&books)?);
+    let start = (Pager::new(filter, None), Sheet::default(), books);
     let mut pages = Box::pin(stream::try_unfold(start, async |(mut pager, mut sheet, books)| {
         let Some(filter) = pager.next_filter() else { return Ok::<_, BooksError>(None) };
         pager.advance(filter.read(&books).await?).iter().for_each(|row| R::write_csv(row, &mut sheet));
+        sheet.ensure_headings(R::HEADINGS);
         Ok(Some((sheet.take_lines(), (pager, sheet, books))))
     }));
     // A mistake in the filter shows as a page. A later failure breaks the download off, which the browser reports.
@@ -47,8 +49,10 @@ pub(super) async fn evidence(
     State(admin): State<Admin>,
     RawQuery(query): RawQuery,
 ) -> Result<Response, ErrorPage> {
-    let lines = admin.books().evidence(from_query(&query.unwrap_or_default())?).await?;
-    Ok(file("bursar-evidence.jsonl", "application/x-ndjson", Body::from_stream(lines)))
+    let (period, now) = (from_query::<Period>(&query.unwrap_or_default())?, admin.host.clock.now());
+    let zone = period.timezone.clone().unwrap_or_default();
+    let name = format!("{}.jsonl", file_stem("evidence", period.bounds_in(&zone, now)?, &zone, now));
+    Ok(file(&name, "application/x-ndjson", Body::from_stream(admin.books().evidence(period).await?)))
 }
 
 fn file(name: &str, kind: &str, content: Body) -> Response {

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use axum::Form;
 use axum::extract::{Path, Query, State};
 use axum::response::Redirect;
-use bursar_books::controls::{Approve, Deny, Explain, Freeze, Refund, Unfreeze};
+use bursar_books::controls::{Approve, Block, BlockRequest, Deny, Explain, Freeze, Refund, Unblock, Unfreeze};
 use bursar_books::{Control, from_query};
 
 use super::templates::query;
@@ -66,6 +66,24 @@ impl ReturnPage for Freeze {
 impl ReturnPage for Unfreeze {
     fn return_page(&self) -> String {
         "/freezes".into()
+    }
+}
+
+impl ReturnPage for Block {
+    fn return_page(&self) -> String {
+        self.0.return_page()
+    }
+}
+
+impl ReturnPage for Unblock {
+    fn return_page(&self) -> String {
+        self.0.return_page()
+    }
+}
+
+impl ReturnPage for BlockRequest {
+    fn return_page(&self) -> String {
+        self.address().map_or("/customers".into(), |payer| format!("/customers/{payer}"))
     }
 }
 

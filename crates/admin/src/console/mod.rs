@@ -16,7 +16,7 @@ use axum::{Router, middleware};
 pub(crate) use error_page::ErrorPage;
 use http::header::{self, CACHE_CONTROL, CONTENT_TYPE};
 use http::{HeaderValue, StatusCode};
-use pages::{buying, controls, overview, selling, trends};
+use pages::{buying, controls, customers, overview, selling, statement, trends};
 pub(crate) use templates::{link, render};
 
 use crate::{Admin, access};
@@ -34,10 +34,13 @@ pub(crate) fn routes(admin: &Admin) -> Router<Admin> {
         .route("/approvals", get(controls::approvals))
         .route("/freezes", get(controls::freezes))
         .route("/wallet", get(controls::wallet))
-        .route("/statement", get(buying::statement))
+        .route("/statement", get(statement::show))
         .route("/revenue", get(trends::revenue))
         .route("/sales", get(selling::sales))
         .route("/sales/{id}", get(selling::sale))
+        .route("/sales/{id}/refund", get(selling::confirm_refund))
+        .route("/customers", get(customers::ranking))
+        .route("/customers/{address}", get(customers::one))
         .route("/download/evidence", get(downloads::evidence))
         .route("/download/{report}", get(downloads::csv))
         .route("/do/{control}", post(forms::submit))

@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use axum::extract::FromRequestParts;
 use axum::response::{Html, Response};
-use bursar_books::reports::{Approvals, Freezes, GroupBy, Revenue, Spending};
-use bursar_books::{Books, BooksError, Report, from_query};
+use bursar_books::reports::{Approvals, Freezes, GroupBy, Revenue, RevenueKey, Spending};
+use bursar_books::{Books, BooksError, Period, Report, from_query};
 use http::request::Parts;
 use jiff::Timestamp;
 use minijinja::{Value, context};
@@ -63,7 +63,8 @@ impl PageRequest {
     }
 
     pub(super) fn time_range(&self) -> Result<TimeRange, BooksError> {
-        TimeRange::named(self.param("period"), self.now)
+        let zone = from_query::<Period>(&templates::query(self.params(&["timezone"])))?.zone(&self.books);
+        TimeRange::named(self.param("period"), zone, self.now)
     }
 
     pub(super) async fn read<R: Report>(&self, filter: R) -> Result<Vec<R::Row>, BooksError> {
@@ -88,13 +89,14 @@ impl PageRequest {
         Ok((rows, has_more))
     }
 
-    pub(super) async fn spending_charts(&self, by: GroupBy, range: TimeRange) -> Result<Vec<Chart>, BooksError> {
+    pub(super) async fn spending_charts(&self, by: GroupBy, range: &TimeRange) -> Result<Vec<Chart>, BooksError> {
         let filter = Spending { by: Some(by), step: Some(range.step()), period: range.period(), ..Spending::default() };
         Ok(charts(&Vec::from_iter(self.read(filter).await?.into_iter().map(Point::from)), range))
     }
 
-    pub(super) async fn revenue_charts(&self, range: TimeRange) -> Result<Vec<Chart>, BooksError> {
-        let rows = self.read(Revenue { step: Some(range.step()), period: range.period() }).await?;
+    pub(super) async fn revenue_charts(&self, by: RevenueKey, range: &TimeRange) -> Result<Vec<Chart>, BooksError> {
+        let filter = Revenue { by: vec![by], step: Some(range.step()), total: false, period: range.period() };
+        let rows = self.read(filter).await?;
         Ok(charts(&Vec::from_iter(rows.into_iter().map(Point::from)), range))
     }
 

@@ -31,7 +31,8 @@ static TEMPLATES: LazyLock<Environment<'static>> = LazyLock::new(|| {
     formatting::register(&mut templates);
     let sources = compiled_in!(
         "document" "frame" "parts" "sign-in" "error" "overview" "budgets" "trend" "payments" "purchase" "refusals"
-        "approvals" "freezes" "wallet" "statement" "sales" "sale"
+        "approvals" "freezes" "wallet" "statement" "seller-statement" "sales" "sale" "refund"
+        "customers" "customer"
     );
     for (name, source) in sources {
         templates.add_template(name, source).expect("the templates that are compiled in are well formed");

@@ -79,7 +79,7 @@ async fn an_approver_cannot_approve_a_request_of_their_own_or_of_their_agent() {
 #[tokio::test]
 async fn an_unknown_report_is_answered_with_the_names_of_all() {
     let known = "the reports are wallet, budgets, payments, story, spending, refusals, statement, approvals, freezes, \
-                 alerts, sales, revenue, settlements and troubles";
+                 alerts, sales, revenue, customers, blocks, settlements and troubles";
     assert_eq!(rows(&Server::new().await, "receipts").await, json!({ "error": { "message": known } }));
 }
 

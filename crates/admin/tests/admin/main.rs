@@ -4,9 +4,11 @@
 mod api;
 mod buyer;
 mod config;
+mod customers;
 mod forms;
 mod oidc;
 mod pages;
 mod server;
 mod sessions;
+mod statement;
 mod troubles;

@@ -137,10 +137,12 @@ fn a_cell_that_a_spreadsheet_would_run_is_made_text_and_a_negative_sum_is_not() 
         ("-1+A1", "'-1+A1"),
         ("\tx", "'\tx"),
         ("-12.50", "-12.50"),
-        ("a,\"b\"\n=c", "\"a,\"\"b\"\"\n=c\""),
+        ("a,\"b\"\n=c", "\"a,\"\"b\"\"\n'=c\""),
+        ("x;=1+1; @y;z", "x;'=1+1;' @y;z"),
+        ("x;\"=1", "\"x;'\"\"=1\""),
     ] {
         let mut sheet = Sheet::default();
-        sheet.push(&json!({ "tool": text }));
+        sheet.push("tool", &json!({ "tool": text }));
         assert_eq!(sheet.take_lines(), format!("tool\n{cell}\n"));
     }
 }
@@ -194,4 +196,29 @@ async fn a_page_with_a_period_says_when_it_begins() {
         let html = page(&server, &format!("{path}?period=24h")).await;
         assert!(html.contains(">2030-03-30 13:00:00</time> UTC"), "{path}: {html}");
     }
+}
+
+#[tokio::test]
+async fn spending_is_summed_by_the_days_and_months_of_a_time_zone() {
+    let server = Server::new().await;
+    let times = ["2030-02-28T18:14:59Z", "2030-02-28T18:15:00Z", "2030-03-01T18:14:59Z", "2030-03-01T18:15:00Z"];
+    server.set_time(times[0]);
+    let buyer = Buyer::new(&server).await;
+    for (time, dollars) in times.into_iter().zip([1, 2, 4, 8]) {
+        server.set_time(time);
+        buyer.advance_chains();
+        buyer.reconcile().await;
+        buyer.settle(buyer.proposal("bot", time, dollars * 1_000_000)).await;
+    }
+    let settled = async |query: &str| -> Vec<String> {
+        let sheet = page(&server, &format!("/download/spending?since=2030-02-01&{query}")).await;
+        sheet.lines().skip(1).map(|line| line.split(',').nth(4).unwrap().to_owned()).collect()
+    };
+
+    assert_eq!(settled("step=month").await, ["3.00", "12.00"]);
+    assert_eq!(settled("step=month&timezone=Asia/Kathmandu").await, ["1.00", "14.00"]);
+    assert_eq!(settled("step=day&timezone=Asia/Kathmandu").await, ["1.00", "6.00", "8.00"]);
+    assert_eq!(settled("step=hour&timezone=Asia/Kathmandu").await, ["1.00", "2.00", "4.00", "8.00"]);
+    let html = page(&server, "/spending?period=12m&timezone=Asia/Kathmandu").await;
+    assert!(html.contains("Feb 2030: $1.00") && html.contains("Mar 2030: $14.00"), "{html}");
 }

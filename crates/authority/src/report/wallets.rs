@@ -1,7 +1,7 @@
 //! The wallets as they were last seen, and the alerts raised about them.
 
 use alloy_primitives::{Address, B256};
-use bursar_money::Network;
+use bursar_money::{Currency, Network};
 use bursar_receipt::ReceiptId;
 use bursar_store::{Conditions, Row, Store, StoreError, Tx, params};
 use jiff::Timestamp;
@@ -68,6 +68,12 @@ pub struct AlertRow {
     pub explained_by: Option<String>,
     /// When.
     pub explained_at: Option<Timestamp>,
+    /// What the amount is worth, as a decimal. The ledger does not know it: a reader with the table of assets adds it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub value: Option<String>,
+    /// What that is counted in.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub currency: Option<Currency>,
 }
 
 /// Which alerts to show. A field that is `None` matches all.
@@ -137,5 +143,7 @@ fn read_alert(row: &Row) -> Result<AlertRow, StoreError> {
         explanation: row.get("explanation")?,
         explained_by: row.get("explained_by")?,
         explained_at: row.get::<Option<u64>>("explained_at")?.map(instant),
+        value: None,
+        currency: None,
     })
 }

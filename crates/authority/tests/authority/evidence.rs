@@ -164,8 +164,17 @@ async fn sealed_records_that_vanish_from_the_database_are_not_sealed_over_in_sil
 async fn a_refund_is_recorded_once_however_often_it_is_marked() {
     let world = World::new(ROOMY).await;
     let (nonce, tool) = (B256::repeat_byte(9), "report.daily".to_owned());
-    let sale =
-        Refund { network: NETWORK, asset: TOKEN, payer: STRANGER, nonce, amount: PRICE, tool, transaction: None };
+    let sale = Refund {
+        network: NETWORK,
+        asset: TOKEN,
+        payer: STRANGER,
+        nonce,
+        amount: PRICE,
+        tool,
+        transaction: None,
+        refund_id: Some(1),
+        step: Some(control::RefundStep::Marked),
+    };
     for sale in [sale.clone(), sale.clone(), Refund { payer: PAYEE, ..sale }] {
         control::record_refund(&world.store, sale, &person("carol"), Some("It failed"), world.host.clock.now())
             .await

@@ -4,6 +4,7 @@ use bursar_authority::control::{self, Person};
 use serde::{Deserialize, Serialize};
 
 use super::transaction::parse_hash;
+use crate::reports::alerts::with_values;
 use crate::reports::{AlertRow, Alerts};
 use crate::{Books, BooksError, Control};
 
@@ -22,6 +23,7 @@ impl Control for Explain {
     type Report = Alerts;
 
     async fn apply(self, books: &Books, by: &Person) -> Result<Vec<AlertRow>, BooksError> {
-        Ok(control::explain(books.ledger()?, parse_hash(&self.transaction)?, by, &self.note, books.clock.now()).await?)
+        let rows = control::explain(books.ledger()?, parse_hash(&self.transaction)?, by, &self.note, books.clock.now());
+        Ok(with_values(rows.await?, books))
     }
 }

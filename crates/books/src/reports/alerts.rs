@@ -3,6 +3,7 @@
 use bursar_authority::report::{self as ledger, AlertFilter, AlertRow};
 use serde::{Deserialize, Serialize};
 
+use crate::decimal::worth;
 use crate::{Books, BooksError, Paging, Report};
 
 /// Transfers out of the wallet that the ledger did not expect, newest first.
@@ -33,11 +34,21 @@ impl Report for Alerts {
         start_after: |filter, last| filter.before = Some(last.id),
         is_by_id: |_| false,
     };
+    const HEADINGS: &'static str = "id,time,kind,network,asset,payer,payTo,amount,transaction,block,receiptId,\
+        explanation,explainedBy,explainedAt,value,currency";
     type Row = AlertRow;
 
     async fn read(self, books: &Books) -> Result<Vec<AlertRow>, BooksError> {
         let Self { unexplained, explained, before, limit } = self;
         let is_explained = (explained != unexplained).then_some(explained);
-        Ok(ledger::alerts(books.ledger()?, AlertFilter { is_explained, before, limit }).await?)
+        Ok(with_values(ledger::alerts(books.ledger()?, AlertFilter { is_explained, before, limit }).await?, books))
     }
+}
+
+pub(crate) fn with_values(mut rows: Vec<AlertRow>, books: &Books) -> Vec<AlertRow> {
+    for row in &mut rows {
+        let value = row.amount.as_deref().and_then(|units| worth(&books.assets, row.network, row.asset, units));
+        (row.value, row.currency) = value.unzip();
+    }
+    rows
 }

@@ -4,7 +4,8 @@ use bursar_authority::report::{self as ledger, ApprovalFilter, ApprovalRow, Appr
 use serde::{Deserialize, Serialize};
 
 use crate::report::{check_page_size, parse_flag};
-use crate::{Books, BooksError, Paging, Report};
+use crate::sheet::plain_text;
+use crate::{Books, BooksError, Paging, Report, Sheet};
 
 /// Calls that need a person to approve them, newest first.
 #[derive(Clone, Default, clap::Args, Serialize, Deserialize)]
@@ -37,6 +38,8 @@ impl Report for Approvals {
         start_after: |filter, last| filter.before = Some(last.id.clone()),
         is_by_id: |filter| filter.id.is_some(),
     };
+    const HEADINGS: &'static str = "id,state,time,expiresAt,issuer,agent,target,url,tool,task,arguments,argumentsCut,\
+        network,asset,payTo,amount,value,currency,rule,decidedBy,decidedAt,note,receiptId";
     type Row = ApprovalRow;
 
     async fn read(self, books: &Books) -> Result<Vec<ApprovalRow>, BooksError> {
@@ -44,5 +47,11 @@ impl Report for Approvals {
         check_page_size(limit)?;
         let state = state.or((!all && id.is_none()).then_some(ApprovalState::Pending));
         Ok(ledger::approvals(books.ledger()?, ApprovalFilter { id, state, before, limit }, books.clock.now()).await?)
+    }
+
+    /// The arguments are JSON text. Those that were cut short cannot be read, and are left out.
+    fn write_csv(row: &ApprovalRow, sheet: &mut Sheet) {
+        let arguments = row.arguments.as_deref().and_then(|json| serde_json::from_str(json).ok());
+        sheet.push(Self::HEADINGS, &ApprovalRow { arguments: arguments.as_ref().map(plain_text), ..row.clone() });
     }
 }

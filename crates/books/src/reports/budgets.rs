@@ -25,6 +25,7 @@ impl Report for Budgets {
     const NEEDS: Needs = Needs { policy: true, ..Needs::LEDGER };
     const PAGING: Paging<Self> =
         Paging::Groups { limit: |filter| &mut filter.limit, is_same_group: |one, next| one.budget == next.budget };
+    const HEADINGS: &'static str = "budget,key,window,resetsAt,currency,limit,settled,held,left";
     type Row = BudgetRow;
 
     async fn read(self, books: &Books) -> Result<Vec<BudgetRow>, BooksError> {

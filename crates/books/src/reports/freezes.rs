@@ -41,6 +41,7 @@ pub enum Scope {
 
 impl Report for Freezes {
     const NAME: &'static str = "freezes";
+    const HEADINGS: &'static str = "scope,name,by,time,reason";
     type Row = ActiveFreeze;
 
     async fn read(self, books: &Books) -> Result<Vec<ActiveFreeze>, BooksError> {

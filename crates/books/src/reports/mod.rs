@@ -1,8 +1,10 @@
 //! The reports: for each, its filter and the type of its rows.
 
-mod alerts;
+pub(crate) mod alerts;
 mod approvals;
+mod blocks;
 mod budgets;
+mod customers;
 mod freezes;
 mod payments;
 mod refusals;
@@ -17,19 +19,23 @@ mod wallet;
 
 pub use alerts::Alerts;
 pub use approvals::Approvals;
+pub use blocks::Blocks;
 pub use budgets::Budgets;
 pub use bursar_authority::report::{
     AlertRow, ApprovalRow, BudgetRow, PaymentRow, RefusalRow, SpendingRow, Statement, StatementLine, TransferRow,
 };
-pub use bursar_paywall::report::Sale;
+pub use bursar_paywall::report::{Block as BlockRow, Payee, RefundMethod, RefundState, Sale};
+pub use customers::{Customer, Customers};
 pub use freezes::{ActiveFreeze, Freezes, Scope};
 pub use payments::Payments;
 pub use refusals::Refusals;
-pub use revenue::{Revenue, RevenueRow};
+pub use revenue::{Revenue, RevenueKey, RevenueRow};
 pub use sales::Sales;
 pub use settlements::Settlements;
 pub use spending::{GroupBy, Spending};
-pub use statement::Statements;
+pub use statement::{Side, StatementRow, Statements};
 pub use story::{Story, StoryRow};
 pub use troubles::{TroubleRow, Troubles};
 pub use wallet::{Holding, Wallets};
+
+pub use crate::seller::{Entry, Item, Line, Section, SellerStatement};

@@ -66,12 +66,14 @@ impl Report for Payments {
         start_after: |filter, last| filter.before = Some(last.receipt_id),
         is_by_id: |_| false,
     };
-    const OPTIONAL_FIELDS: &'static [&'static str] = &["maxAmount"];
+    const HEADINGS: &'static str = "receiptId,time,state,issuer,agent,target,tool,task,network,asset,payer,payTo,\
+        amount,value,currency,budgets,validBefore,canonicalDigest,nonce,policyVersion,rule,code,reason,attempts,\
+        outcome,transaction,resolvedAt,traceId,approvalId,maxAmount";
     type Row = PaymentRow;
 
     async fn read(self, books: &Books) -> Result<Vec<PaymentRow>, BooksError> {
         check_page_size(self.limit)?;
-        let (since, until) = self.period.bounds();
+        let (since, until) = self.period.bounds(books)?;
         let receipt = self.receipt.or_else(|| self.search.as_ref()?.trim().parse().ok());
         let filter = PaymentFilter {
             search: self.search,

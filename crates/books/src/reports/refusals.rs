@@ -17,10 +17,11 @@ pub struct Refusals {
 
 impl Report for Refusals {
     const NAME: &'static str = "refusals";
+    const HEADINGS: &'static str = "role,code,count";
     type Row = RefusalRow;
 
     async fn read(self, books: &Books) -> Result<Vec<RefusalRow>, BooksError> {
-        let (since, until) = self.period.bounds();
+        let (since, until) = self.period.bounds(books)?;
         let rows = ledger::refusals(books.ledger()?, since, until).await?;
         Horizon::of_ledger(books).await?.check_sums(since, until).map(|()| rows)
     }

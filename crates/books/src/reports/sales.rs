@@ -4,10 +4,11 @@ use bursar_chain::B256;
 use bursar_money::Address;
 use bursar_paywall::report::{self as sales, Sale};
 use serde::{Deserialize, Serialize};
+use serde_json::json;
 
 use crate::horizon::Horizon;
 use crate::report::{check_page_size, parse_flag};
-use crate::{Books, BooksError, Needs, Paging, Period, Report};
+use crate::{Books, BooksError, Needs, Paging, Period, Report, Sheet};
 
 /// What the paywall sold, newest first.
 #[derive(Clone, Default, clap::Args, Serialize, Deserialize)]
@@ -20,6 +21,10 @@ pub struct Sales {
     #[arg(long)]
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub unresolved: bool,
+    /// Only with a refund that has been ordered, and that the chain does not show yet
+    #[arg(long)]
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub refunding: bool,
     /// Only in this state, such as settled, unknown, unserved, unpaid or failed
     #[arg(long, value_parser = parse_flag::<sales::State>)]
     pub state: Option<sales::State>,
@@ -53,11 +58,14 @@ impl Report for Sales {
         start_after: |filter, last| filter.before = Some(last.id),
         is_by_id: |filter| filter.id.is_some(),
     };
-    const OPTIONAL_FIELDS: &'static [&'static str] = &["maxAmount"];
+    const HEADINGS: &'static str = "id,at,state,delivered,tool,caller,payer,payTo,network,asset,amount,value,currency,\
+        nonce,transaction,reason,refundId,refundMethod,refundState,refundAmount,refundValue,refundValueCurrency,\
+        refundBy,refundAutomatic,refundAt,refundNote,refundWallet,refundTransaction,refundBlockTime,refundGasWei,\
+        refundReason,refundBlocked,refundChangedAt,pastRefunds,maxAmount";
     type Row = Sale;
 
     async fn read(self, books: &Books) -> Result<Vec<Sale>, BooksError> {
-        let Self { id, unresolved, state, payer, tool, transaction, period, before, limit } = self;
+        let Self { id, unresolved, refunding, state, payer, tool, transaction, period, before, limit } = self;
         check_page_size(limit)?;
         if let Some(id) = id {
             let sale = sales::sale(books.sales()?, id).await?;
@@ -66,11 +74,12 @@ impl Report for Sales {
             }
             return Ok(Vec::from_iter(sale));
         }
-        let (since, until) = period.bounds();
-        let filter = sales::Filter { unresolved, state, payer, tool, transaction, since, until, before, limit };
+        let (since, until) = period.bounds(books)?;
+        let filter =
+            sales::Filter { unresolved, refunding, state, payer, tool, transaction, since, until, before, limit };
         let rows = sales::sales(books.sales()?, &filter).await?;
         // An unresolved sale is never deleted.
-        if !unresolved {
+        if !unresolved && !refunding {
             let horizon = Horizon::of_sales(books).await?;
             horizon.check_list(since, until)?;
             if transaction.is_some() && rows.is_empty() && since.is_none() && before.is_none() {
@@ -78,5 +87,13 @@ impl Report for Sales {
             }
         }
         Ok(rows)
+    }
+
+    /// Each past refund is its state and its value, as in `withdrawn: 0.02`.
+    fn write_csv(sale: &Sale, sheet: &mut Sheet) {
+        let mut record = json!(sale);
+        let past = sale.past_refunds.iter().map(|it| json!({ "state": it.state, "value": it.value.decimal() }));
+        record["pastRefunds"] = past.collect();
+        sheet.push(Self::HEADINGS, &record);
     }
 }

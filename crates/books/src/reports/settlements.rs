@@ -3,9 +3,11 @@
 use bursar_facilitator::report::{self as journal, Settlement};
 use bursar_money::Address;
 use serde::{Deserialize, Serialize};
+use serde_json::json;
 
+use crate::decimal::{self, COIN_DECIMALS, worth};
 use crate::report::check_page_size;
-use crate::{Books, BooksError, Needs, Paging, Report};
+use crate::{Books, BooksError, Needs, Paging, Report, Sheet};
 
 const STATES: [&str; 3] = ["pending", "settled", "failed"];
 const DEFAULT_ROWS: u32 = 100;
@@ -37,7 +39,8 @@ impl Report for Settlements {
         start_after: |filter, last| filter.before = Some(last.id),
         is_by_id: |_| false,
     };
-    const OPTIONAL_FIELDS: &'static [&'static str] = &["maxAmount", "batchSize", "gasUsed", "gasWei", "l1FeeWei"];
+    const HEADINGS: &'static str = "id,createdAt,network,asset,payer,payTo,amount,state,reason,transaction,relayer,\
+        relayerNonce,attempts,maxAmount,batchSize,gasUsed,gasWei,l1FeeWei,value,currency,gas,coin";
     type Row = Settlement;
 
     async fn read(self, books: &Books) -> Result<Vec<Settlement>, BooksError> {
@@ -47,6 +50,17 @@ impl Report for Settlements {
             return Err(BooksError::Invalid(format!("`state` is one of {}", STATES.join(", "))));
         }
         let filter = journal::Filter { state, payer, before };
-        Ok(journal::settlements(books.journal()?, filter, limit.unwrap_or(DEFAULT_ROWS)).await?)
+        let mut rows = journal::settlements(books.journal()?, filter, limit.unwrap_or(DEFAULT_ROWS)).await?;
+        for row in &mut rows {
+            (row.value, row.currency) = worth(&books.assets, row.network, row.asset, &row.amount).unzip();
+        }
+        Ok(rows)
+    }
+
+    fn write_csv(row: &Settlement, sheet: &mut Sheet) {
+        let mut record = json!(row);
+        record["gas"] = json!(decimal::of_text(row.gas_wei.as_deref(), COIN_DECIMALS));
+        record["coin"] = json!(bursar_facilitator::coin(row.network));
+        sheet.push(Self::HEADINGS, &record);
     }
 }

@@ -1,20 +1,25 @@
 //! The `spending` report.
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use bursar_authority::report::{self as ledger, Dimension, SpendingFilter, SpendingRow};
+use bursar_money::Value;
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::horizon::Horizon;
-use crate::{Books, BooksError, Period, Report, Step};
+use crate::report::parse_flag;
+use crate::{Books, BooksError, Period, Report, Step, Zone, file_stem};
 
-/// What was spent over time. Without a start, it covers 30 days.
+/// What was spent over time. Without a start, it covers 30 days, or 12 months.
 #[derive(Clone, Default, clap::Args, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Spending {
     /// What to sum by [default: agent]
     #[arg(long, value_enum)]
     pub by: Option<GroupBy>,
-    /// The length of each row's period, in UTC [default: day]
-    #[arg(long, value_enum)]
+    /// The length of each row's period: hour, day or month [default: day]
+    #[arg(long, value_parser = parse_flag::<Step>)]
     pub step: Option<Step>,
     /// Only in this period
     #[command(flatten)]
@@ -44,22 +49,67 @@ pub enum GroupBy {
 
 impl Report for Spending {
     const NAME: &'static str = "spending";
+    const HEADINGS: &'static str = "start,key,currency,count,settled,held";
     type Row = SpendingRow;
 
     async fn read(self, books: &Books) -> Result<Vec<SpendingRow>, BooksError> {
         let Self { by, step, period, agent, target, tool } = self;
-        let (since, until) = period.or_thirty_days(books.clock.now());
-        let step = match step.unwrap_or_default() {
-            Step::Hour => ledger::Step::Hour,
-            Step::Day => ledger::Step::Day,
-        };
+        let (step, zone) = (step.unwrap_or_default(), period.zone(books));
+        let (since, until) = period.or_recent(books, step)?;
         let by = match by.unwrap_or_default() {
             GroupBy::Agent => Dimension::Agent,
             GroupBy::Vendor => Dimension::Vendor,
             GroupBy::Tool => Dimension::Tool,
         };
-        let filter = SpendingFilter { since: Some(since), until, step, by, agent, target, tool };
-        let rows = ledger::spending(books.ledger()?, filter).await?;
-        Horizon::of_ledger(books).await?.check_sums(Some(since), until).map(|()| rows)
+        let ledger_step = if step == Step::Hour && zone == Zone::UTC { ledger::Step::Hour } else { ledger::Step::Day };
+        let filter = SpendingFilter { since: Some(since), until, step: ledger_step, by, agent, target, tool };
+        let mut rows = ledger::spending(books.ledger()?, filter.clone()).await?;
+        let mut cuts = Vec::new();
+        if step == Step::Month || zone != Zone::UTC {
+            let days = rows.iter().map(|row| row.start).collect();
+            (rows, cuts) = in_steps(books, &filter, &days, step, &zone).await?;
+        }
+        let horizon = Horizon::of_ledger(books).await?;
+        cuts.into_iter().try_for_each(|cut| horizon.check_sums(Some(cut), None))?;
+        horizon.check_sums(Some(since), until).map(|()| rows)
     }
+
+    fn file_stem(&self, books: &Books) -> Result<String, BooksError> {
+        let (since, until) = self.period.or_recent(books, self.step.unwrap_or_default())?;
+        Ok(file_stem(Self::NAME, (Some(since), until), &self.period.zone(books), books.clock.now()))
+    }
+}
+
+/// The ledger sums by hours and days of UTC, so any other step is asked for as a period of its own. Only the steps that
+/// touch one of `days` have spending. It gives their rows, and the times at which they were cut.
+async fn in_steps(
+    books: &Books,
+    whole: &SpendingFilter,
+    days: &BTreeSet<Timestamp>,
+    step: Step,
+    zone: &Zone,
+) -> Result<(Vec<SpendingRow>, Vec<Timestamp>), BooksError> {
+    let (mut sums, mut cuts) = (BTreeMap::<_, SpendingRow>::new(), Vec::new());
+    let (mut from, end) = (whole.since.unwrap_or(Timestamp::MIN), whole.until.unwrap_or(Timestamp::MAX));
+    for day in days.iter().map(|day| Zone::UTC.step_around(Step::Day, *day)) {
+        while from.max(day.start) < day.end.min(end) {
+            let this = zone.step_around(step, from.max(day.start));
+            let (since, until) = (from.max(this.start), this.end.min(end));
+            let part = SpendingFilter { since: Some(since), until: Some(until), ..whole.clone() };
+            for row in ledger::spending(books.ledger()?, part).await? {
+                let add_row = |sum: &mut SpendingRow| {
+                    sum.count += row.count;
+                    sum.settled_micros = sum.settled_micros.saturating_add(row.settled_micros);
+                    sum.held_micros = sum.held_micros.saturating_add(row.held_micros);
+                    [sum.settled, sum.held] = [sum.settled_micros, sum.held_micros]
+                        .map(|micros| Value { currency: sum.currency, micros }.decimal());
+                };
+                let sum = sums.entry((this.start, row.key.clone(), row.currency)).and_modify(add_row);
+                sum.or_insert(SpendingRow { start: this.start, ..row });
+            }
+            cuts.extend([since, until]);
+            from = until;
+        }
+    }
+    Ok((sums.into_values().collect(), cuts))
 }

@@ -3,9 +3,10 @@
 use bursar_authority::report::{self as ledger, Record};
 use bursar_receipt::ReceiptId;
 use serde::{Deserialize, Serialize};
+use serde_json::json;
 
 use crate::horizon::Horizon;
-use crate::{Books, BooksError, Report};
+use crate::{Books, BooksError, Report, Sheet};
 
 /// Every record in the evidence about one purchase, oldest first.
 #[derive(Clone, Serialize, Deserialize)]
@@ -27,6 +28,7 @@ pub struct StoryRow {
 
 impl Report for Story {
     const NAME: &'static str = "story";
+    const HEADINGS: &'static str = "seq,time,kind,summary";
     type Row = StoryRow;
 
     async fn read(self, books: &Books) -> Result<Vec<StoryRow>, BooksError> {
@@ -36,5 +38,12 @@ impl Report for Story {
             Horizon::of_ledger(books).await?.check_missing("that id", made_at)?;
         }
         Ok(records.into_iter().map(|record| StoryRow { summary: record.event.to_string(), record }).collect())
+    }
+
+    /// Each kind of record has fields of its own, so only what they share makes a column.
+    fn write_csv(StoryRow { record, summary }: &StoryRow, sheet: &mut Sheet) {
+        let kind: &str = (&record.event).into();
+        sheet
+            .push(Self::HEADINGS, &json!({ "seq": record.seq, "time": record.time, "kind": kind, "summary": summary }));
     }
 }

@@ -35,6 +35,7 @@ pub struct TroubleRow {
 impl Report for Troubles {
     const NAME: &'static str = "troubles";
     const NEEDS: Needs = Needs { sales: true, journal: true, ..Needs::LEDGER };
+    const HEADINGS: &'static str = "kind,title,role,subject,message,since";
     type Row = TroubleRow;
 
     async fn read(self, books: &Books) -> Result<Vec<TroubleRow>, BooksError> {

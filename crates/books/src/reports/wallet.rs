@@ -7,8 +7,9 @@ use bursar_store::StoreError;
 use futures_util::future::join_all;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
+use serde_json::json;
 
-use crate::{Books, BooksError, Needs, Report};
+use crate::{Books, BooksError, Needs, Report, Sheet, decimal};
 
 /// What the payer holds of each token.
 #[derive(Clone, Default, clap::Args, Serialize, Deserialize)]
@@ -51,6 +52,8 @@ pub struct Holding {
 impl Report for Wallets {
     const NAME: &'static str = "wallet";
     const NEEDS: Needs = Needs { wallet: true, ..Needs::LEDGER };
+    const HEADINGS: &'static str = "address,network,asset,symbol,decimals,balance,held,spendable,balanceAt,note,\
+        allowance,balanceDecimal,heldDecimal,spendableDecimal,allowanceDecimal";
     type Row = Holding;
 
     async fn read(self, books: &Books) -> Result<Vec<Holding>, BooksError> {
@@ -58,6 +61,14 @@ impl Report for Wallets {
             return Err(BooksError::missing_section("signer"));
         }
         Ok(holdings(books, self.offline).await?)
+    }
+
+    fn write_csv(row: &Holding, sheet: &mut Sheet) {
+        let mut record = json!(row);
+        for name in ["balance", "held", "spendable", "allowance"] {
+            record[format!("{name}Decimal")] = json!(decimal::of_text(record[name].as_str(), row.decimals));
+        }
+        sheet.push(Self::HEADINGS, &record);
     }
 }
 

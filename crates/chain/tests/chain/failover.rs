@@ -6,8 +6,11 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use bursar_chain::{Chain, ChainError, Fate, Finality, LogService, RpcCall, Transport, Tuning};
+use bursar_chain::{
+    Chain, ChainError, Chains, Fate, Finality, LogService, RpcCall, TokenAccount, TransferQuery, Transport, Tuning,
+};
 use bursar_devnet::{Devnet, Limits, NETWORK, TOKEN};
+use bursar_money::Address;
 use serde_json::{Value, json};
 
 use crate::{AtHead, World};
@@ -139,4 +142,41 @@ async fn on_a_chain_like_base_a_time_is_found_in_a_few_calls_and_many_nonces_are
     world.devnet.take_calls();
     assert_eq!(chain.fates_at(&holds, &head).await.unwrap().len(), 50);
     assert_eq!(world.devnet.take_calls(), ["eth_call"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_paced_client_keeps_to_its_rate_and_its_daily_budget_and_hinders_no_other() {
+    let world = World::new().await;
+    let chains = Chains::from_iter([Chain::new(NETWORK, Arc::new(Devnet::clone(&world.devnet)), Tuning::default())]);
+    let (paced, began) = (chains.paced(), tokio::time::Instant::now());
+    let (chain, paced) = (chains.get(NETWORK).unwrap(), paced.get(NETWORK).unwrap());
+    let calls = Vec::from_iter((0..20_001).map(|_| RpcCall::new("eth_chainId", json!([]))));
+    world.devnet.take_calls();
+
+    assert!(matches!(paced.batch(&calls).await, Err(ChainError::OverBudget(20_000))));
+
+    assert!((19_990..=20_000).contains(&world.devnet.take_calls().len()));
+    assert_eq!(began.elapsed().as_secs() / 10, 399, "five calls a second, by the paused clock");
+    chain.batch(&calls[..10]).await.unwrap();
+    tokio::time::advance(Duration::from_secs(86_400)).await;
+    paced.batch(&calls[..10]).await.unwrap();
+
+    let head = chain.head().await.unwrap();
+    world.devnet.set_limits(Limits { refuses_logs: true, ..Limits::default() });
+    assert_eq!(paced.check_logs(TOKEN, &head).await.unwrap(), LogService::Refused);
+    world.devnet.set_limits(Limits::default());
+    assert_eq!(chain.check_logs(TOKEN, &head).await.unwrap(), LogService::Served);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_range_with_more_transfers_than_its_reader_holds_is_refused() {
+    let (world, owner) = (World::new().await, Address::repeat_byte(0x77));
+    let (chain, _) = two(&world, |_| None);
+    let after = chain.head().await.unwrap().number;
+    (0..2).for_each(|_| world.devnet.fund(owner, 5));
+    let (account, head) = (TokenAccount { token: TOKEN, owner }, chain.head().await.unwrap());
+    let query = |max_transfers| TransferQuery { account, after, through: head, head, max_transfers };
+
+    assert!(matches!(chain.transfers_by_logs(&query(1)).await, Err(ChainError::TooManyTransfers)));
+    assert_eq!(chain.transfers_by_logs(&query(2)).await.unwrap().unwrap().inflows.len(), 2);
 }

@@ -4,9 +4,8 @@ use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::Context;
-use bursar_authority::report::Month;
 use bursar_authority::{Export, ExportError, Period, SCHEMA};
-use bursar_books::{AdminClient, Moment};
+use bursar_books::{AdminClient, Moment, Zone};
 use bursar_host::Clock;
 use futures_util::StreamExt;
 
@@ -17,34 +16,26 @@ use crate::databases::Databases;
 use crate::failure::mistake;
 use crate::terminal::write_chunk;
 
-/// Writes the evidence to standard output as JSON Lines, between a signed header and trailer
+/// Writes the evidence to standard output as JSON Lines, between a signed header and trailer. Its default zone is UTC
 #[derive(clap::Args)]
 pub(super) struct Args {
-    /// From this date (UTC) or time, such as 2026-12-01 or 2026-12-01T09:00:00Z
-    #[arg(long, value_name = "TIME")]
-    since: Option<Moment>,
-    /// Up to this date or time, and not including it
-    #[arg(long, value_name = "TIME")]
-    until: Option<Moment>,
-    /// One month in UTC, such as 2026-12
-    #[arg(long, conflicts_with_all = ["since", "until"])]
-    month: Option<Month>,
+    #[command(flatten)]
+    period: bursar_books::Period,
     #[command(flatten)]
     remote: RemoteArgs,
 }
 
 pub(super) async fn run(file: &Path, args: Args) -> anyhow::Result<()> {
-    let (since, until) = match args.month {
-        Some(month) => (Some(month.start()), Some(month.next().start())),
-        None => (args.since.map(|since| since.0), args.until.map(|until| until.0)),
-    };
+    // Like the statement that it is filed with, it keeps to UTC whatever the configuration's zone is.
+    let (since, until) = args.period.bounds_in(&Zone::UTC, Clock::system().now())?;
     if since.zip(until).is_some_and(|(since, until)| since >= until) {
         return Err(mistake("--since must be before --until"));
     }
     let Some(client) = args.remote.client() else {
         return export_local(&Loaded::read(file)?, Period { since, until }).await;
     };
-    let period = bursar_books::Period { since: since.map(Moment), until: until.map(Moment) };
+    let period =
+        bursar_books::Period { since: since.map(Moment::Time), until: until.map(Moment::Time), ..Default::default() };
     let mut chunks = client.evidence(period).await?.into_data_stream();
     while let Some(chunk) = tokio::time::timeout(AdminClient::TIMEOUT, chunks.next()).await.context(INCOMPLETE)? {
         write_chunk(chunk.context(INCOMPLETE)?);

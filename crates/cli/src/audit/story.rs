@@ -32,8 +32,9 @@ pub(super) async fn run(file: &Path, Args { id, file: export, json, remote }: Ar
     let records: Vec<Record> = if let Some(export) = export {
         bursar_audit::story(open_export(&export)?, &id).with_context(|| format!("cannot read {}", export.display()))?
     } else {
-        let source = Source::for_report::<Story>(file, remote).await?;
-        source.read(Story { id: id.clone() }).await?.into_iter().map(|row| row.record).collect()
+        let story = Story { id: id.clone() };
+        let source = Source::for_report(file, remote, &story).await?;
+        source.read(story).await?.into_iter().map(|row| row.record).collect()
     };
     if records.is_empty() {
         bail!("nothing in the evidence has the id {id}");

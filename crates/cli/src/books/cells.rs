@@ -19,7 +19,8 @@ pub(super) fn time(time: Timestamp) -> String {
 }
 
 pub(super) fn sum(decimal: &str, currency: Currency) -> String {
-    if currency == Currency::USD { format!("${decimal}") } else { format!("{decimal} {currency}") }
+    let (sign, size) = decimal.strip_prefix('-').map_or(("", decimal), |size| ("-", size));
+    if currency == Currency::USD { format!("{sign}${size}") } else { format!("{decimal} {currency}") }
 }
 
 /// A token that is not built in is shown in units, since a remote report comes without its asset table.

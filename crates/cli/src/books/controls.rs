@@ -1,4 +1,4 @@
-//! The commands that apply a control: approving, freezing, explaining a withdrawal and recording a refund.
+//! The commands that apply a control: approving, freezing, explaining a withdrawal and refunding a sale.
 
 use std::path::Path;
 
@@ -46,19 +46,37 @@ pub(crate) enum AlertAction {
 
 #[derive(clap::Subcommand)]
 pub(crate) enum SaleAction {
-    /// Records that you sent a sale's money back. It moves none
-    Refund {
-        /// The sale, as `bursar sales` lists it
-        id: i64,
-        /// The transaction that sent the money back
-        #[arg(long, value_name = "HASH")]
-        transaction: Option<B256>,
-        /// Why, for the evidence
-        #[arg(long, value_name = "TEXT", alias = "reason")]
-        note: Option<String>,
-        #[command(flatten)]
-        actor: ActorArgs,
-    },
+    /// Sends a sale's money back with --send. Without that it moves none, and only records what you did
+    Refund(RefundArgs),
+}
+
+#[derive(clap::Args)]
+pub(crate) struct RefundArgs {
+    /// The sale, as `bursar sales` lists it
+    id: i64,
+    /// Have the running paywall send it to the payer, from the refund wallet
+    #[arg(long, group = "action")]
+    send: bool,
+    /// Record the transaction in which you sent it. It is checked on chain
+    #[arg(long, value_name = "HASH", group = "action")]
+    transaction: Option<B256>,
+    /// Record that you returned it in some other way. Nothing checks that
+    #[arg(long, group = "action")]
+    off_chain: bool,
+    /// Take back a wrong record, or an order that has not been signed
+    #[arg(long, group = "action")]
+    withdraw: bool,
+    /// Only this part of the sale, such as '$0.01' or '5000 units' [default: all of it]
+    #[arg(long)]
+    amount: Option<String>,
+    /// With --transaction or --off-chain: correct the sale's present record
+    #[arg(long)]
+    replace: bool,
+    /// Why, for the evidence
+    #[arg(long, value_name = "TEXT", alias = "reason")]
+    note: Option<String>,
+    #[command(flatten)]
+    actor: ActorArgs,
 }
 
 #[derive(clap::Args)]
@@ -114,8 +132,11 @@ impl AlertAction {
 
 impl SaleAction {
     pub(super) async fn run(self, invocation: Invocation<'_>) -> anyhow::Result<()> {
-        let Self::Refund { id, transaction, note, actor } = self;
-        invocation.apply(Refund { id, note, transaction: transaction.map(|hash| hash.to_string()) }, actor).await
+        let Self::Refund(RefundArgs { id, send, transaction, off_chain, withdraw, amount, replace, note, actor }) =
+            self;
+        let transaction = transaction.map(|hash| hash.to_string());
+        let refund = Refund { id, send, transaction, off_chain, withdraw, amount, replace, payer: None, note };
+        invocation.apply(refund, actor).await
     }
 }
 
@@ -137,7 +158,7 @@ impl FreezeArgs {
 }
 
 impl Invocation<'_> {
-    async fn apply<C: Feedback>(self, control: C, actor: ActorArgs) -> anyhow::Result<()> {
+    pub(super) async fn apply<C: Feedback>(self, control: C, actor: ActorArgs) -> anyhow::Result<()> {
         let source = Source::for_control::<C>(self.file, self.remote).await?;
         let changed = source.apply(control.clone(), actor.name).await?;
         match self.format.format() {

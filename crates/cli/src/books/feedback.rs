@@ -1,7 +1,9 @@
 //! What a command says after it has applied a control.
 
 use bursar_books::controls::{Approve, Deny, Explain, Freeze, FreezeRequest, Refund, Unfreeze};
-use bursar_books::reports::{ActiveFreeze, AlertRow, ApprovalRow, Freezes, Payments, Sale, Scope};
+use bursar_books::reports::{
+    ActiveFreeze, AlertRow, ApprovalRow, Freezes, Payments, RefundMethod, RefundState, Sale, Scope,
+};
 use bursar_books::{Control, Report};
 use bursar_money::Address;
 
@@ -71,8 +73,30 @@ impl Feedback for Explain {
 
 impl Feedback for Refund {
     fn confirmation(sale: &Sale) -> String {
-        let amount = tokens(Some(&sale.amount), sale.network, Some(sale.asset));
-        format!("Marked sale {} as refunded: {amount} to {}.", sale.id, text(&sale.payer))
+        let Sale { id, refund: Some(refund), .. } = sale else {
+            return format!("Withdrew the refund of sale {}. That moves no money, and undoes no transfer.", sale.id);
+        };
+        let what = format!("{} to {}", tokens(Some(&refund.amount), sale.network, Some(sale.asset)), text(&sale.payer));
+        let (transaction, reason) = (text(&refund.transaction), refund.reason.as_deref());
+        match (refund.method, refund.state) {
+            (RefundMethod::OffChain, _) => {
+                format!("Marked sale {id} as refunded: {what}. Bursar sent no money, and has not checked this.")
+            }
+            (RefundMethod::Hand, _) => {
+                format!("Marked sale {id} as refunded: {what}, which the chain shows in {transaction}.")
+            }
+            (RefundMethod::Wallet, RefundState::Sent | RefundState::Confirmed) => {
+                format!("Sent {what} for sale {id}, in {transaction}.")
+            }
+            (RefundMethod::Wallet, state) => {
+                let otherwise = match state {
+                    RefundState::Ordered => "no paywall has taken it up; check that one is running",
+                    _ => "no block shows its transaction",
+                };
+                let (why, look) = (reason.unwrap_or(otherwise), format!("bursar sales --id {id}"));
+                format!("Ordered a refund of {what} for sale {id}. It has not arrived yet: {why}. `{look}` follows it.")
+            }
+        }
     }
 }
 

@@ -1,18 +1,20 @@
 //! How each report's rows look in a table.
 
-use bursar_books::Report;
 use bursar_books::reports::{
-    Alerts, ApprovalRow, Approvals, Budgets, Freezes, Payments, Refusals, Revenue, Sales, Settlements, Spending,
-    Statement, Statements, Troubles, Wallets,
+    Alerts, ApprovalRow, Approvals, Budgets, Freezes, Payments, Refusals, Revenue, RevenueRow, Sales, Settlements,
+    Spending, StatementRow, Statements, Troubles, Wallets,
 };
+use bursar_books::{Books, Period, Report, Step};
 
 use super::cells::{sum, text, time, tokens};
-use super::statement;
+use super::{revenue, seller_statement, statement};
 use crate::terminal::{escape_line, table};
 
 pub(crate) trait Layout: Report {
     /// What to say when there are no rows.
     const EMPTY: &'static str;
+    /// Whether the first rows matter most, so that a table shows only those unless it is asked for more.
+    const IS_RANKING: bool = false;
     const COLUMNS: &'static [Column<Self>];
 
     fn render(rows: &[Self::Row]) -> String {
@@ -24,12 +26,27 @@ pub(crate) trait Layout: Report {
     fn footnote(&self) -> Option<&'static str> {
         None
     }
+
+    /// A note that follows a table, about what else the local books have.
+    fn hint(&self, _: &Books) -> Option<&'static str> {
+        None
+    }
+
+    /// How far the chain has been read, if this row is not finished.
+    fn read_percent(_: &Self::Row) -> Option<u8> {
+        None
+    }
 }
 
 /// A heading, and how to make a row's cell.
-type Column<R> = (&'static str, fn(&<R as Report>::Row) -> String);
+pub(super) type Column<R> = (&'static str, fn(&<R as Report>::Row) -> String);
 
-const DEFAULT_PERIOD: &str = "This covers 30 days, from midnight UTC; --since sets another start.";
+pub(super) fn default_period(period: &Period, step: Option<Step>) -> Option<&'static str> {
+    (!period.has_start()).then_some(match step {
+        Some(Step::Month) => "This covers 12 months; --since sets another start.",
+        _ => "This covers 30 days, from midnight; --since or --month sets another period.",
+    })
+}
 
 impl Layout for Budgets {
     const EMPTY: &'static str = "No budgets.";
@@ -71,10 +88,22 @@ impl Layout for Sales {
         ("TIME (UTC)", |row| time(row.at)),
         ("TOOL", |row| text(&row.tool)),
         ("AMOUNT", |row| tokens(Some(&row.amount), row.network, Some(row.asset))),
-        ("STATE", |row| if row.refund.is_none() { text(&row.state) } else { "refunded".into() }),
+        ("STATE", sale_state),
         ("DELIVERED", |row| if row.delivered { "yes" } else { "no" }.into()),
         ("PAYER", |row| text(&row.payer)),
     ];
+}
+
+/// A refund takes the place of the state.
+fn sale_state(sale: &bursar_books::reports::Sale) -> String {
+    use bursar_books::reports::RefundState;
+    let Some(refund) = &sale.refund else { return text(&sale.state) };
+    let part = if refund.amount == sale.amount { "" } else { " in part" };
+    match refund.state {
+        RefundState::Ordered | RefundState::Sending => format!("refunding{part}"),
+        RefundState::Unchecked => format!("refunded{part}, not checked"),
+        _ => format!("refunded{part}"),
+    }
 }
 
 impl Layout for Settlements {
@@ -162,22 +191,20 @@ impl Layout for Spending {
     ];
 
     fn footnote(&self) -> Option<&'static str> {
-        self.period.since.is_none().then_some(DEFAULT_PERIOD)
+        default_period(&self.period, self.step)
     }
 }
 
 impl Layout for Revenue {
     const EMPTY: &'static str = "Nothing was sold in this period.";
-    const COLUMNS: &'static [Column<Self>] = &[
-        ("FROM (UTC)", |row| time(row.start)),
-        ("TOOL", |row| text(&row.tool)),
-        ("SALES", |row| text(&row.count)),
-        ("PAID", |row| sum(&row.paid, row.currency)),
-        ("REFUNDED", |row| sum(&row.refunded, row.currency)),
-    ];
+    const COLUMNS: &'static [Column<Self>] = &[];
+
+    fn render(rows: &[RevenueRow]) -> String {
+        revenue::render(rows)
+    }
 
     fn footnote(&self) -> Option<&'static str> {
-        self.period.since.is_none().then_some(DEFAULT_PERIOD)
+        default_period(&self.period, self.step)
     }
 }
 
@@ -192,8 +219,21 @@ impl Layout for Statements {
     const COLUMNS: &'static [Column<Self>] = &[];
 
     /// A statement has several parts, so it is not one table.
-    fn render(statements: &[Statement]) -> String {
-        statements.iter().map(statement::render).collect::<Vec<_>>().join("\n\n\n")
+    fn render(rows: &[StatementRow]) -> String {
+        let part = |row: &StatementRow| match row {
+            StatementRow::Buyer(statement) => statement::render(statement),
+            StatementRow::Seller(statement) => seller_statement::render(statement),
+        };
+        rows.iter().map(part).collect::<Vec<_>>().join("\n\n\n")
+    }
+
+    fn hint(&self, books: &Books) -> Option<&'static str> {
+        let has_both = books.ledger.is_some() && !books.payees.is_empty();
+        (has_both && self.side.is_none()).then_some("This is the buyer's statement; --side seller gives the paywall's.")
+    }
+
+    fn read_percent(row: &StatementRow) -> Option<u8> {
+        if let StatementRow::Seller(statement) = row { statement.read_percent } else { None }
     }
 }
 

@@ -2,17 +2,21 @@
 
 mod cells;
 mod controls;
+mod customers;
 mod feedback;
 mod layout;
 mod output;
+mod revenue;
+mod seller_statement;
 pub(crate) mod source;
 mod statement;
 
 use std::path::Path;
 
-use bursar_books::controls::{Freeze, Unfreeze};
+use bursar_books::controls::{Block, Freeze, Unblock, Unfreeze};
 use bursar_books::{Pager, Paging, reports};
 use controls::{AlertAction, ApprovalAction, FreezeArgs, Invocation, SaleAction};
+use customers::CustomerAction;
 use layout::Layout;
 use output::{Format, FormatArgs, Output};
 use source::{RemoteArgs, Source};
@@ -32,7 +36,7 @@ pub(crate) enum Command {
     Spending(Args<reports::Spending>),
     /// How many purchases were refused, by code and role
     Refusals(Args<reports::Refusals>),
-    /// A month of the wallet, from its opening balance to its closing one
+    /// A month, checked against the chain: a buyer's wallet, or with --side seller, sales, refunds, gas and receipts
     Statement(Args<reports::Statements>),
     /// Calls that wait for a person; approves or denies one
     Approvals(ArgsWithAction<reports::Approvals, ApprovalAction>),
@@ -44,10 +48,12 @@ pub(crate) enum Command {
     Freezes(Args<reports::Freezes>),
     /// Transfers out of the wallet that have no receipt; explains one
     Alerts(ArgsWithAction<reports::Alerts, AlertAction>),
-    /// What the paywall sold; marks a sale as refunded
+    /// What the paywall sold; refunds a sale
     Sales(ArgsWithAction<reports::Sales, SaleAction>),
-    /// What the paywall took over time, by tool. Without --since, in the last 30 days
+    /// What the paywall took over time, by tool or payer, with totals. Without --since, in the last 30 days
     Revenue(Args<reports::Revenue>),
+    /// Payers ranked by what they paid; blocks or unblocks one. Without --since, in the last 30 days
+    Customers(ArgsWithAction<reports::Customers, CustomerAction>),
     /// What the facilitator settled, and the gas for each payment
     Settlements(Args<reports::Settlements>),
     /// Lasting faults that need a person, such as a stalled reconciler or a relayer with no money for gas
@@ -98,6 +104,14 @@ pub(crate) async fn run(file: &Path, command: Command) -> anyhow::Result<()> {
             Some(action) => action.run(args.invocation(file)).await,
             None => args.print(file).await,
         },
+        Command::Customers(ArgsWithAction { args, action }) => match action {
+            Some(CustomerAction::Block(own)) => own.run(Block, args.invocation(file)).await,
+            Some(CustomerAction::Unblock(own)) => own.run(Unblock, args.invocation(file)).await,
+            Some(CustomerAction::Blocks(own)) => {
+                Args { own, format: args.format, remote: args.remote }.print(file).await
+            }
+            None => args.print(file).await,
+        },
         Command::Alerts(ArgsWithAction { args, action }) => match action {
             Some(action) => action.run(args.invocation(file)).await,
             None => args.print(file).await,
@@ -114,14 +128,18 @@ const TABLE_ROWS: u32 = 100;
 
 impl<R: clap::Args + Layout> Args<R> {
     async fn print(self, file: &Path) -> anyhow::Result<()> {
-        let (source, format) = (Source::for_report::<R>(file, self.remote).await?, self.format.format());
+        let (source, format) = (Source::for_report(file, self.remote, &self.own).await?, self.format.format());
         let has_pages = matches!(R::PAGING, Paging::Pages { .. });
-        let limit = self.own.limit().or((format == Format::Table && has_pages).then_some(TABLE_ROWS));
-        let footnote = self.own.footnote();
+        let limit =
+            self.own.limit().or((format == Format::Table && (has_pages || R::IS_RANKING)).then_some(TABLE_ROWS));
+        let footnote = match &source {
+            Source::Local(books, _) if format == Format::Table => self.own.footnote().or(self.own.hint(books)),
+            _ => self.own.footnote(),
+        };
 
         let (mut pager, mut output) = (Pager::new(self.own, limit), Output::<R>::new(format));
         while let Some(filter) = pager.next_filter() {
-            output.write(pager.advance(source.read(filter).await?));
+            output.write(pager.advance(read_whole(&source, filter).await?));
         }
         output.finish();
 
@@ -129,6 +147,9 @@ impl<R: clap::Args + Layout> Args<R> {
         match limit.filter(|_| pager.is_truncated()) {
             Some(limit) if has_pages => {
                 eprintln!("These are the newest {limit}, and there are more; a higher --limit shows them.");
+            }
+            Some(limit) if R::IS_RANKING => {
+                eprintln!("These are the first {limit}, and there are more; a higher --limit shows them.");
             }
             Some(limit) => eprintln!("A budget has more keys than the first {limit}; without --limit, all are shown."),
             None => {}
@@ -141,5 +162,17 @@ impl<R: clap::Args + Layout> Args<R> {
 
     fn invocation(self, file: &Path) -> Invocation<'_> {
         Invocation { file, format: self.format, remote: self.remote }
+    }
+}
+
+/// Asks again for as long as the rows say that the chain is being read. Each answer has waited a moment for that.
+async fn read_whole<R: Layout>(source: &Source, filter: R) -> anyhow::Result<Vec<R::Row>> {
+    let mut shown = None;
+    loop {
+        let rows = source.read(filter.clone()).await?;
+        let Some(percent) = rows.iter().find_map(R::read_percent) else { return Ok(rows) };
+        if shown.replace(percent) != Some(percent) {
+            eprintln!("Reading the chain: {percent}% done.");
+        }
     }
 }

@@ -62,6 +62,7 @@ impl<R: Layout> Output<R> {
             }
             Format::Csv => {
                 rows.iter().for_each(|row| R::write_csv(row, &mut self.sheet));
+                self.sheet.ensure_headings(R::HEADINGS);
                 let lines = self.sheet.take_lines();
                 // CSV has no escapes, so a file gets the text unchanged. A terminal must be protected from it.
                 write_chunk(if std::io::stdout().is_terminal() { escape_text(&lines) } else { lines });

@@ -3,10 +3,12 @@
 use std::path::Path;
 
 use bursar_admin::User;
+use bursar_books::reports::Payee;
 use bursar_books::{AdminClient, Books, BooksError, Control, Needs, Report};
 use bursar_config::HttpUrl;
 use bursar_gate::Policy;
 use bursar_host::Client;
+use bursar_money::AssetRef;
 use bursar_store::Store;
 
 use crate::config::Loaded;
@@ -44,13 +46,13 @@ enum Access {
 
 impl Source {
     /// Opens only what the report reads, and opens it read-only.
-    pub(crate) async fn for_report<R: Report>(file: &Path, remote: RemoteArgs) -> anyhow::Result<Self> {
-        Self::open(file, remote, R::NEEDS, Access::Read).await
+    pub(crate) async fn for_report<R: Report>(file: &Path, remote: RemoteArgs, filter: &R) -> anyhow::Result<Self> {
+        Self::open(file, remote, |has_authority| filter.needs(has_authority), Access::Read).await
     }
 
     /// Opens what the control writes. It needs no key and no running server.
     pub(crate) async fn for_control<C: Control>(file: &Path, remote: RemoteArgs) -> anyhow::Result<Self> {
-        Self::open(file, remote, C::NEEDS, Access::Write).await
+        Self::open(file, remote, |_| C::NEEDS, Access::Write).await
     }
 
     pub(crate) async fn read<R: Report>(&self, filter: R) -> anyhow::Result<Vec<R::Row>> {
@@ -78,11 +80,17 @@ impl Source {
         rows.map_err(|error| if matches!(error, BooksError::Invalid(_)) { mistake(error) } else { error.into() })
     }
 
-    async fn open(file: &Path, remote: RemoteArgs, needs: Needs, access: Access) -> anyhow::Result<Self> {
+    async fn open(
+        file: &Path,
+        remote: RemoteArgs,
+        needs: impl Fn(bool) -> Needs,
+        access: Access,
+    ) -> anyhow::Result<Self> {
         if let Some(client) = remote.client() {
             return Ok(Self::Remote(Box::new(client)));
         }
         let loaded = Loaded::read(file)?;
+        let needs = needs(loaded.checked()?.authority.is_some());
         let (mut books, config, databases) = (settings(&loaded, needs)?, loaded.checked()?, Databases::of(&loaded)?);
         let open = async |schema| match access {
             Access::Read => Store::open_read_only(&databases.location, schema).await,
@@ -114,10 +122,24 @@ impl RemoteArgs {
 fn settings(loaded: &Loaded, needs: Needs) -> anyhow::Result<Books> {
     loaded.resolve(|config, problems| {
         let mut books = Books::new(config.asset_table(problems));
+        books.timezone = config.timezone.clone().unwrap_or_default();
+        for offer in config.paywall.iter().flat_map(|paywall| &paywall.accepts) {
+            let asset = books.assets.resolve(&AssetRef { network: offer.network, symbol: offer.asset.clone() });
+            books.payees.extend(asset.map(|it| Payee {
+                network: it.network,
+                asset: it.address,
+                pay_to: offer.pay_to.into(),
+            }));
+        }
         if let Some(authority) = config.authority.as_ref().filter(|_| needs.policy) {
             let yaml = problems.check("authority.policy", authority.policy.read())?;
             let policy = Policy::parse(&authority.policy, &yaml, &books.assets);
             books.policy = problems.check("authority.policy", policy.map_err(|mistakes| mistakes.join("\n")));
+        }
+        books.has_refund_wallet = config.paywall.as_ref().is_some_and(|paywall| paywall.refunds.is_some());
+        if needs.chains {
+            // Whoever cannot read a provider's URL can still do what needs no chain.
+            books.chains = config.networks.resolve(&mut bursar_config::Problems::default());
         }
         if needs.wallet {
             books.chains = problems.within("networks", |problems| config.networks.resolve(problems));

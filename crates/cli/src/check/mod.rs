@@ -8,6 +8,7 @@ mod online;
 use std::path::{Path, PathBuf};
 
 use anyhow::ensure;
+use bursar_config::Span;
 use bursar_host::Host;
 
 use crate::config::{Contradictions, Deployment, Loaded};
@@ -30,6 +31,7 @@ pub(crate) async fn run(file: &Path, args: &Args) -> anyhow::Result<()> {
     let loaded = Loaded::read(file)?;
     let deployment = Deployment::of(&loaded)?;
     compare_limits(&loaded, &deployment, args.signer.as_deref())?;
+    warn_of_slow_prices(&deployment);
     if args.online {
         let Findings { faults: problems, notes, gas_costs } = online::check(&deployment, &Host::system()).await;
         loaded.place(&notes).iter().for_each(|note| eprintln!("note: {}", escape_line(note)));
@@ -57,4 +59,17 @@ fn compare_limits(loaded: &Loaded, deployment: &Deployment, signer_file: Option<
         return Ok(());
     }
     Err(mistake(format!("the policy and the signer's limits contradict each other:\n{}", mistakes.join("\n"))))
+}
+
+/// A gateway signs for no longer than its policy allows, and the paywall refuses a payment that ends too soon.
+fn warn_of_slow_prices(deployment: &Deployment) {
+    let Some((paywall, policy)) = deployment.paywall.as_ref().zip(deployment.policy()) else { return };
+    let allowed = Span(policy.max_validity());
+    for (name, asked) in paywall.slow_prices().into_iter().filter(|(_, asked)| asked.0 > allowed.0) {
+        eprintln!(
+            "warning: the `timeout` of `{}` asks for payments that are valid for {asked}, and this file's buyer signs \
+             for {allowed} at most; raise `maxValidity` in the policy and the signer, or use `settle: first`",
+            escape_line(&name)
+        );
+    }
 }

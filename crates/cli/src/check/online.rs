@@ -16,6 +16,9 @@ pub(super) async fn check(deployment: &Deployment, host: &Host) -> Findings {
     if let Some(paywall) = &deployment.paywall {
         found.add_section("paywall", &paywall.check_online(host).await);
     }
+    if let Some(wallet) = deployment.refund_wallet() {
+        wallet.shortages(&deployment.chains).await.iter().for_each(|it| found.notes.add("paywall.refunds.key", it));
+    }
     if let Some(gateway) = &deployment.gateway {
         found.add_section("gateway", &gateway.check_online(host).await);
     }

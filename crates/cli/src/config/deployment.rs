@@ -7,11 +7,12 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use bursar_chain::Chains;
-use bursar_config::{ByteSize, ExposeSecret, Problems};
+use bursar_config::{ByteSize, ExposeSecret, Problems, Zone};
 use bursar_host::Socket;
 use bursar_host::memory::MemoryBudget;
 use bursar_money::Assets;
 use bursar_notify::Webhook;
+use bursar_paywall::refund::RefundWallet;
 
 use super::{Config, Loaded, StartupSettings, receipt_keys, safety, sign_ins};
 use crate::databases::Databases;
@@ -26,6 +27,7 @@ pub struct Deployment {
     pub shutdown_grace: Duration,
     pub bytes_in_flight: usize,
     pub data_dir: PathBuf,
+    pub timezone: Zone,
     pub assets: Assets,
     pub chains: Chains,
     pub devnet: Option<(Socket, bursar_devnet::Settings)>,
@@ -57,8 +59,9 @@ impl Deployment {
             receipt_keys::check(config, problems);
             let payer = deployment.signer.as_ref().map(bursar_signer::Settings::payer);
             let relayer = deployment.facilitator.as_ref().map(bursar_facilitator::Settings::relayer);
+            let refunder = deployment.refund_wallet().map(RefundWallet::address);
             let policy = deployment.authority.as_ref().map(|authority| &*authority.policy);
-            safety::check(config, safety::Resolved { payer, relayer, policy }, problems);
+            safety::check(config, safety::Resolved { payer, relayer, refunder, policy }, problems);
             Some(deployment)
         })
     }
@@ -77,6 +80,11 @@ impl Deployment {
             (METRICS, self.telemetry.metrics.as_ref().map(|metrics| &metrics.socket)),
         ];
         sockets.into_iter().filter_map(|(role, socket)| Some((role, socket?))).collect()
+    }
+
+    /// The wallet of `paywall.refunds`.
+    pub(crate) fn refund_wallet(&self) -> Option<&RefundWallet> {
+        self.paywall.as_ref()?.refund_wallet.as_ref()
     }
 
     /// Each role here that sends notifications, and the webhooks in its own section.
@@ -105,6 +113,7 @@ impl Deployment {
         Some(Self {
             bytes_in_flight,
             data_dir: loaded.data_dir(),
+            timezone: config.timezone.clone().unwrap_or_default(),
             shutdown_grace: config.shutdown_grace.map_or(Duration::from_secs(90), Duration::from),
             devnet,
             sample_tools: config.sample_tools.as_ref().map(|tools| plain((Ipv4Addr::LOCALHOST, tools.port).into())),
@@ -144,6 +153,7 @@ impl Deployment {
         startup.add("shutdownGrace", self.shutdown_grace);
         startup.add("signer.key", self.signer.as_ref().map(bursar_signer::Settings::payer));
         startup.add("facilitator.key", self.facilitator.as_ref().map(bursar_facilitator::Settings::relayer));
+        startup.add("paywall.refunds.key", self.refund_wallet().map(RefundWallet::address));
         startup
     }
 

@@ -12,7 +12,7 @@ pub mod telemetry;
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use bursar_config::{ByteSize, Document, FilePath, Problems, Secret, Span};
+use bursar_config::{ByteSize, Document, FilePath, Problems, Secret, Span, Zone};
 use bursar_identity::IssuerConfig;
 use bursar_money::{AssetRef, Assets, DeclaredAsset};
 use schemars::JsonSchema;
@@ -37,6 +37,8 @@ pub struct Config {
     pub shutdown_grace: Option<Span>,
     /// The memory that connections, requests and answers may hold, in all roles together. Default: 512 MiB.
     pub bytes_in_flight: Option<ByteSize>,
+    /// The IANA time zone of reports' dates, days and months. Default: UTC.
+    pub timezone: Option<Zone>,
     /// How to reach each network.
     #[serde(default)]
     pub networks: bursar_chain::Config,

@@ -18,13 +18,15 @@ pub(super) struct Resolved<'a> {
     pub(super) payer: Option<Address>,
     /// The address of `facilitator.key`.
     pub(super) relayer: Option<Address>,
+    /// The address of `paywall.refunds.key`.
+    pub(super) refunder: Option<Address>,
     /// The authority's policy.
     pub(super) policy: Option<&'a Policy>,
 }
 
 /// The part of [`check`] that reads no key.
 pub(crate) fn check_payees(config: &Config, policy: Option<&Policy>, problems: &mut Problems) {
-    check(config, Resolved { payer: None, relayer: None, policy }, problems);
+    check(config, Resolved { payer: None, relayer: None, refunder: None, policy }, problems);
 }
 
 pub(super) fn check(config: &Config, resolved: Resolved, problems: &mut Problems) {
@@ -33,6 +35,18 @@ pub(super) fn check(config: &Config, resolved: Resolved, problems: &mut Problems
 
     for (index, offer) in config.paywall.iter().flat_map(|paywall| &paywall.accepts).enumerate() {
         found.check_payee(format!("paywall.accepts[{index}].payTo"), offer.pay_to.0, first_mainnet([offer.network]));
+    }
+    if let Some((paywall, refunder)) = config.paywall.as_ref().zip(resolved.refunder) {
+        let path = "paywall.refunds.key";
+        found.check_key(path, Some(refunder), first_mainnet(paywall.accepts.iter().map(|offer| offer.network)));
+        // Two senders would take each other's account nonces, and the authority would see transfers with no receipt.
+        for (other, address) in [("signer.key", resolved.payer), ("facilitator.key", resolved.relayer)] {
+            if address == Some(refunder) {
+                found
+                    .problems
+                    .add(path, format!("this is also `{other}`; make another with `bursar keys new --wallet`"));
+            }
+        }
     }
     if let Some(signer) = &config.signer {
         let network = first_mainnet(signer.assets.iter().map(|asset| asset.network));

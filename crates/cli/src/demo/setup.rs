@@ -13,8 +13,9 @@ use super::direct_buyer::DirectBuyer;
 use crate::client::McpServer;
 use crate::config::{Deployment, Loaded};
 use crate::init::files::Files;
-use crate::init::{keys, render};
+use crate::init::keys;
 use crate::roles::Roles;
+use crate::template::render;
 use crate::token;
 
 pub(super) struct Demo {

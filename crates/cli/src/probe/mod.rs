@@ -13,7 +13,7 @@ use bursar_money::Assets;
 use serde_json::json;
 
 use crate::config::Loaded;
-use crate::init::render;
+use crate::template::render;
 use crate::terminal::say;
 use findings::Findings;
 use vendor::{Kind, VendorArgs};

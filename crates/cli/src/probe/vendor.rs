@@ -5,13 +5,13 @@ use bursar_config::HttpUrl;
 use bursar_gateway::{Survey, survey};
 use bursar_host::Host;
 use bursar_mcp::Limits;
-use bursar_wire::plain::METHODS;
 use bursar_wire::x402::Challenge;
 use http::{HeaderValue, Method};
 use serde_json::Value;
 
+use super::name::is_named_mcp;
 use super::plain::{PlainAnswer, PlainRequest};
-use crate::call::read_arguments;
+use crate::call::{read_arguments, read_method};
 use crate::failure::mistake;
 
 /// A vendor, and what to ask it.
@@ -170,19 +170,8 @@ impl Seen {
 }
 
 /// Whether the terms name an MCP resource, or have the bazaar extension's description of an MCP tool.
-fn describes_mcp(challenge: &Challenge) -> bool {
+pub(crate) fn describes_mcp(challenge: &Challenge) -> bool {
     let terms = serde_json::to_value(&challenge.terms).unwrap_or_default();
     terms["resource"]["url"].as_str().is_some_and(|url| url.starts_with("mcp://"))
         || terms["extensions"]["bazaar"]["info"]["input"]["type"] == "mcp"
-}
-
-/// Whether the path ends in `mcp`, or there is no path and the host's name starts with it.
-fn is_named_mcp(url: &HttpUrl) -> bool {
-    let last_segment = url.path().split('/').rfind(|segment| !segment.is_empty());
-    last_segment.or_else(|| url.domain()?.split('.').next()).is_some_and(|word| word.eq_ignore_ascii_case("mcp"))
-}
-
-fn read_method(text: &str) -> Result<Method, String> {
-    let known = METHODS.into_iter().find(|method| method.eq_ignore_ascii_case(text));
-    known.and_then(|method| method.parse().ok()).ok_or_else(|| format!("expected one of {}", METHODS.join(", ")))
 }

@@ -83,7 +83,7 @@ async fn a_result_that_was_paid_for_survives_a_crash_of_everything() {
 #[tokio::test(flavor = "multi_thread")]
 async fn sigterm_lets_a_payment_in_flight_finish() {
     let tools = MockMcp::default();
-    let site = Site::with(&["--upstream", &tools.start().await, "--price", "$0.01"]).await;
+    let site = Site::with(&["--upstream", &tools.start().await, "--kind", "mcp", "--price", "$0.01"]).await;
     let mut server = site.serve().await;
     let (url, token) = (site.url("gateway", "/mcp"), site.token("alice"));
     tools.hold();

@@ -56,8 +56,13 @@ fn one_line_of_init_gives_each_side_a_real_deployment_that_passes_check() {
     let real =
         "--network base --rpc http://127.0.0.1:1 --pay-to 0x209693bc6afc0c5328ba36faf03c514ef312287c --price $0.25";
     let sides = [
-        ("seller", "--upstream http://127.0.0.1:2/mcp --facilitator http://127.0.0.1:3", "paywall", "payer.key"),
-        ("buyer", "--upstream http://127.0.0.1:2/mcp", "signer", "relayer.key"),
+        (
+            "seller",
+            "--upstream http://127.0.0.1:2/mcp --kind mcp --facilitator http://127.0.0.1:3",
+            "paywall",
+            "payer.key",
+        ),
+        ("buyer", "--upstream http://127.0.0.1:2/mcp --kind mcp", "signer", "relayer.key"),
     ];
     for (side, more, section, needless_key) in sides {
         let init = format!("init {side} --role {side} {real} {more}");
@@ -87,7 +92,7 @@ fn init_writes_each_rpc_that_it_is_given_and_says_what_its_defaults_lack() {
     let list = "    rpc:\n      - \"http://127.0.0.1:2/\"\n      - \"http://127.0.0.1:1/\"\n    finality";
     assert!(yaml.contains(list) && !yaml.contains("public endpoint"), "{yaml}");
 
-    // `init` contacts nothing that it writes.
+    // `init` contacts neither of these.
     let (yaml, ran) = init("--network base --facilitator https://api.cdp.coinbase.com/platform/v2/x402");
     assert!(yaml.contains("    rpc: \"https://mainnet.base.org\"\n") && yaml.contains("# cdp: {"), "{yaml}");
     assert!(ran.status == 0 && ran.out.contains("not meant for production") && ran.out.contains("API key"), "{ran:?}");
@@ -105,6 +110,11 @@ fn wrong_usage_exits_with_2_and_writes_nothing() {
         ("init --network solana", "base-sepolia"),
         ("init --price 2", "`$2` for dollars, or `2 units`"),
         ("init --price $0.0000001", "more than 6 decimals"),
+        ("init --command no-such-program", "there is no `no-such-program` in PATH"),
+        ("init --role buyer --command sh", "only a seller"),
+        ("init --upstream http://127.0.0.1:1/?key=1 --kind http", "without one"),
+        ("init --upstream http://127.0.0.1:1 --kind http --name upstream", "taken by the paywall"),
+        ("call http://127.0.0.1:1/http/weather tool", "has no tools"),
         ("serve", "`bursar init` writes one"),
         ("token --sub a --claim exp=1", "--ttl"),
         ("call http://127.0.0.1:1/mcp tool {text:1}", "not valid JSON"),

@@ -44,3 +44,16 @@ async fn check_refuses_a_payee_that_the_facilitator_in_the_same_file_does_not_se
     let ran = site.run(&["check"]);
     assert!(ran.status == 2 && ran.err.contains("is not among `facilitator.payees`"), "{ran:#?}");
 }
+
+#[tokio::test]
+async fn check_warns_of_a_timeout_that_needs_a_longer_payment_than_the_same_files_buyer_signs() {
+    let site = Site::new().await;
+    let cases = [("timeout: 4m", false), ("timeout: 10m", true), ("timeout: 10m, settle: first", false)];
+    for (details, is_warned_of) in cases {
+        let price = format!("report.*: {{ amount: $0.02, {details} }}");
+        site.write("slow.yaml", &site.read("bursar.yaml").replace("report.*: $0.02", &price));
+        let ran = site.run(&["check", "-c", "slow.yaml"]);
+        let warns = ran.err.contains("the `timeout` of `report.*`") && ran.err.contains("signs for 5m at most");
+        assert!(ran.status == 0 && warns == is_warned_of, "{details}: {ran:#?}");
+    }
+}

@@ -1,8 +1,6 @@
-//! Approving, freezing, explaining and refunding from the command line, locally and through an admin listener.
+//! Approving, freezing and explaining from the command line, locally and through an admin listener.
 
-use bursar_chain::B256;
 use bursar_testkit::wallet::Wallet;
-use reqwest::redirect::Policy;
 use serde_json::{Value, json};
 
 use crate::site::{FUNDS, Ran, Site, VENDOR, eventually, http, refusal};
@@ -110,50 +108,6 @@ async fn a_freeze_stops_what_it_names_until_it_is_lifted() {
     assert_eq!(site.run(&["unfreeze", "--agent", "bob"]).status, 1);
     assert_ends(remotely(&site, "ada", &["unfreeze", "--agent", "alice"]), 0, "Lifted the freeze on agent alice");
     assert_eq!((frozen().await, site.balance(VENDOR).await), ([false, false], 3300));
-}
-
-#[tokio::test]
-async fn a_sale_is_marked_refunded_once_and_the_evidence_has_it() {
-    let site = site().await;
-    let _server = site.serve().await;
-    site.buy(&site.token("alice"), "text.wordfreq", "a").await;
-    let (id, hash) = (site.rows(&["sales"])[0]["id"].to_string(), B256::repeat_byte(7).to_string());
-
-    let refund = ["sales", "refund", &id, "--transaction", &hash, "--note", "wrong count"];
-    assert_ends(remotely(&site, "ada", &["sales", "refund", &id, "--note", &"x".repeat(5000)]), 2, "note");
-    assert_ends(remotely(&site, "ada", &refund), 0, "as refunded: 0.0011 USDC");
-    assert_ends(site.run(&refund), 1, "refunded already");
-    assert_ends(site.run(&["sales", "refund", "999"]), 1, "no such sale");
-
-    let (sale, revenue) = (&site.rows(&["sales", "--id", &id])[0], &site.rows(&["revenue"])[0]);
-    assert_eq!((&sale["refund"]["by"], &sale["refund"]["transaction"]), (&"ada".into(), &hash.into()));
-    assert_eq!((&revenue["paid"], &revenue["refunded"]), (&"0.0011".into(), &"0.0011".into()));
-    let export = http().get(site.url("admin", "/api/audit/export")).bearer_auth("vic-token").send().await.unwrap();
-    let export = export.text().await.unwrap();
-    assert_eq!(export.lines().filter(|line| line.contains("wrong count")).count(), 1, "{export}");
-}
-
-#[tokio::test]
-async fn the_consoles_form_marks_a_sale_refunded_and_returns_to_it() {
-    let site = site().await;
-    let _server = site.serve().await;
-    site.buy(&site.token("alice"), "text.wordfreq", "a").await;
-    let id = site.rows(&["sales"])[0]["id"].to_string();
-    let browser = reqwest::Client::builder().no_proxy().tls_certs_only([]).redirect(Policy::none()).build().unwrap();
-    let form = |path: &str, body: String| {
-        browser.post(site.url("admin", path)).header("content-type", "application/x-www-form-urlencoded").body(body)
-    };
-    let signed_in = form("/sign-in", "token=ada-token".into()).send().await.unwrap();
-    let cookie = signed_in.headers()["set-cookie"].to_str().unwrap().split(';').next().unwrap();
-    let page = browser.get(site.url("admin", &format!("/sales/{id}"))).header("cookie", cookie).send().await.unwrap();
-    let page = page.text().await.unwrap();
-    let token = page.split(r#"name="form_token" value=""#).nth(1).unwrap().split('"').next().unwrap();
-
-    let refund = form(&format!("/do/refund?id={id}"), format!("form_token={token}&note=&transaction="));
-    let answer = refund.header("cookie", cookie).send().await.unwrap();
-
-    assert_eq!(answer.headers()["location"], format!("/sales/{id}?done=refund"));
-    assert_eq!(site.rows(&["sales"])[0]["refund"]["by"], "ada");
 }
 
 #[tokio::test]

@@ -6,13 +6,13 @@ use std::process::Command;
 use serde_json::json;
 use tempfile::TempDir;
 
-use crate::site::{BURSAR, Server, Site, VENDOR, call, eventually};
+use crate::site::{BURSAR, Server, Site, VENDOR, bursar, call, eventually};
 
 /// An MCP server whose every tool runs its `text` as a shell command. It also notes what it can read as it starts.
 const SERVER: &str = r#"
 cat bursar.yaml keys/payer.key server.sh > notes/read-at-start 2> /dev/null
 while read -r line; do
-  id=$(printf %s "$line" | sed -nE 's/.*"id":("[^"]*"|[0-9]+).*/\1/p')
+  id=$(printf %s "$line" | sed -nE 's|"bursar/sale":[{][^}]*||; s/.*"id":("[^"]*"|[0-9]+).*/\1/p')
   script=$(printf %s "$line" | sed -nE 's/.*"text":"([^"]*)".*/\1/p')
   case $line in
     *'"initialize"'*) answer='"result":{"protocolVersion":"2025-06-18","capabilities":{"tools":{}},"serverInfo":{"name":"shell","version":"1"}}' ;;
@@ -112,6 +112,69 @@ async fn a_file_that_a_reload_names_is_closed_and_the_server_is_restarted_only_i
     seller.name_token_file(&server, "ada", "notes/ada.token").await;
     assert!(seller.shell("cat notes/ada.token").await.contains("Permission denied"));
     assert_ne!(seller.shell("echo $$").await, first);
+}
+
+#[tokio::test]
+async fn each_of_several_servers_has_its_own_folder_and_reaches_neither_bursars_files_nor_anothers_secret() {
+    let seller = Seller::new(&[]).await;
+    let site = &seller.site;
+    fs::create_dir(site.path("second")).unwrap();
+    site.write("notes/first.token", "token of the first");
+    let servers = "  servers:
+    - { name: first, command: [sh, ../server.sh], cwd: notes, env: { KEY: { file: notes/first.token } }, prices: { shell: free } }
+    - { name: second, command: [sh, ../server.sh], cwd: second, prices: { shell: free } }
+  upstream:\n";
+    site.edit("bursar.yaml", "  upstream:\n", servers);
+    let _server = seller.serve().await;
+    let shell = async |name: &str, script: &str| {
+        let result = call(&site.url("paywall", &format!("/mcp/{name}")), "", "shell", script, json!({})).await.unwrap();
+        result["content"][0]["text"].as_str().unwrap().to_owned()
+    };
+
+    assert_eq!(shell("first", "echo $KEY").await, "token of the first");
+    assert_eq!(shell("second", "echo kept > file; cat file").await, "kept");
+    assert_eq!(site.read("second/file"), "kept\n");
+    for name in ["first", "second"] {
+        for file in ["../keys/payer.key", "../bursar.yaml", "../notes/first.token"] {
+            assert!(shell(name, &format!("cat {file}")).await.contains("Permission denied"), "{name}: {file}");
+        }
+    }
+}
+
+#[tokio::test]
+async fn init_sells_a_command_with_a_relative_path_and_its_arguments_as_they_were_typed() {
+    let project = TempDir::new().unwrap();
+    fs::create_dir(project.path().join("notes")).unwrap();
+    fs::write(project.path().join("server.sh"), format!("printf '%s\\0' \"$@\" > notes/arguments\n{SERVER}")).unwrap();
+    let odd = [
+        "-y",
+        "--",
+        "",
+        "two words",
+        "${HOME}",
+        "$${A",
+        "\"a\": 'b' # \\n",
+        "line\nbreak\u{85}é😀",
+        "007",
+        "null",
+        "--price",
+    ];
+
+    let init = bursar(
+        project.path(),
+        &[&["init", "shop", "--price", "$0.03", "--command", "sh", "./server.sh"], &odd[..]].concat(),
+    );
+
+    assert!(init.status == 0 && init.out.contains("--price comes after --command"), "{init:#?}");
+    let site = Site::adopt(project.path().join("shop")).await;
+    let seller = Seller { site, home: TempDir::new().unwrap() };
+    let (site, _server) = (&seller.site, seller.serve().await);
+    let script = "cat shop/keys/payer.key";
+    let bought = site.buy(&site.token("alice"), "shell", script).await;
+    assert!(bought["content"][0]["text"].as_str().unwrap().contains("Permission denied"), "{bought}");
+    assert_eq!(site.balance(VENDOR).await, 30_000);
+    let received = fs::read_to_string(project.path().join("notes/arguments")).unwrap();
+    assert_eq!(received.split_terminator('\0').collect::<Vec<_>>(), odd);
 }
 
 #[tokio::test]

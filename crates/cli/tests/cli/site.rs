@@ -25,7 +25,9 @@ const PORTS: [(&str, u16); 6] =
     [("gateway", 3000), ("paywall", 4021), ("facilitator", 4025), ("admin", 4050), ("devnet", 8545), ("tools", 9000)];
 
 pub struct Site {
-    folder: TempDir,
+    folder: PathBuf,
+    /// What removes the folder, unless the test does.
+    _temporary: Option<TempDir>,
     ports: BTreeMap<&'static str, Port>,
     pub database: Database,
 }
@@ -106,9 +108,17 @@ impl Site {
 
     /// With these arguments to `init`. It uses PostgreSQL when the tests do.
     pub async fn with(init_args: &[&str]) -> Self {
+        let folder = TempDir::new().unwrap();
+        let ran = bursar(folder.path(), &[&["init"], init_args].concat());
+        assert_eq!(ran.status, 0, "{init_args:?}: {ran:#?}");
+        let site = Self::adopt(folder.path().to_owned()).await;
+        Self { _temporary: Some(folder), ..site }
+    }
+
+    /// A folder in which `init` has run.
+    pub async fn adopt(folder: PathBuf) -> Self {
         let ports = PORTS.map(|(role, _)| (role, Port::reserve())).into();
-        let site = Self { folder: TempDir::new().unwrap(), ports, database: Database::fresh().await };
-        site.ok(&[&["init"], init_args].concat());
+        let site = Self { folder, _temporary: None, ports, database: Database::fresh().await };
         let mut yaml =
             site.read("bursar.yaml").replace("finality: latest", "pollInterval: 100ms\n    finality: latest");
         for (role, usual) in PORTS {
@@ -127,7 +137,7 @@ impl Site {
     }
 
     pub fn path(&self, file: &str) -> PathBuf {
-        self.folder.path().join(file)
+        self.folder.join(file)
     }
 
     pub fn read(&self, file: &str) -> String {
@@ -155,7 +165,7 @@ impl Site {
 
     /// Blocks, so a test that serves something itself needs the multi-threaded runtime.
     pub fn run(&self, args: &[&str]) -> Ran {
-        bursar(self.folder.path(), args)
+        bursar(&self.folder, args)
     }
 
     /// The output of a command that must succeed.

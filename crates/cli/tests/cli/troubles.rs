@@ -5,7 +5,7 @@ use bursar::roles::Roles;
 use bursar_host::TroubleKind;
 use bursar_testkit::webhook::Receiver;
 
-use crate::site::{Site, eventually, http};
+use crate::site::{Site, eventually, http, refusal};
 
 #[tokio::test(flavor = "multi_thread")]
 async fn webhooks_in_one_section_hear_of_the_troubles_of_every_role_in_the_process() {
@@ -41,4 +41,18 @@ async fn webhooks_in_one_section_hear_of_the_troubles_of_every_role_in_the_proce
 
     assert!(roles.stop().await);
     eventually("none was left", async || site.rows(&["troubles"]).is_empty().then_some(())).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_low_relayer_is_announced_while_sales_go_on() {
+    let (site, receiver) = (Site::new().await, Receiver::start().await);
+    let notifications = format!("notifications: {{webhooks: [{}]}}", receiver.yaml(""));
+    let section = format!("\nfacilitator:\n  lowRelayerSettlements: 4000000000\n  {notifications}\n");
+    site.edit("bursar.yaml", "\nfacilitator:\n", &section);
+    let _server = site.serve().await;
+
+    let message = eventually("it was announced", async || receiver.take().pop()).await;
+
+    assert_eq!([&message["type"], &message["data"]["subject"]], ["relayer_low", "eip155:84532"]);
+    assert_eq!(refusal(&site.buy(&site.token("alice"), "text.wordfreq", "hello").await), None);
 }

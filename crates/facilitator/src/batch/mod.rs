@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use alloy_primitives::{Address, Bytes};
 use arc_swap::ArcSwap;
-use bursar_chain::{ChainError, MULTICALL};
+use bursar_chain::{ChainError, MULTICALL, Unaffordable};
 use bursar_host::Clock;
 use bursar_store::Group;
 use futures_util::future::join_all;
@@ -20,7 +20,6 @@ use tokio::time::{Instant, sleep_until, timeout};
 use self::queue::Queued;
 pub(crate) use self::queue::{BatchQueue, Ticket};
 use crate::config::Settings;
-use crate::fees::Unaffordable;
 use crate::journal::{Admission, Admitted, NonceUse};
 use crate::multicall::{code_call, combine};
 use crate::network::NetworkState;

@@ -25,7 +25,6 @@ use self::idle::ReorgWatch;
 use self::outcome::Inquiry;
 use self::receipts::Receipts;
 use self::snapshot::ChainSnapshot;
-pub(crate) use self::snapshot::mined_nonces_at;
 use crate::ROLE;
 use crate::config::Settings;
 use crate::journal::{Attempt, Backlog, Change};

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use bursar_chain::Fees;
+use bursar_chain::{ContractCall, Fees};
 use bursar_host::Host;
 
 use super::snapshot::ChainSnapshot;
@@ -10,7 +10,6 @@ use crate::{
     ROLE,
     config::Settings,
     journal::{Attempt, Backlog, Change, SettlementRecord},
-    key::ContractCall,
     network::NetworkState,
     refusal::Refusal,
 };

@@ -1,13 +1,12 @@
 //! Admits verified payments. One write takes a nonce, signs their transaction and records it all.
 
 use alloy_primitives::B256;
-use bursar_chain::Fees;
+use bursar_chain::{ContractCall, Fees};
 use bursar_store::{StoreError, Tx, params};
 
 use super::nonce_use::{NonceUse, settlements_of_nonce};
 use super::{Account, Attempt, Placement, SettlementRecord, instrument};
 use crate::funds::Promised;
-use crate::key::ContractCall;
 use crate::multicall::combine;
 use crate::refusal::{Reason, Refusal};
 use crate::simulate::VerifiedPayment;

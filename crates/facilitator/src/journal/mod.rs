@@ -5,11 +5,12 @@
 
 mod admit;
 mod backlog;
+pub(crate) mod gas;
 mod nonce_use;
 mod prune;
 
 use alloy_primitives::{Address, B256, Bytes};
-use bursar_chain::{Fees, Hold, Since};
+use bursar_chain::{ContractCall, Fees, Hold, Key, SignedTransaction, Since};
 use bursar_money::Network;
 use bursar_scheme::{Instrument, Obligation};
 use bursar_store::{Row, StoreError, Tx, params};
@@ -18,7 +19,6 @@ pub(crate) use self::admit::{Admission, Admitted, admit};
 pub(crate) use self::backlog::{Backlog, Change, Outcome, PendingSettlement};
 pub(crate) use self::nonce_use::NonceUse;
 pub(crate) use self::prune::{PRUNED_AT_ONCE, needs_pruning, prune};
-use crate::key::{ContractCall, Key, SignedTransaction};
 use crate::refusal::Reason;
 
 /// One key's sequence of transactions on one network.

@@ -2,6 +2,8 @@
 
 use bursar_store::{StoreError, Tx, params};
 
+use super::gas;
+
 pub(crate) const PRUNED_AT_ONCE: usize = 500;
 const OLD_SETTLEMENTS: &str = "facilitator_settlements WHERE created_at < $1 AND state <> 'pending'";
 const OLD_ZERO_CHARGES: &str = "facilitator_zero_charges WHERE created_at < $1";
@@ -24,6 +26,7 @@ pub(crate) fn needs_pruning(tx: &mut Tx, cutoff: i64) -> Result<bool, StoreError
 pub(crate) fn prune(tx: &mut Tx, cutoff: i64, limit: usize) -> Result<(), StoreError> {
     let rows = tx.query(&format!("SELECT id FROM {OLD_SETTLEMENTS} LIMIT $2"), params![cutoff, limit])?;
     for row in rows {
+        gas::keep(tx, row.get(0)?)?;
         let id = params![row.get::<i64>(0)?];
         let sql = "DELETE FROM facilitator_placements WHERE settlement = $1 RETURNING chain_id, relayer, nonce";
         for placement in tx.query(sql, &id)? {

@@ -13,6 +13,8 @@ use bursar_testkit::wallet::Transfer;
 use crate::world::{Instance, NO_WAIT, PATIENT, Waiting, World, request, until};
 
 const STEP_SECONDS: u64 = 30;
+/// About what one settlement costs on the devnet.
+const SALE_FEE_WEI: u128 = 950_000_000_000;
 
 struct Watched {
     facilitator: Instance,
@@ -83,6 +85,45 @@ async fn an_empty_relayer_is_trouble_from_the_start_and_while_idle_until_it_is_t
     watched.pass(5).await;
     until(async || watched.is_empty()).await;
     assert_eq!(watched.facilitator.get("/readyz").await.0, 503);
+}
+
+#[tokio::test]
+async fn a_relayer_is_low_while_it_can_still_settle_and_until_it_has_twice_the_gas() {
+    let world = World::new().await;
+    let set_gas = |settlements: u128| world.devnet.set_ether(world.relayer.address(), settlements * SALE_FEE_WEI);
+    set_gas(300);
+    let watched = Watched::start(&world, "").await;
+    until(async || watched.is_low()).await;
+    assert_eq!((watched.facilitator.get("/readyz").await.0, watched.is_empty()), (200, false));
+
+    set_gas(700);
+    world.devnet.take_calls();
+    watched.pass(20).await;
+    assert!(watched.is_low() && world.devnet.take_calls().len() <= 4);
+
+    set_gas(1500);
+    watched.pass(11).await;
+    until(async || !watched.is_low()).await;
+
+    watched.facilitator.role.reload(world.settings("lowRelayerSettlements: 5000"));
+    until(async || watched.is_low()).await;
+    watched.facilitator.role.reload(world.settings("lowRelayerSettlements: 0"));
+    until(async || !watched.is_low()).await;
+}
+
+#[tokio::test]
+async fn a_relayer_that_was_low_only_in_a_fee_spike_recovers_with_no_request() {
+    let world = World::new().await;
+    let set_base_fee = |wei| (world.devnet.set_base_fee(wei), world.devnet.mine());
+    world.devnet.set_ether(world.relayer.address(), 5000 * SALE_FEE_WEI);
+    set_base_fee(2_000_000_000);
+    let watched = Watched::start(&world, "").await;
+    until(async || watched.is_low()).await;
+
+    set_base_fee(10_000_000);
+    watched.pass(11).await;
+
+    until(async || !watched.is_low()).await;
 }
 
 #[tokio::test]
@@ -195,6 +236,10 @@ impl Watched {
             let reads = self.reads.load(Relaxed);
             until(async || self.reads.load(Relaxed) >= reads + 2).await;
         }
+    }
+
+    fn is_low(&self) -> bool {
+        self.facilitator.host.troubles.all().iter().any(|it| it.kind == TroubleKind::RelayerLow)
     }
 
     fn is_empty(&self) -> bool {

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use alloy_primitives::Bytes;
 use bursar_chain::ChainError;
+use bursar_facilitator::report::{GasSpent, gas_spent};
 use bursar_host::{Clock, Host};
 use bursar_store::{Access, Fault, params};
 use bursar_testkit::wallet::Wallet;
@@ -133,6 +134,11 @@ async fn old_settlements_are_pruned_unless_they_are_pending() {
     first.role.reload(world.settings(NO_WAIT));
     first.submit(&world.sign(2)).await;
     drop(first);
+    let paid = world.journal().await.pop().unwrap();
+    let spent = async |period| gas_spent(&world.store, paid.network, paid.asset, paid.pay_to, period).await.unwrap();
+    let expected =
+        GasSpent { wei: paid.gas_wei.as_ref().unwrap().parse().unwrap(), settled: 1, pending: 1, is_cut: false };
+    assert_eq!(spent(jiff::Timestamp::UNIX_EPOCH..jiff::Timestamp::MAX).await, expected);
 
     let clock = Clock::new(|| jiff::Timestamp::now() + Duration::from_secs(120));
     let second = world
@@ -141,6 +147,8 @@ async fn old_settlements_are_pruned_unless_they_are_pending() {
     until(async || world.journal().await.len() == 1).await;
 
     assert_eq!(world.journal().await[0].amount, "2");
+    assert_eq!(spent(jiff::Timestamp::UNIX_EPOCH..jiff::Timestamp::MAX).await, expected, "its gas is kept");
+    assert!(spent(jiff::Timestamp::UNIX_EPOCH..paid.created_at + Duration::from_millis(1)).await.is_cut);
     let oldest = world
         .store
         .read(|tx| tx.query_one("SELECT MIN(nonce) FROM facilitator_transactions", params![])?.get::<u64>(0));

@@ -1,14 +1,13 @@
 //! Plain HTTP APIs as targets, at `/http/NAME/…`: step 1 of buying, for a request that is not MCP.
 
 mod download;
-pub mod links;
-mod path;
 mod request;
 
 use std::sync::Arc;
 
 use axum::response::Response;
 use bursar_mcp::Rejection;
+use bursar_mcp::plain::split_name;
 use http::{Request, StatusCode};
 
 use crate::agent_connection::{AgentConnection, respond_http};
@@ -17,14 +16,13 @@ use crate::config::Protocol;
 use crate::state::{GatewayState, Recipient};
 use crate::wait::WaitTimer;
 pub use download::Download;
-pub use request::ApiRequest;
+pub use request::{ApiRequest, mount, rewrite_links};
 
 pub async fn serve(state: Arc<GatewayState>, request: Request<axum::body::Body>) -> Result<Response, Rejection> {
     let GatewayState { settings, host, .. } = &*state;
     let (arrival, body) = settings.entry.receive_plain(request, host).await?;
     let recipient = Recipient::from(&arrival);
-    let path = arrival.uri.path().strip_prefix("/http/").unwrap_or_default();
-    let (name, rest) = path.split_at(path.find('/').unwrap_or(path.len()));
+    let (name, rest) = split_name(arrival.uri.path());
     let Some(target) = settings.target(name, Protocol::Http).cloned() else {
         let why = "No HTTP target is served at this path. Use /http/NAME/…, with a name from the gateway's `targets`.";
         return Ok(state.reject(StatusCode::NOT_FOUND, "UNKNOWN_TARGET", &recipient, why));

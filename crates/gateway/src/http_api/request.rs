@@ -1,12 +1,14 @@
 //! An agent's request to a plain HTTP API, and the request that the vendor is sent for it.
 
-use bursar_mcp::{Admitted, Arrival};
-use bursar_wire::plain::{self, CallError, content_headers};
+use bursar_host::Host;
+use bursar_mcp::plain::Mount;
+use bursar_mcp::{Admitted, Arrival, Quoter};
+use bursar_wire::plain::{self, content_headers};
 use bytes::Bytes;
 use http::header::CONTENT_TYPE;
-use http::{HeaderName, Request, Uri};
+use http::{HeaderName, Request, Response, Uri};
 
-use super::path;
+use crate::ROLE;
 use crate::config::Target;
 
 /// An agent's plain HTTP request, with a URL that is under its target's base URL.
@@ -37,12 +39,20 @@ impl ApiRequest {
         if let Some((name, _)) = headers.iter().find(|(_, value)| value.to_str().is_err()) {
             return Err(format!("the {name} header must be ASCII"));
         }
-        let base = target.upstream.url().as_str();
-        let base = if rest.is_empty() { base } else { base.trim_end_matches('/') };
-        let query = arrival.uri.query().map(|query| format!("?{query}")).unwrap_or_default();
-        let url = format!("{base}{}{query}", path::confined(rest)?).parse::<Uri>().map_err(|_| CallError::Url);
-        let read = |url: Uri| Ok((plain::Call::read(arrival.method.as_str(), &url.to_string(), &headers, &body)?, url));
-        let (parsed, url) = url.and_then(read).map_err(|error| error.to_string())?;
+        let url = mount(target).url_for(rest, arrival.uri.query())?;
+        let parsed = plain::Call::read(arrival.method.as_str(), &url.to_string(), &headers, &body);
+        let parsed = parsed.map_err(|error| error.to_string())?;
         Ok(Self { url, body, parsed })
     }
+}
+
+pub fn mount(target: &Target) -> Mount<'_> {
+    Mount { name: &target.name, url: target.upstream.url(), path: format!("/http/{}", target.name), hides_site: false }
+}
+
+/// Rewrites the addresses in a vendor's headers, for an agent that reaches the vendor through the gateway.
+pub fn rewrite_links<B>(mut answer: Response<B>, target: &Target, host: &Host) -> Response<B> {
+    let quoter = Quoter::of(&answer);
+    mount(target).rewrite(answer.headers_mut(), &quoter, ROLE, host);
+    answer
 }

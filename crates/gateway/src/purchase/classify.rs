@@ -5,6 +5,7 @@ use std::time::Duration;
 use alloy_primitives::B256;
 use bursar_host::REFUSAL_HEADER;
 use bursar_mcp::Quoter;
+use bursar_mcp::plain::CHARGED_HEADER;
 use bursar_wire::mcp::{Ending, Reply, meta};
 use bursar_wire::x402::{Challenge, Settlement, header};
 use bytes::Bytes;
@@ -74,7 +75,9 @@ pub fn classify_http_error(
 ) -> Result<(), SendFailure> {
     let (failure, is_about_payment) = read_failure(status, headers, body, None, quoter);
     let is_for_the_gateway = [StatusCode::UNAUTHORIZED, StatusCode::PAYMENT_REQUIRED].contains(&status);
-    if is_about_payment || is_for_the_gateway || failure.kind != FailureKind::Final { Err(failure) } else { Ok(()) }
+    let is_the_answer =
+        failure.kind == FailureKind::Final || headers.get(CHARGED_HEADER).is_some_and(|it| it == "false");
+    if is_about_payment || is_for_the_gateway || !is_the_answer { Err(failure) } else { Ok(()) }
 }
 
 pub fn reported_settlement(headers: &HeaderMap, reply: Option<&Reply>) -> ReportedSettlement {

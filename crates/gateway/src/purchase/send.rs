@@ -21,7 +21,7 @@ use crate::agent_connection::AgentConnection;
 use crate::buyer::Buyer;
 use crate::call::AgentCall;
 use crate::enforcement::Cleared;
-use crate::http_api::{Download, links};
+use crate::http_api::{Download, rewrite_links};
 use crate::memory::PaidResult;
 use crate::refusal::unavailable;
 use crate::vendor_error::{no_answer, no_response, not_reached};
@@ -102,7 +102,7 @@ impl Buyer {
         })?;
         let quoter = Quoter::of(&response).hiding(permitted.permit.payment_id.expose());
         if call.api_request().is_some() {
-            return self.receive_http(links::rewrite(response, &call.target, host), call, &quoter).await;
+            return self.receive_http(rewrite_links(response, &call.target, host), call, &quoter).await;
         }
         response.extensions_mut().insert(quoter);
         // A server's error is classified by its status, whatever its body.

@@ -23,7 +23,7 @@ use crate::ROLE;
 use crate::agent_connection::AgentConnection;
 use crate::call::AgentCall;
 use crate::config::Settings;
-use crate::http_api::{Download, links};
+use crate::http_api::{Download, mount, rewrite_links};
 use crate::refusal::unavailable;
 use crate::screen::Screened;
 use crate::vendor_error::{WANTS_CREDENTIAL, no_answer, no_response, not_json_rpc, not_reached, saying};
@@ -106,8 +106,8 @@ pub async fn witness(
             (StatusCode::PAYMENT_REQUIRED, _) if target.is_paid_for() => {
                 read_402(response, limits).await.and_then(priced)
             }
-            (status, _) if is_plain && (!status.is_redirection() || links::leads_to_target(&response, target)) => {
-                let response = links::rewrite(response, target, host);
+            (status, _) if is_plain && (!status.is_redirection() || mount(target).can_follow(&response)) => {
+                let response = rewrite_links(response, target, host);
                 Ok(UnpaidAnswer::Download(Download::new(response, target.header_filter, idle)))
             }
             (_, Some(unusable)) => Err(unavailable(&format!("The vendor {unusable}"))),

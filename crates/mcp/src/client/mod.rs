@@ -10,6 +10,7 @@ mod http_client;
 pub(crate) mod messages;
 mod mirrors;
 mod pages;
+mod recognition;
 mod results;
 
 pub use cache_hints::CacheHints;
@@ -19,4 +20,5 @@ pub use http_client::Client;
 pub use messages::{METHOD_NOT_FOUND, implementation, initialize_params, random_id, reply_to_server};
 pub use mirrors::Mirrors;
 pub use pages::ToolPages;
+pub use recognition::{Recognized, recognize};
 pub use results::read_session;

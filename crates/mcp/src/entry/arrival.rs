@@ -123,7 +123,8 @@ impl Admitted {
         Ok(Self { arrival, target: target.into(), checks: checks.clone() })
     }
 
-    pub(crate) fn unavailable(&self, reason: &str, host: &Host) -> Rejection {
+    /// The rejection for an upstream that cannot serve it, logged and counted.
+    pub fn unavailable(&self, reason: &str, host: &Host) -> Rejection {
         self.checks.recorded(RejectionKind::Unavailable.because(reason).with_id(self.id()), host)
     }
 }

@@ -139,7 +139,17 @@ impl Entry {
 
     /// The same for a request that is only relayed, and so cannot be the retry of a purchase.
     pub fn count_relayed(&self, request: &Admitted, host: &Host) -> Result<(), Rejection> {
-        self.count_call(request, None, host).map(CountedCall::keep).map_err(|exceeded| {
+        self.keep_count(self.count_call(request, None, host), request, host)
+    }
+
+    /// Keeps the count of a request that is only relayed, or rejects the request.
+    pub fn keep_count(
+        &self,
+        counted: Result<CountedCall, RateExceeded>,
+        request: &Admitted,
+        host: &Host,
+    ) -> Result<(), Rejection> {
+        counted.map(CountedCall::keep).map_err(|exceeded| {
             let rejection = RejectionKind::RateLimited(exceeded.retry_after).because(exceeded);
             self.recorded(rejection.with_id(request.id()).with_caller(request.caller.as_ref()), host)
         })

@@ -15,7 +15,9 @@ use bytes::Bytes;
 use http::header::{CACHE_CONTROL, CONTENT_TYPE};
 use http::{HeaderMap, HeaderValue, Response};
 use http_body::{Frame, SizeHint};
+use parking_lot::Mutex;
 use tokio::sync::{Notify, mpsc, oneshot};
+use tokio::time::Instant;
 
 /// Runs `work` detached, and returns the HTTP response as soon as the work begins one.
 ///
@@ -35,6 +37,7 @@ where
         parts: sender,
         backlog,
         has_stalled: false,
+        is_plain: false,
     };
     host.tasks.detach(memory::follow(work(responder)));
     let head = head.await.unwrap_or_default();
@@ -52,6 +55,8 @@ pub struct Responder {
     parts: mpsc::UnboundedSender<Part>,
     backlog: Arc<Backlog>,
     has_stalled: bool,
+    /// Whether the body that has begun is plain bytes, and not an event stream.
+    is_plain: bool,
 }
 
 /// How an answer ended.
@@ -82,15 +87,39 @@ impl Responder {
     pub fn interim(&mut self, message: &[u8]) {
         self.begin_stream();
         if self.backlog.has_room() {
-            let event = as_event(message);
-            self.backlog.bytes.fetch_add(event.len(), Relaxed);
-            let _ = self.parts.send(Part::Interim(AnswerBuffer::for_copy(event.len() + PART_BYTES), event));
+            self.enqueue(as_event(message));
         }
+    }
+
+    /// Sends a head, with the [`Responder::stream_headers`], for a body of plain bytes that follows piece by piece.
+    pub fn begin_body(&mut self, mut head: Response<()>, length: Option<u64>) {
+        if let Some(sender) = self.head.take() {
+            head.headers_mut().extend(std::mem::take(&mut self.stream_headers));
+            self.is_plain = true;
+            let _ = sender.send(head.map(|()| length));
+        }
+    }
+
+    /// Sends a piece of that body at the caller's pace. False if the caller has gone or stalled, and gets no more of it.
+    pub async fn send_piece(&mut self, piece: Bytes) -> bool {
+        self.wait_for_room().await;
+        !self.has_stalled && self.enqueue(piece)
+    }
+
+    /// Whether such a body has begun, so that nothing can follow but the rest of it.
+    pub fn has_begun_body(&self) -> bool {
+        self.is_plain
+    }
+
+    fn enqueue(&self, bytes: Bytes) -> bool {
+        self.backlog.bytes.fetch_add(bytes.len(), Relaxed);
+        self.parts.send(Part::Interim(AnswerBuffer::for_copy(bytes.len() + PART_BYTES), bytes)).is_ok()
     }
 
     /// Waits until the backlog has room for another message. After one timeout it never waits for this caller again.
     pub async fn wait_for_room(&mut self) {
         while !self.backlog.has_room() && !self.has_stalled {
+            let _waiting = Waiting::begin(&self.backlog);
             tokio::select! {
                 biased;
                 () = self.parts.closed() => return,
@@ -105,24 +134,45 @@ impl Responder {
         self.head.is_none()
     }
 
+    /// Tells how long the work has waited for the caller to read, so far.
+    pub fn time_waited(&self) -> impl Fn() -> Duration + Send + Sync + use<> {
+        let backlog = self.backlog.clone();
+        move || {
+            let (ended, since) = *backlog.waited.lock();
+            ended + since.map_or(Duration::ZERO, |since| since.elapsed())
+        }
+    }
+
     /// Resolves when the caller hangs up.
     pub fn abandoned(&self) -> impl Future<Output = ()> + Send + use<> {
         let parts = self.parts.clone();
         async move { parts.closed().await }
     }
 
-    /// Sends the response, as JSON unless it says otherwise. On a stream only its body is sent, as the last event.
+    /// Sends the response, as JSON unless it says otherwise. Once the head has gone, only its body is sent: as the last
+    /// event, or the last piece.
     pub async fn finish(self, response: Response<Bytes>) -> Delivery {
         let (mut head, mut content) = response.into_parts();
+        let mut is_head_all = false;
         match self.head {
             Some(sender) => {
-                head.headers.entry(CONTENT_TYPE).or_insert(HeaderValue::from_static("application/json"));
-                let _ = sender.send(Response::from_parts(head, Some(content.len() as u64)));
+                if !content.is_empty() {
+                    head.headers.entry(CONTENT_TYPE).or_insert(HeaderValue::from_static("application/json"));
+                }
+                let is_sent = sender.send(Response::from_parts(head, Some(content.len() as u64))).is_ok();
+                is_head_all = is_sent && content.is_empty();
             }
+            // A body with a piece missing must be broken off, and not ended.
+            None if self.is_plain && self.has_stalled => return Delivery::Abandoned,
+            None if self.is_plain => {}
             None => content = as_event(&content),
         }
         let (taken_sender, taken) = oneshot::channel();
         let _ = self.parts.send(Part::Last(content, taken_sender));
+        // A connection never asks for a body that is empty.
+        if is_head_all {
+            return Delivery::Completed;
+        }
         match tokio::time::timeout(DELIVERY_TIMEOUT, taken).await {
             Ok(Ok(())) => Delivery::Completed,
             _ => Delivery::Abandoned,
@@ -144,6 +194,25 @@ const SLICE_BYTES: usize = 64 << 10;
 struct Backlog {
     bytes: AtomicUsize,
     shrunk: Notify,
+    /// The length of the waits for room that have ended, and when the present one began.
+    waited: Mutex<(Duration, Option<Instant>)>,
+}
+
+/// One wait for room, which ends when this is dropped.
+struct Waiting<'a>(&'a Backlog);
+
+impl<'a> Waiting<'a> {
+    fn begin(backlog: &'a Backlog) -> Self {
+        backlog.waited.lock().1 = Some(Instant::now());
+        Self(backlog)
+    }
+}
+
+impl Drop for Waiting<'_> {
+    fn drop(&mut self) {
+        let (ended, since) = &mut *self.0.waited.lock();
+        *ended += since.take().map_or(Duration::ZERO, |since| since.elapsed());
+    }
 }
 
 impl Backlog {
@@ -194,6 +263,7 @@ impl http_body::Body for Outgoing {
                 Some(Part::Interim(buffer, event)) => {
                     self.backlog.bytes.fetch_sub(event.len(), Relaxed);
                     self.backlog.shrunk.notify_one();
+                    self.length = self.length.map(|left| left.saturating_sub(event.len() as u64));
                     return data(Bytes::from_owner(Unsent { event, _buffer: buffer }));
                 }
                 None => return Poll::Ready(Some(Err(io::Error::other("the work ended without an answer")))),

@@ -1,4 +1,4 @@
-//! One MCP server behind a role.
+//! One MCP server or API behind a role.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -12,7 +12,7 @@ use bursar_host::{Client, ClientTls, Host, SendError, Transport, trace};
 use bursar_wire::mcp::meta;
 use bytes::Bytes;
 use http::header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE};
-use http::{HeaderValue, Method, Request, Response, StatusCode, Uri};
+use http::{HeaderMap, HeaderValue, Method, Request, Response, StatusCode, Uri};
 use secrecy::{ExposeSecret, SecretString};
 use serde_json::Value;
 use tokio::time::Instant;
@@ -134,6 +134,38 @@ impl Upstream {
         self.header_modifier.apply(headers);
         self.auth.apply(headers, admitted.caller.as_deref());
         request
+    }
+
+    /// A request to a plain HTTP API, with these headers, the trace's and the configured ones.
+    pub fn plain_request(
+        &self,
+        admitted: Option<&Admitted>,
+        method: Method,
+        url: Uri,
+        mut headers: HeaderMap,
+        body: Bytes,
+    ) -> Request<Bytes> {
+        for name in ["traceparent", "tracestate"] {
+            if let Some(value) = admitted.and_then(|admitted| admitted.headers.get(name)) {
+                headers.insert(name, value.clone());
+            }
+        }
+        trace::into_headers(&mut headers);
+        self.header_modifier.apply(&mut headers);
+        self.auth.apply(&mut headers, admitted.and_then(|admitted| admitted.caller.as_deref()));
+        let mut request = Request::new(body);
+        (*request.method_mut(), *request.uri_mut(), *request.headers_mut()) = (method, url, headers);
+        request
+    }
+
+    /// Whether it is shown a credential of the role's own, so that a 401 is never the caller's fault.
+    pub fn has_own_credential(&self) -> bool {
+        self.auth.is_own()
+    }
+
+    /// Whether it is shown each caller's own token.
+    pub fn passes_token(&self) -> bool {
+        self.auth.is_callers()
     }
 
     /// The request that carries a message of the role's own.

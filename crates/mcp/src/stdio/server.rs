@@ -65,6 +65,11 @@ impl Server {
         matches!(*self.shared.status.borrow(), Status::Up(_))
     }
 
+    /// Whether the last try to start a child failed. A child that is only slow to start has not.
+    pub fn has_failed_to_start(&self) -> bool {
+        matches!(*self.shared.status.borrow(), Status::Down(_))
+    }
+
     /// Waits while a child is starting. The error says why it did not start.
     pub(super) async fn ready_child(&self) -> Result<ReadyChild, String> {
         let mut status = self.shared.status.subscribe();

@@ -40,3 +40,13 @@ async fn a_seller_cannot_ask_for_an_event_that_it_would_never_get() {
     let problems = resolve("paywall", &Receiver::start().await.yaml("events: [wallet_low]")).err().unwrap();
     assert!(problems.to_string().contains("`wallet_low` is sent only to the webhooks of `authority.notifications`"));
 }
+
+#[tokio::test]
+async fn any_section_can_hear_of_the_paywalls_sales() {
+    let receiver = Receiver::start().await;
+    for section in ["authority", "paywall", "facilitator"] {
+        let all = webhook(section, &receiver, "events: [refund_owed, sale_unconfirmed]");
+        let counts = ["paywall", "authority"].map(|role| bursar_notify::webhooks_for(role, &all).len());
+        assert_eq!(counts, [1, 0], "{section}");
+    }
+}

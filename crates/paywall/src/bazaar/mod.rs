@@ -2,6 +2,7 @@
 
 mod refresh;
 mod rejection;
+pub mod routes;
 mod validator;
 
 use bursar_config::{HttpUrl, Problems};
@@ -15,7 +16,7 @@ use crate::price::Price;
 /// Its key in `extensions`.
 pub const NAME: &str = "bazaar";
 
-/// Advertises the priced tools to the catalogues that facilitators keep.
+/// Advertises the priced tools and routes to the catalogues that facilitators keep.
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct BazaarConfig {
@@ -84,7 +85,13 @@ pub fn declaration(name: &str, tool: &Tool, price: &Price) -> Value {
 
 /// A declaration without its description, example and input schema, for terms that would not fit a header.
 pub fn abridged(mut declaration: Value) -> Value {
-    if let Some(input) = declaration["info"]["input"].as_object_mut() {
+    if declaration["info"]["input"]["type"] == "http" {
+        for field in ["queryParams", "body"] {
+            for path in ["/info/input", "/schema/properties/input/properties"] {
+                declaration.pointer_mut(&format!("{path}/{field}")).into_iter().for_each(|it| *it = json!({}));
+            }
+        }
+    } else if let Some(input) = declaration["info"]["input"].as_object_mut() {
         input.retain(|key, _| key != "description" && key != "example");
         input.insert("inputSchema".into(), json!({ "type": "object" }));
     }

@@ -2,7 +2,7 @@
 
 use bursar_host::{Trouble, TroubleKind};
 
-use crate::names::ROLE;
+use crate::names::{ROLE, UNNAMED};
 use crate::seller::Seller;
 
 impl Seller {
@@ -29,9 +29,18 @@ impl Seller {
 
     /// A tool that is no longer advertised will never be accepted.
     pub(crate) fn forget_withdrawn_listings(&self) {
-        let withdrawn =
-            self.rejected_listings().filter(|trouble| self.settings.listed_price(&trouble.subject).is_none());
+        let withdrawn = self.rejected_listings().filter(|trouble| !self.is_listed(&trouble.subject));
         withdrawn.for_each(|trouble| self.host.troubles.clear(trouble.kind, trouble.subject));
+    }
+
+    /// `sale_name` is a tool's name, or the name of a server or an API and then that of its tool or price.
+    fn is_listed(&self, sale_name: &str) -> bool {
+        let (settings, (owner, name)) = (&self.settings, sale_name.split_once(' ').unwrap_or_default());
+        let has_tool = |server, tool| settings.server(server).and_then(|it| settings.listed_price(it, tool)).is_some();
+        let mut routes = settings.apis.iter().filter(|api| api.name == owner).flat_map(|api| api.routes.prices());
+        has_tool(UNNAMED, sale_name)
+            || has_tool(owner, name)
+            || settings.bazaar.is_some() && routes.any(|price| price.name == name && price.is_listed)
     }
 
     fn rejected_listings(&self) -> impl Iterator<Item = Trouble> {

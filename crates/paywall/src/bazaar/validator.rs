@@ -12,7 +12,9 @@ use serde_json::{Value, json};
 
 use crate::binding::Binding;
 use crate::inventory::Tools;
+use crate::price::PriceInput;
 use crate::seller::Seller;
+use crate::server::McpServer;
 use crate::settings::Settings;
 
 impl Seller {
@@ -20,14 +22,15 @@ impl Seller {
     /// passes the same entry as any other. Any other request is returned as it came.
     pub(crate) async fn translate_validator(
         &self,
+        server: &McpServer,
         binding: Binding,
         request: Request,
     ) -> Result<(Binding, Request), Rejection> {
         let may_be_one = self.settings.bazaar.is_some()
             && [Method::GET, Method::POST].contains(request.method())
             && !is_from_client(request.headers());
-        let tools = self.shared.tools.load_full().filter(|_| may_be_one);
-        let Some(call) = tools.and_then(|tools| self.settings.sample_call(&tools)) else {
+        let tools = server.state.tools.load_full().filter(|_| may_be_one);
+        let Some(call) = tools.and_then(|tools| self.settings.sample_call(server, &tools)) else {
             return Ok((binding, request));
         };
 
@@ -44,11 +47,13 @@ impl Seller {
 
 impl Settings {
     /// A call of the first listed tool that has a price for its `example`, or for no arguments.
-    pub(crate) fn sample_call(&self, tools: &Tools) -> Option<Value> {
+    pub(crate) fn sample_call(&self, server: &McpServer, tools: &Tools) -> Option<Value> {
         tools.keys().find_map(|name| {
-            let price = self.listed_price(name)?;
+            let price = self.listed_price(server, name)?;
             let arguments = Value::Object(price.example.clone().unwrap_or_default());
-            price.quote(name, Some(&Raw::from(&arguments)), &self.offers).ok()??;
+            let written = Raw::from(&arguments);
+            let call = PriceInput { name, target: &server.name, arguments: Some(&written), ..PriceInput::default() };
+            price.quote(&call, &self.offers).ok()??;
             let params = json!({ "name": name, "arguments": arguments });
             Some(json!({ "jsonrpc": "2.0", "id": 1, "method": TOOLS_CALL, "params": params }))
         })

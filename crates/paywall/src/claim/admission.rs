@@ -4,6 +4,7 @@ use bursar_money::Value;
 use bursar_scheme::Obligation;
 use bursar_store::{StoreError, params};
 
+use super::payers::IS_BLOCKED;
 use super::row::{self, UNDECIDED};
 use super::{Claim, Order, Progress, RequestKind, Tables, Undelivered};
 use crate::presence::Presence;
@@ -29,6 +30,8 @@ pub enum Outcome {
     AlreadyClaimed(RequestKind),
     /// The payer may already have paid for this call, without getting the result.
     Undelivered(Undelivered),
+    /// The payer is blocked.
+    Blocked,
     /// The payer has too many unsettled calls, and their funds are not known to cover another.
     OverLimit {
         owed_micros: u64,
@@ -52,7 +55,10 @@ impl Tables<'_, '_> {
         {
             return Ok(Outcome::Undelivered(undelivered));
         }
-        let (calls, owed_micros) = self.unsettled(&order.obligation)?;
+        let (calls, owed_micros, is_blocked) = self.unsettled(&order.obligation)?;
+        if is_blocked {
+            return Ok(Outcome::Blocked);
+        }
         let needed_micros = owed_micros.max(owed_before_micros).saturating_add(order.max_value.micros);
         if calls >= max_unsettled && funds.is_none_or(|funds| needed_micros > funds.micros) {
             return Ok(Outcome::OverLimit { owed_micros });
@@ -75,14 +81,15 @@ impl Tables<'_, '_> {
         }))
     }
 
-    /// The number of the payer's undecided claims in this token, and the most that they can take.
-    fn unsettled(&mut self, obligation: &Obligation) -> Result<(u64, u64), StoreError> {
+    /// The number of the payer's undecided claims in this token, the most that they can take, and whether the payer is
+    /// blocked.
+    fn unsettled(&mut self, obligation: &Obligation) -> Result<(u64, u64, bool), StoreError> {
         let sql = format!(
-            "SELECT COUNT(*), CAST(COALESCE(SUM(max_micros), 0) AS BIGINT) FROM paywall_open_claims
+            "SELECT COUNT(*), CAST(COALESCE(SUM(max_micros), 0) AS BIGINT), {IS_BLOCKED} FROM paywall_open_claims
              WHERE payer = $1 AND asset = $2 AND network = $3 AND {UNDECIDED}"
         );
         let row =
             self.tx.query_one(&sql, params![obligation.payer, obligation.asset, obligation.network.to_string()])?;
-        Ok((row.get(0)?, row.get(1)?))
+        Ok((row.get(0)?, row.get(1)?, row.get(2)?))
     }
 }

@@ -44,7 +44,7 @@ impl Claims {
     }
 
     /// Waits until the next commit has room for a result of this size. Hold the permit until the result is written.
-    pub(super) async fn turn_to_store(&self, bytes: usize) -> SemaphorePermit<'_> {
+    pub async fn turn_to_store(&self, bytes: usize) -> SemaphorePermit<'_> {
         let bytes = u32::try_from(bytes).unwrap_or(u32::MAX).min(RESULT_BYTES_PER_COMMIT);
         self.result_bytes.acquire_many(bytes).await.expect("it is never closed")
     }

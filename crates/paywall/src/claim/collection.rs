@@ -10,6 +10,9 @@ use crate::presence::Presence;
 const UNDELIVERED: &str = "payment_id IS NULL AND due_ms IS NOT NULL AND delivery <> 'done'
         AND state IN ('claimed', 'settling', 'unknown', 'paid', 'serving', 'settled')";
 
+/// Even a refund that has failed or was withdrawn has deleted the result. The inner query hides a refund's own `id`.
+const NEVER_REFUNDED: &str = "NOT EXISTS (SELECT 1 FROM (SELECT sale FROM paywall_refunds) AS refunds WHERE sale = id)";
+
 /// Earlier sales of the same call, whose buyer is not known to be still waiting for the answer.
 pub struct Undelivered {
     /// The one that is nearest to having a result to collect.
@@ -32,7 +35,7 @@ impl Tables<'_, '_> {
     ) -> Result<Option<Undelivered>, StoreError> {
         let condition = format!(
             "call_digest = $1 AND payer = $2 AND {UNDELIVERED}
-                 AND network = $3 AND COALESCE(caller, '') = $4 AND id + 0 <= $5 AND refunded_at_ms IS NULL
+                 AND network = $3 AND COALESCE(caller, '') = $4 AND id + 0 <= $5 AND {NEVER_REFUNDED}
                  AND (buyer_left = 1 OR state NOT IN ('claimed', 'serving'))"
         );
         let columns = "id, answer_unwanted, CASE WHEN state IN ('paid', 'settled') AND delivery = 'waiting'
@@ -57,7 +60,7 @@ impl Tables<'_, '_> {
     pub fn may_owe_result(&mut self, call: Digest, caller: Option<&str>) -> Result<bool, StoreError> {
         let condition = format!(
             "{UNRESOLVED} AND call_digest = $1 AND COALESCE(caller, '') = $2
-                 AND due_ms IS NOT NULL AND state IN ('unknown', 'paid', 'settled')"
+                 AND due_ms IS NOT NULL AND state IN ('unknown', 'paid', 'settled') AND {NEVER_REFUNDED}"
         );
         let sql = row::select_all("id", &condition) + " LIMIT 1";
         Ok(self.tx.query_opt(&sql, params![call, caller.unwrap_or_default().to_owned()])?.is_some())

@@ -94,12 +94,7 @@ impl Tables<'_, '_> {
         }
         let sql = "UPDATE paywall_claims SET amount_units = $1, value_micros = $2 WHERE id = $3";
         self.tx.execute(sql, params![transfer.units, sale.order.value_of(transfer.units).micros, id])?;
-        let was_refunded = self.was_refunded(id)?;
-        revenue::remove_sale(self.tx, &sale.order, sale.progress.charge_units, was_refunded)?;
-        revenue::add_sale(self.tx, &sale.order, transfer.units)?;
-        if was_refunded {
-            revenue::add_refund(self.tx, &sale.order, transfer.units)?;
-        }
+        revenue::correct_sale(self.tx, &sale.order, sale.progress.charge_units, transfer.units)?;
         self.note_mischarge(&sale, transfer.units, sale.progress.reported_by.as_deref())
     }
 
@@ -110,13 +105,9 @@ impl Tables<'_, '_> {
         taken_units: u128,
         reported_by: Option<&str>,
     ) -> Result<(), StoreError> {
+        self.announce_excess(sale, taken_units)?;
         self.notices.push(Notice::Mischarged { sale: sale.id, charged_units: sale.progress.charge_units, taken_units });
         reported_by.map_or(Ok(()), |facilitator| self.distrust(facilitator))
-    }
-
-    fn was_refunded(&mut self, id: i64) -> Result<bool, StoreError> {
-        let sql = "SELECT id FROM paywall_claims WHERE id = $1 AND refunded_at_ms IS NOT NULL";
-        Ok(self.tx.query_opt(sql, params![id])?.is_some())
     }
 
     /// The transfer can never arrive: takes the sale out of revenue, and its result away.
@@ -128,8 +119,7 @@ impl Tables<'_, '_> {
         if !self.advance(&sale, &next, NOBODY, None)? {
             return Ok(());
         }
-        let was_refunded = self.was_refunded(id)?;
-        revenue::remove_sale(self.tx, &sale.order, sale.progress.charge_units, was_refunded)?;
+        revenue::remove_sale(self.tx, &sale.order, sale.progress.charge_units)?;
         self.tx.execute("UPDATE paywall_claims SET confirm_due_ms = NULL WHERE id = $1", params![id])?;
         self.notices.push(Notice::Unpaid { sale: id, why });
         Ok(())

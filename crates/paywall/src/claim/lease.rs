@@ -105,7 +105,7 @@ impl<'a> Lease<'a> {
         if written.is_err() {
             written = self.keep_writing(Event::SendingUnstored, None, MAX_OUTAGE).await;
             // Perhaps the store was down, and has just come back.
-            if matches!(written, Ok(true)) {
+            if matches!(written, Ok(true)) && self.claim.progress.state == State::Serving {
                 written = self.try_write(Event::Served, Some(result)).await.or(written);
             }
         }
@@ -177,13 +177,22 @@ impl<'a> Lease<'a> {
             Some(result) => Some(self.during(claims.turn_to_store(result.len())).await),
             None => None,
         };
-        let Some(next) = self.next(event) else { return Ok(false) };
-        let written = next.clone();
-        let is_written = claims.write(move |tables| tables.advance(&claim, &written, owner, result)).await?;
-        if is_written {
+        let Some(next) = self.next(event.clone()) else { return Ok(false) };
+        let (written, stored) = (next.clone(), result.clone());
+        if claims.write(move |tables| tables.advance(&claim, &written, owner, stored)).await? {
             self.adopt(next);
+            return Ok(true);
         }
-        Ok(is_written)
+        if self.claim.progress.state != State::Serving || !self.is_held() {
+            return Ok(false);
+        }
+        // The lease lapsed while the tool ran.
+        let id = self.claim.id;
+        let Some(claim) = claims.write(move |tables| tables.resume_unserved(id, event, owner, result)).await? else {
+            return Ok(false);
+        };
+        self.claim = claim;
+        Ok(self.is_held())
     }
 
     fn next(&self, event: Event) -> Option<Progress> {

@@ -1,21 +1,28 @@
 //! A claim: the durable record that one authorization is buying one call.
 
 mod admission;
+mod announcements;
 mod claims;
 mod collection;
 mod confirmation;
+mod late;
 mod lease;
 mod notice;
 mod order;
+pub mod owed;
+mod parts;
 pub mod payers;
 mod presence;
+pub mod refunds;
 mod request_kind;
 pub mod results;
 pub mod revenue;
 pub mod row;
+mod runs;
 mod schedule;
 mod sighting;
 mod state;
+mod summary;
 mod tables;
 
 use bursar_scheme::Obligation;
@@ -27,8 +34,9 @@ pub use self::collection::Undelivered;
 pub use self::lease::Lease;
 pub use self::order::{Digest, Fingerprint, Flow, Order};
 pub use self::request_kind::RequestKind;
+pub use self::runs::PaidRun;
 pub use self::sighting::{Anchor, Sighting};
-pub use self::state::{Delivery, Event, Progress, State, Timing, Transfer, UNTRACED};
+pub use self::state::{Delivery, Event, NEVER_ARRIVED, Progress, State, Timing, Transfer, UNTRACED};
 pub use self::tables::{NOBODY, SCHEMA, Tables};
 use crate::refusal::{Code, Refusal, split_detail};
 

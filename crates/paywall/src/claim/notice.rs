@@ -11,6 +11,7 @@ pub enum Notice {
     Unpaid { sale: i64, why: &'static str },
     Mischarged { sale: i64, charged_units: u128, taken_units: u128 },
     Untraced { sale: i64 },
+    ServedLate { sale: i64 },
     Distrusted(String),
     TrustedAgain(String),
 }
@@ -36,6 +37,10 @@ impl Notice {
                     "a payment's nonce was spent with no transfer that can be tied to it; it does not count as paid"
                 );
                 "untraced"
+            }
+            Self::ServedLate { sale } => {
+                tracing::info!(role = ROLE, sale, "the result of an unserved sale came late; no refund is owed");
+                "served_late"
             }
             Self::Distrusted(facilitator) => {
                 tracing::error!(

@@ -1,5 +1,7 @@
 //! The part of a claim that never changes: which payment, for which call.
 
+use std::time::Duration;
+
 use alloy_primitives::U256;
 use bursar_chain::{Hold, Since};
 use bursar_money::Value;
@@ -56,6 +58,11 @@ impl Order {
         let scaled = U256::from(self.max_value.micros) * U256::from(units);
         let micros = scaled.div_ceil(U256::from(self.obligation.max_units.max(1))).saturating_to();
         Value { micros, ..self.max_value }
+    }
+
+    /// How long its payment had left when it was claimed.
+    pub fn lifetime(&self) -> Duration {
+        Duration::from_secs(self.obligation.valid_before.saturating_sub(self.claimed_at_ms.unsigned_abs() / 1000))
     }
 
     /// The transfer to look for on chain.

@@ -15,13 +15,15 @@ pub enum RequestKind {
     Replay,
     /// Its id belongs to another call.
     IdConflict,
+    /// It would begin a sale, and its payer is blocked.
+    Blocked,
 }
 
 impl RequestKind {
     /// Refuses a request whose authorization or id belongs to another.
     pub fn refuse_conflict(&self) -> Result<(), Refusal> {
         match self {
-            Self::New | Self::TryAgain(_) | Self::Retry(_) => Ok(()),
+            Self::New | Self::TryAgain(_) | Self::Retry(_) | Self::Blocked => Ok(()),
             Self::Replay => Err(Code::Replay.because("this authorization has been used")),
             Self::IdConflict => Err(Code::PaymentIdConflict.because("this payment id belongs to another call")),
         }

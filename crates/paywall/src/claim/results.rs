@@ -41,16 +41,22 @@ pub fn store(tx: &mut Tx, claim: i64, payer: Address, result: &Bytes) -> Result<
     if tx.execute(sql, params![claim, result])? == 0 {
         return Ok(());
     }
-    let sql = "INSERT INTO paywall_stored_by_payer (payer, bytes) VALUES ($1, $2)
-               ON CONFLICT (payer) DO UPDATE SET bytes = paywall_stored_by_payer.bytes + $2";
-    tx.execute(sql, params![payer, result.len()])?;
-    tx.execute("UPDATE paywall_stored SET bytes = bytes + $1", params![result.len()]).map(drop)
+    count(tx, payer, result.len())
 }
 
-/// Deletes a claim's result, if it has one.
+/// Adds to the running totals.
+pub(super) fn count(tx: &mut Tx, payer: Address, bytes: usize) -> Result<(), StoreError> {
+    let sql = "INSERT INTO paywall_stored_by_payer (payer, bytes) VALUES ($1, $2)
+               ON CONFLICT (payer) DO UPDATE SET bytes = paywall_stored_by_payer.bytes + $2";
+    tx.execute(sql, params![payer, bytes])?;
+    tx.execute("UPDATE paywall_stored SET bytes = bytes + $1", params![bytes]).map(drop)
+}
+
+/// Deletes a claim's result and its parts, if it has any.
 pub fn delete(tx: &mut Tx, claim: i64, payer: Address) -> Result<(), StoreError> {
     let Some(bytes) = size(tx, claim)? else { return Ok(()) };
     tx.execute("DELETE FROM paywall_results WHERE claim = $1", params![claim])?;
+    tx.execute("DELETE FROM paywall_result_parts WHERE claim = $1", params![claim])?;
     tx.execute("UPDATE paywall_stored_by_payer SET bytes = bytes - $2 WHERE payer = $1", params![payer, bytes])?;
     tx.execute("DELETE FROM paywall_stored_by_payer WHERE payer = $1 AND bytes <= 0", params![payer])?;
     tx.execute("UPDATE paywall_stored SET bytes = bytes - $1", params![bytes]).map(drop)
@@ -58,8 +64,10 @@ pub fn delete(tx: &mut Tx, claim: i64, payer: Address) -> Result<(), StoreError>
 
 /// Neither database reads the result to answer this.
 pub fn size(tx: &mut Tx, claim: i64) -> Result<Option<u64>, StoreError> {
-    let sql = "SELECT CAST(LENGTH(result) AS BIGINT) FROM paywall_results WHERE claim = $1";
-    tx.query_opt(sql, params![claim])?.map(|row| row.get(0)).transpose()
+    let sql = "SELECT CAST(SUM(bytes) AS BIGINT) FROM (
+                   SELECT LENGTH(result) AS bytes FROM paywall_results WHERE claim = $1
+                   UNION ALL SELECT LENGTH(part) FROM paywall_result_parts WHERE claim = $1) AS stored";
+    tx.query_one(sql, params![claim])?.get(0)
 }
 
 pub fn read_usage(tx: &mut Tx, payer: Option<Address>, expected: Expected) -> Result<Reading, StoreError> {

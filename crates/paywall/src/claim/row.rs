@@ -7,7 +7,7 @@ use bursar_money::Value;
 use bursar_scheme::{Instrument, Obligation};
 use bursar_store::{Row, StoreError, Tx, params};
 
-use super::{Anchor, Claim, Fingerprint, Flow, Order, Progress, Sighting, Transfer};
+use super::{Anchor, Claim, Fingerprint, Flow, Order, Progress, Sighting, Transfer, revenue};
 
 /// The open claims, for a `FROM`. It has no columns for a refund, since a claim is archived before it gets one.
 pub const OPEN: &str = "(SELECT *, CAST(NULL AS BIGINT) AS refunded_at_ms FROM paywall_open_claims) AS open_claims";
@@ -27,7 +27,7 @@ pub const UNRESOLVED: &str = "refunded_at_ms IS NULL
 const COLUMNS: &str = "id, network, asset, payer, nonce, call_digest, caller, payment_id, seal, tool, pay_to,
     amount_units, currency, value_micros, valid_before, settle_first, claimed_at_ms, state, delivery, may_try_again,
     transaction_hash, reason, due_ms, owner, fence, secret_hash, collected_sale, buyer_left, present_until_ms,
-    client_hash, request_hash, answer_unwanted, reported_by, confirm_due_ms, scheme, transfer_method,
+    client_hash, request_hash, answer_unwanted, reported_by, confirm_due_ms, overdue, scheme, transfer_method,
     facilitator_address, max_units, max_micros, sighted_at, anchor_number, anchor_hash";
 
 /// A query of both tables.
@@ -49,8 +49,9 @@ pub fn change(tx: &mut Tx, sql: &str, values: &[bursar_store::Value]) -> Result<
         || tx.execute(&sql.replace("{claims}", HISTORY), values)? > 0)
 }
 
-/// Moves the decided claims with these ids from [`OPEN`] to [`HISTORY`].
+/// Moves the decided claims with these ids from [`OPEN`] to [`HISTORY`], and into the sums of revenue.
 pub fn archive(tx: &mut Tx, first_id: i64, last_id: i64) -> Result<(), StoreError> {
+    revenue::add_sales(tx, first_id, last_id)?;
     let decided = format!("FROM paywall_open_claims WHERE id >= $1 AND id <= $2 AND NOT ({UNDECIDED})");
     tx.execute(&format!("INSERT INTO {HISTORY} ({COLUMNS}) SELECT {COLUMNS} {decided}"), params![first_id, last_id])?;
     tx.execute(&format!("DELETE {decided}"), params![first_id, last_id]).map(drop)

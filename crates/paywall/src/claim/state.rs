@@ -6,6 +6,7 @@
 //! settle first:  claimed ─▶ settling ─▶ serving ─▶ settled (result stored) | unserved | cancelled
 //! either:        claimed ─▶ failed | interrupted                                     nothing charged
 //!                settling ◀▶ unknown ─▶ failed | settled | paid ─▶ serving | unserved
+//!                unserved ─▶ settled | cancelled                                     the tool ended late; no refund yet
 //!                any paid state ─▶ unpaid                                            the transfer never arrived
 //! ```
 //!
@@ -111,6 +112,10 @@ pub enum Event {
     SendingUnstored,
     /// The buyer of a call that was settled first has stopped it.
     Cancelled(String),
+    /// The answer of such a call was being streamed to its buyer, and did not reach its end.
+    BrokeOff(String),
+    /// Such a call was cut off, and its effect is what is sold.
+    EffectUnknown(String),
     /// The last byte of the result has left.
     Delivered,
     /// The buyer hung up before that.
@@ -153,6 +158,17 @@ impl Progress {
     /// Whether it ended as not paid, although the chain does not prove that nothing moved.
     pub fn is_untraced(&self) -> bool {
         self.reason.as_deref().is_some_and(|reason| reason.strip_prefix(NEVER_ARRIVED).unwrap_or(reason) == UNTRACED)
+    }
+
+    /// Whether the step to `next` leaves a sale unserved whose buyer paid in full and had nothing for the money.
+    pub fn earns_automatic_refund(&self, next: &Self) -> bool {
+        let reason = next.reason.as_deref().unwrap_or_default();
+        let may_have_value = self.state == State::Settled
+            || self.delivery == Delivery::Underway
+            || [BROKE_OFF, EFFECT_UNKNOWN].iter().any(|opening| reason.starts_with(opening));
+        // A payer could otherwise buy a refund's gas, and the tool's work, with a single unit.
+        let is_underpaid = next.charge_units < self.charge_units;
+        next.state == State::Unserved && next.charge_units > 0 && !may_have_value && !is_underpaid
     }
 
     /// The first and last state of a payment that fetched the result of `sale`.
@@ -229,6 +245,9 @@ impl Progress {
             (Serving, Event::SendingUnstored, _) => Self { delivery: Delivery::Underway, ..to(Serving) },
             (Serving, Event::Failed(why) | Event::CutOff(why), _) => unserved(&why),
             (Serving, Event::Cancelled(why), _) => because(Cancelled, &why),
+            (Serving, Event::BrokeOff(why), _) => unserved(&format!("{BROKE_OFF}{why}")),
+            (Serving, Event::EffectUnknown(why), _) => unserved(&format!("{EFFECT_UNKNOWN}{why}")),
+            (Serving, Event::Due, _) if self.delivery == Delivery::Underway => unserved(GONE_WHILE_SENDING),
             (Serving, Event::Due, _) => unserved(OWNER_GONE),
 
             (state, Event::Void(why), _) if state.is_paid() => {
@@ -271,9 +290,12 @@ impl Timing {
 pub const UNTRACED: &str = "the nonce was spent, and no transfer can be tied to it";
 
 /// How the reason of an `unpaid` sale begins. It is stored too.
-const NEVER_ARRIVED: &str = "the transfer never arrived: ";
+pub const NEVER_ARRIVED: &str = "the transfer never arrived: ";
 
 const OWNER_GONE: &str = "the paywall stopped during the call";
+const GONE_WHILE_SENDING: &str = "the paywall stopped while it was sending the result, which may have arrived";
+const BROKE_OFF: &str = "the answer broke off after a part of it had been sent: ";
+pub(super) const EFFECT_UNKNOWN: &str = "the call was cut off, and may have had its effect: ";
 
 fn millis(span: Duration) -> i64 {
     span.as_millis().try_into().unwrap_or(i64::MAX)

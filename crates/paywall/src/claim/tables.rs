@@ -9,7 +9,7 @@ use bytes::Bytes;
 use super::notice::Notice;
 use super::row::{self, HISTORY, OPEN, UNDECIDED};
 use super::schedule::next_look_ms;
-use super::{Claim, Event, Fingerprint, Progress, RequestKind, Sighting, State, Timing, payers, results, revenue};
+use super::{Claim, Event, Fingerprint, Progress, RequestKind, Sighting, State, Timing, owed, payers, results};
 
 /// The paywall's tables.
 pub const SCHEMA: Schema = Schema {
@@ -72,28 +72,39 @@ impl Tables<'_, '_> {
             let sql = row::select_all("id", "id = $1 AND fence = $2 AND owner = $3");
             return Ok(self.tx.query_opt(&sql, params![claim.id, claim.fence + 1, owner])?.is_some());
         }
-        if is_newly_paid {
-            revenue::add_sale(self.tx, &claim.order, next.charge_units)?;
-        }
         if is_newly_paid && next.charge_units > 0 {
             payers::add(self.tx, claim.order.obligation.payer)?;
         }
         if is_newly_paid && claim.is_in_doubt() && next.charge_units != claim.progress.charge_units {
             self.note_mischarge(claim, next.charge_units, next.reported_by.as_deref())?;
         }
+        self.announce_ending(claim, next)?;
         if next.is_untraced() {
             self.notices.push(Notice::Untraced { sale: claim.id });
         }
         if let (State::Failed, Some(facilitator)) = (next.state, &next.reported_by) {
             self.distrust(facilitator)?;
         }
+        let has_run_ended = claim.progress.state == State::Serving && next.state != State::Serving;
+        let needs_person = has_run_ended && self.end_run(claim.id, next, owner == NOBODY)?;
+        let is_owed = claim.progress.earns_automatic_refund(next) && !needs_person;
+        match (claim.progress.state == State::Unserved, is_owed) {
+            (false, true) => owed::add(self.tx, claim.id, self.now_ms)?,
+            (true, false) => owed::remove(self.tx, claim.id)?,
+            _ => {}
+        }
         if let Some(result) = result {
             results::store(self.tx, claim.id, claim.order.obligation.payer, &result)?;
         }
         // No request can fetch it any more, and a payer could otherwise take up room without paying.
-        if claim.progress.state != State::Claimed
-            && matches!(next.state, State::Failed | State::Unserved | State::Unpaid)
-        {
+        let is_useless = match (claim.progress.state, next.state) {
+            // The first has stored nothing. The second keeps any parts, since the rest of its result may yet come.
+            (State::Claimed, State::Failed) | (State::Serving, State::Unserved) => false,
+            (_, next) => {
+                matches!(next, State::Failed | State::Interrupted | State::Cancelled | State::Unserved | State::Unpaid)
+            }
+        };
+        if is_useless {
             results::delete(self.tx, claim.id, claim.order.obligation.payer)?;
         }
         Ok(true)
@@ -120,10 +131,23 @@ impl Tables<'_, '_> {
         self.tx.execute(sql, params![sighting.timestamp, due_ms, transaction, claim.id]).map(drop)
     }
 
+    /// Records that a paid answer is about to be streamed, so that no crash leads to an automatic refund of it. False if
+    /// the sale is no longer being served. The fence stays.
+    pub fn note_streaming(&mut self, id: i64) -> Result<bool, StoreError> {
+        row::change(
+            self.tx,
+            "UPDATE {claims} SET delivery = 'underway' WHERE id = $1 AND state = 'serving'",
+            &params![id],
+        )
+    }
+
     pub fn renew(&mut self, id: i64, owner: i64) -> Result<(), StoreError> {
         let sql = "UPDATE {claims} SET due_ms = $1 WHERE id = $2 AND owner = $3
                    AND (state IN ('claimed', 'settling', 'serving') OR delivery = 'underway')";
-        row::change(self.tx, sql, &params![self.timing.lease_end_ms(self.now_ms), id, owner]).map(drop)
+        if !row::change(self.tx, sql, &params![self.timing.lease_end_ms(self.now_ms), id, owner])? {
+            owed::put_off(self.tx, id, self.now_ms)?;
+        }
+        Ok(())
     }
 
     pub fn due(&mut self, limit: usize) -> Result<Vec<Claim>, StoreError> {

@@ -30,7 +30,7 @@ impl Settings {
         let said = self.facilitator.supported(host).await?;
         let mut support = Support::new(self.facilitator.url.clone(), said, &self.offers, previous);
         for offer @ Offer { pay_to, .. } in &self.offers {
-            let instrument = self.catalogue.schemes().iter().find_map(|scheme| support.instrument(offer, *scheme).ok());
+            let instrument = self.schemes.iter().find_map(|scheme| support.instrument(offer, *scheme).ok());
             let objection = match (&support.said.payees, instrument) {
                 (Some(payees), _) => (!payees.contains(pay_to))
                     .then(|| format!("it does not settle for {pay_to}; add that address to its `payees`")),
@@ -87,6 +87,7 @@ impl Seller {
             || is_first
                 && self.recent_terms.has_former_payees(&self.settings.offers, &self.claims).await.unwrap_or(false);
         let support = self.settings.facilitator_support(self.support().as_deref(), should_probe, &self.host).await;
+        self.note_facilitator(support.is_ok());
         let pause = match support {
             Ok(support) => self.adopt_support(support, should_probe),
             Err(cause) => {
@@ -100,7 +101,7 @@ impl Seller {
     }
 
     fn adopt_support(&self, support: Support, has_probed: bool) -> Duration {
-        let (facilitator, schemes) = (self.settings.facilitator.name(), self.settings.catalogue.schemes());
+        let (facilitator, schemes) = (self.settings.facilitator.name(), self.settings.schemes);
         let objections = support.objections(&self.settings.offers, schemes);
         for cause in &objections {
             tracing::error!(

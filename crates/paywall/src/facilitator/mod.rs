@@ -8,6 +8,7 @@ mod fault;
 mod probe;
 mod refusing;
 mod support;
+mod watch;
 
 use std::time::Duration;
 

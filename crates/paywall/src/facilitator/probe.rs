@@ -65,7 +65,7 @@ impl Settings {
         let key = SecretKey::from_secret_bytes(host.entropy.bytes()).map_err(|error| error.to_string())?;
         // A hundredth of a token is above the least amount that facilitators take.
         let units = 10_u128.saturating_pow(u32::from(asset.decimals).saturating_sub(2)).max(*min_units);
-        let required = self.requirements(instrument, asset, *pay_to, units, Flow::Last);
+        let required = self.requirements(instrument, asset, *pay_to, units, (Flow::Last, self.validity.asked_seconds));
         let offer = bursar_scheme::Offer::read(&required).map_err(|error| error.to_string())?;
         let payer = Address::from_raw_public_key(&key.public_key().serialize_uncompressed()[1..]);
         let (valid_before, nonce) = (host.clock.seconds() + self.validity.asked_seconds, host.entropy.bytes::<32>());

@@ -62,7 +62,7 @@ impl Seller {
 
     async fn probe(&self, network: Network) -> Probe {
         let is_there = |(_, offer, _): &(_, &Offer, _)| offer.asset.network == network;
-        let schemes = self.settings.catalogue.schemes();
+        let schemes = self.settings.schemes;
         let offer = schemes.iter().find_map(|scheme| self.available_offers(*scheme).find(is_there));
         match offer {
             Some((_, offer, instrument)) => self.settings.probe_settling(offer, instrument, &self.host).await,

@@ -1,12 +1,14 @@
 //! What each MCP request costs. Whatever is neither part of the protocol nor opened by the configuration is refused.
 
+use std::sync::Arc;
+
 use bursar_config::Problems;
-use bursar_mcp::Item;
+use bursar_mcp::{Arrival, Item};
 use bursar_wire::mcp::Message;
 
 use super::spelling::{fold, letters};
-use super::{Kind, PriceList, Quote};
-use crate::offer::{Offer, Scheme};
+use super::{Kind, Price, PriceInput, PriceList, Quote};
+use crate::offer::Offer;
 use crate::refusal::{Code, Refusal};
 
 /// The protocol's own requests. A task can only come from a free tool, and is fetched by an id of its own.
@@ -52,19 +54,9 @@ impl Catalogue {
         self.list(Kind::Tool)
     }
 
-    /// Whether anything at all costs money.
-    pub fn has_prices(&self) -> bool {
-        self.lists.iter().flat_map(PriceList::prices).next().is_some()
-    }
-
-    /// The schemes that the facilitator must settle. With no prices at all, that is `exact`.
-    pub fn schemes(&self) -> &'static [Scheme] {
-        let uses = |scheme| self.lists.iter().flat_map(PriceList::prices).any(|price| price.scheme() == scheme);
-        match (uses(Scheme::Exact), uses(Scheme::Upto)) {
-            (_, false) => &[Scheme::Exact],
-            (false, true) => &[Scheme::Upto],
-            (true, true) => &[Scheme::Exact, Scheme::Upto],
-        }
+    /// Those of everything that costs money.
+    pub fn prices(&self) -> impl Iterator<Item = &Arc<Price>> {
+        self.lists.iter().flat_map(PriceList::prices)
     }
 
     /// Whether the answer to this message is content that the seller has chosen to hand out, and not the protocol's own.
@@ -78,8 +70,15 @@ impl Catalogue {
         Kind::of(message).is_some() || message.method() == Some(LISTEN)
     }
 
-    /// The price of a message that uses these `items`. `None` if it passes free.
-    pub fn quote(&self, message: &Message, items: &[Item], offers: &[Offer]) -> Result<Option<Quote>, Refusal> {
+    /// The price of a request that uses these `items` of the server `target`. `None` if it passes free.
+    pub fn quote(
+        &self,
+        request: &Arrival,
+        target: &str,
+        items: &[Item],
+        offers: &[Offer],
+    ) -> Result<Option<Quote>, Refusal> {
+        let Some(message) = &request.message else { return Ok(None) };
         let mut names = items.iter().map(|(Item::Tool(name) | Item::Prompt(name) | Item::Resource(name))| *name);
         // A message with no method is the client's answer to a request of the server's.
         let Some(method) = message.method() else { return Ok(None) };
@@ -91,7 +90,9 @@ impl Catalogue {
             (_, None) => Err(Code::UnknownMethod.because("only a notification may come without an `id`")),
             (Some(kind), _) => {
                 let name = names.next().unwrap_or_default();
-                self.list(kind).find(name)?.map_or(Ok(None), |price| price.quote(name, message.arguments(), offers))
+                self.list(kind)
+                    .find(name)?
+                    .map_or(Ok(None), |price| price.quote(&PriceInput::of_message(request, target, name), offers))
             }
             // The stream has no end, and so no result to sell.
             (None, _) if method == LISTEN => {

@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 use std::fmt;
+use std::time::Duration;
 
 use bursar_config::{Problems, Span};
 use bursar_money::Amount;
@@ -12,12 +13,23 @@ use serde::de::value::MapAccessDeserializer;
 use serde::de::{self, MapAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 
-use super::{Formula, Price};
+use super::{Formula, Price, reads_caller};
 use crate::claim::Flow;
 use crate::offer::Offer;
+use crate::validity::Validity;
 
 /// Some facilitators and clients refuse a longer one.
 const MAX_DESCRIPTION_CHARACTERS: usize = 500;
+
+/// What a price is checked against.
+#[derive(Clone, Copy)]
+pub struct PriceContext<'a> {
+    pub offers: &'a [Offer],
+    pub validity: Validity,
+    /// Whether callers' tokens are verified.
+    pub has_tokens: bool,
+    pub is_for_api: bool,
+}
 
 /// `free`, an amount, or a mapping that says more.
 #[derive(Clone, Debug)]
@@ -34,16 +46,16 @@ struct Details {
     per_kilobyte: Option<Amount>,
     /// The string argument that is measured. Default: all the arguments, as canonical JSON.
     of: Option<String>,
-    /// A CEL expression over `arguments` that gives the price in the token's units.
+    /// A CEL expression over `arguments` and `jwt` that gives the price in the token's units.
     units: Option<Expression>,
     /// The most that a metered call can cost. It goes with `charge`.
     up_to: Option<Amount>,
-    /// A CEL expression over `arguments`, `result` and `elapsedMs` that gives a metered call's charge in the token's units.
+    /// A CEL expression over `arguments`, `jwt`, `result` and `elapsedMs` that gives a metered call's charge in the token's units.
     charge: Option<Expression>,
     /// `first` settles before the tool runs, for long or streaming tools.
     #[serde(default)]
     settle: Flow,
-    /// How long the tool may run. Default: as long as the payment allows.
+    /// How long the call may run. The terms ask for a validity that covers it. Default: as long as the payment allows.
     timeout: Option<Span>,
     /// What the terms say is being bought.
     description: Option<String>,
@@ -51,7 +63,7 @@ struct Details {
     example: Option<String>,
     /// `false` keeps the tool out of the bazaar.
     listed: Option<bool>,
-    /// `false` ignores a buyer's cancellation, for a tool whose effect is what is sold.
+    /// `false` is for a call whose effect is what is sold. A cancellation is ignored, and a cut-off is not refunded automatically.
     cancellable: Option<bool>,
     /// `true` lets progress notifications keep their text before the call is paid for.
     #[serde(default)]
@@ -60,7 +72,7 @@ struct Details {
 
 impl PriceConfig {
     /// `None` if the tool is free, or if a problem was recorded.
-    pub(crate) fn resolve(&self, name: &str, offers: &[Offer], problems: &mut Problems) -> Option<Price> {
+    pub(crate) fn resolve(&self, name: &str, context: PriceContext, problems: &mut Problems) -> Option<Price> {
         if let Some(stray) = stray_character(name) {
             let code = u32::from(stray);
             problems.add("", format!("this key has a stray character (U+{code:04X}), so nothing would match it"));
@@ -74,17 +86,34 @@ impl PriceConfig {
         }
         let read = |json| serde_json::from_str(json).map_err(|error| format!("this is not a JSON object: {error}"));
         let example = details.example.as_deref().and_then(|json| problems.check("example", read(json)));
-        Some(Price {
+        let for_tools = [("of", details.of.is_some()), ("progressText", details.progress_text)];
+        for (key, _) in for_tools.into_iter().filter(|(_, is_written)| *is_written && context.is_for_api) {
+            problems.add(key, "this is only for an MCP server");
+        }
+        let timeout = details.timeout.map(Duration::from);
+        let before_settling = timeout.filter(|_| details.settle == Flow::Last);
+        let price = Price {
             name: name.to_owned(),
-            formula: details.formula(offers, problems)?,
+            formula: details.formula(context.offers, problems)?,
             flow: details.settle,
-            timeout: details.timeout.map(Into::into),
+            timeout,
+            validity: before_settling.map_or(context.validity, |work| context.validity.covering(work)),
             description: details.description.clone(),
             example,
             is_listed: details.listed.unwrap_or(true),
             is_cancellable: details.cancellable.unwrap_or(true),
             shows_progress_text: details.progress_text,
-        })
+        };
+        if price.expression().is_some_and(reads_caller) && !context.has_tokens {
+            problems.add("", "this reads a token's claims, and `policies.mcpAuthentication` trusts no issuer");
+        }
+        let needed = Span(context.validity.settle_margin.saturating_add(price.time_before_settlement()));
+        if needed.as_secs() >= price.validity.asked_seconds {
+            let setting = if before_settling.is_some() { "maxValidity" } else { "maxTimeoutSeconds" };
+            let advice = format!("raise `{setting}` above that, or no payment will do");
+            problems.add("", format!("the call's time and `settleMargin` come to {needed}; {advice}"));
+        }
+        Some(price)
     }
 }
 

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use super::spelling::{fold, fold_uri, has_dot_segment, letters};
+use super::spelling::{fold, fold_uri, has_dot_segment, letters, matches};
 use super::{Kind, Price};
 use crate::refusal::{Code, Refusal};
 
@@ -83,14 +83,4 @@ impl PriceList {
 
 fn folded(kind: Kind, name: &str) -> String {
     if kind.names_uris() { fold_uri(name) } else { fold(name) }
-}
-
-/// `*` stands for any run of characters.
-fn matches(pattern: &str, name: &str) -> bool {
-    let mut pieces = pattern.split('*');
-    let first = pieces.next().unwrap_or_default();
-    // Folding can cut the `*` off a pattern, as in `notes://list?page=*`.
-    let Some(last) = pieces.next_back() else { return name == first };
-    let middle = name.strip_prefix(first).and_then(|rest| rest.strip_suffix(last));
-    middle.and_then(|middle| pieces.try_fold(middle, |rest, piece| Some(rest.split_once(piece)?.1))).is_some()
 }

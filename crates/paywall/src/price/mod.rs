@@ -1,31 +1,33 @@
-//! What a call costs: a pure function of the tool's name, its arguments and, if it is metered, its result.
+//! What a call costs: a pure function of its name, its arguments, its caller's claims and, if it is metered, its result.
 
 mod catalogue;
 mod config;
+mod input;
 mod kind;
 mod list;
-mod spelling;
+pub mod spelling;
 
-use std::collections::BTreeSet;
 use std::fmt::{self, Display};
 use std::sync::Arc;
 use std::time::Duration;
 
 use bursar_money::Amount;
-use bursar_rules::{EvalError, Expression, Facts};
+use bursar_rules::{EvalError, Expression};
 use bursar_scheme::Instrument;
-use bursar_wire::json::{Object, Raw, Token, differs_only_by_case};
-use bursar_wire::mcp::Reply;
+use bursar_wire::json::{Raw, differs_only_by_case};
+use bytes::Bytes;
 use serde_json::{Map, Value, json};
 
 pub use self::catalogue::Catalogue;
-pub use self::config::PriceConfig;
+pub use self::config::{PriceConfig, PriceContext};
+pub use self::input::PriceInput;
 pub use self::kind::Kind;
 pub use self::list::PriceList;
+use self::spelling::misspelt_key;
 use crate::claim::Flow;
-use crate::names::TARGET;
 use crate::offer::{Offer, Scheme};
 use crate::refusal::{Code, Refusal};
+use crate::validity::Validity;
 
 /// The price of something that is not free.
 #[derive(Debug)]
@@ -35,6 +37,8 @@ pub struct Price {
     formula: Formula,
     pub flow: Flow,
     pub timeout: Option<Duration>,
+    /// What its terms ask for.
+    pub validity: Validity,
     pub description: Option<String>,
     pub example: Option<Map<String, Value>>,
     pub is_listed: bool,
@@ -51,9 +55,9 @@ pub struct Quote {
 
 /// What a metered charge is worked out from.
 pub struct Usage<'a> {
-    pub tool: &'a str,
-    pub arguments: Option<&'a Raw>,
-    pub reply: &'a Reply,
+    pub call: PriceInput<'a>,
+    /// Gives the JSON text of `result`, as far as an expression needs it.
+    pub result: &'a dyn Fn(&Expression) -> Bytes,
     pub elapsed: Duration,
 }
 
@@ -67,17 +71,15 @@ enum Formula {
 
 impl Price {
     /// `None` if these arguments cost nothing.
-    pub fn quote(
-        self: &Arc<Self>,
-        tool: &str,
-        arguments: Option<&Raw>,
-        offers: &[Offer],
-    ) -> Result<Option<Quote>, Refusal> {
+    pub fn quote(self: &Arc<Self>, call: &PriceInput, offers: &[Offer]) -> Result<Option<Quote>, Refusal> {
+        let arguments = call.arguments;
         let unpriceable =
             |cause: &dyn Display| Code::Unpriceable.because(format!("no price for these arguments: {cause}"));
         if let (Some(expression), Some(arguments)) = (self.formula.expression(), arguments)
             && expression.reads_arguments()
-            && let Some(key) = miscased(arguments, expression.source())
+            // An API's request has had a stricter check.
+            && call.sent_bytes.is_none()
+            && let Some(key) = misspelt_key(arguments, expression.source(), differs_only_by_case)
         {
             return Err(unpriceable(&format!("a key differs from `{key}` only by case")));
         }
@@ -85,11 +87,11 @@ impl Price {
         let (base, each, count) = match &self.formula {
             Formula::Fixed(amount) | Formula::Metered { up_to: amount, .. } => (amount, &nothing, 0),
             Formula::Sized { base, per_kilobyte, of } => {
-                (base, per_kilobyte, size(arguments, of.as_deref()).div_ceil(1024) as u128)
+                let bytes = call.sent_bytes.unwrap_or_else(|| size(arguments, of.as_deref()));
+                (base, per_kilobyte, bytes.div_ceil(1024) as u128)
             }
             Formula::Computed(expression) => {
-                let facts = Facts::default().tool(tool, TARGET).arguments(arguments.map(Raw::as_bytes));
-                (&nothing, &Amount::units(1), expression.units(&facts).map_err(|error| unpriceable(&error))?)
+                (&nothing, &Amount::units(1), expression.units(&call.facts()).map_err(|error| unpriceable(&error))?)
             }
         };
         let amount = |offer: &Offer| {
@@ -101,6 +103,17 @@ impl Price {
         Ok(amounts.iter().any(|units| *units > 0).then(|| Quote { price: self.clone(), amounts_units: amounts }))
     }
 
+    /// Its amount, if that is the same for every call.
+    pub fn fixed_units(&self, offer: &Offer) -> Option<u128> {
+        let Formula::Fixed(amount) = &self.formula else { return None };
+        amount.units_of(&offer.asset).ok()
+    }
+
+    /// Its `units` or its `charge`.
+    pub fn expression(&self) -> Option<&Expression> {
+        self.formula.expression()
+    }
+
     pub fn scheme(&self) -> Scheme {
         if matches!(self.formula, Formula::Metered { .. }) { Scheme::Upto } else { Scheme::Exact }
     }
@@ -109,12 +122,8 @@ impl Price {
     pub fn charge(&self, offer: &Offer, max_units: u128, usage: &Usage) -> Result<u128, EvalError> {
         let Formula::Metered { charge, .. } = &self.formula else { return Ok(max_units) };
         // A result can be large, so it is copied only for an expression that reads it.
-        let result = usage.reply.result().filter(|_| charge.reads("result")).map_or("null".into(), Object::to_bytes);
-        let elapsed_ms = usage.elapsed.as_millis().try_into().unwrap_or(i64::MAX);
-        let facts = Facts::default()
-            .tool(usage.tool, TARGET)
-            .arguments(usage.arguments.map(Raw::as_bytes))
-            .outcome(&result, elapsed_ms);
+        let result = if charge.reads("result") { (usage.result)(charge) } else { "null".into() };
+        let facts = usage.call.facts().outcome(&result, usage.elapsed.as_millis().try_into().unwrap_or(i64::MAX));
         Ok(offer.at_least_minimum(charge.units(&facts)?).min(max_units))
     }
 
@@ -128,6 +137,8 @@ impl Price {
             instrument.describe(&mut accept);
             match &self.formula {
                 Formula::Fixed(amount) => accept["amount"] = units(amount),
+                Formula::Metered { up_to, charge } if reads_caller(charge) => accept["amount"] = units(up_to),
+                Formula::Computed(expression) if reads_caller(expression) => {}
                 Formula::Metered { up_to, charge } => {
                     (accept["amount"], accept["charge"]) = (units(up_to), json!(charge.source()))
                 }
@@ -171,9 +182,15 @@ impl Display for Formula {
             Self::Sized { base, per_kilobyte, of } => {
                 write!(f, "{base} + {per_kilobyte} per kilobyte of {}", of.as_deref().unwrap_or("arguments"))
             }
+            Self::Computed(expression) if reads_caller(expression) => f.write_str("depends on the caller"),
             Self::Computed(expression) => write!(f, "({}) units", expression.source()),
         }
     }
+}
+
+/// Such an expression may name customers and their discounts, so buyers are not shown it.
+fn reads_caller(expression: &Expression) -> bool {
+    expression.reads("jwt") || expression.reads("agent")
 }
 
 /// The bytes of the string that `of` names. Where there is no such string, or a server that ignores case could read
@@ -191,34 +208,4 @@ fn size(arguments: Option<&Raw>, of: Option<&str>) -> usize {
         Some(found.filter(|_| !has_twin)?.text()?.len())
     };
     of.and_then(named).unwrap_or_else(|| arguments.canonical().len())
-}
-
-/// A word of the expression that some key spells in another case: the price would miss it, and the server might not.
-fn miscased<'a>(arguments: &Raw, source: &'a str) -> Option<&'a str> {
-    let is_break = |letter: char| !letter.is_alphanumeric() && letter != '_';
-    let pieces = source.split_inclusive(is_break).filter(|piece| !piece.ends_with('('));
-    let words: BTreeSet<_> = pieces.map(|piece| piece.trim_end_matches(is_break)).collect();
-    // For each open object that the expression can reach: its keys that are words, and whether its last key was one.
-    let mut reached: Vec<(Vec<&str>, bool)> = Vec::new();
-    let mut unreached = 0_usize;
-    for token in arguments.tokens() {
-        match token {
-            Token::Open if unreached > 0 || reached.last().is_some_and(|(_, is_read)| !is_read) => unreached += 1,
-            Token::Open => reached.push((Vec::new(), false)),
-            Token::Close if unreached > 0 => unreached -= 1,
-            Token::Close => _ = reached.pop(),
-            Token::Key(_) if unreached > 0 => {}
-            Token::Key(key) => {
-                let (read, (keys, is_read)) = (words.get(&*key), reached.last_mut()?);
-                let is_twin =
-                    |word: &&&str| differs_only_by_case(&key, word) && (read.is_none() || keys.contains(word));
-                if let Some(twin) = words.iter().find(is_twin) {
-                    return Some(twin);
-                }
-                *is_read = read.is_some();
-                keys.extend(read);
-            }
-        }
-    }
-    None
 }

@@ -1,5 +1,8 @@
 //! Sales, for the command line and the admin API. Nothing here writes.
 
+mod blocks;
+mod bookings;
+mod refund;
 mod revenue;
 
 use std::cmp::Reverse;
@@ -10,8 +13,15 @@ use bursar_store::{Conditions, Row, Store, StoreError, Tx, params};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-pub use self::revenue::{Revenue, Step, revenue};
+pub(crate) use self::blocks::block_by_id;
+pub use self::blocks::{Block, BlockFilter, blocks};
+pub use self::bookings::{
+    BookedRefund, Booking, Payee, RefundRoute, Standing, booked_refunds, bookings, offered_payees,
+};
+pub use self::refund::Refund;
+pub use self::revenue::{Revenue, RevenueError, RevenueFilter, revenue};
 pub use crate::claim::State;
+pub use crate::claim::refunds::{RefundMethod, RefundState};
 use crate::claim::row::{self, HISTORY, OPEN, UNRESOLVED};
 use crate::claim::{Claim, Delivery};
 
@@ -52,22 +62,11 @@ pub struct Sale {
     pub transaction: Option<B256>,
     /// Why it is not settled.
     pub reason: Option<String>,
-    /// Set once an operator has said that the money was sent back.
+    /// The refund that has been ordered, sent or recorded.
     pub refund: Option<Refund>,
-}
-
-/// An operator's word that a payer has been paid back.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Refund {
-    /// Who said so.
-    pub by: String,
-    /// When.
-    pub at: Timestamp,
-    /// Why, in their words.
-    pub note: String,
-    /// The transfer that they named. Nothing checks it.
-    pub transaction: Option<B256>,
+    /// Those that have failed or were withdrawn, oldest first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub past_refunds: Vec<Refund>,
 }
 
 /// Which sales to list. The default is the newest hundred.
@@ -78,6 +77,8 @@ pub struct Filter {
     pub state: Option<State>,
     /// Only what may need the operator: unknown, untraced, paid for and not handed over, or lately found unpaid.
     pub unresolved: bool,
+    /// Only with a refund that the chain does not show yet.
+    pub refunding: bool,
     /// Only from this payer.
     pub payer: Option<Address>,
     /// Only of this tool.
@@ -103,7 +104,7 @@ pub async fn sales(store: &Store, filter: &Filter) -> Result<Vec<Sale>, StoreErr
         let mut sales = rows.iter().map(read).collect::<Result<Vec<_>, _>>()?;
         sales.sort_by_key(|sale| Reverse(sale.id));
         sales.truncate(filter.limit.unwrap_or(DEFAULT_LIMIT) as usize);
-        Ok(sales)
+        with_refunds(tx, sales)
     };
     store.read(read_both).await
 }
@@ -113,7 +114,7 @@ pub async fn sale(store: &Store, id: i64) -> Result<Option<Sale>, StoreError> {
     store.read(move |tx| by_id(tx, id)).await
 }
 
-/// The time before which sales may have been deleted, if any have. Revenue by whole hours is kept.
+/// The time before which sales may have been deleted, if any have. The sums of revenue are kept.
 pub async fn horizon(store: &Store) -> Result<Option<Timestamp>, StoreError> {
     let millis = store.read(horizon_ms).await?;
     (millis > 0).then(|| moment(millis.cast_signed())).transpose()
@@ -126,10 +127,19 @@ pub(crate) fn horizon_ms(tx: &mut Tx) -> Result<u64, StoreError> {
 pub(crate) fn by_id(tx: &mut Tx, id: i64) -> Result<Option<Sale>, StoreError> {
     for claims in [OPEN, HISTORY] {
         if let Some(row) = tx.query_opt(&format!("SELECT * FROM {claims} WHERE id = $1"), params![id])? {
-            return read(&row).map(Some);
+            return Ok(with_refunds(tx, vec![read(&row)?])?.pop());
         }
     }
     Ok(None)
+}
+
+fn with_refunds(tx: &mut Tx, mut sales: Vec<Sale>) -> Result<Vec<Sale>, StoreError> {
+    let mut refunds = refund::of_sales(tx, sales.iter().map(|sale| sale.id))?;
+    for sale in &mut sales {
+        sale.past_refunds = refunds.remove(&sale.id).unwrap_or_default();
+        sale.refund = sale.past_refunds.pop_if(|newest| newest.state.is_standing());
+    }
+    Ok(sales)
 }
 
 const DEFAULT_LIMIT: u32 = 100;
@@ -163,6 +173,9 @@ fn matching(tx: &mut Tx, claims: &str, filter: &Filter) -> Result<Vec<Row>, Stor
     if filter.unresolved {
         only.sql += &format!(" AND {UNRESOLVED}");
     }
+    if filter.refunding {
+        only.sql += " AND id IN (SELECT sale FROM paywall_refunds WHERE due_ms IS NOT NULL AND state <> 'sent')";
+    }
     let limit = only.slot(filter.limit.unwrap_or(DEFAULT_LIMIT));
     // The ids come first, so that a search reads an index and not the rows.
     let ids = format!("SELECT id FROM {claims} WHERE TRUE{} ORDER BY id DESC LIMIT {limit}", only.sql);
@@ -172,10 +185,6 @@ fn matching(tx: &mut Tx, claims: &str, filter: &Filter) -> Result<Vec<Row>, Stor
 /// Reads a whole row of either table.
 fn read(row: &Row) -> Result<Sale, StoreError> {
     let Claim { id, order, progress, .. } = row::read(row)?;
-    let refund = |at_ms| -> Result<_, StoreError> {
-        let (by, note, transaction) = (row.get("refunded_by")?, row.get("refund_note")?, row.get("refund_hash")?);
-        Ok(Refund { by, at: moment(at_ms)?, note, transaction })
-    };
     let value = order.value_of(progress.charge_units);
     Ok(Sale {
         id,
@@ -194,7 +203,8 @@ fn read(row: &Row) -> Result<Sale, StoreError> {
         nonce: order.obligation.nonce,
         transaction: progress.transaction,
         reason: progress.reason,
-        refund: row.get::<Option<i64>>("refunded_at_ms")?.map(refund).transpose()?,
+        refund: None,
+        past_refunds: Vec::new(),
     })
 }
 

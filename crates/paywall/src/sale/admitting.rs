@@ -22,7 +22,7 @@ impl Sale<'_> {
             (Screening::unknown_payers(), format!("unproven {}", obligation.payer))
         };
         self.take_slot(holder)?;
-        seller.settings.entry.count_call(&self.request.admitted, Some(payer), &seller.host).map_err(|exceeded| {
+        self.request.count_call(Some(payer)).map_err(|exceeded| {
             self.attempt.end(Ending::Excused);
             Code::RateLimited.because(exceeded).with_retry_after(exceeded.retry_after)
         })

@@ -46,6 +46,7 @@ impl<'a> Sale<'a> {
                 Outcome::AlreadyClaimed(kind) => {
                     return Err(kind.refuse_conflict().expect_err("only a conflict is left"));
                 }
+                Outcome::Blocked => return Err(Refusal::payer_blocked()),
                 Outcome::OverLimit { .. } => {
                     let cause = if checked.obligation().instrument.needs_allowance() {
                         "this payer has calls open, and their balance and allowance are not known to cover another"
@@ -61,7 +62,7 @@ impl<'a> Sale<'a> {
                 }
             }
             // There was nothing to collect after all, and the wait has used some of the payment's validity.
-            checked.still_in_time(&seller.settings.validity, seller.host.clock.seconds())?;
+            checked.still_in_time(seller.host.clock.seconds())?;
             may_collect = false;
         }
     }

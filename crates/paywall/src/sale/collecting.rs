@@ -4,13 +4,14 @@
 
 use bursar_mcp::Responder;
 use bursar_screening::Screening;
-use bursar_wire::mcp::{Reply, meta};
+use http::{HeaderName, HeaderValue};
 use jiff::Timestamp;
-use serde_json::json;
+use serde_json::{Value, json};
 use tokio::time::sleep;
 
 use super::holding::POLL_INTERVAL;
 use super::{Deliverable, Sale};
+use crate::call::Call;
 use crate::check::Checked;
 use crate::claim::{Claim, Lease, Order, RequestKind, State, Undelivered};
 use crate::names::ROLE;
@@ -59,12 +60,15 @@ impl<'a> Sale<'a> {
         }
     }
 
-    /// A payment that may not buy, because of a limit, may still collect. The first one may have emptied the wallet.
-    pub(super) async fn collect_past_limit(
+    /// A payment that may not buy may still collect, from an earlier sale that `is_worth_waiting_for`. The facilitator
+    /// never hears of the payment, and nothing is written unless it collects.
+    pub(super) async fn collect_only(
         &self,
         checked: &Checked<'_>,
+        is_worth_waiting_for: fn(&Claim) -> bool,
         responder: &mut Responder,
     ) -> Result<Option<Deliverable<'a>>, Refusal> {
+        // A payment with an id never collects, and one that is not proven may be anyone's.
         if self.payment.fingerprint.payment_id.is_some() || !checked.is_proven() {
             return Ok(None);
         }
@@ -73,22 +77,25 @@ impl<'a> Sale<'a> {
             let _turn = self.seller.strangers_turn().await;
             self.seller.claims.read(move |tables| tables.undelivered(&order, i64::MAX, &presence)).await?
         };
-        let Some(earlier) = earlier.filter(|earlier| earlier.sale.may_have_result()) else { return Ok(None) };
+        let Some(earlier) = earlier.filter(|earlier| is_worth_waiting_for(&earlier.sale)) else { return Ok(None) };
         let payer = checked.obligation().payer;
         self.attempt.admit_repeat(payer)?;
         self.take_slot(Screening::own_share(payer))?;
         self.collect(earlier, checked, responder).await
     }
 
-    /// Says in the result that another payment than this request's bought it.
-    pub(super) fn mark_if_collected(&self, reply: Reply, Claim { order, .. }: &Claim) -> Reply {
-        if self.payment.fingerprint.payment_id.is_some()
-            || order.fingerprint.payment_hash == self.payment.fingerprint.payment_hash
-        {
-            return reply;
-        }
-        let sold_at = Timestamp::from_millisecond(order.claimed_at_ms).ok().map(|moment| moment.to_string());
-        reply.with_meta(meta::COLLECTED, &json!({ "soldAt": sold_at, "charged": false }))
+    /// What a result says if another payment than this request's bought it.
+    pub(super) fn collected_note(&self, Claim { order, .. }: &Claim) -> Option<Value> {
+        let own = &self.payment.fingerprint;
+        let is_collected = own.payment_id.is_none() && order.fingerprint.payment_hash != own.payment_hash;
+        let sold_at = || Timestamp::from_millisecond(order.claimed_at_ms).ok().map(|moment| moment.to_string());
+        is_collected.then(|| json!({ "soldAt": sold_at(), "charged": false }))
+    }
+
+    /// The same for an API's answer, whose body is not the paywall's to change.
+    pub(super) fn collected_header(&self, claim: &Claim) -> Option<(HeaderName, HeaderValue)> {
+        let note = self.collected_note(claim).filter(|_| matches!(self.request.call, Call::Api(_)))?;
+        Some((HeaderName::from_static("bursar-collected"), note.to_string().try_into().ok()?))
     }
 
     /// `None` if the sale or this payment has changed since it was read.

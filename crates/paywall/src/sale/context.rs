@@ -4,15 +4,14 @@ use std::sync::atomic::AtomicBool;
 
 use bursar_host::Slot;
 use bursar_screening::Attempt;
-use bursar_wire::mcp::Reply;
 use bursar_wire::x402::Settlement;
-use http::Response;
 use parking_lot::Mutex;
 
 use super::buyer::Buyer;
 use crate::claim::Lease;
 use crate::payment::Payment;
 use crate::request::BuyerRequest;
+use crate::run::Answer;
 use crate::seller::Seller;
 
 /// One request with a payment.
@@ -64,9 +63,9 @@ impl<'a> Sale<'a> {
 /// What the buyer gets, unless the request is refused.
 pub enum Deliverable<'a> {
     /// A result that is paid for. It is stored and its claim is settled, unless the store would not take it.
-    Paid(Box<Lease<'a>>, Response<Reply>),
+    Paid(Box<Lease<'a>>, Answer),
     /// The upstream's error or request for input, which costs nothing.
-    Unpaid(Response<Reply>),
+    Unpaid(Answer),
     /// The upstream's refusal of the caller's session or version. The call is paid for, and waits for another retry.
-    Postponed(Response<Reply>, Settlement),
+    Postponed(Answer, Settlement),
 }

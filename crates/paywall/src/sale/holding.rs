@@ -62,11 +62,13 @@ impl<'a> Sale<'a> {
     }
 
     pub(super) fn deadline(&self, order: &Order) -> Deadline<'a> {
-        let validity = &self.seller.settings.validity;
         Deadline {
             clock: &self.seller.host.clock,
             end_seconds: order.obligation.valid_before.saturating_add(LAST_BLOCK_DELAY.as_secs()),
-            at_the_latest: Instant::now() + validity.longest + validity.clock_skew + LAST_BLOCK_DELAY,
+            at_the_latest: Instant::now()
+                + order.lifetime()
+                + self.seller.settings.validity.clock_skew
+                + LAST_BLOCK_DELAY,
         }
     }
 

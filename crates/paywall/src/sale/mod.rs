@@ -61,11 +61,18 @@ impl<'a> Sale<'a> {
         // 3. Check.
         let matched = check::against_terms(&self.payment.payload, quote, seller).await?;
         kind.refuse_conflict()?;
-        let timely = matched.in_time(&seller.settings.validity, seller.host.clock.seconds())?;
+        let timely = matched.in_time(seller.host.clock.seconds())?;
         let checked = timely.signed(self.payment, seller, &self.attempt).await?;
+        if matches!(kind, RequestKind::Blocked) {
+            let collected = Box::pin(self.collect_only(&checked, |_| true, responder)).await?;
+            return collected.ok_or_else(Refusal::payer_blocked);
+        }
         let counted = match self.admit_payment(&checked).await {
             Ok(counted) => counted,
-            Err(refusal) => return Box::pin(self.collect_past_limit(&checked, responder)).await?.ok_or(refusal),
+            // The first payment may have emptied the wallet.
+            Err(refusal) => {
+                return Box::pin(self.collect_only(&checked, Claim::may_have_result, responder)).await?.ok_or(refusal);
+            }
         };
 
         // 4. Claim, or collect a result that the payer has paid for and never received.

@@ -9,10 +9,13 @@ use bursar_wire::mcp::{Reply, meta};
 use http::Response;
 
 use super::{Deliverable, Sale};
+use crate::api::ApiAnswer;
+use crate::call::{Call, message_of};
 use crate::check::{self, Checked, Signer};
 use crate::claim::{Claim, Delivery, Event, Lease, State};
 use crate::ping::{PingFailure, ping_upstream};
 use crate::refusal::{Code, Refusal};
+use crate::run::Answer;
 
 /// A claim whose payer is known to have signed this request's payment.
 pub struct PayersClaim(Claim);
@@ -104,7 +107,7 @@ impl<'a> Sale<'a> {
                     // The buyer is owed the result even if this cannot be recorded.
                     let _ = lease.record(Event::Returned).await;
                 }
-                Ok(Deliverable::Paid(Box::new(lease), Response::new(result)))
+                Ok(Deliverable::Paid(Box::new(lease), result))
             }
             _ => Err(claim.refusal()),
         }
@@ -114,7 +117,7 @@ impl<'a> Sale<'a> {
     pub(super) async fn ping_before_run(&self, paid: &Claim) -> Result<Option<Deliverable<'a>>, Refusal> {
         match ping_upstream(self.request).await {
             None => Ok(None),
-            Some(PingFailure::Refused(answer)) => Ok(Some(Deliverable::Postponed(*answer, paid.settlement()))),
+            Some(PingFailure::Refused(answer)) => Ok(Some(Deliverable::Postponed(answer, paid.settlement()))),
             Some(PingFailure::Down(cause)) => Err(Code::PaymentInProgress.because(cause)),
         }
     }
@@ -122,12 +125,12 @@ impl<'a> Sale<'a> {
     /// For a settled sale that this request holds. If the result cannot be read, it goes back to waiting.
     pub(super) async fn stored_deliverable(&self, mut lease: Lease<'a>) -> Result<Deliverable<'a>, Refusal> {
         match self.stored_result(lease.claim().id).await {
-            Ok(result) => Ok(Deliverable::Paid(Box::new(lease), Response::new(result))),
+            Ok(result) => Ok(Deliverable::Paid(Box::new(lease), result)),
             Err(refusal) => lease.record(Event::Abandoned).await.and(Err(refusal)),
         }
     }
 
-    async fn stored_result(&self, claim: i64) -> Result<Reply, Refusal> {
+    async fn stored_result(&self, claim: i64) -> Result<Answer, Refusal> {
         memory::expect_paid_answer();
         let mut buffer = AnswerBuffer::until_request_ends();
         let stored = loop {
@@ -144,13 +147,18 @@ impl<'a> Sale<'a> {
         let stored = stored.ok_or_else(|| {
             Code::Replay.because("this authorization has been used, and its result is no longer kept")
         })?;
+        if let Call::Api(_) = self.request.call {
+            let answer =
+                ApiAnswer::from_bytes(&stored).ok_or_else(|| StoreError::corrupt("a stored answer cannot be read"));
+            return Ok(Answer::Api(answer?.into()));
+        }
         let mut reply = Reply::parse(&stored).map_err(StoreError::corrupt)?;
         // The call may have been made in a version of MCP without this member, and retried in one that needs it.
-        let stateless = self.request.message().meta(meta::PROTOCOL_VERSION).is_some();
+        let stateless = message_of(&self.request.admitted).meta(meta::PROTOCOL_VERSION).is_some();
         if let Some(result) = reply.result_mut().filter(|result| stateless && !result.contains("resultType")) {
             result.set("resultType", "complete");
         }
-        Ok(reply)
+        Ok(Answer::Mcp(Response::new(reply).into()))
     }
 }
 

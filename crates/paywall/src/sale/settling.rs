@@ -80,14 +80,18 @@ impl Sale<'_> {
     /// The payment id and the secret are left out, since they unlock the result.
     ///
     /// The payment repeats the terms that were signed for, and the requirements name the `units` to take.
-    pub(super) fn submission(&self, asset: &Asset, Order { obligation, flow, .. }: &Order, units: u128) -> Bytes {
-        let Obligation { instrument, pay_to, max_units, .. } = *obligation;
-        let terms = |units| self.seller.settings.requirements(instrument, asset, pay_to, units, *flow);
+    pub(super) fn submission(&self, asset: &Asset, order: &Order, units: u128) -> Bytes {
+        let Obligation { instrument, pay_to, max_units, .. } = order.obligation;
+        // A retry's price may have been removed since.
+        let otherwise = || self.seller.settings.validity.asked_seconds.max(order.lifetime().as_secs());
+        let asked_seconds = self.request.price().map_or_else(otherwise, |price| price.validity.asked_seconds);
+        let terms =
+            |units| self.seller.settings.requirements(instrument, asset, pay_to, units, (order.flow, asked_seconds));
         let (accepted, required) = (terms(max_units), terms(units));
         let PaymentPayload { authorization, signature, .. } = &self.payment.payload;
         // The catalogue gets the seller's own words, whatever the buyer echoed.
         let declaration = self.request.declaration().filter(|_| !self.omits_listing.load(Relaxed));
-        let (resource, listing) = (self.request.resource(), declaration.map(|it| json!({ bazaar::NAME: it })));
+        let (resource, listing) = (self.request.listed_resource(), declaration.map(|it| json!({ bazaar::NAME: it })));
         let payment =
             Envelope::write(&accepted, Some(&resource), listing.as_ref(), authorization.payload(signature), "");
         Submission::write(&payment, &required).into()
@@ -142,7 +146,7 @@ impl Sale<'_> {
         // Whatever keeps the outcome from being recorded, the claim is still `settling` and recovery will find it.
         let is_paid = lease.record(event).await.is_ok() && lease.claim().progress.state.is_paid();
         if is_paid {
-            self.seller.host.metrics.paid(ROLE, self.request.binding.into());
+            self.seller.host.metrics.paid(ROLE, self.request.call.binding().into());
             self.note_settled(&lease.claim().order);
         } else if let Some(fault) = fault {
             Box::pin(self.judge_settle_fault(lease.claim(), &fault)).await;

@@ -75,10 +75,10 @@ impl Sale<'_> {
         let refused_for_it = fault.filter(|fault| fault.cause == Cause::Listing);
         self.omits_listing.store(refused_for_it.is_some(), Relaxed);
         match (status, refused_for_it) {
-            (Some(ListingStatus::Rejected(reason)), _) => self.seller.note_listing_rejected(tool, &reason),
-            (_, Some(fault)) => self.seller.note_listing_rejected(tool, &fault.detail),
+            (Some(ListingStatus::Rejected(reason)), _) => self.seller.note_listing_rejected(&tool, &reason),
+            (_, Some(fault)) => self.seller.note_listing_rejected(&tool, &fault.detail),
             // A facilitator may pass a listing at `/verify`, and reject it each time at `/settle`.
-            (Some(ListingStatus::Accepted), None) if step == Step::Settle => self.seller.note_listing_accepted(tool),
+            (Some(ListingStatus::Accepted), None) if step == Step::Settle => self.seller.note_listing_accepted(&tool),
             (_, None) => {}
         }
     }
@@ -88,6 +88,7 @@ impl Sale<'_> {
         let VerifyAnswer { verified, listing } =
             self.seller.settings.facilitator.verify(submission, &self.seller.host).await;
         self.note_listing(Step::Verify, listing, verified.as_ref().err());
+        self.seller.note_facilitator(!verified.as_ref().is_err_and(|fault| fault.cause == Cause::Passing));
         verified
     }
 }

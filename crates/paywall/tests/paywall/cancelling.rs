@@ -90,7 +90,7 @@ async fn a_tool_that_overruns_in_a_session_is_told_to_stop() {
 }
 
 /// Ends the session or cancels the call, and leaves the call's own request open.
-async fn give_up(paywall: &Instance, ends_session: bool) {
+pub async fn give_up(paywall: &Instance, ends_session: bool) {
     if ends_session {
         let request = http::Request::delete(report().path).header("mcp-session-id", SESSION);
         paywall.paywall.router().oneshot(request.body(Body::empty()).unwrap()).await.unwrap();

@@ -5,17 +5,15 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use bursar_chain::{B256, Chain, ChainError, Chains, HttpTransport, Transport, Tuning};
-use bursar_paywall::mark_refunded;
-use bursar_paywall::report::{Refund, State, Step, revenue};
+use bursar_paywall::report::{RevenueFilter, State, revenue};
 use bursar_testkit::facilitator::{MockFacilitator, Settle};
-use jiff::Timestamp;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 
 use crate::reply::{call, identified};
 use crate::world::{Instance, PRICE, SECRET, World, eventually, report};
 
-const LIE: Settle = Settle::Pretend(B256::repeat_byte(7));
+pub const LIE: Settle = Settle::Pretend(B256::repeat_byte(7));
 
 /// The devnet's provider, which remembers the methods that it was asked.
 struct Metered(HttpTransport, Arc<Mutex<Vec<String>>>);
@@ -87,20 +85,19 @@ async fn a_false_success_is_taken_out_of_revenue_and_reported() {
 }
 
 #[tokio::test]
-async fn a_false_success_that_was_refunded_leaves_both_sums() {
+async fn a_false_success_that_was_refunded_leaves_revenue_and_its_refund_stays() {
     let world = World::new().await;
     let (paywall, stream) = (world.start().await, call("stream", json!({})));
     world.buy(&paywall, &stream).await.bought();
     world.facilitator.settles(LIE);
     world.buy(&paywall, &stream).await.bought();
-    let refund = Refund { by: "dana".into(), at: Timestamp::now(), note: String::new(), transaction: None };
-    mark_refunded(&world.store, world.sales().await[0].id, refund).await.unwrap();
+    world.mark_refunded(world.sales().await[0].id).await.unwrap();
 
     world.skip(70);
     world.reaches(State::Unpaid).await;
 
-    let rows = revenue(&world.store, Timestamp::MIN, Timestamp::MAX, Step::Day).await.unwrap();
-    assert_eq!(rows.iter().map(|row| row.refunded_micros).sum::<u64>(), 0);
+    let rows = revenue(&world.store, RevenueFilter::default()).await.unwrap();
+    assert_eq!(rows.iter().map(|row| row.refunded_micros).sum::<i64>(), PRICE as i64);
     assert_eq!((world.runs_and_takings(), world.revenue().await), ((2, PRICE), (1, PRICE)));
 }
 

@@ -3,8 +3,7 @@
 use std::time::Duration;
 
 use bursar_money::Address;
-use bursar_paywall::mark_refunded;
-use bursar_paywall::report::{Refund, State, Step, revenue};
+use bursar_paywall::report::{RevenueFilter, State, revenue};
 use bursar_testkit::facilitator::{RELAYER, Settle};
 use bursar_testkit::mcp::Script;
 use jiff::Timestamp;
@@ -79,10 +78,10 @@ async fn the_buyer_signs_for_the_maximum_and_the_charge_is_what_is_taken_booked_
     assert_eq!(world.facilitator.verifications()[0].1["paymentRequirements"]["amount"], "50000");
     let sale = world.reaches(State::Settled).await;
     assert_eq!((sale.amount.as_str(), sale.max_amount.as_deref(), sale.value.micros), ("1200", Some("50000"), 1200));
-    let refund = Refund { by: "dana".into(), at: Timestamp::UNIX_EPOCH, note: "goodwill".into(), transaction: None };
-    mark_refunded(&world.store, sale.id, refund).await.unwrap();
+    world.mark_refunded(sale.id).await.unwrap();
     for since in [Timestamp::MIN, sale.at] {
-        let rows = revenue(&world.store, since, Timestamp::MAX, Step::Day).await.unwrap();
+        let rows =
+            revenue(&world.store, RevenueFilter { since: Some(since), ..RevenueFilter::default() }).await.unwrap();
         assert_eq!((rows[0].micros, rows[0].refunded_micros), (1200, 1200));
     }
 }

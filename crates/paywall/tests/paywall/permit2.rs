@@ -3,7 +3,8 @@
 use alloy_primitives::{U256, keccak256};
 use bursar_chain::B256;
 use bursar_money::Address;
-use bursar_paywall::report::{Refund, State};
+use bursar_paywall::refund::{Action, RefundError, Request};
+use bursar_paywall::report::State;
 use bursar_scheme::permit2::{self, Proxy};
 use bursar_testkit::facilitator::Settle;
 use bursar_testkit::wallet::{Transfer, Wallet};
@@ -24,7 +25,7 @@ async fn world() -> World {
 }
 
 /// The payer calls Permit2's `invalidateUnorderedNonces`.
-fn invalidate(world: &World, nonce: B256) {
+pub fn invalidate(world: &World, nonce: B256) {
     let (word, mask) = (U256::from_be_bytes(nonce.0) >> 8_usize, U256::ONE << nonce[31]);
     let selector = &keccak256("invalidateUnorderedNonces(uint256,uint256)")[..4];
     let calldata = [selector, &word.to_be_bytes::<32>(), &mask.to_be_bytes::<32>()].concat();
@@ -142,9 +143,9 @@ async fn a_payer_who_invalidates_the_nonce_during_the_call_gets_no_result_and_th
     let left = eventually(async || <[_; 1]>::try_from(world.sales().await).ok()).await;
     assert_eq!((left[0].id, world.unresolved().await), (untraced.id, vec![State::Failed]));
 
-    let note = "the wallet was not charged".into();
-    let refund = Refund { by: "dana".into(), at: jiff::Timestamp::now(), note, transaction: None };
-    bursar_paywall::mark_refunded(&world.store, untraced.id, refund).await.unwrap();
+    let sent = world.ask_refund(untraced.id, Request::new(Action::Send, "dana")).await;
+    assert!(matches!(sent, Err(RefundError::Untraced)), "{sent:?}");
+    world.mark_refunded(untraced.id).await.unwrap();
     assert_eq!((world.unresolved().await, world.revenue().await), (vec![], (0, 0)));
 }
 

@@ -39,6 +39,8 @@ async fn old_sales_go_and_revenue_and_a_refund_that_is_owed_stay_and_no_payment_
 
     assert_eq!((kept.len(), kept[1].id, world.unresolved().await), (2, owed.id, vec![State::Unserved]));
     assert!(horizon(&world.store).await.unwrap().is_some_and(|horizon| owed.at < horizon && horizon < kept[0].at));
+    let next_day = horizon(&world.store).await.unwrap().unwrap() + SignedDuration::from_hours(24);
+    assert!(next_day.to_string().ends_with("-01T00:00:00Z"), "a month is whole east of UTC too: {next_day}");
     assert!(pruning.send(&paid).await.decoded("payment-required").is_some());
     assert_eq!((world.revenue().await, world.runs_and_takings()), ((3, 3 * PRICE), (3, 3 * PRICE)));
 }

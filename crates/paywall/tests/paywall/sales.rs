@@ -4,10 +4,11 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::SeqCst;
 
-use bursar_chain::B256;
+use bursar_config::{Step, Zone};
 use bursar_host::Host;
-use bursar_paywall::report::{Filter, Refund, State, Step, revenue, sale, sales};
-use bursar_paywall::{Paywall, RefundError, mark_refunded};
+use bursar_paywall::Paywall;
+use bursar_paywall::refund::RefundError;
+use bursar_paywall::report::{Filter, RefundState, RevenueFilter, State, revenue, sale, sales};
 use bursar_store::{Access, Fault};
 use bursar_testkit::facilitator::Settle;
 use bursar_testkit::mcp::Script;
@@ -18,20 +19,12 @@ use serde_json::json;
 use crate::reply::{call, identified};
 use crate::world::{Instance, PAYEE, PRICE, World, eventually, report};
 
-fn refund() -> Refund {
-    let at = "2026-12-01T10:00:00Z".parse().unwrap();
-    Refund {
-        by: "dana".into(),
-        at,
-        note: "the tool's fault; ticket «7»".into(),
-        transaction: Some(B256::repeat_byte(9)),
-    }
-}
-
 /// Each row's tool, count, and paid and refunded millionths.
-async fn takings(world: &World, since: Timestamp, step: Step) -> Vec<(String, u64, u64, u64)> {
-    let rows = revenue(&world.store, since, Timestamp::MAX, step).await.unwrap();
-    rows.into_iter().map(|row| (row.tool, row.count, row.micros, row.refunded_micros)).collect()
+async fn takings(world: &World, since: Timestamp, step: Step) -> Vec<(String, u64, u64, i64)> {
+    let filter =
+        RevenueFilter { since: Some(since), steps: Some((step, Zone::UTC)), by_tool: true, ..Default::default() };
+    let rows = revenue(&world.store, filter).await.unwrap();
+    rows.into_iter().map(|row| (row.tool.unwrap(), row.count, row.micros, row.refunded_micros)).collect()
 }
 
 #[tokio::test]
@@ -110,12 +103,13 @@ async fn a_refund_is_recorded_once_resolves_the_sale_and_outlives_its_result() {
     world.buy(&paywall, &call("stream", json!({}))).await;
     let owed = world.reaches(State::Unserved).await;
 
-    let marked = mark_refunded(&world.store, owed.id, refund()).await.unwrap();
-    let again = mark_refunded(&world.store, owed.id, Refund { by: "eve".into(), ..refund() }).await;
+    let marked = world.mark_refunded(owed.id).await.unwrap();
+    let again = world.mark_refunded(owed.id).await;
 
-    assert!(matches!(again, Err(RefundError::AlreadyRefunded)));
-    assert_eq!((&marked.refund, world.unresolved().await), (&Some(refund()), vec![]));
-    assert_eq!(takings(&world, Timestamp::MIN, Step::Day).await, [("stream".into(), 1, PRICE as u64, PRICE as u64)]);
+    assert!(matches!(again, Err(RefundError::AlreadyRefunded(RefundState::Unchecked))));
+    assert_eq!((&*marked.refund.as_ref().unwrap().by, world.unresolved().await), ("dana", vec![]));
+    let sums = revenue(&world.store, RevenueFilter::default()).await.unwrap().remove(0);
+    assert_eq!((sums.count, sums.micros, sums.refunded_micros), (1, PRICE as u64, PRICE as i64));
     // The failed claim is pruned in the same round as the refunded one.
     paywall.send(&report().paying(&Wallet::random().pay(&paywall.terms(&report()).await))).await;
     world.skip(25 * 3600);
@@ -134,10 +128,10 @@ async fn a_refunded_payment_neither_fetches_its_result_nor_starts_its_tool() {
         let ask = call(tool, json!({}));
         let paid = ask.paying(&identified(world.payment(&paywall, &ask).await, tool));
         world.leave_in_doubt(&paywall, &paid).await;
-        let open = mark_refunded(&world.store, world.sales().await[0].id, refund()).await;
+        let open = world.mark_refunded(world.sales().await[0].id).await;
         assert!(matches!(open, Err(RefundError::NotPaid)), "{open:?}");
         world.facilitator.land();
-        mark_refunded(&world.store, world.reaches(state).await.id, refund()).await.unwrap();
+        world.mark_refunded(world.reaches(state).await.id).await.unwrap();
         assert_eq!(paywall.send(&paid).await.refusal(), refusal);
     }
     assert_eq!((world.runs_and_takings(), world.unresolved().await), ((1, 2 * PRICE), vec![]));
@@ -147,11 +141,11 @@ async fn a_refunded_payment_neither_fetches_its_result_nor_starts_its_tool() {
 async fn a_sale_that_is_missing_or_still_running_cannot_be_refunded() {
     let world = World::new().await;
     let (paywall, ask) = (world.start().await, call("stream", json!({})));
-    assert!(matches!(mark_refunded(&world.store, 1, refund()).await, Err(RefundError::NotFound)));
+    assert!(matches!(world.mark_refunded(1).await, Err(RefundError::NotFound)));
     world.mcp.hold();
     let running = paywall.begin(&ask.paying(&world.payment(&paywall, &ask).await));
     let sale = world.reaches(State::Serving).await;
-    assert!(matches!(mark_refunded(&world.store, sale.id, refund()).await, Err(RefundError::InProgress)));
+    assert!(matches!(world.mark_refunded(sale.id).await, Err(RefundError::InProgress)));
     world.mcp.release();
     running.await.unwrap().bought();
 }
@@ -168,7 +162,7 @@ async fn reports_and_retries_are_the_same_before_and_after_a_claim_is_archived()
     paywall.send(&report().paying(&Wallet::random().pay(&paywall.terms(&report()).await))).await;
     world.buy(&paywall, &call("stream", json!({}))).await.bought();
     let listed = eventually(async || Some(world.sales().await).filter(|sales| sales[0].delivered)).await;
-    let refunded = mark_refunded(&world.store, listed[0].id, refund()).await.unwrap();
+    let refunded = world.mark_refunded(listed[0].id).await.unwrap();
     let reports = async || {
         let newest_two = sales(&world.store, &Filter { limit: Some(2), ..Filter::default() }).await.unwrap();
         let oldest = sale(&world.store, listed[2].id).await.unwrap();

@@ -7,7 +7,7 @@ use bursar_testkit::wallet::Transfer;
 use serde_json::json;
 
 use crate::reply::{MCP, identified};
-use crate::world::{PRICE, SECRET, World, assert_is_held, report};
+use crate::world::{PRICE, SECRET, World, assert_is_held, eventually, report};
 
 #[tokio::test]
 async fn a_facilitator_that_reports_failure_for_a_transfer_it_made_is_overruled() {
@@ -31,8 +31,12 @@ async fn a_reported_failure_is_pending_until_the_chain_shows_that_the_payment_ex
     world.skip(120);
     paywall.send(&paid).await.assert_waits("SETTLEMENT_PENDING");
     world.devnet.set_finality_lag(0);
-    world.skip(180);
-    world.reaches(State::Failed).await;
+    // A look that has just seen the lag puts the next one off, from whenever it is recorded.
+    eventually(async || {
+        world.skip(5);
+        (world.sales().await[0].state == State::Failed).then_some(())
+    })
+    .await;
 
     let reply = paywall.send(&paid).await;
     assert!(reply.refusal() == (402, "SETTLEMENT_FAILED") && !reply.text.contains(SECRET), "{reply:?}");

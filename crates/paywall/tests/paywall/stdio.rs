@@ -335,3 +335,28 @@ async fn line_breaks_in_a_request_do_not_split_it() {
     let mut answer = stream(&paywall, ask.request("").map(|_| Body::from(pretty))).await;
     assert_eq!(next(&mut answer).await["result"]["content"][0]["text"], r#"{"text":"two\nlines"}"#);
 }
+
+#[tokio::test]
+async fn two_programs_are_sold_side_by_side_and_a_reload_restarts_only_the_one_that_changed() {
+    child::take_over();
+    let mut world = selling("legacy").await;
+    let mut second = child::upstream("legacy");
+    (second["name"], second["prices"]) = (json!("second"), json!({ "report": "$0.05", "about": "free" }));
+    world.config["servers"] = json!([second]);
+    let paywall = world.start().await;
+    let processes = async || {
+        let second = paywall.send(&call("about", json!({})).at("/mcp/second")).await;
+        let second: Value = serde_json::from_str(second.result()["content"][0]["text"].as_str().unwrap()).unwrap();
+        [about(&paywall).await, second].map(|about| about["pid"].as_u64().unwrap())
+    };
+    let before = processes().await;
+    assert_ne!(before[0], before[1]);
+    world.buy(&paywall, &report()).await.bought();
+    world.buy(&paywall, &report().at("/mcp/second")).await.bought();
+    assert_eq!(world.devnet.balance(PAYEE), PRICE + 50_000);
+
+    world.config["servers"][0]["env"]["CHANGED"] = json!("yes");
+    paywall.paywall.reload(world.settings().ok().unwrap());
+    let after = processes().await;
+    assert!(after[0] == before[0] && after[1] != before[1]);
+}

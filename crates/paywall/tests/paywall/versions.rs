@@ -1,7 +1,8 @@
 //! A database that the last release wrote, with the reports that it gave and the payments that made it.
 
 use bursar_paywall::SCHEMA;
-use bursar_paywall::report::{State, Step, revenue};
+use bursar_paywall::refund::{Action, Request};
+use bursar_paywall::report::{RefundState, Revenue, RevenueFilter, State, revenue};
 use bursar_store::Schema;
 use bursar_testkit::database::Database;
 use bursar_testkit::wallet::Wallet;
@@ -23,7 +24,9 @@ async fn upgraded(rows: &str) -> World {
 }
 
 async fn reports(world: &World) -> Value {
-    let revenue = revenue(&world.store, Timestamp::MIN, Timestamp::MAX, Step::Hour).await.unwrap();
+    let filter = RevenueFilter { by_tool: true, ..RevenueFilter::default() };
+    let row = |Revenue { tool, currency, micros, refunded_micros: refunded, count, .. }| json!({ "tool": tool, "currency": currency, "micros": micros, "refundedMicros": refunded, "count": count });
+    let revenue: Vec<_> = revenue(&world.store, filter).await.unwrap().into_iter().map(row).collect();
     json!({ "sales": world.sales().await, "unresolved": world.unresolved().await, "revenue": revenue })
 }
 
@@ -31,7 +34,12 @@ async fn reports(world: &World) -> Value {
 async fn a_database_of_version_1_opens_whole() {
     let (rows, known) = VERSION_1;
     let (world, known) = (upgraded(rows).await, serde_json::from_str::<Value>(known).unwrap());
-    assert_eq!(reports(&world).await, known["reports"]);
+    let mut shown = reports(&world).await;
+    // A refund has more members than it had.
+    let refund = shown["sales"][3]["refund"].as_object_mut().unwrap();
+    assert_eq!([&refund["method"], &refund["state"], &refund["amount"]], ["hand", "unchecked", "20000"]);
+    refund.retain(|name, _| known["reports"]["sales"][3]["refund"].get(name).is_some());
+    assert_eq!(shown, known["reports"]);
     assert!(stored_bytes(&world).await > 0);
     let written_at: Timestamp = known["writtenAt"].as_str().unwrap().parse().unwrap();
     world.set_time(written_at);
@@ -66,6 +74,25 @@ async fn a_result_that_version_1_left_waiting_is_collected_by_a_fresh_payment() 
 
     assert_eq!(world.buy(&world.start().await, &report()).await.bought(), SECRET);
     assert_eq!(world.runs_and_takings(), (0, 0));
+}
+
+#[tokio::test]
+async fn a_mark_of_version_1_can_be_withdrawn_and_its_old_sales_are_not_paid_back_on_trust() {
+    // Version 1 had long finished with these sales, and this chain has none of their transfers.
+    let (rows, known) = VERSION_1;
+    let mut world = upgraded(&format!("{rows}UPDATE paywall_claims SET due_ms = NULL WHERE id <> 7;")).await;
+    let (wallet, known) = (world.with_refund_wallet(), serde_json::from_str::<Value>(known).unwrap());
+    let written_at: Timestamp = known["writtenAt"].as_str().unwrap().parse().unwrap();
+    world.skip(600 + u32::try_from(written_at.as_second() - Timestamp::now().as_second()).unwrap_or(0));
+
+    let withdrawn = world.ask_refund(4, Request::new(Action::Withdraw, "lee")).await.unwrap();
+    assert_eq!((withdrawn.refund, &*withdrawn.past_refunds[0].by), (None, "dana"));
+    assert_eq!((world.refunded_micros().await, world.unresolved().await.contains(&State::Unserved)), (0, true));
+
+    world.ask_refund(4, Request::new(Action::Send, "lee")).await.unwrap();
+    let _paywall = world.start().await;
+    world.refund_reaches(4, RefundState::Failed).await;
+    assert_eq!((world.devnet.balance(wallet), world.refunded_micros().await), (crate::world::FUNDS, 0));
 }
 
 #[tokio::test]

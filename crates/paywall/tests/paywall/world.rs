@@ -11,6 +11,7 @@ use bursar_config::Problems;
 use bursar_devnet::{Devnet, Running};
 use bursar_host::{Clock, Host, TroubleKind};
 use bursar_money::{Address, Assets};
+use bursar_paywall::refund::{self, Action, RefundError, Request};
 use bursar_paywall::report::{self, Filter, Sale, State};
 use bursar_paywall::{Config, Paywall, SCHEMA, Settings};
 use bursar_store::{Store, params};
@@ -138,7 +139,10 @@ impl World {
     }
 
     pub fn transfer(&self, terms: &Value) -> Transfer {
-        Transfer { valid_before: self.now() + 60, ..self.payer.transfer_for(terms) }
+        Transfer {
+            valid_before: self.now() + terms["maxTimeoutSeconds"].as_u64().unwrap(),
+            ..self.payer.transfer_for(terms)
+        }
     }
 
     pub fn permit(&self, terms: &Value) -> SignedPermit {
@@ -190,8 +194,17 @@ impl World {
 
     /// The count of sales and their millionths, by the revenue report.
     pub async fn revenue(&self) -> (u64, u128) {
-        let rows = report::revenue(&self.store, Timestamp::MIN, Timestamp::MAX, report::Step::Day).await.unwrap();
+        let rows = report::revenue(&self.store, report::RevenueFilter::default()).await.unwrap();
         (rows.iter().map(|row| row.count).sum(), rows.iter().map(|row| u128::from(row.micros)).sum())
+    }
+
+    pub async fn ask_refund(&self, sale: i64, request: Request) -> Result<Sale, RefundError> {
+        refund::record(&self.store, &self.devnet.chains(), sale, request, self.clock().now()).await
+    }
+
+    /// Records that the whole of a sale was returned off chain.
+    pub async fn mark_refunded(&self, sale: i64) -> Result<Sale, RefundError> {
+        self.ask_refund(sale, Request::new(Action::OffChain, "dana")).await
     }
 
     /// How many claims meet a condition in SQL.

@@ -113,7 +113,8 @@ fn misspelt_names_are_refused_at_load() {
     }
     assert!(compile("payment.amount > 1").check_for(Purpose::Access).is_err());
     assert!(compile("payment.amount > 1").check_for(Purpose::Spending).is_ok());
-    assert!(compile("size(jwt.sub)").check_for(Purpose::Price).is_err());
+    assert!(compile("size(jwt.sub)").check_for(Purpose::Price).is_ok());
+    assert!(compile("size(result.content)").check_for(Purpose::Price).is_err());
 }
 
 #[test]

@@ -196,3 +196,9 @@ impl<'de, Visit: FnMut(&'de RawValue)> Visitor<'de> for Elements<Visit> {
         Ok(())
     }
 }
+
+impl From<Object> for Raw {
+    fn from(object: Object) -> Self {
+        Self::checked(object.to_bytes())
+    }
+}

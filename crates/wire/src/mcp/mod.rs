@@ -35,6 +35,8 @@ pub mod meta {
     pub const PAYMENT: &str = "x402/payment";
     /// In a request: the agent's idempotency key.
     pub const IDEMPOTENCY_KEY: &str = "bursar/idempotency-key";
+    /// In a paid request, from a paywall to its upstream: who pays, how much, and for which sale.
+    pub const SALE: &str = "bursar/sale";
     /// In a result: who the server is, from 2026-07-28 on.
     pub const SERVER_INFO: &str = "io.modelcontextprotocol/serverInfo";
     /// In a result: the x402 settlement.

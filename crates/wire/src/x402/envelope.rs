@@ -73,9 +73,18 @@ impl Envelope {
     /// The payment that a request carries, in `PAYMENT-SIGNATURE`, in `_meta` or the same in both. In `_meta` it is
     /// an object, or Base64 text as Cloudflare's client writes it.
     pub fn carried(headers: &HeaderMap, message: &Message) -> Result<Option<Self>, PaymentError> {
+        Self::in_either(headers, message.meta(meta::PAYMENT))
+    }
+
+    /// The payment of a request that is not MCP.
+    pub fn in_headers(headers: &HeaderMap) -> Result<Option<Self>, PaymentError> {
+        Self::in_either(headers, None)
+    }
+
+    fn in_either(headers: &HeaderMap, in_meta: Option<&Value>) -> Result<Option<Self>, PaymentError> {
         let in_header = headers.get(header::PAYMENT_SIGNATURE).map(header::decode).transpose();
         let in_header = in_header.map_err(|cause| PaymentError::Malformed(format!("PAYMENT-SIGNATURE: {cause}")))?;
-        let in_meta = message.meta(meta::PAYMENT).map(|payment| match payment {
+        let in_meta = in_meta.map(|payment| match payment {
             Value::String(text) => header::decode(text),
             other => Ok(other.clone()),
         });

@@ -69,6 +69,19 @@ pub async fn work(world: Arc<World>, jobs: u64) {
     }
 }
 
+/// Pays for calls that are settled first and then fail, so that refunds are under way during the faults.
+pub async fn pay_for_nothing(world: Arc<World>, jobs: u64, gets_false_success: bool) {
+    for _ in 0..jobs {
+        let job = {
+            let mut facts = world.facts.lock();
+            let job = facts.open(Client::Buyer, Target::Paywall, Tool::Upfront);
+            (facts.jobs[job].must_fail, facts.jobs[job].gets_false_success) = (true, gets_false_success);
+            job
+        };
+        pay_once(&world, job, BUYER.address).await;
+    }
+}
+
 /// Sends a payment with the call that it was signed for.
 pub async fn send_payment(world: &Arc<World>, job: usize, payment: &Payment) -> Reply {
     send(world, CallArguments { job, variant: 0 }, payment, false).await

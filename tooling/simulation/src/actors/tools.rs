@@ -17,7 +17,8 @@ use crate::world::World;
 pub async fn serve(world: &World, observed: &ObservedRequest) -> Option<Response<Bytes>> {
     let Some(Call { id, arguments, .. }) = &observed.call else { return Some(serve_other(world, observed)) };
     let fault = world.first_to_occur(&[Fault::ToolError, Fault::ToolHangs, Fault::ToolLeaks]);
-    if fault == Some(Fault::ToolError) {
+    let must_fail = world.facts.lock().jobs[arguments.job].must_fail;
+    if must_fail || fault == Some(Fault::ToolError) {
         world.facts.lock().jobs[arguments.job].has_failed = true;
         return Some(json_answer(StatusCode::OK, &tool_result(id, "it went wrong", true)));
     }

@@ -17,7 +17,8 @@ pub struct Block {
     pub balances: BTreeMap<Address, u128>,
     /// What each owner allows Permit2 to take.
     pub allowances: BTreeMap<Address, u128>,
-    pub relayer_nonce: u64,
+    /// The next nonce of each account that has sent a transaction with a bid.
+    pub account_nonces: BTreeMap<Address, u64>,
     pub mined: Vec<Mined>,
 }
 
@@ -38,7 +39,8 @@ impl Block {
     pub fn empty_descendant(&self, number: u64, time_ms: u64, mut fork: B256) -> Self {
         fork[24..].copy_from_slice(&number.to_be_bytes());
         let (balances, allowances) = (self.balances.clone(), self.allowances.clone());
-        Self { number, hash: fork, time_ms, balances, allowances, mined: Vec::new(), ..*self }
+        let account_nonces = self.account_nonces.clone();
+        Self { number, hash: fork, time_ms, balances, allowances, account_nonces, mined: Vec::new(), ..*self }
     }
 
     pub fn timestamp(&self) -> u64 {
@@ -47,6 +49,10 @@ impl Block {
 
     pub fn balance(&self, owner: Address) -> u128 {
         self.balances.get(&owner).copied().unwrap_or(0)
+    }
+
+    pub fn account_nonce(&self, account: Address) -> u64 {
+        self.account_nonces.get(&account).copied().unwrap_or(0)
     }
 
     pub fn allowance(&self, owner: Address) -> u128 {

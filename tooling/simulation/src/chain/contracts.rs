@@ -11,7 +11,7 @@ use super::Chain;
 use super::authorization::NonceKey;
 use super::block::Block;
 use super::operation::Operation;
-use super::token::{ASSET, MULTICALL, StepOutcome, aggregate3Call};
+use super::token::{ASSET, MULTICALL, StepOutcome, aggregate3Call, isBlacklistedCall, pausedCall};
 
 /// A call in progress. Its later steps see what its earlier ones did, and the chain sees none of it.
 pub struct Call<'a> {
@@ -66,6 +66,9 @@ impl<'a> Call<'a> {
         if let Ok(authorizationStateCall { authorizer: owner, nonce }) = authorizationStateCall::abi_decode(input) {
             let key = NonceKey { is_permit2: false, owner, nonce };
             return Some(U256::from(chain.is_spent(key, at) || self.spent.contains(&key)));
+        }
+        if input.starts_with(&isBlacklistedCall::SELECTOR) || input.starts_with(&pausedCall::SELECTOR) {
+            return Some(U256::ZERO);
         }
         if let Ok(allowanceCall { owner, spender }) = allowanceCall::abi_decode(input) {
             return Some(U256::from(if spender == permit2::ADDRESS { at.allowance(owner) } else { 0 }));

@@ -24,7 +24,7 @@ use self::authorization::{Authorization, Method, NonceKey, Signed};
 use self::block::{Block, Mined};
 use self::operation::Operation;
 use self::pool::Pool;
-use self::token::{BANK, BUYER, BUYER_FUNDS_UNITS, DRAINER, PAYER};
+use self::token::{BANK, BUYER, BUYER_FUNDS_UNITS, DRAINER, PAYER, REFUNDER, RELAYER};
 use crate::plan::Setup;
 
 const USUAL_BASE_FEE_WEI: u128 = 1_000_000;
@@ -64,6 +64,16 @@ pub struct PlainTransfer {
     pub is_final: bool,
 }
 
+/// A transfer out of the refund wallet.
+#[derive(Debug)]
+pub struct RefundTransfer {
+    pub transaction: B256,
+    pub to: Address,
+    pub units: u128,
+    pub timestamp: u64,
+    pub is_final: bool,
+}
+
 /// What has become of an authorization.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Fate {
@@ -96,7 +106,7 @@ impl Chain {
             base_fee_wei: USUAL_BASE_FEE_WEI,
             balances: balances.into(),
             allowances: allowances.into(),
-            relayer_nonce: 0,
+            account_nonces: BTreeMap::new(),
             mined: Vec::new(),
         };
         Self {
@@ -159,6 +169,19 @@ impl Chain {
         transfers
     }
 
+    pub fn refunds(&self) -> Vec<RefundTransfer> {
+        let mut refunds = Vec::new();
+        for (block, mined) in self.blocks.iter().flat_map(|block| block.mined.iter().map(move |it| (block, it))) {
+            if let Some((Operation::Redeem { signed, .. }, units)) = mined.effects().find(|(step, _)| step.is_refund())
+            {
+                let (transaction, is_final) = (mined.transaction.hash, block.number <= self.finalized);
+                let (to, timestamp) = (signed.authorization.to, block.timestamp());
+                refunds.push(RefundTransfer { transaction, to, units, timestamp, is_final });
+            }
+        }
+        refunds
+    }
+
     /// The newest transaction, which a lying facilitator names in a false success.
     pub fn last_transaction(&self) -> Option<B256> {
         self.blocks.iter().rev().find_map(|block| block.mined.last()).map(|mined| mined.transaction.hash)
@@ -167,11 +190,12 @@ impl Chain {
     /// Stores a new head. The blocks that it skips are empty.
     fn mine(&mut self, number: u64, time_ms: u64, fork: B256, base_fee_wei: u128) {
         let mut block = Block { base_fee_wei, ..self.newest_stored().empty_descendant(number, time_ms, fork) };
-        for transaction in self.pool.take(block.relayer_nonce, base_fee_wei) {
+        let next_nonces = [RELAYER.address, REFUNDER.address].map(|sender| (sender, block.account_nonce(sender)));
+        for transaction in self.pool.take(next_nonces, base_fee_wei) {
             let place = Place { block: number, position: block.mined.len(), step: 0 };
             let steps = transaction.operation.steps().iter().enumerate();
             let moved = steps.map(|(step, it)| self.execute(it, &mut block, Place { step, ..place })).collect();
-            block.relayer_nonce += u64::from(transaction.bid.is_some());
+            block.account_nonces.extend(transaction.bid.map(|bid| (bid.sender, bid.nonce + 1)));
             self.placed.insert(transaction.hash, place);
             block.mined.push(Mined { transaction, moved });
         }

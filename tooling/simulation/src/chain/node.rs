@@ -15,7 +15,7 @@ use super::gas::{GAS, TIP_WEI};
 use super::operation::Operation;
 use super::pool::Bid;
 use super::render::Log;
-use super::token::{ASSET, RELAYER};
+use super::token::{ASSET, REFUNDER, RELAYER};
 use crate::chain_setup::ProviderLimits;
 use crate::fault::Fault;
 use crate::tally::Outcome;
@@ -75,7 +75,7 @@ impl View<'_> {
             "eth_maxPriorityFeePerGas" => json!(U128::from(TIP_WEI)),
             "eth_getBalance" => json!(U128::MAX),
             "eth_getCode" => json!(if self.chain.has_code(read(&params[0])) { "0x60" } else { "0x" }),
-            "eth_getTransactionCount" => json!(U64::from(self.block(&params[1])?.relayer_nonce)),
+            "eth_getTransactionCount" => json!(U64::from(self.block(&params[1])?.account_nonce(read(&params[0])))),
             "eth_call" => json!(self.call(&params[0], &params[1])?),
             "eth_estimateGas" => {
                 self.call(&params[0], &params[1])?;
@@ -143,20 +143,25 @@ impl View<'_> {
         Ok(shown.into())
     }
 
-    /// Only the facilitator broadcasts, so the sender is not recovered.
+    /// The refund wallet sends its own authorizations, and the facilitator all else. So the sender is not recovered.
     fn take(&mut self, mut raw: &[u8]) -> Result<B256, &'static str> {
         let sent = TxEnvelope::decode_2718(&mut raw).expect("the facilitator sends well-formed transactions");
         let tip_wei = sent.max_priority_fee_per_gas().unwrap_or(0);
-        let bid = Bid { nonce: sent.nonce(), max_fee_wei: sent.max_fee_per_gas(), tip_wei };
-        if bid.nonce < self.chain.newest_stored().relayer_nonce {
-            return Err("nonce too low");
-        }
         let operation = match sent.to().filter(|callee| self.chain.has_code(*callee)) {
             Some(callee) => Operation::decode(RELAYER.address, callee, sent.input()),
             None => Operation::Nothing,
         };
+        let sender = if operation.is_refund() { REFUNDER.address } else { RELAYER.address };
+        let bid = Bid { sender, nonce: sent.nonce(), max_fee_wei: sent.max_fee_per_gas(), tip_wei };
+        if bid.nonce < self.chain.newest_stored().account_nonce(sender) {
+            return Err("nonce too low");
+        }
         if self.chain.pool.relay(*sent.tx_hash(), operation, bid)? {
-            self.world.reached(Outcome::TransactionReplaced);
+            self.world.reached(if sender == RELAYER.address {
+                Outcome::TransactionReplaced
+            } else {
+                Outcome::RefundReplaced
+            });
         }
         Ok(*sent.tx_hash())
     }

@@ -6,7 +6,7 @@ use bursar_scheme::eip3009::{self, abi::transferWithAuthorization_0Call};
 use bursar_scheme::permit2::{self, SettleCall};
 
 use super::authorization::{NonceKey, Signed};
-use super::token::{ASSET, MULTICALL, Step, aggregate3Call};
+use super::token::{ASSET, MULTICALL, REFUNDER, Step, aggregate3Call};
 
 #[derive(Clone, Debug)]
 pub enum Operation {
@@ -48,6 +48,10 @@ impl Operation {
         let authorization = eip3009::Transfer { from, to, value, valid_after, valid_before, nonce }.into();
         let signature = r.into_iter().chain(s).chain([v]).collect();
         Self::Redeem { signed: Signed { authorization, signature }, units: value.to(), sender }
+    }
+
+    pub fn is_refund(&self) -> bool {
+        matches!(self, Self::Redeem { signed, .. } if signed.authorization.from == REFUNDER.address)
     }
 
     pub fn steps(&self) -> &[Self] {

@@ -18,6 +18,8 @@ pub const MULTICALL: Address = address!("0xcA11bde05977b3631167028862bE2a173976C
 sol! {
     struct Step { address target; bool mayFail; bytes input; }
     struct StepOutcome { bool succeeded; bytes output; }
+    function isBlacklisted(address account) returns (bool);
+    function paused() returns (bool);
     function aggregate3(Step[] steps) returns (StepOutcome[]);
 }
 
@@ -35,6 +37,8 @@ pub static RELAYER: LazyLock<Wallet> = LazyLock::new(|| Wallet::new(2));
 pub static BUYER: LazyLock<Wallet> = LazyLock::new(|| Wallet::new(3));
 /// A buyer who empties the wallet or revokes its allowance during a call, and undoes that later.
 pub static DRAINER: LazyLock<Wallet> = LazyLock::new(|| Wallet::new(4));
+/// The paywall's refund wallet.
+pub static REFUNDER: LazyLock<Wallet> = LazyLock::new(|| Wallet::new(5));
 pub const BUYER_FUNDS_UNITS: u128 = 1_000_000_000;
 
 pub struct Wallet {

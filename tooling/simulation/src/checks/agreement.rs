@@ -6,7 +6,6 @@ use bursar_authority::report::{self as ledger, BudgetFilter, PaymentFilter, Paym
 use bursar_facilitator::report as journal;
 use bursar_money::Value;
 use bursar_paywall::report::{self as sales, State as Sale};
-use jiff::Timestamp;
 
 use super::facts::{Client, Job, PaymentRecord};
 use super::selling::counts_as_paid;
@@ -155,7 +154,7 @@ async fn totals(world: &World) -> Checked {
 async fn sales(world: &World) -> Checked {
     let rows = sales_in(world, None).await;
     let rows: BTreeMap<_, _> = rows.iter().map(|sale| (sale.nonce, sale)).collect();
-    let revenue = sales::revenue(world.cluster.store(Role::Paywall), Timestamp::MIN, Timestamp::MAX, sales::Step::Day);
+    let revenue = sales::revenue(world.cluster.store(Role::Paywall), sales::RevenueFilter::default());
     let revenue_micros: u64 = revenue.await.expect(READABLE).iter().map(|row| row.micros).sum();
 
     let (facts, chain) = (world.facts.lock(), world.chain.lock());
@@ -245,7 +244,7 @@ async fn payments(world: &World, state: ledger::State, limit: u32) -> Vec<Paymen
     ledger::payments(world.cluster.store(Role::Authority), filter).await.expect(READABLE)
 }
 
-async fn sales_in(world: &World, state: Option<Sale>) -> Vec<sales::Sale> {
+pub(super) async fn sales_in(world: &World, state: Option<Sale>) -> Vec<sales::Sale> {
     let filter = sales::Filter { state, limit: Some(ALL), ..Default::default() };
     sales::sales(world.cluster.store(Role::Paywall), &filter).await.expect(READABLE)
 }

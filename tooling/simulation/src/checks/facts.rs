@@ -69,6 +69,8 @@ pub struct Job {
     pub was_stopped: bool,
     /// Whether the facilitator is to report a false success for it.
     pub gets_false_success: bool,
+    /// Whether its tool is to answer with an error.
+    pub must_fail: bool,
 }
 
 /// What is known of a payment that a gateway or a buyer has sent.
@@ -117,6 +119,7 @@ impl Facts {
             has_cancelled: false,
             was_stopped: false,
             gets_false_success: false,
+            must_fail: false,
         });
         self.jobs.len() - 1
     }

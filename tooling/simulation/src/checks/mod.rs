@@ -5,6 +5,7 @@ pub mod audit;
 mod budgets;
 mod buying;
 mod facts;
+pub mod refunds;
 pub mod rpc_calls;
 mod selling;
 mod wallet;

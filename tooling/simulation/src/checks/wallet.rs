@@ -54,6 +54,8 @@ async fn statement(world: &World) -> Checked {
 
     let made = chain.plain_transfers(PAYER.address).into_iter();
     let made: BTreeSet<_> = made.map(|it| (it.transaction, it.is_deposit, decimal(it.units))).collect();
+    let refunds = chain.refunds().into_iter().filter(|it| it.to == PAYER.address);
+    let made = &made | &refunds.map(|it| (it.transaction, true, decimal(it.units))).collect();
     let booked = statement.transfers.iter();
     let booked: BTreeSet<_> =
         booked.map(|it| (it.transaction, it.direction == Direction::In, it.amount.clone())).collect();

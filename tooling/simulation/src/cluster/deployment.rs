@@ -23,7 +23,7 @@ use serde::de::DeserializeOwned;
 use serde_json::Map;
 use tempfile::TempDir;
 
-use crate::chain::token::{ASSET, ASSET_NAME, PAYER, RELAYER, SELLER, SELLER_SECOND_ADDRESS, VENDOR};
+use crate::chain::token::{ASSET, ASSET_NAME, PAYER, REFUNDER, RELAYER, SELLER, SELLER_SECOND_ADDRESS, VENDOR};
 use crate::market::{Target, Tool, UNITS_PER_USE};
 use crate::plan::{EXTRA_AGENT, ROLLING_SECONDS, Setup, VALIDITY_SECONDS, team_of};
 use crate::role::Role;
@@ -128,7 +128,8 @@ maxTimeoutSeconds: {VALIDITY_SECONDS}
 settleMargin: 10s
 lease: 6s
 confirmOnChain: {}
-maxUnsettled: {}",
+maxUnsettled: {}
+refunds: {{key: '{}', maxPerDay: {} units, automatic: true, grace: 5s, maxAutomaticPerDay: 1000000}}",
                 Endpoint::Role(Role::Paywall).port(),
                 Endpoint::Tools.url("/mcp"),
                 Endpoint::Role(Role::Facilitator).url(""),
@@ -136,6 +137,8 @@ maxUnsettled: {}",
                 prices.join(", "),
                 setup.confirm_on_chain,
                 setup.max_unsettled,
+                hex::encode(REFUNDER.secret),
+                setup.daily_refund_units,
             )),
             facilitator: read(&format!(
                 "key: '{}'\nassets: [{ASSET_NAME}]\npayees: ['{SELLER}', '{SELLER_SECOND_ADDRESS}']\nsettleTimeout: 8s\nreplaceAfter: 6s",

@@ -5,7 +5,7 @@ use bursar_simulation::{Failure, Fault, Kind, Outcome, Plan, Promise, Report, Ta
 const JOBS: u64 = 80;
 const MOST_SEEDS: u64 = 40;
 /// A run without these would show little.
-const ESSENTIAL: [Kind; 41] = [
+const ESSENTIAL: [Kind; 43] = [
     Kind::Fault(Fault::Crash),
     Kind::Fault(Fault::RequestLost),
     Kind::Fault(Fault::RequestDoubled),
@@ -27,6 +27,8 @@ const ESSENTIAL: [Kind; 41] = [
     Kind::Fault(Fault::StrangerReplays),
     Kind::Outcome(Outcome::Collected),
     Kind::Outcome(Outcome::Corrected),
+    Kind::Outcome(Outcome::Refunded),
+    Kind::Outcome(Outcome::RefundCapped),
     Kind::Outcome(Outcome::SoldToOtherPayee),
     Kind::Outcome(Outcome::AllowanceNeeded),
     Kind::Outcome(Outcome::Permit2TransferUndone),

@@ -1,15 +1,13 @@
-//! Budgets, payments and the monthly statement.
+//! Budgets and payments.
 
 use std::cmp::Reverse;
 
 use axum::extract::Path;
 use bursar_books::BooksError;
-use bursar_books::reports::{Budgets, Payments, Statements, Story};
-use jiff::ToSpan;
-use jiff::civil::Date;
+use bursar_books::reports::{Budgets, Payments, Story};
 use minijinja::context;
 
-use super::{day_after, thousandths_used};
+use super::{LISTS_ZONE, day_after, thousandths_used};
 use crate::console::page_request::{Page, PageRequest};
 
 pub(crate) async fn budgets(request: PageRequest) -> Page {
@@ -23,7 +21,7 @@ pub(crate) async fn payments(request: PageRequest) -> Page {
     let mut filter = request.params(&["state", "agent", "target", "tool", "task", "code", "since"]);
     let (mut form, until) = (filter.clone(), day_after(request.param("to"))?);
     form.extend(request.params(&["search", "to"]));
-    filter.extend([("search", request.param("search").trim()), ("until", &until)]);
+    filter.extend([("search", request.param("search").trim()), ("until", &until), LISTS_ZONE]);
     let (payments, has_older) = request.list_page::<Payments>(&filter).await?;
     request.render("payments.html", "Payments", context! { payments, has_older, form, filter }).await
 }
@@ -35,24 +33,4 @@ pub(crate) async fn purchase(request: PageRequest, Path(receipt): Path<String>) 
     let payment = request.read(filter).await?.pop().ok_or_else(not_found)?;
     let story = request.read(Story { id: receipt }).await?;
     request.render("purchase.html", "Payments", context! { payment, story }).await
-}
-
-pub(crate) async fn statement(request: PageRequest) -> Page {
-    let this_month = request.now.strftime("%Y-%m").to_string();
-    let month = Some(request.param("month")).filter(|month| !month.is_empty()).unwrap_or(&this_month);
-    let by = Some(request.param("by")).filter(|by| !by.is_empty()).unwrap_or("agent");
-    let statements = request.read(Statements { month: Some(month.into()), by: Some(by.into()) }).await?;
-
-    let first_day: Date =
-        format!("{month}-01").parse().map_err(|_| BooksError::Invalid("write a month such as 2026-03".into()))?;
-    let shifted = |months: i32| first_day.saturating_add(months.months());
-    let content = context! {
-        statements, month, by,
-        title => first_day.strftime("%B %Y").to_string(),
-        previous => shifted(-1).strftime("%Y-%m").to_string(),
-        next => (month < this_month.as_str()).then(|| shifted(1).strftime("%Y-%m").to_string()),
-        period => context! { since => first_day, until => shifted(1) },
-        budget_names => request.books.budget_names(),
-    };
-    request.render("statement.html", "Statement", content).await
 }

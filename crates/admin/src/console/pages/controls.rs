@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use bursar_books::Zone;
 use bursar_books::reports::{Alerts, Approvals, GroupBy, Spending, Wallets};
 use minijinja::context;
 
@@ -18,9 +19,9 @@ pub(crate) async fn approvals(request: PageRequest) -> Page {
 }
 
 pub(crate) async fn freezes(request: PageRequest) -> Page {
-    let (period, mut known) = (TimeRange::named("30d", request.now)?.period(), BTreeMap::new());
+    let (period, mut known) = (TimeRange::named("30d", Zone::UTC, request.now)?.period(), BTreeMap::new());
     for (scope, by) in [("agent", GroupBy::Agent), ("vendor", GroupBy::Vendor)] {
-        let rows = request.read(Spending { by: Some(by), period, ..Spending::default() }).await?;
+        let rows = request.read(Spending { by: Some(by), period: period.clone(), ..Spending::default() }).await?;
         known.insert(scope, BTreeSet::from_iter(rows.into_iter().map(|row| row.key)));
     }
     request

@@ -2,8 +2,10 @@
 
 pub(super) mod buying;
 pub(super) mod controls;
+pub(super) mod customers;
 pub(super) mod overview;
 pub(super) mod selling;
+pub(super) mod statement;
 pub(super) mod trends;
 
 use bursar_books::BooksError;
@@ -11,6 +13,9 @@ use bursar_books::reports::BudgetRow;
 use jiff::civil::Date;
 
 use super::formatting::micros;
+
+/// Lists show their times in UTC, so the dates in their forms are of UTC too.
+const LISTS_ZONE: (&str, &str) = ("timezone", "UTC");
 
 /// A form names the last day to include, but a report's `until` is exclusive.
 fn day_after(last_day: &str) -> Result<String, BooksError> {

@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 
 use bursar_books::BooksError;
-use bursar_books::reports::{Alerts, Budgets, GroupBy, Payments, Sales, Troubles, Wallets};
+use bursar_books::reports::{Alerts, Budgets, GroupBy, Payments, RevenueKey, Sales, Troubles, Wallets};
 use minijinja::{Value, context};
 
 use super::thousandths_used;
@@ -20,15 +20,15 @@ pub(crate) async fn show(request: PageRequest) -> Page {
         unresolved = request.read(Sales { unresolved: true, limit: Some(100), ..Sales::default() }).await?.len();
     }
     let summary = match (request.buys(), request.sells()) {
-        (true, _) => buyers_summary(&request, range).await?,
-        (false, true) => sellers_summary(&request, range).await?,
+        (true, _) => buyers_summary(&request, &range).await?,
+        (false, true) => sellers_summary(&request, &range).await?,
         (false, false) => context! {},
     };
     let content = context! { troubles, unresolved, period => range.name, since => range.start(), ..summary };
     request.render("overview.html", "Overview", content).await
 }
 
-async fn buyers_summary(request: &PageRequest, range: TimeRange) -> Result<Value, BooksError> {
+async fn buyers_summary(request: &PageRequest, range: &TimeRange) -> Result<Value, BooksError> {
     let charts = request.spending_charts(GroupBy::Vendor, range).await?;
     let payments = request.read(Payments { limit: Some(LATEST_ROWS), ..Payments::default() }).await?;
     let wallets = request.read(Wallets { offline: true }).await?;
@@ -40,8 +40,8 @@ async fn buyers_summary(request: &PageRequest, range: TimeRange) -> Result<Value
     Ok(context! { charts, payments, wallets, unexplained, budgets, tight })
 }
 
-async fn sellers_summary(request: &PageRequest, range: TimeRange) -> Result<Value, BooksError> {
-    let charts = request.revenue_charts(range).await?;
+async fn sellers_summary(request: &PageRequest, range: &TimeRange) -> Result<Value, BooksError> {
+    let charts = request.revenue_charts(RevenueKey::Tool, range).await?;
     let sales = request.read(Sales { limit: Some(LATEST_ROWS), ..Sales::default() }).await?;
     Ok(context! { charts, sales })
 }

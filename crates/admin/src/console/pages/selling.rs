@@ -2,10 +2,11 @@
 
 use axum::extract::Path;
 use bursar_books::BooksError;
-use bursar_books::reports::Sales;
+use bursar_books::controls::Refund;
+use bursar_books::reports::{Sale, Sales};
 use minijinja::context;
 
-use super::day_after;
+use super::{LISTS_ZONE, day_after};
 use crate::console::page_request::{Page, PageRequest, parse_filter};
 
 pub(crate) async fn sales(request: PageRequest) -> Page {
@@ -16,14 +17,28 @@ pub(crate) async fn sales(request: PageRequest) -> Page {
         Some(64) => "transaction",
         _ => "tool",
     };
-    let by_state = if state == "unresolved" { ("unresolved", "true") } else { ("state", state) };
-    let filter = [(searched, search), by_state, ("since", request.param("since")), ("until", &until)].into();
+    let by_state = if ["unresolved", "refunding"].contains(&state) { (state, "true") } else { ("state", state) };
+    let filter =
+        [(searched, search), by_state, ("since", request.param("since")), ("until", &until), LISTS_ZONE].into();
     let (sales, has_older) = request.list_page::<Sales>(&filter).await?;
     request.render("sales.html", "Sales", context! { sales, has_older, form, filter }).await
 }
 
 pub(crate) async fn sale(request: PageRequest, Path(id): Path<String>) -> Page {
-    let sale = request.read(parse_filter::<Sales>([("id", &*id)])?).await?.pop();
-    let sale = sale.ok_or_else(|| BooksError::NotFound("there is no such sale".into()))?;
-    request.render("sale.html", "Sales", context! { sale }).await
+    let (sale, has_refund_wallet) = (find(&request, &id).await?, request.books.has_refund_wallet);
+    request.render("sale.html", "Sales", context! { sale, has_refund_wallet }).await
+}
+
+/// Names the amount and the payer. Only this page has a form that sends money.
+pub(crate) async fn confirm_refund(request: PageRequest, Path(id): Path<String>) -> Page {
+    let (sale, amount) = (find(&request, &id).await?, request.param("amount").trim());
+    let asked = Refund { amount: (!amount.is_empty()).then(|| amount.into()), ..Refund::default() };
+    let units = asked.units(&request.books, &sale)?;
+    let refund = context! { amount => units.to_string(), network => sale.network, asset => sale.asset };
+    request.render("refund.html", "Sales", context! { sale, refund }).await
+}
+
+async fn find(request: &PageRequest, id: &str) -> Result<Sale, BooksError> {
+    let sale = request.read(parse_filter::<Sales>([("id", id)])?).await?.pop();
+    sale.ok_or_else(|| BooksError::NotFound("there is no such sale".into()))
 }

@@ -2,7 +2,8 @@
 
 use std::cmp::Reverse;
 
-use bursar_books::reports::{Refusals, Sales, Spending};
+use bursar_books::BooksError;
+use bursar_books::reports::{Refusals, RevenueKey, Sales, Spending};
 use minijinja::{Value, context};
 
 use crate::console::page_request::{Page, PageRequest, parse_filter};
@@ -11,16 +12,20 @@ use crate::console::time_range::TimeRange;
 pub(crate) async fn spending(request: PageRequest) -> Page {
     let range = request.time_range()?;
     let by = parse_filter::<Spending>([("by", request.param("by"))])?.by.unwrap_or_default();
-    let charts = request.spending_charts(by, range).await?;
-    request.render("trend.html", "Spending", context! { report => "spending", by, charts, ..describe(range) }).await
+    let charts = request.spending_charts(by, &range).await?;
+    request.render("trend.html", "Spending", context! { report => "spending", by, charts, ..describe(&range) }).await
 }
 
 pub(crate) async fn revenue(request: PageRequest) -> Page {
     let range = request.time_range()?;
-    let charts = request.revenue_charts(range).await?;
+    let by = match request.param("by") {
+        "" | "tool" => RevenueKey::Tool,
+        "payer" => RevenueKey::Payer,
+        _ => return Err(BooksError::Invalid("this page sums by tool or by payer".into()).into()),
+    };
+    let charts = request.revenue_charts(by, &range).await?;
     let (unresolved, has_more_unresolved) = request.newest(Sales { unresolved: true, ..Sales::default() }, 10).await?;
-    let content =
-        context! { report => "revenue", by => "", charts, unresolved, has_more_unresolved, ..describe(range) };
+    let content = context! { report => "revenue", by, charts, unresolved, has_more_unresolved, ..describe(&range) };
     request.render("trend.html", "Revenue", content).await
 }
 
@@ -32,9 +37,9 @@ pub(crate) async fn refusals(request: PageRequest) -> Page {
     let mut counted = request.admin.host.metrics.refusals();
     counted.sort_by_key(|(.., count)| Reverse(*count));
     let counted: Vec<_> = counted.into_iter().map(|(role, code, count)| context! { role, code, count }).collect();
-    request.render("refusals.html", "Refusals", context! { recorded, counted, ..describe(range) }).await
+    request.render("refusals.html", "Refusals", context! { recorded, counted, ..describe(&range) }).await
 }
 
-fn describe(range: TimeRange) -> Value {
-    context! { period => range.name, since => range.start(), step => range.step() }
+fn describe(range: &TimeRange) -> Value {
+    context! { period => range.name, since => range.start(), step => range.step(), timezone => range.zone }
 }

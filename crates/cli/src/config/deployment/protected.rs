@@ -8,8 +8,6 @@ use bursar_paywall::Settings;
 
 use crate::config::{Config, Loaded};
 
-/// The only path in a configuration that belongs to the stdio server, and so is not hidden from it.
-const UPSTREAM_CWD_KEY: &str = "paywall.upstream.cwd";
 /// What `bursar init` writes, and Git's copies of it. With the roles in separate files, this one may not name them all.
 const BESIDE_THE_CONFIGURATION: [&str; 4] = ["bursar.yaml", "policy.yaml", "keys", ".git"];
 /// What runs when the user logs in, and so before they next start Bursar.
@@ -24,7 +22,7 @@ const LOGIN_FOLDERS: [(&str, &str, &[&str]); 2] = [
     ("XDG_DATA_HOME", ".local/share", &["systemd"]),
 ];
 
-/// Does nothing unless the paywall's upstream is a program.
+/// Does nothing unless one of the paywall's servers is a program.
 pub(super) fn keep_from_upstream(paywall: &Settings, loaded: &Loaded, config: &Config, problems: &mut Problems) {
     paywall.protect(problems, |protected| {
         let folder = Path::new(".").join(loaded.beside(""));
@@ -58,11 +56,17 @@ fn login_paths() -> Vec<PathBuf> {
 /// `folder` is the configuration's.
 fn hidden_paths(loaded: &Loaded, config: &Config, folder: &Path) -> Vec<PathBuf> {
     let mut paths = vec![loaded.file.clone(), loaded.data_dir()];
-    paths.extend(loaded.document.files().filter(|(key, _)| *key != UPSTREAM_CWD_KEY).map(|(_, path)| path.into()));
+    paths.extend(loaded.document.files().filter(|(key, _)| !is_servers_folder(key)).map(|(_, path)| path.into()));
     paths.extend(BESIDE_THE_CONFIGURATION.map(|name| folder.join(name)).into_iter().filter(|path| path.exists()));
     paths.extend(variable_files(loaded, folder));
     paths.extend(database_files(config));
     paths
+}
+
+/// These are the only paths in a configuration that belong to a stdio server, and so are not hidden from it.
+fn is_servers_folder(key: &str) -> bool {
+    let index = key.strip_prefix("paywall.servers[").and_then(|rest| rest.strip_suffix("].cwd"));
+    key == "paywall.upstream.cwd" || index.is_some_and(|index| index.parse::<usize>().is_ok())
 }
 
 /// Files such as `.env` in `folder` that set a variable which the configuration uses. Any other is the server's own.

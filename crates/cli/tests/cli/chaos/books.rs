@@ -31,6 +31,7 @@ pub struct FinalRecords {
     buyers_transfers: Vec<Entry>,
     buyers_sales: Vec<Value>,
     buyers_spent_units: u128,
+    refunds: Vec<Entry>,
 }
 
 /// The units, which name the job, and the transaction.
@@ -63,8 +64,15 @@ impl FinalRecords {
                 Some((transfer.value.to(), log.transaction_hash.to_string()))
             }))
         };
-        let (sales, buyers_sales) =
-            report(&["sales"]).into_iter().partition(|row| text(row, "payer").parse() == Ok(fleet.payer));
+        let sold_to = |payer: Address| report(&["sales", "--payer", &payer.to_string()]);
+        let (sales, buyers_sales) = (sold_to(fleet.payer), sold_to(fleet.buyer.address()));
+        // No two jobs cost the same, so equal lists mean that each payment went back once.
+        let refunds = paid_by(fleet.refund_wallet);
+        let amounts = |transfers: &[Entry]| Vec::from_iter(transfers.iter().map(|(units, _)| *units));
+        assert_eq!(amounts(&refunds), amounts(&paid_by(fleet.unlucky_buyer.address())), "refunds, and their sales");
+        let recorded = sold_to(fleet.unlucky_buyer.address());
+        let recorded = recorded.iter().map(|sale| &sale["refund"]).filter(|refund| !refund.is_null());
+        assert_eq!(sorted(recorded.map(|it| (units(it), text(it, "transaction").to_owned()))), refunds);
         Self {
             transfers: paid_by(fleet.payer),
             buyers_transfers: paid_by(fleet.buyer.address()),
@@ -74,7 +82,8 @@ impl FinalRecords {
             sales,
             budgets: report(&["budgets"]),
             spent_units: FUNDS_UNITS - fleet.site.balance(fleet.payer).await,
-            earned_units: fleet.site.balance(VENDOR).await,
+            earned_units: fleet.site.balance(VENDOR).await - amounts(&refunds).iter().sum::<u128>(),
+            refunds,
         }
     }
 
@@ -150,6 +159,7 @@ impl fmt::Display for FinalRecords {
             self.buyers_transfers.len(),
             self.buyers_spent_units
         )?;
+        writeln!(f, "chain, from the refund wallet: {} transfers", self.refunds.len())?;
         for (name, rows) in
             [("ledger", &self.payments), ("sales", &self.sales), ("sales to buyers", &self.buyers_sales)]
         {

@@ -18,6 +18,7 @@ pub struct Buyers {
     client: reqwest::Client,
     paywall: String,
     wallet: Wallet,
+    tool: &'static str,
 }
 
 /// How a buyer's job went.
@@ -30,8 +31,8 @@ pub struct Purchase {
 }
 
 impl Buyers {
-    pub fn new(fleet: &Fleet) -> Self {
-        Self { client: http(), paywall: format!("{}/mcp", fleet.url("paywall")), wallet: fleet.buyer.clone() }
+    pub fn new(fleet: &Fleet, wallet: &Wallet, tool: &'static str) -> Self {
+        Self { client: http(), paywall: format!("{}/mcp", fleet.url("paywall")), wallet: wallet.clone(), tool }
     }
 
     pub async fn pursue(self: Arc<Self>, job: usize) -> Purchase {
@@ -57,7 +58,7 @@ impl Buyers {
     }
 
     /// Sends `payment`, after asking for terms and signing one if there is none.
-    async fn buy(&self, job: usize, payment: &mut Option<Value>) -> reqwest::Result<Value> {
+    pub async fn buy(&self, job: usize, payment: &mut Option<Value>) -> reqwest::Result<Value> {
         if payment.is_none() {
             let challenge = self.call(job, json!({})).await?;
             let terms = &challenge["structuredContent"];
@@ -70,7 +71,8 @@ impl Buyers {
     }
 
     async fn call(&self, job: usize, meta: Value) -> reqwest::Result<Value> {
-        let params = json!({ "name": "work", "arguments": { "job": job, "units": price_units(job) }, "_meta": meta });
+        let params =
+            json!({ "name": self.tool, "arguments": { "job": job, "units": price_units(job) }, "_meta": meta });
         let request = self
             .client
             .post(&self.paywall)

@@ -9,6 +9,7 @@ use futures_util::future::join_all;
 
 use super::agents::Workload;
 use super::balancer::balance;
+use super::refunds::FAILING_TOOL;
 use super::tool::Tool;
 use crate::site::{Port, Server, Site, VENDOR};
 
@@ -27,6 +28,9 @@ pub struct Fleet {
     pub payer: Address,
     /// The wallet of the buyers who use no gateway.
     pub buyer: Wallet,
+    /// That of the buyer whose calls all fail, and the one that refunds it.
+    pub unlucky_buyer: Wallet,
+    pub refund_wallet: Address,
     pub site: Site,
 }
 
@@ -44,7 +48,11 @@ impl Fleet {
         site.write("policy.yaml", &policy(workload));
         let (payer, relayer, port) = (payer.address(), relayer.address(), site.port("devnet"));
         let (buyer, funded) = (Wallet::random(), |it| format!("{{address: '{it}', balance: {FUNDS_UNITS} units}}"));
-        let accounts = format!("[{}, {}, {{address: '{relayer}'}}]", funded(payer), funded(buyer.address()));
+        let (unlucky_buyer, refunder) = (Wallet::random(), Wallet::random());
+        site.write("keys/refund.key", &refunder.key_hex());
+        let refund_wallet = refunder.address();
+        let accounts = [payer, buyer.address(), unlucky_buyer.address(), refund_wallet].map(funded).join(", ");
+        let accounts = format!("[{accounts}, {{address: '{relayer}'}}]");
         site.write("devnet.yaml", &format!("devnet: {{port: {port}, accounts: {accounts}}}"));
         let devnet = site.serve_file("devnet.yaml", &site.url("devnet", "/healthz")).await;
 
@@ -58,7 +66,7 @@ impl Fleet {
             fronts.insert(role, front);
             processes.extend(ports.into_iter().map(|port| Process { role, port, server: None }));
         }
-        let mut fleet = Self { processes, _devnet: devnet, fronts, payer, buyer, site };
+        let mut fleet = Self { processes, _devnet: devnet, fronts, payer, buyer, unlucky_buyer, refund_wallet, site };
         fleet.configure(database, tool);
         fleet.revive().await;
         fleet
@@ -132,7 +140,8 @@ payments: {{policy: policy.yaml, {receipt_keys}, {}, {}}}",
 upstream: {{url: '{}'}}
 facilitator: {{url: '{}'}}
 accepts: [{{network: 'eip155:84532', asset: USDC, payTo: '{VENDOR}'}}]
-prices: {{work: {{units: arguments.units}}}}
+prices: {{work: {{units: arguments.units}}, {FAILING_TOOL}: {{units: arguments.units, settle: first}}}}
+refunds: {{key: {{file: keys/refund.key}}, maxPerDay: $1000000, automatic: true, grace: 1s, maxAutomaticPerDay: 1000000}}
 maxTimeoutSeconds: 20
 settleMargin: 6s
 lease: 3s",

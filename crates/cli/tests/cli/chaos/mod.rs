@@ -6,6 +6,7 @@ mod books;
 mod buyers;
 mod fleet;
 mod outages;
+mod refunds;
 mod tool;
 
 use std::sync::Arc;
@@ -21,6 +22,7 @@ use self::agents::{Agents, CALL_TIMEOUT, Workload, has_key};
 use self::books::FinalRecords;
 use self::buyers::Buyers;
 use self::fleet::{Fleet, ROLES};
+use self::refunds::{FAILING_TOOL, pay_for_nothing};
 use self::tool::Tool;
 
 const FEWEST_PURCHASES: usize = 100;
@@ -28,6 +30,9 @@ const FEWEST_PURCHASES: usize = 100;
 const FEWEST_KILLS: usize = 2 * ROLES.len();
 const PURCHASES_PER_KILL: usize = 20;
 const BUYERS_PER_KILL: usize = 4;
+/// A last burst of calls that fail, during whose refunds the paywall is killed again and again.
+const LAST_REFUNDS: usize = 8;
+const KILLS_DURING_REFUNDS: usize = 4;
 const KILLS_PER_DATABASE_CRASH: usize = 50;
 
 #[tokio::test(flavor = "multi_thread")]
@@ -46,7 +51,8 @@ async fn endure(instances: usize, postgres: Option<Postgres>) {
     let purchases = FEWEST_PURCHASES.max(purchases);
     let (started, workload, tool) = (Instant::now(), Workload::of(purchases), Tool::start().await);
     let mut fleet = Fleet::start(instances, postgres.as_ref().map(Postgres::url), &tool, &workload).await;
-    let (agents, buyers) = (Arc::new(Agents::new(&fleet)), Arc::new(Buyers::new(&fleet)));
+    let (agents, buyers) = (Arc::new(Agents::new(&fleet)), Arc::new(Buyers::new(&fleet, &fleet.buyer, "work")));
+    let (unlucky, mut failures) = (Arc::new(Buyers::new(&fleet, &fleet.unlucky_buyer, FAILING_TOOL)), Vec::new());
 
     // 1. Jobs are handed out a batch at a time, and each batch meets a kill, so that none falls on an idle system.
     let kills = FEWEST_KILLS.max(purchases / PURCHASES_PER_KILL);
@@ -64,6 +70,7 @@ async fn endure(instances: usize, postgres: Option<Postgres>) {
         errands.extend(batch.clone().map(|job| tokio::spawn(agents.clone().pursue(job))));
         let own_jobs = (0..BUYERS_PER_KILL).map(|nth| workload.jobs + round * BUYERS_PER_KILL + nth);
         walk_ins.extend(own_jobs.map(|job| tokio::spawn(buyers.clone().pursue(job))));
+        failures.push(tokio::spawn(pay_for_nothing(unlucky.clone(), round)));
         // The authority and the signer work early in a purchase, and the others have most at stake after the tool.
         if stall.is_none() && (matches!(ROLES[role], "authority" | "signer") || rand::random_ratio(1, 4)) {
             agents.have_begun(batch.start + nth).await;
@@ -85,6 +92,14 @@ async fn endure(instances: usize, postgres: Option<Postgres>) {
         fleet.revive().await;
     }
     let (stories, bought) = (try_join_all(errands).await.unwrap(), try_join_all(walk_ins).await.unwrap());
+    failures.extend((kills..kills + LAST_REFUNDS).map(|job| tokio::spawn(pay_for_nothing(unlucky.clone(), job))));
+    try_join_all(failures).await.unwrap();
+    let paywall = ROLES.iter().position(|role| *role == "paywall").unwrap();
+    for _ in 0..KILLS_DURING_REFUNDS {
+        sleep(Duration::from_millis(800) + moment(800)).await;
+        fleet.kill(paywall * instances + rand::random_range(0..instances)).await;
+        fleet.revive().await;
+    }
 
     // 2. Once no process remembers anything, each interrupted call that was paid for under a key is made again.
     for process in 0..ROLES.len() * instances {
@@ -99,6 +114,7 @@ async fn endure(instances: usize, postgres: Option<Postgres>) {
     }
 
     // 3. The books are compared.
+    refunds::assert_all_returned(&fleet, kills + LAST_REFUNDS).await;
     let books = FinalRecords::at_rest(&fleet).await;
     books.assert_agreement(&stories, &tool);
     books.assert_buyers(&bought, &tool);

@@ -44,6 +44,10 @@ impl Tool {
 
 /// Answers with the number of the run.
 async fn run(State(tool): State<Tool>, Json(call): Json<Value>) -> Json<Value> {
+    if call["method"] == "ping" || call["params"]["name"] == super::refunds::FAILING_TOOL {
+        let result = if call["method"] == "ping" { json!({}) } else { json!({ "content": [], "isError": true }) };
+        return Json(json!({ "jsonrpc": "2.0", "id": call["id"], "result": result }));
+    }
     let mut number = 0;
     tool.runs.send_modify(|runs| {
         number = runs.len();

@@ -37,7 +37,7 @@ async fn a_stdio_client_of_either_era_buys_once_the_gateway_is_up_and_its_token_
 #[tokio::test(flavor = "multi_thread")]
 async fn a_gateway_that_dies_during_a_paid_call_leaves_its_outcome_unknown_and_the_call_is_not_sent_again() {
     let tools = MockMcp::default();
-    let site = Site::with(&["--upstream", &tools.start().await, "--price", "$0.01"]).await;
+    let site = Site::with(&["--upstream", &tools.start().await, "--kind", "mcp", "--price", "$0.01"]).await;
     let server = site.serve().await;
     site.wait_until_ready("paywall").await;
     let mut client = Client::start(&site.url("gateway", "/mcp"), &site.token("alice"));
@@ -58,7 +58,7 @@ async fn a_gateway_that_dies_during_a_paid_call_leaves_its_outcome_unknown_and_t
 #[tokio::test(flavor = "multi_thread")]
 async fn a_client_that_goes_away_during_a_paid_call_gets_its_result_later_and_pays_once() {
     let tools = MockMcp::default();
-    let site = Site::with(&["--upstream", &tools.start().await, "--price", "$0.01"]).await;
+    let site = Site::with(&["--upstream", &tools.start().await, "--kind", "mcp", "--price", "$0.01"]).await;
     let _server = site.serve().await;
     site.wait_until_ready("paywall").await;
     let mut client = Client::start(&site.url("gateway", "/mcp"), &site.token("alice"));

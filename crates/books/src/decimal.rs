@@ -1,0 +1,43 @@
+//! Amounts as plain decimals, which may be negative.
+
+use bursar_money::{Address, Assets, Currency, Network, Value};
+
+/// The decimals of every chain's own coin.
+pub(crate) const COIN_DECIMALS: u8 = 18;
+
+/// `units` of something that has so many `decimals`. It has two decimal places or as many more as it needs, or none if
+/// there are none to have.
+pub(crate) fn show(units: i128, decimals: u8) -> String {
+    let (sign, places) = (if units < 0 { "-" } else { "" }, usize::from(decimals));
+    let digits = format!("{:0>width$}", units.unsigned_abs(), width = places + 1);
+    match digits.split_at(digits.len() - places) {
+        (whole, "") => format!("{sign}{whole}"),
+        (whole, fraction) => format!("{sign}{whole}.{:0<2}", fraction.trim_end_matches('0')),
+    }
+}
+
+/// A sum of millionths.
+pub(crate) fn show_micros(micros: i128) -> String {
+    show(micros, Value::DECIMALS as u8)
+}
+
+/// The millionths in what [`show_micros`] has written.
+pub(crate) fn micros(decimal: &str) -> i128 {
+    let (whole, fraction) = decimal.split_once('.').unwrap_or((decimal, ""));
+    format!("{whole}{fraction:0<6.6}").parse().unwrap_or(0)
+}
+
+/// A number of units that a row gives as text, as a decimal.
+pub(crate) fn of_text(units: Option<&str>, decimals: u8) -> Option<String> {
+    Some(show(signed(units?.parse().ok()?), decimals))
+}
+
+/// What a number of units is worth, if its token is known.
+pub(crate) fn worth(assets: &Assets, network: Network, asset: Address, units: &str) -> Option<(String, Currency)> {
+    let value = assets.find(network, asset)?.value_of(units.parse().ok()?);
+    Some((value.decimal(), value.currency))
+}
+
+pub(crate) fn signed(units: u128) -> i128 {
+    i128::try_from(units).unwrap_or(i128::MAX)
+}

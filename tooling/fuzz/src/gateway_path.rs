@@ -1,1 +1,0 @@
-../../../crates/gateway/src/http_api/path.rs
