@@ -6,7 +6,7 @@ use std::time::{Duration, UNIX_EPOCH};
 
 use alloy_consensus::{Transaction as _, TxEip1559};
 use alloy_eips::Encodable2718;
-use alloy_primitives::{Address, Bytes, Keccak256, TxKind, U256, address};
+use alloy_primitives::{Address, Bytes, TxKind, U256, address, keccak256};
 use alloy_sol_types::{SolCall, sol};
 
 use crate::contracts;
@@ -182,12 +182,9 @@ impl Node {
     }
 
     fn seal(&mut self, parent: &Header, header: Header, transactions: Vec<Mined>, changes: Changes) -> io::Result<()> {
-        let mut hash = Keccak256::new();
-        hash.update(parent.hash);
-        hash.update(header.timestamp.to_be_bytes());
-        hash.update(self.reorgs.to_be_bytes());
-        transactions.iter().for_each(|mined| hash.update(mined.hash));
-        let block = Block { header: Header { hash: hash.finalize(), ..header }, transactions: transactions.into() };
+        let mut hashed = [&parent.hash[..], &header.timestamp.to_be_bytes(), &self.reorgs.to_be_bytes()].concat();
+        transactions.iter().for_each(|mined| hashed.extend(mined.hash));
+        let block = Block { header: Header { hash: keccak256(hashed), ..header }, transactions: transactions.into() };
         let sealed = SealedBlock { block, changes };
         if let Some(journal) = &mut self.journal {
             journal.append(&sealed)?;

@@ -19,31 +19,44 @@ const ROLES: [&str; 6] = ["gateway", "authority", "signer", "paywall", "facilita
 
 fn cargo_tree(arguments: &[&str]) -> String {
     let mut cargo = Command::new(env!("CARGO"));
-    let output = cargo.args(["tree", "--offline", "--prefix=none"]).args(arguments).output().unwrap();
+    let output = cargo.args(["tree", "--offline"]).args(arguments).output().unwrap();
     assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
     String::from_utf8(output.stdout).unwrap()
 }
 
 /// Each package that a build compiles, with its features. One that macros need with other features is there twice.
 fn compiled(selection: &str, edges: &str) -> BTreeSet<(String, String)> {
-    let tree = cargo_tree(&[selection, edges, "--format={p}|{f}"]);
+    let tree = cargo_tree(&[selection, edges, "--prefix=none", "--format={p}|{f}"]);
     let lines = tree.lines().filter_map(|line| line.trim_end_matches(" (*)").split_once('|'));
     lines.map(|(package, features)| (package.to_owned(), features.to_owned())).collect()
 }
 
 /// For each selected package, every package that building it needs.
 fn reachable(selection: &str) -> BTreeMap<String, BTreeSet<String>> {
-    let trees = cargo_tree(&[selection, "--edges=normal", "--no-dedupe", "--format={p}"]);
-    let name = |line: &str| line.split(' ').next().unwrap().trim_start_matches("bursar-").to_owned();
-    let package = |tree: &str| (name(tree), tree.lines().skip(1).map(name).collect());
-    trees.split("\n\n").map(package).collect()
+    // A package's dependencies are listed only where it first occurs. Repeating them would take minutes.
+    let trees = cargo_tree(&[selection, "--edges=normal", "--prefix=depth", "--format= {p}"]);
+    let (mut roots, mut path, mut imports) = (Vec::new(), Vec::new(), BTreeMap::<_, Vec<_>>::new());
+    for (depth, package) in trees.lines().filter_map(|line| line.trim_end_matches(" (*)").split_once(' ')) {
+        path.truncate(depth.parse().unwrap());
+        path.last().map_or(&mut roots, |parent| imports.entry(*parent).or_default()).push(package);
+        path.push(package);
+    }
+    let name = |package: &str| package.split(' ').next().unwrap().trim_start_matches("bursar-").to_owned();
+    let needed_by = |root| {
+        let (mut needed, mut unvisited) = (BTreeSet::new(), vec![root]);
+        while let Some(package) = unvisited.pop() {
+            unvisited.extend(imports.get(package).into_iter().flatten().filter(|import| needed.insert(**import)));
+        }
+        (name(root), needed.into_iter().map(name).collect())
+    };
+    roots.into_iter().map(needed_by).collect()
 }
 
 #[test]
 fn imports_never_point_up_and_no_role_imports_a_role() {
     let reachable = reachable("--workspace");
     let floor = |name: &str| FLOORS.iter().position(|floor| floor.contains(&name));
-    assert!(reachable["bursar"].contains("signer"));
+    assert!(reachable["bursar"].contains("signer") && reachable["signer"].contains("libsqlite3-sys"));
     for (package, imports) in &reachable {
         let own = floor(package).unwrap_or_else(|| panic!("{package} has no floor"));
         for import in imports.iter().filter(|import| reachable.contains_key(*import)) {
@@ -71,7 +84,7 @@ fn the_binary_links_no_second_http_client() {
     let binary = &reachable("--package=bursar")["bursar"];
     assert!(binary.contains("hyper") && !binary.contains("reqwest"));
 
-    let tree = cargo_tree(&["--package=bursar", "--edges=normal", "--format={p} {f}"]);
+    let tree = cargo_tree(&["--package=bursar", "--edges=normal", "--prefix=none", "--format={p} {f}"]);
     let rmcp = tree.lines().find(|line| line.starts_with("rmcp ")).unwrap();
     assert!(rmcp.contains("server") && !rmcp.contains("client"), "{rmcp}");
 }
