@@ -1,6 +1,6 @@
 //! Amounts as plain decimals, which may be negative.
 
-use bursar_money::{Address, Assets, Currency, Network, Value};
+use bursar_money::{Address, Assets, Currency, Decimal, Network, Value};
 
 /// The decimals of every chain's own coin.
 pub(crate) const COIN_DECIMALS: u8 = 18;
@@ -8,16 +8,12 @@ pub(crate) const COIN_DECIMALS: u8 = 18;
 /// `units` of something that has so many `decimals`. It has two decimal places or as many more as it needs, or none if
 /// there are none to have.
 pub(crate) fn show(units: i128, decimals: u8) -> String {
-    let (sign, places) = (if units < 0 { "-" } else { "" }, usize::from(decimals));
-    let digits = format!("{:0>width$}", units.unsigned_abs(), width = places + 1);
-    match digits.split_at(digits.len() - places) {
-        (whole, "") => format!("{sign}{whole}"),
-        (whole, fraction) => format!("{sign}{whole}.{:0<2}", fraction.trim_end_matches('0')),
-    }
+    let (sign, places) = (if units < 0 { "-" } else { "" }, if decimals == 0 { 0 } else { 2 });
+    format!("{sign}{:.places$}", Decimal::new(units.unsigned_abs(), decimals.into()))
 }
 
 /// A sum of millionths.
-pub(crate) fn show_micros(micros: i128) -> String {
+pub fn show_micros(micros: i128) -> String {
     show(micros, Value::DECIMALS as u8)
 }
 

@@ -4,6 +4,7 @@ use bursar_config::{Step, Zone};
 use jiff::Timestamp;
 
 use crate::period::{Bounds, just_before};
+use crate::{Books, BooksError, Period};
 
 /// Such as `bursar-sales-2026-03`, or `bursar-sales-2026-03-01-to-2026-03-15`, where the last day is included. A period
 /// with no end reaches to today, and a file with no period at all is named for today.
@@ -23,4 +24,10 @@ pub fn file_stem(name: &str, (since, until): Bounds, zone: &Zone, now: Timestamp
         (None, None) => end,
     };
     format!("bursar-{name}-{period}")
+}
+
+/// The same for a report that covers recent days or months unless `period` has a start.
+pub(crate) fn recent_file_stem(name: &str, period: &Period, step: Step, books: &Books) -> Result<String, BooksError> {
+    let (since, until) = period.or_recent(books, step)?;
+    Ok(file_stem(name, (Some(since), until), &period.zone(books), books.clock.now()))
 }

@@ -24,6 +24,7 @@ pub use books::{Books, Needs};
 pub use bursar_authority::control::Person;
 pub use bursar_config::{Step, Zone};
 pub use control::Control;
+pub use decimal::show_micros;
 pub use error::BooksError;
 pub use file_name::file_stem;
 pub use pager::{Pager, Remainder};

@@ -4,13 +4,14 @@ use std::fmt;
 
 /// The number `digits / 10^scale`, with no trailing zero after the point.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Decimal {
+pub struct Decimal {
     digits: u128,
     scale: u32,
 }
 
 impl Decimal {
-    pub(crate) fn new(mut digits: u128, mut scale: u32) -> Self {
+    /// The number `digits / 10^scale`.
+    pub fn new(mut digits: u128, mut scale: u32) -> Self {
         while scale > 0 && digits.is_multiple_of(10) {
             digits /= 10;
             scale -= 1;

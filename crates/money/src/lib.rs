@@ -16,6 +16,7 @@ pub use address::{AddressError, ConfiguredAddress};
 pub use alloy_primitives::Address;
 pub use amount::{Amount, AmountError};
 pub use asset::{Asset, AssetError, AssetRef, Assets, DeclaredAsset};
+pub use decimal::Decimal;
 pub use network::{Network, NetworkError};
 pub use per_currency::PerCurrency;
 pub use value::{Currency, CurrencyError, Value};

@@ -9,8 +9,7 @@ use bursar_host::{Host, SendError};
 use bursar_mcp::client::{Recognized, recognize};
 use bursar_mcp::{Quoter, Unusable, Upstream};
 use bursar_wire::excerpt;
-use bytes::Bytes;
-use http::{HeaderMap, Method, StatusCode};
+use http::{Method, StatusCode};
 
 use crate::api::{Api, CONDITIONAL_HEADERS};
 use crate::facilitator::{Probe, Support};
@@ -98,14 +97,7 @@ async fn check_server(upstream: &Upstream, host: &Host) -> Result<(), String> {
 /// It asks only for the base URL, since a route may do work that costs the seller money.
 async fn check_api(api: &Api, host: &Host) -> Result<(), String> {
     let (upstream, url) = (&api.upstream, api.upstream.url());
-    let request = upstream.plain_request(
-        None,
-        Method::GET,
-        url.as_str().parse().unwrap_or_default(),
-        HeaderMap::new(),
-        Bytes::new(),
-    );
-    let answer = upstream.send(request, PING_TIMEOUT, host).await;
+    let answer = upstream.send(api.base_request(Method::GET), PING_TIMEOUT, host).await;
     let answer = answer.map_err(|(SendError::NotSent(why) | SendError::MaybeSent(why))| {
         format!("{} does not answer: {why}; start the API, or correct its address", url.site())
     })?;

@@ -6,6 +6,7 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use bursar_books::reports::{RevenueRow, SpendingRow};
+use bursar_books::show_micros;
 use jiff::Timestamp;
 use serde::Serialize;
 
@@ -141,8 +142,8 @@ fn ranking_row(group: &[(&str, Tally)], colour: usize, whole: u64) -> RankingRow
         colour,
         count,
         settled: decimal(settled),
-        secondary: signed_decimal(secondary),
-        net: signed_decimal(signed(settled).saturating_sub(secondary)),
+        secondary: show_micros(secondary.into()),
+        net: show_micros(signed(settled).saturating_sub(secondary).into()),
         share: share(settled, whole),
     }
 }
@@ -182,10 +183,6 @@ fn sum(micros: &[u64]) -> u64 {
 
 fn signed(micros: u64) -> i64 {
     micros.try_into().unwrap_or(i64::MAX)
-}
-
-fn signed_decimal(micros: i64) -> String {
-    format!("{}{}", if micros < 0 { "-" } else { "" }, decimal(micros.unsigned_abs()))
 }
 
 impl From<SpendingRow> for Point {

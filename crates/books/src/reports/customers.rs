@@ -9,7 +9,8 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::decimal::show_micros;
-use crate::{Books, BooksError, Needs, Paging, Period, Report, Step, file_stem};
+use crate::file_name::recent_file_stem;
+use crate::{Books, BooksError, Needs, Paging, Period, Report, Step};
 
 /// The payers of each currency, ranked by what they paid, and then those who are blocked and paid nothing. Without a
 /// start, it covers 30 days.
@@ -84,8 +85,7 @@ impl Report for Customers {
     }
 
     fn file_stem(&self, books: &Books) -> Result<String, BooksError> {
-        let (since, until) = self.period.or_recent(books, Step::Day)?;
-        Ok(file_stem(Self::NAME, (Some(since), until), &self.period.zone(books), books.clock.now()))
+        recent_file_stem(Self::NAME, &self.period, Step::Day, books)
     }
 }
 

@@ -9,8 +9,9 @@ use jiff::Timestamp;
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
 use crate::decimal::{micros, show_micros};
+use crate::file_name::recent_file_stem;
 use crate::report::parse_flag;
-use crate::{Books, BooksError, Needs, Period, Report, file_stem};
+use crate::{Books, BooksError, Needs, Period, Report};
 
 /// What the paywall took over time, by tool or payer. Without a start, it covers 30 days, or 12 months.
 #[derive(Clone, Default, clap::Args, Serialize, Deserialize)]
@@ -111,8 +112,7 @@ impl Report for Revenue {
     }
 
     fn file_stem(&self, books: &Books) -> Result<String, BooksError> {
-        let (since, until) = self.period.or_recent(books, self.step.unwrap_or_default())?;
-        Ok(file_stem(Self::NAME, (Some(since), until), &self.period.zone(books), books.clock.now()))
+        recent_file_stem(Self::NAME, &self.period, self.step.unwrap_or_default(), books)
     }
 }
 

@@ -7,9 +7,10 @@ use bursar_money::Value;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use crate::file_name::recent_file_stem;
 use crate::horizon::Horizon;
 use crate::report::parse_flag;
-use crate::{Books, BooksError, Period, Report, Step, Zone, file_stem};
+use crate::{Books, BooksError, Period, Report, Step, Zone};
 
 /// What was spent over time. Without a start, it covers 30 days, or 12 months.
 #[derive(Clone, Default, clap::Args, Serialize, Deserialize)]
@@ -75,8 +76,7 @@ impl Report for Spending {
     }
 
     fn file_stem(&self, books: &Books) -> Result<String, BooksError> {
-        let (since, until) = self.period.or_recent(books, self.step.unwrap_or_default())?;
-        Ok(file_stem(Self::NAME, (Some(since), until), &self.period.zone(books), books.clock.now()))
+        recent_file_stem(Self::NAME, &self.period, self.step.unwrap_or_default(), books)
     }
 }
 

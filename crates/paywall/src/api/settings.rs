@@ -43,11 +43,16 @@ impl Api {
         does
     }
 
+    /// The paywall's own request to the API's URL, with no body.
+    pub fn base_request(&self, method: Method) -> http::Request<Bytes> {
+        let url = self.upstream.url().as_str().parse().unwrap_or_default();
+        self.upstream.plain_request(None, method, url, HeaderMap::new(), Bytes::new())
+    }
+
     /// Sends `OPTIONS` to its URL, which changes nothing. Any answer will do, unless it refuses the paywall, or is a
     /// proxy's word that the API is down.
     pub async fn ping(&self, within: Duration, host: &Host) -> Result<StatusCode, String> {
-        let url = self.upstream.url().as_str().parse().unwrap_or_default();
-        let request = self.upstream.plain_request(None, Method::OPTIONS, url, HeaderMap::new(), Bytes::new());
+        let request = self.base_request(Method::OPTIONS);
         match self.upstream.send(request, within, host).await.map(|answer| answer.status()) {
             Ok(status) if self.refuses_paywall(status, host) => {
                 Err(format!("it answers {status}; check `backendAuth`"))

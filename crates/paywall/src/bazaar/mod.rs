@@ -3,6 +3,7 @@
 mod refresh;
 mod rejection;
 pub mod routes;
+mod schema;
 mod validator;
 
 use bursar_config::{HttpUrl, Problems};
@@ -72,14 +73,7 @@ pub fn declaration(name: &str, tool: &Tool, price: &Price) -> Value {
         "inputSchema": object,
         "example": object,
     });
-    let required = ["type", "toolName", "inputSchema"];
-    let form = json!({ "type": "object", "properties": members, "required": required, "additionalProperties": false });
-    let schema = json!({
-        "$schema": "https://json-schema.org/draft/2020-12/schema",
-        "type": "object",
-        "properties": { "input": form },
-        "required": ["input"],
-    });
+    let schema = schema::info_schema(&members, &["type", "toolName", "inputSchema"]);
     json!({ "info": { "input": input }, "schema": schema })
 }
 

@@ -2,6 +2,7 @@
 
 use serde_json::{Map, Value, json};
 
+use super::schema::info_schema;
 use crate::api::ApiCall;
 use crate::price::Price;
 
@@ -37,14 +38,8 @@ pub fn declaration(call: &ApiCall, price: &Price) -> Option<Value> {
         (members["pathParams"], input["pathParams"]) = (schema_of(&names), names.into());
         declaration["routeTemplate"] = json!(format!("{}{}", call.api.public_path, template(call)));
     }
-    let form = json!({ "type": "object", "properties": members, "required": required, "additionalProperties": false });
     declaration["info"] = json!({ "input": input });
-    declaration["schema"] = json!({
-        "$schema": "https://json-schema.org/draft/2020-12/schema",
-        "type": "object",
-        "properties": { "input": form },
-        "required": ["input"],
-    });
+    declaration["schema"] = info_schema(&members, &required);
     Some(declaration)
 }
 

@@ -122,6 +122,14 @@ async fn world() -> (World, Address) {
     (world, wallet)
 }
 
+/// Orders the refund of a confirmed sale, on a chain that makes no blocks and is slow to finalize.
+async fn refund_on_a_paused_chain(world: &World, sale: i64) {
+    world.until_sales_are_confirmed().await;
+    world.devnet.set_finality_lag(1000);
+    world.devnet.pause();
+    world.send_back(sale, None).await;
+}
+
 #[tokio::test]
 async fn part_of_a_sale_goes_back_to_its_payer_once_however_many_ask_and_however_many_instances_send() {
     let (world, wallet) = world().await;
@@ -477,10 +485,7 @@ async fn a_blocked_refund_whose_authorization_has_expired_says_that_it_waits_for
     let (world, wallet) = world().await;
     let paywall = world.start().await;
     let sale = world.sell(&paywall).await;
-    world.until_sales_are_confirmed().await;
-    world.devnet.set_finality_lag(1000);
-    world.devnet.pause();
-    world.send_back(sale, None).await;
+    refund_on_a_paused_chain(&world, sale).await;
     world.until_broadcast().await;
     world.devnet.set_ether(wallet, 0);
     world.devnet.drop_waiting();
@@ -520,10 +525,7 @@ async fn a_transaction_that_is_dropped_outbid_and_then_undone_pays_once() {
     let (world, wallet) = world().await;
     let paywall = world.start().await;
     let sale = world.sell(&paywall).await;
-    world.until_sales_are_confirmed().await;
-    world.devnet.set_finality_lag(1000);
-    world.devnet.pause();
-    world.send_back(sale, None).await;
+    refund_on_a_paused_chain(&world, sale).await;
 
     world.until_broadcast().await;
     world.devnet.drop_waiting();
