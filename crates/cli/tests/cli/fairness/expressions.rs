@@ -61,7 +61,8 @@ async fn send_many_ids(scale: usize) -> Usage {
     assert!(honest["result"]["_meta"]["bursar/payment"].is_object(), "{honest}");
 
     site.ok(&["freeze", "--agent", "agent"]);
-    let is_frozen = async || send("gateway", "export.all", "ids", 0).await.contains("FROZEN").then_some(());
+    // The authority refuses a purchase at once, so only an access rule shows what the gateway knows.
+    let is_frozen = async || send("gateway", "text.wordfreq", "keys", 20_000).await.contains("frozen").then_some(());
     eventually("the gateway heard of the freeze", is_frozen).await;
     all_say("gateway", "text.wordfreq", "ids", &["FROZEN"]).await;
     all_say("gateway", "text.wordfreq", "keys", &["frozen", "cost limit of 10000 steps"]).await;

@@ -55,7 +55,10 @@ async fn call_long_names(scale: usize) -> Usage {
     };
     assert_eq!(refusal(&site.buy(&with_groups(200), "text.wordfreq", "to be").await), None);
     site.ok(&["freeze", "--agent", "agent"]);
-    let is_frozen = async || (refusal(&site.buy(&token, "export.all", "").await) == Some("FROZEN")).then_some(());
+    let get = |path: String| http().get(site.url("gateway", &format!("/http/api/{path}"))).bearer_auth(&token);
+    // The authority refuses a purchase at once, so only a free call shows what the gateway knows.
+    let is_frozen =
+        async || get("a".into()).send().await.unwrap().text().await.unwrap().contains("FROZEN").then_some(());
     eventually("the gateway heard of the freeze", is_frozen).await;
 
     let padding = "x".repeat(3_900_000);
@@ -68,7 +71,6 @@ async fn call_long_names(scale: usize) -> Usage {
         let request = http().post(site.url(role, "/mcp")).bearer_auth(token).body(body);
         request.header("content-type", "application/json").header("accept", "application/json, text/event-stream")
     };
-    let get = |path: String| http().get(site.url("gateway", &format!("/http/api/{path}"))).bearer_auth(&token);
     let mut requests = vec![
         (post("paywall", "", long_name.clone()), "limit of 1024 bytes"),
         (post("gateway", &with_groups(1000), body("report.daily", "")), "limit of 32768 bytes"),
