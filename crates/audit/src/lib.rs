@@ -23,6 +23,7 @@ pub use frame::{Carried, Manifest};
 pub use link::{Checkpoint, Link};
 pub use record::KeyChangeStep;
 pub use record::{AlertKind, ApprovalVerdict, CardRecord, DecisionRecord, Event, Record, Refund, RefundStep, binding};
+pub use sentence::paused_for;
 pub use story::story;
 pub use vendor_refund::{MatchMethod, VendorRefund};
 pub use verify::{Audit, AuditError, Fault, Finding, Progress, Tally, verify};

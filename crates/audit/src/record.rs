@@ -117,10 +117,23 @@ pub enum Event {
         by: String,
         reason: Option<String>,
     },
-    /// The vendor gave nothing for these payments in a row, and is paused: for one agent, or else for all.
-    Pause { target: String, agent: Option<Principal>, receipt_ids: Vec<ReceiptId> },
+    /// The vendor gave nothing for these payments in a row, and is paused: for one card, one agent, or else for all.
+    Pause {
+        target: String,
+        agent: Option<Principal>,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        card_id: Option<CardId>,
+        receipt_ids: Vec<ReceiptId>,
+    },
     /// A pause ended. `by` is the person who ended it, and without one `note` says why it ended by itself.
-    PauseEnd { target: String, agent: Option<Principal>, by: Option<String>, note: Option<String> },
+    PauseEnd {
+        target: String,
+        agent: Option<Principal>,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        card_id: Option<CardId>,
+        by: Option<String>,
+        note: Option<String>,
+    },
     /// A card was issued.
     Card(Box<CardRecord>),
     /// A card was revoked, with all those under it. `by` is `None` if its agent or one of its own cards did that.

@@ -2,7 +2,7 @@
 
 use std::fmt::{Display, Formatter, Result};
 
-use bursar_receipt::{Code, Decision, Outcome, RefusalCount};
+use bursar_receipt::{CardId, Code, Decision, Outcome, RefusalCount};
 
 use crate::{AlertKind, CardRecord, Cut, DecisionRecord, Event, KeyChangeStep, RefundStep};
 
@@ -59,12 +59,12 @@ impl Display for Event {
             }
             Self::Freeze { scope, by, reason } => write!(f, "{by} froze {scope}{}", ReasonSuffix(reason)),
             Self::Unfreeze { scope, by, reason } => write!(f, "{by} unfroze {scope}{}", ReasonSuffix(reason)),
-            Self::Pause { target, agent, receipt_ids } => {
-                let (whom, count) = (agent.as_ref().map_or("every agent", |agent| &agent.sub), receipt_ids.len());
+            Self::Pause { target, agent, card_id, receipt_ids } => {
+                let (whom, count) = (paused_for(agent.as_ref().map(|agent| &*agent.sub), *card_id), receipt_ids.len());
                 write!(f, "The vendor {target} gave nothing for {count} payments in a row, and is paused for {whom}.")
             }
-            Self::PauseEnd { target, agent, by, note } => {
-                let whom = agent.as_ref().map_or("every agent", |agent| &agent.sub);
+            Self::PauseEnd { target, agent, card_id, by, note } => {
+                let whom = paused_for(agent.as_ref().map(|agent| &*agent.sub), *card_id);
                 let by = by.as_deref().unwrap_or("The authority");
                 write!(f, "{by} ended the pause of {target} for {whom}{}", ReasonSuffix(note))
             }
@@ -214,4 +214,10 @@ impl Display for ReasonSuffix<'_> {
             None => f.write_str("."),
         }
     }
+}
+
+/// Whom a vendor is paused for, in words.
+pub fn paused_for(agent: Option<&str>, card: Option<CardId>) -> String {
+    let agent = agent.unwrap_or("every agent");
+    card.map_or_else(|| agent.to_owned(), |card| format!("{card} of {agent}"))
 }

@@ -268,31 +268,30 @@ CREATE TABLE authority_revocations (
 );
 CREATE INDEX authority_revocations_by_agent ON authority_revocations (agent);
 
--- Payments that left and brought nothing. A row goes when the chain releases it, or its agent next gets a result.
+-- Payments that left and brought nothing. A row goes when the chain releases it, or its spender next gets a result.
+-- A scope is JSON: a vendor, with the agent and the card if it is for only one.
 CREATE TABLE authority_failures (
     receipt            {bytes} PRIMARY KEY,
     target             {text}  NOT NULL,
-    -- The principal, as JSON.
-    agent              {text}  NOT NULL,
+    -- The scope of whoever paid, and the widest around it that has had no result since.
+    spender            {text}  NOT NULL,
+    run                {text}  NOT NULL,
     -- Whether the vendor answered with an error, and claimed no charge for it.
     is_plain_error     BIGINT  NOT NULL,
     is_charged         BIGINT  NOT NULL,
-    -- Whether the vendor has since given another agent a result.
-    is_interrupted     BIGINT  NOT NULL
+    kept_until         BIGINT  NOT NULL
 ) {clustered};
-CREATE INDEX authority_failures_by_target ON authority_failures (target, is_interrupted, agent);
+CREATE INDEX authority_failures_by_run ON authority_failures (run);
 
--- The vendors that are not paid: by one agent, or by any if that is empty.
+-- The scopes in which a vendor is not paid.
 CREATE TABLE authority_pauses (
-    target             {text}  NOT NULL,
-    agent              {text}  NOT NULL,
+    scope              {text}  PRIMARY KEY,
     paused_at          BIGINT  NOT NULL,
     trials             BIGINT  NOT NULL,
-    -- When the last trial was permitted, or else the pause began, and whose trial that was.
+    -- When the last trial was permitted, or else the pause began, and which agent or card within the scope had it.
     tried_at           BIGINT  NOT NULL,
     tried_by           {text},
-    trial_at           BIGINT  NOT NULL,
-    PRIMARY KEY (target, agent)
+    trial_at           BIGINT  NOT NULL
 );
 
 -- The addresses at which each vendor has been paid. The policy lists them all, which bounds their number.

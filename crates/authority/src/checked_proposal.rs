@@ -20,6 +20,7 @@ use crate::ledger::cards;
 use crate::ledger::claims::Claims;
 use crate::ledger::evidence::Entry;
 use crate::lengths::{ARGUMENT_BYTES, DENIED_ARGUMENT_BYTES, cut};
+use crate::pause_scope::PauseScope;
 use crate::retry::{Retry, RetryKey};
 
 /// Keeps a mistaken deadline from making a receipt that never expires.
@@ -245,6 +246,11 @@ impl CheckedProposal {
 
     pub fn spender(&self) -> Spender<'_> {
         Spender { principal: &self.action.principal, card: self.credential.card.as_ref() }
+    }
+
+    pub fn pause_scope(&self) -> PauseScope {
+        let lineage = self.credential.card.iter().flat_map(Card::limits).map(|card| card.id);
+        PauseScope::of(&self.target, &self.action.principal, lineage)
     }
 
     /// The limits of its card and that card's ancestors, which it must fit as it does its budgets.

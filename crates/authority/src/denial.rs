@@ -11,6 +11,7 @@ use crate::ledger::instant;
 use crate::ledger::totals::Sums;
 use crate::ledger::wallets::WalletKey;
 use crate::lengths::REASON_CHARS;
+use crate::pause_scope::PauseScope;
 
 /// A refusal that is stored and gets a signed receipt.
 #[derive(Clone)]
@@ -54,10 +55,12 @@ impl Denial {
         Self::new(Code::BudgetExceeded, Some(permit), message)
     }
 
-    pub fn vendor_is_paused(permit: &Permit, is_for_all: bool, target: &str, trial_at: u64) -> Self {
-        let (whose, advice) = match is_for_all {
-            true => ("", "Use another vendor"),
-            false => (" of this agent's", "Check the call's arguments, use another vendor"),
+    pub fn vendor_is_paused(permit: &Permit, scope: &PauseScope, trial_at: u64) -> Self {
+        let (target, check) = (&scope.target, "Check the call's arguments, use another vendor");
+        let (whose, advice) = match (&scope.agent, scope.card()) {
+            (None, _) => (String::new(), "Use another vendor"),
+            (_, None) => (" of this agent's".into(), check),
+            (_, Some(card)) => (format!(" of {card}'s"), check),
         };
         let message = format!(
             "The vendor `{target}` gave an error or no result for several{whose} payments in a row, so it is paused. \

@@ -36,6 +36,7 @@ mod month;
 mod notifications;
 pub mod pause_control;
 mod pause_rules;
+mod pause_scope;
 mod purchase;
 mod queries;
 mod recent_denials;

@@ -1,6 +1,6 @@
 //! Paused vendors, as operators see them and resume them.
 
-use bursar_receipt::ReceiptId;
+use bursar_receipt::{CardId, ReceiptId};
 use bursar_store::{Store, StoreError, Tx};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -18,6 +18,8 @@ pub struct PauseRow {
     pub vendor: String,
     /// The subject of the one agent that it is paused for. `None` if it is paused for all.
     pub agent: Option<String>,
+    /// The one card of that agent that it is paused for, with the cards under it.
+    pub card: Option<CardId>,
     /// When the pause began.
     pub since: Timestamp,
     /// How many payments in a row have brought nothing.
@@ -47,7 +49,7 @@ pub async fn resume(
 ) -> Result<Vec<PauseRow>, ControlError> {
     let (vendor, by, note) = (checked_name(vendor)?, checked_name(&by.name)?, checked_note(note)?);
     write_ledger(store, move |tx| {
-        let in_force = Vec::from_iter(pauses::all(tx)?.into_iter().filter(|pause| pause.target == vendor));
+        let in_force = Vec::from_iter(pauses::all(tx)?.into_iter().filter(|pause| pause.scope.target == vendor));
         if in_force.is_empty() {
             return Err(ControlError::NotFound(format!("The vendor {vendor} is not paused.")));
         }
@@ -57,6 +59,13 @@ pub async fn resume(
         Ok(rows)
     })
     .await
+}
+
+impl PauseRow {
+    /// Whom it is paused for, in words.
+    pub fn whom(&self) -> String {
+        bursar_audit::paused_for(self.agent.as_deref(), self.card)
+    }
 }
 
 impl Authority {
@@ -76,10 +85,11 @@ impl Authority {
 }
 
 fn row(tx: &mut Tx, pause: &Pause) -> Result<PauseRow, StoreError> {
-    let failures = failures::behind(tx, &pause.target, &pause.agent)?;
+    let failures = failures::behind(tx, &pause.scope)?;
     Ok(PauseRow {
-        vendor: pause.target.clone(),
-        agent: pause.principal()?.map(|agent| agent.sub),
+        vendor: pause.scope.target.clone(),
+        agent: pause.scope.agent.clone().map(|agent| agent.sub),
+        card: pause.scope.card(),
         since: instant(pause.paused_at),
         payments: failures.len(),
         charged: failures.iter().filter(|it| it.is_charged).count(),

@@ -7,11 +7,13 @@ use bursar_receipt::ReceiptId;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
+use crate::pause_scope::PauseScope;
+
 const MAX_AFTER: u32 = 1000;
 const LONGEST_WAIT_SECONDS: u64 = 6 * 3600;
 /// Each wait for a trial is so many times the one before it.
 const WAIT_FACTOR: u64 = 4;
-/// A pause for all needs so many failures besides those of the agent that has the most.
+/// A pause for several agents or cards needs so many failures besides those of the one that has the most.
 const FAILURES_OF_OTHERS: u32 = 2;
 
 /// When a vendor that takes payments and gives nothing is paused.
@@ -33,8 +35,8 @@ pub struct PauseRules {
 /// A payment that left and brought nothing, and that the chain has not released.
 pub struct Failure {
     pub receipt_id: ReceiptId,
-    /// The principal, as JSON.
-    pub agent: String,
+    /// The narrowest scope of whoever paid.
+    pub spender: PauseScope,
     /// Whether the vendor answered with an error, and claimed no charge for it.
     pub is_plain_error: bool,
     pub is_charged: bool,
@@ -60,18 +62,9 @@ impl PauseRules {
         self.after > 0
     }
 
-    /// Whether these failures, which are one agent's at one vendor, pause it for that agent.
-    pub fn pauses_for_one(self, failures: &[Failure]) -> bool {
-        self.is_on() && failures.iter().map(Failure::halves).sum::<u32>() >= 2 * self.after
-    }
-
-    /// Whether these failures, which no result has interrupted, pause their vendor for every agent. One agent's never
-    /// do, since bad arguments can make an honest vendor fail in any way.
-    pub fn pauses_for_all(self, failures: &[Failure]) -> bool {
-        let mut by_agent = BTreeMap::<&str, u32>::new();
-        failures.iter().for_each(|it| *by_agent.entry(&it.agent).or_default() += it.halves());
-        let of_others = by_agent.values().sum::<u32>() - by_agent.values().max().unwrap_or(&0);
-        self.pauses_for_one(failures) && of_others >= 2 * FAILURES_OF_OTHERS
+    /// Whether these failures, which all count in `scope`, pause its vendor for it.
+    pub fn pauses(self, scope: &PauseScope, failures: &[Failure]) -> bool {
+        self.is_on() && reaches(2 * self.after, scope, failures.iter().map(|it| (&it.spender, it.halves())))
     }
 
     /// How long after the start of a pause, or its last trial, the next is due.
@@ -86,4 +79,16 @@ impl Failure {
     fn halves(&self) -> u32 {
         if self.is_plain_error && !self.is_charged { 1 } else { 2 }
     }
+}
+
+/// Whether these spenders' failures, in halves, come to `limit` in `scope`. Those of one agent or card within it never
+/// do, since bad arguments can make an honest vendor fail in any way.
+fn reaches<'a>(limit: u32, scope: &PauseScope, halves: impl Iterator<Item = (&'a PauseScope, u32)>) -> bool {
+    let (mut own, mut by_part) = (0, BTreeMap::<PauseScope, u32>::new());
+    for (spender, count) in halves {
+        *scope.part_with(spender).map_or(&mut own, |part| by_part.entry(part).or_default()) += count;
+    }
+    let total = own + by_part.values().sum::<u32>();
+    let of_others = total - by_part.values().max().unwrap_or(&0);
+    own >= limit || (total >= limit && of_others >= 2 * FAILURES_OF_OTHERS)
 }

@@ -6,6 +6,7 @@ use bursar_receipt::{Action, ApprovalId, Attribution, EarlierAttempts, Outcome, 
 use crate::attempts::Attempts;
 use crate::checked_proposal::CheckedProposal;
 use crate::lineage::Lineage;
+use crate::pause_scope::PauseScope;
 use crate::retry::RetryKey;
 use crate::state::State;
 
@@ -56,6 +57,10 @@ impl Purchase {
     /// Whether its payment may have been sent, and the chain has not shown that it can never settle.
     pub fn may_have_paid(&self) -> bool {
         self.state != State::Released && self.attempts.outcome() > Outcome::NeverSent
+    }
+
+    pub fn pause_scope(&self) -> PauseScope {
+        PauseScope::of(&self.attribution.target, &self.action.principal, self.lineage.cards.iter().copied())
     }
 
     /// Starts another attempt, and returns what is known of the earlier ones.

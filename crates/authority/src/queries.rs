@@ -8,7 +8,7 @@ use crate::{
     denial::Denial,
     ledger::{
         approvals::{self, ApprovalStatus},
-        pauses::{EVERYONE, Pauses},
+        pauses::Pauses,
         purchases::Candidates,
         spent_keys,
         wallets::Wallet,
@@ -74,9 +74,7 @@ impl Authority {
                 (None, Ok(permit)) => permit,
             };
             if let Some((pause, trial_at)) = Pauses::load(tx, [&checked].into_iter())?.stopping(&checked) {
-                return Ok(Err(
-                    Denial::vendor_is_paused(permit, pause.agent == EVERYONE, &checked.target, trial_at).into()
-                ));
+                return Ok(Err(Denial::vendor_is_paused(permit, &pause.scope, trial_at).into()));
             }
             if let Some(objection) = &checked.objection {
                 return Ok(Err(objection.clone()));

@@ -12,7 +12,7 @@ use bursar_store::{StoreError, Tx};
 
 use super::ledger_decision::{LedgerDecision, NewHold};
 use super::notices::Notices;
-use super::pauses::{EVERYONE, Pauses};
+use super::pauses::Pauses;
 use super::purchases::{Candidates, Match, OpenAttempt};
 use super::raises::Raises;
 use super::recount::Coverage;
@@ -153,7 +153,7 @@ impl Batch {
             Ok(_) if !self.is_counted => Ok(Err(Unrecorded::Recount)),
             Ok(permit) => {
                 if let Some((pause, trial_at)) = self.pauses.stopping(checked) {
-                    return deny(Denial::vendor_is_paused(permit, pause.agent == EVERYONE, &checked.target, trial_at));
+                    return deny(Denial::vendor_is_paused(permit, &pause.scope, trial_at));
                 }
                 let payment = &checked.action.payment;
                 let wallet = open_wallet(&mut self.wallets, tx, checked)?;

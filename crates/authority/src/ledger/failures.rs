@@ -6,22 +6,23 @@ use bursar_receipt::{Code, Outcome, ReceiptId, Report};
 use bursar_store::{Row, StoreError, Tx, params};
 use jiff::Timestamp;
 
-use super::pauses::{self, EVERYONE};
-use super::{first_id_at, receipt_id, seconds, to_json};
+use super::{from_json, pauses, receipt_id, seconds};
 use crate::attempts::Attempts;
 use crate::pause_rules::{Failure, PauseRules};
+use crate::pause_scope::PauseScope;
 use crate::purchase::Purchase;
 use crate::state::State;
 use crate::undelivered::Undelivered;
 
 /// A failure is forgotten after this long, so that the rows of agents that have gone do not pile up.
 const KEPT_SECONDS: u64 = 30 * 86_400;
+/// The same once it counts only for a card, of which an agent may have a new one for each task.
+const KEPT_FOR_CARD_SECONDS: u64 = 86_400;
 
 /// What one report says of a vendor.
 pub struct Finding {
     receipt_id: ReceiptId,
-    target: String,
-    agent: String,
+    spender: PauseScope,
     /// `None` for a result.
     failure: Option<Undelivered>,
     claims_charge: bool,
@@ -55,8 +56,7 @@ impl Finding {
         };
         Some(Self {
             receipt_id: purchase.id,
-            target: purchase.attribution.target.clone(),
-            agent: to_json(&purchase.action.principal),
+            spender: purchase.pause_scope(),
             failure,
             claims_charge: report.transaction.is_some(),
             is_settled: purchase.state == State::Settled,
@@ -68,44 +68,52 @@ impl Finding {
 
 /// Applies findings in order. While vendors deliver, that costs one query for all of them.
 pub fn record(tx: &mut Tx, findings: &[Finding]) -> Result<(), StoreError> {
-    // Who has failures that a result would change: an agent its own, and every agent those of an unbroken run.
-    let sql = "SELECT DISTINCT target, CASE WHEN is_interrupted = 1 THEN agent ELSE '' END AS whose
-               FROM authority_failures WHERE target IN ({keys})";
-    let rows = tx.query_in(sql, &[], BTreeSet::from_iter(findings.iter().map(|it| it.target.as_str())))?;
-    let mut failing = rows
-        .iter()
-        .map(|row| Ok((row.get(0)?, row.get(1)?)))
-        .collect::<Result<BTreeSet<(String, String)>, StoreError>>()?;
-    for finding @ Finding { receipt_id, target, agent, rules, time, .. } in findings {
-        let keys = [EVERYONE, agent].map(|whose| (target.clone(), whose.to_owned()));
-        match finding.failure {
+    let scopes = BTreeSet::from_iter(findings.iter().flat_map(|it| it.spender.with_wider()));
+    let sql = "SELECT DISTINCT run FROM authority_failures WHERE run IN ({keys})";
+    let rows = tx.query_in(sql, &[], scopes.iter().map(PauseScope::key))?;
+    let mut runs = rows.iter().map(|row| from_json(row, "run")).collect::<Result<Vec<PauseScope>, _>>()?;
+    for finding @ Finding { spender, rules, time, .. } in findings {
+        let is_changed = match finding.failure {
             Some(kind) => {
-                let is_plain_error = kind == Undelivered::Error && !finding.claims_charge;
-                let sql = "INSERT INTO authority_failures VALUES ($1, $2, $3, $4, $5, 0) ON CONFLICT DO NOTHING";
-                tx.execute(sql, params![receipt_id.to_bytes(), target, agent, is_plain_error, finding.is_settled])?;
-                failing.extend(keys);
-                judge(tx, target, [agent.as_str()].into(), *rules, *time)?;
+                runs.push(spender.whole_vendor());
+                add(tx, finding, kind)?
             }
-            None if keys.iter().any(|key| failing.contains(key)) => {
-                failing.remove(&keys[1]);
-                forget(tx, target, agent)?;
-                let own = pauses::at(tx, [target.as_str()].into())?;
-                for pause in own.iter().filter(|it| [EVERYONE, agent].contains(&it.agent.as_str())) {
-                    pause.end(tx, None, Some("it has delivered".into()), *time)?;
-                }
-            }
-            None => {}
+            None => runs.iter().any(|run| run.contains(spender)) && end_runs(tx, finding)?,
+        };
+        if is_changed {
+            judge(tx, spender.with_wider().collect(), "it has delivered", *rules, *time)?;
         }
     }
     Ok(())
 }
 
-/// Forgets an agent's failures at a vendor, and ends the run that counts towards a pause for all.
-fn forget(tx: &mut Tx, target: &str, agent: &str) -> Result<(), StoreError> {
-    let sql = "UPDATE authority_failures SET is_interrupted = 1 WHERE target = $1 AND is_interrupted = 0";
-    tx.execute(sql, params![target])?;
-    let sql = "DELETE FROM authority_failures WHERE target = $1 AND is_interrupted = 1 AND agent = $2";
-    tx.execute(sql, params![target, agent]).map(drop)
+/// Says whether the failure is new.
+fn add(tx: &mut Tx, finding: &Finding, kind: Undelivered) -> Result<bool, StoreError> {
+    let Finding { receipt_id, spender, claims_charge, is_settled, time, .. } = finding;
+    let (is_plain_error, kept_until) = (kind == Undelivered::Error && !claims_charge, seconds(*time) + KEPT_SECONDS);
+    let (id, run) = (receipt_id.to_bytes(), spender.whole_vendor().key());
+    let row = params![id, spender.target, spender.key(), run, is_plain_error, is_settled, kept_until];
+    let sql = "INSERT INTO authority_failures VALUES ($1, $2, $3, $4, $5, $6, $7) ON CONFLICT DO NOTHING";
+    Ok(tx.execute(sql, row)? == 1)
+}
+
+/// A result ends the run in each scope of whoever got it. A failure then counts only in those that it does not share
+/// with them. Says whether any failure has changed.
+fn end_runs(tx: &mut Tx, result: &Finding) -> Result<bool, StoreError> {
+    let failures = around(tx, &result.spender)?;
+    for Failure { receipt_id, spender, .. } in &failures {
+        let id = receipt_id.to_bytes();
+        match spender.with_wider().find(|scope| !scope.contains(&result.spender)) {
+            None => tx.execute("DELETE FROM authority_failures WHERE receipt = $1", params![id])?,
+            Some(run) => {
+                let kept_until = run.card().map(|_| seconds(result.time) + KEPT_FOR_CARD_SECONDS);
+                let sql =
+                    "UPDATE authority_failures SET run = $2, kept_until = COALESCE($3, kept_until) WHERE receipt = $1";
+                tx.execute(sql, params![id, run.key(), kept_until])?
+            }
+        };
+    }
+    Ok(!failures.is_empty())
 }
 
 /// Forgets every agent's failures at a vendor.
@@ -120,7 +128,7 @@ pub fn needs_review(tx: &mut Tx, rules: PauseRules, now: Timestamp) -> Result<bo
 
 /// Takes in what the chain has shown of the failures, and begins or ends the pauses that follow from it.
 pub fn review(tx: &mut Tx, rules: PauseRules, now: Timestamp) -> Result<(), StoreError> {
-    let mut affected = BTreeSet::<(String, String)>::new();
+    let mut affected = BTreeSet::new();
     for row in changed(tx, now)? {
         let is_gone = row.get::<bool>("is_gone")?;
         let sql = match is_gone {
@@ -128,57 +136,47 @@ pub fn review(tx: &mut Tx, rules: PauseRules, now: Timestamp) -> Result<(), Stor
             false => "UPDATE authority_failures SET is_charged = 1 WHERE receipt = $1",
         };
         tx.execute(sql, params![receipt_id(&row, "receipt")?.to_bytes()])?;
-        affected.insert((row.get("target")?, row.get("agent")?));
+        affected.extend(from_json::<PauseScope>(&row, "spender")?.with_wider());
     }
     if !rules.is_on() {
-        affected.extend(pauses::all(tx)?.into_iter().map(|pause| (pause.target, pause.agent)));
+        affected.extend(pauses::all(tx)?.into_iter().map(|pause| pause.scope));
     }
-    for same in Vec::from_iter(affected).chunk_by(|one, next| one.0 == next.0) {
-        judge(tx, &same[0].0, same.iter().map(|(_, agent)| agent.as_str()).collect(), rules, now)?;
-    }
-    Ok(())
+    judge(tx, affected, "too few of the payments still count", rules, now)
 }
 
-/// The failures that count towards the pause of a vendor for an agent, or for [`EVERYONE`]. The oldest come first.
-pub fn behind(tx: &mut Tx, target: &str, agent: &str) -> Result<Vec<Failure>, StoreError> {
+/// The failures that count in a scope. The oldest come first.
+pub fn behind(tx: &mut Tx, scope: &PauseScope) -> Result<Vec<Failure>, StoreError> {
+    Ok(around(tx, scope)?.into_iter().filter(|it| scope.contains(&it.spender)).collect())
+}
+
+/// The failures that count in a scope or in a wider one. The oldest come first.
+fn around(tx: &mut Tx, scope: &PauseScope) -> Result<Vec<Failure>, StoreError> {
     let read = |row: &Row| {
         Ok(Failure {
             receipt_id: receipt_id(row, "receipt")?,
-            agent: row.get("agent")?,
+            spender: from_json(row, "spender")?,
             is_plain_error: row.get("is_plain_error")?,
             is_charged: row.get("is_charged")?,
         })
     };
-    let rows = if agent == EVERYONE {
-        let sql = "SELECT * FROM authority_failures WHERE target = $1 AND is_interrupted = 0 ORDER BY receipt";
-        tx.query(sql, params![target])?
-    } else {
-        let sql = "SELECT * FROM authority_failures
-                   WHERE target = $1 AND is_interrupted IN (0, 1) AND agent = $2 ORDER BY receipt";
-        tx.query(sql, params![target, agent])?
-    };
-    rows.iter().map(read).collect()
+    let sql = "SELECT * FROM authority_failures WHERE run IN ({keys}) ORDER BY receipt";
+    tx.query_in(sql, &[], scope.with_wider().map(|it| it.key()))?.iter().map(read).collect()
 }
 
-/// Begins or ends a vendor's pause for all, and those for these agents.
+/// Begins or ends the pauses of these scopes. `relief` is what has happened, if one ends.
 fn judge(
     tx: &mut Tx,
-    target: &str,
-    mut agents: BTreeSet<&str>,
+    scopes: BTreeSet<PauseScope>,
+    relief: &str,
     rules: PauseRules,
     now: Timestamp,
 ) -> Result<(), StoreError> {
-    let in_force = pauses::at(tx, [target].into())?;
-    agents.insert(EVERYONE);
-    for agent in agents {
-        let failures = behind(tx, target, agent)?;
-        let is_due = if agent == EVERYONE { rules.pauses_for_all(&failures) } else { rules.pauses_for_one(&failures) };
-        match in_force.iter().find(|pause| pause.agent == agent) {
-            None if is_due => pauses::begin(tx, (target, agent), &failures, rules, now)?,
-            Some(pause) if !is_due => {
-                let reason = if rules.is_on() { "too few of the payments still count" } else { "pausing is off" };
-                pause.end(tx, None, Some(reason.into()), now)?;
-            }
+    let (in_force, relief) = (pauses::of(tx, &scopes)?, if rules.is_on() { relief } else { "pausing is off" });
+    for scope in &scopes {
+        let failures = behind(tx, scope)?;
+        match (in_force.iter().find(|pause| pause.scope == *scope), rules.pauses(scope, &failures)) {
+            (None, true) => pauses::begin(tx, scope, &failures, rules, now)?,
+            (Some(pause), false) => pause.end(tx, None, Some(relief.into()), now)?,
             _ => {}
         }
     }
@@ -188,9 +186,9 @@ fn judge(
 /// The failures that are too old, or that the chain has released or newly shown to be charged.
 fn changed(tx: &mut Tx, now: Timestamp) -> Result<Vec<Row>, StoreError> {
     let sql = "SELECT * FROM (
-                   SELECT receipt, target, agent, is_charged, state,
-                          CAST(CASE WHEN receipt < $1 OR state = 'released' THEN 1 ELSE 0 END AS BIGINT) AS is_gone
+                   SELECT receipt, spender, is_charged, state,
+                          CAST(CASE WHEN kept_until < $1 OR state = 'released' THEN 1 ELSE 0 END AS BIGINT) AS is_gone
                    FROM authority_failures LEFT JOIN authority_history ON id = receipt
                ) AS failures WHERE is_gone = 1 OR (state = 'settled' AND is_charged = 0)";
-    tx.query(sql, params![first_id_at(seconds(now).saturating_sub(KEPT_SECONDS) * 1000).to_bytes()])
+    tx.query(sql, params![seconds(now)])
 }

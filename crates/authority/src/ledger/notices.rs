@@ -1,10 +1,9 @@
 //! Notices for operators. Each is stored in the transaction that causes it, and only once for each occasion.
 
-use bursar_audit::{Event, VendorRefund};
+use bursar_audit::{Event, VendorRefund, paused_for};
 use bursar_gate::{Charge, Permit, Window};
 use bursar_money::{Asset, Assets, Value};
 use bursar_notify::{Notice, NoticeKind, Outbox};
-use bursar_receipt::Principal;
 use bursar_store::{StoreError, Tx};
 use bursar_wire::{excerpt, is_invisible};
 use jiff::Timestamp;
@@ -17,6 +16,7 @@ use super::{instant, notice_teams, seconds};
 use crate::ROLE;
 use crate::checked_proposal::CheckedProposal;
 use crate::decision_settings::DecisionSettings;
+use crate::pause_scope::PauseScope;
 use crate::purchase::Purchase;
 use crate::teams::TeamClaim;
 
@@ -128,16 +128,17 @@ impl Notices {
         self.add(NoticeKind::OutcomeUnknown, (target, now / 60), now, sentence, details);
     }
 
-    /// Once an hour for each vendor's pause for all, and once an hour for those of single agents.
-    pub fn vendor_paused(&mut self, target: &str, agent: Option<&Principal>, payments: usize, now: u64) {
-        let agent = agent.map(|agent| name(&agent.sub));
+    /// Once an hour for each vendor: for its pause for all, for those of agents, and for those of cards.
+    pub fn vendor_paused(&mut self, scope: &PauseScope, payments: usize, now: u64) {
+        let (target, agent, card) = (&scope.target, scope.agent.as_ref().map(|agent| name(&agent.sub)), scope.card());
         let sentence = format!(
             "The vendor {target} gave nothing for {payments} payments in a row, and is paused for {}. \
              It is tried again now and then. See `bursar vendors pauses`.",
-            agent.as_deref().unwrap_or("every agent")
+            paused_for(agent.as_deref(), card)
         );
-        let details = json!({ "target": target, "agent": agent, "payments": payments });
-        self.add(NoticeKind::VendorPaused, (target, agent.is_some(), now / 3600), now, sentence, details);
+        let details = json!({ "target": target, "agent": agent, "cardId": card, "payments": payments });
+        let occasion = (target, agent.is_some(), card.is_some(), now / 3600);
+        self.add(NoticeKind::VendorPaused, occasion, now, sentence, details);
     }
 
     pub fn unexplained_transfer(&mut self, alert: &Event, now: u64) {

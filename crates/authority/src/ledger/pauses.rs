@@ -1,28 +1,25 @@
 //! The pauses in force, and their trials.
 
+use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
 use bursar_audit::Event;
-use bursar_receipt::Principal;
 use bursar_store::{Row, StoreError, Tx, params};
 use jiff::Timestamp;
 
 use super::notices::Notices;
-use super::{evidence, seconds, to_json};
+use super::{evidence, from_json, seconds};
 use crate::checked_proposal::CheckedProposal;
 use crate::pause_rules::{Failure, PauseRules};
-
-/// Stands for the agent in a pause for all.
-pub const EVERYONE: &str = "";
+use crate::pause_scope::PauseScope;
 
 #[derive(Clone)]
 pub struct Pause {
-    pub target: String,
-    /// The principal as JSON, or [`EVERYONE`].
-    pub agent: String,
+    pub scope: PauseScope,
     pub paused_at: u64,
     pub trials: u32,
     tried_at: u64,
+    /// The key of the part of its scope that had the last trial.
     tried_by: Option<String>,
     pub trial_at: u64,
 }
@@ -33,10 +30,11 @@ pub struct Pauses(Vec<Pause>);
 impl Pauses {
     pub fn load<'a>(tx: &mut Tx, calls: impl Iterator<Item = &'a CheckedProposal>) -> Result<Self, StoreError> {
         let calls = calls.filter(|it| it.decision_settings.pause_rules.is_on());
-        at(tx, calls.map(|it| it.target.as_str()).collect()).map(Self)
+        let spenders = BTreeSet::from_iter(calls.map(CheckedProposal::pause_scope));
+        of(tx, &spenders.iter().flat_map(PauseScope::with_wider).collect()).map(Self)
     }
 
-    /// The pause that stops a new purchase, and when this agent can have a trial.
+    /// The pause that stops a new purchase, and when this caller can have a trial.
     pub fn stopping(&self, checked: &CheckedProposal) -> Option<(&Pause, u64)> {
         let own = self.0.iter().filter_map(|pause| Some((pause, pause.trial_at_for(checked)?)));
         own.filter(|(_, trial_at)| checked.now < *trial_at).max_by_key(|(_, trial_at)| *trial_at)
@@ -46,82 +44,73 @@ impl Pauses {
     pub fn note_purchase(&mut self, tx: &mut Tx, checked: &CheckedProposal) -> Result<(), StoreError> {
         for pause in self.0.iter_mut().filter(|pause| pause.trial_at_for(checked).is_some()) {
             (pause.trials, pause.tried_at) = (pause.trials.saturating_add(1), checked.now);
-            pause.tried_by = Some(to_json(&checked.action.principal));
+            pause.tried_by = pause.scope.part_with(&checked.pause_scope()).map(|part| part.key());
             pause.trial_at = checked.now + checked.decision_settings.pause_rules.wait_seconds(pause.trials);
-            let Pause { target, agent, trials, tried_at, tried_by, trial_at, .. } = &*pause;
-            let sql = "UPDATE authority_pauses SET trials = $3, tried_at = $4, tried_by = $5, trial_at = $6
-                       WHERE target = $1 AND agent = $2";
-            tx.execute(sql, params![target, agent, trials, tried_at, tried_by, trial_at])?;
+            pause.save(tx)?;
         }
         Ok(())
     }
 }
 
 impl Pause {
-    /// Its agent, or `None` if it is for all.
-    pub fn principal(&self) -> Result<Option<Principal>, StoreError> {
-        principal(&self.agent)
-    }
-
     /// Ends it. `by` is the person who does.
     pub fn end(&self, tx: &mut Tx, by: Option<String>, note: Option<String>, now: Timestamp) -> Result<(), StoreError> {
-        tx.execute("DELETE FROM authority_pauses WHERE target = $1 AND agent = $2", params![self.target, self.agent])?;
-        evidence::record(tx, &Event::PauseEnd { target: self.target.clone(), agent: self.principal()?, by, note }, now)
+        tx.execute("DELETE FROM authority_pauses WHERE scope = $1", params![self.scope.key()])?;
+        let (target, agent, card_id) = (self.scope.target.clone(), self.scope.agent.clone(), self.scope.card());
+        evidence::record(tx, &Event::PauseEnd { target, agent, card_id, by, note }, now)
     }
 
     /// `None` if it does not cover the call.
     fn trial_at_for(&self, checked: &CheckedProposal) -> Option<u64> {
-        let agent = (self.target == checked.target).then(|| to_json(&checked.action.principal))?;
-        match &*self.agent {
-            // Whoever had the last trial waits twice as long, or one agent could fail every trial for all the others.
-            EVERYONE if self.tried_by.as_ref() == Some(&agent) => {
-                Some(self.trial_at + self.trial_at.saturating_sub(self.tried_at))
-            }
-            own => (own == EVERYONE || own == agent).then_some(self.trial_at),
-        }
+        let spender = Some(checked.pause_scope()).filter(|spender| self.scope.contains(spender))?;
+        // Whoever had the last trial waits twice as long, or one agent or card could fail every trial for the others.
+        let had_last = self.scope.part_with(&spender).is_some_and(|part| Some(part.key()) == self.tried_by);
+        Some(self.trial_at + if had_last { self.trial_at.saturating_sub(self.tried_at) } else { 0 })
+    }
+
+    fn save(&self, tx: &mut Tx) -> Result<(), StoreError> {
+        let Self { scope, trials, tried_at, tried_by, trial_at, .. } = self;
+        let sql =
+            "UPDATE authority_pauses SET trials = $2, tried_at = $3, tried_by = $4, trial_at = $5 WHERE scope = $1";
+        tx.execute(sql, params![scope.key(), trials, tried_at, tried_by, trial_at]).map(drop)
     }
 }
 
-/// Pauses a vendor for an agent or for [`EVERYONE`], unless it is paused for them already.
+/// Pauses a vendor in a scope that has no pause.
 pub fn begin(
     tx: &mut Tx,
-    (target, agent): (&str, &str),
+    scope: &PauseScope,
     failures: &[Failure],
     rules: PauseRules,
     time: Timestamp,
 ) -> Result<(), StoreError> {
-    let sql = "INSERT INTO authority_pauses (target, agent, paused_at, trials, tried_at, trial_at)
-               VALUES ($1, $2, $3, 0, $3, $4) ON CONFLICT DO NOTHING";
+    let sql = "INSERT INTO authority_pauses (scope, paused_at, trials, tried_at, trial_at) VALUES ($1, $2, 0, $2, $3)";
     let now = seconds(time);
-    if tx.execute(sql, params![target, agent, now, now + rules.wait_seconds(0)])? == 0 {
-        return Ok(());
-    }
-    let (agent, mut notices) = (principal(agent)?, Notices::default());
-    notices.vendor_paused(target, agent.as_ref(), failures.len(), now);
+    tx.execute(sql, params![scope.key(), now, now + rules.wait_seconds(0)])?;
+    let mut notices = Notices::default();
+    notices.vendor_paused(scope, failures.len(), now);
     notices.save(tx)?;
+    let (target, agent, card_id) = (scope.target.clone(), scope.agent.clone(), scope.card());
     let receipt_ids = failures.iter().map(|it| it.receipt_id).collect();
-    evidence::record(tx, &Event::Pause { target: target.to_owned(), agent, receipt_ids }, time)
+    evidence::record(tx, &Event::Pause { target, agent, card_id, receipt_ids }, time)
 }
 
-/// The pauses of these vendors.
-pub fn at(tx: &mut Tx, targets: BTreeSet<&str>) -> Result<Vec<Pause>, StoreError> {
-    tx.query_in("SELECT * FROM authority_pauses WHERE target IN ({keys})", &[], targets)?.iter().map(read).collect()
+/// The pauses of exactly these scopes.
+pub fn of(tx: &mut Tx, scopes: &BTreeSet<PauseScope>) -> Result<Vec<Pause>, StoreError> {
+    let sql = "SELECT * FROM authority_pauses WHERE scope IN ({keys}) ORDER BY scope";
+    tx.query_in(sql, &[], scopes.iter().map(PauseScope::key))?.iter().map(read).collect()
 }
 
 /// Those for all come first, and then the newest.
 pub fn all(tx: &mut Tx) -> Result<Vec<Pause>, StoreError> {
-    let sql = "SELECT * FROM authority_pauses ORDER BY agent <> '', paused_at DESC, target, agent";
-    tx.query(sql, [])?.iter().map(read).collect()
-}
-
-fn principal(agent: &str) -> Result<Option<Principal>, StoreError> {
-    (agent != EVERYONE).then(|| serde_json::from_str(agent).map_err(StoreError::corrupt)).transpose()
+    let mut all = tx.query("SELECT * FROM authority_pauses", [])?.iter().map(read).collect::<Result<Vec<_>, _>>()?;
+    all.sort_by_cached_key(|it| (it.scope.agent.is_some(), Reverse(it.paused_at), it.scope.clone()));
+    Ok(all)
 }
 
 fn read(row: &Row) -> Result<Pause, StoreError> {
     Ok(Pause {
-        target: row.get("target")?,
-        agent: row.get("agent")?,
+        scope: from_json(row, "scope")?,
         paused_at: row.get("paused_at")?,
         trials: row.get("trials")?,
         tried_at: row.get("tried_at")?,

@@ -31,7 +31,7 @@ pub struct VendorNotices {
 
 impl Report for Pauses {
     const NAME: &'static str = "pauses";
-    const HEADINGS: &'static str = "vendor,agent,since,payments,charged,trials,nextTrial,receiptId";
+    const HEADINGS: &'static str = "vendor,agent,card,since,payments,charged,trials,nextTrial,receiptId";
     type Row = PauseRow;
 
     async fn read(self, books: &Books) -> Result<Vec<PauseRow>, BooksError> {

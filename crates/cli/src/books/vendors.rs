@@ -35,7 +35,7 @@ impl Layout for Pauses {
     const EMPTY: &'static str = "No vendor is paused.";
     const COLUMNS: &'static [Column<Self>] = &[
         ("VENDOR", |row| text(&row.vendor)),
-        ("FOR", whom),
+        ("FOR", |row| text(&row.whom())),
         ("SINCE (ZONE)", |row| time(row.since)),
         ("FAILED", |row| text(&row.payments)),
         ("CHARGED", |row| text(&row.charged)),
@@ -55,10 +55,6 @@ impl Layout for VendorNotices {
 
 impl Feedback for ResumeVendor {
     fn confirmation(row: &PauseRow) -> String {
-        format!("Resumed {} for {}.", row.vendor, whom(row))
+        format!("Resumed {} for {}.", row.vendor, row.whom())
     }
-}
-
-fn whom(row: &PauseRow) -> String {
-    row.agent.clone().unwrap_or_else(|| "every agent".into())
 }

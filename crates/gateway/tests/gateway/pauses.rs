@@ -9,6 +9,7 @@ use http::StatusCode;
 use serde_json::json;
 
 use crate::agent::AgentRequest;
+use crate::cards::card;
 use crate::plain::{api, get};
 use crate::routes::routed;
 use crate::vendor::{Behaviour, GOODS, text_result};
@@ -155,6 +156,30 @@ async fn one_agent_that_sends_bad_arguments_or_hangs_up_pauses_the_vendor_for_no
     assert_eq!(call(&world, "alice", 0).send().await.text(), GOODS);
     assert_eq!(let_through(&world, &["alice", "bob"], 1..5).await, 4);
     call(&world, "mallory", 20).send().await.refused("VENDOR_PAUSED", "Check the call's arguments");
+}
+
+#[tokio::test]
+async fn one_card_pauses_the_vendor_for_neither_its_issuer_nor_another_card_and_cannot_take_every_trial() {
+    let world = World::new().await;
+    let terms = || json!({ "limit": "$0.50", "ttl": "1h" });
+    let ((id, hostile), (_, sibling)) = (card(&world, terms()).await, card(&world, terms()).await);
+    let paused = async |token: &str, number| is_paused(&world, call(&world, "alice", number).token(token)).await;
+    world.acme.behaves(&[Behaviour::LoseTheReply]);
+    for number in 0..5 {
+        assert!(!paused(&hostile, number).await);
+    }
+    call(&world, "alice", 5).token(&hostile).send().await.refused("VENDOR_PAUSED", &id);
+    assert_eq!(Vec::from_iter(pauses(&world).await.iter().map(PauseRow::whom)), [format!("{id} of alice")]);
+
+    // With two from elsewhere, the agent is paused. The card's own trial and the agent's are then due together.
+    assert_eq!([paused(&sibling, 6).await, paused(&sibling, 7).await, paused(&sibling, 8).await], [false, false, true]);
+    world.wait(60);
+    assert!(!paused(&hostile, 9).await);
+    world.wait(240);
+    world.acme.behaves(&[Behaviour::Honest]);
+    assert_eq!([paused(&hostile, 10).await, paused(&sibling, 11).await], [true, false]);
+    assert_eq!((let_through(&world, &["alice"], 12..14).await, world.spent()), (2, 11 * PRICE));
+    assert_eq!(pauses(&world).await.len(), 1);
 }
 
 #[tokio::test]
