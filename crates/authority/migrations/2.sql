@@ -276,6 +276,10 @@ CREATE TABLE authority_failures (
     -- The scope of whoever paid, and the widest around it that has had no result since.
     spender            {text}  NOT NULL,
     run                {text}  NOT NULL,
+    tool               {text}  NOT NULL,
+    units              {text}  NOT NULL,
+    -- The highest price of the cheaper calls that the vendor has answered since.
+    spared_units       {text}  NOT NULL,
     -- Whether the vendor answered with an error, and claimed no charge for it.
     is_plain_error     BIGINT  NOT NULL,
     is_charged         BIGINT  NOT NULL,
@@ -286,6 +290,8 @@ CREATE INDEX authority_failures_by_run ON authority_failures (run);
 -- The scopes in which a vendor is not paid.
 CREATE TABLE authority_pauses (
     scope              {text}  PRIMARY KEY,
+    -- Calls up to this price go on.
+    spared_units       {text}  NOT NULL,
     paused_at          BIGINT  NOT NULL,
     trials             BIGINT  NOT NULL,
     -- When the last trial was permitted, or else the pause began, and which agent or card within the scope had it.

@@ -1,9 +1,10 @@
 //! When a vendor is paused and when it is tried again, and the `authority.pauses:` section. Nothing here does I/O.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use bursar_config::{Problems, Span};
 use bursar_receipt::ReceiptId;
+use bursar_wire::mcp::{HANDSHAKE_PURCHASE, LIST_PURCHASE};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -37,6 +38,10 @@ pub struct Failure {
     pub receipt_id: ReceiptId,
     /// The narrowest scope of whoever paid.
     pub spender: PauseScope,
+    pub tool: String,
+    pub units: u128,
+    /// The highest price of the cheaper calls that have brought a result since. It counts only against dearer ones.
+    pub spared_units: u128,
     /// Whether the vendor answered with an error, and claimed no charge for it.
     pub is_plain_error: bool,
     pub is_charged: bool,
@@ -62,9 +67,13 @@ impl PauseRules {
         self.after > 0
     }
 
-    /// Whether these failures, which all count in `scope`, pause its vendor for it.
-    pub fn pauses(self, scope: &PauseScope, failures: &[Failure]) -> bool {
-        self.is_on() && reaches(2 * self.after, scope, failures.iter().map(|it| (&it.spender, it.halves())))
+    /// The price above which these failures, which all count in `scope`, pause its vendor for it. `None` if they do not.
+    pub fn pauses_above(self, scope: &PauseScope, failures: &[Failure]) -> Option<u128> {
+        let prices = BTreeSet::from_iter(failures.iter().map(|it| it.spared_units));
+        prices.into_iter().filter(|_| self.is_on()).find(|units| {
+            let counted = failures.iter().filter(|it| it.spared_units <= *units);
+            reaches(2 * self.after, scope, counted.map(|it| (&it.spender, it.halves())))
+        })
     }
 
     /// How long after the start of a pause, or its last trial, the next is due.
@@ -73,7 +82,17 @@ impl PauseRules {
     }
 }
 
+/// Whether it is a handshake or a list, which the gateway buys and no agent asks for.
+pub fn is_own_purchase(tool: &str) -> bool {
+    [HANDSHAKE_PURCHASE, LIST_PURCHASE].contains(&tool)
+}
+
 impl Failure {
+    /// Whether a result of this tool, at this price, ends it. A cheap tool that works must not keep a dear one paid.
+    pub fn is_ended_by(&self, tool: &str, units: u128) -> bool {
+        self.tool == tool || self.units <= units || is_own_purchase(&self.tool)
+    }
+
     /// A failure counts before the chain shows a charge, since a vendor may settle at the last moment. But honest
     /// vendors answer with errors all the time, so until then a plain error counts as half.
     fn halves(&self) -> u32 {

@@ -8,7 +8,7 @@ use jiff::Timestamp;
 
 use super::{from_json, pauses, receipt_id, seconds};
 use crate::attempts::Attempts;
-use crate::pause_rules::{Failure, PauseRules};
+use crate::pause_rules::{Failure, PauseRules, is_own_purchase};
 use crate::pause_scope::PauseScope;
 use crate::purchase::Purchase;
 use crate::state::State;
@@ -23,6 +23,8 @@ const KEPT_FOR_CARD_SECONDS: u64 = 86_400;
 pub struct Finding {
     receipt_id: ReceiptId,
     spender: PauseScope,
+    tool: String,
+    units: u128,
     /// `None` for a result.
     failure: Option<Undelivered>,
     claims_charge: bool,
@@ -45,8 +47,9 @@ impl Finding {
         let is_news = matches!(was, Some(Undelivered::Unreported | Undelivered::AgentLeft));
         // A gateway that crashed, or that stopped for a freeze, reports no such code.
         let got_no_result = report.code == Some(Code::OutcomeUnknown);
+        let tool = &purchase.action.request.name;
         let failure = match is {
-            None if was.is_some() && report.outcome >= Outcome::Unread => None,
+            None if was.is_some() && report.outcome >= Outcome::Unread && !is_own_purchase(tool) => None,
             _ if !is_news || purchase.state == State::Released || !rules.is_on() => return None,
             Some(Undelivered::Error) => is,
             Some(Undelivered::NoResult) if got_no_result => is,
@@ -57,6 +60,8 @@ impl Finding {
         Some(Self {
             receipt_id: purchase.id,
             spender: purchase.pause_scope(),
+            tool: tool.clone(),
+            units: purchase.action.payment.amount,
             failure,
             claims_charge: report.transaction.is_some(),
             is_settled: purchase.state == State::Settled,
@@ -89,31 +94,41 @@ pub fn record(tx: &mut Tx, findings: &[Finding]) -> Result<(), StoreError> {
 
 /// Says whether the failure is new.
 fn add(tx: &mut Tx, finding: &Finding, kind: Undelivered) -> Result<bool, StoreError> {
-    let Finding { receipt_id, spender, claims_charge, is_settled, time, .. } = finding;
-    let (is_plain_error, kept_until) = (kind == Undelivered::Error && !claims_charge, seconds(*time) + KEPT_SECONDS);
-    let (id, run) = (receipt_id.to_bytes(), spender.whole_vendor().key());
-    let row = params![id, spender.target, spender.key(), run, is_plain_error, is_settled, kept_until];
-    let sql = "INSERT INTO authority_failures VALUES ($1, $2, $3, $4, $5, $6, $7) ON CONFLICT DO NOTHING";
+    let Finding { receipt_id, spender, tool, units, claims_charge, is_settled, rules, time, .. } = finding;
+    let (is_plain_error, now) = (kind == Undelivered::Error && !claims_charge, seconds(*time));
+    // A handshake or a list that fails has used up the trial that let it through.
+    if is_own_purchase(tool) {
+        let in_force = pauses::of(tx, &spender.with_wider().collect())?;
+        for mut pause in in_force.into_iter().filter(|pause| pause.trial_at <= now) {
+            pause.note_trial(tx, spender, *rules, now)?;
+        }
+    }
+    let (id, run, kept_until) = (receipt_id.to_bytes(), spender.whole_vendor().key(), now + KEPT_SECONDS);
+    let row =
+        params![id, spender.target, spender.key(), run, tool, units, 0u128, is_plain_error, is_settled, kept_until];
+    let sql = "INSERT INTO authority_failures VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10) ON CONFLICT DO NOTHING";
     Ok(tx.execute(sql, row)? == 1)
 }
 
 /// A result ends the run in each scope of whoever got it. A failure then counts only in those that it does not share
-/// with them. Says whether any failure has changed.
+/// with them. One of a dearer tool stays, and spares calls as cheap as the result. Says whether any has changed.
 fn end_runs(tx: &mut Tx, result: &Finding) -> Result<bool, StoreError> {
-    let failures = around(tx, &result.spender)?;
-    for Failure { receipt_id, spender, .. } in &failures {
-        let id = receipt_id.to_bytes();
-        match spender.with_wider().find(|scope| !scope.contains(&result.spender)) {
-            None => tx.execute("DELETE FROM authority_failures WHERE receipt = $1", params![id])?,
-            Some(run) => {
-                let kept_until = run.card().map(|_| seconds(result.time) + KEPT_FOR_CARD_SECONDS);
-                let sql =
-                    "UPDATE authority_failures SET run = $2, kept_until = COALESCE($3, kept_until) WHERE receipt = $1";
-                tx.execute(sql, params![id, run.key(), kept_until])?
-            }
+    let mut changed = 0;
+    for failure in around(tx, &result.spender)? {
+        let id = failure.receipt_id.to_bytes();
+        changed += if !failure.is_ended_by(&result.tool, result.units) {
+            let sql = "UPDATE authority_failures SET spared_units = $2 WHERE receipt = $1";
+            if failure.spared_units < result.units { tx.execute(sql, params![id, result.units])? } else { 0 }
+        } else if let Some(run) = failure.spender.with_wider().find(|scope| !scope.contains(&result.spender)) {
+            let kept_until = run.card().map(|_| seconds(result.time) + KEPT_FOR_CARD_SECONDS);
+            let sql =
+                "UPDATE authority_failures SET run = $2, kept_until = COALESCE($3, kept_until) WHERE receipt = $1";
+            tx.execute(sql, params![id, run.key(), kept_until])?
+        } else {
+            tx.execute("DELETE FROM authority_failures WHERE receipt = $1", params![id])?
         };
     }
-    Ok(!failures.is_empty())
+    Ok(changed > 0)
 }
 
 /// Forgets every agent's failures at a vendor.
@@ -155,6 +170,9 @@ fn around(tx: &mut Tx, scope: &PauseScope) -> Result<Vec<Failure>, StoreError> {
         Ok(Failure {
             receipt_id: receipt_id(row, "receipt")?,
             spender: from_json(row, "spender")?,
+            tool: row.get("tool")?,
+            units: row.get("units")?,
+            spared_units: row.get("spared_units")?,
             is_plain_error: row.get("is_plain_error")?,
             is_charged: row.get("is_charged")?,
         })
@@ -174,9 +192,10 @@ fn judge(
     let (in_force, relief) = (pauses::of(tx, &scopes)?, if rules.is_on() { relief } else { "pausing is off" });
     for scope in &scopes {
         let failures = behind(tx, scope)?;
-        match (in_force.iter().find(|pause| pause.scope == *scope), rules.pauses(scope, &failures)) {
-            (None, true) => pauses::begin(tx, scope, &failures, rules, now)?,
-            (Some(pause), false) => pause.end(tx, None, Some(relief.into()), now)?,
+        match (in_force.iter().find(|pause| pause.scope == *scope), rules.pauses_above(scope, &failures)) {
+            (None, Some(units)) => pauses::begin(tx, (scope, units), &failures, rules, now)?,
+            (Some(pause), Some(units)) if units != pause.spared_units => pause.spare(tx, units)?,
+            (Some(pause), None) => pause.end(tx, None, Some(relief.into()), now)?,
             _ => {}
         }
     }

@@ -10,12 +10,14 @@ use jiff::Timestamp;
 use super::notices::Notices;
 use super::{evidence, from_json, seconds};
 use crate::checked_proposal::CheckedProposal;
-use crate::pause_rules::{Failure, PauseRules};
+use crate::pause_rules::{Failure, PauseRules, is_own_purchase};
 use crate::pause_scope::PauseScope;
 
 #[derive(Clone)]
 pub struct Pause {
     pub scope: PauseScope,
+    /// Calls up to this price go on, since such a one has brought a result.
+    pub spared_units: u128,
     pub paused_at: u64,
     pub trials: u32,
     tried_at: u64,
@@ -40,15 +42,15 @@ impl Pauses {
         own.filter(|(_, trial_at)| checked.now < *trial_at).max_by_key(|(_, trial_at)| *trial_at)
     }
 
-    /// A purchase has been permitted. It is the trial of any pause that covers it.
+    /// A purchase has been permitted. It is the trial of any pause that covers it, unless it is a handshake or a list.
+    /// Those prove nothing, and the call that needs them would come too late.
     pub fn note_purchase(&mut self, tx: &mut Tx, checked: &CheckedProposal) -> Result<(), StoreError> {
-        for pause in self.0.iter_mut().filter(|pause| pause.trial_at_for(checked).is_some()) {
-            (pause.trials, pause.tried_at) = (pause.trials.saturating_add(1), checked.now);
-            pause.tried_by = pause.scope.part_with(&checked.pause_scope()).map(|part| part.key());
-            pause.trial_at = checked.now + checked.decision_settings.pause_rules.wait_seconds(pause.trials);
-            pause.save(tx)?;
+        if is_own_purchase(&checked.action.request.name) {
+            return Ok(());
         }
-        Ok(())
+        let rules = checked.decision_settings.pause_rules;
+        let mut covering = self.0.iter_mut().filter(|pause| pause.trial_at_for(checked).is_some());
+        covering.try_for_each(|pause| pause.note_trial(tx, &checked.pause_scope(), rules, checked.now))
     }
 }
 
@@ -60,33 +62,53 @@ impl Pause {
         evidence::record(tx, &Event::PauseEnd { target, agent, card_id, by, note }, now)
     }
 
-    /// `None` if it does not cover the call.
-    fn trial_at_for(&self, checked: &CheckedProposal) -> Option<u64> {
-        let spender = Some(checked.pause_scope()).filter(|spender| self.scope.contains(spender))?;
-        // Whoever had the last trial waits twice as long, or one agent or card could fail every trial for the others.
-        let had_last = self.scope.part_with(&spender).is_some_and(|part| Some(part.key()) == self.tried_by);
-        Some(self.trial_at + if had_last { self.trial_at.saturating_sub(self.tried_at) } else { 0 })
-    }
-
-    fn save(&self, tx: &mut Tx) -> Result<(), StoreError> {
-        let Self { scope, trials, tried_at, tried_by, trial_at, .. } = self;
+    /// Counts a trial by `spender`, and sets the time of the next.
+    pub fn note_trial(
+        &mut self,
+        tx: &mut Tx,
+        spender: &PauseScope,
+        rules: PauseRules,
+        now: u64,
+    ) -> Result<(), StoreError> {
+        (self.trials, self.tried_at) = (self.trials.saturating_add(1), now);
+        self.tried_by = self.scope.part_with(spender).map(|part| part.key());
+        self.trial_at = now + rules.wait_seconds(self.trials);
+        let Self { scope, trials, tried_at, tried_by, trial_at, .. } = &*self;
         let sql =
             "UPDATE authority_pauses SET trials = $2, tried_at = $3, tried_by = $4, trial_at = $5 WHERE scope = $1";
         tx.execute(sql, params![scope.key(), trials, tried_at, tried_by, trial_at]).map(drop)
+    }
+
+    /// Lets calls up to this price go on, and no others.
+    pub fn spare(&self, tx: &mut Tx, units: u128) -> Result<(), StoreError> {
+        let sql = "UPDATE authority_pauses SET spared_units = $2 WHERE scope = $1";
+        tx.execute(sql, params![self.scope.key(), units]).map(drop)
+    }
+
+    /// `None` if it does not cover the call.
+    fn trial_at_for(&self, checked: &CheckedProposal) -> Option<u64> {
+        let spender = checked.pause_scope();
+        if !self.scope.contains(&spender) || checked.action.payment.amount <= self.spared_units {
+            return None;
+        }
+        // Whoever had the last trial waits twice as long, or one agent or card could fail every trial for the others.
+        let had_last = self.scope.part_with(&spender).is_some_and(|part| Some(part.key()) == self.tried_by);
+        Some(self.trial_at + if had_last { self.trial_at.saturating_sub(self.tried_at) } else { 0 })
     }
 }
 
 /// Pauses a vendor in a scope that has no pause.
 pub fn begin(
     tx: &mut Tx,
-    scope: &PauseScope,
+    (scope, spared_units): (&PauseScope, u128),
     failures: &[Failure],
     rules: PauseRules,
     time: Timestamp,
 ) -> Result<(), StoreError> {
-    let sql = "INSERT INTO authority_pauses (scope, paused_at, trials, tried_at, trial_at) VALUES ($1, $2, 0, $2, $3)";
+    let sql = "INSERT INTO authority_pauses (scope, spared_units, paused_at, trials, tried_at, trial_at)
+               VALUES ($1, $2, $3, 0, $3, $4)";
     let now = seconds(time);
-    tx.execute(sql, params![scope.key(), now, now + rules.wait_seconds(0)])?;
+    tx.execute(sql, params![scope.key(), spared_units, now, now + rules.wait_seconds(0)])?;
     let mut notices = Notices::default();
     notices.vendor_paused(scope, failures.len(), now);
     notices.save(tx)?;
@@ -111,6 +133,7 @@ pub fn all(tx: &mut Tx) -> Result<Vec<Pause>, StoreError> {
 fn read(row: &Row) -> Result<Pause, StoreError> {
     Ok(Pause {
         scope: from_json(row, "scope")?,
+        spared_units: row.get("spared_units")?,
         paused_at: row.get("paused_at")?,
         trials: row.get("trials")?,
         tried_at: row.get("tried_at")?,

@@ -10,9 +10,10 @@ use serde_json::json;
 
 use crate::agent::AgentRequest;
 use crate::cards::card;
+use crate::charged_lists::{SESSIONS, paying_for};
 use crate::plain::{api, get};
 use crate::routes::routed;
-use crate::vendor::{Behaviour, GOODS, text_result};
+use crate::vendor::{Behaviour, GOODS, Received, text_result};
 use crate::world::{PRICE, World, eventually};
 
 const PAUSED: Option<&str> = Some("VENDOR_PAUSED");
@@ -200,6 +201,40 @@ async fn a_result_breaks_the_run() {
     let round = [[Behaviour::LoseTheReply; 4].as_slice(), &[Behaviour::Honest]].concat();
     world.acme.behaves(&round.repeat(3));
     assert_eq!(let_through(&world, &["alice"], 0..15).await, 15);
+}
+
+#[tokio::test]
+async fn a_cheap_tool_that_works_goes_on_and_does_not_keep_a_dear_one_paid() {
+    let world = World::new().await;
+    let mut paused = Vec::new();
+    for number in 0..8 {
+        for (tool, price, behaviour) in [("fetch", PRICE, Behaviour::LoseTheReply), ("search", 10, Behaviour::Honest)] {
+            world.acme.set(|state| state.price = price);
+            world.acme.behaves(&[behaviour]);
+            if is_paused(&world, call(&world, "alice", number).param("name", json!(tool))).await {
+                paused.push((tool, number));
+            }
+        }
+    }
+    assert_eq!((paused, world.spent()), (vec![("fetch", 5), ("fetch", 6), ("fetch", 7)], 5 * PRICE + 8 * 10));
+}
+
+#[tokio::test]
+async fn a_paid_handshake_is_neither_a_result_nor_the_trial() {
+    let mut world = paying_for(World::new().await, &["handshake"]);
+    world.acme.set(|state| state.speaks = Some(SESSIONS));
+    let broken =
+        |seen: &Received| (seen.json["method"] == "tools/call").then(|| StatusCode::BAD_GATEWAY.into_response());
+    world.acme.intercepts(move |seen| seen.header("payment-signature").and_then(|_| broken(seen)));
+    let mut paused = Vec::new();
+    for number in 0..8 {
+        // Each restart loses the session.
+        world = paying_for(world, &["handshake"]);
+        world.wait(if number == 6 { 60 } else { 0 });
+        paused.push(is_paused(&world, call(&world, "alice", number)).await);
+    }
+    assert_eq!(paused, [false, false, false, false, false, true, false, true]);
+    assert_eq!((world.signatures().await, pauses(&world).await[0].trials), (12, 1));
 }
 
 #[tokio::test]
