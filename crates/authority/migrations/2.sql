@@ -294,9 +294,10 @@ CREATE TABLE authority_pauses (
     spared_units       {text}  NOT NULL,
     paused_at          BIGINT  NOT NULL,
     trials             BIGINT  NOT NULL,
-    -- When the last trial was permitted, or else the pause began, and which agent or card within the scope had it.
+    -- When the last trial was permitted, or else the pause began. Which agent or card had it, and with which purchase.
     tried_at           BIGINT  NOT NULL,
     tried_by           {text},
+    tried_with         {bytes},
     trial_at           BIGINT  NOT NULL
 );
 

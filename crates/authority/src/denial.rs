@@ -55,7 +55,7 @@ impl Denial {
         Self::new(Code::BudgetExceeded, Some(permit), message)
     }
 
-    pub fn vendor_is_paused(permit: &Permit, scope: &PauseScope, trial_at: u64) -> Self {
+    pub fn vendor_is_paused(permit: Option<&Permit>, scope: &PauseScope, trial_at: u64) -> Self {
         let (target, check) = (&scope.target, "Check the call's arguments, use another vendor");
         let (whose, advice) = match (&scope.agent, scope.card()) {
             (None, _) => (String::new(), "Use another vendor"),
@@ -67,7 +67,7 @@ impl Denial {
              This try paid nothing. {advice}, or try once more after {}. An operator can resume it sooner.",
             instant(trial_at)
         );
-        Self::new(Code::VendorPaused, Some(permit), message)
+        Self::new(Code::VendorPaused, permit, message)
     }
 
     pub fn ledger_is_behind() -> Self {

@@ -73,8 +73,8 @@ impl Authority {
                 (None, Err(denial)) => return Ok(Err(denial.clone().into())),
                 (None, Ok(permit)) => permit,
             };
-            if let Some((pause, trial_at)) = Pauses::load(tx, [&checked].into_iter())?.stopping(&checked) {
-                return Ok(Err(Denial::vendor_is_paused(permit, &pause.scope, trial_at).into()));
+            if let Some(denial) = Pauses::load(tx, [&checked].into_iter())?.denial(&checked) {
+                return Ok(Err(denial.into()));
             }
             if let Some(objection) = &checked.objection {
                 return Ok(Err(objection.clone()));

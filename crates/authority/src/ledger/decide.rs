@@ -135,8 +135,16 @@ impl Batch {
         if is_spent {
             return deny(Denial::key_is_spent());
         }
+        // A retry of a payment that never left would be the first to pay the vendor, as a new purchase is.
+        let is_first_sending = self.candidates.joins_only_unsent(checked);
+        if is_first_sending && let Some(denial) = self.pauses.denial(checked) {
+            return deny(denial);
+        }
         match self.candidates.join(checked) {
             Match::Retry(mut purchase, earlier) => {
+                if is_first_sending {
+                    self.pauses.note_purchase(tx, checked, purchase.id)?;
+                }
                 if purchase.echo_json.is_none() {
                     purchase.echo_json = echoes::load(tx, purchase.id)?;
                 }
@@ -152,8 +160,8 @@ impl Batch {
             Err(denial) => deny(denial.clone()),
             Ok(_) if !self.is_counted => Ok(Err(Unrecorded::Recount)),
             Ok(permit) => {
-                if let Some((pause, trial_at)) = self.pauses.stopping(checked) {
-                    return deny(Denial::vendor_is_paused(permit, &pause.scope, trial_at));
+                if let Some(denial) = self.pauses.denial(checked) {
+                    return deny(denial);
                 }
                 let payment = &checked.action.payment;
                 let wallet = open_wallet(&mut self.wallets, tx, checked)?;
@@ -242,7 +250,7 @@ impl Batch {
         if let Some(id) = &approval {
             approvals::use_up(tx, id, checked.id)?;
         }
-        self.pauses.note_purchase(tx, checked)?;
+        self.pauses.note_purchase(tx, checked, checked.id)?;
         wallet.hold(payment);
         let mut totals = TotalKey::of(&permit.charges);
         totals.extend(checked.card_charges().map(|it| TotalKey(it.definition, it.key)));

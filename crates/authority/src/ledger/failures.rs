@@ -25,12 +25,17 @@ pub struct Finding {
     spender: PauseScope,
     tool: String,
     units: u128,
-    /// `None` for a result.
-    failure: Option<Undelivered>,
+    ending: Ending,
     claims_charge: bool,
     is_settled: bool,
     rules: PauseRules,
     time: Timestamp,
+}
+
+enum Ending {
+    Result,
+    Failure(Undelivered),
+    NeverSent,
 }
 
 impl Finding {
@@ -48,13 +53,16 @@ impl Finding {
         // A gateway that crashed, or that stopped for a freeze, reports no such code.
         let got_no_result = report.code == Some(Code::OutcomeUnknown);
         let tool = &purchase.action.request.name;
-        let failure = match is {
-            None if was.is_some() && report.outcome >= Outcome::Unread && !is_own_purchase(tool) => None,
+        let ending = match is {
+            None if was.is_some() && report.outcome >= Outcome::Unread && !is_own_purchase(tool) => Ending::Result,
             _ if !is_news || purchase.state == State::Released || !rules.is_on() => return None,
-            Some(Undelivered::Error) => is,
-            Some(Undelivered::NoResult) if got_no_result => is,
+            _ if purchase.attempts.outcome() == Outcome::NeverSent => Ending::NeverSent,
+            Some(Undelivered::Error) => Ending::Failure(Undelivered::Error),
+            Some(Undelivered::NoResult) if got_no_result => Ending::Failure(Undelivered::NoResult),
             // Hanging up says nothing of the vendor. But the purchase runs to its end, and that may show it to fail.
-            Some(Undelivered::AgentLeft) if report.attempt == 1 && got_no_result => Some(Undelivered::NoResult),
+            Some(Undelivered::AgentLeft) if report.attempt == 1 && got_no_result => {
+                Ending::Failure(Undelivered::NoResult)
+            }
             _ => return None,
         };
         Some(Self {
@@ -62,7 +70,7 @@ impl Finding {
             spender: purchase.pause_scope(),
             tool: tool.clone(),
             units: purchase.action.payment.amount,
-            failure,
+            ending,
             claims_charge: report.transaction.is_some(),
             is_settled: purchase.state == State::Settled,
             rules,
@@ -78,12 +86,15 @@ pub fn record(tx: &mut Tx, findings: &[Finding]) -> Result<(), StoreError> {
     let rows = tx.query_in(sql, &[], scopes.iter().map(PauseScope::key))?;
     let mut runs = rows.iter().map(|row| from_json(row, "run")).collect::<Result<Vec<PauseScope>, _>>()?;
     for finding @ Finding { spender, rules, time, .. } in findings {
-        let is_changed = match finding.failure {
-            Some(kind) => {
+        let is_failing = runs.iter().any(|run| run.contains(spender));
+        let is_changed = match finding.ending {
+            Ending::Failure(kind) => {
                 runs.push(spender.whole_vendor());
                 add(tx, finding, kind)?
             }
-            None => runs.iter().any(|run| run.contains(spender)) && end_runs(tx, finding)?,
+            _ if !is_failing => false,
+            Ending::Result => end_runs(tx, finding)?,
+            Ending::NeverSent => pauses::return_trial(tx, finding.receipt_id, seconds(*time)).map(|()| false)?,
         };
         if is_changed {
             judge(tx, spender.with_wider().collect(), "it has delivered", *rules, *time)?;
@@ -100,7 +111,7 @@ fn add(tx: &mut Tx, finding: &Finding, kind: Undelivered) -> Result<bool, StoreE
     if is_own_purchase(tool) {
         let in_force = pauses::of(tx, &spender.with_wider().collect())?;
         for mut pause in in_force.into_iter().filter(|pause| pause.trial_at <= now) {
-            pause.note_trial(tx, spender, *rules, now)?;
+            pause.note_trial(tx, (spender, *receipt_id), *rules, now)?;
         }
     }
     let (id, run, kept_until) = (receipt_id.to_bytes(), spender.whole_vendor().key(), now + KEPT_SECONDS);

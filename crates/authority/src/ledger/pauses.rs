@@ -4,12 +4,14 @@ use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
 use bursar_audit::Event;
+use bursar_receipt::ReceiptId;
 use bursar_store::{Row, StoreError, Tx, params};
 use jiff::Timestamp;
 
 use super::notices::Notices;
 use super::{evidence, from_json, seconds};
 use crate::checked_proposal::CheckedProposal;
+use crate::denial::Denial;
 use crate::pause_rules::{Failure, PauseRules, is_own_purchase};
 use crate::pause_scope::PauseScope;
 
@@ -36,21 +38,23 @@ impl Pauses {
         of(tx, &spenders.iter().flat_map(PauseScope::with_wider).collect()).map(Self)
     }
 
-    /// The pause that stops a new purchase, and when this caller can have a trial.
-    pub fn stopping(&self, checked: &CheckedProposal) -> Option<(&Pause, u64)> {
+    /// The denial for a call that would send a payment for the first time, if a pause stops it.
+    pub fn denial(&self, checked: &CheckedProposal) -> Option<Denial> {
         let own = self.0.iter().filter_map(|pause| Some((pause, pause.trial_at_for(checked)?)));
-        own.filter(|(_, trial_at)| checked.now < *trial_at).max_by_key(|(_, trial_at)| *trial_at)
+        let (pause, trial_at) =
+            own.filter(|(_, trial_at)| checked.now < *trial_at).max_by_key(|(_, trial_at)| *trial_at)?;
+        Some(Denial::vendor_is_paused(checked.verdict.as_ref().ok(), &pause.scope, trial_at))
     }
 
-    /// A purchase has been permitted. It is the trial of any pause that covers it, unless it is a handshake or a list.
-    /// Those prove nothing, and the call that needs them would come too late.
-    pub fn note_purchase(&mut self, tx: &mut Tx, checked: &CheckedProposal) -> Result<(), StoreError> {
+    /// The purchase `id` may now be sent for the first time. It is the trial of any pause that covers it, unless it is a
+    /// handshake or a list. Those prove nothing, and the call that needs them would come too late.
+    pub fn note_purchase(&mut self, tx: &mut Tx, checked: &CheckedProposal, id: ReceiptId) -> Result<(), StoreError> {
         if is_own_purchase(&checked.action.request.name) {
             return Ok(());
         }
         let rules = checked.decision_settings.pause_rules;
         let mut covering = self.0.iter_mut().filter(|pause| pause.trial_at_for(checked).is_some());
-        covering.try_for_each(|pause| pause.note_trial(tx, &checked.pause_scope(), rules, checked.now))
+        covering.try_for_each(|pause| pause.note_trial(tx, (&checked.pause_scope(), id), rules, checked.now))
     }
 }
 
@@ -66,7 +70,7 @@ impl Pause {
     pub fn note_trial(
         &mut self,
         tx: &mut Tx,
-        spender: &PauseScope,
+        (spender, id): (&PauseScope, ReceiptId),
         rules: PauseRules,
         now: u64,
     ) -> Result<(), StoreError> {
@@ -75,8 +79,9 @@ impl Pause {
         self.trial_at = now + rules.wait_seconds(self.trials);
         let Self { scope, trials, tried_at, tried_by, trial_at, .. } = &*self;
         let sql =
-            "UPDATE authority_pauses SET trials = $2, tried_at = $3, tried_by = $4, trial_at = $5 WHERE scope = $1";
-        tx.execute(sql, params![scope.key(), trials, tried_at, tried_by, trial_at]).map(drop)
+            "UPDATE authority_pauses SET trials = $2, tried_at = $3, tried_by = $4, trial_at = $5, tried_with = $6
+                   WHERE scope = $1";
+        tx.execute(sql, params![scope.key(), trials, tried_at, tried_by, trial_at, id.to_bytes()]).map(drop)
     }
 
     /// Lets calls up to this price go on, and no others.
@@ -115,6 +120,13 @@ pub fn begin(
     let (target, agent, card_id) = (scope.target.clone(), scope.agent.clone(), scope.card());
     let receipt_ids = failures.iter().map(|it| it.receipt_id).collect();
     evidence::record(tx, &Event::Pause { target, agent, card_id, receipt_ids }, time)
+}
+
+/// If this purchase was a trial, makes that due again, since its payment never left.
+pub fn return_trial(tx: &mut Tx, id: ReceiptId, now: u64) -> Result<(), StoreError> {
+    let sql = "UPDATE authority_pauses SET trials = trials - 1, tried_at = $2, trial_at = $2, tried_with = NULL
+               WHERE tried_with = $1";
+    tx.execute(sql, params![id.to_bytes(), now]).map(drop)
 }
 
 /// The pauses of exactly these scopes.

@@ -91,6 +91,12 @@ impl Candidates {
         })
     }
 
+    /// Whether the call would join a purchase, and none that may have paid.
+    pub fn joins_only_unsent(&self, checked: &CheckedProposal) -> bool {
+        let joinable = self.retried_by(checked.retry).filter(|it| it.is_joined_by(checked));
+        joinable.map(Purchase::may_have_paid).max() == Some(false)
+    }
+
     /// Joins the purchase that `checked` is a retry of.
     pub fn join(&mut self, checked: &CheckedProposal) -> Match {
         let Some(candidates) = self.0.get_mut(&checked.retry.key.digest) else { return Match::Fresh };

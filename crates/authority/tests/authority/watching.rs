@@ -2,7 +2,7 @@
 
 use bursar_authority::pause_control::pauses;
 use bursar_authority::report::{self, VendorNoticeRow};
-use bursar_receipt::{Authorize, Code, Outcome, Proposal, Report};
+use bursar_receipt::{Authorize, Code, Outcome, Permit, Proposal, Report};
 use bursar_scheme::Instrument;
 use serde_json::json;
 
@@ -20,6 +20,16 @@ impl World {
         if let Ok(permit) = self.authority.authorize(proposal).await {
             self.report_outcome(&permit, Outcome::Delivered).await;
         }
+    }
+
+    /// Pays, and gets nothing.
+    pub async fn fail(&self, proposal: Proposal) {
+        self.report_failure(&self.permit(proposal).await).await;
+    }
+
+    async fn report_failure(&self, permit: &Permit) {
+        let report = Report { code: Some(Code::OutcomeUnknown), ..Report::of(permit, Outcome::Unknown) };
+        self.authority.report(report).await.unwrap();
     }
 
     /// Oldest first, once this instance and one that has just started have both read the decisions.
@@ -117,13 +127,31 @@ async fn the_tenth_purchase_of_one_call_in_five_minutes_is_noticed_once_whicheve
 }
 
 #[tokio::test]
+async fn a_trial_whose_payment_never_left_is_due_again_and_its_retry_is_a_trial_too() {
+    let world = World::new(ROOMY).await;
+    world.configure("pauses: {after: 1}");
+    world.fail(world.priced("report", 0, PRICE)).await;
+    world.wait(60);
+
+    for number in [1, 2] {
+        let trial = world.permit(world.priced("report", number, PRICE)).await;
+        assert_eq!(world.refusal(world.priced("report", 3, PRICE)).await, Code::VendorPaused);
+        for _ in 0..2 {
+            world.report_outcome(&trial, Outcome::NeverSent).await;
+        }
+        assert_eq!(pauses(&world.store).await.unwrap()[0].trials, 0);
+    }
+
+    assert_eq!(world.permit(world.priced("report", 1, PRICE)).await.attempt, 2);
+    assert_eq!(world.refusal(world.priced("report", 2, PRICE)).await, Code::VendorPaused);
+}
+
+#[tokio::test]
 async fn a_pause_holds_on_every_instance_with_one_trial_between_them_until_pausing_is_turned_off() {
     let world = World::new(ROOMY).await;
     world.configure("pauses: {after: 2}");
     for number in 0..2 {
-        let permit = world.permit(world.priced("report", number, PRICE)).await;
-        let report = Report { code: Some(Code::OutcomeUnknown), ..Report::of(&permit, Outcome::Unknown) };
-        world.authority.report(report).await.unwrap();
+        world.fail(world.priced("report", number, PRICE)).await;
     }
     let instances = [world.instance().await, world.instance().await];
     assert_eq!(instances[0].preview(world.proposal("alice")).await.unwrap_err().code, Code::VendorPaused);
