@@ -6,6 +6,7 @@ use bursar_receipt::{Code, Outcome, ReceiptId, Report};
 use bursar_store::{Row, StoreError, Tx, params};
 use jiff::Timestamp;
 
+use super::wallets::{Wallet, WalletKey};
 use super::{from_json, pauses, receipt_id, seconds};
 use crate::attempts::Attempts;
 use crate::pause_rules::{Failure, PauseRules, is_own_purchase};
@@ -25,6 +26,7 @@ pub struct Finding {
     spender: PauseScope,
     tool: String,
     units: u128,
+    wallet: WalletKey,
     ending: Ending,
     claims_charge: bool,
     is_settled: bool,
@@ -70,6 +72,7 @@ impl Finding {
             spender: purchase.pause_scope(),
             tool: tool.clone(),
             units: purchase.action.payment.amount,
+            wallet: (&purchase.action.payment).into(),
             ending,
             claims_charge: report.transaction.is_some(),
             is_settled: purchase.state == State::Settled,
@@ -88,6 +91,8 @@ pub fn record(tx: &mut Tx, findings: &[Finding]) -> Result<(), StoreError> {
     for finding @ Finding { spender, rules, time, .. } in findings {
         let is_failing = runs.iter().any(|run| run.contains(spender));
         let is_changed = match finding.ending {
+            // A wallet that is being emptied fails its payments under way, through no fault of their vendors.
+            Ending::Failure(_) if Wallet::find(tx, finding.wallet)?.is_some_and(|it| it.is_retired) => false,
             Ending::Failure(kind) => {
                 runs.push(spender.whole_vendor());
                 add(tx, finding, kind)?

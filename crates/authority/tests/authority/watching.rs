@@ -1,12 +1,14 @@
 //! The notices of changed payees, price rises and repeated calls, and pauses across instances.
 
+use bursar_audit::KeyChangeStep;
+use bursar_authority::key_change::KeyChange;
 use bursar_authority::pause_control::pauses;
 use bursar_authority::report::{self, VendorNoticeRow};
 use bursar_receipt::{Authorize, Code, Outcome, Permit, Proposal, Report};
 use bursar_scheme::Instrument;
 use serde_json::json;
 
-use crate::people::ROOMY;
+use crate::people::{ROOMY, person};
 use crate::world::*;
 
 impl World {
@@ -144,6 +146,20 @@ async fn a_trial_whose_payment_never_left_is_due_again_and_its_retry_is_a_trial_
 
     assert_eq!(world.permit(world.priced("report", 1, PRICE)).await.attempt, 2);
     assert_eq!(world.refusal(world.priced("report", 2, PRICE)).await, Code::VendorPaused);
+}
+
+#[tokio::test]
+async fn payments_that_fail_because_their_wallet_was_replaced_pause_no_vendor() {
+    let world = World::new(ROOMY).await;
+    world.configure("pauses: {after: 1}");
+    let (permit, now) = (world.permit(world.proposal("alice")).await, world.host.clock.now());
+    let (payers, by) = ([world.payer.address(), STRANGER], person("lena"));
+    let change = KeyChange::begin(world.store.clone(), payers, Vec::new(), &by, now).await.unwrap();
+    change.advance(KeyChangeStep::Retired, now).await.unwrap();
+
+    world.report_failure(&permit).await;
+
+    assert_eq!(pauses(&world.store).await.unwrap(), []);
 }
 
 #[tokio::test]
