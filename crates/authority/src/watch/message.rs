@@ -6,6 +6,7 @@ use bursar_notify::{Notice, NoticeKind};
 use bursar_store::{StoreError, Tx};
 use serde_json::json;
 
+use super::prices::size_of;
 use super::signs::{DAY_SECONDS, REPEAT_SECONDS, REPEATS, Sign};
 use crate::ledger::notices::name;
 use crate::ledger::payees;
@@ -51,7 +52,7 @@ pub fn notice(
             let ending = code.map_or("It was paid".into(), |code| format!("The call was refused with {code}"));
             let sentence = format!("The price of {tool} at {target} has risen from {before} to {after}. {ending}.");
             let details = json!({ "previous": before_units.to_string(), "amount": payment.amount.to_string() });
-            (NoticeKind::PriceRise, json!([target, day]), sentence, details)
+            (NoticeKind::PriceRise, json!([target, tool, size_of(payment.amount), day]), sentence, details)
         }
         Sign::RepeatedCall => {
             let sentence = format!(

@@ -1,10 +1,12 @@
 //! Finds what operators should hear of in a stream of decisions. Nothing here does I/O.
 
+use std::hash::Hash;
+
 use bursar_audit::DecisionRecord;
 use bursar_money::{Address, Network};
 use bursar_receipt::{Code, Decision};
 
-use super::prices::{ToolPrices, is_sharp};
+use super::prices::{PriceHistory, ToolPrices, size_of};
 use super::recent::Recent;
 
 /// So many purchases of one call by one agent, within so many seconds, look like a loop.
@@ -37,8 +39,7 @@ pub struct Watch {
     pub read_through: u64,
     payees: Recent<bool>,
     tools: Recent<ToolPrices>,
-    /// Each call's last price.
-    calls: Recent<u128>,
+    calls: Recent<PriceHistory>,
     /// When each agent last bought each call.
     purchases: Recent<[u64; REPEATS - 1]>,
     /// What has been reported of each subject on each day, and how much of each sort.
@@ -53,7 +54,7 @@ impl Watch {
         let (payment, agent) = (&action.payment, (&action.principal.iss, &action.principal.sub));
         let (is_bought, mut signs) = (decided.decision == Decision::Permit, Vec::new());
         let tool = (target, &action.request.name, payment.network, payment.asset);
-        let call = (tool, action.request.params_digest);
+        let (call, day) = ((tool, action.request.params_digest), time / DAY_SECONDS);
 
         let quotes = decided.selection.iter().flat_map(|selection| &selection.quotes);
         let passed_over = quotes.filter(|it| it.passed_over.as_deref() == Some(Code::PayeeNotAllowed.into()));
@@ -62,35 +63,35 @@ impl Watch {
         let own = (*code == Some(Code::PayeeNotAllowed)).then_some((target, payment.network, payment.pay_to));
         for (target, network, pay_to) in own.into_iter().chain(passed_over) {
             let sign = Sign::RefusedPayee { target: target.clone(), network, pay_to };
-            signs.extend(self.is_news(&sign, target, time).then_some(sign));
+            signs.extend(self.is_news(&sign, (), target, day).then_some(sign));
         }
         if is_bought && !std::mem::replace(self.payees.entry((target, payment.network, payment.pay_to)), true) {
             signs.push(Sign::UnseenPayee);
         }
         // A metered maximum is not a price. A quote that was refused is one: a rise may be why it was refused.
         if !payment.is_metered() && !payment.is_unquoted() {
-            let of_call = std::mem::replace(self.calls.entry(call), payment.amount);
+            let history = self.calls.entry(call);
             // Asking again at the same price says nothing new of the tool, unless the call was bought again.
-            let of_tool =
-                (of_call != payment.amount || is_bought).then(|| self.tools.entry(tool).rise_to(payment.amount));
-            let before = Some(of_call).filter(|before| is_sharp(*before, payment.amount)).or(of_tool.flatten());
-            let rise = before.map(|before_units| Sign::PriceRise { before_units });
-            signs.extend(rise.filter(|sign| self.is_news(sign, target, time)));
+            let is_new_quote = history.latest() != payment.amount || is_bought;
+            let of_call = history.rise_to(payment.amount, day);
+            let of_tool = is_new_quote.then(|| self.tools.entry(tool).rise_to(payment.amount, day));
+            let rise = of_call.or(of_tool.flatten()).map(|before_units| Sign::PriceRise { before_units });
+            signs.extend(rise.filter(|sign| self.is_news(sign, target, (tool, size_of(payment.amount)), day)));
         }
         if is_bought {
             let times = self.purchases.entry((agent, call));
             times.rotate_left(1);
             let oldest = std::mem::replace(&mut times[REPEATS - 2], time);
-            if oldest + REPEAT_SECONDS >= time && self.is_news(&Sign::RepeatedCall, agent, time) {
+            if oldest + REPEAT_SECONDS >= time && self.is_news(&Sign::RepeatedCall, (), agent, day) {
                 signs.push(Sign::RepeatedCall);
             }
         }
         signs
     }
 
-    /// Whether it is the day's first sign of this sort about `subject`, and the day has room for it.
-    fn is_news(&mut self, sign: &Sign, subject: impl std::hash::Hash, time: u64) -> bool {
-        let sort = (std::mem::discriminant(sign), time / DAY_SECONDS);
+    /// Whether it is the day's first sign of this sort about `subject`, and `group` has room for it that day.
+    fn is_news(&mut self, sign: &Sign, group: impl Hash + Copy, subject: impl Hash, day: u64) -> bool {
+        let sort = (std::mem::discriminant(sign), group, day);
         if std::mem::replace(self.reported.entry((sort, subject)), true) {
             return false;
         }

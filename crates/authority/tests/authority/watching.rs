@@ -97,6 +97,23 @@ async fn a_price_rise_is_told_from_a_price_that_depends_on_the_call() {
 }
 
 #[tokio::test]
+async fn no_rise_hides_behind_a_smaller_one_or_small_steps_or_one_odd_quote() {
+    let world = World::new(ROOMY).await;
+    world.set_time("2030-01-01T09:00:00Z");
+    let same_call = [("small", 1000), ("small", 1500), ("large", 100), ("large", 10_000), ("small", 9000)];
+    for (tool, units) in same_call.into_iter().chain([1000, 1400, 1900].map(|units| ("creeping", units))) {
+        world.try_to_buy(world.priced(tool, 0, units)).await;
+    }
+    for (argument, units) in [[200].as_slice(), &[100; 20], &[900; 3]].concat().into_iter().enumerate() {
+        world.try_to_buy(world.priced("search", argument, units)).await;
+    }
+
+    let notices = world.notices().await;
+    let tools = notices.iter().filter_map(|it| it.message.strip_prefix("The price of ")?.split(' ').next());
+    assert_eq!(Vec::from_iter(tools), ["small", "large", "small", "creeping", "search"]);
+}
+
+#[tokio::test]
 async fn a_metered_maximum_is_not_a_price() {
     let world = World::new(ROOMY).await;
     for units in [1000, 50_000] {
