@@ -287,6 +287,12 @@ CREATE TABLE authority_failures (
 ) {clustered};
 CREATE INDEX authority_failures_by_run ON authority_failures (run);
 
+-- How often an operator has resumed each vendor, under the scope of all its buyers.
+CREATE TABLE authority_vendors (
+    scope              {text}  PRIMARY KEY,
+    resumptions        BIGINT  NOT NULL DEFAULT 0
+);
+
 -- The scopes in which a vendor is not paid.
 CREATE TABLE authority_pauses (
     scope              {text}  PRIMARY KEY,

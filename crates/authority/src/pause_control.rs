@@ -55,6 +55,7 @@ pub async fn resume(
         }
         let rows = in_force.iter().map(|pause| row(tx, pause)).collect::<Result<_, _>>()?;
         failures::forget_all(tx, &vendor)?;
+        pauses::note_resumption(tx, &in_force[0].scope)?;
         in_force.iter().try_for_each(|pause| pause.end(tx, Some(by.clone()), note.clone(), now))?;
         Ok(rows)
     })
@@ -71,10 +72,11 @@ impl PauseRow {
 impl Authority {
     /// Begins and ends the pauses that follow from what the chain has shown. If it fails, the next review makes up.
     pub(crate) async fn review_pauses(&self) {
-        let (rules, now) = (self.settings.load().decision_settings.pause_rules, self.host.clock.now());
+        let (settings, now) = (self.settings.load().decision_settings.clone(), self.host.clock.now());
+        let rules = settings.pause_rules;
         let review = async {
             if self.store.read(move |tx| failures::needs_review(tx, rules, now)).await? {
-                self.store.write(move |tx| failures::review(tx, rules, now)).await?;
+                self.store.write(move |tx| failures::review(tx, &settings, now)).await?;
             }
             Ok::<_, StoreError>(())
         };

@@ -9,6 +9,7 @@ use jiff::Timestamp;
 use super::wallets::{Wallet, WalletKey};
 use super::{from_json, pauses, receipt_id, seconds};
 use crate::attempts::Attempts;
+use crate::decision_settings::DecisionSettings;
 use crate::pause_rules::{Failure, PauseRules, is_own_purchase};
 use crate::pause_scope::PauseScope;
 use crate::purchase::Purchase;
@@ -83,12 +84,12 @@ impl Finding {
 }
 
 /// Applies findings in order. While vendors deliver, that costs one query for all of them.
-pub fn record(tx: &mut Tx, findings: &[Finding]) -> Result<(), StoreError> {
+pub fn record(tx: &mut Tx, findings: &[Finding], settings: &DecisionSettings) -> Result<(), StoreError> {
     let scopes = BTreeSet::from_iter(findings.iter().flat_map(|it| it.spender.with_wider()));
     let sql = "SELECT DISTINCT run FROM authority_failures WHERE run IN ({keys})";
     let rows = tx.query_in(sql, &[], scopes.iter().map(PauseScope::key))?;
     let mut runs = rows.iter().map(|row| from_json(row, "run")).collect::<Result<Vec<PauseScope>, _>>()?;
-    for finding @ Finding { spender, rules, time, .. } in findings {
+    for finding @ Finding { spender, time, .. } in findings {
         let is_failing = runs.iter().any(|run| run.contains(spender));
         let is_changed = match finding.ending {
             // A wallet that is being emptied fails its payments under way, through no fault of their vendors.
@@ -102,7 +103,7 @@ pub fn record(tx: &mut Tx, findings: &[Finding]) -> Result<(), StoreError> {
             Ending::NeverSent => pauses::return_trial(tx, finding.receipt_id, seconds(*time)).map(|()| false)?,
         };
         if is_changed {
-            judge(tx, spender.with_wider().collect(), "it has delivered", *rules, *time)?;
+            judge(tx, spender.with_wider().collect(), "it has delivered", settings, *time)?;
         }
     }
     Ok(())
@@ -158,7 +159,7 @@ pub fn needs_review(tx: &mut Tx, rules: PauseRules, now: Timestamp) -> Result<bo
 }
 
 /// Takes in what the chain has shown of the failures, and begins or ends the pauses that follow from it.
-pub fn review(tx: &mut Tx, rules: PauseRules, now: Timestamp) -> Result<(), StoreError> {
+pub fn review(tx: &mut Tx, settings: &DecisionSettings, now: Timestamp) -> Result<(), StoreError> {
     let mut affected = BTreeSet::new();
     for row in changed(tx, now)? {
         let is_gone = row.get::<bool>("is_gone")?;
@@ -169,10 +170,10 @@ pub fn review(tx: &mut Tx, rules: PauseRules, now: Timestamp) -> Result<(), Stor
         tx.execute(sql, params![receipt_id(&row, "receipt")?.to_bytes()])?;
         affected.extend(from_json::<PauseScope>(&row, "spender")?.with_wider());
     }
-    if !rules.is_on() {
+    if !settings.pause_rules.is_on() {
         affected.extend(pauses::all(tx)?.into_iter().map(|pause| pause.scope));
     }
-    judge(tx, affected, "too few of the payments still count", rules, now)
+    judge(tx, affected, "too few of the payments still count", settings, now)
 }
 
 /// The failures that count in a scope. The oldest come first.
@@ -202,14 +203,15 @@ fn judge(
     tx: &mut Tx,
     scopes: BTreeSet<PauseScope>,
     relief: &str,
-    rules: PauseRules,
+    settings: &DecisionSettings,
     now: Timestamp,
 ) -> Result<(), StoreError> {
+    let rules = settings.pause_rules;
     let (in_force, relief) = (pauses::of(tx, &scopes)?, if rules.is_on() { relief } else { "pausing is off" });
     for scope in &scopes {
         let failures = behind(tx, scope)?;
         match (in_force.iter().find(|pause| pause.scope == *scope), rules.pauses_above(scope, &failures)) {
-            (None, Some(units)) => pauses::begin(tx, (scope, units), &failures, rules, now)?,
+            (None, Some(units)) => pauses::begin(tx, (scope, units), &failures, settings, now)?,
             (Some(pause), Some(units)) if units != pause.spared_units => pause.spare(tx, units)?,
             (Some(pause), None) => pause.end(tx, None, Some(relief.into()), now)?,
             _ => {}

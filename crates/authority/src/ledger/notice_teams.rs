@@ -35,3 +35,10 @@ pub fn look_up(tx: &mut Tx, details: &Value, team_claim: &TeamClaim) -> Result<V
     let known = claims::load(tx, BTreeSet::from_iter(digest))?;
     Ok(known.values().flat_map(|claims| team_claim.teams_of(claims)).collect())
 }
+
+/// The teams of the tokens that made these purchases, in a fixed order.
+pub fn of_purchases(tx: &mut Tx, ids: &[ReceiptId], team_claim: &TeamClaim) -> Result<Vec<String>, StoreError> {
+    let permits = decisions::find(tx, "id", ids.iter().map(|id| id.to_bytes()).collect())?;
+    let known = claims::load(tx, permits.into_iter().filter_map(|it| it.verdict.ok()?.claims).collect())?;
+    Ok(Vec::from_iter(BTreeSet::from_iter(known.values().flat_map(|claims| team_claim.teams_of(claims)))))
+}

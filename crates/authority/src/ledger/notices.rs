@@ -128,8 +128,9 @@ impl Notices {
         self.add(NoticeKind::OutcomeUnknown, (target, now / 60), now, sentence, details);
     }
 
-    /// Once an hour for each vendor: for its pause for all, for those of agents, and for those of cards.
-    pub fn vendor_paused(&mut self, scope: &PauseScope, payments: usize, now: u64) {
+    /// Once an hour for each vendor: for its pause for all, for those of agents, and for those of cards. The hour
+    /// starts again with each of its `resumptions`.
+    pub fn vendor_paused(&mut self, scope: &PauseScope, payments: usize, teams: &[String], resumptions: u64, now: u64) {
         let (target, agent, card) = (&scope.target, scope.agent.as_ref().map(|agent| name(&agent.sub)), scope.card());
         let sentence = format!(
             "The vendor {target} gave nothing for {payments} payments in a row, and is paused for {}. \
@@ -137,8 +138,10 @@ impl Notices {
             paused_for(agent.as_deref(), card)
         );
         let details = json!({ "target": target, "agent": agent, "cardId": card, "payments": payments });
-        let occasion = (target, agent.is_some(), card.is_some(), now / 3600);
-        self.add(NoticeKind::VendorPaused, occasion, now, sentence, details);
+        let occasion = (target, agent.is_some(), card.is_some(), now / 3600, resumptions);
+        let mut notice = Notice::new(NoticeKind::VendorPaused, occasion, now, sentence, details);
+        notice.set_teams(teams);
+        self.all.push(notice);
     }
 
     pub fn unexplained_transfer(&mut self, alert: &Event, now: u64) {

@@ -9,8 +9,9 @@ use bursar_store::{Row, StoreError, Tx, params};
 use jiff::Timestamp;
 
 use super::notices::Notices;
-use super::{evidence, from_json, seconds};
+use super::{evidence, from_json, notice_teams, seconds};
 use crate::checked_proposal::CheckedProposal;
+use crate::decision_settings::DecisionSettings;
 use crate::denial::Denial;
 use crate::pause_rules::{Failure, PauseRules, is_own_purchase};
 use crate::pause_scope::PauseScope;
@@ -107,19 +108,28 @@ pub fn begin(
     tx: &mut Tx,
     (scope, spared_units): (&PauseScope, u128),
     failures: &[Failure],
-    rules: PauseRules,
+    DecisionSettings { pause_rules: rules, team_claim, .. }: &DecisionSettings,
     time: Timestamp,
 ) -> Result<(), StoreError> {
     let sql = "INSERT INTO authority_pauses (scope, spared_units, paused_at, trials, tried_at, trial_at)
                VALUES ($1, $2, $3, 0, $3, $4)";
     let now = seconds(time);
     tx.execute(sql, params![scope.key(), spared_units, now, now + rules.wait_seconds(0)])?;
-    let mut notices = Notices::default();
-    notices.vendor_paused(scope, failures.len(), now);
+    let receipt_ids = Vec::from_iter(failures.iter().map(|it| it.receipt_id));
+    let (teams, mut notices) = (notice_teams::of_purchases(tx, &receipt_ids, team_claim)?, Notices::default());
+    let sql = "SELECT resumptions FROM authority_vendors WHERE scope = $1";
+    let resumptions = tx.query_opt(sql, params![scope.whole_vendor().key()])?.map_or(Ok(0), |row| row.get(0))?;
+    notices.vendor_paused(scope, failures.len(), &teams, resumptions, now);
     notices.save(tx)?;
     let (target, agent, card_id) = (scope.target.clone(), scope.agent.clone(), scope.card());
-    let receipt_ids = failures.iter().map(|it| it.receipt_id).collect();
     evidence::record(tx, &Event::Pause { target, agent, card_id, receipt_ids }, time)
+}
+
+/// Notes that an operator has resumed the vendor of this scope, so that its next pause is announced however soon it comes.
+pub fn note_resumption(tx: &mut Tx, scope: &PauseScope) -> Result<(), StoreError> {
+    let sql = "INSERT INTO authority_vendors (scope, resumptions) VALUES ($1, 1)
+               ON CONFLICT (scope) DO UPDATE SET resumptions = authority_vendors.resumptions + 1";
+    tx.execute(sql, params![scope.whole_vendor().key()]).map(drop)
 }
 
 /// If this purchase was a trial, makes that due again, since its payment never left.

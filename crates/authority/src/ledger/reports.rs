@@ -40,7 +40,7 @@ pub struct AppliedReport {
 pub fn record(
     tx: &mut Tx,
     reports: &[ReceivedReport],
-    DecisionSettings { team_claim, pause_rules, .. }: &DecisionSettings,
+    settings @ DecisionSettings { team_claim, pause_rules, .. }: &DecisionSettings,
 ) -> Result<Vec<Option<AppliedReport>>, StoreError> {
     let mut purchases = purchases::load(tx, reports.iter().map(|received| received.report.receipt_id))?;
     let (mut entries, mut refusals, mut notices) = (Vec::new(), Refusals::default(), Notices::default());
@@ -82,7 +82,7 @@ pub fn record(
     undelivered::remove(tx, &settled)?;
     undelivered::add(tx, &settled)?;
     evidence::append(tx, &entries)?;
-    failures::record(tx, &findings)?;
+    failures::record(tx, &findings, settings)?;
     refusals.save(tx)?;
     notices.find_teams(tx, team_claim)?;
     notices.save(tx)?;

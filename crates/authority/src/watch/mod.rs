@@ -11,12 +11,12 @@ pub mod signs;
 use std::time::Duration;
 
 use bursar_audit::{DecisionRecord, Event, Record};
-use bursar_gate::Policy;
 use bursar_notify::Outbox;
 use bursar_store::{StoreError, Tx, params};
 
 use self::signs::Sign;
-use crate::ledger::{evidence, from_json, seconds};
+use crate::decision_settings::DecisionSettings;
+use crate::ledger::{evidence, from_json, notice_teams, seconds};
 use crate::{Authority, ROLE};
 
 const WATCH_EVERY: Duration = Duration::from_secs(2);
@@ -45,8 +45,8 @@ impl Authority {
             if signs.is_empty() {
                 continue;
             }
-            let (policy, now) = (self.settings.load().policy.clone(), self.host.clock.seconds());
-            self.store.write(move |tx| raise(tx, signs, &policy, now)).await?;
+            let (settings, now) = (self.settings.load().decision_settings.clone(), self.host.clock.seconds());
+            self.store.write(move |tx| raise(tx, signs, &settings, now)).await?;
         }
         *guard = watch;
         Ok(())
@@ -66,12 +66,15 @@ impl Authority {
 fn raise(
     tx: &mut Tx,
     signs: Vec<(Sign, Box<DecisionRecord>, u64)>,
-    policy: &Policy,
+    DecisionSettings { policy, team_claim, .. }: &DecisionSettings,
     now: u64,
 ) -> Result<(), StoreError> {
     let mut notices = Vec::new();
     for (sign, decided, time) in signs {
         notices.extend(message::notice(tx, sign, &decided, policy, time)?.filter(|_| time + NEWS_SECONDS > now));
+    }
+    for notice in &mut notices {
+        notice.set_teams(&notice_teams::look_up(tx, notice.details(), team_claim)?);
     }
     Outbox::of(ROLE).add(tx, &notices)
 }

@@ -40,10 +40,13 @@ pub struct Watch {
     payees: Recent<bool>,
     tools: Recent<ToolPrices>,
     calls: Recent<PriceHistory>,
+    /// Each tool's latest rise on each day: the price before and after.
+    rises: Recent<Option<(u128, u128)>>,
     /// When each agent last bought each call.
     purchases: Recent<[u64; REPEATS - 1]>,
-    /// What has been reported of each subject on each day, and how much of each sort.
+    /// Which agents have met each subject on each day, which subjects the day had room for, and how many of each sort.
     reported: Recent<bool>,
+    has_room: Recent<Option<bool>>,
     counts: Recent<u32>,
 }
 
@@ -63,7 +66,7 @@ impl Watch {
         let own = (*code == Some(Code::PayeeNotAllowed)).then_some((target, payment.network, payment.pay_to));
         for (target, network, pay_to) in own.into_iter().chain(passed_over) {
             let sign = Sign::RefusedPayee { target: target.clone(), network, pay_to };
-            signs.extend(self.is_news(&sign, (), target, day).then_some(sign));
+            signs.extend(self.is_news(&sign, (), target, agent, day).then_some(sign));
         }
         if is_bought && !std::mem::replace(self.payees.entry((target, payment.network, payment.pay_to)), true) {
             signs.push(Sign::UnseenPayee);
@@ -75,28 +78,42 @@ impl Watch {
             let is_new_quote = history.latest() != payment.amount || is_bought;
             let of_call = history.rise_to(payment.amount, day);
             let of_tool = is_new_quote.then(|| self.tools.entry(tool).rise_to(payment.amount, day));
-            let rise = of_call.or(of_tool.flatten()).map(|before_units| Sign::PriceRise { before_units });
-            signs.extend(rise.filter(|sign| self.is_news(sign, target, (tool, size_of(payment.amount)), day)));
+            // The rise is news to each agent that meets the new price that day, since it may be in another team.
+            let seen_today = self.rises.entry((tool, day));
+            if let Some(before) = of_call.or(of_tool.flatten()) {
+                *seen_today = Some((before, payment.amount));
+            }
+            let rise = seen_today.filter(|(_, after)| *after == payment.amount);
+            let rise = rise.map(|(before_units, _)| Sign::PriceRise { before_units });
+            signs.extend(rise.filter(|sign| self.is_news(sign, target, (tool, size_of(payment.amount)), agent, day)));
         }
         if is_bought {
             let times = self.purchases.entry((agent, call));
             times.rotate_left(1);
             let oldest = std::mem::replace(&mut times[REPEATS - 2], time);
-            if oldest + REPEAT_SECONDS >= time && self.is_news(&Sign::RepeatedCall, (), agent, day) {
+            if oldest + REPEAT_SECONDS >= time && self.is_news(&Sign::RepeatedCall, (), agent, agent, day) {
                 signs.push(Sign::RepeatedCall);
             }
         }
         signs
     }
 
-    /// Whether it is the day's first sign of this sort about `subject`, and `group` has room for it that day.
-    fn is_news(&mut self, sign: &Sign, group: impl Hash + Copy, subject: impl Hash, day: u64) -> bool {
+    /// Whether it is this agent's first sign of this sort about `subject` on `day`, and `group` has room for that subject.
+    /// The outbox then keeps one notice for each team.
+    fn is_news(
+        &mut self,
+        sign: &Sign,
+        group: impl Hash + Copy,
+        subject: impl Hash + Copy,
+        agent: impl Hash,
+        day: u64,
+    ) -> bool {
         let sort = (std::mem::discriminant(sign), group, day);
-        if std::mem::replace(self.reported.entry((sort, subject)), true) {
-            return false;
-        }
-        let count = self.counts.entry(sort);
-        *count += 1;
-        *count <= NOTICES_PER_DAY
+        !std::mem::replace(self.reported.entry((sort, subject, agent)), true)
+            && *self.has_room.entry((sort, subject)).get_or_insert_with(|| {
+                let count = self.counts.entry(sort);
+                *count += 1;
+                *count <= NOTICES_PER_DAY
+            })
     }
 }

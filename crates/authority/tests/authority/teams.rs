@@ -2,6 +2,7 @@
 
 use bursar_audit::Event;
 use bursar_authority::control::{self, ApprovalVerdict, ApproverLimit, ApproverLimits, ControlError};
+use bursar_authority::pause_control;
 use bursar_authority::report::{self, ApprovalFilter, ApprovalRow, ApprovalState};
 use bursar_money::Assets;
 use bursar_notify::{Notice, NoticeKind, Outbox};
@@ -118,6 +119,44 @@ async fn a_teams_webhook_hears_of_its_own_agents_and_of_nothing_else() {
     let key = Some("another call".into());
     world.ask_approval(Proposal { idempotency_key: key, ..costly(&world, "alice", json!(null)) }).await;
     assert!(receiver.next(&world).await.is_empty(), "this token of Alice's is in no team");
+}
+
+#[tokio::test]
+async fn no_notice_of_a_vendor_takes_the_place_of_another_teams_or_of_the_pause_after_a_resumption() {
+    let world = World::new(ROOMY).await;
+    world.set_time("2030-01-01T09:00:00Z");
+    let receiver = Receiver::of(&world, "teams: [search], events: [vendor_paused, price_rise, payee_changed]").await;
+    let by = |agent, team, change: &dyn Fn(&mut Proposal)| {
+        let mut proposal = in_team(&world, agent, json!(team));
+        change(&mut proposal);
+        proposal
+    };
+    let fail = async |agent, team, numbers: std::ops::Range<u32>| {
+        for number in numbers {
+            world.fail(by(agent, team, &|it| it.body = call("fetch", json!({ "number": number })).into())).await;
+        }
+    };
+    world.buy("carl").await;
+    for (agent, team) in [("bob", "ads"), ("alice", "search"), ("anna", "search")] {
+        world
+            .report_outcome(&world.permit(by(agent, team, &|it| it.terms.amount *= 2)).await, Outcome::Delivered)
+            .await;
+        world.refusal(by(agent, team, &|it| (it.terms.amount, it.terms.pay_to) = (2 * PRICE, STRANGER))).await;
+    }
+    world.authority.watch_decisions().await.unwrap();
+    assert_eq!(receiver.next(&world).await, ["price_rise", "payee_changed"]);
+
+    fail("bob", "ads", 0..5).await;
+    world.buy("carl").await;
+    assert!(receiver.next(&world).await.is_empty());
+    for numbers in [0..5, 5..10] {
+        fail("alice", "search", numbers).await;
+        assert_eq!(receiver.next(&world).await, ["vendor_paused"]);
+        pause_control::resume(&world.store, "acme", &person("lena"), None, world.host.clock.now()).await.unwrap();
+    }
+    fail("bob", "ads", 10..13).await;
+    fail("alice", "search", 10..12).await;
+    assert_eq!(receiver.next(&world).await, ["vendor_paused"], "the pause for all");
 }
 
 #[tokio::test]
