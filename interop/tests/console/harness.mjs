@@ -68,6 +68,8 @@ export async function inspect(name, tab = page) {
     await Promise.all([tab.setViewportSize({ width, height: 800 }), tab.emulateMedia({ colorScheme })]);
     if (folder) await tab.screenshot({ path: join(folder, `${name.replace(/\W/g, "-")}-${look}.png`), fullPage: true });
     assert.equal(await tab.evaluate("document.documentElement.scrollWidth"), width, `${name} is too wide`);
+    const spilling = (cells) => cells.filter((it) => it.scrollWidth > it.clientWidth + 1).map((it) => it.innerText);
+    assert.deepEqual(await tab.locator("table.rows td").evaluateAll(spilling), [], `${name} has cells that overlap`);
   }
   assert.equal(await tab.locator("main img[src=x], script").count(), 0, name);
 }

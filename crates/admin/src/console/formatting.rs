@@ -83,7 +83,9 @@ fn with_asset(state: &State, row: &Value, member: &str, show: impl Fn(&Asset, u1
         let asset = table.as_ref()?.0.find(network.as_str()?.parse().ok()?, address.as_str()?.parse().ok()?)?;
         Some(show(asset, text.parse().ok()?))
     };
-    Ok(known().unwrap_or_else(|| format!("{} units", grouped(text)).into()))
+    // A call that was refused before its vendor saw it has no price.
+    let unknown = || if text == "0" { "–".into() } else { format!("{} units", grouped(text)).into() };
+    Ok(known().unwrap_or_else(unknown))
 }
 
 /// Puts commas between the thousands.

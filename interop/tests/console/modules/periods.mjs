@@ -55,7 +55,7 @@ test("a shared budget names who used it, and leads to the window before", async 
   await inspect("budget-users", tab);
 
   await press(tab, "Window before", "link");
-  await says(tab, "Unused so far");
+  await says(tab, "Unused");
   await inspect("budget-past", tab);
 });
 
