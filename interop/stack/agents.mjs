@@ -9,12 +9,12 @@ import { converse, eventually, here } from "./processes.mjs";
 
 /**
  * One run of an agent, whose model calls a tool until it has a result. `peers/agents/script.py` describes the fields.
- * @typedef {{url: string, token: string, description: string, arguments: Record<string, string>, tries: number, timeout?: number}} Task
+ * @typedef {{url: string, token: string, description: string, arguments: Record<string, string>, tries: number, timeout?: number, relay?: string}} Task
  * @typedef {{run: (task: Task) => Promise<{seen: string[], error: string | null}>, close?: () => void}} Agent
  */
 
 /** Their requests look alike, and the first gives up after 5 s. So they wait only briefly for an approval. */
-export const HASTY = ["openai-agents", "langchain-mcp-adapters"];
+export const HASTY = ["openai-agents", "openai-agents-stdio", "langchain-mcp-adapters"];
 
 const identity = { name: "bursar-interop", version: "0" };
 const capabilities = { elicitation: {} };

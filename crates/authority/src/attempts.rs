@@ -40,6 +40,9 @@ pub struct Attempts {
     /// When a result was first reported as possibly unread.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub unread_at: Option<u64>,
+    /// For how long such a result is kept for an identical call, if that is longer than usual.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub unread_seconds: Option<u64>,
     /// Whether the agent has been told that it paid and that there is no result.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_told: bool,
@@ -83,6 +86,7 @@ impl Attempts {
             newest_ms: call.map_or(0, |call| call.at_ms),
             unreported: Vec::new(),
             unread_at: None,
+            unread_seconds: None,
             is_told: false,
             slowly_told_at: None,
             is_lost: false,

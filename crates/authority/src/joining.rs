@@ -151,7 +151,9 @@ impl Purchase {
             (Outcome::NeverSent, None, Some(first), _) if now < deadline => Progress::UnderWay(first),
             (Outcome::NeverSent, Some(Outcome::NeverSent), ..) if is_stale => Progress::Over,
             (Outcome::NeverSent, Some(Outcome::NeverSent), ..) => Progress::Unsent,
-            (_, Some(Outcome::Unread), _, Some(at)) => Progress::Unread(at + UNREAD_SECONDS),
+            (_, Some(Outcome::Unread), _, Some(at)) => {
+                Progress::Unread(at + UNREAD_SECONDS.max(self.attempts.unread_seconds.unwrap_or(0)))
+            }
             _ if is_long_settled => Progress::Over,
             _ => Progress::Undelivered,
         }

@@ -36,6 +36,9 @@ pub struct Purchase {
 impl Purchase {
     /// The purchase that a permitted call begins.
     pub fn first(checked: &CheckedProposal, ceiling_units: u128) -> Self {
+        // A client may have given up unnoticed while it waited for a person. It has as long to come back for the result
+        // as it would have had to use the approval.
+        let unread_seconds = checked.retry.awaited_approval.map(|_| checked.decision_settings.use_seconds);
         Self {
             id: checked.id,
             state: State::Held,
@@ -49,7 +52,7 @@ impl Purchase {
             ceiling_units,
             approval: None,
             retry: checked.retry.key,
-            attempts: Attempts::first(Some(checked.retry.arrival), checked.deadline),
+            attempts: Attempts { unread_seconds, ..Attempts::first(Some(checked.retry.arrival), checked.deadline) },
             transaction: None,
         }
     }

@@ -8,7 +8,7 @@ use bursar_config::ExposeSecret;
 use bursar_identity::{Identity, Register};
 use bursar_mcp::Arrival;
 use bursar_receipt::{ApprovalId, ApprovalState, CardStatus, CardToken, Code, Refusal};
-use bursar_wire::mcp::Era;
+use bursar_wire::mcp::{Era, RELAYED_PYTHON_SDK};
 use http::header::USER_AGENT;
 use serde_json::Value;
 use tokio::time::sleep;
@@ -111,8 +111,8 @@ pub fn within_timeout(request: &Arrival, length: Duration) -> Duration {
 
 /// Whether the client probably gives up within seconds.
 pub fn is_hasty(request: &Arrival) -> bool {
-    let is_httpx = request.headers.get(USER_AGENT).is_some_and(|agent| agent.as_bytes().starts_with(b"python-httpx"));
-    is_httpx
+    let agent = request.headers.get(USER_AGENT);
+    agent.is_some_and(|agent| agent.as_bytes().starts_with(b"python-httpx") || agent == RELAYED_PYTHON_SDK)
         && request.era != Some(Era::Stateless)
         && progress_token(request).is_none()
         && preferred_wait(request).is_none()

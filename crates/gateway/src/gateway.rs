@@ -1,5 +1,6 @@
 //! The role itself: starting it, reloading it, and its HTTP routes.
 
+use std::sync::atomic::Ordering;
 use std::sync::{Arc, Weak};
 
 use arc_swap::ArcSwap;
@@ -47,6 +48,7 @@ impl Gateway {
     pub fn reload(&self, settings: Settings) -> Result<(), MissingPeer> {
         let old = self.state.load();
         self.state.store(Arc::new(GatewayState::new(settings, old.memory.clone(), &self.local, old.host.clone())?));
+        old.is_replaced.store(true, Ordering::Relaxed);
         Ok(())
     }
 

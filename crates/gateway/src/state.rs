@@ -1,6 +1,7 @@
 //! What every request needs: the settings, the buyer, the memory and the host.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
 use axum::body::Body;
 use axum::response::Response;
@@ -23,6 +24,8 @@ pub struct GatewayState {
     pub buyer: Option<Buyer>,
     pub memory: Arc<Memory>,
     pub host: Host,
+    /// Set by the reload that replaces it.
+    pub is_replaced: AtomicBool,
 }
 
 /// Who sent a request, and the JSON-RPC id that a refusal of it repeats.
@@ -84,7 +87,7 @@ impl GatewayState {
         if let Some(buyer) = &buyer {
             settings.entry = settings.entry.with_register(Arc::new(buyer.clone()));
         }
-        Ok(Self { buyer, settings, memory, host })
+        Ok(Self { buyer, settings, memory, host, is_replaced: false.into() })
     }
 
     pub async fn readiness(self: Arc<Self>) -> Result<(), String> {

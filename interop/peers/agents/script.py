@@ -22,6 +22,8 @@ class Task:
     tries: int
     timeout: float | None = None
     """Seconds, in place of the framework's default."""
+    relay: str | None = None
+    """The `bursar` binary, if the gateway is reached through `bursar connect`."""
     seen: list[str] = field(default_factory=list)
     """What the framework has told the model of each call."""
 

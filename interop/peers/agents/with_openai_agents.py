@@ -3,9 +3,15 @@
 import json
 
 from agents import Agent, FunctionTool, Runner, set_tracing_disabled
-from agents.mcp import MCPServerStreamableHttp
+from agents.mcp import MCPServer, MCPServerStdio, MCPServerStreamableHttp
 from agents.testing import ModelCall, ModelStep, ScriptedModel, assistant_message, function_call
 from script import Task, serve
+
+
+def server_for(task: Task) -> MCPServer:
+    if task.relay:
+        return MCPServerStdio({"command": task.relay, "args": ["connect", task.url], "env": {"BURSAR_TOKEN": task.token}})
+    return MCPServerStreamableHttp({"url": task.url, "headers": task.headers})
 
 
 async def run(task: Task) -> None:
@@ -17,7 +23,7 @@ async def run(task: Task) -> None:
         return ModelStep(output=[assistant_message("Done.")])
 
     model = ScriptedModel([ModelStep.respond(turn) for _ in range(task.tries + 1)])
-    async with MCPServerStreamableHttp({"url": task.url, "headers": task.headers}) as server:
+    async with server_for(task) as server:
         await Runner.run(Agent(name="buyer", model=model, mcp_servers=[server]), "Use the tool.")
 
 

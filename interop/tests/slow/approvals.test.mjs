@@ -9,11 +9,13 @@ import { HOST } from "../../peers/loopback.mjs";
 import { HASTY, pythonAgent, requestOf, stdioAgent } from "../../stack/agents.mjs";
 import { startBuyer, startFacilitator, startPaywall } from "../../stack/bursar.mjs";
 import { Chain, newWallet } from "../../stack/chain.mjs";
+import { binary } from "../../stack/deployment.mjs";
 import { freePort } from "../../stack/processes.mjs";
 
 const [PRICE, LATE_MS] = [20_000, 65_000];
 const agents = Object.entries({
   "openai-agents": pythonAgent("with_openai_agents.py"),
+  "openai-agents-stdio": pythonAgent("with_openai_agents.py"),
   "pydantic-ai": pythonAgent("with_pydantic_ai.py", ".venv-pydantic-ai"),
   "langchain-mcp-adapters": pythonAgent("with_langchain.py"),
   // Its model only ever repeats the call.
@@ -50,6 +52,7 @@ test("each is told once that it must wait, and has its result in the same run un
   const buyLate = async ([name, agent]) => {
     const [url, token] = [`${buyer.url}/mcp`, await buyer.tokenFor(name)];
     const task = { url, token, description: "Needs a person.", arguments: {}, tries: 100 };
+    if (name.endsWith("-stdio")) task.relay = binary;
     const running = agent.run(task);
     const id = await requestOf(buyer.deployment, name);
     await sleep(LATE_MS);

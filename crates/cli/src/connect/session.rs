@@ -6,8 +6,9 @@
 use std::sync::Arc;
 
 use bursar_wire::json::Object;
-use bursar_wire::mcp::{Message, SESSION_HEADER, initialized};
+use bursar_wire::mcp::{Message, RELAYED_PYTHON_SDK, SESSION_HEADER, initialized};
 use bytes::Bytes;
+use http::header::USER_AGENT;
 use http::{HeaderMap, HeaderValue, Method};
 use tokio::sync::{Mutex, watch};
 
@@ -16,6 +17,8 @@ use super::gateway::Gateway;
 use super::output::warn;
 
 pub(super) const VERSION_HEADER: &str = "mcp-protocol-version";
+/// What the Python SDK calls itself in `initialize`, under `openai-agents` too.
+const PYTHON_SDK_NAME: &str = "mcp";
 
 /// The current session, if the client has opened one.
 #[derive(Default)]
@@ -68,6 +71,9 @@ impl Session {
             if let Some(value) = value {
                 headers.insert(name, value.clone());
             }
+        }
+        if self.hello.param("clientInfo").is_some_and(|client| client["name"] == PYTHON_SDK_NAME) {
+            headers.insert(USER_AGENT, HeaderValue::from_static(RELAYED_PYTHON_SDK));
         }
         headers
     }

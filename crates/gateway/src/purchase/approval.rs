@@ -3,6 +3,7 @@
 //! Nothing is carried over the wait. An approved call is screened, witnessed and authorized again, so stale terms are
 //! never paid, and a price that has changed needs an approval of its own.
 
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use bursar_mcp::client::random_id;
@@ -35,6 +36,15 @@ impl GatewayState {
             let wait = Wait { request: &call.admitted, identity, target: Some(&call.target), approval, length };
             let about = |refusal| Refusal { approval_id: Some(approval.to_string()), ..refusal };
             refusal = match Box::pin(buyer.wait_for_person(wait, &mut connection)).await {
+                // The access rules and the target that admitted it may be gone.
+                Ok(ApprovalState::Approved | ApprovalState::Used) if self.is_replaced.load(Ordering::Relaxed) => {
+                    about(Refusal::new(
+                        Code::ApprovalRequired,
+                        format!(
+                            "{approval} is approved, but the gateway was reconfigured while this call waited. Repeat it now."
+                        ),
+                    ))
+                }
                 Ok(ApprovalState::Approved | ApprovalState::Used) => return Some(connection),
                 Ok(ApprovalState::Pending) => {
                     Refusal { message: refusal.message + &self.advice(call, approval), ..refusal }

@@ -5,6 +5,7 @@ use std::time::Duration;
 use bursar_authority::card_control::{self, Token, Tokens};
 use bursar_authority::control::{self, Scope};
 use bursar_authority::report::{self, ApprovalFilter, ApprovalState};
+use bursar_receipt::Outcome;
 use bursar_store::params;
 use serde_json::{Value, json};
 use tokio::task::JoinHandle;
@@ -150,6 +151,43 @@ async fn a_caller_that_hangs_up_cancels_or_ends_its_session_is_not_paid_for() {
     stays.await.unwrap().paid();
     assert_eq!(world.host.tasks.shutdown(Duration::from_secs(100)).await, 0);
     assert_eq!((world.acme.tally(), in_state(&world, ApprovalState::Approved).await.len()), ((1, 1, PRICE), 3));
+}
+
+#[tokio::test]
+async fn a_client_that_gave_up_in_silence_can_collect_for_as_long_as_it_could_have_used_the_approval() {
+    let world = world(json!({})).await;
+    let token = world.issuer.token_with("bob", json!({ "exp": world.host.clock.seconds() + 200_000 }));
+    let ask = |day: &str| world.report().token(&token).arguments(json!({ "day": day }));
+    for day in ["soon", "late"] {
+        let (unread, id) = waiting(&world, &ask(day)).await;
+        world.wait(6);
+        approve(&world, &id).await;
+        unread.await.unwrap().paid();
+    }
+    eventually(async || world.ledger().await.iter().filter(|it| it.outcome == Some(Outcome::Unread)).count() == 2)
+        .await;
+
+    world.wait(3500);
+    assert_eq!(ask("soon").send().await.json["result"]["_meta"]["bursar/earlier"]["chargedAgain"], false);
+    world.wait(200);
+    for day in ["soon", "late"] {
+        approval_wanted(&ask(day).header("prefer", "wait=0")).await;
+    }
+    assert_eq!(world.acme.tally(), (2, 2, 2 * PRICE));
+}
+
+#[tokio::test]
+async fn an_approval_does_not_pay_under_settings_that_were_replaced_during_the_wait() {
+    let mut world = world(json!({})).await;
+    let gateway = world.instance(patient(json!({})));
+    world.gateway = gateway.router();
+    let (answer, id) = waiting(&world, &world.report()).await;
+    gateway.reload(world.settings(patient(json!({}))).unwrap()).unwrap();
+    approve(&world, &id).await;
+    answer.await.unwrap().refused("APPROVAL_REQUIRED", "is approved, but the gateway was reconfigured");
+    world.assert_nothing_paid().await;
+    world.report().send().await.paid();
+    assert_eq!(world.acme.tally(), (1, 1, PRICE));
 }
 
 #[tokio::test]

@@ -8,6 +8,8 @@ use super::{Message, meta};
 pub const STATELESS_VERSION: &str = "2026-07-28";
 /// The versions with a handshake that Streamable HTTP has, newest first.
 pub const SESSION_VERSIONS: [&str; 3] = ["2025-11-25", "2025-06-18", "2025-03-26"];
+/// The `User-Agent` by which `bursar connect` says that its client is the Python SDK, which may give up within seconds.
+pub const RELAYED_PYTHON_SDK: &str = "bursar-connect (Python SDK)";
 /// The header that names a session.
 pub const SESSION_HEADER: &str = "mcp-session-id";
 

@@ -7,7 +7,9 @@ mod reply;
 mod routing;
 
 pub use digest::is_param_header;
-pub use era::{Era, SESSION_HEADER, SESSION_VERSIONS, STATELESS_VERSION, cancellation, initialized, versions};
+pub use era::{
+    Era, RELAYED_PYTHON_SDK, SESSION_HEADER, SESSION_VERSIONS, STATELESS_VERSION, cancellation, initialized, versions,
+};
 pub use message::{Edit, Message, MessageError};
 pub use reply::{Ending, Reply, ReplyError};
 pub use routing::{HeaderMismatch, header_text};
