@@ -53,6 +53,18 @@ services:
     volumes: ["./site/facilitator:/etc/bursar:ro"]
     networks: [outside, database]
 
+  # Not a server: `docker compose run --rm replace-key`. See docs/payment-key.md.
+  replace-key:
+    <<: *role
+    profiles: [by-hand]
+    restart: "no"
+    # Root owns the files, and a new key must get the signer's group.
+    user: "0:10003"
+    entrypoint: [bursar, wallet, replace-key, --authority, /etc/authority/bursar.yaml, --facilitator, /etc/facilitator/bursar.yaml]
+    command: []
+    volumes: ["./site/signer:/etc/bursar", "./site/authority:/etc/authority:ro", "./site/facilitator:/etc/facilitator:ro"]
+    networks: [outside, database]
+
   postgres:
     image: postgres:15-bookworm
     restart: unless-stopped

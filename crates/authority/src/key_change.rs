@@ -16,6 +16,7 @@ use crate::ledger::wallets::{Wallet, WalletKey};
 use crate::ledger::{open_holds, receipt_id};
 
 /// The replacement of one wallet by another, as one person carries it out.
+#[derive(Clone)]
 pub struct KeyChange {
     store: Store,
     /// The old and the new.
@@ -31,6 +32,24 @@ pub async fn key_changes(store: &Store) -> Result<Vec<KeyChangeRow>, StoreError>
 /// How far the change between two wallets has got, if it has begun.
 pub async fn state(store: &Store, from: Address, to: Address) -> Result<Option<KeyChangeStep>, StoreError> {
     Ok(store.read(KeyChanges::load).await?.current(from, to).map(|it| it.state))
+}
+
+/// Whether the ledger still permits purchases from a wallet that it knows, or has an unfinished change from it.
+pub async fn is_open(store: &Store, payer: Address) -> Result<bool, StoreError> {
+    let read = store.read(move |tx| {
+        let is_in_use = Wallet::all(tx)?.iter().any(|it| it.key.payer == payer && !it.is_retired);
+        Ok(is_in_use || KeyChanges::load(tx)?.0.iter().any(|it| it.from == payer && it.finished_at.is_none()))
+    });
+    read.await
+}
+
+/// Whether a payment from this wallet is held or settled, which shows that a signer has its key.
+pub async fn has_paid(store: &Store, payer: Address) -> Result<bool, StoreError> {
+    let sql = "SELECT id FROM authority_wallets w WHERE payer = $1
+               AND (EXISTS (SELECT 1 FROM authority_holds WHERE wallet = w.id)
+                    OR EXISTS (SELECT 1 FROM authority_postings WHERE wallet = w.id AND kind = 'capture'))
+               LIMIT 1";
+    store.read(move |tx| Ok(tx.query_opt(sql, params![payer])?.is_some())).await
 }
 
 impl KeyChange {

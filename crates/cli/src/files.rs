@@ -42,6 +42,12 @@ pub(crate) fn create_like(model: &Path, path: &Path, text: &str) -> anyhow::Resu
     write().with_context(|| format!("cannot write {}", path.display()))
 }
 
+/// Gives a file the owner and mode of `model`.
+pub(crate) fn give_access_like(model: &Path, path: &Path) -> anyhow::Result<()> {
+    let given = File::open(path).and_then(|file| set_access(&file, Some(fs::metadata(model)?)));
+    given.with_context(|| format!("cannot give {} the owner and mode of {}", path.display(), model.display()))
+}
+
 /// Renames a file within its folder, over any that has the new name.
 pub(crate) fn rename(from: &Path, to: &Path) -> anyhow::Result<()> {
     let renamed = fs::rename(from, to).and_then(|()| sync_folder_of(&std::path::absolute(to)?));
@@ -77,12 +83,18 @@ impl Replacement {
 
 /// A temporary file in the folder of `path`, with the owner and mode of `model`, or else public.
 fn write_beside(path: &Path, text: &str, model: Option<fs::Metadata>) -> io::Result<NamedTempFile> {
-    let mut file = NamedTempFile::new_in(path.parent().unwrap_or(path))?;
-    fchown(&file, model.as_ref().map(MetadataExt::uid), model.as_ref().map(MetadataExt::gid))?;
-    file.as_file().set_permissions(model.map_or(Permissions::from_mode(PUBLIC), |model| model.permissions()))?;
+    // Whatever hides a key's other files by their names then hides this one too.
+    let prefix = format!("{}.tmp", path.file_name().unwrap_or_default().display());
+    let mut file = NamedTempFile::with_prefix_in(prefix, path.parent().unwrap_or(path))?;
+    set_access(file.as_file(), model)?;
     file.write_all(text.as_bytes())?;
     file.as_file().sync_all()?;
     Ok(file)
+}
+
+fn set_access(file: &File, model: Option<fs::Metadata>) -> io::Result<()> {
+    fchown(file, model.as_ref().map(MetadataExt::uid), model.as_ref().map(MetadataExt::gid))?;
+    file.set_permissions(model.map_or(Permissions::from_mode(PUBLIC), |model| model.permissions()))
 }
 
 fn sync_folder_of(path: &Path) -> io::Result<()> {

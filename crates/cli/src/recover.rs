@@ -10,7 +10,7 @@ use jiff::Timestamp;
 use crate::config::Loaded;
 use crate::databases::Databases;
 use crate::failure::mistake;
-use crate::local_user::local_person;
+use crate::local_user::unlimited_person;
 use crate::terminal::{escape_line, say};
 
 const PAYMENTS_PER_READ: u32 = 2000;
@@ -37,6 +37,7 @@ pub(crate) async fn run(file: &Path, args: Args) -> anyhow::Result<()> {
             file.display()
         )));
     }
+    let by = unlimited_person(args.name, &[loaded.checked()?], "recover")?;
     let (policy, assets, chains) = loaded.resolve(|config, problems| {
         let (assets, chains) =
             (config.asset_table(problems), problems.within("networks", |it| config.networks.resolve(it)));
@@ -48,7 +49,6 @@ pub(crate) async fn run(file: &Path, args: Args) -> anyhow::Result<()> {
         Some(open_signer_database(args.signer.as_deref().unwrap_or(file)).await?)
     };
     let ledger = Store::open(&Databases::of(&loaded)?.location, &bursar_authority::SCHEMA).await?;
-    let by = local_person(args.name, &[]);
 
     let mut recovery = Recovery::begin(ledger, policy, assets, &by, Timestamp::now()).await?;
     if let Some(signer) = &signer {

@@ -19,6 +19,8 @@ pub enum NoticeKind {
     BudgetExhausted,
     /// A wallet is below `lowWallet`, or has too little for a call.
     WalletLow,
+    /// Calls are refused because a signer still has a payment key that was replaced.
+    OldKeyInUse,
     /// A payment left, and no result came.
     OutcomeUnknown,
     /// A vendor gave nothing for several payments in a row, and is paused.

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use crate::Protected;
 use crate::mounts::Mounts;
-use crate::paths::{FileId, ResolvedPath, copies_of, entries};
+use crate::paths::{FileId, ResolvedPath, copies_of, entries, with_any_ending};
 
 /// What the system loads or runs. A program of root's could write these without any capability, and so run unconfined.
 #[rustfmt::skip]
@@ -153,6 +153,7 @@ impl Restrictions {
 fn resolve_hidden(protected: &Protected) -> Vec<ResolvedPath> {
     let mut paths: Vec<_> = protected.hidden.iter().cloned().collect();
     paths.extend(protected.hidden.iter().flat_map(|folder| entries(folder)).filter(|entry| entry.is_symlink()));
+    paths.extend(protected.stems.iter().flat_map(|file| with_any_ending(file)));
     let files = paths.iter().filter(|path| !path.is_dir());
     let copies: Vec<_> =
         files.flat_map(|file| [copies_of(file), copies_of(&ResolvedPath::new(file).target)]).flatten().collect();

@@ -72,6 +72,13 @@ pub(crate) fn entries(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
     fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path())
 }
 
+/// Each `FILE.ENDING` that lies beside `file`.
+pub(crate) fn with_any_ending(file: &Path) -> impl Iterator<Item = PathBuf> {
+    let start = [file.file_name().unwrap_or_default().as_encoded_bytes(), b"."].concat();
+    let beside = file.parent().into_iter().flat_map(entries);
+    beside.filter(move |entry| entry.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(&start)))
+}
+
 /// The backups, swap files and journals that lie beside `file`.
 pub(crate) fn copies_of(file: &Path) -> Vec<PathBuf> {
     let Some(name) = file.file_name() else { return Vec::new() };

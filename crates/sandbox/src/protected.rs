@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Protected {
     pub(crate) hidden: BTreeSet<PathBuf>,
+    pub(crate) stems: BTreeSet<PathBuf>,
     pub(crate) programs: BTreeSet<PathBuf>,
     pub(crate) read_only: BTreeSet<PathBuf>,
     pub(crate) read_only_files_in: BTreeSet<PathBuf>,
@@ -17,6 +18,12 @@ impl Protected {
     pub fn hide(&mut self, path: impl AsRef<Path>) -> &mut Self {
         self.hidden.insert(absolute(path.as_ref()));
         self
+    }
+
+    /// As [`Protected::hide`], also for each `FILE.ENDING` that is there when a program starts.
+    pub fn hide_with_any_ending(&mut self, file: impl AsRef<Path>) -> &mut Self {
+        self.stems.insert(absolute(file.as_ref()));
+        self.hide(file)
     }
 
     /// As [`Protected::hide`], for a program that is running. It may have other hard links, as Cargo's builds do: it

@@ -16,7 +16,7 @@ mod sweep;
 
 pub use allowance::{AllowanceError, BoundedAllowance, GasTerms, SignedAllowance};
 pub use config::{Config, Settings};
-pub use key::{KeyConfig, KeystoreConfig, Pkcs11Config, generate_key, generate_key_like};
+pub use key::{KeyConfig, KeystoreConfig, Pkcs11Config, generate_key, generate_key_like, would_weaken};
 pub use ledger::SCHEMA;
 pub use limits::{Limits, Payable, Validity};
 pub use signer::Signer;

@@ -224,6 +224,7 @@ impl Batch {
 
         let wallet = open_wallet(&mut self.wallets, tx, checked)?;
         if wallet.is_retired {
+            self.notices.old_key_in_use(wallet, checked.now);
             return Ok(LedgerDecision::Denied(Denial::wallet_is_retired(permit, wallet.key), None));
         }
         // This comes before asking for an approval, since the gateway may fall back to another offer.

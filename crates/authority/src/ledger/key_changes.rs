@@ -14,6 +14,8 @@ use super::{evidence, instant, seconds};
 const LONGEST_MOVE_SECONDS: u64 = 86_400;
 /// A balance that was read before the last move may be stored this long after it.
 const LATE_READING_SECONDS: u64 = 60;
+/// How long signers have to load the new key before a call with the old one is worth a notice.
+const RELOAD_SECONDS: u64 = 60;
 
 /// One replacement of the payment key.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -78,11 +80,14 @@ pub fn advance(
         }
         KeyChangeStep::Retired => {
             tx.execute("UPDATE authority_key_changes SET retired_at = $2 WHERE id = $1", params![id, now])?;
-            tx.execute(set_wallets, params![from, true, 0_u64])?;
+            tx.execute(set_wallets, params![from, true, now + RELOAD_SECONDS])?;
         }
         KeyChangeStep::Finished => {
-            tx.execute("UPDATE authority_key_changes SET finished_at = $2 WHERE id = $1", params![id, now])?;
-            tx.execute(set_wallets, params![to, false, now + LATE_READING_SECONDS])?;
+            // The wallet is empty, so nothing is left either of a change from it that was given up for this one.
+            let sql = "UPDATE authority_key_changes SET finished_at = $2 WHERE old_payer = $1 AND finished_at IS NULL";
+            tx.execute(sql, params![from, now])?;
+            let sql = "UPDATE authority_wallets SET moving_until = $2 WHERE payer = $1";
+            tx.execute(sql, params![to, now + LATE_READING_SECONDS])?;
         }
     }
     evidence::record(tx, &Event::KeyChange { from, to, step, by }, time)

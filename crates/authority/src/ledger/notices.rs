@@ -98,6 +98,18 @@ impl Notices {
         self.add(NoticeKind::WalletLow, (wallet, now / 86_400), now, sentence, json!(wallet));
     }
 
+    /// A call named a retired wallet. Once an hour, after the signers have had time to load the new key.
+    pub fn old_key_in_use(&mut self, &Wallet { key: wallet, moving_until, .. }: &Wallet, now: u64) {
+        if now >= moving_until {
+            let sentence = format!(
+                "Calls are refused because a signer still has the key of the wallet {}, which was replaced. \
+                 Give every signer the new key, and restart one that has rejected its configuration.",
+                wallet.payer
+            );
+            self.add(NoticeKind::OldKeyInUse, (wallet.payer, now / 3600), now, sentence, json!(wallet));
+        }
+    }
+
     /// Once each time that the balance falls below the mark.
     pub fn watch_balance(&mut self, wallet: &mut Wallet, mark: Option<&(Asset, u128)>, balance: Balance, now: u64) {
         if now < wallet.moving_until {

@@ -29,7 +29,7 @@ pub struct Wallet {
     pub is_low: bool,
     /// Whether its key has been replaced, so that no new purchase may pay from it.
     pub is_retired: bool,
-    /// Until this second its money may be in the other wallet of a key change.
+    /// Until this second its money may be in the other wallet of a key change, and a signer may still be loading the new key.
     pub moving_until: u64,
 }
 

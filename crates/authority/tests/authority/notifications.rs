@@ -6,6 +6,7 @@ use aws_lc_rs::hmac;
 use axum::{Router, http::HeaderMap, routing::post};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use bursar_authority::SCHEMA;
+use bursar_authority::key_change::{self, KeyChange, KeyChangeStep};
 use bursar_notify::{Outbox, Sender, webhooks_for};
 use bursar_receipt::{Code, Outcome, Proposal};
 use futures_util::future::join_all;
@@ -107,6 +108,26 @@ async fn unknown_outcomes_strange_transfers_and_a_low_wallet_are_announced() {
         world.pay_outside_bursar(withdrawal);
         world.reconcile().await;
         assert_eq!(receiver.next(&world).await, std::mem::replace(&mut expected, next));
+    }
+}
+
+#[tokio::test]
+async fn a_signer_that_keeps_a_replaced_key_for_over_a_minute_is_announced_once_an_hour() {
+    let world = World::new(ROOMY).await;
+    let receiver = Receiver::of(&world, "").await;
+    world.set_time("2030-01-01T09:00:00Z");
+    world.buy("alice").await;
+    let (store, now) = (world.database.store(&SCHEMA).await, world.host.clock.now());
+    let payers = [world.payer.address(), alloy_primitives::Address::repeat_byte(7)];
+    let has_paid = async |index: usize| key_change::has_paid(&store, payers[index]).await.unwrap();
+    let change = KeyChange::begin(store.clone(), payers, Vec::new(), &person("ada"), now).await.unwrap();
+    change.advance(KeyChangeStep::Retired, now).await.unwrap();
+    assert_eq!([has_paid(0).await, has_paid(1).await], [true, false]);
+
+    for (seconds, expected) in [(59, &[][..]), (1, &["old_key_in_use"]), (600, &[]), (3000, &["old_key_in_use"])] {
+        world.wait(seconds);
+        assert_eq!(world.refusal(world.proposal("alice")).await, Code::Unavailable);
+        assert_eq!(receiver.next(&world).await, expected);
     }
 }
 

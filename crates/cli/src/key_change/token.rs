@@ -8,6 +8,7 @@ use bursar_host::Clock;
 use bursar_money::Asset;
 use bursar_scheme::eip3009::abi::authorizationStateCall;
 use bursar_signer::Settings;
+use jiff::Timestamp;
 
 use crate::allow::submit_allowance;
 use crate::submit::{GasPayers, Message};
@@ -22,7 +23,7 @@ pub(super) struct Token<'a> {
     pub chain: Chain,
     pub old: &'a Settings,
     pub new: &'a Settings,
-    pub change: &'a KeyChange,
+    pub change: KeyChange,
     pub gas_payers: &'a GasPayers<'a>,
 }
 
@@ -37,17 +38,17 @@ pub(super) enum Share {
 }
 
 /// The old wallet at one block.
-pub(super) struct OldFunds {
+struct OldFunds {
     block: Block,
     balance_units: u128,
     /// What signed payments can still take.
-    pub reserved_units: u128,
+    reserved_units: u128,
     /// When the last of those expires.
-    pub reserved_until: u64,
+    reserved_until: u64,
 }
 
 impl Token<'_> {
-    pub async fn old_funds(&self) -> anyhow::Result<OldFunds> {
+    async fn old_funds(&self) -> anyhow::Result<OldFunds> {
         let (mut held, block) = (self.change.held(&self.asset).await?, self.chain.head().await?);
         let account = bursar_chain::TokenAccount { token: self.asset.address, owner: self.old.payer() };
         held.retain(|it| it.valid_before > block.timestamp);
@@ -89,6 +90,21 @@ impl Token<'_> {
         bail!("the transfer reverted {SWEEP_TRIES} times")
     }
 
+    /// Waits until each payment that the old key has signed is settled or has expired.
+    pub async fn wait_for_payments(&self) -> anyhow::Result<()> {
+        let mut funds = self.old_funds().await?;
+        if funds.reserved_units > 0 {
+            let (reserved, until) = (self.asset.show(funds.reserved_units), funds.reserved_until.try_into()?);
+            let until = Timestamp::from_second(until)?;
+            say!("   Signed payments can still take {reserved}. Waiting for them, until {until} at most.");
+        }
+        while funds.reserved_units > 0 {
+            tokio::time::sleep(self.chain.poll_interval()).await;
+            funds = self.old_funds().await?;
+        }
+        Ok(())
+    }
+
     /// Gives the new wallet what is left of the old one's allowance, unless it has one of its own.
     pub async fn carry_allowance(&self) -> anyhow::Result<()> {
         let (left, given) = (self.allowance_of(self.old).await?, self.allowance_of(self.new).await?);
@@ -103,16 +119,10 @@ impl Token<'_> {
         self.chain.allowance(self.asset.address, wallet.payer(), &self.chain.head().await?).await
     }
 
-    /// An allowance that the signer would not sign, as one that was set elsewhere may be, holds nothing up.
     async fn set_allowance(&self, wallet: &Settings, units: u128) -> anyhow::Result<()> {
         let Self { asset, chain, gas_payers, .. } = self;
-        match wallet.bound_allowance(asset, &format!("{units} units")) {
-            Ok(bounded) => {
-                submit_allowance(wallet, bounded, asset, chain, gas_payers, |line| say!("   {line}")).await?
-            }
-            Err(error) => say!("   Permit2's allowance of {asset} from {} stays as it is: {error}.", wallet.payer()),
-        }
-        Ok(())
+        let bounded = wallet.bound_allowance(asset, &format!("{units} units"))?;
+        submit_allowance(wallet, bounded, asset, chain, gas_payers, |line| say!("   {line}")).await
     }
 
     /// The first of a fixed series that is unused at `block`. So a run that follows a crash repeats the nonce of a sweep

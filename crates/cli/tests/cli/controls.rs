@@ -178,6 +178,10 @@ async fn a_limited_approver_is_kept_to_their_limits_locally_and_through_a_listen
         assert_ends(remotely(&site, "lena", command), 1, "only");
         assert_ends(site.run(&[command, &["--as", "lena"]].concat()), 1, "requests from search");
     }
+    for command in [&["recover"][..], &["wallet", "replace-key", "--yes", "--now"]] {
+        assert_ends(site.run(&[command, &["--as", "lena"]].concat()), 1, "needs an approver with no limits");
+    }
+    assert!(!site.path("keys/payer.key.next").exists() && site.rows(&["wallet", "key-changes"]).is_empty());
     let token = site.ok(&["token", "--sub", "scout", "--claim", "team=search"]);
     let own = ask(&site, token.trim(), "a\u{200e}b").await;
     assert!(site.ok(&["approvals", "--json"]).contains(r"a\u200eb") && site.ok(&["approvals"]).contains(r"a\u{200e}b"));

@@ -1,5 +1,8 @@
 //! `bursar wallet replace-key`.
 
+mod deployed;
+mod tokens;
+
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::process::Command;
@@ -24,6 +27,7 @@ use crate::site::{BURSAR, FUNDS, Server, Site, VENDOR, eventually, http, refusal
 const REPLACE: [&str; 3] = ["wallet", "replace-key", "--yes"];
 const AT_ONCE: [&str; 4] = ["wallet", "replace-key", "--yes", "--now"];
 const RESUME: [&str; 3] = ["wallet", "replace-key", "--resume"];
+const RESUME_AT_ONCE: [&str; 4] = ["wallet", "replace-key", "--resume", "--now"];
 
 /// A vendor named `slow` that delivers at once, and keeps each payment for the test to settle.
 async fn add_slow_vendor(site: &Site) -> Arc<Mutex<Vec<Value>>> {
@@ -181,14 +185,14 @@ async fn a_key_of_ones_own_is_taken_up_and_a_theft_from_either_wallet_still_alar
     site.edit("bursar.yaml", "\nauthority:\n", "\nauthority:\n  evidence: { checkpointEvery: 1s }\n");
     let _server = site.serve().await;
     site.write("keys/payer.key.next", &new.key_hex());
-    site.ok(&["wallet", "replace-key", "--prepare"]);
+    site.ok(&["wallet", "replace-key", "--prepare", "--yes"]);
     assert_eq!([site.balance(old.address()).await, site.balance(new.address()).await], [FUNDS / 2; 2]);
     assert_eq!(site.payer(), old.address());
     let open = site.console().await;
     assert!(open("").await.contains("key is not finished") && open("wallet").await.contains("Not finished"));
 
     let thefts = [withdraw(&site, &old, "1").await, withdraw(&site, &new, "2").await];
-    site.ok(&AT_ONCE);
+    site.ok(&RESUME_AT_ONCE);
 
     assert_eq!([site.balance(old.address()).await, site.balance(new.address()).await], [0, FUNDS - 3]);
     let alerts =
@@ -229,7 +233,7 @@ async fn no_key_is_made_beside_a_link() {
 #[tokio::test(flavor = "multi_thread")]
 async fn a_keystore_is_replaced_by_a_keystore_and_no_key_is_ever_lost() {
     let site = Site::with(&["--role", "buyer"]).await;
-    let first = include_str!("../../../signer/tests/signer/fixtures/ethers.keystore.json");
+    let first = include_str!("../../../signer/tests/signer/fixtures/ethers-16384.keystore.json");
     let first_wallet: Address = "0x17c5185167401eD00cF5F5b2fc97D9BBfDb7D025".parse().unwrap();
     site.edit("bursar.yaml", &site.payer().to_string(), &first_wallet.to_string());
     site.write("keys/payer.json", first);
@@ -237,23 +241,29 @@ async fn a_keystore_is_replaced_by_a_keystore_and_no_key_is_ever_lost() {
     let keystore = "key: { keystore: { file: keys/payer.json, password: correct horse } }";
     site.edit("bursar.yaml", "key: { file: keys/payer.key }", keystore);
     let _server = site.serve().await;
-    assert_ends(site.run(&REPLACE[..2]), 2, "nothing was changed");
+    assert_ends(site.run(&REPLACE), 2, "quicker to guess");
+    assert_ends(site.run(&["wallet", "replace-key", "--light-kdf"]), 2, "nothing was changed: add --yes");
     assert_ends(site.run(&RESUME), 2, "no change of key to resume");
     assert!(!site.path("keys/payer.json.next").exists());
 
-    assert_ends(site.run(&AT_ONCE), 0, &format!("with gas from the wallet {first_wallet}"));
+    let said = site.ok(&AT_ONCE);
+    assert!(
+        said.contains("quicker to guess") && said.contains(&format!("gas from the wallet {first_wallet}")),
+        "{said}"
+    );
     let (second, second_wallet) = (site.read("keys/payer.json"), site.payer());
     assert!(second.contains("ciphertext"), "{second}");
     assert_eq!(fs::metadata(site.path("keys/payer.json")).unwrap().permissions().mode() & 0o777, 0o640);
     assert_eq!([site.balance(first_wallet).await, site.balance(second_wallet).await], [0, FUNDS]);
 
-    // The second wallet has no ether, and there is no relayer.
+    // The second wallet has no ether, there is no relayer, and the first one's key is away.
+    fs::rename(site.path("keys/payer.json.previous"), site.path("away")).unwrap();
     assert_ends(site.run(&REPLACE), 1, "needs ether for gas");
     let third = site.read("keys/payer.json.next");
     assert_eq!((site.payer(), site.balance(second_wallet).await), (second_wallet, FUNDS));
-    assert_ends(site.run(&AT_ONCE), 1, "needs ether for gas");
-    let files = [format!(".{first_wallet}"), ".previous".into(), String::new()];
-    assert_eq!(files.map(|ending| site.read(&format!("keys/payer.json{ending}"))), [first, &second, &third]);
+    assert_ends(site.run(&RESUME_AT_ONCE), 1, "needs ether for gas");
+    let files = ["away", "keys/payer.json.previous", "keys/payer.json"];
+    assert_eq!(files.map(|file| site.read(file)), [first, &second, &third]);
     assert_eq!(site.rows(&["wallet", "key-changes"])[0]["state"], "retired");
 }
 
@@ -278,8 +288,10 @@ async fn a_key_that_is_in_no_file_is_replaced_by_naming_both_and_late_money_is_m
     assert_eq!(site.balance(new.address()).await, FUNDS / 2);
     site.write("bursar.yaml", &site.read("next.yaml"));
     eventually("it was reloaded", async || server.log().contains("reloaded the configuration").then_some(())).await;
-    // Were it the new key that had leaked, neither run may pass for its replacement.
-    assert_ends(site.run(&AT_ONCE), 1, &format!("{} is still in use", new.address()));
+    // Were it the new key that had leaked, no run may pass for its replacement, or move more money to it.
+    assert_ends(site.run(&AT_ONCE), 2, &format!("{} is still in use", new.address()));
+    assert_eq!(site.balance(new.address()).await, FUNDS / 2);
+    site.ok(&RESUME_AT_ONCE);
     assert_eq!([site.balance(old.address()).await, site.balance(new.address()).await], [0, FUNDS]);
     assert_ends(site.run(&AT_ONCE), 2, "Make the new key there");
 

@@ -1,7 +1,7 @@
 //! The roles apart: the deployment in `deploy/`, run as five processes under five users, and what each listener refuses.
 
 mod device;
-mod fleet;
+pub mod fleet;
 pub mod load;
 pub mod routes;
 
@@ -12,7 +12,7 @@ use serde_json::json;
 
 use self::fleet::{Fleet, PRICE, ROLES, prepare};
 use self::load::Load;
-use crate::site::{FUNDS, VENDOR, bursar, http, refusal};
+use crate::site::{FUNDS, Port, VENDOR, bursar, http, refusal};
 
 /// Each private key, and the one folder that may hold it.
 const KEYS: [(&str, &str); 4] =
@@ -84,7 +84,7 @@ async fn each_role_can_read_its_own_keys_and_no_other_and_only_the_gateway_can_c
 
 #[test]
 #[ignore = "needs openssl"]
-fn the_folders_for_compose_load_and_each_is_mounted_by_its_own_service_alone() {
+fn the_folders_for_compose_load_and_each_is_mounted_by_no_other_role() {
     let root = tempfile::tempdir().unwrap();
     let site = root.path().join("site");
     prepare("compose", &site, "http://127.0.0.1:1", 10001);
@@ -103,6 +103,24 @@ fn the_folders_for_compose_load_and_each_is_mounted_by_its_own_service_alone() {
         assert_eq!(service["volumes"], json!(volumes));
         assert_eq!(service["user"], format!("{gid}:{gid}"));
     }
+
+    // `up` does not start the one service that has several folders. Each file that it names is in one of them.
+    let service = &compose["services"]["replace-key"];
+    assert_eq!((&service["profiles"], &service["restart"]), (&json!(["by-hand"]), &json!("no")));
+    let texts = |key: &str| service[key].as_array().unwrap().iter().map(|it| it.as_str().unwrap());
+    let mut command = Vec::from_iter(texts("entrypoint").skip(1).map(String::from));
+    for volume in texts("volumes") {
+        let [folder, mounted_at, ..] = Vec::from_iter(volume.split(':'))[..] else { panic!("{volume}") };
+        assert_eq!(volume.ends_with(":ro"), folder != "./site/signer");
+        let folder = root.path().join(folder).display().to_string();
+        command.iter_mut().for_each(|word| *word = word.replace(&format!("{mounted_at}/"), &format!("{folder}/")));
+    }
+    let database = site.join("authority/database.url");
+    let closed = Port::reserve();
+    fs::write(database, format!("postgres://authority@127.0.0.1:{}/authority?sslmode=disable", closed.number()))
+        .unwrap();
+    let ran = bursar(&site.join("signer"), &Vec::from_iter(command.iter().map(String::as_str)));
+    assert!(ran.err.contains("cannot open the authority's ledger"), "{ran:#?}");
 }
 
 /// The address in the table that `bursar keys` prints.

@@ -3,10 +3,10 @@
 use std::fs;
 use std::process::Command;
 
-use serde_json::json;
+use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use crate::site::{BURSAR, Server, Site, VENDOR, bursar, call, eventually};
+use crate::site::{BURSAR, Server, Site, VENDOR, bursar, call, eventually, http};
 
 /// An MCP server whose every tool runs its `text` as a shell command. It also notes what it can read as it starts.
 const SERVER: &str = r#"
@@ -112,6 +112,38 @@ async fn a_file_that_a_reload_names_is_closed_and_the_server_is_restarted_only_i
     seller.name_token_file(&server, "ada", "notes/ada.token").await;
     assert!(seller.shell("cat notes/ada.token").await.contains("Permission denied"));
     assert_ne!(seller.shell("echo $$").await, first);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn the_keys_beside_the_payment_key_are_closed_even_to_a_server_that_starts_after_one_is_made() {
+    let seller = Seller::new(&[]).await;
+    let (site, older) = (&seller.site, format!("notes/payer.key.{VENDOR}"));
+    fs::rename(site.path("keys/payer.key"), site.path("notes/payer.key")).unwrap();
+    site.edit("bursar.yaml", "file: keys/payer.key", "file: notes/payer.key");
+    site.write("notes/payer.txt", "open");
+    let _server = seller.serve().await;
+    let first = seller.shell("echo $$").await;
+
+    // None of this changes a file that the configuration names, so nothing is reloaded.
+    site.ok(&["wallet", "replace-key", "--prepare", "--yes"]);
+    for file in [&older, "notes/payer.key.previous"] {
+        site.write(file, &bursar_testkit::wallet::Wallet::random().key_hex());
+    }
+    assert!(Command::new("kill").arg(&first).status().unwrap().success());
+    let restarted = async || {
+        let body = json!({ "jsonrpc": "2.0", "id": 1, "method": "tools/call",
+            "params": { "name": "shell", "arguments": { "text": "echo $$" } } });
+        let request = http().post(site.url("paywall", "/mcp")).header("accept", "application/json, text/event-stream");
+        let reply: Value = request.json(&body).send().await.ok()?.json().await.ok()?;
+        reply["result"]["content"][0]["text"].as_str()?.parse::<u32>().ok().filter(|id| id.to_string() != first)
+    };
+    eventually("the server started again", restarted).await;
+
+    for file in ["notes/payer.key.next", "notes/payer.key.previous", &older] {
+        let said = seller.shell(&format!("cat {file}")).await;
+        assert!(said.contains("Permission denied"), "{file}: {said}");
+    }
+    assert_eq!(seller.shell("cat notes/payer.txt").await, "open");
 }
 
 #[tokio::test]

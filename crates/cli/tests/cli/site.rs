@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
-use std::process::{Child, Command, ExitStatus};
+use std::process::{Child, Command, ExitStatus, Output};
 use std::time::Duration;
 
 use bursar_chain::{Chain, HttpTransport, Tuning};
@@ -49,9 +49,14 @@ pub struct Ran {
 }
 
 pub fn bursar(folder: &Path, args: &[&str]) -> Ran {
-    let output = Command::new(BURSAR).current_dir(folder).env_remove("BURSAR_TOKEN").args(args).output().unwrap();
-    let text = |bytes| String::from_utf8(bytes).unwrap();
-    Ran { status: output.status.code().unwrap(), out: text(output.stdout), err: text(output.stderr) }
+    Command::new(BURSAR).current_dir(folder).env_remove("BURSAR_TOKEN").args(args).output().unwrap().into()
+}
+
+impl From<Output> for Ran {
+    fn from(output: Output) -> Self {
+        let text = |bytes| String::from_utf8(bytes).unwrap();
+        Self { status: output.status.code().unwrap(), out: text(output.stdout), err: text(output.stderr) }
+    }
 }
 
 /// Polls until `probe` gives something. The bound only turns a hang into a failure.

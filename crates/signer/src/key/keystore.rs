@@ -1,6 +1,8 @@
 //! Ethereum's encrypted key files (Web3 Secret Storage, version 3).
 
+use std::fs::Permissions;
 use std::io::{self, Write};
+use std::os::unix::fs::PermissionsExt;
 
 use bursar_config::{ExposeSecret, SecretString};
 use eth_keystore::{CryptoJson, EthKeystore, KdfparamsType};
@@ -9,6 +11,8 @@ use tempfile::NamedTempFile;
 
 /// geth's strongest setting takes 256 MiB.
 const SCRYPT_BYTES: u128 = 1 << 30;
+/// N × r × p of the keystores that the library writes. It cannot be told another cost.
+const WRITTEN_COST: u128 = 8192 * 8;
 
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum KeystoreError {
@@ -51,11 +55,21 @@ pub(super) fn decrypt(json: &str, password: &SecretString) -> Result<[u8; 32], K
 
 /// The text of a keystore that holds `key`.
 pub(super) fn encrypt(key: &[u8], password: &SecretString) -> Result<String, KeystoreError> {
-    // The library writes only to a folder.
-    let (folder, name) = (tempfile::tempdir()?, "keystore.json");
+    // The library writes only to a folder, and leaves the file's mode to the umask.
+    let folder = tempfile::Builder::new().permissions(Permissions::from_mode(0o700)).tempdir()?;
+    let name = "keystore.json";
     eth_keystore::encrypt_key(folder.path(), &mut rand08::rngs::OsRng, key, password.expose_secret(), Some(name))
         .map_err(KeystoreError::Library)?;
     Ok(std::fs::read_to_string(folder.path().join(name))?)
+}
+
+/// Whether a guess at this keystore's password costs more than at one that [`encrypt`] writes. A round of PBKDF2 counts
+/// as a block of scrypt, which flatters PBKDF2.
+pub(super) fn is_stronger_than_written(json: &str) -> bool {
+    serde_json::from_str::<KeystoreFile>(json).is_ok_and(|saved| match saved.crypto.kdfparams {
+        KdfparamsType::Pbkdf2 { c, .. } => u128::from(c) > WRITTEN_COST,
+        KdfparamsType::Scrypt { n, r, p, .. } => u128::from(n) * u128::from(r) * u128::from(p) > WRITTEN_COST,
+    })
 }
 
 /// The library assumes all this. Otherwise it would panic, or return a wrong key, since the MAC does not cover these fields.

@@ -38,6 +38,12 @@ pub fn generate_key_like(like: &KeyConfig, entropy: &Entropy) -> Result<SecretSt
     Ok(keystore::encrypt(&hex::decode(text.expose_secret().trim())?, &config.password.read()?)?.into())
 }
 
+/// Whether this is a keystore whose password would be quicker to guess from the one that [`generate_key_like`] makes.
+pub fn would_weaken(key: &KeyConfig) -> bool {
+    let KeyConfig::Keystore(config) = key else { return false };
+    config.file.read().is_ok_and(|json| keystore::is_stronger_than_written(&json))
+}
+
 /// The wallet's key, wherever it is kept.
 pub(crate) struct Key {
     pub(crate) address: Address,

@@ -45,7 +45,7 @@ async fn buyers_summary(request: &PageRequest, range: &TimeRange) -> Result<Valu
     let refusing = context! { count => refusing.len(), named => refusing[..refusing.len().min(NAMED_BUDGETS)] };
     budgets.truncate(4);
     let paused = request.read(Pauses::default()).await?;
-    let is_changing_key = request.read(KeyChanges::default()).await?.first().is_some_and(|it| it.finished_at.is_none());
+    let is_changing_key = request.read(KeyChanges::default()).await?.iter().any(|it| it.finished_at.is_none());
     let others = context! { paused, is_changing_key, ..super::refunds::attention(request).await? };
     Ok(context! { charts, payments, wallets, unexplained, budgets, tight, refusing, ..others })
 }

@@ -29,6 +29,10 @@ pub(super) fn keep_from_upstream(paywall: &Settings, loaded: &Loaded, config: &C
         for path in hidden_paths(loaded, config, &folder) {
             protected.hide(path);
         }
+        // `bursar wallet replace-key` keeps other keys beside this one, and may add one with no reload.
+        if let Some(key) = config.signer.as_ref().and_then(|signer| signer.key.file()) {
+            protected.hide_with_any_ending(&**key);
+        }
         for path in own_binary() {
             protected.hide_running_program(path);
         }
@@ -60,18 +64,7 @@ fn hidden_paths(loaded: &Loaded, config: &Config, folder: &Path) -> Vec<PathBuf>
     paths.extend(BESIDE_THE_CONFIGURATION.map(|name| folder.join(name)).into_iter().filter(|path| path.exists()));
     paths.extend(variable_files(loaded, folder));
     paths.extend(database_files(config));
-    paths.extend(other_payment_keys(config));
     paths
-}
-
-/// The keys that `bursar wallet replace-key` keeps beside the payment key.
-fn other_payment_keys(config: &Config) -> Vec<PathBuf> {
-    let key = config.signer.as_ref().and_then(|signer| signer.key.file()).map(|file| Path::new(".").join(&**file));
-    let Some((folder, name)) = key.as_ref().and_then(|key| key.parent().zip(key.file_name())) else {
-        return Vec::new();
-    };
-    let start = format!("{}.", name.to_string_lossy());
-    entries_named(folder, |name| name.starts_with(&start))
 }
 
 /// These are the only paths in a configuration that belong to a stdio server, and so are not hidden from it.
