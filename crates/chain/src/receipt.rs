@@ -111,10 +111,21 @@ impl Chain {
 
     /// The receipts that the node gives. Anyone may have named these transactions, so one that it refuses is left out.
     pub async fn receipts_if_served(&self, transactions: &[B256]) -> Result<Vec<TransactionReceipt>, ChainError> {
-        match self.batch(&Vec::from_iter(transactions.iter().map(receipt_by_hash))).await {
-            Err(ChainError::TooLarge) => Ok(Vec::new()),
-            answers => Ok(answers?.into_iter().filter_map(|answer| mined(answer).ok()?).collect()),
-        }
+        let answers = match self.batch(&Vec::from_iter(transactions.iter().map(receipt_by_hash))).await {
+            // One that is too large even alone fails the whole batch.
+            Err(ChainError::TooLarge) => {
+                let mut answers = Vec::new();
+                for transaction in transactions {
+                    match self.batch(&[receipt_by_hash(transaction)]).await {
+                        Err(ChainError::TooLarge) => {}
+                        answer => answers.extend(answer?),
+                    }
+                }
+                answers
+            }
+            answers => answers?,
+        };
+        Ok(answers.into_iter().filter_map(|answer| mined(answer).ok()?).collect())
     }
 
     /// Fetches these transactions, leaving out any that the node lacks.
