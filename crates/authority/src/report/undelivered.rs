@@ -113,7 +113,7 @@ pub struct UndeliveredRow {
     micros: [u64; 2],
 }
 
-/// One vendor's undelivered payments. Sums are decimals in `currency`, and `paid = refunded + written_off + owed`.
+/// One vendor's undelivered and disputed payments. Sums are decimals in `currency`, and `paid = refunded + written_off + owed`.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct UndeliveredTotal {
@@ -153,7 +153,7 @@ pub async fn disputes(
     store.read(move |tx| page(tx, List::Disputes, &filter, now)).await
 }
 
-/// The sums of all the undelivered payments that match, by vendor. The one that owes most is first.
+/// The sums of all the undelivered or disputed payments that match, by vendor. The one that owes most is first.
 pub async fn undelivered_totals(
     store: &Store,
     filter: UndeliveredFilter,
@@ -161,7 +161,7 @@ pub async fn undelivered_totals(
 ) -> Result<Vec<UndeliveredTotal>, StoreError> {
     let read = store.read(move |tx| {
         let mut sums = BTreeMap::<_, Sum>::new();
-        visit(tx, List::Undelivered, &filter, now, |row| {
+        visit(tx, List::Both, &filter, now, |row| {
             sums.entry((row.target.clone(), row.currency)).or_default().add(&row);
             true
         })?;
@@ -189,6 +189,7 @@ pub(crate) fn rows_of(tx: &mut Tx, ids: &[ReceiptId], now: u64) -> Result<Vec<Un
 enum List {
     Undelivered,
     Disputes,
+    Both,
 }
 
 /// Counts, and then millionths.
@@ -233,7 +234,11 @@ fn visit(
     now: Timestamp,
     mut take: impl FnMut(UndeliveredRow) -> bool,
 ) -> Result<(), StoreError> {
-    let table = if list == List::Disputes { "authority_disputes" } else { "authority_undelivered" };
+    let table = match list {
+        List::Undelivered => "authority_undelivered",
+        List::Disputes => "authority_disputes",
+        List::Both => "(SELECT id FROM authority_undelivered UNION SELECT id FROM authority_disputes)",
+    };
     let id_at = |time| first_id_at(period::millis(time)).to_bytes();
     let mut before = filter.before;
     loop {
@@ -253,7 +258,8 @@ fn visit(
         let ids =
             tx.query(&sql, only.values)?.iter().map(|row| receipt_id(row, "id")).collect::<Result<Vec<_>, _>>()?;
         let mut rows = rows_of(tx, &ids, seconds(now))?.into_iter().filter(|row| {
-            (list == List::Disputes || row.problem.is_some()) && filter.status.is_none_or(|it| it == row.status)
+            let is_listed = row.problem.is_some() || list != List::Undelivered && row.disputed_at.is_some();
+            is_listed && filter.status.is_none_or(|it| it == row.status)
         });
         if !rows.all(&mut take) || ids.len() < ROWS_PER_QUERY {
             return Ok(());

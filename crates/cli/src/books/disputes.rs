@@ -15,7 +15,7 @@ const CELL_CHARS: usize = 100;
 
 #[derive(clap::Args)]
 pub(crate) struct UndeliveredArgs {
-    /// Sum them by vendor
+    /// Sum them by vendor, with the disputed payments that were delivered
     #[arg(long)]
     pub(super) totals: bool,
     #[command(flatten)]

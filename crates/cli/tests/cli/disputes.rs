@@ -22,7 +22,8 @@ async fn a_refund_from_bursars_own_paywall_settles_its_dispute_and_is_credited_b
     assert_ends(site.run(&open), 1, "ada has already disputed");
     let csv = site.ok(&["disputes", "--status", "disputed", "--csv"]);
     assert!(csv.contains(payment["transaction"].as_str().unwrap()) && csv.contains("'=wrong count"), "{csv}");
-    assert_eq!((site.rows(&["undelivered"]), site.rows(&["undelivered", "--totals"])), (vec![], vec![]));
+    let owed = &site.rows(&["undelivered", "--totals"])[0]["owed"];
+    assert_eq!((site.rows(&["undelivered"]), owed), (vec![], &json!("0.0011")));
     assert_eq!(spent(), "0.0011");
 
     site.ok(&["sales", "refund", &sale, "--send"]);
