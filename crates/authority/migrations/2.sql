@@ -132,7 +132,11 @@ CREATE TABLE authority_refunds (
     note               {text},
     -- One that has been reversed no longer counts.
     reversed_at        BIGINT,
-    reversed_by        {text}
+    reversed_by        {text},
+    -- The steps in authority_reclassifications that made it and undid it. Step 0 is the deposit's arrival. One that a
+    -- reorganisation undid has no reversed_step, and counts in no period.
+    matched_step       BIGINT  NOT NULL,
+    reversed_step      BIGINT
 );
 CREATE UNIQUE INDEX authority_refunds_by_deposit
     ON authority_refunds (wallet, block_number, log_index, receipt) WHERE reversed_at IS NULL;
@@ -143,7 +147,29 @@ CREATE INDEX authority_refunds_by_transaction ON authority_refunds (transaction_
 ALTER TABLE authority_transfers ADD COLUMN deposit_kind {text} NOT NULL DEFAULT 'top_up';
 CREATE INDEX authority_transfers_pending
     ON authority_transfers (wallet, block_number, log_index) WHERE deposit_kind = 'pending';
-CREATE INDEX authority_transfers_by_counterparty ON authority_transfers (counterparty);
+CREATE INDEX authority_transfers_unmatched ON authority_transfers (wallet) WHERE deposit_kind = 'unmatched';
+CREATE INDEX authority_transfers_by_counterparty ON authority_transfers (counterparty, deposit_kind);
+CREATE INDEX authority_transfers_by_transaction ON authority_transfers (transaction_hash);
+
+-- Each change that a person has made to what a transfer is. They are kept for good, as transfers are.
+CREATE TABLE authority_reclassifications (
+    -- The transfer's key in authority_transfers.
+    wallet             BIGINT  NOT NULL,
+    block_number       BIGINT  NOT NULL,
+    log_index          BIGINT  NOT NULL,
+    is_in              BIGINT  NOT NULL,
+    -- It counts that transfer's changes from 1.
+    step               BIGINT  NOT NULL,
+    booked_at          BIGINT  NOT NULL,
+    changed_by         {text}  NOT NULL,
+    -- What the transfer was before. rest_units is the part that was matched to no payment.
+    deposit_kind       {text}  NOT NULL,
+    rest_units         {text}  NOT NULL,
+    explanation        {text},
+    explained_by       {text},
+    PRIMARY KEY (wallet, block_number, log_index, is_in, step)
+);
+
 -- The part of micros that has been refunded since.
 ALTER TABLE authority_spending ADD COLUMN refunded_micros BIGINT NOT NULL DEFAULT 0;
 

@@ -17,7 +17,7 @@ use crate::ledger::deposits::{self, Deposit, DepositKind};
 use crate::ledger::notices::Notices;
 use crate::ledger::refunds::{self, Author, Paid};
 use crate::ledger::wallets::Wallet;
-use crate::ledger::{cards, claims, evidence};
+use crate::ledger::{cards, claims, evidence, reclassifications};
 use crate::report::{DepositRow, deposits::in_transaction};
 
 const MAX_PAYMENTS: usize = 500;
@@ -74,8 +74,9 @@ pub async fn match_deposit(
         }
 
         let mut credited = Vec::new();
-        for (deposit, share) in shares {
-            credited.push(refunds::post(tx, &deposit, share, MatchMethod::Hand, author.clone(), now)?);
+        for of_one in shares.chunk_by(|one, next| one.0 == next.0) {
+            let (deposit, shares) = (of_one[0].0, Vec::from_iter(of_one.iter().map(|(_, share)| *share)));
+            credited.extend(refunds::post(tx, &deposit, &shares, MatchMethod::Hand, &author, now)?);
         }
         let mut notices = Notices::default();
         notices.deposit_matched(&credited, &assets, now);
@@ -131,7 +132,11 @@ pub async fn mark_top_up(
         if unmatched.is_empty() {
             return Err(ControlError::Conflict(format!("Nothing of {transaction} is unmatched.")));
         }
-        unmatched.iter().try_for_each(|it| deposits::set_kind(tx, it.key(), DepositKind::TopUp))?;
+        for deposit in unmatched {
+            let rest = refunds::unmatched_units(tx, &deposit)?;
+            reclassifications::of_deposit(tx, &deposit, rest, &by, now)?;
+            deposits::set_kind(tx, deposit.key(), DepositKind::TopUp)?;
+        }
         evidence::record(tx, &Event::TopUp { transaction, by, note }, now)?;
         Ok(in_transaction(tx, &assets, transaction)?)
     })

@@ -18,6 +18,8 @@ pub struct Books {
     pub assets: Assets,
     /// Where balances are read.
     pub chains: Chains,
+    /// The networks in the configuration, if it is known which they are.
+    pub networks: Option<Vec<Network>>,
     /// Gives the present time to reports and to the evidence of controls.
     pub clock: Clock,
     /// Makes the ids and tokens of cards.
@@ -83,6 +85,7 @@ impl Books {
         Self {
             assets,
             chains,
+            networks: None,
             clock,
             entropy: Entropy::system(),
             timezone: Zone::UTC,
@@ -119,6 +122,11 @@ impl Books {
             store.check_writable().await?;
         }
         Ok(())
+    }
+
+    /// Whether the authority still reads this network.
+    pub(crate) fn is_watched(&self, network: Network) -> bool {
+        self.networks.as_ref().is_none_or(|all| all.contains(&network))
     }
 
     pub(crate) fn ledger(&self) -> Result<&Store, BooksError> {

@@ -220,6 +220,7 @@ fn books_of(deployment: &Deployment, stores: &BTreeMap<&'static str, Store>, hos
     let payees = offers.map(|it| Payee { network: it.asset.network, asset: it.asset.address, pay_to: it.pay_to });
     Books {
         chains: deployment.chains.clone(),
+        networks: Some(deployment.chains.iter().map(|chain| chain.network()).collect()),
         timezone: deployment.timezone.clone(),
         payees: payees.collect(),
         statements: StatementRuns::in_server(host.tasks.clone(), deployment.chains.paced()),

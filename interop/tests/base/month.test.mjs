@@ -222,4 +222,17 @@ test("the chargeback, the journal, the budgets and the chain agree on a month to
   writeFileSync(evidence, await deployment.run("audit", "export", "--month", MARCH));
   const audit = await report("audit", "verify", evidence, "--keys", keys, "--rpc", chain.rpc);
   assert.deepEqual([audit.chainChecked, audit.findings], [true, []]);
+
+  // In April someone undoes the refund's match. March stays as it was imported, and April charges research again.
+  const { transaction } = transfers.find(({ from }) => from === refunder);
+  await deployment.run("deposits", "unmatch", transaction, "--note", "a rebate", "--as", "controller");
+  assert.deepEqual(await report("journal", ...march, "--exact"), exact);
+  const april = await report("journal", "--month", `${YEAR}-04`, "--by", "jwt.cc", "--exact", "--draft");
+  assert.deepEqual(
+    april.filter(({ kind }) => kind === "reclassification").map((line) => [line.account, posted(line)]),
+    [
+      ["Assets:Suspense", -REFUND],
+      [`Expenses:Agents:${RESEARCH}`, REFUND],
+    ],
+  );
 });

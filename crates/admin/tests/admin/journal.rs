@@ -12,11 +12,11 @@ use serde_json::{Value, json};
 use crate::buyer::{Buyer, euro_chain};
 use crate::server::{Server, VIEWER};
 
-const ACCOUNTS: &str = "{by: jwt.cc, accounts: {4100: 'Expenses:Research', 0090: 0610}, dates: mdy}";
-const WALLET: &str = "Assets:Agent wallet:USDC";
+pub const ACCOUNTS: &str = "{by: jwt.cc, accounts: {4100: 'Expenses:Research', 0090: 0610}, dates: mdy}";
+pub const WALLET: &str = "Assets:Agent wallet:USDC";
 const MONTHS: [&str; 3] = ["2030-04", "2030-05", "2030-06"];
 
-fn books(server: &Server, accounts: &str) -> Books {
+pub fn books(server: &Server, accounts: &str) -> Books {
     Books {
         timezone: "America/Los_Angeles".parse().unwrap(),
         accounts: bursar_config::parse(accounts).unwrap(),
@@ -49,14 +49,14 @@ async fn three_months(server: &Server, buyer: &Buyer<'_>) -> Vec<i64> {
     balances
 }
 
-async fn journal(books: &Books, query: &str) -> Vec<JournalLine> {
+pub async fn journal(books: &Books, query: &str) -> Vec<JournalLine> {
     let mut lines = from_query::<Journal>(query).unwrap().read(books).await.unwrap();
     lines.retain(|line| line.currency.to_string() == "USD");
     lines
 }
 
 /// The millionths under each name.
-fn sums(lines: &[JournalLine], name: fn(&JournalLine) -> &str) -> BTreeMap<&str, i64> {
+pub fn sums(lines: &[JournalLine], name: fn(&JournalLine) -> &str) -> BTreeMap<&str, i64> {
     let micros = |sum: &Option<String>| {
         let (whole, fraction) = sum.as_deref().unwrap_or("0.0").split_once('.').unwrap();
         format!("{whole}{fraction:0<6}").parse::<i64>().unwrap()

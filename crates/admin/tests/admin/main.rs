@@ -5,6 +5,7 @@ mod api;
 mod attention;
 mod budgets;
 mod buyer;
+mod closing;
 mod compare;
 mod config;
 mod customers;

@@ -6,7 +6,7 @@ use bursar_receipt::ReceiptId;
 use bursar_store::{StoreError, Tx, params};
 use jiff::Timestamp;
 
-use super::{evidence, seconds, wallets::WalletKey};
+use super::{evidence, reclassifications, seconds, wallets::WalletKey};
 
 pub struct Alert {
     pub kind: AlertKind,
@@ -52,6 +52,7 @@ impl Alert {
 
 /// Records a person's explanation of a transaction. It replaces an earlier one, which stays in the evidence.
 pub fn explain(tx: &mut Tx, transaction: B256, by: String, note: String, now: Timestamp) -> Result<(), StoreError> {
+    reclassifications::of_withdrawals(tx, transaction, &by, now)?;
     tx.execute(
         "INSERT INTO authority_explanations (transaction_hash, explained_at, explained_by, explanation)
          VALUES ($1, $2, $3, $4)

@@ -6,6 +6,11 @@ use serde::{Deserialize, Serialize};
 
 /// The condition that picks one deposit's row, or its refunds, by the values of [`Deposit::key`].
 pub const BY_KEY: &str = "wallet = $1 AND block_number = $2 AND log_index = $3";
+/// The payments that a vendor may owe back.
+pub const CONTESTED: &str =
+    "(SELECT id, pay_to FROM authority_undelivered UNION SELECT id, pay_to FROM authority_disputes) AS contested";
+/// The wallets that pay in the token and network of the wallet `$1`. There are several once a key has been replaced.
+pub const SAME_TOKEN: &str = "(SELECT other.id FROM authority_wallets other JOIN authority_wallets own USING (network, asset) WHERE own.id = $1)";
 
 /// What a deposit is. If some of it has been matched to payments, it says what the rest is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display, strum::EnumString)]
@@ -59,14 +64,15 @@ impl Deposit {
         Ok(select(tx, BY_KEY, self.key())?.contains(self))
     }
 
-    /// Whether its sender has made another deposit that nobody took for a refund. Such a sender may be the company's
-    /// own treasury.
-    pub fn is_from_funder(&self, tx: &mut Tx) -> Result<bool, StoreError> {
+    /// Whether its sender has made another deposit that nobody took for a refund, with as many digits as `min_units` or
+    /// more. Such a sender may be the company's own treasury.
+    pub fn is_from_funder(&self, tx: &mut Tx, min_units: u128) -> Result<bool, StoreError> {
         let sql = "SELECT 1 FROM authority_transfers deposit
-                   WHERE is_in = 1 AND counterparty = $1 AND deposit_kind = 'top_up' AND NOT EXISTS (
+                   WHERE is_in = 1 AND counterparty = $1 AND deposit_kind = 'top_up'
+                     AND LENGTH(amount_units) >= LENGTH($2) AND NOT EXISTS (
                        SELECT 1 FROM authority_refunds WHERE reversed_at IS NULL AND wallet = deposit.wallet
                          AND block_number = deposit.block_number AND log_index = deposit.log_index) LIMIT 1";
-        Ok(tx.query_opt(sql, params![self.sender])?.is_some())
+        Ok(tx.query_opt(sql, params![self.sender, min_units])?.is_some())
     }
 
     /// Whether a person has yet to say what another deposit of its sender is.
@@ -82,10 +88,15 @@ impl Deposit {
     }
 }
 
-/// The wallet's oldest deposits that have not been looked at.
-pub fn pending(tx: &mut Tx, wallet: i64, limit: usize) -> Result<Vec<Deposit>, StoreError> {
-    let oldest = "deposit_kind = 'pending' AND wallet = $1 ORDER BY block_number, log_index LIMIT $2";
-    select(tx, oldest, params![wallet, limit])
+/// Gives pending deposits their kinds. One that another instance has taken, or that has left the chain, is left alone.
+pub fn file(tx: &mut Tx, deposits: &[(Deposit, DepositKind)]) -> Result<(), StoreError> {
+    let sql = format!(
+        "UPDATE authority_transfers SET deposit_kind = $5
+         WHERE is_in = 1 AND {BY_KEY} AND transaction_hash = $4 AND deposit_kind = 'pending'"
+    );
+    let values =
+        |(it, kind): &(Deposit, DepositKind)| [&it.key()[..], &params![it.transaction, kind.to_string()]].concat();
+    tx.execute_many(&sql, deposits.iter().map(values)).map(drop)
 }
 
 /// The deposits that one transaction made, in order.

@@ -4,55 +4,66 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use alloy_primitives::{Address, B256};
 use bursar_audit::{MatchMethod, VendorRefund};
-use bursar_chain::refund_nonce;
+use bursar_chain::{TransferIn, refund_nonce};
 use bursar_receipt::ReceiptId;
 use bursar_store::{Row, StoreError, Tx, params};
 use jiff::Timestamp;
 
-use super::deposits::{self, Deposit, DepositKind};
+use super::deposits::{self, CONTESTED, Deposit, DepositKind, SAME_TOKEN};
 use super::refunds::{self, Author, Paid};
+use super::stranger_deposits::Sorter;
 use super::wallets::Wallet;
 use super::{disputes, purchases, receipt_id, restores, seconds};
 use crate::Undelivered;
 
-/// The payments that a vendor may owe back.
-const CONTESTED: &str =
-    "(SELECT id, pay_to FROM authority_undelivered UNION SELECT id, pay_to FROM authority_disputes) AS contested";
-/// A payee with more of those has none matched by its amount.
+/// A payee with more contested payments has none matched by its amount.
 const MAX_CONTESTED: usize = 2000;
 /// How many of the other payments are searched for a refund's nonce, newest first. An index would cost every purchase.
 const MAX_SEARCHED: usize = 200_000;
 const SEARCHED_PER_QUERY: usize = 5000;
 
-/// What the chain and a search of the payments have shown of a pending deposit.
+/// What reading has shown of some pending deposits.
+#[derive(Default)]
+pub struct Findings {
+    /// Those that name a payment or are from a payee.
+    pub to_match: Vec<Examined>,
+    /// The others, with what each is.
+    pub to_file: Vec<(Deposit, DepositKind)>,
+}
+
+/// A pending deposit that names a payment or is from a payee.
+#[derive(Clone)]
 pub struct Examined {
-    pub deposit: Deposit,
+    deposit: Deposit,
     /// Whether its transaction's receipt shows it, in a finalized block.
-    pub is_confirmed: bool,
+    is_confirmed: bool,
     /// The payment that its nonce is derived from.
-    pub named: Option<ReceiptId>,
-    /// Whether its sender is the payee of any payment.
-    pub is_from_payee: bool,
+    named: Option<ReceiptId>,
 }
 
-/// Whether a deposit could be a refund at all.
-pub fn may_be_refund(tx: &mut Tx, deposit: &Deposit) -> Result<bool, StoreError> {
-    let sql = "SELECT 1 FROM authority_postings WHERE kind = 'capture' AND wallet = $1 AND block_number <= $2 LIMIT 1";
-    Ok(!deposit.is_own_money(tx)? && tx.query_opt(sql, params![deposit.wallet, deposit.block_number])?.is_some())
-}
-
-/// Whether any payment that the ledger has was permitted to this address.
-pub fn is_payee(tx: &mut Tx, address: Address) -> Result<bool, StoreError> {
-    let sql = r#"SELECT 1 FROM authority_profiles WHERE profile LIKE $1 AND profile LIKE '%"currency":"%' LIMIT 1"#;
-    Ok(tx.query_opt(sql, params![format!(r#"%"payTo":"{address:#x}"%"#)])?.is_some())
+/// `shown` are deposits that may be refunds, in the chain's order, each with what its receipt shows.
+pub fn examine(
+    tx: &mut Tx,
+    wallet: &Wallet,
+    shown: &[(Deposit, Option<TransferIn>)],
+    payees: &BTreeSet<Address>,
+) -> Result<Findings, StoreError> {
+    let named = named_by(tx, wallet, &shown.iter().filter_map(|(_, transfer)| transfer.as_ref()?.nonce).collect())?;
+    let mut strangers = Sorter::load(tx, wallet.id, shown.last().map_or(0, |(it, _)| it.block_time))?;
+    let mut findings = Findings::default();
+    for &(deposit, transfer) in shown {
+        let named = transfer.and_then(|it| named.get(&it.nonce?).copied());
+        if named.is_some() || payees.contains(&deposit.sender) {
+            findings.to_match.push(Examined { deposit, is_confirmed: transfer.is_some(), named });
+        } else {
+            findings.to_file.push((deposit, strangers.kind_of(tx, &deposit)?));
+        }
+    }
+    Ok(findings)
 }
 
 /// The wallet's payments whose refunds would have these nonces.
-pub fn named_by(
-    tx: &mut Tx,
-    wallet: &Wallet,
-    nonces: &BTreeSet<B256>,
-) -> Result<BTreeMap<B256, ReceiptId>, StoreError> {
+fn named_by(tx: &mut Tx, wallet: &Wallet, nonces: &BTreeSet<B256>) -> Result<BTreeMap<B256, ReceiptId>, StoreError> {
     let mut named = BTreeMap::new();
     if nonces.is_empty() {
         return Ok(named);
@@ -84,7 +95,7 @@ pub fn named_by(
     Ok(named)
 }
 
-/// Credits each deposit, or files it as unmatched or as a top-up. One that another instance has taken is left alone.
+/// Credits each deposit, or files it as unmatched. One that another instance has taken is left alone.
 pub fn apply(tx: &mut Tx, examined: &[Examined], now: Timestamp) -> Result<Vec<VendorRefund>, StoreError> {
     let mut credited = Vec::new();
     // The payment may be among those that the ledger has lost.
@@ -97,12 +108,9 @@ pub fn apply(tx: &mut Tx, examined: &[Examined], now: Timestamp) -> Result<Vec<V
         }
         let (method, shares) = shares_of(tx, it, seconds(now))?;
         if shares.is_empty() {
-            let kind =
-                if looks_like_refund(tx, it, seconds(now))? { DepositKind::Unmatched } else { DepositKind::TopUp };
-            deposits::set_kind(tx, deposit.key(), kind)?;
-        }
-        for share in shares {
-            credited.push(refunds::post(tx, deposit, share, method, Author::default(), now)?);
+            deposits::set_kind(tx, deposit.key(), DepositKind::Unmatched)?;
+        } else {
+            credited.extend(refunds::post(tx, deposit, &shares, method, &Author::default(), now)?);
         }
     }
     Ok(credited)
@@ -115,9 +123,8 @@ fn shares_of(tx: &mut Tx, it: &Examined, now: u64) -> Result<(MatchMethod, Vec<(
         let units = Paid::load(tx, &[id])?.get(&id).map_or(0, |paid| paid.refundable_by(deposit).min(deposit.units));
         return Ok((MatchMethod::Nonce, Vec::from_iter((units > 0).then_some((id, units)))));
     }
-    let is_safe =
-        it.is_confirmed && it.is_from_payee && !deposit.is_from_funder(tx)? && !deposit.follows_unmatched(tx)?;
-    let owed = if is_safe { owed(tx, deposit, Some(deposit.sender), now)? } else { None };
+    let is_safe = it.is_confirmed && !deposit.follows_unmatched(tx)? && !deposit.is_from_funder(tx, 1)?;
+    let owed = if is_safe { owed(tx, deposit, now)? } else { None };
     Ok((MatchMethod::Payee, only_reading(deposit.units, owed.unwrap_or_default())))
 }
 
@@ -132,31 +139,13 @@ fn only_reading(units: u128, mut owed: Vec<(ReceiptId, u128)>) -> Vec<(ReceiptId
     if equal.len() == 1 && sum(&smaller) < units { equal } else { Vec::new() }
 }
 
-/// Whether a person should look at it: it is from a payee, or from a new sender and within what vendors owe.
-fn looks_like_refund(tx: &mut Tx, it: &Examined, now: u64) -> Result<bool, StoreError> {
-    if !may_be_refund(tx, &it.deposit)? {
-        return Ok(false);
-    }
-    if it.named.is_some() || it.is_from_payee {
-        return Ok(true);
-    }
-    Ok(!it.deposit.is_from_funder(tx)?
-        && owed(tx, &it.deposit, None, now)?.is_none_or(|owed| it.deposit.units <= sum(&owed)))
-}
-
-/// What the deposit could refund of each undelivered or disputed payment from its wallet, to one payee or to any.
-/// `None` if there are too many to read.
-fn owed(
-    tx: &mut Tx,
-    deposit: &Deposit,
-    payee: Option<Address>,
-    now: u64,
-) -> Result<Option<Vec<(ReceiptId, u128)>>, StoreError> {
+/// What the deposit could refund of each undelivered or disputed payment to its sender. `None` if there are too many to read.
+fn owed(tx: &mut Tx, deposit: &Deposit, now: u64) -> Result<Option<Vec<(ReceiptId, u128)>>, StoreError> {
     let sql = format!(
-        "SELECT id FROM authority_history WHERE wallet = $1 AND refunded_micros < captured_micros
-           AND id IN (SELECT id FROM {CONTESTED} WHERE pay_to = COALESCE($2, pay_to)) LIMIT $3"
+        "SELECT id FROM authority_history WHERE wallet IN {SAME_TOKEN} AND refunded_micros < captured_micros
+           AND id IN (SELECT id FROM {CONTESTED} WHERE pay_to = $2) LIMIT $3"
     );
-    let rows = tx.query(&sql, params![deposit.wallet, payee, MAX_CONTESTED + 1])?;
+    let rows = tx.query(&sql, params![deposit.wallet, deposit.sender, MAX_CONTESTED + 1])?;
     if rows.len() > MAX_CONTESTED {
         return Ok(None);
     }

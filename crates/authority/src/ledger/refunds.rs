@@ -5,9 +5,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use alloy_primitives::{Address, B256};
-use bursar_audit::{BudgetKey, Event, MatchMethod, VendorRefund};
-use bursar_money::Value;
+use alloy_primitives::B256;
+use bursar_audit::{Event, MatchMethod, VendorRefund};
 use bursar_receipt::ReceiptId;
 use bursar_store::{Row, StoreError, Tx, params};
 use jiff::Timestamp;
@@ -17,12 +16,11 @@ use super::deposits::{self, BY_KEY, Deposit, DepositKind};
 use super::postings::{self, Resolution};
 use super::totals::{Sums, TotalKey, Totals};
 use super::wallets::Wallet;
-use super::{disputes, evidence, from_json, receipt_id, rollups, seconds, to_json};
+use super::{disputes, evidence, receipt_id, reclassifications, rollups, seconds, to_json};
 use crate::state::State;
 
-/// One posting that stands. It names its payment's agent, vendor and budgets, since it outlasts that payment's row.
+/// One posting that stands. It names its payment's agent, vendor and tool, since it outlasts that payment's row.
 #[derive(Clone)]
-#[allow(dead_code, reason = "the statement reads the rest")]
 pub struct Refund {
     pub id: i64,
     pub receipt: ReceiptId,
@@ -30,16 +28,11 @@ pub struct Refund {
     pub wallet: i64,
     pub block_number: u64,
     pub log_index: u64,
-    pub block_time: u64,
     pub transaction: B256,
-    pub sender: Address,
     pub units: u128,
-    /// What it gave back to budgets.
-    pub value: Value,
     pub agent: String,
     pub target: String,
     pub tool: String,
-    pub budgets: Vec<BudgetKey>,
     pub method: MatchMethod,
     pub matched_at: u64,
     pub matched_by: Option<String>,
@@ -98,16 +91,40 @@ impl Paid {
     }
 }
 
-/// Credits `units` of a deposit to a payment. What is left of the deposit is then unmatched, unless it is a top-up.
+/// Credits some units of a deposit to each payment. What is left of the deposit is then unmatched, unless it is a top-up.
 pub fn post(
     tx: &mut Tx,
     deposit: &Deposit,
-    (receipt, units): (ReceiptId, u128),
+    shares: &[(ReceiptId, u128)],
     method: MatchMethod,
+    author: &Author,
+    now: Timestamp,
+) -> Result<Vec<VendorRefund>, StoreError> {
+    let mut rest = unmatched_units(tx, deposit)?;
+    let step = author.by.as_ref().map_or(Ok(0), |by| reclassifications::of_deposit(tx, deposit, rest, by, now))?;
+    let mut credited = Vec::new();
+    for &share @ (_, units) in shares {
+        credited.push(post_one(tx, (deposit, rest), share, (method, step), author.clone(), now)?);
+        rest -= units;
+    }
+    let kind = match deposit.kind {
+        _ if rest == 0 => DepositKind::Refund,
+        DepositKind::TopUp => DepositKind::TopUp,
+        _ => DepositKind::Unmatched,
+    };
+    deposits::set_kind(tx, deposit.key(), kind).map(|()| credited)
+}
+
+/// `rest` is what is left of the deposit before it.
+fn post_one(
+    tx: &mut Tx,
+    (deposit, rest): (&Deposit, u128),
+    (receipt, units): (ReceiptId, u128),
+    (method, step): (MatchMethod, u32),
     Author { by, note }: Author,
     now: Timestamp,
 ) -> Result<VendorRefund, StoreError> {
-    let (paid, rest) = (Paid::load(tx, &[receipt])?.remove(&receipt), unmatched_units(tx, deposit)?);
+    let paid = Paid::load(tx, &[receipt])?.remove(&receipt);
     let Some(mut paid) = paid.filter(|paid| (1..=rest.min(paid.refundable_by(deposit))).contains(&units)) else {
         return Err(StoreError::corrupt(format!("a refund of {units} units does not fit {receipt} and its deposit")));
     };
@@ -120,19 +137,15 @@ pub fn post(
         &params![wallet, block_number, log_index, block_time, transaction, sender, units, micros][..],
         &params![reserved.max_value.currency.to_string(), receipt.to_bytes(), decided_at, action.principal.sub],
         &params![target, action.request.name, to_json(&reserved.budgets), method.to_string(), seconds(now), by, note],
+        &params![step],
     ];
     let row = tx.query_one(
         "INSERT INTO authority_refunds (wallet, block_number, log_index, block_time, transaction_hash, sender, units,
-             micros, currency, receipt, reserved_at, agent, target, tool, budgets, method, matched_at, matched_by, note)
-         VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17, $18, $19) RETURNING id",
+             micros, currency, receipt, reserved_at, agent, target, tool, budgets, method, matched_at, matched_by, note,
+             matched_step)
+         VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17, $18, $19, $20) RETURNING id",
         values.concat(),
     )?;
-    let kind = match deposit.kind {
-        _ if units == rest => DepositKind::Refund,
-        DepositKind::TopUp => DepositKind::TopUp,
-        _ => DepositKind::Unmatched,
-    };
-    deposits::set_kind(tx, deposit.key(), kind)?;
 
     let record = VendorRefund {
         refund_id: row.get(0)?,
@@ -153,12 +166,26 @@ pub fn post(
 }
 
 /// Takes back these postings. Their payments count in full again, even past a limit, and their deposits are unmatched.
+///
+/// A person's undoing is a change at this time. The authority's own follows a reorganisation, and leaves no trace in the sums.
 pub fn reverse(tx: &mut Tx, refunds: &[Refund], author: &Author, now: Timestamp) -> Result<(), StoreError> {
+    let mut steps = BTreeMap::new();
+    for place @ (wallet, block_number, log_index) in
+        BTreeSet::from_iter(refunds.iter().map(|it| (it.wallet, it.block_number, it.log_index)))
+    {
+        let key = params![wallet, block_number, log_index];
+        if let Some((by, deposit)) = author.by.as_ref().zip(deposits::select(tx, BY_KEY, &key)?.pop()) {
+            let rest = unmatched_units(tx, &deposit)?;
+            steps.insert(place, reclassifications::of_deposit(tx, &deposit, rest, by, now)?);
+        } else {
+            reclassifications::forget(tx, BY_KEY, &key)?;
+        }
+        deposits::set_kind(tx, key, DepositKind::Unmatched)?;
+    }
     for &Refund { id, receipt, wallet, block_number, log_index, transaction, units, .. } in refunds {
-        let Author { by, note } = author.clone();
-        let sql = "UPDATE authority_refunds SET reversed_at = $2, reversed_by = $3 WHERE id = $1";
-        tx.execute(sql, params![id, seconds(now), by])?;
-        deposits::set_kind(tx, params![wallet, block_number, log_index], DepositKind::Unmatched)?;
+        let (Author { by, note }, step) = (author.clone(), steps.get(&(wallet, block_number, log_index)).copied());
+        let sql = "UPDATE authority_refunds SET reversed_at = $2, reversed_by = $3, reversed_step = $4 WHERE id = $1";
+        tx.execute(sql, params![id, seconds(now), by, step])?;
         if let Some(paid) = Paid::load(tx, &[receipt])?.get(&receipt) {
             restate(tx, paid)?;
         }
@@ -227,15 +254,11 @@ fn read(rows: &[Row]) -> Result<Vec<Refund>, StoreError> {
             wallet: row.get("wallet")?,
             block_number: row.get("block_number")?,
             log_index: row.get("log_index")?,
-            block_time: row.get("block_time")?,
             transaction: row.get("transaction_hash")?,
-            sender: row.get("sender")?,
             units: row.get("units")?,
-            value: Value { currency: row.parsed("currency")?, micros: row.get("micros")? },
             agent: row.get("agent")?,
             target: row.get("target")?,
             tool: row.get("tool")?,
-            budgets: from_json(row, "budgets")?,
             method: row.parsed("method")?,
             matched_at: row.get("matched_at")?,
             matched_by: row.get("matched_by")?,

@@ -48,9 +48,7 @@ pub fn apply_activity(
     let nonces = outflows.iter().filter_map(|it| it.movement.nonce()).chain(fates.iter().map(|(nonce, _)| *nonce));
     let mut holds = Holds::load(tx, wallet, nonces.collect())?;
 
-    for inflow in inflows {
-        transfers::book_in(tx, &mut holds.wallet, inflow)?;
-    }
+    transfers::book_in(tx, &mut holds.wallet, inflows)?;
     let mut unknown = Vec::new();
     for outflow in outflows {
         unknown.extend((!book_outflow(tx, &mut holds, outflow, now)?).then_some(*outflow));

@@ -1,21 +1,30 @@
 //! Deposits and withdrawals that are not payments, and the check of the books against the chain's balance.
 
+use std::collections::BTreeSet;
+
 use alloy_primitives::{Address, B256};
 use bursar_chain::{Block, Inflow, Outflow};
 use bursar_store::{StoreError, Tx, params};
 
 use super::deposits::DepositKind;
 use super::wallets::Wallet;
-use super::{postings, signed};
+use super::{postings, reclassifications, signed};
 
-pub fn book_in(tx: &mut Tx, wallet: &mut Wallet, inflow: &Inflow) -> Result<(), StoreError> {
-    let Inflow { transaction, block, log_index, from, value } = *inflow;
-    Transfer { is_in: true, transaction, block, log_index, counterparty: from, units: value }.book(tx, wallet)
+pub fn book_in(tx: &mut Tx, wallet: &mut Wallet, inflows: &[Inflow]) -> Result<(), StoreError> {
+    let transfer = |&Inflow { transaction, block, log_index, from, value }: &Inflow| Transfer {
+        is_in: true,
+        transaction,
+        block,
+        log_index,
+        counterparty: from,
+        units: value,
+    };
+    book(tx, wallet, inflows.iter().map(transfer).collect())
 }
 
 pub fn book_out(tx: &mut Tx, wallet: &mut Wallet, log: &Outflow, to: Address, units: u128) -> Result<(), StoreError> {
     let Outflow { transaction, block, log_index, .. } = *log;
-    Transfer { is_in: false, transaction, block, log_index, counterparty: to, units }.book(tx, wallet)
+    book(tx, wallet, vec![Transfer { is_in: false, transaction, block, log_index, counterparty: to, units }])
 }
 
 /// Forgets the transfers of blocks that are about to be read again.
@@ -24,7 +33,7 @@ pub fn undo_after(tx: &mut Tx, wallet: &mut Wallet, block_number: u64) -> Result
     for row in tx.query(sql, params![wallet.id, block_number])? {
         wallet.net_units = wallet.net_units.saturating_sub(change(row.get(0)?, row.get(1)?));
     }
-    Ok(())
+    reclassifications::forget(tx, "wallet = $1 AND block_number > $2", &params![wallet.id, block_number])
 }
 
 /// The block and the transaction of the newest transfer after the block `after` and before `before`.
@@ -71,26 +80,28 @@ struct Transfer {
     units: u128,
 }
 
-impl Transfer {
-    fn book(self, tx: &mut Tx, wallet: &mut Wallet) -> Result<(), StoreError> {
-        let Self { is_in, transaction, block, log_index, counterparty, units } = self;
-        // Stepping back after a reorganisation can reach blocks that the opening balance already includes.
-        if Some(block.number) <= wallet.first_block {
-            return Ok(());
-        }
-        let kind = if is_in { DepositKind::Pending } else { DepositKind::TopUp }.to_string();
-        let inserted = tx.execute(
-            "INSERT INTO authority_transfers
-                 (wallet, block_number, log_index, is_in, happened_at, transaction_hash, counterparty, amount_units,
-                  deposit_kind)
-             VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9) ON CONFLICT DO NOTHING",
-            params![wallet.id, block.number, log_index, is_in, block.timestamp, transaction, counterparty, units, kind],
-        )?;
-        if inserted > 0 {
-            wallet.net_units = wallet.net_units.saturating_add(change(is_in, units));
-        }
-        Ok(())
+/// Books those that are new. Anyone can send thousands of deposits, so they are inserted together.
+fn book(tx: &mut Tx, wallet: &mut Wallet, mut transfers: Vec<Transfer>) -> Result<(), StoreError> {
+    // Stepping back after a reorganisation can reach blocks that the opening balance already includes.
+    transfers.retain(|it| Some(it.block.number) > wallet.first_block);
+    let blocks = transfers.iter().map(|it| it.block.number);
+    let Some((first, last)) = blocks.clone().min().zip(blocks.max()) else { return Ok(()) };
+    let sql = "SELECT block_number, log_index, is_in FROM authority_transfers
+               WHERE wallet = $1 AND block_number >= $2 AND block_number <= $3";
+    let mut known = BTreeSet::new();
+    for row in tx.query(sql, params![wallet.id, first, last])? {
+        known.insert((row.get(0)?, row.get(1)?, row.get(2)?));
     }
+    transfers.retain(|it| known.insert((it.block.number, it.log_index, it.is_in)));
+
+    let row = |Transfer { is_in, transaction, block, log_index, counterparty, units }| {
+        wallet.net_units = wallet.net_units.saturating_add(change(is_in, units));
+        let kind = if is_in { DepositKind::Pending } else { DepositKind::TopUp }.to_string();
+        params![wallet.id, block.number, log_index, is_in, block.timestamp, transaction, counterparty, units, kind]
+    };
+    let table = "authority_transfers
+        (wallet, block_number, log_index, is_in, happened_at, transaction_hash, counterparty, amount_units, deposit_kind)";
+    tx.insert_rows(table, transfers.into_iter().map(row))
 }
 
 fn change(is_in: bool, units: u128) -> i128 {

@@ -1,102 +1,109 @@
-//! Looks at each new deposit, and credits those that are surely vendors' refunds.
+//! Looks at new deposits, and credits those that are surely vendors' refunds.
 //!
 //! A credit gives room that agents may spend at once. So it waits for a finalized block, whatever the network's
 //! `finality`.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use bursar_chain::{Block, Chain, ChainError, Finality, TransferIn};
 
-use crate::ledger::deposits::{self, Deposit};
-use crate::ledger::refund_matching::{self, Examined};
+use crate::ledger::deposit_queue::{Batch, FinalBlocks, Queue};
+use crate::ledger::deposits::{self, Deposit, DepositKind};
+use crate::ledger::refund_matching::{self, Findings};
 use crate::ledger::restores;
 use crate::ledger::wallets::Wallet;
 use crate::{Authority, ROLE, ReconcileError};
 
-/// JSON-RPC's code for a parameter that the node cannot read.
-const INVALID_PARAMS: i64 = -32602;
-const DEPOSITS_PER_STEP: usize = 100;
+/// Purchases wait for the same writer, so each write is short.
+const FILINGS_PER_WRITE: usize = 250;
+const MATCHES_PER_WRITE: usize = 10;
 /// How long after its block a provider that lags may take to serve a deposit's receipt.
 const RECEIPT_PATIENCE_SECONDS: u64 = 600;
+/// The age at which a block counts as finalized if the node does not say which are. It is far longer than finality takes,
+/// so that a node's passing fault credits nothing early.
+const FINAL_AFTER_SECONDS: u64 = 86_400;
 
 impl Authority {
+    /// Takes one batch of the wallet's pending deposits. Any others wait for the next look.
     pub(super) async fn match_refunds(
         &self,
         chain: &Chain,
         wallet: Wallet,
         head: &Block,
     ) -> Result<(), ReconcileError> {
-        loop {
-            // 1. Find the new deposits, and which of them could be refunds.
-            let pending = self.store.read(move |tx| {
-                let pending = deposits::pending(tx, wallet.id, DEPOSITS_PER_STEP)?;
-                if pending.is_empty() || restores::is_behind(tx)? {
-                    return Ok(Vec::new());
+        // 1. Choose the deposits.
+        let queue = self.store.read(move |tx| match Queue::open(tx, wallet.id)? {
+            Some(queue) if !restores::is_behind(tx)? => Ok(Some((queue, queue.has_candidates(tx)?))),
+            _ => Ok(None),
+        });
+        let Some((queue, has_candidates)) = queue.await? else { return Ok(()) };
+        let mut blocks = FinalBlocks { number: head.number, timestamp: head.timestamp };
+        if has_candidates && chain.finality() < Finality::Finalized {
+            match chain.with_finality(Finality::Finalized).head().await {
+                Err(ChainError::Rejected(_) | ChainError::NoHead(_)) => {
+                    blocks.timestamp = head.timestamp.saturating_sub(FINAL_AFTER_SECONDS);
                 }
-                pending.into_iter().map(|it| Ok((it, refund_matching::may_be_refund(tx, &it)?))).collect()
-            });
-            let shown = read_transfers(chain, wallet, head, pending.await?).await?;
-            if shown.is_empty() {
-                return Ok(());
+                finalized => blocks.number = blocks.number.min(finalized?.number),
             }
+        }
+        let listed = BTreeSet::from_iter(self.settings.load().policy.payees().map(|(_, payee)| payee));
+        let Batch { top_ups, candidates, payees } = self.store.read(move |tx| queue.next(tx, blocks, &listed)).await?;
+        self.file(Vec::from_iter(top_ups.into_iter().map(|it| (it, DepositKind::TopUp)))).await?;
 
-            // 2. Look for the payments that their nonces name. That can be long, so it does not hold up writes.
-            let is_last = shown.len() < DEPOSITS_PER_STEP;
-            let examined = self.store.read(move |tx| {
-                let nonces: BTreeSet<_> = shown.iter().filter_map(|(_, transfer)| transfer.as_ref()?.nonce).collect();
-                let named = refund_matching::named_by(tx, &wallet, &nonces)?;
-                let examine = |(deposit, transfer): (Deposit, Option<TransferIn>)| {
-                    let named = transfer.and_then(|it| named.get(&it.nonce?).copied());
-                    let is_from_payee = refund_matching::is_payee(tx, deposit.sender)?;
-                    Ok(Examined { deposit, is_confirmed: transfer.is_some(), named, is_from_payee })
-                };
-                shown.into_iter().map(examine).collect::<Result<Vec<_>, _>>()
-            });
-            let (examined, now) = (examined.await?, self.host.clock.now());
+        // 2. Read their receipts, and look for the payments that they name. That can be long, so it holds up no write.
+        let shown = read_transfers(chain, wallet, head, candidates).await?;
+        if shown.is_empty() {
+            return Ok(());
+        }
+        let Findings { to_match, to_file } =
+            self.store.read(move |tx| refund_matching::examine(tx, &wallet, &shown, &payees)).await?;
 
-            // 3. Credit or file each.
+        // 3. Credit or file each.
+        for examined in to_match.chunks(MATCHES_PER_WRITE).map(<[_]>::to_vec) {
+            let now = self.host.clock.now();
             for refund in self.store.write(move |tx| refund_matching::apply(tx, &examined, now)).await? {
                 let (receipt, transaction) = (refund.receipt_id, refund.transaction);
                 tracing::info!(role = ROLE, %receipt, %transaction, units = refund.amount, "a vendor's refund was credited");
                 self.host.metrics.event(ROLE, "vendor_refund");
             }
-            if is_last {
-                return Ok(());
-            }
         }
+        self.file(to_file).await
+    }
+
+    async fn file(&self, deposits: Vec<(Deposit, DepositKind)>) -> Result<(), ReconcileError> {
+        for some in deposits.chunks(FILINGS_PER_WRITE).map(<[_]>::to_vec) {
+            // One may refund a payment that the ledger has lost.
+            self.store
+                .write(move |tx| if restores::is_behind(tx)? { Ok(()) } else { deposits::file(tx, &some) })
+                .await?;
+        }
+        Ok(())
     }
 }
 
-/// The deposits that are ready to be decided, in order. Each that could be a refund has what its receipt shows.
+/// The deposits that are ready to be decided, in order, each with what its receipt shows. One whose receipt may yet come
+/// holds up only its own sender's later ones.
 async fn read_transfers(
     chain: &Chain,
     wallet: Wallet,
     head: &Block,
-    pending: Vec<(Deposit, bool)>,
+    deposits: Vec<Deposit>,
 ) -> Result<Vec<(Deposit, Option<TransferIn>)>, ChainError> {
-    let mut finalized = head.number;
-    if chain.finality() < Finality::Finalized && pending.iter().any(|(_, may_be_refund)| *may_be_refund) {
-        match chain.with_finality(Finality::Finalized).head().await {
-            // The node does not know the tag, which is then why the network has a weaker `finality`.
-            Err(ChainError::Rejected(rejection)) if rejection.code == INVALID_PARAMS => {}
-            block => finalized = finalized.min(block?.number),
-        }
-    }
-    let ready: Vec<_> =
-        pending.into_iter().take_while(|(it, may_be_refund)| !may_be_refund || it.block_number <= finalized).collect();
-    let wanted = BTreeSet::from_iter(ready.iter().filter(|(_, may_be)| *may_be).map(|(it, _)| it.transaction));
-    let receipts =
-        if wanted.is_empty() { Vec::new() } else { chain.receipts_if_served(&Vec::from_iter(wanted)).await? };
+    let wanted = Vec::from_iter(BTreeSet::from_iter(deposits.iter().map(|it| it.transaction)));
+    let receipts = chain.receipts_if_served(&wanted).await?;
+    let receipts = BTreeMap::from_iter(receipts.iter().map(|it| (it.transaction_hash, it)));
 
-    let mut shown = Vec::new();
-    for (deposit @ Deposit { transaction, block_number, log_index, sender, units, .. }, may_be_refund) in ready {
-        let receipt = receipts.iter().find(|it| may_be_refund && it.transaction_hash == transaction);
+    let (mut shown, mut waiting) = (Vec::new(), BTreeSet::new());
+    for deposit @ Deposit { transaction, block_number, log_index, sender, units, .. } in deposits {
+        let receipt = receipts.get(&transaction);
         let transfer = receipt.and_then(|it| it.transfer_in(wallet.account(), block_number, log_index));
         let transfer = transfer.filter(|it| (it.from, it.units) == (sender, units));
-        if may_be_refund && transfer.is_none() && head.timestamp < deposit.block_time + RECEIPT_PATIENCE_SECONDS {
-            break;
+        if transfer.is_none() && head.timestamp < deposit.block_time + RECEIPT_PATIENCE_SECONDS {
+            waiting.insert(sender);
         }
-        shown.push((deposit, transfer));
+        if !waiting.contains(&sender) {
+            shown.push((deposit, transfer));
+        }
     }
     Ok(shown)
 }

@@ -20,6 +20,7 @@ mod spending;
 mod statement;
 mod statement_flows;
 mod statement_lines;
+mod statement_refunds;
 mod story;
 mod tallies;
 pub(crate) mod undelivered;
@@ -52,7 +53,7 @@ pub use refusals::{RefusalRow, refusals};
 pub use search::PaymentFilter;
 pub use spending::{SpendingFilter, SpendingRow, Step, spending};
 pub use statement::{BalanceAt, Bridge, OnChain, Scope, Statement, StatementLine, statement};
-pub use statement_flows::{Direction, RefundPart, TransferKind, TransferRow};
+pub use statement_flows::{Direction, ReclassificationRow, RefundPart, TransferKind, TransferRow};
 pub use story::{stories, story};
 pub use undelivered::{
     Recourse, UndeliveredFilter, UndeliveredRow, UndeliveredTotal, disputes, undelivered, undelivered_totals,

@@ -14,11 +14,13 @@ use serde::{Deserialize, Serialize};
 
 use super::grouping::{Grouping, LineKey, SumsError, read_sums};
 use super::period::block_times;
-use super::statement_flows::{Flows, TransferRow, flows, refunds};
+use super::statement_flows::{Flows, ReclassificationRow, TransferKind, TransferRow, flows};
 use super::statement_lines::{LineSums, lines, paid_before};
+use super::statement_refunds::refunds;
 use super::tallies::{IS_IRREGULAR, REGULAR_MS};
 use super::{Month, period};
 use crate::ledger::archive::SLOT_SECONDS;
+use crate::ledger::reclassifications::Reclassifications;
 use crate::ledger::wallets::Wallet;
 use crate::ledger::{cuts, first_id_at, instant};
 
@@ -32,7 +34,7 @@ pub struct Scope {
 }
 
 /// One token in one account for one period. Sums are exact decimals in the token, and
-/// `opening + money_in + moved_in - settled + refunded - moved_out - other_out + unaccounted = closing`.
+/// `opening + money_in + moved_in - settled + refunded + reclassified - moved_out - other_out + unaccounted = closing`.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Statement {
@@ -58,7 +60,7 @@ pub struct Statement {
     pub opening: String,
     /// What came in, apart from refunds and moves.
     pub money_in: String,
-    /// The part of `money_in` that may be a refund, and waits for a person.
+    /// The part of `money_in` that may be a refund, and waited for a person as the period ended.
     pub unmatched_in: String,
     /// What came from another of the ledger's wallets.
     pub moved_in: String,
@@ -66,13 +68,16 @@ pub struct Statement {
     pub settled: String,
     /// What vendors gave back, for payments of any period.
     pub refunded: String,
+    /// The opposite of the part of `refunded` that came in an earlier period, and that a person matched or unmatched in this
+    /// one. That money is already in `opening`.
+    pub reclassified: String,
     /// `settled` less `refunded`.
     pub net: String,
     /// What went to another of the ledger's wallets.
     pub moved_out: String,
     /// What left otherwise.
     pub other_out: String,
-    /// The part of `other_out` that nobody has explained.
+    /// The part of `other_out` that nobody had explained as the period ended.
     pub unexplained_out: String,
     /// What the chain's balance gained, or lost if negative, in transfers that could not be found.
     pub unaccounted: String,
@@ -100,6 +105,8 @@ pub struct Statement {
     pub lines: Vec<StatementLine>,
     /// The transfers that were not payments, newest first.
     pub transfers: Vec<TransferRow>,
+    /// What people changed of earlier periods' transfers, newest first.
+    pub reclassifications: Vec<ReclassificationRow>,
 }
 
 /// The payments that have one key.
@@ -126,7 +133,7 @@ pub struct StatementLine {
 /// Budgets and `spending` count a payment when it was decided, and a statement when its block was made:
 /// `decided + brought_forward - carried_forward - mismatched = settled`.
 ///
-/// They count a refund with its payment, and a statement when it arrived:
+/// They count a refund with its payment, and a statement when it arrived, or when a person matched it:
 /// `credited + refunds_brought_forward - refunds_carried_forward = refunded`.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -203,9 +210,12 @@ fn of_wallet(
 ) -> Result<Statement, SumsError> {
     let period = period::between(Some(scope.period.start), Some(scope.period.end));
     let (Range { start, end }, show) = (block_times(&period), |units: i128| decimal(units, asset));
-    let refunds = refunds(tx, wallet, &period, by)?;
-    let Flows { earlier, money_in, unmatched_in, moved_in, moved_out, other_out, unexplained_out, transfers } =
-        flows(tx, wallet, start..end, &refunds, &show)?;
+    let changes = Reclassifications::load(tx, wallet.id)?;
+    let refunds = refunds(tx, wallet, &period, by, &changes)?;
+    let flows = flows(tx, wallet, start..end, (&refunds, &changes), &show)?;
+    let Flows {
+        earlier, money_in, unmatched_in, moved_in, moved_out, other_out, unexplained_out, reclassified, ..
+    } = flows;
     let mut lines = lines(tx, wallet, &period, by, &refunds)?;
     let total = lines.values().fold(LineSums::default(), LineSums::plus);
     if by.can_leave_unallocated() && !lines.is_empty() {
@@ -254,6 +264,7 @@ fn of_wallet(
         moved_in: show(moved_in),
         settled: show(total.settled),
         refunded: show(total.refunded),
+        reclassified: show(reclassified),
         net: show(sum([total.settled, -total.refunded])),
         moved_out: show(moved_out),
         other_out: show(other_out),
@@ -265,6 +276,7 @@ fn of_wallet(
             moved_in,
             -total.settled,
             total.refunded,
+            reclassified,
             -moved_out,
             -other_out,
             unaccounted,
@@ -279,7 +291,8 @@ fn of_wallet(
         is_complete: wallet.read_at >= Some(end),
         read_through: wallet.read_at.map(instant),
         lines: lines.into_iter().map(line).collect(),
-        transfers,
+        transfers: flows.transfers,
+        reclassifications: flows.reclassifications,
     })
 }
 
@@ -320,6 +333,13 @@ fn decimal(units: i128, asset: Option<&Asset>) -> String {
     let Some(asset) = asset else { return units.to_string() };
     let shown = asset.show(units.unsigned_abs());
     format!("{}{}", if units < 0 { "-" } else { "" }, shown.split(' ').next().unwrap_or_default())
+}
+
+impl Statement {
+    /// Whether its sums can no longer change. A deposit that the authority has yet to look at may turn out to be a refund.
+    pub fn is_final(&self) -> bool {
+        self.is_complete && self.transfers.iter().all(|it| it.kind != TransferKind::Pending)
+    }
 }
 
 impl Scope {

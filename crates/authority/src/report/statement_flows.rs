@@ -1,21 +1,24 @@
 //! The money that moved otherwise than by payments: top-ups, vendors' refunds, moves between wallets, and withdrawals.
+//!
+//! A period shows each of its transfers as it was when the period ended. A later change is in the period when it was made.
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::ops::Range;
 
 use alloy_primitives::{Address, B256};
 use bursar_receipt::ReceiptId;
-use bursar_store::{Row, StoreError, Tx, params};
+use bursar_store::{StoreError, Tx, params};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::grouping::{Grouping, Keys, LineKey, SumsError};
-use super::period::{Millis, block_times};
+use super::statement_refunds::Refund;
 use crate::ledger::deposits::DepositKind;
+use crate::ledger::reclassifications::{Classification, Reclassifications};
 use crate::ledger::wallets::{Wallet, WalletKey};
-use crate::ledger::{first_id_at, instant, receipt_id, signed};
+use crate::ledger::{instant, signed};
 
-/// A transfer that was not a payment.
+/// A transfer that was not a payment, as it was when the period ended.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct TransferRow {
@@ -41,6 +44,26 @@ pub struct TransferRow {
     pub explanation: Option<String>,
     /// Who said so.
     pub explained_by: Option<String>,
+}
+
+/// A person's change to what a transfer of an earlier period is. It moves no money.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct ReclassificationRow {
+    /// When it was made.
+    pub time: Timestamp,
+    /// By whom.
+    pub by: String,
+    /// It counts the changes to its transfer, from 1.
+    pub step: u32,
+    /// The transfer's `kind` before it.
+    pub was: TransferKind,
+    /// The part of the transfer that was matched to no payment before it. A decimal in the token.
+    pub rest_before: String,
+    /// The same after it.
+    pub rest: String,
+    /// The transfer after it. Its `refunds` are only those that this change made, or if negative undid.
+    pub transfer: TransferRow,
 }
 
 /// Which way money moved.
@@ -88,17 +111,6 @@ pub struct RefundPart {
     pub unallocated: bool,
 }
 
-/// A refund that arrived in a period, or whose payment was decided in it, or both.
-pub(super) struct Refund {
-    pub key: LineKey,
-    pub units: i128,
-    pub has_arrived: bool,
-    pub was_decided: bool,
-    receipt_id: ReceiptId,
-    /// Its transfer's block and place in that block.
-    place: (u64, u64),
-}
-
 /// The sums are in the token's units, and leave out refunds.
 #[derive(Default)]
 pub(super) struct Flows {
@@ -110,90 +122,109 @@ pub(super) struct Flows {
     pub moved_out: i128,
     pub other_out: i128,
     pub unexplained_out: i128,
+    /// The opposite of the refunds that were matched among earlier periods' deposits.
+    pub reclassified: i128,
     pub transfers: Vec<TransferRow>,
-}
-
-pub(super) fn refunds(tx: &mut Tx, wallet: &Wallet, period: &Millis, by: &Grouping) -> Result<Vec<Refund>, SumsError> {
-    let (blocks, ids) = (block_times(period), first_id_at(period.start)..first_id_at(period.end));
-    let sql = "SELECT receipt, units, block_number, log_index, block_time, kept_keys,
-                   COALESCE(refund.profile, payment.profile) AS profile
-               FROM authority_refunds refund LEFT JOIN authority_history payment ON payment.id = receipt
-               WHERE refund.wallet = $1 AND reversed_at IS NULL
-                 AND (block_time >= $2 AND block_time < $3 OR receipt >= $4 AND receipt < $5) ORDER BY refund.id";
-    let rows = tx.query(sql, params![wallet.id, blocks.start, blocks.end, ids.start.to_bytes(), ids.end.to_bytes()])?;
-    let keys = Keys::of(tx, &rows, by)?;
-    let read = |row: &Row| {
-        let receipt_id = receipt_id(row, "receipt")?;
-        Ok(Refund {
-            key: keys.get(row)?.0,
-            units: signed(row.get("units")?),
-            has_arrived: blocks.contains(&row.get("block_time")?),
-            was_decided: ids.contains(&receipt_id),
-            receipt_id,
-            place: (row.get("block_number")?, row.get("log_index")?),
-        })
-    };
-    rows.iter().map(read).collect()
+    pub reclassifications: Vec<ReclassificationRow>,
 }
 
 pub(super) fn flows(
     tx: &mut Tx,
     wallet: &Wallet,
     blocks: Range<u64>,
-    refunds: &[Refund],
+    (refunds, changes): (&[Refund], &Reclassifications),
     show: &impl Fn(i128) -> String,
 ) -> Result<Flows, StoreError> {
     let mut refunds_at = BTreeMap::<_, Vec<_>>::new();
-    refunds.iter().for_each(|refund| refunds_at.entry(refund.place).or_default().push(refund));
+    refunds.iter().filter(|it| it.is_in_period).for_each(|it| refunds_at.entry(it.place).or_default().push(it));
     let (mut flows, wallets) = (Flows::default(), Wallet::all(tx)?);
     let sql = "SELECT transfer.*, explanation, explained_by FROM authority_transfers transfer
-               LEFT JOIN authority_explanations ON authority_explanations.transaction_hash = transfer.transaction_hash
+               LEFT JOIN authority_explanations explained ON explained.transaction_hash = transfer.transaction_hash AND is_in = 0
                WHERE wallet = $1 AND happened_at < $2 ORDER BY block_number DESC, log_index DESC";
     for row in tx.query(sql, params![wallet.id, blocks.end])? {
         let (time, is_in, units) = (row.get("happened_at")?, row.get("is_in")?, signed(row.get("amount_units")?));
-        if time < blocks.start {
-            flows.earlier = flows.earlier.saturating_add(if is_in { units } else { -units });
-            continue;
-        }
-        let (counterparty, explanation) = (row.get("counterparty")?, row.get::<Option<String>>("explanation")?);
         let place @ (block, log_index) = (row.get("block_number")?, row.get("log_index")?);
-        let parts = refunds_at.get(&place).filter(|_| is_in).map_or(&[][..], Vec::as_slice);
+        let (counterparty, transaction) = (row.get("counterparty")?, row.get("transaction_hash")?);
+        let refunds = refunds_at.get(&place).filter(|_| is_in).map_or(&[][..], Vec::as_slice);
+        let (changes, latest) = (changes.of(place, is_in), Classification::read(&row)?);
         // The other wallet's books have its other side, so the two cancel out.
-        let is_other_side = |other: &Wallet| {
+        let is_move = wallets.iter().any(|other| {
             other.key == WalletKey { payer: counterparty, ..wallet.key }
                 && other.first_block.map_or(other.watched_since <= time, |first| first < block)
-        };
-        let kind = match (is_in, row.parsed("deposit_kind")?) {
-            _ if wallets.iter().any(is_other_side) => TransferKind::Move,
-            (true, DepositKind::TopUp) => TransferKind::Deposit,
-            (true, DepositKind::Pending) => TransferKind::Pending,
-            (true, DepositKind::Unmatched) => TransferKind::Unmatched,
-            (true, DepositKind::Refund) => TransferKind::Refund,
-            (false, _) if explanation.is_some() => TransferKind::Withdrawal,
-            (false, _) => TransferKind::Unexplained,
-        };
-        flows.add(kind, is_in, parts.iter().fold(units, |rest, refund| rest.saturating_sub(refund.units)));
-        let part = |refund: &&Refund| RefundPart {
-            receipt_id: refund.receipt_id,
-            amount: show(refund.units),
-            key: refund.key.clone().unwrap_or_default(),
-            unallocated: refund.key.is_none(),
-        };
-        flows.transfers.push(TransferRow {
+        });
+        let after = |steps: usize| changes.get(steps).map_or(&latest, |next| &next.before);
+        let shown = |state: &Classification, parts: &[&Refund]| TransferRow {
             time: instant(time),
             direction: if is_in { Direction::In } else { Direction::Out },
-            kind,
+            kind: TransferKind::of(state, is_in, is_move),
             counterparty,
             amount: show(units),
-            refunds: parts.iter().map(part).collect(),
-            transaction: row.get("transaction_hash")?,
+            refunds: parts.iter().map(|refund| RefundPart::of(refund, show)).collect(),
+            transaction,
             block,
             log_index,
-            explanation,
-            explained_by: row.get("explained_by")?,
-        });
+            explanation: state.explanation.clone(),
+            explained_by: state.explained_by.clone(),
+        };
+
+        if time >= blocks.start {
+            let mut standing = BTreeMap::new();
+            for &refund in refunds {
+                if refund.units > 0 {
+                    standing.insert(refund.id, refund)
+                } else {
+                    standing.remove(&refund.id)
+                };
+            }
+            let steps = changes.iter().take_while(|it| it.booked_at < blocks.end).count();
+            let transfer = shown(after(steps), &Vec::from_iter(standing.into_values()));
+            flows.add(transfer.kind, is_in, units.saturating_sub(total(refunds)));
+            flows.transfers.push(transfer);
+            continue;
+        }
+        flows.earlier = flows.earlier.saturating_add(if is_in { units } else { -units });
+        flows.reclassified = flows.reclassified.saturating_sub(total(refunds));
+        for (step, change) in (1..).zip(changes).filter(|(_, it)| blocks.contains(&it.booked_at)) {
+            let (parts, rest) =
+                (Vec::from_iter(refunds.iter().copied().filter(|it| it.step == step)), signed(change.rest_units));
+            flows.reclassifications.push(ReclassificationRow {
+                time: instant(change.booked_at),
+                by: change.by.clone(),
+                step,
+                was: TransferKind::of(&change.before, is_in, is_move),
+                rest_before: show(rest),
+                rest: show(rest.saturating_sub(total(&parts))),
+                transfer: shown(after(step as usize), &parts),
+            });
+        }
     }
+    flows.reclassifications.sort_by_key(|it| Reverse((it.time, it.step)));
     Ok(flows)
+}
+
+fn total(refunds: &[&Refund]) -> i128 {
+    refunds.iter().fold(0, |sum, refund| sum.saturating_add(refund.units))
+}
+
+impl TransferKind {
+    fn of(state: &Classification, is_in: bool, is_move: bool) -> Self {
+        match (is_in, state.deposit_kind) {
+            _ if is_move => Self::Move,
+            (true, DepositKind::TopUp) => Self::Deposit,
+            (true, DepositKind::Pending) => Self::Pending,
+            (true, DepositKind::Unmatched) => Self::Unmatched,
+            (true, DepositKind::Refund) => Self::Refund,
+            (false, _) if state.explanation.is_some() => Self::Withdrawal,
+            (false, _) => Self::Unexplained,
+        }
+    }
+}
+
+impl RefundPart {
+    fn of(Refund { receipt_id, units, key, .. }: &Refund, show: &impl Fn(i128) -> String) -> Self {
+        let (key, unallocated) = (key.clone().unwrap_or_default(), key.is_none());
+        Self { receipt_id: *receipt_id, amount: show(*units), key, unallocated }
+    }
 }
 
 impl Flows {

@@ -7,7 +7,7 @@ use bursar_store::{Tx, params};
 
 use super::grouping::{Grouping, LineKey, SumsError};
 use super::period::{self, Millis, block_times};
-use super::statement_flows::Refund;
+use super::statement_refunds::Refund;
 use super::tallies::{Kind, Selection};
 use crate::ledger::months::{AGENT, TOTAL, VENDOR};
 use crate::ledger::wallets::Wallet;
@@ -23,11 +23,11 @@ pub(super) struct LineSums {
     pub brought_forward: i128,
     pub carried_forward: i128,
     pub mismatched: i128,
-    /// The refunds in the period's blocks.
+    /// The refunds that count in the period, less those that were undone in it.
     pub refunded: i128,
     /// The part of those that is for payments decided in other periods.
     pub refunds_brought_forward: i128,
-    /// The refunds in other periods' blocks, for payments decided in this one.
+    /// The refunds that count in other periods, for payments decided in this one.
     pub refunds_carried_forward: i128,
 }
 
@@ -84,13 +84,13 @@ pub(super) fn lines(
             *sum = sum.saturating_add(tally.units);
         })?;
     }
-    for Refund { key, units, has_arrived, was_decided, .. } in refunds {
+    for Refund { key, units, is_in_period, was_decided, .. } in refunds {
         let only_if = |holds: bool| if holds { *units } else { 0 };
         let line = lines.entry(key.clone()).or_default();
         *line = line.plus(&LineSums {
-            refunded: only_if(*has_arrived),
+            refunded: only_if(*is_in_period),
             refunds_brought_forward: only_if(!was_decided),
-            refunds_carried_forward: only_if(!has_arrived),
+            refunds_carried_forward: only_if(!is_in_period),
             ..LineSums::default()
         });
     }

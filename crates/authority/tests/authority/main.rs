@@ -10,6 +10,7 @@ mod cards;
 mod chargeback;
 mod config;
 mod decisions;
+mod dust;
 mod evidence;
 mod freezes;
 mod interruptions;

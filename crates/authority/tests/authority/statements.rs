@@ -68,14 +68,15 @@ async fn each_month_leads_from_one_balance_on_chain_to_the_next() {
     assert_eq!(sums(&second), ["13.959999", "0.000001", "0.01", "0.00", "0.00", "13.95", "0.01"]);
     assert_eq!((world.devnet.balance(world.payer.address()), second.is_complete), (13_950_000, false));
 
-    // A closed month stays as it was, but for what people say of it.
+    // A closed month stays as it was, and an explanation is in the month when it is given.
     world.advance_chain(TIMEOUT);
     world.reconcile().await;
     control::explain(&world.store, withdrawal, &person("carol"), "Surplus", world.host.clock.now()).await.unwrap();
     let again = statement(&world, month, "agent").await;
-    assert_eq!((sums(&again), lines(&again), &*again.unexplained_out), (sums(&first), lines(&first), "0.00"));
+    assert_eq!((sums(&again), lines(&again), &again.transfers), (sums(&first), lines(&first), &first.transfers));
+    let explained = statement(&world, month.next(), "agent").await.reclassifications.remove(0).transfer;
     assert_eq!(
-        (again.transfers[0].explanation.as_deref(), again.transfers[1].direction),
+        (explained.explanation.as_deref(), again.transfers[1].direction),
         (Some("Surplus"), report::Direction::In)
     );
     assert_eq!(statement(&world, month.next(), "agent").await.held, "0.00");

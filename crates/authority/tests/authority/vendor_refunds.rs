@@ -24,7 +24,7 @@ use crate::cards::token;
 use crate::people::*;
 use crate::world::*;
 
-const TREASURY: Address = Address::repeat_byte(0x77);
+pub const TREASURY: Address = Address::repeat_byte(0x77);
 
 sol! {
     function transfer(address to, uint256 value);
@@ -329,19 +329,68 @@ async fn a_refund_waits_for_a_finalized_block_whatever_the_networks_finality() {
 }
 
 #[tokio::test]
-async fn only_a_node_that_cannot_read_the_tag_finalized_lets_a_weaker_finality_credit() {
-    for (code, used) in [(-32603, "0.01"), (-32602, "0.00")] {
+async fn a_node_that_gives_no_finalized_block_credits_a_refund_only_once_it_is_a_day_old() {
+    let error = |code| json!({ "error": { "code": code, "message": "no" } });
+    for given in [error(-32603), error(-32602), json!({ "result": null })] {
         let world = World::new(FIVE_EACH).await;
         let lost = world.lose("alice", PRICE).await;
         let chain = crate::providers::altered(&world, move |call, answer| {
             if call["params"][0] == "finalized" {
-                *answer = json!({ "jsonrpc": "2.0", "id": call["id"], "error": { "code": code, "message": "no" } });
+                *answer = given.clone();
+                answer["id"] = call["id"].clone();
             }
             Ok(())
         });
         let hasty = world.instance_on([chain.with_finality(Finality::Latest)].into_iter().collect()).await;
         world.refund_by_nonce(&lost, PRICE);
-        assert_eq!((hasty.reconcile().await.is_ok(), &*world.used().await), (code == -32602, used));
+        for (seconds, used) in [(86_000, "0.01"), (400, "0.00")] {
+            world.advance_chain(seconds);
+            hasty.reconcile().await.unwrap();
+            assert_eq!(world.used().await, used);
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_refund_to_the_wallet_that_replaced_the_payer_is_matched_like_any_other() {
+    let world = World::new(FIVE_EACH).await;
+    let node = Arc::new(HttpTransport::new(world.devnet.url().parse().unwrap()));
+    let chain = Chain::new(NETWORK, node, Tuning::default()).with_finality(Finality::Latest);
+    let (hasty, successor) = (world.instance_on([chain].into_iter().collect()).await, Wallet::random().address());
+    world.lose("alice", PRICE).await;
+    hasty.watch(successor).await.unwrap();
+    hasty.reconcile().await.unwrap();
+    world.devnet.set_finality_lag(3);
+    world.devnet.fund(PAYEE, PRICE);
+    let call = transferCall { to: successor, value: U256::from(PRICE) };
+    let refund = world.devnet.call_token(PAYEE, call.abi_encode()).unwrap();
+    for (kind, used) in [(DepositKind::Pending, "0.01"), (DepositKind::Refund, "0.00")] {
+        hasty.reconcile().await.unwrap();
+        assert_eq!((world.deposit(refund).await.kind, &*world.used().await), (kind, used));
+        (0..3).for_each(|_| world.devnet.mine());
+    }
+    world.assert_audit_holds(1).await;
+}
+
+#[tokio::test]
+async fn a_deposit_that_leaves_the_chain_takes_what_people_said_of_it_along() {
+    let (world, month) = crate::statements::new_month(FIVE_EACH).await;
+    let lost = world.lose("alice", 2 * PRICE).await;
+    world.reconcile().await;
+    let fork = world.devnet.chain().head().await.unwrap().number;
+    let undone = world.send_in(PAYEE, PRICE);
+    world.reconcile().await;
+    world.match_by_hand(undone, &[&lost]).await.unwrap();
+    crate::statements::travel(&world, month.next().start());
+    world.unmatch(undone, None).await.unwrap();
+
+    // Another deposit takes its place in the block.
+    world.devnet.reorg(world.devnet.chain().head().await.unwrap().number - fork);
+    world.send_in(PAYEE, PRICE / 2);
+    world.reconcile().await;
+    for month in [month, month.next()] {
+        let all = report::statement(&world.store, &Assets::built_in(), month, &Default::default()).await.unwrap();
+        assert_eq!((&*all[0].refunded, &*all[0].reclassified, all[0].reclassifications.len()), ("0.00", "0.00", 0));
     }
 }
 

@@ -21,7 +21,14 @@ impl Accounts<'_> {
         };
         // The table is of one claim's values. Those of another could be the same by chance.
         let is_of_table = *self.by == by.clone().map_or(Grouping::Agent, Grouping::Claim);
-        named(accounts.get(key).filter(|_| is_of_table).or(default_account.as_ref()), "Expenses:Agents:{}", key)
+        if let Some(listed) = accounts.get(key).filter(|_| is_of_table) {
+            return named(Some(listed), "", key);
+        }
+        let default = |key: &str| named(default_account.as_ref(), "Expenses:Agents:{}", key);
+        // A token's claim must not be able to name one of the journal's own accounts.
+        let own = [self.expense(None), self.rounding(), self.suspense(), self.funding(), self.opening(), self.moves()];
+        let account = default(key);
+        if own.iter().any(|it| it.eq_ignore_ascii_case(&account)) { default(&format!("{key}_")) } else { account }
     }
 
     pub fn wallet(&self, symbol: &str) -> String {

@@ -1,4 +1,5 @@
-//! Turns a statement into balanced journal entries: one for each transfer, and one for all the payments.
+//! Turns a statement into balanced journal entries: one for each transfer, one for each change to an earlier period's
+//! transfer, and one for all the payments.
 //!
 //! In cents, the wallet's account moves from the rounded opening balance to the rounded closing one. Both are the chain's,
 //! so no error builds up over the months. What rounding leaves goes to an account of its own.
@@ -7,7 +8,7 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use bursar_authority::JournalConfig;
-use bursar_authority::report::{Direction, RefundPart, Statement, TransferKind, TransferRow};
+use bursar_authority::report::{Direction, ReclassificationRow, RefundPart, Statement, TransferKind, TransferRow};
 use bursar_chain::B256;
 use bursar_money::{Address, Asset, Currency, Network};
 use jiff::Timestamp;
@@ -97,6 +98,8 @@ pub(crate) fn lines(statement: &Statement, asset: &Asset, style: &Style) -> Vec<
 
     let mut entries = Vec::from_iter((statement.watched_since >= statement.since).then(|| writer.opening()));
     entries.extend(statement.transfers.iter().rev().map(|transfer| writer.transfer(transfer)));
+    entries.extend(statement.reclassifications.iter().rev().map(|change| writer.reclassification(change)));
+    entries.sort_by_key(|entry| entry.time);
     entries.push(writer.payments(just_before(statement.until).min(style.now)));
 
     let mut lines = Vec::new();
@@ -139,32 +142,40 @@ impl Writer<'_> {
         }
     }
 
-    /// Its number stays the same when a person explains it or matches it to payments.
     fn transfer(&self, transfer: &TransferRow) -> Entry {
-        let TransferRow { time, direction, kind, counterparty, transaction, log_index, explanation, .. } = transfer;
-        let other = format!("{} {counterparty:#x}", if *direction == Direction::In { "from" } else { "to" });
-        let (account, memo) = match kind {
-            TransferKind::Deposit | TransferKind::Pending => (self.accounts.funding(), format!("Top-up {other}")),
-            TransferKind::Unmatched => (self.accounts.suspense(), format!("Unmatched deposit {other}")),
-            TransferKind::Refund => (self.accounts.rounding(), format!("Refund {other}")),
-            TransferKind::Move => (self.accounts.moves(), format!("Move {other}")),
-            TransferKind::Withdrawal => {
-                (self.accounts.funding(), format!("Withdrawal: {}", explanation.as_deref().unwrap_or_default()))
-            }
-            TransferKind::Unexplained => (self.accounts.suspense(), format!("Unexplained transfer {other}")),
-        };
+        let TransferRow { time, direction, kind, transaction, log_index, .. } = transfer;
         let mut postings = vec![self.wallet(self.change(transfer))];
-        for (RefundPart { receipt_id, key, unallocated, .. }, units) in self.credits(transfer) {
-            postings.push(self.expense((key, *unallocated), -units, &format!("refund of {receipt_id}")));
-        }
-        postings.push(posting(account, -postings.iter().map(|it| it.units).sum::<i128>()));
-        // It may turn out to be a refund, and must not take that entry's number.
-        let series = if *kind == TransferKind::Pending { "DRAFT-" } else { "BT-" };
+        postings.extend(self.credits(transfer).map(|credit| self.refund(credit)));
+        postings.push(posting(self.account(*kind), -postings.iter().map(|it| it.units).sum::<i128>()));
+        // Until then it may turn out to be something else, and must not take that entry's number.
+        let series = if self.statement.is_complete && *kind != TransferKind::Pending { "BT-" } else { "DRAFT-" };
         Entry {
             number: self.number(series, &(transaction, log_index, direction)),
             time: *time,
             kind: kind.into(),
-            memo,
+            memo: describe(transfer),
+            transaction: Some(*transaction),
+            postings,
+        }
+    }
+
+    /// It takes back just what earlier entries posted for the transfer, so that suspense clears in cents too.
+    fn reclassification(&self, change: &ReclassificationRow) -> Entry {
+        let ReclassificationRow { time, by, step, was, transfer, .. } = change;
+        let TransferRow { direction, kind, transaction, log_index, .. } = transfer;
+        let ([before, after], [from, to]) = (self.rests(change), [*was, *kind].map(|kind| self.account(kind)));
+        let mut postings = if from == to {
+            vec![posting(from, before - after)]
+        } else {
+            vec![posting(from, before), posting(to, -after)]
+        };
+        postings.extend(self.recredits(change).map(|credit| self.refund(credit)));
+        let day = self.statement.timezone.local(transfer.time).date();
+        Entry {
+            number: self.number("BR-", &(transaction, log_index, direction, step, time)),
+            time: *time,
+            kind: "reclassification",
+            memo: format!("Transfer of {day} reclassified by {by}. {}", describe(transfer)),
             transaction: Some(*transaction),
             postings,
         }
@@ -174,16 +185,19 @@ impl Writer<'_> {
         let Statement { since, until, timezone, lines, opening, closing, unaccounted, transfers, .. } = self.statement;
         // Each refund was rounded alone. This entry makes up for that, so that a line's account gets its rounded net.
         let mut credited = BTreeMap::<_, i128>::new();
-        for (part, units) in transfers.iter().flat_map(|transfer| self.credits(transfer)) {
-            *credited.entry((&part.key, part.unallocated)).or_default() += units;
+        let changes = self.statement.reclassifications.iter().flat_map(|change| self.recredits(change));
+        for (part, units) in transfers.iter().flat_map(|transfer| self.credits(transfer)).chain(changes) {
+            *credited.entry((&*part.key, part.unallocated)).or_default() += units;
         }
-        let shares = self.shares(lines.iter().map(|line| self.units(&line.net)).collect());
+        let nets = Vec::from_iter(lines.iter().map(|line| self.units(&line.net)));
         let mut postings = Vec::new();
-        for (line, units) in lines.iter().zip(shares) {
-            let what = format!("{} payment{}", line.count, if line.count == 1 { "" } else { "s" });
-            let units = units + credited.get(&(&line.key, line.unallocated)).unwrap_or(&0);
-            postings.push(self.expense((&line.key, line.unallocated), units, &what));
+        for (line, units) in lines.iter().zip(self.shares(&nets, self.round(nets.iter().sum()))) {
+            let (key, plural) = ((&*line.key, line.unallocated), if line.count == 1 { "" } else { "s" });
+            let units = units + credited.remove(&key).unwrap_or(0);
+            postings.push(self.expense(key, units, &format!("{} payment{plural}", line.count)));
         }
+        // A key whose refunds were all undone again has no line.
+        postings.extend(credited.into_iter().map(|(key, units)| self.expense(key, units, "0 payments")));
         let description = Some("In the balance on chain, and in no transfer".into());
         postings.push(Posting { description, ..posting(self.accounts.suspense(), -self.rounded(unaccounted)) });
         let transferred: i128 = transfers.iter().map(|transfer| self.change(transfer)).sum();
@@ -193,7 +207,7 @@ impl Writer<'_> {
 
         let (first, last) = (timezone.local(*since).date(), timezone.local(just_before(*until)).date());
         // A draft must never pass for the entry that will replace it.
-        let series = if self.statement.is_complete { "BP" } else { "DRAFT" };
+        let series = if self.statement.is_final() { "BP" } else { "DRAFT" };
         Entry {
             number: self.number(&format!("{series}-{}-", last.strftime("%y%m%d")), &(since, until)),
             time,
@@ -217,6 +231,21 @@ impl Writer<'_> {
         Posting { account: self.accounts.expense(key), units, key: key.map(Into::into), description }
     }
 
+    fn refund(&self, (RefundPart { receipt_id, key, unallocated, .. }, units): (&RefundPart, i128)) -> Posting {
+        let ending = if units < 0 { " undone" } else { "" };
+        self.expense((key, *unallocated), -units, &format!("refund of {receipt_id}{ending}"))
+    }
+
+    /// The account for what of a transfer refunds no payment.
+    fn account(&self, kind: TransferKind) -> String {
+        match kind {
+            TransferKind::Deposit | TransferKind::Pending | TransferKind::Withdrawal => self.accounts.funding(),
+            TransferKind::Unmatched | TransferKind::Unexplained => self.accounts.suspense(),
+            TransferKind::Refund => self.accounts.rounding(),
+            TransferKind::Move => self.accounts.moves(),
+        }
+    }
+
     fn wallet(&self, units: i128) -> Posting {
         posting(self.accounts.wallet(&self.asset.symbol), units)
     }
@@ -228,7 +257,24 @@ impl Writer<'_> {
 
     /// What a transfer credits for each payment that it refunds.
     fn credits<'a>(&self, transfer: &'a TransferRow) -> impl Iterator<Item = (&'a RefundPart, i128)> {
-        transfer.refunds.iter().zip(self.shares(transfer.refunds.iter().map(|it| self.units(&it.amount)).collect()))
+        let exact = self.refund_units(transfer);
+        transfer.refunds.iter().zip(self.shares(&exact, self.round(exact.iter().sum())))
+    }
+
+    /// The same for a later change.
+    fn recredits<'a>(&self, change: &'a ReclassificationRow) -> impl Iterator<Item = (&'a RefundPart, i128)> {
+        let [before, after] = self.rests(change);
+        change.transfer.refunds.iter().zip(self.shares(&self.refund_units(&change.transfer), before - after))
+    }
+
+    fn refund_units(&self, transfer: &TransferRow) -> Vec<i128> {
+        transfer.refunds.iter().map(|it| self.units(&it.amount)).collect()
+    }
+
+    /// What the account of a transfer's kind is credited with for it, before a change and after it.
+    fn rests(&self, ReclassificationRow { rest_before, rest, transfer, .. }: &ReclassificationRow) -> [i128; 2] {
+        let whole = self.units(&transfer.amount);
+        [rest_before, rest].map(|rest| self.change(transfer) - self.round(whole - self.units(rest)))
     }
 
     /// What a transfer adds to the wallet's account.
@@ -249,14 +295,27 @@ impl Writer<'_> {
         units.abs().saturating_add(self.quantum / 2) / self.quantum * self.quantum * units.signum()
     }
 
-    /// Rounds each amount up or down so that they add up to their rounded total. The largest remainders go up.
-    fn shares(&self, exact: Vec<i128>) -> Vec<i128> {
+    /// Rounds each amount up or down so that they add up to `total`, which is their sum rounded up or down. The largest
+    /// remainders go up.
+    fn shares(&self, exact: &[i128], total: i128) -> Vec<i128> {
         let mut shares: Vec<_> = exact.iter().map(|units| units - units.rem_euclid(self.quantum)).collect();
-        let missing = (self.round(exact.iter().sum()) - shares.iter().sum::<i128>()) / self.quantum;
+        let missing = (total - shares.iter().sum::<i128>()) / self.quantum;
         let mut order = Vec::from_iter(0..exact.len());
         order.sort_by_key(|index| Reverse(exact[*index].rem_euclid(self.quantum)));
         order.into_iter().zip(0..missing).for_each(|(index, _)| shares[index] += self.quantum);
         shares
+    }
+}
+
+fn describe(TransferRow { direction, kind, counterparty, explanation, .. }: &TransferRow) -> String {
+    let other = format!("{} {counterparty:#x}", if *direction == Direction::In { "from" } else { "to" });
+    match kind {
+        TransferKind::Deposit | TransferKind::Pending => format!("Top-up {other}"),
+        TransferKind::Unmatched => format!("Unmatched deposit {other}"),
+        TransferKind::Refund => format!("Refund {other}"),
+        TransferKind::Move => format!("Move {other}"),
+        TransferKind::Withdrawal => format!("Withdrawal: {}", explanation.as_deref().unwrap_or_default()),
+        TransferKind::Unexplained => format!("Unexplained transfer {other}"),
     }
 }
 

@@ -100,7 +100,8 @@ impl Report for Compare {
 
     async fn read(self, books: &Books) -> Result<Vec<Comparison>, BooksError> {
         let (periods, Self { by, agent, target, tool, .. }) = (self.periods(books)?, self);
-        let filter = BoughtFilter { periods: periods.clone(), by: by.unwrap_or(Grouping::Vendor), agent, target, tool };
+        let by = buyer::grouping(by.unwrap_or(Grouping::Vendor), books);
+        let filter = BoughtFilter { periods: periods.clone(), by, agent, target, tool };
         let lines = ledger::bought(books.ledger()?, filter.clone()).await?;
         buyer::check_budget(&filter.by, lines.keys().any(|(_, key)| key.is_some()), books)?;
         let horizon = Horizon::of_ledger(books).await?;
@@ -123,7 +124,7 @@ impl Report for Compare {
     }
 
     fn needs(&self, _: bool) -> Needs {
-        Needs { policy: matches!(self.by, Some(Grouping::Budget(_))), ..Needs::LEDGER }
+        Needs { policy: buyer::needs_policy(self.by.as_ref()), ..Needs::LEDGER }
     }
 
     fn file_stem(&self, books: &Books) -> Result<String, BooksError> {

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use bursar_authority::DateOrder;
-use bursar_authority::report::{self as ledger, Grouping, Scope, Statement, TransferKind};
+use bursar_authority::report::{Grouping, Scope, Statement};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
@@ -29,7 +29,7 @@ pub struct Journal {
     #[arg(long)]
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub exact: bool,
-    /// Allow a period that is still open. Its payments' entry is numbered DRAFT
+    /// Allow a period that is still open. The entries that may still change are numbered DRAFT
     #[arg(long)]
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub draft: bool,
@@ -67,7 +67,7 @@ impl Report for Journal {
         };
         let style = Style { config, is_exact: self.exact, date_format, now: books.clock.now() };
         let mut lines = Vec::new();
-        for statement in self.statements(books).await? {
+        for statement in self.statements(books).await?.into_iter().filter(buyer::has_entries) {
             let Statement { network, asset, .. } = statement;
             let asset = books.assets.find(network, asset).ok_or_else(|| {
                 BooksError::Invalid(format!(
@@ -141,20 +141,32 @@ impl Journal {
         while start < end && start <= books.clock.now() {
             let until = zone.step_around(Step::Month, start).end.min(end);
             let scope = Scope { period: start..until, zone: zone.clone() };
-            all.extend(ledger::statement(books.ledger()?, &books.assets, scope, &by).await?);
+            all.extend(buyer::statements(books, scope, &by).await?);
             start = until;
         }
         buyer::check_budget(&by, all.iter().flat_map(|it| &it.lines).any(|line| !line.unallocated), books)?;
-        // A deposit that the authority has yet to look at may turn out to be a refund.
-        let is_open =
-            |it: &Statement| !it.is_complete || it.transfers.iter().any(|it| it.kind == TransferKind::Pending);
-        if !self.draft && (end > books.clock.now() || all.iter().any(is_open)) {
-            return Err(BooksError::Conflict(
-                "this period is still open: the chain has not been read past its end, or a deposit is not final. \
-                 Wait for that, end the period earlier, or ask for a `draft`"
-                    .into(),
-            ));
+        let why_open = if end > books.clock.now() {
+            Some("it has not ended. Wait for that".into())
+        } else {
+            all.iter().find(|it| !it.is_final()).map(|it| why_open(it, books))
+        };
+        match why_open.filter(|_| !self.draft) {
+            Some(why) => Err(BooksError::Conflict(format!(
+                "this period is still open: {why}, end the period earlier, or ask for a `draft`"
+            ))),
+            None => Ok(all),
         }
-        Ok(all)
+    }
+}
+
+fn why_open(Statement { payer, symbol, network, is_complete, .. }: &Statement, books: &Books) -> String {
+    let wallet = format!("wallet {payer} ({symbol} on {network})");
+    match is_complete {
+        _ if !books.is_watched(*network) => format!(
+            "the books of {wallet} are not closed, and its network is no longer under `networks`. \
+             Put the network back until the wallet has been emptied"
+        ),
+        true => format!("a deposit to {wallet} is not final. Wait for that"),
+        false => format!("the chain has not been read past its end for {wallet}. Wait for that"),
     }
 }

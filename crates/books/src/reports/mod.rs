@@ -37,7 +37,7 @@ pub use bursar_authority::report::{
     Statement, StatementLine, TransferRow,
 };
 pub use bursar_authority::report::{BudgetUse, Share};
-pub use bursar_authority::report::{DepositKind, DepositRow, Recourse, UndeliveredRow};
+pub use bursar_authority::report::{DepositKind, DepositRow, ReclassificationRow, Recourse, UndeliveredRow};
 pub use bursar_paywall::report::{Block as BlockRow, Payee, RefundMethod, RefundState, Sale};
 pub use bursar_receipt::{CardId, CardRow, CardState};
 pub use cards::{Cards, Revocations};

@@ -45,7 +45,7 @@ impl Report for Spending {
         let Self { by, step, period, agent, target, tool } = self;
         let (step, zone) = (step.unwrap_or_default(), period.zone(books));
         let (since, until) = period.or_recent(books, step)?;
-        let by = by.unwrap_or_default();
+        let by = buyer::grouping(by.unwrap_or_default(), books);
         let ledger_step = if step == Step::Hour && zone == Zone::UTC { ledger::Step::Hour } else { ledger::Step::Day };
         let filter = SpendingFilter { since: Some(since), until, step: ledger_step, by, agent, target, tool };
         let mut rows = ledger::spending(books.ledger()?, filter.clone()).await?;
@@ -61,7 +61,7 @@ impl Report for Spending {
     }
 
     fn needs(&self, _: bool) -> Needs {
-        Needs { policy: matches!(self.by, Some(Grouping::Budget(_))), ..Needs::LEDGER }
+        Needs { policy: buyer::needs_policy(self.by.as_ref()), ..Needs::LEDGER }
     }
 
     fn file_stem(&self, books: &Books) -> Result<String, BooksError> {

@@ -1,6 +1,6 @@
 //! The `statement` report: a buyer's wallet, or a seller's sales and receipts.
 
-use bursar_authority::report::{self as ledger, Grouping, Scope, Statement};
+use bursar_authority::report::{Grouping, Scope, Statement};
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
@@ -106,7 +106,7 @@ impl Statements {
 
     async fn of_buyer(&self, books: &Books) -> Result<Vec<Statement>, BooksError> {
         let (scope, by) = (self.scope(books)?, buyer::grouping(self.by.clone().unwrap_or_default(), books));
-        let mut statements = ledger::statement(books.ledger()?, &books.assets, scope, &by).await?;
+        let mut statements = buyer::statements(books, scope, &by).await?;
         buyer::check_budget(&by, statements.iter().flat_map(|it| &it.lines).any(|line| !line.unallocated), books)?;
         // There is nothing to state of a period that has not begun.
         statements.retain(|it| it.since <= books.clock.now());

@@ -137,6 +137,7 @@ impl RemoteArgs {
 fn settings(loaded: &Loaded, needs: Needs) -> anyhow::Result<Books> {
     loaded.resolve(|config, problems| {
         let mut books = Books::new(config.asset_table(problems));
+        books.networks = Some(config.networks.0.keys().copied().collect());
         books.timezone = config.timezone.clone().unwrap_or_default();
         for offer in config.paywall.iter().flat_map(|paywall| &paywall.accepts) {
             let asset = books.assets.resolve(&AssetRef { network: offer.network, symbol: offer.asset.clone() });

@@ -1,6 +1,6 @@
 //! A statement as a terminal shows it.
 
-use bursar_books::reports::{Statement, StatementLine, TransferRow};
+use bursar_books::reports::{ReclassificationRow, Statement, StatementLine, TransferRow};
 use bursar_books::show_key;
 
 use super::cells::{self, text, time};
@@ -30,6 +30,21 @@ pub(super) fn render(statement: &Statement) -> String {
         let when = cells::heading("TIME (ZONE)");
         parts.push(table(&[&when, "WAY", "KIND", "AMOUNT", "TRANSACTION", "EXPLANATION"], transfers.iter().map(cells)));
     }
+    if !statement.reclassifications.is_empty() {
+        let cells = |ReclassificationRow { time: at, by, was, transfer, .. }: &ReclassificationRow| {
+            vec![
+                time(*at),
+                text(was),
+                text(&transfer.kind),
+                text(&transfer.amount),
+                text(&transfer.transaction),
+                text(by),
+            ]
+        };
+        let when = cells::heading("RECLASSIFIED (ZONE)");
+        let headings = [&when, "WAS", "IS", "AMOUNT", "TRANSACTION", "BY"];
+        parts.push(table(&headings, statement.reclassifications.iter().map(cells)));
+    }
     parts.join("\n\n")
 }
 
@@ -53,6 +68,7 @@ fn sums(statement: &Statement) -> String {
         unless_zero("+ Moved in", &statement.moved_in),
         Some(("- Payments settled", &statement.settled)),
         unless_zero("+ Vendors' refunds", &statement.refunded),
+        unless_zero("+ Reclassified", &statement.reclassified),
         unless_zero("- Moved out", &statement.moved_out),
         Some(("- Other money out", &statement.other_out)),
         unless_zero("+ In no transfer", &statement.unaccounted),
@@ -105,12 +121,15 @@ fn conclusion(statement: &Statement) -> String {
     if !statement.is_complete {
         sentences.push("The period is still open: the chain has not been read past its end.".into());
     }
-    if let Some((_, unexplained)) = unless_zero("", &statement.unexplained_out) {
-        sentences
-            .push(format!("{} of the other money out is unexplained: see `bursar alerts`.", escape_line(unexplained)));
+    let (is, when) = if statement.is_complete { ("was", " at the close") } else { ("is", "") };
+    if let Some((_, sum)) = unless_zero("", &statement.unexplained_out) {
+        let sum = escape_line(sum);
+        sentences.push(format!("{sum} of the other money out {is} unexplained{when}: see `bursar alerts`."));
     }
-    if let Some((_, unmatched)) = unless_zero("", &statement.unmatched_in) {
-        sentences.push(format!("{} of the money in may be a refund: see `bursar deposits`.", escape_line(unmatched)));
+    if let Some((_, sum)) = unless_zero("", &statement.unmatched_in) {
+        let sum = escape_line(sum);
+        sentences
+            .push(format!("{sum} of the money in {is} unmatched{when}, and may be a refund: see `bursar deposits`."));
     }
     sentences.join("\n")
 }
