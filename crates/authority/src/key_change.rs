@@ -43,6 +43,11 @@ pub async fn is_open(store: &Store, payer: Address) -> Result<bool, StoreError> 
     read.await
 }
 
+/// Whether the ledger has stopped purchases from this wallet, because its key was replaced.
+pub async fn is_retired(store: &Store, payer: Address) -> Result<bool, StoreError> {
+    store.read(move |tx| Ok(Wallet::all(tx)?.iter().any(|it| it.key.payer == payer && it.is_retired))).await
+}
+
 /// Whether a payment from this wallet is held or settled, which shows that a signer has its key.
 pub async fn has_paid(store: &Store, payer: Address) -> Result<bool, StoreError> {
     let sql = "SELECT id FROM authority_wallets w WHERE payer = $1
@@ -109,7 +114,8 @@ impl Authority {
     pub async fn note_key_change(&self, from: Address, to: Address) -> Result<(), StoreError> {
         let now = self.host.clock.now();
         let write = self.store.write(move |tx| {
-            if !Wallet::all(tx)?.iter().any(|it| it.key.payer == from) {
+            // To begin a known change again, for a signer that has missed a later one, would put both keys back in use.
+            if KeyChanges::load(tx)?.is_move(from, to) || !Wallet::all(tx)?.iter().any(|it| it.key.payer == from) {
                 return Ok(());
             }
             key_changes::advance(tx, [from, to], KeyChangeStep::Begun, "The signer's configuration".into(), now)

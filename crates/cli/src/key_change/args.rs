@@ -29,3 +29,14 @@ pub(crate) struct Args {
     #[arg(long = "as", value_name = "NAME")]
     pub(super) name: Option<String>,
 }
+
+impl Args {
+    /// The flags that go on with this run as urgently as it began.
+    pub(super) fn resume_flags(&self) -> &'static str {
+        match self {
+            Self { now: true, .. } => "--resume --now",
+            Self { prepare: true, .. } => "--resume --prepare",
+            _ => "--resume",
+        }
+    }
+}

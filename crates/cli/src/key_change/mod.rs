@@ -45,12 +45,13 @@ pub(crate) async fn run(file: &Path, args: &Args) -> anyhow::Result<()> {
         }
     }
     // Whoever fears for the key in use must not take the end of an earlier change for its replacement.
-    if matches!(other, OtherKey::Previous(_)) && !args.resume {
-        say!("This run made no key: {} is still in use. If that one may have leaked, use --now.", new.payer());
+    if matches!(other, OtherKey::Previous(_)) {
+        say!("This run made no key. If that of {} may have leaked, use --now without --resume.", new.payer());
     }
-    all_succeeded(outcomes).context(
-        "the change is not finished, and no key is lost. Run the command again with --resume once you have mended this",
-    )
+    all_succeeded(outcomes).context(format!(
+        "the change is not finished, and no key is lost. Run the command again with {} once you have mended this",
+        args.resume_flags()
+    ))
 }
 
 /// Steps 2 to 4.

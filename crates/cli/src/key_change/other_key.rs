@@ -2,7 +2,7 @@
 
 use std::io::{self, IsTerminal};
 
-use anyhow::ensure;
+use anyhow::{Context, ensure};
 use bursar_authority::key_change::{self as ledger, KeyChangeStep};
 use bursar_signer::Settings;
 
@@ -32,11 +32,14 @@ impl OtherKey {
         // Whatever has leaked may have held every key that there is, so money goes only to one that is made now.
         let needs_fresh_key = args.now && !args.resume;
 
-        if let Some((old, key)) = signer.previous_payer().zip(config.previous()).filter(|_| !needs_fresh_key) {
+        // A waiting key comes before an unfinished change, since the key in use may be the one that has leaked.
+        let previous = signer.previous_payer().zip(config.previous());
+        if let Some((old, key)) = previous.filter(|_| !needs_fresh_key && waiting.is_none()) {
             let is_unfinished = ledger::state(ledger, old, signer.payer()).await? != Some(KeyChangeStep::Finished);
-            let goes_on =
-                if waiting.is_some() { is_unfinished && !is_begun && !args.now } else { is_unfinished || args.resume };
-            if goes_on {
+            if is_unfinished || args.resume {
+                let remedy =
+                    "If these files are out of date, use the newest. Otherwise make a new key with --now alone";
+                refuse_if_replaced(setup, signer, remedy).await?;
                 say!("1. Going on with the change from {old} to {}. No other key is made.", signer.payer());
                 return Ok(Self::Previous(setup.signer_with(key)?));
             }
@@ -46,6 +49,9 @@ impl OtherKey {
         // Whatever is wrong with the configuration shows before a key is made.
         setup.tokens_of(signer.payer()).await?;
 
+        if let Some(next) = waiting.as_ref().filter(|_| !needs_fresh_key) {
+            refuse_if_replaced(setup, next, &format!("Move {} elsewhere", files.next.display())).await?;
+        }
         let is_agreed = is_begun && !needs_fresh_key;
         let next = match waiting {
             Some(next) if is_agreed => next,
@@ -60,11 +66,16 @@ impl OtherKey {
         say!("1. The key of the new wallet {} is in {}.", next.payer(), files.next.display());
         if !is_agreed {
             say!("   Back it up: nothing else can spend the money that goes to it.");
-            ask(
-                "Move the money now?",
-                "no money was moved. Run the command again with --resume to use this key",
-                args,
-            )?;
+            let if_declined =
+                format!("no money was moved. Run the command again with {} to use this key", args.resume_flags());
+            ask("Move the money now?", &if_declined, args)?;
+            // The operator has had the file in hand, and may have moved it or written over it.
+            let on_disk = load_next(setup, &files).context("no money was moved")?.payer();
+            ensure!(
+                on_disk == next.payer(),
+                "no money was moved, since {} now holds another key",
+                files.next.display()
+            );
         }
         Ok(Self::Next(next, Box::new(files)))
     }
@@ -125,6 +136,18 @@ fn load_next(setup: &Setup, files: &KeyFiles) -> anyhow::Result<Settings> {
     let next = setup.signer_with(files.next_config.clone())?;
     ensure!(next.payer() != setup.signer.payer(), "{} holds the key that is in use; remove it", files.next.display());
     Ok(next)
+}
+
+/// Fails if money would move to a key that has been replaced, perhaps because it had leaked.
+async fn refuse_if_replaced(setup: &Setup, new: &Settings, remedy: &str) -> anyhow::Result<()> {
+    let payer = new.payer();
+    ensure!(
+        !ledger::is_retired(&setup.ledger, payer).await?,
+        mistake(format!(
+            "nothing was changed: the key of {payer} has been replaced, so no money moves to it. {remedy}"
+        ))
+    );
+    Ok(())
 }
 
 fn why_no_key_can_be_made(Setup { config, signer, .. }: &Setup, args: &Args) -> anyhow::Error {

@@ -119,6 +119,27 @@ async fn at_a_terminal_no_money_moves_until_the_new_key_is_backed_up() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs `script` from util-linux"]
+async fn no_money_moves_to_a_key_whose_file_was_written_over_during_the_backup() {
+    let site = Site::with(&["--role", "buyer"]).await;
+    let (old, _server) = (site.payer(), site.serve().await);
+    let mut script = Command::new("script");
+    script.args(["-qec", "\"$BURSAR\" wallet replace-key --now", "/dev/null"]).env("BURSAR", BURSAR);
+    script.current_dir(site.path("")).stdin(Stdio::piped()).stdout(fs::File::create(site.path("said")).unwrap());
+    let mut child = script.spawn().unwrap();
+    let mut keyboard = child.stdin.take().unwrap();
+    keyboard.write_all(b"y\n").unwrap();
+    eventually("it waited", async || site.read("said").contains("Move the money now?").then_some(())).await;
+
+    site.write("keys/payer.key.next", &Wallet::random().key_hex());
+    keyboard.write_all(b"y\n").unwrap();
+
+    let (status, said) = (child.wait().unwrap().code(), site.read("said"));
+    assert!(status == Some(1) && said.contains("now holds another key"), "{said}");
+    assert_eq!(site.balance(old).await, FUNDS);
+}
+
+#[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs `unshare`, and the right to make a user namespace"]
 async fn no_key_is_made_beside_one_that_is_mounted_by_itself() {
     let site = Site::with(&["--role", "buyer"]).await;

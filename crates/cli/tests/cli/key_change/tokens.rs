@@ -98,7 +98,7 @@ async fn a_leaked_key_is_replaced_while_an_earlier_change_is_stuck_and_every_old
     let buyer = Buyer::new().await;
     let (site, first) = (&buyer.site, buyer.first_wallet);
     buyer.withdraw_functions(&["transfer(address,uint256)"]);
-    assert_ends(site.run(&AT_ONCE), 1, "again with --resume");
+    assert_ends(site.run(&AT_ONCE), 1, "again with --resume --now");
     let (second, second_key) = (buyer.newest_wallet(), site.read("keys/payer.key"));
     assert_eq!(buyer.balances(second).await, [FUNDS, 0]);
 
@@ -141,4 +141,48 @@ async fn a_waiting_key_is_not_taken_up_unasked_and_after_a_leak_its_money_goes_t
     assert_eq!(buyer.balances(buyer.newest_wallet()).await, [FUNDS, SECOND_FUNDS]);
     assert_eq!(site.read(&format!("keys/payer.key.{}", waiting.address())), waiting.key_hex());
     assert!(buyer.is_every_change_finished());
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn resuming_after_a_leak_moves_no_money_to_the_leaked_key() {
+    let (buyer, fresh) = (Buyer::new().await, Wallet::random());
+    let (site, first) = (&buyer.site, buyer.first_wallet);
+    buyer.withdraw_functions(&["transfer(address,uint256)"]);
+    assert_eq!(site.run(&AT_ONCE).status, 1);
+    let leaked = buyer.newest_wallet();
+    buyer.withdraw_functions(&[]);
+
+    // This is what `--now` leaves if it is stopped for the backup.
+    site.write("keys/payer.key.next", &fresh.key_hex());
+    assert_ends(site.run(&RESUME), 2, &fresh.address().to_string());
+    assert_eq!(buyer.balances(leaked).await, [FUNDS, 0]);
+    site.ok(&["wallet", "replace-key", "--resume", "--now", "--yes"]);
+
+    assert_eq!([buyer.balances(first).await, buyer.balances(leaked).await], [[0, 0]; 2]);
+    assert_eq!(buyer.balances(fresh.address()).await, [FUNDS, SECOND_FUNDS]);
+    assert!(buyer.is_every_change_finished());
+    assert_ends(site.run(&RESUME_AT_ONCE), 0, "This run made no key");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_replaced_key_gets_no_money_from_files_that_are_out_of_date() {
+    let buyer = Buyer::new().await;
+    let (site, first) = (&buyer.site, buyer.first_wallet);
+    site.ok(&AT_ONCE);
+    let leaked = buyer.newest_wallet();
+    buyer.call(TOKEN, "mint(address,uint256)", first, 5);
+    site.ok(&AT_ONCE);
+    buyer.call(TOKEN, "mint(address,uint256)", first, 9);
+    let changes = site.rows(&["wallet", "key-changes"]);
+
+    site.write("keys/payer.key.next", &site.read("keys/payer.key.previous"));
+    assert_ends(site.run(&["wallet", "replace-key", "--resume", "--now", "--yes"]), 2, "has been replaced");
+
+    // A machine that has missed the second change.
+    let stale = format!("key: {{ file: keys/payer.key.previous }}\n  previousKey: {{ file: keys/payer.key.{first} }}");
+    site.edit("bursar.yaml", "key: { file: keys/payer.key }", &stale);
+    let _server = site.serve().await;
+    assert_eq!(site.rows(&["wallet", "key-changes"]), changes);
+    assert_ends(site.run(&RESUME_AT_ONCE), 2, "has been replaced");
+    assert_eq!([buyer.balances(first).await, buyer.balances(leaked).await], [[9, 0], [0, 0]]);
 }
