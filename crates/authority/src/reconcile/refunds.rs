@@ -38,7 +38,10 @@ impl Authority {
         });
         let Some((queue, has_candidates)) = queue.await? else { return Ok(()) };
         let mut blocks = FinalBlocks { number: head.number, timestamp: head.timestamp };
-        if has_candidates && chain.finality() < Finality::Finalized {
+        if !has_candidates {
+            // Another instance may book one before the next read, and nobody has asked whether its block is finalized.
+            blocks.number = 0;
+        } else if chain.finality() < Finality::Finalized {
             match chain.with_finality(Finality::Finalized).head().await {
                 Err(ChainError::Rejected(_) | ChainError::NoHead(_)) => {
                     blocks.timestamp = head.timestamp.saturating_sub(FINAL_AFTER_SECONDS);
