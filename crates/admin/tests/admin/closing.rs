@@ -124,6 +124,7 @@ async fn what_people_do_after_the_close_is_in_the_month_when_they_do_it() {
     let cookie = server.sign_in(VIEWER).await;
     for (path, words) in [
         ("/statement?month=2030-04", &["was unexplained at the close", "was unmatched at the close"][..]),
+        ("/statement?month=2030-04", &["A later explanation counts in", "A later match counts in"]),
         ("/statement?month=2030-05", &["Reclassified from earlier periods", "Was unexplained. Changed by ada"]),
         ("/download/statement?month=2030-04", &[",unmatchedIn,,,0.0305,", ",isComplete,addsUp", ",true,true"]),
         ("/download/statement?month=2030-05", &[",reclassified,,,-0.0438,", ",reclassification,"]),
@@ -134,7 +135,7 @@ async fn what_people_do_after_the_close_is_in_the_month_when_they_do_it() {
 }
 
 #[tokio::test]
-async fn nothing_that_a_pending_deposit_can_change_has_its_final_number() {
+async fn nothing_that_a_pending_deposit_can_change_passes_for_final() {
     let server = Server::new().await;
     let (buyer, books, vendor) = (Buyer::new(&server).await, books(&server, ACCOUNTS), Wallet::random());
     buyer.travel("2030-04-15T00:00:00Z").await;
@@ -156,9 +157,14 @@ async fn nothing_that_a_pending_deposit_can_change_has_its_final_number() {
         Vec::from_iter(lines.map(|line| format!("{} {}", line.kind, line.entry.split('-').next().unwrap())))
     };
     assert_eq!(series("draft=true").await, ["pending DRAFT", "payments DRAFT"]);
+    // It may yet lower a team's net, so the chargeback is not to be signed either.
+    assert_eq!(chargeback(&books, "2030-04").await["isComplete"], false);
+    let page = server.get("/statement?month=2030-04", &server.sign_in(VIEWER).await).await.text;
+    assert!(page.contains("Still open") && page.contains("Not final yet"), "{page}");
     buyer.dollars.set_finality_lag(0);
     hasty.reconcile().await.unwrap();
     assert_eq!(series("").await, ["unmatched BT", "payments BP"]);
+    assert_eq!(chargeback(&books, "2030-04").await["isComplete"], true);
 }
 
 #[tokio::test]

@@ -97,7 +97,7 @@ pub struct Statement {
     pub watched_since: Timestamp,
     /// The block whose balance the ledger began with.
     pub first_block: Option<u64>,
-    /// Whether the chain has been read past the period's end.
+    /// Whether its sums are final: the chain has been read past the period's end, and none of its deposits is pending.
     pub is_complete: bool,
     /// The time of the last block that has been read.
     pub read_through: Option<Timestamp>,
@@ -288,7 +288,7 @@ fn of_wallet(
         on_chain: None,
         watched_since: instant(wallet.watched_since),
         first_block: wallet.first_block,
-        is_complete: wallet.read_at >= Some(end),
+        is_complete: wallet.read_at >= Some(end) && !flows.transfers.iter().any(is_pending),
         read_through: wallet.read_at.map(instant),
         lines: lines.into_iter().map(line).collect(),
         transfers: flows.transfers,
@@ -325,6 +325,10 @@ fn gap_at(tx: &mut Tx, wallet: i64, time: u64) -> Result<i128, StoreError> {
     row.map_or(Ok(0), |row| row.parsed("gap_units"))
 }
 
+fn is_pending(transfer: &TransferRow) -> bool {
+    transfer.kind == TransferKind::Pending
+}
+
 fn sum<const N: usize>(terms: [i128; N]) -> i128 {
     terms.into_iter().fold(0, i128::saturating_add)
 }
@@ -336,9 +340,9 @@ fn decimal(units: i128, asset: Option<&Asset>) -> String {
 }
 
 impl Statement {
-    /// Whether its sums can no longer change. A deposit that the authority has yet to look at may turn out to be a refund.
-    pub fn is_final(&self) -> bool {
-        self.is_complete && self.transfers.iter().all(|it| it.kind != TransferKind::Pending)
+    /// Whether the authority has yet to look at one of its deposits, which may turn out to be a refund.
+    pub fn has_pending_deposit(&self) -> bool {
+        self.transfers.iter().any(is_pending)
     }
 }
 

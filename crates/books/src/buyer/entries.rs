@@ -148,7 +148,7 @@ impl Writer<'_> {
         postings.extend(self.credits(transfer).map(|credit| self.refund(credit)));
         postings.push(posting(self.account(*kind), -postings.iter().map(|it| it.units).sum::<i128>()));
         // Until then it may turn out to be something else, and must not take that entry's number.
-        let series = if self.statement.is_complete && *kind != TransferKind::Pending { "BT-" } else { "DRAFT-" };
+        let series = if self.statement.is_complete { "BT-" } else { "DRAFT-" };
         Entry {
             number: self.number(series, &(transaction, log_index, direction)),
             time: *time,
@@ -207,7 +207,7 @@ impl Writer<'_> {
 
         let (first, last) = (timezone.local(*since).date(), timezone.local(just_before(*until)).date());
         // A draft must never pass for the entry that will replace it.
-        let series = if self.statement.is_final() { "BP" } else { "DRAFT" };
+        let series = if self.statement.is_complete { "BP" } else { "DRAFT" };
         Entry {
             number: self.number(&format!("{series}-{}-", last.strftime("%y%m%d")), &(since, until)),
             time,

@@ -27,7 +27,7 @@ pub(crate) async fn statements(books: &Books, scope: Scope, by: &Grouping) -> Re
         if it.is_complete || books.is_watched(it.network) || !is_zero(&it.closing) || !is_zero(&it.held) {
             return true;
         }
-        it.is_complete = it.until <= books.clock.now();
+        it.is_complete = it.until <= books.clock.now() && !it.has_pending_deposit();
         has_entries(it)
     });
     Ok(all)

@@ -148,7 +148,7 @@ impl Journal {
         let why_open = if end > books.clock.now() {
             Some("it has not ended. Wait for that".into())
         } else {
-            all.iter().find(|it| !it.is_final()).map(|it| why_open(it, books))
+            all.iter().find(|it| !it.is_complete).map(|it| why_open(it, books))
         };
         match why_open.filter(|_| !self.draft) {
             Some(why) => Err(BooksError::Conflict(format!(
@@ -159,9 +159,9 @@ impl Journal {
     }
 }
 
-fn why_open(Statement { payer, symbol, network, is_complete, .. }: &Statement, books: &Books) -> String {
+fn why_open(statement @ Statement { payer, symbol, network, .. }: &Statement, books: &Books) -> String {
     let wallet = format!("wallet {payer} ({symbol} on {network})");
-    match is_complete {
+    match statement.has_pending_deposit() {
         _ if !books.is_watched(*network) => format!(
             "the books of {wallet} are not closed, and its network is no longer under `networks`. \
              Put the network back until the wallet has been emptied"

@@ -118,7 +118,9 @@ fn conclusion(statement: &Statement) -> String {
     if statement.is_uncertain {
         sentences.push("Money moved unseen around the period's start or end, and may belong to either side.".into());
     }
-    if !statement.is_complete {
+    if statement.has_pending_deposit() {
+        sentences.push("The period is still open: a deposit is not final, and may turn out to be a refund.".into());
+    } else if !statement.is_complete {
         sentences.push("The period is still open: the chain has not been read past its end.".into());
     }
     let (is, when) = if statement.is_complete { ("was", " at the close") } else { ("is", "") };
@@ -130,6 +132,10 @@ fn conclusion(statement: &Statement) -> String {
         let sum = escape_line(sum);
         sentences
             .push(format!("{sum} of the money in {is} unmatched{when}, and may be a refund: see `bursar deposits`."));
+    }
+    let sums = [&statement.unexplained_out, &statement.unmatched_in];
+    if statement.is_complete && sums.iter().any(|sum| unless_zero("", sum).is_some()) {
+        sentences.push("A later explanation or match counts in the period when it is made, not in this one.".into());
     }
     sentences.join("\n")
 }

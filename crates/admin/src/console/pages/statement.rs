@@ -29,7 +29,6 @@ pub(crate) async fn show(request: PageRequest) -> Page {
     };
     if side == Side::Buyer {
         let content = context! {
-            is_final => statements.iter().all(|row| matches!(row, StatementRow::Buyer(it) if it.is_final())),
             statements, by,
             is_to_come => scope.period.start > request.now,
             budget_names => request.books.budget_names(),
