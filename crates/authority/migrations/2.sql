@@ -313,9 +313,27 @@ CREATE TABLE authority_failures (
 ) {clustered};
 CREATE INDEX authority_failures_by_run ON authority_failures (run);
 
--- How often an operator has resumed each vendor, under the scope of all its buyers.
+-- Payments whose vendor has yet to answer: all at a vendor that is on probation, and at others those whose agent has hung up.
+CREATE TABLE authority_unanswered (
+    receipt            {bytes} PRIMARY KEY,
+    attempt            BIGINT  NOT NULL,
+    target             {text}  NOT NULL,
+    -- The scopes of the agent, and of whoever paid.
+    agent              {text}  NOT NULL,
+    spender            {text}  NOT NULL,
+    units              {text}  NOT NULL,
+    began_at           BIGINT  NOT NULL,
+    ends_at            BIGINT  NOT NULL,
+    -- Whether its client may give up within seconds and not say so, and whether it is known to have.
+    is_hasty           BIGINT  NOT NULL,
+    is_abandoned       BIGINT  NOT NULL
+) {clustered};
+CREATE INDEX authority_unanswered_by_agent ON authority_unanswered (agent);
+
+-- Each vendor, under the scope of all its buyers: its results while on probation, and how often it has been resumed.
 CREATE TABLE authority_vendors (
     scope              {text}  PRIMARY KEY,
+    results            BIGINT  NOT NULL DEFAULT 0,
     resumptions        BIGINT  NOT NULL DEFAULT 0
 );
 

@@ -81,8 +81,8 @@ impl Authority {
         }
     }
 
-    /// Fails only if the ledger cannot be written, or could not be checked against the chain. The inner error is a
-    /// denial that was not recorded, because it is a repeat.
+    /// Fails only if the call must wait its turn, or the ledger cannot be written or checked against the chain. The inner
+    /// error is a denial that was not recorded, because it is a repeat.
     async fn decide_in_ledger(
         &self,
         checked: CheckedProposal,
@@ -102,6 +102,7 @@ impl Authority {
             match self.decisions.submit(checked.clone()).await.map_err(ledger_write_failed)? {
                 Ok(recorded) => return Ok((checked, Ok(recorded))),
                 Err(Unrecorded::Repeat(denial)) => return Ok((checked, Err(denial))),
+                Err(Unrecorded::Turn) => return Err(Refusal::not_its_turn()),
                 Err(Unrecorded::Recount) => {
                     self.recount(&checked.decision_settings.policy, checked.now).await.map_err(ledger_write_failed)?
                 }
@@ -129,6 +130,9 @@ impl Authority {
 
     /// For a refusal that the ledger did not decide, and which so has no receipt.
     pub(crate) fn log_refusal(&self, refusal: &Refusal) {
+        if refusal.is_not_its_turn() {
+            return;
+        }
         if self.host.should_log(&(ROLE, refusal.code)) {
             tracing::warn!(role = ROLE, decision = "refuse", code = %refusal.code, reason = refusal.message, "decision");
         }

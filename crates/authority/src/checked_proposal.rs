@@ -6,8 +6,8 @@ use bursar_gate::Charge;
 use bursar_host::Host;
 use bursar_identity::Identity;
 use bursar_receipt::{
-    Action, Attribution, BudgetKey, Card, Code, Decision, Echo, GATEWAY_AUDIENCE, ISSUER, Payment, PaymentId,
-    Principal, Proposal, Receipt, ReceiptId, Refusal, Selection, Spender, Terms, TokenRef, VERSION,
+    Action, Attribution, BudgetKey, CallOrigin, Card, Code, Decision, Echo, GATEWAY_AUDIENCE, ISSUER, Payment,
+    PaymentId, Principal, Proposal, Receipt, ReceiptId, Refusal, Selection, Spender, Terms, TokenRef, VERSION,
 };
 use jiff::Timestamp;
 use serde_json::{Map, Value};
@@ -61,6 +61,7 @@ pub struct CheckedProposal {
     pub teams: Vec<String>,
     pub credential: Credential,
     pub retry: Retry,
+    pub sender: CallOrigin,
     /// Whether it has already waited to see if other gateways with identical purchases have crashed. It waits only
     /// once.
     pub has_waited: bool,
@@ -151,6 +152,7 @@ impl CheckedProposal {
             deadline: now + 1 + proposal.deadline_seconds.min(MAX_DEADLINE_SECONDS),
             digest: action.digest(),
             retry: Retry::new(retry_key, agent.card, proposal.sender, millis),
+            sender: proposal.sender,
             has_waited: false,
             has_fresh_funds: false,
             last_signed: proposal.last_signed,

@@ -16,6 +16,8 @@ const LONGEST_WAIT_SECONDS: u64 = 6 * 3600;
 const WAIT_FACTOR: u64 = 4;
 /// A pause for several agents or cards needs so many failures besides those of the one that has the most.
 const FAILURES_OF_OTHERS: u32 = 2;
+/// A vendor is on probation until it has given so many results.
+pub const RESULTS_TO_TRUST: u32 = 20;
 
 /// When a vendor that takes payments and gives nothing is paused.
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
@@ -74,6 +76,18 @@ impl PauseRules {
             let counted = failures.iter().filter(|it| it.spared_units <= *units);
             reaches(2 * self.after, scope, counted.map(|it| (&it.spender, it.halves())))
         })
+    }
+
+    /// The most unanswered payments that a new vendor can have before a call waits.
+    pub fn most_at_once(self) -> usize {
+        (self.after + RESULTS_TO_TRUST) as usize
+    }
+
+    /// Whether one more payment in `scope` could be one too many, if those of these `unanswered` spenders bring
+    /// nothing. Each of the vendor's `results` allows one more.
+    pub fn is_full(self, scope: &PauseScope, failures: &[Failure], unanswered: &[&PauseScope], results: u32) -> bool {
+        let halves = failures.iter().map(|it| (&it.spender, it.halves())).chain(unanswered.iter().map(|it| (*it, 2)));
+        self.is_on() && reaches(2 * (self.after + results) - 1, scope, halves)
     }
 
     /// How long after the start of a pause, or its last trial, the next is due.

@@ -30,6 +30,11 @@ impl PauseScope {
         self.at_depth(0)
     }
 
+    /// The scope of its agent, with all of that agent's cards.
+    pub fn whole_agent(&self) -> Self {
+        self.at_depth(1)
+    }
+
     /// The scopes that contain it, from the vendor's to itself.
     pub fn with_wider(&self) -> impl Iterator<Item = Self> {
         (0..=self.depth()).map(|depth| self.at_depth(depth))

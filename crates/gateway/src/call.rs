@@ -11,6 +11,7 @@ use bursar_wire::mcp::{Edit, Message, SESSION_HEADER, is_param_header, meta};
 use bursar_wire::x402::{has_payment_header, has_payment_material};
 use bytes::Bytes;
 use http::{HeaderMap, HeaderValue, Request, Response};
+use jiff::Timestamp;
 use parking_lot::Mutex;
 use serde_json::Value;
 
@@ -29,11 +30,15 @@ pub struct AgentCall {
     pub target: Arc<Target>,
     pub labels: Labels,
     pub wait: WaitTimer,
+    /// When it began to wait for its vendor to answer earlier payments.
+    pub queued_at: OnceLock<Timestamp>,
     kind: CallKind,
     digest: OnceLock<B256>,
     slot: Mutex<Option<SlotGuard>>,
-    /// The approval that it last waited for, and the JSON-RPC id under which its vendor is then asked again.
-    awaited: Mutex<Option<(ApprovalId, Value)>>,
+    /// The approval that it last waited for.
+    awaited: Mutex<Option<ApprovalId>>,
+    /// Once it has started again, the JSON-RPC id under which its vendor is asked.
+    next_id: Mutex<Option<Value>>,
     /// Set once a paid request is answered, to the session id in that answer.
     paid_answer: OnceLock<Option<HeaderValue>>,
 }
@@ -106,15 +111,24 @@ impl AgentCall {
         Ok(())
     }
 
-    /// Notes that it waits for this approval, and gives up its slot. A session may use a JSON-RPC id only once, so the
-    /// next unpaid request has `next_id`.
+    /// Notes that it waits for this approval, after which it starts again, and gives up its slot.
     pub fn begin_waiting(&self, approval: ApprovalId, next_id: Value) {
         self.slot.lock().take();
-        *self.awaited.lock() = Some((approval, next_id));
+        *self.awaited.lock() = Some(approval);
+        self.start_again(next_id);
+    }
+
+    /// A session may use a JSON-RPC id only once, so the next unpaid request has `next_id`.
+    pub fn start_again(&self, next_id: Value) {
+        *self.next_id.lock() = Some(next_id);
+    }
+
+    pub fn has_started_again(&self) -> bool {
+        self.next_id.lock().is_some()
     }
 
     pub fn awaited_approval(&self) -> Option<ApprovalId> {
-        self.awaited.lock().as_ref().map(|(approval, _)| *approval)
+        *self.awaited.lock()
     }
 
     /// Learns of the gateway's own connection from the answer to a paid request. A vendor that charges for every request
@@ -183,7 +197,7 @@ impl AgentCall {
 
     /// The request that the vendor is first sent.
     pub fn unpaid_request(&self) -> Request<Bytes> {
-        let next_id = self.awaited.lock().as_ref().map(|(_, id)| id.clone());
+        let next_id = self.next_id.lock().clone();
         match &self.kind {
             CallKind::Http(api_request) => api_request.request(&self.admitted, &self.target),
             CallKind::Tool(Some(own_connection)) => {
@@ -246,6 +260,8 @@ impl AgentCall {
     fn new(admitted: Admitted, target: Arc<Target>, wait: WaitTimer, kind: CallKind) -> Result<Self, String> {
         Ok(Self {
             labels: Labels::read(&admitted)?,
+            queued_at: OnceLock::new(),
+            next_id: Mutex::default(),
             admitted,
             target,
             wait,

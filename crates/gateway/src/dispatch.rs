@@ -30,7 +30,7 @@ impl GatewayState {
 
     /// Passes on what was free, and buys what has a price. Where there is neither, the call may be a retry.
     ///
-    /// It gives the connection back if the call has waited for a person's approval and got it, and is to start again.
+    /// It gives the connection back if the call has waited, for a person's approval or for its turn, and is to start again.
     pub async fn dispatch(
         &self,
         unpaid: Result<UnpaidAnswer, Refusal>,

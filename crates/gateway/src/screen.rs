@@ -31,13 +31,13 @@ impl GatewayState {
     }
 
     /// Counts `call` against `rateLimits`, as one call that goes to each vendor in `sent_as`. One that starts again
-    /// after its approval has been counted.
+    /// after a wait has been counted.
     pub fn count_call<'a>(
         &self,
         call: &'a AgentCall,
         sent_as: impl IntoIterator<Item = &'a AgentCall>,
     ) -> Result<(), Refusal> {
-        if call.awaited_approval().is_some() {
+        if call.has_started_again() {
             return Ok(());
         }
         let items = sent_as.into_iter().map(|call| (call.target.name.as_str(), Item::Tool(call.name()))).collect();

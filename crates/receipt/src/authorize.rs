@@ -223,6 +223,9 @@ pub struct Report {
     /// Whether the answer that was passed on to the agent was an error, such as a tool's `isError` or an API's 404.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_error: bool,
+    /// Whether the agent has hung up, and the vendor has yet to answer. Another report will follow.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_under_way: bool,
 }
 
 /// How soon after its call an agent was told that there will be no result.
@@ -253,6 +256,7 @@ impl Report {
             signature_digest: None,
             told: None,
             is_error: false,
+            is_under_way: false,
         }
     }
 }

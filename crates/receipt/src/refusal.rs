@@ -16,7 +16,7 @@ pub struct Refusal {
     /// The approval that the call waits for, or that a person denied.
     #[serde(default, rename = "approvalId", skip_serializing_if = "Option::is_none")]
     pub approval_id: Option<String>,
-    /// With `RATE_LIMITED`, how long to wait.
+    /// With `RATE_LIMITED`, or for a call that must wait its turn, how long to wait.
     #[serde(default, rename = "retryAfter", skip_serializing_if = "Option::is_none")]
     pub retry_after_seconds: Option<u64>,
 }
@@ -25,6 +25,19 @@ impl Refusal {
     /// A refusal with no receipt.
     pub fn new(code: Code, message: impl Into<String>) -> Self {
         Self { code, message: message.into(), receipt: None, approval_id: None, retry_after_seconds: None }
+    }
+
+    /// The authority's answer to a call whose vendor has yet to answer too many payments. Nothing has been recorded, and
+    /// the gateway asks again.
+    pub fn not_its_turn() -> Self {
+        let message =
+            "The vendor has yet to answer several earlier payments. This try paid nothing; try again shortly.";
+        Self { retry_after_seconds: Some(1), ..Self::new(Code::Unavailable, message) }
+    }
+
+    /// Whether it is [that answer](Self::not_its_turn).
+    pub fn is_not_its_turn(&self) -> bool {
+        self.code == Code::Unavailable && self.retry_after_seconds.is_some()
     }
 
     /// For a call whose request for approval was denied.

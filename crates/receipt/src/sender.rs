@@ -22,6 +22,12 @@ pub struct CallOrigin {
     pub waited_ms: u64,
     /// Whether the client may stop waiting and not say so, as clients of MCP's session-based versions do.
     pub gives_up_silently: bool,
+    /// Whether the client probably gives up within seconds.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_hasty: bool,
+    /// Whether the call has waited as long as it may for a new vendor to answer earlier payments.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_waited_for_turn: bool,
     /// The approval that the call has waited for. If another try has used it meanwhile, this one joins that purchase.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub awaited_approval: Option<ApprovalId>,

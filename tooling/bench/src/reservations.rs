@@ -11,7 +11,7 @@ use bursar_authority::{Authority, Config, SCHEMA, Settings, report};
 use bursar_config::Problems;
 use bursar_host::Host;
 use bursar_money::Assets;
-use bursar_receipt::{Authorize, Echo, Proposal, ReceiptKey, Terms};
+use bursar_receipt::{Authorize, Echo, Outcome, Proposal, ReceiptKey, Report, Terms};
 use bursar_store::{Location, Store};
 use bursar_testkit::issuer::Issuer;
 use bursar_testkit::wallet::Wallet;
@@ -19,6 +19,8 @@ use serde_json::json;
 use tokio::task::JoinSet;
 
 use crate::{NETWORK, PAYEE, PRICE_UNITS, USDC};
+
+const WARM_UP_CALLS: u64 = 20;
 
 /// Reserves against one budget in a new ledger, and checks the budget's total
 #[derive(clap::Args)]
@@ -52,6 +54,13 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         authorities.push(Authority::new(settings(&args, &issuer)?, own, chains.clone(), host.clone()));
     }
 
+    // A new vendor is sent only a few payments at once.
+    for _ in 0..WARM_UP_CALLS {
+        let call = json!({ "jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": { "name": "work" } });
+        let permit = authorities[0].authorize(Proposal { body: call.to_string().into(), ..proposal.clone() }).await?;
+        authorities[0].report(Report::of(&permit, Outcome::Delivered)).await?;
+    }
+
     let (started, next, mut callers) = (Instant::now(), Arc::new(AtomicU64::new(0)), JoinSet::new());
     for authority in authorities.iter().cycle().take(args.instances * args.callers) {
         let (authority, next, proposal) = (authority.clone(), next.clone(), proposal.clone());
@@ -70,7 +79,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
 
     let wallets = report::wallets(&store).await?;
     let held_units: u128 = wallets.first().context("the ledger has no wallet")?.held.parse()?;
-    ensure!(held_units == u128::from(args.calls) * PRICE_UNITS, "the ledger holds {held_units} units");
+    ensure!(held_units == u128::from(WARM_UP_CALLS + args.calls) * PRICE_UNITS, "the ledger holds {held_units} units");
     println!("{}", json!({ "answered": args.calls, "elapsedMicros": elapsed.as_micros() }));
     Ok(())
 }

@@ -89,6 +89,8 @@ pub struct Setup {
     pub max_unsettled: u64,
     /// Whether the paywall takes `exact` only over Permit2. Otherwise it offers EIP-3009 too, which gateways prefer.
     pub is_permit2_only: bool,
+    /// How long a call waits for a new vendor. With 0, all of the agents' calls can be under way together from the start.
+    pub new_vendor_wait_seconds: u64,
     /// The balance of the agents' wallet, and its allowance to Permit2. A storm raises both after a while.
     pub funds_units: u128,
     pub allowance_units: u128,
@@ -110,6 +112,7 @@ impl Setup {
             confirm_on_chain: random.one_in(3),
             max_unsettled: random.pick(&[8, 1000, 1000]),
             is_permit2_only: random.one_in(4),
+            new_vendor_wait_seconds: plan.seed % 2 * 10,
             funds_units: PLENTY,
             allowance_units: PLENTY,
             agent_total_units: PLENTY,

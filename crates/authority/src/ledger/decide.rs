@@ -17,7 +17,9 @@ use super::purchases::{Candidates, Match, OpenAttempt};
 use super::raises::Raises;
 use super::recount::Coverage;
 use super::revocations::Revoked;
+use super::standing::Standing;
 use super::totals::{RefusedPrice, Sums, TotalKey, Totals};
+use super::turns::Turns;
 use super::wallets::{Wallet, WalletKey};
 use super::{approvals, echoes, freezes, persist, restores, spent_keys};
 use crate::checked_proposal::CheckedProposal;
@@ -36,6 +38,8 @@ pub enum Unrecorded {
     Recount,
     /// The wallet seems unable to pay, and may have been topped up since it was read.
     Funds,
+    /// Its vendor has yet to answer too many payments.
+    Turn,
     /// It is denied, as too many like it have been. It is to be counted.
     Repeat(Denial),
 }
@@ -65,11 +69,14 @@ fn decide_under_one_policy(
     restores::check_signed(tx, proposals.iter().filter_map(|checked| checked.last_signed).collect(), earliest.time)?;
     let card_charges: Vec<_> = proposals.iter().flat_map(|checked| checked.card_charges()).collect();
     let budget_charges = proposals.iter().flat_map(|checked| &checked.verdict).flat_map(|permit| &permit.charges);
+    let pausable = || proposals.iter().map(|checked| &**checked).filter(|it| it.decision_settings.pause_rules.is_on());
+    let standing = Standing::load(tx, pausable().map(CheckedProposal::pause_scope))?;
     let mut batch = Batch {
         is_behind: restores::is_behind(tx)?,
         is_counted: coverage.advance(tx, policy, earliest.now)?,
         freezes: freezes::load(tx)?,
-        pauses: Pauses::load(tx, proposals.iter().map(|checked| &**checked))?,
+        pauses: if standing.has_pauses { Pauses::load(tx, pausable())? } else { Pauses::default() },
+        turns: Turns::new(standing),
         revoked: Revoked::among(tx, proposals.iter().map(|it| (&it.action.principal, &it.credential)))?,
         candidates: Candidates::load(tx, &Vec::from_iter(proposals.iter().map(|checked| checked.retry)))?,
         spent_keys: spent_keys::among(tx, proposals.iter().map(|checked| checked.retry.key))?,
@@ -109,6 +116,7 @@ struct Batch {
     is_counted: bool,
     freezes: Freezes,
     pauses: Pauses,
+    turns: Turns,
     revoked: Revoked,
     candidates: Candidates,
     spent_keys: BTreeSet<B256>,
@@ -140,10 +148,13 @@ impl Batch {
         if is_first_sending && let Some(denial) = self.pauses.denial(checked) {
             return deny(denial);
         }
+        if is_first_sending && self.must_wait(tx, checked)? {
+            return Ok(Err(Unrecorded::Turn));
+        }
         match self.candidates.join(checked) {
             Match::Retry(mut purchase, earlier) => {
                 if is_first_sending {
-                    self.pauses.note_purchase(tx, checked, purchase.id)?;
+                    self.note_first_sending(tx, checked, &purchase)?;
                 }
                 if purchase.echo_json.is_none() {
                     purchase.echo_json = echoes::load(tx, purchase.id)?;
@@ -168,9 +179,24 @@ impl Batch {
                 if !checked.has_fresh_funds && (wallet.lacks_allowance(payment) || wallet.lacks_funds(payment.amount)) {
                     return Ok(Err(Unrecorded::Funds));
                 }
-                self.reserve(tx, checked, permit).map(Ok)
+                self.reserve(tx, checked, permit)
             }
         }
+    }
+
+    /// A trial does not wait, since its pause lets only one through.
+    fn must_wait(&mut self, tx: &mut Tx, checked: &CheckedProposal) -> Result<bool, StoreError> {
+        Ok(!self.pauses.covers(checked) && self.turns.must_wait(tx, checked)?)
+    }
+
+    fn note_first_sending(
+        &mut self,
+        tx: &mut Tx,
+        checked: &CheckedProposal,
+        purchase: &Purchase,
+    ) -> Result<(), StoreError> {
+        self.pauses.note_purchase(tx, checked, purchase.id)?;
+        self.turns.note_purchase(tx, checked, purchase)
     }
 
     fn denial_even_for_retries(&self, checked: &CheckedProposal) -> Option<Denial> {
@@ -197,12 +223,13 @@ impl Batch {
         tx: &mut Tx,
         checked: &CheckedProposal,
         permit: &Permit,
-    ) -> Result<LedgerDecision, StoreError> {
+    ) -> Result<Result<LedgerDecision, Unrecorded>, StoreError> {
+        let deny = |denial| Ok(Ok(LedgerDecision::Denied(denial, None)));
         let (Value { currency, micros }, payment) = (permit.value, &checked.action.payment);
         for (charge, card) in checked.card_charges().zip(checked.credential.card.iter().cycle()) {
             let used = self.totals.against(tx, &charge, checked.now)?.used();
             if used.saturating_add(micros) > charge.limit.micros {
-                return Ok(LedgerDecision::Denied(Denial::over_card(permit, card, &charge, used), None));
+                return deny(Denial::over_card(permit, card, &charge, used));
             }
         }
         let mut before = Vec::new();
@@ -214,45 +241,52 @@ impl Batch {
                     self.totals.note_refusal(&charge, RefusedPrice { at: checked.now, micros });
                     self.notices.budget_refused(&charge, sums, checked.now);
                 }
-                return Ok(LedgerDecision::Denied(Denial::over_budget(permit, &charge, sums), None));
+                return deny(Denial::over_budget(permit, &charge, sums));
             }
             before.push((charge, sums));
         }
         if let Some(objection) = &checked.objection {
-            return Ok(LedgerDecision::Denied(Denial::would_be_stopped(permit, objection), None));
+            return deny(Denial::would_be_stopped(permit, objection));
         }
 
         let wallet = open_wallet(&mut self.wallets, tx, checked)?;
         if wallet.is_retired {
             self.notices.old_key_in_use(wallet, checked.now);
-            return Ok(LedgerDecision::Denied(Denial::wallet_is_retired(permit, wallet.key), None));
+            return deny(Denial::wallet_is_retired(permit, wallet.key));
         }
         // This comes before asking for an approval, since the gateway may fall back to another offer.
         if wallet.lacks_allowance(payment) {
-            return Ok(LedgerDecision::Denied(Denial::allowance_is_too_low(permit, wallet.key), None));
+            return deny(Denial::allowance_is_too_low(permit, wallet.key));
         }
 
         let approval = match permit.needs_approval.then(|| approvals::look_up(tx, checked, permit)).transpose()? {
             None => None,
             Some(approvals::ApprovalStatus::Approved(id)) => Some(id),
-            Some(approvals::ApprovalStatus::Refused(denial)) => return Ok(LedgerDecision::Denied(denial, None)),
+            Some(approvals::ApprovalStatus::Refused(denial)) => return deny(denial),
             Some(approvals::ApprovalStatus::NotRequested) => {
                 let (id, expires_at) = approvals::open(tx, checked, permit)?;
                 self.notices.approval_wanted(checked, permit, &id, expires_at);
-                return Ok(LedgerDecision::Denied(Denial::awaits_approval(permit, id, expires_at), Some(expires_at)));
+                let denial = Denial::awaits_approval(permit, id, expires_at);
+                return Ok(Ok(LedgerDecision::Denied(denial, Some(expires_at))));
             }
         };
 
         if wallet.lacks_funds(payment.amount) {
             self.notices.wallet_empty(wallet, checked.now);
-            return Ok(LedgerDecision::Denied(Denial::wallet_is_empty(permit, wallet.key), None));
+            return deny(Denial::wallet_is_empty(permit, wallet.key));
+        }
+
+        // This comes last, so that no call waits only to be denied.
+        if self.must_wait(tx, checked)? {
+            return Ok(Err(Unrecorded::Turn));
         }
 
         if let Some(id) = &approval {
             approvals::use_up(tx, id, checked.id)?;
         }
-        self.pauses.note_purchase(tx, checked, checked.id)?;
+        let wallet = open_wallet(&mut self.wallets, tx, checked)?;
         wallet.hold(payment);
+        let wallet = wallet.id;
         let mut totals = TotalKey::of(&permit.charges);
         totals.extend(checked.card_charges().map(|it| TotalKey(it.definition, it.key)));
         for key in &totals {
@@ -263,9 +297,10 @@ impl Batch {
         }
         let mut purchase = Box::new(Purchase::first(checked, permit.ceiling_units));
         purchase.approval = approval.as_ref().and_then(|id| id.parse().ok());
+        self.note_first_sending(tx, checked, &purchase)?;
         // Later calls of this group must find it, as they would in a later one.
         self.candidates.add(Purchase::clone(&purchase));
-        Ok(LedgerDecision::Reserved(NewHold { wallet: wallet.id, purchase, approval, totals }))
+        Ok(Ok(LedgerDecision::Reserved(NewHold { wallet, purchase, approval, totals })))
     }
 }
 

@@ -6,8 +6,9 @@ use bursar_receipt::{Code, Outcome, ReceiptId, Report};
 use bursar_store::{Row, StoreError, Tx, params};
 use jiff::Timestamp;
 
+use super::standing::Standing;
 use super::wallets::{Wallet, WalletKey};
-use super::{from_json, pauses, receipt_id, seconds};
+use super::{from_json, pauses, receipt_id, seconds, unanswered};
 use crate::attempts::Attempts;
 use crate::decision_settings::DecisionSettings;
 use crate::pause_rules::{Failure, PauseRules, is_own_purchase};
@@ -24,7 +25,7 @@ const KEPT_FOR_CARD_SECONDS: u64 = 86_400;
 /// What one report says of a vendor.
 pub struct Finding {
     receipt_id: ReceiptId,
-    spender: PauseScope,
+    pub spender: PauseScope,
     tool: String,
     units: u128,
     wallet: WalletKey,
@@ -55,7 +56,8 @@ impl Finding {
         let is_news = matches!(was, Some(Undelivered::Unreported | Undelivered::AgentLeft));
         // A gateway that crashed, or that stopped for a freeze, reports no such code.
         let got_no_result = report.code == Some(Code::OutcomeUnknown);
-        let tool = &purchase.action.request.name;
+        let (tool, is_first_sending) = (&purchase.action.request.name, before.before_latest() == Outcome::NeverSent);
+        let is_first_sending = is_first_sending || report.attempt == 1;
         let ending = match is {
             None if was.is_some() && report.outcome >= Outcome::Unread && !is_own_purchase(tool) => Ending::Result,
             _ if !is_news || purchase.state == State::Released || !rules.is_on() => return None,
@@ -63,9 +65,8 @@ impl Finding {
             Some(Undelivered::Error) => Ending::Failure(Undelivered::Error),
             Some(Undelivered::NoResult) if got_no_result => Ending::Failure(Undelivered::NoResult),
             // Hanging up says nothing of the vendor. But the purchase runs to its end, and that may show it to fail.
-            Some(Undelivered::AgentLeft) if report.attempt == 1 && got_no_result => {
-                Ending::Failure(Undelivered::NoResult)
-            }
+            Some(Undelivered::AgentLeft) if is_first_sending && got_no_result => Ending::Failure(Undelivered::NoResult),
+            Some(Undelivered::AgentLeft) if is_first_sending && report.is_error => Ending::Failure(Undelivered::Error),
             _ => return None,
         };
         Some(Self {
@@ -83,19 +84,21 @@ impl Finding {
     }
 }
 
-/// Applies findings in order. While vendors deliver, that costs one query for all of them.
-pub fn record(tx: &mut Tx, findings: &[Finding], settings: &DecisionSettings) -> Result<(), StoreError> {
-    let scopes = BTreeSet::from_iter(findings.iter().flat_map(|it| it.spender.with_wider()));
-    let sql = "SELECT DISTINCT run FROM authority_failures WHERE run IN ({keys})";
-    let rows = tx.query_in(sql, &[], scopes.iter().map(PauseScope::key))?;
-    let mut runs = rows.iter().map(|row| from_json(row, "run")).collect::<Result<Vec<PauseScope>, _>>()?;
+/// Applies findings in order. While vendors deliver, that costs nothing.
+pub fn record(
+    tx: &mut Tx,
+    findings: &[Finding],
+    standing: &mut Standing,
+    settings: &DecisionSettings,
+) -> Result<(), StoreError> {
+    let mut affected = BTreeSet::new();
     for finding @ Finding { spender, time, .. } in findings {
-        let is_failing = runs.iter().any(|run| run.contains(spender));
+        let is_failing = standing.is_failing(spender);
         let is_changed = match finding.ending {
             // A wallet that is being emptied fails its payments under way, through no fault of their vendors.
             Ending::Failure(_) if Wallet::find(tx, finding.wallet)?.is_some_and(|it| it.is_retired) => false,
             Ending::Failure(kind) => {
-                runs.push(spender.whole_vendor());
+                standing.failing.insert(spender.whole_vendor());
                 add(tx, finding, kind)?
             }
             _ if !is_failing => false,
@@ -103,10 +106,10 @@ pub fn record(tx: &mut Tx, findings: &[Finding], settings: &DecisionSettings) ->
             Ending::NeverSent => pauses::return_trial(tx, finding.receipt_id, seconds(*time)).map(|()| false)?,
         };
         if is_changed {
-            judge(tx, spender.with_wider().collect(), "it has delivered", settings, *time)?;
+            affected.extend(spender.with_wider());
         }
     }
-    Ok(())
+    findings.last().map_or(Ok(()), |last| judge(tx, affected, "it has delivered", settings, last.time))
 }
 
 /// Says whether the failure is new.
@@ -155,11 +158,14 @@ pub fn forget_all(tx: &mut Tx, target: &str) -> Result<(), StoreError> {
 
 /// Whether [`review`] has anything to do.
 pub fn needs_review(tx: &mut Tx, rules: PauseRules, now: Timestamp) -> Result<bool, StoreError> {
-    Ok(!changed(tx, now)?.is_empty() || !rules.is_on() && !pauses::all(tx)?.is_empty())
+    Ok(!changed(tx, now)?.is_empty()
+        || unanswered::has_expired(tx, seconds(now))?
+        || !rules.is_on() && !pauses::all(tx)?.is_empty())
 }
 
 /// Takes in what the chain has shown of the failures, and begins or ends the pauses that follow from it.
 pub fn review(tx: &mut Tx, settings: &DecisionSettings, now: Timestamp) -> Result<(), StoreError> {
+    unanswered::forget_expired(tx, seconds(now))?;
     let mut affected = BTreeSet::new();
     for row in changed(tx, now)? {
         let is_gone = row.get::<bool>("is_gone")?;

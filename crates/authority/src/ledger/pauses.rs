@@ -30,6 +30,7 @@ pub struct Pause {
 }
 
 /// The pauses that may stop a group of calls.
+#[derive(Default)]
 pub struct Pauses(Vec<Pause>);
 
 impl Pauses {
@@ -45,6 +46,11 @@ impl Pauses {
         let (pause, trial_at) =
             own.filter(|(_, trial_at)| checked.now < *trial_at).max_by_key(|(_, trial_at)| *trial_at)?;
         Some(Denial::vendor_is_paused(checked.verdict.as_ref().ok(), &pause.scope, trial_at))
+    }
+
+    /// Whether a call that has no [denial](Self::denial) would be a trial.
+    pub fn covers(&self, checked: &CheckedProposal) -> bool {
+        self.0.iter().any(|pause| pause.trial_at_for(checked).is_some())
     }
 
     /// The purchase `id` may now be sent for the first time. It is the trial of any pause that covers it, unless it is a
@@ -115,6 +121,10 @@ pub fn begin(
                VALUES ($1, $2, $3, 0, $3, $4)";
     let now = seconds(time);
     tx.execute(sql, params![scope.key(), spared_units, now, now + rules.wait_seconds(0)])?;
+    // No one agent may put a vendor back on probation for the others.
+    if scope.agent.is_none() {
+        tx.execute("UPDATE authority_vendors SET results = 0 WHERE scope = $1", params![scope.key()])?;
+    }
     let receipt_ids = Vec::from_iter(failures.iter().map(|it| it.receipt_id));
     let (teams, mut notices) = (notice_teams::of_purchases(tx, &receipt_ids, team_claim)?, Notices::default());
     let sql = "SELECT resumptions FROM authority_vendors WHERE scope = $1";
@@ -125,10 +135,11 @@ pub fn begin(
     evidence::record(tx, &Event::Pause { target, agent, card_id, receipt_ids }, time)
 }
 
-/// Notes that an operator has resumed the vendor of this scope, so that its next pause is announced however soon it comes.
+/// Notes that an operator has resumed the vendor of this scope, which puts it on probation. Its next pause is
+/// announced however soon it comes.
 pub fn note_resumption(tx: &mut Tx, scope: &PauseScope) -> Result<(), StoreError> {
     let sql = "INSERT INTO authority_vendors (scope, resumptions) VALUES ($1, 1)
-               ON CONFLICT (scope) DO UPDATE SET resumptions = authority_vendors.resumptions + 1";
+               ON CONFLICT (scope) DO UPDATE SET results = 0, resumptions = authority_vendors.resumptions + 1";
     tx.execute(sql, params![scope.whole_vendor().key()]).map(drop)
 }
 

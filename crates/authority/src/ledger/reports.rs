@@ -12,7 +12,10 @@ use super::{
     notices::Notices,
     purchases,
     rollups::Refusals,
-    seconds, undelivered,
+    seconds,
+    standing::Standing,
+    unanswered::{self, Update},
+    undelivered,
 };
 use crate::attempts::{MAX_RECORDED_ATTEMPTS, truncate_reason};
 use crate::decision_settings::DecisionSettings;
@@ -44,13 +47,16 @@ pub fn record(
 ) -> Result<Vec<Option<AppliedReport>>, StoreError> {
     let mut purchases = purchases::load(tx, reports.iter().map(|received| received.report.receipt_id))?;
     let (mut entries, mut refusals, mut notices) = (Vec::new(), Refusals::default(), Notices::default());
-    let (mut repeats, mut findings) = (vec![None; reports.len()], Vec::new());
+    let (mut repeats, mut findings, mut updates) = (vec![None; reports.len()], Vec::new(), Vec::new());
     for (ReceivedReport { report, time, trace }, repeat) in reports.iter().zip(&mut repeats) {
         let Report { receipt_id, attempt, outcome, code, transaction: claimed_transaction, is_error, .. } = *report;
         let Some(purchase) = purchases.get_mut(&receipt_id) else { continue };
         let (furthest, before) = (purchase.attempts.furthest_reported(), purchase.attempts.clone());
         let (trace_id, is_new) = (trace.map(hex::encode), purchase.attempts.apply_report(report, seconds(*time)));
         findings.extend(Finding::of(purchase, &before, report, *pause_rules, *time));
+        if pause_rules.is_on() {
+            updates.extend(Update::of(purchase, &before, report, seconds(*time)));
+        }
         if let Some(signature_digest) = report.signature_digest.filter(|_| !purchase.attempts.is_signed) {
             purchase.attempts.is_signed = true;
             entries.push(Entry::new(
@@ -82,7 +88,10 @@ pub fn record(
     undelivered::remove(tx, &settled)?;
     undelivered::add(tx, &settled)?;
     evidence::append(tx, &entries)?;
-    failures::record(tx, &findings, settings)?;
+    let spenders = findings.iter().map(|it| &it.spender).chain(updates.iter().map(|it| &it.payment.spender));
+    let mut standing = Standing::load(tx, spenders.cloned())?;
+    unanswered::record(tx, &updates, &mut standing, *pause_rules)?;
+    failures::record(tx, &findings, &mut standing, settings)?;
     refusals.save(tx)?;
     notices.find_teams(tx, team_claim)?;
     notices.save(tx)?;

@@ -4,8 +4,9 @@ use bursar_audit::KeyChangeStep;
 use bursar_authority::key_change::KeyChange;
 use bursar_authority::pause_control::pauses;
 use bursar_authority::report::{self, VendorNoticeRow};
-use bursar_receipt::{Authorize, Code, Outcome, Permit, Proposal, Report};
+use bursar_receipt::{Authorize, Code, Outcome, Permit, Proposal, Refusal, Report};
 use bursar_scheme::Instrument;
+use futures_util::future::join_all;
 use serde_json::json;
 
 use crate::people::{ROOMY, person};
@@ -180,6 +181,38 @@ async fn payments_that_fail_because_their_wallet_was_replaced_pause_no_vendor() 
 }
 
 #[tokio::test]
+async fn a_new_vendor_has_five_payments_at_once_between_all_instances_and_one_more_for_each_result() {
+    let world = World::new(ROOMY).await;
+    let instances = [world.authority.clone(), world.instance().await];
+    let burst = async |from: usize| {
+        let first_try = |number| Proposal { sender: Default::default(), ..world.priced("report", number, 100) };
+        let answers =
+            join_all((from..from + 20).map(|number| instances[number % 2].authorize(first_try(number)))).await;
+        assert!(answers.iter().all(|it| it.as_ref().err().is_none_or(Refusal::is_not_its_turn)));
+        Vec::from_iter(answers.into_iter().flatten())
+    };
+    let first = burst(0).await;
+    assert_eq!((first.len(), world.payments().await.len()), (5, 5), "a call that must wait leaves no record");
+
+    world.report_outcome(&first[0], Outcome::NeverSent).await;
+    for _ in 0..2 {
+        world.report_outcome(&first[1], Outcome::Delivered).await;
+    }
+    assert_eq!(burst(20).await.len(), 3);
+
+    // Their gateway has crashed.
+    world.wait(DEADLINE + 16);
+    assert_eq!(burst(40).await.len(), 6);
+    world.wait(DEADLINE + 16);
+    world.reconcile().await;
+    assert!(world.store.read(|tx| tx.query("SELECT * FROM authority_unanswered", [])).await.unwrap().is_empty());
+
+    world.configure("pauses: {after: 0}");
+    let unpaused = (60..80).map(|it| Proposal { sender: Default::default(), ..world.priced("report", it, 100) });
+    join_all(unpaused.map(|proposal| world.permit(proposal))).await;
+}
+
+#[tokio::test]
 async fn a_pause_holds_on_every_instance_with_one_trial_between_them_until_pausing_is_turned_off() {
     let world = World::new(ROOMY).await;
     world.configure("pauses: {after: 2}");
@@ -191,7 +224,7 @@ async fn a_pause_holds_on_every_instance_with_one_trial_between_them_until_pausi
 
     world.wait(60);
     let calls = (10..20).map(|number| instances[number % 2].authorize(world.priced("report", number, PRICE)));
-    let answers = futures_util::future::join_all(calls).await;
+    let answers = join_all(calls).await;
     assert_eq!(answers.iter().filter(|it| it.is_ok()).count(), 1);
 
     world.configure("pauses: {after: 0}");

@@ -13,7 +13,9 @@ use bursar_config::Problems;
 use bursar_devnet::{Devnet, NETWORK, Running, TOKEN};
 use bursar_host::{Clock, Host};
 use bursar_money::Assets;
-use bursar_receipt::{Authorize, Code, Echo, Outcome, Permit, Proposal, ReceiptKey, ReceiptKeys, Report, Terms};
+use bursar_receipt::{
+    Authorize, CallOrigin, Code, Echo, Outcome, Permit, Proposal, ReceiptKey, ReceiptKeys, Report, Terms,
+};
 use bursar_store::Store;
 use bursar_testkit::database::Database;
 use bursar_testkit::issuer::Issuer;
@@ -177,7 +179,8 @@ impl World {
             },
             echo: Echo { offer: json!({ "scheme": "exact", "amount": PRICE.to_string() }), ..Echo::default() },
             deadline_seconds: DEADLINE.unsigned_abs(),
-            sender: Default::default(),
+            // So that a test can leave any number of purchases unreported.
+            sender: CallOrigin { has_waited_for_turn: true, ..Default::default() },
             objection: None,
             last_signed: None,
         }

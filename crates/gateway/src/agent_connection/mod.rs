@@ -26,7 +26,7 @@ pub struct AgentConnection {
     cancellation: Cancellation,
     /// Whether the request may also pay for a handshake or a list.
     has_own_purchases: bool,
-    /// Set once the request has waited for a person: how many notices of progress the gateway has sent for it.
+    /// Set once the request has waited, for a person or for its turn: how many notices of progress the gateway has sent for it.
     waited: Option<u32>,
 }
 
@@ -89,7 +89,7 @@ impl AgentConnection {
         !matches!(self.transport, Transport::Own { .. })
     }
 
-    /// Notes that the request waits for a person, and says so if the client gave a `progress_token`.
+    /// Notes that the request waits, and says so if the client gave a `progress_token`.
     pub fn report_waiting(&mut self, progress_token: Option<&Value>, message: &str) {
         let sent = self.waited.get_or_insert(0);
         if let (Transport::Mcp { responder, .. }, Some(token)) = (&mut self.transport, progress_token) {

@@ -77,7 +77,7 @@ pub async fn serve(state: Arc<GatewayState>, scope: &Scope, arrival: Arrival, er
         let mut connection =
             AgentConnection::mcp(&calls[0].admitted, responder, Some(adapter), &own.memory.cancellations)
                 .with_own_purchases(calls.iter().any(|call| !call.target.pay_for.is_empty()));
-        // A call starts again once it has the approval that it waited for.
+        // A call starts again once it has the approval that it waited for, or if its terms grew stale in a wait.
         while let Some(approved) = match &listed.route {
             Some(route) => call_route(&own, route, &mut calls, connection).await,
             None => call_vendor(&own, &mut calls[0], connection).await,

@@ -34,6 +34,8 @@ pub struct PaymentsConfig {
     pub approval_wait: Option<Span>,
     /// The longest that `bursar_approval` waits, or a call that asks for longer. 4m by default.
     pub max_approval_wait: Option<Span>,
+    /// How long a call waits for a new vendor to answer earlier payments, before it pays anyway. 10s by default.
+    pub new_vendor_wait: Option<Span>,
     /// The memory for paid results that wait for a retry. 32 MiB by default.
     pub kept_results: Option<ByteSize>,
 }
@@ -60,6 +62,7 @@ pub struct Payments {
     pub upfront_timeout: Duration,
     pub approval_wait: Duration,
     pub max_approval_wait: Duration,
+    pub new_vendor_wait: Duration,
     pub kept_results_bytes: usize,
 }
 
@@ -103,6 +106,7 @@ impl PaymentsConfig {
             upfront_timeout: self.upfront_timeout.unwrap_or(Span::from_secs(300)).0,
             approval_wait,
             max_approval_wait,
+            new_vendor_wait: self.new_vendor_wait.unwrap_or(Span::from_secs(10)).0,
             kept_results_bytes: self.kept_results.unwrap_or(ByteSize::mib(32)).0,
         })
     }

@@ -37,6 +37,9 @@ pub use slots::SlotGuard;
 /// Issuer, subject, idempotency key and the call's digest.
 type KeyedCall = (String, String, String, B256);
 pub type IdempotencyGuard<'a> = locks::KeyGuard<'a, KeyedCall>;
+/// The target and the agent of calls that wait their turn.
+type Queue = (String, Principal);
+pub type TurnGuard<'a> = locks::KeyGuard<'a, Queue>;
 
 pub struct Memory {
     pub slots: slots::Slots,
@@ -55,6 +58,7 @@ pub struct Memory {
     pub results: results::ResultCache,
     pub idempotency_locks: locks::KeyedLocks<KeyedCall>,
     pub purchase_locks: locks::KeyedLocks<ReceiptId>,
+    pub turn_locks: locks::KeyedLocks<Queue>,
     pub connections: fair_cache::FairCache<Connection>,
     pub connection_locks: locks::KeyedLocks<B256>,
     /// An agent's tokens have one request for `/cards` at the authority at a time, and so have its cards.
@@ -85,6 +89,7 @@ impl Memory {
             results: Default::default(),
             idempotency_locks: locks::KeyedLocks::new(),
             purchase_locks: locks::KeyedLocks::new(),
+            turn_locks: locks::KeyedLocks::new(),
             connections: fair_cache::FairCache::new(16_384),
             connection_locks: locks::KeyedLocks::new(),
             card_request_locks: locks::KeyedLocks::new(),

@@ -25,9 +25,15 @@ pub struct Refused<'a> {
 
 impl GatewayState {
     /// Tells the agent of the refusal, unless it asks for an approval that a person then gives in time. In that case it
-    /// gives the connection back, and the call is to start again. `calls` are all that were made from the request.
+    /// gives the connection back, and the call is to start again. So it does if the terms grew stale while the call
+    /// waited its turn. `calls` are all that were made from the request.
     pub async fn refuse_or_wait(&self, refused: Refused<'_>, calls: &[&AgentCall]) -> Option<AgentConnection> {
         let Refused { call, mut refusal, mut connection } = refused;
+        if refusal.is_not_its_turn() {
+            calls.iter().for_each(|call| call.start_again(random_id(&self.host).into()));
+            connection.report_waiting(None, "");
+            return Some(connection);
+        }
         let approval = refusal.approval_id.as_deref().and_then(|id| id.parse::<ApprovalId>().ok());
         let approval = approval.filter(|_| refusal.code == Code::ApprovalRequired && connection.is_agents());
         if let (Some(approval), Some(buyer), Some(identity)) = (approval, &self.buyer, &call.admitted.caller) {

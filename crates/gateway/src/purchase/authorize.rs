@@ -14,6 +14,7 @@ use bursar_wire::x402::{Binding, identifier};
 use tokio::time::Instant;
 
 use super::choose::Chosen;
+use super::turn::{Freshness, Turn};
 use crate::agent_connection::AgentConnection;
 use crate::buyer::Buyer;
 use crate::call::AgentCall;
@@ -49,18 +50,31 @@ impl Buyer {
         agent: Agent<'_>,
         chosen: &Chosen,
         selection: Option<Selection>,
-        connection: &AgentConnection,
+        terms: Option<Freshness>,
+        connection: &mut AgentConnection,
     ) -> Result<(AttemptGuard<'_>, Permitted), Refusal> {
         let idempotency_key = call.idempotency_key();
         let ready = self.prepare(call, agent, &chosen.offer, idempotency_key.clone());
-        let (guard, assessment) = unless(connection.abandoned(), ready).await.ok_or_else(cancelled)??;
+        let (guard, mut assessment) = unless(connection.abandoned(), ready).await.ok_or_else(cancelled)??;
 
-        let deadline = Instant::now() + self.time_allowed(&chosen.offer);
-        let proposal = self.priced_proposal(call, agent, &chosen.offer, assessment);
-        let proposal = Proposal { echo: chosen.echo.clone(), selection, ..proposal };
-        // This is awaited even if the agent hangs up. Otherwise a reservation could be left with no report, which the
-        // authority reads as "may have been sent".
-        let permit = self.peers.authorize(proposal).await?;
+        let (mut turn, proposal) =
+            (Turn::new(terms), |assessment| self.priced_proposal(call, agent, &chosen.offer, assessment));
+        let (permit, deadline) = loop {
+            let deadline = Instant::now() + self.time_allowed(&chosen.offer);
+            let proposal = Proposal { echo: chosen.echo.clone(), selection: selection.clone(), ..proposal(assessment) };
+            let had_waited = proposal.sender.has_waited_for_turn;
+            // This is awaited even if the agent hangs up. Otherwise a reservation could be left with no report, which
+            // the authority reads as "may have been sent".
+            match self.peers.authorize(proposal).await {
+                Err(refusal) if refusal.is_not_its_turn() => {}
+                answer => break (answer?, deadline),
+            }
+            let waiting = async {
+                self.wait_for_turn(&mut turn, call, agent, had_waited, connection).await?;
+                self.assess_afresh(call, agent, &chosen.offer).await
+            };
+            assessment = Box::pin(waiting).await?;
+        };
         trace::note("bursar.receipt_id", permit.receipt_id);
         trace::note("bursar.target", &call.target.name);
         trace::note("bursar.amount_units", permit.action.payment.amount);
@@ -109,9 +123,14 @@ impl Buyer {
         if self.host.tasks.is_draining() {
             return Err(unavailable("The gateway is shutting down"));
         }
+        Ok((AttemptGuard { _slot: slot, _lock: lock }, self.assess_afresh(call, agent, offer).await?))
+    }
+
+    /// What must be current each time that the call is proposed: the signer's view, and the reports of earlier tries.
+    async fn assess_afresh(&self, call: &AgentCall, agent: Agent<'_>, offer: &Offer) -> Result<Assessment, Refusal> {
         let assessment = self.assess(call, agent, offer).await?;
-        memory.reports.flush_call(principal, || call.digest(), &self.peers).await?;
-        Ok((AttemptGuard { _slot: slot, _lock: lock }, assessment))
+        self.memory.reports.flush_call(&agent.identity.principal, || call.digest(), &self.peers).await?;
+        Ok(assessment)
     }
 
     /// A retry of a paid call has slots of its own, so that stalled purchases cannot keep a result from its agent.

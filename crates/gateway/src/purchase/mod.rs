@@ -5,6 +5,7 @@
 //! | 1. Entry | `../screen.rs`, after the token and the access rules | `Screened` |
 //! | 2. Witness | `witness.rs`, then `choose.rs` | `Witnessed`, then `Chosen` |
 //! | 3. Authorize | `authorize.rs` | `Permitted` |
+//! | If the vendor has yet to answer too many payments | `turn.rs` | |
 //! | If a person must approve | `approval.rs`, and then step 1 again | |
 //! | 4. Sign | `sign.rs` | `Signed` |
 //! | 5. Enforce | `../enforcement/`, then `send.rs` | `Cleared`, then `PaidAnswer` |
@@ -28,17 +29,19 @@ mod retry;
 mod route;
 mod send;
 mod sign;
+mod turn;
 mod witness;
 
 use bursar_host::memory::{self, AnswerBuffer};
 use bursar_host::trace;
 use bursar_identity::Identity;
-use bursar_receipt::{Outcome, Refusal};
+use bursar_receipt::{Outcome, Refusal, Report};
 use tokio::time::timeout_at;
 
 use self::authorize::Permitted;
 use self::deliver::PaidAnswer;
 use self::failure::AttemptFailure;
+use self::turn::Freshness;
 use crate::agent_connection::AgentConnection;
 use crate::buyer::Buyer;
 use crate::call::AgentCall;
@@ -59,21 +62,22 @@ impl Buyer {
         call: &'a AgentCall,
         identity: &Identity,
         witnessed: &Witnessed,
-        connection: AgentConnection,
+        mut connection: AgentConnection,
     ) -> Option<Refused<'a>> {
         let agent = Agent { identity, task: call.labels.task.as_deref() };
 
         // 3. Authorize: a new reservation, or a join of an earlier purchase.
+        let terms = Some(Freshness::usual(witnessed.at()));
         let permitted = match self.choose(call, agent, witnessed) {
             Ok(mut chosen) => loop {
-                match self.authorize(call, agent, &chosen, None, &connection).await {
+                match self.authorize(call, agent, &chosen, None, terms, &mut connection).await {
                     Err(refusal) if chosen.fall_back(&refusal) => {}
                     answer => break answer,
                 }
             },
-            Err(refusal) => {
-                Box::pin(self.authorize_retry(call, agent, Some(&refusal), &connection)).await.unwrap_or(Err(refusal))
-            }
+            Err(refusal) => Box::pin(self.authorize_retry(call, agent, Some(&refusal), &mut connection))
+                .await
+                .unwrap_or(Err(refusal)),
         };
         match permitted {
             Ok((_guard, permitted)) => self.fulfil(call, agent, &permitted, connection).await,
@@ -91,10 +95,10 @@ impl Buyer {
         call: &AgentCall,
         identity: &Identity,
         failure: Option<&Refusal>,
-        connection: AgentConnection,
+        mut connection: AgentConnection,
     ) -> Option<AgentConnection> {
         let agent = Agent { identity, task: call.labels.task.as_deref() };
-        match self.authorize_retry(call, agent, failure, &connection).await {
+        match self.authorize_retry(call, agent, failure, &mut connection).await {
             Some(Ok((_guard, permitted))) => self.fulfil(call, agent, &permitted, connection).await,
             Some(Err(refusal)) => connection.refuse(refusal.into(), call.summary(), &self.host).await,
             None => return Some(connection),
@@ -182,10 +186,11 @@ impl Buyer {
         }));
 
         // From here the purchase runs to its end. A hang-up is reported at once, so that a retry joins this purchase.
+        let hang_up = || Report { is_under_way: true, ..permitted.report(Outcome::Undelivered) };
         tokio::select! {
             biased;
             ending = &mut sending => ending,
-            () = abandoned => tokio::join!(biased; self.report(call, permitted, permitted.report(Outcome::Undelivered)), sending).1,
+            () = abandoned => tokio::join!(biased; self.report(call, permitted, hang_up()), sending).1,
         }
     }
 

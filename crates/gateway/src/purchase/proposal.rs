@@ -4,6 +4,7 @@ use bursar_config::ExposeSecret;
 use bursar_money::Address;
 use bursar_receipt::{CallOrigin, Echo, Proposal, Terms};
 
+use crate::approval_wait::is_hasty;
 use crate::buyer::Buyer;
 use crate::call::AgentCall;
 use crate::enforcement::Agent;
@@ -42,6 +43,8 @@ impl Buyer {
             gateway,
             waited_ms,
             gives_up_silently: call.wait.gives_up_silently,
+            is_hasty: is_hasty(&call.admitted),
+            has_waited_for_turn: self.has_waited_for_turn(call),
             awaited_approval: call.awaited_approval(),
         }
     }

@@ -26,7 +26,7 @@ impl Buyer {
         call: &AgentCall,
         agent: Agent<'_>,
         failure: Option<&Refusal>,
-        connection: &AgentConnection,
+        connection: &mut AgentConnection,
     ) -> Option<Result<(AttemptGuard<'_>, Permitted), Refusal>> {
         let Some(joinable) = self.joinable_offer(call, agent.identity) else {
             // With no offer there is no result to be had, and `RATE_LIMITED` does not say that nothing was paid.
@@ -37,7 +37,7 @@ impl Buyer {
         let recalled = self.recall(&[call], agent.identity, true).await.transpose()?;
         let joined = async {
             let chosen = recalled.and_then(|_| self.choose_again(call, agent, &joinable))?;
-            let (guard, mut permitted) = self.authorize(call, agent, &chosen, None, connection).await?;
+            let (guard, mut permitted) = self.authorize(call, agent, &chosen, None, None, connection).await?;
             // The purchase may have ended since it was recalled, and old terms must not be paid as a new one.
             if failure.is_some() || permitted.earlier_outcome() == Outcome::NeverSent {
                 let outage = failure.filter(|it| it.code != Code::UnsupportedTerms).cloned();

@@ -8,6 +8,7 @@ use jiff::Timestamp;
 
 use super::approval::Refused;
 use super::choose::Chosen;
+use super::turn::Freshness;
 use super::witness::Witnessed;
 use crate::age::is_older;
 use crate::agent_connection::AgentConnection;
@@ -64,7 +65,8 @@ impl Buyer {
                 continue;
             }
             let selection = Selection { route: route.name.clone(), quotes: candidates.iter().map(quote).collect() };
-            match self.authorize(call, agent, chosen, Some(selection), &connection).await {
+            let terms = Some(Freshness { seen_at: *seen_at, window: route.window });
+            match self.authorize(call, agent, chosen, Some(selection), terms, &mut connection).await {
                 Ok((_guard, permitted)) => {
                     self.fulfil(call, agent, &permitted, connection).await;
                     return None;

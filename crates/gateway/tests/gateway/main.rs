@@ -43,5 +43,6 @@ mod shares;
 mod stock_retries;
 mod terms;
 mod tool_names;
+mod turns;
 mod vendor;
 mod world;

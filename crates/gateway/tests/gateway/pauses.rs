@@ -4,7 +4,6 @@ use axum::response::IntoResponse;
 use bursar_authority::control::Person;
 use bursar_authority::pause_control::{self, PauseRow};
 use bursar_authority::report;
-use futures_util::future::join_all;
 use http::StatusCode;
 use serde_json::json;
 
@@ -19,7 +18,7 @@ use crate::world::{PRICE, World, eventually};
 const PAUSED: Option<&str> = Some("VENDOR_PAUSED");
 
 /// Each number is another call.
-fn call(world: &World, agent: &str, number: usize) -> AgentRequest {
+pub fn call(world: &World, agent: &str, number: usize) -> AgentRequest {
     world.report().token(&world.issuer.token(agent)).arguments(json!({ "number": number }))
 }
 
@@ -31,7 +30,7 @@ async fn is_paused(world: &World, call: AgentRequest) -> bool {
 }
 
 /// How many of so many calls, made in turn by these agents, get past the authority.
-async fn let_through(world: &World, agents: &[&str], numbers: std::ops::Range<usize>) -> usize {
+pub async fn let_through(world: &World, agents: &[&str], numbers: std::ops::Range<usize>) -> usize {
     let mut count = 0;
     for (number, agent) in numbers.zip(agents.iter().cycle()) {
         count += usize::from(!is_paused(world, call(world, agent, number)).await);
@@ -39,7 +38,7 @@ async fn let_through(world: &World, agents: &[&str], numbers: std::ops::Range<us
     count
 }
 
-async fn pauses(world: &World) -> Vec<PauseRow> {
+pub async fn pauses(world: &World) -> Vec<PauseRow> {
     pause_control::pauses(&world.authority.store).await.unwrap()
 }
 
@@ -64,22 +63,6 @@ async fn of_fifteen_calls_a_vendor_that_gives_nothing_is_paid_for_five_however_i
             assert!(notices.iter().map(|it| &it.kind).eq(["vendor_paused"]), "{notices:?}");
         }
     }
-}
-
-#[tokio::test]
-async fn calls_that_are_under_way_together_are_all_paid_and_the_next_are_not() {
-    let world = World::new().await;
-    world.acme.behaves(&[Behaviour::LoseTheReply]);
-    world.acme.hold(true);
-    let burst = |from: usize| join_all((from..from + 15).map(|it| call(&world, ["alice", "bob"][it % 2], it).send()));
-
-    tokio::join!(burst(0), async {
-        world.acme.has_payments(15).await;
-        world.acme.hold(false);
-    });
-
-    assert!(burst(15).await.iter().all(|answer| answer.code() == PAUSED));
-    assert_eq!(world.spent(), 15 * PRICE);
 }
 
 #[tokio::test]
@@ -144,8 +127,8 @@ async fn one_agent_that_sends_bad_arguments_or_hangs_up_pauses_the_vendor_for_no
         world.acme.hold(true);
         call(&world, "mallory", number).abandon(world.acme.has_payments(number + 1)).await;
         world.acme.hold(false);
+        eventually(async || world.spent() == (number as u128 + 1) * PRICE).await;
     }
-    eventually(async || world.spent() == 6 * PRICE).await;
     assert_eq!(pauses(&world).await, []);
 
     world.acme.behaves(&[Behaviour::LoseTheReply]);

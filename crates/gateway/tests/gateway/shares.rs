@@ -19,7 +19,7 @@ use crate::world::{PRICE, World, eventually};
 /// Of eight slots, an agent may have six and a vendor seven.
 async fn with_eight(limit: &str) -> World {
     let mut world = World::new().await;
-    world.configure(json!({ "limits": { limit: 8 } }));
+    world.configure(json!({ "limits": { limit: 8 }, "payments": { "newVendorWait": "0s" } }));
     world
 }
 

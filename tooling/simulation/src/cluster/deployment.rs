@@ -100,9 +100,11 @@ payments:
   authority: {}
   signer: {}
   grace: 10s
+  newVendorWait: {}s
   upfrontTimeout: 60s",
                 peer(Role::Authority),
                 peer(Role::Signer),
+                setup.new_vendor_wait_seconds,
             )),
             authority: authority(&policy),
             edited_authority: authority(&edited_policy),

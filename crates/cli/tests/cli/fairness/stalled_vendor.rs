@@ -132,6 +132,7 @@ impl StalledVendor {
         tokio::spawn(axum::serve(listener, Router::new().fallback(serve)).into_future());
         site.edit("bursar.yaml", "  targets:\n", &format!("  targets:\n{target}"));
         site.edit("policy.yaml", "  vendor: [", &format!("  stalled: [\"{VENDOR}\"]\n  vendor: ["));
+        site.edit("bursar.yaml", "  payments:\n", "  payments:\n    newVendorWait: 0s\n");
         // No payment may expire, however slow the machine is.
         for file in ["bursar.yaml", "policy.yaml"] {
             site.edit(file, "maxValidity: 5m", "maxValidity: 1h");
