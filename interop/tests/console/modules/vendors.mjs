@@ -41,3 +41,16 @@ test("an agent that buys one call again and again is listed, with a link to the 
     .click();
   assert.match(await page.locator("main").innerText(), /looper/);
 });
+
+test("a pause that is for one card names the card", async () => {
+  const [{ id, token }] = await site.api("issue-card", { agent: "delegator", limit: "$1", ttl: "1h" });
+  for (let number = 0; number < 5; number++) await site.callWith(token, "broken", { number });
+  await eventually("the vendor is paused", async () => (await site.api("pauses"))[0]?.card === id);
+
+  await page.goto("/");
+  assert.match(await page.locator(".todo").innerText(), /The vendor acme is paused for 1 agent or card/);
+  await page.goto("/vendors");
+  assert.match(await card(page).innerText(), new RegExp(`delegator\\s+${id}`));
+  await inspect("vendors-paused-card");
+  await site.api("resume-vendor", { vendor: "acme" });
+});
