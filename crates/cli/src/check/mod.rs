@@ -8,8 +8,9 @@ mod online;
 use std::path::{Path, PathBuf};
 
 use anyhow::ensure;
-use bursar_config::Span;
+use bursar_config::{Span, Zone};
 use bursar_host::Host;
+use jiff::tz::TimeZone;
 
 use crate::config::{Contradictions, Deployment, Loaded};
 use crate::failure::mistake;
@@ -32,6 +33,7 @@ pub(crate) async fn run(file: &Path, args: &Args) -> anyhow::Result<()> {
     let deployment = Deployment::of(&loaded)?;
     compare_limits(&loaded, &deployment, args.signer.as_deref())?;
     warn_of_slow_prices(&deployment);
+    warn_of_utc_budgets(&deployment);
     if args.online {
         let Findings { faults: problems, notes, gas_costs } = online::check(&deployment, &Host::system()).await;
         loaded.place(&notes).iter().for_each(|note| eprintln!("note: {}", escape_line(note)));
@@ -70,6 +72,18 @@ fn warn_of_slow_prices(deployment: &Deployment) {
             "warning: the `timeout` of `{}` asks for payments that are valid for {asked}, and this file's buyer signs \
              for {allowed} at most; raise `maxValidity` in the policy and the signer, or use `settle: first`",
             escape_line(&name)
+        );
+    }
+}
+
+/// A policy means the same in every configuration, so its budgets do not follow the zone of the reports.
+fn warn_of_utc_budgets(deployment: &Deployment) {
+    let Some(policy) = deployment.policy().filter(|_| deployment.timezone != Zone::UTC) else { return };
+    for budget in policy.budgets().iter().filter(|budget| budget.zone() == Some(&TimeZone::UTC)) {
+        let (name, zone) = (escape_line(budget.name()), &deployment.timezone);
+        eprintln!(
+            "warning: the budget `{name}` turns in UTC, and reports are in {zone}; to make them agree, give it \
+             `timezone: {zone}` in the policy"
         );
     }
 }

@@ -28,6 +28,15 @@ async fn check_fails_on_limits_that_cannot_work_and_warns_where_the_signer_is_on
 }
 
 #[tokio::test]
+async fn check_warns_of_each_budget_that_turns_in_utc_while_reports_do_not() {
+    let site = Site::new().await;
+    site.write("bursar.yaml", &format!("{}\ntimezone: Asia/Tokyo\n", site.read("bursar.yaml")));
+    site.edit("policy.yaml", "    window: month\n", "    window: month\n    timezone: Asia/Tokyo\n");
+    let ran = site.run(&["check"]);
+    assert!(ran.status == 0 && ran.err.matches("turns in UTC, and reports are in Asia/Tokyo").count() == 1, "{ran:#?}");
+}
+
+#[tokio::test]
 async fn check_compares_with_a_signer_in_another_file_and_serve_only_warns() {
     let site = Site::new().await;
     site.write("signer.yaml", &site.read("bursar.yaml").replace("maxValidity: 5m", "maxValidity: 1m"));
