@@ -3,14 +3,16 @@
 import json
 
 from agents import Agent, FunctionTool, Runner, set_tracing_disabled
-from agents.mcp import MCPServer, MCPServerStdio, MCPServerStreamableHttp
+from agents.mcp import MCPServerStdio, MCPServerStreamableHttp
 from agents.testing import ModelCall, ModelStep, ScriptedModel, assistant_message, function_call
 from script import Task, serve
 
 
-def server_for(task: Task) -> MCPServer:
+def server_for(task: Task) -> MCPServerStdio | MCPServerStreamableHttp:
     if task.relay:
-        return MCPServerStdio({"command": task.relay, "args": ["connect", task.url], "env": {"BURSAR_TOKEN": task.token}})
+        return MCPServerStdio(
+            {"command": task.relay, "args": ["connect", task.url], "env": {"BURSAR_TOKEN": task.token}}
+        )
     return MCPServerStreamableHttp({"url": task.url, "headers": task.headers})
 
 
