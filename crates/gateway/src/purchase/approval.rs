@@ -29,7 +29,11 @@ impl GatewayState {
     /// waited its turn. `calls` are all that were made from the request.
     pub async fn refuse_or_wait(&self, refused: Refused<'_>, calls: &[&AgentCall]) -> Option<AgentConnection> {
         let Refused { call, mut refusal, mut connection } = refused;
-        if refusal.is_not_its_turn() {
+        if refusal.is_not_its_turn() && self.is_replaced.load(Ordering::Relaxed) {
+            // The access rules and the target that admitted it may be gone.
+            let message = "The gateway was reconfigured while this call waited for its vendor. This try paid nothing; repeat it now.";
+            refusal = Refusal::new(Code::Unavailable, message);
+        } else if refusal.is_not_its_turn() {
             calls.iter().for_each(|call| call.start_again(random_id(&self.host).into()));
             connection.report_waiting(None, "");
             return Some(connection);

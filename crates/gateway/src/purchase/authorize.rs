@@ -50,7 +50,7 @@ impl Buyer {
         agent: Agent<'_>,
         chosen: &Chosen,
         selection: Option<Selection>,
-        terms: Option<Freshness>,
+        terms: Option<Freshness<'_>>,
         connection: &mut AgentConnection,
     ) -> Result<(AttemptGuard<'_>, Permitted), Refusal> {
         let idempotency_key = call.idempotency_key();
@@ -71,7 +71,8 @@ impl Buyer {
             }
             let waiting = async {
                 self.wait_for_turn(&mut turn, call, agent, had_waited, connection).await?;
-                self.assess_afresh(call, agent, &chosen.offer).await
+                let assessment = self.assess_afresh(call, agent, &chosen.offer).await?;
+                self.check_route(&turn, call, agent).await.map(|()| assessment)
             };
             assessment = Box::pin(waiting).await?;
         };

@@ -65,7 +65,7 @@ impl Buyer {
                 continue;
             }
             let selection = Selection { route: route.name.clone(), quotes: candidates.iter().map(quote).collect() };
-            let terms = Some(Freshness { seen_at: *seen_at, window: route.window });
+            let terms = Some(Freshness { seen_at: *seen_at, window: route.window, route_calls: &calls });
             match self.authorize(call, agent, chosen, Some(selection), terms, &mut connection).await {
                 Ok((_guard, permitted)) => {
                     self.fulfil(call, agent, &permitted, connection).await;

@@ -5,6 +5,7 @@
 use std::time::Duration;
 
 use bursar_host::Backoff;
+use bursar_mcp::Cancellation;
 use bursar_receipt::Refusal;
 use jiff::Timestamp;
 use tokio::time::{Instant, sleep};
@@ -30,9 +31,11 @@ const EXPIRY_SECONDS: u64 = 2;
 
 /// When a vendor's terms were seen, and how long they may wait to be paid.
 #[derive(Clone, Copy)]
-pub struct Freshness {
+pub struct Freshness<'a> {
     pub seen_at: Timestamp,
     pub window: Duration,
+    /// For a route, the call to each of its vendors.
+    pub route_calls: &'a [&'a AgentCall],
 }
 
 /// One call's place among those that wait.
@@ -41,19 +44,21 @@ pub(super) struct Turn<'a> {
     first: Option<TurnGuard<'a>>,
     backoff: Backoff,
     progress_at: Instant,
-    terms: Option<Freshness>,
+    terms: Option<Freshness<'a>>,
+    /// The end of its session, and a cancellation that may be meant for it. Either may come while the authority is asked.
+    endings: Option<[Cancellation; 2]>,
 }
 
-impl Freshness {
+impl Freshness<'_> {
     /// For a call that is not a route's.
     pub fn usual(seen_at: Timestamp) -> Self {
-        Self { seen_at, window: Duration::from_secs(30) }
+        Self { seen_at, window: Duration::from_secs(30), route_calls: &[] }
     }
 }
 
-impl Turn<'_> {
-    pub fn new(terms: Option<Freshness>) -> Self {
-        Self { first: None, backoff: BACKOFF, progress_at: Instant::now() + PROGRESS_EVERY, terms }
+impl<'a> Turn<'a> {
+    pub fn new(terms: Option<Freshness<'a>>) -> Self {
+        Self { first: None, backoff: BACKOFF, progress_at: Instant::now() + PROGRESS_EVERY, terms, endings: None }
     }
 }
 
@@ -71,7 +76,10 @@ impl Buyer {
         if call.queued_at.set(self.host.clock.now()).is_ok() {
             self.host.metrics.event(ROLE, "call_queued");
         }
-        let session = self.memory.cancellations.register_session(&call.admitted);
+        let cancellations = &self.memory.cancellations;
+        let [session, maybe_cancelled] = turn.endings.get_or_insert_with(|| {
+            [cancellations.register_session(&call.admitted), cancellations.register_wait(&call.admitted)]
+        });
         let queue = (call.target.name.clone(), agent.identity.principal.clone());
         loop {
             if Instant::now() >= turn.progress_at {
@@ -89,6 +97,7 @@ impl Buyer {
                 biased;
                 () = connection.abandoned() => return Err(cancelled()),
                 () = session.token().cancelled() => return Err(cancelled()),
+                () = maybe_cancelled.token().cancelled() => return Err(unavailable("A call with this id was cancelled")),
                 () = self.host.tasks.draining() => return Err(unavailable("The gateway is shutting down")),
                 () = next_try => true,
                 () = sleep(TICK) => false,
@@ -99,6 +108,18 @@ impl Buyer {
             if is_due || (!had_waited && self.has_waited_for_turn(call)) {
                 return Ok(());
             }
+        }
+    }
+
+    /// Fails with [`Refusal::not_its_turn`] if another try at a route's call has gone to another vendor during the wait.
+    /// The authority would not know this one for its retry, so it is to start again, and follow that try.
+    pub(super) async fn check_route(&self, turn: &Turn<'_>, call: &AgentCall, agent: Agent<'_>) -> Result<(), Refusal> {
+        let Some(calls) = turn.terms.map(|terms| terms.route_calls).filter(|calls| calls.len() > 1) else {
+            return Ok(());
+        };
+        match self.recall(calls, agent.identity, false).await? {
+            Some(index) if !std::ptr::eq(calls[index], call) => Err(Refusal::not_its_turn()),
+            _ => Ok(()),
         }
     }
 

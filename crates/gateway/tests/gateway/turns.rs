@@ -7,6 +7,7 @@ use tokio::task::JoinHandle;
 
 use crate::agent::{AgentAnswer, AgentRequest};
 use crate::pauses::{call, let_through, pauses};
+use crate::routes::{charge, routed};
 use crate::vendor::{Behaviour, GOODS, text_result};
 use crate::world::{PRICE, World, eventually, pass};
 
@@ -200,4 +201,55 @@ async fn a_hasty_clients_first_calls_wait_one_second() {
     world.acme.has_payments(8).await;
     world.acme.hold(false);
     assert!(answers(begun).await.iter().all(|it| it.text() == GOODS));
+}
+
+#[tokio::test]
+async fn a_routes_call_that_waits_at_one_vendor_is_not_paid_for_once_its_retry_has_bought_at_another() {
+    let world = routed(json!({})).await;
+    let ask = |number| world.catalogued("search").arguments(json!({ "number": number }));
+    charge(&world, [200, 300, 100]);
+    world.acme.hold(true);
+    let mut begun = begin(&world, (0..5).map(ask)).await;
+    begun.extend(begin(&world, [ask(5)]).await);
+
+    world.wait(5);
+    charge(&world, [200, 150, 100]);
+    assert_eq!(ask(5).send().await.paid()["target"], "globex");
+    world.acme.hold(false);
+
+    answers(begun).await;
+    assert_eq!(world.spent(), 5 * 200 + 150);
+}
+
+#[tokio::test]
+async fn a_call_does_not_start_again_under_settings_that_were_replaced_during_its_wait() {
+    let mut world = World::new().await;
+    let gateway = world.instance(json!({}));
+    world.gateway = gateway.router();
+    world.acme.hold(true);
+    hang_up_five_times(&world).await;
+    let sixth = begin(&world, [call(&world, "alice", 6)]).await;
+
+    gateway.reload(world.settings(json!({})).unwrap()).unwrap();
+    world.wait(31);
+    world.acme.hold(false);
+
+    answers(sixth).await[0].refused("UNAVAILABLE", "reconfigured");
+    assert_eq!(world.signatures().await, 5);
+}
+
+#[tokio::test]
+async fn a_cancellation_that_could_mean_a_waiting_call_keeps_it_from_being_paid_for() {
+    let world = World::new().await;
+    world.acme.hold(true);
+    let paid = begin(&world, (0..5).map(|number| call(&world, "alice", number))).await;
+    let sixth = begin(&world, [call(&world, "alice", 5)]).await;
+
+    // All six have the same id, and no session.
+    world.cancellation().send().await;
+    world.acme.hold(false);
+
+    answers(sixth).await[0].refused("UNAVAILABLE", "cancelled");
+    assert!(answers(paid).await.iter().all(|it| it.text() == GOODS));
+    assert_eq!(world.spent(), 5 * PRICE);
 }
