@@ -85,7 +85,7 @@ impl<'a> Buyer<'a> {
             },
             echo: Echo { offer: json!({ "scheme": "exact" }), ..Echo::default() },
             deadline_seconds: 30,
-            sender: Default::default(),
+            sender: bursar_receipt::CallOrigin { has_waited_for_turn: true, ..Default::default() },
             objection: None,
             last_signed: None,
         }
