@@ -6,6 +6,8 @@ import { banner, doubleClick, eventually, inspect, page, signInAt, site } from "
 const card = (tab) => tab.getByRole("region", { name: "Paused: acme" });
 
 test("a vendor that charges for nothing is paused, needs attention, and is resumed by one gesture", async () => {
+  // A dearer result ends the run of other modules' failures.
+  assert.equal(await site.call("lucky", "dear.one"), "served");
   const before = await site.earned();
   for (let number = 0; number < 5; number++) await site.call("unlucky", "broken", { number });
   await eventually("the vendor is paused", async () => (await site.api("pauses")).length === 1);
