@@ -181,7 +181,9 @@ fn bad_token(error: TokenError) -> Refusal {
         }
         _ => Refusal::new(
             Code::PolicyDenied,
-            format!("The authority does not accept the agent: {error}. Get a new token."),
+            format!(
+                "The authority does not accept the agent: {error}. Get a new token. If this call is a retry, an earlier try may have paid."
+            ),
         ),
     }
 }

@@ -77,6 +77,8 @@ pub struct Reply {
     pub is_collected: bool,
     /// Whether a refusal warns that the same call would now pay again.
     pub ends_purchase: bool,
+    /// Whether the authority refuses a card that ended after the gateway had let it in.
+    pub card_has_ended: bool,
 }
 
 impl Endpoint {
@@ -185,12 +187,13 @@ impl Reply {
             has_terms,
             is_collected: text.contains("bursar/collected"),
             ends_purchase: text.contains("is a new purchase"),
+            card_has_ended: text.contains("card has been revoked") || text.contains("card has expired"),
         }
     }
 
     /// Whether it says that the caller's card has expired, or has been revoked or frozen.
     pub fn stops_card(&self) -> bool {
-        self.is("UNAUTHENTICATED") || self.is("FROZEN")
+        self.is("UNAUTHENTICATED") || self.is("FROZEN") || self.is("POLICY_DENIED") && self.card_has_ended
     }
 
     pub fn is(&self, code: &str) -> bool {
