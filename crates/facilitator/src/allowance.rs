@@ -3,7 +3,6 @@
 use alloy_primitives::{Address, B256, Bytes, U64};
 use bursar_chain::{Chain, ChainError, ContractCall, Pricing, RpcCall, with_margin};
 use bursar_host::Clock;
-use bursar_scheme::permit2::Allowance;
 use bursar_store::{Store, StoreError, Tx};
 use serde_json::json;
 
@@ -26,22 +25,9 @@ pub enum RelayError {
 }
 
 impl Settings {
-    /// Submits a signed permit to `token` at the relayer's expense, and returns the transaction's hash.
+    /// Submits a call of `token` at the relayer's expense, and returns the transaction's hash.
     ///
     /// Its nonce comes from the journal in `store`, so instances may be settling with the same key meanwhile.
-    pub async fn relay_allowance(
-        &self,
-        token: Address,
-        allowance: &Allowance,
-        signature: &[u8; 65],
-        chain: &Chain,
-        store: &Store,
-        clock: &Clock,
-    ) -> Result<B256, RelayError> {
-        self.relay(token, allowance.calldata(signature), chain, store, clock).await
-    }
-
-    /// The same for any call of `token`.
     pub async fn relay(
         &self,
         token: Address,

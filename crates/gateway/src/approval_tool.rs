@@ -14,11 +14,12 @@ use bursar_wire::mcp::Message;
 use serde_json::{Value, json};
 
 use crate::agent_connection::AgentConnection;
-use crate::approval_wait::{Wait, is_hasty, preferred_wait, progress_token, within_timeout};
+use crate::approval_wait::Wait;
 use crate::buyer::Buyer;
 use crate::config::BUILT_IN;
 use crate::refusal::{CallSummary, quoted};
 use crate::state::GatewayState;
+use crate::wait::{is_hasty, preferred_wait, progress_token, within_timeout};
 
 pub const NAME: &str = "bursar_approval";
 /// For a client that takes no progress: just under the 60 s after which the TypeScript SDK and most proxies give up.

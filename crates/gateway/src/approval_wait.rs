@@ -8,20 +8,16 @@ use bursar_config::ExposeSecret;
 use bursar_identity::{Identity, Register};
 use bursar_mcp::Arrival;
 use bursar_receipt::{ApprovalId, ApprovalState, CardStatus, CardToken, Code, Refusal};
-use bursar_wire::mcp::{Era, RELAYED_PYTHON_SDK};
-use http::header::USER_AGENT;
-use serde_json::Value;
 use tokio::time::sleep;
 
 use crate::agent_connection::AgentConnection;
 use crate::buyer::Buyer;
 use crate::config::Target;
 use crate::refusal::cancelled;
+use crate::wait::progress_token;
 
 /// How often a waiting request is told so, and its agent is checked.
 const TICK: Duration = Duration::from_secs(2);
-/// httpx gives up after 5 s by default, and so does `openai-agents`, which then neither cancels nor hangs up.
-const HTTPX_WAIT: Duration = Duration::from_secs(3);
 
 /// One request's wait for one approval.
 pub struct Wait<'a> {
@@ -89,31 +85,4 @@ impl Buyer {
         };
         freeze.map_or(Ok(()), |scope| Err(scope.refusal()))
     }
-}
-
-pub fn progress_token(request: &Arrival) -> Option<&Value> {
-    request.message.as_ref()?.meta("progressToken").filter(|token| token.is_string() || token.is_number())
-}
-
-/// How long the client says that it will wait, by RFC 7240's `Prefer: wait=SECONDS`.
-pub fn preferred_wait(request: &Arrival) -> Option<Duration> {
-    let values = request.headers.get_all("prefer").iter().filter_map(|value| value.to_str().ok());
-    let mut preferences =
-        values.flat_map(|value| value.split(',')).filter_map(|it| it.split(';').next()?.split_once('='));
-    let (_, seconds) = preferences.find(|(name, _)| name.trim().eq_ignore_ascii_case("wait"))?;
-    seconds.trim().trim_matches('"').parse().ok().map(Duration::from_secs)
-}
-
-/// `length`, or less for a client that at its defaults would have given up by then, and never learn why it waited.
-pub fn within_timeout(request: &Arrival, length: Duration) -> Duration {
-    if is_hasty(request) { length.min(HTTPX_WAIT) } else { length }
-}
-
-/// Whether the client probably gives up within seconds.
-pub fn is_hasty(request: &Arrival) -> bool {
-    let agent = request.headers.get(USER_AGENT);
-    agent.is_some_and(|agent| agent.as_bytes().starts_with(b"python-httpx") || agent == RELAYED_PYTHON_SDK)
-        && request.era != Some(Era::Stateless)
-        && progress_token(request).is_none()
-        && preferred_wait(request).is_none()
 }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use bursar_notify::Notice;
 use bursar_receipt::ReceiptId;
 use bursar_store::{StoreError, Tx};
 use serde_json::Value;
@@ -41,4 +42,12 @@ pub fn of_purchases(tx: &mut Tx, ids: &[ReceiptId], team_claim: &TeamClaim) -> R
     let permits = decisions::find(tx, "id", ids.iter().map(|id| id.to_bytes()).collect())?;
     let known = claims::load(tx, permits.into_iter().filter_map(|it| it.verdict.ok()?.claims).collect())?;
     Ok(Vec::from_iter(BTreeSet::from_iter(known.values().flat_map(|claims| team_claim.teams_of(claims)))))
+}
+
+/// Gives each notice the teams that [`look_up`] finds for it.
+pub fn assign(tx: &mut Tx, notices: &mut [Notice], team_claim: &TeamClaim) -> Result<(), StoreError> {
+    for notice in notices {
+        notice.set_teams(&look_up(tx, notice.details(), team_claim)?);
+    }
+    Ok(())
 }

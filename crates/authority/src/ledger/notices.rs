@@ -43,10 +43,7 @@ impl Notices {
     /// Looks up the teams of each notice that names an agent. Sending would too, but by then one team's notice may have
     /// taken the place of another's on the same occasion.
     pub fn find_teams(&mut self, tx: &mut Tx, team_claim: &TeamClaim) -> Result<(), StoreError> {
-        for notice in &mut self.all {
-            notice.set_teams(&notice_teams::look_up(tx, notice.details(), team_claim)?);
-        }
-        Ok(())
+        notice_teams::assign(tx, &mut self.all, team_claim)
     }
 
     pub fn approval_wanted(

@@ -35,7 +35,6 @@ pub struct Pauses(Vec<Pause>);
 
 impl Pauses {
     pub fn load<'a>(tx: &mut Tx, calls: impl Iterator<Item = &'a CheckedProposal>) -> Result<Self, StoreError> {
-        let calls = calls.filter(|it| it.decision_settings.pause_rules.is_on());
         let spenders = BTreeSet::from_iter(calls.map(CheckedProposal::pause_scope));
         of(tx, &spenders.iter().flat_map(PauseScope::with_wider).collect()).map(Self)
     }

@@ -147,10 +147,8 @@ fn has_enough_abandoned(tx: &mut Tx, payment: &Unanswered, rules: PauseRules) ->
 /// A result ends an agent's run of abandoned calls that cost no more, as it does a run of failures.
 fn forget_abandoned(tx: &mut Tx, agent: &PauseScope, units: u128) -> Result<(), StoreError> {
     let abandoned = of_agent(tx, agent, 0)?.into_iter().filter(|it| it.is_abandoned && it.units <= units);
-    for Unanswered { receipt_id, .. } in abandoned {
-        tx.execute("DELETE FROM authority_unanswered WHERE receipt = $1", params![receipt_id.to_bytes()])?;
-    }
-    Ok(())
+    let ids = abandoned.map(|it| params![it.receipt_id.to_bytes()]);
+    tx.execute_many("DELETE FROM authority_unanswered WHERE receipt = $1", ids).map(drop)
 }
 
 fn read(row: &Row) -> Result<Unanswered, StoreError> {

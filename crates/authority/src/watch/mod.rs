@@ -73,9 +73,7 @@ fn raise(
     for (sign, decided, time) in signs {
         notices.extend(message::notice(tx, sign, &decided, policy, time)?.filter(|_| time + NEWS_SECONDS > now));
     }
-    for notice in &mut notices {
-        notice.set_teams(&notice_teams::look_up(tx, notice.details(), team_claim)?);
-    }
+    notice_teams::assign(tx, &mut notices, team_claim)?;
     Outbox::of(ROLE).add(tx, &notices)
 }
 

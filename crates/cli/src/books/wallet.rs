@@ -30,7 +30,7 @@ pub(crate) enum KeyAction {
         #[arg(long)]
         asset: Option<AssetRef>,
     },
-    /// Makes a new payment key and moves all the money to it, while agents go on buying. Run it again if it is cut off
+    /// Makes a new payment key and moves all the money to it, while agents go on buying. Add --resume if it is cut off
     ReplaceKey(key_change::Args),
 }
 

@@ -61,5 +61,5 @@ async fn relay(world: &World, owner: &Wallet, units: u128) -> Result<B256, Relay
     let signature = owner.sign_digest(allowance.signing_hash(&bursar_devnet::asset()))[..].try_into().unwrap();
     let (chains, clock) = (world.chains(), Clock::system());
     let chain = chains.get(NETWORK).unwrap();
-    world.settings("").relay_allowance(TOKEN, &allowance, &signature, chain, &world.store, &clock).await
+    world.settings("").relay(TOKEN, allowance.calldata(&signature), chain, &world.store, &clock).await
 }

@@ -89,7 +89,12 @@ impl AgentConnection {
         !matches!(self.transport, Transport::Own { .. })
     }
 
-    /// Notes that the request waits, and says so if the client gave a `progress_token`.
+    /// Notes that the request waits, after which its vendor may be asked again under another id.
+    pub fn note_waiting(&mut self) {
+        self.waited.get_or_insert(0);
+    }
+
+    /// The same, and says so if the client gave a `progress_token`.
     pub fn report_waiting(&mut self, progress_token: Option<&Value>, message: &str) {
         let sent = self.waited.get_or_insert(0);
         if let (Transport::Mcp { responder, .. }, Some(token)) = (&mut self.transport, progress_token) {

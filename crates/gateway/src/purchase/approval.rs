@@ -11,10 +11,11 @@ use bursar_receipt::{ApprovalId, ApprovalState, Code, Refusal};
 
 use crate::agent_connection::AgentConnection;
 use crate::approval_tool;
-use crate::approval_wait::{Wait, preferred_wait, progress_token, within_timeout};
+use crate::approval_wait::Wait;
 use crate::buyer::Buyer;
 use crate::call::AgentCall;
 use crate::state::GatewayState;
+use crate::wait::{preferred_wait, progress_token, within_timeout};
 
 /// A call for which nothing was reserved, and whose agent has yet to be told.
 pub struct Refused<'a> {
@@ -35,7 +36,7 @@ impl GatewayState {
             refusal = Refusal::new(Code::Unavailable, message);
         } else if refusal.is_not_its_turn() {
             calls.iter().for_each(|call| call.start_again(random_id(&self.host).into()));
-            connection.report_waiting(None, "");
+            connection.note_waiting();
             return Some(connection);
         }
         let approval = refusal.approval_id.as_deref().and_then(|id| id.parse::<ApprovalId>().ok());

@@ -4,10 +4,10 @@ use bursar_config::ExposeSecret;
 use bursar_money::Address;
 use bursar_receipt::{CallOrigin, Echo, Proposal, Terms};
 
-use crate::approval_wait::is_hasty;
 use crate::buyer::Buyer;
 use crate::call::AgentCall;
 use crate::enforcement::Agent;
+use crate::wait::is_hasty;
 
 impl Buyer {
     /// The call as the authority is shown it, with nothing yet about a payment but the terms.

@@ -13,12 +13,12 @@ use tokio::time::{Instant, sleep};
 use crate::ROLE;
 use crate::age::is_older;
 use crate::agent_connection::AgentConnection;
-use crate::approval_wait::{is_hasty, progress_token};
 use crate::buyer::Buyer;
 use crate::call::AgentCall;
 use crate::enforcement::Agent;
 use crate::memory::TurnGuard;
 use crate::refusal::{cancelled, unavailable};
+use crate::wait::{is_hasty, progress_token};
 
 const BACKOFF: Backoff = Backoff::new(Duration::from_millis(10), Duration::from_millis(200));
 /// How often a call looks at the clock. It is longer than any pause of [`BACKOFF`].
