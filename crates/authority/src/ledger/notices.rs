@@ -150,6 +150,7 @@ impl Notices {
         let occasion = (target, agent.is_some(), card.is_some(), now / 3600, resumptions);
         let mut notice = Notice::new(NoticeKind::VendorPaused, occasion, now, sentence, details);
         notice.set_teams(teams);
+        notice.close_teams();
         self.all.push(notice);
     }
 

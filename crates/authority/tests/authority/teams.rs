@@ -160,6 +160,23 @@ async fn no_notice_of_a_vendor_takes_the_place_of_another_teams_or_of_the_pause_
 }
 
 #[tokio::test]
+async fn a_pause_that_tokens_in_no_team_caused_is_not_told_to_the_team_of_their_agents_latest_purchase() {
+    let world = World::new(ROOMY).await;
+    let receiver = Receiver::of(&world, "teams: [search], events: [vendor_paused]").await;
+    let mut permits = Vec::new();
+    for (number, team) in (0..6).map(|number| (number, json!((number == 5).then_some("search")))) {
+        let body = call("fetch", json!({ "number": number })).into();
+        permits.push(world.permit(Proposal { body, ..in_team(&world, "alice", team) }).await);
+        world.wait(1);
+    }
+    for permit in &permits[..5] {
+        world.report_failure(permit).await;
+    }
+    assert_eq!(world.refusal(world.proposal("alice")).await, Code::VendorPaused);
+    assert!(receiver.next(&world).await.is_empty());
+}
+
+#[tokio::test]
 async fn each_team_that_a_budget_names_hears_of_it_whichever_fills_it() {
     for (when, heard) in [(r#"jwt.team in ["search", "ads"]"#, 1), (r#"!(jwt.team in ["search"])"#, 0)] {
         let world = World::new(&format!("[{{name: it, when: '{when}', limit: $0.01, window: total}}]")).await;

@@ -30,7 +30,7 @@ impl World {
         self.report_failure(&self.permit(proposal).await).await;
     }
 
-    async fn report_failure(&self, permit: &Permit) {
+    pub async fn report_failure(&self, permit: &Permit) {
         let report = Report { code: Some(Code::OutcomeUnknown), ..Report::of(permit, Outcome::Unknown) };
         self.authority.report(report).await.unwrap();
     }
