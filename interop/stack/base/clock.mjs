@@ -11,8 +11,7 @@ export class Clock {
   #file;
 
   static async start() {
-    const library = (await run("faketime", ["-m", "-f", "+0", "printenv", "LD_PRELOAD"])).trim();
-    return new Clock(library, join(await mkdtemp(join(scratch, "clock-")), "lead"));
+    return new Clock(await findLibrary(), join(await mkdtemp(join(scratch, "clock-")), "lead"));
   }
 
   /**
@@ -41,5 +40,19 @@ export class Clock {
     this.#leadMs += ms;
     writeFileSync(`${this.#file}.new`, `+${this.#leadMs / 1000}\n`);
     renameSync(`${this.#file}.new`, this.#file);
+  }
+}
+
+/**
+ * The wrapper names a semaphore after its process id, and fails if a killed process has left one of that name behind.
+ * Another try has another id.
+ * @returns {Promise<string>}
+ */
+async function findLibrary(tries = 20) {
+  try {
+    return (await run("faketime", ["-m", "-f", "+0", "printenv", "LD_PRELOAD"])).trim();
+  } catch (error) {
+    if (tries === 1 || !String(error).includes("sem_open: File exists")) throw error;
+    return findLibrary(tries - 1);
   }
 }
